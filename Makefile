@@ -1,0 +1,83 @@
+# make               builds build/ringside
+# make unit-tests    builds the unit tests
+# V=1 shows commands. SANITIZE=address,undefined (or thread) builds into a folder of its own.
+
+PREFIX ?= /usr/local
+CFLAGS ?= -O2 -g
+CLANG ?= clang
+# Ubuntu's /usr/sbin/bpftool is a wrapper that fails unless the running kernel's tools are present.
+BPFTOOL ?= $(firstword $(wildcard /usr/lib/linux-tools/*/bpftool /usr/sbin/bpftool) bpftool)
+VERSION := 0.1.0
+
+comma := ,
+BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+MULTIARCH := $(shell $(CC) -print-multiarch)
+Q := $(if $(V),,@)
+say = $(if $(V),,@printf '  %-5s %s\n' $(1) $@)
+
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wvla
+OWN_CPPFLAGS := -D_GNU_SOURCE -DRINGSIDE_VERSION='"$(VERSION)"' -Iinclude -Iuser -isystem $(BUILD)/gen
+OWN_CFLAGS := -std=gnu11 -pthread $(WARNINGS) -Wmissing-prototypes \
+	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+LIBS := -lbpf -lelf -lzstd -llzma -lz -lxxhash -liberty -ljansson
+BPF_FLAGS := -target bpf -mcpu=v3 -std=gnu11 -O2 -g $(WARNINGS) -D__$(ARCH)__ -Iinclude -Ibpf \
+	-idirafter /usr/include/$(MULTIARCH) -fdebug-prefix-map=$(CURDIR)=.
+
+SOURCES := $(wildcard user/*/*.c user/*/$(ARCH)/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+CLI_OBJECTS := $(filter $(BUILD)/user/cli/%,$(OBJECTS))
+SKELETON := $(BUILD)/gen/ringside.skel.h
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*_test.c))
+UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
+
+.PHONY: all unit-tests install clean print-flags print-bpf-flags
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: $(BUILD)/ringside
+unit-tests: $(UNIT_TESTS)
+
+$(BUILD)/ringside: $(CLI_OBJECTS) $(BUILD)/libringside.a
+	$(call say,LINK)
+	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+
+$(BUILD)/libringside.a: $(filter-out $(CLI_OBJECTS),$(OBJECTS))
+	$(call say,AR)
+	$(Q)rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/tests/%.o: OWN_CPPFLAGS += -Itests/unit -Ibpf
+$(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(UNIT_SUPPORT) $(BUILD)/libringside.a
+	$(call say,LINK)
+	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -ldw -lcmocka
+
+$(BUILD)/%.o: %.c
+	$(call say,CC)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(filter $(BUILD)/user/kernel/%,$(OBJECTS)): $(SKELETON)
+
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c
+	$(call say,BPF)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CLANG) $(BPF_FLAGS) -MMD -MP -MT $@ -MF $(@:.o=.d) -c -o $@.full $<
+	$(Q)$(BPFTOOL) gen object $@ $@.full
+
+$(BUILD)/gen/%.skel.h: $(BUILD)/bpf/%.bpf.o
+	$(call say,SKEL)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(BPFTOOL) gen skeleton $< name $*_bpf > $@
+
+install: all
+	install -D -m 755 $(BUILD)/ringside $(DESTDIR)$(PREFIX)/bin/ringside
+
+clean:
+	rm -rf build
+
+print-flags:
+	@echo $(OWN_CPPFLAGS:-DRINGSIDE_VERSION%='-DRINGSIDE_VERSION="0"') -Itests/unit -Ibpf -std=gnu11
+print-bpf-flags:
+	@echo $(BPF_FLAGS)
+
+-include $(OBJECTS:.o=.d) $(UNIT_TESTS:=.d) $(UNIT_SUPPORT:.o=.d) $(wildcard $(BUILD)/bpf/*.d)

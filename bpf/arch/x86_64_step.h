@@ -1,0 +1,69 @@
+/* x86-64: applies one compact rule. Part of walk.h. */
+#pragma once
+
+static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_world *world,
+                                                                    struct walk *walk, __u32 rule)
+{
+    __u64 offset = RS_RULE_OFFSET(rule) * 8ull;
+    __u64 fp_below = RS_RULE_FP_SLOT(rule) * 8ull;
+    __u64 cfa = 0;
+    __u64 cfa_at = 0;
+    __u64 fp_at = 0;
+    __u64 pc_at = 0;
+
+    switch (RS_RULE_KIND(rule)) {
+    case RS_RULE_SP:
+        cfa = walk->sp + offset;
+        break;
+    case RS_RULE_FP:
+        cfa = walk->fp + offset;
+        break;
+    case RS_RULE_PLT:
+        cfa = walk->sp + ((walk->pc & 15) >= RS_RULE_OFFSET(rule) ? 16 : 8);
+        break;
+    case RS_RULE_SP_INDIRECT:
+        cfa = 8;
+        cfa_at = walk->sp + offset;
+        break;
+    case RS_RULE_FP_INDIRECT:
+        cfa_at = walk->fp - offset;
+        fp_at = walk->fp;
+        break;
+    case RS_RULE_SIGNAL:
+        cfa_at = walk->sp + RS_SIGNAL_SP_OFFSET;
+        fp_at = walk->sp + RS_SIGNAL_FP_OFFSET;
+        pc_at = walk->sp + RS_SIGNAL_PC_OFFSET;
+        break;
+    case RS_RULE_FRAME_POINTER:
+        if (walk->fp == 0 && RS_AT_STACK_TOP(walk->sp, walk->stack_top))
+            return RS_STOP_WHOLE;
+        if (walk->fp - walk->sp > WALK_MAX_FRAME || walk->fp & 7)
+            return RS_STOP_BAD_FRAME;
+        cfa = walk->fp + 16;
+        fp_below = 16;
+        break;
+    default:
+        return RS_STOP_COMPLEX_RULE;
+    }
+
+    __u64 word = 0;
+    if (cfa_at && !walk_read(world, cfa_at, &word))
+        return RS_STOP_UNREADABLE;
+    cfa += word;
+    if (fp_below)
+        fp_at = cfa - fp_below;
+    __u64 fp = walk->fp;
+    __u64 pc = 0;
+    if (fp_at && !walk_read(world, fp_at, &fp))
+        return RS_STOP_UNREADABLE;
+    if (!walk_read(world, pc_at ? pc_at : cfa - 8, &pc))
+        return RS_STOP_UNREADABLE;
+    if (pc == 0)
+        return RS_STOP_BAD_FRAME;
+
+    walk->pc = pc;
+    walk->sp = cfa;
+    walk->fp = fp;
+    walk->interrupted = RS_RULE_KIND(rule) == RS_RULE_SIGNAL;
+    return RS_STOP_NONE;
+}

@@ -1,0 +1,120 @@
+/* The kernel fields that we read. libbpf fits the offsets to the running kernel (CO-RE). */
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/bpf_perf_event.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#define PF_EXITING 0x4
+#define PF_IO_WORKER 0x10
+#define PF_KTHREAD 0x200000
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct list_head {
+    struct list_head *next;
+};
+
+struct upid {
+    int nr;
+    void *ns;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+struct mm_struct {
+    unsigned long exec_vm;
+    unsigned long start_code;
+    unsigned long start_stack;
+};
+
+typedef struct {
+    int counter;
+} atomic_t;
+
+struct signal_struct {
+    atomic_t live;
+};
+
+struct kernfs_node {
+    __u64 id;
+    void *priv;
+};
+
+struct cgroup_root {
+    int hierarchy_id;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+    struct cgroup_subsys_state self; /* always the first member */
+    struct kernfs_node *kn;
+    struct cgroup_root *root;
+};
+
+struct cgrp_cset_link {
+    struct cgroup *cgrp;
+    struct list_head cgrp_link;
+};
+
+struct css_set {
+    struct cgroup *dfl_cgrp;
+    struct list_head cgrp_links;
+};
+
+struct inode {
+    void *i_private;
+};
+
+struct file {
+    struct inode *f_inode;
+};
+
+struct fdtable {
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
+struct thread_struct {
+    unsigned long fsbase;
+};
+
+struct task_struct {
+    unsigned int flags;
+    int pid;
+    int tgid;
+    struct mm_struct *mm;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    struct signal_struct *signal;
+    struct css_set *cgroups;
+    struct files_struct *files;
+    __u64 start_time;
+    __u64 self_exec_id;
+    struct thread_struct thread;
+};
+
+#pragma clang attribute pop
+
+/* Makes the compiler forget what it knows, so that it keeps a check that the verifier needs. */
+#define opaque(variable) asm volatile("" : "+r"(variable))
+
+/* The lesser of the two, in a form that the compiler cannot move away from the value's use. */
+#define at_most(value, limit)                                                       \
+    ({                                                                              \
+        __u64 bounded_ = (value);                                                   \
+        asm volatile("if %0 <= %1 goto +1; %0 = %1" : "+r"(bounded_) : "i"(limit)); \
+        bounded_;                                                                   \
+    })

@@ -1,0 +1,94 @@
+/* Event source: tracepoints that keep the set of targets, and their tables, right. */
+#pragma once
+
+#include "target.h"
+
+/* From the last thread of a process that has exited to its PID, which is gone when it is freed. */
+HASH_MAP(dying, __u64, __u32);
+
+/* Runs before the child's first instruction. Always writes or deletes, since PIDs are reused. */
+SEC("tp_btf/sched_process_fork")
+int on_fork(const __u64 *arguments)
+{
+    struct task_struct *parent = (void *)arguments[0];
+    struct task_struct *child = (void *)arguments[1];
+    __u32 pid = child->pid == child->tgid ? task_tid(child) : 0;
+    if (pid == 0)
+        return 0;
+    __u32 parent_pid = task_pid(parent);
+    const struct rs_process *inherited = bpf_map_lookup_elem(&processes, &parent_pid);
+    if (!inherited || !inherited->slots) {
+        bpf_map_delete_elem(&processes, &pid);
+        return 0;
+    }
+    struct rs_process process = {.slots = inherited->slots};
+    if (bpf_map_update_elem(&processes, &pid, &process, BPF_ANY))
+        __sync_fetch_and_add(&untracked, 1);
+    return 0;
+}
+
+/* The entry stays for now, so that the work of exiting is sampled too. */
+SEC("tp_btf/sched_process_exit")
+int on_exit_thread(const __u64 *arguments)
+{
+    struct task_struct *task = (void *)arguments[0];
+    if (task->signal->live.counter != 0)
+        return 0;
+    __u32 pid = task_pid(task);
+    struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
+    if (!process)
+        return 0;
+    process->exited = true;
+    __u64 key = arguments[0];
+    if (bpf_map_update_elem(&dying, &key, &pid, BPF_ANY))
+        bpf_map_delete_elem(&processes, &pid);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_free")
+int on_free_thread(const __u64 *arguments)
+{
+    __u64 key = arguments[0];
+    const __u32 *pid = bpf_map_lookup_elem(&dying, &key);
+    if (!pid)
+        return 0;
+    const struct rs_process *process = bpf_map_lookup_elem(&processes, pid);
+    if (process && process->exited)
+        bpf_map_delete_elem(&processes, pid);
+    bpf_map_delete_elem(&dying, &key);
+    return 0;
+}
+
+/*
+ * A library may be swapped for one of the same size between two samples. Looking whenever mmap
+ * chooses an address sees the moment when the old one is gone and the new one not yet there.
+ */
+SEC("tp_btf/vm_unmapped_area")
+int on_choose_address(void *context __attribute__((unused)))
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    __u32 pid = task_pid(task);
+    struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
+    if (process && task->mm)
+        process_watch_code(process, task->mm, bpf_ktime_get_ns());
+    return 0;
+}
+
+/* Attached only while some CPU has no timer: asks for one when a target moves there. */
+SEC("tp_btf/sched_migrate_task")
+int on_migrate(const __u64 *arguments)
+{
+    __u32 destination = arguments[1];
+    struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &destination);
+    if (!cpu || !(cpu->unarmed & ~cpu->visited))
+        return 0;
+    __u32 pid = task_pid((void *)arguments[0]);
+    const struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
+    __u32 wanted = process ? process->slots & cpu->unarmed & ~cpu->visited : 0;
+    if (wanted) {
+        __sync_fetch_and_or(&cpu->visited, wanted);
+        __u64 record = RS_RECORD_WAKE;
+        ring_send(bpf_get_smp_processor_id(), &record, sizeof(record), true);
+    }
+    return 0;
+}

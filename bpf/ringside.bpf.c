@@ -1,0 +1,6 @@
+/* The one BPF object. Each event source is a header, so that all share the maps of state.h. */
+#include "identify.h"
+#include "lifecycle.h"
+#include "sample.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,65 @@
+/* Event source: perf events. The attach cookie is the recording's slot. */
+#pragma once
+
+#include "stack.h"
+
+/* A missing table wakes the recorder at most this often on each CPU. */
+#define TABLE_WAKE_NS 5000000
+
+static __always_inline bool wants_table(struct rs_cpu *cpu, const struct rs_sample *sample)
+{
+    if (sample->stop != RS_STOP_NO_TABLE && sample->stop != RS_STOP_STALE_TABLE)
+        return false;
+    if (sample->time - cpu->woken_at < TABLE_WAKE_NS)
+        return false;
+    cpu->woken_at = sample->time;
+    return true;
+}
+
+/* The kernel never nests perf event programs, so a CPU's world and counters have one user. */
+SEC("perf_event")
+int on_sample(struct bpf_perf_event_data *context)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    __u32 pid = task_pid(task);
+    if (pid == 0)
+        return 0;
+    __u64 slot = at_most(bpf_get_attach_cookie(context), RS_SLOTS - 1);
+    struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
+    if (!slot_wants(slot, task, process))
+        return 0;
+
+    __u32 number = bpf_get_smp_processor_id();
+    struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &number);
+    struct walk_world *world = world_of(number);
+    if (!cpu || !world)
+        return 0;
+
+    writer_enter(cpu);
+    if (*(volatile __u32 *)&slots[slot].open) {
+        struct rs_sample *sample = &world->sample;
+        world->cpu = number;
+        *sample = (struct rs_sample){.kind = RS_RECORD_SAMPLE,
+                                     .slot = slot,
+                                     .pid = pid,
+                                     .tid = task_tid(task),
+                                     .time = bpf_ktime_get_ns(),
+                                     .weight = context->sample_period};
+        /* After the clock: whoever reads the counter and then the time is later than the sample. */
+        sample->sequence = ++cpu->samples[slot].taken;
+        bpf_get_current_comm(sample->name, sizeof(sample->name));
+        if (arch_sampled_kernel(context)) {
+            long bytes =
+                bpf_get_stack(context, world->tail, RS_MAX_KERNEL_FRAMES * sizeof(__u64), 0);
+            sample->kernel_frames = bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0;
+        }
+
+        __u64 size = stack_capture(world, task, process, slots[slot].unwind);
+        size +=
+            sizeof(*sample) + ((__u64)sample->kernel_frames + sample->user_frames) * sizeof(__u64);
+        if (!ring_send(number, sample, at_most(size, RS_MAX_RECORD), wants_table(cpu, sample)))
+            cpu->samples[slot].dropped++;
+    }
+    writer_leave(cpu);
+    return 0;
+}

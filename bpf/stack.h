@@ -1,0 +1,294 @@
+/* Captures the current task's user stack into a record: by a walk, and by a copy where that fails.
+ */
+#pragma once
+
+#include "target.h"
+#include "walk.h"
+
+#if defined(__x86_64__)
+#include "arch/x86_64_task.h"
+#endif
+
+#define RULE_CACHE_BITS 13
+#define WINDOW_SIZE 1024u
+
+ARRAY_MAP(rows, struct rs_row, BPF_F_MMAPABLE);
+ARRAY_MAP(mappings, struct rs_mapping, BPF_F_MMAPABLE);
+HASH_MAP(tables, __u32, struct rs_table); /* by PID */
+
+struct cached_rule {
+    __u64 address;
+    __u32 table;
+    __u32 rule;
+};
+
+struct search {
+    __u64 key;
+    __u32 first;
+    __u32 count;
+};
+
+/* One CPU's working space. It is in an ordinary array because a per-CPU value stops at 32 KiB. */
+struct walk_world {
+    struct walk walk;
+    struct rs_table table; /* id 0: follow frame pointers */
+    struct search search;
+    struct pt_regs raw_registers;
+    struct rs_registers registers;
+    __u64 window_start;
+    __u32 window_size;
+    __u32 cpu;
+    __u8 window[WINDOW_SIZE + 8]; /* one read of the stack serves many frames */
+    struct rs_sample sample;
+    /* The verifier cannot see that the last page of a copy fits, so there is one to spare. */
+    __u64 tail[(RS_MAX_RECORD + RS_COPY_PAGE) / 8];
+    struct cached_rule cache[1 << RULE_CACHE_BITS];
+};
+
+ARRAY_MAP(worlds, struct walk_world, 0);
+
+/*
+ * The global functions below take a CPU number and look the world up again. The verifier checks a
+ * global function once, on its own, which keeps loading fast.
+ */
+static __always_inline struct walk_world *world_of(__u32 cpu)
+{
+    return bpf_map_lookup_elem(&worlds, &cpu);
+}
+
+__noinline int window_fill(__u32 cpu, __u64 address)
+{
+    struct walk_world *world = world_of(cpu);
+    if (!world)
+        return false;
+    /* The next page may be absent, which would fail the whole read. */
+    __u64 size = RS_COPY_PAGE - (address & (RS_COPY_PAGE - 1));
+    size = at_most(size < 8 ? 8 : size, WINDOW_SIZE);
+    bool read = !bpf_probe_read_user(world->window, size, (void *)address);
+    world->window_start = address;
+    world->window_size = read ? size - 7 : 0;
+    return read;
+}
+
+static __always_inline bool walk_read(struct walk_world *world, __u64 address, __u64 *word)
+{
+    __u64 offset = address - world->window_start;
+    if (offset >= world->window_size) {
+        if (!window_fill(world->cpu, address))
+            return false;
+        offset = 0;
+    }
+    *word = *(__u64 *)&world->window[at_most(offset, WINDOW_SIZE)];
+    return true;
+}
+
+/* Narrows the search towards the last entry that starts at or before the key. */
+static __always_inline long search_narrow(struct search *search, __u32 middle, __u64 middle_start)
+{
+    __u32 half = middle - search->first;
+    if (middle_start <= search->key)
+        search->first = middle;
+    search->count -= half;
+    return search->count <= 1;
+}
+
+static long halve_mappings(__u32 step __attribute__((unused)), struct search **context)
+{
+    struct search *search = *context;
+    __u32 middle = search->first + search->count / 2;
+    const struct rs_mapping *mapping = bpf_map_lookup_elem(&mappings, &middle);
+    return mapping ? search_narrow(search, middle, mapping->start) : 1;
+}
+
+static long halve_rows(__u32 step __attribute__((unused)), struct search **context)
+{
+    struct search *search = *context;
+    __u32 middle = search->first + search->count / 2;
+    const struct rs_row *row = bpf_map_lookup_elem(&rows, &middle);
+    return row ? search_narrow(search, middle, row->start) : 1;
+}
+
+__noinline int table_find_rule(__u32 cpu, __u64 address)
+{
+    struct walk_world *world = world_of(cpu);
+    if (!world || !can_walk)
+        return RS_RULE_NO_TABLE;
+    struct search *search = &world->search;
+    *search = (struct search){address, world->table.first_mapping, world->table.mapping_count};
+    bpf_loop(32, halve_mappings, &search, 0);
+    const struct rs_mapping *mapping = bpf_map_lookup_elem(&mappings, &search->first);
+    if (!mapping || address < mapping->start || address >= mapping->end)
+        return RS_RULE_NO_TABLE;
+    if (mapping->row_count == 0)
+        return RS_RULE_FRAME_POINTER;
+
+    /* An address below the base wraps round, and finds the last row, which has no data. */
+    *search = (struct search){address - mapping->row_base, mapping->first_row, mapping->row_count};
+    bpf_loop(32, halve_rows, &search, 0);
+    const struct rs_row *row = bpf_map_lookup_elem(&rows, &search->first);
+    return row ? (int)row->rule : RS_RULE_NO_TABLE;
+}
+
+static __always_inline __u32 walk_find_rule(struct walk_world *world, __u64 address)
+{
+    __u32 table = world->table.id;
+    if (table == 0)
+        return RS_RULE_FRAME_POINTER;
+    __u64 index = (address + table) * 0x9e3779b97f4a7c15ull >> (64 - RULE_CACHE_BITS);
+    struct cached_rule *cached = &world->cache[index];
+    if (cached->address != address || cached->table != table)
+        *cached = (struct cached_rule){address, table, table_find_rule(world->cpu, address)};
+    return cached->rule;
+}
+
+static __always_inline void walk_emit(struct walk_world *world, __u32 depth, __u64 address)
+{
+    world->tail[at_most((__u64)world->sample.kernel_frames + depth, RS_MAX_FRAMES)] = address;
+}
+
+__noinline int stack_step(__u32 cpu)
+{
+    struct walk_world *world = world_of(cpu);
+    if (!world)
+        return 1;
+    world->sample.stop = walk_step(world, &world->walk);
+    return world->sample.stop != RS_STOP_NONE;
+}
+
+static long next_frame(__u32 step __attribute__((unused)), const __u32 *cpu)
+{
+    return stack_step(*cpu) ? 1 : 0;
+}
+
+static __always_inline struct rs_copy *world_copy(struct walk_world *world)
+{
+    __u64 frames = (__u64)world->sample.kernel_frames + world->sample.user_frames;
+    return (void *)&world->tail[at_most(frames, RS_MAX_FRAMES)];
+}
+
+/* Copies what is wanted of one page. A page that was never touched cannot be read, and stays a
+ * hole. */
+__noinline int copy_page(__u32 cpu, __u32 page, __u64 end)
+{
+    struct walk_world *world = world_of(cpu);
+    if (!world)
+        return false;
+    struct rs_copy *copy = world_copy(world);
+    __u64 page_start = (copy->start & -(__u64)RS_COPY_PAGE) + (__u64)page * RS_COPY_PAGE;
+    __u64 from = page ? page_start : copy->start;
+    __u64 to = page_start + RS_COPY_PAGE < end ? page_start + RS_COPY_PAGE : end;
+    if (from >= to)
+        return false;
+    __u64 offset = at_most(from - copy->start, (__u64)RS_COPY_PAGES * RS_COPY_PAGE);
+    __u64 size = at_most(to - from, RS_COPY_PAGE);
+    if (!bpf_probe_read_user((void *)(copy + 1) + offset, size, (void *)from)) {
+        copy->readable |= 1u << page;
+        copy->size = offset + size;
+    }
+    return true;
+}
+
+static __always_inline __u64 stack_copy(struct walk_world *world, struct task_struct *task)
+{
+    struct rs_copy *copy = world_copy(world);
+    const struct walk *walk = &world->walk;
+    copy->registers = world->registers;
+    copy->first_frame = 0;
+    copy->interrupted = true;
+    /*
+     * Full CFI may need registers that the walk does not track, so user space starts again from
+     * the leaf. But if the walk has got far, or to another stack, no copy would reach that far.
+     */
+    __u64 walked = walk->sp - world->registers.value[RS_REG_SP];
+    if (walked > RS_COPY_PAGES / 2ull * RS_COPY_PAGE) {
+        copy->registers.value[RS_REG_PC] = walk->pc;
+        copy->registers.value[RS_REG_SP] = walk->sp;
+        copy->registers.value[RS_REG_FP] = walk->fp;
+        copy->registers.known =
+            RS_REG_BIT(RS_REG_PC) | RS_REG_BIT(RS_REG_SP) | RS_REG_BIT(RS_REG_FP);
+        copy->first_frame = walk->depth - 1;
+        copy->interrupted = walk->interrupted;
+    }
+    copy->stack_top = walk->stack_top;
+    copy->start = (walk->sp - (copy->first_frame ? 0 : walked) - RS_RED_ZONE) & -8ull;
+    copy->size = 0;
+    copy->readable = 0;
+
+    /* No frame reaches past the start of the main stack, or past a thread's own data. */
+    __u64 end = walk->stack_top > copy->start ? walk->stack_top + 8 : -1ull;
+    __u64 thread_pointer = arch_thread_pointer(task);
+    if (thread_pointer > copy->start + RS_RED_ZONE && thread_pointer < end)
+        end = thread_pointer;
+    for (__u32 page = 0; page < RS_COPY_PAGES; page++)
+        if (!copy_page(world->cpu, page, end & -8ull))
+            break;
+    world->sample.has_copy = true;
+    return sizeof(*copy) + copy->size;
+}
+
+/* Sets world->table, or says why there is none to walk. */
+static __always_inline enum rs_stop table_select(struct walk_world *world, struct task_struct *task,
+                                                 struct rs_process *process)
+{
+    struct rs_sample *sample = &world->sample;
+    if (process) {
+        process_watch_code(process, task->mm, sample->time);
+        sample->unmapped_at = process->unmapped_at;
+    } else if (!(task->flags & PF_EXITING)) {
+        struct rs_process first_seen = {.code_pages = task->mm->exec_vm};
+        bpf_map_update_elem(&processes, &sample->pid, &first_seen, BPF_NOEXIST);
+    }
+    const struct rs_table *table = bpf_map_lookup_elem(&tables, &sample->pid);
+    if (!table || table->image != sample->image)
+        return RS_STOP_NO_TABLE;
+    if (sample->unmapped_at > table->time)
+        return RS_STOP_STALE_TABLE;
+    world->table = *table;
+    sample->table_time = table->time;
+    return RS_STOP_NONE;
+}
+
+/* Fills in the user part of world->sample. Returns the bytes that follow the frames. */
+static __always_inline __u64 stack_capture(struct walk_world *world, struct task_struct *task,
+                                           struct rs_process *process, enum rs_unwind mode)
+{
+    struct rs_sample *sample = &world->sample;
+    struct mm_struct *mm = task->mm;
+    sample->stop = RS_STOP_NO_STACK;
+    /* Until exec sets start_code, the registers are the old program's and the memory the new one's.
+     */
+    if (!mm || task->flags & (PF_KTHREAD | PF_IO_WORKER) || !mm->start_code)
+        return 0;
+    bool native = arch_user_registers(task, &world->raw_registers, &world->registers);
+    const __u64 *value = world->registers.value;
+    if (value[RS_REG_PC] == 0)
+        return 0;
+    sample->image = task->group_leader->start_time + (task->self_exec_id << 48);
+    world->walk = (struct walk){.pc = value[RS_REG_PC],
+                                .sp = value[RS_REG_SP],
+                                .fp = value[RS_REG_FP],
+                                .stack_top = mm->start_stack,
+                                .interrupted = true};
+    world->window_size = 0;
+    world->table.id = 0;
+
+    if (!native)
+        sample->stop = RS_STOP_32_BIT;
+    else if (!can_walk || mode == RS_UNWIND_USER)
+        sample->stop = RS_STOP_COMPLEX_RULE;
+    else
+        sample->stop = mode == RS_UNWIND_FP ? RS_STOP_NONE : table_select(world, task, process);
+
+    if (can_walk && sample->stop == RS_STOP_NONE) {
+        __u32 cpu = world->cpu;
+        bpf_loop(RS_MAX_USER_FRAMES + 1, next_frame, &cpu, 0);
+    } else {
+        walk_emit(world, world->walk.depth++, world->walk.pc);
+    }
+    sample->user_frames = world->walk.depth;
+
+    if (!native || mode == RS_UNWIND_FP || sample->stop == RS_STOP_WHOLE ||
+        sample->stop == RS_STOP_TOO_DEEP)
+        return 0;
+    return stack_copy(world, task);
+}

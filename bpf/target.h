@@ -1,0 +1,92 @@
+/* Who a task is in the recorder's PID namespace, and whether a recording wants it. */
+#pragma once
+
+#include "state.h"
+
+#define MAX_CGROUP_DEPTH 32
+#define MAX_CGROUP_HIERARCHIES 24
+
+static __always_inline struct upid *upid_at(struct task_struct *task, __u32 level)
+{
+    /* Read as a plain number: the verifier allows no arithmetic on a typed pointer. */
+    return (void *)BPF_CORE_READ(task, thread_pid) + bpf_core_field_offset(struct pid, numbers) +
+           (__u64)level * bpf_core_type_size(struct upid);
+}
+
+/* 0 for the idle task, and for a task outside the recorder's namespace and those below it. */
+static __always_inline __u32 task_tid(struct task_struct *task)
+{
+    struct pid *pid = task->thread_pid;
+    __u32 level = own_pid_level;
+    if (!pid || pid->level < level)
+        return 0;
+    if (level == 0)
+        return task->pid;
+    struct upid *upid = upid_at(task, level);
+    return (__u64)BPF_CORE_READ(upid, ns) == own_pid_namespace ? BPF_CORE_READ(upid, nr) : 0;
+}
+
+static __always_inline __u32 task_pid(struct task_struct *task)
+{
+    return task_tid(task->group_leader);
+}
+
+static __always_inline struct cgroup *cgroup_in_hierarchy(struct css_set *set, __u32 hierarchy)
+{
+    if (hierarchy == 0)
+        return BPF_CORE_READ(set, dfl_cgrp);
+    /* Named v1 hierarchies have no controller, so this list is the one place that has them all. */
+    struct list_head *head = (void *)set + bpf_core_field_offset(struct css_set, cgrp_links);
+    struct list_head *node = BPF_CORE_READ(head, next);
+    for (int i = 0; i < MAX_CGROUP_HIERARCHIES && node != head; i++) {
+        struct cgrp_cset_link *link =
+            (void *)node - bpf_core_field_offset(struct cgrp_cset_link, cgrp_link);
+        struct cgroup *cgroup = BPF_CORE_READ(link, cgrp);
+        if ((__u32)BPF_CORE_READ(cgroup, root, hierarchy_id) == hierarchy)
+            return cgroup;
+        node = BPF_CORE_READ(node, next);
+    }
+    return NULL;
+}
+
+/* Global, so that the verifier goes through the loops once. */
+__noinline int css_set_is_below(__u64 set, __u32 hierarchy, __u64 id)
+{
+    struct cgroup *cgroup = cgroup_in_hierarchy((struct css_set *)set, hierarchy);
+    for (int i = 0; i < MAX_CGROUP_DEPTH && cgroup; i++) {
+        if (BPF_CORE_READ(cgroup, kn, id) == id)
+            return true;
+        cgroup = (struct cgroup *)BPF_CORE_READ(cgroup, self.parent);
+    }
+    return false;
+}
+
+static __always_inline bool slot_wants(__u64 index, struct task_struct *task,
+                                       const struct rs_process *process)
+{
+    const struct rs_slot *slot = &slots[index];
+    switch (slot->scope) {
+    case RS_SCOPE_ALL:
+        return true;
+    case RS_SCOPE_CGROUP:
+        return css_set_is_below((__u64)BPF_CORE_READ(task, cgroups), slot->cgroup.hierarchy,
+                                slot->cgroup.id);
+    case RS_SCOPE_COMMAND:
+        if (task->self_exec_id == own_exec_id)
+            return false;
+        break;
+    }
+    return process && process->slots >> index & 1;
+}
+
+/* Unmapping is the one change that can make a table wrong, and the side band does not report it. */
+static __always_inline void process_watch_code(struct rs_process *process, struct mm_struct *mm,
+                                               __u64 now)
+{
+    __u64 pages = mm->exec_vm;
+    if (pages == process->code_pages)
+        return;
+    if (pages < process->code_pages)
+        process->unmapped_at = now;
+    process->code_pages = pages;
+}

@@ -1,0 +1,87 @@
+/*
+ * The tables that the recorder writes and the in-kernel stack walk reads.
+ *
+ * A process has an rs_table, which names a run of rs_mappings; each of those names a run of
+ * rs_rows. Only the recorder writes them, and never while a table refers to them.
+ */
+#pragma once
+
+#include <linux/types.h>
+
+#define RS_MAX_USER_FRAMES 1024
+
+/* Why a walk ended. */
+enum rs_stop {
+    RS_STOP_NONE, /* it has not */
+    RS_STOP_WHOLE,
+    RS_STOP_NO_STACK,    /* a kernel thread, or a process in exec or exit */
+    RS_STOP_NO_TABLE,    /* the kernel has no rows for this code yet */
+    RS_STOP_STALE_TABLE, /* code was unmapped after the table was made */
+    RS_STOP_COMPLEX_RULE,
+    RS_STOP_NO_UNWIND_DATA,
+    RS_STOP_UNREADABLE,
+    RS_STOP_BAD_FRAME,
+    RS_STOP_TOO_DEEP,
+    RS_STOP_32_BIT,
+    /* Only user space finds these. */
+    RS_STOP_COPY_ENDED,
+    RS_STOP_NOT_CODE,
+    RS_STOP_FILE_GONE,
+    RS_STOP_CODE_REPLACED,
+    RS_STOP_MAPPINGS_LOST,
+    RS_STOP_COUNT,
+};
+
+/* How to get from a frame to its caller. CFA is the caller's stack pointer. */
+enum rs_rule_kind {
+    RS_RULE_NO_DATA,       /* no unwind data covers this address */
+    RS_RULE_SP,            /* CFA = sp + offset */
+    RS_RULE_FP,            /* CFA = fp + offset */
+    RS_RULE_SP_INDIRECT,   /* CFA = *(sp + offset) + one word */
+    RS_RULE_FP_INDIRECT,   /* CFA = *(fp - offset), and the caller's fp is at *fp */
+    RS_RULE_PLT,           /* a 16-byte stub that has pushed a word once it is `offset` bytes in */
+    RS_RULE_SIGNAL,        /* the kernel's signal frame is at sp */
+    RS_RULE_OUTERMOST,     /* there is no caller */
+    RS_RULE_COMPLEX,       /* takes full CFI */
+    RS_RULE_FRAME_POINTER, /* generated code: follow the frame pointer, with checks */
+    RS_RULE_NO_TABLE,      /* the result of a failed lookup; never in a row */
+};
+
+/*
+ * A rule is 32 bits: the kind (4), how many words below the CFA the caller's frame pointer is
+ * saved (8; 0 if it is unchanged), and the offset in words (20; bytes for RS_RULE_PLT).
+ */
+#define RS_RULE_MAX_FP_SLOT 0xffu
+#define RS_RULE_MAX_OFFSET 0xfffffu
+#define RS_RULE(kind, fp_slot, offset) \
+    ((__u32)(kind) | (__u32)(fp_slot) << 4 | (__u32)(offset) << 12)
+#define RS_RULE_KIND(rule) ((rule)&0xfu)
+#define RS_RULE_FP_SLOT(rule) ((rule) >> 4 & RS_RULE_MAX_FP_SLOT)
+#define RS_RULE_OFFSET(rule) ((rule) >> 12)
+
+/* Holds from `start` to the next row's. A file's first row starts at 0. */
+struct rs_row {
+    __u32 start;
+    __u32 rule;
+};
+
+/* Generated code has no rows. */
+struct rs_mapping {
+    __u64 start;
+    __u64 end;
+    __u64 row_base; /* the address in the process of a row whose start is 0 */
+    __u32 first_row;
+    __u32 row_count;
+};
+
+struct rs_table {
+    __u64 image; /* as in rs_sample */
+    __u64 time;  /* the mappings are those of this instant */
+    __u32 id;    /* never 0, and new for each table: it keys the rule cache */
+    __u32 first_mapping;
+    __u32 mapping_count;
+    __u32 reserved;
+};
+
+/* Entry code, often without unwind data, only aligns the stack that it was given. */
+#define RS_AT_STACK_TOP(sp, top) ((top) - (sp) <= 16)

@@ -1,0 +1,25 @@
+/* x86-64: DWARF register numbers and stack facts, from the System V ABI. */
+#pragma once
+
+enum {
+    RS_REG_AX,
+    RS_REG_DX,
+    RS_REG_CX,
+    RS_REG_BX,
+    RS_REG_SI,
+    RS_REG_DI,
+    RS_REG_FP,
+    RS_REG_SP,
+    RS_REG_R8,
+    RS_REG_PC = 16,
+    RS_REG_COUNT,
+};
+
+/* Bytes below the stack pointer that still belong to the running function. */
+#define RS_RED_ZONE 128
+
+/* Where the kernel's signal frame keeps registers, from the trampoline's stack pointer. */
+#define RS_SIGNAL_R8_OFFSET 40
+#define RS_SIGNAL_FP_OFFSET 120
+#define RS_SIGNAL_SP_OFFSET 160
+#define RS_SIGNAL_PC_OFFSET 168

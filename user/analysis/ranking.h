@@ -1,0 +1,26 @@
+/* A profile's functions with their self and total weights. One thread at a time. */
+#pragma once
+
+#include "analysis/profile.h"
+
+struct ranked_function {
+    uint32_t function;
+    uint64_t self;  /* weight, as the leaf */
+    uint64_t total; /* weight, anywhere on the stack; recursion counts once */
+    uint64_t self_samples;
+    uint64_t total_samples;
+};
+
+struct ranking {
+    ARRAY(struct ranked_function) functions;
+};
+
+enum ranking_order {
+    RANK_BY_SELF,
+    RANK_BY_TOTAL,
+};
+
+int ranking_init(struct ranking *ranking, const struct profile *profile);
+void ranking_deinit(struct ranking *ranking);
+/* Heaviest first. */
+void ranking_sort(struct ranking *ranking, enum ranking_order order);

@@ -1,0 +1,118 @@
+#include "cli/cli.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+int cli_fail(const struct error *error)
+{
+    fflush(stdout);
+    fprintf(stderr, "ringside: %s\n", error->text);
+    return EXIT_FAILED;
+}
+
+void cli_usage_error(const char *format, ...)
+{
+    struct error text;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text.text, sizeof(text.text), format, arguments);
+    va_end(arguments);
+    struct error error;
+    error_format(&error, "%s", text.text);
+    cli_fail(&error);
+    exit(EXIT_USAGE);
+}
+
+/* Without an error stream, argp adds no second line to getopt's. */
+static error_t parse_outermost(int key, char *argument __attribute__((unused)),
+                               struct argp_state *state)
+{
+    if (key != ARGP_KEY_INIT)
+        return ARGP_ERR_UNKNOWN;
+    state->err_stream = NULL;
+    state->child_inputs[0] = state->input;
+    return 0;
+}
+
+void cli_parse(const struct argp *parser, int argc, char **argv, void *input)
+{
+    static char name[64];
+    snprintf(name, sizeof(name), "ringside %s", argv[0]);
+    argv[0] = name;
+    const struct argp outermost = {.parser = parse_outermost,
+                                   .children = (const struct argp_child[]){{.argp = parser}, {0}}};
+    int next = argc;
+    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0 && argv[i][0] == '-'; i++)
+        if (strcmp(argv[i], "-h") == 0)
+            argv[i] = "--help";
+    if (argp_parse(&outermost, argc, argv, ARGP_IN_ORDER, &next, input))
+        exit(EXIT_USAGE);
+    if (next < argc)
+        cli_usage_error("unexpected argument '%s'; see `%s --help`", argv[next], name);
+}
+
+uint64_t cli_count(const char *option, const char *text, uint64_t lowest, uint64_t highest)
+{
+    uint64_t value;
+    if (text_parse_count(text, &value) || value < lowest || value > highest)
+        cli_usage_error("%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", option,
+                        lowest, highest, text);
+    return value;
+}
+
+uint64_t cli_duration(const char *option, const char *text)
+{
+    uint64_t value;
+    if (text_parse_duration(text, &value))
+        cli_usage_error("%s takes a time such as 0.6, 500ms, 30s or 5m, not '%s'", option, text);
+    return value;
+}
+
+uint64_t cli_size(const char *option, const char *text)
+{
+    uint64_t value;
+    if (text_parse_size(text, &value) || value == 0)
+        cli_usage_error("%s takes a size such as 512K, 64M or 1G, not '%s'", option, text);
+    return value;
+}
+
+static error_t parse_file(int key, char *argument, struct argp_state *state)
+{
+    const char **path = state->input;
+    if (key == ARGP_KEY_INIT)
+        *path = DEFAULT_TRACE;
+    else if (key == ARGP_KEY_ARG && state->arg_num == 0)
+        *path = argument;
+    else
+        return ARGP_ERR_UNKNOWN;
+    return 0;
+}
+
+const struct argp cli_file_parser = {.parser = parse_file, .args_doc = "[FILE]"};
+
+int cli_close_output(FILE *out, const char *name)
+{
+    bool failed = ferror(out);
+    failed |= (out == stdout ? fflush(out) : fclose(out)) != 0;
+    if (!failed)
+        return EXIT_DONE;
+    struct error error;
+    error_format(&error, "cannot write %s: %m", name);
+    return cli_fail(&error);
+}
+
+json_t *cli_json_number(uint64_t value)
+{
+    return value <= INT64_MAX ? json_integer((json_int_t)value) : json_sprintf("0x%" PRIx64, value);
+}
+
+void cli_print_json(json_t *object, bool pretty)
+{
+    json_dumpf(object, stdout, JSON_REAL_PRECISION(10) | (pretty ? JSON_INDENT(2) : JSON_COMPACT));
+    putchar('\n');
+    json_decref(object);
+}

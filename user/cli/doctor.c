@@ -1,0 +1,122 @@
+/* ringside doctor: tries each thing that recording needs, rather than judging by versions. */
+#include <errno.h>
+#include <linux/capability.h>
+#include <sched.h>
+
+#include "base/cleanup.h"
+#include "cli/cli.h"
+#include "kernel/kernel.h"
+#include "os/perf.h"
+#include "os/procfs.h"
+#include "record/engine.h"
+#include "symbols/kallsyms.h"
+
+static int check_procfs(struct error *error)
+{
+    AUTO_CLOSE int procfs = procfs_open(error);
+    return MIN(procfs, 0);
+}
+
+static int check_event(const char *name, struct error *error)
+{
+    struct perf_sampling sampling = {.kind = perf_find_kind(name, error), .frequency = 99};
+    AUTO_CLOSE int fd = perf_open_sampling(&sampling, (unsigned)sched_getcpu(), -1);
+    return fd < 0 ? perf_explain(fd, name, error) : 0;
+}
+
+static int check_clock(struct error *error)
+{
+    return check_event("cpu-clock", error);
+}
+
+static int check_counters(struct error *error)
+{
+    return check_event("cycles", error);
+}
+
+static int check_programs(struct error *error)
+{
+    struct engine *engine;
+    int status =
+        engine_create(&(struct engine_options){.memory = ENGINE_DEFAULT_MEMORY}, &engine, error);
+    if (status == 0)
+        engine_destroy(engine);
+    return status;
+}
+
+static int check_walk(struct error *error)
+{
+    int status = kernel_check_privileges(error);
+    if (status || kernel_has_loops())
+        return status;
+    return error_set(
+        error, -ENOTSUP,
+        "without bpf_loop every stack is copied, which costs more; use Linux 5.17 or later");
+}
+
+static int check_other_processes(struct error *error)
+{
+    if (procfs_has_capability(CAP_SYS_PTRACE) &&
+        (procfs_has_capability(CAP_DAC_READ_SEARCH) || procfs_has_capability(CAP_DAC_OVERRIDE)))
+        return 0;
+    return error_set(error, -EPERM,
+                     "their stacks will be incomplete; run with sudo, or grant CAP_SYS_PTRACE and "
+                     "CAP_DAC_READ_SEARCH");
+}
+
+static int check_deleted_files(struct error *error)
+{
+    if (procfs_has_capability(CAP_SYS_ADMIN) || procfs_has_capability(CAP_CHECKPOINT_RESTORE))
+        return 0;
+    return error_set(
+        error, -EPERM,
+        "code in them will have no names; run with sudo, or grant CAP_CHECKPOINT_RESTORE");
+}
+
+static int check_kernel_names(struct error *error)
+{
+    AUTO_CLOSE int procfs = procfs_open(error);
+    if (procfs < 0 || kallsyms_visible(procfs))
+        return MIN(procfs, 0);
+    return error_set(error, -EPERM,
+                     "kernel frames will have no names; run with sudo or grant CAP_SYSLOG, and set "
+                     "kernel.kptr_restrict below 2");
+}
+
+static const struct {
+    const char *name;
+    bool required;
+    int (*run)(struct error *error);
+} checks[] = {
+    {"privileges", true, kernel_check_privileges},
+    {"kernel BTF", true, kernel_check_btf},
+    {"/proc", true, check_procfs},
+    {"perf events", true, check_clock},
+    {"BPF programs", true, check_programs},
+    {"unwinding in the kernel", false, check_walk},
+    {"other users' processes", false, check_other_processes},
+    {"deleted and memfd files", false, check_deleted_files},
+    {"kernel symbols", false, check_kernel_names},
+    {"hardware events", false, check_counters},
+};
+
+int cli_doctor(int argc, char **argv)
+{
+    static const struct argp parser = {
+        .doc = "Check each thing that recording needs, and give the remedy for any that is "
+               "missing. Exits with 1 if recording cannot work.\vExample:\n  sudo ringside doctor"};
+    cli_parse(&parser, argc, argv, NULL);
+    bool ready = true;
+    for (size_t i = 0; i < COUNT_OF(checks); i++) {
+        struct error error;
+        if (checks[i].run(&error) == 0) {
+            printf("%-9s%s\n", "ok", checks[i].name);
+            continue;
+        }
+        printf("%-9s%s: %s\n", checks[i].required ? "MISSING" : "limited", checks[i].name,
+               error.text);
+        ready &= !checks[i].required;
+    }
+    puts(ready ? "\nReady to record." : "\nNot ready to record.");
+    return cli_close_output(stdout, "the results") || !ready ? EXIT_FAILED : EXIT_DONE;
+}

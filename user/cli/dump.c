@@ -1,0 +1,113 @@
+/* ringside dump */
+#include "base/cleanup.h"
+#include "base/cursor.h"
+#include "base/text.h"
+#include "cli/selection.h"
+
+static error_t parse_option(int key, char *argument __attribute__((unused)), struct argp_state *state)
+{
+    if (key != ARGP_KEY_INIT)
+        return ARGP_ERR_UNKNOWN;
+    state->child_inputs[0] = state->input;
+    return 0;
+}
+
+static const struct argp parser = {
+    .parser = parse_option,
+    .doc = "Print each record of a trace as a line of JSON, in file order. FILE is " DEFAULT_TRACE
+           " unless given; - is standard input.\vExample:\n  ringside dump | jq 'select(.type == "
+           "\"lost\")'",
+    .children = (const struct argp_child[]){{.argp = &cli_file_parser}, {0}},
+};
+
+static json_t *field_value(const struct trace_record *record, const struct trace_field *field)
+{
+    if (field->kind == TRACE_KIND_FLAG)
+        return json_boolean(*trace_number_field(record, field));
+    if (field->kind == TRACE_KIND_UINT)
+        return cli_json_number(*trace_number_field(record, field));
+
+    const struct trace_bytes *bytes = trace_bytes_field(record, field);
+    if (field->kind == TRACE_KIND_UINTS) {
+        json_t *numbers = json_array();
+        for (struct cursor in = cursor_over(bytes->data, bytes->size); cursor_left(&in);)
+            json_array_append_new(numbers, cli_json_number(cursor_uleb(&in)));
+        return numbers;
+    }
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    (field->kind == TRACE_KIND_TEXT ? text_put_escaped : text_put_hex)(&text, bytes->data,
+                                                                       bytes->size);
+    return json_string(buffer_text(&text));
+}
+
+static json_t *stack_names(const struct trace_definitions *definitions, uint64_t stack)
+{
+    uint32_t frames[TRACE_MAX_DEPTH];
+    size_t count = trace_stack_frames(definitions, stack, frames);
+    CLEANUP(buffer_deinit) struct buffer label = {0};
+    json_t *names = json_array();
+    for (size_t i = 0; i < count; i++) {
+        label.size = 0;
+        trace_frame_label(definitions, frames[i], &label);
+        json_array_append_new(names, json_string(buffer_text(&label)));
+    }
+    return names;
+}
+
+/* Gives definitions their ids, and puts what an id stands for where it is used. */
+static void resolve_ids(json_t *object, const struct trace_record *record,
+                        const struct trace_definitions *definitions)
+{
+    size_t counts[TRACE_TYPE_LIMIT] = {
+        [TRACE_STRING] = definitions->strings.count,
+        [TRACE_MODULE] = definitions->modules.count,
+        [TRACE_FRAME] = definitions->frames.count,
+        [TRACE_STACK] = definitions->stacks.count,
+    };
+    if (counts[record->type])
+        json_object_set_new(object, "id", cli_json_number(counts[record->type] - 1));
+    if (record->type == TRACE_SAMPLE)
+        json_object_set_new(object, "stack", stack_names(definitions, record->sample.stack));
+    if (record->type == TRACE_MAPPING) {
+        const struct trace_module_entry *module =
+            &definitions->modules.items[record->mapping.module];
+        json_object_set_new(object, "path",
+                            json_string(trace_definitions_text(definitions, module->path)));
+        json_object_set_new(object, "build_id",
+                            json_string(trace_definitions_text(definitions, module->build_id)));
+    }
+}
+
+static void print_record(const struct trace_record *record,
+                         const struct trace_definitions *definitions)
+{
+    const struct trace_schema *schema = trace_schema(record->type);
+    json_t *object = json_pack("{s:s}", "type", schema->name);
+    if (record->time)
+        json_object_set_new(object, "time", cli_json_number(record->time));
+    if (record->late)
+        json_object_set_new(object, "late", cli_json_number(record->late));
+    for (size_t i = 0; i < schema->field_count; i++)
+        json_object_set_new(object, schema->fields[i].name,
+                            field_value(record, &schema->fields[i]));
+    resolve_ids(object, record, definitions);
+    cli_print_json(object, false);
+}
+
+int cli_dump(int argc, char **argv)
+{
+    const char *path;
+    cli_parse(&parser, argc, argv, (void *)&path);
+    struct trace_reader *reader;
+    struct error error;
+    if (trace_reader_open(path, &reader, &error))
+        return cli_fail(&error);
+    struct trace_record record;
+    int status = 0;
+    while (!ferror(stdout) && (status = trace_reader_next(reader, &record, &error)) == 1)
+        print_record(&record, trace_reader_definitions(reader));
+    status = status < 0 ? cli_fail(&error)
+                        : selection_finish(trace_reader_progress(reader), stdout, "the records");
+    trace_reader_close(reader);
+    return status;
+}

@@ -1,0 +1,172 @@
+/* ringside info */
+#include <inttypes.h>
+#include <time.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "cli/selection.h"
+
+struct info_options {
+    const char *path;
+    bool json;
+};
+
+static error_t parse_option(int key, char *argument __attribute__((unused)),
+                            struct argp_state *state)
+{
+    struct info_options *options = state->input;
+    if (key == ARGP_KEY_INIT)
+        state->child_inputs[0] = &options->path;
+    else if (key == 'j')
+        options->json = true;
+    else
+        return ARGP_ERR_UNKNOWN;
+    return 0;
+}
+
+static const struct argp parser = {
+    .options =
+        (const struct argp_option[]){{"json", 'j', NULL, 0, "Print one JSON object", 0}, {0}},
+    .parser = parse_option,
+    .doc = "Show what a trace holds, and what it lost. FILE is " DEFAULT_TRACE
+           " unless given; - is standard input.\vExample:\n  ringside info --json | jq .lost",
+    .children = (const struct argp_child[]){{.argp = &cli_file_parser}, {0}},
+};
+
+static double share(uint64_t part, uint64_t whole)
+{
+    return whole ? (double)part / (double)whole : 0;
+}
+
+/* A sample with no user stack, or one walked by frame pointers, also needs nothing of user space.
+ */
+static uint64_t finished_in_kernel(const struct summary *summary)
+{
+    return summary->totals.samples - summary->by_unwinder[TRACE_UNWINDER_USER];
+}
+
+static struct short_text start_time(const struct summary *summary)
+{
+    struct short_text result = {0};
+    time_t seconds = (time_t)((summary->first_time + summary->utc_offset) / NS_PER_SECOND);
+    struct tm parts;
+    if (summary->utc_offset && gmtime_r(&seconds, &parts))
+        strftime(result.text, sizeof(result.text), "%FT%TZ", &parts);
+    return result;
+}
+
+static void set_number(json_t *object, const char *name, uint64_t value)
+{
+    json_object_set_new(object, name, cli_json_number(value));
+}
+
+static void print_json(const struct summary *summary)
+{
+    const struct trace_totals *totals = &summary->totals;
+    json_t *info =
+        json_pack("{s:s?, s:s?, s:s?, s:s?, s:s?, s:s?, s:s, s:s?}", "target", summary->target,
+                  "event", summary->event, "unwind", summary->unwind, "host", summary->host,
+                  "kernel", summary->kernel, "machine", summary->machine, "started",
+                  start_time(summary).text, "stop_reason", summary->stop_reason);
+    const struct {
+        const char *name;
+        uint64_t value;
+    } numbers[] = {
+        {"version", summary->progress.version},
+        {"frequency", summary->frequency},
+        {"period", summary->period},
+        {"duration_ns", summary->last_time - summary->first_time},
+        {"taken", totals->taken},
+        {"samples", totals->samples},
+        {"lost", totals->lost},
+        {"late", totals->late},
+        {"incomplete", totals->incomplete},
+        {"finished_in_kernel", finished_in_kernel(summary)},
+        {"lost_events", summary->lost_events},
+        {"bytes", summary->progress.bytes},
+        {"chunks", summary->progress.chunks},
+    };
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        set_number(info, numbers[i].name, numbers[i].value);
+    json_object_set_new(info, "kernel_share",
+                        json_real(share(finished_in_kernel(summary), totals->samples)));
+    json_object_set_new(info, "rundown_complete", json_boolean(!summary->rundown_incomplete));
+    json_object_set_new(info, "closed", json_boolean(summary->progress.ending == TRACE_CLOSED));
+    json_object_set_new(info, "damaged", json_boolean(summary->progress.ending == TRACE_DAMAGED));
+
+    json_t *reasons = json_object();
+    array_for_each(reason, &summary->reasons)
+        set_number(reasons, reason->text, reason->samples);
+    json_object_set_new(info, "incomplete_reasons", reasons);
+    json_t *cpus = json_array();
+    array_for_each(counters, &summary->counters)
+        if (counters->taken)
+            json_array_append_new(
+                cpus, json_pack("{s:o, s:o, s:o, s:o}", "cpu", cli_json_number(counters->cpu),
+                                "taken", cli_json_number(counters->taken), "ring_full",
+                                cli_json_number(counters->ring_full), "queue_full",
+                                cli_json_number(counters->queue_full)));
+    json_object_set_new(info, "cpus", cpus);
+    cli_print_json(info, true);
+}
+
+static void print_share(const char *label, uint64_t part, uint64_t whole)
+{
+    printf("%-20s%s (%.2f%%)\n", label, text_count(part).text, 100 * share(part, whole));
+}
+
+static void print_origin(const struct summary *summary)
+{
+    printf("%-20s%s\n", "Target", summary->target);
+    printf("%-20s%s, Linux %s, %s, %" PRIu64 " CPUs\n", "Host", summary->host, summary->kernel,
+           summary->machine, summary->cpus);
+    if (summary->frequency)
+        printf("%-20s%s at %" PRIu64 " Hz, unwinding: %s\n", "Event", summary->event,
+               summary->frequency, summary->unwind);
+    else
+        printf("%-20s%s, one in %" PRIu64 ", unwinding: %s\n", "Event", summary->event,
+               summary->period, summary->unwind);
+    printf("%-20s%s\n", "Started", start_time(summary).text);
+    printf("%-20s%.3f s%s%s\n", "Duration",
+           (double)(summary->last_time - summary->first_time) / NS_PER_SECOND,
+           summary->stop_reason ? "; " : "", summary->stop_reason ? summary->stop_reason : "");
+}
+
+static void print_text(const struct summary *summary)
+{
+    const struct trace_totals *totals = &summary->totals;
+    if (summary->target)
+        print_origin(summary);
+    printf("%-20s%s\n", "Taken", text_count(totals->taken).text);
+    printf("%-20s%s\n", "Samples", text_count(totals->samples).text);
+    print_share("Lost", totals->lost, totals->taken);
+    array_for_each(counters, &summary->counters)
+        if (counters->ring_full || counters->queue_full)
+            printf("%-20sCPU %" PRIu64 ": %s to a full ring, %s to a full queue\n", "",
+                   counters->cpu, text_count(counters->ring_full).text,
+                   text_count(counters->queue_full).text);
+    print_share("Incomplete", totals->incomplete, totals->samples);
+    array_for_each(reason, &summary->reasons)
+        printf("%-20s%s: %s\n", "", reason->text, text_count(reason->samples).text);
+    print_share("Finished in kernel", finished_in_kernel(summary), totals->samples);
+    printf("%-20s%s\n", "Late records", text_count(totals->late).text);
+    if (summary->lost_events)
+        printf("%-20sat least %s\n", "Lost events", text_count(summary->lost_events).text);
+    if (summary->rundown_incomplete)
+        printf("%-20sincomplete\n", "Rundown");
+    printf("%-20s%s in %s chunks, format %u\n", "Size", text_size(summary->progress.bytes).text,
+           text_count(summary->progress.chunks).text, summary->progress.version);
+    printf("%-20s%s\n", "Closed", summary->progress.ending == TRACE_CLOSED ? "yes" : "no");
+}
+
+int cli_info(int argc, char **argv)
+{
+    struct info_options options = {0};
+    cli_parse(&parser, argc, argv, &options);
+    CLEANUP(summary_deinit) struct summary summary = {0};
+    struct error error;
+    if (summary_load(&summary, options.path, &error))
+        return cli_fail(&error);
+    (options.json ? print_json : print_text)(&summary);
+    return selection_finish(&summary.progress, stdout, "the summary");
+}

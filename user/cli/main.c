@@ -1,0 +1,62 @@
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "cli/cli.h"
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *purpose;
+} commands[] = {
+    {"record", cli_record, "sample a command, processes, a cgroup or the whole system"},
+    {"report", cli_report, "show where the time went"},
+    {"export", cli_export, "write a trace in another tool's format"},
+    {"info", cli_info, "show what a trace holds, and what it lost"},
+    {"dump", cli_dump, "print every record as JSON"},
+    {"doctor", cli_doctor, "check that this machine can record"},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: ringside COMMAND [OPTION...]\n\nA sampling profiler: whole, named stacks of "
+          "unprepared programs.\n\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-10s%s\n", commands[i].name, commands[i].purpose);
+    fputs("\nExample:\n  sudo ringside record -- xz -k big.tar && ringside report\n\nEach command "
+          "has --help.\n",
+          out);
+}
+
+/* If one of the three were closed, a trace could take its number and get our messages. */
+static void fill_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
+}
+
+int main(int argc, char **argv)
+{
+    fill_standard_descriptors();
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    bool help = strcmp(argv[1], "help") == 0;
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || (help && argc == 2)) {
+        print_help(stdout);
+        return cli_close_output(stdout, "the help");
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("ringside " RINGSIDE_VERSION);
+        return cli_close_output(stdout, "the version");
+    }
+    char **arguments = help ? (char *[]){argv[2], "--help", NULL} : argv + 1;
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(arguments[0], commands[i].name) == 0)
+            return commands[i].run(help ? 2 : argc - 1, arguments);
+    cli_usage_error("there is no command '%s'; see `ringside --help`", arguments[0]);
+}

@@ -1,0 +1,286 @@
+/* ringside record: runs one recording, and looks after the command and the signals meanwhile. */
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "base/cleanup.h"
+#include "cli/cli.h"
+#include "cli/record_options.h"
+#include "os/clock.h"
+#include "os/output.h"
+
+#define TICK_MS 250
+/* How long a command gets to end by itself, and then after SIGTERM. */
+#define COMMAND_PATIENCE_NS (2 * NS_PER_SECOND)
+/* One Ctrl-C can arrive twice, by way of sudo; a later one means that the user gives up waiting. */
+#define REPEAT_SIGNAL_NS NS_PER_SECOND
+
+struct session {
+    struct record_options options;
+    struct command command;
+    int command_status;
+    struct target target;
+    struct engine *engine;
+    struct recording *recording;
+    int output;
+    int signals;
+    uint64_t started_at;
+    uint64_t signalled_at;
+    bool gave_up;
+    bool timed_out;
+    bool shows_progress;
+    struct sink_progress progress;
+};
+
+static void stop_recorder(struct session *session)
+{
+    recording_destroy(TAKE(session->recording));
+    engine_destroy(TAKE(session->engine));
+}
+
+static void session_deinit(struct session *session)
+{
+    stop_recorder(session);
+    command_abandon(&session->command);
+    target_deinit(&session->target);
+    cleanup_close(&session->output);
+    cleanup_close(&session->signals);
+    record_options_deinit(&session->options);
+}
+
+static int catch_signals(void)
+{
+    sigset_t caught;
+    sigemptyset(&caught);
+    sigaddset(&caught, SIGINT);
+    sigaddset(&caught, SIGTERM);
+    sigaddset(&caught, SIGCHLD);
+    /* Under nohup, a hang-up is to change nothing. */
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&caught, SIGHUP);
+    sigprocmask(SIG_BLOCK, &caught, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    return signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+static void take_signals(struct session *session)
+{
+    for (struct signalfd_siginfo signal;
+         read(session->signals, &signal, sizeof(signal)) == sizeof(signal);) {
+        if (signal.ssi_signo == SIGCHLD)
+            continue;
+        /* The terminal has sent its own to the command as well. */
+        if (session->command.pid && signal.ssi_code != SI_KERNEL)
+            kill(session->command.pid, (int)signal.ssi_signo);
+        session->gave_up |=
+            session->signalled_at && clock_now() - session->signalled_at > REPEAT_SIGNAL_NS;
+        session->signalled_at = session->signalled_at ? session->signalled_at : clock_now();
+    }
+    command_reap(&session->command, &session->command_status);
+}
+
+/* Waits for anything to happen, until the deadline (if not 0) or the next tick. */
+static void wait_for_news(struct session *session, uint64_t deadline)
+{
+    uint64_t now = clock_now();
+    uint64_t left = deadline > now ? deadline - now : 0;
+    struct timespec timeout =
+        clock_timespec(deadline ? MIN(left, TICK_MS * NS_PER_MS) : TICK_MS * NS_PER_MS);
+    struct pollfd sources[] = {
+        {.fd = session->signals, .events = POLLIN},
+        {.fd = session->target.poller, .events = POLLIN},
+        {.fd = session->recording ? recording_fd(session->recording) : -1, .events = POLLIN},
+    };
+    ppoll(sources, COUNT_OF(sources), &timeout, NULL);
+    target_has_ended(&session->target);
+    take_signals(session);
+    if (session->recording) {
+        recording_service(session->recording);
+        session->progress = recording_progress(session->recording);
+    }
+}
+
+static int fail_to_run(int status, const struct error *error)
+{
+    cli_fail(error);
+    return status == -ENOENT    ? EXIT_NOT_FOUND
+           : status == -ENOEXEC ? EXIT_NOT_RUNNABLE
+                                : EXIT_FAILED;
+}
+
+static int fail_to_write(const struct session *session, int status)
+{
+    struct error error;
+    const char *name =
+        session->options.command.stdout_to_stderr ? "the trace" : session->options.output;
+    error_format(&error, "cannot write %s: %s%s", name, strerror(-status),
+                 session->started_at ? "; what came before can still be read" : "");
+    return cli_fail(&error);
+}
+
+/* Does all that can fail before an earlier trace is moved aside. Returns an exit status. */
+static int prepare(struct session *session)
+{
+    struct record_options *options = &session->options;
+    struct target_options target = {options->scope, options->pids.pids.items,
+                                    options->pids.pids.count, options->cgroup};
+    struct error error;
+    if (options->scope == RS_SCOPE_COMMAND) {
+        int status = command_spawn(&session->command, &options->command, &error);
+        if (status)
+            return fail_to_run(status, &error);
+        target.pids = &session->command.pid;
+        target.pid_count = 1;
+    }
+    if (target_init(&session->target, &target, &error))
+        return cli_fail(&error);
+    int status = engine_create(&options->engine, &session->engine, &error);
+    if (status) {
+        cli_fail(&error);
+        return status == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
+    }
+    struct recording_options recording = {&session->target, buffer_text(&options->description),
+                                          options->sampling, options->unwind};
+    return recording_create(session->engine, &recording, &session->recording, &error)
+               ? cli_fail(&error)
+               : EXIT_DONE;
+}
+
+static int begin(struct session *session)
+{
+    struct error error;
+    /* Before signals are blocked: opening a FIFO waits for its reader. */
+    session->output = output_open(session->options.output, OUTPUT_TRACE, &error);
+    if (session->output < 0)
+        return cli_fail(&error);
+    session->signals = catch_signals();
+    int status =
+        session->signals < 0 ? -errno : recording_start(session->recording, session->output);
+    if (status)
+        return fail_to_write(session, status);
+    session->started_at = clock_now();
+    session->shows_progress = !session->options.quiet && isatty(STDERR_FILENO);
+    status = session->command.pid ? command_release(&session->command, &error) : 0;
+    return status ? fail_to_run(status, &error) : EXIT_DONE;
+}
+
+static const char *reason_to_stop(struct session *session)
+{
+    if (session->progress.status)
+        return "output failed";
+    if (session->signalled_at)
+        return "interrupted";
+    if (target_has_ended(&session->target))
+        return session->options.scope == RS_SCOPE_COMMAND ? "command ended" : "targets ended";
+    session->timed_out =
+        session->options.duration && clock_now() - session->started_at >= session->options.duration;
+    return session->timed_out ? "time was up" : NULL;
+}
+
+static void show_progress(const struct session *session)
+{
+    /* The cursor goes back to the start, so that the command's own output overwrites the line. */
+    const struct sink_progress *progress = &session->progress;
+    fprintf(stderr, "\033[KRecording: %.1f s, %s samples, %s lost, %s. Ctrl-C stops.\r",
+            (double)(clock_now() - session->started_at) / NS_PER_SECOND,
+            text_count(progress->totals.samples).text, text_count(progress->totals.lost).text,
+            text_size(progress->bytes).text);
+}
+
+static void record_until_done(struct session *session)
+{
+    const char *reason;
+    uint64_t shown_at = session->started_at;
+    while (!(reason = reason_to_stop(session))) {
+        if (session->shows_progress && clock_now() - shown_at >= TICK_MS * NS_PER_MS) {
+            show_progress(session);
+            shown_at = clock_now();
+        }
+        wait_for_news(session, session->options.duration
+                                   ? session->started_at + session->options.duration
+                                   : 0);
+    }
+    recording_stop(session->recording, reason);
+    if (session->shows_progress)
+        fputs("\033[K", stderr);
+    while (!session->progress.done && !session->gave_up)
+        wait_for_news(session, 0);
+    if (!session->progress.done) {
+        /* The writer is stuck in its output, so there is nothing to take down in order. */
+        fputs("ringside: gave up waiting for the output; the trace is not closed\n", stderr);
+        _exit(EXIT_FAILED);
+    }
+    stop_recorder(session);
+    if (close(TAKE_FD(session->output)) && session->progress.status == 0)
+        session->progress.status = -errno;
+}
+
+static void wait_for_command(struct session *session, uint64_t deadline)
+{
+    while (session->command.pid && (deadline ? clock_now() < deadline : !session->signalled_at))
+        wait_for_news(session, deadline);
+}
+
+/* Returns the status to exit with. */
+static int end_command(struct session *session)
+{
+    take_signals(session);
+    /* A failure of ours is no reason to disturb it. */
+    if (!session->timed_out)
+        wait_for_command(session, 0);
+    if (session->signalled_at)
+        wait_for_command(session, clock_now() + COMMAND_PATIENCE_NS);
+    if (!session->command.pid)
+        return session->command_status;
+    kill(session->command.pid, SIGTERM);
+    wait_for_command(session, clock_now() + COMMAND_PATIENCE_NS);
+    if (session->command.pid)
+        log_warning("the command is still running, as process %d", session->command.pid);
+    return session->timed_out ? EXIT_DONE : session->command_status;
+}
+
+static void print_summary(const struct session *session)
+{
+    const struct trace_totals *totals = &session->progress.totals;
+    const char *path = session->options.output;
+    bool piped = session->options.command.stdout_to_stderr;
+    fprintf(stderr, "ringside: %s samples, %s lost, %s incomplete; wrote %s to %s\n",
+            text_count(totals->samples).text, text_count(totals->lost).text,
+            text_count(totals->incomplete).text, text_size(session->progress.bytes).text,
+            piped ? "standard output" : path);
+    if (totals->lost)
+        fputs("To lose fewer, raise --ring-size or --memory, or lower -F.\n", stderr);
+    if (piped)
+        return;
+    bool plain =
+        !path[strspn(path, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+")];
+    if (strcmp(path, DEFAULT_TRACE) == 0)
+        fprintf(stderr, "Next: %s report\n", program_invocation_name);
+    else
+        fprintf(stderr, plain ? "Next: %s report %s\n" : "Next: %s report '%s'\n",
+                program_invocation_name, path);
+}
+
+int cli_record(int argc, char **argv)
+{
+    CLEANUP(session_deinit)
+    struct session session = {.output = -1, .signals = -1, .target = {.cgroup = -1, .poller = -1}};
+    record_options_parse(&session.options, argc, argv);
+    int status = prepare(&session);
+    status = status ? status : begin(&session);
+    if (status)
+        return status;
+    record_until_done(&session);
+    if (session.progress.status) {
+        fail_to_write(&session, session.progress.status);
+        end_command(&session);
+        return EXIT_FAILED;
+    }
+    status = end_command(&session);
+    if (!session.options.quiet)
+        print_summary(&session);
+    return status;
+}

@@ -1,0 +1,111 @@
+#include "elf/debug_file.h"
+
+#include <errno.h>
+#include <lzma.h>
+#include <zlib.h>
+
+#include "base/cleanup.h"
+#include "base/cursor.h"
+#include "base/text.h"
+#include "os/file.h"
+
+#define DEBUG_FOLDER "/usr/lib/debug"
+#define MAX_MINI_DEBUG_INFO (256 * MIB)
+
+struct wanted {
+    struct elf_build_id build_id;
+    const char *link;
+    uint32_t checksum;
+};
+
+static bool has_checksum(int fd, uint64_t size, uint32_t checksum)
+{
+    uLong sum = 0;
+    uint8_t block[32768];
+    for (uint64_t at = 0; at < size; at += sizeof(block)) {
+        size_t length = MIN(sizeof(block), size - at);
+        if (file_read_at(fd, block, length, at))
+            return false;
+        sum = crc32(sum, block, (uInt)length);
+    }
+    return sum == checksum;
+}
+
+static int open_if_wanted(int root, struct buffer *path, const struct wanted *wanted)
+{
+    AUTO_CLOSE int fd = file_open_regular(root, buffer_text(path));
+    path->size = 0;
+    CLEANUP(elf_file_close) struct elf_file file = {0};
+    if (fd < 0 || elf_file_open(&file, fd))
+        return -ENOENT;
+    /* A link often has the file's own name, so the first candidate is the stripped file itself. */
+    GElf_Shdr header;
+    if (!elf_find_section(&file, ".symtab", &header) &&
+        !elf_find_section(&file, ".debug_frame", &header))
+        return -ENOENT;
+    struct elf_build_id id;
+    elf_read_build_id(&file, &id);
+    bool right = id.size && wanted->build_id.size
+                     ? elf_same_build_id(&id, &wanted->build_id)
+                     : *wanted->link && has_checksum(fd, file.size, wanted->checksum);
+    return right ? TAKE_FD(fd) : -ENOENT;
+}
+
+static int search_root(int root, const char *original, const struct wanted *wanted)
+{
+    CLEANUP(buffer_deinit) struct buffer path = {0};
+    int fd = -ENOENT;
+    if (wanted->build_id.size > 1) {
+        buffer_printf(&path, DEBUG_FOLDER "/.build-id/%02x/", wanted->build_id.bytes[0]);
+        text_put_hex(&path, wanted->build_id.bytes + 1, wanted->build_id.size - 1u);
+        buffer_put_text(&path, ".debug");
+        fd = open_if_wanted(root, &path, wanted);
+    }
+    static const char *const places[][2] = {{"", ""}, {"", "/.debug"}, {DEBUG_FOLDER, ""}};
+    const char *slash = strrchr(original, '/');
+    for (size_t i = 0; i < COUNT_OF(places) && fd < 0 && slash && *wanted->link; i++) {
+        buffer_printf(&path, "%s%.*s%s/%s", places[i][0], (int)(slash - original), original,
+                      places[i][1], wanted->link);
+        fd = open_if_wanted(root, &path, wanted);
+    }
+    return fd;
+}
+
+int elf_open_debug_file(const struct elf_file *file, const struct elf_origin *origin)
+{
+    CLEANUP(elf_data_deinit) struct elf_data link = {0};
+    elf_read_section(file, ".gnu_debuglink", &link);
+    struct cursor in = cursor_over(link.bytes, link.size);
+    struct wanted wanted = {.link = cursor_string(&in)};
+    cursor_take(&in, 3 - strlen(wanted.link) % 4);
+    wanted.checksum = (uint32_t)cursor_fixed(&in, 4);
+    if (in.failed || strchr(wanted.link, '/'))
+        wanted.link = "";
+    elf_read_build_id(file, &wanted.build_id);
+
+    int fd = origin->root >= 0 ? search_root(origin->root, origin->path, &wanted) : -ENOENT;
+    return fd >= 0 ? fd : search_root(-1, origin->path, &wanted);
+}
+
+int elf_open_mini_debug_info(const struct elf_file *file)
+{
+    CLEANUP(elf_data_deinit) struct elf_data packed = {0};
+    int status = elf_read_section(file, ".gnu_debugdata", &packed);
+    if (status)
+        return status;
+    CLEANUP(lzma_end) lzma_stream stream = LZMA_STREAM_INIT;
+    AUTO_CLOSE int fd = file_from_memory(NULL, 0);
+    if (fd < 0 || lzma_stream_decoder(&stream, MAX_MINI_DEBUG_INFO, 0) != LZMA_OK)
+        return -ENOMEM;
+    stream.next_in = packed.bytes;
+    stream.avail_in = packed.size;
+    lzma_ret result = LZMA_OK;
+    while (result == LZMA_OK && status == 0 && stream.total_out < MAX_MINI_DEBUG_INFO) {
+        uint8_t block[32768];
+        stream.next_out = block;
+        stream.avail_out = sizeof(block);
+        result = lzma_code(&stream, LZMA_FINISH);
+        status = file_write_all(fd, block, sizeof(block) - stream.avail_out);
+    }
+    return result == LZMA_STREAM_END && status == 0 ? TAKE_FD(fd) : -EBADMSG;
+}

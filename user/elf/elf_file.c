@@ -1,0 +1,247 @@
+#include "elf/elf_file.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/stat.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "base/cleanup.h"
+#include "base/cursor.h"
+#include "os/file.h"
+
+#define MAX_SECTION_SIZE (1ull << 30)
+#define MAX_NOTES_SIZE 65536
+#define MAX_SEGMENTS 4096
+#define COMPRESSED_WITH_ZSTD 2
+
+#if defined(__x86_64__)
+#define NATIVE_MACHINE EM_X86_64
+#endif
+
+static void start_libelf(void)
+{
+    elf_version(EV_CURRENT);
+}
+
+int elf_file_open(struct elf_file *file, int fd)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_libelf);
+    *file = (struct elf_file){.fd = fd};
+    struct stat status;
+    if (fstat(fd, &status))
+        return -errno;
+    file->size = (uint64_t)status.st_size;
+    file->elf = elf_begin(fd, ELF_C_READ, NULL);
+    if (!file->elf || elf_kind(file->elf) != ELF_K_ELF || !gelf_getehdr(file->elf, &file->header) ||
+        file->header.e_ident[EI_DATA] != ELFDATA2LSB) {
+        elf_file_close(file);
+        return -ENOEXEC;
+    }
+    if (elf_getshdrstrndx(file->elf, &file->section_names))
+        file->section_names = 0;
+    return 0;
+}
+
+void elf_file_close(struct elf_file *file)
+{
+    elf_end(file->elf);
+    file->elf = NULL;
+}
+
+bool elf_file_is_native(const struct elf_file *file)
+{
+    return file->header.e_machine == NATIVE_MACHINE && file->header.e_ident[EI_CLASS] == ELFCLASS64;
+}
+
+const char *elf_section_name(const struct elf_file *file, const GElf_Shdr *header)
+{
+    const char *name = elf_strptr(file->elf, file->section_names, header->sh_name);
+    return name ? name : "";
+}
+
+Elf_Scn *elf_find_section(const struct elf_file *file, const char *name, GElf_Shdr *header)
+{
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
+        if (gelf_getshdr(section, header) && header->sh_type != SHT_NOBITS &&
+            strcmp(elf_section_name(file, header), name) == 0)
+            return section;
+    return NULL;
+}
+
+void elf_data_deinit(struct elf_data *data)
+{
+    free(data->bytes);
+    *data = (struct elf_data){0};
+}
+
+int elf_read_range(const struct elf_file *file, uint64_t offset, uint64_t size,
+                   struct elf_data *data)
+{
+    *data = (struct elf_data){0};
+    if (offset > file->size || size > file->size - offset || size > MAX_SECTION_SIZE)
+        return -ENODATA;
+    AUTO_FREE uint8_t *bytes = malloc(size + 1);
+    int status = bytes ? file_read_at(file->fd, bytes, size, offset) : -ENOMEM;
+    if (status == 0)
+        *data = (struct elf_data){.bytes = TAKE(bytes), .size = size};
+    return status;
+}
+
+/* By hand, because libelf before 0.189 knows no zstd. */
+static int decompress(struct elf_data *data)
+{
+    CLEANUP(elf_data_deinit) struct elf_data packed = *data;
+    *data = (struct elf_data){0};
+    struct cursor in = cursor_over(packed.bytes, packed.size);
+    uint32_t method = (uint32_t)cursor_fixed(&in, 8);
+    uLongf size = cursor_fixed(&in, 8);
+    cursor_take(&in, 8);
+    if (in.failed || size > MAX_SECTION_SIZE)
+        return -EBADMSG;
+    AUTO_FREE uint8_t *bytes = malloc(size + 1);
+    if (!bytes)
+        return -ENOMEM;
+    bool good = method == ELFCOMPRESS_ZLIB
+                    ? uncompress(bytes, &size, in.at, cursor_left(&in)) == Z_OK
+                    : method == COMPRESSED_WITH_ZSTD &&
+                          ZSTD_decompress(bytes, size, in.at, cursor_left(&in)) == size;
+    if (!good)
+        return -EBADMSG;
+    *data = (struct elf_data){.bytes = TAKE(bytes), .size = size};
+    return 0;
+}
+
+int elf_read_section(const struct elf_file *file, const char *name, struct elf_data *data)
+{
+    *data = (struct elf_data){0};
+    GElf_Shdr header;
+    if (!elf_find_section(file, name, &header))
+        return -ENOENT;
+    int status = elf_read_range(file, header.sh_offset, header.sh_size, data);
+    if (status == 0 && header.sh_flags & SHF_COMPRESSED)
+        status = decompress(data);
+    data->address = header.sh_addr;
+    return status;
+}
+
+static bool segment_at(const struct elf_file *file, int index, GElf_Phdr *header)
+{
+    return index < MAX_SEGMENTS && gelf_getphdr(file->elf, index, header);
+}
+
+bool elf_find_segment(const struct elf_file *file, uint32_t type, GElf_Phdr *header)
+{
+    for (int i = 0; segment_at(file, i, header); i++)
+        if (header->p_type == type)
+            return true;
+    return false;
+}
+
+int elf_read_loaded(const struct elf_file *file, uint64_t address, uint64_t limit,
+                    struct elf_data *data)
+{
+    *data = (struct elf_data){0};
+    GElf_Phdr segment;
+    for (int i = 0; segment_at(file, i, &segment); i++) {
+        uint64_t inside = address - segment.p_vaddr;
+        if (segment.p_type != PT_LOAD || inside >= segment.p_filesz)
+            continue;
+        int status = elf_read_range(file, segment.p_offset + inside,
+                                    MIN(limit, segment.p_filesz - inside), data);
+        data->address = address;
+        return status;
+    }
+    return -ENOENT;
+}
+
+static bool find_build_id(const struct elf_file *file, uint64_t offset, uint64_t size,
+                          uint64_t alignment, struct elf_build_id *id)
+{
+    CLEANUP(elf_data_deinit) struct elf_data notes = {0};
+    if (size > MAX_NOTES_SIZE || elf_read_range(file, offset, size, &notes))
+        return false;
+    uint64_t step = alignment == 8 ? 8 : 4;
+    for (struct cursor in = cursor_over(notes.bytes, notes.size); cursor_left(&in);) {
+        uint64_t name_size = cursor_fixed(&in, 4);
+        uint64_t id_size = cursor_fixed(&in, 4);
+        uint64_t type = cursor_fixed(&in, 4);
+        const uint8_t *name = cursor_take(&in, roundup(name_size + 12, step) - 12);
+        const uint8_t *bytes = cursor_take(&in, id_size);
+        if (!in.failed && type == NT_GNU_BUILD_ID && name_size == 4 &&
+            memcmp(name, "GNU", 4) == 0 && id_size <= ELF_MAX_BUILD_ID) {
+            id->size = (uint8_t)id_size;
+            memcpy(id->bytes, bytes, id_size);
+            return true;
+        }
+        cursor_take(&in, roundup(id_size, step) - id_size);
+    }
+    return false;
+}
+
+void elf_read_build_id(const struct elf_file *file, struct elf_build_id *id)
+{
+    *id = (struct elf_build_id){0};
+    /* Sections first: the segments of a separate debug file describe the original. */
+    GElf_Shdr section;
+    if (elf_find_section(file, ".note.gnu.build-id", &section) &&
+        find_build_id(file, section.sh_offset, section.sh_size, section.sh_addralign, id))
+        return;
+    GElf_Phdr segment;
+    for (int i = 0; segment_at(file, i, &segment); i++)
+        if (segment.p_type == PT_NOTE &&
+            find_build_id(file, segment.p_offset, segment.p_filesz, segment.p_align, id))
+            return;
+}
+
+bool elf_same_build_id(const struct elf_build_id *a, const struct elf_build_id *b)
+{
+    return a->size && a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
+}
+
+int elf_summary_init(struct elf_summary *summary, int fd)
+{
+    *summary = (struct elf_summary){0};
+    CLEANUP(elf_file_close) struct elf_file file = {0};
+    int status = elf_file_open(&file, fd);
+    if (status)
+        return status;
+    summary->fixed_address = file.header.e_type == ET_EXEC;
+    summary->native = elf_file_is_native(&file);
+    elf_read_build_id(&file, &summary->build_id);
+    GElf_Phdr segment;
+    for (int i = 0; status == 0 && segment_at(&file, i, &segment); i++)
+        if (segment.p_type == PT_LOAD && segment.p_flags & PF_X)
+            status =
+                array_push(&summary->code, (struct elf_segment){segment.p_vaddr, segment.p_offset,
+                                                                segment.p_filesz});
+    return status;
+}
+
+void elf_summary_deinit(struct elf_summary *summary)
+{
+    array_free(&summary->code);
+}
+
+uint64_t elf_summary_bias(const struct elf_summary *summary, uint64_t start, uint64_t end,
+                          uint64_t offset)
+{
+    /* Segments may share a page of the file (lld's do), so go by how much of each is mapped. */
+    uint64_t best_bias = start - offset;
+    uint64_t best_overlap = 0;
+    array_for_each(segment, &summary->code) {
+        uint64_t from = MAX(offset, segment->offset);
+        uint64_t to = MIN(offset + (end - start), segment->offset + segment->size);
+        uint64_t bias = start - offset + segment->offset - segment->address;
+        if (from >= to)
+            continue;
+        if (summary->fixed_address && bias == 0)
+            return 0;
+        if (to - from > best_overlap) {
+            best_overlap = to - from;
+            best_bias = bias;
+        }
+    }
+    return best_bias;
+}

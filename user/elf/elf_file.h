@@ -1,0 +1,74 @@
+/*
+ * An ELF file that nobody vouches for. It is read with pread, never mapped: a mapped file that
+ * shrinks raises SIGBUS. One thread at a time, though several may open the same descriptor.
+ */
+#pragma once
+
+#include <gelf.h>
+#include <stdbool.h>
+
+#include "base/array.h"
+
+#define ELF_MAX_BUILD_ID 64
+
+struct elf_file {
+    int fd; /* borrowed */
+    uint64_t size;
+    Elf *elf;
+    GElf_Ehdr header;
+    size_t section_names;
+};
+
+/* Owns its bytes. */
+struct elf_data {
+    uint8_t *bytes;
+    size_t size;
+    uint64_t address;
+};
+
+struct elf_segment {
+    uint64_t address;
+    uint64_t offset;
+    uint64_t size;
+};
+
+struct elf_build_id {
+    uint8_t size;
+    uint8_t bytes[ELF_MAX_BUILD_ID];
+};
+
+/* What placing a mapping and telling files apart take: a few small reads. */
+struct elf_summary {
+    bool fixed_address;
+    bool native; /* built for the architecture that we unwind */
+    struct elf_build_id build_id;
+    ARRAY(struct elf_segment) code;
+};
+
+/* Returns -ENOEXEC if it is not ELF. Closing is safe after a failure, and on a zeroed struct. */
+int elf_file_open(struct elf_file *file, int fd);
+void elf_file_close(struct elf_file *file);
+
+bool elf_file_is_native(const struct elf_file *file);
+const char *elf_section_name(const struct elf_file *file, const GElf_Shdr *header);
+/* These find only sections that have contents. */
+Elf_Scn *elf_find_section(const struct elf_file *file, const char *name, GElf_Shdr *header);
+/* Reads a section, decompressed. Returns -ENOENT if there is none. */
+int elf_read_section(const struct elf_file *file, const char *name, struct elf_data *data);
+int elf_read_range(const struct elf_file *file, uint64_t offset, uint64_t size,
+                   struct elf_data *data);
+void elf_data_deinit(struct elf_data *data);
+
+bool elf_find_segment(const struct elf_file *file, uint32_t type, GElf_Phdr *header);
+/* Reads from an address to the end of the loadable segment that holds it, or `limit` bytes. */
+int elf_read_loaded(const struct elf_file *file, uint64_t address, uint64_t limit,
+                    struct elf_data *data);
+
+void elf_read_build_id(const struct elf_file *file, struct elf_build_id *id);
+bool elf_same_build_id(const struct elf_build_id *a, const struct elf_build_id *b);
+
+int elf_summary_init(struct elf_summary *summary, int fd);
+void elf_summary_deinit(struct elf_summary *summary);
+/* What to subtract from an address in this mapping of the file to get the file's own address. */
+uint64_t elf_summary_bias(const struct elf_summary *summary, uint64_t start, uint64_t end,
+                          uint64_t offset);

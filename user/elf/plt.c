@@ -1,0 +1,22 @@
+#include "elf/plt.h"
+
+#include <errno.h>
+
+#include "base/cleanup.h"
+
+int plt_init(struct plt *plt, const struct elf_file *file)
+{
+    static const char *const sections[] = {".plt", ".plt.sec", ".plt.got", ".iplt"};
+    *plt = (struct plt){0};
+    for (size_t i = 0; i < COUNT_OF(sections) && elf_file_is_native(file); i++) {
+        CLEANUP(elf_data_deinit) struct elf_data section = {0};
+        if (elf_read_section(file, sections[i], &section) == 0 && plt_decode(plt, &section))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+void plt_deinit(struct plt *plt)
+{
+    array_free(&plt->pieces);
+}

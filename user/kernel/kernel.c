@@ -1,0 +1,169 @@
+/* Loads and unloads the BPF object. */
+#include <bpf/btf.h>
+#include <errno.h>
+#include <linux/capability.h>
+#include <sys/mman.h>
+
+#include "kernel/internal.h"
+#include "os/procfs.h"
+
+/* What a hash map adds to each entry, and a little more than the working space of each CPU. */
+#define HASH_ENTRY_OVERHEAD 72
+#define WORLD_SIZE (224u << 10)
+
+static int print_if_debugging(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+    return level != LIBBPF_DEBUG && getenv("RINGSIDE_DEBUG") ? vfprintf(stderr, format, arguments)
+                                                             : 0;
+}
+
+int kernel_check_privileges(struct error *error)
+{
+    if (procfs_has_capability(CAP_SYS_ADMIN) ||
+        (procfs_has_capability(CAP_BPF) && procfs_has_capability(CAP_PERFMON)))
+        return 0;
+    return error_set(error, -EPERM,
+                     "recording needs root privileges; run with sudo, or grant CAP_BPF, "
+                     "CAP_PERFMON and CAP_SYS_PTRACE");
+}
+
+int kernel_check_btf(struct error *error)
+{
+    if (access("/sys/kernel/btf/vmlinux", R_OK) == 0)
+        return 0;
+    return error_set(error, -ENOENT,
+                     "the kernel's BTF is missing (/sys/kernel/btf/vmlinux); mount /sys, or use a "
+                     "kernel built with CONFIG_DEBUG_INFO_BTF=y");
+}
+
+bool kernel_has_loops(void)
+{
+    return libbpf_probe_bpf_helper(BPF_PROG_TYPE_PERF_EVENT, BPF_FUNC_loop, NULL) == 1;
+}
+
+static uint32_t dying_entries(const struct kernel_options *options)
+{
+    return options->processes / 4;
+}
+
+size_t kernel_bytes(const struct kernel_options *options)
+{
+    return cpus_count(options->online) * options->ring_size +
+           options->cpu_count * (WORLD_SIZE + sizeof(struct rs_cpu)) +
+           options->rows * sizeof(struct rs_row) + options->mappings * sizeof(struct rs_mapping) +
+           options->processes * (sizeof(struct rs_process) + sizeof(struct rs_table)) +
+           (2ul * options->processes + dying_entries(options)) * HASH_ENTRY_OVERHEAD;
+}
+
+static int size_maps(struct ringside_bpf *bpf, const struct kernel_options *options)
+{
+    const struct {
+        struct bpf_map *map;
+        uint32_t entries;
+    } sizes[] = {
+        {bpf->maps.cpus, options->cpu_count},    {bpf->maps.rings, options->cpu_count},
+        {bpf->maps.worlds, options->cpu_count},  {bpf->maps.rows, options->rows},
+        {bpf->maps.mappings, options->mappings}, {bpf->maps.processes, options->processes},
+        {bpf->maps.tables, options->processes},  {bpf->maps.dying, dying_entries(options)},
+    };
+    int status = 0;
+    for (size_t i = 0; status == 0 && i < COUNT_OF(sizes); i++)
+        status = bpf_map__set_max_entries(sizes[i].map, sizes[i].entries);
+    return status;
+}
+
+static void fit_to_kernel(struct ringside_bpf *bpf)
+{
+    bpf->rodata->can_walk = kernel_has_loops();
+    struct btf *types = btf__load_vmlinux_btf();
+    bpf_program__set_autoload(
+        bpf->progs.on_choose_address,
+        types && btf__find_by_name_kind(types, "btf_trace_vm_unmapped_area", BTF_KIND_TYPEDEF) > 0);
+    btf__free(types);
+    bpf_program__set_autoattach(bpf->progs.on_migrate, false);
+}
+
+static int run_once(const struct bpf_program *program, uint64_t argument)
+{
+    LIBBPF_OPTS(bpf_test_run_opts, options, .ctx_in = &argument, .ctx_size_in = sizeof(argument));
+    return bpf_prog_test_run_opts(bpf_program__fd(program), &options);
+}
+
+static int load(struct kernel *kernel, const struct kernel_options *options)
+{
+    struct ringside_bpf *bpf = kernel->bpf = ringside_bpf__open();
+    if (!bpf)
+        return -ENOMEM;
+    bpf->rodata->wake_level = options->ring_size / 4;
+    fit_to_kernel(bpf);
+    int status = size_maps(bpf, options);
+    status = status ? status : ringside_bpf__load(bpf);
+    status = status ? status : run_once(bpf->progs.identify_recorder, 0);
+    if (status)
+        return status;
+    void *cpus = mmap(NULL, kernel->cpu_count * sizeof(struct rs_cpu), PROT_READ | PROT_WRITE,
+                      MAP_SHARED, bpf_map__fd(bpf->maps.cpus), 0);
+    if (cpus == MAP_FAILED)
+        return -errno;
+    kernel->cpus = cpus;
+    status = rings_init(kernel, options->online);
+    return status ? status : ringside_bpf__attach(bpf);
+}
+
+static int explain(int code, struct error *error)
+{
+    if (code == -EPERM)
+        return error_set(error, code,
+                         "not allowed to load BPF programs; run as root outside any user "
+                         "namespace, and check seccomp and kernel lockdown");
+    if (code == -ENOMEM)
+        return error_set(error, code, "no memory for the BPF maps; lower --memory or --ring-size");
+    return error_set(error, code,
+                     "the kernel refused the BPF programs (%s); Ringside needs Linux 6.1 or later, "
+                     "and RINGSIDE_DEBUG=1 shows the details",
+                     strerror(-code));
+}
+
+int kernel_create(const struct kernel_options *options, struct kernel **result, struct error *error)
+{
+    int status = kernel_check_privileges(error);
+    status = status ? status : kernel_check_btf(error);
+    if (status)
+        return status;
+    libbpf_set_print(print_if_debugging);
+    struct kernel *kernel = calloc(1, sizeof(*kernel));
+    if (!kernel)
+        return explain(-ENOMEM, error);
+    *kernel = (struct kernel){
+        .cpu_count = options->cpu_count, .ring_size = options->ring_size, .rings_fd = -1};
+    status = load(kernel, options);
+    if (status) {
+        kernel_destroy(kernel);
+        return explain(status, error);
+    }
+    *result = kernel;
+    return 0;
+}
+
+void kernel_destroy(struct kernel *kernel)
+{
+    if (!kernel)
+        return;
+    rings_deinit(kernel);
+    if (kernel->cpus)
+        munmap(kernel->cpus, kernel->cpu_count * sizeof(struct rs_cpu));
+    ringside_bpf__destroy(kernel->bpf);
+    free(kernel);
+}
+
+bool kernel_can_walk(const struct kernel *kernel)
+{
+    return kernel->bpf->rodata->can_walk;
+}
+
+int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *cgroup)
+{
+    int status = run_once(kernel->bpf->progs.identify_cgroup, (uint64_t)folder);
+    *cgroup = kernel->bpf->bss->identified_cgroup;
+    return status ? status : cgroup->id ? 0 : -ENOENT;
+}

@@ -1,0 +1,78 @@
+/*
+ * The BPF programs and their maps. This folder is the only user of libbpf.
+ *
+ * Nothing is pinned: every object lives only as long as this process's descriptors. One thread
+ * controls (create, slots, targets, timers, destroy), one drains, and one writes tables; counters
+ * and kernel_target_slots may be read from any.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "abi/capture.h"
+#include "base/error.h"
+#include "os/cpus.h"
+
+struct kernel_options {
+    const struct cpus *online;
+    unsigned cpu_count; /* one more than the highest online CPU's number */
+    size_t ring_size;   /* a power of two */
+    uint32_t rows;
+    uint32_t mappings;
+    uint32_t processes;
+};
+
+struct kernel;
+
+/* Returns 0 if the programs have a chance of loading, else says what is missing. */
+int kernel_check_privileges(struct error *error);
+int kernel_check_btf(struct error *error);
+bool kernel_has_loops(void);
+
+/* The kernel memory that these options will take. */
+size_t kernel_bytes(const struct kernel_options *options);
+int kernel_create(const struct kernel_options *options, struct kernel **result,
+                  struct error *error);
+void kernel_destroy(struct kernel *kernel);
+
+/* Whether this kernel can walk stacks; if not, every sample is unwound in user space. */
+bool kernel_can_walk(const struct kernel *kernel);
+
+int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *cgroup);
+
+/* Zeroes the slot's counters, and sets it up with its gate closed. */
+void kernel_configure_slot(struct kernel *kernel, unsigned slot, const struct rs_slot *settings);
+void kernel_open_gate(struct kernel *kernel, unsigned slot);
+/* Returns 0 once no CPU can still write a record for the slot, or -ETIMEDOUT. */
+int kernel_close_gate(struct kernel *kernel, unsigned slot, uint64_t timeout);
+
+int kernel_add_target(struct kernel *kernel, unsigned slot, pid_t pid);
+void kernel_remove_targets(struct kernel *kernel, unsigned slot);
+/* The slots whose targets include this process by descent. */
+uint32_t kernel_target_slots(const struct kernel *kernel, pid_t pid);
+
+struct rs_counter kernel_counter(const struct kernel *kernel, unsigned slot, unsigned cpu);
+/* Children of targets that could not be followed, for want of room. */
+uint64_t kernel_untracked(const struct kernel *kernel);
+
+/* Readable when a ring wants draining. */
+int kernel_rings_fd(const struct kernel *kernel);
+
+struct kernel_drainer {
+    void *context;
+    void (*record)(void *context, unsigned cpu, const void *data, size_t size);
+    /* All of this CPU's records up to `watermark` have been given. */
+    void (*drained)(void *context, unsigned cpu, uint64_t watermark);
+};
+
+void kernel_drain(struct kernel *kernel, const struct kernel_drainer *drainer);
+
+int kernel_write_rows(struct kernel *kernel, uint32_t first, const struct rs_row *rows,
+                      size_t count);
+int kernel_write_mappings(struct kernel *kernel, uint32_t first, const struct rs_mapping *mappings,
+                          size_t count);
+int kernel_set_table(struct kernel *kernel, pid_t pid, const struct rs_table *table);
+void kernel_remove_table(struct kernel *kernel, pid_t pid);

@@ -1,0 +1,87 @@
+/* A recording's slot: its settings, its gate, its targets and its counters. */
+#include <errno.h>
+#include <stdatomic.h>
+
+#include "kernel/internal.h"
+#include "os/clock.h"
+
+void kernel_configure_slot(struct kernel *kernel, unsigned slot, const struct rs_slot *settings)
+{
+    struct rs_slot closed = *settings;
+    closed.open = false;
+    kernel->bpf->bss->slots[slot] = closed;
+    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
+        kernel->cpus[cpu].samples[slot] = (struct rs_counter){0};
+}
+
+void kernel_open_gate(struct kernel *kernel, unsigned slot)
+{
+    __atomic_store_n(&kernel->bpf->bss->slots[slot].open, true, __ATOMIC_SEQ_CST);
+}
+
+int kernel_close_gate(struct kernel *kernel, unsigned slot, uint64_t timeout)
+{
+    /* A writer that enters after this store sees the gate closed, so one look at each CPU will do.
+     */
+    __atomic_store_n(&kernel->bpf->bss->slots[slot].open, false, __ATOMIC_SEQ_CST);
+    uint64_t deadline = clock_now() + timeout;
+    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++) {
+        while (__atomic_load_n(&kernel->cpus[cpu].in_flight, __ATOMIC_SEQ_CST)) {
+            if (clock_now() > deadline)
+                return -ETIMEDOUT;
+            clock_sleep(20000);
+        }
+    }
+    return 0;
+}
+
+static struct rs_process find_process(const struct kernel *kernel, pid_t pid)
+{
+    struct rs_process process = {0};
+    bpf_map_lookup_elem(bpf_map__fd(kernel->bpf->maps.processes), &pid, &process);
+    return process;
+}
+
+int kernel_add_target(struct kernel *kernel, unsigned slot, pid_t pid)
+{
+    struct rs_process process = find_process(kernel, pid);
+    process.slots |= 1u << slot;
+    return bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.processes), &pid, &process, BPF_ANY);
+}
+
+void kernel_remove_targets(struct kernel *kernel, unsigned slot)
+{
+    int map = bpf_map__fd(kernel->bpf->maps.processes);
+    /* A child born during a pass may inherit the bit, so pass again until one finds nothing. */
+    for (bool found = true; found;) {
+        found = false;
+        pid_t pid;
+        for (pid_t *previous = NULL; bpf_map_get_next_key(map, previous, &pid) == 0;
+             previous = &pid) {
+            struct rs_process process = find_process(kernel, pid);
+            if (!(process.slots & 1u << slot))
+                continue;
+            process.slots &= ~(1u << slot);
+            found |= bpf_map_update_elem(map, &pid, &process, BPF_EXIST) == 0;
+        }
+    }
+}
+
+uint32_t kernel_target_slots(const struct kernel *kernel, pid_t pid)
+{
+    return find_process(kernel, pid).slots;
+}
+
+struct rs_counter kernel_counter(const struct kernel *kernel, unsigned slot, unsigned cpu)
+{
+    const struct rs_counter *live = &kernel->cpus[cpu].samples[slot];
+    struct rs_counter counter;
+    counter.dropped = __atomic_load_n(&live->dropped, __ATOMIC_ACQUIRE);
+    counter.taken = __atomic_load_n(&live->taken, __ATOMIC_ACQUIRE);
+    return counter;
+}
+
+uint64_t kernel_untracked(const struct kernel *kernel)
+{
+    return __atomic_load_n(&kernel->bpf->bss->untracked, __ATOMIC_RELAXED);
+}

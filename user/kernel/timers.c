@@ -1,0 +1,125 @@
+#include "kernel/timers.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+
+#include "base/cleanup.h"
+#include "kernel/internal.h"
+
+struct timer {
+    int fd;
+    struct bpf_link *link; /* owns the descriptor */
+};
+
+struct timers {
+    struct kernel *kernel;
+    struct timers_options options;
+    bool enabled;
+    struct bpf_link *migrations;
+    struct timer on_cpu[];
+};
+
+static void mark_unarmed(struct timers *timers, unsigned cpu, bool unarmed)
+{
+    struct rs_cpu *state = &timers->kernel->cpus[cpu];
+    uint32_t bit = 1u << timers->options.slot;
+    if (unarmed)
+        __atomic_fetch_or(&state->unarmed, bit, __ATOMIC_SEQ_CST);
+    else
+        __atomic_fetch_and(&state->unarmed, ~bit, __ATOMIC_SEQ_CST);
+    __atomic_fetch_and(&state->visited, ~bit, __ATOMIC_SEQ_CST);
+}
+
+static int arm(struct timers *timers, unsigned cpu)
+{
+    const struct timers_options *options = &timers->options;
+    mark_unarmed(timers, cpu, false);
+    /* Only the hierarchy with the perf_event controller can narrow an event. BPF filters the rest.
+     */
+    AUTO_CLOSE int fd = perf_open_sampling(&options->sampling, cpu, options->cgroup);
+    if (fd < 0 && options->cgroup >= 0)
+        fd = perf_open_sampling(&options->sampling, cpu, -1);
+    if (fd < 0)
+        return fd;
+    LIBBPF_OPTS(bpf_perf_event_opts, attach, .bpf_cookie = options->slot);
+    struct timer *timer = &timers->on_cpu[cpu];
+    timer->link =
+        bpf_program__attach_perf_event_opts(timers->kernel->bpf->progs.on_sample, fd, &attach);
+    if (!timer->link)
+        return -errno;
+    timer->fd = TAKE_FD(fd);
+    if (!timers->enabled)
+        ioctl(timer->fd, PERF_EVENT_IOC_DISABLE, 0);
+    return 0;
+}
+
+static int arm_all(struct timers *timers, const struct cpus *wanted)
+{
+    struct kernel *kernel = timers->kernel;
+    bool some_unarmed = false;
+    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++) {
+        if (!kernel->rings[cpu].reader)
+            continue;
+        int status = cpus_has(wanted, cpu) ? arm(timers, cpu) : 0;
+        if (status)
+            return status;
+        if (!timers->on_cpu[cpu].link) {
+            mark_unarmed(timers, cpu, true);
+            some_unarmed = true;
+        }
+    }
+    if (!some_unarmed)
+        return 0;
+    timers->migrations = bpf_program__attach(kernel->bpf->progs.on_migrate);
+    return timers->migrations ? 0 : -errno;
+}
+
+int timers_create(struct kernel *kernel, const struct timers_options *options,
+                  struct timers **result, struct error *error)
+{
+    struct timers *timers = calloc(1, sizeof(*timers) + kernel->cpu_count * sizeof(struct timer));
+    if (!timers)
+        return error_system(error, -ENOMEM, "open the perf events");
+    timers->kernel = kernel;
+    timers->options = *options;
+    int status = arm_all(timers, options->cpus);
+    if (status) {
+        timers_destroy(timers);
+        return perf_explain(status, options->sampling.kind->name, error);
+    }
+    *result = timers;
+    return 0;
+}
+
+void timers_destroy(struct timers *timers)
+{
+    if (!timers)
+        return;
+    bpf_link__destroy(timers->migrations);
+    for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++) {
+        mark_unarmed(timers, cpu, false);
+        bpf_link__destroy(timers->on_cpu[cpu].link);
+    }
+    free(timers);
+}
+
+void timers_enable(struct timers *timers, bool enabled)
+{
+    timers->enabled = enabled;
+    for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++)
+        if (timers->on_cpu[cpu].link)
+            ioctl(timers->on_cpu[cpu].fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE,
+                  0);
+}
+
+void timers_follow(struct timers *timers)
+{
+    for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++) {
+        uint32_t visited = __atomic_load_n(&timers->kernel->cpus[cpu].visited, __ATOMIC_SEQ_CST);
+        int status =
+            visited >> timers->options.slot & 1 && !timers->on_cpu[cpu].link ? arm(timers, cpu) : 0;
+        if (status)
+            log_warning("a target moved to CPU %u, which cannot be sampled: %s", cpu,
+                        strerror(-status));
+    }
+}

@@ -1,0 +1,267 @@
+#include "merge/merge.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "base/array.h"
+
+/* Memory goes back to the budget a run at a time, so runs stay small. */
+#define RUN_LIMIT ((size_t)96 << 10)
+#define RUN_FIRST_SIZE ((size_t)1 << 10)
+
+struct header {
+    uint64_t time;
+    uint64_t size;
+};
+
+struct run {
+    struct run *next;
+    struct merge_source *source;
+    uint64_t order; /* breaks ties, so that equal times keep their order */
+    size_t size;
+    size_t read;
+    uint64_t data[];
+};
+
+struct merge_source {
+    struct merge *merge;
+    atomic_size_t queued;
+    uint64_t watermark; /* under the lock */
+    /* The producer's. */
+    struct run *open;
+    size_t open_capacity;
+    uint64_t open_time;
+};
+
+struct heap_item {
+    uint64_t time;
+    struct run *run;
+};
+
+struct merge {
+    struct merge_options options;
+    pthread_mutex_t lock;
+    pthread_cond_t wakeup;
+    bool woken;
+    struct run *sealed;
+    uint64_t sealed_count;
+    /* The consumer's. */
+    ARRAY(struct heap_item) heap;
+    struct run *finished;
+    uint64_t horizon;
+    uint64_t last_time;
+    struct merge_source sources[];
+};
+
+static size_t footprint(size_t size)
+{
+    return sizeof(struct header) + roundup(size, 8);
+}
+
+static struct header *run_header(struct run *run, size_t offset)
+{
+    return (struct header *)&run->data[offset / 8];
+}
+
+static void run_free(struct run *run)
+{
+    if (!run)
+        return;
+    atomic_fetch_sub_explicit(&run->source->queued, run->size, memory_order_relaxed);
+    budget_return(run->source->merge->options.budget, run->size);
+    free(run);
+}
+
+int merge_create(const struct merge_options *options, struct merge **result)
+{
+    struct merge *merge = calloc(1, sizeof(*merge) + options->sources * sizeof(merge->sources[0]));
+    if (!merge)
+        return -ENOMEM;
+    merge->options = *options;
+    pthread_mutex_init(&merge->lock, NULL);
+    pthread_cond_init(&merge->wakeup, NULL);
+    for (size_t i = 0; i < options->sources; i++)
+        merge->sources[i].merge = merge;
+    *result = merge;
+    return 0;
+}
+
+void merge_destroy(struct merge *merge)
+{
+    if (!merge)
+        return;
+    for (size_t i = 0; i < merge->options.sources; i++)
+        run_free(merge->sources[i].open);
+    for (struct run *run = merge->sealed, *next; run; run = next) {
+        next = run->next;
+        run_free(run);
+    }
+    array_for_each(item, &merge->heap)
+        run_free(item->run);
+    array_free(&merge->heap);
+    run_free(merge->finished);
+    pthread_cond_destroy(&merge->wakeup);
+    pthread_mutex_destroy(&merge->lock);
+    free(merge);
+}
+
+struct merge_source *merge_source(struct merge *merge, size_t index)
+{
+    return &merge->sources[index];
+}
+
+static void seal(struct merge_source *source)
+{
+    struct run *run = source->open;
+    if (!run)
+        return;
+    source->open = NULL;
+    source->open_capacity = 0;
+    struct run *fitted = realloc(run, sizeof(*run) + run->size);
+    run = fitted ? fitted : run;
+
+    struct merge *merge = source->merge;
+    pthread_mutex_lock(&merge->lock);
+    run->order = merge->sealed_count++;
+    run->next = merge->sealed;
+    merge->sealed = run;
+    pthread_mutex_unlock(&merge->lock);
+}
+
+bool merge_has_room(struct merge_source *source, size_t size)
+{
+    const struct merge_options *options = &source->merge->options;
+    size_t queued = atomic_load_explicit(&source->queued, memory_order_relaxed) + footprint(size);
+    return queued <= options->guaranteed ||
+           (queued <= options->cap && budget_has_room(options->budget, footprint(size)));
+}
+
+void *merge_push_always(struct merge_source *source, uint64_t time, size_t size)
+{
+    size_t bytes = footprint(size);
+    if (source->open && (time < source->open_time || source->open->size + bytes > RUN_LIMIT))
+        seal(source);
+
+    size_t used = source->open ? source->open->size : 0;
+    if (!source->open || used + bytes > source->open_capacity) {
+        size_t capacity = MAX(used + bytes, MIN(MAX(used * 4, RUN_FIRST_SIZE), RUN_LIMIT));
+        struct run *run = realloc(source->open, sizeof(*run) + capacity);
+        if (!run)
+            return NULL;
+        if (used == 0)
+            *run = (struct run){.source = source};
+        source->open = run;
+        source->open_capacity = capacity;
+    }
+    source->open->size += bytes;
+    source->open_time = time;
+    atomic_fetch_add_explicit(&source->queued, bytes, memory_order_relaxed);
+    budget_force(source->merge->options.budget, bytes);
+
+    struct header *header = run_header(source->open, used);
+    *header = (struct header){time, size};
+    return header + 1;
+}
+
+void *merge_push(struct merge_source *source, uint64_t time, size_t size)
+{
+    return merge_has_room(source, size) ? merge_push_always(source, time, size) : NULL;
+}
+
+void merge_publish(struct merge_source *source, uint64_t watermark)
+{
+    seal(source);
+    pthread_mutex_lock(&source->merge->lock);
+    source->watermark = watermark;
+    pthread_mutex_unlock(&source->merge->lock);
+}
+
+void merge_wake(struct merge *merge)
+{
+    pthread_mutex_lock(&merge->lock);
+    merge->woken = true;
+    pthread_mutex_unlock(&merge->lock);
+    pthread_cond_signal(&merge->wakeup);
+}
+
+static bool comes_before(const struct heap_item *a, const struct heap_item *b)
+{
+    return a->time != b->time ? a->time < b->time : a->run->order < b->run->order;
+}
+
+static int heap_add(struct merge *merge, struct run *run)
+{
+    struct heap_item item = {run_header(run, 0)->time, run};
+    if (array_push(&merge->heap, item))
+        return -ENOMEM;
+    struct heap_item *heap = merge->heap.items;
+    size_t at = merge->heap.count - 1;
+    for (; at > 0 && comes_before(&item, &heap[(at - 1) / 2]); at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = item;
+    return 0;
+}
+
+static void heap_replace_top(struct merge *merge, struct heap_item item)
+{
+    struct heap_item *heap = merge->heap.items;
+    size_t at = 0;
+    for (size_t child = 1; child < merge->heap.count; at = child, child = 2 * child + 1) {
+        if (child + 1 < merge->heap.count && comes_before(&heap[child + 1], &heap[child]))
+            child++;
+        if (!comes_before(&heap[child], &item))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = item;
+}
+
+void merge_collect(struct merge *merge, bool wait)
+{
+    pthread_mutex_lock(&merge->lock);
+    while (wait && !merge->woken)
+        pthread_cond_wait(&merge->wakeup, &merge->lock);
+    merge->woken = false;
+    while (merge->sealed && heap_add(merge, merge->sealed) == 0)
+        merge->sealed = merge->sealed->next;
+    /* A run that found no place in the heap may hold anything, so the horizon waits for it. */
+    if (!merge->sealed) {
+        merge->horizon = MERGE_IDLE;
+        for (size_t i = 0; i < merge->options.sources; i++)
+            merge->horizon = MIN(merge->horizon, merge->sources[i].watermark);
+    }
+    pthread_mutex_unlock(&merge->lock);
+}
+
+bool merge_next(struct merge *merge, struct merge_record *record)
+{
+    run_free(merge->finished);
+    merge->finished = NULL;
+    if (merge->heap.count == 0 || merge->heap.items[0].time > merge->horizon)
+        return false;
+
+    struct run *run = merge->heap.items[0].run;
+    struct header *header = run_header(run, run->read);
+    merge->last_time = MAX(merge->last_time, header->time);
+    *record = (struct merge_record){
+        .time = merge->last_time,
+        .late = merge->last_time - header->time,
+        .source = (uint32_t)(run->source - merge->sources),
+        .size = (uint32_t)header->size,
+        .data = header + 1,
+    };
+    run->read += footprint(header->size);
+    if (run->read < run->size) {
+        heap_replace_top(merge, (struct heap_item){run_header(run, run->read)->time, run});
+    } else {
+        merge->finished = run;
+        heap_replace_top(merge, merge->heap.items[--merge->heap.count]);
+    }
+    return true;
+}
+
+uint64_t merge_horizon(const struct merge *merge)
+{
+    return merge->horizon;
+}

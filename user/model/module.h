@@ -1,0 +1,67 @@
+/*
+ * A module is what lies behind an executable mapping: an open file, or generated code. The file is
+ * opened while its process lives, so it stays readable after it is deleted or replaced, or its
+ * container is gone.
+ *
+ * Modules are counted references, and may be used from any thread. The cache has a lock.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+#include "elf/debug_file.h"
+#include "os/procfs.h"
+
+enum module_kind {
+    MODULE_ELF,
+    MODULE_GENERATED, /* anonymous memory, or a file that is not ELF */
+    MODULE_UNOPENED,
+};
+
+struct binary;
+
+struct module {
+    atomic_uint references;
+    uint64_t serial; /* never reused, unlike the address */
+    enum module_kind kind;
+    char *path;
+    uint64_t device;
+    uint64_t inode;
+    int fd;
+    int root;
+    struct stat status; /* at the time of opening */
+    struct elf_summary elf;
+    uint64_t used_at;          /* under the cache's lock */
+    struct binary *binary;     /* see binary.h */
+    atomic_uint *binary_users; /* to be lowered when this module goes */
+    atomic_bool rewritten;
+};
+
+/* Who mapped what, and when. */
+struct module_request {
+    pid_t tid;
+    uint64_t time;
+    const struct procfs_mapping *mapping;
+    bool may_open; /* false for a process that nobody records */
+};
+
+struct module_cache;
+
+/* `procfs` is borrowed. */
+int module_cache_create(int procfs, struct module_cache **result);
+void module_cache_destroy(struct module_cache *cache);
+
+/* Returns a reference; NULL only without memory. A file that cannot be had is MODULE_UNOPENED. */
+struct module *module_cache_get(struct module_cache *cache, const struct module_request *request);
+/* Closes files that nothing has used for a while, so that we keep no file system busy. */
+void module_cache_sweep(struct module_cache *cache);
+
+struct module *module_hold(struct module *module);
+void module_release(struct module *module);
+
+/* Whether the file's size and time are still those at its opening. */
+bool module_is_unchanged(const struct module *module);
+/* Stricter: whether its change time is, which nothing can set back. */
+bool module_is_untouched(const struct module *module);
+uint64_t module_bias(const struct module *module, const struct procfs_mapping *mapping);

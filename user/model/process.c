@@ -1,0 +1,187 @@
+#include "model/process.h"
+
+#include <errno.h>
+#include <string.h>
+
+struct process *process_create(pid_t pid)
+{
+    struct process *process = calloc(1, sizeof(*process));
+    if (process)
+        process->pid = pid;
+    return process;
+}
+
+void process_clear_mappings(struct process *process)
+{
+    array_for_each(mapping, &process->mappings)
+        module_release(mapping->module);
+    process->mappings.count = 0;
+    process->table.outdated = true;
+}
+
+void process_destroy(struct process *process)
+{
+    if (!process)
+        return;
+    process_clear_mappings(process);
+    array_free(&process->mappings);
+    map_deinit(&process->threads);
+    free(process);
+}
+
+void process_facts_destroy(struct process_facts *facts)
+{
+    if (!facts)
+        return;
+    array_for_each(mapping, &facts->mappings)
+        module_release(mapping->module);
+    array_free(&facts->mappings);
+    array_free(&facts->threads);
+    free(facts->command);
+    free(facts->cgroup);
+    free(facts);
+}
+
+struct mapping mapping_make(const struct procfs_mapping *range, struct module *module)
+{
+    return (struct mapping){.start = range->start,
+                            .end = range->end,
+                            .offset = range->offset,
+                            .bias = module_bias(module, range),
+                            .module = module};
+}
+
+struct mapping *process_find_mapping(const struct process *process, uint64_t address)
+{
+    size_t rank = array_rank(&process->mappings, address);
+    return rank && address < process->mappings.items[rank - 1].end
+               ? &process->mappings.items[rank - 1]
+               : NULL;
+}
+
+static bool is_same_code(const struct mapping *a, const struct mapping *b)
+{
+    return a->module == b->module && a->bias == b->bias;
+}
+
+static struct mapping part_of(const struct mapping *whole, uint64_t start, uint64_t end)
+{
+    struct mapping part = *whole;
+    part.offset += start - whole->start;
+    part.start = start;
+    part.end = end;
+    module_hold(part.module);
+    return part;
+}
+
+int process_map(struct process *process, const struct mapping *mapping, uint64_t time)
+{
+    if (mapping->start >= mapping->end)
+        return -EINVAL;
+    if (array_reserve(&process->mappings, 2))
+        return -ENOMEM;
+    struct mapping *all = process->mappings.items;
+    size_t first = array_rank(&process->mappings, mapping->start);
+    first -= first > 0 && all[first - 1].end > mapping->start;
+    size_t last = array_rank(&process->mappings, mapping->end - 1);
+
+    /* mprotect reports code again that was already there, which outdates nothing. */
+    struct mapping added = part_of(mapping, mapping->start, mapping->end);
+    added.since = first == last && added.module->kind != MODULE_GENERATED ? time : 0;
+    for (const struct mapping *old = all + first; old < all + last; old++) {
+        bool same = is_same_code(old, &added);
+        added.since = MAX(added.since, same ? old->since : time);
+        added.sampled |= same && old->sampled;
+        process->table.outdated |=
+            old->sampled && (!same || added.start < old->start || added.end > old->end);
+    }
+
+    struct mapping pieces[3];
+    size_t count = 0;
+    if (first < last && all[first].start < added.start)
+        pieces[count++] = part_of(&all[first], all[first].start, added.start);
+    pieces[count++] = added;
+    if (first < last && all[last - 1].end > added.end)
+        pieces[count++] = part_of(&all[last - 1], added.end, all[last - 1].end);
+    for (size_t i = first; i < last; i++)
+        module_release(all[i].module);
+    memmove(all + first + count, all + last, (process->mappings.count - last) * sizeof(*all));
+    memcpy(all + first, pieces, count * sizeof(*all));
+    process->mappings.count += count - (last - first);
+    return 0;
+}
+
+int process_inherit(struct process *child, const struct process *parent)
+{
+    if (array_reserve(&child->mappings, parent->mappings.count))
+        return -ENOMEM;
+    /* `sampled` is not passed on: the parent may have unmapped that code unseen. */
+    array_for_each(mapping, &parent->mappings) {
+        struct mapping *copy = &child->mappings.items[child->mappings.count++];
+        *copy = part_of(mapping, mapping->start, mapping->end);
+        copy->sampled = false;
+    }
+    child->uncertain = parent->uncertain;
+    return 0;
+}
+
+static bool is_confirmed(const struct mapping *mapping, const struct process_facts *facts)
+{
+    size_t rank = array_rank(&facts->mappings, mapping->start);
+    const struct mapping *seen = rank ? &facts->mappings.items[rank - 1] : NULL;
+    return seen && mapping->end <= seen->end && is_same_code(mapping, seen);
+}
+
+static void keep_confirmed(struct process *process, const struct process_facts *facts)
+{
+    size_t kept = 0;
+    array_for_each(mapping, &process->mappings) {
+        if (is_confirmed(mapping, facts))
+            process->mappings.items[kept++] = *mapping;
+        else
+            module_release(mapping->module);
+    }
+    process->table.outdated |= kept != process->mappings.count;
+    process->mappings.count = kept;
+}
+
+static int fill_gaps(struct process *process, const struct mapping *seen, uint64_t read_at,
+                     uint64_t time)
+{
+    for (uint64_t at = seen->start; at < seen->end;) {
+        const struct mapping *known = process_find_mapping(process, at);
+        if (known) {
+            at = known->end;
+            continue;
+        }
+        size_t next = array_rank(&process->mappings, at);
+        uint64_t end = next < process->mappings.count
+                           ? MIN(seen->end, process->mappings.items[next].start)
+                           : seen->end;
+        struct mapping gap = part_of(seen, at, end);
+        gap.known_from = read_at;
+        int status = process_map(process, &gap, time);
+        module_release(gap.module);
+        if (status)
+            return status;
+        at = end;
+    }
+    return 0;
+}
+
+int process_apply_facts(struct process *process, const struct process_facts *facts, uint64_t time)
+{
+    if (process->uncertain) {
+        keep_confirmed(process, facts);
+        map_deinit(&process->threads);
+    }
+    int status = 0;
+    array_for_each(mapping, &facts->mappings)
+        status = status ? status : fill_gaps(process, mapping, facts->read_at, time);
+    array_for_each(thread, &facts->threads)
+        status = status ? status : map_put(&process->threads, (uint64_t)thread->tid, true);
+    process->parent = facts->parent;
+    process->uncertain = status != 0;
+    process->refreshed_at = facts->read_at;
+    return status;
+}

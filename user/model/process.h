@@ -1,0 +1,77 @@
+/*
+ * A process as it was at the merge's current time: its threads and its executable mappings.
+ * Nothing reports munmap, so a mapping stays until another takes its place. One thread at a time.
+ */
+#pragma once
+
+#include "base/extents.h"
+#include "base/map.h"
+#include "model/module.h"
+
+struct mapping {
+    uint64_t start;
+    uint64_t end;
+    uint64_t offset;
+    uint64_t bias;         /* an address, less this, is the module's own */
+    uint64_t since;        /* a kernel table older than this may hold other code here */
+    uint64_t known_from;   /* if it was read from /proc: when; what was here before is unknown */
+    struct module *module; /* a reference */
+    bool sampled;          /* so it belongs in the kernel's table */
+    bool retried;          /* its file was looked for a second time */
+};
+
+struct thread_name {
+    pid_t tid;
+    char name[16];
+};
+
+/* What /proc said about a process. */
+struct process_facts {
+    pid_t pid;
+    pid_t parent;
+    uint64_t read_at; /* when the reading ended */
+    char *command;
+    char *cgroup;
+    ARRAY(struct thread_name) threads;
+    ARRAY(struct mapping) mappings;
+};
+
+/* The process's unwind table in the kernel. */
+struct process_table {
+    struct extent extent; /* empty if there is none */
+    uint64_t time;
+    uint64_t unmapped_at;
+    bool outdated;
+};
+
+struct process {
+    pid_t pid;
+    pid_t parent;
+    uint64_t image; /* as in rs_sample; 0 until the first sample */
+    bool uncertain; /* notices about it may have been missed */
+    uint64_t exited_at;
+    uint64_t refreshed_at;
+    uint32_t recorded_by; /* slots whose traces describe it */
+    struct process_table table;
+    struct map threads;
+    ARRAY(struct mapping) mappings; /* sorted, and none overlap */
+};
+
+struct process *process_create(pid_t pid);
+void process_destroy(struct process *process);
+void process_facts_destroy(struct process_facts *facts);
+
+/* Takes over the reference to `module`. */
+struct mapping mapping_make(const struct procfs_mapping *range, struct module *module);
+
+/* Lays a mapping over whatever was there, and takes its own reference to the module. */
+int process_map(struct process *process, const struct mapping *mapping, uint64_t time);
+struct mapping *process_find_mapping(const struct process *process, uint64_t address);
+void process_clear_mappings(struct process *process);
+int process_inherit(struct process *child, const struct process *parent);
+
+/*
+ * Brings in what /proc said. Notices are exact, so this only fills gaps; unless some were missed,
+ * in which case only the mappings that /proc confirms are kept.
+ */
+int process_apply_facts(struct process *process, const struct process_facts *facts, uint64_t time);

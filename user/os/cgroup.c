@@ -1,0 +1,76 @@
+#include "os/cgroup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include "base/cleanup.h"
+#include "os/file.h"
+
+static int open_if_cgroup(const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct statfs filesystem;
+    if (fd < 0 || fstatfs(fd, &filesystem))
+        return -errno;
+    bool is_cgroup =
+        filesystem.f_type == CGROUP_SUPER_MAGIC || filesystem.f_type == CGROUP2_SUPER_MAGIC;
+    return is_cgroup ? TAKE_FD(fd) : -ENOTDIR;
+}
+
+int cgroup_open(const char *path, struct error *error)
+{
+    static const char *const mounts[] = {"", "unified/", "perf_event/", "cpu/", "systemd/"};
+    if (!*path)
+        return error_set(error, -EINVAL, "the cgroup's path is empty");
+    int fd = open_if_cgroup(path);
+    int reason = fd;
+    for (size_t i = 0; i < COUNT_OF(mounts) && fd < 0; i++) {
+        char full[PATH_MAX];
+        snprintf(full, sizeof(full), "/sys/fs/cgroup/%s%s", mounts[i], path);
+        fd = open_if_cgroup(full);
+    }
+    if (fd >= 0)
+        return fd;
+    if (reason == -EACCES)
+        return error_set(error, reason, "cannot open the cgroup %s: permission denied", path);
+    return error_set(error, reason, "%s is not a cgroup; give a folder under /sys/fs/cgroup", path);
+}
+
+static int list_own(int cgroup, struct pid_list *list)
+{
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    /* A threaded cgroup refuses to list processes. The rundown finds them from their threads. */
+    if (file_load(cgroup, "cgroup.procs", &text))
+        file_load(cgroup, "cgroup.threads", &text);
+    char *end;
+    for (const char *at = buffer_text(&text);; at = end) {
+        long pid = strtol(at, &end, 10);
+        if (end == at)
+            return text.failed ? -ENOMEM : 0;
+        if (pid > 0 && array_push(&list->pids, (pid_t)pid))
+            return -ENOMEM;
+    }
+}
+
+int cgroup_list_processes(int cgroup, struct pid_list *list)
+{
+    int status = list_own(cgroup, list);
+    AUTO_CLOSE int fd = openat(cgroup, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    if (!folder)
+        return status;
+    (void)TAKE_FD(fd);
+    for (const struct dirent *entry; status == 0 && (entry = readdir(folder));) {
+        bool dots = entry->d_name[0] == '.' &&
+                    (!entry->d_name[1] || (entry->d_name[1] == '.' && !entry->d_name[2]));
+        if (entry->d_type != DT_DIR || dots)
+            continue;
+        AUTO_CLOSE int child = openat(cgroup, entry->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (child >= 0)
+            status = cgroup_list_processes(child, list);
+    }
+    return status;
+}

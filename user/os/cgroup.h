@@ -1,0 +1,13 @@
+/* A cgroup of any hierarchy, v1 or v2, as a descriptor of its folder. No state. */
+#pragma once
+
+#include "os/procfs.h"
+
+/*
+ * `path` is a folder of a mounted hierarchy, or a path as /proc/PID/cgroup gives it, which is tried
+ * under the v2 mount and then under the usual v1 ones. Returns a descriptor.
+ */
+int cgroup_open(const char *path, struct error *error);
+
+/* Appends the processes in it and below it. Those outside our PID namespace are left out. */
+int cgroup_list_processes(int cgroup, struct pid_list *list);

@@ -1,0 +1,34 @@
+/*
+ * The command to be profiled: a child that waits before its exec until the recording is ready.
+ *
+ * Order of calls: spawn, before any thread is started or any signal or limit is changed, so that
+ * the command inherits what we did; release; reap. Abandon may follow spawn at any point.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct command_options {
+    char **arguments;
+    const char *user; /* a name or a number, or NULL to stay as we are */
+    bool stdout_to_stderr;
+};
+
+struct command {
+    pid_t pid; /* 0 once reaped */
+    int channel;
+    const char *name;
+};
+
+/* Returns -ENOENT if there is no such command, and -ENOEXEC if it cannot be run. */
+int command_spawn(struct command *command, const struct command_options *options,
+                  struct error *error);
+/* Lets it exec, and waits until it has. Fails as command_spawn does. */
+int command_release(struct command *command, struct error *error);
+/* Ends a child that was never released; leaves any other running. */
+void command_abandon(struct command *command);
+/* Returns whether it has ended, and then its status as a shell gives it. */
+bool command_reap(struct command *command, int *status);

@@ -1,0 +1,45 @@
+#include "os/cpus.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+
+#include "base/array.h"
+#include "base/cleanup.h"
+#include "os/file.h"
+
+int cpus_parse(const char *list, struct cpus *cpus)
+{
+    *cpus = (struct cpus){0};
+    while (*list && *list != '\n') {
+        char *end;
+        unsigned long first = strtoul(list, &end, 10);
+        unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
+        if (end == list || first > last || last >= CPUS_MAX)
+            return -EINVAL;
+        for (unsigned long cpu = first; cpu <= last; cpu++)
+            cpus->bits[cpu / 64] |= 1ul << cpu % 64;
+        list = end + (*end == ',');
+    }
+    return 0;
+}
+
+int cpus_online(struct cpus *cpus)
+{
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    int status = file_load(AT_FDCWD, "/sys/devices/system/cpu/online", &text);
+    return status ? status : cpus_parse(buffer_text(&text), cpus);
+}
+
+unsigned cpus_count(const struct cpus *cpus)
+{
+    return (unsigned)CPU_COUNT_S(sizeof(cpus->bits), (const cpu_set_t *)cpus->bits);
+}
+
+void cpus_add_affinity(struct cpus *cpus, pid_t tid)
+{
+    struct cpus allowed = {0};
+    sched_getaffinity(tid, sizeof(allowed.bits), (cpu_set_t *)allowed.bits);
+    for (size_t i = 0; i < COUNT_OF(cpus->bits); i++)
+        cpus->bits[i] |= allowed.bits[i];
+}

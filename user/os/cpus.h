@@ -1,0 +1,24 @@
+/* Which CPUs there are. No state. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define CPUS_MAX 8192
+
+struct cpus {
+    unsigned long bits[CPUS_MAX / 64];
+};
+
+static inline bool cpus_has(const struct cpus *cpus, unsigned cpu)
+{
+    return cpus->bits[cpu / 64] >> cpu % 64 & 1;
+}
+
+/* Parses a list such as "0-3,8". */
+int cpus_parse(const char *list, struct cpus *cpus);
+int cpus_online(struct cpus *cpus);
+unsigned cpus_count(const struct cpus *cpus);
+/* Adds those that a thread may run on. */
+void cpus_add_affinity(struct cpus *cpus, pid_t tid);

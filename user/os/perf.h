@@ -1,0 +1,35 @@
+/* The perf events that drive sampling. Descriptors are the caller's. No state. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct perf_kind {
+    const char *name;
+    const char *alias;
+    uint32_t type;
+    uint64_t config;
+};
+
+struct perf_sampling {
+    const struct perf_kind *kind;
+    uint64_t frequency; /* samples a second, or 0 */
+    uint64_t period;    /* else events a sample */
+};
+
+/* NULL, and an error that lists the known ones, if there is no such event. */
+const struct perf_kind *perf_find_kind(const char *name, struct error *error);
+bool perf_is_clock(const struct perf_kind *kind);
+
+/* The events (for the clock, nanoseconds) between samples, or 0 if the kernel adapts it. */
+uint64_t perf_period(const struct perf_sampling *sampling);
+
+/* Opens it disabled, for one CPU; `cgroup` is a descriptor or -1. Returns a descriptor. */
+int perf_open_sampling(const struct perf_sampling *sampling, unsigned cpu, int cgroup);
+int perf_open(struct perf_event_attr *attributes, unsigned cpu, int cgroup);
+
+/* Puts a failure of either into words. */
+int perf_explain(int code, const char *event, struct error *error);

@@ -1,0 +1,53 @@
+/*
+ * /proc, as seen from our own PID namespace. `procfs` is always the descriptor that procfs_open
+ * returned, which the caller owns. Any thread.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/array.h"
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct pid_list {
+    ARRAY(pid_t) pids;
+};
+
+/* An executable mapping. */
+struct procfs_mapping {
+    uint64_t start;
+    uint64_t end;
+    uint64_t offset;
+    uint64_t device;
+    uint64_t inode; /* 0 if no file is behind it */
+    const char *path;
+};
+
+struct procfs_status {
+    pid_t pid; /* of the process, also when a thread was asked about */
+    pid_t parent;
+    char state;
+};
+
+/* Mounts a private /proc if the one in place is another namespace's. Returns a descriptor. */
+int procfs_open(struct error *error);
+
+void pid_list_deinit(struct pid_list *list);
+/* Each appends to the list. */
+int procfs_list_processes(int procfs, struct pid_list *list);
+int procfs_list_threads(int procfs, pid_t pid, struct pid_list *list);
+
+/* Reads /proc/PID/NAME. */
+int procfs_load(int procfs, pid_t pid, const char *name, struct buffer *out);
+int procfs_read_status(int procfs, pid_t pid, struct procfs_status *status);
+
+/*
+ * Takes the next executable mapping from the text of a maps file, which it changes, and moves
+ * `text` on. Returns false at the end.
+ */
+bool procfs_next_mapping(char **text, struct procfs_mapping *mapping);
+
+/* Whether this process has a capability, such as CAP_BPF. */
+bool procfs_has_capability(int capability);

@@ -1,0 +1,181 @@
+#include "os/sideband.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+
+#include "base/cleanup.h"
+#include "base/cursor.h"
+#include "os/clock.h"
+#include "os/perf.h"
+
+#define MAX_NOTICE (PATH_MAX + 256)
+
+struct sideband {
+    int fd;
+    struct perf_event_mmap_page *page;
+    size_t mapped;
+    uint64_t last_time;
+    bool loss_reported;
+    uint8_t notice[MAX_NOTICE];
+};
+
+int sideband_open(unsigned cpu, size_t size, struct sideband **result)
+{
+    /* No `build_id`: the kernel then also flags other tools' notices as carrying one. */
+    struct perf_event_attr attributes = {
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_DUMMY,
+        .sample_type = PERF_SAMPLE_TIME,
+        .sample_id_all = true,
+        .mmap = true,
+        .mmap2 = true,
+        .comm = true,
+        .comm_exec = true,
+        .task = true,
+        .ksymbol = true,
+        .use_clockid = true,
+        .clockid = CLOCK_MONOTONIC,
+        .watermark = true,
+        .wakeup_watermark = 1,
+    };
+    AUTO_CLOSE int fd = perf_open(&attributes, cpu, -1);
+    if (fd < 0)
+        return fd;
+    AUTO_FREE struct sideband *sideband = calloc(1, sizeof(*sideband));
+    if (!sideband)
+        return -ENOMEM;
+    /* Without CAP_IPC_LOCK this memory is rationed, so settle for less. */
+    size_t page_size = (size_t)getpagesize();
+    for (;; size /= 2) {
+        sideband->mapped = page_size + MAX(size, page_size);
+        sideband->page = mmap(NULL, sideband->mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        if (sideband->page != MAP_FAILED)
+            break;
+        if (errno != EPERM || size <= (size_t)8 * MAX_NOTICE)
+            return -errno;
+    }
+    sideband->fd = TAKE_FD(fd);
+    sideband->last_time = clock_now();
+    *result = TAKE(sideband);
+    return 0;
+}
+
+void sideband_close(struct sideband *sideband)
+{
+    if (!sideband)
+        return;
+    munmap(sideband->page, sideband->mapped);
+    close(sideband->fd);
+    free(sideband);
+}
+
+int sideband_fd(const struct sideband *sideband)
+{
+    return sideband->fd;
+}
+
+static pid_t take_pid(struct cursor *in)
+{
+    int64_t pid = cursor_fixed_signed(in, 4);
+    return pid > 0 ? (pid_t)pid : 0;
+}
+
+static void parse_mapping(struct cursor *in, struct sideband_event *event)
+{
+    struct procfs_mapping *mapping = &event->mapping;
+    event->pid = take_pid(in);
+    event->tid = take_pid(in);
+    mapping->start = cursor_fixed(in, 8);
+    mapping->end = mapping->start + cursor_fixed(in, 8);
+    mapping->offset = cursor_fixed(in, 8);
+    unsigned major = (unsigned)cursor_fixed(in, 4);
+    mapping->device = makedev(major, (unsigned)cursor_fixed(in, 4));
+    mapping->inode = cursor_fixed(in, 8);
+    cursor_take(in, 16); /* the inode's generation, the protection and the flags */
+    mapping->path = cursor_string(in);
+}
+
+static bool parse(const struct perf_event_header *header, struct cursor *in,
+                  struct sideband_event *event)
+{
+    switch (header->type) {
+    case PERF_RECORD_FORK:
+    case PERF_RECORD_EXIT:
+        event->kind = header->type == PERF_RECORD_FORK ? SIDEBAND_FORK : SIDEBAND_EXIT;
+        event->pid = take_pid(in);
+        event->parent = take_pid(in);
+        event->tid = take_pid(in);
+        event->parent_tid = take_pid(in);
+        return event->pid != 0;
+    case PERF_RECORD_COMM:
+        event->kind = header->misc & PERF_RECORD_MISC_COMM_EXEC ? SIDEBAND_EXEC : SIDEBAND_NAME;
+        event->pid = take_pid(in);
+        event->tid = take_pid(in);
+        snprintf(event->name, sizeof(event->name), "%s", cursor_string(in));
+        return event->pid != 0;
+    case PERF_RECORD_MMAP2:
+        event->kind = SIDEBAND_MAPPING;
+        parse_mapping(in, event);
+        return event->pid != 0;
+    case PERF_RECORD_KSYMBOL:
+        event->kind = SIDEBAND_KERNEL_SYMBOL;
+        event->mapping.start = cursor_fixed(in, 8);
+        event->mapping.end = event->mapping.start + cursor_fixed(in, 4);
+        cursor_take(in, 2);
+        bool removed = cursor_fixed(in, 2) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
+        event->mapping.path = cursor_string(in);
+        return !removed;
+    default:
+        return false;
+    }
+}
+
+static void copy_out(const struct sideband *sideband, uint64_t position, void *out, size_t size)
+{
+    const uint8_t *data = (const uint8_t *)sideband->page + sideband->page->data_offset;
+    size_t start = position & (sideband->page->data_size - 1);
+    size_t first = MIN(size, sideband->page->data_size - start);
+    memcpy(mempcpy(out, data + start, first), data, size - first);
+}
+
+void sideband_drain(struct sideband *sideband,
+                    void (*handle)(void *context, const struct sideband_event *event),
+                    void *context)
+{
+    struct perf_event_mmap_page *page = sideband->page;
+    uint64_t head = __atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE);
+    uint64_t tail = page->data_tail;
+    /*
+     * The kernel admits a loss only with its next notice, which may be long after the samples that
+     * the loss spoils. So once the ring has been nearly full, assume one at that point.
+     */
+    uint64_t nearly_full = tail + page->data_size - MAX_NOTICE;
+    bool assumed = false;
+
+    while (tail < head) {
+        struct perf_event_header header;
+        copy_out(sideband, tail, &header, sizeof(header));
+        size_t size = MIN(header.size, MAX_NOTICE);
+        if (size < sizeof(header) + sizeof(uint64_t))
+            break;
+        copy_out(sideband, tail, sideband->notice, size);
+        tail += header.size;
+
+        if (header.type == PERF_RECORD_LOST ? !sideband->loss_reported
+                                            : !assumed && tail > nearly_full) {
+            handle(context,
+                   &(struct sideband_event){.kind = SIDEBAND_LOST, .time = sideband->last_time});
+            assumed = true;
+        }
+        struct sideband_event event = {0};
+        struct cursor in = cursor_over(sideband->notice + sizeof(header), size - sizeof(header));
+        memcpy(&event.time, in.end - sizeof(event.time), sizeof(event.time));
+        sideband->last_time = event.time;
+        sideband->loss_reported = assumed;
+        if (parse(&header, &in, &event) && !in.failed)
+            handle(context, &event);
+    }
+    __atomic_store_n(&page->data_tail, head, __ATOMIC_RELEASE);
+}

@@ -1,0 +1,40 @@
+/*
+ * The side band of one CPU: the kernel's notices of fork, exec, exit, thread names, executable
+ * mappings and BPF programs, for every process. One thread at a time.
+ */
+#pragma once
+
+#include "os/procfs.h"
+
+enum sideband_kind {
+    SIDEBAND_FORK,
+    SIDEBAND_EXIT,
+    SIDEBAND_EXEC,
+    SIDEBAND_NAME,
+    SIDEBAND_MAPPING,
+    SIDEBAND_KERNEL_SYMBOL, /* in `mapping`: its start, its end and, as the path, its name */
+    SIDEBAND_LOST,          /* notices after `time` may be missing */
+};
+
+struct sideband_event {
+    enum sideband_kind kind;
+    uint64_t time;
+    pid_t pid; /* 0 outside our PID namespace */
+    pid_t tid;
+    pid_t parent;
+    pid_t parent_tid;
+    char name[16];
+    struct procfs_mapping mapping;
+};
+
+struct sideband;
+
+/* `size` is a power of two. The descriptor becomes readable at every notice. */
+int sideband_open(unsigned cpu, size_t size, struct sideband **result);
+void sideband_close(struct sideband *sideband);
+int sideband_fd(const struct sideband *sideband);
+
+/* Calls `handle` for each notice written so far. The event lasts only for the call. */
+void sideband_drain(struct sideband *sideband,
+                    void (*handle)(void *context, const struct sideband_event *event),
+                    void *context);

@@ -1,0 +1,43 @@
+#include "os/thread.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+
+int thread_start(struct thread *thread, const char *name, void *(*run)(void *), void *argument)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int status = -pthread_create(&thread->handle, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    thread->running = status == 0;
+    if (thread->running)
+        pthread_setname_np(thread->handle, name);
+    return status;
+}
+
+void thread_join(struct thread *thread)
+{
+    if (thread->running)
+        pthread_join(thread->handle, NULL);
+    thread->running = false;
+}
+
+int bell_create(void)
+{
+    int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return fd < 0 ? -errno : fd;
+}
+
+void bell_ring(int bell)
+{
+    eventfd_write(bell, 1);
+}
+
+bool bell_clear(int bell)
+{
+    eventfd_t ignored;
+    return eventfd_read(bell, &ignored) == 0;
+}

@@ -1,0 +1,228 @@
+#include "record/drain.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+
+#include "base/cleanup.h"
+#include "os/clock.h"
+#include "os/perf.h"
+#include "os/thread.h"
+
+#define ROUND_NS (100 * NS_PER_MS)
+/* With a round's delay on top, a chunk still ends within every second. */
+#define FLUSH_NS (700 * NS_PER_MS)
+/* How long a notice may take from its timestamp to its ring. The side band has no in-flight count.
+ */
+#define GRACE_NS (4 * NS_PER_MS)
+
+/* In epoll's data; a side band has its CPU's number there. */
+#define WAKE_FOR_ROUND UINT32_MAX
+
+struct drain {
+    struct engine *engine;
+    struct thread thread;
+    int poller;
+    int bell;
+    atomic_bool stopping;
+    uint64_t flush_due;
+    uint64_t lost_since; /* the earliest loss not yet passed on, or 0 */
+    bool wants_table;
+    struct sideband *sidebands[];
+};
+
+static void on_ring_record(void *context, unsigned cpu, const void *data, size_t size)
+{
+    struct drain *drain = context;
+    struct engine *engine = drain->engine;
+    const struct rs_sample *sample = data;
+    if (sample->kind == RS_RECORD_WAKE) {
+        bell_ring(engine->bell);
+        return;
+    }
+    drain->wants_table |= sample->stop == RS_STOP_NO_TABLE || sample->stop == RS_STOP_STALE_TABLE;
+    void *space = merge_push(merge_source(engine->merge, cpu), sample->time, size);
+    if (space)
+        memcpy(space, data, size);
+    else
+        ++*engine_dropped(engine, sample->slot, cpu);
+}
+
+static void on_ring_drained(void *context, unsigned cpu, uint64_t watermark)
+{
+    const struct drain *drain = context;
+    merge_publish(merge_source(drain->engine->merge, cpu), watermark);
+}
+
+static void note_loss(struct drain *drain, uint64_t time)
+{
+    drain->lost_since = drain->lost_since ? MIN(drain->lost_since, time) : time;
+}
+
+static void on_notice(void *context, const struct sideband_event *event)
+{
+    struct drain *drain = context;
+    struct engine *engine = drain->engine;
+    struct merge_source *source = engine_notice_source(engine);
+    if (event->kind == SIDEBAND_KERNEL_SYMBOL) {
+        kallsyms_add(engine->kallsyms, event->mapping.start, event->mapping.end,
+                     event->mapping.path);
+        return;
+    }
+    if (event->kind == SIDEBAND_LOST || !merge_has_room(source, sizeof(struct message))) {
+        note_loss(drain, event->time);
+        return;
+    }
+
+    struct module *module = NULL;
+    if (event->kind == SIDEBAND_MAPPING) {
+        bool wanted = engine->broad_slots || kernel_target_slots(engine->kernel, event->pid);
+        module =
+            module_cache_get(engine->modules, &(struct module_request){event->tid, event->time,
+                                                                       &event->mapping, wanted});
+    }
+    struct message *message = module || event->kind != SIDEBAND_MAPPING
+                                  ? merge_push_always(source, event->time, sizeof(*message))
+                                  : NULL;
+    if (!message) {
+        module_release(module);
+        note_loss(drain, event->time);
+        return;
+    }
+    *message =
+        (struct message){.kind = MESSAGE_NOTICE, .notice = {.event = *event, .module = module}};
+    message->notice.event.mapping.path = NULL;
+}
+
+static void pass_on_loss(struct drain *drain)
+{
+    struct message *message = drain->lost_since
+                                  ? merge_push_always(engine_notice_source(drain->engine),
+                                                      drain->lost_since, sizeof(*message))
+                                  : NULL;
+    if (!message)
+        return;
+    *message = (struct message){.kind = MESSAGE_NOTICE,
+                                .notice = {.event.kind = SIDEBAND_LOST, .lost_until = clock_now()}};
+    drain->lost_since = 0;
+}
+
+static void push_flush(struct drain *drain)
+{
+    struct engine *engine = drain->engine;
+    struct merge_source *source = engine_notice_source(engine);
+    for (unsigned slot = 0; slot < RS_SLOTS; slot++)
+        if (engine->counted_slots >> slot & 1)
+            engine_push_counters(engine, source, slot, false);
+    struct message *message = merge_push(source, clock_now(), sizeof(*message));
+    if (message)
+        *message = (struct message){.kind = MESSAGE_FLUSH};
+}
+
+/* Returns whether something in it is waiting for the grace time to pass. */
+static bool run_round(struct drain *drain, uint64_t now)
+{
+    struct engine *engine = drain->engine;
+    drain->wants_table = false;
+    kernel_drain(engine->kernel, &(struct kernel_drainer){drain, on_ring_record, on_ring_drained});
+    for (unsigned cpu = 0; cpu < engine->sizes.cpu_count; cpu++)
+        if (drain->sidebands[cpu])
+            sideband_drain(drain->sidebands[cpu], on_notice, drain);
+    pass_on_loss(drain);
+    if (now >= drain->flush_due) {
+        drain->flush_due = now + FLUSH_NS;
+        push_flush(drain);
+    }
+    merge_publish(engine_notice_source(engine), now - GRACE_NS);
+    merge_wake(engine->merge);
+    return drain->wants_table;
+}
+
+static void *run(void *argument)
+{
+    struct drain *drain = argument;
+    uint64_t wanted = 0; /* a round at this time will let something urgent through */
+    for (uint64_t due = 0; !drain->stopping;) {
+        uint64_t now = clock_now();
+        struct epoll_event events[64];
+        int count = epoll_wait(drain->poller, events, COUNT_OF(events),
+                               due > now ? (int)howmany(due - now, NS_PER_MS) : 0);
+        bool woken = false;
+        for (int i = 0; i < count; i++) {
+            if (events[i].data.u32 == WAKE_FOR_ROUND)
+                woken = true;
+            else
+                sideband_drain(drain->sidebands[events[i].data.u32], on_notice, drain);
+        }
+        if (!woken && clock_now() < due)
+            continue;
+        bool hurried = woken && bell_clear(drain->bell);
+        now = clock_now();
+        if (run_round(drain, now) || hurried)
+            wanted = now + GRACE_NS;
+        due = wanted > now ? wanted : now + ROUND_NS;
+    }
+    return NULL;
+}
+
+static int watch(const struct drain *drain, int fd, uint32_t tag)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.u32 = tag};
+    return epoll_ctl(drain->poller, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
+}
+
+static int start(struct drain *drain, struct error *error)
+{
+    struct engine *engine = drain->engine;
+    drain->poller = epoll_create1(EPOLL_CLOEXEC);
+    drain->bell = bell_create();
+    int status = watch(drain, drain->bell, WAKE_FOR_ROUND);
+    status = status ? status : watch(drain, kernel_rings_fd(engine->kernel), WAKE_FOR_ROUND);
+    for (unsigned cpu = 0; status == 0 && cpu < engine->sizes.cpu_count; cpu++) {
+        if (!cpus_has(&engine->online, cpu))
+            continue;
+        status = sideband_open(cpu, engine->sideband_size, &drain->sidebands[cpu]);
+        if (status)
+            return perf_explain(status, "process events", error);
+        status = watch(drain, sideband_fd(drain->sidebands[cpu]), cpu);
+    }
+    status = status ? status : thread_start(&drain->thread, "rs-drain", run, drain);
+    return status ? error_system(error, status, "start recording") : 0;
+}
+
+int drain_create(struct engine *engine, struct drain **result, struct error *error)
+{
+    struct drain *drain =
+        calloc(1, sizeof(*drain) + engine->sizes.cpu_count * sizeof(struct sideband *));
+    if (!drain)
+        return error_system(error, -ENOMEM, "start recording");
+    drain->engine = engine;
+    int status = start(drain, error);
+    if (status) {
+        drain_destroy(drain);
+        return status;
+    }
+    *result = drain;
+    return 0;
+}
+
+void drain_destroy(struct drain *drain)
+{
+    if (!drain)
+        return;
+    drain->stopping = true;
+    drain_hurry(drain);
+    thread_join(&drain->thread);
+    for (unsigned cpu = 0; cpu < drain->engine->sizes.cpu_count; cpu++) {
+        sideband_close(drain->sidebands[cpu]);
+        merge_publish(merge_source(drain->engine->merge, cpu), MERGE_IDLE);
+    }
+    merge_publish(engine_notice_source(drain->engine), MERGE_IDLE);
+    cleanup_close(&drain->poller);
+    cleanup_close(&drain->bell);
+    free(drain);
+}
+
+void drain_hurry(struct drain *drain)
+{
+    bell_ring(drain->bell);
+}

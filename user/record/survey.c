@@ -1,0 +1,118 @@
+#include "record/survey.h"
+
+#include <errno.h>
+
+#include "base/cleanup.h"
+#include "os/cgroup.h"
+#include "os/clock.h"
+#include "os/file.h"
+#include "rundown/rundown.h"
+
+/* For all of one rundown's waits together. */
+#define PATIENCE_NS (3 * NS_PER_SECOND)
+#define ROOM_POLL_NS (2 * NS_PER_MS)
+
+struct survey {
+    struct engine *engine;
+    const struct subscriber *subscriber;
+    uint64_t waited;
+    size_t forbidden;
+};
+
+static int list_targets(const struct survey *survey, const struct target *target,
+                        enum survey_reason reason, struct pid_list *list)
+{
+    const struct engine *engine = survey->engine;
+    if (target->scope == RS_SCOPE_CGROUP)
+        return cgroup_list_processes(target->cgroup, list);
+    if (target->scope != RS_SCOPE_ALL && reason == SURVEY_START) {
+        array_for_each(pid, &target->named.pids)
+            if (array_push(&list->pids, *pid))
+                return -ENOMEM;
+        return 0;
+    }
+    int status = procfs_list_processes(engine->procfs, list);
+    size_t kept = 0;
+    array_for_each(pid, &list->pids)
+        if (target->scope == RS_SCOPE_ALL ||
+            kernel_target_slots(engine->kernel, *pid) >> survey->subscriber->slot & 1)
+            list->pids.items[kept++] = *pid;
+    list->pids.count = kept;
+    return status;
+}
+
+static bool wait_for_room(struct survey *survey)
+{
+    while (!merge_has_room(engine_control_source(survey->engine), sizeof(struct message)) ||
+           !sink_has_room(survey->subscriber->sink)) {
+        if (survey->waited > PATIENCE_NS)
+            return false;
+        clock_sleep(ROOM_POLL_NS);
+        survey->waited += ROOM_POLL_NS;
+    }
+    return true;
+}
+
+/* Until its exec, the command is a copy of the recorder, whose mappings are of no interest. */
+static int describe_unstarted(pid_t pid, struct process_facts **facts)
+{
+    *facts = calloc(1, sizeof(**facts));
+    if (*facts)
+        (*facts)->pid = pid;
+    return *facts ? 0 : -ENOMEM;
+}
+
+static int send_process(struct survey *survey, pid_t pid, bool unstarted)
+{
+    struct engine *engine = survey->engine;
+    struct process_facts *facts = NULL;
+    /* Stamped before it is read, so that any notice of a change during the read comes after it. */
+    uint64_t time = engine_hold(engine);
+    int status = unstarted ? describe_unstarted(pid, &facts)
+                           : rundown_read_process(engine->procfs, engine->modules, pid, &facts);
+    if (status == 0)
+        engine_push(engine, time, MESSAGE_FACTS, survey->subscriber->slot, 0)->facts = facts;
+    engine_release(engine);
+    survey->forbidden += status == -EACCES;
+    return status == -ESRCH ? 0 : status;
+}
+
+static void send_kernel_modules(const struct survey *survey)
+{
+    CLEANUP(buffer_deinit) struct buffer contents = {0};
+    if (file_load(survey->engine->procfs, "modules", &contents) || !*buffer_text(&contents))
+        return;
+    struct kernel_module module;
+    for (char *text = (char *)contents.data; kallsyms_next_module(&text, &module);) {
+        struct trace_record record = {.type = TRACE_KERNEL_MODULE,
+                                      .kernel_module = {trace_text(module.name), module.size}};
+        engine_send_record(survey->engine, survey->subscriber->slot, &record);
+    }
+}
+
+void survey_run(struct engine *engine, const struct subscriber *subscriber,
+                const struct target *target, enum survey_reason reason)
+{
+    static const char *const reasons[] = {
+        [SURVEY_START] = "start", [SURVEY_LOSS] = "loss", [SURVEY_STOP] = "stop"};
+    struct survey survey = {.engine = engine, .subscriber = subscriber};
+    struct trace_record marker = {.type = TRACE_RUNDOWN,
+                                  .rundown.reason = trace_text(reasons[reason])};
+    engine_send_record(engine, subscriber->slot, &marker);
+
+    CLEANUP(pid_list_deinit) struct pid_list list = {0};
+    bool complete = list_targets(&survey, target, reason, &list) == 0;
+    bool unstarted = target->scope == RS_SCOPE_COMMAND && reason == SURVEY_START;
+    array_for_each(pid, &list.pids)
+        complete &= wait_for_room(&survey) && send_process(&survey, *pid, unstarted) == 0;
+    if (reason != SURVEY_LOSS)
+        send_kernel_modules(&survey);
+    if (survey.forbidden && reason == SURVEY_START)
+        log_warning("not allowed to read the mappings of %zu processes, so their stacks will be "
+                    "incomplete; grant CAP_SYS_PTRACE",
+                    survey.forbidden);
+
+    marker.rundown.end = true;
+    marker.rundown.complete = complete;
+    engine_send_record(engine, subscriber->slot, &marker);
+}

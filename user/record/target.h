@@ -1,0 +1,31 @@
+/* What a recording is of, checked and held open. The control thread's. */
+#pragma once
+
+#include "abi/capture.h"
+#include "os/cpus.h"
+#include "os/procfs.h"
+
+struct target_options {
+    enum rs_scope scope;
+    const pid_t *pids; /* for RS_SCOPE_PROCESSES and RS_SCOPE_COMMAND */
+    size_t pid_count;
+    const char *cgroup;
+};
+
+struct target {
+    enum rs_scope scope;
+    int cgroup;            /* a descriptor, or -1 */
+    struct pid_list named; /* the processes asked for */
+    ARRAY(int) pidfds;     /* of those that have not ended */
+    int poller;            /* readable when one of them ends */
+};
+
+/* A thread's id stands for its process. Deinit is safe after a failure. */
+int target_init(struct target *target, const struct target_options *options, struct error *error);
+void target_deinit(struct target *target);
+
+/* Whether every process asked for has ended. Never, for a cgroup or the whole system. */
+bool target_has_ended(struct target *target);
+
+/* The CPUs that it may run on now. */
+void target_cpus(const struct target *target, int procfs, struct cpus *cpus);

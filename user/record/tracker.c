@@ -1,0 +1,290 @@
+#include "record/tracker.h"
+
+#include <errno.h>
+#include <signal.h>
+
+#include "os/clock.h"
+#include "os/thread.h"
+#include "rundown/rundown.h"
+
+/* A process is still sampled for a while after its exit is reported. */
+#define AFTER_EXIT_NS NS_PER_SECOND
+#define REFRESH_INTERVAL_NS NS_PER_SECOND
+#define LIVENESS_INTERVAL_NS (10 * NS_PER_SECOND)
+
+static void tell(const struct tracker *tracker, uint32_t slots, struct trace_record record,
+                 struct module *module, enum sink_priority priority)
+{
+    record.time = tracker->time;
+    record.late = tracker->late;
+    for (unsigned slot = 0; slots >> slot; slot++)
+        if (slots >> slot & 1 && tracker->subscribers[slot])
+            sink_put_record(tracker->subscribers[slot]->sink, &record, module, priority);
+}
+
+static void tell_mapping(const struct tracker *tracker, uint32_t slots, pid_t pid,
+                         const struct mapping *mapping, enum sink_priority priority)
+{
+    struct trace_mapping fields = {(uint64_t)pid, 0, mapping->start, mapping->end - mapping->start,
+                                   mapping->module->inode ? mapping->offset : 0};
+    tell(tracker, slots, (struct trace_record){.type = TRACE_MAPPING, .mapping = fields},
+         mapping->module, priority);
+}
+
+static void tell_thread(const struct tracker *tracker, uint32_t slots, pid_t pid, pid_t tid,
+                        const char *name, enum sink_priority priority)
+{
+    tell(tracker, slots,
+         (struct trace_record){.type = TRACE_THREAD,
+                               .thread = {(uint64_t)pid, (uint64_t)tid, trace_text(name)}},
+         NULL, priority);
+}
+
+static void tell_facts(const struct tracker *tracker, uint32_t slots,
+                       const struct process_facts *facts, enum sink_priority priority)
+{
+    struct trace_process fields = {(uint64_t)facts->pid, (uint64_t)facts->parent,
+                                   trace_text(facts->command), trace_text(facts->cgroup)};
+    tell(tracker, slots, (struct trace_record){.type = TRACE_PROCESS, .process = fields}, NULL,
+         priority);
+    array_for_each(thread, &facts->threads)
+        tell_thread(tracker, slots, facts->pid, thread->tid, thread->name, priority);
+    array_for_each(mapping, &facts->mappings)
+        tell_mapping(tracker, slots, facts->pid, mapping, priority);
+}
+
+static struct process *find(const struct tracker *tracker, pid_t pid)
+{
+    return map_get_pointer(&tracker->processes, (uint64_t)pid);
+}
+
+static void discard(struct tracker *tracker, struct process *process)
+{
+    if (process)
+        tables_remove(tracker->tables, process);
+    process_destroy(process);
+}
+
+/* Replaces any earlier process with this PID. Nothing is known about the new one yet. */
+static struct process *add(struct tracker *tracker, pid_t pid)
+{
+    struct process *earlier = find(tracker, pid);
+    struct process *process = process_create(pid);
+    if (!process || map_put_pointer(&tracker->processes, (uint64_t)pid, process)) {
+        process_destroy(process);
+        return NULL;
+    }
+    discard(tracker, earlier);
+    process->uncertain = true;
+    return process;
+}
+
+static struct process *find_or_add(struct tracker *tracker, pid_t pid)
+{
+    struct process *process = find(tracker, pid);
+    return process ? process : add(tracker, pid);
+}
+
+void tracker_deinit(struct tracker *tracker)
+{
+    map_for_each(entry, &tracker->processes)
+        process_destroy(entry->pointer);
+    map_deinit(&tracker->processes);
+}
+
+static void on_fork(struct tracker *tracker, const struct sideband_event *event)
+{
+    struct process *process =
+        event->pid == event->tid ? add(tracker, event->pid) : find(tracker, event->pid);
+    if (!process)
+        return;
+    if (event->pid == event->tid) {
+        const struct process *parent = find(tracker, event->parent);
+        process->parent = event->parent;
+        process->recorded_by = parent ? parent->recorded_by : 0;
+        if (parent && parent != process)
+            process_inherit(process, parent);
+    }
+    process->uncertain |= map_put(&process->threads, (uint64_t)event->tid, true) != 0;
+    struct trace_fork fields = {(uint64_t)event->pid, (uint64_t)event->tid, (uint64_t)event->parent,
+                                (uint64_t)event->parent_tid};
+    tell(tracker, process->recorded_by, (struct trace_record){.type = TRACE_FORK, .fork = fields},
+         NULL, SINK_DROPPABLE);
+}
+
+static void start_image(struct tracker *tracker, struct process *process)
+{
+    process_clear_mappings(process);
+    tables_remove(tracker->tables, process);
+    process->image = 0;
+    process->refreshed_at = 0;
+    /* An exec of a setuid program is reported as an exit first. */
+    process->exited_at = 0;
+}
+
+static void on_exec(struct tracker *tracker, const struct sideband_event *event)
+{
+    struct process *process = find_or_add(tracker, event->pid);
+    if (!process)
+        return;
+    start_image(tracker, process);
+    map_deinit(&process->threads);
+    process->uncertain = map_put(&process->threads, (uint64_t)event->pid, true) != 0 ||
+                         tracker->time < tracker->uncertain_until;
+    tell(tracker, process->recorded_by,
+         (struct trace_record){.type = TRACE_EXEC,
+                               .exec = {(uint64_t)event->pid, trace_text(event->name)}},
+         NULL, SINK_DROPPABLE);
+}
+
+static void on_thread_exit(struct tracker *tracker, struct process *process,
+                           const struct sideband_event *event)
+{
+    map_remove(&process->threads, (uint64_t)event->tid);
+    if (process->threads.count == 0) {
+        process->exited_at = tracker->time;
+        tables_remove(tracker->tables, process);
+        process->table.outdated = true;
+    }
+    tell(tracker, process->recorded_by,
+         (struct trace_record){.type = TRACE_EXIT,
+                               .exit = {(uint64_t)event->pid, (uint64_t)event->tid}},
+         NULL, SINK_DROPPABLE);
+}
+
+static void on_mapping(struct tracker *tracker, struct process *process,
+                       const struct message *message)
+{
+    struct mapping mapping = mapping_make(&message->notice.event.mapping, message->notice.module);
+    process->uncertain |= process_map(process, &mapping, tracker->time) == -ENOMEM;
+    if (process->table.extent.count)
+        tables_update(tracker->tables, process);
+    tell_mapping(tracker, process->recorded_by, process->pid, &mapping, SINK_DROPPABLE);
+}
+
+/* The loss names no process, so none can be trusted until it has been read again. */
+static void on_loss(struct tracker *tracker, uint64_t until)
+{
+    tracker->uncertain_until = MAX(tracker->uncertain_until, until);
+    map_for_each(entry, &tracker->processes) {
+        struct process *process = entry->pointer;
+        process->uncertain |= process->refreshed_at < until && !process->exited_at;
+    }
+    tell(
+        tracker, (1u << RS_SLOTS) - 1,
+        (struct trace_record){.type = TRACE_LOST_EVENTS, .lost_events.what = trace_text("notices")},
+        NULL, SINK_DROPPABLE);
+    for (unsigned slot = 0; slot < RS_SLOTS; slot++)
+        if (tracker->subscribers[slot])
+            tracker->subscribers[slot]->wants_rundown = true;
+    bell_ring(tracker->engine->bell);
+}
+
+void tracker_notice(struct tracker *tracker, const struct message *message)
+{
+    const struct sideband_event *event = &message->notice.event;
+    struct process *process = find(tracker, event->pid);
+    if (event->kind == SIDEBAND_LOST)
+        on_loss(tracker, message->notice.lost_until);
+    else if (event->kind == SIDEBAND_FORK)
+        on_fork(tracker, event);
+    else if (event->kind == SIDEBAND_EXEC)
+        on_exec(tracker, event);
+    else if (process && event->kind == SIDEBAND_EXIT)
+        on_thread_exit(tracker, process, event);
+    else if (process && event->kind == SIDEBAND_MAPPING)
+        on_mapping(tracker, process, message);
+    else if (process && event->kind == SIDEBAND_NAME)
+        tell_thread(tracker, process->recorded_by, event->pid, event->tid, event->name,
+                    SINK_DROPPABLE);
+}
+
+void tracker_facts(struct tracker *tracker, unsigned slot, const struct process_facts *facts)
+{
+    struct process *process = find_or_add(tracker, facts->pid);
+    if (process) {
+        process_apply_facts(process, facts, tracker->time);
+        process->recorded_by |= 1u << slot;
+    }
+    tell_facts(tracker, 1u << slot, facts, SINK_ALWAYS);
+}
+
+/* Done here, not by asking for a rundown, so that the sample in hand can still be finished. */
+static void refresh(struct tracker *tracker, struct process *process)
+{
+    const struct engine *engine = tracker->engine;
+    struct process_facts *facts = NULL;
+    process->refreshed_at = clock_now();
+    if (rundown_read_process(engine->procfs, engine->modules, process->pid, &facts))
+        return;
+    process_apply_facts(process, facts, tracker->time);
+    tell_facts(tracker, process->recorded_by, facts, SINK_DROPPABLE);
+    process_facts_destroy(facts);
+}
+
+static void introduce(const struct tracker *tracker, struct process *process, uint32_t slots)
+{
+    process->recorded_by |= slots;
+    tell(tracker, slots,
+         (struct trace_record){
+             .type = TRACE_PROCESS,
+             .process = {.pid = (uint64_t)process->pid, .parent = (uint64_t)process->parent}},
+         NULL, SINK_DROPPABLE);
+    array_for_each(mapping, &process->mappings)
+        tell_mapping(tracker, slots, process->pid, mapping, SINK_DROPPABLE);
+}
+
+struct process *tracker_sampled(struct tracker *tracker, const struct rs_sample *sample)
+{
+    struct process *process = find_or_add(tracker, (pid_t)sample->pid);
+    if (!process)
+        return NULL;
+    if (!(process->recorded_by >> sample->slot & 1))
+        introduce(tracker, process, 1u << sample->slot);
+    if (sample->stop == RS_STOP_NO_STACK)
+        return process;
+
+    if (process->image && process->image != sample->image) {
+        start_image(tracker, process);
+        process->uncertain = true;
+    }
+    process->image = sample->image;
+    /* Code can also appear with no notice, by mremap. */
+    bool puzzled =
+        process->uncertain || !process_find_mapping(process, sample_user_frames(sample)[0]);
+    bool before_loss = process->uncertain && process->refreshed_at < tracker->uncertain_until;
+    if (puzzled && (before_loss || tracker->time > process->refreshed_at + REFRESH_INTERVAL_NS))
+        refresh(tracker, process);
+    return process;
+}
+
+void tracker_detach(struct tracker *tracker, unsigned slot)
+{
+    tracker->subscribers[slot] = NULL;
+    map_for_each(entry, &tracker->processes)
+        ((struct process *)entry->pointer)->recorded_by &= ~(1u << slot);
+}
+
+static bool discard_if_ended(struct map_entry *entry, void *context)
+{
+    struct tracker *tracker = context;
+    struct process *process = entry->pointer;
+    if (!process->exited_at || tracker->time < process->exited_at + AFTER_EXIT_NS)
+        return false;
+    discard(tracker, process);
+    return true;
+}
+
+void tracker_sweep(struct tracker *tracker)
+{
+    map_remove_if(&tracker->processes, discard_if_ended, tracker);
+    if (tracker->time - tracker->checked_at < LIVENESS_INTERVAL_NS)
+        return;
+    /* An exit may have been among lost notices. Signal 0 only asks whether the process exists. */
+    tracker->checked_at = tracker->time;
+    map_for_each(entry, &tracker->processes) {
+        struct process *process = entry->pointer;
+        if (!process->exited_at && kill(process->pid, 0) && errno == ESRCH)
+            process->exited_at = clock_now();
+    }
+}

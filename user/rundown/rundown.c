@@ -1,0 +1,119 @@
+#include "rundown/rundown.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "os/clock.h"
+
+#define MAX_COMMAND_SIZE 1024
+
+static int read_threads(int procfs, struct process_facts *facts)
+{
+    CLEANUP(pid_list_deinit) struct pid_list tids = {0};
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    int status = procfs_list_threads(procfs, facts->pid, &tids);
+    array_for_each(tid, &tids.pids) {
+        if (status || procfs_load(procfs, *tid, "comm", &text) || text.size == 0)
+            continue;
+        struct thread_name thread = {.tid = *tid};
+        memcpy(thread.name, text.data, MIN(text.size - 1, sizeof(thread.name) - 1));
+        status = array_push(&facts->threads, thread);
+    }
+    return status;
+}
+
+/* Once the main thread has exited, only the others show the memory. Returns which one did. */
+static pid_t load_maps(int procfs, const struct process_facts *facts, struct buffer *text)
+{
+    array_for_each(thread, &facts->threads) {
+        int status = procfs_load(procfs, thread->tid, "maps", text);
+        if (status == -EACCES || status == -ENOMEM)
+            return status;
+        if (status == 0 && text->size)
+            return thread->tid;
+    }
+    return -ESRCH;
+}
+
+static int read_mappings(struct module_cache *modules, pid_t tid, char *text,
+                         struct process_facts *facts)
+{
+    struct procfs_mapping range;
+    struct module_request request = {
+        .tid = tid, .time = clock_now(), .mapping = &range, .may_open = true};
+    while (procfs_next_mapping(&text, &range)) {
+        if (strcmp(range.path, "[vsyscall]") == 0)
+            continue;
+        struct module *module = module_cache_get(modules, &request);
+        if (!module || array_push(&facts->mappings, mapping_make(&range, module))) {
+            module_release(module);
+            return -ENOMEM;
+        }
+    }
+    return 0;
+}
+
+static char *read_command(int procfs, pid_t tid, struct buffer *text)
+{
+    procfs_load(procfs, tid, "cmdline", text);
+    text->size = MIN(text->size, MAX_COMMAND_SIZE);
+    while (text->size && text->data[text->size - 1] == '\0')
+        text->size--;
+    for (size_t i = 0; i < text->size; i++)
+        text->data[i] = text->data[i] ? text->data[i] : ' ';
+    return strdup(buffer_text(text));
+}
+
+/* The v2 path if it says anything, else the longest: v1 runtimes leave other hierarchies at "/". */
+static char *read_cgroup(int procfs, pid_t tid, struct buffer *text)
+{
+    const char *best = "";
+    if (procfs_load(procfs, tid, "cgroup", text) || !*buffer_text(text))
+        return strdup(best);
+    char *rest = (char *)text->data;
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        const char *path = strchr(line, '/');
+        if (path && path[1] && strncmp(line, "0::", 3) == 0)
+            return strdup(path);
+        if (path && strlen(path) > strlen(best))
+            best = path;
+    }
+    return strdup(best);
+}
+
+static int read_facts(int procfs, struct module_cache *modules, struct process_facts *facts)
+{
+    struct procfs_status status;
+    if (procfs_read_status(procfs, facts->pid, &status) || read_threads(procfs, facts))
+        return -ESRCH;
+    facts->parent = status.parent;
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    pid_t tid = load_maps(procfs, facts, &text);
+    facts->read_at = clock_now();
+    if (tid < 0)
+        return tid;
+    if (!*buffer_text(&text) || read_mappings(modules, tid, (char *)text.data, facts))
+        return -ENOMEM;
+    /* The main thread's exit has been and gone, so no notice will take it off the list. */
+    if (status.state == 'Z' && facts->threads.items[0].tid == facts->pid)
+        facts->threads.items[0] = facts->threads.items[--facts->threads.count];
+    facts->command = read_command(procfs, tid, &text);
+    facts->cgroup = read_cgroup(procfs, tid, &text);
+    return 0;
+}
+
+int rundown_read_process(int procfs, struct module_cache *modules, pid_t pid,
+                         struct process_facts **result)
+{
+    struct process_facts *facts = calloc(1, sizeof(*facts));
+    if (!facts)
+        return -ENOMEM;
+    facts->pid = pid;
+    int status = read_facts(procfs, modules, facts);
+    if (status)
+        process_facts_destroy(facts);
+    else
+        *result = facts;
+    return status;
+}

@@ -1,0 +1,163 @@
+#include "stacks/finish.h"
+
+#include "unwind/unwinder.h"
+
+struct finishing {
+    const struct finish_context *context;
+    struct process *process;
+    const struct rs_sample *sample;
+    struct mapping *last; /* most frames are in the same mapping as the one before */
+};
+
+/* The file was left closed because nobody recorded the process then, or it could not be had. */
+static void retry_opening(const struct finishing *state, struct mapping *mapping)
+{
+    const struct module *unopened = mapping->module;
+    struct procfs_mapping range = {mapping->start,   mapping->end,    mapping->offset,
+                                   unopened->device, unopened->inode, unopened->path};
+    struct module_request request = {(pid_t)state->sample->tid, mapping->since, &range, true};
+    struct module *module = module_cache_get(state->context->modules, &request);
+    mapping->retried = true;
+    if (!module)
+        return;
+    mapping->bias = module_bias(module, &range);
+    module_release(mapping->module);
+    mapping->module = module;
+}
+
+/* Sets state->last, or says why the address cannot be placed. */
+static enum rs_stop find_mapping(struct finishing *state, uint64_t address)
+{
+    if (state->last && address >= state->last->start && address < state->last->end)
+        return RS_STOP_NONE;
+    if (state->process->uncertain)
+        return RS_STOP_MAPPINGS_LOST;
+    struct mapping *mapping = process_find_mapping(state->process, address);
+    if (!mapping)
+        return RS_STOP_NOT_CODE;
+    if (mapping->known_from > state->sample->time)
+        return RS_STOP_MAPPINGS_LOST;
+    if (mapping->module->kind == MODULE_UNOPENED && !mapping->retried)
+        retry_opening(state, mapping);
+    binary_attach(state->context->binaries, mapping->module, state->sample->time);
+    state->last = mapping;
+    return RS_STOP_NONE;
+}
+
+static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *code)
+{
+    struct finishing *state = context;
+    enum rs_stop stop = find_mapping(state, address);
+    if (stop != RS_STOP_NONE)
+        return stop;
+    *code = (struct unwind_code){.cfi = binary_cfi(state->last->module), .bias = state->last->bias};
+    return code->cfi || state->last->module->kind == MODULE_GENERATED ? RS_STOP_NONE
+                                                                      : RS_STOP_FILE_GONE;
+}
+
+static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
+{
+    struct finishing *state = context;
+    return find_mapping(state, address) == RS_STOP_NONE &&
+           binary_read_code(state->last->module, address - state->last->bias, bytes, size);
+}
+
+static uint64_t symbol_start(void *context, uint64_t address)
+{
+    struct finishing *state = context;
+    if (find_mapping(state, address) != RS_STOP_NONE)
+        return 0;
+    bool named;
+    uint64_t start =
+        binary_find_function(state->last->module, address - state->last->bias, &named, NULL);
+    return named ? start + state->last->bias : 0;
+}
+
+/*
+ * Appends frames for as long as they can be trusted. The first `walked` were left by way of the
+ * kernel's table. Returns RS_STOP_NONE if all could be.
+ */
+static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames, size_t count,
+                                 size_t walked, struct user_stack *stack)
+{
+    for (size_t i = 0; i < count; i++) {
+        enum rs_stop stop = find_mapping(state, frames[i]);
+        if (stop != RS_STOP_NONE) {
+            /* The sampled address is a fact; a return address that leads nowhere is not. */
+            if (stack->count == 0)
+                stack->places[stack->count++] = (struct place){NULL, frames[i]};
+            return stop;
+        }
+        struct mapping *mapping = state->last;
+        stack->places[stack->count++] = (struct place){mapping->module, frames[i] - mapping->bias};
+        if (state->context->tables)
+            tables_note_frame(state->context->tables, state->process, mapping, state->sample->time);
+        if (i < walked && mapping->since > state->sample->table_time)
+            return RS_STOP_CODE_REPLACED;
+    }
+    return RS_STOP_NONE;
+}
+
+static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stack)
+{
+    const uint64_t *walked = sample_user_frames(state->sample);
+    const struct rs_copy *copy = (const void *)(walked + state->sample->user_frames);
+    size_t first = copy->first_frame;
+    enum rs_stop stop = place_frames(state, walked, first, first, stack);
+    if (stop != RS_STOP_NONE)
+        return stop;
+    uint64_t frames[RS_MAX_USER_FRAMES];
+    size_t count = first;
+    struct unwind_process process = {state, locate, read_code, symbol_start};
+    enum rs_stop end = unwind_copy(&process, copy, frames, &count);
+    stop = place_frames(state, frames + first, count - first, 0, stack);
+    return stop != RS_STOP_NONE ? stop : end;
+}
+
+void finish_stack(const struct finish_context *context, struct process *process,
+                  const struct rs_sample *sample, struct user_stack *stack)
+{
+    struct finishing state = {context, process, sample, NULL};
+    stack->count = 0;
+    if (context->tables)
+        tables_note_sample(process, sample);
+    if (sample->has_copy) {
+        stack->stop = finish_copy(&state, stack);
+    } else {
+        size_t walked = sample->table_time ? sample->user_frames : 0;
+        enum rs_stop stop =
+            place_frames(&state, sample_user_frames(sample), sample->user_frames, walked, stack);
+        stack->stop = stop != RS_STOP_NONE ? stop : sample->stop;
+    }
+    if (context->tables)
+        tables_update(context->tables, process);
+}
+
+const char *stop_reason(enum rs_stop stop)
+{
+    switch (stop) {
+    case RS_STOP_WHOLE:
+    case RS_STOP_NO_STACK:
+        return NULL;
+    case RS_STOP_NO_UNWIND_DATA:
+        return "no unwind data";
+    case RS_STOP_UNREADABLE:
+        return "stack unreadable";
+    case RS_STOP_TOO_DEEP:
+        return "too deep";
+    case RS_STOP_32_BIT:
+        return "32-bit code";
+    case RS_STOP_COPY_ENDED:
+        return "beyond stack copy";
+    case RS_STOP_NOT_CODE:
+        return "unknown code";
+    case RS_STOP_FILE_GONE:
+        return "file unreadable";
+    case RS_STOP_CODE_REPLACED:
+        return "code replaced";
+    case RS_STOP_MAPPINGS_LOST:
+        return "mappings unknown";
+    default:
+        return "bad frame";
+    }
+}

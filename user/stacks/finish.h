@@ -1,0 +1,41 @@
+/*
+ * Turns a sample from the kernel into a user stack of places in modules. It checks the kernel's
+ * walk against the mappings as of the sample's time, and unwinds the copy if there is one.
+ * One thread at a time.
+ */
+#pragma once
+
+#include "stacks/tables.h"
+
+struct place {
+    struct module *module; /* borrowed; NULL if nothing is known to be mapped there */
+    uint64_t address;      /* the module's own */
+};
+
+struct user_stack {
+    enum rs_stop stop;
+    size_t count;
+    struct place places[RS_MAX_USER_FRAMES]; /* leaf first */
+};
+
+struct finish_context {
+    struct module_cache *modules;
+    struct binary_cache *binaries;
+    struct tables *tables; /* NULL if the kernel does not walk this recording's stacks by tables */
+};
+
+static inline const uint64_t *sample_kernel_frames(const struct rs_sample *sample)
+{
+    return (const uint64_t *)(sample + 1);
+}
+
+static inline const uint64_t *sample_user_frames(const struct rs_sample *sample)
+{
+    return sample_kernel_frames(sample) + sample->kernel_frames;
+}
+
+void finish_stack(const struct finish_context *context, struct process *process,
+                  const struct rs_sample *sample, struct user_stack *stack);
+
+/* Why a stack is incomplete, in a few words; NULL if it is whole. */
+const char *stop_reason(enum rs_stop stop);

@@ -1,0 +1,223 @@
+#include "stacks/interner.h"
+
+#include <errno.h>
+#include <xxhash.h>
+
+#define MAX_DEPTH (1 + RS_MAX_USER_FRAMES + RS_MAX_KERNEL_FRAMES)
+
+/*
+ * A frame's key is its address with its module's id in the top bits. The kernel's addresses have
+ * those bits set, and ids stay low enough never to look like one.
+ */
+#define MODULE_SHIFT 48
+#define MAX_MODULES 16384
+#define REASON_MODULE 0x7fffull
+
+struct table {
+    struct map ids;
+    uint32_t last;
+};
+
+struct interner {
+    struct trace_writer *writer;
+    struct kallsyms *kallsyms;
+    struct table strings;
+    struct table modules;
+    struct table frames;
+    struct table stacks;
+    struct buffer name;
+    struct buffer added;
+    /* The last stack, root first. The next one usually starts the same. */
+    size_t depth;
+    uint64_t keys[MAX_DEPTH];
+    uint32_t nodes[MAX_DEPTH];
+};
+
+int interner_create(struct trace_writer *writer, struct kallsyms *kallsyms,
+                    struct interner **result)
+{
+    *result = calloc(1, sizeof(**result));
+    if (!*result)
+        return -ENOMEM;
+    (*result)->writer = writer;
+    (*result)->kallsyms = kallsyms;
+    return 0;
+}
+
+void interner_reset(struct interner *interner)
+{
+    struct table *tables[] = {&interner->strings, &interner->modules, &interner->frames,
+                              &interner->stacks};
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        map_deinit(&tables[i]->ids);
+        tables[i]->last = 0;
+    }
+    interner->depth = 0;
+    buffer_deinit(&interner->name);
+    buffer_deinit(&interner->added);
+}
+
+void interner_destroy(struct interner *interner)
+{
+    if (interner)
+        interner_reset(interner);
+    free(interner);
+}
+
+size_t interner_bytes(const struct interner *interner)
+{
+    return map_bytes(&interner->strings.ids) + map_bytes(&interner->modules.ids) +
+           map_bytes(&interner->frames.ids) + map_bytes(&interner->stacks.ids);
+}
+
+bool interner_is_full(const struct interner *interner, size_t limit)
+{
+    return interner->modules.last >= MAX_MODULES || interner_bytes(interner) > limit;
+}
+
+/* Without memory to remember it, the thing is only defined again at its next use. */
+static uint32_t next_id(struct table *table, uint64_t key)
+{
+    (void)map_put(&table->ids, key, ++table->last);
+    return table->last;
+}
+
+static uint32_t define(struct interner *interner, struct table *table, uint64_t key,
+                       const struct trace_record *record)
+{
+    uint32_t id = (uint32_t)map_get(&table->ids, key);
+    if (id)
+        return id;
+    trace_writer_put(interner->writer, record);
+    return next_id(table, key);
+}
+
+static uint32_t string_id(struct interner *interner, const char *text)
+{
+    struct trace_record record = {.type = TRACE_STRING, .string.text = trace_text(text)};
+    return *text ? define(interner, &interner->strings, XXH3_64bits(text, record.string.text.size),
+                          &record)
+                 : 0;
+}
+
+uint32_t interner_module(struct interner *interner, const struct module *module)
+{
+    uint32_t id = module ? (uint32_t)map_get(&interner->modules.ids, module->serial) : 0;
+    if (id || !module)
+        return id;
+    struct trace_record record = {
+        .type = TRACE_MODULE,
+        .module = {trace_text(module->path),
+                   {module->elf.build_id.bytes, module->elf.build_id.size}}};
+    return define(interner, &interner->modules, module->serial, &record);
+}
+
+static struct trace_frame describe_user(struct interner *interner, const struct place *place)
+{
+    bool named;
+    uint64_t start =
+        place->module ? binary_find_function(place->module, place->address, &named, &interner->name)
+                      : place->address;
+    return (struct trace_frame){.kind = TRACE_FRAME_NATIVE,
+                                .module = interner_module(interner, place->module),
+                                .function = start,
+                                .offset = place->address - start};
+}
+
+static struct trace_frame describe_kernel(struct interner *interner, uint64_t address)
+{
+    struct kernel_name found;
+    bool named = kallsyms_find(interner->kallsyms, address, &found, &interner->name);
+    struct trace_record module = {.type = TRACE_MODULE, .module.path = trace_text(found.module)};
+    uint64_t key = XXH3_64bits(found.module, module.module.path.size);
+    /* A named frame leaves its address out, so that a shared trace does not undo KASLR. */
+    return (struct trace_frame){.kind = TRACE_FRAME_KERNEL,
+                                .module = define(interner, &interner->modules, key, &module),
+                                .function = named ? 0 : address,
+                                .offset = named ? address - found.start : 0};
+}
+
+/* `level` counts from the root. */
+static uint32_t frame_id(struct interner *interner, const struct stack_view *stack, size_t level)
+{
+    uint64_t key = interner->keys[level];
+    uint32_t id = (uint32_t)map_get(&interner->frames.ids, key);
+    if (id)
+        return id;
+    struct trace_record record = {.type = TRACE_FRAME, .frame.kind = TRACE_FRAME_INCOMPLETE};
+    size_t first_user = stack->incomplete != NULL;
+    interner->name.size = 0;
+    if (level < first_user)
+        buffer_put_text(&interner->name, stack->incomplete);
+    else if (level < first_user + stack->user_count)
+        record.frame =
+            describe_user(interner, &stack->user[first_user + stack->user_count - 1 - level]);
+    else
+        record.frame = describe_kernel(interner, key);
+    record.frame.name = string_id(interner, buffer_text(&interner->name));
+    return define(interner, &interner->frames, key, &record);
+}
+
+struct keying {
+    size_t depth;
+    size_t shared; /* levels that are as in the last stack */
+};
+
+static void put_key(struct interner *interner, struct keying *keying, uint64_t key)
+{
+    if (keying->shared == keying->depth && keying->depth < interner->depth &&
+        interner->keys[keying->depth] == key)
+        keying->shared++;
+    interner->keys[keying->depth++] = key;
+}
+
+static struct keying make_keys(struct interner *interner, const struct stack_view *stack)
+{
+    struct keying keying = {0};
+    if (stack->incomplete)
+        put_key(interner, &keying,
+                REASON_MODULE << MODULE_SHIFT |
+                    (uint32_t)XXH3_64bits(stack->incomplete, strlen(stack->incomplete)));
+    const struct module *module = NULL;
+    uint64_t module_bits = 0;
+    for (size_t i = stack->user_count; i-- > 0;) {
+        if (stack->user[i].module != module) {
+            module = stack->user[i].module;
+            module_bits = (uint64_t)interner_module(interner, module) << MODULE_SHIFT;
+        }
+        put_key(interner, &keying, module_bits ^ stack->user[i].address);
+    }
+    /* All but the leaf are return addresses, which may lie just past their function. */
+    for (size_t i = stack->kernel_count; i-- > 0;)
+        put_key(interner, &keying, stack->kernel[i] - (i > 0));
+    return keying;
+}
+
+uint32_t interner_stack(struct interner *interner, const struct stack_view *stack)
+{
+    struct keying keying = make_keys(interner, stack);
+    uint32_t node = keying.shared ? interner->nodes[keying.shared - 1] : 0;
+    uint32_t parent = node;
+    interner->added.size = 0;
+    for (size_t level = keying.shared; level < keying.depth; level++) {
+        uint32_t frame = frame_id(interner, stack, level);
+        uint64_t key = (uint64_t)node << 32 | frame;
+        node = interner->added.size ? 0 : (uint32_t)map_get(&interner->stacks.ids, key);
+        if (node) {
+            parent = node;
+        } else {
+            node = next_id(&interner->stacks, key);
+            buffer_put_uleb(&interner->added, frame);
+        }
+        interner->nodes[level] = node;
+    }
+    interner->depth = keying.depth;
+    if (interner->added.failed)
+        trace_writer_fail(interner->writer, -ENOMEM);
+    if (interner->added.size)
+        trace_writer_put(interner->writer,
+                         &(struct trace_record){
+                             .type = TRACE_STACK,
+                             .stack = {parent, {interner->added.data, interner->added.size}}});
+    return node;
+}

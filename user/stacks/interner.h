@@ -1,0 +1,32 @@
+/*
+ * Gives modules, frames and stacks their ids in one trace. It names each new frame, and writes each
+ * definition before its first use. One thread at a time.
+ */
+#pragma once
+
+#include "stacks/finish.h"
+#include "symbols/kallsyms.h"
+#include "trace/writer.h"
+
+struct stack_view {
+    const char *incomplete; /* the reason, or NULL */
+    const struct place *user;
+    size_t user_count;
+    const uint64_t *kernel; /* like `user`, leaf first */
+    size_t kernel_count;
+};
+
+struct interner;
+
+int interner_create(struct trace_writer *writer, struct kallsyms *kallsyms,
+                    struct interner **result);
+void interner_destroy(struct interner *interner);
+
+uint32_t interner_module(struct interner *interner, const struct module *module);
+uint32_t interner_stack(struct interner *interner, const struct stack_view *stack);
+
+size_t interner_bytes(const struct interner *interner);
+/* Whether it must be reset before it is used again. */
+bool interner_is_full(const struct interner *interner, size_t limit);
+/* Forgets every id. The writer's next chunk must be a reset. */
+void interner_reset(struct interner *interner);

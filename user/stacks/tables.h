@@ -1,0 +1,40 @@
+/*
+ * Keeps the kernel's unwind tables in step with the processes. A process's table has only the
+ * mappings that were sampled since it last unmapped code, so it never lists code that is gone.
+ * When there is no room, samples go on arriving as copies, which is slower and as right.
+ * One thread at a time.
+ */
+#pragma once
+
+#include "kernel/kernel.h"
+#include "model/binary.h"
+#include "model/process.h"
+
+struct retired_extent {
+    struct extents *from;
+    struct extent extent;
+    uint64_t at;
+};
+
+struct tables {
+    struct kernel *kernel;
+    struct extents rows;
+    struct extents mappings;
+    ARRAY(struct retired_extent) retired; /* a walk may still be reading these */
+    uint32_t last_id;
+    bool warned;
+};
+
+int tables_init(struct tables *tables, struct kernel *kernel, const struct kernel_options *sizes);
+void tables_deinit(struct tables *tables);
+
+/* Call for each sample, before its frames are noted. */
+void tables_note_sample(struct process *process, const struct rs_sample *sample);
+void tables_note_frame(struct tables *tables, struct process *process, struct mapping *mapping,
+                       uint64_t now);
+/* Publishes the process's table if it is outdated. */
+void tables_update(struct tables *tables, struct process *process);
+void tables_remove(struct tables *tables, struct process *process);
+
+/* Takes back the room of replaced tables and of binaries that are no longer used. */
+void tables_sweep(struct tables *tables, struct binary_cache *binaries);

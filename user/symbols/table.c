@@ -1,0 +1,109 @@
+#include "symbols/table.h"
+
+#include <errno.h>
+#include <libiberty/demangle.h>
+#include <string.h>
+
+#define MAX_NAMES_SIZE (1u << 29)
+#define MAX_NAME_LENGTH 8192
+/* How far back to look for a function that encloses smaller ones. */
+#define MAX_NESTED 8
+
+void symbol_table_deinit(struct symbol_table *table)
+{
+    array_free(&table->symbols);
+    buffer_deinit(&table->names);
+}
+
+size_t symbol_table_bytes(const struct symbol_table *table)
+{
+    return table->symbols.count * sizeof(struct symbol) + table->names.size;
+}
+
+int symbol_table_add(struct symbol_table *table, uint64_t start, uint64_t size, unsigned flags,
+                     const char *name, size_t length)
+{
+    if (length == 0 || size == 0)
+        return 0;
+    struct symbol symbol = {start, (uint32_t)MIN(size, UINT32_MAX), flags,
+                            (uint32_t)table->names.size};
+    buffer_put(&table->names, name, MIN(length, MAX_NAME_LENGTH));
+    buffer_put(&table->names, "", 1);
+    if (table->names.failed || table->names.size > MAX_NAMES_SIZE)
+        return -ENOMEM;
+    return array_push(&table->symbols, symbol);
+}
+
+/* So `read` wins over `__libc_read`, and `free` over `cfree`. */
+static int compare_symbols(const void *left, const void *right, void *table)
+{
+    const struct symbol *a = left;
+    const struct symbol *b = right;
+    if (a->start != b->start)
+        return COMPARE(a->start, b->start);
+    const char *a_name = symbol_name(table, a);
+    const char *b_name = symbol_name(table, b);
+    int order = COMPARE(a->flags & SYMBOL_UNSIZED, b->flags & SYMBOL_UNSIZED);
+    order = order ? order : COMPARE(b->flags & SYMBOL_GLOBAL, a->flags & SYMBOL_GLOBAL);
+    order = order ? order : COMPARE(strspn(a_name, "_"), strspn(b_name, "_"));
+    order = order ? order : COMPARE(strlen(a_name), strlen(b_name));
+    return order ? order : strcmp(a_name, b_name);
+}
+
+void symbol_table_sort(struct symbol_table *table)
+{
+    if (table->symbols.count == 0)
+        return;
+    struct symbol *symbols = table->symbols.items;
+    qsort_r(symbols, table->symbols.count, sizeof(*symbols), compare_symbols, table);
+    struct symbol *last = symbols;
+    for (const struct symbol *next = symbols + 1; next < symbols + table->symbols.count; next++) {
+        uint64_t distance = next->start - last->start;
+        bool label_inside = next->flags & SYMBOL_UNSIZED && !(last->flags & SYMBOL_UNSIZED) &&
+                            distance < last->size;
+        if (distance == 0 || label_inside)
+            continue;
+        if (last->flags & SYMBOL_UNSIZED)
+            last->size = (uint32_t)MIN(last->size, distance);
+        *++last = *next;
+    }
+    table->symbols.count = (size_t)(last - symbols) + 1;
+}
+
+const struct symbol *symbol_table_find(const struct symbol_table *table, uint64_t address)
+{
+    size_t rank = array_rank(&table->symbols, address);
+    for (size_t back = 1; back <= MIN(rank, MAX_NESTED); back++) {
+        const struct symbol *symbol = &table->symbols.items[rank - back];
+        if (address - symbol->start < symbol->size)
+            return symbol;
+    }
+    return NULL;
+}
+
+static void put_piece(const char *piece, size_t size, void *context)
+{
+    struct buffer *out = context;
+    /* A short name can expand without bound. */
+    if (out->size < MAX_NAME_LENGTH)
+        buffer_put(out, piece, MIN(size, MAX_NAME_LENGTH));
+}
+
+void symbol_put_name(const struct symbol_table *table, const struct symbol *symbol,
+                     struct buffer *out)
+{
+    const char *name = symbol_name(table, symbol);
+    size_t start = out->size;
+    /* Rust first: its older names are also valid C++ ones. No parameter lists, as in perf. */
+    bool demangled = name[0] == '_' && rust_demangle_callback(name, 0, put_piece, out);
+    if (!demangled && name[0] == '_') {
+        out->size = start;
+        demangled = cplus_demangle_v3_callback(name, 0, put_piece, out);
+    }
+    if (!demangled) {
+        out->size = start;
+        buffer_put_text(out, name);
+    }
+    if (symbol->flags & SYMBOL_PLT)
+        buffer_put_text(out, "@plt");
+}

@@ -1,0 +1,43 @@
+/* Names by address. Add, then sort, then find; finding changes nothing. Zeroed is empty. */
+#pragma once
+
+#include "base/array.h"
+#include "base/buffer.h"
+
+enum symbol_flag {
+    SYMBOL_GLOBAL = 1,
+    SYMBOL_UNSIZED = 2, /* its size is only the distance to whatever follows */
+    SYMBOL_PLT = 4,
+};
+
+struct symbol {
+    uint64_t start;
+    uint32_t size;
+    uint32_t flags : 3;
+    uint32_t name : 29; /* an offset in `names` */
+};
+
+struct symbol_table {
+    ARRAY(struct symbol) symbols;
+    struct buffer names;
+    bool has_locals; /* no function lacks a symbol, so an unsized one really reaches the next */
+};
+
+void symbol_table_deinit(struct symbol_table *table);
+size_t symbol_table_bytes(const struct symbol_table *table);
+
+/* For an unsized symbol, `size` is the most that it could be. */
+int symbol_table_add(struct symbol_table *table, uint64_t start, uint64_t size, unsigned flags,
+                     const char *name, size_t length);
+/* Of several names for an address, keeps the one that people know. */
+void symbol_table_sort(struct symbol_table *table);
+const struct symbol *symbol_table_find(const struct symbol_table *table, uint64_t address);
+
+static inline const char *symbol_name(const struct symbol_table *table, const struct symbol *symbol)
+{
+    return (const char *)table->names.data + symbol->name;
+}
+
+/* Appends the name as it is shown: C++ and Rust demangled, and `@plt` after a stub's. */
+void symbol_put_name(const struct symbol_table *table, const struct symbol *symbol,
+                     struct buffer *out);

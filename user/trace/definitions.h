@@ -1,0 +1,56 @@
+/*
+ * The strings, modules, frames and stacks that a trace has defined so far, by id.
+ *
+ * Every id in here, and in a record that trace_definitions_apply accepted, is valid; id 0 is an
+ * empty entry in each table. All text is escaped, and safe to print. One thread at a time.
+ */
+#pragma once
+
+#include "base/array.h"
+#include "base/buffer.h"
+#include "trace/records.h"
+
+/* Deeper than any stack that a recorder writes. */
+#define TRACE_MAX_DEPTH 4096
+
+struct trace_module_entry {
+    size_t path; /* these three are offsets for trace_definitions_text */
+    size_t name; /* the last part of the path */
+    size_t build_id;
+};
+
+struct trace_node {
+    uint32_t parent;
+    uint32_t frame;
+    uint32_t depth;
+};
+
+struct trace_definitions {
+    uint64_t generation; /* changes when the ids start again */
+    struct buffer text;
+    ARRAY(size_t) strings;
+    ARRAY(struct trace_module_entry) modules;
+    ARRAY(struct trace_frame) frames;
+    ARRAY(struct trace_node) stacks;
+};
+
+int trace_definitions_reset(struct trace_definitions *definitions);
+void trace_definitions_deinit(struct trace_definitions *definitions);
+
+/* Adds a definition, or checks another record's ids. Returns -EBADMSG for an id not yet defined. */
+int trace_definitions_apply(struct trace_definitions *definitions,
+                            const struct trace_record *record);
+
+static inline const char *trace_definitions_text(const struct trace_definitions *definitions,
+                                                 size_t offset)
+{
+    return (const char *)definitions->text.data + offset;
+}
+
+/* Appends a frame's name as users see it, such as `main`, `schedule_[k]` or `xz+0x41f0`. */
+void trace_frame_label(const struct trace_definitions *definitions, uint32_t frame,
+                       struct buffer *out);
+
+/* Fills `frames`, which has room for TRACE_MAX_DEPTH, root first. Returns how many. */
+size_t trace_stack_frames(const struct trace_definitions *definitions, uint64_t stack,
+                          uint32_t *frames);

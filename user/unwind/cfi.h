@@ -1,0 +1,73 @@
+/*
+ * One file's call frame information (DWARF 5, section 6.4; the LSB for .eh_frame): for each
+ * address, how to find the caller's registers. Addresses are the file's own.
+ *
+ * It owns copies of the sections. It never changes after loading, so any thread may read it.
+ */
+#pragma once
+
+#include "abi/registers.h"
+#include "elf/debug_file.h"
+
+enum cfi_rule_kind {
+    CFI_SAME,
+    CFI_UNDEFINED,
+    CFI_AT_OFFSET,   /* saved at CFA + offset */
+    CFI_IS_OFFSET,   /* is CFA + offset */
+    CFI_IS_REGISTER, /* is that register + offset */
+    CFI_AT_EXPRESSION,
+    CFI_IS_EXPRESSION,
+};
+
+struct cfi_rule {
+    uint8_t kind;
+    uint8_t number; /* of a register; RS_REG_COUNT for one that we do not track */
+    uint32_t expression_size;
+    int64_t offset;
+    const uint8_t *expression;
+};
+
+struct cfi_row {
+    uint64_t start;
+    uint64_t end;
+    bool signal_frame;
+    uint8_t return_register;
+    struct cfi_rule cfa;
+    struct cfi_rule registers[RS_REG_COUNT];
+};
+
+/* In order of preference. */
+enum cfi_source {
+    CFI_EH_FRAME,
+    CFI_DEBUG_FRAME,
+    CFI_PLT_STUB,
+};
+
+struct cfi_function {
+    uint64_t start;
+    uint32_t size;
+    uint32_t source : 2;
+    uint32_t entry : 30; /* the FDE's offset in its section; for a stub, its stack depth */
+};
+
+struct cfi {
+    struct elf_data sections[CFI_PLT_STUB];
+    ARRAY(struct cfi_function) functions; /* sorted, and none overlap */
+};
+
+/* Damaged data costs only the functions that it touches. Deinit is safe after a failure. */
+int cfi_init(struct cfi *cfi, const struct elf_origin *origin);
+/* Builds the list of functions for a zeroed `cfi` whose sections the caller has filled in. */
+int cfi_index(struct cfi *cfi);
+void cfi_deinit(struct cfi *cfi);
+size_t cfi_bytes(const struct cfi *cfi);
+
+const struct cfi_function *cfi_find_function(const struct cfi *cfi, uint64_t address);
+/* Whether any function starts in (after, up_to]. */
+bool cfi_function_starts_between(const struct cfi *cfi, uint64_t after, uint64_t up_to);
+
+/* Calls `visit` for each row in order, until it returns false. Returns -EBADMSG at a damaged one.
+ */
+int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
+                   bool (*visit)(void *context, const struct cfi_row *row), void *context);
+bool cfi_find_row(const struct cfi *cfi, uint64_t address, struct cfi_row *row);

@@ -1,0 +1,31 @@
+/* One frame of a user-space unwind, and the ways to leave it. Private to unwind. */
+#pragma once
+
+#include "unwind/unwinder.h"
+
+struct frame {
+    const struct unwind_process *process;
+    const struct rs_copy *copy;
+    struct unwind_code code;
+    struct rs_registers registers;
+    bool interrupted;   /* pc is an instruction about to run, not a return address */
+    bool named_by_pc;   /* a step found that no call comes before this return address */
+    enum rs_stop fault; /* why the last read failed */
+};
+
+static inline bool frame_knows(const struct frame *frame, uint64_t number)
+{
+    return number < RS_REG_COUNT && frame->registers.known & RS_REG_BIT(number);
+}
+
+bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *value);
+
+/* `cfa` is put on the stack first, unless it is NULL. */
+bool frame_evaluate(struct frame *frame, const struct cfi_rule *rule, const uint64_t *cfa,
+                    uint64_t *value);
+
+/*
+ * The architecture's part, for code with no unwind data: moves to the caller only if the code
+ * around the return address bears that out. Returns RS_STOP_NONE if it moved.
+ */
+enum rs_stop frame_step_without_data(struct frame *frame);

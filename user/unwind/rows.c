@@ -1,0 +1,44 @@
+#include "unwind/rows.h"
+
+struct compiler {
+    struct rows *rows;
+    uint64_t covered;
+    int status;
+};
+
+static void append(struct compiler *compiler, uint64_t address, uint32_t rule)
+{
+    struct rows *rows = compiler->rows;
+    bool repeats = rows->list.count && rows->list.items[rows->list.count - 1].rule == rule;
+    if (!repeats && compiler->status == 0)
+        compiler->status =
+            array_push(&rows->list, (struct rs_row){(uint32_t)(address - rows->base), rule});
+}
+
+static bool compile_row(void *context, const struct cfi_row *row)
+{
+    struct compiler *compiler = context;
+    if (row->start > compiler->covered)
+        append(compiler, compiler->covered, RS_RULE_NO_DATA);
+    append(compiler, row->start, rows_compact(row));
+    compiler->covered = row->end;
+    return compiler->status == 0;
+}
+
+int rows_init(struct rows *rows, const struct cfi *cfi)
+{
+    *rows = (struct rows){.base = cfi->functions.count ? cfi->functions.items[0].start : 0};
+    struct compiler compiler = {.rows = rows, .covered = rows->base};
+    array_for_each(function, &cfi->functions) {
+        /* Code beyond a row's reach is left to user space. */
+        if (function->start + function->size - rows->base <= UINT32_MAX)
+            cfi_visit_rows(cfi, function, compile_row, &compiler);
+    }
+    append(&compiler, compiler.covered, RS_RULE_NO_DATA);
+    return compiler.status;
+}
+
+void rows_deinit(struct rows *rows)
+{
+    array_free(&rows->list);
+}

@@ -1,0 +1,112 @@
+#include <string.h>
+
+#include "unwind/frame.h"
+
+bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *value)
+{
+    const struct rs_copy *copy = frame->copy;
+    uint64_t offset = address - copy->start;
+    if (offset >= copy->size || size > copy->size - offset) {
+        frame->fault = RS_STOP_COPY_ENDED;
+        return false;
+    }
+    uint64_t in_pages = copy->start % RS_COPY_PAGE + offset;
+    uint32_t pages = 1u << in_pages / RS_COPY_PAGE | 1u << (in_pages + size - 1) / RS_COPY_PAGE;
+    if ((copy->readable & pages) != pages) {
+        frame->fault = RS_STOP_UNREADABLE;
+        return false;
+    }
+    *value = 0;
+    memcpy(value, (const uint8_t *)(copy + 1) + offset, size);
+    return true;
+}
+
+static bool apply_rule(struct frame *frame, const struct cfi_rule *rule, const uint64_t *cfa,
+                       uint64_t *value)
+{
+    frame->fault = RS_STOP_BAD_FRAME;
+    switch (rule->kind) {
+    case CFI_AT_OFFSET:
+        return cfa && frame_read(frame, *cfa + (uint64_t)rule->offset, 8, value);
+    case CFI_IS_OFFSET:
+        *value = cfa ? *cfa + (uint64_t)rule->offset : 0;
+        return cfa != NULL;
+    case CFI_IS_REGISTER:
+        if (!frame_knows(frame, rule->number))
+            return false;
+        *value = frame->registers.value[rule->number] + (uint64_t)rule->offset;
+        return true;
+    case CFI_AT_EXPRESSION:
+        return frame_evaluate(frame, rule, cfa, value) && frame_read(frame, *value, 8, value);
+    case CFI_IS_EXPRESSION:
+        return frame_evaluate(frame, rule, cfa, value);
+    default:
+        return false;
+    }
+}
+
+static enum rs_stop step_by_row(struct frame *frame, const struct cfi_row *row)
+{
+    const struct cfi_rule *return_rule = &row->registers[row->return_register];
+    if (return_rule->kind == CFI_UNDEFINED)
+        return RS_STOP_WHOLE;
+    uint64_t cfa;
+    uint64_t pc;
+    if (!apply_rule(frame, &row->cfa, NULL, &cfa) || !apply_rule(frame, return_rule, &cfa, &pc))
+        return frame->fault;
+    /* Coroutine libraries, among others, mark the root of a stack in this way. */
+    if (pc == 0)
+        return row->signal_frame ? RS_STOP_NOT_CODE : RS_STOP_WHOLE;
+
+    struct rs_registers caller = frame->registers;
+    caller.value[RS_REG_SP] = cfa;
+    for (unsigned number = 0; number < RS_REG_COUNT; number++) {
+        uint64_t value = 0;
+        if (row->registers[number].kind == CFI_SAME || number == RS_REG_PC)
+            continue;
+        bool known = apply_rule(frame, &row->registers[number], &cfa, &value);
+        caller.value[number] = value;
+        caller.known =
+            known ? caller.known | RS_REG_BIT(number) : caller.known & ~RS_REG_BIT(number);
+    }
+    if (pc == caller.value[RS_REG_PC] &&
+        caller.value[RS_REG_SP] == frame->registers.value[RS_REG_SP])
+        return RS_STOP_BAD_FRAME;
+    caller.value[RS_REG_PC] = pc;
+    frame->registers = caller;
+    frame->interrupted = row->signal_frame;
+    frame->named_by_pc = row->signal_frame;
+    return RS_STOP_NONE;
+}
+
+static enum rs_stop step(struct frame *frame, uint64_t address)
+{
+    struct cfi_row row;
+    if (frame->code.cfi && cfi_find_row(frame->code.cfi, address - frame->code.bias, &row))
+        return step_by_row(frame, &row);
+    if (RS_AT_STACK_TOP(frame->registers.value[RS_REG_SP], frame->copy->stack_top))
+        return RS_STOP_WHOLE;
+    return frame_step_without_data(frame);
+}
+
+enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_copy *copy,
+                         uint64_t *frames, size_t *count)
+{
+    struct frame frame = {.process = process,
+                          .copy = copy,
+                          .registers = copy->registers,
+                          .interrupted = copy->interrupted};
+    enum rs_stop stop = RS_STOP_NONE;
+    while (stop == RS_STOP_NONE) {
+        if (*count >= RS_MAX_USER_FRAMES)
+            return RS_STOP_TOO_DEEP;
+        uint64_t pc = frame.registers.value[RS_REG_PC];
+        uint64_t address = frame.interrupted ? pc : pc - 1;
+        frame.named_by_pc = false;
+        stop = process->locate(process->context, address, &frame.code);
+        if (stop == RS_STOP_NONE)
+            stop = step(&frame, address);
+        frames[(*count)++] = frame.named_by_pc ? pc : address;
+    }
+    return stop;
+}

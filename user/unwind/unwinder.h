@@ -1,0 +1,30 @@
+/*
+ * Unwinds a copy of a stack in user space, with full CFI. It keeps no state, and learns about the
+ * process only through the callbacks, which take the process's addresses.
+ */
+#pragma once
+
+#include "abi/capture.h"
+#include "unwind/cfi.h"
+
+struct unwind_code {
+    const struct cfi *cfi; /* NULL for generated code */
+    uint64_t bias;
+};
+
+struct unwind_process {
+    void *context;
+    /* Returns RS_STOP_NONE if the address is in code that can be looked at, else why not. */
+    enum rs_stop (*locate)(void *context, uint64_t address, struct unwind_code *code);
+    /* Reads instructions from a mapped file. */
+    bool (*read_code)(void *context, uint64_t address, void *bytes, size_t size);
+    /* Where the symbol that covers the address starts, or 0. */
+    uint64_t (*symbol_start)(void *context, uint64_t address);
+};
+
+/*
+ * Appends to `frames`, which has room for RS_MAX_USER_FRAMES, leaf first. Each is an address inside
+ * the running or calling instruction. `copy` is followed by its bytes.
+ */
+enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_copy *copy,
+                         uint64_t *frames, size_t *count);
