@@ -31,12 +31,13 @@ SKELETON := $(BUILD)/gen/ringside.skel.h
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*_test.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
-.PHONY: all unit-tests install clean print-flags print-bpf-flags
+.PHONY: all unit-tests skeletons install clean print-flags print-bpf-flags
 .DELETE_ON_ERROR:
 .SECONDARY:
 
 all: $(BUILD)/ringside
 unit-tests: $(UNIT_TESTS)
+skeletons: $(SKELETON)
 
 $(BUILD)/ringside: $(CLI_OBJECTS) $(BUILD)/libringside.a
 	$(call say,LINK)
