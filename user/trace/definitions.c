@@ -117,8 +117,6 @@ void trace_frame_label(const struct trace_definitions *definitions, uint32_t fra
 
     if (entry->kind == TRACE_FRAME_KERNEL)
         buffer_put_text(out, "_[k]");
-    else if (entry->kind == TRACE_FRAME_GENERATED)
-        buffer_put_text(out, "_[j]");
 }
 
 size_t trace_stack_frames(const struct trace_definitions *definitions, uint64_t stack,

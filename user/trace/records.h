@@ -75,7 +75,6 @@ enum trace_frame_kind {
     TRACE_FRAME_NATIVE,
     TRACE_FRAME_KERNEL,
     TRACE_FRAME_INCOMPLETE, /* a root that stands for missing callers; its name is the reason */
-    TRACE_FRAME_GENERATED,
 };
 
 /* What finished a sample's user stack. */
