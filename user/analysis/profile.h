@@ -7,6 +7,13 @@
 #include "analysis/summary.h"
 #include "base/map.h"
 
+enum measure {
+    MEASURE_CPU,     /* the samples' weights */
+    MEASURE_OFF_CPU, /* nanoseconds blocked, or waiting for a CPU */
+    MEASURE_WALL,    /* those, and each thread's exact running time shared out over its samples */
+    MEASURE_COUNT,
+};
+
 struct profile_filter {
     uint64_t pid;       /* 0 for any */
     const char *thread; /* a name or an id; NULL for any */
@@ -37,7 +44,7 @@ struct profile_entry {
     uint32_t thread;
     uint32_t node;
     uint64_t samples;
-    uint64_t weight;
+    uint64_t value[MEASURE_COUNT];
 };
 
 struct profile {
@@ -48,7 +55,7 @@ struct profile {
     ARRAY(struct profile_thread) threads;
     ARRAY(struct profile_entry) entries;
     uint64_t samples; /* those that passed the filter */
-    uint64_t weight;
+    uint64_t total[MEASURE_COUNT];
 };
 
 int profile_load(struct profile *profile, const char *path, const struct profile_filter *filter,
@@ -60,5 +67,8 @@ static inline const char *profile_text(const struct profile *profile, size_t off
     return (const char *)profile->text.data + offset;
 }
 
-/* Why a profile might have no samples, in a sentence. */
-const char *profile_explain_empty(const struct profile *profile);
+/* "cpu", "off-cpu" or "wall". */
+const char *measure_name(enum measure measure);
+
+/* Why a measure might have a total of 0, in a sentence. */
+const char *profile_explain_empty(const struct profile *profile, enum measure measure);

@@ -4,7 +4,7 @@
 
 #include "base/cleanup.h"
 
-int ranking_init(struct ranking *ranking, const struct profile *profile)
+int ranking_init(struct ranking *ranking, const struct profile *profile, enum measure measure)
 {
     *ranking = (struct ranking){0};
     AUTO_FREE const struct profile_entry **counted_for =
@@ -17,14 +17,14 @@ int ranking_init(struct ranking *ranking, const struct profile *profile)
 
     const struct profile_node *nodes = profile->nodes.items;
     array_for_each(entry, &profile->entries) {
-        ranked[nodes[entry->node].function].self += entry->weight;
+        ranked[nodes[entry->node].function].self += entry->value[measure];
         ranked[nodes[entry->node].function].self_samples += entry->samples;
         for (uint32_t node = entry->node; node; node = nodes[node].parent) {
             uint32_t function = nodes[node].function;
             if (counted_for[function] == entry)
                 continue;
             counted_for[function] = entry;
-            ranked[function].total += entry->weight;
+            ranked[function].total += entry->value[measure];
             ranked[function].total_samples += entry->samples;
         }
     }

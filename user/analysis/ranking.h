@@ -20,7 +20,7 @@ enum ranking_order {
     RANK_BY_TOTAL,
 };
 
-int ranking_init(struct ranking *ranking, const struct profile *profile);
+int ranking_init(struct ranking *ranking, const struct profile *profile, enum measure measure);
 void ranking_deinit(struct ranking *ranking);
 /* Heaviest first. */
 void ranking_sort(struct ranking *ranking, enum ranking_order order);

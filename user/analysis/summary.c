@@ -36,6 +36,7 @@ static int add_start(struct summary *summary, const struct trace_start *start)
     summary->frequency = start->frequency;
     summary->period = start->period;
     summary->cpus = start->cpus;
+    summary->off_cpu = start->off_cpu;
     bool failed = keep(&summary->event, start->event) || keep(&summary->unwind, start->unwind) ||
                   keep(&summary->target, start->target) || keep(&summary->host, start->host) ||
                   keep(&summary->kernel, start->kernel) || keep(&summary->machine, start->machine);
@@ -92,6 +93,11 @@ int summary_add(struct summary *summary, const struct trace_record *record,
         summary->totals.incomplete += record->sample.incomplete != 0;
         return record->sample.incomplete ? add_reason(summary, record->sample.stack, definitions)
                                          : 0;
+    case TRACE_WAIT:
+        summary->waits += record->wait.count;
+        summary->blocked += record->wait.blocked;
+        summary->runnable += record->wait.runnable;
+        return 0;
     case TRACE_LOST:
         summary->totals.lost += record->lost.count;
         return 0;

@@ -21,12 +21,16 @@ struct summary {
     uint64_t frequency;
     uint64_t period;
     uint64_t cpus;
+    bool off_cpu;
 
     uint64_t first_time;
     uint64_t last_time;
     uint64_t utc_offset; /* UTC less monotonic time; 0 if unknown */
     struct trace_totals totals;
     uint64_t by_unwinder[TRACE_UNWINDER_FRAME_POINTER + 1];
+    uint64_t waits;
+    uint64_t blocked; /* nanoseconds, over all threads */
+    uint64_t runnable;
     uint64_t lost_events;
     bool rundown_incomplete;
     ARRAY(struct summary_reason) reasons;

@@ -4,7 +4,8 @@
 #include "base/text.h"
 #include "cli/selection.h"
 
-static error_t parse_option(int key, char *argument __attribute__((unused)), struct argp_state *state)
+static error_t parse_option(int key, char *argument __attribute__((unused)),
+                            struct argp_state *state)
 {
     if (key != ARGP_KEY_INIT)
         return ARGP_ERR_UNKNOWN;
@@ -68,6 +69,8 @@ static void resolve_ids(json_t *object, const struct trace_record *record,
         json_object_set_new(object, "id", cli_json_number(counts[record->type] - 1));
     if (record->type == TRACE_SAMPLE)
         json_object_set_new(object, "stack", stack_names(definitions, record->sample.stack));
+    if (record->type == TRACE_WAIT)
+        json_object_set_new(object, "stack", stack_names(definitions, record->wait.stack));
     if (record->type == TRACE_MAPPING) {
         const struct trace_module_entry *module =
             &definitions->modules.items[record->mapping.module];

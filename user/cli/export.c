@@ -77,7 +77,7 @@ int cli_export(int argc, char **argv)
     if (fd < 0)
         return cli_fail(&error);
     AUTO_FCLOSE FILE *out = fdopen(fd, "w");
-    int status = out ? options.format->write(&profile, out) : -errno;
+    int status = out ? options.format->write(&profile, options.selection.measure, out) : -errno;
     if (status) {
         error_system(&error, status, "export the trace");
         return cli_fail(&error);

@@ -82,6 +82,9 @@ static void print_json(const struct summary *summary)
         {"late", totals->late},
         {"incomplete", totals->incomplete},
         {"finished_in_kernel", finished_in_kernel(summary)},
+        {"waits", summary->waits},
+        {"blocked_ns", summary->blocked},
+        {"runnable_ns", summary->runnable},
         {"lost_events", summary->lost_events},
         {"bytes", summary->progress.bytes},
         {"chunks", summary->progress.chunks},
@@ -90,6 +93,7 @@ static void print_json(const struct summary *summary)
         set_number(info, numbers[i].name, numbers[i].value);
     json_object_set_new(info, "kernel_share",
                         json_real(share(finished_in_kernel(summary), totals->samples)));
+    json_object_set_new(info, "off_cpu", json_boolean(summary->off_cpu));
     json_object_set_new(info, "rundown_complete", json_boolean(!summary->rundown_incomplete));
     json_object_set_new(info, "closed", json_boolean(summary->progress.ending == TRACE_CLOSED));
     json_object_set_new(info, "damaged", json_boolean(summary->progress.ending == TRACE_DAMAGED));
@@ -149,6 +153,10 @@ static void print_text(const struct summary *summary)
     array_for_each(reason, &summary->reasons)
         printf("%-20s%s: %s\n", "", reason->text, text_count(reason->samples).text);
     print_share("Finished in kernel", finished_in_kernel(summary), totals->samples);
+    if (summary->off_cpu)
+        printf("%-20s%s: %.3f s blocked, %.3f s waiting for a CPU\n", "Waits",
+               text_count(summary->waits).text, (double)summary->blocked / NS_PER_SECOND,
+               (double)summary->runnable / NS_PER_SECOND);
     printf("%-20s%s\n", "Late records", text_count(totals->late).text);
     if (summary->lost_events)
         printf("%-20sat least %s\n", "Lost events", text_count(summary->lost_events).text);

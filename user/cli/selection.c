@@ -9,13 +9,22 @@ enum {
 };
 
 static const struct argp_option options[] = {
-    {"measure", OPTION_MEASURE, "MEASURE", 0, "What to add up: cpu", 0},
+    {"measure", OPTION_MEASURE, "MEASURE", 0,
+     "What to add up: cpu (default); or, after `record --off-cpu`, off-cpu or wall", 0},
     {"pid", OPTION_PID, "PID", 0, "Only this process", 0},
     {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id", 0},
     {"from", OPTION_FROM, "TIME", 0, "Start this long into the trace, such as 1.5 or 500ms", 0},
     {"to", OPTION_TO, "TIME", 0, "End this long into the trace", 0},
     {0},
 };
+
+static enum measure find_measure(const char *name)
+{
+    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+        if (strcmp(name, measure_name(measure)) == 0)
+            return measure;
+    cli_usage_error("--measure takes cpu, off-cpu or wall, not '%s'", name);
+}
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
@@ -26,8 +35,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         state->child_inputs[0] = &selection->path;
         return 0;
     case OPTION_MEASURE:
-        if (strcmp(argument, "cpu") != 0)
-            cli_usage_error("--measure takes cpu, not '%s'", argument);
+        selection->measure = find_measure(argument);
         return 0;
     case OPTION_PID:
         filter->pid = cli_count("--pid", argument, 1, INT32_MAX);
@@ -61,8 +69,15 @@ int selection_load(const struct selection *selection, struct profile *profile)
     struct error error;
     if (profile_load(profile, selection->path, &selection->filter, &error))
         return cli_fail(&error);
-    if (profile->samples == 0 && profile->summary.progress.ending != TRACE_DAMAGED)
-        log_warning("%s", profile_explain_empty(profile));
+    if (selection->measure != MEASURE_CPU && !profile->summary.off_cpu) {
+        error_format(&error,
+                     "the trace has no waits, which --measure %s needs; record with --off-cpu",
+                     measure_name(selection->measure));
+        return cli_fail(&error);
+    }
+    if (profile->total[selection->measure] == 0 &&
+        profile->summary.progress.ending != TRACE_DAMAGED)
+        log_warning("%s", profile_explain_empty(profile, selection->measure));
     return EXIT_DONE;
 }
 

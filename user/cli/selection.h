@@ -7,6 +7,7 @@
 struct selection {
     const char *path;
     struct profile_filter filter;
+    enum measure measure;
 };
 
 /* A child parser. Its input is a zeroed `struct selection *`. */

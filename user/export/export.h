@@ -7,10 +7,10 @@
 
 struct export_format {
     const char *name;
-    int (*write)(const struct profile *profile, FILE *out);
+    int (*write)(const struct profile *profile, enum measure measure, FILE *out);
 };
 
 /* NULL, and an error that lists the known ones, if there is no such format. */
 const struct export_format *export_find_format(const char *name, struct error *error);
 
-int export_folded(const struct profile *profile, FILE *out);
+int export_folded(const struct profile *profile, enum measure measure, FILE *out);

@@ -1,4 +1,4 @@
-/* Folded stacks: `thread;root;...;leaf COUNT`, sorted, each path once. */
+/* Folded stacks: `thread;root;...;leaf VALUE`, in samples or microseconds; each path once. */
 #include <errno.h>
 #include <inttypes.h>
 
@@ -7,7 +7,7 @@
 
 struct line {
     size_t text; /* an offset */
-    uint64_t samples;
+    uint64_t value;
 };
 
 static void put_name(struct buffer *text, const char *name)
@@ -39,14 +39,16 @@ static int compare_lines(const void *left, const void *right, void *text)
                   (char *)text + ((const struct line *)right)->text);
 }
 
-int export_folded(const struct profile *profile, FILE *out)
+int export_folded(const struct profile *profile, enum measure measure, FILE *out)
 {
     size_t count = profile->entries.count;
     AUTO_FREE struct line *lines = calloc(count + 1, sizeof(*lines));
     CLEANUP(buffer_deinit) struct buffer text = {0};
     for (size_t i = 0; lines && i < count; i++) {
-        lines[i] = (struct line){text.size, profile->entries.items[i].samples};
-        put_path(&text, profile, &profile->entries.items[i]);
+        const struct profile_entry *entry = &profile->entries.items[i];
+        lines[i] = (struct line){text.size,
+                                 measure == MEASURE_CPU ? entry->samples : entry->value[measure]};
+        put_path(&text, profile, entry);
     }
     if (!lines || text.failed)
         return -ENOMEM;
@@ -54,10 +56,11 @@ int export_folded(const struct profile *profile, FILE *out)
     /* Threads, and functions of different modules, can share a name. */
     qsort_r(lines, count, sizeof(*lines), compare_lines, text.data);
     for (size_t i = 0; i < count; i++) {
+        uint64_t value = measure == MEASURE_CPU ? lines[i].value : (lines[i].value + 500) / 1000;
         if (i + 1 < count && compare_lines(&lines[i], &lines[i + 1], text.data) == 0)
-            lines[i + 1].samples += lines[i].samples;
-        else
-            fprintf(out, "%s %" PRIu64 "\n", (char *)text.data + lines[i].text, lines[i].samples);
+            lines[i + 1].value += lines[i].value;
+        else if (value)
+            fprintf(out, "%s %" PRIu64 "\n", (char *)text.data + lines[i].text, value);
     }
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "os/cpus.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -14,8 +15,9 @@ int cpus_parse(const char *list, struct cpus *cpus)
     while (*list && *list != '\n') {
         char *end;
         unsigned long first = strtoul(list, &end, 10);
-        unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
-        if (end == list || first > last || last >= CPUS_MAX)
+        unsigned long last =
+            *end == '-' && isdigit((unsigned char)end[1]) ? strtoul(end + 1, &end, 10) : first;
+        if (!isdigit((unsigned char)*list) || first > last || last >= CPUS_MAX)
             return -EINVAL;
         for (unsigned long cpu = first; cpu <= last; cpu++)
             cpus->bits[cpu / 64] |= 1ul << cpu % 64;

@@ -96,7 +96,7 @@ static int read_facts(int procfs, struct module_cache *modules, struct process_f
     if (!*buffer_text(&text) || read_mappings(modules, tid, (char *)text.data, facts))
         return -ENOMEM;
     /* The main thread's exit has been and gone, so no notice will take it off the list. */
-    if (status.state == 'Z' && facts->threads.items[0].tid == facts->pid)
+    if (status.state == 'Z' && facts->threads.count && facts->threads.items[0].tid == facts->pid)
         facts->threads.items[0] = facts->threads.items[--facts->threads.count];
     facts->command = read_command(procfs, tid, &text);
     facts->cgroup = read_cgroup(procfs, tid, &text);

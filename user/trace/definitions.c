@@ -83,6 +83,8 @@ int trace_definitions_apply(struct trace_definitions *definitions,
     switch (record->type) {
     case TRACE_SAMPLE:
         return record->sample.stack < definitions->stacks.count ? 0 : -EBADMSG;
+    case TRACE_WAIT:
+        return record->wait.stack < definitions->stacks.count ? 0 : -EBADMSG;
     case TRACE_MAPPING:
         return record->mapping.module < definitions->modules.count ? 0 : -EBADMSG;
     case TRACE_STRING:

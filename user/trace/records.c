@@ -2,9 +2,10 @@
 
 #include "base/array.h"
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): a member's path cannot be parenthesised. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a member's path cannot be parenthesised. */
 #define DESCRIBE_FIELD(type, kind, name) \
     {#name, TRACE_KIND_##kind, offsetof(struct trace_record, type.name)},
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define DESCRIBE_FIELDS(id, version, name, NAME) \
     static const struct trace_field name##_fields[] = {TRACE_##NAME##_FIELDS(DESCRIBE_FIELD, name)};
 #define DESCRIBE_TYPE(id, version, name, NAME) \

@@ -34,7 +34,8 @@
     T(18, 1, lost_events,   LOST_EVENTS)   \
     T(19, 1, stop,     STOP)     \
     T(20, 1, index,    INDEX)    \
-    T(21, 1, totals,   TOTALS)
+    T(21, 1, totals,   TOTALS)   \
+    T(22, 1, wait,     WAIT)
 
 #define TRACE_STRING_FIELDS(F, s)   F(s, TEXT, text)
 #define TRACE_MODULE_FIELDS(F, s)   F(s, TEXT, path) F(s, BYTES, build_id)
@@ -44,7 +45,7 @@
 #define TRACE_START_FIELDS(F, s)    F(s, TEXT, event) F(s, UINT, frequency) F(s, UINT, period) \
                                     F(s, TEXT, unwind) F(s, TEXT, target) F(s, TEXT, host) \
                                     F(s, TEXT, kernel) F(s, TEXT, machine) F(s, UINT, cpus) \
-                                    F(s, TEXT, recorder)
+                                    F(s, TEXT, recorder) F(s, FLAG, off_cpu)
 #define TRACE_CLOCK_FIELDS(F, s)    F(s, UINT, monotonic) F(s, UINT, utc) F(s, UINT, uncertainty)
 #define TRACE_SAMPLE_FIELDS(F, s)   F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, cpu) \
                                     F(s, UINT, weight) F(s, UINT, unwinder) \
@@ -69,6 +70,10 @@
                                     F(s, FLAG, reset)
 #define TRACE_TOTALS_FIELDS(F, s)   F(s, UINT, taken) F(s, UINT, samples) F(s, UINT, lost) \
                                     F(s, UINT, late) F(s, UINT, incomplete)
+#define TRACE_WAIT_FIELDS(F, s)     F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, running) \
+                                    F(s, UINT, blocked) F(s, UINT, runnable) F(s, UINT, age) \
+                                    F(s, UINT, count) F(s, UINT, waker_pid) F(s, UINT, waker_tid) \
+                                    F(s, FLAG, interrupt) F(s, FLAG, incomplete) F(s, UINT, stack)
 /* clang-format on */
 
 enum trace_frame_kind {

@@ -122,9 +122,10 @@ static void thin_index(struct trace_writer *writer)
     struct trace_index *entries = writer->index.items;
     writer->index.count /= 2;
     for (size_t i = 0; i < writer->index.count; i++) {
-        uint64_t last = MAX(entries[2 * i].last, entries[2 * i + 1].last);
+        struct trace_index second = entries[2 * i + 1];
         entries[i] = entries[2 * i];
-        entries[i].last = last;
+        entries[i].first = entries[i].first ? entries[i].first : second.first;
+        entries[i].last = MAX(entries[i].last, second.last);
     }
 }
 
