@@ -1,0 +1,48 @@
+"""Fixtures for all tests, and the counts that scripts/test adds up."""
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "traces")
+
+import harness  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--counts", help="write the numbers passed, failed and skipped to this file")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    def count(*outcomes):
+        return sum(len(terminalreporter.stats.get(outcome, [])) for outcome in outcomes)
+
+    if path := config.getoption("--counts"):
+        Path(path).write_text(f"{count('passed')} {count('failed', 'error')} {count('skipped')}\n")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment():
+    if os.geteuid() != 0:
+        pytest.skip("loading BPF needs root")
+    for name in "SUDO_UID", "SUDO_GID":
+        os.environ.pop(name, None)
+    # A sanitizer's default status, 1, would pass for an ordinary error.
+    os.environ.update(LC_ALL="C", ASAN_OPTIONS="exitcode=99", UBSAN_OPTIONS="exitcode=99")
+    os.umask(0o022)
+
+
+@pytest.fixture(autouse=True)
+def folder(monkeypatch):
+    """Each test runs in a folder of its own, which other users can enter, unlike tmp_path."""
+    with tempfile.TemporaryDirectory(prefix="ringside-") as name:
+        os.chmod(name, 0o755)
+        monkeypatch.chdir(name)
+        yield Path(name)
+        harness.end_processes()
+
+
+@pytest.fixture(params=["auto", "user"])
+def unwind(request):
+    return f"--unwind={request.param}"

@@ -1,0 +1,49 @@
+/*
+ * Runs one library; at the first line of input floods the recorder with mapping events and swaps
+ * the library for another at the same address; at the second runs that one: flood MS FIRST SECOND
+ */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "workload.h"
+
+static FRAME void call_first(void *function, int ms)
+{
+    ((void (*)(int))function)(ms);
+}
+
+static FRAME void call_second(void *function, int ms)
+{
+    ((void (*)(int))function)(ms);
+}
+
+static void wait_for_line(void)
+{
+    puts("done");
+    fflush(stdout);
+    char line[32];
+    CHECK(fgets(line, sizeof(line), stdin));
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc == 4);
+    int ms = atoi(argv[1]);
+    void *library = dlopen(argv[2], RTLD_NOW);
+    void *first = dlsym(library, "work");
+    call_first(first, ms);
+    wait_for_line();
+
+    int file = open(argv[0], O_RDONLY);
+    for (int i = 0; i < 100000; i++)
+        munmap(mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0), 4096);
+    dlclose(library);
+    void *second = dlsym(dlopen(argv[3], RTLD_NOW), "work");
+    CHECK(second == first);
+    call_second(second, ms);
+    wait_for_line();
+
+    call_second(second, 5 * ms);
+    return 0;
+}
