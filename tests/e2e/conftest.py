@@ -1,5 +1,6 @@
 """Fixtures for all tests, and the counts that scripts/test adds up."""
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -31,6 +32,9 @@ def environment():
     # A sanitizer's default status, 1, would pass for an ordinary error.
     os.environ.update(LC_ALL="C", ASAN_OPTIONS="exitcode=99", UBSAN_OPTIONS="exitcode=99")
     os.umask(0o022)
+    # A background job and nohup ignore these, and so would every process that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

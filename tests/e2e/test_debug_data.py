@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import after_mounting, cc, library, program, run
+from harness import after_mounting, cc, library, program, ringside, run
 from traces import ENOUGH, LIBC_START, MAIN, record, user_part
 
 DEBUG_FRAME_ONLY = ["-g", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
@@ -106,11 +106,17 @@ def test_cxx_names(unwind):
     ("_ZN5store6ledger6settle17h0123456789abcdefE", "store::ledger::settle"),
     ("_RNvNtCs1234_5store6ledger6settle", "store::ledger::settle"),
     ("versioned@@V_2", "versioned"),
-    ("<[u8; 32] as Hash>::hash", "<[u8: 32] as Hash>::hash"),
 ])
 def test_symbol_spelling(symbol, name):
     run("objcopy", "--redefine-sym", f"crunch={symbol}", program())
     record("./app", 150).expect_work(name)
+
+
+def test_separators_in_a_name_stay_in_one_folded_frame():
+    run("objcopy", "--redefine-sym", "crunch=<[u8; 32] as\nHash>::hash", program())
+    record("./app", 150)
+    folded = ringside("export", "--format=folded").stdout
+    assert re.search(r";main;work;<\[u8: 32\] as\\x0aHash>::hash \d+$", folded, re.M)
 
 
 def test_awkward_path(unwind):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Worker, after_mounting, cc, library, program, spawn, state_of, wait_until
+from harness import (Worker, after_mounting, cc, library, program, ringside, spawn, state_of,
+                     wait_until)
 from traces import INCOMPLETE, MAIN, THREAD, Recorder, record
 
 BIGGER = "-DLOCALS=112"
@@ -99,8 +100,8 @@ def test_short_lived_processes(unwind):
 
 
 def test_vdso(unwind):
-    trace = record(unwind, cc("app", "main.c", "calls.c", "-DCALL=nanoseconds(CLOCK_MONOTONIC)"), 200)
+    app = cc("app", "main.c", "calls.c", "-DCALL=nanoseconds(CLOCK_MONOTONIC)")
+    trace = record(unwind, app, 200)
     trace.expect(MAIN, "work")
-    inside = [s for s in trace.within("work") if any(re.search("vdso", n) for n in s["stack"])]
-    assert len(inside) >= 0.3 * len(trace.samples)
     assert len(trace.within("work")) >= 0.9 * len(trace.samples)
+    assert re.search(r"\[vdso\] +\w*clock_gettime$", ringside("report").stdout, re.M)

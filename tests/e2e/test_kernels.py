@@ -1,0 +1,82 @@
+"""Other kernels, and what must not be done to the host. guest/init makes the recordings."""
+import re
+
+import pytest
+
+import qemu
+from harness import RINGSIDE, program, ringside
+from traces import INCOMPLETE, MAIN, TRACE, Trace, user_part
+
+pytestmark = pytest.mark.kernels
+
+
+@pytest.fixture(scope="module", params=["6.1", "6.12"])
+def results(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("guest"))
+        return qemu.boot(request.param, [
+            RINGSIDE, program(output="alpha", leaf="alpha"), program(output="omega", leaf="omega"),
+            program(output="stacks", main="stacks.c")])
+
+
+def load(results, name, warning=""):
+    messages = (results / name / "stderr").read_text()
+    assert (results / name / "status").read_text() == "0\n", messages
+    assert re.fullmatch(warning, messages)
+    return Trace(results / name / TRACE).check()
+
+
+def test_doctor(results):
+    report = (results / "doctor/stdout").read_text()
+    assert re.search("^ok +unwinding in the kernel$", report, re.M) and "Ready" in report
+
+
+def test_kernel_has_no_complaint(results):
+    assert not re.findall(r".*(?:WARNING:|BUG:|Oops|segfault).*", (results / "dmesg").read_text())
+
+
+@pytest.mark.parametrize("mode", ["auto", "user"])
+def test_stacks(results, mode):
+    trace = load(results, mode)
+    trace.expect_work("alpha")
+    assert any(sample["unwinder"] == 1 for sample in trace.within("alpha")) == (mode == "auto")
+    load(results, f"signal-{mode}").expect(f"{MAIN};signalled;kill;[^;]+;on_signal;work")
+
+
+def test_deep_stack(results):
+    load(results, "deep").expect(f"{MAIN}(;recurse){{1000}};work",
+                                 or_else=f"{INCOMPLETE}(;recurse)+;work", share=0.5)
+
+
+def test_whole_host(results):
+    trace = load(results, "whole-host")
+    trace.expect_work("alpha", "omega")
+    assert 1 in {process["pid"] for process in trace.of_type("process")}
+    assert 1 not in {sample["pid"] for sample in trace.within("omega")}
+
+
+@pytest.mark.parametrize("loaded", ["before", "during"])
+def test_kernel_module(results, loaded):
+    trace = load(results, f"module-{loaded}")
+    assert "overlay" in {module["name"] for module in trace.of_type("kernel_module")}
+    report = ringside("report", "--limit=0", trace.path).stdout
+    assert re.search(r"\[overlay\] +ovl_write_iter_\[k\]$", report, re.M)
+
+
+@pytest.mark.parametrize("kind", ["v2", "v1-perf_event", "v1-named"])
+def test_cgroup(results, kind):
+    trace = load(results, f"cgroup-{kind}")
+    trace.expect_work("alpha")
+    assert len({sample["pid"] for sample in trace.samples}) == 1
+
+
+def test_offline_cpu(results):
+    load(results, "cpu-goes-offline").expect_work("alpha", "omega")
+    load(results, "cpu-is-offline").expect_work("alpha")
+
+
+def test_hidden_kernel_symbols(results):
+    trace = load(results, "hidden-symbols", warning=r"ringside: .*kernel.*\n")
+    trace.expect_work("alpha")
+    kernel = {name for sample in trace.samples for name in sample["stack"][len(user_part(sample)):]}
+    assert kernel and all(name.startswith("[") for name in kernel)

@@ -1,0 +1,191 @@
+"""Every target is recorded, and nothing else is."""
+import os
+import pwd
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import (RINGSIDE, Worker, cc, end_processes, finish, program, ringside, run, spawn,
+                     wait_until)
+from traces import MAIN, THREAD, Recorder, Trace, record
+
+
+def pids(samples):
+    return {sample["pid"] for sample in samples}
+
+
+def busy_neighbour():
+    neighbour = Worker(program(output="neighbour", leaf="bystander"))
+    neighbour.begin(60_000)
+    return neighbour
+
+
+def test_command_with_children_and_orphans():
+    program(output="child", leaf="alpha")
+    program(output="orphan", leaf="omega")
+    neighbour = busy_neighbour()
+    trace = record("sh", "-c", "(./orphan 150 &) | cat; sh -c './child 150; true'")
+    trace.expect_work("alpha", "omega")
+    assert neighbour.pid not in pids(trace.samples)
+    assert {"child", "orphan"} <= {event["name"] for event in trace.of_type("exec")}
+    assert pids(trace.within("alpha")) <= pids(trace.of_type("fork")) & pids(trace.of_type("exit"))
+
+
+def test_several_pids_until_they_end():
+    workers = [Worker(program(output=leaf, leaf=leaf)) for leaf in ("alpha", "omega")]
+    busy_neighbour()
+    recorder = Recorder("-p", ",".join(str(worker.pid) for worker in workers))
+    for worker in workers:
+        worker.burn(150)
+        finish(worker.process)
+    trace = recorder.finish()
+    trace.expect_work("alpha", "omega")
+    assert pids(trace.samples) == {worker.pid for worker in workers}
+    assert trace.info["stop_reason"] == "targets ended"
+
+
+def test_pid_takes_in_new_children():
+    shell = spawn("sh", "-c", f"read line; {program()} 150; true")
+    recorder = Recorder("-p", shell.pid)
+    shell.communicate("\n")
+    recorder.finish().expect_work()
+
+
+def test_thread_id_stands_for_its_process():
+    target = spawn(program(main="stacks.c"), "threads", 60_000)
+    tasks = Path(f"/proc/{target.pid}/task")
+    wait_until(lambda: len(os.listdir(tasks)) == 3, "the threads")
+    threads = {int(name) for name in os.listdir(tasks)} - {target.pid}
+    trace = record("-p", max(threads), "-d", "800ms")
+    trace.expect(f"{THREAD};thread_main;work")
+    assert pids(trace.samples) == {target.pid}
+    assert {sample["tid"] for sample in trace.within("crunch")} == threads
+    assert trace.info["stop_reason"] == "time was up" and target.poll() is None
+
+
+@pytest.mark.parametrize("moved_by", ["itself", "another"])
+def test_target_changes_its_affinity(moved_by):
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("needs two CPUs")
+    pinned = ["taskset", "-c", cpus[0]]
+    if moved_by == "itself":
+        trace = record("taskset", "-c", cpus[1], program(), 800, prefix=pinned)
+    else:
+        worker = Worker(*pinned, program())
+        recorder = Recorder("-p", worker.pid)
+        os.sched_setaffinity(worker.pid, {cpus[1]})
+        worker.burn(800)
+        trace = recorder.stop()
+    trace.expect(f"{MAIN};work", at_least=400)
+    assert {sample["cpu"] for sample in trace.within("crunch")} == {cpus[1]}
+
+
+def find_hierarchy(kind):
+    for line in Path("/proc/self/mounts").read_text().splitlines():
+        _, path, filesystem, options = line.split()[:4]
+        if {"v2": filesystem == "cgroup2",
+            "v1": filesystem == "cgroup" and "pids" in options.split(","),
+                "v1-named": filesystem == "cgroup" and "name=" in options}[kind]:
+            return Path(path)
+    pytest.skip(f"no {kind} cgroup hierarchy is mounted; the kernels suite has each kind")
+
+
+@pytest.fixture(params=["v1", "v1-named", "v2"])
+def cgroup(request, folder):
+    top = find_hierarchy(request.param) / folder.name
+    top.mkdir()
+    yield top
+    end_processes()
+    for path, _, _ in os.walk(top, topdown=False):
+        os.rmdir(path)
+
+
+def join(cgroup, worker):
+    cgroup.mkdir(parents=True, exist_ok=True)
+    (cgroup / "cgroup.procs").write_text(str(worker.pid))
+
+
+def test_cgroup(cgroup):
+    member, nested, joiner, sibling = (Worker(program(output=leaf, leaf=leaf))
+                                       for leaf in ("member", "nested", "joiner", "sibling"))
+    join(cgroup / "watched", member)
+    join(cgroup / "watched/a/b", nested)
+    join(cgroup / "watched-not", sibling)
+    recorder = Recorder("--cgroup", cgroup / "watched")
+    join(cgroup / "watched/later", joiner)
+    for worker in member, nested, joiner, sibling:
+        worker.burn(150)
+    trace = recorder.stop()
+    trace.expect_work("member", "nested", "joiner")
+    assert pids(trace.samples) == {member.pid, nested.pid, joiner.pid}
+
+
+def record_all(script, own_proc=True):
+    """Runs the script beside `record -a`, in a new PID namespace where the recorder is PID 2."""
+    return run("unshare", "--pid", "--fork", "--kill-child", *["--mount-proc"] * own_proc,
+               "sh", "-ec", f"""
+        "$0" record -q -a & recorder=$!
+        until "$0" dump 2>/dev/null | grep -q rundown; do kill -0 $recorder; sleep 0.1; done
+        {script}
+        kill -TERM $recorder
+        wait $recorder""", RINGSIDE)
+
+
+@pytest.mark.parametrize("own_proc", [True, False], ids=["own-proc", "outer-proc"])
+def test_all_in_a_pid_namespace(own_proc):
+    program(output="near", leaf="alpha")
+    program(output="far", leaf="omega")
+    busy_neighbour()
+    result = record_all("""./near 200 & echo $!; wait $!
+                           unshare --pid --fork --mount-proc ./far 200""", own_proc)
+    trace = Trace().check()
+    trace.expect_work("alpha", "omega")
+    assert pids(trace.within("alpha")) == {int(result.stdout)}
+    # The nested program is 1 to itself, and was started second after `near` to the recorder.
+    assert pids(trace.within("omega")) == {int(result.stdout) + 2}
+    assert not trace.within("bystander") and 0 not in pids(trace.samples)
+
+
+def test_reused_pid_is_another_process():
+    cc("with_pid", "with_pid.c")
+    program("-no-pie", output="first", leaf="alpha")
+    program("-no-pie", "-DLOCALS=112", output="second", leaf="omega")
+    record_all("./with_pid 9000 ./first 200; ./with_pid 9000 ./second 200")
+    trace = Trace().check()
+    trace.expect_work("alpha", "omega")
+    assert pids(trace.within("alpha")) == pids(trace.within("omega")) == {9000}
+    assert trace.within("alpha")[-1]["time"] < trace.within("omega")[0]["time"]
+
+
+def test_command_as_another_user():
+    nobody = pwd.getpwnam("nobody")
+    result = ringside("record", "--user=nobody", "sh", "-c", f"id -u; id -G; {program()} 150")
+    assert result.stdout.split() == [str(nobody.pw_uid), str(nobody.pw_gid)]
+    Trace().check().expect_work()
+
+
+def test_page_faults():
+    trace = record("-e", "page-faults", "-c", 10, cc("app", "main.c", "faults.c"), 5000)
+    trace.expect(MAIN, "work")
+    assert trace.info["event"] == "page-faults"
+    # Each CPU may be part of the way through a period at either end.
+    slack = 20 * os.cpu_count()
+    assert abs(sum(sample["weight"] for sample in trace.within("work")) - 5000) <= slack
+
+
+def test_hardware_event_works_or_says_why_not():
+    has_pmu = re.search(r"^ok +hardware events", ringside("doctor").stdout, re.M)
+    result = ringside("record", "-e", "cycles", program(), 300, status=0 if has_pmu else 1)
+    if has_pmu:
+        Trace().check().expect_work()
+    else:
+        assert re.fullmatch(r"ringside: .*cycles.*cpu-clock.*\n", result.stderr)
+
+
+@pytest.mark.parametrize("frequency", [200, 4000])
+def test_weights_add_up_to_cpu_time(frequency):
+    trace = record("-F", frequency, program(), 500)
+    assert 250e6 < sum(sample["weight"] for sample in trace.within("crunch")) < 1000e6
+    assert all(abs(sample["weight"] * frequency / 1e9 - 1) < 0.05 for sample in trace.samples)
