@@ -57,7 +57,7 @@ def test_independent_reader(make):
                       "last": chunk.last, "reset": chunk.reset} for chunk, _ in body]
     assert totals == {"type": "totals", "taken": taken.total(), "samples": len(trace.samples),
                       "lost": taken.total() - len(trace.samples),
-                      "late": sum("late" in record for record in ours),
+                      "late": sum("late" in record and "time" in record for record in ours),
                       "incomplete": sum(sample["incomplete"] for sample in trace.samples)}
 
 
