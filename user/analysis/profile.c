@@ -1,333 +1,411 @@
 #include "analysis/profile.h"
 
 #include <errno.h>
-#include <xxhash.h>
-
-#include "base/cleanup.h"
-#include "base/text.h"
 
 /* A thread's time on a CPU, under all its names. */
 struct running {
     uint32_t thread;
     uint64_t time;
-    uint64_t weight; /* of its samples */
+    uint64_t weight;         /* of its samples */
+    struct stream_span span; /* from when it first ran to when it last did */
 };
 
-/* Each map gives an index or an offset, plus one. */
-struct loader {
+/* Each map gives an index, plus one. */
+struct profile_builder {
     struct profile *profile;
-    const struct profile_filter *filter;
-    const struct trace_definitions *definitions;
-    uint64_t wanted_tid;
-    struct buffer label;
+    struct stream *stream;
     struct map texts;
     struct map functions;
     struct map nodes;
-    struct map threads;
-    struct map current_threads; /* by tid */
+    struct map lines;
     struct map entries;
+    struct map wakeups;
     struct map running_by_thread;
     ARRAY(struct running) running;
-    struct profile_entry discarded; /* stands in after a failure */
-    /* By the trace's ids, while they hold; 0 if not yet looked at. */
+    struct running discarded;          /* stands in after a failure */
+    ARRAY(uint32_t) function_of_frame; /* by the places' index; 0 if not yet looked at */
+    ARRAY(uint32_t) node_of_stack;     /* likewise by the trace's id, while that holds */
     uint64_t generation;
-    ARRAY(uint32_t) function_of_frame;
-    ARRAY(uint32_t) node_of_stack;
     bool failed;
 };
 
-static void loader_deinit(struct loader *loader)
+void profile_builder_destroy(struct profile_builder *builder)
 {
-    struct map *maps[] = {&loader->texts,
-                          &loader->functions,
-                          &loader->nodes,
-                          &loader->threads,
-                          &loader->current_threads,
-                          &loader->entries,
-                          &loader->running_by_thread};
+    if (!builder)
+        return;
+    struct map *maps[] = {&builder->texts,
+                          &builder->functions,
+                          &builder->nodes,
+                          &builder->lines,
+                          &builder->entries,
+                          &builder->wakeups,
+                          &builder->running_by_thread};
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         map_deinit(maps[i]);
-    buffer_deinit(&loader->label);
-    array_free(&loader->running);
-    array_free(&loader->function_of_frame);
-    array_free(&loader->node_of_stack);
+    array_free(&builder->running);
+    array_free(&builder->function_of_frame);
+    array_free(&builder->node_of_stack);
+    free(builder);
 }
 
-/* The index for a key in `array`, to which the value is added if the key is new. 0 after a failure.
- */
-#define INTERN(loader, map, key, array, ...)                  \
-    ({                                                        \
-        uint64_t found_ = map_get(map, key);                  \
-        if (!found_ && array_push(array, __VA_ARGS__) == 0 && \
-            map_put(map, key, (array)->count) == 0)           \
-            found_ = (array)->count;                          \
-        (loader)->failed |= !found_;                          \
-        (uint32_t)(found_ ? found_ - 1 : 0);                  \
-    })
-
-static size_t intern_text(struct loader *loader, const char *text)
+static size_t intern_text(struct profile_builder *builder, const char *text)
 {
-    size_t size = strlen(text) + 1;
-    uint64_t key = XXH3_64bits(text, size);
-    uint64_t found = map_get(&loader->texts, key);
-    if (found)
-        return found - 1;
-    struct buffer *all = &loader->profile->text;
-    size_t offset = all->size;
-    buffer_put(all, text, size);
-    loader->failed |= all->failed || map_put(&loader->texts, key, offset + 1);
+    size_t offset = names_intern(&builder->profile->text, &builder->texts, text);
+    builder->failed |= builder->profile->text.failed;
     return offset;
 }
 
-static uint32_t intern_function(struct loader *loader, struct profile_function function)
+static size_t copy_text(struct profile_builder *builder, size_t offset)
 {
-    uint64_t key = (uint64_t)function.label << 32 ^ function.module;
-    return INTERN(loader, &loader->functions, key, &loader->profile->functions, function);
+    return intern_text(builder, places_text(&builder->stream->places, offset));
 }
 
-static uint32_t intern_node(struct loader *loader, struct profile_node node)
+int profile_builder_create(struct profile *profile, struct stream *stream,
+                           struct profile_builder **result)
 {
-    uint64_t key = (uint64_t)node.parent << 32 | node.function;
-    return INTERN(loader, &loader->nodes, key, &loader->profile->nodes, node);
+    struct profile_builder *builder = calloc(1, sizeof(*builder));
+    if (!builder)
+        return -ENOMEM;
+    *builder = (struct profile_builder){.profile = profile, .stream = stream};
+    intern_text(builder, "");
+    if (builder->failed || array_push(&profile->functions, (struct profile_function){0}) ||
+        array_push(&profile->nodes, (struct profile_node){0}) ||
+        array_push(&profile->lines, (struct profile_line){0})) {
+        profile_builder_destroy(builder);
+        return -ENOMEM;
+    }
+    *result = builder;
+    return 0;
 }
 
-static uint32_t function_of(struct loader *loader, uint32_t frame)
+static uint32_t intern_function(struct profile_builder *builder, struct profile_function function)
 {
-    uint32_t *known = &loader->function_of_frame.items[frame];
+    uint64_t key = names_pair((uint32_t)function.label, (uint32_t)function.module);
+    return INTERN(builder->failed, &builder->functions, key, &builder->profile->functions,
+                  function);
+}
+
+static uint32_t child_node(struct profile_builder *builder, uint32_t parent, uint32_t function)
+{
+    struct profile_node node = {parent, function, builder->profile->nodes.items[parent].depth + 1};
+    if (node.depth > TRACE_MAX_DEPTH)
+        return parent;
+    uint64_t key = names_pair(parent, function);
+    return INTERN(builder->failed, &builder->nodes, key, &builder->profile->nodes, node);
+}
+
+static uint32_t function_of(struct profile_builder *builder, const struct place_location *location,
+                            uint32_t index)
+{
+    const struct places *places = &builder->stream->places;
+    builder->failed |= ZERO_EXTEND(&builder->function_of_frame, places->frames.count) != 0;
+    if (builder->failed)
+        return 0;
+    uint32_t *known = &builder->function_of_frame.items[index];
     if (*known)
         return *known;
-    const struct trace_definitions *definitions = loader->definitions;
-    const struct trace_frame *entry = &definitions->frames.items[frame];
-    loader->label.size = 0;
-    trace_frame_label(definitions, frame, &loader->label);
-    struct profile_function function = {.label = intern_text(loader, buffer_text(&loader->label)),
-                                        .kind = (enum trace_frame_kind)entry->kind};
-    function.module =
-        intern_text(loader, trace_definitions_text(definitions,
-                                                   definitions->modules.items[entry->module].name));
-    *known = intern_function(loader, function);
+    const struct place_frame *frame = &places->frames.items[index];
+    struct profile_function function = {.kind = location->kind, .inlined = frame->inlined};
+    function.label = copy_text(builder, frame->label);
+    function.module = copy_text(builder, places->modules.items[location->module].name);
+    function.file = copy_text(builder, frame->file);
+    *known = intern_function(builder, function);
     return *known;
 }
 
-/* Brings the tables by id up to the definitions so far. */
-static void follow_definitions(struct loader *loader)
+static const struct place_location *leaf_of(struct profile_builder *builder, uint64_t stack)
 {
-    const struct trace_definitions *definitions = loader->definitions;
-    if (loader->generation != definitions->generation)
-        loader->function_of_frame.count = loader->node_of_stack.count = 0;
-    loader->generation = definitions->generation;
-    while (!loader->failed && loader->function_of_frame.count < definitions->frames.count)
-        loader->failed = array_push(&loader->function_of_frame, 0);
-    while (!loader->failed && loader->node_of_stack.count < definitions->stacks.count)
-        loader->failed = array_push(&loader->node_of_stack, 0);
+    struct places *places = &builder->stream->places;
+    uint32_t index = places_location(places, places->definitions->stacks.items[stack].frame);
+    return &places->locations.items[index];
 }
 
-static uint32_t node_of(struct loader *loader, uint32_t stack)
+static void resolve_stack(struct profile_builder *builder, uint64_t stack)
 {
-    const struct trace_node *stacks = loader->definitions->stacks.items;
-    uint32_t *known = loader->node_of_stack.items;
+    const struct trace_definitions *definitions = builder->stream->places.definitions;
+    uint32_t *known = builder->node_of_stack.items;
     uint32_t pending[TRACE_MAX_DEPTH];
-    size_t count = 0;
-    for (uint32_t at = stack; at && !known[at]; at = stacks[at].parent)
-        pending[count++] = at;
-    while (count-- > 0) {
-        const struct trace_node *next = &stacks[pending[count]];
-        struct profile_node node = {known[next->parent], function_of(loader, next->frame)};
-        known[pending[count]] = intern_node(loader, node);
+    for (size_t count = trace_stack_unknown(definitions, stack, known, pending); count-- > 0;) {
+        const struct place_location *location = leaf_of(builder, pending[count]);
+        uint32_t node = known[definitions->stacks.items[pending[count]].parent];
+        for (uint32_t i = 0; i < location->count; i++)
+            node = child_node(builder, node, function_of(builder, location, location->first + i));
+        known[pending[count]] = node;
     }
-    return known[stack];
 }
 
-static uint32_t name_thread(struct loader *loader, uint64_t pid, uint64_t tid,
-                            struct trace_bytes name)
+static uint32_t node_of(struct profile_builder *builder, uint64_t stack)
 {
-    loader->label.size = 0;
-    text_put_escaped(&loader->label, name.data, name.size);
-    struct profile_thread thread = {
-        pid, tid, intern_text(loader, name.size ? buffer_text(&loader->label) : "[unnamed]")};
-    uint64_t key = XXH3_64bits(&thread, sizeof(thread));
-    uint32_t index = INTERN(loader, &loader->threads, key, &loader->profile->threads, thread);
-    loader->failed |= map_put(&loader->current_threads, tid, index + 1ull) != 0;
-    return index;
+    const struct trace_definitions *definitions = builder->stream->places.definitions;
+    if (builder->generation != definitions->generation)
+        builder->node_of_stack.count = 0;
+    builder->generation = definitions->generation;
+    builder->failed |= ZERO_EXTEND(&builder->node_of_stack, definitions->stacks.count) != 0;
+    if (builder->failed)
+        return 0;
+    if (!builder->node_of_stack.items[stack])
+        resolve_stack(builder, stack);
+    return builder->node_of_stack.items[stack];
 }
 
-/* Returns false if the filter leaves the thread out. */
-static bool find_thread(struct loader *loader, uint64_t pid, uint64_t tid, uint32_t *index)
+static uint32_t line_of(struct profile_builder *builder, uint64_t stack)
 {
-    const struct profile_filter *filter = loader->filter;
-    uint64_t current = map_get(&loader->current_threads, tid);
-    *index = current ? (uint32_t)current - 1 : name_thread(loader, pid, tid, trace_text(""));
-    follow_definitions(loader);
-    if (loader->failed || (filter->pid && filter->pid != pid))
-        return false;
-    const char *name = profile_text(loader->profile, loader->profile->threads.items[*index].name);
-    return !filter->thread || tid == loader->wanted_tid || strcmp(filter->thread, name) == 0;
+    if (!builder->profile->by_line)
+        return 0;
+    const struct place_location *location = leaf_of(builder, stack);
+    const struct place_frame *frame =
+        &builder->stream->places.frames.items[location->first + location->count - 1];
+    if (!frame->file)
+        return 0;
+    uint64_t key = names_pair((uint32_t)frame->file, frame->line);
+    return INTERN(builder->failed, &builder->lines, key, &builder->profile->lines,
+                  (struct profile_line){copy_text(builder, frame->file), frame->line});
 }
 
-/* How much of the span that ends at `*end` the filter keeps. Moves `*end` to the span's start. */
-static uint64_t take_span(const struct loader *loader, uint64_t *end, uint64_t length)
+/* Not valid after a failure. */
+static uint32_t entry_of(struct profile_builder *builder, uint32_t thread, uint32_t node,
+                         uint32_t line)
 {
-    const struct profile_filter *filter = loader->filter;
-    uint64_t origin = loader->profile->summary.first_time;
-    uint64_t to = filter->to ? MIN(*end, origin + filter->to) : *end;
-    *end -= MIN(length, *end);
-    uint64_t from = filter->from ? MAX(*end, origin + filter->from) : *end;
-    return to > from ? to - from : 0;
-}
-
-static struct profile_entry *entry_of(struct loader *loader, uint32_t thread, uint32_t node)
-{
-    struct profile *profile = loader->profile;
-    uint64_t key = (uint64_t)thread << 32 | node;
-    uint32_t index = INTERN(loader, &loader->entries, key, &profile->entries,
-                            (struct profile_entry){.thread = thread, .node = node});
-    return loader->failed ? &loader->discarded : &profile->entries.items[index];
+    uint32_t identity[] = {thread, node, line};
+    uint64_t key = line ? names_hash(identity, sizeof(identity)) : names_pair(thread, node);
+    return INTERN(builder->failed, &builder->entries, key, &builder->profile->entries,
+                  (struct profile_entry){.thread = thread, .node = node, .line = line});
 }
 
 /* A frame that stands for a state, not for code. */
-static uint32_t state_node(struct loader *loader, uint32_t parent, const char *label,
+static uint32_t state_node(struct profile_builder *builder, uint32_t parent, const char *label,
                            enum trace_frame_kind kind)
 {
-    struct profile_function function = {.label = intern_text(loader, label), .kind = kind};
-    struct profile_node node = {parent, intern_function(loader, function)};
-    return intern_node(loader, node);
+    struct profile_function function = {.label = intern_text(builder, label), .kind = kind};
+    return child_node(builder, parent, intern_function(builder, function));
 }
 
-static void add_sample(struct loader *loader, const struct trace_record *record)
+static void add_sample(struct profile_builder *builder, const struct stream_event *event)
 {
-    const struct trace_sample *sample = &record->sample;
-    uint32_t thread;
-    uint64_t end = record->time + 1;
-    if (!find_thread(loader, sample->pid, sample->tid, &thread) || !take_span(loader, &end, 1))
+    struct profile *profile = builder->profile;
+    const struct trace_sample *sample = &event->record.sample;
+    uint32_t node = node_of(builder, sample->stack);
+    uint32_t index = entry_of(builder, event->thread, node, line_of(builder, sample->stack));
+    if (builder->failed)
         return;
-    struct profile_entry *entry =
-        entry_of(loader, thread, node_of(loader, (uint32_t)sample->stack));
-    entry->samples++;
-    entry->value[MEASURE_CPU] += sample->weight;
+    profile->entries.items[index].samples++;
+    profile->entries.items[index].value[MEASURE_CPU] += sample->weight;
+    if (profile->timeline.max_buckets)
+        timeline_add_sample(&profile->timeline, index, event->record.time, sample->weight);
 }
 
-static uint64_t thread_key(const struct profile_thread *thread)
+static void add_time(struct profile_builder *builder, uint32_t entry, struct stream_span span,
+                     enum measure measure, uint64_t amount)
 {
-    return thread->pid << 32 ^ thread->tid;
+    struct profile *profile = builder->profile;
+    if (builder->failed)
+        return;
+    profile->entries.items[entry].value[measure] += amount;
+    if (profile->timeline.max_buckets)
+        timeline_add_span(&profile->timeline, entry, span, measure, amount);
 }
 
-static struct running *running_of(struct loader *loader, uint32_t thread)
+static struct running *running_of(struct profile_builder *builder, uint32_t thread)
 {
-    uint64_t key = thread_key(&loader->profile->threads.items[thread]);
-    uint32_t index = INTERN(loader, &loader->running_by_thread, key, &loader->running,
+    const struct stream_thread *known = &builder->stream->threads.items[thread];
+    uint64_t key = names_pair((uint32_t)known->pid, (uint32_t)known->tid);
+    uint32_t index = INTERN(builder->failed, &builder->running_by_thread, key, &builder->running,
                             (struct running){.thread = thread});
-    return loader->failed ? NULL : &loader->running.items[index];
+    return builder->failed ? &builder->discarded : &builder->running.items[index];
 }
 
-static void add_wait(struct loader *loader, const struct trace_record *record)
+static void add_running(struct profile_builder *builder, const struct stream_event *event)
 {
-    const struct trace_wait *wait = &record->wait;
-    uint32_t thread;
-    if (!find_thread(loader, wait->pid, wait->tid, &thread))
+    struct running *running = running_of(builder, event->thread);
+    if (!stream_span_length(event->running))
         return;
-    uint64_t end = record->time - MIN(wait->age, record->time);
-    uint64_t runnable = take_span(loader, &end, wait->runnable);
-    uint64_t blocked = take_span(loader, &end, wait->blocked);
-    struct running *running = running_of(loader, thread);
-    if (running)
-        running->time += take_span(loader, &end, wait->running);
+    running->span.start =
+        running->time ? MIN(running->span.start, event->running.start) : event->running.start;
+    running->span.end = MAX(running->span.end, event->running.end);
+    running->time += stream_span_length(event->running);
+}
 
-    uint32_t node = blocked || runnable ? node_of(loader, (uint32_t)wait->stack) : 0;
+static void add_wakeup(struct profile_builder *builder, const struct stream_event *event)
+{
+    const struct trace_wait *wait = &event->record.wait;
+    int64_t waker = wait->interrupt ? WAKER_INTERRUPT : WAKER_UNKNOWN;
+    if (!wait->interrupt && wait->waker_tid)
+        waker = stream_thread(builder->stream, wait->waker_pid, wait->waker_tid);
+    uint64_t key = names_pair(event->thread, (uint32_t)waker);
+    uint32_t index = INTERN(builder->failed, &builder->wakeups, key, &builder->profile->wakeups,
+                            (struct profile_wakeup){.thread = event->thread, .waker = waker});
+    if (builder->failed)
+        return;
+    builder->profile->wakeups.items[index].count += wait->count;
+    builder->profile->wakeups.items[index].blocked += stream_span_length(event->blocked);
+}
+
+static void add_wait(struct profile_builder *builder, const struct stream_event *event)
+{
+    add_running(builder, event);
+    uint64_t blocked = stream_span_length(event->blocked);
+    uint64_t runnable = stream_span_length(event->runnable);
+    uint64_t stack = event->record.wait.stack;
+    uint32_t node = blocked || runnable ? node_of(builder, stack) : 0;
     if (blocked)
-        entry_of(loader, thread, node)->value[MEASURE_OFF_CPU] += blocked;
-    if (runnable)
-        entry_of(loader, thread,
-                 state_node(loader, node, "[waiting for a CPU]_[k]", TRACE_FRAME_KERNEL))
-            ->value[MEASURE_OFF_CPU] += runnable;
+        add_time(builder, entry_of(builder, event->thread, node, line_of(builder, stack)),
+                 event->blocked, MEASURE_OFF_CPU, blocked);
+    if (blocked && builder->profile->with_wakeups)
+        add_wakeup(builder, event);
+    if (runnable) {
+        node = state_node(builder, node, "[waiting for a CPU]_[k]", TRACE_FRAME_KERNEL);
+        add_time(builder, entry_of(builder, event->thread, node, 0), event->runnable,
+                 MEASURE_OFF_CPU, runnable);
+    }
+}
+
+static int builder_status(const struct profile_builder *builder)
+{
+    return builder->failed || builder->profile->timeline.failed || builder->stream->places.failed
+               ? -ENOMEM
+               : 0;
+}
+
+int profile_builder_add(struct profile_builder *builder, const struct stream_event *event)
+{
+    const struct trace_record *record = &event->record;
+    struct timeline *timeline = &builder->profile->timeline;
+    timeline->origin = builder->stream->summary.first_time + builder->stream->filter.from;
+    if (record->type == TRACE_SAMPLE)
+        add_sample(builder, event);
+    else if (record->type == TRACE_WAIT)
+        add_wait(builder, event);
+    else if (record->type == TRACE_LOST && timeline->max_buckets &&
+             stream_covers(builder->stream, record->time))
+        timeline_add_lost(timeline, record->time, record->lost.count);
+    return builder_status(builder);
 }
 
 /* Samples say where a thread ran, but only the switches say exactly for how long. */
-static void share_out_running_time(struct loader *loader)
+static void share_out_running_time(struct profile_builder *builder)
 {
-    struct profile *profile = loader->profile;
+    struct profile *profile = builder->profile;
+    array_for_each(entry, &profile->entries)
+        running_of(builder, entry->thread)->weight += entry->value[MEASURE_CPU];
     array_for_each(entry, &profile->entries) {
-        struct running *running = running_of(loader, entry->thread);
-        if (running)
-            running->weight += entry->value[MEASURE_CPU];
+        const struct running *running = running_of(builder, entry->thread);
+        entry->value[MEASURE_WALL] =
+            entry->value[MEASURE_OFF_CPU] +
+            measure_share(running->time, entry->value[MEASURE_CPU], running->weight);
     }
-    array_for_each(entry, &profile->entries) {
-        const struct running *running = running_of(loader, entry->thread);
-        entry->value[MEASURE_WALL] = entry->value[MEASURE_OFF_CPU];
-        if (running && running->weight)
-            entry->value[MEASURE_WALL] += (uint64_t)((unsigned __int128)running->time *
-                                                     entry->value[MEASURE_CPU] / running->weight);
+    array_for_each(running, &builder->running) {
+        if (!running->time || running->weight)
+            continue;
+        uint32_t node = state_node(builder, 0, "[running, never sampled]", TRACE_FRAME_NATIVE);
+        add_time(builder, entry_of(builder, running->thread, node, 0), running->span, MEASURE_WALL,
+                 running->time);
     }
-    array_for_each(running, &loader->running)
-        if (running->time && !running->weight)
-            entry_of(loader, running->thread,
-                     state_node(loader, 0, "[running, never sampled]", TRACE_FRAME_NATIVE))
-                ->value[MEASURE_WALL] += running->time;
 }
 
-static void add_up(struct loader *loader)
+/* Gives each cell its part of its entry's running time, by the weight of its samples. */
+static void share_out_over_time(struct profile *profile)
 {
-    struct profile *profile = loader->profile;
+    const struct profile_entry *entry = NULL;
+    uint64_t weight = 0;
+    uint64_t given = 0;
+    array_for_each(cell, &profile->timeline.cells) {
+        if (entry != &profile->entries.items[cell->entry])
+            weight = given = 0;
+        entry = &profile->entries.items[cell->entry];
+        weight += cell->value[MEASURE_CPU];
+        uint64_t due = measure_share(entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU],
+                                     weight, entry->value[MEASURE_CPU]);
+        cell->value[MEASURE_WALL] += cell->value[MEASURE_OFF_CPU] + due - given;
+        given = due;
+    }
+}
+
+static void finish_timeline(struct profile_builder *builder)
+{
+    struct profile *profile = builder->profile;
+    const struct profile_filter *filter = &builder->stream->filter;
+    uint64_t end = profile->summary.last_time;
+    timeline_reach(&profile->timeline,
+                   filter->to ? MIN(end, profile->summary.first_time + filter->to - 1) : end);
+    timeline_finish(&profile->timeline);
     if (profile->summary.off_cpu)
-        share_out_running_time(loader);
+        share_out_over_time(profile);
+}
+
+static void copy_threads(struct profile_builder *builder)
+{
+    struct profile *profile = builder->profile;
+    array_for_each(process, &builder->stream->processes) {
+        struct stream_process copy = {.pid = process->pid};
+        copy.name = copy_text(builder, process->name);
+        copy.command = copy_text(builder, process->command);
+        copy.cgroup = copy_text(builder, process->cgroup);
+        builder->failed |= array_push(&profile->processes, copy) != 0;
+    }
+    array_for_each(thread, &builder->stream->threads) {
+        struct profile_thread copy = {thread->pid, thread->tid, copy_text(builder, thread->name),
+                                      thread->process};
+        builder->failed |= array_push(&profile->threads, copy) != 0;
+    }
+}
+
+int profile_builder_finish(struct profile_builder *builder)
+{
+    struct profile *profile = builder->profile;
+    profile->summary = builder->stream->summary;
+    builder->stream->summary = (struct summary){0};
+    copy_threads(builder);
+    if (profile->summary.off_cpu)
+        share_out_running_time(builder);
+    if (profile->timeline.max_buckets)
+        finish_timeline(builder);
     array_for_each(entry, &profile->entries) {
         profile->samples += entry->samples;
         for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
             profile->total[measure] += entry->value[measure];
     }
+    return builder_status(builder);
 }
 
-static int load_records(struct profile *profile, struct trace_reader *reader,
-                        const struct profile_filter *filter, struct error *error)
+static int add_events(struct profile_builder *builder, struct error *error)
 {
-    CLEANUP(loader_deinit)
-    struct loader loader = {
-        .profile = profile, .filter = filter, .definitions = trace_reader_definitions(reader)};
-    if (!filter->thread || text_parse_count(filter->thread, &loader.wanted_tid))
-        loader.wanted_tid = UINT64_MAX;
-    intern_text(&loader, "");
-    loader.failed |= array_push(&profile->functions, (struct profile_function){0}) ||
-                     array_push(&profile->nodes, (struct profile_node){0});
-
-    struct trace_record record;
-    int status = 0;
-    while (!loader.failed && (status = trace_reader_next(reader, &record, error)) == 1) {
-        loader.failed = summary_add(&profile->summary, &record, loader.definitions);
-        if (record.type == TRACE_SAMPLE)
-            add_sample(&loader, &record);
-        else if (record.type == TRACE_WAIT)
-            add_wait(&loader, &record);
-        else if (record.type == TRACE_THREAD)
-            name_thread(&loader, record.thread.pid, record.thread.tid, record.thread.name);
-    }
-    summary_finish(&profile->summary, reader);
-    add_up(&loader);
-    return loader.failed ? error_system(error, -ENOMEM, "read the trace") : status;
+    struct stream_event event;
+    int status;
+    while ((status = stream_next(builder->stream, &event, error)) == 1)
+        if (profile_builder_add(builder, &event))
+            return error_system(error, -ENOMEM, "read the trace");
+    if (status == 0 && profile_builder_finish(builder))
+        return error_system(error, -ENOMEM, "read the trace");
+    return status;
 }
 
 int profile_load(struct profile *profile, const char *path, const struct profile_filter *filter,
                  struct error *error)
 {
-    struct trace_reader *reader = NULL;
-    int status = trace_reader_open(path, &reader, error);
-    status = status ? status : load_records(profile, reader, filter, error);
-    trace_reader_close(reader);
+    struct stream *stream = NULL;
+    struct profile_builder *builder = NULL;
+    int status = stream_open(path, filter, &stream, error);
+    if (status == 0)
+        status = profile_builder_create(profile, stream, &builder)
+                     ? error_system(error, -ENOMEM, "read the trace")
+                     : add_events(builder, error);
+    profile_builder_destroy(builder);
+    stream_close(stream);
     return status;
 }
 
 void profile_deinit(struct profile *profile)
 {
+    timeline_deinit(&profile->timeline);
     summary_deinit(&profile->summary);
     buffer_deinit(&profile->text);
     array_free(&profile->functions);
     array_free(&profile->nodes);
+    array_free(&profile->processes);
     array_free(&profile->threads);
+    array_free(&profile->lines);
     array_free(&profile->entries);
-}
-
-const char *measure_name(enum measure measure)
-{
-    static const char *const names[MEASURE_COUNT] = {"cpu", "off-cpu", "wall"};
-    return names[measure];
+    array_free(&profile->wakeups);
 }
 
 const char *profile_explain_empty(const struct profile *profile, enum measure measure)

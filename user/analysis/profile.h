@@ -4,56 +4,73 @@
  */
 #pragma once
 
-#include "analysis/summary.h"
-#include "base/map.h"
-
-enum measure {
-    MEASURE_CPU,     /* the samples' weights */
-    MEASURE_OFF_CPU, /* nanoseconds blocked, or waiting for a CPU */
-    MEASURE_WALL,    /* those, and each thread's exact running time shared out over its samples */
-    MEASURE_COUNT,
-};
-
-struct profile_filter {
-    uint64_t pid;       /* 0 for any */
-    const char *thread; /* a name or an id; NULL for any */
-    uint64_t from;      /* nanoseconds from the start of the trace */
-    uint64_t to;        /* 0 for no end */
-};
+#include "analysis/timeline.h"
 
 /* Text is held as offsets for profile_text. */
 struct profile_function {
     size_t label;
     size_t module;
+    size_t file; /* with lines: the first source file in which it was seen */
     enum trace_frame_kind kind;
+    bool inlined;
 };
 
 /* A path from a root. Node 0 is the empty path, and a parent always comes before its children. */
 struct profile_node {
     uint32_t parent;
     uint32_t function;
+    uint32_t depth; /* at most TRACE_MAX_DEPTH */
 };
 
 struct profile_thread {
     uint64_t pid;
     uint64_t tid;
     size_t name; /* a renamed thread is another entry; equal names have equal offsets */
+    uint32_t process;
+};
+
+/* A line of source. Line 0 of a profile is the unknown one. */
+struct profile_line {
+    size_t file;
+    uint64_t number;
 };
 
 struct profile_entry {
     uint32_t thread;
     uint32_t node;
+    uint32_t line; /* of the leaf, if the profile is `by_line` */
     uint64_t samples;
     uint64_t value[MEASURE_COUNT];
 };
 
+enum profile_waker {
+    WAKER_INTERRUPT = -1,
+    WAKER_UNKNOWN = -2,
+};
+
+/* The blocks of one thread that one waker ended. */
+struct profile_wakeup {
+    uint32_t thread;
+    int64_t waker; /* a thread, or an enum profile_waker */
+    uint64_t count;
+    uint64_t blocked; /* nanoseconds */
+};
+
 struct profile {
+    /* Set these before loading, for more than the sums. */
+    bool by_line;             /* splits the entries by the line of their leaf */
+    bool with_wakeups;        /* fills `wakeups` */
+    struct timeline timeline; /* set its limits */
+
     struct summary summary;
     struct buffer text;
     ARRAY(struct profile_function) functions;
     ARRAY(struct profile_node) nodes;
-    ARRAY(struct profile_thread) threads;
+    ARRAY(struct stream_process) processes; /* with offsets for profile_text */
+    ARRAY(struct profile_thread) threads;   /* as the stream numbers them; some have no entries */
+    ARRAY(struct profile_line) lines;
     ARRAY(struct profile_entry) entries;
+    ARRAY(struct profile_wakeup) wakeups;
     uint64_t samples; /* those that passed the filter */
     uint64_t total[MEASURE_COUNT];
 };
@@ -62,13 +79,24 @@ int profile_load(struct profile *profile, const char *path, const struct profile
                  struct error *error);
 void profile_deinit(struct profile *profile);
 
+/*
+ * What profile_load does, for a caller that reads the stream itself: create; add every event;
+ * finish, which moves the stream's summary to the profile; destroy. Before it is finished, a
+ * profile has only its functions, nodes and entries, and those lack their wall time. Errors are
+ * -ENOMEM.
+ */
+struct profile_builder;
+
+int profile_builder_create(struct profile *profile, struct stream *stream,
+                           struct profile_builder **result);
+int profile_builder_add(struct profile_builder *builder, const struct stream_event *event);
+int profile_builder_finish(struct profile_builder *builder);
+void profile_builder_destroy(struct profile_builder *builder);
+
 static inline const char *profile_text(const struct profile *profile, size_t offset)
 {
     return (const char *)profile->text.data + offset;
 }
-
-/* "cpu", "off-cpu" or "wall". */
-const char *measure_name(enum measure measure);
 
 /* Why a measure might have a total of 0, in a sentence. */
 const char *profile_explain_empty(const struct profile *profile, enum measure measure);

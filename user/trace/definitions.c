@@ -103,8 +103,8 @@ int trace_definitions_apply(struct trace_definitions *definitions,
     }
 }
 
-void trace_frame_label(const struct trace_definitions *definitions, uint32_t frame,
-                       struct buffer *out)
+void trace_frame_name(const struct trace_definitions *definitions, uint32_t frame,
+                      struct buffer *out)
 {
     const struct trace_frame *entry = &definitions->frames.items[frame];
     const char *name = trace_definitions_text(definitions, definitions->strings.items[entry->name]);
@@ -116,8 +116,13 @@ void trace_frame_label(const struct trace_definitions *definitions, uint32_t fra
         buffer_put_text(out, name);
     else
         buffer_printf(out, "%s+0x%" PRIx64, *module ? module : "[unknown]", entry->function);
+}
 
-    if (entry->kind == TRACE_FRAME_KERNEL)
+void trace_frame_label(const struct trace_definitions *definitions, uint32_t frame,
+                       struct buffer *out)
+{
+    trace_frame_name(definitions, frame, out);
+    if (definitions->frames.items[frame].kind == TRACE_FRAME_KERNEL)
         buffer_put_text(out, "_[k]");
 }
 

@@ -1,0 +1,140 @@
+#include "analysis/places.h"
+
+#include <errno.h>
+
+#include "base/text.h"
+
+int places_init(struct places *places, const struct trace_definitions *definitions,
+                const struct lines_options *lines __attribute__((unused)))
+{
+    *places = (struct places){.definitions = definitions};
+    places_intern(places, "");
+    bool failed = places->failed || array_push(&places->modules, (struct place_module){0}) ||
+                  array_push(&places->frames, (struct place_frame){0}) ||
+                  array_push(&places->locations, (struct place_location){.count = 1}) ||
+                  array_push(&places->paths, (struct place_path){0});
+    return failed ? -ENOMEM : 0;
+}
+
+void places_deinit(struct places *places)
+{
+    buffer_deinit(&places->text);
+    buffer_deinit(&places->scratch);
+    array_free(&places->modules);
+    array_free(&places->frames);
+    array_free(&places->locations);
+    array_free(&places->paths);
+    array_free(&places->location_of_frame);
+    array_free(&places->path_of_stack);
+    map_deinit(&places->text_index);
+    map_deinit(&places->module_index);
+    map_deinit(&places->location_index);
+    map_deinit(&places->path_index);
+}
+
+size_t places_intern(struct places *places, const char *text)
+{
+    size_t offset = names_intern(&places->text, &places->text_index, text);
+    places->failed |= places->text.failed || places->scratch.failed;
+    return offset;
+}
+
+size_t places_intern_raw(struct places *places, struct trace_bytes text)
+{
+    places->scratch.size = 0;
+    text_put_escaped(&places->scratch, text.data, text.size);
+    return places_intern(places, buffer_text(&places->scratch));
+}
+
+static size_t intern_defined(struct places *places, size_t offset)
+{
+    return places_intern(places, trace_definitions_text(places->definitions, offset));
+}
+
+uint32_t places_module(struct places *places, uint64_t module)
+{
+    if (module == 0)
+        return 0;
+    const struct trace_module_entry *entry = &places->definitions->modules.items[module];
+    struct place_module kept = {.path = intern_defined(places, entry->path)};
+    kept.name = intern_defined(places, entry->name);
+    kept.build_id = intern_defined(places, entry->build_id);
+    uint64_t key = names_hash(&kept, sizeof(kept));
+    return INTERN(places->failed, &places->module_index, key, &places->modules, kept);
+}
+
+/* Brings the tables by id up to the definitions so far. */
+static bool follow_definitions(struct places *places)
+{
+    const struct trace_definitions *definitions = places->definitions;
+    if (places->generation != definitions->generation)
+        places->location_of_frame.count = places->path_of_stack.count = 0;
+    places->generation = definitions->generation;
+    places->failed |= ZERO_EXTEND(&places->location_of_frame, definitions->frames.count) != 0;
+    return !places->failed;
+}
+
+/* The frame as the recorder named it. */
+static struct place_frame recorded_frame(struct places *places, uint32_t frame)
+{
+    places->scratch.size = 0;
+    trace_frame_name(places->definitions, frame, &places->scratch);
+    struct place_frame result = {.name = places_intern(places, buffer_text(&places->scratch))};
+    places->scratch.size = 0;
+    trace_frame_label(places->definitions, frame, &places->scratch);
+    result.label = places_intern(places, buffer_text(&places->scratch));
+    return result;
+}
+
+uint32_t places_location(struct places *places, uint64_t frame)
+{
+    if (frame == 0 || !follow_definitions(places))
+        return 0;
+    uint32_t *known = &places->location_of_frame.items[frame];
+    if (*known)
+        return *known;
+    const struct trace_frame *entry = &places->definitions->frames.items[frame];
+    struct place_frame recorded = recorded_frame(places, (uint32_t)frame);
+    struct place_location location = {.kind = (enum trace_frame_kind)entry->kind,
+                                      .module = places_module(places, entry->module),
+                                      .function = entry->function,
+                                      .address = entry->function + entry->offset,
+                                      .first = (uint32_t)places->frames.count};
+    uint64_t identity[] = {entry->kind, location.module, recorded.label, entry->function,
+                           entry->offset};
+    uint64_t key = names_hash(identity, sizeof(identity));
+    if (!map_get(&places->location_index, key))
+        places->failed |= array_push(&places->frames, recorded) != 0;
+    location.count = (uint32_t)places->frames.count - location.first;
+    if (!places->failed)
+        *known = INTERN(places->failed, &places->location_index, key, &places->locations, location);
+    return *known;
+}
+
+uint32_t places_path(struct places *places, uint64_t stack)
+{
+    if (follow_definitions(places))
+        places->failed = ZERO_EXTEND(&places->path_of_stack, places->definitions->stacks.count);
+    if (places->failed)
+        return 0;
+    const struct trace_node *stacks = places->definitions->stacks.items;
+    uint32_t *known = places->path_of_stack.items;
+    uint32_t pending[TRACE_MAX_DEPTH];
+    size_t count = trace_stack_unknown(places->definitions, stack, known, pending);
+    while (count-- > 0) {
+        const struct trace_node *next = &stacks[pending[count]];
+        struct place_path path = {known[next->parent], places_location(places, next->frame)};
+        uint64_t key = names_pair(path.parent, path.location);
+        known[pending[count]] =
+            INTERN(places->failed, &places->path_index, key, &places->paths, path);
+    }
+    return known[stack];
+}
+
+size_t places_stack(struct places *places, uint64_t stack, uint32_t *locations)
+{
+    size_t depth = trace_stack_frames(places->definitions, stack, locations);
+    for (size_t i = 0; i < depth; i++)
+        locations[i] = places_location(places, locations[i]);
+    return depth;
+}

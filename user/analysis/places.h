@@ -1,0 +1,86 @@
+/*
+ * The places in code that a trace's frames and stacks stand for, under indexes that last through
+ * its resets. They are resolved when first asked for. Index 0 of each table is an empty entry, all
+ * text is escaped, and any call may move the tables. One thread at a time.
+ */
+#pragma once
+
+#include "analysis/names.h"
+#include "trace/definitions.h"
+
+struct lines_options;
+
+/* Text is held as offsets for places_text. */
+struct place_module {
+    size_t path;
+    size_t name;     /* the last part of the path */
+    size_t build_id; /* hexadecimal */
+};
+
+/* One function that is active at a location. */
+struct place_frame {
+    size_t label; /* as shown: `main`, `schedule_[k]`, `hash_[i]`, `xz+0x41f0` */
+    size_t name;  /* the label without its suffix */
+    size_t file;  /* "" and 0 without lines, or where there is no debug info */
+    uint32_t line;
+    bool inlined; /* into the frame before it */
+};
+
+/* What one frame of the trace resolves to. */
+struct place_location {
+    enum trace_frame_kind kind;
+    uint32_t module;
+    uint64_t function; /* where its function starts, as in docs/trace-format.md */
+    uint64_t address;  /* inside the running or calling instruction */
+    uint32_t first;    /* in `frames`: the real function, then each one inlined into the last */
+    uint32_t count;    /* 1, without lines */
+};
+
+/* A stack. Path 0 is the empty one, and a parent always comes before its children. */
+struct place_path {
+    uint32_t parent;
+    uint32_t location;
+};
+
+struct places {
+    struct buffer text;
+    ARRAY(struct place_module) modules;
+    ARRAY(struct place_frame) frames;
+    ARRAY(struct place_location) locations;
+    ARRAY(struct place_path) paths;
+    bool failed; /* memory ran out; what was returned since is 0 */
+
+    /* The rest is private. */
+    const struct trace_definitions *definitions;
+    struct lines *lines;
+    struct buffer scratch;
+    struct map text_index;
+    struct map module_index;
+    struct map location_index;
+    struct map path_index;
+    uint64_t generation;
+    ARRAY(uint32_t) location_of_frame;
+    ARRAY(uint32_t) path_of_stack;
+};
+
+/* `lines` is NULL unless source lines are wanted. Both are borrowed. */
+int places_init(struct places *places, const struct trace_definitions *definitions,
+                const struct lines_options *lines);
+void places_deinit(struct places *places);
+
+/* These take the ids of the record that was read last. */
+uint32_t places_module(struct places *places, uint64_t module);
+uint32_t places_location(struct places *places, uint64_t frame);
+uint32_t places_path(struct places *places, uint64_t stack);
+/* Fills `locations`, which has room for TRACE_MAX_DEPTH, root first. Returns how many. */
+size_t places_stack(struct places *places, uint64_t stack, uint32_t *locations);
+
+/* Keeps text that is already escaped, and returns its offset. */
+size_t places_intern(struct places *places, const char *text);
+/* The same for text as a record has it. */
+size_t places_intern_raw(struct places *places, struct trace_bytes text);
+
+static inline const char *places_text(const struct places *places, size_t offset)
+{
+    return (const char *)places->text.data + offset;
+}

@@ -1,0 +1,41 @@
+/*
+ * A profile's entries over time, in buckets of one width. The width doubles whenever there would be
+ * too many buckets or cells, so memory has a bound however long the trace is. One thread at a time.
+ */
+#pragma once
+
+#include "analysis/measure.h"
+#include "analysis/stream.h"
+
+/* What one entry of the profile got in one bucket. An entry's cells add up to the entry. */
+struct timeline_cell {
+    uint32_t entry;
+    uint32_t bucket;
+    uint64_t samples;
+    uint64_t value[MEASURE_COUNT];
+};
+
+/* Zeroed, but for the limits, is empty. */
+struct timeline {
+    uint32_t max_buckets; /* 0 keeps no timeline */
+    size_t max_cells;     /* 0 for any number; exceeded only when few buckets are left */
+
+    uint64_t origin;      /* the time in the trace at which bucket 0 starts */
+    uint64_t width;       /* nanoseconds */
+    ARRAY(uint64_t) lost; /* samples, of any thread; its count is the number of buckets */
+    ARRAY(struct timeline_cell) cells; /* by entry and then by bucket, once finished */
+    bool failed;
+    struct map index;
+};
+
+void timeline_deinit(struct timeline *timeline);
+
+/* Makes the buckets reach this time. */
+void timeline_reach(struct timeline *timeline, uint64_t time);
+void timeline_add_sample(struct timeline *timeline, uint32_t entry, uint64_t time, uint64_t weight);
+void timeline_add_lost(struct timeline *timeline, uint64_t time, uint64_t count);
+/* Spreads `amount` evenly over a span that is not empty. */
+void timeline_add_span(struct timeline *timeline, uint32_t entry, struct stream_span span,
+                       enum measure measure, uint64_t amount);
+/* Sorts the cells. Nothing can be added afterwards. */
+void timeline_finish(struct timeline *timeline);
