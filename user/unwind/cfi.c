@@ -61,11 +61,14 @@ int cfi_index(struct cfi *cfi)
 
     array_sort(&cfi->functions, compare_functions);
     size_t kept = 0;
-    uint64_t covered = 0;
     array_for_each(function, &cfi->functions) {
-        if (function->start < covered)
-            continue;
-        covered = function->start + function->size;
+        struct cfi_function *last = kept ? &cfi->functions.items[kept - 1] : NULL;
+        if (last && function->start - last->start < last->size) {
+            if (function->start == last->start || function->source > last->source)
+                continue;
+            /* As in the C runtime's search, the later start wins; so a wrong size does no more. */
+            last->size = (uint32_t)(function->start - last->start);
+        }
         cfi->functions.items[kept++] = *function;
     }
     cfi->functions.count = kept;

@@ -69,9 +69,6 @@ static enum rs_stop step_by_row(struct frame *frame, const struct cfi_row *row)
         caller.known =
             known ? caller.known | RS_REG_BIT(number) : caller.known & ~RS_REG_BIT(number);
     }
-    if (pc == caller.value[RS_REG_PC] &&
-        caller.value[RS_REG_SP] == frame->registers.value[RS_REG_SP])
-        return RS_STOP_BAD_FRAME;
     caller.value[RS_REG_PC] = pc;
     frame->registers = caller;
     frame->interrupted = row->signal_frame;
@@ -89,6 +86,27 @@ static enum rs_stop step(struct frame *frame, uint64_t address)
     return frame_step_without_data(frame);
 }
 
+struct trail {
+    size_t count;
+    uint64_t highest_sp;
+    struct {
+        uint64_t pc;
+        uint64_t sp;
+    } steps[RS_MAX_USER_FRAMES];
+};
+
+/* Returns false for a frame that was passed before. Only a switch of stacks needs the search. */
+static bool trail_add(struct trail *trail, uint64_t pc, uint64_t sp)
+{
+    for (size_t i = 0; sp <= trail->highest_sp && i < trail->count; i++)
+        if (trail->steps[i].sp == sp && trail->steps[i].pc == pc)
+            return false;
+    trail->highest_sp = MAX(trail->highest_sp, sp);
+    trail->steps[trail->count].pc = pc;
+    trail->steps[trail->count++].sp = sp;
+    return true;
+}
+
 enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_copy *copy,
                          uint64_t *frames, size_t *count)
 {
@@ -96,11 +114,15 @@ enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_c
                           .copy = copy,
                           .registers = copy->registers,
                           .interrupted = copy->interrupted};
+    struct trail trail; /* not zeroed as a whole: it is large */
+    trail.count = trail.highest_sp = 0;
     enum rs_stop stop = RS_STOP_NONE;
     while (stop == RS_STOP_NONE) {
         if (*count >= RS_MAX_USER_FRAMES)
             return RS_STOP_TOO_DEEP;
         uint64_t pc = frame.registers.value[RS_REG_PC];
+        if (!trail_add(&trail, pc, frame.registers.value[RS_REG_SP]))
+            return RS_STOP_BAD_FRAME;
         uint64_t address = frame.interrupted ? pc : pc - 1;
         frame.named_by_pc = false;
         stop = process->locate(process->context, address, &frame.code);

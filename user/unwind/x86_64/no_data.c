@@ -11,13 +11,15 @@
 #define PROLOGUE_SIZE 48
 #define MAX_FUNCTION_SIZE 65536 /* for a function known only from a call to it */
 #define MAX_SEARCH_WORDS 32
+#define MAX_SAVED_WORDS 8 /* that a function pushes on entry, and pops before it returns */
 #define MAX_FRAME_SIZE (8u << 20)
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
+#define SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05"
 #define MOV_RSP_TO_RBP "\x48\x89\xe5"
 
 enum call {
     NO_CALL,
-    CALL_ANYWHERE, /* indirect, through a PLT stub, or in code that we cannot read */
+    CALL_ANYWHERE, /* indirect, through a PLT stub, by a signal, or in code that we cannot read */
     CALL_DIRECT,
 };
 
@@ -88,13 +90,30 @@ static enum call call_before(const struct frame *frame, uint64_t address, uint64
     for (size_t size = 2; size <= 7; size++)
         if (indirect_call_size(bytes + 7 - size) == size)
             return CALL_ANYWHERE;
-    return NO_CALL;
+    return code_is_literal(frame, address, SIGRETURN) ? CALL_ANYWHERE : NO_CALL;
 }
 
 static enum call call_in_slot(struct frame *frame, uint64_t slot, uint64_t *target)
 {
     uint64_t address;
     return frame_read(frame, slot, 8, &address) ? call_before(frame, address, target) : NO_CALL;
+}
+
+/* A word that cannot be read, or that points to code that cannot, may be one. */
+static bool may_hold_return_address(struct frame *frame, uint64_t from, uint64_t to)
+{
+    for (uint64_t slot = from; slot < to; slot += 8) {
+        uint64_t word;
+        uint64_t target;
+        struct unwind_code code;
+        if (!frame_read(frame, slot, 8, &word))
+            return true;
+        enum rs_stop stop = frame->process->locate(frame->process->context, word - 1, &code);
+        if (stop == RS_STOP_NONE ? call_before(frame, word, &target) != NO_CALL
+                                 : stop != RS_STOP_NOT_CODE)
+            return true;
+    }
+    return false;
 }
 
 /* What a function that starts here has done to the stack by the time that it reaches our pc. */
@@ -104,9 +123,6 @@ static struct prologue read_prologue(const struct frame *frame, uint64_t start)
     uint64_t size = MIN(register_of(frame, RS_REG_PC) - start, sizeof(bytes));
     struct cursor in = read_code(frame, start, bytes, size);
     struct prologue prologue = {0};
-    if (frame->interrupted && code_is_literal(frame, register_of(frame, RS_REG_PC), "\xc3"))
-        return prologue;
-
     const uint8_t *push = memchr(in.at, 0x55, cursor_left(&in));
     prologue.sets_fp = push && memmem(push, (size_t)(in.end - push), MOV_RSP_TO_RBP, 3);
     cursor_match_literal(&in, ENDBR64);
@@ -128,12 +144,40 @@ static struct prologue read_prologue(const struct frame *frame, uint64_t start)
     return prologue;
 }
 
+/* Whether only pops are left before a return. They then tell exactly what is on the stack. */
+static bool read_epilogue(const struct frame *frame, struct prologue *remaining)
+{
+    uint64_t at = register_of(frame, RS_REG_PC);
+    uint64_t fp_popped_at = UINT64_MAX;
+    for (uint64_t depth = 0; frame->interrupted && depth <= 8 * MAX_SAVED_WORDS; depth += 8) {
+        bool extended = code_is_literal(frame, at, "\x41");
+        uint8_t byte;
+        struct cursor in = read_code(frame, at + extended, &byte, 1);
+        uint8_t opcode = cursor_byte(&in);
+        if (opcode == 0xc3) {
+            *remaining =
+                (struct prologue){depth, depth > fp_popped_at ? depth - fp_popped_at : 0, false};
+            return true;
+        }
+        if ((opcode & 0xf8) != 0x58 || (opcode == 0x5c && !extended))
+            break;
+        if (opcode == 0x5d && !extended)
+            fp_popped_at = depth;
+        at += 1u + extended;
+    }
+    return false;
+}
+
 static bool return_through(struct frame *frame, uint64_t slot, uint64_t fp_slot)
 {
     uint64_t pc;
     uint64_t fp = register_of(frame, RS_REG_FP);
     if (!frame_read(frame, slot, 8, &pc) || (fp_slot && !frame_read(frame, fp_slot, 8, &fp)))
         return false;
+    /* A function that has a frame may have saved the caller's registers there, and changed them. */
+    if (slot != register_of(frame, RS_REG_SP))
+        frame->registers.known &=
+            RS_REG_BIT(RS_REG_PC) | RS_REG_BIT(RS_REG_SP) | RS_REG_BIT(RS_REG_FP);
     frame->registers.value[RS_REG_PC] = pc;
     frame->registers.value[RS_REG_SP] = slot + 8;
     frame->registers.value[RS_REG_FP] = fp;
@@ -159,16 +203,27 @@ static bool leave_frameless(struct frame *frame, const struct prologue *prologue
     return return_through(frame, slot, prologue->fp_depth ? slot - prologue->fp_depth : 0);
 }
 
+/*
+ * An indirect call says nothing of its target. If an epilogue has undone part of the frame, the
+ * call that we found may be the caller's own; ours is then among the next few words.
+ */
+static bool may_have_begun_to_leave(struct frame *frame, uint64_t depth)
+{
+    uint64_t sp = register_of(frame, RS_REG_SP);
+    return frame->interrupted &&
+           may_hold_return_address(frame, sp, sp + MIN(depth, 8ull * MAX_SAVED_WORDS));
+}
+
 static bool step_by_known_prologue(struct frame *frame, uint64_t start)
 {
     struct prologue prologue = read_prologue(frame, start);
+    if (prologue.sets_fp)
+        return false;
     uint64_t target = 0;
-    enum call call =
-        prologue.sets_fp
-            ? NO_CALL
-            : call_in_slot(frame, register_of(frame, RS_REG_SP) + prologue.depth, &target);
-    return (call == CALL_ANYWHERE || (call == CALL_DIRECT && target == start)) &&
-           leave_frameless(frame, &prologue);
+    enum call call = call_in_slot(frame, register_of(frame, RS_REG_SP) + prologue.depth, &target);
+    bool ours = call == CALL_ANYWHERE ? !may_have_begun_to_leave(frame, prologue.depth)
+                                      : call == CALL_DIRECT && target == start;
+    return ours && leave_frameless(frame, &prologue);
 }
 
 /* With no symbol: looks for a call to nearby code whose prologue accounts for the words passed. */
@@ -186,15 +241,6 @@ static bool step_by_search(struct frame *frame)
     return false;
 }
 
-static bool holds_return_address(struct frame *frame, uint64_t from, uint64_t to)
-{
-    uint64_t target;
-    for (uint64_t slot = from; slot < to; slot += 8)
-        if (call_in_slot(frame, slot, &target) != NO_CALL)
-            return true;
-    return false;
-}
-
 static bool step_by_frame_pointer(struct frame *frame, uint64_t start)
 {
     uint64_t sp = register_of(frame, RS_REG_SP);
@@ -207,12 +253,14 @@ static bool step_by_frame_pointer(struct frame *frame, uint64_t start)
         return false;
     /* Generated code cannot be read, so there the frame pointer has to be trusted. */
     if (frame->code.cfi) {
-        bool ours = start ? read_prologue(frame, start).sets_fp &&
-                                (call == CALL_ANYWHERE || target == start)
-                          : call == CALL_DIRECT && could_be_start(frame, target, 0) &&
-                                read_prologue(frame, target).sets_fp &&
-                                !holds_return_address(frame, sp, MIN(sp + 8, fp));
-        if (!ours && holds_return_address(frame, sp, fp))
+        bool ours =
+            start ? read_prologue(frame, start).sets_fp &&
+                        (call == CALL_ANYWHERE ? !may_have_begun_to_leave(frame, MIN(8, fp - sp))
+                                               : target == start)
+                  : call == CALL_DIRECT && could_be_start(frame, target, 0) &&
+                        read_prologue(frame, target).sets_fp &&
+                        !may_hold_return_address(frame, sp, MIN(sp + 8, fp));
+        if (!ours && may_hold_return_address(frame, sp, fp))
             return false;
     }
     return return_through(frame, fp + 8, fp);
@@ -260,17 +308,25 @@ enum rs_stop frame_step_without_data(struct frame *frame)
     uint64_t pc = register_of(frame, RS_REG_PC);
     if (!frame->code.cfi)
         return step_by_frame_pointer(frame, 0) ? RS_STOP_NONE : RS_STOP_BAD_FRAME;
-    if (code_is_literal(frame, pc, "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05")) /* rt_sigreturn */
+    if (code_is_literal(frame, pc, SIGRETURN))
         return step_through_signal_frame(frame);
     if (is_planted_root(frame)) {
         frame->named_by_pc = true;
         return RS_STOP_WHOLE;
     }
 
+    struct prologue remaining;
+    if (read_epilogue(frame, &remaining)) {
+        uint64_t target;
+        uint64_t slot = register_of(frame, RS_REG_SP) + remaining.depth;
+        bool left =
+            call_in_slot(frame, slot, &target) != NO_CALL && leave_frameless(frame, &remaining);
+        return left ? RS_STOP_NONE : RS_STOP_NO_UNWIND_DATA;
+    }
+
     uint64_t start =
         frame->process->symbol_start(frame->process->context, pc - !frame->interrupted);
-    if (!start && frame->interrupted &&
-        (code_is_literal(frame, pc, ENDBR64) || code_is_literal(frame, pc, "\xc3")))
+    if (!start && frame->interrupted && code_is_literal(frame, pc, ENDBR64))
         start = pc;
     if (start ? step_by_known_prologue(frame, start) : step_by_search(frame))
         return RS_STOP_NONE;
