@@ -176,8 +176,11 @@ static int add_named(struct symbol_table *table, const struct elf_file *file,
     int status = add_section(table, file, ".symtab");
     if (status != -ENOMEM && !table->has_locals)
         status = add_other_file(table, elf_open_debug_file(file, origin));
-    if (status == -ENOENT)
+    if (status == -ENOENT) {
         status = add_other_file(table, elf_open_mini_debug_info(file));
+        /* It is always a selection, which leaves the exported names to .dynsym. */
+        table->has_locals = false;
+    }
     if (status != -ENOMEM && !table->has_locals)
         status = add_section(table, file, ".dynsym");
     if (status == -ENOENT)

@@ -171,6 +171,29 @@ static uint64_t modules_fingerprint(int procfs)
     return sum;
 }
 
+static const char *module_of(const struct symbol_table *table, const struct symbol *symbol)
+{
+    const char *name = symbol_name(table, symbol);
+    return name + strlen(name) + 1;
+}
+
+/* Code that is not listed, such as a trampoline, must not get the name of the module before it. */
+static void end_at_module_ends(struct symbol_table *table, int procfs)
+{
+    CLEANUP(buffer_deinit) struct buffer contents = {0};
+    if (file_load(procfs, "modules", &contents) || !*buffer_text(&contents))
+        return;
+    struct kernel_module module;
+    for (char *text = (char *)contents.data; kallsyms_next_module(&text, &module);) {
+        uint64_t end = module.start + module.size;
+        const struct symbol *last = symbol_table_find(table, end - 1);
+        char owner[128];
+        snprintf(owner, sizeof(owner), "[%s]", module.name);
+        if (last && strcmp(module_of(table, last), owner) == 0)
+            table->symbols.items[last - table->symbols.items].size = (uint32_t)(end - last->start);
+    }
+}
+
 static void load(struct kallsyms *kallsyms)
 {
     kallsyms->loaded_at = clock_now();
@@ -188,13 +211,8 @@ static void load(struct kallsyms *kallsyms)
     while (list && fgets(line, sizeof(line) - 1, list) && add_line(&kallsyms->table, line) == 0)
         continue;
     symbol_table_sort(&kallsyms->table);
+    end_at_module_ends(&kallsyms->table, kallsyms->procfs);
     budget_adjust(kallsyms->budget, &kallsyms->charged, symbol_table_bytes(&kallsyms->table));
-}
-
-static const char *module_of(const struct symbol_table *table, const struct symbol *symbol)
-{
-    const char *name = symbol_name(table, symbol);
-    return name + strlen(name) + 1;
 }
 
 static bool is_outdated(struct kallsyms *kallsyms, uint64_t address)

@@ -1,11 +1,11 @@
 #include "symbols/table.h"
 
 #include <errno.h>
-#include <libiberty/demangle.h>
 #include <string.h>
 
+#include "symbols/demangle.h"
+
 #define MAX_NAMES_SIZE (1u << 29)
-#define MAX_NAME_LENGTH 8192
 /* How far back to look for a function that encloses smaller ones. */
 #define MAX_NESTED 8
 
@@ -27,7 +27,7 @@ int symbol_table_add(struct symbol_table *table, uint64_t start, uint64_t size, 
         return 0;
     struct symbol symbol = {start, (uint32_t)MIN(size, UINT32_MAX), flags,
                             (uint32_t)table->names.size};
-    buffer_put(&table->names, name, MIN(length, MAX_NAME_LENGTH));
+    buffer_put(&table->names, name, MIN(length, DEMANGLE_MAX_LENGTH));
     buffer_put(&table->names, "", 1);
     if (table->names.failed || table->names.size > MAX_NAMES_SIZE)
         return -ENOMEM;
@@ -57,10 +57,12 @@ void symbol_table_sort(struct symbol_table *table)
     struct symbol *symbols = table->symbols.items;
     qsort_r(symbols, table->symbols.count, sizeof(*symbols), compare_symbols, table);
     struct symbol *last = symbols;
+    uint64_t sized_end = 0; /* the furthest that any function so far reaches */
     for (const struct symbol *next = symbols + 1; next < symbols + table->symbols.count; next++) {
         uint64_t distance = next->start - last->start;
-        bool label_inside = next->flags & SYMBOL_UNSIZED && !(last->flags & SYMBOL_UNSIZED) &&
-                            distance < last->size;
+        if (!(last->flags & SYMBOL_UNSIZED))
+            sized_end = MAX(sized_end, last->start + last->size);
+        bool label_inside = next->flags & SYMBOL_UNSIZED && next->start < sized_end;
         if (distance == 0 || label_inside)
             continue;
         if (last->flags & SYMBOL_UNSIZED)
@@ -81,29 +83,10 @@ const struct symbol *symbol_table_find(const struct symbol_table *table, uint64_
     return NULL;
 }
 
-static void put_piece(const char *piece, size_t size, void *context)
-{
-    struct buffer *out = context;
-    /* A short name can expand without bound. */
-    if (out->size < MAX_NAME_LENGTH)
-        buffer_put(out, piece, MIN(size, MAX_NAME_LENGTH));
-}
-
 void symbol_put_name(const struct symbol_table *table, const struct symbol *symbol,
                      struct buffer *out)
 {
-    const char *name = symbol_name(table, symbol);
-    size_t start = out->size;
-    /* Rust first: its older names are also valid C++ ones. No parameter lists, as in perf. */
-    bool demangled = name[0] == '_' && rust_demangle_callback(name, 0, put_piece, out);
-    if (!demangled && name[0] == '_') {
-        out->size = start;
-        demangled = cplus_demangle_v3_callback(name, 0, put_piece, out);
-    }
-    if (!demangled) {
-        out->size = start;
-        buffer_put_text(out, name);
-    }
+    demangle_put(symbol_name(table, symbol), out);
     if (symbol->flags & SYMBOL_PLT)
         buffer_put_text(out, "@plt");
 }
