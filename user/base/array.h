@@ -34,8 +34,8 @@
         pushed_;                                            \
     })
 
-#define array_for_each(item, array)                          \
-    for (__typeof__(&*(array)->items) item = (array)->items; \
+#define array_for_each(item, array)                            \
+    for (__typeof__ (&*(array)->items)(item) = (array)->items; \
          (item) && (item) < (array)->items + (array)->count; (item)++)
 
 #define array_sort(array, compare)                                                           \

@@ -9,7 +9,7 @@ static void format_one_line(struct error *error, const char *format, va_list arg
 {
     vsnprintf(error->text, sizeof(error->text), format, arguments);
     for (char *at = error->text; *at; at++)
-        if ((unsigned char)*at < ' ')
+        if ((unsigned char)*at < ' ' || *at == 0x7f)
             *at = '?';
 }
 

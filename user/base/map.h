@@ -63,6 +63,6 @@ void map_remove_if(struct map *map, bool (*drop)(struct map_entry *entry, void *
 
 /* The body must not add or remove entries. */
 #define map_for_each(entry, map)                                           \
-    for (struct map_entry *entry = (map)->entries;                         \
+    for (struct map_entry * (entry) = (map)->entries;                      \
          (entry) && (entry) < (map)->entries + (map)->capacity; (entry)++) \
         if ((entry)->value)

@@ -72,7 +72,8 @@ struct short_text text_size(uint64_t bytes)
     static const char *const names[] = {"B", "KiB", "MiB", "GiB", "TiB"};
     double value = (double)bytes;
     size_t unit = 0;
-    for (; value >= 1024 && unit + 1 < COUNT_OF(names); unit++)
+    /* The limit is what would be rounded to 1024.0. */
+    for (; value >= 1023.95 && unit + 1 < COUNT_OF(names); unit++)
         value /= 1024;
     struct short_text result;
     snprintf(result.text, sizeof(result.text), "%.*f %s", unit ? 1 : 0, value, names[unit]);

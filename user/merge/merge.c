@@ -133,8 +133,8 @@ bool merge_has_room(struct merge_source *source, size_t size)
 {
     const struct merge_options *options = &source->merge->options;
     size_t queued = atomic_load_explicit(&source->queued, memory_order_relaxed) + footprint(size);
-    return queued <= options->guaranteed ||
-           (queued <= options->cap && budget_has_room(options->budget, footprint(size)));
+    return queued <= options->cap &&
+           (queued <= options->guaranteed || budget_has_room(options->budget, footprint(size)));
 }
 
 void *merge_push_always(struct merge_source *source, uint64_t time, size_t size)

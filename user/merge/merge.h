@@ -5,8 +5,10 @@
  * follow. The consumer gets every record at or before the lowest watermark. A source's records are
  * kept as sorted runs, and a heap holds the runs, so a source need only be nearly sorted.
  *
- *     producer: merge_push(source, 10, ...); merge_push(source, 30, ...); merge_publish(source,
- * 20); consumer: merge_collect(merge, timeout); while (merge_next(merge, &record)) ...   gives 10
+ *     producer: merge_push(source, 10, ...); merge_push(source, 30, ...);
+ *               merge_publish(source, 20);
+ *     consumer: merge_collect(merge, false);
+ *               while (merge_next(merge, &record)) ...   gives 10, and holds 30 back
  *
  * Threads: one producer at a time for each source, and one consumer. Sources are all made by
  * merge_create. Neither side ever waits for the other's work.

@@ -49,12 +49,17 @@ void module_release(struct module *module)
     free(module);
 }
 
-static struct module *create(struct module_cache *cache, const char *path, enum module_kind kind)
+static size_t length_before_deleted(const char *path)
 {
     size_t length = strlen(path);
-    if (length > strlen(DELETED) && strcmp(path + length - strlen(DELETED), DELETED) == 0)
-        length -= strlen(DELETED);
-    AUTO_FREE char *copy = strndup(path, length);
+    bool deleted =
+        length > strlen(DELETED) && strcmp(path + length - strlen(DELETED), DELETED) == 0;
+    return deleted ? length - strlen(DELETED) : length;
+}
+
+static struct module *create(struct module_cache *cache, const char *path, enum module_kind kind)
+{
+    AUTO_FREE char *copy = strndup(path, length_before_deleted(path));
     struct module *module = copy ? malloc(sizeof(*module)) : NULL;
     if (module)
         *module = (struct module){.references = 1,
@@ -235,6 +240,7 @@ static struct module *find_cached(struct module_cache *cache, const struct modul
     /* Btrfs subvolumes share a device and repeat inode numbers, so the path has to agree as well.
      */
     bool same = module->inode == mapping->inode && module->device == mapping->device &&
+                strlen(module->path) == length_before_deleted(mapping->path) &&
                 strncmp(module->path, mapping->path, strlen(module->path)) == 0;
     if (same && (module->kind == MODULE_GENERATED || module_is_untouched(module)))
         return module;
