@@ -1,0 +1,111 @@
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "stacks/interner.h"
+#include "support/test.h"
+#include "trace/reader.h"
+
+#define SAMPLES 3000
+#define KERNEL 0xffffffff81000000
+
+static struct module modules[] = {{.serial = 1, .path = "/bin/a"}, {.serial = 2, .path = "/lib/b"}};
+
+/* Few choices, so that stacks share their roots and repeat. */
+static uint32_t intern_random_stack(struct interner *interner, struct buffer *expected)
+{
+    static const char *const reasons[] = {NULL, NULL, "too deep", "bad frame"};
+    struct place user[6];
+    uint64_t kernel[3];
+    struct stack_view view = {
+        .incomplete = reasons[random_below(4)], .user = user, .kernel = kernel};
+    view.user_count = random_below(COUNT_OF(user) + 1);
+    view.kernel_count = random_below(COUNT_OF(kernel) + 1);
+    if (view.incomplete)
+        buffer_printf(expected, "[incomplete: %s];", view.incomplete);
+    for (size_t i = view.user_count; i-- > 0;) {
+        static const char *const names[] = {"a", "b", "[unknown]"};
+        size_t which = random_below(3);
+        user[i] = (struct place){which < 2 ? &modules[which] : NULL, 0x1000 + random_below(2)};
+        buffer_printf(expected, "%s+0x%" PRIx64 ";", names[which], user[i].address);
+    }
+    /* A return address at the start of a function belongs to the function before. */
+    for (size_t i = view.kernel_count; i-- > 0;) {
+        uint64_t past = random_below(2);
+        kernel[i] = KERNEL + 0x100 + past;
+        buffer_put_text(expected, i > 0 && !past ? "first_[k];" : "second_[k];");
+    }
+    buffer_put_text(expected, "\n");
+    return interner_stack(interner, &view);
+}
+
+static void read_stacks(struct buffer *out)
+{
+    static uint32_t frames[TRACE_MAX_DEPTH];
+    struct trace_reader *reader = NULL;
+    struct error error;
+    require(trace_reader_open(scratch_path("trace").text, &reader, &error) == 0);
+    for (struct trace_record record; trace_reader_next(reader, &record, &error) == 1;) {
+        if (record.type != TRACE_SAMPLE)
+            continue;
+        const struct trace_definitions *definitions = trace_reader_definitions(reader);
+        size_t count = trace_stack_frames(definitions, record.sample.stack, frames);
+        for (size_t i = 0; i < count; i++) {
+            trace_frame_label(definitions, frames[i], out);
+            buffer_put_text(out, ";");
+        }
+        buffer_put_text(out, "\n");
+    }
+    trace_reader_close(reader);
+}
+
+static void stacks_come_back_through_the_reader_across_resets(void **state)
+{
+    (void)state;
+    scratch_write_text("kallsyms", "ffffffff81000000 T first\nffffffff81000100 T second\n");
+    AUTO_CLOSE int procfs = scratch_open(".");
+    AUTO_CLOSE int fd = open(scratch_path("trace").text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    struct budget budget = {0};
+    struct kallsyms *kallsyms = NULL;
+    struct trace_writer *writer = NULL;
+    struct interner *interner = NULL;
+    require(kallsyms_create(procfs, &budget, &kallsyms) == 0 &&
+            trace_writer_create(fd, &writer) == 0 &&
+            interner_create(writer, kallsyms, &interner) == 0);
+    CLEANUP(buffer_deinit) struct buffer expected = {0};
+    size_t resets = 0;
+    for (uint64_t time = 1; time <= SAMPLES; time++) {
+        if (interner_is_full(interner, 32768)) {
+            assert_int_equal(trace_writer_flush(writer, NULL, 0), 0);
+            trace_writer_reset(writer);
+            interner_reset(interner);
+            resets++;
+        }
+        uint32_t stack = intern_random_stack(interner, &expected);
+        trace_writer_put(writer, &(struct trace_record){
+                                     .type = TRACE_SAMPLE, .time = time, .sample.stack = stack});
+    }
+    assert_true(resets > 1);
+
+    uint64_t address = KERNEL;
+    struct stack_view view = {.kernel = &address, .kernel_count = 1};
+    uint32_t id = interner_stack(interner, &view);
+    assert_int_equal(interner_stack(interner, &(struct stack_view){0}), 0);
+    assert_int_equal(trace_writer_flush(writer, NULL, 0), 0);
+    assert_int_equal(interner_stack(interner, &view), id);
+    assert_int_equal(trace_writer_pending(writer), 0);
+    interner_destroy(interner);
+    trace_writer_destroy(writer);
+    kallsyms_destroy(kallsyms);
+
+    CLEANUP(buffer_deinit) struct buffer got = {0};
+    read_stacks(&got);
+    assert_true(strcmp(buffer_text(&got), buffer_text(&expected)) == 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        seeded_test(stacks_come_back_through_the_reader_across_resets),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
