@@ -100,8 +100,8 @@ def test_full_disk():
     worker = Worker(cc("app", "main.c", "tangle.c"))
     worker.begin(600_000)
     result = run(*after_mounting("mount -t tmpfs -o size=128k none small"), "sh", "-c",
-                 f'"$0" record -o small/t -p {worker.pid}; s=$?; cp small/t {TRACE}; exit $s',
-                 RINGSIDE, status=1)
+                 f'"$@"; status=$?; cp small/t {TRACE}; exit $status', "-",
+                 RINGSIDE, "record", "-F", 3000, "-o", "small/t", "-p", worker.pid, status=1)
     assert re.fullmatch(r"ringside: cannot write small/t: No space left.*\n", result.stderr)
     trace = Trace()
     assert not trace.info["closed"]

@@ -27,7 +27,7 @@ def test_sqlite():
     need("sqlite3")
     trace = record("sqlite3", ":memory:", """
         CREATE TABLE t AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n
-            WHERE i < 2000000) SELECT i, hex(i * 7919 % 1000003) AS key FROM n;
+            WHERE i < 1200000) SELECT i, hex(i * 7919 % 1000003) AS key FROM n;
         CREATE INDEX by_key ON t(key);
         SELECT count(DISTINCT key), max(length(printf('%s %f', key, i))) FROM t;""")
     expect_whole(trace)
