@@ -3,7 +3,7 @@
 
 #include "workload.h"
 
-FRAME void work(int pages)
+static FRAME void touch(int pages)
 {
     size_t page = getpagesize();
     volatile char *memory =
@@ -12,4 +12,11 @@ FRAME void work(int pages)
     madvise((void *)memory, pages * page, MADV_NOHUGEPAGE);
     for (int i = 0; i < pages; i++)
         memory[i * page] = 1;
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc == 2);
+    touch(atoi(argv[1]));
+    return 0;
 }

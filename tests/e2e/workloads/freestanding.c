@@ -1,4 +1,8 @@
 /* Needs no relocation, so it runs wherever its file is mapped. */
+#ifndef LOCALS
+#define LOCALS 200
+#endif
+
 void LEAF(long turns)
 {
     volatile char locals[LOCALS];

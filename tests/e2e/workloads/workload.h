@@ -8,7 +8,11 @@
 #include <unistd.h>
 
 /* Keeps a function's frame and its exact name: no inlining, cloning or merging. */
+#if __has_attribute(noipa)
 #define FRAME __attribute__((noipa))
+#else
+#define FRAME __attribute__((noinline))
+#endif
 #define FRAMELESS static inline __attribute__((always_inline))
 
 #define CHECK(condition)        \
