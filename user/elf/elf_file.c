@@ -61,11 +61,18 @@ const char *elf_section_name(const struct elf_file *file, const GElf_Shdr *heade
     return name ? name : "";
 }
 
+/* Older tools mark a compressed section by renaming .debug_X to .zdebug_X. */
+static bool goes_by(const char *actual, const char *name)
+{
+    return strcmp(actual, name) == 0 ||
+           (strncmp(actual, ".zdebug_", 8) == 0 && strcmp(actual + 2, name + 1) == 0);
+}
+
 Elf_Scn *elf_find_section(const struct elf_file *file, const char *name, GElf_Shdr *header)
 {
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
         if (gelf_getshdr(section, header) && header->sh_type != SHT_NOBITS &&
-            strcmp(elf_section_name(file, header), name) == 0)
+            goes_by(elf_section_name(file, header), name))
             return section;
     return NULL;
 }
@@ -90,14 +97,20 @@ int elf_read_range(const struct elf_file *file, uint64_t offset, uint64_t size,
 }
 
 /* By hand, because libelf before 0.189 knows no zstd. */
-static int decompress(struct elf_data *data)
+static int decompress(struct elf_data *data, bool gnu_style)
 {
     CLEANUP(elf_data_deinit) struct elf_data packed = *data;
     *data = (struct elf_data){0};
     struct cursor in = cursor_over(packed.bytes, packed.size);
-    uint32_t method = (uint32_t)cursor_fixed(&in, 8);
-    uLongf size = cursor_fixed(&in, 8);
-    cursor_take(&in, 8);
+    uint32_t method = ELFCOMPRESS_ZLIB;
+    uLongf size = 0;
+    if (!gnu_style) {
+        method = (uint32_t)cursor_fixed(&in, 8);
+        size = cursor_fixed(&in, 8);
+        cursor_take(&in, 8);
+    } else if (cursor_match_literal(&in, "ZLIB")) {
+        size = __builtin_bswap64(cursor_fixed(&in, 8));
+    }
     if (in.failed || size > MAX_SECTION_SIZE)
         return -EBADMSG;
     AUTO_FREE uint8_t *bytes = malloc(size + 1);
@@ -120,8 +133,9 @@ int elf_read_section(const struct elf_file *file, const char *name, struct elf_d
     if (!elf_find_section(file, name, &header))
         return -ENOENT;
     int status = elf_read_range(file, header.sh_offset, header.sh_size, data);
-    if (status == 0 && header.sh_flags & SHF_COMPRESSED)
-        status = decompress(data);
+    bool gnu_style = strcmp(elf_section_name(file, &header), name) != 0;
+    if (status == 0 && (gnu_style || header.sh_flags & SHF_COMPRESSED))
+        status = decompress(data, gnu_style);
     data->address = header.sh_addr;
     return status;
 }

@@ -40,7 +40,8 @@ static uint64_t identify(int fd)
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
         GElf_Shdr header;
         if (elf_find_section(&file, sections[i], &header) && header.sh_offset <= file.size)
-            hash = hash_range(fd, header.sh_offset, MIN(header.sh_size, file.size - header.sh_offset), hash);
+            hash = hash_range(fd, header.sh_offset,
+                              MIN(header.sh_size, file.size - header.sh_offset), hash);
     }
     return hash;
 }
@@ -48,7 +49,8 @@ static uint64_t identify(int fd)
 /* Call after reading: a file can be rewritten under an open descriptor, as by `cp`. */
 static bool still_has_content(struct module *module)
 {
-    if (!module_is_untouched(module) && identify(module->fd) != module->binary->identity)
+    if (module->copy < 0 && !module_is_untouched(module) &&
+        identify(module->fd) != module->binary->identity)
         module->rewritten = true;
     return !module->rewritten;
 }
@@ -56,10 +58,11 @@ static bool still_has_content(struct module *module)
 /* Deleting or renaming a file touches it too. `cp -p` can hide from all but the build id. */
 static bool is_as_opened(const struct module *module)
 {
-    if (module_is_untouched(module))
+    if (module->copy >= 0 || module_is_untouched(module))
         return true;
     CLEANUP(elf_summary_deinit) struct elf_summary now = {0};
-    return module_is_unchanged(module) && elf_summary_init(&now, module->fd) == 0 && (now.build_id.size == 0 || elf_same_build_id(&now.build_id, &module->elf.build_id));
+    return module_is_unchanged(module) && elf_summary_init(&now, module->fd) == 0 &&
+           (now.build_id.size == 0 || elf_same_build_id(&now.build_id, &module->elf.build_id));
 }
 
 static struct binary *create(struct binary_cache *cache, uint64_t identity)
@@ -77,8 +80,7 @@ static struct binary *create(struct binary_cache *cache, uint64_t identity)
 void binary_attach(struct binary_cache *cache, struct module *module, uint64_t now)
 {
     if (!module->binary && module->kind == MODULE_ELF && !module->rewritten) {
-        uint64_t identity =
-            identify(module->fd);
+        uint64_t identity = identify(module_content(module));
         if (identity == 0 || !is_as_opened(module)) {
             module->rewritten = true;
             return;
@@ -103,7 +105,8 @@ static void charge(struct binary *binary, size_t bytes)
 
 static struct elf_origin origin_of(const struct module *module)
 {
-    return (struct elf_origin){.fd = module->fd, .root = module->root, .path = module->path};
+    return (struct elf_origin){
+        .fd = module_content(module), .root = module->root, .path = module->path};
 }
 
 const struct cfi *binary_cfi(struct module *module)
@@ -204,7 +207,7 @@ bool binary_read_code(const struct module *module, uint64_t address, void *bytes
         uint64_t inside = address - segment->address;
         if (inside < segment->size && size <= segment->size - inside)
             return !module->rewritten &&
-                   file_read_at(module->fd, bytes, size, segment->offset + inside) == 0;
+                   file_read_at(module_content(module), bytes, size, segment->offset + inside) == 0;
     }
     return false;
 }

@@ -16,6 +16,9 @@
 #include "os/file.h"
 
 #define LINGER_NS (3 * NS_PER_SECOND)
+#define FRESH_NS (24 * 3600 * NS_PER_SECOND)
+#define MAX_COPY_SIZE (2 * MIB)
+#define MAX_COPIED (8 * MIB)
 #define DELETED " (deleted)"
 
 struct module_cache {
@@ -24,6 +27,7 @@ struct module_cache {
     struct stat own_mounts;
     atomic_uint_fast64_t serials;
     atomic_bool warned;
+    atomic_size_t copied;
     struct module *anonymous;
     struct module *vdso;
     pthread_mutex_t lock;
@@ -43,6 +47,7 @@ void module_release(struct module *module)
     if (module->binary_users)
         atomic_fetch_sub(module->binary_users, 1);
     cleanup_close(&module->fd);
+    cleanup_close(&module->copy);
     cleanup_close(&module->root);
     elf_summary_deinit(&module->elf);
     free(module->path);
@@ -67,6 +72,7 @@ static struct module *create(struct module_cache *cache, const char *path, enum 
                                   .kind = kind,
                                   .path = TAKE(copy),
                                   .fd = -1,
+                                  .copy = -1,
                                   .root = -1};
     return module;
 }
@@ -204,6 +210,22 @@ static int open_by_path(int root, const struct module_request *request)
     return same ? TAKE_FD(fd) : -ESTALE;
 }
 
+/* Names are read a little later, by when a build or a test script may have written over the file.
+ */
+static void copy_if_fresh(struct module_cache *cache, struct module *module)
+{
+    size_t size = (size_t)module->status.st_size;
+    if (size > MAX_COPY_SIZE || cache->copied + size > MAX_COPIED ||
+        clock_nanoseconds(module->status.st_mtim) + FRESH_NS < clock_read_pair().utc)
+        return;
+    AUTO_FREE void *bytes = malloc(size);
+    if (!bytes || file_read_at(module->fd, bytes, size, 0) || !module_is_unchanged(module))
+        return;
+    int copy = file_from_memory(bytes, size);
+    module->copy = MAX(copy, -1);
+    cache->copied += size;
+}
+
 static void open_file(struct module_cache *cache, struct module *module,
                       const struct module_request *request)
 {
@@ -216,8 +238,10 @@ static void open_file(struct module_cache *cache, struct module *module,
     if (fd == -EMFILE && !atomic_exchange(&cache->warned, true))
         log_warning("too many open files, so some code will have no names; raise `ulimit -n`");
     attach_file(module, TAKE_FD(fd));
-    if (module->kind == MODULE_ELF)
-        module->root = TAKE_FD(root);
+    if (module->kind != MODULE_ELF)
+        return;
+    module->root = TAKE_FD(root);
+    copy_if_fresh(cache, module);
 }
 
 static uint64_t file_key(const struct procfs_mapping *mapping)
@@ -307,6 +331,12 @@ void module_cache_sweep(struct module_cache *cache)
     uint64_t now = clock_now();
     pthread_mutex_lock(&cache->lock);
     map_remove_if(&cache->files, release_if_idle, &now);
+    size_t copied = 0;
+    map_for_each(entry, &cache->files) {
+        const struct module *module = entry->pointer;
+        copied += module->copy >= 0 ? (size_t)module->status.st_size : 0;
+    }
+    cache->copied = copied;
     pthread_mutex_unlock(&cache->lock);
 }
 

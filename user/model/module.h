@@ -29,6 +29,7 @@ struct module {
     uint64_t device;
     uint64_t inode;
     int fd;
+    int copy; /* of a small file that may soon be built again in place; else -1 */
     int root;
     struct stat status; /* at the time of opening */
     struct elf_summary elf;
@@ -59,6 +60,11 @@ void module_cache_sweep(struct module_cache *cache);
 
 struct module *module_hold(struct module *module);
 void module_release(struct module *module);
+
+static inline int module_content(const struct module *module)
+{
+    return module->copy >= 0 ? module->copy : module->fd;
+}
 
 /* Whether the file's size and time are still those at its opening. */
 bool module_is_unchanged(const struct module *module);

@@ -185,3 +185,30 @@ int process_apply_facts(struct process *process, const struct process_facts *fac
     process->refreshed_at = facts->read_at;
     return status;
 }
+
+static bool came_from_elsewhere(const struct process *process, const struct process_facts *facts,
+                                const struct mapping *seen)
+{
+    const struct mapping *here = process_find_mapping(process, seen->start);
+    if (seen->module->kind != MODULE_ELF || (here && is_same_code(here, seen)))
+        return false;
+    array_for_each(mapping, &process->mappings)
+        if (mapping->module == seen->module && mapping->offset == seen->offset &&
+            !is_confirmed(mapping, facts))
+            return true;
+    return false;
+}
+
+bool process_follow_moves(struct process *process, const struct process_facts *facts, uint64_t time)
+{
+    bool moved = false;
+    array_for_each(seen, &facts->mappings) {
+        if (!came_from_elsewhere(process, facts, seen))
+            continue;
+        struct mapping arrived = *seen;
+        arrived.known_from = facts->read_at;
+        process->uncertain |= process_map(process, &arrived, time) != 0;
+        moved = true;
+    }
+    return moved;
+}

@@ -51,6 +51,9 @@ struct process {
     bool uncertain; /* notices about it may have been missed */
     uint64_t exited_at;
     uint64_t refreshed_at;
+    uint64_t unmapped_at; /* as in rs_process */
+    bool may_have_moved_code;
+    uint64_t move_check_due;
     uint32_t recorded_by; /* slots whose traces describe it */
     struct process_table table;
     struct map threads;
@@ -75,3 +78,10 @@ int process_inherit(struct process *child, const struct process *parent);
  * in which case only the mappings that /proc confirms are kept.
  */
 int process_apply_facts(struct process *process, const struct process_facts *facts, uint64_t time);
+
+/*
+ * Nothing reports mremap. It shows as a file that /proc has at a new place and no longer at its
+ * old one. Returns whether any had moved.
+ */
+bool process_follow_moves(struct process *process, const struct process_facts *facts,
+                          uint64_t time);
