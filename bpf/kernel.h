@@ -40,6 +40,7 @@ typedef struct {
 
 struct signal_struct {
     atomic_t live;
+    int nr_threads;
 };
 
 struct kernfs_node {
@@ -92,7 +93,13 @@ struct thread_struct {
 };
 
 struct task_struct {
+    unsigned int __state;
     unsigned int flags;
+    int on_cpu;
+    int exit_state;
+    unsigned long nvcsw;
+    unsigned long nivcsw;
+    char comm[16];
     int pid;
     int tgid;
     struct mm_struct *mm;
@@ -104,6 +111,15 @@ struct task_struct {
     __u64 start_time;
     __u64 self_exec_id;
     struct thread_struct thread;
+};
+
+struct bpf_iter_meta {
+    struct seq_file *seq;
+};
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
 };
 
 #pragma clang attribute pop

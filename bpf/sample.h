@@ -3,19 +3,6 @@
 
 #include "stack.h"
 
-/* A missing table wakes the recorder at most this often on each CPU. */
-#define TABLE_WAKE_NS 5000000
-
-static __always_inline bool wants_table(struct rs_cpu *cpu, const struct rs_sample *sample)
-{
-    if (sample->stop != RS_STOP_NO_TABLE && sample->stop != RS_STOP_STALE_TABLE)
-        return false;
-    if (sample->time - cpu->woken_at < TABLE_WAKE_NS)
-        return false;
-    cpu->woken_at = sample->time;
-    return true;
-}
-
 /* The kernel never nests perf event programs, so a CPU's world and counters have one user. */
 SEC("perf_event")
 int on_sample(struct bpf_perf_event_data *context)
@@ -31,14 +18,13 @@ int on_sample(struct bpf_perf_event_data *context)
 
     __u32 number = bpf_get_smp_processor_id();
     struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &number);
-    struct walk_world *world = world_of(number);
+    struct walk_world *world = world_take(1 + number);
     if (!cpu || !world)
         return 0;
 
     writer_enter(cpu);
     if (*(volatile __u32 *)&slots[slot].open) {
         struct rs_sample *sample = &world->sample;
-        world->cpu = number;
         *sample = (struct rs_sample){.kind = RS_RECORD_SAMPLE,
                                      .slot = slot,
                                      .pid = pid,
@@ -54,9 +40,8 @@ int on_sample(struct bpf_perf_event_data *context)
             sample->kernel_frames = bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0;
         }
 
-        __u64 size = stack_capture(world, task, process, slots[slot].unwind);
-        size +=
-            sizeof(*sample) + ((__u64)sample->kernel_frames + sample->user_frames) * sizeof(__u64);
+        bool wants_copy = stack_walk(world, task, process, slots[slot].unwind);
+        __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world, task) : 0);
         if (!ring_send(number, sample, at_most(size, RS_MAX_RECORD), wants_table(cpu, sample)))
             cpu->samples[slot].dropped++;
     }

@@ -37,7 +37,7 @@ struct walk_world {
     struct rs_registers registers;
     __u64 window_start;
     __u32 window_size;
-    __u32 cpu;
+    __u32 index;
     __u8 window[WINDOW_SIZE + 8]; /* one read of the stack serves many frames */
     struct rs_sample sample;
     /* The verifier cannot see that the last page of a copy fits, so there is one to spare. */
@@ -45,20 +45,29 @@ struct walk_world {
     struct cached_rule cache[1 << RULE_CACHE_BITS];
 };
 
+/* The iterators' world, then each CPU's for samples, then (with waits) each CPU's for switches. */
 ARRAY_MAP(worlds, struct walk_world, 0);
 
 /*
- * The global functions below take a CPU number and look the world up again. The verifier checks a
- * global function once, on its own, which keeps loading fast.
+ * The global functions below take a world's index and look the world up again. The verifier checks
+ * a global function once, on its own, which keeps loading fast.
  */
-static __always_inline struct walk_world *world_of(__u32 cpu)
+static __always_inline struct walk_world *world_of(__u32 index)
 {
-    return bpf_map_lookup_elem(&worlds, &cpu);
+    return bpf_map_lookup_elem(&worlds, &index);
 }
 
-__noinline int window_fill(__u32 cpu, __u64 address)
+static __always_inline struct walk_world *world_take(__u32 index)
 {
-    struct walk_world *world = world_of(cpu);
+    struct walk_world *world = world_of(index);
+    if (world)
+        world->index = index;
+    return world;
+}
+
+__noinline int window_fill(__u32 index, __u64 address)
+{
+    struct walk_world *world = world_of(index);
     if (!world)
         return false;
     /* The next page may be absent, which would fail the whole read. */
@@ -74,7 +83,7 @@ static __always_inline bool walk_read(struct walk_world *world, __u64 address, _
 {
     __u64 offset = address - world->window_start;
     if (offset >= world->window_size) {
-        if (!window_fill(world->cpu, address))
+        if (!window_fill(world->index, address))
             return false;
         offset = 0;
     }
@@ -108,9 +117,9 @@ static long halve_rows(__u32 step __attribute__((unused)), struct search **conte
     return row ? search_narrow(search, middle, row->start) : 1;
 }
 
-__noinline int table_find_rule(__u32 cpu, __u64 address)
+__noinline int table_find_rule(__u32 index, __u64 address)
 {
-    struct walk_world *world = world_of(cpu);
+    struct walk_world *world = world_of(index);
     if (!world || !can_walk)
         return RS_RULE_NO_TABLE;
     struct search *search = &world->search;
@@ -134,10 +143,10 @@ static __always_inline __u32 walk_find_rule(struct walk_world *world, __u64 addr
     __u32 table = world->table.id;
     if (table == 0)
         return RS_RULE_FRAME_POINTER;
-    __u64 index = (address + table) * 0x9e3779b97f4a7c15ull >> (64 - RULE_CACHE_BITS);
-    struct cached_rule *cached = &world->cache[index];
+    __u64 line = (address + table) * 0x9e3779b97f4a7c15ull >> (64 - RULE_CACHE_BITS);
+    struct cached_rule *cached = &world->cache[line];
     if (cached->address != address || cached->table != table)
-        *cached = (struct cached_rule){address, table, table_find_rule(world->cpu, address)};
+        *cached = (struct cached_rule){address, table, table_find_rule(world->index, address)};
     return cached->rule;
 }
 
@@ -146,34 +155,40 @@ static __always_inline void walk_emit(struct walk_world *world, __u32 depth, __u
     world->tail[at_most((__u64)world->sample.kernel_frames + depth, RS_MAX_FRAMES)] = address;
 }
 
-__noinline int stack_step(__u32 cpu)
+__noinline int stack_step(__u32 index)
 {
-    struct walk_world *world = world_of(cpu);
+    struct walk_world *world = world_of(index);
     if (!world)
         return 1;
     world->sample.stop = walk_step(world, &world->walk);
     return world->sample.stop != RS_STOP_NONE;
 }
 
-static long next_frame(__u32 step __attribute__((unused)), const __u32 *cpu)
+static long next_frame(__u32 step __attribute__((unused)), const __u32 *index)
 {
-    return stack_step(*cpu) ? 1 : 0;
+    return stack_step(*index) ? 1 : 0;
 }
 
-static __always_inline struct rs_copy *world_copy(struct walk_world *world)
+static __always_inline void *world_after_frames(struct walk_world *world)
 {
     __u64 frames = (__u64)world->sample.kernel_frames + world->sample.user_frames;
     return (void *)&world->tail[at_most(frames, RS_MAX_FRAMES)];
 }
 
+static __always_inline __u64 world_size_to_frames_end(const struct walk_world *world)
+{
+    return sizeof(world->sample) +
+           ((__u64)world->sample.kernel_frames + world->sample.user_frames) * sizeof(__u64);
+}
+
 /* Copies what is wanted of one page. A page that was never touched cannot be read, and stays a
  * hole. */
-__noinline int copy_page(__u32 cpu, __u32 page, __u64 end)
+__noinline int copy_page(__u32 index, __u32 page, __u64 end)
 {
-    struct walk_world *world = world_of(cpu);
+    struct walk_world *world = world_of(index);
     if (!world)
         return false;
-    struct rs_copy *copy = world_copy(world);
+    struct rs_copy *copy = world_after_frames(world);
     __u64 page_start = (copy->start & -(__u64)RS_COPY_PAGE) + (__u64)page * RS_COPY_PAGE;
     __u64 from = page ? page_start : copy->start;
     __u64 to = page_start + RS_COPY_PAGE < end ? page_start + RS_COPY_PAGE : end;
@@ -190,7 +205,7 @@ __noinline int copy_page(__u32 cpu, __u32 page, __u64 end)
 
 static __always_inline __u64 stack_copy(struct walk_world *world, struct task_struct *task)
 {
-    struct rs_copy *copy = world_copy(world);
+    struct rs_copy *copy = world_after_frames(world);
     const struct walk *walk = &world->walk;
     copy->registers = world->registers;
     copy->first_frame = 0;
@@ -220,17 +235,15 @@ static __always_inline __u64 stack_copy(struct walk_world *world, struct task_st
     if (thread_pointer > copy->start + RS_RED_ZONE && thread_pointer < end)
         end = thread_pointer;
     for (__u32 page = 0; page < RS_COPY_PAGES; page++)
-        if (!copy_page(world->cpu, page, end & -8ull))
+        if (!copy_page(world->index, page, end & -8ull))
             break;
     world->sample.has_copy = true;
     return sizeof(*copy) + copy->size;
 }
 
-/* Sets world->table, or says why there is none to walk. */
-static __always_inline enum rs_stop table_select(struct walk_world *world, struct task_struct *task,
-                                                 struct rs_process *process)
+static __always_inline void note_unmapping(struct rs_sample *sample, struct task_struct *task,
+                                           struct rs_process *process)
 {
-    struct rs_sample *sample = &world->sample;
     if (process) {
         process_watch_code(process, task->mm, sample->time);
         sample->unmapped_at = process->unmapped_at;
@@ -238,6 +251,12 @@ static __always_inline enum rs_stop table_select(struct walk_world *world, struc
         struct rs_process first_seen = {.code_pages = task->mm->exec_vm};
         bpf_map_update_elem(&processes, &sample->pid, &first_seen, BPF_NOEXIST);
     }
+}
+
+/* Sets world->table, or says why there is none to walk. */
+static __always_inline enum rs_stop table_select(struct walk_world *world)
+{
+    struct rs_sample *sample = &world->sample;
     const struct rs_table *table = bpf_map_lookup_elem(&tables, &sample->pid);
     if (!table || table->image != sample->image)
         return RS_STOP_NO_TABLE;
@@ -248,47 +267,65 @@ static __always_inline enum rs_stop table_select(struct walk_world *world, struc
     return RS_STOP_NONE;
 }
 
-/* Fills in the user part of world->sample. Returns the bytes that follow the frames. */
-static __always_inline __u64 stack_capture(struct walk_world *world, struct task_struct *task,
-                                           struct rs_process *process, enum rs_unwind mode)
+/* Returns RS_STOP_NONE if the task has a user stack that we can unwind. */
+static __always_inline enum rs_stop
+task_user_registers(struct task_struct *task, struct pt_regs *raw, struct rs_registers *registers)
 {
-    struct rs_sample *sample = &world->sample;
     struct mm_struct *mm = task->mm;
-    sample->stop = RS_STOP_NO_STACK;
     /* Until exec sets start_code, the registers are the old program's and the memory the new one's.
      */
     if (!mm || task->flags & (PF_KTHREAD | PF_IO_WORKER) || !mm->start_code)
-        return 0;
-    bool native = arch_user_registers(task, &world->raw_registers, &world->registers);
+        return RS_STOP_NO_STACK;
+    bool native = arch_user_registers(task, raw, registers);
+    if (registers->value[RS_REG_PC] == 0)
+        return RS_STOP_NO_STACK;
+    return native ? RS_STOP_NONE : RS_STOP_32_BIT;
+}
+
+/* Fills in the user frames of world->sample. Returns whether stack_copy should follow. */
+static __always_inline bool stack_walk(struct walk_world *world, struct task_struct *task,
+                                       struct rs_process *process, enum rs_unwind mode)
+{
+    struct rs_sample *sample = &world->sample;
+    sample->stop = task_user_registers(task, &world->raw_registers, &world->registers);
+    if (sample->stop == RS_STOP_NO_STACK)
+        return false;
     const __u64 *value = world->registers.value;
-    if (value[RS_REG_PC] == 0)
-        return 0;
-    sample->image = task->group_leader->start_time + (task->self_exec_id << 48);
+    sample->image = task_image(task);
+    note_unmapping(sample, task, process);
     world->walk = (struct walk){.pc = value[RS_REG_PC],
                                 .sp = value[RS_REG_SP],
                                 .fp = value[RS_REG_FP],
-                                .stack_top = mm->start_stack,
+                                .stack_top = task->mm->start_stack,
                                 .interrupted = true};
     world->window_size = 0;
     world->table.id = 0;
 
-    if (!native)
-        sample->stop = RS_STOP_32_BIT;
-    else if (!can_walk || mode == RS_UNWIND_USER)
+    if (sample->stop == RS_STOP_NONE && (!can_walk || mode == RS_UNWIND_USER))
         sample->stop = RS_STOP_COMPLEX_RULE;
-    else
-        sample->stop = mode == RS_UNWIND_FP ? RS_STOP_NONE : table_select(world, task, process);
+    else if (sample->stop == RS_STOP_NONE && mode == RS_UNWIND_AUTO)
+        sample->stop = table_select(world);
 
     if (can_walk && sample->stop == RS_STOP_NONE) {
-        __u32 cpu = world->cpu;
-        bpf_loop(RS_MAX_USER_FRAMES + 1, next_frame, &cpu, 0);
+        __u32 index = world->index;
+        bpf_loop(RS_MAX_USER_FRAMES + 1, next_frame, &index, 0);
     } else {
         walk_emit(world, world->walk.depth++, world->walk.pc);
     }
     sample->user_frames = world->walk.depth;
+    return mode != RS_UNWIND_FP && sample->stop != RS_STOP_32_BIT &&
+           sample->stop != RS_STOP_WHOLE && sample->stop != RS_STOP_TOO_DEEP;
+}
 
-    if (!native || mode == RS_UNWIND_FP || sample->stop == RS_STOP_WHOLE ||
-        sample->stop == RS_STOP_TOO_DEEP)
-        return 0;
-    return stack_copy(world, task);
+/* A missing table wakes the recorder at most this often on each CPU. */
+#define TABLE_WAKE_NS 5000000
+
+static __always_inline bool wants_table(struct rs_cpu *cpu, const struct rs_sample *sample)
+{
+    if (sample->stop != RS_STOP_NO_TABLE && sample->stop != RS_STOP_STALE_TABLE)
+        return false;
+    if (sample->time - cpu->woken_at < TABLE_WAKE_NS)
+        return false;
+    cpu->woken_at = sample->time;
+    return true;
 }

@@ -4,7 +4,8 @@
 #include "abi/capture.h"
 #include "kernel.h"
 
-const volatile bool can_walk;    /* the kernel has bpf_loop */
+const volatile bool can_walk; /* the kernel has bpf_loop */
+const volatile __u32 cpu_count;
 const volatile __u64 wake_level; /* bytes in a ring that wake the recorder */
 
 struct rs_slot slots[RS_SLOTS];

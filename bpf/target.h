@@ -31,6 +31,17 @@ static __always_inline __u32 task_pid(struct task_struct *task)
     return task_tid(task->group_leader);
 }
 
+static __always_inline __u64 task_image(struct task_struct *task)
+{
+    return task->group_leader->start_time + (task->self_exec_id << 48);
+}
+
+static __always_inline bool task_is_on_cpu(struct task_struct *task)
+{
+    /* Its width differs between kernels. */
+    return BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu);
+}
+
 static __always_inline struct cgroup *cgroup_in_hierarchy(struct css_set *set, __u32 hierarchy)
 {
     if (hierarchy == 0)

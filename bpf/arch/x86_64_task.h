@@ -45,3 +45,8 @@ static __always_inline __u64 arch_thread_pointer(struct task_struct *task)
 {
     return task->thread.fsbase;
 }
+
+static __always_inline __s32 arch_system_call(const struct pt_regs *raw)
+{
+    return (__s32)raw->orig_rax;
+}

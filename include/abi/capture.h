@@ -48,13 +48,25 @@ struct rs_counter {
     __u64 dropped; /* found the ring full */
 };
 
+/* How a CPU keeps its wait records to a rate. */
+struct rs_pace {
+    __u64 since;
+    __u64 quantum; /* 0 while every wait is sent */
+    __u32 records;
+    __u32 stacks;
+};
+
+#define RS_ACCOUNT_SIZE 1024 /* the kernel's memory for each thread whose waits are recorded */
+
 /* Whole cache lines, so that CPUs share none. */
 struct rs_cpu {
     __u64 in_flight; /* writers that have, or may soon have, a timestamp */
     __u64 woken_at;  /* when a missing table last woke the recorder */
     __u32 unarmed;   /* slots that have no timer here */
     __u32 visited;   /* those of them whose targets have come here */
-    __u64 reserved[5];
+    __u64 dropped_waits;
+    __u64 interrupts; /* handlers that are running */
+    struct rs_pace pace;
     struct rs_counter samples[RS_SLOTS];
 };
 
@@ -63,11 +75,14 @@ struct rs_process {
     __u32 exited;
     __u64 code_pages;  /* executable pages at the last look */
     __u64 unmapped_at; /* when that number was last seen to fall */
+    __u64 moved_at;    /* when it last changed cgroup */
 };
 
 enum rs_record_kind {
     RS_RECORD_WAKE, /* only wakes the recorder; nothing follows the kind */
     RS_RECORD_SAMPLE,
+    RS_RECORD_WAIT,       /* an rs_sample and its frames, and then an rs_wait */
+    RS_RECORD_WAIT_STACK, /* like a sample; for a wait that has only begun */
 };
 
 /* Followed by the kernel's frames, the user's (both leaf first), and perhaps an rs_copy. */
@@ -89,13 +104,15 @@ struct rs_sample {
     char name[RS_NAME_SIZE];
 };
 
+#define RS_COPY_WHOLE 0xffffffffu /* it has no holes, and may be of any size */
+
 /* Followed by `size` bytes of the stack. */
 struct rs_copy {
     struct rs_registers registers;
     __u64 stack_top; /* the stack pointer with which the program started */
     __u64 start;
     __u32 size;
-    __u32 readable;    /* one bit for each page, from the one that holds `start` */
+    __u32 readable; /* one bit for each page, from the one that holds `start`; or RS_COPY_WHOLE */
     __u32 first_frame; /* the user frame that the registers belong to */
     __u32 interrupted; /* their pc is an instruction about to run, not a return address */
 };

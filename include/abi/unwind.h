@@ -23,12 +23,15 @@ enum rs_stop {
     RS_STOP_BAD_FRAME,
     RS_STOP_TOO_DEEP,
     RS_STOP_32_BIT,
+    RS_STOP_SENT_EARLIER, /* a wait whose stack is in a record of its own */
+    RS_STOP_STORM,        /* a wait whose stack was not worth such a record */
     /* Only user space finds these. */
     RS_STOP_COPY_ENDED,
     RS_STOP_NOT_CODE,
     RS_STOP_FILE_GONE,
     RS_STOP_CODE_REPLACED,
     RS_STOP_MAPPINGS_LOST,
+    RS_STOP_NOT_CAPTURED,
     RS_STOP_COUNT,
 };
 

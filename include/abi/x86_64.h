@@ -23,3 +23,9 @@ enum {
 #define RS_SIGNAL_FP_OFFSET 120
 #define RS_SIGNAL_SP_OFFSET 160
 #define RS_SIGNAL_PC_OFFSET 168
+
+/* A system call's result, and its first three arguments. */
+#define RS_REG_RESULT RS_REG_AX
+#define RS_REG_ARGUMENT_1 RS_REG_DI
+#define RS_REG_ARGUMENT_2 RS_REG_SI
+#define RS_REG_ARGUMENT_3 RS_REG_DX

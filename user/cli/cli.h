@@ -23,6 +23,8 @@ int cli_report(int argc, char **argv);
 int cli_export(int argc, char **argv);
 int cli_info(int argc, char **argv);
 int cli_dump(int argc, char **argv);
+int cli_snapshot(int argc, char **argv);
+int cli_suspend(int argc, char **argv);
 int cli_doctor(int argc, char **argv);
 
 /* Prints the error's line, and returns EXIT_FAILED. */

@@ -15,6 +15,8 @@ static const struct {
     {"export", cli_export, "write a trace in another tool's format"},
     {"info", cli_info, "show what a trace holds, and what it lost"},
     {"dump", cli_dump, "print every record as JSON"},
+    {"snapshot", cli_snapshot, "show what every thread of a process is doing now"},
+    {"suspend", cli_suspend, "hold all threads of a process, then resume them"},
     {"doctor", cli_doctor, "check that this machine can record"},
 };
 

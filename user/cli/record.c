@@ -143,7 +143,8 @@ static int prepare(struct session *session)
         return status == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
     }
     struct recording_options recording = {&session->target, buffer_text(&options->description),
-                                          options->sampling, options->unwind};
+                                          options->sampling, options->unwind,
+                                          options->engine.waits};
     return recording_create(session->engine, &recording, &session->recording, &error)
                ? cli_fail(&error)
                : EXIT_DONE;
@@ -251,6 +252,9 @@ static void print_summary(const struct session *session)
             text_count(totals->samples).text, text_count(totals->lost).text,
             text_count(totals->incomplete).text, text_size(session->progress.bytes).text,
             piped ? "standard output" : path);
+    if (session->options.engine.waits)
+        fprintf(stderr, "Also %s waits, which --measure off-cpu and --measure wall show.\n",
+                text_count(session->progress.waits).text);
     if (totals->lost)
         fputs("To lose fewer, raise --ring-size or --memory, or lower -F.\n", stderr);
     if (piped)

@@ -12,6 +12,7 @@
 enum {
     OPTION_CGROUP = 0x100,
     OPTION_USER,
+    OPTION_OFF_CPU,
     OPTION_UNWIND,
     OPTION_MEMORY,
     OPTION_RING_SIZE,
@@ -30,6 +31,8 @@ static const struct argp_option option_list[] = {
     {"duration", 'd', "DURATION", 0,
      "Such as 0.6, 500ms, 30s or 5m; else until the targets end, or Ctrl-C", 2},
     {"output", 'o', "FILE", 0, "The trace (" DEFAULT_TRACE "); - is standard output", 2},
+    {"off-cpu", OPTION_OFF_CPU, NULL, 0,
+     "Also record where threads wait, for how long, and who wakes them", 2},
     {"user", OPTION_USER, "NAME", 0, "Run the command as this user", 2},
     {"unwind", OPTION_UNWIND, "MODE", 0,
      "auto (default): in the kernel, finished in user space; user: always from a copy of the "
@@ -89,6 +92,8 @@ static void check(struct record_options *options)
         cli_usage_error("nothing to record; give `-- COMMAND`, -p PID, --cgroup PATH or -a");
     if (options->command.user && options->scope != RS_SCOPE_COMMAND)
         cli_usage_error("--user is for a command; a running process keeps its own user");
+    if (options->engine.waits && !perf_is_clock(options->sampling.kind))
+        cli_usage_error("--off-cpu measures time, so it goes only with -e cpu-clock");
     if (options->sampling.frequency && options->sampling.period)
         cli_usage_error("give only one of -F and -c");
     if (!options->sampling.frequency && !options->sampling.period)
@@ -140,6 +145,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         break;
     case OPTION_USER:
         options->command.user = argument;
+        break;
+    case OPTION_OFF_CPU:
+        options->engine.waits = true;
         break;
     case OPTION_UNWIND:
         options->unwind = find_unwind(argument);

@@ -5,6 +5,7 @@
 #include <bpf/libbpf.h>
 #include <unistd.h>
 
+#include "abi/threads.h"
 #include "base/array.h"
 #include "kernel/kernel.h"
 #include "ringside.skel.h"
@@ -26,7 +27,11 @@ struct kernel {
     struct ring *rings;
     int rings_fd;
     const struct kernel_drainer *drainer;
+    ARRAY(struct bpf_link *) wait_links;
 };
 
 int rings_init(struct kernel *kernel, const struct cpus *online);
 void rings_deinit(struct kernel *kernel);
+
+/* Returns 0 once each CPU has been seen with no writer, or -ETIMEDOUT. */
+int writers_await(const struct kernel *kernel, uint64_t timeout);

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "kernel/internal.h"
+#include "kernel/threads.h"
 #include "os/procfs.h"
 
 /* What a hash map adds to each entry, and a little more than the working space of each CPU. */
@@ -23,7 +24,7 @@ int kernel_check_privileges(struct error *error)
         (procfs_has_capability(CAP_BPF) && procfs_has_capability(CAP_PERFMON)))
         return 0;
     return error_set(error, -EPERM,
-                     "recording needs root privileges; run with sudo, or grant CAP_BPF, "
+                     "this needs root privileges; run with sudo, or grant CAP_BPF, "
                      "CAP_PERFMON and CAP_SYS_PTRACE");
 }
 
@@ -46,10 +47,16 @@ static uint32_t dying_entries(const struct kernel_options *options)
     return options->processes / 4;
 }
 
+static uint32_t world_count(const struct kernel_options *options)
+{
+    return 1 + options->cpu_count * (options->waiting_threads ? 2 : 1);
+}
+
 size_t kernel_bytes(const struct kernel_options *options)
 {
     return cpus_count(options->online) * options->ring_size +
-           options->cpu_count * (WORLD_SIZE + sizeof(struct rs_cpu)) +
+           world_count(options) * (WORLD_SIZE + sizeof(struct rs_cpu)) +
+           (size_t)options->waiting_threads * (RS_ACCOUNT_SIZE + HASH_ENTRY_OVERHEAD) +
            options->rows * sizeof(struct rs_row) + options->mappings * sizeof(struct rs_mapping) +
            options->processes * (sizeof(struct rs_process) + sizeof(struct rs_table)) +
            (2ul * options->processes + dying_entries(options)) * HASH_ENTRY_OVERHEAD;
@@ -61,26 +68,48 @@ static int size_maps(struct ringside_bpf *bpf, const struct kernel_options *opti
         struct bpf_map *map;
         uint32_t entries;
     } sizes[] = {
-        {bpf->maps.cpus, options->cpu_count},    {bpf->maps.rings, options->cpu_count},
-        {bpf->maps.worlds, options->cpu_count},  {bpf->maps.rows, options->rows},
-        {bpf->maps.mappings, options->mappings}, {bpf->maps.processes, options->processes},
-        {bpf->maps.tables, options->processes},  {bpf->maps.dying, dying_entries(options)},
+        {bpf->maps.cpus, options->cpu_count},      {bpf->maps.rings, options->cpu_count},
+        {bpf->maps.worlds, world_count(options)},  {bpf->maps.accounts, options->waiting_threads},
+        {bpf->maps.rows, options->rows},           {bpf->maps.mappings, options->mappings},
+        {bpf->maps.processes, options->processes}, {bpf->maps.tables, options->processes},
+        {bpf->maps.dying, dying_entries(options)},
     };
     int status = 0;
     for (size_t i = 0; status == 0 && i < COUNT_OF(sizes); i++)
-        status = bpf_map__set_max_entries(sizes[i].map, sizes[i].entries);
+        status = bpf_map__set_max_entries(sizes[i].map, MAX(sizes[i].entries, 1));
     return status;
 }
 
-static void fit_to_kernel(struct ringside_bpf *bpf)
+static bool has_tracepoint(const char *type_name)
 {
-    bpf->rodata->can_walk = kernel_has_loops();
     struct btf *types = btf__load_vmlinux_btf();
-    bpf_program__set_autoload(
-        bpf->progs.on_choose_address,
-        types && btf__find_by_name_kind(types, "btf_trace_vm_unmapped_area", BTF_KIND_TYPEDEF) > 0);
+    bool found = types && btf__find_by_name_kind(types, type_name, BTF_KIND_TYPEDEF) > 0;
     btf__free(types);
-    bpf_program__set_autoattach(bpf->progs.on_migrate, false);
+    return found;
+}
+
+/* Verifying takes time, so only what will be used is loaded. */
+static void choose_programs(struct ringside_bpf *bpf, const struct kernel_options *options)
+{
+    bool recording = !options->listing_only;
+    struct bpf_program *program;
+    bpf_object__for_each_program(program, bpf->obj) {
+        bpf_program__set_autoload(program, options->waiting_threads > 0);
+        bpf_program__set_autoattach(program, false);
+    }
+    struct bpf_program *lifecycle[] = {bpf->progs.on_fork, bpf->progs.on_exit_thread,
+                                       bpf->progs.on_free_thread, bpf->progs.on_choose_address};
+    for (size_t i = 0; i < COUNT_OF(lifecycle); i++) {
+        bpf_program__set_autoload(lifecycle[i], recording);
+        bpf_program__set_autoattach(lifecycle[i], true);
+    }
+    bpf_program__set_autoload(bpf->progs.on_choose_address,
+                              recording && has_tracepoint("btf_trace_vm_unmapped_area"));
+    bpf_program__set_autoload(bpf->progs.on_sample, recording);
+    bpf_program__set_autoload(bpf->progs.on_migrate, recording);
+    bpf_program__set_autoload(bpf->progs.identify_cgroup, recording);
+    bpf_program__set_autoload(bpf->progs.identify_recorder, true);
+    bpf_program__set_autoload(bpf->progs.list_threads, !recording || options->waiting_threads);
 }
 
 static int run_once(const struct bpf_program *program, uint64_t argument)
@@ -95,11 +124,13 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     if (!bpf)
         return -ENOMEM;
     bpf->rodata->wake_level = options->ring_size / 4;
-    fit_to_kernel(bpf);
+    bpf->rodata->cpu_count = options->cpu_count;
+    bpf->rodata->can_walk = kernel_has_loops();
+    choose_programs(bpf, options);
     int status = size_maps(bpf, options);
     status = status ? status : ringside_bpf__load(bpf);
     status = status ? status : run_once(bpf->progs.identify_recorder, 0);
-    if (status)
+    if (status || options->listing_only)
         return status;
     void *cpus = mmap(NULL, kernel->cpu_count * sizeof(struct rs_cpu), PROT_READ | PROT_WRITE,
                       MAP_SHARED, bpf_map__fd(bpf->maps.cpus), 0);
@@ -149,6 +180,7 @@ void kernel_destroy(struct kernel *kernel)
 {
     if (!kernel)
         return;
+    kernel_close_waits(kernel);
     rings_deinit(kernel);
     if (kernel->cpus)
         munmap(kernel->cpus, kernel->cpu_count * sizeof(struct rs_cpu));

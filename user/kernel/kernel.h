@@ -17,12 +17,14 @@
 #include "os/cpus.h"
 
 struct kernel_options {
+    bool listing_only; /* only kernel_list_threads will be used, and the rest here is ignored */
     const struct cpus *online;
     unsigned cpu_count; /* one more than the highest online CPU's number */
     size_t ring_size;   /* a power of two */
     uint32_t rows;
     uint32_t mappings;
     uint32_t processes;
+    uint32_t waiting_threads; /* 0 if waits will not be recorded */
 };
 
 struct kernel;

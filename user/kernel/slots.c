@@ -24,6 +24,11 @@ int kernel_close_gate(struct kernel *kernel, unsigned slot, uint64_t timeout)
     /* A writer that enters after this store sees the gate closed, so one look at each CPU will do.
      */
     __atomic_store_n(&kernel->bpf->bss->slots[slot].open, false, __ATOMIC_SEQ_CST);
+    return writers_await(kernel, timeout);
+}
+
+int writers_await(const struct kernel *kernel, uint64_t timeout)
+{
     uint64_t deadline = clock_now() + timeout;
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++) {
         while (__atomic_load_n(&kernel->cpus[cpu].in_flight, __ATOMIC_SEQ_CST)) {

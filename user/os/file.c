@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/openat2.h>
 #include <poll.h>
 #include <sys/mman.h>
@@ -45,6 +46,21 @@ int file_write_all(int fd, const void *data, size_t size)
             poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
         else
             return -errno;
+    }
+    return 0;
+}
+
+int file_write_patiently(int fd, const void *data, size_t size, int patience_ms)
+{
+    /* A pipe that polls as writable takes this much without blocking. */
+    for (size_t done = 0; done < size; done += PIPE_BUF) {
+        if (TEMP_FAILURE_RETRY(
+                poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, patience_ms)) == 0)
+            return -ETIMEDOUT;
+        int status = file_write_all(fd, (const char *)data + done,
+                                    size - done < PIPE_BUF ? size - done : PIPE_BUF);
+        if (status)
+            return status;
     }
     return 0;
 }

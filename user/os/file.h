@@ -13,6 +13,9 @@ ssize_t file_read_all(int fd, void *data, size_t size);
 int file_read_at(int fd, void *data, size_t size, uint64_t offset);
 int file_write_all(int fd, const void *data, size_t size);
 
+/* The same, but returns -ETIMEDOUT if the reader of a pipe takes nothing for this long. */
+int file_write_patiently(int fd, const void *data, size_t size, int patience_ms);
+
 /* Replaces the contents of `out` with those of the file. */
 int file_load(int folder, const char *path, struct buffer *out);
 /* The number in a file such as a sysctl's, or `fallback`. */

@@ -93,8 +93,24 @@ int procfs_read_status(int procfs, pid_t pid, struct procfs_status *status)
     const char *text = buffer_text(&contents);
     status->pid = (pid_t)strtol(status_field(text, "\nTgid:\t"), NULL, 10);
     status->parent = (pid_t)strtol(status_field(text, "\nPPid:\t"), NULL, 10);
+    status->tracer = (pid_t)strtol(status_field(text, "\nTracerPid:\t"), NULL, 10);
     status->state = *status_field(text, "\nState:\t");
     return status->pid ? 0 : -ESRCH;
+}
+
+bool procfs_is_kernel_thread(int procfs, pid_t pid)
+{
+    enum {
+        FIELDS_BEFORE_FLAGS = 7,
+        KERNEL_THREAD = 0x200000
+    };
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    /* The name before the other fields may hold anything, brackets too. */
+    const char *at =
+        procfs_load(procfs, pid, "stat", &text) ? NULL : strrchr(buffer_text(&text), ')');
+    for (int i = 0; at && i < FIELDS_BEFORE_FLAGS; i++)
+        at = strchr(at + 1, ' ');
+    return at && strtoul(at, NULL, 10) & KERNEL_THREAD;
 }
 
 /* Reads a number and the one separator after it. */

@@ -28,6 +28,7 @@ struct procfs_mapping {
 struct procfs_status {
     pid_t pid; /* of the process, also when a thread was asked about */
     pid_t parent;
+    pid_t tracer; /* 0 if there is none */
     char state;
 };
 
@@ -42,6 +43,7 @@ int procfs_list_threads(int procfs, pid_t pid, struct pid_list *list);
 /* Reads /proc/PID/NAME. */
 int procfs_load(int procfs, pid_t pid, const char *name, struct buffer *out);
 int procfs_read_status(int procfs, pid_t pid, struct procfs_status *status);
+bool procfs_is_kernel_thread(int procfs, pid_t pid);
 
 /*
  * Takes the next executable mapping from the text of a maps file, which it changes, and moves

@@ -4,6 +4,7 @@
 
 #include "os/thread.h"
 #include "record/tracker.h"
+#include "stacks/parked.h"
 #include "trace/codec.h"
 
 /* Records between hand-overs, so that the sinks have work while a backlog is cleared. */
@@ -15,6 +16,7 @@ struct dispatch {
     struct binary_cache binaries;
     struct tables tables;
     struct tracker tracker;
+    struct parked parked;
     struct user_stack stack;
 };
 
@@ -27,7 +29,20 @@ static enum trace_unwinder unwinder_of(const struct rs_sample *sample, enum rs_u
     return mode == RS_UNWIND_FP ? TRACE_UNWINDER_FRAME_POINTER : TRACE_UNWINDER_KERNEL;
 }
 
-static void on_sample(struct dispatch *dispatch, const struct merge_record *record)
+/* Leaves the result in dispatch->stack. */
+static void finish(struct dispatch *dispatch, const struct rs_sample *sample, bool update_tables)
+{
+    struct process *process = tracker_sampled(&dispatch->tracker, sample);
+    struct user_stack *stack = &dispatch->stack;
+    stack->count = 0;
+    stack->stop = sample->user_frames ? RS_STOP_MAPPINGS_LOST : sample->stop;
+    struct finish_context context = {dispatch->engine->modules, &dispatch->binaries,
+                                     update_tables ? &dispatch->tables : NULL};
+    if (process && sample->user_frames)
+        finish_stack(&context, process, sample, stack);
+}
+
+static void on_ring_record(struct dispatch *dispatch, const struct merge_record *record)
 {
     struct engine *engine = dispatch->engine;
     const struct rs_sample *sample = record->data;
@@ -35,18 +50,25 @@ static void on_sample(struct dispatch *dispatch, const struct merge_record *reco
     if (!subscriber)
         return;
     enum rs_unwind mode = subscriber->settings.unwind;
-    struct process *process = tracker_sampled(&dispatch->tracker, sample);
+    /* Only a stack that BPF has just walked says what the kernel's table lacks now. */
+    bool fresh = sample->kind != RS_RECORD_WAIT && record->source < engine->sizes.cpu_count;
     struct user_stack *stack = &dispatch->stack;
-    stack->count = 0;
-    stack->stop = sample->stop == RS_STOP_NO_STACK ? RS_STOP_NO_STACK : RS_STOP_MAPPINGS_LOST;
-    if (process && sample->stop != RS_STOP_NO_STACK) {
-        struct finish_context context = {engine->modules, &dispatch->binaries,
-                                         mode == RS_UNWIND_AUTO ? &dispatch->tables : NULL};
-        finish_stack(&context, process, sample, stack);
+    finish(dispatch, sample, fresh && mode == RS_UNWIND_AUTO);
+
+    if (sample->kind == RS_RECORD_SAMPLE) {
+        if (!sink_put_sample(subscriber->sink, record->time, record->source, sample,
+                             unwinder_of(sample, mode), stack))
+            ++*engine_dropped(engine, sample->slot, record->source);
+    } else if (sample->kind == RS_RECORD_WAIT_STACK) {
+        parked_put(&dispatch->parked, sample->tid, fresh ? sample->time : 0, stack);
+    } else {
+        const struct rs_wait *wait = sample_after_frames(sample);
+        if (sample->stop == RS_STOP_SENT_EARLIER)
+            parked_get(&dispatch->parked, sample->tid, wait->stack_time, stack);
+        if (!sink_put_wait(subscriber->sink, record->time, sample, stack))
+            engine->dropped_waits++;
+        parked_drop(&dispatch->parked, sample->tid);
     }
-    if (!sink_put_sample(subscriber->sink, record->time, record->source, sample,
-                         unwinder_of(sample, mode), stack))
-        ++*engine_dropped(engine, sample->slot, record->source);
 }
 
 static void on_flush(struct dispatch *dispatch, uint64_t time)
@@ -110,6 +132,8 @@ static void on_message(struct dispatch *dispatch, const struct message *message,
         break;
     case MESSAGE_DETACH:
         tracker_detach(tracker, message->slot);
+        if (subscriber->waits)
+            parked_clear(&dispatch->parked);
         sink_put_end(subscriber->sink, time);
         subscriber->detached = true;
         break;
@@ -136,8 +160,8 @@ static void *run(void *argument)
             dispatch->tracker.late = record.late;
             if (kind == MESSAGE_QUIT)
                 return NULL;
-            if (kind == RS_RECORD_SAMPLE)
-                on_sample(dispatch, &record);
+            if (kind < MESSAGE_NOTICE)
+                on_ring_record(dispatch, &record);
             else
                 on_message(dispatch, record.data, record.time);
             if (count % BATCH == 0)
@@ -174,6 +198,7 @@ void dispatch_destroy(struct dispatch *dispatch)
 {
     if (!dispatch)
         return;
+    parked_clear(&dispatch->parked);
     tracker_deinit(&dispatch->tracker);
     tables_deinit(&dispatch->tables);
     binary_cache_deinit(&dispatch->binaries);

@@ -26,7 +26,7 @@ struct drain {
     atomic_bool stopping;
     uint64_t flush_due;
     uint64_t lost_since; /* the earliest loss not yet passed on, or 0 */
-    bool wants_table;
+    bool urgent;         /* something was drained that changes an unwind table */
     struct sideband *sidebands[];
 };
 
@@ -39,12 +39,14 @@ static void on_ring_record(void *context, unsigned cpu, const void *data, size_t
         bell_ring(engine->bell);
         return;
     }
-    drain->wants_table |= sample->stop == RS_STOP_NO_TABLE || sample->stop == RS_STOP_STALE_TABLE;
+    drain->urgent |= sample->stop == RS_STOP_NO_TABLE || sample->stop == RS_STOP_STALE_TABLE;
     void *space = merge_push(merge_source(engine->merge, cpu), sample->time, size);
     if (space)
         memcpy(space, data, size);
-    else
+    else if (sample->kind == RS_RECORD_SAMPLE)
         ++*engine_dropped(engine, sample->slot, cpu);
+    else
+        engine->dropped_waits++;
 }
 
 static void on_ring_drained(void *context, unsigned cpu, uint64_t watermark)
@@ -79,6 +81,7 @@ static void on_notice(void *context, const struct sideband_event *event)
         module =
             module_cache_get(engine->modules, &(struct module_request){event->tid, event->time,
                                                                        &event->mapping, wanted});
+        drain->urgent |= wanted;
     }
     struct message *message = module || event->kind != SIDEBAND_MAPPING
                                   ? merge_push_always(source, event->time, sizeof(*message))
@@ -118,11 +121,9 @@ static void push_flush(struct drain *drain)
         *message = (struct message){.kind = MESSAGE_FLUSH};
 }
 
-/* Returns whether something in it is waiting for the grace time to pass. */
-static bool run_round(struct drain *drain, uint64_t now)
+static void run_round(struct drain *drain, uint64_t now)
 {
     struct engine *engine = drain->engine;
-    drain->wants_table = false;
     kernel_drain(engine->kernel, &(struct kernel_drainer){drain, on_ring_record, on_ring_drained});
     for (unsigned cpu = 0; cpu < engine->sizes.cpu_count; cpu++)
         if (drain->sidebands[cpu])
@@ -134,32 +135,40 @@ static bool run_round(struct drain *drain, uint64_t now)
     }
     merge_publish(engine_notice_source(engine), now - GRACE_NS);
     merge_wake(engine->merge);
-    return drain->wants_table;
+}
+
+/* Drains any side band that has notices. Returns whether a ring or the bell asks for a round. */
+static bool wait_until(struct drain *drain, uint64_t due)
+{
+    uint64_t now = clock_now();
+    struct epoll_event events[64];
+    int count = epoll_wait(drain->poller, events, COUNT_OF(events),
+                           due > now ? (int)howmany(due - now, NS_PER_MS) : 0);
+    bool woken = false;
+    for (int i = 0; i < count; i++) {
+        if (events[i].data.u32 == WAKE_FOR_ROUND)
+            woken = true;
+        else
+            sideband_drain(drain->sidebands[events[i].data.u32], on_notice, drain);
+    }
+    drain->urgent |= woken && bell_clear(drain->bell);
+    return woken;
 }
 
 static void *run(void *argument)
 {
     struct drain *drain = argument;
-    uint64_t wanted = 0; /* a round at this time will let something urgent through */
+    uint64_t wanted = 0; /* a round at this time lets the last urgent thing through */
     for (uint64_t due = 0; !drain->stopping;) {
+        bool woken = wait_until(drain, due);
         uint64_t now = clock_now();
-        struct epoll_event events[64];
-        int count = epoll_wait(drain->poller, events, COUNT_OF(events),
-                               due > now ? (int)howmany(due - now, NS_PER_MS) : 0);
-        bool woken = false;
-        for (int i = 0; i < count; i++) {
-            if (events[i].data.u32 == WAKE_FOR_ROUND)
-                woken = true;
-            else
-                sideband_drain(drain->sidebands[events[i].data.u32], on_notice, drain);
+        if (woken || now >= due) {
+            run_round(drain, now);
+            due = now + ROUND_NS;
         }
-        if (!woken && clock_now() < due)
-            continue;
-        bool hurried = woken && bell_clear(drain->bell);
-        now = clock_now();
-        if (run_round(drain, now) || hurried)
-            wanted = now + GRACE_NS;
-        due = wanted > now ? wanted : now + ROUND_NS;
+        wanted = drain->urgent ? now + GRACE_NS : wanted;
+        drain->urgent = false;
+        due = wanted > now ? MIN(due, wanted) : due;
     }
     return NULL;
 }

@@ -48,6 +48,8 @@ static int plan(struct engine *engine, const struct engine_options *options, str
         .mappings = (uint32_t)power_of_two_within(memory / (8 * KIB), 4096, 1 << 20),
         .processes = (uint32_t)power_of_two_within(memory / (16 * KIB), 2048, 1 << 18),
     };
+    sizes->waiting_threads =
+        options->waits ? (uint32_t)MIN(memory / 24 / RS_ACCOUNT_SIZE, 1 << 20) : 0;
     for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
         sizes->cpu_count = cpus_has(&engine->online, cpu) ? cpu + 1 : sizes->cpu_count;
     engine->sideband_size = power_of_two_within(memory / 16 / online, 64 * KIB, 512 * KIB);

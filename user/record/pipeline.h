@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "abi/threads.h"
 #include "kernel/kernel.h"
 #include "merge/merge.h"
 #include "os/sideband.h"
@@ -12,6 +13,7 @@
 struct subscriber {
     unsigned slot;
     struct rs_slot settings;
+    bool waits;
     struct sink *sink;
     atomic_bool wants_rundown; /* the side band lost notices */
     atomic_bool detached;      /* the dispatch thread has let go of it */
@@ -65,7 +67,8 @@ struct engine {
     atomic_uint counted_slots;     /* those whose counters are to be read */
     atomic_uint broad_slots;       /* those that may want any process */
     atomic_uint_fast64_t *dropped; /* samples that found a queue full, by CPU and slot */
-    int bell;                      /* rung when a control thread has work */
+    atomic_uint_fast64_t dropped_waits;
+    int bell; /* rung when a control thread has work */
 };
 
 static inline struct merge_source *engine_notice_source(const struct engine *engine)

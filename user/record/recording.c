@@ -1,16 +1,16 @@
 #include "record/recording.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/epoll.h>
-#include <sys/utsname.h>
 
 #include "base/cleanup.h"
+#include "kernel/threads.h"
 #include "kernel/timers.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "os/thread.h"
+#include "record/describe.h"
 #include "record/survey.h"
 
 #define WRITERS_TIMEOUT_NS (2 * NS_PER_SECOND)
@@ -81,6 +81,11 @@ static int configure(struct recording *recording, struct error *error)
     if (status)
         return error_system(error, status, "follow the targets");
 
+    status = recording->options.waits ? kernel_prepare_waits(engine->kernel, subscriber->slot) : 0;
+    if (status)
+        return error_system(error, status, "follow the scheduler");
+    subscriber->waits = recording->options.waits;
+
     struct cpus cpus;
     target_cpus(target, engine->procfs, &cpus);
     struct timers_options timers = {subscriber->slot, recording->options.sampling, &cpus,
@@ -118,19 +123,15 @@ static void announce(struct recording *recording)
     struct engine *engine = recording->engine;
     const struct recording_options *options = &recording->options;
     struct utsname system;
-    uname(&system);
     struct trace_start start = {
         .event = trace_text(options->sampling.kind->name),
         .frequency = options->sampling.frequency,
         .period = perf_period(&options->sampling),
         .unwind = trace_text(recording_unwind_name(recording->subscriber.settings.unwind)),
         .target = trace_text(options->description),
-        .host = trace_text(system.nodename),
-        .kernel = trace_text(system.release),
-        .machine = trace_text(system.machine),
-        .cpus = cpus_count(&engine->online),
-        .recorder = trace_text("ringside " RINGSIDE_VERSION),
+        .off_cpu = options->waits,
     };
+    describe_host(&start, &system);
     engine_push(engine, engine_hold(engine), MESSAGE_ATTACH, recording->subscriber.slot, 0)
         ->subscriber = &recording->subscriber;
     engine_release(engine);
@@ -166,6 +167,8 @@ int recording_start(struct recording *recording, int fd)
     engine->counted_slots |= 1u << subscriber->slot;
     kernel_open_gate(engine->kernel, subscriber->slot);
     timers_enable(recording->timers, true);
+    if (subscriber->waits)
+        survey_first_waits(engine, subscriber);
     return 0;
 }
 
@@ -191,6 +194,33 @@ struct sink_progress recording_progress(struct recording *recording)
     return sink_progress(recording->subscriber.sink);
 }
 
+static void admit(const struct recording *recording, const char *what, uint64_t count)
+{
+    struct trace_record record = {.type = TRACE_LOST_EVENTS,
+                                  .lost_events = {trace_text(what), count}};
+    if (count)
+        engine_send_record(recording->engine, recording->subscriber.slot, &record);
+}
+
+static void admit_losses(const struct recording *recording)
+{
+    struct engine *engine = recording->engine;
+    uint64_t untracked = kernel_untracked(engine->kernel) - recording->untracked;
+    struct wait_losses waits =
+        recording->subscriber.waits ? kernel_wait_losses(engine->kernel) : (struct wait_losses){0};
+    if (untracked)
+        log_warning("%" PRIu64
+                    " child processes were not followed, for want of room; raise --memory",
+                    untracked);
+    if (waits.unaccounted)
+        log_warning(
+            "the waits of some threads were not recorded, for want of room; raise --memory");
+    admit(recording, "processes", untracked);
+    admit(recording, "threads", waits.unaccounted);
+    if (recording->subscriber.waits)
+        admit(recording, "waits", waits.dropped + atomic_exchange(&engine->dropped_waits, 0));
+}
+
 void recording_stop(struct recording *recording, const char *reason)
 {
     if (recording->state != RUNNING)
@@ -200,6 +230,8 @@ void recording_stop(struct recording *recording, const char *reason)
     unsigned slot = recording->subscriber.slot;
 
     timers_enable(recording->timers, false);
+    if (recording->subscriber.waits)
+        survey_last_waits(engine);
     engine_send_record(
         engine, slot,
         &(struct trace_record){.type = TRACE_STOP, .stop.reason = trace_text(reason)});
@@ -208,16 +240,7 @@ void recording_stop(struct recording *recording, const char *reason)
         log_warning("a CPU was still writing a sample, which is counted as lost");
     engine->counted_slots &= ~(1u << slot);
 
-    uint64_t untracked = kernel_untracked(engine->kernel) - recording->untracked;
-    if (untracked) {
-        log_warning("%" PRIu64
-                    " child processes were not followed, for want of room; raise --memory",
-                    untracked);
-        engine_send_record(
-            engine, slot,
-            &(struct trace_record){.type = TRACE_LOST_EVENTS,
-                                   .lost_events = {trace_text("processes"), untracked}});
-    }
+    admit_losses(recording);
     engine_hold(engine);
     engine_push_counters(engine, engine_control_source(engine), slot, true);
     engine_push(engine, clock_now(), MESSAGE_DETACH, slot, 0);
@@ -232,6 +255,8 @@ void recording_destroy(struct recording *recording)
     struct subscriber *subscriber = &recording->subscriber;
     recording_stop(recording, "failed");
     timers_destroy(recording->timers);
+    if (subscriber->waits)
+        kernel_close_waits(engine->kernel);
     kernel_remove_targets(engine->kernel, subscriber->slot);
     while (recording->state == STOPPED && !subscriber->detached)
         clock_sleep(NS_PER_MS);

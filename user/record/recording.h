@@ -19,6 +19,7 @@ struct recording_options {
     const char *description; /* of the target, for the trace */
     struct perf_sampling sampling;
     enum rs_unwind unwind;
+    bool waits; /* the engine must have been made for them */
 };
 
 struct recording;

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "os/clock.h"
+#include "record/ledger.h"
 
 #define CHUNK_SIZE MIB
 #define CLOCK_INTERVAL_NS (60 * NS_PER_SECOND)
@@ -13,6 +14,7 @@ struct scribe {
     struct trace_writer *writer;
     struct interner *interner;
     struct map thread_names; /* by tid: a hash of the process and the name last written */
+    struct ledger ledger;
     size_t charged;
     uint64_t clock_due;
     struct sink_progress progress;
@@ -45,6 +47,7 @@ void scribe_destroy(struct scribe *scribe)
     interner_destroy(scribe->interner);
     trace_writer_destroy(scribe->writer);
     map_deinit(&scribe->thread_names);
+    ledger_deinit(&scribe->ledger);
     free(scribe);
 }
 
@@ -99,29 +102,84 @@ static bool note_thread(struct scribe *scribe, const struct trace_thread *thread
     return true;
 }
 
-void scribe_sample(struct scribe *scribe, uint64_t time, const struct scribe_sample *sample)
+static void put_thread_if_new(struct scribe *scribe, uint64_t time,
+                              const struct scribe_sample *sample)
 {
-    uint64_t cpu = sample->fields.cpu;
-    /* Only a late sample can find its number used up, and it has been counted as lost. */
-    if (sample->sequence <= scribe->sequences[cpu] || scribe->progress.status)
-        return;
-    account_up_to(scribe, time, cpu, sample->sequence - 1);
-    scribe->sequences[cpu] = sample->sequence;
-
-    struct trace_thread thread = {sample->fields.pid,
-                                  sample->fields.tid,
-                                  {sample->name, strnlen(sample->name, sizeof(sample->name))}};
+    struct trace_thread thread = {
+        sample->pid, sample->tid, {sample->name, strnlen(sample->name, sizeof(sample->name))}};
     if (note_thread(scribe, &thread))
         put(scribe, &(struct trace_record){.type = TRACE_THREAD, .time = time, .thread = thread});
+}
 
-    struct trace_record record = {
-        .type = TRACE_SAMPLE, .time = time, .late = sample->late, .sample = sample->fields};
-    record.sample.stack = interner_stack(scribe->interner, &sample->stack);
-    record.sample.incomplete = sample->stack.incomplete != NULL;
-    put(scribe, &record);
+void scribe_sample(struct scribe *scribe, uint64_t time, const struct scribe_sample *sample)
+{
+    const struct scribe_taken *taken = &sample->taken;
+    /* Only a late sample can find its number used up, and it has been counted as lost. */
+    if (taken->sequence <= scribe->sequences[taken->cpu] || scribe->progress.status)
+        return;
+    account_up_to(scribe, time, taken->cpu, taken->sequence - 1);
+    scribe->sequences[taken->cpu] = taken->sequence;
+    put_thread_if_new(scribe, time, sample);
+
+    struct trace_sample fields = {.pid = sample->pid,
+                                  .tid = sample->tid,
+                                  .cpu = taken->cpu,
+                                  .weight = taken->weight,
+                                  .unwinder = taken->unwinder,
+                                  .incomplete = sample->stack.incomplete != NULL,
+                                  .stack = interner_stack(scribe->interner, &sample->stack)};
+    put(scribe, &(struct trace_record){
+                    .type = TRACE_SAMPLE, .time = time, .late = sample->late, .sample = fields});
     scribe->progress.totals.taken++;
     scribe->progress.totals.samples++;
-    scribe->progress.totals.incomplete += record.sample.incomplete;
+    scribe->progress.totals.incomplete += fields.incomplete;
+    keep_within_limits(scribe);
+}
+
+static void put_wait(struct scribe *scribe, uint64_t time, struct trace_wait fields,
+                     const struct stack_view *stack)
+{
+    if (fields.blocked || fields.runnable) {
+        fields.stack = interner_stack(scribe->interner, stack);
+        fields.incomplete = stack->incomplete != NULL;
+    } else if (!fields.running) {
+        return;
+    }
+    put(scribe, &(struct trace_record){.type = TRACE_WAIT, .time = time, .wait = fields});
+    scribe->progress.waits += fields.count;
+}
+
+void scribe_wait(struct scribe *scribe, uint64_t time, const struct scribe_sample *sample)
+{
+    const struct rs_wait *wait = &sample->wait;
+    struct rs_thread_times news;
+    if (ledger_advance(&scribe->ledger, wait, &news) || scribe->progress.status)
+        return;
+    put_thread_if_new(scribe, time, sample);
+
+    struct trace_wait own = {
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .running = news.running,
+        .blocked = MIN(wait->blocked, news.blocked),
+        .runnable = MIN(wait->runnable, news.runnable),
+        .age = time - MIN(wait->end, time),
+        .count = wait->count,
+        .waker_pid = wait->waker_pid,
+        .waker_tid = wait->waker_tid,
+        .interrupt = wait->by_interrupt,
+    };
+    /* What the totals have beyond this wait was in records that were dropped, or never made. */
+    struct trace_wait missed = {
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .blocked = news.blocked - own.blocked,
+        .runnable = news.runnable - own.runnable,
+        .age = own.age + own.running + own.blocked + own.runnable,
+    };
+    put_wait(scribe, time, missed,
+             &(struct stack_view){.incomplete = stop_reason(RS_STOP_NOT_CAPTURED)});
+    put_wait(scribe, time, own, &sample->stack);
     keep_within_limits(scribe);
 }
 

@@ -5,14 +5,27 @@
  */
 #pragma once
 
+#include "abi/threads.h"
 #include "record/sink.h"
 
-struct scribe_sample {
-    struct trace_sample fields; /* the scribe fills in `stack` and `incomplete` */
-    uint64_t late;
+struct scribe_taken {
+    unsigned cpu;
+    enum trace_unwinder unwinder;
     uint64_t sequence;
+    uint64_t weight;
+};
+
+/* A sample or a wait. */
+struct scribe_sample {
+    uint32_t pid;
+    uint32_t tid;
+    uint64_t late;
     char name[RS_NAME_SIZE];
     struct stack_view stack;
+    union {
+        struct scribe_taken taken;
+        struct rs_wait wait;
+    };
 };
 
 struct scribe;
@@ -21,6 +34,7 @@ int scribe_create(const struct sink_options *options, struct scribe **result);
 void scribe_destroy(struct scribe *scribe);
 
 void scribe_sample(struct scribe *scribe, uint64_t time, const struct scribe_sample *sample);
+void scribe_wait(struct scribe *scribe, uint64_t time, const struct scribe_sample *sample);
 void scribe_record(struct scribe *scribe, struct trace_record *record, const struct module *module);
 void scribe_flush(struct scribe *scribe, uint64_t time);
 void scribe_close(struct scribe *scribe);

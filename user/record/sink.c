@@ -13,6 +13,7 @@
 
 enum item_kind {
     ITEM_SAMPLE,
+    ITEM_WAIT,
     ITEM_RECORD,
     ITEM_FLUSH,
     ITEM_END,
@@ -44,21 +45,13 @@ struct sink {
     struct sink_progress progress;
 };
 
-/* A run of places in one module holds one reference. */
-static bool starts_run(const struct place *places, size_t i)
-{
-    return places[i].module && (i == 0 || places[i].module != places[i - 1].module);
-}
-
 static void write_sample(struct sink *sink, uint64_t time, struct item *item)
 {
     struct stack_view *stack = &item->sample.stack;
     stack->kernel = (const uint64_t *)(item + 1);
     stack->user = (const struct place *)(stack->kernel + stack->kernel_count);
-    scribe_sample(sink->scribe, time, &item->sample);
-    for (size_t i = 0; i < stack->user_count; i++)
-        if (starts_run(stack->user, i))
-            module_release(stack->user[i].module);
+    (item->kind == ITEM_SAMPLE ? scribe_sample : scribe_wait)(sink->scribe, time, &item->sample);
+    places_release(stack->user, stack->user_count);
 }
 
 static void write_record(struct sink *sink, const struct item *item, size_t size)
@@ -90,7 +83,7 @@ static void *run(void *argument)
         merge_collect(sink->queue, true);
         for (struct merge_record next; !done && merge_next(sink->queue, &next);) {
             struct item *item = next.data;
-            if (item->kind == ITEM_SAMPLE)
+            if (item->kind == ITEM_SAMPLE || item->kind == ITEM_WAIT)
                 write_sample(sink, next.time, item);
             else if (item->kind == ITEM_RECORD)
                 write_record(sink, item, next.size);
@@ -186,32 +179,49 @@ bool sink_has_room(struct sink *sink)
     return merge_has_room(merge_source(sink->queue, 0), sizeof(struct item));
 }
 
-bool sink_put_sample(struct sink *sink, uint64_t time, unsigned cpu, const struct rs_sample *sample,
-                     enum trace_unwinder unwinder, const struct user_stack *stack)
+static struct scribe_sample *push_stack(struct sink *sink, uint64_t time, enum item_kind kind,
+                                        const struct rs_sample *sample,
+                                        const struct user_stack *stack, enum sink_priority priority)
 {
     size_t kernel_size = sample->kernel_frames * sizeof(uint64_t);
     size_t user_size = stack->count * sizeof(struct place);
-    struct item *item = push(sink, time, ITEM_SAMPLE, kernel_size + user_size, SINK_DROPPABLE);
+    struct item *item = push(sink, time, kind, kernel_size + user_size, priority);
     if (!item)
-        return false;
+        return NULL;
     item->sample = (struct scribe_sample){
-        .fields = {.pid = sample->pid,
-                   .tid = sample->tid,
-                   .cpu = cpu,
-                   .weight = sample->weight,
-                   .unwinder = unwinder},
+        .pid = sample->pid,
+        .tid = sample->tid,
         .late = time - sample->time,
-        .sequence = sample->sequence,
         .stack = {.incomplete = stop_reason(stack->stop),
                   .user_count = stack->count,
                   .kernel_count = sample->kernel_frames},
     };
     memcpy(item->sample.name, sample->name, sizeof(sample->name));
     memcpy(mempcpy(item + 1, sample_kernel_frames(sample), kernel_size), stack->places, user_size);
-    for (size_t i = 0; i < stack->count; i++)
-        if (starts_run(stack->places, i))
-            module_hold(stack->places[i].module);
-    return true;
+    places_hold(stack->places, stack->count);
+    return &item->sample;
+}
+
+bool sink_put_sample(struct sink *sink, uint64_t time, unsigned cpu, const struct rs_sample *sample,
+                     enum trace_unwinder unwinder, const struct user_stack *stack)
+{
+    struct scribe_sample *queued =
+        push_stack(sink, time, ITEM_SAMPLE, sample, stack, SINK_DROPPABLE);
+    if (queued)
+        queued->taken = (struct scribe_taken){cpu, unwinder, sample->sequence, sample->weight};
+    return queued;
+}
+
+bool sink_put_wait(struct sink *sink, uint64_t time, const struct rs_sample *sample,
+                   const struct user_stack *stack)
+{
+    const struct rs_wait *wait = sample_after_frames(sample);
+    /* No later record would make up for a thread's last at the stop. */
+    struct scribe_sample *queued =
+        push_stack(sink, time, ITEM_WAIT, sample, stack, wait->last ? SINK_ALWAYS : SINK_DROPPABLE);
+    if (queued)
+        queued->wait = *wait;
+    return queued;
 }
 
 static bool push_record(struct sink *sink, const struct trace_record *record, struct module *module,

@@ -20,6 +20,7 @@ struct sink_options {
 
 struct sink_progress {
     struct trace_totals totals;
+    uint64_t waits;
     uint64_t lost_events;
     uint64_t bytes;
     int status; /* of writing */
@@ -41,6 +42,10 @@ bool sink_has_room(struct sink *sink);
 /* `time` is the record's place in the order. Returns false if there was no room. */
 bool sink_put_sample(struct sink *sink, uint64_t time, unsigned cpu, const struct rs_sample *sample,
                      enum trace_unwinder unwinder, const struct user_stack *stack);
+
+/* The same for an RS_RECORD_WAIT. */
+bool sink_put_wait(struct sink *sink, uint64_t time, const struct rs_sample *sample,
+                   const struct user_stack *stack);
 
 enum sink_priority {
     SINK_DROPPABLE, /* a live event; a drop is counted */

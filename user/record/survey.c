@@ -3,13 +3,16 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
+#include "kernel/threads.h"
 #include "os/cgroup.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "rundown/rundown.h"
+#include "rundown/sleeper.h"
 
 /* For all of one rundown's waits together. */
 #define PATIENCE_NS (3 * NS_PER_SECOND)
+#define MAX_SLEEPER_STACK MIB
 #define ROOM_POLL_NS (2 * NS_PER_MS)
 
 struct survey {
@@ -115,4 +118,74 @@ void survey_run(struct engine *engine, const struct subscriber *subscriber,
     marker.rundown.end = true;
     marker.rundown.complete = complete;
     engine_send_record(engine, subscriber->slot, &marker);
+}
+
+static void send_ring_record(struct engine *engine, uint64_t time, const struct rs_sample *record,
+                             size_t size)
+{
+    struct rs_sample *queued = merge_push_always(engine_control_source(engine), time, size);
+    if (!queued)
+        return;
+    memcpy(queued, record, size);
+    queued->time = time;
+}
+
+static void copy_sleepers(struct engine *engine, struct map *sleepers)
+{
+    CLEANUP(buffer_deinit) struct buffer listing = {0};
+    kernel_list_threads(engine->kernel, 0, (struct rs_listing){.first_waits_only = true}, &listing);
+    size_t bytes = 0;
+    const struct rs_thread *thread;
+    for (struct cursor in = cursor_over(listing.data, listing.size);
+         (thread = kernel_next_thread(&in));) {
+        bool wanted = thread->still && merge_has_room(engine_control_source(engine), bytes);
+        AUTO_FREE struct sleeper *sleeper = wanted ? sleeper_copy(thread, MAX_SLEEPER_STACK) : NULL;
+        if (sleeper && map_put_pointer(sleepers, thread->tid, sleeper) == 0)
+            bytes += TAKE(sleeper)->size;
+    }
+}
+
+void survey_first_waits(struct engine *engine, const struct subscriber *subscriber)
+{
+    /* Held throughout, so that each stack is dispatched before the end of its wait. */
+    uint64_t time = engine_hold(engine);
+    kernel_begin_waits(engine->kernel, time);
+    CLEANUP(map_deinit) struct map sleepers = {0};
+    copy_sleepers(engine, &sleepers);
+
+    CLEANUP(buffer_deinit) struct buffer listing = {0};
+    kernel_list_threads(engine->kernel, 0, (struct rs_listing){.first_waits_only = true}, &listing);
+    const struct rs_thread *thread;
+    for (struct cursor in = cursor_over(listing.data, listing.size);
+         (thread = kernel_next_thread(&in));) {
+        struct sleeper *sleeper = map_get_pointer(&sleepers, thread->tid);
+        if (!sleeper || !sleeper_is_undisturbed(sleeper, thread))
+            continue;
+        sleeper->sample.kind = RS_RECORD_WAIT_STACK;
+        sleeper->sample.slot = (uint8_t)subscriber->slot;
+        send_ring_record(engine, time, &sleeper->sample, sleeper->size);
+    }
+    engine_release(engine);
+    map_for_each(entry, &sleepers)
+        free(entry->pointer);
+}
+
+void survey_last_waits(struct engine *engine)
+{
+    uint64_t time = engine_hold(engine);
+    CLEANUP(buffer_deinit) struct buffer records = {0};
+    int status = kernel_end_waits(engine->kernel, time, &records);
+    if (status)
+        log_warning("cannot list the waits that are still going on: %s", strerror(-status));
+    /* Later than the records of any switch that was under way. */
+    time = clock_now();
+    for (struct cursor in = cursor_over(records.data, records.size);
+         cursor_left(&in) >= sizeof(struct rs_sample);) {
+        const struct rs_sample *record = (const void *)in.at;
+        size_t size =
+            (size_t)((const uint8_t *)sample_after_frames(record) - in.at) + sizeof(struct rs_wait);
+        if (cursor_take(&in, size))
+            send_ring_record(engine, time, record, size);
+    }
+    engine_release(engine);
 }

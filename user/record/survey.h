@@ -16,3 +16,8 @@ enum survey_reason {
 
 void survey_run(struct engine *engine, const struct subscriber *subscriber,
                 const struct target *target, enum survey_reason reason);
+
+/* Opens the wait window, and sends the stacks of the targets that are already waiting. */
+void survey_first_waits(struct engine *engine, const struct subscriber *subscriber);
+/* Closes it, and sends each target's time since its last record. */
+void survey_last_waits(struct engine *engine);

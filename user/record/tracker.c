@@ -5,11 +5,14 @@
 
 #include "os/clock.h"
 #include "os/thread.h"
+#include "record/describe.h"
 #include "rundown/rundown.h"
 
 /* A process is still sampled for a while after its exit is reported. */
 #define AFTER_EXIT_NS NS_PER_SECOND
 #define REFRESH_INTERVAL_NS NS_PER_SECOND
+/* After a look for moved code, a process is left alone for this many times as long as that took. */
+#define MOVE_CHECK_REST 50
 #define LIVENESS_INTERVAL_NS (10 * NS_PER_SECOND)
 
 static void tell(const struct tracker *tracker, uint32_t slots, struct trace_record record,
@@ -25,10 +28,7 @@ static void tell(const struct tracker *tracker, uint32_t slots, struct trace_rec
 static void tell_mapping(const struct tracker *tracker, uint32_t slots, pid_t pid,
                          const struct mapping *mapping, enum sink_priority priority)
 {
-    struct trace_mapping fields = {(uint64_t)pid, 0, mapping->start, mapping->end - mapping->start,
-                                   mapping->module->inode ? mapping->offset : 0};
-    tell(tracker, slots, (struct trace_record){.type = TRACE_MAPPING, .mapping = fields},
-         mapping->module, priority);
+    tell(tracker, slots, describe_mapping(pid, mapping), mapping->module, priority);
 }
 
 static void tell_thread(const struct tracker *tracker, uint32_t slots, pid_t pid, pid_t tid,
@@ -43,10 +43,7 @@ static void tell_thread(const struct tracker *tracker, uint32_t slots, pid_t pid
 static void tell_facts(const struct tracker *tracker, uint32_t slots,
                        const struct process_facts *facts, enum sink_priority priority)
 {
-    struct trace_process fields = {(uint64_t)facts->pid, (uint64_t)facts->parent,
-                                   trace_text(facts->command), trace_text(facts->cgroup)};
-    tell(tracker, slots, (struct trace_record){.type = TRACE_PROCESS, .process = fields}, NULL,
-         priority);
+    tell(tracker, slots, describe_process(facts), NULL, priority);
     array_for_each(thread, &facts->threads)
         tell_thread(tracker, slots, facts->pid, thread->tid, thread->name, priority);
     array_for_each(mapping, &facts->mappings)
@@ -152,14 +149,34 @@ static void on_thread_exit(struct tracker *tracker, struct process *process,
          NULL, SINK_DROPPABLE);
 }
 
+/* Code is moved soon after it is mapped, or onto other code, which is then seen to be unmapped. */
+static void check_for_moves(struct tracker *tracker, struct process *process)
+{
+    uint64_t start = process->may_have_moved_code ? clock_now() : 0;
+    if (start <= process->move_check_due)
+        return;
+    process->may_have_moved_code = false;
+    struct process_facts *facts = NULL;
+    if (rundown_read_process(tracker->engine->procfs, tracker->engine->modules, process->pid,
+                             &facts) == 0 &&
+        process_follow_moves(process, facts, tracker->time))
+        tell_facts(tracker, process->recorded_by, facts, SINK_DROPPABLE);
+    process_facts_destroy(facts);
+    uint64_t end = clock_now();
+    process->move_check_due = end + (end - start) * MOVE_CHECK_REST;
+}
+
 static void on_mapping(struct tracker *tracker, struct process *process,
                        const struct message *message)
 {
     struct mapping mapping = mapping_make(&message->notice.event.mapping, message->notice.module);
     process->uncertain |= process_map(process, &mapping, tracker->time) == -ENOMEM;
+    tell_mapping(tracker, process->recorded_by, process->pid, &mapping, SINK_DROPPABLE);
+    process->may_have_moved_code |= mapping.module->kind == MODULE_ELF;
+    if (process->image)
+        check_for_moves(tracker, process);
     if (process->table.extent.count)
         tables_update(tracker->tables, process);
-    tell_mapping(tracker, process->recorded_by, process->pid, &mapping, SINK_DROPPABLE);
 }
 
 /* The loss names no process, so none can be trusted until it has been read again. */
@@ -241,7 +258,7 @@ struct process *tracker_sampled(struct tracker *tracker, const struct rs_sample 
         return NULL;
     if (!(process->recorded_by >> sample->slot & 1))
         introduce(tracker, process, 1u << sample->slot);
-    if (sample->stop == RS_STOP_NO_STACK)
+    if (sample->user_frames == 0)
         return process;
 
     if (process->image && process->image != sample->image) {
@@ -249,7 +266,9 @@ struct process *tracker_sampled(struct tracker *tracker, const struct rs_sample 
         process->uncertain = true;
     }
     process->image = sample->image;
-    /* Code can also appear with no notice, by mremap. */
+    process->may_have_moved_code |= sample->unmapped_at > process->unmapped_at;
+    process->unmapped_at = MAX(process->unmapped_at, sample->unmapped_at);
+    check_for_moves(tracker, process);
     bool puzzled =
         process->uncertain || !process_find_mapping(process, sample_user_frames(sample)[0]);
     bool before_loss = process->uncertain && process->refreshed_at < tracker->uncertain_until;

@@ -101,7 +101,7 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
 static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stack)
 {
     const uint64_t *walked = sample_user_frames(state->sample);
-    const struct rs_copy *copy = (const void *)(walked + state->sample->user_frames);
+    const struct rs_copy *copy = sample_after_frames(state->sample);
     size_t first = copy->first_frame;
     enum rs_stop stop = place_frames(state, walked, first, first, stack);
     if (stop != RS_STOP_NONE)
@@ -133,6 +133,26 @@ void finish_stack(const struct finish_context *context, struct process *process,
         tables_update(context->tables, process);
 }
 
+/* A run of places in one module holds one reference. */
+static bool starts_run(const struct place *places, size_t i)
+{
+    return places[i].module && (i == 0 || places[i].module != places[i - 1].module);
+}
+
+void places_hold(const struct place *places, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (starts_run(places, i))
+            module_hold(places[i].module);
+}
+
+void places_release(const struct place *places, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (starts_run(places, i))
+            module_release(places[i].module);
+}
+
 const char *stop_reason(enum rs_stop stop)
 {
     switch (stop) {
@@ -157,6 +177,10 @@ const char *stop_reason(enum rs_stop stop)
         return "code replaced";
     case RS_STOP_MAPPINGS_LOST:
         return "mappings unknown";
+    case RS_STOP_STORM:
+        return "too many switches";
+    case RS_STOP_NOT_CAPTURED:
+        return "not captured";
     default:
         return "bad frame";
     }

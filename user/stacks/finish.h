@@ -18,6 +18,10 @@ struct user_stack {
     struct place places[RS_MAX_USER_FRAMES]; /* leaf first */
 };
 
+/* For keeping places beyond the record in hand. Any thread. */
+void places_hold(const struct place *places, size_t count);
+void places_release(const struct place *places, size_t count);
+
 struct finish_context {
     struct module_cache *modules;
     struct binary_cache *binaries;
@@ -32,6 +36,12 @@ static inline const uint64_t *sample_kernel_frames(const struct rs_sample *sampl
 static inline const uint64_t *sample_user_frames(const struct rs_sample *sample)
 {
     return sample_kernel_frames(sample) + sample->kernel_frames;
+}
+
+/* The rs_copy or the rs_wait, if it has one. */
+static inline const void *sample_after_frames(const struct rs_sample *sample)
+{
+    return sample_user_frames(sample) + sample->user_frames;
 }
 
 void finish_stack(const struct finish_context *context, struct process *process,

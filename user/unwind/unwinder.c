@@ -2,6 +2,11 @@
 
 #include "unwind/frame.h"
 
+static bool has_page(const struct rs_copy *copy, uint64_t position)
+{
+    return copy->readable == RS_COPY_WHOLE || copy->readable >> position / RS_COPY_PAGE & 1;
+}
+
 bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *value)
 {
     const struct rs_copy *copy = frame->copy;
@@ -11,8 +16,7 @@ bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *va
         return false;
     }
     uint64_t in_pages = copy->start % RS_COPY_PAGE + offset;
-    uint32_t pages = 1u << in_pages / RS_COPY_PAGE | 1u << (in_pages + size - 1) / RS_COPY_PAGE;
-    if ((copy->readable & pages) != pages) {
+    if (!has_page(copy, in_pages) || !has_page(copy, in_pages + size - 1)) {
         frame->fault = RS_STOP_UNREADABLE;
         return false;
     }

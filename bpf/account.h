@@ -1,0 +1,186 @@
+/* Where each target thread's time has gone, and the wait records that are made from that. */
+#pragma once
+
+#include "abi/threads.h"
+#include "stack.h"
+
+/* So that an account takes about 1 KiB. A deeper stack is sent when its wait begins. */
+#define SAVED_FRAMES 104
+
+enum closer {
+    STILL_OPEN,
+    CLOSED_BY_EVENT,
+    CLOSED_BY_LISTING,
+};
+
+struct account {
+    __u64 life;
+    __u64 since; /* the last switch */
+    __u64 woken_at;
+    struct rs_thread_times totals;
+    __u64 brief_blocked; /* brief waits that are not in the totals yet */
+    __u64 brief_runnable;
+    __u32 brief_count;
+    __u32 closer;
+    __u32 waker_pid;
+    __u32 waker_tid;
+    bool by_interrupt;
+    bool waiting;
+    bool preempted;
+    /* The user stack of the wait. */
+    __u8 stop;
+    __u16 frame_count;
+    __u16 stacks_sent; /* since `stacks_since` */
+    __u64 stacks_since;
+    __u64 stack_time;
+    __u64 image;
+    __u64 table_time;
+    __u64 frames[SAVED_FRAMES];
+};
+
+_Static_assert(sizeof(struct account) <= RS_ACCOUNT_SIZE, "the recorder budgets for less");
+
+/* By the task's address. Preallocated, since allocating under the scheduler's lock is not safe. */
+HASH_MAP(accounts, __u64, struct account);
+static const struct account empty_account;
+
+struct rs_wait_window wait_window;
+__u64 unaccounted; /* events of threads for which `accounts` had no room */
+
+static __always_inline __u64 wait_slot(void)
+{
+    return at_most(wait_window.slot, RS_SLOTS - 1);
+}
+
+static __always_inline __u64 later(__u64 a, __u64 b)
+{
+    return a > b ? a : b;
+}
+
+/* When the task became a target within the window; 0 if it is not one. */
+static __always_inline __u64 wanted_since(struct task_struct *task)
+{
+    __u32 pid = task_pid(task);
+    if (pid == 0)
+        return 0;
+    const struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
+    if (!slot_wants(wait_slot(), task, process))
+        return 0;
+    __u64 since = later(wait_window.since, task->start_time);
+    return process && slots[wait_slot()].scope == RS_SCOPE_CGROUP ? later(since, process->moved_at)
+                                                                  : since;
+}
+
+enum first_state {
+    FIRST_RUNNING,
+    FIRST_BLOCKED,
+    FIRST_RUNNABLE,
+    FIRST_EXITING,
+};
+
+/* A thread with no account has not switched since it became a target, so `first` held all along. */
+static __always_inline struct account *account_of(struct task_struct *task, enum first_state first)
+{
+    __u64 key = (__u64)task;
+    struct account *account = bpf_map_lookup_elem(&accounts, &key);
+    if (account && slots[wait_slot()].scope != RS_SCOPE_CGROUP)
+        return account;
+    __u64 since = wanted_since(task);
+    if (account && !since)
+        bpf_map_delete_elem(&accounts, &key);
+    if (account || !since)
+        return since ? account : NULL;
+    if ((task->flags & PF_EXITING && first != FIRST_EXITING) ||
+        (wait_window.until && since > wait_window.until))
+        return NULL;
+
+    bpf_map_update_elem(&accounts, &key, &empty_account, BPF_NOEXIST);
+    account = bpf_map_lookup_elem(&accounts, &key);
+    if (!account) {
+        __sync_fetch_and_add(&unaccounted, 1);
+        return NULL;
+    }
+    account->since = since;
+    account->waiting = first == FIRST_BLOCKED || first == FIRST_RUNNABLE;
+    account->preempted = first == FIRST_RUNNABLE;
+    account->stop = since == task->start_time ? RS_STOP_NO_STACK : RS_STOP_SENT_EARLIER;
+    /* Mixed, so that the record shows no kernel address. */
+    account->life = (key * 0x9e3779b97f4a7c15ull >> 8) + since;
+    return account;
+}
+
+/* The present stretch, as if it ended at `now`. Changes nothing, and leaves the wait out of the
+ * totals. */
+static __always_inline void account_describe(const struct account *account, __u64 now,
+                                             struct rs_wait *wait)
+{
+    now = later(now, account->since);
+    *wait = (struct rs_wait){.life = account->life,
+                             .totals = account->totals,
+                             .end = now,
+                             .stack_time = account->stack_time};
+    if (!account->waiting) {
+        wait->totals.running += now - account->since;
+        return;
+    }
+    /* A wake-up can overtake the switch, and then the thread was never really blocked. */
+    bool woken = !account->preempted && account->woken_at && account->woken_at <= now;
+    __u64 ready_at = account->preempted ? account->since
+                     : woken            ? later(account->woken_at, account->since)
+                                        : now;
+    wait->blocked = ready_at - account->since;
+    wait->runnable = now - ready_at;
+    wait->count = 1;
+    if (woken) {
+        wait->waker_pid = account->waker_pid;
+        wait->waker_tid = account->waker_tid;
+        wait->by_interrupt = account->by_interrupt;
+    }
+}
+
+/* The same for a thread's last record, whose totals have everything. */
+static __always_inline void account_describe_last(const struct account *account, __u64 now,
+                                                  struct rs_wait *wait)
+{
+    account_describe(account, wait_window.until ? wait_window.until : now, wait);
+    wait->last = wait_window.until != 0;
+    wait->totals.blocked += wait->blocked + account->brief_blocked;
+    wait->totals.runnable += wait->runnable + account->brief_runnable;
+}
+
+static __always_inline void wait_header(struct rs_sample *sample, enum rs_record_kind kind,
+                                        struct task_struct *task, __u64 now)
+{
+    *sample = (struct rs_sample){.kind = kind,
+                                 .slot = wait_slot(),
+                                 .stop = RS_STOP_NO_STACK,
+                                 .pid = task_pid(task),
+                                 .tid = task_tid(task),
+                                 .time = now};
+    bpf_probe_read_kernel(sample->name, sizeof(sample->name), task->comm);
+}
+
+/* Builds the record in the world, and returns its size. The task must be off its CPU if it waits.
+ */
+static __always_inline __u64 wait_record(struct walk_world *world, struct task_struct *task,
+                                         const struct account *account, const struct rs_wait *wait,
+                                         __u64 now)
+{
+    struct rs_sample *sample = &world->sample;
+    wait_header(sample, RS_RECORD_WAIT, task, now);
+    if (wait->count) {
+        /* Unlike its user stack, a sleeping task's kernel stack can be read, so this waits till
+         * now. */
+        long bytes = bpf_get_task_stack(task, world->tail, RS_MAX_KERNEL_FRAMES * sizeof(__u64), 0);
+        sample->kernel_frames = bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0;
+        sample->user_frames = account->frame_count;
+        sample->stop = account->stop;
+        sample->image = account->image;
+        sample->table_time = account->table_time;
+        bpf_probe_read_kernel(&world->tail[at_most(sample->kernel_frames, RS_MAX_KERNEL_FRAMES)],
+                              at_most(account->frame_count, SAVED_FRAMES) * sizeof(__u64),
+                              account->frames);
+    }
+    *(struct rs_wait *)world_after_frames(world) = *wait;
+    return at_most(world_size_to_frames_end(world) + sizeof(*wait), RS_MAX_RECORD);
+}

@@ -1,0 +1,99 @@
+/* Event source: task iterators, which read threads where they sleep. One runs at a time. */
+#pragma once
+
+#include "account.h"
+
+#define LISTING_WORLD 0
+
+#define TASK_INTERRUPTIBLE 0x1
+#define TASK_STOPPED 0x4
+#define TASK_TRACED 0x8
+#define TASK_WAKING 0x200
+
+struct rs_listing listing;
+
+static __always_inline enum rs_thread_state thread_state(struct task_struct *task)
+{
+    __u32 state = task->__state;
+    if (task->exit_state)
+        return RS_THREAD_ZOMBIE;
+    if (state & TASK_TRACED)
+        return RS_THREAD_TRACED;
+    if (state & TASK_STOPPED)
+        return RS_THREAD_STOPPED;
+    if (state & TASK_INTERRUPTIBLE)
+        return RS_THREAD_SLEEPING;
+    return state == 0 || state == TASK_WAKING ? RS_THREAD_RUNNING : RS_THREAD_UNINTERRUPTIBLE;
+}
+
+static __always_inline bool is_in_first_wait(struct task_struct *task)
+{
+    __u64 key = (__u64)task;
+    const struct account *account = bpf_map_lookup_elem(&accounts, &key);
+    return account ? account->waiting && account->stack_time == 0 : wanted_since(task) != 0;
+}
+
+static __always_inline __u64 task_switches(struct task_struct *task)
+{
+    return *(volatile unsigned long *)&task->nvcsw + *(volatile unsigned long *)&task->nivcsw;
+}
+
+SEC("iter/task")
+int list_threads(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    struct walk_world *world = world_take(LISTING_WORLD);
+    if (!task || !world)
+        return 0;
+    /* A thread that has run at all has switched out since, or is still on its CPU. */
+    __u64 switches = task_switches(task);
+    bool was_on_cpu = task_is_on_cpu(task);
+    if (listing.first_waits_only && !is_in_first_wait(task))
+        return 0;
+
+    struct rs_thread *thread = (void *)world->tail;
+    thread->pid = task_pid(task);
+    thread->tid = task_tid(task);
+    struct upid *own = upid_at(task, task->thread_pid->level);
+    thread->own_tid = BPF_CORE_READ(own, nr);
+    thread->thread_count = task->signal->nr_threads;
+    thread->state = thread_state(task);
+    thread->switches = switches;
+    thread->stop = task_user_registers(task, &world->raw_registers, &thread->registers);
+    thread->system_call =
+        thread->stop == RS_STOP_NONE ? arch_system_call(&world->raw_registers) : -1;
+    thread->image = task_image(task);
+    thread->stack_top = task->mm->start_stack;
+    thread->thread_pointer = arch_thread_pointer(task);
+    bpf_probe_read_kernel(thread->name, sizeof(thread->name), task->comm);
+    long bytes = listing.with_frames && !was_on_cpu
+                     ? bpf_get_task_stack(task, thread + 1, RS_MAX_KERNEL_FRAMES * sizeof(__u64), 0)
+                     : 0;
+    __u64 frames = at_most(bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0, RS_MAX_KERNEL_FRAMES);
+    thread->kernel_frames = frames;
+    thread->still = !was_on_cpu && !task_is_on_cpu(task) && task_switches(task) == switches;
+    bpf_seq_write(context->meta->seq, thread, sizeof(*thread) + frames * sizeof(__u64));
+    return 0;
+}
+
+/* The kernel runs this again for a task whose record did not fit, so it must give the same again.
+ */
+SEC("iter/task")
+int list_last_waits(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    struct walk_world *world = world_take(LISTING_WORLD);
+    if (!task || !world)
+        return 0;
+    enum first_state idle =
+        thread_state(task) == RS_THREAD_RUNNING ? FIRST_RUNNABLE : FIRST_BLOCKED;
+    struct account *account = account_of(task, task_is_on_cpu(task) ? FIRST_RUNNING : idle);
+    if (!account || __sync_val_compare_and_swap(&account->closer, STILL_OPEN, CLOSED_BY_LISTING) ==
+                        CLOSED_BY_EVENT)
+        return 0;
+    struct rs_wait wait;
+    account_describe_last(account, 0, &wait);
+    bpf_seq_write(context->meta->seq, &world->sample,
+                  wait_record(world, task, account, &wait, wait.end));
+    return 0;
+}

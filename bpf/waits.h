@@ -1,0 +1,289 @@
+/*
+ * Event source: the scheduler. Every switch of a target is accounted for, so the totals are exact.
+ *
+ * A user stack can be read only while its thread is current, so it is walked at every switch out
+ * and kept. Whether to send it is decided at the switch in, when the wait's length is known. In a
+ * storm, brief waits are added up until they fill a quantum, and the one that fills it stands for
+ * all; long ones are always sent. Each CPU adapts its quantum to keep to a rate.
+ */
+#pragma once
+
+#include "account.h"
+
+#define PERIOD_NS 100000000ull
+#define RECORDS_A_PERIOD 500
+#define MIN_QUANTUM_NS 100000ull
+#define MAX_QUANTUM_NS 800000000ull
+#define BRIEF_FRACTION 8 /* of the quantum */
+/* Stacks that are too deep to keep, or need a copy: each thread's own, and a CPU's spare ones. */
+#define THREAD_STACKS_A_PERIOD 4
+#define CPU_STACKS_A_PERIOD 200
+
+#define TASK_RUNNING 0
+
+static __always_inline void pace_follow_time(struct rs_pace *pace, __u64 now)
+{
+    __u64 elapsed = now - pace->since;
+    if (elapsed < PERIOD_NS)
+        return;
+    if (pace->records < RECORDS_A_PERIOD / 4)
+        pace->quantum =
+            pace->quantum <= MIN_QUANTUM_NS || elapsed > 2 * PERIOD_NS ? 0 : pace->quantum / 4;
+    pace->since = now;
+    pace->records = pace->stacks = 0;
+}
+
+static __always_inline void pace_count_record(struct rs_pace *pace, __u64 now)
+{
+    if (++pace->records < RECORDS_A_PERIOD)
+        return;
+    pace->quantum = at_most(later(pace->quantum * 2, MIN_QUANTUM_NS), MAX_QUANTUM_NS);
+    pace->since = now;
+    pace->records = 0;
+}
+
+static __always_inline bool may_send_stack(struct rs_pace *pace, struct account *account, __u64 now)
+{
+    if (now - account->stacks_since >= PERIOD_NS) {
+        account->stacks_since = now;
+        account->stacks_sent = 0;
+    }
+    if (account->stacks_sent < THREAD_STACKS_A_PERIOD)
+        return ++account->stacks_sent;
+    return pace->stacks < CPU_STACKS_A_PERIOD && ++pace->stacks;
+}
+
+static __always_inline void keep_stack(struct walk_world *world, struct rs_cpu *cpu,
+                                       struct task_struct *task, struct account *account, __u64 now)
+{
+    struct rs_sample *sample = &world->sample;
+    *sample = (struct rs_sample){.pid = task_pid(task), .time = now};
+    bool wants_copy = stack_walk(world, task, bpf_map_lookup_elem(&processes, &sample->pid),
+                                 slots[wait_slot()].unwind);
+    bool fits = !wants_copy && sample->user_frames <= SAVED_FRAMES;
+    account->stack_time = now;
+    if (!fits && may_send_stack(&cpu->pace, account, now)) {
+        sample->kind = RS_RECORD_WAIT_STACK;
+        sample->slot = wait_slot();
+        sample->tid = task_tid(task);
+        __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world, task) : 0);
+        if (ring_send(bpf_get_smp_processor_id(), sample, at_most(size, RS_MAX_RECORD),
+                      wants_table(cpu, sample))) {
+            account->stop = RS_STOP_SENT_EARLIER;
+            account->frame_count = 0;
+            return;
+        }
+    }
+    __u64 count = at_most(sample->user_frames, SAVED_FRAMES);
+    bpf_probe_read_kernel(account->frames, count * sizeof(__u64), world->tail);
+    account->frame_count = count;
+    account->stop = fits ? sample->stop : RS_STOP_STORM;
+    account->image = sample->image;
+    account->table_time = sample->table_time;
+}
+
+/* Returns whether the wait is to be sent; it may then stand for brief ones before it. */
+static __always_inline bool choose_wait(const struct rs_pace *pace, struct account *account,
+                                        struct rs_wait *wait)
+{
+    __u64 quantum = pace->quantum;
+    if (wait->blocked + wait->runnable >= quantum / BRIEF_FRACTION)
+        return true;
+    account->brief_blocked += wait->blocked;
+    account->brief_runnable += wait->runnable;
+    account->brief_count++;
+    if (account->stop == RS_STOP_STORM)
+        return false;
+    /* It varies from one quantum to the next, so that no rhythm of waits keeps step with it. */
+    __u64 noise =
+        (account->totals.blocked + account->totals.runnable) * 0x9e3779b97f4a7c15ull >> 56;
+    __u64 enough = account->stop == RS_STOP_SENT_EARLIER ? 0 : quantum / 2 + quantum * noise / 256;
+    /* Each kind fills its own, or a preemption could come to stand for time spent blocked. */
+    wait->blocked = wait->blocked && account->brief_blocked >= enough ? account->brief_blocked : 0;
+    wait->runnable = account->brief_runnable >= enough ? account->brief_runnable : 0;
+    if (wait->blocked + wait->runnable == 0 || (enough && account->brief_count < 2))
+        return false;
+    wait->count = account->brief_count;
+    account->brief_blocked -= wait->blocked;
+    account->brief_runnable -= wait->runnable;
+    account->brief_count = 0;
+    return true;
+}
+
+/* This and the next return whether `wait` is to be sent. */
+static __always_inline bool close_account(struct account *account, __u64 now, struct rs_wait *wait)
+{
+    account_describe_last(account, now, wait);
+    return __sync_val_compare_and_swap(&account->closer, STILL_OPEN, CLOSED_BY_EVENT) == STILL_OPEN;
+}
+
+static __always_inline bool end_stretch(struct rs_cpu *cpu, struct account *account, __u64 now,
+                                        struct rs_wait *wait)
+{
+    account_describe(account, now, wait);
+    bool chosen = account->waiting && choose_wait(&cpu->pace, account, wait);
+    if (chosen) {
+        wait->totals.blocked += wait->blocked;
+        wait->totals.runnable += wait->runnable;
+        pace_count_record(&cpu->pace, now);
+    }
+    account->totals = wait->totals;
+    account->since = now;
+    return chosen;
+}
+
+static __always_inline void send_wait(struct rs_cpu *cpu, void *record, __u64 size)
+{
+    if (!ring_send(bpf_get_smp_processor_id(), record, size, false))
+        __sync_fetch_and_add(&cpu->dropped_waits, 1);
+}
+
+static __always_inline struct rs_cpu *this_cpu(void)
+{
+    __u32 number = bpf_get_smp_processor_id();
+    return bpf_map_lookup_elem(&cpus, &number);
+}
+
+static __always_inline bool waits_are_open(void)
+{
+    return *(volatile __u32 *)&slots[wait_slot()].open;
+}
+
+enum direction {
+    SWITCH_IN,
+    SWITCH_OUT_TO_BLOCK,
+    SWITCH_OUT_READY,
+};
+
+/* Interrupts are off, so only an NMI can nest here; and that has another world. */
+static __always_inline void note_switch(struct task_struct *task, enum direction direction)
+{
+    struct account *account =
+        task->pid ? account_of(task, direction == SWITCH_IN ? FIRST_RUNNABLE : FIRST_RUNNING)
+                  : NULL;
+    if (!account)
+        return;
+    struct rs_cpu *cpu = this_cpu();
+    struct walk_world *world = world_take(1 + cpu_count + bpf_get_smp_processor_id());
+    if (!cpu || !world)
+        return;
+
+    writer_enter(cpu);
+    if (waits_are_open()) {
+        __u64 now = bpf_ktime_get_ns();
+        bool frozen = *(volatile __u64 *)&wait_window.until;
+        struct rs_wait wait;
+        pace_follow_time(&cpu->pace, now);
+        if (frozen ? close_account(account, now, &wait) : end_stretch(cpu, account, now, &wait))
+            send_wait(cpu, &world->sample, wait_record(world, task, account, &wait, now));
+        if (!frozen && direction == SWITCH_IN) {
+            account->waiting = false;
+            account->woken_at = 0;
+        } else if (!frozen) {
+            account->waiting = true;
+            account->preempted = direction == SWITCH_OUT_READY;
+            keep_stack(world, cpu, task, account, now);
+        }
+    }
+    writer_leave(cpu);
+}
+
+SEC("tp_btf/sched_switch")
+int on_switch(const __u64 *arguments)
+{
+    if (!wait_window.since)
+        return 0;
+    bool ready = (__u8)arguments[0] || (__u32)arguments[3] == TASK_RUNNING;
+    note_switch((void *)arguments[1], ready ? SWITCH_OUT_READY : SWITCH_OUT_TO_BLOCK);
+    note_switch((void *)arguments[2], SWITCH_IN);
+    return 0;
+}
+
+/* Unlike sched_wakeup, this always runs in the waker's context. */
+SEC("tp_btf/sched_waking")
+int on_waking(const __u64 *arguments)
+{
+    if (!wait_window.since)
+        return 0;
+    struct task_struct *task = (void *)arguments[0];
+    struct account *account =
+        account_of(task, task_is_on_cpu(task) ? FIRST_RUNNING : FIRST_BLOCKED);
+    const struct rs_cpu *cpu = account ? this_cpu() : NULL;
+    if (!account || !cpu)
+        return 0;
+    struct task_struct *waker = bpf_get_current_task_btf();
+    bool by_interrupt = cpu->interrupts > 0 || waker->pid == 0;
+    account->woken_at = bpf_ktime_get_ns();
+    account->by_interrupt = by_interrupt;
+    account->waker_pid = by_interrupt ? 0 : task_pid(waker);
+    account->waker_tid = by_interrupt ? 0 : task_tid(waker);
+    return 0;
+}
+
+/* A thread's life ends here, while it still has its ids. */
+SEC("tp_btf/sched_process_exit")
+int on_end_of_life(const __u64 *arguments)
+{
+    struct task_struct *task = (void *)arguments[0];
+    struct account *account = wait_window.since ? account_of(task, FIRST_EXITING) : NULL;
+    struct rs_cpu *cpu = this_cpu();
+    if (!account || !cpu)
+        return 0;
+    writer_enter(cpu);
+    if (waits_are_open()) {
+        struct {
+            struct rs_sample sample;
+            struct rs_wait wait;
+        } record;
+        wait_header(&record.sample, RS_RECORD_WAIT, task, bpf_ktime_get_ns());
+        account_describe_last(account, record.sample.time, &record.wait);
+        record.wait.exited = true;
+        send_wait(cpu, &record, sizeof(record));
+    }
+    writer_leave(cpu);
+    __u64 key = arguments[0];
+    bpf_map_delete_elem(&accounts, &key);
+    return 0;
+}
+
+/* So that a process which joins a cgroup is not charged for the time before. */
+SEC("tp_btf/cgroup_attach_task")
+int on_move(const __u64 *arguments)
+{
+    struct task_struct *task = (void *)arguments[2];
+    __u32 pid = task_pid(task);
+    if (pid == 0 || task->flags & PF_EXITING)
+        return 0;
+    struct rs_process first_seen = {0};
+    bpf_map_update_elem(&processes, &pid, &first_seen, BPF_NOEXIST);
+    struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
+    if (process)
+        process->moved_at = bpf_ktime_get_ns();
+    return 0;
+}
+
+/*
+ * A wake-up from an interrupt has nothing to do with the thread that was interrupted. The kernel's
+ * own count is in a per-CPU variable whose name changes, and which BPF can find only on kernels
+ * with CONFIG_KALLSYMS_ALL; so we keep one.
+ */
+static __always_inline int count_interrupt(int change)
+{
+    struct rs_cpu *cpu = this_cpu();
+    if (cpu && (change > 0 || cpu->interrupts > 0))
+        cpu->interrupts += change;
+    return 0;
+}
+
+#define COUNT_INTERRUPT(tracepoint, change)                                               \
+    SEC("tp_btf/" #tracepoint) int on_##tracepoint(void *context __attribute__((unused))) \
+    {                                                                                     \
+        return count_interrupt(change);                                                   \
+    }
+
+COUNT_INTERRUPT(irq_handler_exit, -1)
+COUNT_INTERRUPT(softirq_exit, -1)
+COUNT_INTERRUPT(hrtimer_expire_exit, -1)
+COUNT_INTERRUPT(irq_handler_entry, 1)
+COUNT_INTERRUPT(softirq_entry, 1)
+COUNT_INTERRUPT(hrtimer_expire_entry, 1)

@@ -1,0 +1,31 @@
+/*
+ * Threads that are not running: listings of them, and the recording of their waits.
+ * The control thread's.
+ *
+ * Waits go: prepare, begin (once the slot's gate is open), end (before it closes), close.
+ */
+#pragma once
+
+#include "abi/threads.h"
+#include "base/buffer.h"
+#include "base/cursor.h"
+#include "kernel/kernel.h"
+
+/* Replaces the contents of `out`. With a `pid` of 0, lists every process's threads. */
+int kernel_list_threads(struct kernel *kernel, pid_t pid, struct rs_listing what,
+                        struct buffer *out);
+/* The next thread of a listing, or NULL. */
+const struct rs_thread *kernel_next_thread(struct cursor *listing);
+
+struct wait_losses {
+    uint64_t dropped;     /* records that found a ring full */
+    uint64_t unaccounted; /* events of threads for which there was no room */
+};
+
+/* Returns -EBUSY if another slot has them. */
+int kernel_prepare_waits(struct kernel *kernel, unsigned slot);
+void kernel_begin_waits(struct kernel *kernel, uint64_t time);
+/* Fills `out` with the last RS_RECORD_WAIT of each thread that does not send its own. */
+int kernel_end_waits(struct kernel *kernel, uint64_t time, struct buffer *out);
+struct wait_losses kernel_wait_losses(const struct kernel *kernel);
+void kernel_close_waits(struct kernel *kernel);

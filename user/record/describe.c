@@ -1,0 +1,29 @@
+#include "record/describe.h"
+
+#include "os/cpus.h"
+
+void describe_host(struct trace_start *start, struct utsname *system)
+{
+    struct cpus online = {0};
+    cpus_online(&online);
+    uname(system);
+    start->host = trace_text(system->nodename);
+    start->kernel = trace_text(system->release);
+    start->machine = trace_text(system->machine);
+    start->cpus = cpus_count(&online);
+    start->recorder = trace_text("ringside " RINGSIDE_VERSION);
+}
+
+struct trace_record describe_process(const struct process_facts *facts)
+{
+    struct trace_process fields = {(uint64_t)facts->pid, (uint64_t)facts->parent,
+                                   trace_text(facts->command), trace_text(facts->cgroup)};
+    return (struct trace_record){.type = TRACE_PROCESS, .process = fields};
+}
+
+struct trace_record describe_mapping(pid_t pid, const struct mapping *mapping)
+{
+    struct trace_mapping fields = {(uint64_t)pid, 0, mapping->start, mapping->end - mapping->start,
+                                   mapping->module->inode ? mapping->offset : 0};
+    return (struct trace_record){.type = TRACE_MAPPING, .mapping = fields};
+}

@@ -1,0 +1,31 @@
+/* Every thread of a process at one instant, unwound and named. One thread at a time. */
+#pragma once
+
+#include "base/buffer.h"
+#include "suspend/instant.h"
+
+struct snapshot_thread {
+    pid_t tid;
+    char *name;                           /* escaped, as are the frames */
+    const char *state;                    /* such as "sleeping" */
+    char system_call[32];                 /* the one that it waits in, or "" */
+    ARRAY(char *) frames;                 /* root first */
+    uint64_t mutex;                       /* the address of the one that it waits for, or 0 */
+    pid_t holder_tid;                     /* as the target numbers it, if `holder` is NULL */
+    const struct snapshot_thread *holder; /* NULL if that has exited, or is in another process */
+    unsigned deadlock; /* from 1, the cycle of waits that it is part of; else 0 */
+};
+
+struct snapshot {
+    pid_t pid;
+    char *command;
+    uint64_t paused;
+    bool exact;
+    unsigned deadlocks;
+    ARRAY(struct snapshot_thread) threads; /* by id */
+    struct buffer trace;                   /* the same stacks as a trace, one sample each */
+};
+
+/* Deinit is safe after a failure. */
+int snapshot_take(struct snapshot *snapshot, pid_t pid, struct error *error);
+void snapshot_deinit(struct snapshot *snapshot);

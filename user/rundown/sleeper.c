@@ -1,0 +1,65 @@
+#include "rundown/sleeper.h"
+
+#include <string.h>
+#include <sys/uio.h>
+
+#include "base/array.h"
+
+/* For a stack whose end is not known, such as a coroutine's. */
+#define BLIND_COPY_SIZE ((size_t)128 << 10)
+#define MAX_STACK_SIZE ((size_t)64 << 20)
+
+size_t sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size)
+{
+    struct iovec theirs = {(void *)(uintptr_t)address,
+                           size}; /* NOLINT(performance-no-int-to-ptr) */
+    ssize_t got = process_vm_readv((pid_t)tid, &(struct iovec){out, size}, 1, &theirs, 1, 0);
+    return got > 0 ? (size_t)got : 0;
+}
+
+/* No frame reaches past the start of the main stack, or past a thread's own data. */
+static size_t stack_size(const struct rs_thread *thread, uint64_t start)
+{
+    uint64_t size = MIN(thread->stack_top + 8 - start, thread->thread_pointer - start);
+    return size <= MAX_STACK_SIZE && size > RS_RED_ZONE ? size : BLIND_COPY_SIZE;
+}
+
+struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
+{
+    uint64_t sp = thread->registers.value[RS_REG_SP];
+    struct rs_copy copy = {.registers = thread->registers,
+                           .stack_top = thread->stack_top,
+                           .start = (sp - RS_RED_ZONE) & -8ull,
+                           .readable = RS_COPY_WHOLE,
+                           .interrupted = true};
+    size_t wanted = thread->stop == RS_STOP_NONE ? MIN(stack_size(thread, copy.start), limit) : 0;
+    size_t frames = thread->kernel_frames * sizeof(uint64_t);
+    struct sleeper *sleeper =
+        malloc(sizeof(*sleeper) + frames + sizeof(uint64_t) + sizeof(copy) + wanted);
+    if (!sleeper)
+        return NULL;
+    sleeper->thread = *thread;
+    sleeper->sample = (struct rs_sample){
+        .kind = RS_RECORD_SAMPLE,
+        .stop = thread->stop,
+        .has_copy = thread->stop == RS_STOP_NONE,
+        .kernel_frames = thread->kernel_frames,
+        .user_frames = thread->stop != RS_STOP_NO_STACK,
+        .pid = thread->pid,
+        .tid = thread->tid,
+        .image = thread->image,
+    };
+    memcpy(sleeper->sample.name, thread->name, sizeof(thread->name));
+    uint8_t *at = mempcpy(sleeper + 1, thread + 1, frames);
+    at = mempcpy(at, &thread->registers.value[RS_REG_PC], sizeof(uint64_t));
+    copy.size = (uint32_t)sleeper_read_memory(thread->tid, copy.start, at + sizeof(copy), wanted);
+    at = mempcpy(at, &copy, sizeof(copy));
+    sleeper->size = (size_t)(at - (uint8_t *)&sleeper->sample) + copy.size;
+    return sleeper;
+}
+
+bool sleeper_is_undisturbed(const struct sleeper *sleeper, const struct rs_thread *later)
+{
+    return later->still && later->switches == sleeper->thread.switches &&
+           later->image == sleeper->thread.image;
+}

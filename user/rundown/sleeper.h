@@ -1,0 +1,25 @@
+/* Copies the stack of a thread where it sleeps, without disturbing it. No state. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "abi/threads.h"
+
+struct sleeper {
+    struct rs_thread thread;
+    size_t size;             /* of the sample and all that follows it */
+    struct rs_sample sample; /* as BPF would send it, with the kernel frames and a copy */
+};
+
+/*
+ * `thread` is in a listing, where its frames follow it. Copies at most `limit` bytes. The caller
+ * frees the result, which is NULL only without memory.
+ */
+struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit);
+
+/* Whether a later listing proves that the thread has not run since, so that the copy is right. */
+bool sleeper_is_undisturbed(const struct sleeper *sleeper, const struct rs_thread *later);
+
+/* Reads another process's memory. Returns the bytes that could be read. */
+size_t sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size);

@@ -1,0 +1,80 @@
+#include "suspend/holder.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "os/clock.h"
+
+static long trace(int request, pid_t tid, long data)
+{
+    return syscall(SYS_ptrace, request, tid, 0L, data) ? errno : 0;
+}
+
+static int stop_thread(pid_t tid)
+{
+    /* A thread that is already inside clone would otherwise leave a new one running. */
+    long seized = trace(PTRACE_SEIZE, tid, PTRACE_O_TRACECLONE);
+    /* This succeeds only for our own tracees, which may have become so by that option. */
+    long interrupted = trace(PTRACE_INTERRUPT, tid, 0);
+    return (int)(interrupted && seized ? seized : interrupted);
+}
+
+static int release_thread(pid_t tid)
+{
+    siginfo_t status = {0};
+    if (waitid(P_PID, (id_t)tid, &status, WSTOPPED | WNOHANG | WNOWAIT | __WALL) || !status.si_pid)
+        return EAGAIN;
+    bool for_signal = status.si_status >> 8 == 0;
+    return (int)trace(PTRACE_DETACH, tid, for_signal ? status.si_status : 0);
+}
+
+/* The parent may have other threads, so only calls that are safe after a fork are made. */
+static _Noreturn void serve(int channel, pid_t parent)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    prctl(PR_SET_NAME, HOLDER_NAME);
+    /* SIGKILL works even on a stopped process, as after Ctrl-Z. */
+    struct sigevent expiry = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    int timer;
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent ||
+        syscall(SYS_timer_create, CLOCK_MONOTONIC, &expiry, &timer) || dup2(channel, 0) < 0)
+        _exit(1);
+    closefrom(1);
+
+    for (struct holder_message message;
+         TEMP_FAILURE_RETRY(recv(0, &message, sizeof(message), 0)) == sizeof(message);) {
+        if (syscall(SYS_timer_settime, timer, 0,
+                    &(struct itimerspec){.it_value = clock_timespec(message.lease | 1)}, NULL))
+            break;
+        for (uint32_t i = 0; i < message.count; i++)
+            message.tids[i] = message.verb == HOLDER_STOP ? stop_thread(message.tids[i])
+                                                          : release_thread(message.tids[i]);
+        send(0, &message, sizeof(message), MSG_NOSIGNAL);
+    }
+    _exit(0);
+}
+
+pid_t holder_spawn(int *channel)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+        return -errno;
+    AUTO_CLOSE int ours = ends[0];
+    AUTO_CLOSE int theirs = ends[1];
+    pid_t parent = getpid();
+    pid_t pid = fork();
+    if (pid == 0)
+        serve(theirs, parent);
+    if (pid < 0)
+        return -errno;
+    *channel = TAKE_FD(ours);
+    return pid;
+}

@@ -1,0 +1,52 @@
+#include "suspend/mutex.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
+#include "rundown/sleeper.h"
+
+/* The start of pthread_mutex_t. Its layout is part of glibc's ABI, for the static initialisers. */
+struct mutex_start {
+    uint32_t lock;
+    uint32_t recursion;
+    uint32_t owner;
+    uint32_t users;
+    uint32_t kind;
+};
+
+#define CONTENDED 2
+#define KIND_BITS 0x3ff
+#define KIND_ROBUST 0x10
+#define KIND_INHERIT 0x20
+#define KIND_PROTECT 0x40
+#define CEILING_SHIFT 19
+
+void mutex_sight(const struct rs_thread *thread, struct mutex_sighting *sighting)
+{
+    *sighting = (struct mutex_sighting){0};
+    /* A wait with a time limit goes on under the second name once it has been interrupted. */
+    if (thread->system_call != SYS_futex && thread->system_call != SYS_restart_syscall)
+        return;
+    const __u64 *registers = thread->registers.value;
+    uint64_t address = registers[RS_REG_ARGUMENT_1];
+    int operation = (int)registers[RS_REG_ARGUMENT_2] & FUTEX_CMD_MASK;
+    uint32_t expected = (uint32_t)registers[RS_REG_ARGUMENT_3];
+    bool inherits = operation == FUTEX_LOCK_PI || operation == FUTEX_LOCK_PI2;
+    if (!inherits && operation != FUTEX_WAIT && operation != FUTEX_WAIT_BITSET)
+        return;
+
+    struct mutex_start mutex;
+    if (sleeper_read_memory(thread->tid, address, &mutex, sizeof(mutex)) != sizeof(mutex) ||
+        mutex.kind & ~KIND_BITS || inherits != !!(mutex.kind & KIND_INHERIT))
+        return;
+    uint32_t owner = mutex.owner;
+    if (mutex.kind & (KIND_ROBUST | KIND_INHERIT)) {
+        owner = mutex.lock & FUTEX_WAITERS ? mutex.lock & FUTEX_TID_MASK : 0;
+    } else {
+        uint32_t state = mutex.kind & KIND_PROTECT ? expected % (1u << CEILING_SHIFT) : expected;
+        if (state != CONTENDED || mutex.lock == 0 || mutex.users == 0)
+            return;
+    }
+    if (owner && owner <= FUTEX_TID_MASK)
+        *sighting = (struct mutex_sighting){address, owner};
+}

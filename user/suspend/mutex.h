@@ -1,0 +1,14 @@
+/* Recognises a thread that waits for a glibc pthread mutex, and reads who holds that. No state. */
+#pragma once
+
+#include <stdint.h>
+
+#include "abi/threads.h"
+
+struct mutex_sighting {
+    uint64_t address; /* 0 if the thread waits for nothing that looks like a mutex */
+    uint32_t owner;   /* a thread's id in the target's own PID namespace */
+};
+
+/* Other futexes can look the same by chance, so the caller should also check the stack. */
+void mutex_sight(const struct rs_thread *thread, struct mutex_sighting *sighting);
