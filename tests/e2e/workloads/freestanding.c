@@ -5,7 +5,7 @@
 
 void LEAF(long turns)
 {
-    volatile char locals[LOCALS];
+    volatile char locals[LOCALS] __attribute__((unused));
     while (turns--)
-        locals[0] = locals[1];
+        locals[0] = (char)turns;
 }
