@@ -1,0 +1,193 @@
+"""A snapshot shows every thread at one instant, and leaves the process as it was."""
+import fcntl
+import os
+import re
+import signal
+
+import pytest
+
+from crowd import Crowd, is_free, named, snapshot, states
+from harness import RINGSIDE, after_mounting, cc, finish, need, ringside, run, spawn, wait_until
+from traces import MAIN, THREAD, Trace, user_part
+
+
+def path_of(thread):
+    return ";".join(user_part(thread))
+
+
+def test_sleepers_are_read_in_place():
+    crowd = Crowd("epoll", 200, asleep=201)
+    taken = snapshot(crowd.pid)
+    assert taken["pid"] == crowd.pid and taken["exact"] and taken["paused_ns"] > 0
+    assert len(named(taken, "idle")) == 200
+    for thread in named(taken, "idle"):
+        assert (thread["state"], thread["syscall"]) == ("sleeping", "epoll_wait")
+        assert re.fullmatch(f"{THREAD};idle;wait_for_events;epoll_wait", path_of(thread))
+        assert any("epoll" in frame and frame.endswith("_[k]") for frame in thread["stack"])
+    [busy] = named(taken, "busy")
+    assert (busy["state"], busy["syscall"]) == ("running", None)
+    assert re.match(f"{THREAD};busy", ";".join(busy["stack"]))
+    assert busy["stack"] == user_part(busy)
+    crowd.expect_running()
+    assert crowd.counts()["interrupted"] == 0
+
+
+def test_nothing_is_stopped_if_nothing_runs():
+    crowd = Crowd("quiet", 3, asleep=4)
+    assert snapshot(crowd.pid)["paused_ns"] == 0
+
+
+def test_stacks_agree_with_gdb(folder):
+    need("gdb")
+    crowd = Crowd("epoll", 200, asleep=201)
+    ours = {t["tid"]: user_part(t) for t in snapshot(crowd.pid)["threads"] if t["name"] != "busy"}
+    # Without debug files, gdb shows no inlined or tail-call frames, and uses the symbols we do.
+    hidden = after_mounting("mount -t tmpfs none /usr/lib/debug")
+    bare = run(*hidden, RINGSIDE, "snapshot", "-p", crowd.pid, "-o", "bare")
+    text = run(*hidden, "timeout", "-s", "KILL", 80, "gdb", "-nx", "-batch", "-p", crowd.pid,
+               "-iex", "set debuginfod enabled off", "-ex", "set backtrace past-main",
+               "-ex", "thread apply all bt").stdout
+    theirs = {int(tid): re.findall(r"^#\d+ +(?:0x\w+ in )?(\S+)", frames, re.M)[::-1]
+              for tid, frames in re.findall(r"^Thread .*LWP (\d+).*\n((?:#.*\n)+)", text, re.M)}
+    assert bare.stdout and len(ours) == 201
+    for sample in Trace("bare").samples:
+        if sample["tid"] in ours:
+            frames = [re.sub(r".*\+0x.*", "??", name) for name in user_part(sample)]
+            assert [name.lstrip("_") for name in frames] == [
+                name.lstrip("_") for name in theirs[sample["tid"]]]
+            assert len(ours[sample["tid"]]) == len(frames)
+
+
+def test_a_token_is_seen_with_exactly_one_thread():
+    players = 8
+    crowd = Crowd("token", players)
+    seen = set()
+    for _ in range(40):
+        taken = snapshot(crowd.pid)
+        assert taken["exact"]
+        stacks = [named(taken, f"player {i}")[0]["stack"] for i in range(players)]
+        assert not any(stack[0].startswith("[incomplete") for stack in stacks)
+        assert sum("holding" in stack for stack in stacks) <= 1
+        # A giver may linger in `turn` after its receipt, but nobody is ahead of the owner.
+        assert any("turn" in stack for stack in stacks)
+        owners = [i for i in range(players) if "holding" in stacks[i]]
+        seen.update(owners)
+    assert len(seen) > 1
+    crowd.expect_running()
+
+
+def stuck_threads(kind, *prefix):
+    process = spawn(*prefix, cc("locks", "locks.c"), kind)
+    assert process.stdout.readline() == "ready\n"
+    pid = process.pid
+    if prefix:
+        pid = int(open(f"/proc/{pid}/task/{pid}/children").read())
+    wait_until(lambda: states(pid) == ["S"] * 8, "the threads to get stuck")
+    return pid
+
+
+def expect_locks(taken):
+    by_name = {thread["name"]: thread for thread in taken["threads"]}
+    ring = [by_name[f"ring {i}"]["tid"] for i in range(3)]
+    assert taken["deadlocks"] == [ring]
+    for name, holder in ("ring 0", 1), ("ring 1", 2), ("ring 2", 0), ("queued", 0):
+        assert by_name[name]["syscall"] == "futex"
+        assert by_name[name]["mutex"]["holder"] == ring[holder]
+    assert by_name["left"]["mutex"]["holder_found"] is False
+    assert [by_name[name]["mutex"] for name in ("signalled", "posted", "joiner")] == [None] * 3
+
+
+@pytest.mark.parametrize("kind", ["plain", "timed", "recursive", "robust", "inherit"])
+def test_mutex_holders_and_deadlock(kind):
+    pid = stuck_threads(kind)
+    expect_locks(snapshot(pid))
+    text = ringside("snapshot", "-p", pid).stdout
+    assert text.count("DEADLOCK") == 1
+    assert re.search(r'"ring 2" waits for mutex 0x\w+, held by \d+ "ring 0"', text)
+
+
+def test_mutex_holders_in_another_pid_namespace():
+    expect_locks(snapshot(stuck_threads("plain", "unshare", "--pid", "--fork", "--kill-child")))
+
+
+def test_equal_stacks_are_grouped():
+    text = ringside("snapshot", "-p", Crowd("quiet", 50, asleep=51).pid).stdout
+    assert "50 threads sleeping in epoll_wait" in text and text.count("wait_for_events") == 1
+
+
+def test_trace_is_read_by_the_exporters():
+    taken = snapshot(Crowd("quiet", 5, asleep=6).pid, "-o", "threads")
+    trace = Trace("threads").check()
+    assert [(s["tid"], s["stack"]) for s in trace.samples] == [
+        (thread["tid"], thread["stack"]) for thread in taken["threads"]]
+    folded = ringside("export", "--format", "folded", "threads").stdout
+    assert re.search(rf"^idle;{THREAD};idle;wait_for_events;.* 5$", folded, re.M)
+    assert os.stat("threads").st_mode & 0o777 == 0o600
+
+
+def test_a_deep_stack_is_whole():
+    [thread] = named(snapshot(Crowd("deep", 1, asleep=2).pid), "idle")
+    assert re.match(f"{THREAD};deep;(descend;){{900}}idle", path_of(thread))
+
+
+def test_five_thousand_threads():
+    crowd = Crowd("epoll", 5000, asleep=5001)
+    taken = snapshot(crowd.pid)
+    assert taken["exact"] and len({path_of(thread) for thread in named(taken, "idle")}) == 1
+    assert len(taken["threads"]) == 5002 and crowd.counts()["interrupted"] == 0
+
+
+@pytest.mark.parametrize("scene, count", [("churn", 3), ("tick", 50)])
+def test_threads_that_never_keep_still(scene, count):
+    crowd = Crowd(scene, count)
+    for _ in range(8):
+        taken = snapshot(crowd.pid)
+        assert taken["exact"]
+        own = [thread for thread in named(taken, scene) if scene in thread["stack"]]
+        assert len(own) == count and all(re.match(THREAD, path_of(thread)) for thread in own)
+    crowd.expect_running()
+
+
+def test_exited_main_thread():
+    crowd = Crowd("orphans", 2, asleep=3)
+    wait_until(lambda: "Z" in states(crowd.pid), "the main thread to exit")
+    taken = snapshot(crowd.pid)
+    assert taken["threads"][0]["state"] == "zombie" and not user_part(taken["threads"][0])
+    assert re.match(f"{THREAD};busy", path_of(named(taken, "busy")[0]))
+
+
+def test_uninterruptible_sleep_in_vfork():
+    crowd = Crowd("vfork", 1)
+    wait_until(lambda: "D" in states(crowd.pid), "the vfork")
+    [thread] = named(snapshot(crowd.pid), "vfork")
+    assert (thread["state"], thread["syscall"]) == ("uninterruptible", "vfork")
+    assert re.fullmatch(f"{THREAD};in_vfork;_*vfork", path_of(thread))
+
+
+def test_a_stopped_process_stays_stopped():
+    crowd = Crowd("epoll", 2)
+    crowd.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: set(states(crowd.pid)) == {"T"}, "the stop")
+    taken = snapshot(crowd.pid)
+    assert {thread["state"] for thread in taken["threads"]} == {"stopped"}
+    assert re.match(f"{MAIN};answer", path_of(taken["threads"][0]))
+    assert set(states(crowd.pid)) == {"T"}
+
+
+def test_hostile_thread_names():
+    crowd = Crowd("names", 1, asleep=2)
+    [thread] = named(snapshot(crowd.pid), r"a) R (b\x0a\x1b\xff")
+    assert thread["state"] == "sleeping"
+    assert "\033" not in ringside("snapshot", "-p", crowd.pid).stdout
+    ringside("suspend", "-p", crowd.pid, "-d", "10ms")
+
+
+def test_a_pipe_that_nobody_reads():
+    crowd = Crowd("epoll", 200)
+    reader, writer = os.pipe()
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    process = spawn(RINGSIDE, "snapshot", "--json", "-p", crowd.pid, stdout=writer)
+    assert os.read(reader, 1) == b"{" and is_free(crowd.pid)
+    assert finish(process, status=1).stderr.startswith("ringside: timeout: nothing read")
+    os.close(reader)
+    os.close(writer)

@@ -1,0 +1,227 @@
+/*
+ * Threads for snapshots and holds: crowd SCENE COUNT
+ * It prints a line when they are in place, and then answers each line of input with its counts.
+ */
+#include <errno.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "workload.h"
+
+#define MAX_PLAYERS 16
+
+static int count;
+static atomic_long placed, progress, interrupted, signals;
+static atomic_llong longest_stop;
+static sem_t turns[MAX_PLAYERS], receipts[MAX_PLAYERS];
+
+static void start(void *(*run)(void *), void *argument, size_t stack_size)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, stack_size);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_t thread;
+    while (pthread_create(&thread, &attributes, run, argument))
+        usleep(1000);
+}
+
+static void start_all(void *(*run)(void *), int threads)
+{
+    long wanted = placed + threads;
+    for (int i = 0; i < threads; i++)
+        start(run, &turns[i % MAX_PLAYERS], 512 << 10);
+    while (placed < wanted)
+        usleep(1000);
+}
+
+static void take_name(const char *name)
+{
+    prctl(PR_SET_NAME, name);
+    placed++;
+}
+
+static long own_stops(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+/* It never blocks, so a voluntary switch is a stop; other gaps are the scheduler's. */
+static FRAME void *busy(void *unused)
+{
+    take_name("busy");
+    long stops = own_stops();
+    for (long long last = nanoseconds(CLOCK_MONOTONIC);; progress++) {
+        long long now = nanoseconds(CLOCK_MONOTONIC);
+        if (now - last > 20000 && own_stops() != stops) {
+            stops = own_stops();
+            longest_stop = now - last > longest_stop ? now - last : longest_stop;
+        }
+        last = now;
+    }
+    return unused;
+}
+
+static FRAME void wait_for_events(int poller)
+{
+    struct epoll_event event;
+    interrupted += epoll_wait(poller, &event, 1, -1) < 0 && errno == EINTR;
+}
+
+static FRAME void *idle(void *unused)
+{
+    static atomic_int poller;
+    poller = poller ? poller : epoll_create1(0);
+    take_name("idle");
+    for (;;)
+        wait_for_events(poller);
+    return unused;
+}
+
+static FRAME void *tick(void *unused)
+{
+    take_name("tick");
+    for (;; progress++)
+        usleep(200);
+    return unused;
+}
+
+static FRAME void descend(int depth)
+{
+    char local[300];
+    keep(local);
+    if (depth > 1)
+        descend(depth - 1);
+    else
+        idle(NULL);
+    keep(local);
+}
+
+static FRAME void *deep(void *unused)
+{
+    descend(900);
+    return unused;
+}
+
+static FRAME void *odd_name(void *unused)
+{
+    take_name("a) R (b\n\033\377");
+    for (;;)
+        pause();
+    return unused;
+}
+
+static FRAME void await(sem_t *semaphore)
+{
+    while (sem_wait(semaphore))
+        continue;
+}
+
+static FRAME void holding(sem_t *receipt)
+{
+    if (receipt)
+        sem_post(receipt);
+    for (int turn = 0; turn < 20000; turn++)
+        __asm__ volatile("");
+    progress++;
+}
+
+/* The token is the giver's until the taker is in `turn`. */
+static FRAME void turn(long me, int first)
+{
+    holding(first ? NULL : &receipts[(me + count - 1) % count]);
+    sem_post(&turns[(me + 1) % count]);
+    await(&receipts[me]);
+}
+
+static FRAME void *player(void *own_turn)
+{
+    long me = (sem_t *)own_turn - turns;
+    char name[32];
+    snprintf(name, sizeof(name), "player %ld", me);
+    take_name(name);
+    if (me == 0)
+        turn(me, 1);
+    for (;;) {
+        await(own_turn);
+        turn(me, 0);
+    }
+    return NULL;
+}
+
+static FRAME void *brief(void *unused)
+{
+    for (int i = 0; i < 2000; i++)
+        progress++;
+    return unused;
+}
+
+static FRAME void *churn(void *unused)
+{
+    take_name("churn");
+    for (pthread_t thread;;)
+        if (pthread_create(&thread, NULL, brief, NULL) == 0)
+            pthread_join(thread, NULL);
+    return unused;
+}
+
+/* The parent's sleep is uninterruptible for as long as the child lives. */
+static FRAME void *in_vfork(void *unused)
+{
+    take_name("vfork");
+    /* NOLINTBEGIN(clang-analyzer-unix.Vfork): staying in the child is the point. */
+    if (vfork() == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        pause();
+        _exit(0);
+    }
+    /* NOLINTEND(clang-analyzer-unix.Vfork) */
+    return busy(unused);
+}
+
+static void count_signal(int number)
+{
+    signals += number == SIGRTMIN;
+}
+
+static FRAME void *answer(void *unused)
+{
+    puts("ready");
+    fflush(stdout);
+    for (char line[32]; fgets(line, sizeof(line), stdin); fflush(stdout))
+        printf("{\"progress\": %ld, \"interrupted\": %ld, \"signals\": %ld, \"longest_stop\": %lld}\n", progress, interrupted, signals, atomic_exchange(&longest_stop, 0));
+    exit(0);
+    return unused;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void *(*run)(void *);
+    } scenes[] = {{"epoll", idle}, {"orphans", idle}, {"quiet", idle}, {"tick", tick}, {"deep", deep}, {"names", odd_name}, {"token", player}, {"churn", churn}, {"vfork", in_vfork}};
+    CHECK(argc == 3);
+    count = atoi(argv[2]);
+    signal(SIGRTMIN, count_signal);
+    for (int i = 0; i < MAX_PLAYERS; i++)
+        CHECK(sem_init(&turns[i], 0, 0) == 0 && sem_init(&receipts[i], 0, 0) == 0);
+    for (size_t i = 0; i < sizeof(scenes) / sizeof(scenes[0]); i++)
+        if (strcmp(argv[1], scenes[i].name) == 0)
+            start_all(scenes[i].run, count);
+    if (strcmp(argv[1], "epoll") == 0 || strcmp(argv[1], "orphans") == 0)
+        start_all(busy, 1);
+    if (strcmp(argv[1], "orphans") == 0) {
+        start(answer, NULL, 512 << 10);
+        pthread_exit(NULL);
+    }
+    answer(NULL);
+}
