@@ -120,7 +120,8 @@ def test_a_wait_that_began_earlier_keeps_its_stack_when_it_ends():
 
 
 def test_waiting_for_a_cpu_is_told_from_blocking():
-    trace = record("--off-cpu", "taskset", "-c", "0", "sh", "-c", f"{program()} 500 & ./app 500; wait")
+    rivals = f"{program()} 500 & ./app 500; wait"
+    trace = record("--off-cpu", "taskset", "-c", "0", "sh", "-c", rivals)
     starved = time_in("off-cpu", rf"{MAIN};work;crunch;.*\[waiting for a CPU\]_\[k\]$")
     assert starved > 500e6
     assert not any(w["blocked"] for w in trace.of_type("wait") if w["stack"][-1:] == ["crunch"])
