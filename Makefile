@@ -20,7 +20,7 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wvla
 OWN_CPPFLAGS := -D_GNU_SOURCE -DRINGSIDE_VERSION='"$(VERSION)"' -Iinclude -Iuser -isystem $(BUILD)/gen
 OWN_CFLAGS := -std=gnu11 -pthread $(WARNINGS) -Wmissing-prototypes \
 	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-LIBS := -lbpf -lelf -lzstd -llzma -lz -lxxhash -liberty -ljansson
+LIBS := -lbpf -ldw -lelf -lzstd -llzma -lz -lxxhash -liberty -ljansson -lncursesw -lm
 BPF_FLAGS := -target bpf -mcpu=v3 -std=gnu11 -O2 -g $(WARNINGS) -D__$(ARCH)__ -Iinclude -Ibpf \
 	-idirafter /usr/include/$(MULTIARCH) -fdebug-prefix-map=$(CURDIR)=.
 
@@ -50,7 +50,11 @@ $(BUILD)/libringside.a: $(filter-out $(CLI_OBJECTS),$(OBJECTS))
 $(BUILD)/tests/%.o: OWN_CPPFLAGS += -Itests/unit -Ibpf
 $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(UNIT_SUPPORT) $(BUILD)/libringside.a
 	$(call say,LINK)
-	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -ldw -lcmocka
+	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
+
+$(BUILD)/generate_trace: $(BUILD)/tests/bench/generate_trace.o $(BUILD)/libringside.a
+	$(call say,LINK)
+	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
 $(BUILD)/%.o: %.c
 	$(call say,CC)
@@ -88,4 +92,5 @@ print-flags:
 print-bpf-flags:
 	@echo $(BPF_FLAGS)
 
+-include $(wildcard $(BUILD)/tests/bench/*.d)
 -include $(OBJECTS:.o=.d) $(UNIT_TESTS:=.d) $(UNIT_SUPPORT:.o=.d) $(wildcard $(BUILD)/bpf/*.d)

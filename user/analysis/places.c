@@ -3,13 +3,15 @@
 #include <errno.h>
 
 #include "base/text.h"
+#include "symbols/lines.h"
 
 int places_init(struct places *places, const struct trace_definitions *definitions,
-                const struct lines_options *lines __attribute__((unused)))
+                const struct lines_options *lines)
 {
     *places = (struct places){.definitions = definitions};
     places_intern(places, "");
-    bool failed = places->failed || array_push(&places->modules, (struct place_module){0}) ||
+    bool failed = places->failed || (lines && lines_create(lines, &places->lines)) ||
+                  array_push(&places->modules, (struct place_module){0}) ||
                   array_push(&places->frames, (struct place_frame){0}) ||
                   array_push(&places->locations, (struct place_location){.count = 1}) ||
                   array_push(&places->paths, (struct place_path){0});
@@ -18,6 +20,7 @@ int places_init(struct places *places, const struct trace_definitions *definitio
 
 void places_deinit(struct places *places)
 {
+    lines_destroy(places->lines);
     buffer_deinit(&places->text);
     buffer_deinit(&places->scratch);
     array_free(&places->modules);
@@ -86,6 +89,38 @@ static struct place_frame recorded_frame(struct places *places, uint32_t frame)
     return result;
 }
 
+static void add_source_frame(struct places *places, const struct source_frame *source,
+                             struct place_frame frame)
+{
+    if (*source->name) {
+        frame.name = places_intern_raw(places, trace_text(source->name));
+        buffer_put_text(&places->scratch, frame.inlined ? "_[i]" : "");
+        frame.label = places_intern(places, buffer_text(&places->scratch));
+    }
+    frame.file = places_intern_raw(places, trace_text(source->file));
+    frame.line = source->line;
+    places->failed |= array_push(&places->frames, frame) != 0;
+}
+
+static void add_frames(struct places *places, const struct trace_frame *entry,
+                       struct place_frame recorded)
+{
+    const struct trace_definitions *definitions = places->definitions;
+    const struct trace_module_entry *module = &definitions->modules.items[entry->module];
+    struct lines_query query = {.path = trace_definitions_text(definitions, module->raw_path),
+                                .build_id = trace_definitions_text(definitions, module->build_id),
+                                .address = entry->function + entry->offset,
+                                .wants_name = entry->name == 0};
+    const struct source_frame *found = NULL;
+    int count = places->lines && entry->kind == TRACE_FRAME_NATIVE
+                    ? lines_find(places->lines, &query, &found)
+                    : 0;
+    if (count <= 0)
+        places->failed |= count < 0 || array_push(&places->frames, recorded);
+    for (int i = 0; i < count; i++)
+        add_source_frame(places, &found[i], i ? (struct place_frame){.inlined = true} : recorded);
+}
+
 uint32_t places_location(struct places *places, uint64_t frame)
 {
     if (frame == 0 || !follow_definitions(places))
@@ -104,7 +139,7 @@ uint32_t places_location(struct places *places, uint64_t frame)
                            entry->offset};
     uint64_t key = names_hash(identity, sizeof(identity));
     if (!map_get(&places->location_index, key))
-        places->failed |= array_push(&places->frames, recorded) != 0;
+        add_frames(places, entry, recorded);
     location.count = (uint32_t)places->frames.count - location.first;
     if (!places->failed)
         *known = INTERN(places->failed, &places->location_index, key, &places->locations, location);

@@ -82,7 +82,7 @@ void profile_deinit(struct profile *profile);
 /*
  * What profile_load does, for a caller that reads the stream itself: create; add every event;
  * finish, which moves the stream's summary to the profile; destroy. Before it is finished, a
- * profile has only its functions, nodes and entries, and those lack their wall time. Errors are
+ * profile has only its text, functions and nodes. Errors are
  * -ENOMEM.
  */
 struct profile_builder;
@@ -90,6 +90,8 @@ struct profile_builder;
 int profile_builder_create(struct profile *profile, struct stream *stream,
                            struct profile_builder **result);
 int profile_builder_add(struct profile_builder *builder, const struct stream_event *event);
+/* Appends the entries so far to `other`, and starts them again. Not for use with a timeline. */
+int profile_builder_move_entries(struct profile_builder *builder, struct profile *other);
 int profile_builder_finish(struct profile_builder *builder);
 void profile_builder_destroy(struct profile_builder *builder);
 
@@ -97,6 +99,14 @@ static inline const char *profile_text(const struct profile *profile, size_t off
 {
     return (const char *)profile->text.data + offset;
 }
+
+struct profile_amount {
+    uint64_t value;
+    uint64_t samples;
+};
+
+/* What each node has as a leaf, over all threads. The caller frees it. NULL if memory ran out. */
+struct profile_amount *profile_sum_by_node(const struct profile *profile, enum measure measure);
 
 /* Why a measure might have a total of 0, in a sentence. */
 const char *profile_explain_empty(const struct profile *profile, enum measure measure);

@@ -4,33 +4,61 @@
 
 #include "base/cleanup.h"
 
-int ranking_init(struct ranking *ranking, const struct profile *profile, enum measure measure)
+struct group {
+    uint32_t first;       /* the function that stands for this one */
+    uint32_t counted_for; /* the last leaf that was added to its total */
+};
+
+static int find_groups(const struct profile *profile, enum ranking_key key, struct group *groups)
+{
+    CLEANUP(map_deinit) struct map firsts = {0};
+    for (uint32_t i = 1; i < profile->functions.count; i++) {
+        const struct profile_function *function = &profile->functions.items[i];
+        uint64_t text =
+            key == RANK_MODULES && function->module ? function->module : function->label;
+        groups[i].first = key == RANK_FUNCTIONS ? i : (uint32_t)map_get(&firsts, text);
+        if (!groups[i].first && map_put(&firsts, text, groups[i].first = i))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum measure measure,
+                    enum ranking_key key)
 {
     *ranking = (struct ranking){0};
-    AUTO_FREE const struct profile_entry **counted_for =
-        calloc(profile->functions.count, sizeof(void *));
-    if (!counted_for || array_reserve(&ranking->functions, profile->functions.count))
+    AUTO_FREE struct group *groups = calloc(profile->functions.count, sizeof(*groups));
+    AUTO_FREE struct profile_amount *own = profile_sum_by_node(profile, measure);
+    if (!groups || !own || find_groups(profile, key, groups) ||
+        array_reserve(&ranking->functions, profile->functions.count))
         return -ENOMEM;
     struct ranked_function *ranked = ranking->functions.items;
     for (uint32_t function = 0; function < profile->functions.count; function++)
         ranked[ranking->functions.count++] = (struct ranked_function){.function = function};
 
     const struct profile_node *nodes = profile->nodes.items;
-    array_for_each(entry, &profile->entries) {
-        ranked[nodes[entry->node].function].self += entry->value[measure];
-        ranked[nodes[entry->node].function].self_samples += entry->samples;
-        for (uint32_t node = entry->node; node; node = nodes[node].parent) {
-            uint32_t function = nodes[node].function;
-            if (counted_for[function] == entry)
+    for (uint32_t leaf = 1; leaf < profile->nodes.count; leaf++) {
+        if (!own[leaf].value && !own[leaf].samples)
+            continue;
+        ranked[groups[nodes[leaf].function].first].self += own[leaf].value;
+        ranked[groups[nodes[leaf].function].first].self_samples += own[leaf].samples;
+        for (uint32_t node = leaf; node; node = nodes[node].parent) {
+            uint32_t function = groups[nodes[node].function].first;
+            if (groups[function].counted_for == leaf)
                 continue;
-            counted_for[function] = entry;
-            ranked[function].total += entry->value[measure];
-            ranked[function].total_samples += entry->samples;
+            groups[function].counted_for = leaf;
+            ranked[function].total += own[leaf].value;
+            ranked[function].total_samples += own[leaf].samples;
         }
     }
     /* Function 0 stands for the empty stack. */
     ranked[0] = ranked[--ranking->functions.count];
     return 0;
+}
+
+int ranking_init(struct ranking *ranking, const struct profile *profile, enum measure measure)
+{
+    return ranking_init_by(ranking, profile, measure, RANK_FUNCTIONS);
 }
 
 void ranking_deinit(struct ranking *ranking)

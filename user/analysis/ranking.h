@@ -20,6 +20,16 @@ enum ranking_order {
     RANK_BY_TOTAL,
 };
 
+/* What counts as one. The first function with each key stands for all, and the others get 0. */
+enum ranking_key {
+    RANK_FUNCTIONS,
+    RANK_LABELS,  /* whatever their modules */
+    RANK_MODULES, /* a frame without a module, such as `[incomplete: ...]`, stands for itself */
+};
+
+int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum measure measure,
+                    enum ranking_key key);
+/* By RANK_FUNCTIONS. */
 int ranking_init(struct ranking *ranking, const struct profile *profile, enum measure measure);
 void ranking_deinit(struct ranking *ranking);
 /* Heaviest first. */

@@ -3,26 +3,41 @@
 #include <errno.h>
 
 #include "base/text.h"
+#include "symbols/lines.h"
+
+static int create(struct trace_reader *reader, const struct profile_filter *filter, bool live,
+                  struct stream **result, struct error *error)
+{
+    struct stream *stream = calloc(1, sizeof(*stream));
+    if (!stream) {
+        trace_reader_close(reader);
+        return error_system(error, -ENOMEM, "read the trace");
+    }
+    *stream = (struct stream){.reader = reader, .filter = *filter, .live = live};
+    if (!filter->thread || text_parse_count(filter->thread, &stream->wanted_tid))
+        stream->wanted_tid = UINT64_MAX;
+    if (places_init(&stream->places, trace_reader_definitions(reader), filter->lines)) {
+        stream_close(stream);
+        return error_system(error, -ENOMEM, "read the trace");
+    }
+    *result = stream;
+    return 0;
+}
 
 int stream_open(const char *path, const struct profile_filter *filter, struct stream **result,
                 struct error *error)
 {
-    struct stream *stream = calloc(1, sizeof(*stream));
-    if (!stream)
-        return error_system(error, -ENOMEM, "read the trace");
-    stream->filter = *filter;
-    if (!filter->thread || text_parse_count(filter->thread, &stream->wanted_tid))
-        stream->wanted_tid = UINT64_MAX;
-    int status = trace_reader_open(path, &stream->reader, error);
-    if (status == 0 &&
-        places_init(&stream->places, trace_reader_definitions(stream->reader), filter->lines))
-        status = error_system(error, -ENOMEM, "read the trace");
-    if (status) {
-        stream_close(stream);
-        return status;
-    }
-    *result = stream;
-    return 0;
+    struct trace_reader *reader;
+    int status = trace_reader_open(path, &reader, error);
+    return status ? status : create(reader, filter, false, result, error);
+}
+
+int stream_follow(int fd, const struct profile_filter *filter, struct stream **result,
+                  struct error *error)
+{
+    struct trace_reader *reader;
+    int status = trace_reader_adopt(fd, "the recording", &reader, error);
+    return status ? status : create(reader, filter, true, result, error);
 }
 
 void stream_close(struct stream *stream)
@@ -148,6 +163,14 @@ static bool select_thread(struct stream *stream, struct stream_event *event, uin
     return !stream->places.failed && stream->threads.items[event->thread].selected;
 }
 
+static void skip_ahead(struct stream *stream)
+{
+    const struct profile_filter *filter = &stream->filter;
+    if (filter->skip && (filter->from || filter->to) && !stream->summary.partial)
+        stream->summary.partial = trace_reader_skip_to(
+            stream->reader, stream->summary.first_time + filter->from, &stream->outline);
+}
+
 /* Returns whether the record is for the caller. */
 static bool take_record(struct stream *stream, struct stream_event *event)
 {
@@ -159,6 +182,9 @@ static bool take_record(struct stream *stream, struct stream_event *event)
     case TRACE_WAIT:
         return clip_wait(stream, event) &&
                select_thread(stream, event, record->wait.pid, record->wait.tid);
+    case TRACE_START:
+        skip_ahead(stream);
+        break;
     case TRACE_THREAD:
         event->thread =
             name_thread(stream, record->thread.pid, record->thread.tid, record->thread.name);
@@ -179,20 +205,41 @@ static bool take_record(struct stream *stream, struct stream_event *event)
     return !stream->places.failed;
 }
 
+static bool is_past_range(const struct stream *stream, const struct trace_record *record)
+{
+    return stream->summary.partial && stream->filter.skip == STREAM_SKIP_OUTSIDE &&
+           stream->filter.to && record->time >= stream->summary.first_time + stream->filter.to;
+}
+
+static void finish(struct stream *stream, bool early)
+{
+    struct summary *summary = &stream->summary;
+    summary_finish(summary, stream->reader);
+    if (early)
+        summary->progress.ending = TRACE_CLOSED;
+    if (summary->partial) {
+        summary->totals = stream->outline.totals;
+        summary->last_time = stream->outline.last_time;
+    }
+    if (stream->places.lines)
+        lines_warn_of_missing(stream->places.lines);
+    stream->ended = true;
+}
+
 int stream_next(struct stream *stream, struct stream_event *event, struct error *error)
 {
     while (!stream->places.failed && !stream->ended) {
+        if (stream->live && trace_reader_would_wait(stream->reader))
+            return -EAGAIN;
         int status = trace_reader_next(stream->reader, &event->record, error);
         if (status < 0)
             return status;
-        if (status == 0) {
-            summary_finish(&stream->summary, stream->reader);
-            stream->ended = true;
-        } else if (summary_add(&stream->summary, &event->record, stream->places.definitions)) {
+        if (status == 0 || is_past_range(stream, &event->record))
+            finish(stream, status != 0);
+        else if (summary_add(&stream->summary, &event->record, stream->places.definitions))
             stream->places.failed = true;
-        } else if (take_record(stream, event)) {
+        else if (take_record(stream, event))
             return 1;
-        }
     }
     return stream->places.failed ? error_system(error, -ENOMEM, "read the trace") : 0;
 }

@@ -74,13 +74,20 @@ struct stream {
     struct map thread_index;
     struct map current_threads;   /* by tid */
     struct map current_processes; /* by pid */
-    bool has_skipped;
+    struct trace_outline outline; /* if the summary is partial */
+    bool live;
     bool ended;
 };
 
 /* `path` may be "-". What the filter points to is borrowed. */
 int stream_open(const char *path, const struct profile_filter *filter, struct stream **result,
                 struct error *error);
+/*
+ * The same for a pipe that a recorder writes to, which it takes over. stream_next then returns
+ * -EAGAIN, and no message, where it would wait for the next chunk.
+ */
+int stream_follow(int fd, const struct profile_filter *filter, struct stream **result,
+                  struct error *error);
 void stream_close(struct stream *stream);
 
 /* Returns 1 and an event, or 0 at the end, or an error, such as that the places ran out of memory.

@@ -33,6 +33,7 @@ struct summary {
     uint64_t runnable;
     uint64_t lost_events;
     bool rundown_incomplete;
+    bool partial; /* parts were skipped; the times and the totals are still those of the whole */
     ARRAY(struct summary_reason) reasons;
     ARRAY(struct trace_counters) counters; /* the latest of each CPU */
     struct trace_progress progress;

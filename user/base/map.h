@@ -26,11 +26,22 @@ void map_deinit(struct map *map);
 int map_put(struct map *map, uint64_t key, uint64_t value);
 void map_remove(struct map *map, uint64_t key);
 
+static inline size_t map_hash(uint64_t key)
+{
+    return (key ^ key >> 32) * 0x9e3779b97f4a7c15ull >> 32;
+}
+
+/* Asks for the memory that a look-up will need. GCC drops a call whose only effect is that. */
+static inline __attribute__((always_inline)) void map_prefetch(const struct map *map, uint64_t key)
+{
+    if (map->capacity)
+        __builtin_prefetch(&map->entries[map_hash(key) & (map->capacity - 1)]);
+}
+
 /* The entry with this key, or the free one where it would go. The map must have a capacity. */
 static inline struct map_entry *map_probe(const struct map *map, uint64_t key)
 {
-    uint64_t hash = (key ^ key >> 32) * 0x9e3779b97f4a7c15ull;
-    for (size_t i = hash >> 32;; i++) {
+    for (size_t i = map_hash(key);; i++) {
         struct map_entry *entry = &map->entries[i & (map->capacity - 1)];
         if (!entry->value || entry->key == key)
             return entry;

@@ -50,6 +50,7 @@ static int add_module(struct trace_definitions *definitions, const struct trace_
 {
     struct trace_module_entry entry;
     entry.path = keep(definitions, module->path, text_put_escaped);
+    entry.raw_path = keep(definitions, module->path, buffer_put);
     entry.build_id = keep(definitions, module->build_id, text_put_hex);
     if (definitions->text.failed)
         return -ENOMEM;

@@ -14,8 +14,9 @@
 #define TRACE_MAX_DEPTH 4096
 
 struct trace_module_entry {
-    size_t path; /* these three are offsets for trace_definitions_text */
-    size_t name; /* the last part of the path */
+    size_t path;     /* these are offsets for trace_definitions_text */
+    size_t raw_path; /* the one text that is not escaped: for opening, never for showing */
+    size_t name;     /* the last part of the path */
     size_t build_id;
 };
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <zstd.h>
 
 #include "base/cleanup.h"
@@ -18,6 +19,7 @@ struct trace_reader {
     struct buffer raw;
     struct cursor records;
     uint64_t clock;
+    uint64_t skip_to; /* the offset of the next chunk to read, if it is further on */
 };
 
 static int end(struct trace_reader *reader, enum trace_ending ending)
@@ -96,11 +98,17 @@ static int read_start(struct trace_reader *reader, const char *path, struct erro
 int trace_reader_open(const char *path, struct trace_reader **result, struct error *error)
 {
     bool piped = strcmp(path, "-") == 0;
-    AUTO_CLOSE int fd =
-        piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
+    int fd = piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return error_set(error, -errno, "cannot open %s: %m%s", path,
                          errno == ENOENT ? "; make a trace with `ringside record`" : "");
+    return trace_reader_adopt(fd, piped ? "standard input" : path, result, error);
+}
+
+int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
+                       struct error *error)
+{
+    AUTO_CLOSE int fd = descriptor;
     struct trace_reader *reader = calloc(1, sizeof(*reader));
     if (!reader)
         return error_system(error, -ENOMEM, "read the trace");
@@ -108,7 +116,7 @@ int trace_reader_open(const char *path, struct trace_reader **result, struct err
     reader->decompressor = ZSTD_createDCtx();
     int status = !reader->decompressor || trace_definitions_reset(&reader->definitions)
                      ? error_system(error, -ENOMEM, "read the trace")
-                     : read_start(reader, piped ? "standard input" : path, error);
+                     : read_start(reader, name, error);
     if (status) {
         trace_reader_close(reader);
         return status;
@@ -137,9 +145,17 @@ static int advance_chunk(struct trace_reader *reader)
         reader->progress.bytes += got > 0 ? (uint64_t)got : 0;
         return end(reader, got == sizeof(trailer) ? TRACE_CLOSED : TRACE_CUT_SHORT);
     }
+    bool skips = reader->skip_to > reader->progress.bytes;
+    if (skips) {
+        if (lseek(reader->fd, (off_t)reader->skip_to, SEEK_SET) < 0)
+            return -errno;
+        reader->progress.bytes = reader->skip_to;
+    }
     int status = read_chunk(reader);
     if (status <= 0)
         return status;
+    if (skips && !(reader->chunk.flags & TRACE_CHUNK_RESET))
+        return -EBADMSG;
     if (reader->chunk.kind != TRACE_CHUNK_RECORDS && reader->chunk.kind != TRACE_CHUNK_FOOTER)
         reader->records = cursor_over(NULL, 0);
     return reader->chunk.flags & TRACE_CHUNK_RESET ? trace_definitions_reset(&reader->definitions)
@@ -163,6 +179,63 @@ int trace_reader_next(struct trace_reader *reader, struct trace_record *record, 
             return error_system(error, status, "read the trace");
     }
     return 0;
+}
+
+bool trace_reader_would_wait(const struct trace_reader *reader)
+{
+    return reader->progress.ending == TRACE_READING && !cursor_left(&reader->records) &&
+           poll(&(struct pollfd){.fd = reader->fd, .events = POLLIN}, 1, 0) <= 0;
+}
+
+/* Leaves the file at some other offset. */
+static bool read_footer(struct trace_reader *footer)
+{
+    uint8_t bytes[TRACE_TRAILER_SIZE];
+    off_t at = lseek(footer->fd, -TRACE_TRAILER_SIZE, SEEK_END);
+    if (at < 0 || file_read_at(footer->fd, bytes, sizeof(bytes), (uint64_t)at))
+        return false;
+    struct cursor trailer = cursor_over(bytes, sizeof(bytes));
+    footer->progress.bytes = cursor_fixed(&trailer, 8);
+    return cursor_match_literal(&trailer, TRACE_TRAILER_MAGIC) &&
+           lseek(footer->fd, (off_t)footer->progress.bytes, SEEK_SET) >= 0 &&
+           read_chunk(footer) == 1 && footer->chunk.kind == TRACE_CHUNK_FOOTER &&
+           footer->progress.bytes == (uint64_t)at;
+}
+
+static bool search_footer(struct trace_reader *footer, uint64_t time, struct trace_outline *outline)
+{
+    bool has_totals = false;
+    *outline = (struct trace_outline){0};
+    while (cursor_left(&footer->records)) {
+        struct trace_record record;
+        int status = trace_decode_record(&footer->records, &record, &footer->clock);
+        if (status < 0)
+            return false;
+        if (status && record.type == TRACE_TOTALS) {
+            outline->totals = record.totals;
+            has_totals = true;
+        } else if (status && record.type == TRACE_INDEX) {
+            outline->last_time = MAX(outline->last_time, record.index.last);
+            /* Strictly before, since the chunk ahead of a reset can end at the same time. */
+            if (record.index.reset && record.index.first && record.index.first < time)
+                footer->skip_to = record.index.offset;
+        }
+    }
+    return has_totals && outline->last_time && footer->skip_to < footer->progress.bytes;
+}
+
+bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time, struct trace_outline *outline)
+{
+    off_t position = (off_t)reader->progress.bytes;
+    if (lseek(reader->fd, 0, SEEK_CUR) != position)
+        return false;
+    struct trace_reader footer = {.fd = reader->fd, .decompressor = reader->decompressor};
+    bool found = read_footer(&footer) && search_footer(&footer, time, outline);
+    buffer_deinit(&footer.body);
+    buffer_deinit(&footer.raw);
+    lseek(reader->fd, position, SEEK_SET);
+    reader->skip_to = found ? footer.skip_to : 0;
+    return found;
 }
 
 const struct trace_definitions *trace_reader_definitions(const struct trace_reader *reader)

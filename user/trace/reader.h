@@ -21,15 +21,34 @@ struct trace_progress {
     uint64_t bytes; /* up to the end of the last good chunk */
 };
 
+/* What a closed trace's footer says. */
+struct trace_outline {
+    struct trace_totals totals;
+    uint64_t last_time;
+};
+
 struct trace_reader;
 
 /* `path` may be "-" for standard input. */
 int trace_reader_open(const char *path, struct trace_reader **result, struct error *error);
+/* The same for an open file or pipe, which it takes over. `name` is for messages. */
+int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
+                       struct error *error);
 void trace_reader_close(struct trace_reader *reader);
 
 /* Returns 1 and a record that is valid until the next call, or 0 at the end, or an error. */
 int trace_reader_next(struct trace_reader *reader, struct trace_record *record,
                       struct error *error);
+
+/* Whether the next call would have to wait for a writer at the other end of a pipe. */
+bool trace_reader_would_wait(const struct trace_reader *reader);
+
+/*
+ * Reads the footer, and arranges to go on, after the current chunk, from the last reset before
+ * `time`. Returns false, and changes nothing, if there is no footer or the file cannot seek.
+ */
+bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time,
+                          struct trace_outline *outline);
 
 const struct trace_definitions *trace_reader_definitions(const struct trace_reader *reader);
 const struct trace_progress *trace_reader_progress(const struct trace_reader *reader);

@@ -1,0 +1,441 @@
+/* Adds up a stream's events into a profile. */
+#include "analysis/profile.h"
+
+#include <errno.h>
+
+#define BATCH_SIZE 64
+
+/* A thread's time on a CPU, under all its names. */
+struct running {
+    uint32_t thread;
+    uint64_t time;
+    uint64_t weight;         /* of its samples */
+    struct stream_span span; /* from when it first ran to when it last did */
+};
+
+/* A sample that is not added yet. */
+struct batched {
+    uint64_t time;
+    uint64_t weight;
+    uint32_t thread;
+    uint32_t stack;
+    uint32_t line;
+    uint32_t node;
+    uint32_t entry;
+};
+
+/* Each map gives an index, plus one. */
+struct profile_builder {
+    struct profile *profile;
+    struct stream *stream;
+    struct map texts;
+    struct map functions;
+    struct map nodes;
+    struct map lines;
+    struct map entries;
+    struct map wakeups;
+    struct map running_by_thread;
+    ARRAY(struct running) running;
+    struct running discarded;          /* stands in after a failure */
+    ARRAY(uint32_t) function_of_frame; /* by the places' index; 0 if not yet looked at */
+    ARRAY(uint32_t) node_of_stack;     /* likewise by the trace's id, while that holds */
+    ARRAY(bool) is_known; /* whether that has the stack; small enough to stay in the cache */
+    uint64_t generation;
+    struct batched batch[BATCH_SIZE];
+    size_t batch_size;
+    bool failed;
+};
+
+void profile_builder_destroy(struct profile_builder *builder)
+{
+    if (!builder)
+        return;
+    struct map *maps[] = {&builder->texts,
+                          &builder->functions,
+                          &builder->nodes,
+                          &builder->lines,
+                          &builder->entries,
+                          &builder->wakeups,
+                          &builder->running_by_thread};
+    for (size_t i = 0; i < COUNT_OF(maps); i++)
+        map_deinit(maps[i]);
+    array_free(&builder->running);
+    array_free(&builder->function_of_frame);
+    array_free(&builder->node_of_stack);
+    array_free(&builder->is_known);
+    free(builder);
+}
+
+static size_t intern_text(struct profile_builder *builder, const char *text)
+{
+    size_t offset = names_intern(&builder->profile->text, &builder->texts, text);
+    builder->failed |= builder->profile->text.failed;
+    return offset;
+}
+
+static size_t copy_text(struct profile_builder *builder, size_t offset)
+{
+    return intern_text(builder, places_text(&builder->stream->places, offset));
+}
+
+int profile_builder_create(struct profile *profile, struct stream *stream,
+                           struct profile_builder **result)
+{
+    struct profile_builder *builder = calloc(1, sizeof(*builder));
+    if (!builder)
+        return -ENOMEM;
+    *builder = (struct profile_builder){.profile = profile, .stream = stream};
+    intern_text(builder, "");
+    if (builder->failed || array_push(&profile->functions, (struct profile_function){0}) ||
+        array_push(&profile->nodes, (struct profile_node){0}) ||
+        array_push(&profile->lines, (struct profile_line){0})) {
+        profile_builder_destroy(builder);
+        return -ENOMEM;
+    }
+    *result = builder;
+    return 0;
+}
+
+static uint32_t intern_function(struct profile_builder *builder, struct profile_function function)
+{
+    uint64_t key = names_pair((uint32_t)function.label, (uint32_t)function.module);
+    return INTERN(builder->failed, &builder->functions, key, &builder->profile->functions,
+                  function);
+}
+
+static uint32_t child_node(struct profile_builder *builder, uint32_t parent, uint32_t function)
+{
+    struct profile_node node = {parent, function, builder->profile->nodes.items[parent].depth + 1};
+    if (node.depth > TRACE_MAX_DEPTH)
+        return parent;
+    uint64_t key = names_pair(parent, function);
+    return INTERN(builder->failed, &builder->nodes, key, &builder->profile->nodes, node);
+}
+
+static uint32_t function_of(struct profile_builder *builder, const struct place_location *location,
+                            uint32_t index)
+{
+    const struct places *places = &builder->stream->places;
+    builder->failed |= ZERO_EXTEND(&builder->function_of_frame, places->frames.count) != 0;
+    if (builder->failed)
+        return 0;
+    uint32_t *known = &builder->function_of_frame.items[index];
+    if (*known)
+        return *known;
+    const struct place_frame *frame = &places->frames.items[index];
+    struct profile_function function = {.kind = location->kind, .inlined = frame->inlined};
+    function.label = copy_text(builder, frame->label);
+    function.module = copy_text(builder, places->modules.items[location->module].name);
+    function.file = copy_text(builder, frame->file);
+    *known = intern_function(builder, function);
+    return *known;
+}
+
+static const struct place_location *leaf_of(struct profile_builder *builder, uint64_t stack)
+{
+    struct places *places = &builder->stream->places;
+    uint32_t index = places_location(places, places->definitions->stacks.items[stack].frame);
+    return &places->locations.items[index];
+}
+
+static void resolve_stack(struct profile_builder *builder, uint64_t stack)
+{
+    const struct trace_definitions *definitions = builder->stream->places.definitions;
+    uint32_t *known = builder->node_of_stack.items;
+    uint32_t pending[TRACE_MAX_DEPTH];
+    for (size_t count = trace_stack_unknown(definitions, stack, known, pending); count-- > 0;) {
+        const struct place_location *location = leaf_of(builder, pending[count]);
+        uint32_t node = known[definitions->stacks.items[pending[count]].parent];
+        for (uint32_t i = 0; i < location->count; i++)
+            node = child_node(builder, node, function_of(builder, location, location->first + i));
+        known[pending[count]] = node;
+    }
+}
+
+static uint32_t line_of(struct profile_builder *builder, uint64_t stack)
+{
+    if (!builder->profile->by_line)
+        return 0;
+    const struct place_location *location = leaf_of(builder, stack);
+    const struct place_frame *frame =
+        &builder->stream->places.frames.items[location->first + location->count - 1];
+    if (!frame->file)
+        return 0;
+    uint64_t key = names_pair((uint32_t)frame->file, frame->line);
+    return INTERN(builder->failed, &builder->lines, key, &builder->profile->lines,
+                  (struct profile_line){copy_text(builder, frame->file), frame->line});
+}
+
+static uint64_t entry_key(uint32_t thread, uint32_t node, uint32_t line)
+{
+    uint32_t identity[] = {thread, node, line};
+    return line ? names_hash(identity, sizeof(identity)) : names_pair(thread, node);
+}
+
+/* Not valid after a failure. */
+static uint32_t entry_of(struct profile_builder *builder, uint32_t thread, uint32_t node,
+                         uint32_t line)
+{
+    uint64_t key = entry_key(thread, node, line);
+    return INTERN(builder->failed, &builder->entries, key, &builder->profile->entries,
+                  (struct profile_entry){.thread = thread, .node = node, .line = line});
+}
+
+/* A frame that stands for a state, not for code. */
+static uint32_t state_node(struct profile_builder *builder, uint32_t parent, const char *label,
+                           enum trace_frame_kind kind)
+{
+    struct profile_function function = {.label = intern_text(builder, label), .kind = kind};
+    return child_node(builder, parent, intern_function(builder, function));
+}
+
+/*
+ * A sample costs three cache misses: its node, its place in the map, and its entry. Each step is
+ * done for the whole batch, and asks for the next step's memory, so that the misses overlap.
+ */
+static void add_batch(struct profile_builder *builder)
+{
+    struct profile *profile = builder->profile;
+    struct batched *end = builder->batch + builder->batch_size;
+    builder->batch_size = 0;
+    for (struct batched *sample = builder->batch; sample < end; sample++) {
+        sample->node = builder->node_of_stack.items[sample->stack];
+        map_prefetch(&builder->entries, entry_key(sample->thread, sample->node, sample->line));
+    }
+    for (struct batched *sample = builder->batch; sample < end; sample++) {
+        sample->entry = entry_of(builder, sample->thread, sample->node, sample->line);
+        if (builder->failed)
+            return;
+        __builtin_prefetch(&profile->entries.items[sample->entry].samples);
+    }
+    for (const struct batched *sample = builder->batch; sample < end; sample++) {
+        profile->entries.items[sample->entry].samples++;
+        profile->entries.items[sample->entry].value[MEASURE_CPU] += sample->weight;
+        if (profile->timeline.max_buckets)
+            timeline_add_sample(&profile->timeline, sample->entry, sample->time, sample->weight);
+    }
+}
+
+/* Gives the stack its node, while the trace's ids still hold. Returns false after a failure. */
+static bool know_stack(struct profile_builder *builder, uint64_t stack)
+{
+    const struct trace_definitions *definitions = builder->stream->places.definitions;
+    if (builder->generation != definitions->generation) {
+        add_batch(builder);
+        builder->node_of_stack.count = builder->is_known.count = 0;
+        builder->generation = definitions->generation;
+    }
+    if (stack < builder->is_known.count && builder->is_known.items[stack])
+        return true;
+    builder->failed |= ZERO_EXTEND(&builder->node_of_stack, definitions->stacks.count) ||
+                       ZERO_EXTEND(&builder->is_known, definitions->stacks.count);
+    if (builder->failed)
+        return false;
+    resolve_stack(builder, stack);
+    builder->is_known.items[stack] = true;
+    return true;
+}
+
+static void add_sample(struct profile_builder *builder, const struct stream_event *event)
+{
+    const struct trace_sample *sample = &event->record.sample;
+    if (!know_stack(builder, sample->stack))
+        return;
+    __builtin_prefetch(&builder->node_of_stack.items[sample->stack]);
+    builder->batch[builder->batch_size++] =
+        (struct batched){.time = event->record.time,
+                         .weight = sample->weight,
+                         .thread = event->thread,
+                         .stack = (uint32_t)sample->stack,
+                         .line = line_of(builder, sample->stack)};
+    if (builder->batch_size == BATCH_SIZE)
+        add_batch(builder);
+}
+
+static void add_time(struct profile_builder *builder, uint32_t entry, struct stream_span span,
+                     enum measure measure, uint64_t amount)
+{
+    struct profile *profile = builder->profile;
+    if (builder->failed)
+        return;
+    profile->entries.items[entry].value[measure] += amount;
+    if (profile->timeline.max_buckets)
+        timeline_add_span(&profile->timeline, entry, span, measure, amount);
+}
+
+static struct running *running_of(struct profile_builder *builder, uint32_t thread)
+{
+    const struct stream_thread *known = &builder->stream->threads.items[thread];
+    uint64_t key = names_pair((uint32_t)known->pid, (uint32_t)known->tid);
+    uint32_t index = INTERN(builder->failed, &builder->running_by_thread, key, &builder->running,
+                            (struct running){.thread = thread});
+    return builder->failed ? &builder->discarded : &builder->running.items[index];
+}
+
+static void add_running(struct profile_builder *builder, const struct stream_event *event)
+{
+    struct running *running = running_of(builder, event->thread);
+    if (!stream_span_length(event->running))
+        return;
+    running->span.start =
+        running->time ? MIN(running->span.start, event->running.start) : event->running.start;
+    running->span.end = MAX(running->span.end, event->running.end);
+    running->time += stream_span_length(event->running);
+}
+
+static void add_wakeup(struct profile_builder *builder, const struct stream_event *event)
+{
+    const struct trace_wait *wait = &event->record.wait;
+    int64_t waker = wait->interrupt ? WAKER_INTERRUPT : WAKER_UNKNOWN;
+    if (!wait->interrupt && wait->waker_tid)
+        waker = stream_thread(builder->stream, wait->waker_pid, wait->waker_tid);
+    uint64_t key = names_pair(event->thread, (uint32_t)waker);
+    uint32_t index = INTERN(builder->failed, &builder->wakeups, key, &builder->profile->wakeups,
+                            (struct profile_wakeup){.thread = event->thread, .waker = waker});
+    if (builder->failed)
+        return;
+    builder->profile->wakeups.items[index].count += wait->count;
+    builder->profile->wakeups.items[index].blocked += stream_span_length(event->blocked);
+}
+
+static void add_wait(struct profile_builder *builder, const struct stream_event *event)
+{
+    /* Entries are numbered in the trace's order, wherever the reading started. */
+    add_batch(builder);
+    add_running(builder, event);
+    uint64_t blocked = stream_span_length(event->blocked);
+    uint64_t runnable = stream_span_length(event->runnable);
+    uint64_t stack = event->record.wait.stack;
+    uint32_t node = (blocked || runnable) && know_stack(builder, stack)
+                        ? builder->node_of_stack.items[stack]
+                        : 0;
+    if (blocked)
+        add_time(builder, entry_of(builder, event->thread, node, line_of(builder, stack)),
+                 event->blocked, MEASURE_OFF_CPU, blocked);
+    if (blocked && builder->profile->with_wakeups)
+        add_wakeup(builder, event);
+    if (runnable) {
+        node = state_node(builder, node, "[waiting for a CPU]_[k]", TRACE_FRAME_KERNEL);
+        add_time(builder, entry_of(builder, event->thread, node, 0), event->runnable,
+                 MEASURE_OFF_CPU, runnable);
+    }
+}
+
+static int builder_status(const struct profile_builder *builder)
+{
+    return builder->failed || builder->profile->timeline.failed || builder->stream->places.failed
+               ? -ENOMEM
+               : 0;
+}
+
+int profile_builder_add(struct profile_builder *builder, const struct stream_event *event)
+{
+    const struct trace_record *record = &event->record;
+    struct timeline *timeline = &builder->profile->timeline;
+    timeline->origin = builder->stream->summary.first_time + builder->stream->filter.from;
+    if (record->type == TRACE_SAMPLE)
+        add_sample(builder, event);
+    else if (record->type == TRACE_WAIT)
+        add_wait(builder, event);
+    else if (record->type == TRACE_LOST && timeline->max_buckets &&
+             stream_covers(builder->stream, record->time))
+        timeline_add_lost(timeline, record->time, record->lost.count);
+    return builder_status(builder);
+}
+
+/* Samples say where a thread ran, but only the switches say exactly for how long. */
+static void share_out_running_time(struct profile_builder *builder)
+{
+    struct profile *profile = builder->profile;
+    array_for_each(entry, &profile->entries)
+        running_of(builder, entry->thread)->weight += entry->value[MEASURE_CPU];
+    array_for_each(entry, &profile->entries) {
+        const struct running *running = running_of(builder, entry->thread);
+        entry->value[MEASURE_WALL] =
+            entry->value[MEASURE_OFF_CPU] +
+            measure_share(running->time, entry->value[MEASURE_CPU], running->weight);
+    }
+    array_for_each(running, &builder->running) {
+        if (!running->time || running->weight)
+            continue;
+        uint32_t node = state_node(builder, 0, "[running, never sampled]", TRACE_FRAME_NATIVE);
+        add_time(builder, entry_of(builder, running->thread, node, 0), running->span, MEASURE_WALL,
+                 running->time);
+    }
+}
+
+/* Gives each cell its part of its entry's running time, by the weight of its samples. */
+static void share_out_over_time(struct profile *profile)
+{
+    const struct profile_entry *entry = NULL;
+    uint64_t weight = 0;
+    uint64_t given = 0;
+    array_for_each(cell, &profile->timeline.cells) {
+        if (entry != &profile->entries.items[cell->entry])
+            weight = given = 0;
+        entry = &profile->entries.items[cell->entry];
+        weight += cell->value[MEASURE_CPU];
+        uint64_t due = measure_share(entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU],
+                                     weight, entry->value[MEASURE_CPU]);
+        cell->value[MEASURE_WALL] += cell->value[MEASURE_OFF_CPU] + due - given;
+        given = due;
+    }
+}
+
+static void finish_timeline(struct profile_builder *builder)
+{
+    struct profile *profile = builder->profile;
+    const struct profile_filter *filter = &builder->stream->filter;
+    uint64_t end = profile->summary.last_time;
+    timeline_reach(&profile->timeline,
+                   filter->to ? MIN(end, profile->summary.first_time + filter->to - 1) : end);
+    timeline_finish(&profile->timeline);
+    if (profile->summary.off_cpu)
+        share_out_over_time(profile);
+}
+
+static void copy_threads(struct profile_builder *builder)
+{
+    struct profile *profile = builder->profile;
+    array_for_each(process, &builder->stream->processes) {
+        struct stream_process copy = {.pid = process->pid};
+        copy.name = copy_text(builder, process->name);
+        copy.command = copy_text(builder, process->command);
+        copy.cgroup = copy_text(builder, process->cgroup);
+        builder->failed |= array_push(&profile->processes, copy) != 0;
+    }
+    array_for_each(thread, &builder->stream->threads) {
+        struct profile_thread copy = {thread->pid, thread->tid, copy_text(builder, thread->name),
+                                      thread->process};
+        builder->failed |= array_push(&profile->threads, copy) != 0;
+    }
+}
+
+int profile_builder_move_entries(struct profile_builder *builder, struct profile *other)
+{
+    add_batch(builder);
+    array_for_each(entry, &builder->profile->entries)
+        builder->failed |= array_push(&other->entries, *entry) != 0;
+    builder->profile->entries.count = 0;
+    map_deinit(&builder->entries);
+    return builder_status(builder);
+}
+
+int profile_builder_finish(struct profile_builder *builder)
+{
+    struct profile *profile = builder->profile;
+    add_batch(builder);
+    profile->summary = builder->stream->summary;
+    builder->stream->summary = (struct summary){0};
+    copy_threads(builder);
+    if (profile->summary.off_cpu)
+        share_out_running_time(builder);
+    if (profile->timeline.max_buckets)
+        finish_timeline(builder);
+    array_for_each(entry, &profile->entries) {
+        profile->samples += entry->samples;
+        for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+            profile->total[measure] += entry->value[measure];
+    }
+    return builder_status(builder);
+}
