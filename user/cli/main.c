@@ -12,6 +12,8 @@ static const struct {
 } commands[] = {
     {"record", cli_record, "sample a command, processes, a cgroup or the whole system"},
     {"report", cli_report, "show where the time went"},
+    {"top", cli_top, "watch the hottest functions live"},
+    {"diff", cli_diff, "show what changed between two traces"},
     {"export", cli_export, "write a trace in another tool's format"},
     {"info", cli_info, "show what a trace holds, and what it lost"},
     {"dump", cli_dump, "print every record as JSON"},

@@ -1,107 +1,310 @@
 /* ringside report */
 #include <errno.h>
 
-#include "analysis/ranking.h"
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "cli/report_tables.h"
 #include "cli/selection.h"
 
-#define DEFAULT_LIMIT 25
-#define MAX_MODULE_WIDTH 24
+#define DEFAULT_MIN_PERCENT 1
+#define MAX_SUGGESTIONS 4
+
+enum view {
+    VIEW_FUNCTION,
+    VIEW_MODULE,
+    VIEW_THREAD,
+    VIEW_PROCESS,
+    VIEW_CONTAINER,
+    VIEW_LINE,
+    VIEW_WAKER,
+    VIEW_COUNT,
+};
+
+static const char *const view_names[VIEW_COUNT] = {"function",  "module", "thread", "process",
+                                                   "container", "line",   "waker"};
+
+enum {
+    OPTION_TREE = 0x100,
+    OPTION_CALLERS,
+    OPTION_CALLEES,
+    OPTION_MIN_PERCENT,
+    OPTION_DEPTH,
+};
 
 struct report_options {
     struct selection selection;
-    uint64_t limit;
+    size_t limit;
+    bool views[VIEW_COUNT];
+    bool has_view;
+    bool tree;
+    const char *callers;
+    const char *callees;
+    double min_percent;
+    uint32_t depth;
 };
+
+static const struct argp_option option_list[] = {
+    {NULL, 0, NULL, 0, "What to show (functions, unless one of these is given):", 1},
+    {"by", 's', "KEY[,KEY...]", 0,
+     "A table by function, module, thread, process, container, line (implies --lines) or waker "
+     "(who woke whom)",
+     1},
+    {"sort", 0, NULL, OPTION_ALIAS, NULL, 1},
+    {"tree", OPTION_TREE, NULL, 0, "The call tree", 1},
+    {"callers", OPTION_CALLERS, "FUNCTION", 0, "Who calls a function; part of its name will do", 1},
+    {"callees", OPTION_CALLEES, "FUNCTION", 0, "What a function calls", 1},
+    {NULL, 0, NULL, 0, "How much:", 2},
+    {"limit", 'n', "COUNT", 0, "Rows in each table (25); 0 shows all", 2},
+    {"min-percent", OPTION_MIN_PERCENT, "PERCENT", 0, "Leave out smaller branches of a tree (1)",
+     2},
+    {"depth", OPTION_DEPTH, "COUNT", 0, "Levels of a tree (all)", 2},
+    {0},
+};
+
+static void add_views(struct report_options *options, const char *list)
+{
+    do {
+        size_t length = strcspn(list, ",");
+        enum view view = 0;
+        while (view < VIEW_COUNT &&
+               (strlen(view_names[view]) != length || strncmp(list, view_names[view], length) != 0))
+            view++;
+        if (view == VIEW_COUNT)
+            cli_usage_error("--by takes function, module, thread, process, container, line or "
+                            "waker, not '%.*s'",
+                            (int)length, list);
+        options->views[view] = options->has_view = true;
+        list += length;
+    } while (*list++);
+}
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct report_options *options = state->input;
-    if (key == ARGP_KEY_INIT)
+    switch (key) {
+    case ARGP_KEY_INIT:
         state->child_inputs[0] = &options->selection;
-    else if (key == 'n')
-        options->limit = cli_count("--limit", argument, 0, UINT32_MAX);
-    else
+        return 0;
+    case 's':
+        add_views(options, argument);
+        return 0;
+    case OPTION_TREE:
+        options->tree = options->has_view = true;
+        return 0;
+    case OPTION_CALLERS:
+    case OPTION_CALLEES:
+        *(key == OPTION_CALLERS ? &options->callers : &options->callees) = argument;
+        options->has_view = true;
+        return 0;
+    case 'n':
+        options->limit = selection_parse_limit(argument);
+        return 0;
+    case OPTION_MIN_PERCENT:
+        options->min_percent = selection_parse_percent("--min-percent", argument);
+        return 0;
+    case OPTION_DEPTH:
+        options->depth = (uint32_t)cli_count("--depth", argument, 1, TRACE_MAX_DEPTH);
+        return 0;
+    default:
         return ARGP_ERR_UNKNOWN;
-    return 0;
+    }
 }
 
 static const struct argp parser = {
-    .options =
-        (const struct argp_option[]){
-            {"limit", 'n', "COUNT", 0, "Rows in each table (25); 0 shows all", 0}, {0}},
+    .options = option_list,
     .parser = parse_option,
-    .doc = "Show a trace's functions by self and total time. FILE is " DEFAULT_TRACE
-           " unless given; - is standard input.\vExample:\n  ringside report --thread worker "
-           "--from 2s",
-    .children = (const struct argp_child[]){{.argp = &selection_parser}, {0}},
+    .doc = "Show where a trace's time went. FILE is " DEFAULT_TRACE
+           " unless given; - is standard input.\vExamples:\n  ringside report --thread worker "
+           "--from 2s\n  ringside report --by process,module\n  ringside report --callers malloc "
+           "--lines",
+    .children = (const struct argp_child[]){{&selection_parser, 0, "Of which part:", 3}, {0}},
 };
 
-static void print_heading(const struct profile *profile, enum measure measure)
+/* Asks the profile for what the views need, and for no more. */
+static void prepare(struct report_options *options, struct profile *profile)
 {
-    const struct summary *summary = &profile->summary;
-    if (summary->target)
-        printf("%s\n", summary->target);
-    if (profile->samples != summary->totals.samples)
-        printf("%s of ", text_count(profile->samples).text);
-    printf("%s samples of %s over %.2f s; %s lost, %s incomplete\n",
-           text_count(summary->totals.samples).text,
-           summary->event ? summary->event : "an unknown event",
-           (double)(summary->last_time - summary->first_time) / NS_PER_SECOND,
-           text_count(summary->totals.lost).text, text_count(summary->totals.incomplete).text);
-    if (measure != MEASURE_CPU)
-        printf("%.3f s of %s time, added over the threads\n",
-               (double)profile->total[measure] / NS_PER_SECOND, measure_name(measure));
+    struct selection *selection = &options->selection;
+    bool *views = options->views;
+    if (!options->has_view) {
+        views[VIEW_FUNCTION] = true;
+        views[VIEW_LINE] = selection->filter.lines != NULL;
+    }
+    if (views[VIEW_LINE])
+        selection_want_lines(selection);
+    if (views[VIEW_WAKER] && selection->measure == MEASURE_CPU)
+        selection->measure = MEASURE_OFF_CPU;
+    profile->by_line = views[VIEW_LINE];
+    profile->with_wakeups = views[VIEW_WAKER];
+    if (!views[VIEW_PROCESS] && !views[VIEW_CONTAINER] && !views[VIEW_WAKER])
+        selection_allow_skipping(selection);
 }
 
-static void print_table(const struct profile *profile, struct ranking *ranking,
-                        enum ranking_order order, const struct report_options *options)
+static void print_heading(const struct report *report)
 {
-    uint64_t limit = options->limit;
-    enum measure measure = options->selection.measure;
-    ranking_sort(ranking, order);
-    const struct ranked_function *rows = ranking->functions.items;
-    size_t count = 0;
-    size_t width = strlen("Module");
-    for (; count < ranking->functions.count && (limit == 0 || count < limit) &&
-           (order == RANK_BY_TOTAL ? rows[count].total : rows[count].self);
-         count++)
-        width = MAX(width, strlen(profile_text(
-                               profile, profile->functions.items[rows[count].function].module)));
-    width = MIN(width, MAX_MODULE_WIDTH);
+    const struct profile *profile = report->profile;
+    const struct summary *summary = &profile->summary;
+    if (summary->target)
+        terminal_print_title(report->terminal, STYLE_BOLD, summary->target);
+    bool filtered = profile->samples != summary->totals.samples;
+    terminal_printf(report->terminal, "%s%s%s samples of %s over %.2f s; %s lost, %s incomplete",
+                    filtered ? text_count(profile->samples).text : "", filtered ? " of " : "",
+                    text_count(summary->totals.samples).text,
+                    summary->event ? summary->event : "an unknown event",
+                    (double)(summary->last_time - summary->first_time) / NS_PER_SECOND,
+                    text_count(summary->totals.lost).text,
+                    text_count(summary->totals.incomplete).text);
+    if (report->measure != MEASURE_CPU)
+        terminal_printf(report->terminal, "%.3f s of %s time, added over the threads",
+                        (double)profile->total[report->measure] / NS_PER_SECOND,
+                        measure_name(report->measure));
+}
 
-    printf("\nBy %s time\n%7s %7s %9s  %-*s  %s\n", order == RANK_BY_SELF ? "self" : "total",
-           "Self", "Total", measure == MEASURE_CPU ? "Samples" : "ms", (int)width, "Module",
-           "Function");
-    double percent = 100.0 / (double)MAX(profile->total[measure], 1);
-    for (const struct ranked_function *row = rows; row < rows + count; row++) {
-        const struct profile_function *function = &profile->functions.items[row->function];
-        uint64_t amount = order == RANK_BY_SELF ? row->self_samples : row->total_samples;
-        if (measure != MEASURE_CPU)
-            amount = ((order == RANK_BY_SELF ? row->self : row->total) + NS_PER_MS / 2) / NS_PER_MS;
-        printf("%6.2f%% %6.2f%% %9s  %-*s  %s\n", (double)row->self * percent,
-               (double)row->total * percent, text_count(amount).text, (int)width,
-               profile_text(profile, function->module), profile_text(profile, function->label));
+static int print_ranking(const struct report *report, struct ranking *ranking, enum ranking_key key,
+                         enum ranking_order order, const char *title)
+{
+    CLEANUP(table_deinit) struct table table = {0};
+    report_ranking(report, ranking, key, order, &table);
+    return table_print(&table, report->terminal, title);
+}
+
+static int print_rankings(const struct report *report, enum ranking_key key)
+{
+    CLEANUP(ranking_deinit) struct ranking ranking = {0};
+    if (ranking_init_by(&ranking, report->profile, report->measure, key))
+        return -ENOMEM;
+    bool modules = key == RANK_MODULES;
+    int status = print_ranking(report, &ranking, key, RANK_BY_SELF,
+                               modules ? "Modules by self time" : "By self time");
+    return status ? status
+                  : print_ranking(report, &ranking, key, RANK_BY_TOTAL,
+                                  modules ? "Modules by total time" : "By total time");
+}
+
+static int print_view(const struct report *report, enum view view)
+{
+    static const enum breakdown_key keys[VIEW_COUNT] = {[VIEW_THREAD] = BREAKDOWN_THREAD,
+                                                        [VIEW_PROCESS] = BREAKDOWN_PROCESS,
+                                                        [VIEW_CONTAINER] = BREAKDOWN_CONTAINER,
+                                                        [VIEW_LINE] = BREAKDOWN_LINE};
+    if (view == VIEW_FUNCTION || view == VIEW_MODULE)
+        return print_rankings(report, view == VIEW_MODULE ? RANK_MODULES : RANK_FUNCTIONS);
+    CLEANUP(table_deinit) struct table table = {0};
+    int status = view == VIEW_WAKER ? report_wakeups(report, &table)
+                                    : report_breakdown(report, keys[view], &table);
+    char title[32];
+    snprintf(title, sizeof(title), "By %s", view_names[view]);
+    return status ? status : table_print(&table, report->terminal, title);
+}
+
+static int print_tree(const struct report *report, const struct report_options *options,
+                      enum tree_kind kind, size_t label)
+{
+    static const char *const titles[] = {
+        [TREE_WHOLE] = "Call tree", [TREE_CALLEES] = "Callees of ", [TREE_CALLERS] = "Callers of "};
+    struct tree_options wanted = {kind, report->measure, label, options->min_percent / 100,
+                                  options->depth};
+    CLEANUP(tree_deinit) struct tree tree = {0};
+    CLEANUP(table_deinit) struct table table = {0};
+    CLEANUP(buffer_deinit) struct buffer title = {0};
+    if (tree_init(&tree, report->profile, &wanted))
+        return -ENOMEM;
+    report_tree(report, &tree, &table);
+    buffer_printf(&title, "%s%s", titles[kind], profile_text(report->profile, label));
+    return table_print(&table, report->terminal, buffer_text(&title));
+}
+
+enum match {
+    MATCH_NONE,
+    MATCH_PART,
+    MATCH_WITHOUT_SUFFIX,
+    MATCH_EXACT,
+};
+
+static enum match match_of(const char *label, const char *name)
+{
+    const char *found = strstr(label, name);
+    if (found != label)
+        return found ? MATCH_PART : MATCH_NONE;
+    const char *rest = label + strlen(name);
+    return !*rest ? MATCH_EXACT : strncmp(rest, "_[", 2) == 0 ? MATCH_WITHOUT_SUFFIX : MATCH_PART;
+}
+
+/* Gives the label of the one function that matches best. `name` may be NULL. */
+static int find_function(const struct report *report, const char *name, size_t *label,
+                         struct error *error)
+{
+    if (!name)
+        return 0;
+    const struct profile *profile = report->profile;
+    CLEANUP(ranking_deinit) struct ranking ranking = {0};
+    if (ranking_init_by(&ranking, profile, report->measure, RANK_LABELS))
+        return error_system(error, -ENOMEM, "rank the functions");
+    ranking_sort(&ranking, RANK_BY_TOTAL);
+    CLEANUP(buffer_deinit) struct buffer list = {0};
+    enum match best = MATCH_PART;
+    size_t count = 0;
+    array_for_each(row, &ranking.functions) {
+        size_t candidate = profile->functions.items[row->function].label;
+        enum match match =
+            row->total ? match_of(profile_text(profile, candidate), name) : MATCH_NONE;
+        if (match < best)
+            continue;
+        if (match > best)
+            count = list.size = 0;
+        best = match;
+        *label = candidate;
+        CLEANUP(buffer_deinit) struct buffer shown = {0};
+        if (count++ < MAX_SUGGESTIONS)
+            terminal_put_fitted(report->terminal, &shown, profile_text(profile, candidate), 60,
+                                false);
+        buffer_printf(&list, "%s%s", list.size && shown.size ? ", " : "", buffer_text(&shown));
     }
+    if (count == 0)
+        return error_set(error, -ENOENT,
+                         "no function matches '%s'; `ringside report -n 0` lists them all", name);
+    return count == 1 ? 0
+                      : error_set(error, -EINVAL, "%zu functions match '%s'; name one, such as %s",
+                                  count, name, buffer_text(&list));
+}
+
+static int print_report(const struct report *report, const struct report_options *options,
+                        struct error *error)
+{
+    if (report->profile->total[report->measure] == 0) {
+        print_heading(report);
+        return 0;
+    }
+    size_t callers = 0;
+    size_t callees = 0;
+    int status = find_function(report, options->callers, &callers, error);
+    status = status ? status : find_function(report, options->callees, &callees, error);
+    if (status)
+        return status;
+    print_heading(report);
+    for (enum view view = 0; view < VIEW_COUNT && status == 0; view++)
+        status = options->views[view] ? print_view(report, view) : 0;
+    if (status == 0 && options->tree)
+        status = print_tree(report, options, TREE_WHOLE, 0);
+    if (status == 0 && options->callers)
+        status = print_tree(report, options, TREE_CALLERS, callers);
+    if (status == 0 && options->callees)
+        status = print_tree(report, options, TREE_CALLEES, callees);
+    return status ? error_system(error, status, "make the report") : 0;
 }
 
 int cli_report(int argc, char **argv)
 {
-    struct report_options options = {.limit = DEFAULT_LIMIT};
+    struct report_options options = {.limit = SELECTION_DEFAULT_LIMIT,
+                                     .min_percent = DEFAULT_MIN_PERCENT};
     cli_parse(&parser, argc, argv, &options);
     CLEANUP(profile_deinit) struct profile profile = {0};
+    prepare(&options, &profile);
     if (selection_load(&options.selection, &profile))
         return EXIT_FAILED;
-    CLEANUP(ranking_deinit) struct ranking ranking = {0};
+    struct terminal terminal = terminal_open();
+    struct report report = {&profile, options.selection.measure, options.limit, &terminal};
     struct error error;
-    if (ranking_init(&ranking, &profile, options.selection.measure)) {
-        error_system(&error, -ENOMEM, "rank the functions");
+    if (print_report(&report, &options, &error))
         return cli_fail(&error);
-    }
-    print_heading(&profile, options.selection.measure);
-    if (profile.total[options.selection.measure]) {
-        print_table(&profile, &ranking, RANK_BY_SELF, &options);
-        print_table(&profile, &ranking, RANK_BY_TOTAL, &options);
-    }
     return selection_finish(&profile.summary.progress, stdout, "the report");
 }

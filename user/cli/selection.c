@@ -1,11 +1,18 @@
 #include "cli/selection.h"
 
+#include <math.h>
+#include <sys/stat.h>
+
+#include "os/file.h"
+
 enum {
     OPTION_MEASURE = 0x200,
     OPTION_PID,
     OPTION_THREAD,
     OPTION_FROM,
     OPTION_TO,
+    OPTION_LINES,
+    OPTION_DEBUG_DIR,
 };
 
 static const struct argp_option options[] = {
@@ -15,6 +22,12 @@ static const struct argp_option options[] = {
     {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id", 0},
     {"from", OPTION_FROM, "TIME", 0, "Start this long into the trace, such as 1.5 or 500ms", 0},
     {"to", OPTION_TO, "TIME", 0, "End this long into the trace", 0},
+    {"lines", OPTION_LINES, NULL, 0,
+     "Add source lines, inlined functions and stripped names, from debug info with the recorded "
+     "build id: beside the file, under /usr/lib/debug, or from DEBUGINFOD_URLS",
+     0},
+    {"debug-dir", OPTION_DEBUG_DIR, "DIR", 0,
+     "Look for debug info under this folder too; implies --lines, and may be repeated", 0},
     {0},
 };
 
@@ -26,14 +39,29 @@ static enum measure find_measure(const char *name)
     cli_usage_error("--measure takes cpu, off-cpu or wall, not '%s'", name);
 }
 
+static void add_folder(struct selection *selection, const char *folder)
+{
+    struct stat status;
+    if (stat(folder, &status))
+        cli_usage_error("cannot use --debug-dir %s: %m", folder);
+    if (selection->lines.folder_count == SELECTION_MAX_FOLDERS)
+        cli_usage_error("give --debug-dir at most %d times", SELECTION_MAX_FOLDERS);
+    selection->folders[selection->lines.folder_count++] = folder;
+}
+
+void selection_want_lines(struct selection *selection)
+{
+    selection->lines.folders = selection->folders;
+    selection->filter.lines = &selection->lines;
+    /* Each module keeps its debug file open. */
+    file_raise_limit();
+}
+
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct selection *selection = state->input;
     struct profile_filter *filter = &selection->filter;
     switch (key) {
-    case ARGP_KEY_INIT:
-        state->child_inputs[0] = &selection->path;
-        return 0;
     case OPTION_MEASURE:
         selection->measure = find_measure(argument);
         return 0;
@@ -51,6 +79,13 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         if (filter->to == 0)
             cli_usage_error("--to must be later than the start");
         return 0;
+    case OPTION_DEBUG_DIR:
+        add_folder(selection, argument);
+        selection_want_lines(selection);
+        return 0;
+    case OPTION_LINES:
+        selection_want_lines(selection);
+        return 0;
     case ARGP_KEY_END:
         if (filter->to && filter->to <= filter->from)
             cli_usage_error("--to must be later than --from");
@@ -60,9 +95,42 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     }
 }
 
-static const struct argp_child children[] = {{.argp = &cli_file_parser}, {0}};
-const struct argp selection_parser = {
-    .options = options, .parser = parse_option, .children = children};
+const struct argp selection_filter_parser = {.options = options, .parser = parse_option};
+
+static error_t parse_both(int key, char *argument __attribute__((unused)), struct argp_state *state)
+{
+    struct selection *selection = state->input;
+    if (key != ARGP_KEY_INIT)
+        return ARGP_ERR_UNKNOWN;
+    state->child_inputs[0] = selection;
+    state->child_inputs[1] = &selection->path;
+    return 0;
+}
+
+static const struct argp_child children[] = {
+    {.argp = &selection_filter_parser}, {.argp = &cli_file_parser}, {0}};
+const struct argp selection_parser = {.parser = parse_both, .children = children};
+
+void selection_allow_skipping(struct selection *selection)
+{
+    selection->filter.skip =
+        selection->measure == MEASURE_CPU ? STREAM_SKIP_OUTSIDE : STREAM_SKIP_BEFORE;
+}
+
+size_t selection_parse_limit(const char *text)
+{
+    uint64_t limit = cli_count("--limit", text, 0, UINT32_MAX);
+    return limit ? limit : SIZE_MAX;
+}
+
+double selection_parse_percent(const char *option, const char *text)
+{
+    char *end;
+    double percent = strtod(text, &end);
+    if (end == text || end[*end == '%'] || !isfinite(percent) || percent < 0)
+        cli_usage_error("%s takes a percentage such as 5 or 0.5, not '%s'", option, text);
+    return percent;
+}
 
 int selection_load(const struct selection *selection, struct profile *profile)
 {

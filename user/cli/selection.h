@@ -3,15 +3,34 @@
 
 #include "analysis/profile.h"
 #include "cli/cli.h"
+#include "symbols/lines.h"
+
+#define SELECTION_MAX_FOLDERS 16
+#define SELECTION_DEFAULT_LIMIT 25
 
 struct selection {
     const char *path;
     struct profile_filter filter;
     enum measure measure;
+    struct lines_options lines; /* the filter points here, so a selection must not move */
+    const char *folders[SELECTION_MAX_FOLDERS];
 };
 
 /* A child parser. Its input is a zeroed `struct selection *`. */
 extern const struct argp selection_parser;
+/* The same without FILE, for a command that sets the path itself. */
+extern const struct argp selection_filter_parser;
+
+/* What --lines does. */
+void selection_want_lines(struct selection *selection);
+
+/* For a command that shows only the measure, by thread and stack: lets the index shorten the read.
+ */
+void selection_allow_skipping(struct selection *selection);
+
+/* Each exits if `text` is not what the option takes. A limit of 0 rows becomes SIZE_MAX. */
+size_t selection_parse_limit(const char *text);
+double selection_parse_percent(const char *option, const char *text);
 
 /* Loads it, and says why if it is empty. Returns an exit status. */
 int selection_load(const struct selection *selection, struct profile *profile);

@@ -1,0 +1,92 @@
+"""`ringside diff`: scaling, noise, and its verdict for CI."""
+from pathlib import Path
+
+import pytest
+
+from harness import program, ringside
+from traces import record
+from written import MS, Written, written
+
+USUAL = {"main;parse": 300, "main;draw": 500, "main;draw;fill": 200}
+
+
+def changes(*options):
+    """By function, in order: before, after, the change and the verdict."""
+    rows = ringside("diff", "a", "b", *options).stdout.split("\n\n")[1].splitlines()[2:]
+    return {row.split()[-1]: " ".join(row.split()[:4]) for row in rows}
+
+
+def test_the_largest_changes_come_first():
+    written(USUAL, "a")
+    written({"main;parse": 490, "main;draw": 510, "main;draw;fill": 0}, "b")
+    assert list(changes().items()) == [("fill", "20.00% 0.00% -20.00 shrank"),
+                                       ("parse", "30.00% 49.00% +19.00 grew"),
+                                       ("draw", "50.00% 51.00% +1.00 noise")]
+    assert list(changes("-n", 1)) == ["fill"]
+    totals = changes("--total")
+    assert totals["draw"] == "70.00% 51.00% -19.00 shrank"
+    assert totals["main"] == "100.00% 100.00% +0.00 noise"
+
+
+def test_length_and_file_names_change_nothing():
+    written(USUAL, "a")
+    written({stack.replace(";", ";new:"): 3 * count for stack, count in USUAL.items()}, "b")
+    assert [row.split()[2:] for row in changes().values()] == [["+0.00", "noise"]] * 3
+    ringside("diff", "a", "b", "--fail-above=0")
+    assert changes("--absolute")["draw"] == "50.00% 150.00% +100.00 grew"
+    ringside("diff", "a", "b", "--absolute", "--fail-above=99", status=1)
+
+
+@pytest.mark.parametrize("scale, verdict, status", [(1, "noise", 0), (100, "grew", 1)])
+def test_the_same_change_is_noise_only_with_few_samples(scale, verdict, status):
+    written({"hot": 10 * scale, "cold": 10 * scale}, "a")
+    written({"hot": 12 * scale, "cold": 8 * scale}, "b")
+    assert changes()["hot"] == f"50.00% 60.00% +10.00 {verdict}"
+    ringside("diff", "a", "b", "--fail-above=5", status=status)
+
+
+def test_a_short_trace_does_not_prove_that_a_function_was_absent():
+    written({"main": 20}, "a")
+    written({"main": 1900, "rare": 100}, "b")
+    assert changes()["rare"] == "0.00% 5.00% +5.00 noise"
+
+
+def test_fail_above():
+    written(USUAL, "a")
+    written({"main;parse": 450, "main;draw": 500, "main;draw;fill": 50}, "b")
+    failed = ringside("diff", "a", "b", "--fail-above=14.5%", status=1)
+    assert "+15.00" in failed.stdout and failed.stderr.endswith("30.00%: parse\n")
+    ringside("diff", "a", "b", "--fail-above=15.5")
+
+
+def test_waits_are_timed_and_not_sampled():
+    for path, locked in ("a", 50), ("b", 150):
+        trace = Written(off_cpu=True)
+        trace.now += 200 * MS
+        trace.wait("lock", blocked=locked).wait("sleep", tid=11, blocked=50).save(path)
+    for measure in "off-cpu", "wall":
+        assert changes("--measure", measure)["lock"] == "50.00% 75.00% +25.00 grew"
+
+
+def test_what_cannot_be_compared_fails():
+    written(USUAL, "a")
+    written({}, "empty")
+    written(USUAL, "faults", event="page-faults")
+    data = bytearray(Path("a").read_bytes())
+    data[-20] ^= 1
+    Path("damaged").write_bytes(data)
+    for other, reason in (("empty", "no samples"), ("faults", "the same -e"), ("none", "No such"),
+                          ("damaged", "is damaged")):
+        result = ringside("diff", "a", other, status=1)
+        assert reason in result.stderr and result.stdout == ""
+    assert "--off-cpu" in ringside("diff", "a", "a", "--measure=wall", status=1).stderr
+    for arguments in ["a"], ["a", "a", "a"], ["-", "-"], ["a", "a", "--fail-above=-1"]:
+        ringside("diff", *arguments, status=2)
+
+
+def test_real_recordings():
+    usual, added = program(), program(output="added", leaf="slow")
+    for path, script in ("a", f"{usual} 200"), ("b", f"{usual} 200; {added} 200"):
+        Path(record("sh", "-c", script).path).rename(path)
+    assert changes()["slow"].endswith("grew")
+    assert ringside("diff", "a", "b", "--fail-above=20", status=1).stderr.endswith(": slow\n")

@@ -1,0 +1,121 @@
+"""Writes traces whose every number is known, for tests of the commands that read them."""
+import functools
+import tempfile
+from pathlib import Path
+
+from harness import ringside
+from trace_format import FOOTER, RECORDS, Chunk, read_chunks, read_manifest, uleb, write_chunks
+from traces import TRACE
+
+MS = 1_000_000
+ORIGIN = 1000 * MS
+
+
+@functools.cache
+def manifest():
+    with tempfile.NamedTemporaryFile() as file:
+        ringside("record", "-o", "-", "true", stdout=file)
+        return read_chunks(Path(file.name).read_bytes())[0]
+
+
+@functools.cache
+def record_types():
+    return {name: (number, fields) for number, (name, fields) in read_manifest(manifest()).items()}
+
+
+def counted(data):
+    data = data.encode(errors="surrogateescape") if isinstance(data, str) else data
+    return uleb(len(data)) + data
+
+
+class Written:
+    """A stack is text such as `main;libc.so:read;vfs_read_[k]`. Each sample takes a millisecond."""
+
+    def __init__(self, event="cpu-clock", off_cpu=False, target="written"):
+        self.chunks, self.now, self.samples, self.names = [manifest()], ORIGIN, 0, {}
+        self.begin_chunk(reset=True)
+        self.event("start", event=event, off_cpu=off_cpu, target=target, period=MS, cpus=1)
+
+    def begin_chunk(self, reset=False, kind=RECORDS):
+        self.chunks.append(Chunk(0, kind, int(reset), 0, 0, b"", b""))
+        if reset:
+            self.ids, self.named = {"string": {}, "module": {}, "frame": {}, "stack": {}}, set()
+
+    def put(self, kind, values, timed=False):
+        chunk, (number, fields) = self.chunks[-1], record_types()[kind]
+        assert set(values) <= dict(fields).keys()
+        chunk.contents += uleb(number << 2 | timed)
+        if timed:
+            chunk.first = chunk.first or self.now
+            chunk.contents += uleb(self.now - (chunk.last or self.now))
+            chunk.last = self.now
+        chunk.contents += counted(b"".join(
+            counted(values.get(name, b"")) if form & 3 else uleb(int(values.get(name, 0)))
+            for name, form in fields))
+
+    def event(self, kind, **values):
+        self.put(kind, values, timed=True)
+
+    def define(self, table, **values):
+        known, key = self.ids[table], tuple(values.items())
+        if key not in known:
+            known[key] = len(known) + 1
+            self.put(table, values)
+        return known[key]
+
+    def stack(self, text):
+        parent = 0
+        for word in filter(None, text.split(";")):
+            module, _, name = word.removesuffix("_[k]").rpartition(":")
+            kernel = word.endswith("_[k]")
+            path = "[kernel]" if kernel else f"/nowhere/{module or 'app'}"
+            frame = self.define("frame", kind=kernel, module=self.define("module", path=path),
+                                name=self.define("string", text=name))
+            parent = self.define("stack", parent=parent, frames=uleb(frame))
+        return parent
+
+    def thread(self, pid, tid, name):
+        self.names[tid] = pid, name
+        self.named.discard(tid)
+        return self
+
+    def who(self, tid):
+        pid, name = self.names.get(tid, (tid, "app"))
+        if tid not in self.named:
+            self.named.add(tid)
+            self.event("thread", pid=pid, tid=tid, name=name)
+        return {"pid": pid, "tid": tid}
+
+    def sample(self, stack, count=1, tid=10):
+        values = {**self.who(tid), "stack": self.stack(stack), "weight": MS}
+        for _ in range(count):
+            self.event("sample", **values)
+            self.now += MS
+        self.samples += count
+        return self
+
+    def wait(self, stack, tid=10, running=0, blocked=0, runnable=0, waker=0, interrupt=False):
+        """One that ends now. The lengths are milliseconds."""
+        woke = self.who(waker) if waker else {"pid": 0, "tid": 0}
+        self.event("wait", **self.who(tid), stack=self.stack(stack), count=1, running=running * MS,
+                   blocked=blocked * MS, runnable=runnable * MS, waker_pid=woke["pid"],
+                   waker_tid=woke["tid"], interrupt=interrupt)
+        return self
+
+    def save(self, path=TRACE):
+        self.event("stop", reason="time was up")
+        self.begin_chunk(kind=FOOTER)
+        for chunk in read_chunks(write_chunks(self.chunks))[1:-1]:
+            self.put("index", {"offset": chunk.offset, "first": chunk.first, "last": chunk.last,
+                               "reset": chunk.reset})
+        self.put("totals", {"taken": self.samples, "samples": self.samples})
+        Path(path).write_bytes(write_chunks(self.chunks))
+        return path
+
+
+def written(stacks, path=TRACE, **options):
+    """A trace with this many samples of each stack."""
+    trace = Written(**options)
+    for stack, count in stacks.items():
+        trace.sample(stack, count)
+    return trace.save(path)

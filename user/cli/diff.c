@@ -1,0 +1,204 @@
+/* ringside diff */
+#include <errno.h>
+
+#include "analysis/changes.h"
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "cli/selection.h"
+#include "cli/table.h"
+
+enum {
+    OPTION_TOTAL = 0x100,
+    OPTION_ABSOLUTE,
+    OPTION_FAIL_ABOVE,
+};
+
+struct diff_options {
+    struct selection selection;
+    struct changes_options changes;
+    const char *paths[2];
+    size_t limit;
+    double fail_above; /* negative if not given */
+};
+
+static const struct argp_option option_list[] = {
+    {"total", OPTION_TOTAL, NULL, 0, "Compare total time, with callees, and not self time", 1},
+    {"absolute", OPTION_ABSOLUTE, NULL, 0,
+     "Do not scale for length: for two runs of the same fixed work. All percentages are then of "
+     "BEFORE's total",
+     1},
+    {"fail-above", OPTION_FAIL_ABOVE, "PERCENT", 0,
+     "Exit with 1 if a function grew by more than this many percentage points, and by more than "
+     "noise",
+     1},
+    {"limit", 'n', "COUNT", 0, "Rows in the table (25); 0 shows all", 1},
+    {0},
+};
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct diff_options *options = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &options->selection;
+        return 0;
+    case OPTION_TOTAL:
+        options->changes.order = RANK_BY_TOTAL;
+        return 0;
+    case OPTION_ABSOLUTE:
+        options->changes.absolute = true;
+        return 0;
+    case OPTION_FAIL_ABOVE:
+        options->fail_above = selection_parse_percent("--fail-above", argument);
+        return 0;
+    case 'n':
+        options->limit = selection_parse_limit(argument);
+        return 0;
+    case ARGP_KEY_ARG:
+        if (state->arg_num >= COUNT_OF(options->paths))
+            return ARGP_ERR_UNKNOWN;
+        options->paths[state->arg_num] = argument;
+        return 0;
+    case ARGP_KEY_END:
+        if (!options->paths[1])
+            cli_usage_error("diff needs two traces: BEFORE and AFTER");
+        if (strcmp(options->paths[0], "-") == 0 && strcmp(options->paths[1], "-") == 0)
+            cli_usage_error("only one of the traces can be standard input");
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static const struct argp parser = {
+    .options = option_list,
+    .parser = parse_option,
+    .args_doc = "BEFORE AFTER",
+    .doc = "Show the functions whose share of the time changed most between two traces.\vExample:\n"
+           "  ringside diff main.trace branch.trace --fail-above 5",
+    .children =
+        (const struct argp_child[]){{&selection_filter_parser, 0, "Of which part of both:", 2},
+                                    {0}},
+};
+
+/* A trace that is empty or damaged must not pass for one in which nothing grew. */
+static int load(struct diff_options *options, size_t side, struct profile *profile)
+{
+    struct selection *selection = &options->selection;
+    const char *path = options->paths[side];
+    struct error cause;
+    struct error error;
+    if (profile_load(profile, path, &selection->filter, &error))
+        return cli_fail(&error);
+    if (summary_check_ending(&profile->summary.progress, &cause) == 0) {
+        if (profile->total[selection->measure])
+            return EXIT_DONE;
+        error_format(&cause, "%s", profile_explain_empty(profile, selection->measure));
+    }
+    error_format(&error, "cannot compare %s: %s", path, cause.text);
+    return cli_fail(&error);
+}
+
+static const char *event_of(const struct profile *profile)
+{
+    return profile->summary.event ? profile->summary.event : "an unknown event";
+}
+
+static void print_side(const struct terminal *terminal, const struct diff_options *options,
+                       size_t side, const struct profile *profile)
+{
+    const struct summary *summary = &profile->summary;
+    enum measure measure = options->selection.measure;
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    text_put_escaped(&text, options->paths[side], strlen(options->paths[side]));
+    if (measure == MEASURE_CPU)
+        buffer_printf(&text, ", %s samples of %s", text_count(profile->samples).text,
+                      event_of(profile));
+    else
+        buffer_printf(&text, ", %.3f s of %s time", (double)profile->total[measure] / NS_PER_SECOND,
+                      measure_name(measure));
+    terminal_printf(terminal, "%s %s over %.2f s; %s lost, %s incomplete",
+                    side ? "After: " : "Before:", buffer_text(&text),
+                    (double)(summary->last_time - summary->first_time) / NS_PER_SECOND,
+                    text_count(summary->totals.lost).text,
+                    text_count(summary->totals.incomplete).text);
+}
+
+static int print_changes(const struct terminal *terminal, const struct diff_options *options,
+                         const struct changes *changes)
+{
+    CLEANUP(table_deinit) struct table table = {0};
+    static const char *const numbers[] = {"Before", "After", "Change", "Verdict"};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        table_add_column(&table, numbers[i], COLUMN_NUMBER, strlen("+100.00"));
+    table_add_column(&table, "Module", COLUMN_ASIDE, 0);
+    table_add_column(&table, "Function", COLUMN_TEXT, 0);
+    for (size_t i = 0; i < MIN(changes->rows.count, options->limit); i++) {
+        const struct change *change = &changes->rows.items[i];
+        bool grew = change_size(change) > 0;
+        bool noise = change_is_noise(change);
+        const char *plain = noise ? STYLE_DIM : NULL;
+        const char *strong = noise ? STYLE_DIM : grew ? STYLE_RED : STYLE_BLUE;
+        table_add(&table, plain, "%.2f%%", 100 * change->share[0]);
+        table_add(&table, plain, "%.2f%%", 100 * change->share[1]);
+        table_add(&table, strong, "%+.2f", 100 * change_size(change));
+        table_add(&table, strong, "%s", noise ? "noise" : grew ? "grew" : "shrank");
+        table_add(&table, NULL, "%s", change->module);
+        table_add(&table, plain, "%s", change->label);
+    }
+    char title[80];
+    snprintf(title, sizeof(title), "By change in %s time, in percent of %s",
+             options->changes.order == RANK_BY_SELF ? "self" : "total",
+             options->changes.absolute ? "the first trace" : "each trace");
+    return table_print(&table, terminal, title);
+}
+
+static int judge(const struct diff_options *options, const struct changes *changes)
+{
+    array_for_each(change, &changes->rows) {
+        if (options->fail_above < 0 || change_is_noise(change) ||
+            100 * change_size(change) <= options->fail_above)
+            continue;
+        struct error error;
+        error_format(&error, "over the limit of %g, by growing %.2f points from %.2f%%: %s",
+                     options->fail_above, 100 * change_size(change), 100 * change->share[0],
+                     change->label);
+        return cli_fail(&error);
+    }
+    return EXIT_DONE;
+}
+
+static int compare(const struct diff_options *options, const struct profile *before,
+                   const struct profile *after)
+{
+    struct error error;
+    if (options->selection.measure == MEASURE_CPU &&
+        strcmp(event_of(before), event_of(after)) != 0) {
+        error_format(&error, "cannot compare %s with %s; record both with the same -e",
+                     event_of(before), event_of(after));
+        return cli_fail(&error);
+    }
+    struct terminal terminal = terminal_open();
+    print_side(&terminal, options, 0, before);
+    print_side(&terminal, options, 1, after);
+    CLEANUP(changes_deinit) struct changes changes = {0};
+    if (changes_init(&changes, before, after, &options->changes) ||
+        print_changes(&terminal, options, &changes)) {
+        error_system(&error, -ENOMEM, "compare the traces");
+        return cli_fail(&error);
+    }
+    int status = cli_close_output(stdout, "the comparison");
+    return status ? status : judge(options, &changes);
+}
+
+int cli_diff(int argc, char **argv)
+{
+    struct diff_options options = {.limit = SELECTION_DEFAULT_LIMIT, .fail_above = -1};
+    cli_parse(&parser, argc, argv, &options);
+    options.changes.measure = options.selection.measure;
+    CLEANUP(profile_deinit) struct profile before = {0};
+    CLEANUP(profile_deinit) struct profile after = {0};
+    int status = load(&options, 0, &before);
+    status = status ? status : load(&options, 1, &after);
+    return status ? status : compare(&options, &before, &after);
+}

@@ -1,0 +1,22 @@
+/*
+ * The recording behind `top`: `ringside record` itself, in a child that writes its trace to a pipe.
+ * So `top` sees just what a file would hold, and a stopped terminal cannot stall the recorder's
+ * own work. Start it before any signal is blocked.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct top_source {
+    pid_t pid;
+    int trace;
+    int messages; /* its standard error, kept until the screen is given back */
+};
+
+/* `arguments` are record's, from its own name to a NULL. */
+int top_source_start(struct top_source *source, char **arguments, struct error *error);
+
+/* Ends the recorder, passes on what it had to say, and returns its exit status. */
+int top_source_finish(struct top_source *source);
