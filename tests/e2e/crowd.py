@@ -36,8 +36,8 @@ def named(taken, name):
 
 
 class Crowd:
-    def __init__(self, scene, count, asleep=0):
-        self.process = spawn(cc("crowd", "crowd.c"), scene, count)
+    def __init__(self, scene, count, asleep=0, prefix=()):
+        self.process = spawn(*prefix, cc("crowd", "crowd.c"), scene, count)
         self.pid = self.process.pid
         assert self.process.stdout.readline() == "ready\n"
         wait_until(lambda: states(self.pid).count("S") >= asleep, "the threads to sleep")

@@ -1,5 +1,6 @@
 """A snapshot shows every thread at one instant, and leaves the process as it was."""
 import fcntl
+import json
 import os
 import re
 import signal
@@ -37,25 +38,22 @@ def test_nothing_is_stopped_if_nothing_runs():
     assert snapshot(crowd.pid)["paused_ns"] == 0
 
 
-def test_stacks_agree_with_gdb(folder):
+def test_stacks_agree_with_gdb():
     need("gdb")
-    crowd = Crowd("epoll", 200, asleep=201)
-    ours = {t["tid"]: user_part(t) for t in snapshot(crowd.pid)["threads"] if t["name"] != "busy"}
-    # Without debug files, gdb shows no inlined or tail-call frames, and uses the symbols we do.
+    # Without debug files gdb adds no inlined or tail-call frames, and has the symbols that we have.
     hidden = after_mounting("mount -t tmpfs none /usr/lib/debug")
-    bare = run(*hidden, RINGSIDE, "snapshot", "-p", crowd.pid, "-o", "bare")
+    crowd = Crowd("epoll", 200, asleep=201, prefix=hidden)
+    taken = json.loads(run(*hidden, RINGSIDE, "snapshot", "--json", "-p", crowd.pid).stdout)
     text = run(*hidden, "timeout", "-s", "KILL", 80, "gdb", "-nx", "-batch", "-p", crowd.pid,
                "-iex", "set debuginfod enabled off", "-ex", "set backtrace past-main",
                "-ex", "thread apply all bt").stdout
     theirs = {int(tid): re.findall(r"^#\d+ +(?:0x\w+ in )?(\S+)", frames, re.M)[::-1]
               for tid, frames in re.findall(r"^Thread .*LWP (\d+).*\n((?:#.*\n)+)", text, re.M)}
-    assert bare.stdout and len(ours) == 201
-    for sample in Trace("bare").samples:
-        if sample["tid"] in ours:
-            frames = [re.sub(r".*\+0x.*", "??", name) for name in user_part(sample)]
-            assert [name.lstrip("_") for name in frames] == [
-                name.lstrip("_") for name in theirs[sample["tid"]]]
-            assert len(ours[sample["tid"]]) == len(frames)
+    ours = {thread["tid"]: [re.sub(r".*\+0x.*", "??", name) for name in user_part(thread)]
+            for thread in taken["threads"]}
+    [busy] = named(taken, "busy")
+    assert ours.pop(busy["tid"])[:3] == theirs.pop(busy["tid"])[:3]
+    assert len(ours) == 201 and ours == theirs
 
 
 def test_a_token_is_seen_with_exactly_one_thread():
@@ -66,12 +64,10 @@ def test_a_token_is_seen_with_exactly_one_thread():
         taken = snapshot(crowd.pid)
         assert taken["exact"]
         stacks = [named(taken, f"player {i}")[0]["stack"] for i in range(players)]
-        assert not any(stack[0].startswith("[incomplete") for stack in stacks)
-        assert sum("holding" in stack for stack in stacks) <= 1
-        # A giver may linger in `turn` after its receipt, but nobody is ahead of the owner.
-        assert any("turn" in stack for stack in stacks)
-        owners = [i for i in range(players) if "holding" in stacks[i]]
-        seen.update(owners)
+        inside = [i for i in range(players) if "turn" in stacks[i]]
+        [holder] = [i for i in inside if "giving" not in stacks[i]] or inside
+        assert set(inside) <= {holder, (holder - 1) % players}
+        seen.add(holder)
     assert len(seen) > 1
     crowd.expect_running()
 

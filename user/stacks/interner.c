@@ -27,10 +27,8 @@ struct interner {
     struct table stacks;
     struct buffer name;
     struct buffer added;
-    /* The last stack, root first. The next one usually starts the same. */
-    size_t depth;
-    uint64_t keys[MAX_DEPTH];
-    uint32_t nodes[MAX_DEPTH];
+    struct map paths; /* from a hash of frames' keys to their stack */
+    uint64_t keys[MAX_DEPTH]; /* of the stack in hand, root first */
 };
 
 int interner_create(struct trace_writer *writer, struct kallsyms *kallsyms,
@@ -52,7 +50,7 @@ void interner_reset(struct interner *interner)
         map_deinit(&tables[i]->ids);
         tables[i]->last = 0;
     }
-    interner->depth = 0;
+    map_deinit(&interner->paths);
     buffer_deinit(&interner->name);
     buffer_deinit(&interner->added);
 }
@@ -67,7 +65,7 @@ void interner_destroy(struct interner *interner)
 size_t interner_bytes(const struct interner *interner)
 {
     return map_bytes(&interner->strings.ids) + map_bytes(&interner->modules.ids) +
-           map_bytes(&interner->frames.ids) + map_bytes(&interner->stacks.ids);
+           map_bytes(&interner->frames.ids) + map_bytes(&interner->stacks.ids) + map_bytes(&interner->paths);
 }
 
 bool interner_is_full(const struct interner *interner, size_t limit)
@@ -158,26 +156,12 @@ static uint32_t frame_id(struct interner *interner, const struct stack_view *sta
     return define(interner, &interner->frames, key, &record);
 }
 
-struct keying {
-    size_t depth;
-    size_t shared; /* levels that are as in the last stack */
-};
-
-static void put_key(struct interner *interner, struct keying *keying, uint64_t key)
+/* Returns the depth. */
+static size_t make_keys(struct interner *interner, const struct stack_view *stack)
 {
-    if (keying->shared == keying->depth && keying->depth < interner->depth &&
-        interner->keys[keying->depth] == key)
-        keying->shared++;
-    interner->keys[keying->depth++] = key;
-}
-
-static struct keying make_keys(struct interner *interner, const struct stack_view *stack)
-{
-    struct keying keying = {0};
+    uint64_t *key = interner->keys;
     if (stack->incomplete)
-        put_key(interner, &keying,
-                REASON_MODULE << MODULE_SHIFT |
-                    (uint32_t)XXH3_64bits(stack->incomplete, strlen(stack->incomplete)));
+        *key++ = REASON_MODULE << MODULE_SHIFT | (uint32_t)XXH3_64bits(stack->incomplete, strlen(stack->incomplete));
     const struct module *module = NULL;
     uint64_t module_bits = 0;
     for (size_t i = stack->user_count; i-- > 0;) {
@@ -185,21 +169,24 @@ static struct keying make_keys(struct interner *interner, const struct stack_vie
             module = stack->user[i].module;
             module_bits = (uint64_t)interner_module(interner, module) << MODULE_SHIFT;
         }
-        put_key(interner, &keying, module_bits ^ stack->user[i].address);
+        *key++ = module_bits ^ stack->user[i].address;
     }
     /* All but the leaf are return addresses, which may lie just past their function. */
     for (size_t i = stack->kernel_count; i-- > 0;)
-        put_key(interner, &keying, stack->kernel[i] - (i > 0));
-    return keying;
+        *key++ = stack->kernel[i] - (i > 0);
+    return (size_t)(key - interner->keys);
 }
 
 uint32_t interner_stack(struct interner *interner, const struct stack_view *stack)
 {
-    struct keying keying = make_keys(interner, stack);
-    uint32_t node = keying.shared ? interner->nodes[keying.shared - 1] : 0;
+    size_t depth = make_keys(interner, stack);
+    /* Each step down the tree misses the cache, so the way to the user leaf is remembered whole. */
+    size_t callers = stack->user_count ? depth - stack->kernel_count - 1 : 0;
+    uint64_t path = XXH3_64bits(interner->keys, callers * sizeof(interner->keys[0]));
+    uint32_t node = (uint32_t)map_get(&interner->paths, path);
     uint32_t parent = node;
     interner->added.size = 0;
-    for (size_t level = keying.shared; level < keying.depth; level++) {
+    for (size_t level = node ? callers : 0; level < depth; level++) {
         uint32_t frame = frame_id(interner, stack, level);
         uint64_t key = (uint64_t)node << 32 | frame;
         node = interner->added.size ? 0 : (uint32_t)map_get(&interner->stacks.ids, key);
@@ -209,9 +196,9 @@ uint32_t interner_stack(struct interner *interner, const struct stack_view *stac
             node = next_id(&interner->stacks, key);
             buffer_put_uleb(&interner->added, frame);
         }
-        interner->nodes[level] = node;
+        if (level + 1 == callers)
+            (void)map_put(&interner->paths, path, node);
     }
-    interner->depth = keying.depth;
     if (interner->added.failed)
         trace_writer_fail(interner->writer, -ENOMEM);
     if (interner->added.size)

@@ -20,7 +20,7 @@
 static int count;
 static atomic_long placed, progress, interrupted, signals;
 static atomic_llong longest_stop;
-static sem_t turns[MAX_PLAYERS], receipts[MAX_PLAYERS];
+static sem_t turns[MAX_PLAYERS], receipts[MAX_PLAYERS], departure;
 
 static void start(void *(*run)(void *), void *argument, size_t stack_size)
 {
@@ -126,21 +126,33 @@ static FRAME void await(sem_t *semaphore)
         continue;
 }
 
-static FRAME void holding(sem_t *receipt)
+/* Leaves by a jump, so that the giver is never seen in `turn` but out of here again. */
+static FRAME void giving(long me, void **way_out)
 {
-    if (receipt)
-        sem_post(receipt);
-    for (int turn = 0; turn < 20000; turn++)
-        __asm__ volatile("");
-    progress++;
-}
-
-/* The token is the giver's until the taker is in `turn`. */
-static FRAME void turn(long me, int first)
-{
-    holding(first ? NULL : &receipts[(me + count - 1) % count]);
     sem_post(&turns[(me + 1) % count]);
     await(&receipts[me]);
+    __builtin_longjmp(way_out, 1);
+}
+
+/* The token is the giver's until the taker is in here. The taker keeps it till the giver has left. */
+static FRAME void turn(long me, int first, void **way_out)
+{
+    if (!first) {
+        sem_post(&receipts[(me + count - 1) % count]);
+        await(&departure);
+    }
+    for (int i = 0; i < 100000; i++)
+        __asm__ volatile("");
+    progress++;
+    giving(me, way_out);
+}
+
+static FRAME void take_turn(long me, int first)
+{
+    void *way_out[5];
+    if (__builtin_setjmp(way_out) == 0)
+        turn(me, first, way_out);
+    sem_post(&departure);
 }
 
 static FRAME void *player(void *own_turn)
@@ -150,10 +162,10 @@ static FRAME void *player(void *own_turn)
     snprintf(name, sizeof(name), "player %ld", me);
     take_name(name);
     if (me == 0)
-        turn(me, 1);
+        take_turn(me, 1);
     for (;;) {
         await(own_turn);
-        turn(me, 0);
+        take_turn(me, 0);
     }
     return NULL;
 }
@@ -212,6 +224,7 @@ int main(int argc, char **argv)
     CHECK(argc == 3);
     count = atoi(argv[2]);
     signal(SIGRTMIN, count_signal);
+    sem_init(&departure, 0, 0);
     for (int i = 0; i < MAX_PLAYERS; i++)
         CHECK(sem_init(&turns[i], 0, 0) == 0 && sem_init(&receipts[i], 0, 0) == 0);
     for (size_t i = 0; i < sizeof(scenes) / sizeof(scenes[0]); i++)
