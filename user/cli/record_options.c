@@ -151,6 +151,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         break;
     case OPTION_UNWIND:
         options->unwind = find_unwind(argument);
+        options->engine.many_copies = options->unwind == RS_UNWIND_USER;
         break;
     case OPTION_MEMORY:
         options->engine.memory = cli_size("--memory", argument);

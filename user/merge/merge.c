@@ -8,7 +8,6 @@
 
 /* Memory goes back to the budget a run at a time, so runs stay small. */
 #define RUN_LIMIT ((size_t)96 << 10)
-#define RUN_FIRST_SIZE ((size_t)1 << 10)
 
 struct header {
     uint64_t time;
@@ -30,7 +29,6 @@ struct merge_source {
     uint64_t watermark; /* under the lock */
     /* The producer's. */
     struct run *open;
-    size_t open_capacity;
     uint64_t open_time;
 };
 
@@ -117,9 +115,13 @@ static void seal(struct merge_source *source)
     if (!run)
         return;
     source->open = NULL;
-    source->open_capacity = 0;
-    struct run *fitted = realloc(run, sizeof(*run) + run->size);
-    run = fitted ? fitted : run;
+    /* A copy, because blocks shrunk by realloc leave holes that glibc never fills again. */
+    struct run *fitted = run->size < RUN_LIMIT / 8 * 7 ? malloc(sizeof(*run) + run->size) : NULL;
+    if (fitted) {
+        memcpy(fitted, run, sizeof(*run) + run->size);
+        free(run);
+        run = fitted;
+    }
 
     struct merge *merge = source->merge;
     pthread_mutex_lock(&merge->lock);
@@ -143,17 +145,13 @@ void *merge_push_always(struct merge_source *source, uint64_t time, size_t size)
     if (source->open && (time < source->open_time || source->open->size + bytes > RUN_LIMIT))
         seal(source);
 
-    size_t used = source->open ? source->open->size : 0;
-    if (!source->open || used + bytes > source->open_capacity) {
-        size_t capacity = MAX(used + bytes, MIN(MAX(used * 4, RUN_FIRST_SIZE), RUN_LIMIT));
-        struct run *run = realloc(source->open, sizeof(*run) + capacity);
-        if (!run)
+    if (!source->open) {
+        source->open = malloc(sizeof(struct run) + MAX(bytes, RUN_LIMIT));
+        if (!source->open)
             return NULL;
-        if (used == 0)
-            *run = (struct run){.source = source};
-        source->open = run;
-        source->open_capacity = capacity;
+        *source->open = (struct run){.source = source};
     }
+    size_t used = source->open->size;
     source->open->size += bytes;
     source->open_time = time;
     atomic_fetch_add_explicit(&source->queued, bytes, memory_order_relaxed);

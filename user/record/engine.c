@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <malloc.h>
 
 #include "base/cleanup.h"
 #include "os/clock.h"
@@ -11,9 +12,10 @@
 #define MIN_MEMORY (16 * MIB)
 #define MIN_RING (4 * KIB)
 #define MAX_RING (1024 * MIB)
-/* A ring should hold a few stack copies; past 4 MiB a larger one only hides a longer stall. */
+/* A ring should hold a few stack copies. The usual most is half a second of walks at 10 kHz. */
 #define MIN_CHOSEN_RING (128 * KIB)
-#define MAX_CHOSEN_RING (4 * MIB)
+#define MAX_CHOSEN_RING (2 * MIB)
+#define MAX_CHOSEN_RING_FOR_COPIES (8 * MIB)
 
 static size_t power_of_two_within(size_t wanted, size_t lowest, size_t highest)
 {
@@ -43,7 +45,9 @@ static int plan(struct engine *engine, const struct engine_options *options, str
         .ring_size =
             options->ring_size
                 ? power_of_two_within(options->ring_size * 2 - 1, (size_t)getpagesize(), MAX_RING)
-                : power_of_two_within(memory / 4 / online, MIN_CHOSEN_RING, MAX_CHOSEN_RING),
+                : power_of_two_within(memory / 4 / online, MIN_CHOSEN_RING,
+                                      options->many_copies ? MAX_CHOSEN_RING_FOR_COPIES
+                                                           : MAX_CHOSEN_RING),
         .rows = (uint32_t)(MIN(memory / 16, 1024 * MIB) / sizeof(struct rs_row)),
         .mappings = (uint32_t)power_of_two_within(memory / (8 * KIB), 4096, 1 << 20),
         .processes = (uint32_t)power_of_two_within(memory / (16 * KIB), 2048, 1 << 18),
@@ -88,6 +92,10 @@ static int start(struct engine *engine, const struct engine_options *options, st
     if (status)
         return status;
     file_raise_limit();
+    /* Left to itself, malloc raises this after the first large block, and then keeps what is freed.
+     */
+    mallopt(M_MMAP_THRESHOLD, 256 * KIB);
+    mallopt(M_TRIM_THRESHOLD, 2 * MIB);
     status = kernel_create(&engine->sizes, &engine->kernel, error);
     if (status)
         return status == -EINVAL ? -ENOTSUP : status;

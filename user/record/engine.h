@@ -20,6 +20,7 @@
 struct engine_options {
     size_t memory;    /* the whole budget */
     size_t ring_size; /* for each CPU; 0 to choose it from the budget */
+    bool many_copies; /* stacks will be copied, not walked, so the rings should be larger */
     bool waits;       /* a recording may ask for them */
 };
 
