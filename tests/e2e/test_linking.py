@@ -68,6 +68,14 @@ def test_started_through_the_loader(unwind):
 ])
 def test_plt_stub(unwind, flags):
     app = cc("app", "main.c", "calls.c", "-fno-builtin", "-DCALL=labs(turn)", *flags.split())
-    trace = record(unwind, "-F", 5000, app, 250)
-    trace.expect(MAIN, "work")
-    trace.expect(f"{MAIN};work", "labs@plt", at_least=5)
+    # How often an interrupt lands on a stub's one or two instructions is up to the processor, so
+    # record until enough have. Every recording is checked in full.
+    hits = 0
+    for _ in range(30):
+        trace = record(unwind, "-F", 5000, app, 250)
+        trace.expect(MAIN, "work")
+        trace.expect(f"{MAIN};work", "labs@plt", at_least=0)
+        hits += len(trace.within("labs@plt"))
+        if hits >= 5:
+            break
+    assert hits >= 5
