@@ -62,6 +62,7 @@ $(BUILD)/%.o: %.c
 	$(Q)$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 $(filter $(BUILD)/user/kernel/%,$(OBJECTS)): $(SKELETON)
+$(BUILD)/user/export/html.o: $(wildcard user/export/page/*)
 
 $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c
 	$(call say,BPF)

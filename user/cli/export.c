@@ -1,11 +1,10 @@
 /* ringside export */
-#include "export/export.h"
+#include "cli/export.h"
 
-#include <errno.h>
+#include <signal.h>
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
-#include "cli/selection.h"
 #include "os/output.h"
 
 struct export_options {
@@ -32,7 +31,12 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return 0;
     case ARGP_KEY_END:
         if (!options->format)
-            cli_usage_error("export needs a format, such as --format folded");
+            options->format = export_format_of_file(options->output, &error);
+        if (!options->format)
+            cli_usage_error("%s", error.text);
+        if (options->format->binary && strcmp(options->output, "-") == 0 && isatty(STDOUT_FILENO))
+            cli_usage_error("%s is binary, and standard output is a terminal; give -o FILE",
+                            options->format->name);
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -40,7 +44,10 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 }
 
 static const struct argp_option option_list[] = {
-    {"format", 'f', "FORMAT", 0, "folded", 0},
+    {"format", 'f', "FORMAT", 0,
+     "html, pprof, perfetto, folded or perf-script. Without it, the end of OUT decides: .html, "
+     ".pb.gz, .pftrace, .folded or .perf",
+     0},
     {"output", 'o', "OUT", 0, "Where to write (standard output)", 0},
     {0},
 };
@@ -48,9 +55,10 @@ static const struct argp_option option_list[] = {
 static const struct argp parser = {
     .options = option_list,
     .parser = parse_option,
-    .doc = "Write a trace in another tool's format. FILE is " DEFAULT_TRACE
-           " unless given; - is standard input.\vExample:\n  ringside export --format folded -o "
-           "profile.folded",
+    .doc = "Write a trace as a web page, or for another tool. FILE is " DEFAULT_TRACE
+           " unless given; - is standard input.\vExamples:\n  ringside export -o profile.html\n"
+           "  ringside export --lines -o profile.pb.gz server.trace\n"
+           "  ringside export --format folded --measure off-cpu",
     .children = (const struct argp_child[]){{.argp = &selection_parser}, {0}},
 };
 
@@ -62,26 +70,37 @@ static bool is_same_file(const char *left, const char *right)
            a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+static void close_stream(struct stream **stream)
+{
+    stream_close(*stream);
+}
+
+int export_selection(const struct selection *selection, const struct export_format *format,
+                     const char *path)
+{
+    /* So that a limit on file size is an error like a full disk. */
+    signal(SIGXFSZ, SIG_IGN);
+    struct error error;
+    CLEANUP(close_stream) struct stream *stream = NULL;
+    CLEANUP(output_file_deinit) struct output_file file = {0};
+    if (stream_open(selection->path, &selection->filter, &stream, &error) ||
+        output_file_open(&file, path, &error))
+        return cli_fail(&error);
+    CLEANUP(export_job_deinit)
+    struct export_job job = {.stream = stream, .measure = selection->measure, .error = &error};
+    if (export_write(format, &job, file.stream) || output_file_commit(&file, &error) ||
+        summary_check_ending(&job.profile.summary.progress, &error))
+        return cli_fail(&error);
+    if (job.profile.total[job.measure] == 0)
+        log_warning("%s", profile_explain_empty(&job.profile, job.measure));
+    return EXIT_DONE;
+}
+
 int cli_export(int argc, char **argv)
 {
     struct export_options options = {.output = "-"};
     cli_parse(&parser, argc, argv, &options);
     if (is_same_file(options.output, options.selection.path))
         cli_usage_error("%s is the trace itself; choose another file with -o", options.output);
-    CLEANUP(profile_deinit) struct profile profile = {0};
-    if (selection_load(&options.selection, &profile))
-        return EXIT_FAILED;
-
-    struct error error;
-    int fd = output_open(options.output, OUTPUT_RESULT, &error);
-    if (fd < 0)
-        return cli_fail(&error);
-    AUTO_FCLOSE FILE *out = fdopen(fd, "w");
-    int status = out ? options.format->write(&profile, options.selection.measure, out) : -errno;
-    if (status) {
-        error_system(&error, status, "export the trace");
-        return cli_fail(&error);
-    }
-    return selection_finish(&profile.summary.progress, TAKE(out),
-                            strcmp(options.output, "-") ? options.output : "the export");
+    return export_selection(&options.selection, options.format, options.output);
 }

@@ -6,7 +6,7 @@
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
-#include "cli/record_options.h"
+#include "cli/record_export.h"
 #include "os/clock.h"
 #include "os/output.h"
 
@@ -18,6 +18,7 @@
 
 struct session {
     struct record_options options;
+    struct record_export export;
     struct command command;
     int command_status;
     struct target target;
@@ -46,6 +47,7 @@ static void session_deinit(struct session *session)
     target_deinit(&session->target);
     cleanup_close(&session->output);
     cleanup_close(&session->signals);
+    record_export_deinit(&session->export);
     record_options_deinit(&session->options);
 }
 
@@ -246,18 +248,19 @@ static int end_command(struct session *session)
 static void print_summary(const struct session *session)
 {
     const struct trace_totals *totals = &session->progress.totals;
-    const char *path = session->options.output;
+    const char *path = session->export.path;
+    uint64_t size = session->export.format ? session->export.size : session->progress.bytes;
     bool piped = session->options.command.stdout_to_stderr;
     fprintf(stderr, "ringside: %s samples, %s lost, %s incomplete; wrote %s to %s\n",
             text_count(totals->samples).text, text_count(totals->lost).text,
-            text_count(totals->incomplete).text, text_size(session->progress.bytes).text,
+            text_count(totals->incomplete).text, text_size(size).text,
             piped ? "standard output" : path);
-    if (session->options.engine.waits)
+    if (session->options.engine.waits && !session->export.format)
         fprintf(stderr, "Also %s waits, which --measure off-cpu and --measure wall show.\n",
                 text_count(session->progress.waits).text);
     if (totals->lost)
         fputs("To lose fewer, raise --ring-size or --memory, or lower -F.\n", stderr);
-    if (piped)
+    if (piped || session->export.format)
         return;
     bool plain =
         !path[strspn(path, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+")];
@@ -273,7 +276,8 @@ int cli_record(int argc, char **argv)
     CLEANUP(session_deinit)
     struct session session = {.output = -1, .signals = -1, .target = {.cgroup = -1, .poller = -1}};
     record_options_parse(&session.options, argc, argv);
-    int status = prepare(&session);
+    int status = record_export_init(&session.export, &session.options);
+    status = status ? status : prepare(&session);
     status = status ? status : begin(&session);
     if (status)
         return status;
@@ -284,6 +288,8 @@ int cli_record(int argc, char **argv)
         return EXIT_FAILED;
     }
     status = end_command(&session);
+    if (record_export_finish(&session.export, &session.options))
+        return EXIT_FAILED;
     if (!session.options.quiet)
         print_summary(&session);
     return status;

@@ -1,9 +1,16 @@
 #include "export/export.h"
 
+#include <errno.h>
+#include <strings.h>
+
 #include "base/cleanup.h"
 
 static const struct export_format formats[] = {
-    {"folded", export_folded},
+    {"folded", {".folded", ".collapsed"}, false, export_folded},
+    {"html", {".html", ".htm"}, false, export_html},
+    {"pprof", {".pb.gz", ".pprof"}, true, export_pprof},
+    {"perfetto", {".pftrace", ".perfetto-trace", ".perfetto"}, true, export_perfetto},
+    {"perf-script", {".perf", ".perf-script", ".perf.txt"}, false, export_perf_script},
 };
 
 const struct export_format *export_find_format(const char *name, struct error *error)
@@ -16,4 +23,70 @@ const struct export_format *export_find_format(const char *name, struct error *e
     }
     error_format(error, "there is no format '%s'; choose from %s", name, buffer_text(&known));
     return NULL;
+}
+
+static bool ends_with(const char *path, const char *ending)
+{
+    return ending && strlen(path) >= strlen(ending) &&
+           strcasecmp(path + strlen(path) - strlen(ending), ending) == 0;
+}
+
+const struct export_format *export_format_of_file(const char *path, struct error *error)
+{
+    CLEANUP(buffer_deinit) struct buffer known = {0};
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        for (size_t j = 0; j < COUNT_OF(formats[i].endings); j++)
+            if (ends_with(path, formats[i].endings[j]))
+                return &formats[i];
+        buffer_printf(&known, "%s%s", i ? ", " : "", formats[i].endings[0]);
+    }
+    error_format(error, "export needs --format, or after -o a name that ends in one of %s",
+                 buffer_text(&known));
+    return NULL;
+}
+
+int export_write(const struct export_format *format, struct export_job *job, FILE *out)
+{
+    int status = profile_builder_create(&job->profile, job->stream, &job->builder);
+    status = status ? status : format->write(job, out);
+    return status && !job->read_failed ? error_system(job->error, status, "export the trace")
+                                       : status;
+}
+
+void export_job_deinit(struct export_job *job)
+{
+    profile_builder_destroy(TAKE(job->builder));
+    profile_deinit(&job->profile);
+}
+
+int export_next(struct export_job *job, struct stream_event *event)
+{
+    int status = stream_next(job->stream, event, job->error);
+    /* Known from the first event, so that nothing has been written yet. */
+    bool started = status == 0 || (status == 1 && event->record.time);
+    if (started && job->measure != MEASURE_CPU && !job->stream->summary.off_cpu)
+        status =
+            error_set(job->error, -ENODATA,
+                      "the trace has no waits, which --measure %s needs; record with --off-cpu",
+                      measure_name(job->measure));
+    job->read_failed = status < 0;
+    if (status < 0)
+        return status;
+    int added =
+        status ? profile_builder_add(job->builder, event) : profile_builder_finish(job->builder);
+    return added ? added : status;
+}
+
+int export_read_all(struct export_job *job)
+{
+    struct stream_event event;
+    int status;
+    while ((status = export_next(job, &event)) == 1)
+        continue;
+    return status;
+}
+
+bool export_is_timed(const struct summary *summary)
+{
+    return !summary->event || ends_with(summary->event, "-clock");
 }

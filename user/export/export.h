@@ -1,16 +1,54 @@
-/* The formats that a profile can be written in: one file each, and one line in export.c. */
+/*
+ * The formats that a trace can be written in: one file each, and one line in export.c. A format's
+ * function takes events from export_next for as long as it wants them, and writes to `out`; the
+ * caller checks `out` for errors. One thread at a time.
+ */
 #pragma once
 
 #include <stdio.h>
 
 #include "analysis/profile.h"
 
+/* The caller sets the first three members, and zeroes the rest. */
+struct export_job {
+    struct stream *stream; /* borrowed */
+    enum measure measure;
+    struct error *error;
+    struct profile profile; /* of the events read; whole once export_next has returned 0 */
+    struct profile_builder *builder;
+    bool read_failed; /* and `error` says why */
+};
+
 struct export_format {
     const char *name;
-    int (*write)(const struct profile *profile, enum measure measure, FILE *out);
+    const char *endings[3]; /* of file names */
+    bool binary;
+    int (*write)(struct export_job *job, FILE *out);
 };
 
 /* NULL, and an error that lists the known ones, if there is no such format. */
 const struct export_format *export_find_format(const char *name, struct error *error);
+/* The same, by how a file's name ends. */
+const struct export_format *export_format_of_file(const char *path, struct error *error);
 
-int export_folded(const struct profile *profile, enum measure measure, FILE *out);
+/* Runs the format's function, and fills in the job's error if it fails. */
+int export_write(const struct export_format *format, struct export_job *job, FILE *out);
+void export_job_deinit(struct export_job *job);
+
+/* Returns 1 and an event, or 0 at the end, or an error. Do not call it again after those. */
+int export_next(struct export_job *job, struct stream_event *event);
+/* For formats that need only the profile. */
+int export_read_all(struct export_job *job);
+
+/* Whether the samples' weights are nanoseconds, and not a count of events. */
+bool export_is_timed(const struct summary *summary);
+
+int export_folded(struct export_job *job, FILE *out);
+int export_html(struct export_job *job, FILE *out);
+int export_perf_script(struct export_job *job, FILE *out);
+int export_perfetto(struct export_job *job, FILE *out);
+int export_pprof(struct export_job *job, FILE *out);
+
+/* A page with a red and blue flame graph of how each path's share changed. Fails with -ENOMEM. */
+int export_html_diff(const struct profile *before, const struct profile *after,
+                     enum measure measure, FILE *out);

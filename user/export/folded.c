@@ -39,8 +39,13 @@ static int compare_lines(const void *left, const void *right, void *text)
                   (char *)text + ((const struct line *)right)->text);
 }
 
-int export_folded(const struct profile *profile, enum measure measure, FILE *out)
+int export_folded(struct export_job *job, FILE *out)
 {
+    int status = export_read_all(job);
+    if (status)
+        return status;
+    const struct profile *profile = &job->profile;
+    enum measure measure = job->measure;
     size_t count = profile->entries.count;
     AUTO_FREE struct line *lines = calloc(count + 1, sizeof(*lines));
     CLEANUP(buffer_deinit) struct buffer text = {0};

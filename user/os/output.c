@@ -2,7 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
@@ -72,4 +75,104 @@ int output_open(const char *path, enum output_kind kind, struct error *error)
     if (fd < 0)
         return error_set(error, -errno, "cannot write %s: %m; choose another file with -o", path);
     return fd;
+}
+
+/* Opening the earlier file first leaves it to the kernel whether we may, and may follow a link. */
+static int find_destination(struct output_file *file, const char *path, struct stat *earlier)
+{
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 ? errno != ENOENT : fstat(fd, earlier) != 0)
+        return -errno;
+    file->path = fd < 0 ? strdup(path) : realpath(path, NULL);
+    struct stat found;
+    if (!file->path || (fd >= 0 && lstat(file->path, &found)))
+        return -errno;
+    bool swapped = fd >= 0 && (found.st_dev != earlier->st_dev || found.st_ino != earlier->st_ino);
+    return swapped ? -ESTALE : 0;
+}
+
+/* Where the file system allows, it has no name yet, so that even a kill leaves nothing behind. */
+static int create_temporary(struct output_file *file, mode_t mode)
+{
+    AUTO_FREE char *copy = strdup(file->path);
+    uint64_t random;
+    if (!copy || getrandom(&random, sizeof(random), 0) < 0)
+        return -errno;
+    const char *folder = dirname(copy);
+    char *temporary;
+    if (asprintf(&temporary, "%s/.ringside-%016" PRIx64, folder, random) < 0)
+        return -ENOMEM;
+    file->temporary = temporary;
+    bool can_link = access("/proc/self/fd", F_OK) == 0;
+    int fd = can_link ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode) : -1;
+    if (fd >= 0)
+        return fd;
+    fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    file->has_temporary = fd >= 0;
+    return fd < 0 ? -errno : fd;
+}
+
+static int open_replacement(struct output_file *file, const char *path, struct error *error)
+{
+    struct stat earlier = {0};
+    int fd = find_destination(file, path, &earlier);
+    fd = fd ? fd : create_temporary(file, earlier.st_mode ? 0600 : 0666);
+    if (fd < 0)
+        return error_set(error, fd, "cannot write %s: %s; choose another file with -o", path,
+                         strerror(-fd));
+    if (!earlier.st_mode)
+        give_to_sudo_user(fd, path);
+    else if (fchmod(fd, earlier.st_mode & ACCESSPERMS) ||
+             (fchown(fd, earlier.st_uid, earlier.st_gid) && errno != EPERM))
+        log_warning("%s does not keep its mode and owner: %m", path);
+    return fd;
+}
+
+int output_file_open(struct output_file *file, const char *path, struct error *error)
+{
+    bool standard = strcmp(path, "-") == 0;
+    *file = (struct output_file){.name = standard ? "standard output" : path};
+    AUTO_CLOSE int fd = standard || is_stream(path) ? output_open(path, OUTPUT_RESULT, error)
+                                                    : open_replacement(file, path, error);
+    if (fd < 0)
+        return fd;
+    file->stream = fdopen(fd, "w");
+    if (!file->stream)
+        return error_system(error, -errno, "open the output");
+    fd = -1;
+    return 0;
+}
+
+static int name_temporary(struct output_file *file)
+{
+    char link[32];
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", fileno(file->stream));
+    file->has_temporary = file->has_temporary ||
+                          linkat(AT_FDCWD, link, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW) == 0;
+    return file->has_temporary ? 0 : -errno;
+}
+
+int output_file_commit(struct output_file *file, struct error *error)
+{
+    int status = fflush(file->stream) || ferror(file->stream) ? -(errno ? errno : EIO) : 0;
+    if (status == 0 && file->path)
+        status = name_temporary(file);
+    if (fclose(TAKE(file->stream)) && status == 0)
+        status = -errno;
+    if (status == 0 && file->path && rename(file->temporary, file->path))
+        status = -errno;
+    if (status)
+        return error_set(error, status, "cannot write %s: %s", file->name, strerror(-status));
+    file->has_temporary = false;
+    return 0;
+}
+
+void output_file_deinit(struct output_file *file)
+{
+    cleanup_fclose(&file->stream);
+    if (file->has_temporary)
+        unlink(file->temporary);
+    free(file->path);
+    free(file->temporary);
+    *file = (struct output_file){0};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdio.h>
 
 #include "base/error.h"
 
@@ -12,3 +13,19 @@ enum output_kind {
 
 /* Returns a descriptor. "-" is standard output. Devices and FIFOs are opened as they are. */
 int output_open(const char *path, enum output_kind kind, struct error *error);
+
+/* A result that takes its name only once it is whole. Zeroed is closed. */
+struct output_file {
+    FILE *stream;
+    const char *name; /* for messages; borrowed */
+    char *path;       /* NULL for a stream, which is written directly */
+    char *temporary;
+    bool has_temporary;
+};
+
+/* As output_open, for OUTPUT_RESULT. An earlier file lends its mode and owner. */
+int output_file_open(struct output_file *file, const char *path, struct error *error);
+/* Closes the stream and, if all of it was written, replaces any earlier file. */
+int output_file_commit(struct output_file *file, struct error *error);
+/* Leaves nothing of a file that was not committed. */
+void output_file_deinit(struct output_file *file);

@@ -1,0 +1,165 @@
+"""Reads the exports with protoc and Google's protobuf library, and checks their references."""
+import gzip
+import os
+import re
+from collections import defaultdict, namedtuple
+from pathlib import Path
+
+from google.protobuf import descriptor_pb2, message_factory
+
+from harness import HERE, run
+
+PPROF_PROTO = Path("/usr/share/gocode/src/github.com/google/pprof/proto/profile.proto")
+PERFETTO_PROTO = Path(os.environ.get("PERFETTO_PROTO", HERE / "perfetto_subset.proto")).resolve()
+SLICE_BEGIN, SLICE_END, INSTANT = 1, 2, 3
+STATE_CLEARED, NEEDS_STATE = 1, 2
+
+Frame = namedtuple("Frame", "name address module build_id file line")
+Event = namedtuple("Event", "name start end stack arguments")
+Sample = namedtuple("Sample", "time tid weight stack")
+
+
+def decode(schema, name, data):
+    Path("message").write_bytes(data)
+    protoc = ["protoc", f"-I{schema.parent}", schema]
+    with open("message", "rb") as source:
+        text = run(*protoc, f"--decode={name}", stdin=source)
+    assert "UTF-8" not in text.stderr
+    assert not re.search(r"^ *\d+[: ]", text.stdout, re.M), "a field that the schema does not have"
+    run(*protoc, "-o", "schema")
+    files = descriptor_pb2.FileDescriptorSet.FromString(Path("schema").read_bytes()).file
+    return message_factory.GetMessages(files)[name].FromString(data)
+
+
+def names(stack):
+    return [frame.name for frame in stack]
+
+
+def by_id(messages):
+    table = {message.id: message for message in messages}
+    assert len(table) == len(messages) and 0 not in table
+    return table
+
+
+class Pprof:
+    def __init__(self, path):
+        self.profile = decode(PPROF_PROTO, "perftools.profiles.Profile",
+                              gzip.decompress(Path(path).read_bytes()))
+        self.text = text = list(self.profile.string_table)
+        assert text[0] == "" and len(set(text)) == len(text)
+        self.types = [(text[each.type], text[each.unit]) for each in self.profile.sample_type]
+        functions, mappings = by_id(self.profile.function), by_id(self.profile.mapping)
+        self.frames = {}
+        for number, location in by_id(self.profile.location).items():
+            mapping = location.mapping_id and mappings[location.mapping_id]
+            module = (text[mapping.filename], text[mapping.build_id]) if mapping else ("", "")
+            self.frames[number] = [
+                Frame(text[functions[line.function_id].name], location.address, *module,
+                      text[functions[line.function_id].filename], line.line)
+                for line in reversed(location.line)]
+
+    def stacks(self, kind, **labels):
+        """Pairs of a value and frames from the root, for the samples with these labels."""
+        column, result = [name for name, _ in self.types].index(kind), []
+        for sample in self.profile.sample:
+            assert len(sample.value) == len(self.types)
+            own = {self.text[each.key]: self.text[each.str] or each.num for each in sample.label}
+            if labels.items() <= own.items():
+                stack = [frame for at in reversed(sample.location_id) for frame in self.frames[at]]
+                result.append((sample.value[column], stack))
+        return result
+
+    def total(self, kind, **labels):
+        return sum(value for value, _ in self.stacks(kind, **labels))
+
+
+class Perfetto:
+    """Follows the packets in order, so whatever is used before it is defined is a KeyError."""
+
+    def __init__(self, path):
+        self.packets = decode(PERFETTO_PROTO, "perfetto.protos.Trace",
+                              Path(path).read_bytes()).packet
+        self.tables, self.tracks, self.begun, self.counts = defaultdict(dict), {}, {}, {}
+        self.threads, self.processes, self.flows = {}, {}, defaultdict(list)
+        self.slices, self.instants = defaultdict(list), defaultdict(list)
+        self.samples, self.lost = [], 0
+        for index, packet in enumerate(self.packets):
+            assert packet.trusted_packet_sequence_id == 1
+            assert packet.sequence_flags == (NEEDS_STATE if index else STATE_CLEARED)
+            for field, entries in packet.interned_data.ListFields():
+                for entry in entries:
+                    assert entry.iid and entry.iid not in self.tables[field.name]
+                    self.tables[field.name][entry.iid] = entry
+            if packet.HasField("track_descriptor"):
+                self.describe(packet.track_descriptor)
+            elif packet.HasField("track_event"):
+                self.add_event(packet.timestamp, packet.track_event)
+            elif packet.HasField("perf_sample"):
+                self.add_sample(packet.timestamp, packet.perf_sample)
+        assert not self.begun
+
+    def describe(self, track):
+        self.tracks[track.uuid] = track.thread.tid or track.name
+        if track.HasField("process"):
+            self.processes[track.process.pid] = track.process.process_name
+        elif track.HasField("thread"):
+            assert track.thread.pid in self.processes
+            self.threads[track.thread.tid] = track.thread.thread_name
+
+    def frame(self, number):
+        def text(table, number):
+            return self.tables[table][number].str
+
+        frame = self.tables["frames"][number]
+        mapping = self.tables["mappings"][frame.mapping_id]
+        path = b"".join(b"/" + text("mapping_paths", part) for part in mapping.path_string_ids)
+        source = text("source_paths", frame.source_path_iid) if frame.source_path_iid else b""
+        return Frame(text("function_names", frame.function_name_id).decode(), frame.rel_pc,
+                     path.decode(), text("build_ids", mapping.build_id).hex(), source.decode(),
+                     frame.line_number)
+
+    def stack(self, number):
+        return list(map(self.frame, self.tables["callstacks"][number].frame_ids)) if number else []
+
+    def add_event(self, time, event):
+        track = self.tracks[event.track_uuid]
+        if event.type == SLICE_END:
+            self.slices[track].append(self.begun.pop(track)._replace(end=time))
+            return
+        made = Event(self.tables["event_names"][event.name_iid].name, time, time,
+                     names(self.stack(event.callstack_iid)),
+                     {each.name: each.uint_value for each in event.debug_annotations})
+        if event.type == SLICE_BEGIN:
+            assert track not in self.begun
+            assert all(earlier.end <= time for earlier in self.slices[track][-1:])
+            self.begun[track] = made
+        else:
+            assert event.type == INSTANT
+            self.instants[track].append(made)
+        for flow in [*event.flow_ids, *event.terminating_flow_ids]:
+            assert len(self.flows[flow]) == (flow in event.terminating_flow_ids)
+            self.flows[flow].append((track, time))
+
+    def add_sample(self, time, sample):
+        self.lost += sample.kernel_records_lost
+        if not sample.kernel_records_lost:
+            assert sample.tid in self.threads
+            weight = sample.timebase_count - self.counts.get(sample.cpu, 0)
+            self.counts[sample.cpu] = sample.timebase_count
+            self.samples.append(Sample(time, sample.tid, weight, self.stack(sample.callstack_iid)))
+
+
+def read_perf_script(path):
+    """Each event's heading, as a dictionary, and its frames from the root."""
+    *blocks, rest = Path(path).read_text(encoding="utf-8").split("\n\n")
+    assert rest == ""
+    events = []
+    for block in blocks:
+        first, *lines = block.split("\n")
+        heading = re.fullmatch(r"(?P<thread>[^#\s].*) (?P<pid>\d+)/(?P<tid>\d+) \[\d{3,}\] "
+                               r"(?P<time>\d+\.\d{6}): +(?P<period>\d+) (?P<event>\S+): ", first)
+        frames = [re.fullmatch(r"\t *([0-9a-f]+) (.+)\+0x[0-9a-f]+ \((.+)\)", line)
+                  for line in lines]
+        events.append((heading.groupdict(), [Frame(frame[2], int(frame[1], 16), frame[3], "", "", 0)
+                                             for frame in reversed(frames)]))
+    return events

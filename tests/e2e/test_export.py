@@ -1,0 +1,178 @@
+"""pprof, Perfetto and perf-script, as other readers see them."""
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import export_cases as cases
+from export_cases import BUILD_ID, HOSTILE, MS, ORIGIN, expect_as_reported
+from export_readers import Perfetto, Pprof, names, read_perf_script
+from harness import program, ringside, run
+from traces import ENOUGH, record
+
+MEASURES = ["cpu", "off-cpu", "wall"]
+FILTERS = [[], ["--pid=10"], ["--thread=worker"], ["--from=300ms", "--to=750ms"]]
+
+
+def pprof(*options):
+    ringside("export", "-o", "out.pb.gz", *options)
+    return Pprof("out.pb.gz")
+
+
+def perfetto(*options):
+    ringside("export", "-o", "out.pftrace", *options)
+    return Perfetto("out.pftrace")
+
+
+def perf_script(*options):
+    ringside("export", "-o", "out.perf", *options)
+    return read_perf_script("out.perf")
+
+
+def named(stacks):
+    return [(weight, names(stack)) for weight, stack in stacks]
+
+
+def periods(events):
+    return [(int(heading["period"]), names(stack)) for heading, stack in events]
+
+
+def test_a_real_recording_in_every_format():
+    app = program()
+    trace = record("--off-cpu", "sh", "-c", f"{app} 200; sleep 0.05; {app} 100")
+    assert len(trace.within("crunch")) > ENOUGH
+    weight = sum(sample["weight"] for sample in trace.samples)
+    waited = sum(wait["blocked"] + wait["runnable"] for wait in trace.of_type("wait"))
+    build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n", app).stdout)[1]
+
+    profile = pprof()
+    assert profile.total("samples") == trace.info["samples"]
+    assert (profile.total("cpu"), profile.total("off-cpu")) == (weight, waited)
+    for measure in MEASURES:
+        expect_as_reported(named(profile.stacks(measure)), f"--measure={measure}")
+    first = profile.profile.mapping[0]
+    assert profile.text[first.filename].endswith("/app")
+    assert profile.text[first.build_id] == build_id
+    address = next(stack[-1].address for _, stack in profile.stacks("cpu")
+                   if names(stack)[-1:] == ["crunch"])
+    assert run("addr2line", "-fe", app, hex(address)).stdout.startswith("crunch\n")
+
+    timeline = perfetto()
+    assert [(sample.time, sample.tid, sample.weight) for sample in timeline.samples] == [
+        (sample["time"], sample["tid"], sample["weight"]) for sample in trace.samples]
+    expect_as_reported([(sample.weight, names(sample.stack)) for sample in timeline.samples])
+    slices = [each for track in timeline.slices.values() for each in track]
+    assert sum(each.end - each.start for each in slices) == waited + sum(
+        wait["running"] for wait in trace.of_type("wait"))
+    assert any("nanosleep" in each.name and each.end - each.start > 40 * MS for each in slices)
+    assert timeline.flows and all(len(ends) == 2 for ends in timeline.flows.values())
+
+    events = perf_script()
+    assert len(events) == trace.info["samples"]
+    expect_as_reported(periods(events))
+
+
+@pytest.mark.parametrize("filters", FILTERS, ids=" ".join)
+def test_filters_agree_with_report(filters):
+    cases.server()
+    profile = pprof(*filters)
+    for measure in MEASURES:
+        expect_as_reported(named(profile.stacks(measure)), f"--measure={measure}", *filters)
+    expect_as_reported([(each.weight, names(each.stack)) for each in perfetto(*filters).samples],
+                       *filters)
+    for measure in "--measure=cpu", "--measure=off-cpu":
+        expect_as_reported(periods(perf_script(measure, *filters)), measure, *filters)
+
+
+def test_pprof_measures_labels_and_heading():
+    cases.server()
+    profile = pprof("--measure=wall")
+    assert profile.types == [("samples", "count"), *((name, "nanoseconds") for name in MEASURES)]
+    assert [profile.total(name) for name, _ in profile.types[:3]] == [1000, 1000 * MS, 1100 * MS]
+    # Each of the six sampled stacks gets its share of the running time in whole nanoseconds.
+    assert 0 <= 2213 * MS - profile.total("wall") < 6
+    assert profile.total("samples", thread="worker", tid=11, process="server", pid=10) == 300
+    assert named(profile.stacks("wall", tid=21)) == [(3 * MS, ["[running, never sampled]"])]
+    heading = profile.profile
+    assert profile.text[heading.default_sample_type] == "wall"
+    assert (heading.time_nanos, heading.duration_nanos, heading.period) == (18 * 10**17, 10**9, MS)
+    assert "7 lost, 50 incomplete" in profile.text[heading.comment[0]]
+    assert pprof("--from=0.2", "--to=0.5").profile.duration_nanos == 300 * MS
+
+
+def test_pprof_counts_events_that_are_not_time():
+    made = cases.Made(event="page-faults")
+    made.run(0, 3, "main")
+    made.save(3)
+    assert pprof().types == [("samples", "count"), ("page-faults", "count")]
+
+
+def spans(events):
+    return [(each.name, (each.start - ORIGIN) / MS, (each.end - ORIGIN) / MS) for each in events]
+
+
+def test_perfetto_slices_and_wakeups():
+    cases.server()
+    trace = perfetto()
+    assert trace.processes == {10: "server", 20: "cron"}
+    assert trace.threads == {10: "server", 11: "worker", 20: "cron", 21: "tiny"}
+    assert spans(trace.slices[10]) == [
+        ("running", 0, 500), ("blocked in join", 500, 980), ("waiting for a CPU", 980, 1000)]
+    assert trace.slices[10][1].stack == ["main", "join", "schedule"]
+    assert list(trace.flows.values()) == [[(11, ORIGIN + 980 * MS), (10, ORIGIN + 980 * MS)]]
+    assert spans(trace.instants[11]) == [("woken by an interrupt", 500, 500), ("wakes", 980, 980)]
+    assert spans(trace.slices[11]) == [
+        ("blocked in idle", 0, 500), ("running, with brief waits", 500, 1000)]
+    assert trace.slices[11][1].arguments == {
+        "running_ns": 400 * MS, "blocked_ns": 60 * MS, "runnable_ns": 40 * MS, "waits": 9}
+    assert (trace.lost, spans(trace.instants["Lost samples"])) == (7, [("lost", 600, 600)])
+    assert trace.samples[0].stack[0][2:4] == ("/opt/app", BUILD_ID)
+    defaults = trace.packets[0].trace_packet_defaults
+    assert defaults.timestamp_clock_id == trace.packets[1].clock_snapshot.primary_trace_clock == 3
+
+
+def test_perfetto_cuts_slices_to_the_range():
+    cases.server()
+    trace = perfetto("--from=400ms", "--to=550ms")
+    assert spans(trace.slices[10]) == [("running", 400, 500), ("blocked in join", 500, 550)]
+    assert not trace.flows and not trace.lost
+
+
+def test_perf_script_has_the_layout_of_perf():
+    cases.server()
+    text = ringside("export", "--format=perf-script", "--from=700ms", "--to=701ms").stdout
+    assert re.fullmatch(r"worker 10/11 \[000\] 5.700500:    1000000 cpu-clock: \n"
+                        r"\t {15}4 write\+0x4 \(\[kernel.kallsyms\]\)\n"
+                        r"\t {12}\w{4} render\+0x4 \(/opt/app\)\n"
+                        r"\t {12}\w{4} main\+0x4 \(/opt/app\)\n\n", text)
+    events = Counter(heading["event"] for heading, _ in perf_script("--measure=wall"))
+    assert events == {"cpu-clock": 1000, "offcpu-time": 5}
+
+
+def test_perf_script_does_not_let_a_thread_pass_for_a_comment_or_a_frame():
+    made = cases.Made()
+    for tid, name in (1, "#1"), (2, " indented"):
+        made.thread(10, tid, name)
+        made.run(tid, 1, "main", tid=tid)
+    made.save(3)
+    assert [heading["thread"] for heading, _ in perf_script()] == ["\\x231", "\\x20indented"]
+
+
+def test_hostile_names_stay_text():
+    cases.hostile()
+    shown = list(HOSTILE.values())
+    profile = pprof()
+    for name in shown:
+        assert named(profile.stacks("samples", thread=name)) == [(10, [name])]
+    trace = perfetto()
+    assert list(trace.threads.values()) == shown
+    assert Counter(sample.stack[0].name for sample in trace.samples) == dict.fromkeys(shown, 10)
+    assert Counter((heading["thread"], *names(stack)) for heading, stack in perf_script()) == {
+        (name, name): 10 for name in shown}
+    ringside("export", "-o", "out.folded")
+    folded = [name.replace(";", ":") for name in shown]
+    assert sorted(Path("out.folded").read_text(encoding="utf-8").splitlines()) == sorted(
+        f"{name};{name} 10" for name in folded)
+    for path in "out.perf", "out.folded":
+        assert not re.search(rb"[\x00-\x08\x0b-\x1f\x7f]", Path(path).read_bytes())

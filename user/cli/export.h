@@ -1,0 +1,9 @@
+/* Exporting a trace to a file, for `export` and `record`. */
+#pragma once
+
+#include "cli/selection.h"
+#include "export/export.h"
+
+/* Reports whatever goes wrong, and returns an exit status. `path` may be "-". */
+int export_selection(const struct selection *selection, const struct export_format *format,
+                     const char *path);

@@ -1,0 +1,21 @@
+/* A gzip stream, written piece by piece. Errors of the output are left for its owner to find. */
+#pragma once
+
+#include <stdio.h>
+#include <zlib.h>
+
+#include "base/buffer.h"
+
+/* Zeroed, but for `out`, is ready. One thread at a time. */
+struct gzip {
+    FILE *out;
+    struct buffer pending; /* the caller appends to this */
+    z_stream stream;
+    bool started;
+};
+
+/* Compresses what is pending, if there is enough of it to be worth a call. */
+void gzip_drain(struct gzip *gzip);
+/* Ends the stream. Returns -ENOMEM if memory ran out at any point. */
+int gzip_finish(struct gzip *gzip);
+void gzip_deinit(struct gzip *gzip);

@@ -1,0 +1,316 @@
+/* The flame graph's canvas: drawing, zooming, the mouse and the arrow keys. */
+/* exported Flame */
+
+const ROW_HEIGHT = 20;
+const NARROWEST_BOX = 0.5; // pixels
+const NARROWEST_VIEW = 1e-9; // of the whole graph
+const ZOOM_MS = 160;
+const DRAG_PIXELS = 4;
+/** How the label of a function without a name ends. */
+const OFFSET = /\+0x[0-9a-f]+$/;
+
+/**
+ * @typedef {object} FlameHost
+ * @property {(box: Box) => string} label
+ * @property {(box: Box) => string} color
+ * @property {(box: Box) => Node[]} describe
+ * @property {(box: Box | null) => void} onPoint a box is under the mouse or the keyboard's cursor
+ * @property {(box: Box) => void} onZoom
+ */
+
+class Flame {
+  /** @param {FlameHost} host @param {Tree} tree */
+  constructor(host, tree) {
+    this.host = host;
+    this.tree = tree;
+    this.canvas = element("#flame", HTMLCanvasElement);
+    this.scroller = element("#scroller", HTMLElement);
+    /** The part of the graph's width that fills the canvas. */
+    this.view = { start: 0, width: 1 };
+    this.zoomed = tree.root;
+    this.cursor = tree.root;
+    /** @type {Box | null} */
+    this.hovered = null;
+    /** The function to outline wherever it appears. */
+    this.outlined = 0;
+    /** @type {Uint8Array | null} what the search matches, by function */
+    this.marked = null;
+    /** @type {Box[][]} the boxes in view, by depth */
+    this.rows = [];
+    this.pixels = 1;
+    this.animation = 0;
+    this.dragged = 0;
+    this.listen();
+  }
+
+  listen() {
+    const { canvas } = this;
+    canvas.addEventListener("pointerdown", () => (this.dragged = 0));
+    canvas.addEventListener("pointermove", (event) => this.onMove(event));
+    canvas.addEventListener("pointerleave", () => this.hover(null));
+    canvas.addEventListener("click", (event) => {
+      const box = this.dragged < DRAG_PIXELS && this.boxAt(event);
+      if (box) this.host.onZoom(box);
+    });
+    canvas.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
+    canvas.addEventListener("focus", () => this.moveCursor(this.cursor, false));
+    canvas.addEventListener("blur", () => this.draw());
+    this.scroller.addEventListener("scroll", () => this.draw());
+    new ResizeObserver(() => this.draw()).observe(this.scroller);
+  }
+
+  /** @param {Tree} tree @param {Box} box the one to zoom to */
+  show(tree, box) {
+    const sameTree = tree === this.tree;
+    if (sameTree && box === this.zoomed) return this.draw();
+    this.tree = tree;
+    this.hovered = null;
+    this.zoomed = this.cursor = box;
+    hideTip();
+    if (sameTree) this.glideTo(box);
+    else this.setView(box.start, box.width);
+    this.scrollTo(box);
+    return this.host.onPoint(box.parent && box);
+  }
+
+  /** @param {{start: number, width: number}} to */
+  glideTo(to) {
+    const from = this.view;
+    const began = performance.now();
+    const still = matchMedia("(prefers-reduced-motion: reduce)").matches;
+    const advance = () => {
+      const left = still ? 0 : Math.max(0, 1 - (performance.now() - began) / ZOOM_MS) ** 3;
+      this.setView(to.start + (from.start - to.start) * left,
+                   to.width + (from.width - to.width) * left);
+      if (left) this.animation = requestAnimationFrame(advance);
+    };
+    advance();
+  }
+
+  /** @param {number} start @param {number} width */
+  setView(start, width) {
+    cancelAnimationFrame(this.animation);
+    const kept = clamp(width, NARROWEST_VIEW, 1);
+    this.view = { start: clamp(start, 0, 1 - kept), width: kept };
+    this.draw();
+  }
+
+  /** @param {number} factor @param {number} anchor what stays put, from 0 (left) to 1 */
+  scale(factor, anchor) {
+    const width = clamp(this.view.width * factor, NARROWEST_VIEW, 1);
+    this.setView(this.view.start + (this.view.width - width) * anchor, width);
+  }
+
+  /** Undoes free zooming and panning. Returns whether there was any. */
+  settle() {
+    const moved = Math.abs(this.view.width / this.zoomed.width - 1) > 1e-6 ||
+                  Math.abs(this.view.start - this.zoomed.start) > this.view.width * 1e-6;
+    if (moved) this.glideTo(this.zoomed);
+    return moved;
+  }
+
+  /** @param {number} at a part of the graph's width */
+  xOf(at) {
+    return clamp((at - this.view.start) / this.view.width, 0, 1) * this.pixels;
+  }
+
+  layOut() {
+    this.pixels = this.canvas.clientWidth;
+    const isSeen = (/** @type {Box} */ box) =>
+      this.xOf(box.start + box.width) - this.xOf(box.start) >= NARROWEST_BOX;
+    this.rows = [];
+    let row = this.tree.size(this.tree.root) ? [this.tree.root] : [];
+    while (row.length) {
+      this.rows.push(row);
+      row = row.flatMap((box) => this.tree.children(box).filter(isSeen));
+    }
+  }
+
+  draw() {
+    const { canvas, scroller } = this;
+    this.layOut();
+    canvas.style.height = `${scroller.clientHeight}px`;
+    element("#sheet", HTMLElement).style.height = `${(this.rows.length + 1) * ROW_HEIGHT}px`;
+    const context = fitCanvas(canvas);
+    const top = scroller.scrollTop;
+    context.translate(0, -top);
+    const boxes = this.rows.slice(Math.max(0, Math.floor(top / ROW_HEIGHT) - 1),
+                                  Math.ceil((top + canvas.clientHeight) / ROW_HEIGHT)).flat();
+    context.fillStyle = styleOf("line");
+    for (const box of boxes) this.drawCrowd(context, box);
+    context.font = `12px ${styleOf("mono")}`;
+    context.strokeStyle = styleOf("text");
+    const letter = context.measureText("m").width;
+    const cursor = canvas.matches(":focus-visible") && this.cursor;
+    for (const box of boxes) this.drawBox(context, box, letter, box === cursor);
+  }
+
+  /**
+   * One grey band for the children that are too narrow to draw, or they would look like self time.
+   * @param {CanvasRenderingContext2D} context @param {Box} box
+   */
+  drawCrowd(context, box) {
+    const children = this.tree.children(box);
+    const least = (this.view.width * NARROWEST_BOX) / this.pixels;
+    const first = children.find((child) => child.width < least);
+    if (!first) return;
+    const last = children[children.length - 1];
+    const left = this.xOf(first.start);
+    context.fillRect(left, first.depth * ROW_HEIGHT, this.xOf(last.start + last.width) - left,
+                     ROW_HEIGHT - 1);
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} context @param {Box} box
+   * @param {number} letter the width of one @param {boolean} isCursor
+   */
+  drawBox(context, box, letter, isCursor) {
+    const left = this.xOf(box.start);
+    const whole = this.xOf(box.start + box.width) - left;
+    const width = whole > 3 ? whole - 1 : whole * 0.85;
+    const y = box.depth * ROW_HEIGHT;
+    const matches = this.marked && this.marked[box.func];
+    const faded = this.marked ? !matches : box.depth < this.zoomed.depth;
+    context.globalAlpha = faded ? 0.3 : 1;
+    context.fillStyle = this.host.color(box);
+    context.fillRect(left, y, width, ROW_HEIGHT - 1);
+    const room = Math.floor((width - 6) / letter);
+    if (room >= 3) {
+      context.globalAlpha = faded ? 0.62 : 1;
+      context.fillStyle = context.strokeStyle;
+      context.fillText(Flame.shorten(this.host.label(box), room), left + 4, y + 10.5, width - 6);
+    }
+    const pointed = isCursor || box === this.hovered;
+    if (!pointed && !matches && !(box.func && box.func === this.outlined)) return;
+    const line = (context.lineWidth = pointed ? 2 : 1);
+    context.globalAlpha = pointed ? 1 : 0.7;
+    context.strokeRect(left + line / 2, y + line / 2, Math.max(0.1, width - line),
+                       ROW_HEIGHT - 1 - line);
+  }
+
+  /**
+   * Drops what says least first: arguments, template parameters, outer namespaces, then the middle.
+   * @param {string} label @param {number} room in letters
+   */
+  static shorten(label, room) {
+    let text = label;
+    if (text.length > room) text = text.slice(0, 2000).replace(/_\[[a-z]\]$|\.so[.\d]*(?=\+)/, "");
+    for (let before = ""; text.length > room && text !== before; ) {
+      before = text;
+      text = text.replace(/(?<=\w)(<[^<>]*>|\([^()]*\)( const)?)/g, "");
+    }
+    for (let at; text.length > room && (at = text.indexOf("::")) > 0; ) text = text.slice(at + 2);
+    if (text.length <= room) return text;
+    const offset = text.search(OFFSET);
+    const tail = Math.min(room - 1, offset < 0 ? Math.ceil(room / 2) : text.length - offset);
+    return `${text.slice(0, room - 1 - tail)}…${text.slice(-tail)}`;
+  }
+
+  /** @param {MouseEvent} event */
+  boxAt(event) {
+    const at = this.view.start + (event.offsetX / this.canvas.clientWidth) * this.view.width;
+    const row = this.rows[Math.floor((event.offsetY + this.scroller.scrollTop) / ROW_HEIGHT)] || [];
+    return row.find((box) => box.start <= at && at < box.start + box.width) || null;
+  }
+
+  /** @param {Box | null} box */
+  hover(box) {
+    if (!box) hideTip();
+    if (box === this.hovered) return;
+    this.hovered = box;
+    this.canvas.style.cursor = box ? "pointer" : "";
+    this.host.onPoint(box || (this.cursor.parent && this.cursor));
+    this.outline(box ? box.func : 0);
+  }
+
+  /** @param {number} func */
+  outline(func) {
+    this.outlined = func;
+    this.draw();
+  }
+
+  /** @param {number} pixels */
+  pan(pixels) {
+    const { start, width } = this.view;
+    this.setView(start + (pixels / this.canvas.clientWidth) * width, width);
+  }
+
+  /** @param {PointerEvent} event */
+  onMove(event) {
+    if (event.buttons === 1) {
+      this.dragged += Math.abs(event.movementX);
+      if (this.dragged >= DRAG_PIXELS) this.pan(-event.movementX);
+    }
+    this.hover(this.boxAt(event));
+    if (this.hovered) showTip(event, this.host.describe(this.hovered));
+  }
+
+  /** @param {WheelEvent} event */
+  onWheel(event) {
+    if (event.ctrlKey || event.metaKey)
+      this.scale(1.01 ** clamp(event.deltaY, -30, 30), event.offsetX / this.canvas.clientWidth);
+    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX);
+    else return;
+    event.preventDefault();
+  }
+
+  /** @param {Box} box */
+  scrollTo(box) {
+    const { scroller } = this;
+    const y = box.depth * ROW_HEIGHT;
+    const margin = Math.min(3 * ROW_HEIGHT, scroller.clientHeight / 3);
+    scroller.scrollTop = clamp(scroller.scrollTop, y + ROW_HEIGHT + margin - scroller.clientHeight,
+                               y - margin);
+  }
+
+  /** @param {Box} box @param {boolean} reveal */
+  moveCursor(box, reveal = true) {
+    this.cursor = box;
+    this.hover(null);
+    const tooNarrow = (box.width / this.view.width) * this.canvas.clientWidth < 4;
+    const middle = box.start + box.width / 2;
+    if (reveal && (tooNarrow || !(this.rows[box.depth] || []).includes(box))) {
+      const width = tooNarrow ? box.width * 20 : this.view.width;
+      this.setView(middle - width / 2, width);
+    }
+    if (reveal) this.scrollTo(box);
+    this.host.onPoint(box);
+    this.draw();
+  }
+
+  /**
+   * The box beside the cursor in its row.
+   * @param {number} way -1 or 1
+   */
+  beside(way) {
+    const { cursor } = this;
+    const row = this.rows[cursor.depth] || [];
+    const parent = cursor !== this.zoomed && cursor.parent;
+    const siblings = parent ? this.tree.children(parent) : [];
+    return siblings[siblings.indexOf(cursor) + way] || row[row.indexOf(cursor) + way];
+  }
+
+  /**
+   * Returns whether the key was one of the graph's.
+   * @param {string} key
+   */
+  onKey(key) {
+    const { cursor, view } = this;
+    const anchor = clamp((cursor.start + cursor.width / 2 - view.start) / view.width, 0, 1);
+    /** @type {Record<string, () => void>} */
+    const actions = {
+      ArrowUp: () => this.moveCursor(cursor.parent || cursor),
+      ArrowDown: () => this.moveCursor(this.tree.children(cursor)[0] || cursor),
+      ArrowLeft: () => this.moveCursor(this.beside(-1) || cursor),
+      ArrowRight: () => this.moveCursor(this.beside(1) || cursor),
+      Home: () => this.moveCursor(this.zoomed),
+      Enter: () => this.host.onZoom(cursor),
+      "+": () => this.scale(0.5, anchor),
+      "-": () => this.scale(2, anchor),
+    };
+    if (!actions[key]) return false;
+    this.canvas.focus();
+    actions[key]();
+    return true;
+  }
+}

@@ -1,0 +1,45 @@
+/* The top of the page: what was recorded, and how much of it is missing. */
+/* exported showHeader */
+
+/** @param {About} about */
+function describeRecording(about) {
+  const date = about.utc && new Date(about.utc * 1000).toISOString().slice(0, 16).replace("T", " ");
+  const rate = about.frequency ? ` at ${formatCount(about.frequency)} Hz` : "";
+  return [
+    `${formatCount(about.samples, "sample")} of ${about.event || "an unknown event"}${rate}`,
+    formatTime(about.timeline.duration), about.host, date && `${date} UTC`,
+  ].filter(Boolean).join(" · ");
+}
+
+/** @param {About} about @param {string} prefix @param {() => void} showIncomplete */
+function qualityBadges(about, prefix, showIncomplete) {
+  /** @type {(count: number, whole: number, word: string) => string} */
+  const text = (count, whole, word) =>
+    `${prefix}${formatCount(count)} ${word}${count ? ` (${formatPercent(count, whole)})` : ""}`;
+  const lost = make("span", about.lost ? "badge lost" : "badge",
+                    text(about.lost, about.samples + about.lost, "lost"));
+  lost.title = "Samples that were taken but are not in the trace. The strip marks them in red.";
+  const incomplete = make(about.incomplete ? "button" : "span",
+                          about.incomplete ? "badge incomplete" : "badge",
+                          text(about.incomplete, about.samples, "incomplete"));
+  const reasons = about.reasons.map(([why, count]) => `\n${formatCount(count)}: ${why}`);
+  incomplete.title = `Samples whose stack stops before its root.${reasons.join("")}`;
+  if (about.incomplete) incomplete.addEventListener("click", showIncomplete);
+  return [lost, incomplete];
+}
+
+/** @param {About[]} abouts one, or before and after @param {() => void} showIncomplete */
+function showHeader(abouts, showIncomplete) {
+  const prefixes = abouts.length > 1 ? ["Before: ", "After: "] : [""];
+  const title = [...new Set(abouts.map(({ target }) => target || "Profile"))].join(" → ");
+  document.title = `${title} · Ringside`;
+  Object.assign(element("#title", HTMLElement), { textContent: title, title });
+  element("#facts", HTMLElement).replaceChildren(...abouts.map((about, side) =>
+    make("div", "", prefixes[side] + describeRecording(about))));
+  element("#quality", HTMLElement).append(...abouts.map((about, side) =>
+    make("div", "", ...qualityBadges(about, prefixes[side], showIncomplete))));
+  const warnings = abouts.flatMap((about, side) =>
+    about.warnings.map((warning) => make("li", "", prefixes[side] + warning)));
+  element("#warnings", HTMLElement).append(...warnings);
+  element("#warnings", HTMLElement).hidden = !warnings.length;
+}

@@ -1,0 +1,32 @@
+/*
+ * Perfetto's trace packets, on one sequence, and the names and stacks that they share. What a
+ * packet refers to is interned before the packet is begun, and travels in it. One thread at a time.
+ */
+#pragma once
+
+#include <stdio.h>
+
+#include "analysis/places.h"
+
+/* Zeroed, but for the first two members, is ready. */
+struct perfetto_packets {
+    FILE *file;
+    struct places *places;
+    struct buffer out;
+    struct buffer interned; /* for the next packet */
+    struct map known;
+    size_t mark;
+    bool started;
+};
+
+void perfetto_packets_deinit(struct perfetto_packets *packets);
+
+/* Between these two, append the packet's fields to `out`. A time of 0 is left out. */
+void perfetto_packet_begin(struct perfetto_packets *packets, uint64_t time);
+void perfetto_packet_end(struct perfetto_packets *packets);
+/* Writes what is left. Returns -ENOMEM if memory ran out at any point. */
+int perfetto_packets_finish(struct perfetto_packets *packets);
+
+/* Each returns an interned id; that of an empty stack is 0. */
+uint64_t perfetto_intern_name(struct perfetto_packets *packets, const char *name);
+uint64_t perfetto_intern_stack(struct perfetto_packets *packets, uint32_t path);
