@@ -1,9 +1,10 @@
 """`ringside diff`: scaling, noise, and its verdict for CI."""
+import os
 from pathlib import Path
 
 import pytest
 
-from harness import program, ringside
+from harness import RINGSIDE, program, ringside, run
 from traces import record
 from written import MS, Written, written
 
@@ -82,6 +83,25 @@ def test_what_cannot_be_compared_fails():
     assert "--off-cpu" in ringside("diff", "a", "a", "--measure=wall", status=1).stderr
     for arguments in ["a"], ["a", "a", "a"], ["-", "-"], ["a", "a", "--fail-above=-1"]:
         ringside("diff", *arguments, status=2)
+
+
+def test_the_page_is_written_even_when_the_check_fails():
+    written(USUAL, "a")
+    written({"main;parse": 1000}, "b")
+    result = ringside("diff", "a", "b", "-o", "diff.html", "--fail-above=5", status=1)
+    page = Path("diff.html").read_text()
+    assert result.stdout == ringside("diff", "a", "b").stdout
+    assert page.lower().startswith("<!doctype html")
+    assert ringside("diff", "a", "b", "-o", "-").stdout == page
+    assert ringside("diff", "b", "a", "-o", "-").stdout != page
+    assert ".html" in ringside("diff", "a", "b", "-o", "b", status=2).stderr
+
+
+def test_a_page_that_cannot_be_written_leaves_nothing():
+    written(USUAL, "a")
+    run("sh", "-c", 'ulimit -f 1; exec "$@"', "-", RINGSIDE, "diff", "a", "a", "-o", "diff.html",
+        status=1)
+    assert os.listdir() == ["a"]
 
 
 def test_real_recordings():

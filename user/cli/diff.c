@@ -1,11 +1,14 @@
 /* ringside diff */
 #include <errno.h>
+#include <signal.h>
 
 #include "analysis/changes.h"
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "cli/selection.h"
 #include "cli/table.h"
+#include "export/export.h"
+#include "os/output.h"
 
 enum {
     OPTION_TOTAL = 0x100,
@@ -17,6 +20,7 @@ struct diff_options {
     struct selection selection;
     struct changes_options changes;
     const char *paths[2];
+    const char *page; /* NULL for none */
     size_t limit;
     double fail_above; /* negative if not given */
 };
@@ -31,9 +35,22 @@ static const struct argp_option option_list[] = {
      "Exit with 1 if a function grew by more than this many percentage points, and by more than "
      "noise",
      1},
+    {"output", 'o', "OUT", 0,
+     "Also write a red and blue flame graph to this .html file; with -, only that", 1},
     {"limit", 'n', "COUNT", 0, "Rows in the table (25); 0 shows all", 1},
     {0},
 };
+
+/* This also keeps a slip of the hand from replacing a trace. */
+static const char *check_page(const char *path)
+{
+    struct error error;
+    const struct export_format *format = export_format_of_file(path, &error);
+    if (strcmp(path, "-") != 0 && (!format || strcmp(format->name, "html") != 0))
+        cli_usage_error("diff writes a web page, so -o takes a name that ends in .html, not '%s'",
+                        path);
+    return path;
+}
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
@@ -50,6 +67,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return 0;
     case OPTION_FAIL_ABOVE:
         options->fail_above = selection_parse_percent("--fail-above", argument);
+        return 0;
+    case 'o':
+        options->page = check_page(argument);
         return 0;
     case 'n':
         options->limit = selection_parse_limit(argument);
@@ -75,7 +95,7 @@ static const struct argp parser = {
     .parser = parse_option,
     .args_doc = "BEFORE AFTER",
     .doc = "Show the functions whose share of the time changed most between two traces.\vExample:\n"
-           "  ringside diff main.trace branch.trace --fail-above 5",
+           "  ringside diff main.trace branch.trace --fail-above 5 -o diff.html",
     .children =
         (const struct argp_child[]){{&selection_filter_parser, 0, "Of which part of both:", 2},
                                     {0}},
@@ -153,6 +173,17 @@ static int print_changes(const struct terminal *terminal, const struct diff_opti
     return table_print(&table, terminal, title);
 }
 
+static int write_page(const struct diff_options *options, const struct profile *before,
+                      const struct profile *after, struct error *error)
+{
+    signal(SIGXFSZ, SIG_IGN);
+    CLEANUP(output_file_deinit) struct output_file file = {0};
+    int status = output_file_open(&file, options->page, error);
+    if (status == 0 && export_html_diff(before, after, options->selection.measure, file.stream))
+        return error_system(error, -ENOMEM, "draw the flame graph");
+    return status ? status : output_file_commit(&file, error);
+}
+
 static int judge(const struct diff_options *options, const struct changes *changes)
 {
     array_for_each(change, &changes->rows) {
@@ -179,11 +210,16 @@ static int compare(const struct diff_options *options, const struct profile *bef
         return cli_fail(&error);
     }
     struct terminal terminal = terminal_open();
-    print_side(&terminal, options, 0, before);
-    print_side(&terminal, options, 1, after);
+    if (options->page && write_page(options, before, after, &error))
+        return cli_fail(&error);
+    bool prints = !options->page || strcmp(options->page, "-") != 0;
+    if (prints) {
+        print_side(&terminal, options, 0, before);
+        print_side(&terminal, options, 1, after);
+    }
     CLEANUP(changes_deinit) struct changes changes = {0};
     if (changes_init(&changes, before, after, &options->changes) ||
-        print_changes(&terminal, options, &changes)) {
+        (prints && print_changes(&terminal, options, &changes))) {
         error_system(&error, -ENOMEM, "compare the traces");
         return cli_fail(&error);
     }

@@ -1,7 +1,7 @@
 /*
  * The recording behind `top`: `ringside record` itself, in a child that writes its trace to a pipe.
- * So `top` sees just what a file would hold, and a stopped terminal cannot stall the recorder's
- * own work. Start it before any signal is blocked.
+ * So `top` sees just what a file would hold. The child dies with its parent. Start it before any
+ * signal is blocked or any thread is started.
  */
 #pragma once
 
