@@ -31,7 +31,7 @@ SKELETON := $(BUILD)/gen/ringside.skel.h
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*_test.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
-.PHONY: all unit-tests skeletons install clean print-flags print-bpf-flags
+.PHONY: all unit-tests skeletons install install-manual clean print-flags print-bpf-flags
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -82,7 +82,11 @@ $(BUILD)/gen/syscall_names.inc:
 	$(Q)echo '#include <asm/unistd.h>' | $(CC) -E -dM - | \
 		sed -n 's/^#define __NR_\([a-z0-9_]*\) \([0-9][0-9]*\)$$/[\2] = "\1",/p' > $@
 
-install: all
+install-manual:
+	install -D -m 644 docs/ringside.1 $(DESTDIR)$(PREFIX)/share/man/man1/ringside.1
+	install -D -m 644 deploy/ringside.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/ringside
+
+install: all install-manual
 	install -D -m 755 $(BUILD)/ringside $(DESTDIR)$(PREFIX)/bin/ringside
 
 clean:

@@ -1,0 +1,94 @@
+# shellcheck shell=bash
+# Completion for ringside, for use with bash-completion. Commands and options come from --help.
+
+_ringside_offer() {
+    mapfile -t COMPREPLY < <(compgen -W "$1" -- "$cur")
+}
+
+# Offers the words as the last item of a list with commas.
+_ringside_offer_list() {
+    local last=${cur##*,}
+    mapfile -t COMPREPLY < <(compgen -P "${cur%"$last"}" -W "$1" -- "$last")
+}
+
+# Prints a line for each option of a command: its spellings, and then any =VALUE.
+_ringside_options() {
+    "${words[0]/#\~/$HOME}" "$1" --help 2>/dev/null |
+        sed -En 's/^  (-[^-], |    )--/\1--/; T; s/^ *//; s/  .*//; s/, / /g
+                 s/^((-[^ ]+ ?)+).*/\1/; p'
+}
+
+# Succeeds if the word is an option that takes a value, and sets `value` to that value's name.
+_ringside_takes_value() {
+    local line
+    while read -r line; do
+        if [[ $1 == -* && $line == *=* && " ${line//=/ } " == *" $1 "* ]]; then
+            value=${line##*=}
+            return 0
+        fi
+    done <<<"$options"
+    return 1
+}
+
+_ringside_value() {
+    case $1 in
+    FORMAT) _ringside_offer 'html pprof perfetto folded perf-script' ;;
+    MEASURE) _ringside_offer 'cpu off-cpu wall' ;;
+    MODE) _ringside_offer 'auto user fp' ;;
+    EVENT)
+        _ringside_offer 'cpu-clock page-faults minor-faults major-faults cycles instructions
+                         cache-references cache-misses branches branch-misses ref-cycles'
+        ;;
+    KEY*) _ringside_offer_list 'function module thread process container line waker' ;;
+    PID*) _ringside_offer_list "$(cd /proc && echo [0-9]*)" ;;
+    NAME) mapfile -t COMPREPLY < <(compgen -u -- "$cur") ;;
+    DIR | PATH) _filedir -d ;;
+    FILE | OUT) _filedir ;;
+    esac
+}
+
+_ringside() {
+    local cur prev words cword split options value i
+    _init_completion -s || return
+    if ((cword == 1)) || [[ ${words[1]} == help ]]; then
+        _ringside_offer "--help --version $("${words[0]/#\~/$HOME}" --help 2>/dev/null |
+            sed -En 's/^  ([a-z]+)  .*/\1/p')"
+        return
+    fi
+    options=$(_ringside_options "${words[1]}")
+
+    # From the command to record on, the words are that command's.
+    if [[ ${words[1]} == record ]]; then
+        for ((i = 2; i <= cword; i++)); do
+            if [[ ${words[i - 1]} == -- ]] ||
+                { [[ ${words[i]} != -* ]] && ! _ringside_takes_value "${words[i - 1]}"; }; then
+                _command_offset "$(_ringside_offset "$i")"
+                return
+            fi
+        done
+    fi
+
+    if _ringside_takes_value "$prev"; then
+        _ringside_value "$value"
+    elif [[ $split == true ]]; then
+        return
+    elif [[ $cur == -* ]]; then
+        _ringside_offer "$(grep -Eo -- '--[a-z-]+' <<<"$options")"
+    else
+        _filedir
+    fi
+}
+
+# Where one of `words` is in COMP_WORDS, in which --option=value is three words.
+_ringside_offset() {
+    local word piece=0 joined
+    for word in "${words[@]:0:$1}"; do
+        joined=${COMP_WORDS[piece++]}
+        while ((${#joined} < ${#word} && piece < COMP_CWORD)); do
+            joined+=${COMP_WORDS[piece++]}
+        done
+    done
+    echo "$piece"
+}
+
+complete -F _ringside ringside
