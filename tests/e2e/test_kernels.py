@@ -1,10 +1,11 @@
 """Other kernels, and what must not be done to the host. guest/init makes the recordings."""
+import json
 import re
 
 import pytest
 
 import qemu
-from harness import RINGSIDE, program, ringside
+from harness import RINGSIDE, cc, program, ringside
 from traces import INCOMPLETE, MAIN, TRACE, Trace, user_part
 
 pytestmark = pytest.mark.kernels
@@ -16,7 +17,7 @@ def results(request, tmp_path_factory):
         patch.chdir(tmp_path_factory.mktemp("guest"))
         return qemu.boot(request.param, [
             RINGSIDE, program(output="alpha", leaf="alpha"), program(output="omega", leaf="omega"),
-            program(output="stacks", main="stacks.c")])
+            program(output="stacks", main="stacks.c"), cc("game", "ping_pong.c")])
 
 
 def load(results, name, warning=""):
@@ -53,6 +54,16 @@ def test_whole_host(results):
     trace.expect_work("alpha", "omega")
     assert 1 in {process["pid"] for process in trace.of_type("process")}
     assert 1 not in {sample["pid"] for sample in trace.within("omega")}
+
+
+def test_snapshot_hold_and_waits(results):
+    trace = load(results, "waiting")
+    naps = [wait for wait in trace.of_type("wait") if "nap" in wait["stack"] and wait["blocked"]]
+    assert len(naps) == 20 and all(wait["interrupt"] for wait in naps)
+    [thread] = json.loads((results / "waiting/snapshot.json").read_text())["threads"]
+    assert re.match(f"{MAIN};work;alpha", ";".join(thread["stack"]))
+    assert "Resumed" in (results / "waiting/suspend.txt").read_text()
+    assert "kernel thread" in (results / "waiting/kernel-thread.txt").read_text()
 
 
 @pytest.mark.parametrize("loaded", ["before", "during"])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from crowd import Crowd, is_free, named, snapshot, states, thread_statuses
-from harness import RINGSIDE, finish, need, ringside, run, spawn, wait_until
+from harness import HERE, RINGSIDE, cc, finish, need, ringside, run, spawn, wait_until
 
 
 def suspend(pid, *options):
@@ -56,6 +56,22 @@ def test_a_duration_ends_it_and_the_parent_sees_nothing():
     ringside("suspend", "-p", crowd.pid, "-d", "300ms")
     assert os.waitid(os.P_PID, crowd.pid, os.WSTOPPED | os.WCONTINUED | os.WNOHANG) is None
     assert wait_until(lambda: crowd.counts()["longest_stop"], "the stop to be noticed") >= 300e6
+
+
+def test_the_manual_lists_the_calls_that_a_hold_interrupts():
+    interrupted = {"epoll_wait", "semop", "sigwaitinfo", "io_getevents", "io_uring_enter",
+                   "SO_RCVTIMEO"}
+    calls = interrupted | {"read", "futex", "poll", "select", "nanosleep"}
+    manual = (HERE.parent.parent / "docs/waiting.md").read_text()
+    listed = "".join(line for line in manual.splitlines() if line.startswith("- `"))
+    assert {call for call in calls if f"`{call}`" in listed} == interrupted
+
+    process = spawn("unshare", "--ipc", cc("blocking", "blocking.c"), *calls)
+    asleep = ["S"] * (len(calls) + 1)
+    wait_until(lambda: states(process.pid) == asleep, "the threads to block")
+    ringside("suspend", "-p", process.pid, "-d", "10ms")
+    wait_until(lambda: states(process.pid) == asleep, "the threads to block again")
+    assert set(finish(process).stdout.split()) == interrupted
 
 
 def test_a_thread_in_vfork_is_held_when_it_returns():
