@@ -10,21 +10,55 @@ void timeline_deinit(struct timeline *timeline)
 {
     array_free(&timeline->lost);
     array_free(&timeline->cells);
-    map_deinit(&timeline->index);
+    array_free(&timeline->latest);
 }
 
-/* The cell may be one of the timeline's own, from beyond its count. */
+/*
+ * An entry's times nearly always come in order, so only its latest cell is tried. What that leaves
+ * twice is joined after sorting.
+ */
 static void add_cell(struct timeline *timeline, struct timeline_cell cell)
 {
-    uint32_t index = INTERN(timeline->failed, &timeline->index, names_pair(cell.entry, cell.bucket),
-                            &timeline->cells,
-                            (struct timeline_cell){.entry = cell.entry, .bucket = cell.bucket});
+    timeline->failed |= ZERO_EXTEND(&timeline->latest, cell.entry + 1ull) != 0;
     if (timeline->failed)
         return;
-    struct timeline_cell *sum = &timeline->cells.items[index];
+    uint32_t latest = timeline->latest.items[cell.entry];
+    uint32_t bucket = latest ? timeline->cells.items[latest - 1].bucket : 0;
+    if (!latest || bucket != cell.bucket) {
+        timeline->out_of_order += bucket > cell.bucket ? bucket - cell.bucket + 1 : 0;
+        timeline->failed = array_push(&timeline->cells, cell);
+        timeline->latest.items[cell.entry] = (uint32_t)timeline->cells.count;
+        return;
+    }
+    struct timeline_cell *sum = &timeline->cells.items[latest - 1];
     sum->samples += cell.samples;
     for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
         sum->value[measure] += cell.value[measure];
+}
+
+/* In place, with each bucket divided by `divisor`. */
+static void add_cells_again(struct timeline *timeline, uint32_t divisor)
+{
+    size_t count = timeline->cells.count;
+    timeline->cells.count = timeline->latest.count = timeline->out_of_order = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct timeline_cell cell = timeline->cells.items[i];
+        cell.bucket /= divisor;
+        add_cell(timeline, cell);
+    }
+}
+
+static int compare_cells(const void *left, const void *right)
+{
+    const struct timeline_cell *a = left;
+    const struct timeline_cell *b = right;
+    return a->entry != b->entry ? COMPARE(a->entry, b->entry) : COMPARE(a->bucket, b->bucket);
+}
+
+static void sort_cells(struct timeline *timeline)
+{
+    array_sort(&timeline->cells, compare_cells);
+    add_cells_again(timeline, 1);
 }
 
 static void join_neighbours(struct timeline *timeline)
@@ -34,15 +68,7 @@ static void join_neighbours(struct timeline *timeline)
     for (size_t i = 0; i < timeline->lost.count; i++)
         lost[i / 2] = lost[i] + (i % 2 ? lost[i / 2] : 0);
     timeline->lost.count = (timeline->lost.count + 1) / 2;
-
-    size_t count = timeline->cells.count;
-    timeline->cells.count = 0;
-    map_deinit(&timeline->index);
-    for (size_t i = 0; i < count; i++) {
-        struct timeline_cell cell = timeline->cells.items[i];
-        cell.bucket /= 2;
-        add_cell(timeline, cell);
-    }
+    add_cells_again(timeline, 2);
 }
 
 static uint64_t bucket_of(const struct timeline *timeline, uint64_t time)
@@ -53,6 +79,8 @@ static uint64_t bucket_of(const struct timeline *timeline, uint64_t time)
 void timeline_reach(struct timeline *timeline, uint64_t time)
 {
     timeline->width = timeline->width ? timeline->width : FIRST_WIDTH;
+    if (timeline->out_of_order > timeline->cells.count / 2)
+        sort_cells(timeline);
     while (bucket_of(timeline, time) >= MAX(timeline->max_buckets, FEWEST_BUCKETS) ||
            (timeline->max_cells && timeline->cells.count >= timeline->max_cells &&
             timeline->lost.count > 2 * FEWEST_BUCKETS))
@@ -93,15 +121,8 @@ void timeline_add_span(struct timeline *timeline, uint32_t entry, struct stream_
     }
 }
 
-static int compare_cells(const void *left, const void *right)
-{
-    const struct timeline_cell *a = left;
-    const struct timeline_cell *b = right;
-    return a->entry != b->entry ? COMPARE(a->entry, b->entry) : COMPARE(a->bucket, b->bucket);
-}
-
 void timeline_finish(struct timeline *timeline)
 {
-    map_deinit(&timeline->index);
-    array_sort(&timeline->cells, compare_cells);
+    sort_cells(timeline);
+    array_free(&timeline->latest);
 }

@@ -154,6 +154,11 @@ static void check_timeline(const struct example *example, struct profile *profil
     array_for_each(cell, &timeline->cells)
         for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
             profile->entries.items[cell->entry].value[measure] -= cell->value[measure];
+    for (size_t i = 1; i < timeline->cells.count; i++) {
+        const struct timeline_cell *cell = &timeline->cells.items[i];
+        assert_true(cell[-1].entry < cell->entry ||
+                    (cell[-1].entry == cell->entry && cell[-1].bucket < cell->bucket));
+    }
     array_for_each(entry, &profile->entries)
         assert_int_equal(entry->value[MEASURE_CPU] | entry->value[MEASURE_OFF_CPU] |
                              entry->value[MEASURE_WALL],
