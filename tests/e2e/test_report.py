@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import RINGSIDE, finish, ringside, run, spawn
+from harness import RINGSIDE, Worker, finish, program, ringside, run, spawn
 from trace_format import read_chunks
-from traces import TRACE
+from traces import TRACE, Recorder
 from written import MS, Written, written
 
 CALLS = {"main;parse;libc.so:malloc": 30, "main;parse": 10, "main;draw;libc.so:malloc": 15,
@@ -73,6 +73,17 @@ def test_by_container_follows_forks_from_before_the_range():
     assert tables("--by=container", "--from=10ms")["By container"] == [
         f"60.00% 60 abababababab {docker}", "30.00% 30 [none] /user.slice",
         "10.00% 10 [none] [unknown]"]
+
+
+def test_a_real_process_has_its_name_and_cgroup():
+    worker = Worker(program())
+    recorder = Recorder("-p", worker.pid)
+    worker.burn(100)
+    recorder.stop()
+    found = tables("--by=process,container")
+    assert [row.split()[2:] for row in found["By process"]] == [[str(worker.pid), "app", "./app"]]
+    [row] = found["By container"]
+    assert f":{row.split()[-1]}\n" in Path(f"/proc/{worker.pid}/cgroup").read_text()
 
 
 def test_call_tree():
