@@ -5,7 +5,7 @@
 #include "stack.h"
 
 /* So that an account takes about 1 KiB. A deeper stack is sent when its wait begins. */
-#define SAVED_FRAMES 104
+#define SAVED_FRAMES 100
 
 enum closer {
     STILL_OPEN,
@@ -13,9 +13,15 @@ enum closer {
     CLOSED_BY_LISTING,
 };
 
+struct sent_stack {
+    __u64 hash;
+    __u64 time;
+};
+
 struct account {
     __u64 life;
-    __u64 since; /* the last switch */
+    __u64 since;   /* the last switch */
+    __u64 left_at; /* when it left the cgroup, or 0 */
     __u64 woken_at;
     struct rs_thread_times totals;
     __u64 brief_blocked; /* brief waits that are not in the totals yet */
@@ -31,6 +37,9 @@ struct account {
     __u8 stop;
     __u16 frame_count;
     __u16 stacks_sent; /* since `stacks_since` */
+    __u8 stack_way;
+    __u8 next_way;
+    struct sent_stack sent[RS_SENT_STACKS];
     __u64 stacks_since;
     __u64 stack_time;
     __u64 image;
@@ -71,6 +80,20 @@ static __always_inline __u64 wanted_since(struct task_struct *task)
                                                                   : since;
 }
 
+static __always_inline __u64 last_move(struct task_struct *task)
+{
+    __u32 pid = task_pid(task);
+    const struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
+    return process && process->moved_at ? process->moved_at : bpf_ktime_get_ns();
+}
+
+/* When the account stopped counting; 0 while it counts. */
+static __always_inline __u64 account_end(const struct account *account)
+{
+    __u64 until = *(volatile __u64 *)&wait_window.until;
+    return account->left_at && (!until || account->left_at < until) ? account->left_at : until;
+}
+
 enum first_state {
     FIRST_RUNNING,
     FIRST_BLOCKED,
@@ -83,13 +106,15 @@ static __always_inline struct account *account_of(struct task_struct *task, enum
 {
     __u64 key = (__u64)task;
     struct account *account = bpf_map_lookup_elem(&accounts, &key);
-    if (account && slots[wait_slot()].scope != RS_SCOPE_CGROUP)
-        return account;
+    if (account) {
+        if (slots[wait_slot()].scope == RS_SCOPE_CGROUP && !account->left_at && !wanted_since(task))
+            account->left_at = last_move(task);
+        /* Another CPU may be only just filling it in. */
+        return *(volatile __u64 *)&account->life ? account : NULL;
+    }
     __u64 since = wanted_since(task);
-    if (account && !since)
-        bpf_map_delete_elem(&accounts, &key);
-    if (account || !since)
-        return since ? account : NULL;
+    if (!since)
+        return NULL;
     if ((task->flags & PF_EXITING && first != FIRST_EXITING) ||
         (wait_window.until && since > wait_window.until))
         return NULL;
@@ -104,8 +129,9 @@ static __always_inline struct account *account_of(struct task_struct *task, enum
     account->waiting = first == FIRST_BLOCKED || first == FIRST_RUNNABLE;
     account->preempted = first == FIRST_RUNNABLE;
     account->stop = since == task->start_time ? RS_STOP_NO_STACK : RS_STOP_SENT_EARLIER;
+    __asm__ volatile("" ::: "memory");
     /* Mixed, so that the record shows no kernel address. */
-    account->life = (key * 0x9e3779b97f4a7c15ull >> 8) + since;
+    *(volatile __u64 *)&account->life = (key * 0x9e3779b97f4a7c15ull >> 8) + since;
     return account;
 }
 
@@ -118,7 +144,8 @@ static __always_inline void account_describe(const struct account *account, __u6
     *wait = (struct rs_wait){.life = account->life,
                              .totals = account->totals,
                              .end = now,
-                             .stack_time = account->stack_time};
+                             .stack_time = account->stack_time,
+                             .stack_way = account->stack_way};
     if (!account->waiting) {
         wait->totals.running += now - account->since;
         return;
@@ -142,7 +169,9 @@ static __always_inline void account_describe(const struct account *account, __u6
 static __always_inline void account_describe_last(const struct account *account, __u64 now,
                                                   struct rs_wait *wait)
 {
-    account_describe(account, wait_window.until ? wait_window.until : now, wait);
+    __u64 end = account_end(account);
+    account_describe(account, end ? end : now, wait);
+    wait->exited = account->left_at != 0;
     wait->last = wait_window.until != 0;
     wait->totals.blocked += wait->blocked + account->brief_blocked;
     wait->totals.runnable += wait->runnable + account->brief_runnable;

@@ -8,6 +8,12 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
+#define TASK_RUNNING 0
+#define TASK_INTERRUPTIBLE 0x1
+#define TASK_STOPPED 0x4
+#define TASK_TRACED 0x8
+#define TASK_WAKING 0x200
+
 #define PF_EXITING 0x4
 #define PF_IO_WORKER 0x10
 #define PF_KTHREAD 0x200000
@@ -92,7 +98,12 @@ struct thread_struct {
     unsigned long fsbase;
 };
 
+struct thread_info {
+    __u32 cpu;
+};
+
 struct task_struct {
+    struct thread_info thread_info;
     unsigned int __state;
     unsigned int flags;
     int on_cpu;

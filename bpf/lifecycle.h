@@ -74,15 +74,12 @@ int on_choose_address(void *context __attribute__((unused)))
     return 0;
 }
 
-/* Attached only while some CPU has no timer: asks for one when a target moves there. */
-SEC("tp_btf/sched_migrate_task")
-int on_migrate(const __u64 *arguments)
+static __always_inline int ask_for_timer(struct task_struct *task, __u32 destination)
 {
-    __u32 destination = arguments[1];
     struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &destination);
     if (!cpu || !(cpu->unarmed & ~cpu->visited))
         return 0;
-    __u32 pid = task_pid((void *)arguments[0]);
+    __u32 pid = task_pid(task);
     const struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
     __u32 wanted = process ? process->slots & cpu->unarmed & ~cpu->visited : 0;
     if (wanted) {
@@ -91,4 +88,19 @@ int on_migrate(const __u64 *arguments)
         ring_send(bpf_get_smp_processor_id(), &record, sizeof(record), true);
     }
     return 0;
+}
+
+/* These two are attached only while some CPU has no timer. A target may move there, or start there.
+ */
+SEC("tp_btf/sched_migrate_task")
+int on_migrate(const __u64 *arguments)
+{
+    return ask_for_timer((void *)arguments[0], arguments[1]);
+}
+
+SEC("tp_btf/sched_wakeup_new")
+int on_first_placing(const __u64 *arguments)
+{
+    struct task_struct *task = (void *)arguments[0];
+    return ask_for_timer(task, task->thread_info.cpu);
 }

@@ -5,11 +5,6 @@
 
 #define LISTING_WORLD 0
 
-#define TASK_INTERRUPTIBLE 0x1
-#define TASK_STOPPED 0x4
-#define TASK_TRACED 0x8
-#define TASK_WAKING 0x200
-
 struct rs_listing listing;
 
 static __always_inline enum rs_thread_state thread_state(struct task_struct *task)
@@ -23,14 +18,22 @@ static __always_inline enum rs_thread_state thread_state(struct task_struct *tas
         return RS_THREAD_STOPPED;
     if (state & TASK_INTERRUPTIBLE)
         return RS_THREAD_SLEEPING;
-    return state == 0 || state == TASK_WAKING ? RS_THREAD_RUNNING : RS_THREAD_UNINTERRUPTIBLE;
+    return state == TASK_RUNNING || state == TASK_WAKING ? RS_THREAD_RUNNING
+                                                         : RS_THREAD_UNINTERRUPTIBLE;
 }
 
+static __always_inline struct account *account_as_found(struct task_struct *task)
+{
+    enum first_state idle =
+        thread_state(task) == RS_THREAD_RUNNING ? FIRST_RUNNABLE : FIRST_BLOCKED;
+    return account_of(task, task_is_on_cpu(task) ? FIRST_RUNNING : idle);
+}
+
+/* This opens its account, which is what shows later that it was in the cgroup from the start. */
 static __always_inline bool is_in_first_wait(struct task_struct *task)
 {
-    __u64 key = (__u64)task;
-    const struct account *account = bpf_map_lookup_elem(&accounts, &key);
-    return account ? account->waiting && account->stack_time == 0 : wanted_since(task) != 0;
+    const struct account *account = account_as_found(task);
+    return account && account->waiting && account->stack_time == 0;
 }
 
 static __always_inline __u64 task_switches(struct task_struct *task)
@@ -85,9 +88,7 @@ int list_last_waits(struct bpf_iter__task *context)
     struct walk_world *world = world_take(LISTING_WORLD);
     if (!task || !world)
         return 0;
-    enum first_state idle =
-        thread_state(task) == RS_THREAD_RUNNING ? FIRST_RUNNABLE : FIRST_BLOCKED;
-    struct account *account = account_of(task, task_is_on_cpu(task) ? FIRST_RUNNING : idle);
+    struct account *account = account_as_found(task);
     if (!account || __sync_val_compare_and_swap(&account->closer, STILL_OPEN, CLOSED_BY_LISTING) ==
                         CLOSED_BY_EVENT)
         return 0;

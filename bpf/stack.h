@@ -35,6 +35,7 @@ struct walk_world {
     struct search search;
     struct pt_regs raw_registers;
     struct rs_registers registers;
+    __u64 frames_hash;
     __u64 window_start;
     __u32 window_size;
     __u32 index;
@@ -153,6 +154,8 @@ static __always_inline __u32 walk_find_rule(struct walk_world *world, __u64 addr
 static __always_inline void walk_emit(struct walk_world *world, __u32 depth, __u64 address)
 {
     world->tail[at_most((__u64)world->sample.kernel_frames + depth, RS_MAX_FRAMES)] = address;
+    __u64 mixed = (world->frames_hash ^ address) * 0x9e3779b97f4a7c15ull;
+    world->frames_hash = mixed ^ mixed >> 32;
 }
 
 __noinline int stack_step(__u32 index)
@@ -227,6 +230,7 @@ static __always_inline __u64 stack_copy(struct walk_world *world, struct task_st
     copy->stack_top = walk->stack_top;
     copy->start = (walk->sp - (copy->first_frame ? 0 : walked) - RS_RED_ZONE) & -8ull;
     copy->size = 0;
+    copy->other_size = 0;
     copy->readable = 0;
 
     /* No frame reaches past the start of the main stack, or past a thread's own data. */
@@ -298,6 +302,7 @@ static __always_inline bool stack_walk(struct walk_world *world, struct task_str
                                 .fp = value[RS_REG_FP],
                                 .stack_top = task->mm->start_stack,
                                 .interrupted = true};
+    world->frames_hash = sample->image;
     world->window_size = 0;
     world->table.id = 0;
 

@@ -18,8 +18,8 @@
 /* Stacks that are too deep to keep, or need a copy: each thread's own, and a CPU's spare ones. */
 #define THREAD_STACKS_A_PERIOD 4
 #define CPU_STACKS_A_PERIOD 200
-
-#define TASK_RUNNING 0
+/* A stack is sent again after this long, in case the recorder had to drop it. */
+#define SENT_STACK_NS 1000000000ull
 
 static __always_inline void pace_follow_time(struct rs_pace *pace, __u64 now)
 {
@@ -53,6 +53,43 @@ static __always_inline bool may_send_stack(struct rs_pace *pace, struct account 
     return pace->stacks < CPU_STACKS_A_PERIOD && ++pace->stacks;
 }
 
+static __always_inline bool refer_to_sent(struct account *account, __u64 hash, __u64 now)
+{
+    for (int way = 0; way < RS_SENT_STACKS; way++) {
+        if (account->sent[way].hash != hash || now - account->sent[way].time > SENT_STACK_NS)
+            continue;
+        account->stack_way = way;
+        account->stack_time = account->sent[way].time;
+        return true;
+    }
+    return false;
+}
+
+/* Returns whether the recorder has the stack, or will have. */
+static __always_inline bool send_stack(struct walk_world *world, struct rs_cpu *cpu,
+                                       struct task_struct *task, struct account *account,
+                                       bool wants_copy)
+{
+    struct rs_sample *sample = &world->sample;
+    __u64 hash = world->frames_hash + sample->table_time;
+    if (!wants_copy && refer_to_sent(account, hash, sample->time))
+        return true;
+    if (!may_send_stack(&cpu->pace, account, sample->time))
+        return false;
+    __u64 way = at_most(account->next_way++ % RS_SENT_STACKS, RS_SENT_STACKS - 1);
+    sample->kind = RS_RECORD_WAIT_STACK;
+    sample->slot = wait_slot();
+    sample->tid = task_tid(task);
+    sample->sequence = way;
+    __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world, task) : 0);
+    if (!ring_send(bpf_get_smp_processor_id(), sample, at_most(size, RS_MAX_RECORD),
+                   wants_table(cpu, sample)))
+        return false;
+    account->stack_way = way;
+    account->sent[way] = (struct sent_stack){wants_copy ? 0 : hash, sample->time};
+    return true;
+}
+
 static __always_inline void keep_stack(struct walk_world *world, struct rs_cpu *cpu,
                                        struct task_struct *task, struct account *account, __u64 now)
 {
@@ -62,17 +99,10 @@ static __always_inline void keep_stack(struct walk_world *world, struct rs_cpu *
                                  slots[wait_slot()].unwind);
     bool fits = !wants_copy && sample->user_frames <= SAVED_FRAMES;
     account->stack_time = now;
-    if (!fits && may_send_stack(&cpu->pace, account, now)) {
-        sample->kind = RS_RECORD_WAIT_STACK;
-        sample->slot = wait_slot();
-        sample->tid = task_tid(task);
-        __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world, task) : 0);
-        if (ring_send(bpf_get_smp_processor_id(), sample, at_most(size, RS_MAX_RECORD),
-                      wants_table(cpu, sample))) {
-            account->stop = RS_STOP_SENT_EARLIER;
-            account->frame_count = 0;
-            return;
-        }
+    if (!fits && send_stack(world, cpu, task, account, wants_copy)) {
+        account->stop = RS_STOP_SENT_EARLIER;
+        account->frame_count = 0;
+        return;
     }
     __u64 count = at_most(sample->user_frames, SAVED_FRAMES);
     bpf_probe_read_kernel(account->frames, count * sizeof(__u64), world->tail);
@@ -97,7 +127,8 @@ static __always_inline bool choose_wait(const struct rs_pace *pace, struct accou
     /* It varies from one quantum to the next, so that no rhythm of waits keeps step with it. */
     __u64 noise =
         (account->totals.blocked + account->totals.runnable) * 0x9e3779b97f4a7c15ull >> 56;
-    __u64 enough = account->stop == RS_STOP_SENT_EARLIER ? 0 : quantum / 2 + quantum * noise / 256;
+    bool just_sent = account->stop == RS_STOP_SENT_EARLIER && account->stack_time == account->since;
+    __u64 enough = just_sent ? 0 : quantum / 2 + quantum * noise / 256;
     /* Each kind fills its own, or a preemption could come to stand for time spent blocked. */
     wait->blocked = wait->blocked && account->brief_blocked >= enough ? account->brief_blocked : 0;
     wait->runnable = account->brief_runnable >= enough ? account->brief_runnable : 0;
@@ -171,8 +202,10 @@ static __always_inline void note_switch(struct task_struct *task, enum direction
     writer_enter(cpu);
     if (waits_are_open()) {
         __u64 now = bpf_ktime_get_ns();
-        bool frozen = *(volatile __u64 *)&wait_window.until;
+        bool frozen = account_end(account);
         struct rs_wait wait;
+        if (!frozen)
+            account->waiting = direction == SWITCH_IN;
         pace_follow_time(&cpu->pace, now);
         if (frozen ? close_account(account, now, &wait) : end_stretch(cpu, account, now, &wait))
             send_wait(cpu, &world->sample, wait_record(world, task, account, &wait, now));
@@ -182,10 +215,16 @@ static __always_inline void note_switch(struct task_struct *task, enum direction
         } else if (!frozen) {
             account->waiting = true;
             account->preempted = direction == SWITCH_OUT_READY;
+            /* Unless a wake-up is overtaking this switch, it ended a sleep that never began. */
+            if (task->__state != TASK_WAKING)
+                account->woken_at = 0;
             keep_stack(world, cpu, task, account, now);
         }
     }
     writer_leave(cpu);
+    __u64 key = (__u64)task;
+    if (account->left_at)
+        bpf_map_delete_elem(&accounts, &key);
 }
 
 SEC("tp_btf/sched_switch")
@@ -246,7 +285,7 @@ int on_end_of_life(const __u64 *arguments)
     return 0;
 }
 
-/* So that a process which joins a cgroup is not charged for the time before. */
+/* So that a process which joins or leaves a cgroup is charged only for its time inside. */
 SEC("tp_btf/cgroup_attach_task")
 int on_move(const __u64 *arguments)
 {

@@ -115,6 +115,9 @@ struct rs_copy {
     __u32 readable; /* one bit for each page, from the one that holds `start`; or RS_COPY_WHOLE */
     __u32 first_frame; /* the user frame that the registers belong to */
     __u32 interrupted; /* their pc is an instruction about to run, not a return address */
+    /* Behind a handler on a signal stack: the stack that it interrupted. Its bytes come last. */
+    __u64 other_start;
+    __u64 other_size;
 };
 
 #define RS_MAX_FRAMES (RS_MAX_KERNEL_FRAMES + RS_MAX_USER_FRAMES)

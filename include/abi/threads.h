@@ -17,6 +17,10 @@ struct rs_thread_times {
     __u64 runnable;
 };
 
+/* How many of a thread's RS_RECORD_WAIT_STACKs the recorder keeps. `sequence` says which is which.
+ */
+#define RS_SENT_STACKS 4
+
 /* Follows the frames of an RS_RECORD_WAIT. */
 struct rs_wait {
     __u64 life; /* tells threads apart, whatever happens to their ids */
@@ -31,8 +35,8 @@ struct rs_wait {
     __u32 waker_tid;
     __u8 by_interrupt;
     __u8 exited;
-    __u8 last; /* the window has closed */
-    __u8 reserved;
+    __u8 last;      /* the window has closed */
+    __u8 stack_way; /* which of the thread's sent stacks that is */
 };
 
 enum rs_thread_state {

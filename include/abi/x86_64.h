@@ -19,6 +19,7 @@ enum {
 #define RS_RED_ZONE 128
 
 /* Where the kernel's signal frame keeps registers, from the trampoline's stack pointer. */
+#define RS_SIGNAL_STACK_OFFSET 16 /* the signal stack, as a stack_t */
 #define RS_SIGNAL_R8_OFFSET 40
 #define RS_SIGNAL_FP_OFFSET 120
 #define RS_SIGNAL_SP_OFFSET 160

@@ -126,6 +126,11 @@ def test_a_deep_stack_is_whole():
     assert re.match(f"{THREAD};deep;(descend;){{900}}idle", path_of(thread))
 
 
+def test_a_handler_on_a_signal_stack_has_its_callers():
+    [thread] = named(snapshot(Crowd("handler", 1, asleep=2).pid), "idle")
+    assert re.match(f"{THREAD};on_signal_stack;raise;.*;stuck_handler;idle", path_of(thread))
+
+
 def test_five_thousand_threads():
     crowd = Crowd("epoll", 5000, asleep=5001)
     taken = snapshot(crowd.pid)

@@ -145,6 +145,14 @@ def test_a_debugger_is_named():
         assert line.startswith("already-traced:") and "gdb" in line
 
 
+@pytest.mark.parametrize("command", [["suspend", "-d", "1ms"], ["snapshot"]])
+def test_a_process_whose_threads_keep_calling_exec(command):
+    process = spawn(cc("crowd", "crowd.c"), "exec", 1, stdout=subprocess.DEVNULL)
+    for _ in range(150 if "suspend" in command else 15):
+        ringside(*command, "-p", process.pid)
+    assert process.poll() is None and is_free(process.pid)
+
+
 def test_a_target_that_is_killed_meanwhile():
     crowd = Crowd("epoll", 2)
     holding = suspend(crowd.pid)

@@ -45,9 +45,9 @@ def expect_lives_add_up(trace):
         assert time_in("wall", "", "--thread", tid) == pytest.approx(expected[tid], rel=0.02)
 
 
-def ping_pong(*options, rounds, nap_every, prefix=()):
+def ping_pong(*options, rounds, nap_every, depth=0, prefix=()):
     process = spawn(RINGSIDE, "record", "--off-cpu", *options, "--", *prefix,
-                    cc("game", "ping_pong.c"), rounds, nap_every)
+                    cc("game", "ping_pong.c"), rounds, nap_every, depth)
     times = json.loads(finish(process).stdout)
     return Trace().check(), times
 
@@ -80,6 +80,20 @@ def test_a_storm_is_summed_and_rare_long_waits_stay_exact(prefix):
     assert time_in("off-cpu", ";nap;") == pytest.approx(times["napping"], rel=0.05)
     assert time_in("off-cpu", r"\[incomplete") < 0.02 * times["playing"]
     expect_lives_add_up(trace)
+
+
+def test_deep_stacks_stay_whole_in_a_storm():
+    _, times = ping_pong(rounds=150000, nap_every=15000, depth=150, prefix=("taskset", "-c", "0"))
+    assert time_in("off-cpu", f"{THREAD};(ping;){{151}}nap;") > 0.85 * times["napping"]
+    assert time_in("off-cpu", r"^ping;\[incomplete") < 0.1 * time_in("off-cpu", "^ping;")
+
+
+def test_a_sleep_that_never_began_does_not_count_as_a_wake_up():
+    trace = record("--off-cpu", "-d", 1, cc("crowd", "crowd.c"), "fitful", 100,
+                   stdin=spawn("sleep", 100).stdout)
+    last = [wait for wait in trace.of_type("wait") if "wait_for_events" in wait["stack"]
+            and any("epoll" in name and name.endswith("_[k]") for name in wait["stack"])]
+    assert len({wait["tid"] for wait in last if wait["blocked"] and not wait["waker_tid"]}) == 100
 
 
 def test_totals_survive_a_full_ring():

@@ -107,6 +107,7 @@ static void choose_programs(struct ringside_bpf *bpf, const struct kernel_option
                               recording && has_tracepoint("btf_trace_vm_unmapped_area"));
     bpf_program__set_autoload(bpf->progs.on_sample, recording);
     bpf_program__set_autoload(bpf->progs.on_migrate, recording);
+    bpf_program__set_autoload(bpf->progs.on_first_placing, recording);
     bpf_program__set_autoload(bpf->progs.identify_cgroup, recording);
     bpf_program__set_autoload(bpf->progs.identify_recorder, true);
     bpf_program__set_autoload(bpf->progs.list_threads, !recording || options->waiting_threads);

@@ -16,6 +16,7 @@ struct timers {
     struct timers_options options;
     bool enabled;
     struct bpf_link *migrations;
+    struct bpf_link *births;
     struct timer on_cpu[];
 };
 
@@ -71,7 +72,9 @@ static int arm_all(struct timers *timers, const struct cpus *wanted)
     if (!some_unarmed)
         return 0;
     timers->migrations = bpf_program__attach(kernel->bpf->progs.on_migrate);
-    return timers->migrations ? 0 : -errno;
+    timers->births =
+        timers->migrations ? bpf_program__attach(kernel->bpf->progs.on_first_placing) : NULL;
+    return timers->births ? 0 : -errno;
 }
 
 int timers_create(struct kernel *kernel, const struct timers_options *options,
@@ -96,6 +99,7 @@ void timers_destroy(struct timers *timers)
     if (!timers)
         return;
     bpf_link__destroy(timers->migrations);
+    bpf_link__destroy(timers->births);
     for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++) {
         mark_unarmed(timers, cpu, false);
         bpf_link__destroy(timers->on_cpu[cpu].link);

@@ -60,14 +60,16 @@ static void on_ring_record(struct dispatch *dispatch, const struct merge_record 
                              unwinder_of(sample, mode), stack))
             ++*engine_dropped(engine, sample->slot, record->source);
     } else if (sample->kind == RS_RECORD_WAIT_STACK) {
-        parked_put(&dispatch->parked, sample->tid, fresh ? sample->time : 0, stack);
+        parked_put(&dispatch->parked, sample->tid, (unsigned)sample->sequence,
+                   fresh ? sample->time : 0, stack);
     } else {
         const struct rs_wait *wait = sample_after_frames(sample);
         if (sample->stop == RS_STOP_SENT_EARLIER)
-            parked_get(&dispatch->parked, sample->tid, wait->stack_time, stack);
+            parked_get(&dispatch->parked, sample->tid, wait, stack);
         if (!sink_put_wait(subscriber->sink, record->time, sample, stack))
             engine->dropped_waits++;
-        parked_drop(&dispatch->parked, sample->tid);
+        if (wait->exited)
+            parked_drop_thread(&dispatch->parked, sample->tid);
     }
 }
 

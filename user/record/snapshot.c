@@ -14,6 +14,7 @@
 /* Beyond the capture's own deadline, and renewed whenever more threads are stopped. */
 #define LEASE_NS (2 * NS_PER_SECOND)
 #define MAX_ATTEMPTS 3
+#define MAX_RETRIES 100 /* of attempts that an exec has spoilt */
 
 /* What the kernel leaves as the result of a system call that a stop interrupted. */
 #define FIRST_RESTART_CODE 512
@@ -75,6 +76,9 @@ static int attempt(struct taking *taking, struct error *error)
     drop_attempt(taking);
     pid_t pid = taking->hold.pid;
     int status = rundown_read_process(taking->procfs, taking->modules, pid, &taking->before);
+    if (status == -ESRCH && !hold_target_is_gone(&taking->hold))
+        return error_set(error, -EAGAIN,
+                         "timeout: process %d is between programs, or ending; try again", pid);
     if (status == -ESRCH)
         return error_set(error, status, "no-such-process: process %d has ended", pid);
     if (status)
@@ -254,7 +258,9 @@ int snapshot_take(struct snapshot *snapshot, pid_t pid, struct error *error)
     if (status)
         return status;
     status = 1;
-    for (int i = 0; i < MAX_ATTEMPTS && status == 1; i++) {
+    for (int i = 0; (status == 1 && i < MAX_ATTEMPTS) || (status == -EAGAIN && i < MAX_RETRIES);
+         i++) {
+        clock_sleep(status == -EAGAIN ? NS_PER_MS : 0);
         status = attempt(&taking, error);
         snapshot->paused += taking.instant.paused;
     }

@@ -1,5 +1,6 @@
 #include "rundown/sleeper.h"
 
+#include <signal.h>
 #include <string.h>
 #include <sys/uio.h>
 
@@ -22,6 +23,42 @@ static size_t stack_size(const struct rs_thread *thread, uint64_t start)
 {
     uint64_t size = MIN(thread->stack_top + 8 - start, thread->thread_pointer - start);
     return size <= MAX_STACK_SIZE && size > RS_RED_ZONE ? size : BLIND_COPY_SIZE;
+}
+
+/* Looks for the frame of a signal that moved the thread to this stack. Returns where it was before.
+ */
+static uint64_t find_interrupted_stack(const struct rs_copy *copy)
+{
+    const uint8_t *bytes = (const uint8_t *)(copy + 1);
+    for (size_t at = RS_RED_ZONE; at + RS_SIGNAL_PC_OFFSET <= copy->size; at += 8) {
+        stack_t stack;
+        uint64_t sp;
+        memcpy(&stack, bytes + at + RS_SIGNAL_STACK_OFFSET, sizeof(stack));
+        memcpy(&sp, bytes + at + RS_SIGNAL_SP_OFFSET, sizeof(sp));
+        uint64_t base = (uintptr_t)stack.ss_sp;
+        bool holds_us = stack.ss_size <= MAX_STACK_SIZE && copy->start + at - base < stack.ss_size;
+        if (holds_us && sp > RS_RED_ZONE && sp - base >= stack.ss_size)
+            return sp;
+    }
+    return 0;
+}
+
+static struct sleeper *add_interrupted_stack(struct sleeper *sleeper, size_t copy_offset,
+                                             size_t limit)
+{
+    uint64_t sp = find_interrupted_stack((void *)((uint8_t *)sleeper + copy_offset));
+    uint64_t start = (sp - RS_RED_ZONE) & -8ull;
+    size_t wanted = MIN(stack_size(&sleeper->thread, start), limit);
+    struct sleeper *larger =
+        sp ? realloc(sleeper, offsetof(struct sleeper, sample) + sleeper->size + wanted) : NULL;
+    if (!larger)
+        return sleeper;
+    struct rs_copy *copy = (void *)((uint8_t *)larger + copy_offset);
+    copy->other_start = start;
+    copy->other_size =
+        sleeper_read_memory(larger->thread.tid, start, (uint8_t *)(copy + 1) + copy->size, wanted);
+    larger->size += copy->other_size;
+    return larger;
 }
 
 struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
@@ -53,9 +90,10 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
     uint8_t *at = mempcpy(sleeper + 1, thread + 1, frames);
     at = mempcpy(at, &thread->registers.value[RS_REG_PC], sizeof(uint64_t));
     copy.size = (uint32_t)sleeper_read_memory(thread->tid, copy.start, at + sizeof(copy), wanted);
-    at = mempcpy(at, &copy, sizeof(copy));
-    sleeper->size = (size_t)(at - (uint8_t *)&sleeper->sample) + copy.size;
-    return sleeper;
+    size_t copy_offset = sizeof(*sleeper) + frames + sizeof(uint64_t);
+    memcpy(at, &copy, sizeof(copy));
+    sleeper->size = copy_offset - offsetof(struct sleeper, sample) + sizeof(copy) + copy.size;
+    return add_interrupted_stack(sleeper, copy_offset, limit);
 }
 
 bool sleeper_is_undisturbed(const struct sleeper *sleeper, const struct rs_thread *later)

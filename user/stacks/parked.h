@@ -1,16 +1,20 @@
-/* The user stacks of waits that have begun and not ended. Zeroed is empty. One thread at a time. */
+/*
+ * User stacks that were sent when their waits began, a few for each thread, for the wait records
+ * that refer to them. Zeroed is empty. One thread at a time.
+ */
 #pragma once
 
+#include "abi/threads.h"
 #include "stacks/finish.h"
 
 struct parked {
-    struct map by_tid;
+    struct map stacks; /* by thread and way */
 };
 
-/* Replaces any stack of that thread. `time` says which of its waits it is for. */
-void parked_put(struct parked *parked, uint32_t tid, uint64_t time, const struct user_stack *stack);
-/* Gives an empty, incomplete stack if there is none. The places last until the thread's is dropped.
- */
-void parked_get(const struct parked *parked, uint32_t tid, uint64_t time, struct user_stack *stack);
-void parked_drop(struct parked *parked, uint32_t tid);
+void parked_put(struct parked *parked, uint32_t tid, unsigned way, uint64_t time,
+                const struct user_stack *stack);
+/* Gives an empty, incomplete stack if it is not there. The places last until the next change. */
+void parked_get(const struct parked *parked, uint32_t tid, const struct rs_wait *wait,
+                struct user_stack *stack);
+void parked_drop_thread(struct parked *parked, uint32_t tid);
 void parked_clear(struct parked *parked);

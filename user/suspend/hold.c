@@ -17,6 +17,7 @@
 /* After this, a thread that has been told to stop and still runs is busy in the kernel. */
 #define SETTLE_NS NS_PER_SECOND
 #define SETTLE_POLL_NS 200000
+#define MAX_REFUSALS 8
 
 static int no_such_process(pid_t pid, struct error *error)
 {
@@ -51,6 +52,7 @@ static void end_holder(struct hold *hold)
     }
     map_deinit(&hold->stopped);
     hold->holder = 0;
+    hold->refusals = 0;
     hold->suspended = false;
 }
 
@@ -104,10 +106,14 @@ static bool has_ended(char state)
     return state == 'Z' || state == 'X';
 }
 
-static int explain_refusal(const struct hold *hold, pid_t tid, int code, struct error *error)
+static int explain_refusal(struct hold *hold, pid_t tid, int code, struct error *error)
 {
     struct procfs_status status;
     if (code == ESRCH || procfs_read_status(hold->procfs, tid, &status) || has_ended(status.state))
+        return 0;
+    /* An exec gives a dead thread's id to a live one, so a refusal may have been for the dead one.
+     */
+    if (!status.tracer && ++hold->refusals <= MAX_REFUSALS)
         return 0;
     if (!status.tracer)
         return error_set(error, -EPERM,
@@ -186,6 +192,8 @@ static void take_census(const struct hold *hold, struct census *census)
         } else if (procfs_read_status(hold->procfs, *tid, &status)) {
             census->vanished++;
         } else if (!has_ended(status.state)) {
+            /* After an exec, the main thread's id is that of whichever thread made it. */
+            told &= status.tracer == hold->holder;
             census->vanished += !told && array_push(&census->fresh.pids, *tid);
             census->report.threads += told;
             census->report.in_kernel += told && status.state != 't';
@@ -194,7 +202,7 @@ static void take_census(const struct hold *hold, struct census *census)
     }
 }
 
-static bool is_gone(const struct hold *hold)
+bool hold_target_is_gone(const struct hold *hold)
 {
     return poll(&(struct pollfd){.fd = hold->pidfd, .events = POLLIN}, 1, 0) == 1;
 }
@@ -207,8 +215,7 @@ static int suspend_round(struct hold *hold, uint64_t elapsed, struct hold_report
     take_census(hold, &census);
     CLEANUP(pid_list_deinit) struct pid_list fresh = census.fresh;
     /* The pidfd shows that the number still means the same process. */
-    if (is_gone(hold) ||
-        (census.report.threads == 0 && fresh.pids.count == 0 && census.vanished == 0))
+    if (hold_target_is_gone(hold))
         return no_such_process(hold->pid, error);
     size_t before = hold->stopped.count;
     int status = hold_stop_threads(hold, &fresh, error);
@@ -250,24 +257,12 @@ static int not_suspended(const struct hold *hold, const char *why, struct error 
     return error_set(error, -ENOENT, "not-suspended: process %d %s", hold->pid, why);
 }
 
-/* Killed threads stay as zombies until their tracer lets go, so the pidfd says nothing yet. */
-static bool was_killed(const struct hold *hold)
-{
-    map_for_each(entry, &hold->stopped) {
-        struct procfs_status status;
-        if (procfs_read_status(hold->procfs, (pid_t)entry->key, &status) == 0 &&
-            !has_ended(status.state))
-            return false;
-    }
-    return true;
-}
-
 int hold_renew(struct hold *hold, uint64_t lease, struct error *error)
 {
     if (!hold->suspended)
         return not_suspended(hold, "is not held", error);
     hold->lease = lease;
-    int status = was_killed(hold) ? no_such_process(hold->pid, error) : 0;
+    int status = hold_target_is_gone(hold) ? no_such_process(hold->pid, error) : 0;
     if (status == 0 && exchange(hold, &(struct holder_message){0}))
         status = not_suspended(hold, "was resumed early, because the hold was not renewed in time",
                                error);

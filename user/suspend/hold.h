@@ -22,6 +22,7 @@ struct hold {
     pid_t holder; /* 0 while nothing is held */
     int channel;
     uint64_t lease;
+    unsigned refusals;
     struct map stopped; /* the threads that were told to stop */
     bool suspended;     /* all of them were */
 };
@@ -43,6 +44,8 @@ int hold_suspend(struct hold *hold, struct hold_report *report, struct error *er
 /* Fails with not-suspended if the lease has run out, and with no-such-process if it was killed. */
 int hold_renew(struct hold *hold, uint64_t lease, struct error *error);
 int hold_resume(struct hold *hold, struct error *error);
+
+bool hold_target_is_gone(const struct hold *hold);
 
 /* Gets ready to stop threads, so that the time for that is not spent while any is stopped. */
 int hold_prepare(struct hold *hold, struct error *error);

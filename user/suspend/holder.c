@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
@@ -16,8 +18,44 @@ static long trace(int request, pid_t tid, long data)
     return syscall(SYS_ptrace, request, tid, 0L, data) ? errno : 0;
 }
 
+/* The holder's own, and global for its signal handler. Untouched pages take no memory. */
+#define MAX_TRACEES (1 << 22)
+static pid_t *tracees;
+static volatile sig_atomic_t tracee_count;
+
+/* A dead tracee stays until it is reaped, and an exec in its process waits for that. */
+static void reap_the_dead(int number __attribute__((unused)))
+{
+    int saved = errno;
+    for (sig_atomic_t i = 0; i < tracee_count; i++) {
+        siginfo_t status = {0};
+        int flags = WEXITED | WNOHANG | __WALL;
+        if (waitid(P_PID, (id_t)tracees[i], &status, flags | WNOWAIT) == 0 && status.si_pid &&
+            status.si_code != CLD_TRAPPED && status.si_code != CLD_STOPPED)
+            waitid(P_PID, (id_t)tracees[i], &status, flags);
+    }
+    errno = saved;
+}
+
+static bool start_reaping(void)
+{
+    tracees = mmap(NULL, MAX_TRACEES * sizeof(*tracees), PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    sigset_t others;
+    sigfillset(&others);
+    sigdelset(&others, SIGCHLD);
+    struct sigaction reaping = {.sa_handler = reap_the_dead, .sa_flags = SA_NOCLDSTOP | SA_RESTART};
+    return tracees != MAP_FAILED && sigaction(SIGCHLD, &reaping, NULL) == 0 &&
+           sigprocmask(SIG_SETMASK, &others, NULL) == 0;
+}
+
 static int stop_thread(pid_t tid)
 {
+    if (tracee_count < MAX_TRACEES) {
+        tracees[tracee_count] = tid;
+        atomic_signal_fence(memory_order_seq_cst);
+        tracee_count++;
+    }
     /* A thread that is already inside clone would otherwise leave a new one running. */
     long seized = trace(PTRACE_SEIZE, tid, PTRACE_O_TRACECLONE);
     /* This succeeds only for our own tracees, which may have become so by that option. */
@@ -37,14 +75,11 @@ static int release_thread(pid_t tid)
 /* The parent may have other threads, so only calls that are safe after a fork are made. */
 static _Noreturn void serve(int channel, pid_t parent)
 {
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
     prctl(PR_SET_NAME, HOLDER_NAME);
     /* SIGKILL works even on a stopped process, as after Ctrl-Z. */
     struct sigevent expiry = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
     int timer;
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent ||
+    if (!start_reaping() || prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent ||
         syscall(SYS_timer_create, CLOCK_MONOTONIC, &expiry, &timer) || dup2(channel, 0) < 0)
         _exit(1);
     closefrom(1);

@@ -2,8 +2,8 @@
  * The small process that does the holding, and how to talk to it. Private to suspend.
  *
  * It traces the threads, so the kernel lets them go when it dies, however it dies: by its parent's
- * death, by its lease running out, or by request. It never consumes a wait status, since a thread
- * that stopped on its way to a signal would then lose the signal.
+ * death, by its lease running out, or by request. It never consumes the status of a stop, since a
+ * thread that stopped on its way to a signal would then lose the signal.
  */
 #pragma once
 

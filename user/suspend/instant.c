@@ -25,6 +25,7 @@ struct capture {
     struct pid_list to_stop;
     unsigned spoilt_rounds;
     uint64_t first_stop;
+    uint64_t image; /* of the first thread seen */
     /* Of the round in hand. */
     bool has_frames;
     bool wants_frames;
@@ -72,9 +73,8 @@ static void look_at(struct capture *capture, const struct rs_thread *thread)
     const struct sleeper *copy = map_get_pointer(&capture->copies, thread->tid);
     if (is_held(capture, thread->tid)) {
         /* It may still switch on its way to the stop, but it runs none of its own code. */
-        if (copy && copy->thread.image == thread->image)
+        if (copy)
             return;
-        forget(capture, thread->tid);
         capture->pending = true;
         if (thread->still)
             take_copy(capture, thread);
@@ -118,6 +118,11 @@ static int run_round(struct capture *capture, struct error *error)
     const struct rs_thread *thread;
     for (struct cursor in = cursor_over(capture->listing.data, capture->listing.size);
          (thread = kernel_next_thread(&in)); count++) {
+        capture->image = capture->image ? capture->image : thread->image;
+        /* Thread ids, and so what is held, no longer mean what they did. */
+        if (thread->image != capture->image)
+            return error_set(error, -EAGAIN,
+                             "timeout: process %d keeps starting new programs; try again", pid);
         look_at(capture, thread);
         alive += thread->state != RS_THREAD_ZOMBIE;
         expected = MAX(expected, thread->thread_count);
@@ -125,8 +130,8 @@ static int run_round(struct capture *capture, struct error *error)
     if (capture->failed)
         return error_system(error, -ENOMEM, "copy the stacks");
     /* A listing can end early if threads leave meanwhile. */
-    capture->spoilt |= count != expected;
-    if (alive == 0 && count == expected)
+    capture->spoilt |= count != expected || alive == 0;
+    if (alive == 0 && hold_target_is_gone(capture->hold))
         return error_set(error, -ESRCH, "no-such-process: process %d has ended", pid);
     capture->spoilt_rounds += capture->spoilt;
     capture->wants_frames |= capture->spoilt && capture->spoilt_rounds > 1;

@@ -10,7 +10,13 @@ static bool has_page(const struct rs_copy *copy, uint64_t position)
 bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *value)
 {
     const struct rs_copy *copy = frame->copy;
-    uint64_t offset = address - copy->start;
+    uint64_t offset = address - copy->other_start;
+    if (offset < copy->other_size && size <= copy->other_size - offset) {
+        *value = 0;
+        memcpy(value, (const uint8_t *)(copy + 1) + copy->size + offset, size);
+        return true;
+    }
+    offset = address - copy->start;
     if (offset >= copy->size || size > copy->size - offset) {
         frame->fault = RS_STOP_COPY_ENDED;
         return false;

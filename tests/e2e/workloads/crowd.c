@@ -112,6 +112,28 @@ static FRAME void *deep(void *unused)
     return unused;
 }
 
+/* Such a short sleep is often over before the thread has left its CPU. */
+static FRAME void *fitful(void *unused)
+{
+    prctl(PR_SET_TIMERSLACK, 1);
+    nanosleep(&(struct timespec){.tv_nsec = 3000}, NULL);
+    return idle(unused);
+}
+
+static FRAME void stuck_handler(int number __attribute__((unused)))
+{
+    idle(NULL);
+}
+
+static FRAME void *on_signal_stack(void *unused)
+{
+    CHECK(sigaltstack(&(stack_t){.ss_sp = malloc(1 << 16), .ss_size = 1 << 16}, NULL) == 0);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = stuck_handler, .sa_flags = SA_ONSTACK},
+              NULL);
+    raise(SIGUSR1);
+    return unused;
+}
+
 static FRAME void *odd_name(void *unused)
 {
     take_name("a) R (b\n\033\377");
@@ -134,7 +156,8 @@ static FRAME void giving(long me, void **way_out)
     __builtin_longjmp(way_out, 1);
 }
 
-/* The token is the giver's until the taker is in here. The taker keeps it till the giver has left. */
+/* The token is the giver's until the taker is in here. The taker keeps it till the giver has left.
+ */
 static FRAME void turn(long me, int first, void **way_out)
 {
     if (!first) {
@@ -200,6 +223,14 @@ static FRAME void *in_vfork(void *unused)
     return busy(unused);
 }
 
+static FRAME void *exec_again(void *unused)
+{
+    take_name("exec");
+    usleep(2000);
+    execl("./crowd", "crowd", "exec", "1", NULL);
+    return unused;
+}
+
 static void count_signal(int number)
 {
     signals += number == SIGRTMIN;
@@ -210,7 +241,9 @@ static FRAME void *answer(void *unused)
     puts("ready");
     fflush(stdout);
     for (char line[32]; fgets(line, sizeof(line), stdin); fflush(stdout))
-        printf("{\"progress\": %ld, \"interrupted\": %ld, \"signals\": %ld, \"longest_stop\": %lld}\n", progress, interrupted, signals, atomic_exchange(&longest_stop, 0));
+        printf(
+            "{\"progress\": %ld, \"interrupted\": %ld, \"signals\": %ld, \"longest_stop\": %lld}\n",
+            progress, interrupted, signals, atomic_exchange(&longest_stop, 0));
     exit(0);
     return unused;
 }
@@ -220,7 +253,10 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void *(*run)(void *);
-    } scenes[] = {{"epoll", idle}, {"orphans", idle}, {"quiet", idle}, {"tick", tick}, {"deep", deep}, {"names", odd_name}, {"token", player}, {"churn", churn}, {"vfork", in_vfork}};
+    } scenes[] = {{"epoll", idle},    {"orphans", idle},    {"quiet", idle},
+                  {"tick", tick},     {"deep", deep},       {"names", odd_name},
+                  {"token", player},  {"churn", churn},     {"vfork", in_vfork},
+                  {"fitful", fitful}, {"exec", exec_again}, {"handler", on_signal_stack}};
     CHECK(argc == 3);
     count = atoi(argv[2]);
     signal(SIGRTMIN, count_signal);

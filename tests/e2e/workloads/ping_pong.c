@@ -1,5 +1,5 @@
 /*
- * Two threads pass a byte through pipes: ping_pong ROUND_TRIPS [NAP_EVERY]
+ * Two threads pass a byte through pipes: ping_pong ROUND_TRIPS [NAP_EVERY [DEPTH]]
  * One takes a rare nap of 20 ms, and a third sleeps throughout. It prints the times, in ns.
  */
 #include <pthread.h>
@@ -8,7 +8,7 @@
 #include "workload.h"
 
 static int out[2], back[2], end[2];
-static long rounds, nap_every;
+static long rounds, nap_every, depth;
 static long long playing, napping;
 
 static FRAME void receive(int fd)
@@ -31,6 +31,8 @@ static FRAME void nap(void)
 
 static FRAME void *ping(void *unused)
 {
+    if (depth-- > 0)
+        return ping(unused);
     prctl(PR_SET_NAME, "ping");
     long long start = nanoseconds(CLOCK_MONOTONIC);
     for (long i = 1; i <= rounds; i++) {
@@ -66,6 +68,7 @@ int main(int argc, char **argv)
     CHECK(argc > 1 && pipe(out) == 0 && pipe(back) == 0 && pipe(end) == 0);
     rounds = atol(argv[1]);
     nap_every = argc > 2 ? atol(argv[2]) : 0;
+    depth = argc > 3 ? atol(argv[3]) : 0;
     void *(*roles[])(void *) = {watch, pong, ping};
     pthread_t threads[3];
     for (int i = 0; i < 3; i++)
