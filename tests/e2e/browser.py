@@ -11,7 +11,8 @@ from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
-PATIENCE = 90
+from harness import PATIENCE, need
+
 ROW_HEIGHT = 20
 STRIP_MARGIN = 14
 FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
@@ -21,6 +22,7 @@ FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--d
 
 @contextlib.contextmanager
 def chromium():
+    need("chromium", "chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
     for flag in FLAGS + (["--no-sandbox"] if os.geteuid() == 0 else []):
@@ -92,6 +94,11 @@ class Page:
             else:
                 chain.w3c_actions.pointer_action.move_to_location(*map(round, step))
         chain.perform()
+
+    def control_wheel(self, point, pixels):
+        self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", {
+            "type": "mouseWheel", "x": point[0], "y": point[1], "deltaX": 0, "deltaY": pixels,
+            "modifiers": 2})
 
     def point(self, depth, across):
         """In a row of the flame graph, part of the way across."""

@@ -58,9 +58,10 @@ def encode(name, values):
 class Made:
     """Times are milliseconds from the start. A stack is its labels, from the root."""
 
-    def __init__(self, target="./app", off_cpu=False, event="cpu-clock", module="/opt/app"):
+    def __init__(self, target="./app", off_cpu=False, event="cpu-clock", module="/opt/app",
+                 every=1):
         self.definitions, self.events, self.ids = bytearray(), [], {}
-        self.module = module
+        self.module, self.every = module, every
         self.add(0, "start", event=event, frequency=1000, target=target, cpus=1, off_cpu=off_cpu)
         self.add(0, "clock", monotonic=ORIGIN, utc=1_800_000_000 * 1000 * MS)
 
@@ -95,9 +96,9 @@ class Made:
         self.add(time, "thread", pid=pid, tid=tid, name=name)
 
     def run(self, start, count, stack, pid=10, tid=10):
-        """A sample in the middle of each millisecond."""
+        """A sample in the middle of each millisecond, or of one in `every`."""
         values = dict(stack=self.stack(stack), incomplete=stack[:12] == "[incomplete:", weight=MS)
-        for time in range(start, start + count):
+        for time in range(start, start + count, self.every):
             self.add(time + 0.5, "sample", pid=pid, tid=tid, **values)
 
     def wait(self, end, stack, running=0, blocked=0, runnable=0, pid=10, tid=10, count=1, **more):
@@ -120,9 +121,9 @@ class Made:
             tf.Chunk(0, tf.FOOTER, 0, 0, 0, b"", b"")]))
 
 
-def server():
+def server(every=1):
     """One second of two processes: 1,000 samples, of which 50 are incomplete; and 7 lost."""
-    made = Made("./server", off_cpu=True)
+    made = Made("./server", off_cpu=True, every=every)
     for tid, name in {10: "server", 11: "worker", 20: "cron", 21: "tiny"}.items():
         made.thread(tid // 10 * 10, tid, name)
     made.run(0, 350, "main;parse;hash")

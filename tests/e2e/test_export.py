@@ -1,4 +1,6 @@
 """pprof, Perfetto and perf-script, as other readers see them."""
+import dataclasses
+import random
 import re
 from collections import Counter
 from pathlib import Path
@@ -6,10 +8,12 @@ from pathlib import Path
 import pytest
 
 import export_cases as cases
+import trace_format
 from export_cases import BUILD_ID, HOSTILE, MS, ORIGIN, expect_as_reported
 from export_readers import Perfetto, Pprof, names, read_perf_script
-from harness import program, ringside, run
-from traces import ENOUGH, record
+from harness import WORKLOADS, cc, program, ringside, run
+from test_damage import scramble
+from traces import ENOUGH, TRACE, record
 
 MEASURES = ["cpu", "off-cpu", "wall"]
 FILTERS = [[], ["--pid=10"], ["--thread=worker"], ["--from=300ms", "--to=750ms"]]
@@ -71,6 +75,29 @@ def test_a_real_recording_in_every_format():
     events = perf_script()
     assert len(events) == trace.info["samples"]
     expect_as_reported(periods(events))
+
+
+def test_lines_and_inlined_frames():
+    record(cc("app", "main.c", "inlined.c", "-g"), 200)
+    profile = pprof("--lines")
+    expect_as_reported(named(profile.stacks("cpu")), "--lines")
+    first = profile.profile.mapping[0]
+    assert first.has_filenames and first.has_line_numbers and first.has_inline_frames
+    places = [frames for frames in profile.frames.values() if frames[-1].name == "mix"]
+    assert places
+    for frames in places:
+        assert names(frames) == ["work", "digest", "mix"]
+        assert {frame.file for frame in frames} == {str(WORKLOADS / "inlined.c")}
+        expected = run("addr2line", "-ie", "app", hex(frames[0].address)).stdout
+        assert [str(frame.line) for frame in frames[::-1]] == re.findall(r"\.c:(\d+)", expected)
+
+    samples = perfetto("--lines").samples
+    expect_as_reported([(sample.weight, names(sample.stack)) for sample in samples], "--lines")
+    leaves = {tuple(sample.stack[-3:]) for sample in samples if sample.stack[-1].name == "mix"}
+    assert leaves == set(map(tuple, places))
+    events = perf_script("--lines")
+    expect_as_reported(periods(events), "--lines")
+    assert {stack[-1].module for _, stack in events if stack[-1].name == "mix"} == {"inlined"}
 
 
 @pytest.mark.parametrize("filters", FILTERS, ids=" ".join)
@@ -176,3 +203,17 @@ def test_hostile_names_stay_text():
         f"{name};{name} 10" for name in folded)
     for path in "out.perf", "out.folded":
         assert not re.search(rb"[\x00-\x08\x0b-\x1f\x7f]", Path(path).read_bytes())
+
+
+@pytest.mark.parametrize("name", ["html", "pprof", "perfetto", "perf-script"])
+def test_damage_behind_valid_checksums(name):
+    cases.server(every=20)
+    manifest, records, footer = trace_format.read_chunks(Path(TRACE).read_bytes())
+    for seed in range(150):
+        contents = scramble(records.contents, random.Random(seed))
+        Path(TRACE).write_bytes(trace_format.write_chunks(
+            [manifest, dataclasses.replace(records, contents=contents), footer]))
+        result = ringside("export", f"--format={name}", "-o", "out", status=None)
+        assert result.returncode in (0, 1), f"seed {seed}: {result.stderr}"
+        assert re.fullmatch(r"(ringside: .*\n)*", result.stderr), f"seed {seed}: {result.stderr}"
+        assert "memory" not in result.stderr, f"seed {seed}"

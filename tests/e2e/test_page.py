@@ -8,13 +8,12 @@ from selenium.webdriver import Keys
 import export_cases as cases
 from browser import Page, chromium
 from export_cases import HOSTILE, report
-from harness import need, program, ringside
+from harness import program, ringside
 from traces import TRACE
 
 
 @pytest.fixture(scope="module")
 def driver():
-    need("chromium", "chromedriver")
     with chromium() as started:
         yield started
 
@@ -98,6 +97,14 @@ def test_click_zooms(page):
     assert page.frame_at(2, 0.25) == "parse" and not page.texts(".chip")
 
 
+def test_wheel_zooms_and_dragging_pans(page):
+    for _ in range(3):
+        page.control_wheel(page.point(1, 0.001), -100)
+    assert page.frame_at(2, 0.98) == "parse"
+    page.mouse(page.point(1, 0.95), "down", page.point(1, 0.15), "up")
+    assert page.frame_at(2, 0.9) == "render" and not page.texts(".chip")
+
+
 def test_inverted(page):
     page.click("[value=inverted]")
     assert [page.frame_at(*at) for at in [(1, 0.5), (2, 0.3), (2, 0.5), (3, 0.5), (4, 0.5)]] == [
@@ -177,6 +184,8 @@ def test_many_functions_and_a_deep_stack(export):
     page = export()
     page.keys("/f999", Keys.ENTER)
     assert pointed(page) == "f999" and page.find("#scroller").get_property("scrollTop") > 19000
+    page.drag_time(0, 0.5)
+    assert page.texts(".chip") and page.find("#scroller").get_property("scrollTop") > 19000
     page.keys(Keys.ESCAPE)
     page.script("document.querySelector('tbody tr').focus()")
     page.keys(Keys.PAGE_DOWN * 8)
@@ -282,3 +291,34 @@ def test_narrow_window(export):
         assert area["height"] > 20 and area["y"] + area["height"] <= 740, selector
     assert page.script("return document.documentElement.scrollWidth") == 360
     assert page.frame_at(1, 0.5) == list(HOSTILE.values())[4]
+
+
+def test_comparison(visit):
+    """The second trace is twice as long. `steady` keeps its share, and `wobbly` nearly does."""
+    sides = {"before": dict(steady=400, slower=100, faster=250, gone=150, wobbly=100),
+             "after": dict(steady=800, slower=700, faster=180, new=100, wobbly=220)}
+    for side, counts in sides.items():
+        made = cases.Made(f"./{side}", module=f"/opt/{side}")
+        for name, count in counts.items():
+            made.run(0, count, f"main;{name}")
+        made.save(1000, side)
+    ringside("diff", "before", "after", "-o", "page.html")
+    page = visit()
+    assert page.text("#title") == "./before → ./after"
+    assert [(row[4], row[0], row[2], row[3]) for row in page.rows()[:5]] == [
+        ("slower", "+25.00", "10.00%", "35.00%"), ("faster", "−16.00", "25.00%", "9.00%"),
+        ("gone", "−15.00", "15.00%", "0.00%"), ("new", "+5.00", "0.00%", "5.00%"),
+        ("wobbly", "+1.00", "10.00%", "11.00%")]
+
+    def colour(across):
+        red, _, blue, _ = page.color_at(2, across)
+        return "red" if red > blue + 20 else "blue" if blue > red + 20 else "grey"
+
+    assert [(colour(x), page.frame_at(2, x)) for x in (0.2, 0.5, 0.7, 0.85, 0.93, 0.99)] == [
+        ("grey", "steady"), ("red", "slower"), ("blue", "faster"), ("grey", "wobbly"),
+        ("blue", "gone"), ("red", "new")]
+    page.frame_at(2, 0.85)
+    assert "10.00% → 11.00% (+1.00 points, within noise)" in page.text("#tip")
+    for widths, second in ("before", "faster"), ("after", "slower"):
+        page.click(f"[value={widths}]")
+        assert page.frame_at(2, 0.5) == second

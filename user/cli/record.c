@@ -156,7 +156,7 @@ static int begin(struct session *session)
 {
     struct error error;
     /* Before signals are blocked: opening a FIFO waits for its reader. */
-    session->output = output_open(session->options.output, OUTPUT_TRACE, &error);
+    session->output = output_open(session->options.output, &error);
     if (session->output < 0)
         return cli_fail(&error);
     session->signals = catch_signals();

@@ -225,7 +225,7 @@ static int write_results(const struct snapshot_options *options, const struct sn
                          struct error *error)
 {
     if (options->output) {
-        AUTO_CLOSE int fd = output_open(options->output, OUTPUT_TRACE, error);
+        AUTO_CLOSE int fd = output_open(options->output, error);
         int status = fd < 0 ? fd : send_out(fd, &snapshot->trace, "the trace", error);
         if (status || strcmp(options->output, "-") == 0)
             return status;

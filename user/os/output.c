@@ -53,7 +53,7 @@ static int keep_earlier(const char *path, struct error *error)
     return 0;
 }
 
-int output_open(const char *path, enum output_kind kind, struct error *error)
+int output_open(const char *path, struct error *error)
 {
     int fd;
     if (strcmp(path, "-") == 0) {
@@ -61,16 +61,13 @@ int output_open(const char *path, enum output_kind kind, struct error *error)
     } else if (is_stream(path)) {
         fd = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
     } else {
-        int status = kind == OUTPUT_TRACE ? keep_earlier(path, error) : 0;
+        int status = keep_earlier(path, error);
         if (status)
             return status;
         /* Only a file that we made is given away, so a planted link gains nothing. */
-        fd =
-            open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kind == OUTPUT_TRACE ? 0600 : 0666);
+        fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
         if (fd >= 0)
             give_to_sudo_user(fd, path);
-        else if (errno == EEXIST && kind == OUTPUT_RESULT)
-            fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC);
     }
     if (fd < 0)
         return error_set(error, -errno, "cannot write %s: %m; choose another file with -o", path);
@@ -132,7 +129,7 @@ int output_file_open(struct output_file *file, const char *path, struct error *e
 {
     bool standard = strcmp(path, "-") == 0;
     *file = (struct output_file){.name = standard ? "standard output" : path};
-    AUTO_CLOSE int fd = standard || is_stream(path) ? output_open(path, OUTPUT_RESULT, error)
+    AUTO_CLOSE int fd = standard || is_stream(path) ? output_open(path, error)
                                                     : open_replacement(file, path, error);
     if (fd < 0)
         return fd;

@@ -6,13 +6,11 @@
 
 #include "base/error.h"
 
-enum output_kind {
-    OUTPUT_TRACE,  /* mode 0600; an earlier file is kept as PATH.old */
-    OUTPUT_RESULT, /* the usual mode; an earlier file is replaced */
-};
-
-/* Returns a descriptor. "-" is standard output. Devices and FIFOs are opened as they are. */
-int output_open(const char *path, enum output_kind kind, struct error *error);
+/*
+ * Returns a descriptor for a trace. "-" is standard output. Devices and FIFOs are opened as they
+ * are. A file gets mode 0600, and an earlier one is kept as PATH.old.
+ */
+int output_open(const char *path, struct error *error);
 
 /* A result that takes its name only once it is whole. Zeroed is closed. */
 struct output_file {
@@ -23,7 +21,7 @@ struct output_file {
     bool has_temporary;
 };
 
-/* As output_open, for OUTPUT_RESULT. An earlier file lends its mode and owner. */
+/* Takes the same paths. A file gets the usual mode, or the mode and owner of an earlier one. */
 int output_file_open(struct output_file *file, const char *path, struct error *error);
 /* Closes the stream and, if all of it was written, replaces any earlier file. */
 int output_file_commit(struct output_file *file, struct error *error);

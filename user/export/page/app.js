@@ -242,5 +242,7 @@ class App {
 const DARK_SYSTEM = matchMedia("(prefers-color-scheme: dark)");
 document.documentElement.classList.toggle("dark", DARK_SYSTEM.matches);
 loadData().then(({ profiles, measure }) => new App(profiles, measure)).then(
-  () => (document.body.dataset.ready = String(Math.round(performance.now()))),
+  // When the first picture was on the screen, for tests and benchmarks.
+  () => requestAnimationFrame(() => setTimeout(() =>
+    (document.body.dataset.ready = String(Math.round(performance.now()))))),
   (error) => (element("#facts", HTMLElement).textContent = `This page cannot be shown: ${error}`));

@@ -63,13 +63,15 @@ class Flame {
   show(tree, box) {
     const sameTree = tree === this.tree;
     if (sameTree && box === this.zoomed) return this.draw();
+    const samePlace = !sameTree && box.depth === this.zoomed.depth &&
+      tree.shape.inverted === this.tree.shape.inverted && tree.root.func === this.tree.root.func;
     this.tree = tree;
     this.hovered = null;
     this.zoomed = this.cursor = box;
     hideTip();
     if (sameTree) this.glideTo(box);
     else this.setView(box.start, box.width);
-    this.scrollTo(box);
+    if (!samePlace) this.scrollTo(box, this.scroller.clientHeight / 2);
     return this.host.onPoint(box.parent && box);
   }
 
@@ -199,11 +201,12 @@ class Flame {
       before = text;
       text = text.replace(/(?<=\w)(<[^<>]*>|\([^()]*\)( const)?)/g, "");
     }
-    for (let at; text.length > room && (at = text.indexOf("::")) > 0; ) text = text.slice(at + 2);
+    for (let at; text.length > room && (at = text.indexOf("::")) > 0; text = text.slice(at + 2))
+      if (text.length - at < room / 2) break; // `run` alone says less than `Inl…ass::run`
     if (text.length <= room) return text;
     const offset = text.search(OFFSET);
-    const tail = Math.min(room - 1, offset < 0 ? Math.ceil(room / 2) : text.length - offset);
-    return `${text.slice(0, room - 1 - tail)}…${text.slice(-tail)}`;
+    const tail = room < 9 ? 0 : Math.min(room - 1, offset < 0 ? room >> 1 : text.length - offset);
+    return `${text.slice(0, room - 1 - tail)}…${text.slice(text.length - tail)}`;
   }
 
   /** @param {MouseEvent} event */
@@ -254,13 +257,12 @@ class Flame {
     event.preventDefault();
   }
 
-  /** @param {Box} box */
-  scrollTo(box) {
+  /** @param {Box} box @param {number} below how many pixels to keep in view under it */
+  scrollTo(box, below = 3 * ROW_HEIGHT) {
     const { scroller } = this;
     const y = box.depth * ROW_HEIGHT;
-    const margin = Math.min(3 * ROW_HEIGHT, scroller.clientHeight / 3);
-    scroller.scrollTop = clamp(scroller.scrollTop, y + ROW_HEIGHT + margin - scroller.clientHeight,
-                               y - margin);
+    const lowest = Math.min(y, y + ROW_HEIGHT + below - scroller.clientHeight);
+    scroller.scrollTop = clamp(scroller.scrollTop, lowest, y - 2 * ROW_HEIGHT);
   }
 
   /** @param {Box} box @param {boolean} reveal */

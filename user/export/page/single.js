@@ -14,7 +14,7 @@
  * @property {() => Node[]} legend
  */
 
-const MODULE_HUES = [28, 140, 200, 50, 340, 172, 85, 8];
+const MODULE_HUES = [28, 140, 200, 50, 340, 172, 85, 305];
 const KERNEL_HUE = 258;
 const MOST_CHOICES = 1000; // in a menu, heaviest first
 
@@ -30,20 +30,25 @@ function swatch(color, text) {
 }
 
 /**
- * An unnamed function is told from its neighbours only by its end, so that is never what is cut.
+ * A label in two parts, so that its module or namespaces are cut before what tells it from others.
  * @param {string} label
  */
-function keepOffset(label) {
-  const at = label.search(OFFSET);
-  if (at < 0) return label;
-  return make("div", "split", make("span", "", label.slice(0, at)), label.slice(at));
+function splitLabel(label) {
+  let at = label.search(OFFSET);
+  for (let index = 0, depth = 0; index < label.length; index++) {
+    depth += Number("<(".includes(label[index])) - Number(">)".includes(label[index]));
+    if (depth === 0 && label.startsWith("::", index)) at = index;
+  }
+  if (at <= 0) return label;
+  return make("div", "split", ...[label.slice(0, at), label.slice(at)].map((part) =>
+    make("span", "", part)));
 }
 
 /** @param {Func[]} functions @returns {Column[]} */
 function nameColumns(functions) {
   return [
     { title: "Function", kind: "name", key: (row) => functions[row.func].label,
-      fill: (row, cell) => cell.append(keepOffset(functions[row.func].label)) },
+      fill: (row, cell) => cell.append(splitLabel(functions[row.func].label)) },
     { title: "Module", kind: "module", key: (row) => functions[row.func].module,
       fill: (row, cell) => cell.append(functions[row.func].module) },
   ];
@@ -88,7 +93,8 @@ class SingleSubject {
         areas.set(module, (areas.get(module) || 0) + byFunction[func]);
     });
     const ranked = [...areas].sort((left, right) => right[1] - left[1]);
-    return new Map(ranked.map(([name], rank) => [name, MODULE_HUES[rank % MODULE_HUES.length]]));
+    return new Map(ranked.slice(0, MODULE_HUES.length).map(([name], rank) =>
+      [name, MODULE_HUES[rank]]));
   }
 
   /** @param {string} title @param {"a" | "selfA"} field @returns {Column} */
@@ -148,7 +154,7 @@ class SingleSubject {
 
   /** @param {number | undefined} hue @param {number} shade from 0 to 1 */
   static tint(hue, shade) {
-    if (hue === undefined) return isDark() ? "#454c5a" : "#d7dbe2";
+    if (hue === undefined) return `hsl(35, 14%, ${(isDark() ? 27 : 77) + shade * 7}%)`;
     return isDark() ? `hsl(${hue - 5 + shade * 10}, 42%, ${27 + shade * 7}%)`
                     : `hsl(${hue - 5 + shade * 10}, ${hue < 60 ? 88 : 58}%, ${73 + shade * 9}%)`;
   }
@@ -157,6 +163,7 @@ class SingleSubject {
   color(row) {
     const { label, module, kind } = this.paths.functions[row.func];
     if (kind === KIND.incomplete) return isDark() ? "#93262c" : "#ff9a9a";
+    if (!row.func) return styleOf("line");
     let hash = 0;
     for (let at = Math.min(label.length, 24); at-- > 0; )
       hash = (hash * 31 + label.charCodeAt(at)) % 997;
@@ -165,7 +172,7 @@ class SingleSubject {
   }
 
   legend() {
-    const shown = [...this.modules].slice(0, MODULE_HUES.length);
+    const shown = [...this.modules];
     if (this.paths.functions.some(({ kind }) => kind === KIND.kernel))
       shown.splice(1, 0, ["kernel", KERNEL_HUE]);
     return shown.map(([name, hue]) => swatch(SingleSubject.tint(hue, 0.5), name));

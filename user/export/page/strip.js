@@ -70,7 +70,7 @@ class Strip {
     const means = new Float64Array(count);
     for (let from = 0; from < count; from += group) {
       const sum = values.subarray(from, from + group).reduce((left, right) => left + right);
-      const length = Math.max(step, this.timeAt(from + group) - this.timeAt(from));
+      const length = Math.max((group * step) / 4, this.timeAt(from + group) - this.timeAt(from));
       means.fill(sum / length, from, from + group);
     }
     return means;
@@ -88,6 +88,8 @@ class Strip {
     const colors = ["waiting", "busy", "incomplete", "lost"].map(styleOf);
     const edge = (/** @type {number} */ bucket) =>
       Math.round(this.xOf(this.timeAt(bucket)) * devicePixelRatio) / devicePixelRatio;
+    context.fillStyle = styleOf("wash");
+    context.fillRect(edge(range.from), 0, edge(range.to) - edge(range.from), floor);
     heights.forEach((height, bucket) => {
       const width = edge(bucket + 1) - edge(bucket);
       const levels = [height, running[bucket], incomplete[bucket], 0];
@@ -103,8 +105,6 @@ class Strip {
     });
     this.drawAxis(context, floor);
     if (!range.to) return;
-    context.fillStyle = styleOf("wash");
-    context.fillRect(edge(range.from), 0, edge(range.to) - edge(range.from), floor);
     context.fillStyle = styleOf("accent");
     for (const bucket of [range.from, range.to]) context.fillRect(edge(bucket) - 1, 0, 2, floor);
   }
