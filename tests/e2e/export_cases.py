@@ -1,29 +1,12 @@
 """Traces with known contents for the exporters' tests, and what `report` says of a trace."""
 import re
-from pathlib import Path
 
-import trace_format as tf
 from harness import ringside
+from trace_format import uleb
 from traces import TRACE
+from written import MS, ORIGIN, Written
 
-MS = 1_000_000
-ORIGIN = 5000 * MS
 BUILD_ID = "00112233445566778899aabbccddeeff00112233"
-TYPES = {
-    "string": (1, "text:t"),
-    "module": (2, "path:t build_id:b"),
-    "frame": (3, "kind module name function offset"),
-    "stack": (4, "parent frames:n"),
-    "start": (5, "event:t frequency period unwind:t target:t host:t kernel:t machine:t cpus "
-                 "recorder:t off_cpu:f"),
-    "clock": (6, "monotonic utc uncertainty"),
-    "sample": (7, "pid tid cpu weight unwinder incomplete:f stack"),
-    "lost": (8, "cpu count"),
-    "thread": (11, "pid tid name:t"),
-    "stop": (19, "reason:t"),
-    "wait": (22, "pid tid running blocked runnable age count waker_pid waker_tid interrupt:f "
-                 "incomplete:f stack"),
-}
 # Each name as the target has it, and as every format must show it.
 HOSTILE = {
     b"</script><script>window.hacked=1</script>": "</script><script>window.hacked=1</script>",
@@ -38,42 +21,19 @@ HOSTILE = {
 }
 
 
-def counted(data):
-    data = data.encode() if isinstance(data, str) else data
-    return tf.uleb(len(data)) + data
+class Made(Written):
+    """
+    Takes events in any order, at milliseconds from the start. A stack is its labels, from the root,
+    which may be any bytes. Frames have addresses and a build id.
+    """
 
-
-def fields_of(name):
-    kinds = {"": 0, "f": tf.FLAG, "t": tf.TEXT, "b": tf.BINARY, "n": tf.NUMBERS}
-    parts = (field.partition(":") for field in TYPES[name][1].split())
-    return [(field, kinds[letter]) for field, _, letter in parts]
-
-
-def encode(name, values):
-    return counted(b"".join(
-        counted(values.get(field, b"")) if kind & 3 else tf.uleb(values.get(field, 0))
-        for field, kind in fields_of(name)))
-
-
-class Made:
-    """Times are milliseconds from the start. A stack is its labels, from the root."""
-
-    def __init__(self, target="./app", off_cpu=False, event="cpu-clock", module="/opt/app",
-                 every=1):
-        self.definitions, self.events, self.ids = bytearray(), [], {}
-        self.module, self.every = module, every
-        self.add(0, "start", event=event, frequency=1000, target=target, cpus=1, off_cpu=off_cpu)
-        self.add(0, "clock", monotonic=ORIGIN, utc=1_800_000_000 * 1000 * MS)
+    def __init__(self, target="./app", module="/opt/app", every=1, **options):
+        super().__init__(target=target, **options)
+        self.module, self.every, self.events = module, every, []
+        self.event("clock", monotonic=ORIGIN, utc=1_800_000_000 * 1000 * MS)
 
     def add(self, time, kind, **values):
-        self.events.append((ORIGIN + round(time * MS), TYPES[kind][0], encode(kind, values)))
-
-    def define(self, table, **values):
-        known, record = self.ids.setdefault(table, {}), encode(table, values)
-        if record not in known:
-            known[record] = len(known) + 1
-            self.definitions += tf.uleb(TYPES[table][0] << 2) + record
-        return known[record]
+        self.events.append((ORIGIN + round(time * MS), kind, values))
 
     def frame(self, label):
         label = label.encode() if isinstance(label, str) else label
@@ -89,10 +49,10 @@ class Made:
     def stack(self, labels):
         stack = 0
         for label in labels.split(";") if isinstance(labels, str) else labels:
-            stack = self.define("stack", parent=stack, frames=tf.uleb(self.frame(label)))
+            stack = self.define("stack", parent=stack, frames=uleb(self.frame(label)))
         return stack
 
-    def thread(self, pid, tid, name, time=0):
+    def name(self, pid, tid, name, time=0):
         self.add(time, "thread", pid=pid, tid=tid, name=name)
 
     def run(self, start, count, stack, pid=10, tid=10):
@@ -101,44 +61,36 @@ class Made:
         for time in range(start, start + count, self.every):
             self.add(time + 0.5, "sample", pid=pid, tid=tid, **values)
 
-    def wait(self, end, stack, running=0, blocked=0, runnable=0, pid=10, tid=10, count=1, **more):
+    def waited(self, end, stack, running=0, blocked=0, runnable=0, pid=10, tid=10, count=1, **rest):
         self.add(end, "wait", pid=pid, tid=tid, running=running * MS, blocked=blocked * MS,
-                 runnable=runnable * MS, count=count, stack=self.stack(stack), **more)
+                 runnable=runnable * MS, count=count, stack=self.stack(stack), **rest)
 
-    def save(self, end, path=TRACE):
-        self.add(end, "stop", reason="done")
-        manifest = b"".join(
-            tf.uleb(number) + b"\1" + counted(name) + tf.uleb(len(fields_of(name))) +
-            b"".join(counted(field) + tf.uleb(kind) for field, kind in fields_of(name))
-            for name, (number, _) in TYPES.items())
-        records, now = bytearray(self.definitions), ORIGIN
-        for time, number, values in sorted(self.events, key=lambda event: event[0]):
-            records += tf.uleb(number << 2 | 1) + tf.uleb(time - now) + values
-            now = time
-        Path(path).write_bytes(tf.write_chunks([
-            tf.Chunk(0, tf.MANIFEST, 0, 0, 0, b"", manifest),
-            tf.Chunk(0, tf.RECORDS, 1, ORIGIN, now, b"", bytes(records)),
-            tf.Chunk(0, tf.FOOTER, 0, 0, 0, b"", b"")]))
+    def finish(self, end, path=TRACE):
+        for self.now, kind, values in sorted(self.events, key=lambda event: event[0]):
+            self.event(kind, **values)
+            self.samples += kind == "sample"
+        self.now = ORIGIN + end * MS
+        self.save(path)
 
 
 def server(every=1):
     """One second of two processes: 1,000 samples, of which 50 are incomplete; and 7 lost."""
     made = Made("./server", off_cpu=True, every=every)
     for tid, name in {10: "server", 11: "worker", 20: "cron", 21: "tiny"}.items():
-        made.thread(tid // 10 * 10, tid, name)
+        made.name(tid // 10 * 10, tid, name)
     made.run(0, 350, "main;parse;hash")
     made.run(350, 150, "main;parse")
-    made.wait(1000, "main;join;schedule_[k]", 500, 480, 20, waker_pid=10, waker_tid=11)
-    made.wait(500, "main;idle", blocked=500, tid=11, interrupt=1)
+    made.waited(1000, "main;join;schedule_[k]", 500, 480, 20, waker_pid=10, waker_tid=11)
+    made.waited(500, "main;idle", blocked=500, tid=11, interrupt=1)
     made.run(500, 200, "main;render;walk;walk;hash", tid=11)
     made.run(700, 100, "main;render;write_[k]", tid=11)
-    made.wait(1000, "main;lock", 400, 60, 40, tid=11, count=9)
+    made.waited(1000, "main;lock", 400, 60, 40, tid=11, count=9)
     made.run(800, 150, "tick", pid=20, tid=20)
     made.run(950, 50, "[incomplete: no unwind data];orphan", pid=20, tid=20)
-    made.wait(1000, [], running=210, pid=20, tid=20, count=0)
-    made.wait(1000, [], running=3, pid=20, tid=21, count=0)
+    made.waited(1000, [], running=210, pid=20, tid=20, count=0)
+    made.waited(1000, [], running=3, pid=20, tid=21, count=0)
     made.add(600, "lost", count=7)
-    made.save(1000)
+    made.finish(1000)
 
 
 def hostile():
@@ -146,9 +98,9 @@ def hostile():
     everything = b" ".join(HOSTILE)
     made = Made(everything, module=b"/" + everything.replace(b"/", b""))
     for index, name in enumerate(HOSTILE):
-        made.thread(10 + index, 10 + index, name)
+        made.name(10 + index, 10 + index, name)
         made.run(10 * index, 10, [name], pid=10 + index, tid=10 + index)
-    made.save(10 * len(HOSTILE))
+    made.finish(10 * len(HOSTILE))
 
 
 def report_rows(*options):

@@ -131,7 +131,7 @@ def test_pprof_measures_labels_and_heading():
 def test_pprof_counts_events_that_are_not_time():
     made = cases.Made(event="page-faults")
     made.run(0, 3, "main")
-    made.save(3)
+    made.finish(3)
     assert pprof().types == [("samples", "count"), ("page-faults", "count")]
 
 
@@ -169,7 +169,7 @@ def test_perfetto_cuts_slices_to_the_range():
 def test_perf_script_has_the_layout_of_perf():
     cases.server()
     text = ringside("export", "--format=perf-script", "--from=700ms", "--to=701ms").stdout
-    assert re.fullmatch(r"worker 10/11 \[000\] 5.700500:    1000000 cpu-clock: \n"
+    assert re.fullmatch(r"worker 10/11 \[000\] 1.700500:    1000000 cpu-clock: \n"
                         r"\t {15}4 write\+0x4 \(\[kernel.kallsyms\]\)\n"
                         r"\t {12}\w{4} render\+0x4 \(/opt/app\)\n"
                         r"\t {12}\w{4} main\+0x4 \(/opt/app\)\n\n", text)
@@ -180,9 +180,9 @@ def test_perf_script_has_the_layout_of_perf():
 def test_perf_script_does_not_let_a_thread_pass_for_a_comment_or_a_frame():
     made = cases.Made()
     for tid, name in (1, "#1"), (2, " indented"):
-        made.thread(10, tid, name)
+        made.name(10, tid, name)
         made.run(tid, 1, "main", tid=tid)
-    made.save(3)
+    made.finish(3)
     assert [heading["thread"] for heading, _ in perf_script()] == ["\\x231", "\\x20indented"]
 
 

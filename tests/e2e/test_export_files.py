@@ -50,7 +50,7 @@ def test_binary_is_kept_off_a_terminal():
 
 @every_format
 def test_an_empty_recording_says_why(name):
-    cases.Made().save(10)
+    cases.Made().finish(10)
     assert "raise -F" in ringside("export", f"--format={name}", "-o", "out").stderr
     if name == "pprof":
         assert Pprof("out").total("samples") == 0

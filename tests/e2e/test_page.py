@@ -155,9 +155,9 @@ def test_process_and_thread(page):
 def test_a_renamed_thread_is_one_choice(export):
     made = cases.Made()
     for time, name in (0, "young"), (10, "old"):
-        made.thread(10, 10, name, time)
+        made.name(10, 10, name, time)
         made.run(time, 10, name)
-    made.save(20)
+    made.finish(20)
     page = export()
     page.choose("#thread", "old (10) · 100.00%")
     assert set(table(page)) == {"young", "old"}
@@ -180,7 +180,7 @@ def test_table_sorts_and_shows_one_function(page):
 def test_many_functions_and_a_deep_stack(export):
     made = cases.Made()
     made.run(0, 5, [f"f{depth}" for depth in range(1000)])
-    made.save(5)
+    made.finish(5)
     page = export()
     page.keys("/f999", Keys.ENTER)
     assert pointed(page) == "f999" and page.find("#scroller").get_property("scrollTop") > 19000
@@ -247,7 +247,7 @@ def test_lost_and_incomplete_are_in_sight(page):
 
 
 def test_empty_and_cut_short(export):
-    cases.Made().save(10)
+    cases.Made().finish(10)
     Path(TRACE).write_bytes(Path(TRACE).read_bytes()[:-20])
     page = export()
     page.keys("2", "i", Keys.DOWN, Keys.ENTER, "/x", Keys.ENTER)
@@ -301,7 +301,7 @@ def test_comparison(visit):
         made = cases.Made(f"./{side}", module=f"/opt/{side}")
         for name, count in counts.items():
             made.run(0, count, f"main;{name}")
-        made.save(1000, side)
+        made.finish(1000, side)
     ringside("diff", "before", "after", "-o", "page.html")
     page = visit()
     assert page.text("#title") == "./before → ./after"
