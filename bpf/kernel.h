@@ -108,6 +108,7 @@ struct task_struct {
     unsigned int flags;
     int on_cpu;
     int exit_state;
+    unsigned in_execve : 1;
     unsigned long nvcsw;
     unsigned long nivcsw;
     char comm[16];

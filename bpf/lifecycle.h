@@ -21,7 +21,7 @@ int on_fork(const __u64 *arguments)
         bpf_map_delete_elem(&processes, &pid);
         return 0;
     }
-    struct rs_process process = {.slots = inherited->slots};
+    struct rs_process process = {.slots = inherited->slots, .exec_id = child->self_exec_id};
     if (bpf_map_update_elem(&processes, &pid, &process, BPF_ANY))
         __sync_fetch_and_add(&untracked, 1);
     return 0;

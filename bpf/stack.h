@@ -286,15 +286,30 @@ task_user_registers(struct task_struct *task, struct pt_regs *raw, struct rs_reg
     return native ? RS_STOP_NONE : RS_STOP_32_BIT;
 }
 
+/* At the very end of an exec the memory is ready, and the registers are still the old program's. */
+static __always_inline bool has_old_registers(struct task_struct *task, struct rs_process *process,
+                                              __u64 sp)
+{
+    if (process && process->exec_id == task->self_exec_id)
+        return false;
+    if (BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
+        return sp != task->mm->start_stack;
+    if (process)
+        process->exec_id = task->self_exec_id;
+    return false;
+}
+
 /* Fills in the user frames of world->sample. Returns whether stack_copy should follow. */
 static __always_inline bool stack_walk(struct walk_world *world, struct task_struct *task,
                                        struct rs_process *process, enum rs_unwind mode)
 {
     struct rs_sample *sample = &world->sample;
     sample->stop = task_user_registers(task, &world->raw_registers, &world->registers);
+    const __u64 *value = world->registers.value;
+    if (has_old_registers(task, process, value[RS_REG_SP]))
+        sample->stop = RS_STOP_NO_STACK;
     if (sample->stop == RS_STOP_NO_STACK)
         return false;
-    const __u64 *value = world->registers.value;
     sample->image = task_image(task);
     note_unmapping(sample, task, process);
     world->walk = (struct walk){.pc = value[RS_REG_PC],

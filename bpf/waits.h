@@ -232,6 +232,11 @@ int on_switch(const __u64 *arguments)
 {
     if (!wait_window.since)
         return 0;
+    /* No handler spans a switch. This mends the count if the kernel ever skipped one of its ends.
+     */
+    struct rs_cpu *cpu = this_cpu();
+    if (cpu)
+        cpu->interrupts = 0;
     bool ready = (__u8)arguments[0] || (__u32)arguments[3] == TASK_RUNNING;
     note_switch((void *)arguments[1], ready ? SWITCH_OUT_READY : SWITCH_OUT_TO_BLOCK);
     note_switch((void *)arguments[2], SWITCH_IN);

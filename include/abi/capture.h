@@ -75,6 +75,7 @@ struct rs_process {
     __u32 exited;
     __u64 code_pages;  /* executable pages at the last look */
     __u64 unmapped_at; /* when that number was last seen to fall */
+    __u64 exec_id;     /* when it was last seen outside an exec */
     __u64 moved_at;    /* when it last changed cgroup */
 };
 

@@ -105,3 +105,10 @@ def test_vdso(unwind):
     trace.expect(MAIN, "work")
     assert len(trace.within("work")) >= 0.9 * len(trace.samples)
     assert re.search(r"\[vdso\] +\w*clock_gettime$", ringside("report").stdout, re.M)
+
+
+def test_the_old_programs_registers_are_not_named_in_the_new_one():
+    plain = cc("plain", "relay.c", "-static")
+    padded = cc("padded", "relay.c", "-static", "-DPADDED")
+    trace = record("-F", 10000, "-d", "1.5", plain, padded)
+    assert len(trace.of_type("exec")) > 100 and not trace.within("never_called")

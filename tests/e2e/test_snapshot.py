@@ -8,7 +8,8 @@ import signal
 import pytest
 
 from crowd import Crowd, is_free, named, snapshot, states
-from harness import RINGSIDE, after_mounting, cc, finish, need, ringside, run, spawn, wait_until
+from harness import (RINGSIDE, after_mounting, cc, finish, library, need, ringside, run, spawn,
+                     wait_until)
 from traces import MAIN, THREAD, Trace, user_part
 
 
@@ -129,6 +130,15 @@ def test_a_deep_stack_is_whole():
 def test_a_handler_on_a_signal_stack_has_its_callers():
     [thread] = named(snapshot(Crowd("handler", 1, asleep=2).pid), "idle")
     assert re.match(f"{THREAD};on_signal_stack;raise;.*;stuck_handler;idle", path_of(thread))
+
+
+def test_a_library_that_keeps_being_swapped_has_its_own_names():
+    libraries = [library(f"{leaf}.so", leaf=leaf) for leaf in ("alpha", "omega")]
+    process = spawn(cc("app", "plugins.c"), "reload", 10**9, 1, *libraries)
+    stacks = [snapshot(process.pid)["threads"][0]["stack"] for _ in range(30)]
+    pairs = {(stack[stack.index(leaf) - 2], leaf)
+             for stack in stacks for leaf in ("alpha", "omega") if leaf in stack}
+    assert pairs == {("call_first", "alpha"), ("call_second", "omega")}
 
 
 def test_five_thousand_threads():

@@ -126,3 +126,9 @@ def test_work_in_step_with_the_sampling_rate():
     trace = record("-F", 1000, cc("app", "main.c", "periodic.c"), 2000)
     minor, major = len(trace.within("minor")), len(trace.within("major"))
     assert 0.13 < minor / (minor + major) < 0.27
+
+
+def test_every_page_fault_from_exec_to_exit_has_a_whole_stack():
+    trace = record("-e", "page-faults", "-c", 1, "sh", "-c", "ls -l / >/dev/null; ls -l /usr >log")
+    assert trace.within("_fini")
+    assert set(trace.info["incomplete_reasons"]) <= {"stack unreadable"}

@@ -2,6 +2,7 @@
 import os
 import pwd
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,25 @@ def test_target_changes_its_affinity(moved_by):
     assert {sample["cpu"] for sample in trace.within("crunch")} == {cpus[1]}
 
 
+def test_child_starts_on_a_cpu_that_has_no_timer():
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("needs two CPUs")
+    trace = record("/usr/bin/python3", "-c", f"""if True:
+        import ctypes, os, time
+        os.sched_setaffinity(0, {cpus})
+        child = os.fork()
+        os.sched_setaffinity(0, [ctypes.CDLL(None).sched_getcpu()])
+        if child == 0:
+            while time.thread_time() < 0.4:
+                pass
+        else:
+            while not os.waitpid(-1, os.WNOHANG)[0]:
+                pass""", prefix=["taskset", "-c", cpus[0]])
+    [child] = trace.of_type("fork")
+    assert sum(sample["pid"] == child["pid"] for sample in trace.samples) > 250
+
+
 def find_hierarchy(kind):
     for line in Path("/proc/self/mounts").read_text().splitlines():
         _, path, filesystem, options = line.split()[:4]
@@ -120,6 +140,30 @@ def test_cgroup(cgroup):
     trace = recorder.stop()
     trace.expect_work("member", "nested", "joiner")
     assert pids(trace.samples) == {member.pid, nested.pid, joiner.pid}
+
+
+def test_waits_count_only_while_inside_the_cgroup(cgroup):
+    leaver, mover, joiner = (Worker(program()) for _ in range(3))
+    join(cgroup / "watched", leaver)
+    join(cgroup / "watched/a", mover)
+    recorder = Recorder("--off-cpu", "--cgroup", cgroup / "watched")
+    before = time.monotonic_ns()
+    join(cgroup / "outside", leaver)
+    join(cgroup / "watched/b", mover)
+    join(cgroup / "watched", joiner)
+    after = time.monotonic_ns()
+    leaver.burn(50)
+    time.sleep(0.3)
+    trace = recorder.stop()
+    [stop] = trace.of_type("stop")
+
+    def span(worker):
+        [wait] = [wait for wait in trace.of_type("wait") if wait["pid"] == worker.pid]
+        return wait["time"] - wait["age"] - wait["blocked"], wait["time"] - wait["age"]
+
+    assert span(leaver)[0] < before < span(leaver)[1] < after
+    assert span(mover)[0] < before and span(mover)[1] == pytest.approx(stop["time"], abs=50e6)
+    assert before < span(joiner)[0] < after and span(joiner)[1] == span(mover)[1]
 
 
 def record_all(script, own_proc=True):

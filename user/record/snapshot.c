@@ -13,8 +13,7 @@
 
 /* Beyond the capture's own deadline, and renewed whenever more threads are stopped. */
 #define LEASE_NS (2 * NS_PER_SECOND)
-#define MAX_ATTEMPTS 3
-#define MAX_RETRIES 100 /* of attempts that an exec has spoilt */
+#define MAX_ATTEMPTS 100
 
 /* What the kernel leaves as the result of a system call that a stop interrupted. */
 #define FIRST_RESTART_CODE 512
@@ -27,8 +26,7 @@ struct taking {
     struct budget budget;
     struct binary_cache binaries;
     struct module_cache *modules;
-    struct process_facts *before;
-    struct process_facts *after;
+    struct process_facts *facts;
     struct instant instant;
     int trace;
 };
@@ -36,8 +34,7 @@ struct taking {
 static void drop_attempt(struct taking *taking)
 {
     instant_deinit(&taking->instant);
-    process_facts_destroy(TAKE(taking->before));
-    process_facts_destroy(TAKE(taking->after));
+    process_facts_destroy(TAKE(taking->facts));
     cleanup_close(&taking->trace);
     taking->trace = -1;
 }
@@ -70,12 +67,13 @@ static int prepare(struct taking *taking, pid_t pid, struct error *error)
                : 0;
 }
 
-/* Returns 1 if the process was changing its code, so that another try may do better. */
+/* Returns -EAGAIN if an exec got in the way. Reading the process first opens its files in good
+ * time. */
 static int attempt(struct taking *taking, struct error *error)
 {
     drop_attempt(taking);
     pid_t pid = taking->hold.pid;
-    int status = rundown_read_process(taking->procfs, taking->modules, pid, &taking->before);
+    int status = rundown_read_process(taking->procfs, taking->modules, pid, &taking->facts);
     if (status == -ESRCH && !hold_target_is_gone(&taking->hold))
         return error_set(error, -EAGAIN,
                          "timeout: process %d is between programs, or ending; try again", pid);
@@ -89,16 +87,17 @@ static int attempt(struct taking *taking, struct error *error)
     status = instant_capture(&taking->instant, taking->kernel, &taking->hold, error);
     if (status)
         return status;
-    rundown_read_process(taking->procfs, taking->modules, pid, &taking->after);
+    struct instant *instant = &taking->instant;
+    if (*buffer_text(&instant->maps) &&
+        rundown_parse_mappings(taking->modules, instant->maps_tid, (char *)instant->maps.data,
+                               taking->facts))
+        return error_system(error, -ENOMEM, "name the stacks");
 
-    struct snapshot_source source = {taking->procfs, taking->modules, taking->before, taking->after,
-                                     &taking->instant};
-    bool in_flux = false;
+    struct snapshot_source source = {taking->procfs, taking->modules, taking->facts, instant};
     taking->trace = file_from_memory(NULL, 0);
-    status = taking->trace < 0
-                 ? taking->trace
-                 : snapshot_write_trace(&source, &taking->binaries, taking->trace, &in_flux);
-    return status ? error_system(error, status, "name the stacks") : in_flux;
+    status = taking->trace < 0 ? taking->trace
+                               : snapshot_write_trace(&source, &taking->binaries, taking->trace);
+    return status ? error_system(error, status, "name the stacks") : 0;
 }
 
 static char *escaped_copy(const char *text, size_t size)
@@ -257,17 +256,17 @@ int snapshot_take(struct snapshot *snapshot, pid_t pid, struct error *error)
     int status = prepare(&taking, pid, error);
     if (status)
         return status;
-    status = 1;
-    for (int i = 0; (status == 1 && i < MAX_ATTEMPTS) || (status == -EAGAIN && i < MAX_RETRIES);
-         i++) {
-        clock_sleep(status == -EAGAIN ? NS_PER_MS : 0);
+    status = -EAGAIN;
+    for (int i = 0; status == -EAGAIN && i < MAX_ATTEMPTS; i++) {
+        if (i > 0)
+            clock_sleep(NS_PER_MS);
         status = attempt(&taking, error);
         snapshot->paused += taking.instant.paused;
     }
     if (status < 0)
         return status;
 
-    const char *command = taking.before->command ? taking.before->command : "";
+    const char *command = taking.facts->command ? taking.facts->command : "";
     snapshot->pid = taking.hold.pid;
     snapshot->exact = taking.instant.exact;
     snapshot->command = escaped_copy(command, strlen(command));

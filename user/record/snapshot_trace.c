@@ -33,7 +33,7 @@ static void put(const struct writing *writing, struct trace_record record,
 
 static void put_origin(const struct writing *writing)
 {
-    const struct process_facts *facts = writing->source->before;
+    const struct process_facts *facts = writing->source->facts;
     char target[32];
     snprintf(target, sizeof(target), "process %d", facts->pid);
     struct utsname system;
@@ -72,27 +72,19 @@ static void put_thread(const struct writing *writing, const struct instant_threa
     scribe_sample(writing->scribe, sample->time, &entry);
 }
 
-/* Only code that was there both before and after the instant is known to have been there then. */
-static int place_code(const struct writing *writing)
-{
-    const struct snapshot_source *source = writing->source;
-    int status = process_apply_facts(writing->process, source->before, 0);
-    writing->process->uncertain = source->after != NULL;
-    return status || !source->after ? status
-                                    : process_apply_facts(writing->process, source->after, 0);
-}
-
 int snapshot_write_trace(const struct snapshot_source *source, struct binary_cache *binaries,
-                         int fd, bool *in_flux)
+                         int fd)
 {
     CLEANUP(writing_deinit)
     struct writing writing = {
         .source = source,
         .context = {source->modules, binaries, NULL},
-        .process = process_create(source->before->pid),
+        .process = process_create(source->facts->pid),
         .stack = malloc(sizeof(*writing.stack)),
     };
-    int status = writing.process && writing.stack ? place_code(&writing) : -ENOMEM;
+    int status = writing.process && writing.stack
+                     ? process_apply_facts(writing.process, source->facts, 0)
+                     : -ENOMEM;
     status = status ? status : kallsyms_create(source->procfs, binaries->budget, &writing.kallsyms);
     struct sink_options options = {.fd = fd,
                                    .cpu_count = 1,
@@ -105,11 +97,8 @@ int snapshot_write_trace(const struct snapshot_source *source, struct binary_cac
 
     put_origin(&writing);
     uint64_t count = 0;
-    *in_flux = false;
-    array_for_each(thread, &source->instant->threads) {
+    array_for_each(thread, &source->instant->threads)
         put_thread(&writing, thread, ++count);
-        *in_flux |= writing.stack->stop == RS_STOP_MAPPINGS_LOST;
-    }
     put(&writing, (struct trace_record){.type = TRACE_COUNTERS, .counters.taken = count}, NULL);
     scribe_close(writing.scribe);
     return scribe_progress(writing.scribe).status;

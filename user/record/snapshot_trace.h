@@ -8,14 +8,10 @@
 struct snapshot_source {
     int procfs;
     struct module_cache *modules;
-    const struct process_facts *before; /* read before the instant */
-    const struct process_facts *after;  /* NULL if the process had ended by then */
+    const struct process_facts *facts; /* with the mappings of the instant */
     const struct instant *instant;
 };
 
-/*
- * Writes one sample for each thread, in order. Sets `in_flux` if some stack ran into code that was
- * mapped or unmapped around the instant. The modules must be released before `binaries`.
- */
+/* Writes one sample for each thread, in order. The modules must be released before `binaries`. */
 int snapshot_write_trace(const struct snapshot_source *source, struct binary_cache *binaries,
-                         int fd, bool *in_flux);
+                         int fd);

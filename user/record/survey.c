@@ -57,11 +57,12 @@ static bool wait_for_room(struct survey *survey)
 }
 
 /* Until its exec, the command is a copy of the recorder, whose mappings are of no interest. */
-static int describe_unstarted(pid_t pid, struct process_facts **facts)
+static int describe_unstarted(int procfs, pid_t pid, struct process_facts **facts)
 {
     *facts = calloc(1, sizeof(**facts));
     if (*facts)
-        (*facts)->pid = pid;
+        **facts = (struct process_facts){
+            .pid = pid, .parent = getpid(), .cgroup = rundown_read_cgroup(procfs, pid)};
     return *facts ? 0 : -ENOMEM;
 }
 
@@ -71,7 +72,7 @@ static int send_process(struct survey *survey, pid_t pid, bool unstarted)
     struct process_facts *facts = NULL;
     /* Stamped before it is read, so that any notice of a change during the read comes after it. */
     uint64_t time = engine_hold(engine);
-    int status = unstarted ? describe_unstarted(pid, &facts)
+    int status = unstarted ? describe_unstarted(engine->procfs, pid, &facts)
                            : rundown_read_process(engine->procfs, engine->modules, pid, &facts);
     if (status == 0)
         engine_push(engine, time, MESSAGE_FACTS, survey->subscriber->slot, 0)->facts = facts;

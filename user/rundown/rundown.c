@@ -36,9 +36,12 @@ static pid_t load_maps(int procfs, const struct process_facts *facts, struct buf
     return -ESRCH;
 }
 
-static int read_mappings(struct module_cache *modules, pid_t tid, char *text,
-                         struct process_facts *facts)
+int rundown_parse_mappings(struct module_cache *modules, pid_t tid, char *text,
+                           struct process_facts *facts)
 {
+    array_for_each(mapping, &facts->mappings)
+        module_release(mapping->module);
+    facts->mappings.count = 0;
     struct procfs_mapping range;
     struct module_request request = {
         .tid = tid, .time = clock_now(), .mapping = &range, .may_open = true};
@@ -66,12 +69,13 @@ static char *read_command(int procfs, pid_t tid, struct buffer *text)
 }
 
 /* The v2 path if it says anything, else the longest: v1 runtimes leave other hierarchies at "/". */
-static char *read_cgroup(int procfs, pid_t tid, struct buffer *text)
+char *rundown_read_cgroup(int procfs, pid_t tid)
 {
+    CLEANUP(buffer_deinit) struct buffer text = {0};
     const char *best = "";
-    if (procfs_load(procfs, tid, "cgroup", text) || !*buffer_text(text))
+    if (procfs_load(procfs, tid, "cgroup", &text) || !*buffer_text(&text))
         return strdup(best);
-    char *rest = (char *)text->data;
+    char *rest = (char *)text.data;
     for (char *line; (line = strsep(&rest, "\n"));) {
         const char *path = strchr(line, '/');
         if (path && path[1] && strncmp(line, "0::", 3) == 0)
@@ -93,13 +97,13 @@ static int read_facts(int procfs, struct module_cache *modules, struct process_f
     facts->read_at = clock_now();
     if (tid < 0)
         return tid;
-    if (!*buffer_text(&text) || read_mappings(modules, tid, (char *)text.data, facts))
+    if (!*buffer_text(&text) || rundown_parse_mappings(modules, tid, (char *)text.data, facts))
         return -ENOMEM;
     /* The main thread's exit has been and gone, so no notice will take it off the list. */
     if (status.state == 'Z' && facts->threads.count && facts->threads.items[0].tid == facts->pid)
         facts->threads.items[0] = facts->threads.items[--facts->threads.count];
     facts->command = read_command(procfs, tid, &text);
-    facts->cgroup = read_cgroup(procfs, tid, &text);
+    facts->cgroup = rundown_read_cgroup(procfs, tid);
     return 0;
 }
 

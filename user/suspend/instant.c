@@ -97,6 +97,11 @@ static void look_at(struct capture *capture, const struct rs_thread *thread)
         capture->wants_frames = true;
 }
 
+static void load_maps(const struct capture *capture)
+{
+    procfs_load(capture->hold->procfs, capture->instant->maps_tid, "maps", &capture->instant->maps);
+}
+
 /* Returns 1 while there is more to do. */
 static int run_round(struct capture *capture, struct error *error)
 {
@@ -115,6 +120,7 @@ static int run_round(struct capture *capture, struct error *error)
     uint32_t count = 0;
     uint32_t alive = 0;
     uint32_t expected = 0;
+    bool all_copied = true;
     const struct rs_thread *thread;
     for (struct cursor in = cursor_over(capture->listing.data, capture->listing.size);
          (thread = kernel_next_thread(&in)); count++) {
@@ -125,6 +131,9 @@ static int run_round(struct capture *capture, struct error *error)
                              "timeout: process %d keeps starting new programs; try again", pid);
         look_at(capture, thread);
         alive += thread->state != RS_THREAD_ZOMBIE;
+        if (alive == 1 && thread->state != RS_THREAD_ZOMBIE)
+            capture->instant->maps_tid = (pid_t)thread->tid;
+        all_copied &= map_get(&capture->copies, thread->tid) != 0;
         expected = MAX(expected, thread->thread_count);
     }
     if (capture->failed)
@@ -136,6 +145,9 @@ static int run_round(struct capture *capture, struct error *error)
     capture->spoilt_rounds += capture->spoilt;
     capture->wants_frames |= capture->spoilt && capture->spoilt_rounds > 1;
 
+    /* The next round may be the last, and then proves these too. */
+    if (all_copied && (capture->spoilt || capture->pending))
+        load_maps(capture);
     if (capture->to_stop.pids.count) {
         status = hold_prepare(capture->hold, error);
         capture->first_stop = capture->first_stop ? capture->first_stop : clock_now();
@@ -189,6 +201,8 @@ int instant_capture(struct instant *instant, struct kernel *kernel, struct hold 
             clock_sleep(POLL_NS);
     }
     instant->exact = status == 0;
+    if (status == 1)
+        load_maps(&capture);
     if (status >= 0)
         status = collect(&capture) ? error_system(error, -ENOMEM, "copy the stacks") : 0;
     hold_release_threads(hold);
@@ -202,4 +216,5 @@ void instant_deinit(struct instant *instant)
     array_for_each(thread, &instant->threads)
         free(thread->copy);
     array_free(&instant->threads);
+    buffer_deinit(&instant->maps);
 }

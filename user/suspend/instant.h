@@ -25,8 +25,10 @@ struct instant_thread {
 
 struct instant {
     uint64_t time;
-    uint64_t paused; /* from telling the first thread to stop until all were released */
-    bool exact;      /* false if the deadline came first */
+    uint64_t paused;    /* from telling the first thread to stop until all were released */
+    bool exact;         /* false if the deadline came first */
+    struct buffer maps; /* the text of /proc/TID/maps, at the instant */
+    pid_t maps_tid;
     ARRAY(struct instant_thread) threads; /* by id */
 };
 

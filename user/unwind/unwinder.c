@@ -18,7 +18,7 @@ bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *va
     }
     offset = address - copy->start;
     if (offset >= copy->size || size > copy->size - offset) {
-        frame->fault = RS_STOP_COPY_ENDED;
+        frame->fault = copy->size ? RS_STOP_COPY_ENDED : RS_STOP_UNREADABLE;
         return false;
     }
     uint64_t in_pages = copy->start % RS_COPY_PAGE + offset;

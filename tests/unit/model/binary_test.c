@@ -110,7 +110,7 @@ static void a_file_rewritten_in_place_never_lends_its_new_names(void **state)
     (void)state;
     for (int progress = 0; progress < 3; progress++) {
         uint64_t address = build_twins(progress ? "0xabcd" : "none");
-        scratch_run("echo %d >> a", progress);
+        scratch_run("echo %d >> a && touch -d '1 week ago' a", progress);
         struct module *old = get("a");
         if (progress > 0)
             assert_non_null(attach(old));
@@ -124,6 +124,18 @@ static void a_file_rewritten_in_place_never_lends_its_new_names(void **state)
         assert_int_equal(get_mapped_at("a", before)->kind, MODULE_UNOPENED);
         check_name(get("a"), address, "another_name");
     }
+}
+
+static void a_fresh_file_keeps_its_names_when_it_is_rewritten(void **state)
+{
+    (void)state;
+    uint64_t address = build_twins("sha1");
+    struct module *old = get("a");
+    usleep(TICK_US);
+    scratch_run("cat b > a");
+    check_name(old, address, "private_work");
+    assert_non_null(cfi_find_function(binary_cfi(old), address));
+    check_name(get("a"), address, "another_name");
 }
 
 static void a_hard_link_has_its_own_path(void **state)
@@ -178,6 +190,7 @@ int main(void)
         cache_test(identity_is_content),
         cache_test(a_replaced_file_keeps_its_names),
         cache_test(a_file_rewritten_in_place_never_lends_its_new_names),
+        cache_test(a_fresh_file_keeps_its_names_when_it_is_rewritten),
         cache_test(a_hard_link_has_its_own_path),
         cache_test(a_label_does_not_name_the_stripped_code_after_it),
         cache_test(a_sweep_unloads_the_least_used_which_then_loads_again),

@@ -221,8 +221,11 @@ static bool step_by_known_prologue(struct frame *frame, uint64_t start)
         return false;
     uint64_t target = 0;
     enum call call = call_in_slot(frame, register_of(frame, RS_REG_SP) + prologue.depth, &target);
+    /* Then the slot is the return address, even if the call was to a function that jumped here. */
+    bool just_entered = frame->interrupted && register_of(frame, RS_REG_PC) == start &&
+                        register_of(frame, RS_REG_SP) % 16 == 8;
     bool ours = call == CALL_ANYWHERE ? !may_have_begun_to_leave(frame, prologue.depth)
-                                      : call == CALL_DIRECT && target == start;
+                                      : call == CALL_DIRECT && (target == start || just_entered);
     return ours && leave_frameless(frame, &prologue);
 }
 
@@ -308,7 +311,9 @@ enum rs_stop frame_step_without_data(struct frame *frame)
     uint64_t pc = register_of(frame, RS_REG_PC);
     if (!frame->code.cfi)
         return step_by_frame_pointer(frame, 0) ? RS_STOP_NONE : RS_STOP_BAD_FRAME;
-    if (code_is_literal(frame, pc, SIGRETURN))
+    /* Inside the system call itself, the pc is just past the trampoline. */
+    if (code_is_literal(frame, pc, SIGRETURN) ||
+        (frame->interrupted && code_is_literal(frame, pc - (sizeof(SIGRETURN) - 1), SIGRETURN)))
         return step_through_signal_frame(frame);
     if (is_planted_root(frame)) {
         frame->named_by_pc = true;
