@@ -42,6 +42,20 @@ def periods(events):
     return [(int(heading["period"]), names(stack)) for heading, stack in events]
 
 
+def covered(trace, tid):
+    """
+    The length of a thread's stretches. Where a busy machine makes the recorder carry brief waits
+    over to a later record, that one reaches back into the one before, and the overlap counts once.
+    """
+    total = last = 0
+    for wait in trace.of_type("wait"):
+        end = wait["time"] - wait["age"]
+        if wait["tid"] == tid:
+            total += min(wait["running"] + wait["blocked"] + wait["runnable"], end - last)
+            last = end
+    return total
+
+
 def test_a_real_recording_in_every_format():
     app = program()
     trace = record("--off-cpu", "sh", "-c", f"{app} 200; sleep 0.05; {app} 100")
@@ -67,8 +81,9 @@ def test_a_real_recording_in_every_format():
         (sample["time"], sample["tid"], sample["weight"]) for sample in trace.samples]
     expect_as_reported([(sample.weight, names(sample.stack)) for sample in timeline.samples])
     slices = [each for track in timeline.slices.values() for each in track]
-    assert sum(each.end - each.start for each in slices) == waited + sum(
-        wait["running"] for wait in trace.of_type("wait"))
+    assert set(timeline.slices) == {wait["tid"] for wait in trace.of_type("wait")}
+    for tid, track in timeline.slices.items():
+        assert sum(each.end - each.start for each in track) == covered(trace, tid)
     assert any("nanosleep" in each.name and each.end - each.start > 40 * MS for each in slices)
     assert timeline.flows and all(len(ends) == 2 for ends in timeline.flows.values())
 
@@ -157,6 +172,17 @@ def test_perfetto_slices_and_wakeups():
     assert trace.samples[0].stack[0][2:4] == ("/opt/app", BUILD_ID)
     defaults = trace.packets[0].trace_packet_defaults
     assert defaults.timestamp_clock_id == trace.packets[1].clock_snapshot.primary_trace_clock == 3
+
+
+def test_perfetto_slices_do_not_overlap_when_brief_waits_are_carried_over():
+    made = cases.Made(off_cpu=True)
+    made.waited(10, "main;read", running=3, blocked=5)
+    made.waited(20, "main;read", running=6, blocked=6, count=4)
+    made.finish(20)
+    slices = perfetto().slices[10]
+    assert spans(slices) == [
+        ("running", 2, 5), ("blocked in read", 5, 10), ("running, with brief waits", 10, 20)]
+    assert slices[-1].arguments["blocked_ns"] == 6 * MS
 
 
 def test_perfetto_cuts_slices_to_the_range():
