@@ -23,20 +23,20 @@ struct binary;
 
 struct module {
     atomic_uint references;
-    uint64_t serial; /* never reused, unlike the address */
     enum module_kind kind;
+    uint64_t serial; /* never reused, unlike the address */
     char *path;
     uint64_t device;
     uint64_t inode;
     int fd;
     int copy; /* of a small file that may soon be built again in place; else -1 */
     int root;
+    atomic_bool rewritten;
     struct stat status; /* at the time of opening */
     struct elf_summary elf;
     uint64_t used_at;          /* under the cache's lock */
     struct binary *binary;     /* see binary.h */
     atomic_uint *binary_users; /* to be lowered when this module goes */
-    atomic_bool rewritten;
 };
 
 /* Who mapped what, and when. */

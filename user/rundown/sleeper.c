@@ -12,8 +12,8 @@
 
 size_t sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size)
 {
-    struct iovec theirs = {(void *)(uintptr_t)address,
-                           size}; /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's address. */
+    struct iovec theirs = {(void *)(uintptr_t)address, size};
     ssize_t got = process_vm_readv((pid_t)tid, &(struct iovec){out, size}, 1, &theirs, 1, 0);
     return got > 0 ? (size_t)got : 0;
 }
