@@ -48,7 +48,7 @@ static int plan(struct engine *engine, const struct engine_options *options, str
                 : power_of_two_within(memory / 4 / online, MIN_CHOSEN_RING,
                                       options->many_copies ? MAX_CHOSEN_RING_FOR_COPIES
                                                            : MAX_CHOSEN_RING),
-        .rows = (uint32_t)(MIN(memory / 16, 1024 * MIB) / sizeof(struct rs_row)),
+        .rows = (uint32_t)(MIN(memory / 12, 1024 * MIB) / sizeof(struct rs_row)),
         .mappings = (uint32_t)power_of_two_within(memory / (8 * KIB), 4096, 1 << 20),
         .processes = (uint32_t)power_of_two_within(memory / (16 * KIB), 2048, 1 << 18),
     };
