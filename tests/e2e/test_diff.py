@@ -60,6 +60,36 @@ def test_fail_above():
     ringside("diff", "a", "b", "--fail-above=15.5")
 
 
+@pytest.mark.parametrize("before, after", [(300, 400), (700, 800), (100, 200)])
+def test_growing_by_just_the_limit_passes(before, after):
+    for path, count in ("a", before), ("b", after):
+        written({"hot": count, "cold": 1000 - count}, path)
+    ringside("diff", "a", "b", "--fail-above=10")
+    ringside("diff", "a", "b", "--fail-above=9.99", status=1)
+
+
+def test_a_trace_that_was_cut_short_cannot_pass():
+    Path("b").write_bytes(Path(written(USUAL, "a")).read_bytes()[:-30])
+    assert "not closed" in ringside("diff", "a", "b").stderr
+    assert "compare b: it was not closed" in ringside("diff", "a", "b", "--fail-above=5",
+                                                      status=1).stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--total"], ["--absolute"]])
+@pytest.mark.parametrize("count, weight, verdict", [(1, 2000, "noise"), (200, 10, "grew")])
+def test_one_heavy_sample_is_noise(options, count, weight, verdict):
+    for path, added in ("a", 0), ("b", count):
+        trace = Written(event="page-faults").sample("rest", 900, weight=10)
+        trace.sample("grow", 100, weight=10).sample("grow", added, weight=weight).save(path)
+    assert changes(*options)["grow"].split()[3] == verdict
+
+
+def test_the_heading_says_how_much_the_filters_kept():
+    written(USUAL, "a")
+    heading = ringside("diff", "a", "a", "--to=100ms").stdout.splitlines()[0]
+    assert heading.startswith("Before: a, 100 of 1,000 samples of cpu-clock over 1.00 s")
+
+
 def test_waits_are_timed_and_not_sampled():
     for path, locked in ("a", 50), ("b", 150):
         trace = Written(off_cpu=True)

@@ -145,8 +145,20 @@ def test_who_woke_whom():
     waiting()
     assert tables("--by=waker")["By waker"] == ["70.00% 70 1 writer (11) reader (10)",
                                                 "30.00% 30 1 [interrupt or timer] writer (11)"]
+    both = tables("--by=thread,waker", "--measure=cpu")
+    assert both["By thread"] == ["100.00% 10 10 10 reader"] and len(both["By waker"]) == 2
+    assert len(tables("--by=waker", "--measure=cpu", "--thread=writer")["By waker"]) == 1
     written(CALLS)
-    assert "record with --off-cpu" in ringside("report", "--by=waker", status=1).stderr
+    assert "--by waker needs; record with --off-cpu" in ringside("report", "--by=waker",
+                                                                 status=1).stderr
+
+
+def test_samples_of_an_event_are_weighed():
+    Written(event="page-faults").sample("rare", 1, weight=900).sample("often", 4, weight=25).save()
+    assert tables()["By self time"] == ["90.00% 90.00% 1 app rare", "10.00% 10.00% 4 app often"]
+    assert "Percentages are of the 1,000 events" in ringside("report").stdout
+    written(CALLS)
+    assert "Percentages" not in ringside("report").stdout
 
 
 def long_trace():
@@ -211,6 +223,14 @@ def test_it_fits_the_terminal(columns):
     assert "name" * 50 in ringside("report").stdout
 
 
+def test_a_narrow_terminal_keeps_the_functions_and_not_their_modules():
+    written(CALLS)
+    for command in ["report"], ["report", "--tree"], ["diff", TRACE, TRACE]:
+        narrow, wide = on_terminal(42, *command), on_terminal(60, *command)
+        assert "malloc" in narrow and "libc.so" not in narrow and "libc.so" in wide
+    assert "libc.so" in on_terminal(42, "report", "--by=module")
+
+
 def test_colour_is_for_terminals_that_want_it():
     written(CALLS)
     coloured, plain = on_terminal(80, "report"), on_terminal(80, "report", NO_COLOR="1")
@@ -246,6 +266,14 @@ def test_an_empty_trace_says_why():
     written({})
     result = ringside("report", *EVERY_VIEW, "--callers=main")
     assert "the target was idle" in result.stderr and "0 samples" in result.stdout
+
+
+@pytest.mark.parametrize("measure", ["cpu", "wall"])
+def test_a_range_after_the_end_says_so(measure):
+    waiting()
+    assert "ends before --from" in ringside("report", "--from=1s", "--measure", measure).stderr
+    assert "matches the filters" in ringside("report", "--from=1ms", "--thread=none", "--measure",
+                                             measure).stderr
 
 
 @pytest.mark.parametrize("option", ["--by=colour", "--by=thread,", "--min-percent=x", "--depth=0",

@@ -86,8 +86,8 @@ class Written:
             self.event("thread", pid=pid, tid=tid, name=name)
         return {"pid": pid, "tid": tid}
 
-    def sample(self, stack, count=1, tid=10):
-        values = {**self.who(tid), "stack": self.stack(stack), "weight": MS}
+    def sample(self, stack, count=1, tid=10, weight=MS):
+        values = {**self.who(tid), "stack": self.stack(stack), "weight": weight}
         for _ in range(count):
             self.event("sample", **values)
             self.now += MS

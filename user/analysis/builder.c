@@ -209,8 +209,10 @@ static void add_batch(struct profile_builder *builder)
         __builtin_prefetch(&profile->entries.items[sample->entry].samples);
     }
     for (const struct batched *sample = builder->batch; sample < end; sample++) {
-        profile->entries.items[sample->entry].samples++;
-        profile->entries.items[sample->entry].value[MEASURE_CPU] += sample->weight;
+        struct profile_entry *entry = &profile->entries.items[sample->entry];
+        entry->samples++;
+        entry->value[MEASURE_CPU] += sample->weight;
+        entry->squares += (double)sample->weight * (double)sample->weight;
         if (profile->timeline.max_buckets)
             timeline_add_sample(&profile->timeline, sample->entry, sample->time, sample->weight);
     }
@@ -427,6 +429,8 @@ int profile_builder_finish(struct profile_builder *builder)
     add_batch(builder);
     profile->summary = builder->stream->summary;
     builder->stream->summary = (struct summary){0};
+    profile->starts_too_late =
+        builder->stream->filter.from > profile->summary.last_time - profile->summary.first_time;
     copy_threads(builder);
     if (profile->summary.off_cpu)
         share_out_running_time(builder);
@@ -434,6 +438,7 @@ int profile_builder_finish(struct profile_builder *builder)
         finish_timeline(builder);
     array_for_each(entry, &profile->entries) {
         profile->samples += entry->samples;
+        profile->squares += entry->squares;
         for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
             profile->total[measure] += entry->value[measure];
     }

@@ -5,15 +5,31 @@
 
 #include "base/cleanup.h"
 
+/*
+ * The kernel changes the period of an event such as page-faults as it goes, so a large share may
+ * rest on a few heavy samples. Gives a share's variance beyond what equal weights would have.
+ */
+static double uneven_variance(const struct profile *profile, struct profile_amount amount,
+                              double whole, bool absolute)
+{
+    double total = (double)profile->total[MEASURE_CPU];
+    double count = (double)profile->samples;
+    double share = absolute ? 0 : (double)amount.value / total;
+    double plain = absolute ? 0 : (double)amount.samples / count;
+    double weighed = amount.squares * (1 - share) * (1 - share) +
+                     (profile->squares - amount.squares) * share * share;
+    double even = (double)amount.samples * (1 - plain) * (total / count) * (total / count);
+    return MAX(weighed - even, 0) / (whole * whole);
+}
+
 static int add_side(struct changes *changes, struct map *index, const struct profile *profile,
                     size_t side, double whole, const struct changes_options *options)
 {
     CLEANUP(ranking_deinit) struct ranking ranking = {0};
     bool failed = ranking_init_by(&ranking, profile, options->measure, RANK_LABELS);
-    bool self = options->order == RANK_BY_SELF;
     array_for_each(ranked, &ranking.functions) {
-        uint64_t value = self ? ranked->self : ranked->total;
-        if (value == 0)
+        struct profile_amount amount = ranking_amount(ranked, options->order);
+        if (amount.value == 0)
             continue;
         const struct profile_function *function = &profile->functions.items[ranked->function];
         const char *label = profile_text(profile, function->label);
@@ -23,8 +39,10 @@ static int add_side(struct changes *changes, struct map *index, const struct pro
             break;
         struct change *change = &changes->rows.items[row];
         change->module = profile_text(profile, function->module);
-        change->share[side] = (double)value / whole;
-        change->samples[side] = self ? ranked->self_samples : ranked->total_samples;
+        change->share[side] = (double)amount.value / whole;
+        change->samples[side] = amount.samples;
+        if (options->measure == MEASURE_CPU)
+            change->uneven += uneven_variance(profile, amount, whole, options->absolute);
     }
     return failed ? -ENOMEM : 0;
 }
@@ -40,13 +58,13 @@ static double sample_share(const struct profile *profile, enum measure measure, 
  * Shares get the two-proportion test, pooled so that a short profile which never saw a function is
  * not taken as proof of its absence. Absolute weights are taken as Poisson counts.
  */
-static double standard_error(const struct change *change, const double step[2], bool absolute)
+static double even_variance(const struct change *change, const double step[2], bool absolute)
 {
     double counts[] = {(double)change->samples[0], (double)change->samples[1]};
     if (absolute || step[0] == 0 || step[1] == 0)
-        return sqrt(counts[0] * step[0] * step[0] + counts[1] * step[1] * step[1]);
+        return counts[0] * step[0] * step[0] + counts[1] * step[1] * step[1];
     double pooled = MIN((counts[0] + counts[1]) / (1 / step[0] + 1 / step[1]), 1);
-    return sqrt(pooled * (1 - pooled) * (step[0] + step[1]));
+    return pooled * (1 - pooled) * (step[0] + step[1]);
 }
 
 bool change_is_noise(const struct change *change)
@@ -78,7 +96,8 @@ int changes_init(struct changes *changes, const struct profile *before, const st
             return -ENOMEM;
     }
     array_for_each(change, &changes->rows)
-        change->noise = CHANGES_NOISE_ERRORS * standard_error(change, step, options->absolute);
+        change->noise = CHANGES_NOISE_ERRORS *
+                        sqrt(even_variance(change, step, options->absolute) + change->uneven);
     array_sort(&changes->rows, compare_changes);
     return 0;
 }

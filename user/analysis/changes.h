@@ -21,7 +21,8 @@ struct change {
     const char *module;
     double share[2]; /* before and after */
     uint64_t samples[2];
-    double noise; /* the largest difference that sampling alone would explain */
+    double uneven; /* the variance that unequal weights add */
+    double noise;  /* the largest difference that sampling alone would explain */
 };
 
 struct changes {

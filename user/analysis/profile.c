@@ -51,6 +51,7 @@ struct profile_amount *profile_sum_by_node(const struct profile *profile, enum m
     array_for_each(entry, &profile->entries) {
         sums[entry->node].value += entry->value[measure];
         sums[entry->node].samples += entry->samples;
+        sums[entry->node].squares += entry->squares;
     }
     return sums;
 }
@@ -59,6 +60,8 @@ const char *profile_explain_empty(const struct profile *profile, enum measure me
 {
     if (measure != MEASURE_CPU && !profile->summary.off_cpu)
         return "the trace has no waits; record with --off-cpu";
+    if (profile->starts_too_late)
+        return "the trace ends before --from, which counts from its start";
     if (measure != MEASURE_CPU)
         return profile->summary.waits || profile->summary.partial ? "no wait matches the filters"
                                                                   : "no thread waited";

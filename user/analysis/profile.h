@@ -41,6 +41,7 @@ struct profile_entry {
     uint32_t line; /* of the leaf, if the profile is `by_line` */
     uint64_t samples;
     uint64_t value[MEASURE_COUNT];
+    double squares; /* of the samples' weights */
 };
 
 enum profile_waker {
@@ -73,6 +74,8 @@ struct profile {
     ARRAY(struct profile_wakeup) wakeups;
     uint64_t samples; /* those that passed the filter */
     uint64_t total[MEASURE_COUNT];
+    double squares;
+    bool starts_too_late; /* the filter's range is after the trace's end */
 };
 
 int profile_load(struct profile *profile, const char *path, const struct profile_filter *filter,
@@ -103,6 +106,7 @@ static inline const char *profile_text(const struct profile *profile, size_t off
 struct profile_amount {
     uint64_t value;
     uint64_t samples;
+    double squares;
 };
 
 /* What each node has as a leaf, over all threads. The caller frees it. NULL if memory ran out. */

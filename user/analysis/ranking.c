@@ -40,8 +40,10 @@ int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum
     for (uint32_t leaf = 1; leaf < profile->nodes.count; leaf++) {
         if (!own[leaf].value && !own[leaf].samples)
             continue;
-        ranked[groups[nodes[leaf].function].first].self += own[leaf].value;
-        ranked[groups[nodes[leaf].function].first].self_samples += own[leaf].samples;
+        struct ranked_function *innermost = &ranked[groups[nodes[leaf].function].first];
+        innermost->self += own[leaf].value;
+        innermost->self_samples += own[leaf].samples;
+        innermost->self_squares += own[leaf].squares;
         for (uint32_t node = leaf; node; node = nodes[node].parent) {
             uint32_t function = groups[nodes[node].function].first;
             if (groups[function].counted_for == leaf)
@@ -49,6 +51,7 @@ int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum
             groups[function].counted_for = leaf;
             ranked[function].total += own[leaf].value;
             ranked[function].total_samples += own[leaf].samples;
+            ranked[function].total_squares += own[leaf].squares;
         }
     }
     /* Function 0 stands for the empty stack. */

@@ -9,6 +9,8 @@ struct ranked_function {
     uint64_t total; /* weight, anywhere on the stack; recursion counts once */
     uint64_t self_samples;
     uint64_t total_samples;
+    double self_squares; /* of the samples' weights */
+    double total_squares;
 };
 
 struct ranking {
@@ -34,3 +36,11 @@ int ranking_init(struct ranking *ranking, const struct profile *profile, enum me
 void ranking_deinit(struct ranking *ranking);
 /* Heaviest first. */
 void ranking_sort(struct ranking *ranking, enum ranking_order order);
+
+static inline struct profile_amount ranking_amount(const struct ranked_function *row,
+                                                   enum ranking_order order)
+{
+    return order == RANK_BY_SELF
+               ? (struct profile_amount){row->self, row->self_samples, row->self_squares}
+               : (struct profile_amount){row->total, row->total_samples, row->total_squares};
+}

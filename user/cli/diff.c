@@ -5,10 +5,13 @@
 #include "analysis/changes.h"
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "cli/report_tables.h"
 #include "cli/selection.h"
-#include "cli/table.h"
 #include "export/export.h"
 #include "os/output.h"
+
+/* In percentage points: 0.4 - 0.3 is a little over 0.1. */
+#define ROUNDING_ERROR 1e-9
 
 enum {
     OPTION_TOTAL = 0x100,
@@ -101,7 +104,7 @@ static const struct argp parser = {
                                     {0}},
 };
 
-/* A trace that is empty or damaged must not pass for one in which nothing grew. */
+/* A trace that is empty, damaged or cut short must not pass for one in which nothing grew. */
 static int load(struct diff_options *options, size_t side, struct profile *profile)
 {
     struct selection *selection = &options->selection;
@@ -110,7 +113,9 @@ static int load(struct diff_options *options, size_t side, struct profile *profi
     struct error error;
     if (profile_load(profile, path, &selection->filter, &error))
         return cli_fail(&error);
-    if (summary_check_ending(&profile->summary.progress, &cause) == 0) {
+    if (options->fail_above >= 0 && profile->summary.progress.ending == TRACE_CUT_SHORT) {
+        error_format(&cause, "it was not closed, and --fail-above needs a whole trace");
+    } else if (summary_check_ending(&profile->summary.progress, &cause) == 0) {
         if (profile->total[selection->measure])
             return EXIT_DONE;
         error_format(&cause, "%s", profile_explain_empty(profile, selection->measure));
@@ -131,7 +136,10 @@ static void print_side(const struct terminal *terminal, const struct diff_option
     enum measure measure = options->selection.measure;
     CLEANUP(buffer_deinit) struct buffer text = {0};
     text_put_escaped(&text, options->paths[side], strlen(options->paths[side]));
-    if (measure == MEASURE_CPU)
+    if (measure == MEASURE_CPU && profile->samples != summary->totals.samples)
+        buffer_printf(&text, ", %s of %s samples of %s", text_count(profile->samples).text,
+                      text_count(summary->totals.samples).text, event_of(profile));
+    else if (measure == MEASURE_CPU)
         buffer_printf(&text, ", %s samples of %s", text_count(profile->samples).text,
                       event_of(profile));
     else
@@ -151,7 +159,8 @@ static int print_changes(const struct terminal *terminal, const struct diff_opti
     static const char *const numbers[] = {"Before", "After", "Change", "Verdict"};
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         table_add_column(&table, numbers[i], COLUMN_NUMBER, strlen("+100.00"));
-    table_add_column(&table, "Module", COLUMN_ASIDE, 0);
+    if (report_shows_modules(terminal))
+        table_add_column(&table, "Module", COLUMN_ASIDE, 0);
     table_add_column(&table, "Function", COLUMN_TEXT, 0);
     for (size_t i = 0; i < MIN(changes->rows.count, options->limit); i++) {
         const struct change *change = &changes->rows.items[i];
@@ -163,7 +172,8 @@ static int print_changes(const struct terminal *terminal, const struct diff_opti
         table_add(&table, plain, "%.2f%%", 100 * change->share[1]);
         table_add(&table, strong, "%+.2f", 100 * change_size(change));
         table_add(&table, strong, "%s", noise ? "noise" : grew ? "grew" : "shrank");
-        table_add(&table, NULL, "%s", change->module);
+        if (report_shows_modules(terminal))
+            table_add(&table, NULL, "%s", change->module);
         table_add(&table, plain, "%s", change->label);
     }
     char title[80];
@@ -188,7 +198,7 @@ static int judge(const struct diff_options *options, const struct changes *chang
 {
     array_for_each(change, &changes->rows) {
         if (options->fail_above < 0 || change_is_noise(change) ||
-            100 * change_size(change) <= options->fail_above)
+            100 * change_size(change) <= options->fail_above + ROUNDING_ERROR)
             continue;
         struct error error;
         error_format(&error, "over the limit of %g, by growing %.2f points from %.2f%%: %s",

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/report_tables.h"
 #include "cli/selection.h"
+#include "export/export.h"
 
 #define DEFAULT_MIN_PERCENT 1
 #define MAX_SUGGESTIONS 4
@@ -131,7 +132,7 @@ static void prepare(struct report_options *options, struct profile *profile)
     }
     if (views[VIEW_LINE])
         selection_want_lines(selection);
-    if (views[VIEW_WAKER] && selection->measure == MEASURE_CPU)
+    if (views[VIEW_WAKER] && !selection->has_measure)
         selection->measure = MEASURE_OFF_CPU;
     profile->by_line = views[VIEW_LINE];
     profile->with_wakeups = views[VIEW_WAKER];
@@ -157,6 +158,9 @@ static void print_heading(const struct report *report)
         terminal_printf(report->terminal, "%.3f s of %s time, added over the threads",
                         (double)profile->total[report->measure] / NS_PER_SECOND,
                         measure_name(report->measure));
+    else if (profile->total[MEASURE_CPU] > profile->samples && !export_is_timed(summary))
+        terminal_printf(report->terminal, "Percentages are of the %s events that they stand for",
+                        text_count(profile->total[MEASURE_CPU]).text);
 }
 
 static int print_ranking(const struct report *report, struct ranking *ranking, enum ranking_key key,
@@ -272,7 +276,9 @@ static int print_report(const struct report *report, const struct report_options
 {
     if (report->profile->total[report->measure] == 0) {
         print_heading(report);
-        return 0;
+        return report->profile->wakeups.count && print_view(report, VIEW_WAKER)
+                   ? error_system(error, -ENOMEM, "make the report")
+                   : 0;
     }
     size_t callers = 0;
     size_t callees = 0;

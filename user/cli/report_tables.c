@@ -11,6 +11,7 @@
 #define HOT_PERCENT 20
 #define WARM_PERCENT 5
 #define SHORT_ID_LENGTH 12
+#define LEAST_WIDTH_FOR_MODULES 60
 /* What a tree leaves for the other columns and for the names, when it chooses how to indent. */
 #define TREE_OTHER_WIDTH 60
 #define TREE_WIDTH_IN_A_FILE 200
@@ -63,15 +64,20 @@ static void add_text(const struct report *report, struct table *table, size_t te
     table_add(table, NULL, "%s", text ? profile_text(report->profile, text) : otherwise);
 }
 
+bool report_shows_modules(const struct terminal *terminal)
+{
+    return terminal->width >= LEAST_WIDTH_FOR_MODULES;
+}
+
 static void add_function_columns(const struct report *report, struct table *table,
                                  enum ranking_key key)
 {
     add_percent_column(table, "Self");
     add_percent_column(table, "Total");
     add_amount_column(report, table);
-    table_add_column(table, "Module", key == RANK_MODULES ? COLUMN_TEXT : COLUMN_ASIDE, 0);
-    if (key != RANK_MODULES)
-        table_add_column(table, "Function", COLUMN_TEXT, 0);
+    if (key != RANK_MODULES && report_shows_modules(report->terminal))
+        table_add_column(table, "Module", COLUMN_ASIDE, 0);
+    table_add_column(table, key == RANK_MODULES ? "Module" : "Function", COLUMN_TEXT, 0);
 }
 
 void report_ranking(const struct report *report, struct ranking *ranking, enum ranking_key key,
@@ -83,14 +89,13 @@ void report_ranking(const struct report *report, struct ranking *ranking, enum r
     for (size_t i = 0; i < MIN(ranking->functions.count, report->limit); i++) {
         const struct ranked_function *row = &ranking->functions.items[i];
         const struct profile_function *function = &report->profile->functions.items[row->function];
-        struct profile_amount amount = {self ? row->self : row->total,
-                                        self ? row->self_samples : row->total_samples};
+        struct profile_amount amount = ranking_amount(row, order);
         if (amount.value == 0)
             break;
         add_percent(report, table, row->self, self);
         add_percent(report, table, row->total, !self);
         add_amount(report, table, amount);
-        if (key != RANK_MODULES || function->module)
+        if (key == RANK_MODULES ? function->module != 0 : report_shows_modules(report->terminal))
             add_text(report, table, function->module, "");
         if (key != RANK_MODULES || !function->module)
             add_text(report, table, function->label, "");
@@ -120,7 +125,8 @@ void report_tree(const struct report *report, const struct tree *tree, struct ta
         add_percent(report, table, row->self, false);
         add_percent(report, table, row->total.value, true);
         add_amount(report, table, row->total);
-        add_text(report, table, function->module, "");
+        if (report_shows_modules(report->terminal))
+            add_text(report, table, function->module, "");
         bool alone = row->is_first && row->is_last;
         bool indents = folds ? !alone : row->depth > 0;
         indent.size = MIN(indent_size[row->depth], indent.size);

@@ -13,6 +13,9 @@ struct report {
     const struct terminal *terminal;
 };
 
+/* On a narrow terminal, the functions' names need the room more. */
+bool report_shows_modules(const struct terminal *terminal);
+
 /* Sorts the ranking. The table has its first rows, up to one that is 0 by that order. */
 void report_ranking(const struct report *report, struct ranking *ranking, enum ranking_key key,
                     enum ranking_order order, struct table *table);

@@ -64,6 +64,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     switch (key) {
     case OPTION_MEASURE:
         selection->measure = find_measure(argument);
+        selection->has_measure = true;
         return 0;
     case OPTION_PID:
         filter->pid = cli_count("--pid", argument, 1, INT32_MAX);
@@ -137,6 +138,11 @@ int selection_load(const struct selection *selection, struct profile *profile)
     struct error error;
     if (profile_load(profile, selection->path, &selection->filter, &error))
         return cli_fail(&error);
+    if (profile->with_wakeups && !profile->summary.off_cpu) {
+        error_format(&error,
+                     "the trace has no waits, which --by waker needs; record with --off-cpu");
+        return cli_fail(&error);
+    }
     if (selection->measure != MEASURE_CPU && !profile->summary.off_cpu) {
         error_format(&error,
                      "the trace has no waits, which --measure %s needs; record with --off-cpu",

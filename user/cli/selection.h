@@ -12,6 +12,7 @@ struct selection {
     const char *path;
     struct profile_filter filter;
     enum measure measure;
+    bool has_measure;           /* the user chose it */
     struct lines_options lines; /* the filter points here, so a selection must not move */
     const char *folders[SELECTION_MAX_FOLDERS];
 };
