@@ -194,17 +194,25 @@ def test_the_index_spares_reading_outside_the_range():
     assert ringside("report", "--from=65ms", "--to=75ms").stdout == expected
 
 
+def drain(terminal):
+    output = b""
+    with contextlib.suppress(OSError):
+        while block := terminal.read(65536):
+            output += block
+    return output
+
+
 def on_terminal(columns, *arguments, **environment):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
     process = spawn(RINGSIDE, *arguments, stdout=theirs,
                     env={"TERM": "xterm", "LC_ALL": "C.UTF-8", **environment})
     os.close(theirs)
-    output = b""
-    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
-        while block := terminal.read(65536):
-            output += block
-    finish(process)
+    with open(ours, "rb", buffering=0) as terminal:
+        output = drain(terminal)
+        finish(process)
+        # A read can report the hang-up ahead of what was written just before it.
+        output += drain(terminal)
     return output.decode().replace("\r\n", "\n")
 
 
