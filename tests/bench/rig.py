@@ -44,7 +44,7 @@ class Rig:
     def compile(self, output, source, *flags):
         """`source` is relative to tests/."""
         self.call("gcc", "-O2", "-pthread", "-D_GNU_SOURCE", "-fno-optimize-sibling-calls",
-                  "-I", ROOT / "tests/e2e/workloads", ROOT / "tests" / source, *flags, "-o", output)
+                  ROOT / "tests" / source, *flags, "-o", output)
         return f"./{output}"
 
     def seconds(self, *command, runs=3):

@@ -233,3 +233,9 @@ def test_weights_add_up_to_cpu_time(frequency):
     trace = record("-F", frequency, program(), 500)
     assert 250e6 < sum(sample["weight"] for sample in trace.within("crunch")) < 1000e6
     assert all(abs(sample["weight"] * frequency / 1e9 - 1) < 0.05 for sample in trace.samples)
+
+
+def test_command_line_of_a_program_started_meanwhile():
+    trace = record("sh", "-c", f"{program()} 300; true")
+    [pid] = pids(trace.within("crunch"))
+    assert [p["command"] for p in trace.of_type("process") if p["pid"] == pid] == ["./app 300"]

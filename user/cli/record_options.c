@@ -32,7 +32,7 @@ static const struct argp_option option_list[] = {
      "Such as 0.6, 500ms, 30s or 5m; else until the targets end, or Ctrl-C", 2},
     {"output", 'o', "FILE", 0,
      "The trace (" DEFAULT_TRACE "); - is standard output. A name such as profile.html, .pb.gz or "
-                                 ".folded gets that export instead",
+     ".folded gets that export instead",
      2},
     {"off-cpu", OPTION_OFF_CPU, NULL, 0,
      "Also record where threads wait, for how long, and who wakes them", 2},

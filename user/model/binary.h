@@ -1,6 +1,7 @@
 /*
  * A binary is the content of an ELF file: its unwind data and its names, each read when first
- * needed. Modules with the same content (build id and names, else a hash) share one, whatever their paths.
+ * needed. Modules with the same content (build id and names, else a hash) share one, whatever their
+ * paths.
  *
  * One thread, the owner, uses the cache and binary_cfi. Once binary_attach has returned for a
  * module, any thread may ask for that module's names.

@@ -53,6 +53,7 @@ struct process {
     uint64_t refreshed_at;
     uint64_t unmapped_at; /* as in rs_process */
     bool may_have_moved_code;
+    bool has_new_command; /* its traces do not have the command line of its last exec */
     uint64_t move_check_due;
     uint32_t recorded_by; /* slots whose traces describe it */
     struct process_table table;

@@ -115,6 +115,7 @@ static void start_image(struct tracker *tracker, struct process *process)
     tables_remove(tracker->tables, process);
     process->image = 0;
     process->refreshed_at = 0;
+    process->has_new_command = true;
     /* An exec of a setuid program is reported as an exit first. */
     process->exited_at = 0;
 }
@@ -149,6 +150,14 @@ static void on_thread_exit(struct tracker *tracker, struct process *process,
          NULL, SINK_DROPPABLE);
 }
 
+/* /proc is a little ahead of the merge, so the process may have made another exec by now. */
+static bool runs_same_program(const struct process *process, const struct process_facts *facts)
+{
+    const struct mapping *first = facts->mappings.count ? &facts->mappings.items[0] : NULL;
+    const struct mapping *known = first ? process_find_mapping(process, first->start) : NULL;
+    return known && known->module == first->module;
+}
+
 /* Code is moved soon after it is mapped, or onto other code, which is then seen to be unmapped. */
 static void check_for_moves(struct tracker *tracker, struct process *process)
 {
@@ -157,10 +166,12 @@ static void check_for_moves(struct tracker *tracker, struct process *process)
         return;
     process->may_have_moved_code = false;
     struct process_facts *facts = NULL;
-    if (rundown_read_process(tracker->engine->procfs, tracker->engine->modules, process->pid,
-                             &facts) == 0 &&
-        process_follow_moves(process, facts, tracker->time))
+    rundown_read_process(tracker->engine->procfs, tracker->engine->modules, process->pid, &facts);
+    if (facts && process_follow_moves(process, facts, tracker->time))
         tell_facts(tracker, process->recorded_by, facts, SINK_DROPPABLE);
+    else if (facts && process->has_new_command && runs_same_program(process, facts))
+        tell(tracker, process->recorded_by, describe_process(facts), NULL, SINK_DROPPABLE);
+    process->has_new_command = false;
     process_facts_destroy(facts);
     uint64_t end = clock_now();
     process->move_check_due = end + (end - start) * MOVE_CHECK_REST;

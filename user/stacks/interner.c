@@ -27,7 +27,7 @@ struct interner {
     struct table stacks;
     struct buffer name;
     struct buffer added;
-    struct map paths; /* from a hash of frames' keys to their stack */
+    struct map paths;         /* from a hash of frames' keys to their stack */
     uint64_t keys[MAX_DEPTH]; /* of the stack in hand, root first */
 };
 
@@ -65,7 +65,8 @@ void interner_destroy(struct interner *interner)
 size_t interner_bytes(const struct interner *interner)
 {
     return map_bytes(&interner->strings.ids) + map_bytes(&interner->modules.ids) +
-           map_bytes(&interner->frames.ids) + map_bytes(&interner->stacks.ids) + map_bytes(&interner->paths);
+           map_bytes(&interner->frames.ids) + map_bytes(&interner->stacks.ids) +
+           map_bytes(&interner->paths);
 }
 
 bool interner_is_full(const struct interner *interner, size_t limit)
@@ -161,7 +162,8 @@ static size_t make_keys(struct interner *interner, const struct stack_view *stac
 {
     uint64_t *key = interner->keys;
     if (stack->incomplete)
-        *key++ = REASON_MODULE << MODULE_SHIFT | (uint32_t)XXH3_64bits(stack->incomplete, strlen(stack->incomplete));
+        *key++ = REASON_MODULE << MODULE_SHIFT |
+                 (uint32_t)XXH3_64bits(stack->incomplete, strlen(stack->incomplete));
     const struct module *module = NULL;
     uint64_t module_bits = 0;
     for (size_t i = stack->user_count; i-- > 0;) {

@@ -30,11 +30,15 @@ int main(int argc, char **argv)
 
     struct bpf_object *object = bpf_object__open("baseline.bpf.o");
     CHECK(object && bpf_object__load(object) == 0);
-    struct perf_event_attr clock = {.size = sizeof(clock), .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK, .sample_period = 100000};
+    struct perf_event_attr clock = {.size = sizeof(clock),
+                                    .type = PERF_TYPE_SOFTWARE,
+                                    .config = PERF_COUNT_SW_CPU_CLOCK,
+                                    .sample_period = 100000};
     int event = (int)syscall(SYS_perf_event_open, &clock, atoi(argv[1]), -1, -1, 0);
     CHECK(bpf_program__attach_perf_event(bpf_object__next_program(object, NULL), event));
     long count = 0;
-    struct ring_buffer *ring = ring_buffer__new(bpf_object__find_map_fd_by_name(object, "ring"), count_sample, &count, NULL);
+    struct ring_buffer *ring = ring_buffer__new(bpf_object__find_map_fd_by_name(object, "ring"),
+                                                count_sample, &count, NULL);
     CHECK(ring);
     while (sigtimedwait(&ending, NULL, &(struct timespec){.tv_nsec = 100000000}) < 0)
         ring_buffer__consume(ring);

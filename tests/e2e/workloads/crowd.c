@@ -231,9 +231,9 @@ static FRAME void *exec_again(void *unused)
     return unused;
 }
 
-static void count_signal(int number)
+static void count_signal(int number __attribute__((unused)))
 {
-    signals += number == SIGRTMIN;
+    signals++;
 }
 
 static FRAME void *answer(void *unused)
