@@ -1,6 +1,5 @@
 """How fast a large trace is reported, and in how much memory."""
-import os
-import subprocess
+from pathlib import Path
 
 SAMPLES = 10_000_000
 STACKS = 100_000
@@ -12,12 +11,10 @@ def generate(rig, path, samples=SAMPLES, stacks=STACKS):
     return path
 
 
-def peak_mib(*command):
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return usage.ru_maxrss / 1024
+def peak_mib(rig, *command):
+    # Through GNU time: a direct child would start with this interpreter's own peak.
+    rig.call("time", "--format=%M", "--output=peak", *command)
+    return int(Path("peak").read_text()) / 1024
 
 
 def run(rig):
@@ -26,8 +23,8 @@ def run(rig):
     for view in [], ["--tree"]:
         rig.figure(f"{' '.join(['report', *view])}: samples a second",
                    SAMPLES / rig.seconds(*report, *view, large) / 1e6, "million", at_least=5)
-    peak, fewer = peak_mib(*report, large), peak_mib(*report, short)
+    peak, fewer = peak_mib(rig, *report, large), peak_mib(rig, *report, short)
     rig.figure("report: memory for ten times the samples", peak / fewer, "x", at_most=1.1,
                detail=f"{peak:.1f} against {fewer:.1f} MiB")
-    rig.figure("report: memory for a tenth of the stacks",
-               peak_mib(*report, generate(rig, "narrow.trace", stacks=STACKS // 10)), "MiB")
+    narrow = generate(rig, "narrow.trace", stacks=STACKS // 10)
+    rig.figure("report: memory for a tenth of the stacks", peak_mib(rig, *report, narrow), "MiB")
