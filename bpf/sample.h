@@ -13,7 +13,8 @@ int on_sample(struct bpf_perf_event_data *context)
         return 0;
     __u64 slot = at_most(bpf_get_attach_cookie(context), RS_SLOTS - 1);
     struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
-    if (!slot_wants(slot, task, process))
+    __u32 tid = slot_wants(slot, task, process) ? task_tid(task) : 0;
+    if (tid == 0)
         return 0;
 
     __u32 number = bpf_get_smp_processor_id();
@@ -28,7 +29,7 @@ int on_sample(struct bpf_perf_event_data *context)
         *sample = (struct rs_sample){.kind = RS_RECORD_SAMPLE,
                                      .slot = slot,
                                      .pid = pid,
-                                     .tid = task_tid(task),
+                                     .tid = tid,
                                      .time = bpf_ktime_get_ns(),
                                      .weight = context->sample_period};
         /* After the clock: whoever reads the counter and then the time is later than the sample. */

@@ -16,12 +16,13 @@ static __always_inline struct upid *upid_at(struct task_struct *task, __u32 leve
 /* 0 for the idle task, and for a task outside the recorder's namespace and those below it. */
 static __always_inline __u32 task_tid(struct task_struct *task)
 {
-    struct pid *pid = task->thread_pid;
     __u32 level = own_pid_level;
-    if (!pid || pid->level < level)
-        return 0;
     if (level == 0)
         return task->pid;
+    /* In the last moments of its exit, a task has no ids but those of the first namespace. */
+    struct pid *pid = task->thread_pid;
+    if (!pid || pid->level < level)
+        return 0;
     struct upid *upid = upid_at(task, level);
     return (__u64)BPF_CORE_READ(upid, ns) == own_pid_namespace ? BPF_CORE_READ(upid, nr) : 0;
 }

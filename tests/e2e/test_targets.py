@@ -239,3 +239,12 @@ def test_command_line_of_a_program_started_meanwhile():
     trace = record("sh", "-c", f"{program()} 300; true")
     [pid] = pids(trace.within("crunch"))
     assert [p["command"] for p in trace.of_type("process") if p["pid"] == pid] == ["./app 300"]
+
+
+@pytest.mark.parametrize("prefix", [(), ("unshare", "--pid", "--fork", "--kill-child")])
+def test_threads_keep_their_ids_to_the_end_of_their_exit(prefix):
+    trace = record("-F", 10000, "-d", "0.5", cc("crowd", "crowd.c"), "churn", 1, prefix=prefix,
+                   stdin=spawn("sleep", 100).stdout)
+    started = {record["tid"] for record in trace.of_type("fork") + trace.of_type("thread")[:1]}
+    exiting = {sample["tid"] for sample in trace.within("do_exit_[k]")}
+    assert exiting and exiting <= started | pids(trace.samples)

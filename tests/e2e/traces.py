@@ -87,6 +87,7 @@ class Trace:
         times = [record["time"] for record in self.records if "time" in record]
         assert all(earlier <= later for earlier, later in zip(times, times[1:]))
         for sample in self.samples:
+            assert sample["pid"] and sample["tid"]
             assert sample["incomplete"] == "".join(sample["stack"][:1]).startswith("[incomplete: ")
         return self
 
