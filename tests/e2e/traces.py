@@ -79,6 +79,7 @@ class Trace:
         """What holds for every trace that was closed."""
         info = self.info
         assert info["closed"] and not info["damaged"]
+        assert self.records[0]["type"] == "start"
         assert info["taken"] == info["samples"] + info["lost"]
         assert info["samples"] == len(self.samples)
         assert info["lost"] == sum(record["count"] for record in self.of_type("lost"))

@@ -200,16 +200,21 @@ void engine_release(struct engine *engine)
         merge_wake(engine->merge);
 }
 
-void engine_send_record(struct engine *engine, unsigned slot, const struct trace_record *record)
+void engine_push_record(struct engine *engine, uint64_t time, unsigned slot,
+                        const struct trace_record *record)
 {
     CLEANUP(buffer_deinit) struct buffer encoded = {0};
     uint64_t clock = 0;
     trace_encode_record(&encoded, record, &clock);
     if (encoded.failed)
         return;
-    struct message *message =
-        engine_push(engine, engine_hold(engine), MESSAGE_RECORD, slot, encoded.size);
+    struct message *message = engine_push(engine, time, MESSAGE_RECORD, slot, encoded.size);
     message->record_size = encoded.size;
     memcpy(message + 1, encoded.data, encoded.size);
+}
+
+void engine_send_record(struct engine *engine, unsigned slot, const struct trace_record *record)
+{
+    engine_push_record(engine, engine_hold(engine), slot, record);
     engine_release(engine);
 }

@@ -98,6 +98,8 @@ void engine_push_counters(struct engine *engine, struct merge_source *source, un
 uint64_t engine_hold(struct engine *engine);
 struct message *engine_push(struct engine *engine, uint64_t time, enum message_kind kind,
                             unsigned slot, size_t extra);
+void engine_push_record(struct engine *engine, uint64_t time, unsigned slot,
+                        const struct trace_record *record);
 void engine_release(struct engine *engine);
 /* All three at once, for a record that is never dropped. It gets the present time. */
 void engine_send_record(struct engine *engine, unsigned slot, const struct trace_record *record);

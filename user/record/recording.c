@@ -132,11 +132,13 @@ static void announce(struct recording *recording)
         .off_cpu = options->waits,
     };
     describe_host(&start, &system);
-    engine_push(engine, engine_hold(engine), MESSAGE_ATTACH, recording->subscriber.slot, 0)
-        ->subscriber = &recording->subscriber;
-    engine_release(engine);
-    engine_send_record(engine, recording->subscriber.slot,
+    /* With one time for both, nothing can come between them and be first in the trace. */
+    uint64_t time = engine_hold(engine);
+    unsigned slot = recording->subscriber.slot;
+    engine_push(engine, time, MESSAGE_ATTACH, slot, 0)->subscriber = &recording->subscriber;
+    engine_push_record(engine, time, slot,
                        &(struct trace_record){.type = TRACE_START, .start = start});
+    engine_release(engine);
 }
 
 static void run_down(struct recording *recording, enum survey_reason reason)
