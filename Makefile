@@ -1,5 +1,9 @@
-# make               builds build/ringside
+# make               builds build/ringside and libringside
+# make examples      builds the async examples
 # make unit-tests    builds the unit tests
+# make image         builds a container image named IMAGE: build/image/ and build/image.tar
+# make deb           builds build/ringside_VERSION_ARCH.deb
+# make STATIC=1      builds build/static/ringside, one file for any host, without push or debuginfod
 # V=1 shows commands. SANITIZE=address,undefined (or thread) builds into a folder of its own.
 
 PREFIX ?= /usr/local
@@ -8,9 +12,10 @@ CLANG ?= clang
 # Ubuntu's /usr/sbin/bpftool is a wrapper that fails unless the running kernel's tools are present.
 BPFTOOL ?= $(firstword $(wildcard /usr/lib/linux-tools/*/bpftool /usr/sbin/bpftool) bpftool)
 VERSION := 0.1.0
+IMAGE ?= ringside:$(VERSION)
 
 comma := ,
-BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+BUILD ?= build$(if $(STATIC),/static)$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 MULTIARCH := $(shell $(CC) -print-multiarch)
 Q := $(if $(V),,@)
@@ -20,18 +25,25 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wvla
 OWN_CPPFLAGS := -D_GNU_SOURCE -DRINGSIDE_VERSION='"$(VERSION)"' -Iinclude -Iuser -isystem $(BUILD)/gen
 OWN_CFLAGS := -std=gnu11 -pthread $(WARNINGS) -Wmissing-prototypes \
 	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-LIBS := -lbpf -ldw -lelf -lzstd -llzma -lz -lxxhash -liberty -ljansson -lncursesw -lm
+# Archives add nothing to each command's start. Without them: EVENT_LIBS='-levent_extra -levent_core'.
+EVENT_LIBS ?= -l:libevent_extra.a -l:libevent_core.a
+LIBS := $(EVENT_LIBS) -lbpf -ldw -lelf -lzstd -llzma -lz -lxxhash -liberty -ljansson -lncursesw -lm
 BPF_FLAGS := -target bpf -mcpu=v3 -std=gnu11 -O2 -g $(WARNINGS) -D__$(ARCH)__ -Iinclude -Ibpf \
 	-idirafter /usr/include/$(MULTIARCH) -fdebug-prefix-map=$(CURDIR)=.
 
-SOURCES := $(wildcard user/*/*.c user/*/$(ARCH)/*.c)
+ifdef STATIC
+OWN_CPPFLAGS += -DRINGSIDE_STATIC
+LIBS += -lbz2 -ltinfo -static
+endif
+
+SOURCES := $(filter-out user/sdk/%,$(wildcard user/*/*.c user/*/$(ARCH)/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 CLI_OBJECTS := $(filter $(BUILD)/user/cli/%,$(OBJECTS))
 SKELETON := $(BUILD)/gen/ringside.skel.h
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*_test.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
-.PHONY: all unit-tests skeletons install install-manual clean print-flags print-bpf-flags
+.PHONY: all unit-tests skeletons install install-manual deb clean print-flags print-bpf-flags
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -39,20 +51,21 @@ all: $(BUILD)/ringside
 unit-tests: $(UNIT_TESTS)
 skeletons: $(SKELETON)
 
-$(BUILD)/ringside: $(CLI_OBJECTS) $(BUILD)/libringside.a
+$(BUILD)/ringside: $(CLI_OBJECTS) $(BUILD)/internal.a
 	$(call say,LINK)
 	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
-$(BUILD)/libringside.a: $(filter-out $(CLI_OBJECTS),$(OBJECTS))
+$(BUILD)/internal.a: $(filter-out $(CLI_OBJECTS),$(OBJECTS))
 	$(call say,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
 $(BUILD)/tests/%.o: OWN_CPPFLAGS += -Itests/unit -Ibpf
-$(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(UNIT_SUPPORT) $(BUILD)/libringside.a
+$(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(UNIT_SUPPORT) $(BUILD)/internal.a \
+		$(BUILD)/libringside.a
 	$(call say,LINK)
 	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
 
-$(BUILD)/generate_trace: $(BUILD)/tests/bench/generate_trace.o $(BUILD)/libringside.a
+$(BUILD)/generate_trace: $(BUILD)/tests/bench/generate_trace.o $(BUILD)/internal.a
 	$(call say,LINK)
 	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
@@ -82,12 +95,34 @@ $(BUILD)/gen/syscall_names.inc:
 	$(Q)echo '#include <asm/unistd.h>' | $(CC) -E -dM - | \
 		sed -n 's/^#define __NR_\([a-z0-9_]*\) \([0-9][0-9]*\)$$/[\2] = "\1",/p' > $@
 
+include user/sdk/sdk.mk
+
 install-manual:
 	install -D -m 644 docs/ringside.1 $(DESTDIR)$(PREFIX)/share/man/man1/ringside.1
 	install -D -m 644 deploy/ringside.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/ringside
 
 install: all install-manual
 	install -D -m 755 $(BUILD)/ringside $(DESTDIR)$(PREFIX)/bin/ringside
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system deploy/ringside.service
+
+deb: all
+	$(call say,DEB)
+	$(Q)rm -rf $(BUILD)/deb
+	$(Q)$(MAKE) -s install DESTDIR=$(BUILD)/deb PREFIX=/usr LIBDIR=/usr/lib/$(MULTIARCH)
+	$(Q)scripts/make-deb $(VERSION) $(BUILD)/deb $(BUILD)
+
+# Push loads libcurl only when it is asked for, so ldd does not show it.
+IMAGE_FILES := --library libcurl.so.4 --file /etc/ssl/certs/ca-certificates.crt \
+	--file LICENSE=/usr/share/doc/ringside/copyright
+.PHONY: image image-root
+
+image: $(BUILD)/ringside
+	$(call say,IMAGE)
+	$(Q)scripts/make-image $(IMAGE_FILES) --name $(IMAGE) $(BUILD)/image $<
+
+image-root: $(BUILD)/ringside
+	$(Q)rm -rf $(BUILD)/$@
+	$(Q)scripts/make-image $(IMAGE_FILES) --root $(BUILD)/$@ $<
 
 clean:
 	rm -rf build

@@ -28,8 +28,10 @@ struct account {
     __u64 brief_runnable;
     __u32 brief_count;
     __u32 closer;
+    __u32 version; /* odd while a switch changes the account */
     __u32 waker_pid;
     __u32 waker_tid;
+    __u8 slot;
     bool by_interrupt;
     bool waiting;
     bool preempted;
@@ -49,16 +51,17 @@ struct account {
 
 _Static_assert(sizeof(struct account) <= RS_ACCOUNT_SIZE, "the recorder budgets for less");
 
-/* By the task's address. Preallocated, since allocating under the scheduler's lock is not safe. */
-HASH_MAP(accounts, __u64, struct account);
+/* Preallocated, since allocating under the scheduler's lock is not safe. */
+HASH_MAP(accounts, struct rs_account_key, struct account);
 static const struct account empty_account;
 
-struct rs_wait_window wait_window;
-__u64 unaccounted; /* events of threads for which `accounts` had no room */
+struct rs_wait_window wait_windows[RS_SLOTS];
+__u32 wait_slots;     /* those whose windows are open */
+__u32 lone_wait_slot; /* without bpf_loop, only one can be */
 
-static __always_inline __u64 wait_slot(void)
+static __always_inline __u64 slot_of(const struct account *account)
 {
-    return at_most(wait_window.slot, RS_SLOTS - 1);
+    return at_most(account->slot, RS_SLOTS - 1);
 }
 
 static __always_inline __u64 later(__u64 a, __u64 b)
@@ -67,17 +70,17 @@ static __always_inline __u64 later(__u64 a, __u64 b)
 }
 
 /* When the task became a target within the window; 0 if it is not one. */
-static __always_inline __u64 wanted_since(struct task_struct *task)
+static __always_inline __u64 wanted_since(struct task_struct *task, __u64 slot)
 {
     __u32 pid = task_pid(task);
     if (pid == 0)
         return 0;
     const struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
-    if (!slot_wants(wait_slot(), task, process))
+    if (!slot_wants(slot, task, process))
         return 0;
-    __u64 since = later(wait_window.since, task->start_time);
-    return process && slots[wait_slot()].scope == RS_SCOPE_CGROUP ? later(since, process->moved_at)
-                                                                  : since;
+    __u64 since = later(wait_windows[slot].since, task->start_time);
+    return process && slots[slot].scope == RS_SCOPE_CGROUP ? later(since, process->moved_at)
+                                                           : since;
 }
 
 static __always_inline __u64 last_move(struct task_struct *task)
@@ -90,7 +93,7 @@ static __always_inline __u64 last_move(struct task_struct *task)
 /* When the account stopped counting; 0 while it counts. */
 static __always_inline __u64 account_end(const struct account *account)
 {
-    __u64 until = *(volatile __u64 *)&wait_window.until;
+    __u64 until = *(volatile __u64 *)&wait_windows[slot_of(account)].until;
     return account->left_at && (!until || account->left_at < until) ? account->left_at : until;
 }
 
@@ -102,36 +105,38 @@ enum first_state {
 };
 
 /* A thread with no account has not switched since it became a target, so `first` held all along. */
-static __always_inline struct account *account_of(struct task_struct *task, enum first_state first)
+static __always_inline struct account *account_of(struct task_struct *task, __u64 slot,
+                                                  enum first_state first)
 {
-    __u64 key = (__u64)task;
+    struct rs_account_key key = {(__u64)task, slot};
     struct account *account = bpf_map_lookup_elem(&accounts, &key);
     if (account) {
-        if (slots[wait_slot()].scope == RS_SCOPE_CGROUP && !account->left_at && !wanted_since(task))
+        if (slots[slot].scope == RS_SCOPE_CGROUP && !account->left_at && !wanted_since(task, slot))
             account->left_at = last_move(task);
         /* Another CPU may be only just filling it in. */
         return *(volatile __u64 *)&account->life ? account : NULL;
     }
-    __u64 since = wanted_since(task);
+    __u64 since = wanted_since(task, slot);
     if (!since)
         return NULL;
     if ((task->flags & PF_EXITING && first != FIRST_EXITING) ||
-        (wait_window.until && since > wait_window.until))
+        (wait_windows[slot].until && since > wait_windows[slot].until))
         return NULL;
 
     bpf_map_update_elem(&accounts, &key, &empty_account, BPF_NOEXIST);
     account = bpf_map_lookup_elem(&accounts, &key);
     if (!account) {
-        __sync_fetch_and_add(&unaccounted, 1);
+        __sync_fetch_and_add(&wait_windows[slot].unaccounted, 1);
         return NULL;
     }
+    account->slot = slot;
     account->since = since;
     account->waiting = first == FIRST_BLOCKED || first == FIRST_RUNNABLE;
     account->preempted = first == FIRST_RUNNABLE;
     account->stop = since == task->start_time ? RS_STOP_NO_STACK : RS_STOP_SENT_EARLIER;
     __asm__ volatile("" ::: "memory");
     /* Mixed, so that the record shows no kernel address. */
-    *(volatile __u64 *)&account->life = (key * 0x9e3779b97f4a7c15ull >> 8) + since;
+    *(volatile __u64 *)&account->life = (key.task * 0x9e3779b97f4a7c15ull >> 8) + since;
     return account;
 }
 
@@ -172,16 +177,16 @@ static __always_inline void account_describe_last(const struct account *account,
     __u64 end = account_end(account);
     account_describe(account, end ? end : now, wait);
     wait->exited = account->left_at != 0;
-    wait->last = wait_window.until != 0;
+    wait->last = wait_windows[slot_of(account)].until != 0;
     wait->totals.blocked += wait->blocked + account->brief_blocked;
     wait->totals.runnable += wait->runnable + account->brief_runnable;
 }
 
-static __always_inline void wait_header(struct rs_sample *sample, enum rs_record_kind kind,
+static __always_inline void wait_header(struct rs_sample *sample, __u64 slot,
                                         struct task_struct *task, __u64 now)
 {
-    *sample = (struct rs_sample){.kind = kind,
-                                 .slot = wait_slot(),
+    *sample = (struct rs_sample){.kind = RS_RECORD_WAIT,
+                                 .slot = slot,
                                  .stop = RS_STOP_NO_STACK,
                                  .pid = task_pid(task),
                                  .tid = task_tid(task),
@@ -196,7 +201,7 @@ static __always_inline __u64 wait_record(struct walk_world *world, struct task_s
                                          __u64 now)
 {
     struct rs_sample *sample = &world->sample;
-    wait_header(sample, RS_RECORD_WAIT, task, now);
+    wait_header(sample, account->slot, task, now);
     if (wait->count) {
         /* Unlike its user stack, a sleeping task's kernel stack can be read, so this waits till
          * now. */

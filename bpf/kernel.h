@@ -45,6 +45,7 @@ typedef struct {
 } atomic_t;
 
 struct signal_struct {
+    int group_exit_code;
     atomic_t live;
     int nr_threads;
 };

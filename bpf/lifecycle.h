@@ -3,6 +3,8 @@
 
 #include "target.h"
 
+#define EXIT_SIGNAL_MASK 0x7f
+
 /* From the last thread of a process that has exited to its PID, which is gone when it is freed. */
 HASH_MAP(dying, __u64, __u32);
 
@@ -27,6 +29,27 @@ int on_fork(const __u64 *arguments)
     return 0;
 }
 
+static __always_inline void report_death(struct task_struct *task, __u32 pid,
+                                         const struct rs_process *process)
+{
+    __u32 number = bpf_get_smp_processor_id();
+    struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &number);
+    struct rs_sample death = {.kind = RS_RECORD_DEATH,
+                              .pid = pid,
+                              .weight = task->signal->group_exit_code & EXIT_SIGNAL_MASK};
+    if (!cpu || !pid || !death.weight)
+        return;
+    bpf_get_current_comm(death.name, sizeof(death.name));
+    writer_enter(cpu);
+    death.time = bpf_ktime_get_ns();
+    for (__u32 slot = 0; slot < RS_SLOTS; slot++) {
+        death.slot = slot;
+        if (slots[slot].in_use && slot_wants(slot, task, process))
+            ring_send(number, &death, sizeof(death), true);
+    }
+    writer_leave(cpu);
+}
+
 /* The entry stays for now, so that the work of exiting is sampled too. */
 SEC("tp_btf/sched_process_exit")
 int on_exit_thread(const __u64 *arguments)
@@ -36,6 +59,7 @@ int on_exit_thread(const __u64 *arguments)
         return 0;
     __u32 pid = task_pid(task);
     struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
+    report_death(task, pid, process);
     if (!process)
         return 0;
     process->exited = true;

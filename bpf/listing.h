@@ -26,7 +26,8 @@ static __always_inline struct account *account_as_found(struct task_struct *task
 {
     enum first_state idle =
         thread_state(task) == RS_THREAD_RUNNING ? FIRST_RUNNABLE : FIRST_BLOCKED;
-    return account_of(task, task_is_on_cpu(task) ? FIRST_RUNNING : idle);
+    return account_of(task, at_most(listing.slot, RS_SLOTS - 1),
+                      task_is_on_cpu(task) ? FIRST_RUNNING : idle);
 }
 
 /* This opens its account, which is what shows later that it was in the cgroup from the start. */
@@ -96,5 +97,45 @@ int list_last_waits(struct bpf_iter__task *context)
     account_describe_last(account, 0, &wait);
     bpf_seq_write(context->meta->seq, &world->sample,
                   wait_record(world, task, account, &wait, wait.end));
+    return 0;
+}
+
+#define CHECKPOINT_TRIES 8
+
+/* Returns the version that `wait` describes, which is odd if the account never held still. */
+static __always_inline __u32 describe_so_far(const struct account *account, struct rs_wait *wait)
+{
+    for (int i = 0; i < CHECKPOINT_TRIES; i++) {
+        __u32 version = *(volatile __u32 *)&account->version;
+        account_describe(account, bpf_ktime_get_ns(), wait);
+        __asm__ volatile("" ::: "memory");
+        if (!(version & 1) && version == *(volatile __u32 *)&account->version)
+            return version;
+    }
+    return 1;
+}
+
+/* Each thread's time so far, with the wait that it is in. The accounts go on unchanged. */
+SEC("iter/task")
+int list_waits_so_far(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    struct walk_world *world = world_take(LISTING_WORLD);
+    const struct account *account = task && world ? account_as_found(task) : NULL;
+    if (!account || account->left_at)
+        return 0;
+    struct rs_wait wait;
+    __u32 version = describe_so_far(account, &wait);
+    if (version & 1)
+        return 0;
+    wait.totals.blocked += wait.blocked;
+    wait.totals.runnable += wait.runnable;
+    __u64 size = wait_record(world, task, account, &wait, wait.end);
+    /* It has moved on, so that stack may be another wait's. */
+    if (version != *(volatile __u32 *)&account->version) {
+        wait.count = wait.blocked = wait.runnable = 0;
+        size = wait_record(world, task, account, &wait, wait.end);
+    }
+    bpf_seq_write(context->meta->seq, &world->sample, size);
     return 0;
 }

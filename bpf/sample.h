@@ -19,12 +19,16 @@ int on_sample(struct bpf_perf_event_data *context)
 
     __u32 number = bpf_get_smp_processor_id();
     struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &number);
-    struct walk_world *world = world_take(1 + number);
-    if (!cpu || !world)
+    if (!cpu)
         return 0;
 
+    struct walk_world *world = world_claim(1 + number);
     writer_enter(cpu);
-    if (*(volatile __u32 *)&slots[slot].open) {
+    bool open = *(volatile __u32 *)&slots[slot].open;
+    if (open && !world) {
+        cpu->samples[slot].taken++;
+        cpu->samples[slot].dropped++;
+    } else if (open) {
         struct rs_sample *sample = &world->sample;
         *sample = (struct rs_sample){.kind = RS_RECORD_SAMPLE,
                                      .slot = slot,
@@ -47,5 +51,6 @@ int on_sample(struct bpf_perf_event_data *context)
             cpu->samples[slot].dropped++;
     }
     writer_leave(cpu);
+    world_release(world);
     return 0;
 }

@@ -11,6 +11,10 @@
 
 #define RULE_CACHE_BITS 13
 #define WINDOW_SIZE 1024u
+#define WORLD_TRIES 8
+
+const volatile __u32 copy_pages;
+const volatile __u32 shared_worlds;
 
 ARRAY_MAP(rows, struct rs_row, BPF_F_MMAPABLE);
 ARRAY_MAP(mappings, struct rs_mapping, BPF_F_MMAPABLE);
@@ -39,6 +43,7 @@ struct walk_world {
     __u64 window_start;
     __u32 window_size;
     __u32 index;
+    __u64 taken;                  /* only if it is shared */
     __u8 window[WINDOW_SIZE + 8]; /* one read of the stack serves many frames */
     struct rs_sample sample;
     /* The verifier cannot see that the last page of a copy fits, so there is one to spare. */
@@ -46,7 +51,10 @@ struct walk_world {
     struct cached_rule cache[1 << RULE_CACHE_BITS];
 };
 
-/* The iterators' world, then each CPU's for samples, then (with waits) each CPU's for switches. */
+/*
+ * The iterators' world; then each CPU's for samples, and (with waits) each CPU's for switches. If
+ * memory is short of that, all CPUs share the rest.
+ */
 ARRAY_MAP(worlds, struct walk_world, 0);
 
 /*
@@ -64,6 +72,34 @@ static __always_inline struct walk_world *world_take(__u32 index)
     if (world)
         world->index = index;
     return world;
+}
+
+/* Returns its index, or 0 if none was free. A CPU starts where its cached rules are likely to be.
+ */
+__noinline int world_find_free(__u32 own)
+{
+    for (__u32 i = 0; i < WORLD_TRIES; i++) {
+        __u32 index = 1 + (own + i) % shared_worlds;
+        struct walk_world *world = world_of(index);
+        if (world && __sync_val_compare_and_swap(&world->taken, 0, 1) == 0)
+            return (int)index;
+    }
+    return 0;
+}
+
+/* `own` is the index of the caller's world if none are shared. It may be NULL if they are. */
+static __always_inline struct walk_world *world_claim(__u32 own)
+{
+    __u32 index = shared_worlds ? (__u32)world_find_free(own) : own;
+    return index ? world_take(index) : NULL;
+}
+
+static __always_inline void world_release(struct walk_world *world)
+{
+    if (shared_worlds && world) {
+        __u64 before = __sync_lock_test_and_set(&world->taken, 0);
+        opaque(before);
+    }
 }
 
 __noinline int window_fill(__u32 index, __u64 address)
@@ -130,7 +166,7 @@ __noinline int table_find_rule(__u32 index, __u64 address)
     if (!mapping || address < mapping->start || address >= mapping->end)
         return RS_RULE_NO_TABLE;
     if (mapping->row_count == 0)
-        return RS_RULE_FRAME_POINTER;
+        return (int)mapping->first_row;
 
     /* An address below the base wraps round, and finds the last row, which has no data. */
     *search = (struct search){address - mapping->row_base, mapping->first_row, mapping->row_count};
@@ -151,11 +187,19 @@ static __always_inline __u32 walk_find_rule(struct walk_world *world, __u64 addr
     return cached->rule;
 }
 
-static __always_inline void walk_emit(struct walk_world *world, __u32 depth, __u64 address)
+static __always_inline void world_put_frame(struct walk_world *world, __u32 depth, __u64 address)
 {
     world->tail[at_most((__u64)world->sample.kernel_frames + depth, RS_MAX_FRAMES)] = address;
     __u64 mixed = (world->frames_hash ^ address) * 0x9e3779b97f4a7c15ull;
     world->frames_hash = mixed ^ mixed >> 32;
+}
+
+#include "python.h"
+
+static __always_inline void walk_emit(struct walk_world *world, __u32 depth, __u64 address)
+{
+    world_put_frame(world, depth, address);
+    scratch_of(world)->stack_pointers[at_most(depth, RS_MAX_USER_FRAMES)] = world->walk.sp;
 }
 
 __noinline int stack_step(__u32 index)
@@ -195,7 +239,7 @@ __noinline int copy_page(__u32 index, __u32 page, __u64 end)
     __u64 page_start = (copy->start & -(__u64)RS_COPY_PAGE) + (__u64)page * RS_COPY_PAGE;
     __u64 from = page ? page_start : copy->start;
     __u64 to = page_start + RS_COPY_PAGE < end ? page_start + RS_COPY_PAGE : end;
-    if (from >= to)
+    if (from >= to || page >= copy_pages)
         return false;
     __u64 offset = at_most(from - copy->start, (__u64)RS_COPY_PAGES * RS_COPY_PAGE);
     __u64 size = at_most(to - from, RS_COPY_PAGE);
@@ -230,7 +274,7 @@ static __always_inline __u64 stack_copy(struct walk_world *world, struct task_st
     copy->stack_top = walk->stack_top;
     copy->start = (walk->sp - (copy->first_frame ? 0 : walked) - RS_RED_ZONE) & -8ull;
     copy->size = 0;
-    copy->other_size = 0;
+    copy->other_size = copy->codes_size = 0;
     copy->readable = 0;
 
     /* No frame reaches past the start of the main stack, or past a thread's own data. */
@@ -333,6 +377,7 @@ static __always_inline bool stack_walk(struct walk_world *world, struct task_str
         walk_emit(world, world->walk.depth++, world->walk.pc);
     }
     sample->user_frames = world->walk.depth;
+    python_add_frames(world->index, arch_thread_pointer(task));
     return mode != RS_UNWIND_FP && sample->stop != RS_STOP_32_BIT &&
            sample->stop != RS_STOP_WHOLE && sample->stop != RS_STOP_TOO_DEEP;
 }

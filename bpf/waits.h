@@ -78,7 +78,7 @@ static __always_inline bool send_stack(struct walk_world *world, struct rs_cpu *
         return false;
     __u64 way = at_most(account->next_way++ % RS_SENT_STACKS, RS_SENT_STACKS - 1);
     sample->kind = RS_RECORD_WAIT_STACK;
-    sample->slot = wait_slot();
+    sample->slot = account->slot;
     sample->tid = task_tid(task);
     sample->sequence = way;
     __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world, task) : 0);
@@ -96,12 +96,10 @@ static __always_inline void keep_stack(struct walk_world *world, struct rs_cpu *
     struct rs_sample *sample = &world->sample;
     *sample = (struct rs_sample){.pid = task_pid(task), .time = now};
     bool wants_copy = stack_walk(world, task, bpf_map_lookup_elem(&processes, &sample->pid),
-                                 slots[wait_slot()].unwind);
+                                 slots[slot_of(account)].unwind);
     bool fits = !wants_copy && sample->user_frames <= SAVED_FRAMES;
-    account->stack_time = now;
     if (!fits && send_stack(world, cpu, task, account, wants_copy)) {
         account->stop = RS_STOP_SENT_EARLIER;
-        account->frame_count = 0;
         return;
     }
     __u64 count = at_most(sample->user_frames, SAVED_FRAMES);
@@ -163,10 +161,10 @@ static __always_inline bool end_stretch(struct rs_cpu *cpu, struct account *acco
     return chosen;
 }
 
-static __always_inline void send_wait(struct rs_cpu *cpu, void *record, __u64 size)
+static __always_inline void send_wait(__u64 slot, void *record, __u64 size)
 {
     if (!ring_send(bpf_get_smp_processor_id(), record, size, false))
-        __sync_fetch_and_add(&cpu->dropped_waits, 1);
+        __sync_fetch_and_add(&wait_windows[slot].dropped, 1);
 }
 
 static __always_inline struct rs_cpu *this_cpu(void)
@@ -175,9 +173,41 @@ static __always_inline struct rs_cpu *this_cpu(void)
     return bpf_map_lookup_elem(&cpus, &number);
 }
 
-static __always_inline bool waits_are_open(void)
+static __always_inline bool gate_is_open(__u64 slot)
 {
-    return *(volatile __u32 *)&slots[wait_slot()].open;
+    return *(volatile __u32 *)&slots[slot].open;
+}
+
+/* What a tracepoint says, for each slot in turn. */
+struct event {
+    struct task_struct *task;
+    struct task_struct *next;
+    bool ready;
+};
+
+/* Defines NAME_for_all, which calls NAME(event, slot) for each slot whose window is open. */
+#define FOR_OPEN_WINDOWS(name)                                         \
+    static long name##_if_open(__u32 index, const struct event *event) \
+    {                                                                  \
+        __u64 slot = at_most(index, RS_SLOTS - 1);                     \
+        __u32 rest = *(volatile __u32 *)&wait_slots >> slot;           \
+        if (rest & 1)                                                  \
+            name(event, slot);                                         \
+        return rest <= 1 ? 1 : 0;                                      \
+    }                                                                  \
+    static __always_inline int name##_for_all(struct event event)      \
+    {                                                                  \
+        if (can_walk)                                                  \
+            bpf_loop(RS_SLOTS, name##_if_open, &event, 0);             \
+        else                                                           \
+            name##_if_open(lone_wait_slot, &event);                    \
+        return 0;                                                      \
+    }
+
+static __always_inline void account_next_version(struct account *account)
+{
+    __u32 before = __sync_fetch_and_add(&account->version, 1);
+    opaque(before);
 }
 
 enum direction {
@@ -187,28 +217,33 @@ enum direction {
 };
 
 /* Interrupts are off, so only an NMI can nest here; and that has another world. */
-static __always_inline void note_switch(struct task_struct *task, enum direction direction)
+static __always_inline void note_switch(struct task_struct *task, __u64 slot,
+                                        enum direction direction)
 {
     struct account *account =
-        task->pid ? account_of(task, direction == SWITCH_IN ? FIRST_RUNNABLE : FIRST_RUNNING)
+        task->pid ? account_of(task, slot, direction == SWITCH_IN ? FIRST_RUNNABLE : FIRST_RUNNING)
                   : NULL;
     if (!account)
         return;
     struct rs_cpu *cpu = this_cpu();
-    struct walk_world *world = world_take(1 + cpu_count + bpf_get_smp_processor_id());
-    if (!cpu || !world)
+    if (!cpu)
         return;
 
+    /* Without one there is no stack and no record, but the totals still have the time. */
+    struct walk_world *world = world_claim(1 + cpu_count + bpf_get_smp_processor_id());
     writer_enter(cpu);
-    if (waits_are_open()) {
+    if (gate_is_open(slot)) {
+        account_next_version(account);
         __u64 now = bpf_ktime_get_ns();
         bool frozen = account_end(account);
         struct rs_wait wait;
         if (!frozen)
             account->waiting = direction == SWITCH_IN;
         pace_follow_time(&cpu->pace, now);
-        if (frozen ? close_account(account, now, &wait) : end_stretch(cpu, account, now, &wait))
-            send_wait(cpu, &world->sample, wait_record(world, task, account, &wait, now));
+        bool chosen = frozen ? world && close_account(account, now, &wait)
+                             : end_stretch(cpu, account, now, &wait);
+        if (chosen && world)
+            send_wait(slot, &world->sample, wait_record(world, task, account, &wait, now));
         if (!frozen && direction == SWITCH_IN) {
             account->waiting = false;
             account->woken_at = 0;
@@ -218,76 +253,96 @@ static __always_inline void note_switch(struct task_struct *task, enum direction
             /* Unless a wake-up is overtaking this switch, it ended a sleep that never began. */
             if (task->__state != TASK_WAKING)
                 account->woken_at = 0;
-            keep_stack(world, cpu, task, account, now);
+            account->stop = RS_STOP_STORM;
+            account->frame_count = 0;
+            account->stack_time = now;
+            if (world)
+                keep_stack(world, cpu, task, account, now);
         }
+        account_next_version(account);
     }
     writer_leave(cpu);
-    __u64 key = (__u64)task;
-    if (account->left_at)
+    world_release(world);
+    if (account->left_at) {
+        struct rs_account_key key = {(__u64)task, slot};
         bpf_map_delete_elem(&accounts, &key);
+    }
 }
+
+static __always_inline void switched(const struct event *event, __u64 slot)
+{
+    note_switch(event->task, slot, event->ready ? SWITCH_OUT_READY : SWITCH_OUT_TO_BLOCK);
+    note_switch(event->next, slot, SWITCH_IN);
+}
+FOR_OPEN_WINDOWS(switched)
 
 SEC("tp_btf/sched_switch")
 int on_switch(const __u64 *arguments)
 {
-    if (!wait_window.since)
+    if (!wait_slots)
         return 0;
-    /* No handler spans a switch. This mends the count if the kernel ever skipped one of its ends.
-     */
+    /* No handler spans a switch. This mends the count if the kernel skipped one of its ends. */
     struct rs_cpu *cpu = this_cpu();
     if (cpu)
         cpu->interrupts = 0;
     bool ready = (__u8)arguments[0] || (__u32)arguments[3] == TASK_RUNNING;
-    note_switch((void *)arguments[1], ready ? SWITCH_OUT_READY : SWITCH_OUT_TO_BLOCK);
-    note_switch((void *)arguments[2], SWITCH_IN);
-    return 0;
+    return switched_for_all((struct event){(void *)arguments[1], (void *)arguments[2], ready});
 }
 
-/* Unlike sched_wakeup, this always runs in the waker's context. */
-SEC("tp_btf/sched_waking")
-int on_waking(const __u64 *arguments)
+static __always_inline void woken(const struct event *event, __u64 slot)
 {
-    if (!wait_window.since)
-        return 0;
-    struct task_struct *task = (void *)arguments[0];
+    struct task_struct *task = event->task;
     struct account *account =
-        account_of(task, task_is_on_cpu(task) ? FIRST_RUNNING : FIRST_BLOCKED);
+        account_of(task, slot, task_is_on_cpu(task) ? FIRST_RUNNING : FIRST_BLOCKED);
     const struct rs_cpu *cpu = account ? this_cpu() : NULL;
     if (!account || !cpu)
-        return 0;
+        return;
     struct task_struct *waker = bpf_get_current_task_btf();
     bool by_interrupt = cpu->interrupts > 0 || waker->pid == 0;
     account->woken_at = bpf_ktime_get_ns();
     account->by_interrupt = by_interrupt;
     account->waker_pid = by_interrupt ? 0 : task_pid(waker);
     account->waker_tid = by_interrupt ? 0 : task_tid(waker);
-    return 0;
 }
+FOR_OPEN_WINDOWS(woken)
+
+/* Unlike sched_wakeup, this always runs in the waker's context. */
+SEC("tp_btf/sched_waking")
+int on_waking(const __u64 *arguments)
+{
+    return wait_slots ? woken_for_all((struct event){.task = (void *)arguments[0]}) : 0;
+}
+
+static __always_inline void ended(const struct event *event, __u64 slot)
+{
+    struct account *account = account_of(event->task, slot, FIRST_EXITING);
+    struct rs_cpu *cpu = this_cpu();
+    if (!account || !cpu)
+        return;
+    writer_enter(cpu);
+    if (gate_is_open(slot)) {
+        struct {
+            struct rs_sample sample;
+            struct rs_wait wait;
+        } record;
+        /* Odd for good, so that no listing reports the thread after this. */
+        account_next_version(account);
+        wait_header(&record.sample, slot, event->task, bpf_ktime_get_ns());
+        account_describe_last(account, record.sample.time, &record.wait);
+        record.wait.exited = true;
+        send_wait(slot, &record, sizeof(record));
+    }
+    writer_leave(cpu);
+    struct rs_account_key key = {(__u64)event->task, slot};
+    bpf_map_delete_elem(&accounts, &key);
+}
+FOR_OPEN_WINDOWS(ended)
 
 /* A thread's life ends here, while it still has its ids. */
 SEC("tp_btf/sched_process_exit")
 int on_end_of_life(const __u64 *arguments)
 {
-    struct task_struct *task = (void *)arguments[0];
-    struct account *account = wait_window.since ? account_of(task, FIRST_EXITING) : NULL;
-    struct rs_cpu *cpu = this_cpu();
-    if (!account || !cpu)
-        return 0;
-    writer_enter(cpu);
-    if (waits_are_open()) {
-        struct {
-            struct rs_sample sample;
-            struct rs_wait wait;
-        } record;
-        wait_header(&record.sample, RS_RECORD_WAIT, task, bpf_ktime_get_ns());
-        account_describe_last(account, record.sample.time, &record.wait);
-        record.wait.exited = true;
-        send_wait(cpu, &record, sizeof(record));
-    }
-    writer_leave(cpu);
-    __u64 key = arguments[0];
-    bpf_map_delete_elem(&accounts, &key);
-    return 0;
+    return wait_slots ? ended_for_all((struct event){.task = (void *)arguments[0]}) : 0;
 }
 
 /* So that a process which joins or leaves a cgroup is charged only for its time inside. */

@@ -39,7 +39,8 @@ struct rs_slot {
     __u32 open; /* the gate */
     __u8 scope;
     __u8 unwind;
-    __u16 reserved;
+    __u8 in_use; /* deaths are reported even while the gate is closed */
+    __u8 reserved;
     struct rs_cgroup cgroup;
 };
 
@@ -64,7 +65,7 @@ struct rs_cpu {
     __u64 woken_at;  /* when a missing table last woke the recorder */
     __u32 unarmed;   /* slots that have no timer here */
     __u32 visited;   /* those of them whose targets have come here */
-    __u64 dropped_waits;
+    __u64 reserved;
     __u64 interrupts; /* handlers that are running */
     struct rs_pace pace;
     struct rs_counter samples[RS_SLOTS];
@@ -82,8 +83,10 @@ struct rs_process {
 enum rs_record_kind {
     RS_RECORD_WAKE, /* only wakes the recorder; nothing follows the kind */
     RS_RECORD_SAMPLE,
-    RS_RECORD_WAIT,       /* an rs_sample and its frames, and then an rs_wait */
-    RS_RECORD_WAIT_STACK, /* like a sample; for a wait that has only begun */
+    RS_RECORD_WAIT,        /* an rs_sample and its frames, and then an rs_wait */
+    RS_RECORD_WAIT_STACK,  /* like a sample; for a wait that has only begun */
+    RS_RECORD_DEATH,       /* an rs_sample with no frames; its weight is the signal */
+    RS_RECORD_PYTHON_CODE, /* an rs_sample with no frames, and then an rs_python_code */
 };
 
 /* Followed by the kernel's frames, the user's (both leaf first), and perhaps an rs_copy. */
@@ -118,7 +121,8 @@ struct rs_copy {
     __u32 interrupted; /* their pc is an instruction about to run, not a return address */
     /* Behind a handler on a signal stack: the stack that it interrupted. Its bytes come last. */
     __u64 other_start;
-    __u64 other_size;
+    __u32 other_size;
+    __u32 codes_size; /* of the rs_python_codes after those, for a thread that was read asleep */
 };
 
 #define RS_MAX_FRAMES (RS_MAX_KERNEL_FRAMES + RS_MAX_USER_FRAMES)

@@ -3,12 +3,18 @@
 
 #include "abi/capture.h"
 
-/* Set by the recorder. One recording at a time can have waits. */
+/* One for each slot. The recorder sets the times. */
 struct rs_wait_window {
-    __u64 since; /* 0 while no waits are wanted */
-    __u64 until; /* 0 until the stop; then each thread gets one last record, which ends there */
-    __u32 slot;
-    __u32 reserved;
+    __u64 since;   /* 0 while no waits are wanted */
+    __u64 until;   /* 0 until the stop; then each thread gets one last record, which ends there */
+    __u64 dropped; /* records that found a ring full */
+    __u64 unaccounted; /* events of threads for which there was no room */
+};
+
+/* Each recording keeps its own account of a thread. */
+struct rs_account_key {
+    __u64 task;
+    __u64 slot;
 };
 
 struct rs_thread_times {
@@ -52,6 +58,7 @@ enum rs_thread_state {
 struct rs_listing {
     __u8 with_frames;
     __u8 first_waits_only; /* targets that have not run since the wait window opened */
+    __u8 slot;             /* whose window that is */
 };
 
 /* One thread of a listing, followed by its kernel frames. */

@@ -48,6 +48,7 @@ enum rs_rule_kind {
     RS_RULE_COMPLEX,       /* takes full CFI */
     RS_RULE_FRAME_POINTER, /* generated code: follow the frame pointer, with checks */
     RS_RULE_NO_TABLE,      /* the result of a failed lookup; never in a row */
+    RS_RULE_GO_CALLS_C, /* at sp + offset are a depth in a goroutine's stack, and the goroutine */
 };
 
 /*
@@ -68,7 +69,7 @@ struct rs_row {
     __u32 rule;
 };
 
-/* Generated code has no rows. */
+/* Generated code has no rows, and its one rule is in `first_row`. */
 struct rs_mapping {
     __u64 start;
     __u64 end;

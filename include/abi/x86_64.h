@@ -25,6 +25,9 @@ enum {
 #define RS_SIGNAL_SP_OFFSET 160
 #define RS_SIGNAL_PC_OFFSET 168
 
+/* Where a Go `g` has the end of its stack. C code that Go generates relies on this too. */
+#define RS_GO_STACK_END_OFFSET 8
+
 /* A system call's result, and its first three arguments. */
 #define RS_REG_RESULT RS_REG_AX
 #define RS_REG_ARGUMENT_1 RS_REG_DI

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "traces")
+pytest.register_assert_rewrite("daemons", "harness", "traces")
 
+import daemons  # noqa: E402
 import harness  # noqa: E402
 
 
@@ -30,7 +31,8 @@ def environment():
     for name in "SUDO_UID", "SUDO_GID":
         os.environ.pop(name, None)
     # A sanitizer's default status, 1, would pass for an ordinary error.
-    os.environ.update(LC_ALL="C", ASAN_OPTIONS="exitcode=99", UBSAN_OPTIONS="exitcode=99")
+    os.environ.update(LC_ALL="C", ASAN_OPTIONS="exitcode=99", UBSAN_OPTIONS="exitcode=99",
+                      TSAN_OPTIONS="exitcode=99 halt_on_error=1")
     os.umask(0o022)
     # A background job and nohup ignore these, and so would every process that the tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -50,3 +52,9 @@ def folder(monkeypatch):
 @pytest.fixture(params=["auto", "user"])
 def unwind(request):
     return f"--unwind={request.param}"
+
+
+@pytest.fixture
+def daemon(folder):
+    with daemons.Daemon() as running:
+        yield running

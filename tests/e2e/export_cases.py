@@ -103,6 +103,22 @@ def hostile():
     made.finish(10 * len(HOSTILE))
 
 
+def pods():
+    """100 samples of four containers: two in one pod, one in a pod of that name, one in none."""
+    trace = Written()
+    trace.begin_chunk()
+    for pid, digits, name, space in ((10, "a1", "redis", "shop"), (20, "b2", "proxy", "shop"),
+                                     (40, "d4", "proxy", "test")):
+        trace.event("process", pid=pid, cgroup="/kubepods", container=digits * 32,
+                    container_name=name, pod="cache-0", namespace=space, node="node-1")
+    trace.event("process", pid=30, cgroup=f"/docker/{'c3' * 32}")
+    trace.event("fork", pid=11, tid=11, parent=10, parent_tid=10)
+    trace.sample("main;get", 40).sample("main;set", 30, tid=11).sample("main;evict")
+    trace.begin_chunk(reset=True)
+    trace.sample("main;route", 15, tid=20).sample("main;log", 5, tid=20)
+    trace.sample("main;route", 5, tid=40).sample("main;build", 4, tid=30).save()
+
+
 def report_rows(*options):
     """Each function's self and total percentages, as printed, and its name; by total."""
     table = ringside("report", "--limit=0", *options).stdout.split("By total time")[1]

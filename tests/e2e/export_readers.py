@@ -11,6 +11,7 @@ from harness import HERE, run
 
 PPROF_PROTO = Path("/usr/share/gocode/src/github.com/google/pprof/proto/profile.proto")
 PERFETTO_PROTO = Path(os.environ.get("PERFETTO_PROTO", HERE / "perfetto_subset.proto")).resolve()
+OTLP_PROTO = HERE / "otlp_subset.proto"
 SLICE_BEGIN, SLICE_END, INSTANT = 1, 2, 3
 STATE_CLEARED, NEEDS_STATE = 1, 2
 
@@ -41,7 +42,12 @@ def by_id(messages):
     return table
 
 
-class Pprof:
+class Profile:
+    def total(self, kind, **labels):
+        return sum(value for value, _ in self.stacks(kind, **labels))
+
+
+class Pprof(Profile):
     def __init__(self, path):
         self.profile = decode(PPROF_PROTO, "perftools.profiles.Profile",
                               gzip.decompress(Path(path).read_bytes()))
@@ -64,13 +70,68 @@ class Pprof:
         for sample in self.profile.sample:
             assert len(sample.value) == len(self.types)
             own = {self.text[each.key]: self.text[each.str] or each.num for each in sample.label}
+            assert len(own) == len(sample.label)
             if labels.items() <= own.items():
                 stack = [frame for at in reversed(sample.location_id) for frame in self.frames[at]]
                 result.append((sample.value[column], stack))
         return result
 
-    def total(self, kind, **labels):
-        return sum(value for value, _ in self.stacks(kind, **labels))
+
+class Otlp(Profile):
+    """Checks the rules for the dictionary: a null entry first, and none twice or unused."""
+
+    def __init__(self, path):
+        self.data = decode(OTLP_PROTO, "otlp.Data", Path(path).read_bytes())
+        self.text, self.used = list(self.data.dictionary.string_table), defaultdict(set)
+        [group] = self.data.resource_profiles
+        self.resource = {pair.key: pair.value.string_value for pair in group.resource.attributes}
+        assert len(self.resource) == len(group.resource.attributes)
+        [scope] = group.scope_profiles
+        self.types = [self.type(profile.sample_type) for profile in scope.profiles]
+        self.profiles = {kind: profile for (kind, _), profile in zip(self.types, scope.profiles)}
+        for kind, profile in self.profiles.items():
+            self.type(profile.period_type), self.attributes(profile), self.stacks(kind)
+        assert len(self.data.dictionary.ListFields()) == 7
+        for field, entries in self.data.dictionary.ListFields():
+            null, *_ = shown = list(map(str, entries))
+            assert null == "" or field.name == "link_table"
+            assert len(set(shown)) == len(shown)
+            assert self.used[field.name] | {0} == set(range(len(entries)))
+
+    def get(self, table, index):
+        self.used[f"{table}_table"].add(index)
+        return getattr(self.data.dictionary, f"{table}_table")[index]
+
+    def type(self, pair):
+        return self.get("string", pair.type_strindex), self.get("string", pair.unit_strindex)
+
+    def attributes(self, owner):
+        pairs = [self.get("attribute", index) for index in owner.attribute_indices]
+        found = {self.get("string", pair.key_strindex):
+                 getattr(pair.value, pair.value.WhichOneof("value")) for pair in pairs}
+        assert len(found) == len(pairs)
+        return found
+
+    def frames(self, location):
+        mapping = self.get("mapping", location.mapping_index)
+        module = (self.get("string", mapping.filename_strindex),
+                  self.attributes(mapping).get("process.executable.build_id.gnu", ""))
+        kind = self.attributes(location).get("profile.frame.type")
+        assert kind == "kernel" or module[0] != "[kernel]"
+        for line in reversed(location.lines):
+            function = self.get("function", line.function_index)
+            yield Frame(self.get("string", function.name_strindex), location.address, *module,
+                        self.get("string", function.filename_strindex), line.line)
+
+    def stacks(self, kind, **labels):
+        result = []
+        for sample in self.profiles[kind].samples:
+            [value] = sample.values
+            if labels.items() <= self.attributes(sample).items():
+                locations = self.get("stack", sample.stack_index).location_indices
+                result.append((value, [frame for at in reversed(locations)
+                                       for frame in self.frames(self.get("location", at))]))
+        return result
 
 
 class Perfetto:

@@ -1,4 +1,4 @@
-"""Boots one of Debian's kernels on an initramfs, and brings back what guest/init left."""
+"""Debian's kernels in QEMU. `boot` runs guest/init on one, and brings back what that left."""
 import lzma
 import re
 import shutil
@@ -12,15 +12,9 @@ from harness import BUILD, HERE, finish, need, run, spawn
 BOOT_LIMIT = 600
 
 
-def fetch_kernel(series):
-    """Returns the folder of the series' unpacked cloud kernel, which is kept for later runs."""
-    found = run("apt-cache", "search", "--names-only",
-                rf"^linux-image-{re.escape(series)}\.[^ ]*-cloud-amd64$").stdout
-    packages = [line.split()[0] for line in found.splitlines()]
-    if not packages:
-        pytest.skip(f"apt knows no Debian cloud kernel {series}")
-    package = max(packages, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
-    unpacked = BUILD / "kernels" / package
+def fetch_package(package):
+    """Returns the folder of a Debian package, which is unpacked there and kept for later runs."""
+    unpacked = BUILD / "packages" / package
     if not unpacked.exists():
         unpacked.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=unpacked.parent) as scratch:
@@ -30,15 +24,43 @@ def fetch_kernel(series):
     return unpacked
 
 
+def fetch_kernel(series):
+    """Returns the folder of the series' newest cloud kernel."""
+    found = run("apt-cache", "search", "--names-only",
+                rf"^linux-image-{re.escape(series)}\.[^ ]*-cloud-amd64$").stdout
+    packages = [line.split()[0] for line in found.splitlines()]
+    if not packages:
+        pytest.skip(f"apt knows no Debian cloud kernel {series}")
+    return fetch_package(
+        max(packages, key=lambda name: [int(number) for number in re.findall(r"\d+", name)]))
+
+
+def install(root, programs, folder="bin"):
+    """Copies programs into a guest's files, with their libraries."""
+    (root / folder).mkdir(parents=True, exist_ok=True)
+    for program in programs:
+        shutil.copy(program, root / folder)
+        for library in re.findall(r"\s(/\S+) \(", run("ldd", program, status=None).stdout):
+            run("cp", "--parents", "--dereference", library, root)
+
+
+def command(kernel, limit, megabytes, options=""):
+    """Starts a guest that has the file `disk` as its NVMe drive, and is killed after `limit` s."""
+    # Emulation with a thread for each CPU locks up now and then.
+    return ["timeout", "-s", "KILL", limit, "qemu-system-x86_64", "-accel", "tcg,thread=single",
+            "-cpu", "max", "-smp", 2, "-m", megabytes, "-nic", "none", "-nographic", "-no-reboot",
+            "-kernel", next(kernel.glob("boot/vmlinuz-*")),
+            "-append", f"console=ttyS0 quiet panic=-1 {options}",
+            "-drive", "file=disk,format=raw,if=none,id=disk,cache=unsafe",
+            "-device", "nvme,serial=1,drive=disk"]
+
+
 def make_initramfs(kernel, programs):
     root = Path("root")
     for name in "bin", "dev", "proc", "sys":
         (root / name).mkdir(parents=True)
     shutil.copy(HERE / "guest/init", root)
-    for program in [shutil.which("busybox"), *programs]:
-        shutil.copy(program, root / "bin")
-        for library in re.findall(r"\s(/\S+) \(", run("ldd", program, status=None).stdout):
-            run("cp", "--parents", "--dereference", library, root)
+    install(root, [shutil.which("busybox"), *programs])
     module = next(kernel.rglob("overlay.ko*"))
     unpack = lzma.decompress if module.suffix == ".xz" else bytes
     (root / "overlay.ko").write_bytes(unpack(module.read_bytes()))
@@ -52,14 +74,8 @@ def boot(series, programs):
     make_initramfs(kernel, programs)
     with open("disk", "wb") as disk:
         disk.truncate(64 << 20)
-    # Emulation with a thread for each CPU locks up now and then.
-    console = finish(spawn(
-        "timeout", "-s", "KILL", BOOT_LIMIT, "qemu-system-x86_64", "-accel", "tcg,thread=single",
-        "-cpu", "max", "-smp", 2, "-m", 1024, "-nic", "none", "-nographic", "-no-reboot",
-        "-kernel", next(kernel.glob("boot/vmlinuz-*")), "-initrd", "initramfs",
-        "-append", "console=ttyS0 quiet panic=-1",
-        "-drive", "file=disk,format=raw,if=none,id=disk", "-device", "nvme,serial=1,drive=disk"),
-        timeout=None).stdout
+    console = finish(spawn(*command(kernel, BOOT_LIMIT, 1024), "-initrd", "initramfs"),
+                     timeout=None).stdout
     results = Path("results").absolute()
     results.mkdir()
     run("tar", "-x", "-f", "disk", "-C", results)

@@ -15,6 +15,7 @@ pytest.importorskip("xxhash")
 pytest.importorskip("zstandard")
 
 import trace_format  # noqa: E402
+from written import MS, ORIGIN, Written  # noqa: E402
 
 READERS = [["report"], ["export", "--format=folded"], ["info", "--json"], ["info"], ["dump"]]
 
@@ -59,6 +60,40 @@ def test_damage_behind_valid_checksums():
         victim = rng.choice([chunk for chunk in chunks if chunk.contents])
         damaged = dataclasses.replace(victim, contents=scramble(victim.contents, rng))
         read_damaged(trace_format.write_chunks(damaged if c is victim else c for c in chunks), seed)
+
+
+def daemons_file(number):
+    trace = Written(origin=ORIGIN + 50 * number * MS, recording="web", file=f"{number}.trace")
+    trace.event("clock", monotonic=trace.now, utc=10**18 + trace.now)
+    trace.event("process", pid=10, command="app", container="ab" * 32, pod="pod", namespace="shop")
+    trace.sample("main;one", 3).event("pause", number=1)
+    trace.idle(5).event("unpause", number=1)
+    trace.change(event="cycles", off_cpu=True).sample("main;two", 3).wait("main", 10, 2, 1, 1, 11)
+    trace.change(off_cpu=True).sample("main;three", 3).event("killed", pid=10, signal=9)
+    trace.event("snapshot", pid=10, threads=1, taken_at=trace.now)
+    trace.event("snapshot_thread", pid=10, tid=12, state="sleeping", stack=trace.stack("main"))
+    trace.event("counters", taken=9)
+    return Path(trace.save(f"{number}.trace"))
+
+
+def test_damage_to_one_of_a_daemons_files():
+    commands = [["info"], ["report", "--by=container,pod,waker", "--from=2ms"],
+                ["export", "-fhtml", "--measure=wall"], ["export", "-fperfetto", "--to=120ms"],
+                ["export", "-fotlp", "--max-samples=2"], ["export", "-fpprof", "--max-depth=1"],
+                ["export", "-ffolded", "--pod=shop/pod"]]
+    files = {path: path.read_bytes() for path in map(daemons_file, range(3))}
+    for seed in range(280):
+        rng = random.Random(seed)
+        path = rng.choice(list(files))
+        chunks = trace_format.read_chunks(files[path])
+        victim = rng.choice([chunks[1], chunks[1], chunks[2]])
+        victim.contents = scramble(victim.contents, rng)
+        victim.first = rng.choice([victim.first] * 5 + [1, 2**63, 2**64 - 9])
+        path.write_bytes(trace_format.write_chunks(chunks))
+        result = ringside(*commands[seed % len(commands)], ".", status=None)
+        assert result.returncode in (0, 1), f"seed {seed}: {result.stderr}"
+        assert re.fullmatch(r"(ringside: .*\n)*", result.stderr), f"seed {seed}: {result.stderr}"
+        path.write_bytes(files[path])
 
 
 def regions(image):

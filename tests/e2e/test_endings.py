@@ -1,6 +1,5 @@
 """However a recording ends, its trace can be read and nothing is left behind."""
 import contextlib
-import ctypes
 import fcntl
 import os
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from footprint import bpf_objects, is_loaded
 from harness import (RINGSIDE, Worker, after_mounting, cc, finish, program, ringside, run, spawn,
                      state_of, wait_until)
 from traces import MAIN, TRACE, Recorder, Trace, record
@@ -53,20 +53,6 @@ def test_terminal_shows_progress_until_ctrl_c():
     finish(process, 128 + signal.SIGINT)
     os.close(master)
     Trace().check().expect_work()
-
-
-def bpf_objects(pid):
-    texts = []
-    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            texts.append(path.read_text())
-    return set(re.findall(r"^(prog|map|link)_id:\s+(\d+)", "".join(texts), re.M))
-
-
-def is_loaded(kind, number):
-    found = ctypes.c_uint32()
-    get_next_id = getattr(ctypes.CDLL("libbpf.so"), f"bpf_{kind}_get_next_id")
-    return get_next_id(int(number) - 1, ctypes.byref(found)) == 0 and found.value == int(number)
 
 
 def test_sigkill_leaves_a_readable_trace_and_nothing_else():

@@ -16,7 +16,7 @@ from harness import RINGSIDE, finish, program, ringside, run, spawn, state_of, w
 from traces import ENOUGH, TRACE, Trace
 
 ENDINGS = {"html": ".html", "pprof": ".pb.gz", "perfetto": ".pftrace", "folded": ".folded",
-           "perf-script": ".perf"}
+           "perf-script": ".perf", "otlp": ".otlp"}
 every_format = pytest.mark.parametrize("name", ENDINGS)
 
 

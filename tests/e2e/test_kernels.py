@@ -1,11 +1,15 @@
 """Other kernels, and what must not be done to the host. guest/init makes the recordings."""
+import encodings
 import json
 import re
+import zipfile
+from pathlib import Path
 
 import pytest
 
 import qemu
 from harness import RINGSIDE, cc, program, ringside
+from runtimes import go
 from traces import INCOMPLETE, MAIN, TRACE, Trace, user_part
 
 pytestmark = pytest.mark.kernels
@@ -15,9 +19,13 @@ pytestmark = pytest.mark.kernels
 def results(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("guest"))
+        with zipfile.ZipFile("python.zip", "w") as library:
+            for name in "__init__", "aliases", "ascii", "utf_8":
+                library.write(Path(encodings.__file__).with_stem(name), f"encodings/{name}.py")
         return qemu.boot(request.param, [
             RINGSIDE, program(output="alpha", leaf="alpha"), program(output="omega", leaf="omega"),
-            program(output="stacks", main="stacks.c"), cc("game", "ping_pong.c")])
+            program(output="stacks", main="stacks.c"), cc("game", "ping_pong.c"),
+            "/usr/bin/python3", "python.zip", go().files / "chain"])
 
 
 def load(results, name, warning=""):
@@ -47,6 +55,14 @@ def test_stacks(results, mode):
 def test_deep_stack(results):
     load(results, "deep").expect(f"{MAIN}(;recurse){{1000}};work",
                                  or_else=f"{INCOMPLETE}(;recurse)+;work", share=0.5)
+
+
+def test_runtimes(results):
+    load(results, "python").expect(
+        r"_start;.*;<module>_\[j\];outer_\[j\];.*;_PyEval_EvalFrameDefault", "crunch_[j]")
+    load(results, "go").expect(r"runtime.goexit;.*;main.toC;.*;runtime.asmcgocall;c_work",
+                               "c_crunch",
+                               or_else=f"{INCOMPLETE};runtime.asmcgocall;c_work", share=0.5)
 
 
 def test_whole_host(results):

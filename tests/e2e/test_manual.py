@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from daemon_cases import documented_codes
 from harness import HERE, RINGSIDE, need, ringside, run
 
 FRAMEWORK = "/usr/share/bash-completion/bash_completion"
@@ -26,12 +27,18 @@ def commands():
     return found
 
 
+def verbs():
+    found = re.findall(r"^  ([a-z]+) .*  [A-Z]", ringside("ctl", "--help").stdout, re.M)
+    assert {"start", "snapshot", "quit"} <= set(found)
+    return found
+
+
 def flags_in(text):
     return set(re.findall(r"(?<![\w-])--?[A-Za-z?][\w-]*", text))
 
 
 def flags_of(command):
-    text = ringside(command, "--help").stdout
+    text = ringside(*command.split(), "--help").stdout
     lines = re.findall(r"^ {2}(?:-., | {4})--\S+(?: --\S+)*", text, re.M)
     assert lines
     return flags_in("\n".join(lines))
@@ -54,7 +61,13 @@ def test_the_man_page_has_every_command_and_flag(share):
     for command in commands():
         own = sections[command]
         shared = [sections[title] for title in re.findall(r"[A-Z]+ OPTIONS", own)]
-        assert flags_of(command) <= EVERYWHERE | flags_in("\n".join([own, *shared])), command
+        known = EVERYWHERE | flags_in("\n".join([own, *shared]))
+        assert flags_of(command) <= known, command
+        for verb in verbs() if command == "ctl" else []:
+            assert re.search(rf"^ {{5}}{verb}\b", own, re.M), verb
+            assert flags_of(f"ctl {verb}") <= known, verb
+    assert documented_codes() == set(re.findall(r"[a-z-]+", " ".join(
+        re.findall(r"^ {5}([a-z, -]+?)(?:  .*)?$", sections["DIAGNOSTICS"], re.M))))
     for value in choices("export", "--format=?") | choices("report", "--by=?"):
         assert value in sections["export"] + sections["report"]
 
@@ -79,7 +92,8 @@ def complete(share):
 
 def test_completion_has_every_command_and_flag(complete):
     assert complete("") == {*commands(), "--help", "--version"}
-    for command in commands():
+    assert complete("ctl ") == complete("ctl --socket=ctl.sock --timeout 1s ") == set(verbs())
+    for command in commands() + [f"ctl {verb}" for verb in verbs()]:
         assert complete(f"{command} --") == {flag for flag in flags_of(command) if flag[1] == "-"}
 
 
@@ -96,5 +110,19 @@ def test_completion_of_values(complete):
     assert complete("report --debug-dir s") == {"symbols"}
     assert complete("diff --total s") == {"some.trace", "symbols"}
     assert complete("report --from ") == set()
-    for line in "record -- mando", "record --freq=99 -d 1 mando":
+    for line in "record -- mando", "record --freq=99 -d 1 mando", "ctl start web -F 99 -- mando":
         assert "mandoc" in complete(line)
+    assert complete("daemon --push-format ") == {"pyroscope", "otlp"}
+    assert complete("daemon --name ") == complete("ctl start web --keep ") == set()
+    assert complete("ctl start web --save-dir s") == {"symbols"}
+    assert complete("ctl --socket so") == complete("ctl save web -o so") == {"some.trace"}
+    assert complete("ctl set web --unwind ") == choices("record", "--unwind=?")
+
+
+def test_completion_of_recordings(complete, daemon):
+    for name in "web", "mail":
+        daemon.start(name, "-p", daemon.pid)
+    assert complete(f"ctl --socket {daemon.path} stop ") == {"web", "mail"}
+    assert complete(f"ctl save --socket={daemon.path} --last 5s w") == {"web"}
+    for line in "start ", "status ", "stop web ":
+        assert complete(f"ctl --socket {daemon.path} {line}") == set()

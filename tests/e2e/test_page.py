@@ -10,6 +10,7 @@ from browser import Page, chromium
 from export_cases import HOSTILE, report
 from harness import program, ringside
 from traces import TRACE
+from written import MS, Written
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +151,33 @@ def test_process_and_thread(page):
     assert table(page) == report("--thread=11")
     page.drag_time(0.1, 0.2)
     assert page.find("#empty").is_displayed() and not page.rows()
+
+
+def test_containers(page, export):
+    assert not page.find("#container").is_displayed()
+    cases.pods()
+    page = export()
+    assert page.texts("#container option") == [
+        "All containers (4)", "shop/cache-0/redis (a1a1a1a1a1a1) · 71.00%",
+        "shop/cache-0/proxy (b2b2b2b2b2b2) · 20.00%", "test/cache-0/proxy (d4d4d4d4d4d4) · 5.00%",
+        "c3c3c3c3c3c3 · 4.00%"]
+    page.choose("#container", "shop/cache-0/redis")
+    assert table(page) == report("--container=redis")
+    assert page.texts("#process option") == [
+        "All processes (2)", "app (10) · 41.00%", "app (11) · 30.00%"]
+
+
+def test_settings_that_change(export):
+    trace = Written(recording="web", frequency=1000).sample("before", 100)
+    trace.change(frequency=500, off_cpu=True).sample("during", 100, weight=2 * MS)
+    trace.wait("sleep", running=60, blocked=40).change(event="cycles").sample("other", 56).save()
+    page = export()
+    assert page.text("#facts") == "200 samples of cpu-clock · 256 ms · 2 changes of settings"
+    assert [("waits" in text, "cycles (56" in text) for text in page.texts("#warnings li")] == [
+        (True, False), (False, True)]
+    for measure in "cpu", "wall":
+        page.click(f"#measure [value={measure}]")
+        assert table(page) == report(f"--measure={measure}")
 
 
 def test_a_renamed_thread_is_one_choice(export):

@@ -15,18 +15,11 @@ import pytest
 from harness import RINGSIDE, Worker, finish, program, ringside, run, spawn
 from trace_format import read_chunks
 from traces import TRACE, Recorder
-from written import MS, Written, written
+from written import MS, Written, tables, written
 
 CALLS = {"main;parse;libc.so:malloc": 30, "main;parse": 10, "main;draw;libc.so:malloc": 15,
          "main;draw;libc.so:malloc;brk_[k]": 5, "main;draw;fill": 40}
 EVERY_VIEW = ["--by=function,module,thread,process,container,line", "--tree"]
-
-
-def tables(*arguments):
-    """Each table by its title, as rows with single spaces between the cells."""
-    _, *parts = ringside("report", *arguments).stdout.split("\n\n")
-    return {part.splitlines()[0]: [" ".join(row.split()) for row in part.splitlines()[2:]]
-            for part in parts}
 
 
 def outline(*arguments):

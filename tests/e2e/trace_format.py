@@ -148,7 +148,7 @@ class Definitions:
             start = frame["function"]
             name = (f"{module['path'].rpartition('/')[2] if module else '[unknown]'}"
                     f"+{start if isinstance(start, str) else hex(start)}")
-        return name + ("_[k]" if frame["kind"] == 1 else "")
+        return name + {1: "_[k]", 3: "_[a]", 4: "_[j]", 5: "_[j]"}.get(frame["kind"], "")
 
     def resolve(self, record):
         """Takes in a definition, and adds to any record what `ringside dump` adds."""
@@ -162,11 +162,16 @@ class Definitions:
             self.tables[kind].append(record)
         if kind in self.tables:
             record["id"] = len(self.tables[kind]) - 1
-        elif kind == "sample":
+        elif "stack" in record:
             record["stack"] = stacks[record["stack"]]
         elif kind == "mapping":
             module = self.tables["module"][record["module"]]
             record.update(path=module["path"], build_id=module["build_id"])
+        for field in {"kind", "task_kind"} & record.keys() if "task" in record else ():
+            record[field] = self.tables["string"][record[field]]["text"] if record[field] else ""
+        if "labels" in record:
+            lines = filter(None, record["labels"].split("\\x0a"))
+            record["labels"] = dict(line.split("=", 1) for line in lines)
         return record
 
 

@@ -31,10 +31,10 @@ def counted(data):
 class Written:
     """A stack is text such as `main;libc.so:read;vfs_read_[k]`. Each sample takes a millisecond."""
 
-    def __init__(self, event="cpu-clock", off_cpu=False, target="written"):
-        self.chunks, self.now, self.samples, self.names = [manifest()], ORIGIN, 0, {}
+    def __init__(self, event="cpu-clock", off_cpu=False, target="written", origin=ORIGIN, **start):
+        self.chunks, self.now, self.samples, self.names = [manifest()], origin, 0, {}
         self.begin_chunk(reset=True)
-        self.event("start", event=event, off_cpu=off_cpu, target=target, period=MS, cpus=1)
+        self.event("start", event=event, off_cpu=off_cpu, target=target, period=MS, cpus=1, **start)
 
     def begin_chunk(self, reset=False, kind=RECORDS):
         self.chunks.append(Chunk(0, kind, int(reset), 0, 0, b"", b""))
@@ -53,7 +53,7 @@ class Written:
             counted(values.get(name, b"")) if form & 3 else uleb(int(values.get(name, 0)))
             for name, form in fields))
 
-    def event(self, kind, **values):
+    def event(self, kind, /, **values):
         self.put(kind, values, timed=True)
 
     def define(self, table, **values):
@@ -102,13 +102,23 @@ class Written:
                    waker_tid=woke["tid"], interrupt=interrupt)
         return self
 
-    def save(self, path=TRACE):
+    def idle(self, milliseconds):
+        self.now += milliseconds * MS
+        return self
+
+    def change(self, **settings):
+        """What is not given goes back to the usual."""
+        self.event("settings", **{"event": "cpu-clock", "period": MS, "unwind": "auto",
+                                  "target": "written", **settings})
+        return self
+
+    def save(self, path=TRACE, lost=0):
         self.event("stop", reason="time was up")
         self.begin_chunk(kind=FOOTER)
         for chunk in read_chunks(write_chunks(self.chunks))[1:-1]:
             self.put("index", {"offset": chunk.offset, "first": chunk.first, "last": chunk.last,
                                "reset": chunk.reset})
-        self.put("totals", {"taken": self.samples, "samples": self.samples})
+        self.put("totals", {"taken": self.samples + lost, "samples": self.samples, "lost": lost})
         Path(path).write_bytes(write_chunks(self.chunks))
         return path
 
@@ -119,3 +129,16 @@ def written(stacks, path=TRACE, **options):
     for stack, count in stacks.items():
         trace.sample(stack, count)
     return trace.save(path)
+
+
+def tables(*arguments):
+    """Each table by its title, as rows with single spaces between the cells."""
+    _, *parts = ringside("report", *arguments).stdout.split("\n\n")
+    return {part.splitlines()[0]: [" ".join(row.split()) for row in part.splitlines()[2:]]
+            for part in parts}
+
+
+def folded(*arguments):
+    """Each line's value, by its stack."""
+    lines = ringside("export", "--format=folded", *arguments).stdout.splitlines()
+    return {stack: int(value) for stack, _, value in (line.rpartition(" ") for line in lines)}

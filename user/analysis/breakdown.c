@@ -4,31 +4,25 @@
 
 #include "base/cleanup.h"
 
-/* Docker, containerd, CRI-O and Podman all name a container's cgroup after its hexadecimal id. */
-const char *breakdown_container_id(const char *cgroup)
-{
-    const char *id = NULL;
-    for (const char *at = cgroup; *at;) {
-        size_t length = strspn(at, "0123456789abcdef");
-        id = length == CONTAINER_ID_LENGTH ? at : id;
-        at += MAX(length, 1);
-    }
-    return id;
-}
-
 static uint64_t key_of(const struct profile *profile, const struct profile_entry *entry,
                        enum breakdown_key key)
 {
     if (key == BREAKDOWN_LINE)
         return names_pair(entry->line, profile->nodes.items[entry->node].function);
+    const struct profile_thread *thread = &profile->threads.items[entry->thread];
+    uint32_t process = thread->process;
     if (key == BREAKDOWN_THREAD)
-        return entry->thread;
-    uint32_t process = profile->threads.items[entry->thread].process;
+        return names_hash((uint64_t[]){process, thread->tid, thread->name}, 3 * sizeof(uint64_t));
+    if (key == BREAKDOWN_LABEL)
+        return thread->labels.count ? names_hash(&profile->labels.items[thread->labels.first],
+                                                 thread->labels.count * sizeof(struct stream_label))
+                                    : 0;
     if (key == BREAKDOWN_PROCESS)
         return process;
-    size_t cgroup = profile->processes.items[process].cgroup;
-    const char *id = breakdown_container_id(profile_text(profile, cgroup));
-    return id ? names_hash(id, CONTAINER_ID_LENGTH) : cgroup;
+    const struct stream_process *known = &profile->processes.items[process];
+    if (key == BREAKDOWN_POD)
+        return names_pair((uint32_t)known->home[HOME_NAMESPACE], (uint32_t)known->home[HOME_POD]);
+    return known->home[HOME_CONTAINER] ? known->home[HOME_CONTAINER] : known->cgroup;
 }
 
 static int compare_rows(const void *left, const void *right)

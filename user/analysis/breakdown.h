@@ -7,7 +7,9 @@ enum breakdown_key {
     BREAKDOWN_THREAD,
     BREAKDOWN_PROCESS,
     BREAKDOWN_CONTAINER, /* by cgroup, for what is in no container */
-    BREAKDOWN_LINE,      /* and function; the profile must be `by_line` */
+    BREAKDOWN_POD,
+    BREAKDOWN_LABEL, /* the profile's filter must split by them */
+    BREAKDOWN_LINE,  /* and function; the profile must be `by_line` */
 };
 
 struct breakdown_row {
@@ -22,8 +24,3 @@ struct breakdown {
 int breakdown_init(struct breakdown *breakdown, const struct profile *profile, enum measure measure,
                    enum breakdown_key key);
 void breakdown_deinit(struct breakdown *breakdown);
-
-#define CONTAINER_ID_LENGTH 64
-
-/* Where the innermost container's id starts in a cgroup's path, or NULL. */
-const char *breakdown_container_id(const char *cgroup);

@@ -9,6 +9,7 @@
 struct running {
     uint32_t thread;
     uint64_t time;
+    uint64_t unsampled;      /* more time, in which no sample could show where it ran */
     uint64_t weight;         /* of its samples */
     struct stream_span span; /* from when it first ran to when it last did */
 };
@@ -17,6 +18,7 @@ struct running {
 struct batched {
     uint64_t time;
     uint64_t weight;
+    uint64_t wall_weight;
     uint32_t thread;
     uint32_t stack;
     uint32_t line;
@@ -212,9 +214,11 @@ static void add_batch(struct profile_builder *builder)
         struct profile_entry *entry = &profile->entries.items[sample->entry];
         entry->samples++;
         entry->value[MEASURE_CPU] += sample->weight;
+        entry->wall_weight += sample->wall_weight;
         entry->squares += (double)sample->weight * (double)sample->weight;
         if (profile->timeline.max_buckets)
-            timeline_add_sample(&profile->timeline, sample->entry, sample->time, sample->weight);
+            timeline_add_sample(&profile->timeline, sample->entry, sample->time, sample->weight,
+                                sample->wall_weight);
     }
 }
 
@@ -247,6 +251,7 @@ static void add_sample(struct profile_builder *builder, const struct stream_even
     builder->batch[builder->batch_size++] =
         (struct batched){.time = event->record.time,
                          .weight = sample->weight,
+                         .wall_weight = event->with_waits ? sample->weight : 0,
                          .thread = event->thread,
                          .stack = (uint32_t)sample->stack,
                          .line = line_of(builder, sample->stack)};
@@ -268,7 +273,9 @@ static void add_time(struct profile_builder *builder, uint32_t entry, struct str
 static struct running *running_of(struct profile_builder *builder, uint32_t thread)
 {
     const struct stream_thread *known = &builder->stream->threads.items[thread];
-    uint64_t key = names_pair((uint32_t)known->pid, (uint32_t)known->tid);
+    uint64_t identity[] = {builder->stream->processes.items[known->process].boot, known->pid,
+                           known->tid};
+    uint64_t key = names_hash(identity, sizeof(identity));
     uint32_t index = INTERN(builder->failed, &builder->running_by_thread, key, &builder->running,
                             (struct running){.thread = thread});
     return builder->failed ? &builder->discarded : &builder->running.items[index];
@@ -280,9 +287,18 @@ static void add_running(struct profile_builder *builder, const struct stream_eve
     if (!stream_span_length(event->running))
         return;
     running->span.start =
-        running->time ? MIN(running->span.start, event->running.start) : event->running.start;
+        running->span.end ? MIN(running->span.start, event->running.start) : event->running.start;
     running->span.end = MAX(running->span.end, event->running.end);
-    running->time += stream_span_length(event->running);
+    running->time += stream_span_length(event->running) - event->unsampled;
+    running->unsampled += event->unsampled;
+}
+
+static void add_sample_as_running(struct profile_builder *builder, const struct stream_event *event)
+{
+    uint64_t end = event->record.time;
+    add_running(builder, &(struct stream_event){
+                             .thread = event->thread,
+                             .running = {end - MIN(event->record.sample.weight, end), end}});
 }
 
 static void add_wakeup(struct profile_builder *builder, const struct stream_event *event)
@@ -314,7 +330,7 @@ static void add_wait(struct profile_builder *builder, const struct stream_event 
     if (blocked)
         add_time(builder, entry_of(builder, event->thread, node, line_of(builder, stack)),
                  event->blocked, MEASURE_OFF_CPU, blocked);
-    if (blocked && builder->profile->with_wakeups)
+    if (blocked && builder->profile->with_wakeups && !event->span.task)
         add_wakeup(builder, event);
     if (runnable) {
         node = state_node(builder, node, "[waiting for a CPU]_[k]", TRACE_FRAME_KERNEL);
@@ -325,7 +341,8 @@ static void add_wait(struct profile_builder *builder, const struct stream_event 
 
 static int builder_status(const struct profile_builder *builder)
 {
-    return builder->failed || builder->profile->timeline.failed || builder->stream->places.failed
+    return builder->failed || builder->profile->timeline.failed || builder->profile->tasks.failed ||
+                   builder->stream->places.failed
                ? -ENOMEM
                : 0;
 }
@@ -335,6 +352,10 @@ int profile_builder_add(struct profile_builder *builder, const struct stream_eve
     const struct trace_record *record = &event->record;
     struct timeline *timeline = &builder->profile->timeline;
     timeline->origin = builder->stream->summary.first_time + builder->stream->filter.from;
+    if (builder->profile->with_tasks)
+        task_kinds_add(&builder->profile->tasks, builder->stream, event);
+    if (record->type == TRACE_SAMPLE && event->as_running)
+        add_sample_as_running(builder, event);
     if (record->type == TRACE_SAMPLE)
         add_sample(builder, event);
     else if (record->type == TRACE_WAIT)
@@ -350,19 +371,20 @@ static void share_out_running_time(struct profile_builder *builder)
 {
     struct profile *profile = builder->profile;
     array_for_each(entry, &profile->entries)
-        running_of(builder, entry->thread)->weight += entry->value[MEASURE_CPU];
+        running_of(builder, entry->thread)->weight += entry->wall_weight;
     array_for_each(entry, &profile->entries) {
         const struct running *running = running_of(builder, entry->thread);
         entry->value[MEASURE_WALL] =
             entry->value[MEASURE_OFF_CPU] +
-            measure_share(running->time, entry->value[MEASURE_CPU], running->weight);
+            measure_share(running->time, entry->wall_weight, running->weight);
     }
     array_for_each(running, &builder->running) {
-        if (!running->time || running->weight)
+        uint64_t time = running->unsampled + (running->weight ? 0 : running->time);
+        if (!time)
             continue;
         uint32_t node = state_node(builder, 0, "[running, never sampled]", TRACE_FRAME_NATIVE);
         add_time(builder, entry_of(builder, running->thread, node, 0), running->span, MEASURE_WALL,
-                 running->time);
+                 time);
     }
 }
 
@@ -376,9 +398,9 @@ static void share_out_over_time(struct profile *profile)
         if (entry != &profile->entries.items[cell->entry])
             weight = given = 0;
         entry = &profile->entries.items[cell->entry];
-        weight += cell->value[MEASURE_CPU];
+        weight += cell->wall_weight;
         uint64_t due = measure_share(entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU],
-                                     weight, entry->value[MEASURE_CPU]);
+                                     weight, entry->wall_weight);
         cell->value[MEASURE_WALL] += cell->value[MEASURE_OFF_CPU] + due - given;
         given = due;
     }
@@ -392,7 +414,7 @@ static void finish_timeline(struct profile_builder *builder)
     timeline_reach(&profile->timeline,
                    filter->to ? MIN(end, profile->summary.first_time + filter->to - 1) : end);
     timeline_finish(&profile->timeline);
-    if (profile->summary.off_cpu)
+    if (summary_has_waits(&profile->summary))
         share_out_over_time(profile);
 }
 
@@ -400,16 +422,23 @@ static void copy_threads(struct profile_builder *builder)
 {
     struct profile *profile = builder->profile;
     array_for_each(process, &builder->stream->processes) {
-        struct stream_process copy = {.pid = process->pid};
+        struct stream_process copy = {.pid = process->pid, .boot = process->boot};
         copy.name = copy_text(builder, process->name);
         copy.command = copy_text(builder, process->command);
         copy.cgroup = copy_text(builder, process->cgroup);
+        for (size_t i = 0; i < HOME_COUNT; i++)
+            copy.home[i] = copy_text(builder, process->home[i]);
         builder->failed |= array_push(&profile->processes, copy) != 0;
     }
     array_for_each(thread, &builder->stream->threads) {
         struct profile_thread copy = {thread->pid, thread->tid, copy_text(builder, thread->name),
-                                      thread->process};
+                                      thread->process, thread->labels};
         builder->failed |= array_push(&profile->threads, copy) != 0;
+    }
+    array_for_each(label, &builder->stream->labels) {
+        struct stream_label copy = {copy_text(builder, label->key),
+                                    copy_text(builder, label->value)};
+        builder->failed |= array_push(&profile->labels, copy) != 0;
     }
 }
 
@@ -432,7 +461,8 @@ int profile_builder_finish(struct profile_builder *builder)
     profile->starts_too_late =
         builder->stream->filter.from > profile->summary.last_time - profile->summary.first_time;
     copy_threads(builder);
-    if (profile->summary.off_cpu)
+    task_kinds_finish(&profile->tasks);
+    if (summary_has_waits(&profile->summary))
         share_out_running_time(builder);
     if (profile->timeline.max_buckets)
         finish_timeline(builder);

@@ -86,6 +86,11 @@ static struct place_frame recorded_frame(struct places *places, uint32_t frame)
     places->scratch.size = 0;
     trace_frame_label(places->definitions, frame, &places->scratch);
     result.label = places_intern(places, buffer_text(&places->scratch));
+    const struct trace_frame *entry = &places->definitions->frames.items[frame];
+    if (entry->file) {
+        result.file = intern_defined(places, places->definitions->strings.items[entry->file]);
+        result.line = (uint32_t)entry->line;
+    }
     return result;
 }
 
@@ -135,8 +140,8 @@ uint32_t places_location(struct places *places, uint64_t frame)
                                       .function = entry->function,
                                       .address = entry->function + entry->offset,
                                       .first = (uint32_t)places->frames.count};
-    uint64_t identity[] = {entry->kind, location.module, recorded.label, entry->function,
-                           entry->offset};
+    uint64_t identity[] = {entry->kind,   location.module, recorded.label, entry->function,
+                           entry->offset, recorded.file,   recorded.line};
     uint64_t key = names_hash(identity, sizeof(identity));
     if (!map_get(&places->location_index, key))
         add_frames(places, entry, recorded);

@@ -2,6 +2,9 @@
 
 #include <errno.h>
 
+#include "base/cleanup.h"
+#include "base/text.h"
+
 static int add_events(struct profile_builder *builder, struct stream *stream, struct error *error)
 {
     struct stream_event event;
@@ -14,12 +17,12 @@ static int add_events(struct profile_builder *builder, struct stream *stream, st
     return status;
 }
 
-int profile_load(struct profile *profile, const char *path, const struct profile_filter *filter,
-                 struct error *error)
+int profile_load(struct profile *profile, struct trace_paths paths,
+                 const struct profile_filter *filter, struct error *error)
 {
     struct stream *stream = NULL;
     struct profile_builder *builder = NULL;
-    int status = stream_open(path, filter, &stream, error);
+    int status = stream_open(paths, filter, &stream, error);
     if (status == 0)
         status = profile_builder_create(profile, stream, &builder)
                      ? error_system(error, -ENOMEM, "read the trace")
@@ -41,6 +44,8 @@ void profile_deinit(struct profile *profile)
     array_free(&profile->lines);
     array_free(&profile->entries);
     array_free(&profile->wakeups);
+    array_free(&profile->labels);
+    task_kinds_deinit(&profile->tasks);
 }
 
 struct profile_amount *profile_sum_by_node(const struct profile *profile, enum measure measure)
@@ -56,15 +61,34 @@ struct profile_amount *profile_sum_by_node(const struct profile *profile, enum m
     return sums;
 }
 
+void profile_warn_of_omissions(const struct profile *profile, enum measure measure)
+{
+    const struct summary *summary = &profile->summary;
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    if (measure != MEASURE_OFF_CPU && summary_explain_events(summary, &text))
+        log_warning("%s", buffer_text(&text));
+    if (measure != MEASURE_CPU && summary->off_cpu && summary->waits_are_partial)
+        log_warning("--off-cpu was not always on, and %s covers only the time when it was",
+                    measure_name(measure));
+    if (summary->task_records_lost && (measure != MEASURE_CPU || profile->with_tasks))
+        log_warning("%s records of async tasks found the output's queue full, so their counts and "
+                    "waits are too low; raise --memory",
+                    text_count(summary->task_records_lost).text);
+    if (summary->task_events.lost)
+        log_warning("%s events of async tasks were lost, so some samples have no logical stack",
+                    text_count(summary->task_events.lost).text);
+}
+
 const char *profile_explain_empty(const struct profile *profile, enum measure measure)
 {
-    if (measure != MEASURE_CPU && !profile->summary.off_cpu)
+    if (measure != MEASURE_CPU && !summary_has_waits(&profile->summary))
         return "the trace has no waits; record with --off-cpu";
     if (profile->starts_too_late)
         return "the trace ends before --from, which counts from its start";
     if (measure != MEASURE_CPU)
-        return profile->summary.waits || profile->summary.partial ? "no wait matches the filters"
-                                                                  : "no thread waited";
+        return profile->summary.waits || profile->summary.partial || profile->summary.async
+                   ? "no wait matches the filters"
+                   : "no thread waited";
     if (profile->summary.totals.samples)
         return "no sample matches the filters";
     if (profile->summary.waits)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "analysis/tasks.h"
 #include "analysis/timeline.h"
 
 /* Text is held as offsets for profile_text. */
@@ -27,6 +28,7 @@ struct profile_thread {
     uint64_t tid;
     size_t name; /* a renamed thread is another entry; equal names have equal offsets */
     uint32_t process;
+    struct stream_labels labels;
 };
 
 /* A line of source. Line 0 of a profile is the unknown one. */
@@ -41,7 +43,8 @@ struct profile_entry {
     uint32_t line; /* of the leaf, if the profile is `by_line` */
     uint64_t samples;
     uint64_t value[MEASURE_COUNT];
-    double squares; /* of the samples' weights */
+    uint64_t wall_weight; /* of the samples that were taken while waits were recorded */
+    double squares;       /* of the samples' weights */
 };
 
 enum profile_waker {
@@ -61,6 +64,7 @@ struct profile {
     /* Set these before loading, for more than the sums. */
     bool by_line;             /* splits the entries by the line of their leaf */
     bool with_wakeups;        /* fills `wakeups` */
+    bool with_tasks;          /* fills `tasks` */
     struct timeline timeline; /* set its limits */
 
     struct summary summary;
@@ -72,14 +76,16 @@ struct profile {
     ARRAY(struct profile_line) lines;
     ARRAY(struct profile_entry) entries;
     ARRAY(struct profile_wakeup) wakeups;
+    ARRAY(struct stream_label) labels; /* with offsets for profile_text */
+    struct task_kinds tasks;
     uint64_t samples; /* those that passed the filter */
     uint64_t total[MEASURE_COUNT];
     double squares;
     bool starts_too_late; /* the filter's range is after the trace's end */
 };
 
-int profile_load(struct profile *profile, const char *path, const struct profile_filter *filter,
-                 struct error *error);
+int profile_load(struct profile *profile, struct trace_paths paths,
+                 const struct profile_filter *filter, struct error *error);
 void profile_deinit(struct profile *profile);
 
 /*
@@ -111,6 +117,9 @@ struct profile_amount {
 
 /* What each node has as a leaf, over all threads. The caller frees it. NULL if memory ran out. */
 struct profile_amount *profile_sum_by_node(const struct profile *profile, enum measure measure);
+
+/* Warns of what the measure leaves out: other events, or the time in which waits were off. */
+void profile_warn_of_omissions(const struct profile *profile, enum measure measure);
 
 /* Why a measure might have a total of 0, in a sentence. */
 const char *profile_explain_empty(const struct profile *profile, enum measure measure);

@@ -9,17 +9,24 @@
 /* Bounds for what a hostile file could otherwise make slow. */
 #define MAX_REASONS 64
 #define MAX_CPUS 8192
+#define MAX_EVENTS 64
 
 void summary_deinit(struct summary *summary)
 {
-    char *texts[] = {summary->event,  summary->unwind,  summary->target,     summary->host,
-                     summary->kernel, summary->machine, summary->stop_reason};
+    char *texts[] = {summary->event,     summary->unwind,    summary->target,
+                     summary->host,      summary->kernel,    summary->machine,
+                     summary->recording, summary->file_name, summary->stop_reason};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     array_for_each(reason, &summary->reasons)
         free(reason->text);
     array_free(&summary->reasons);
     array_free(&summary->counters);
+    array_for_each(event, &summary->events)
+        free(event->name);
+    array_free(&summary->events);
+    marks_deinit(&summary->marks);
+    array_free(&summary->file.counters);
 }
 
 static int keep(char **place, struct trace_bytes text)
@@ -31,16 +38,140 @@ static int keep(char **place, struct trace_bytes text)
     return *place ? 0 : -ENOMEM;
 }
 
+static int add_settings(struct summary *summary, const struct trace_settings *settings)
+{
+    struct summary_file *file = &summary->file;
+    file->frequency = settings->frequency;
+    file->period = settings->period;
+    file->off_cpu = settings->off_cpu;
+    summary->off_cpu |= file->off_cpu;
+    file->async = settings->async;
+    summary->async |= file->async;
+
+    AUTO_FREE char *name = NULL;
+    if (keep(&name, settings->event))
+        return -ENOMEM;
+    file->is_timed = strcmp(name, "cpu-clock") == 0;
+    for (file->event = 0; file->event < summary->events.count; file->event++)
+        if (strcmp(summary->events.items[file->event].name, name) == 0)
+            return 0;
+    if (file->event == MAX_EVENTS)
+        return 0;
+    if (array_reserve(&summary->events, 1))
+        return -ENOMEM;
+    summary->events.items[summary->events.count++] = (struct summary_event){.name = TAKE(name)};
+    return 0;
+}
+
+static int add_later_start(struct summary *summary, const struct trace_start *start)
+{
+    AUTO_FREE char *target = NULL;
+    AUTO_FREE char *host = NULL;
+    if (keep(&target, start->target) || keep(&host, start->host))
+        return -ENOMEM;
+    summary->has_several_targets |= strcmp(target, summary->target) != 0;
+    summary->has_several_hosts |= strcmp(host, summary->host) != 0;
+    return 0;
+}
+
 static int add_start(struct summary *summary, const struct trace_start *start)
 {
+    if (add_settings(summary, &(struct trace_settings){.event = start->event,
+                                                       .frequency = start->frequency,
+                                                       .period = start->period,
+                                                       .off_cpu = start->off_cpu,
+                                                       .async = start->async}))
+        return -ENOMEM;
+    if (summary->target)
+        return add_later_start(summary, start);
     summary->frequency = start->frequency;
     summary->period = start->period;
     summary->cpus = start->cpus;
-    summary->off_cpu = start->off_cpu;
-    bool failed = keep(&summary->event, start->event) || keep(&summary->unwind, start->unwind) ||
-                  keep(&summary->target, start->target) || keep(&summary->host, start->host) ||
-                  keep(&summary->kernel, start->kernel) || keep(&summary->machine, start->machine);
+    bool failed = (!summary->event && keep(&summary->event, start->event)) ||
+                  keep(&summary->unwind, start->unwind) || keep(&summary->target, start->target) ||
+                  keep(&summary->host, start->host) || keep(&summary->kernel, start->kernel) ||
+                  keep(&summary->machine, start->machine) ||
+                  keep(&summary->recording, start->recording) ||
+                  keep(&summary->file_name, start->file);
     return failed ? -ENOMEM : 0;
+}
+
+int summary_show_event(struct summary *summary, const char *name)
+{
+    summary->frequency = summary->file.frequency;
+    summary->period = summary->file.period;
+    return keep(&summary->event, trace_text(name));
+}
+
+const struct summary_event *summary_shown_event(const struct summary *summary)
+{
+    array_for_each(event, &summary->events)
+        if (event->samples && summary->event && strcmp(event->name, summary->event) == 0)
+            return event;
+    return NULL;
+}
+
+bool summary_explain_events(const struct summary *summary, struct buffer *out)
+{
+    const struct summary_event *shown = summary_shown_event(summary);
+    size_t others = 0;
+    array_for_each(event, &summary->events) {
+        if (event == shown || !event->samples || !summary->event)
+            continue;
+        if (others++ == 0)
+            buffer_printf(out, "only %s is shown; --event can choose", summary->event);
+        buffer_printf(out, "%s %s (%s sample%s)", others > 1 ? " or" : "", event->name,
+                      text_count(event->samples).text, event->samples == 1 ? "" : "s");
+    }
+    return others;
+}
+
+static void count_in_range(struct summary *summary)
+{
+    const struct summary_file *file = &summary->file;
+    summary->waits_are_partial |= !file->off_cpu;
+    if (file->event >= summary->events.count)
+        return;
+    struct summary_event *event = &summary->events.items[file->event];
+    if (event->samples++ == 0) {
+        event->frequency = file->frequency;
+        event->period = file->period;
+    }
+    event->rate_changes |= event->frequency != file->frequency || event->period != file->period;
+}
+
+bool summary_range_meets(const struct summary *summary, uint64_t start, uint64_t end)
+{
+    return end >= summary->first_time + summary->range.from &&
+           (!summary->range.to || start < summary->first_time + summary->range.to);
+}
+
+static void begin_pause(struct summary_file *file, const struct trace_record *record)
+{
+    if (file->paused_at)
+        return;
+    file->paused_at = record->time;
+    file->pause_goes_on &= file->pause_number == record->pause.number;
+    file->pause_number = record->pause.number;
+}
+
+/* `for_good` is false where only the file ends. */
+static int end_pause(struct summary *summary, bool for_good)
+{
+    struct summary_file *file = &summary->file;
+    uint64_t start = MAX(file->paused_at, summary->first_time + summary->range.from);
+    uint64_t end =
+        summary->range.to ? MIN(file->end, summary->first_time + summary->range.to) : file->end;
+    bool counts = file->paused_at && summary_range_meets(summary, file->paused_at, file->end);
+    bool goes_on = file->pause_goes_on;
+    file->pause_goes_on = counts && !for_good;
+    file->paused_at = 0;
+    return counts ? marks_add_pause(&summary->marks, start, MAX(start, end), goes_on) : 0;
+}
+
+static int add_mark(struct summary *summary, const struct trace_record *record)
+{
+    return summary_covers(summary, record->time) ? marks_add(&summary->marks, record) : 0;
 }
 
 static int add_reason(struct summary *summary, uint64_t stack,
@@ -73,7 +204,10 @@ static int add_counters(struct summary *summary, const struct trace_counters *co
     while (summary->counters.count <= counters->cpu)
         if (array_push(&summary->counters, (struct trace_counters){.cpu = summary->counters.count}))
             return -ENOMEM;
-    summary->counters.items[counters->cpu] = *counters;
+    while (summary->file.counters.count <= counters->cpu)
+        if (array_push(&summary->file.counters, (struct trace_counters){0}))
+            return -ENOMEM;
+    summary->file.counters.items[counters->cpu] = *counters;
     return 0;
 }
 
@@ -82,12 +216,16 @@ int summary_add(struct summary *summary, const struct trace_record *record,
 {
     if (record->time) {
         summary->first_time = summary->first_time ? summary->first_time : record->time;
-        summary->last_time = record->time;
+        summary->last_time = MAX(summary->last_time, record->time);
+        summary->file.start = summary->file.start ? summary->file.start : record->time;
+        summary->file.end = record->time;
         summary->totals.late += record->late > 0;
     }
     switch (record->type) {
     case TRACE_SAMPLE:
         summary->totals.samples++;
+        if (summary_covers(summary, record->time))
+            count_in_range(summary);
         if (record->sample.unwinder < COUNT_OF(summary->by_unwinder))
             summary->by_unwinder[record->sample.unwinder]++;
         summary->totals.incomplete += record->sample.incomplete != 0;
@@ -98,6 +236,11 @@ int summary_add(struct summary *summary, const struct trace_record *record,
         summary->blocked += record->wait.blocked;
         summary->runnable += record->wait.runnable;
         return 0;
+    case TRACE_TASK_EVENTS:
+        summary->task_events.events += record->task_events.events;
+        summary->task_events.lost += record->task_events.lost;
+        summary->task_events.forgotten += record->task_events.forgotten;
+        return 0;
     case TRACE_LOST:
         summary->totals.lost += record->lost.count;
         return 0;
@@ -105,6 +248,9 @@ int summary_add(struct summary *summary, const struct trace_record *record,
         return add_counters(summary, &record->counters);
     case TRACE_LOST_EVENTS:
         summary->lost_events += MAX(record->lost_events.count, 1);
+        if (record->lost_events.what.size == strlen("tasks") &&
+            memcmp(record->lost_events.what.data, "tasks", strlen("tasks")) == 0)
+            summary->task_records_lost += record->lost_events.count;
         return 0;
     case TRACE_RUNDOWN:
         summary->rundown_incomplete |= record->rundown.end && !record->rundown.complete;
@@ -115,6 +261,16 @@ int summary_add(struct summary *summary, const struct trace_record *record,
         return 0;
     case TRACE_START:
         return add_start(summary, &record->start);
+    case TRACE_SETTINGS:
+        return add_settings(summary, &record->settings) ? -ENOMEM : add_mark(summary, record);
+    case TRACE_KILLED:
+    case TRACE_SNAPSHOT:
+        return add_mark(summary, record);
+    case TRACE_PAUSE:
+        begin_pause(&summary->file, record);
+        return 0;
+    case TRACE_UNPAUSE:
+        return end_pause(summary, true);
     case TRACE_STOP:
         return keep(&summary->stop_reason, record->stop.reason);
     default:
@@ -129,41 +285,74 @@ static int compare_reasons(const void *left, const void *right)
     return COMPARE(b->samples, a->samples);
 }
 
-void summary_finish(struct summary *summary, const struct trace_reader *reader)
+/* Returns how many samples they say were taken. */
+static uint64_t add_up_counters(struct summary *summary)
 {
-    summary->progress = *trace_reader_progress(reader);
-    array_sort(&summary->reasons, compare_reasons);
-    struct trace_totals *totals = &summary->totals;
-    array_for_each(counters, &summary->counters)
-        totals->taken += counters->taken;
-    /* Without the last counters, the samples' own numbers are the kernel's latest word. */
-    if (summary->progress.ending != TRACE_CLOSED)
-        totals->taken = MAX(totals->taken, totals->samples + totals->lost);
+    uint64_t taken = 0;
+    for (size_t cpu = 0; cpu < summary->file.counters.count; cpu++) {
+        const struct trace_counters *own = &summary->file.counters.items[cpu];
+        struct trace_counters *sum = &summary->counters.items[cpu];
+        sum->taken += own->taken;
+        sum->ring_full += own->ring_full;
+        sum->queue_full += own->queue_full;
+        taken += own->taken;
+    }
+    summary->file.counters.count = 0;
+    return taken;
 }
 
-int summary_load(struct summary *summary, const char *path, struct error *error)
+int summary_end_file(struct summary *summary, const struct trace_progress *progress,
+                     const struct trace_outline *outline)
 {
-    struct trace_reader *reader = NULL;
-    int status = trace_reader_open(path, &reader, error);
-    struct trace_record record;
-    while (status == 0 && (status = trace_reader_next(reader, &record, error)) == 1)
-        status = summary_add(summary, &record, trace_reader_definitions(reader))
-                     ? error_system(error, -ENOMEM, "read the trace")
-                     : 0;
-    if (status == 0)
-        summary_finish(summary, reader);
-    trace_reader_close(reader);
+    struct summary_file *file = &summary->file;
+    struct trace_totals *totals = &summary->totals;
+    const struct trace_totals *earlier = &file->earlier;
+    uint64_t taken = add_up_counters(summary);
+    /* Without the last counters, the samples' own numbers are the kernel's latest word. */
+    if (progress->ending != TRACE_CLOSED)
+        taken = MAX(taken, totals->samples - earlier->samples + totals->lost - earlier->lost);
+    totals->taken += taken;
+    if (outline) {
+        const struct trace_totals *own = &outline->totals;
+        *totals = (struct trace_totals){
+            earlier->taken + own->taken, earlier->samples + own->samples, earlier->lost + own->lost,
+            earlier->late + own->late, earlier->incomplete + own->incomplete};
+        summary->last_time = MAX(summary->last_time, outline->last_time);
+        summary->partial = true;
+    }
+    summary->files++;
+    summary->progress.ending = MAX(summary->progress.ending, progress->ending);
+    summary->progress.version = MAX(summary->progress.version, progress->version);
+    summary->progress.chunks += progress->chunks;
+    summary->progress.bytes += progress->bytes;
+
+    int status = end_pause(summary, false);
+    file->earlier = *totals;
+    file->start = 0;
     return status;
 }
 
-int summary_check_ending(const struct trace_progress *progress, struct error *error)
+void summary_finish(struct summary *summary, size_t unreadable)
 {
+    array_sort(&summary->reasons, compare_reasons);
+    summary->unreadable = unreadable;
+    if (unreadable)
+        summary->progress.ending = TRACE_DAMAGED;
+}
+
+int summary_check_ending(const struct summary *summary, struct error *error)
+{
+    const struct trace_progress *progress = &summary->progress;
+    if (summary->unreadable)
+        return error_set(error, -EBADMSG,
+                         "%s of the traces could not be read whole; the results are of the rest",
+                         text_count(summary->unreadable).text);
     if (progress->ending == TRACE_DAMAGED)
         return error_set(error, -EBADMSG,
                          "the trace is damaged after byte %" PRIu64
                          "; only what comes before was read",
                          progress->bytes);
-    if (progress->ending == TRACE_CUT_SHORT)
+    if (progress->ending == TRACE_CUT_SHORT && !summary->listed)
         log_warning("the trace was not closed; it was read up to its last whole chunk");
     return 0;
 }

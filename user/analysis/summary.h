@@ -1,7 +1,10 @@
-/* What a trace says about itself, counted from its records. Zeroed is empty. One thread at a time.
+/*
+ * What one or more traces say about themselves, counted from their records. Zeroed is empty. One
+ * thread at a time.
  */
 #pragma once
 
+#include "analysis/marks.h"
 #include "trace/reader.h"
 
 struct summary_reason {
@@ -9,19 +12,54 @@ struct summary_reason {
     uint64_t samples;
 };
 
+/* Nanoseconds from the start of the first trace. */
+struct summary_range {
+    uint64_t from;
+    uint64_t to; /* 0 for no end */
+};
+
+/* An event that was sampled. All but its name is of the samples in the range. */
+struct summary_event {
+    char *name;
+    uint64_t samples;
+    uint64_t frequency; /* of its first sample */
+    uint64_t period;
+    bool rate_changes;
+};
+
+/* The file that is being read. */
+struct summary_file {
+    uint64_t start;
+    uint64_t end;
+    uint32_t event; /* the settings in force; an index in `events` */
+    uint64_t frequency;
+    uint64_t period;
+    bool off_cpu;
+    bool async;
+    bool is_timed;      /* its samples' weights are nanoseconds */
+    uint64_t paused_at; /* 0 while sampling */
+    uint64_t pause_number;
+    bool pause_goes_on;                    /* from the file before */
+    struct trace_totals earlier;           /* of the files before */
+    ARRAY(struct trace_counters) counters; /* the latest of each CPU */
+};
+
 struct summary {
-    /* From the start and stop records: escaped, and NULL if the trace has none. */
-    char *event;
+    /* From the first start and the last stop record: escaped, and NULL if there is none. */
+    char *event; /* this, `frequency` and `period` can be replaced by summary_show_event */
     char *unwind;
     char *target;
     char *host;
     char *kernel;
     char *machine;
+    char *recording;
+    char *file_name;
     char *stop_reason;
     uint64_t frequency;
     uint64_t period;
     uint64_t cpus;
-    bool off_cpu;
+    bool off_cpu; /* at any time */
+    bool async;   /* likewise */
 
     uint64_t first_time;
     uint64_t last_time;
@@ -32,21 +70,59 @@ struct summary {
     uint64_t blocked; /* nanoseconds, over all threads */
     uint64_t runnable;
     uint64_t lost_events;
+    struct trace_task_events task_events; /* added over the threads */
+    uint64_t task_records_lost;           /* of `lost_events` */
     bool rundown_incomplete;
     bool partial; /* parts were skipped; the times and the totals are still those of the whole */
     ARRAY(struct summary_reason) reasons;
-    ARRAY(struct trace_counters) counters; /* the latest of each CPU */
-    struct trace_progress progress;
+    ARRAY(struct trace_counters) counters; /* by CPU, added over the files */
+    struct trace_progress progress;        /* added up, with the worst ending */
+
+    struct summary_range range;
+    ARRAY(struct summary_event) events;
+    struct marks marks;     /* in the range */
+    bool waits_are_partial; /* some samples in the range were taken with waits off */
+    bool listed;            /* the files came from a catalog */
+    bool has_several_targets;
+    bool has_several_hosts;
+    size_t files;
+    size_t unreadable;
+    uint32_t boots; /* of hosts; 0 for a single trace */
+    struct summary_file file;
 };
 
 void summary_deinit(struct summary *summary);
+
+/* Call these for each record, after each file, and once at the end. Errors are -ENOMEM. */
 int summary_add(struct summary *summary, const struct trace_record *record,
                 const struct trace_definitions *definitions);
-/* Call once, at the end of the trace. */
-void summary_finish(struct summary *summary, const struct trace_reader *reader);
+/* `outline` is NULL if the whole file was read. */
+int summary_end_file(struct summary *summary, const struct trace_progress *progress,
+                     const struct trace_outline *outline);
+void summary_finish(struct summary *summary, size_t unreadable);
 
-/* All three steps, for a whole file. */
-int summary_load(struct summary *summary, const char *path, struct error *error);
+/* Makes this the event that the results are of, at the rate in force. */
+int summary_show_event(struct summary *summary, const char *name);
+/* That event's entry, or NULL if it has no sample in the range. */
+const struct summary_event *summary_shown_event(const struct summary *summary);
+/* Appends a sentence if samples of other events are in the range. Returns whether it did. */
+bool summary_explain_events(const struct summary *summary, struct buffer *out);
+
+/* Of threads or of tasks. */
+static inline bool summary_has_waits(const struct summary *summary)
+{
+    return summary->off_cpu || summary->async;
+}
+
+static inline bool summary_covers(const struct summary *summary, uint64_t time)
+{
+    uint64_t since_start = time - summary->first_time;
+    return since_start >= summary->range.from &&
+           (!summary->range.to || since_start < summary->range.to);
+}
+
+/* Whether the range has any of the times from `start` to `end`. */
+bool summary_range_meets(const struct summary *summary, uint64_t start, uint64_t end);
 
 /* Warns if the trace is not whole. Returns -EBADMSG, and says so instead, if it is damaged. */
-int summary_check_ending(const struct trace_progress *progress, struct error *error);
+int summary_check_ending(const struct summary *summary, struct error *error);

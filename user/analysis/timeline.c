@@ -32,6 +32,7 @@ static void add_cell(struct timeline *timeline, struct timeline_cell cell)
     }
     struct timeline_cell *sum = &timeline->cells.items[latest - 1];
     sum->samples += cell.samples;
+    sum->wall_weight += cell.wall_weight;
     for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
         sum->value[measure] += cell.value[measure];
 }
@@ -89,13 +90,15 @@ void timeline_reach(struct timeline *timeline, uint64_t time)
     timeline->failed |= ZERO_EXTEND(&timeline->lost, count) != 0;
 }
 
-void timeline_add_sample(struct timeline *timeline, uint32_t entry, uint64_t time, uint64_t weight)
+void timeline_add_sample(struct timeline *timeline, uint32_t entry, uint64_t time, uint64_t weight,
+                         uint64_t wall_weight)
 {
     timeline_reach(timeline, time);
     add_cell(timeline, (struct timeline_cell){.entry = entry,
                                               .bucket = (uint32_t)bucket_of(timeline, time),
                                               .samples = 1,
-                                              .value[MEASURE_CPU] = weight});
+                                              .value[MEASURE_CPU] = weight,
+                                              .wall_weight = wall_weight});
 }
 
 void timeline_add_lost(struct timeline *timeline, uint64_t time, uint64_t count)

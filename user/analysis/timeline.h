@@ -13,6 +13,7 @@ struct timeline_cell {
     uint32_t bucket;
     uint64_t samples;
     uint64_t value[MEASURE_COUNT];
+    uint64_t wall_weight;
 };
 
 /* Zeroed, but for the limits, is empty. */
@@ -33,7 +34,8 @@ void timeline_deinit(struct timeline *timeline);
 
 /* Makes the buckets reach this time. */
 void timeline_reach(struct timeline *timeline, uint64_t time);
-void timeline_add_sample(struct timeline *timeline, uint32_t entry, uint64_t time, uint64_t weight);
+void timeline_add_sample(struct timeline *timeline, uint32_t entry, uint64_t time, uint64_t weight,
+                         uint64_t wall_weight);
 void timeline_add_lost(struct timeline *timeline, uint64_t time, uint64_t count);
 /* Spreads `amount` evenly over a span that is not empty. */
 void timeline_add_span(struct timeline *timeline, uint32_t entry, struct stream_span span,

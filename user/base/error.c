@@ -26,14 +26,26 @@ int error_system(struct error *error, int code, const char *action)
     return error_set(error, code, "cannot %s: %s", action, strerror(-code));
 }
 
-void log_warning(const char *format, ...)
+static void log_line(const char *kind, const char *format, va_list arguments)
 {
     struct error line;
+    format_one_line(&line, format, arguments);
+    /* On a terminal, the progress line may be in the way. */
+    fprintf(stderr, "%sringside: %s%s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", kind, line.text);
+}
+
+void log_warning(const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    format_one_line(&line, format, arguments);
+    log_line("warning: ", format, arguments);
     va_end(arguments);
-    /* On a terminal, the progress line may be in the way. */
-    fprintf(stderr, "%sringside: warning: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "",
-            line.text);
+}
+
+void log_notice(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_line("", format, arguments);
+    va_end(arguments);
 }

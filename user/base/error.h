@@ -24,3 +24,5 @@ int error_system(struct error *error, int code, const char *action);
 
 /* One line on standard error, for what the user should know while the work goes on. Any thread. */
 void log_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* The same, for what is not amiss. */
+void log_notice(const char *format, ...) __attribute__((format(printf, 1, 2)));

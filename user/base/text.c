@@ -132,6 +132,17 @@ void text_put_escaped(struct buffer *out, const void *text, size_t size)
         buffer_put(out, bytes + clean, size - clean);
 }
 
+void text_put_code_point(struct buffer *out, uint32_t point)
+{
+    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
+    if (point > 0x10ffff || (point >= 0xd800 && point <= 0xdfff))
+        point = 0xfffd;
+    unsigned more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+    buffer_put_fixed(out, leads[more] | point >> 6 * more, 1);
+    while (more-- > 0)
+        buffer_put_fixed(out, 0x80 | (point >> 6 * more & 0x3f), 1);
+}
+
 void text_put_hex(struct buffer *out, const void *data, size_t size)
 {
     static const char hex[] = "0123456789abcdef";

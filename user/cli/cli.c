@@ -1,9 +1,13 @@
 #include "cli/cli.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
 
 #include "base/text.h"
 
@@ -14,6 +18,21 @@ int cli_fail(const struct error *error)
     return EXIT_FAILED;
 }
 
+int cli_fail_to_run(int status, const struct error *error)
+{
+    cli_fail(error);
+    return status == -ENOENT    ? EXIT_NOT_FOUND
+           : status == -ENOEXEC ? EXIT_NOT_RUNNABLE
+                                : EXIT_FAILED;
+}
+
+static const char *blamed;
+
+void cli_blame(const char *source)
+{
+    blamed = source;
+}
+
 void cli_usage_error(const char *format, ...)
 {
     struct error text;
@@ -22,7 +41,7 @@ void cli_usage_error(const char *format, ...)
     vsnprintf(text.text, sizeof(text.text), format, arguments);
     va_end(arguments);
     struct error error;
-    error_format(&error, "%s", text.text);
+    error_format(&error, "%s%s%s", blamed ? blamed : "", blamed ? ": " : "", text.text);
     cli_fail(&error);
     exit(EXIT_USAGE);
 }
@@ -72,6 +91,21 @@ uint64_t cli_duration(const char *option, const char *text)
     return value;
 }
 
+uint64_t cli_positive_duration(const char *option, const char *text)
+{
+    uint64_t value = cli_duration(option, text);
+    if (value == 0)
+        cli_usage_error("%s must be more than 0", option);
+    return value;
+}
+
+void cli_refuse_terminal(void)
+{
+    if (isatty(STDOUT_FILENO))
+        cli_usage_error(
+            "a trace is binary, and standard output is a terminal; redirect it, or give -o FILE");
+}
+
 uint64_t cli_size(const char *option, const char *text)
 {
     uint64_t value;
@@ -80,19 +114,23 @@ uint64_t cli_size(const char *option, const char *text)
     return value;
 }
 
-static error_t parse_file(int key, char *argument, struct argp_state *state)
+int cli_catch_endings(int other)
 {
-    const char **path = state->input;
-    if (key == ARGP_KEY_INIT)
-        *path = DEFAULT_TRACE;
-    else if (key == ARGP_KEY_ARG && state->arg_num == 0)
-        *path = argument;
-    else
-        return ARGP_ERR_UNKNOWN;
-    return 0;
+    sigset_t caught;
+    sigemptyset(&caught);
+    sigaddset(&caught, SIGINT);
+    sigaddset(&caught, SIGTERM);
+    if (other)
+        sigaddset(&caught, other);
+    /* Under nohup, a hang-up is to change nothing. */
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&caught, SIGHUP);
+    sigprocmask(SIG_BLOCK, &caught, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    return signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
 }
-
-const struct argp cli_file_parser = {.parser = parse_file, .args_doc = "[FILE]"};
 
 int cli_close_output(FILE *out, const char *name)
 {

@@ -28,11 +28,17 @@ int cli_dump(int argc, char **argv);
 int cli_snapshot(int argc, char **argv);
 int cli_suspend(int argc, char **argv);
 int cli_doctor(int argc, char **argv);
+int cli_daemon(int argc, char **argv);
+int cli_ctl(int argc, char **argv);
 
 /* Prints the error's line, and returns EXIT_FAILED. */
 int cli_fail(const struct error *error);
+/* The same for an error of os/command.h, with the status that a shell would give. */
+int cli_fail_to_run(int status, const struct error *error);
 /* Prints one line, and exits with EXIT_USAGE. */
 _Noreturn void cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Names where the options now being parsed came from, for that line; NULL is the command line. */
+void cli_blame(const char *source);
 
 /* Exits on wrong usage, and after --help. */
 void cli_parse(const struct argp *parser, int argc, char **argv, void *input);
@@ -40,10 +46,17 @@ void cli_parse(const struct argp *parser, int argc, char **argv, void *input);
 /* Each exits if `text` is not what `option` takes. */
 uint64_t cli_count(const char *option, const char *text, uint64_t lowest, uint64_t highest);
 uint64_t cli_duration(const char *option, const char *text);
+uint64_t cli_positive_duration(const char *option, const char *text);
 uint64_t cli_size(const char *option, const char *text);
 
-/* A child parser for the optional FILE. Its input is a `const char **`. */
-extern const struct argp cli_file_parser;
+/* Exits if standard output, where a trace is to go, is a terminal. */
+void cli_refuse_terminal(void);
+
+/*
+ * Returns a signalfd for those that ask us to end, and for `other` unless it is 0. A closed pipe or
+ * a file's size limit becomes an error of writing.
+ */
+int cli_catch_endings(int other);
 
 /* Closes the stream that results went to, and reports any failure to write them. */
 int cli_close_output(FILE *out, const char *name);

@@ -97,7 +97,8 @@ static const struct argp parser = {
     .options = option_list,
     .parser = parse_option,
     .args_doc = "BEFORE AFTER",
-    .doc = "Show the functions whose share of the time changed most between two traces.\vExample:\n"
+    .doc = "Show the functions whose share of the time changed most between two traces. Either may "
+           "be a folder of traces.\vExample:\n"
            "  ringside diff main.trace branch.trace --fail-above 5 -o diff.html",
     .children =
         (const struct argp_child[]){{&selection_filter_parser, 0, "Of which part of both:", 2},
@@ -111,11 +112,12 @@ static int load(struct diff_options *options, size_t side, struct profile *profi
     const char *path = options->paths[side];
     struct error cause;
     struct error error;
-    if (profile_load(profile, path, &selection->filter, &error))
+    if (profile_load(profile, TRACE_PATH(path), &selection->filter, &error))
         return cli_fail(&error);
     if (options->fail_above >= 0 && profile->summary.progress.ending == TRACE_CUT_SHORT) {
         error_format(&cause, "it was not closed, and --fail-above needs a whole trace");
-    } else if (summary_check_ending(&profile->summary.progress, &cause) == 0) {
+    } else if (summary_check_ending(&profile->summary, &cause) == 0) {
+        profile_warn_of_omissions(profile, selection->measure);
         if (profile->total[selection->measure])
             return EXIT_DONE;
         error_format(&cause, "%s", profile_explain_empty(profile, selection->measure));
@@ -136,14 +138,11 @@ static void print_side(const struct terminal *terminal, const struct diff_option
     enum measure measure = options->selection.measure;
     CLEANUP(buffer_deinit) struct buffer text = {0};
     text_put_escaped(&text, options->paths[side], strlen(options->paths[side]));
-    if (measure == MEASURE_CPU && profile->samples != summary->totals.samples)
-        buffer_printf(&text, ", %s of %s samples of %s", text_count(profile->samples).text,
-                      text_count(summary->totals.samples).text, event_of(profile));
-    else if (measure == MEASURE_CPU)
-        buffer_printf(&text, ", %s samples of %s", text_count(profile->samples).text,
-                      event_of(profile));
+    buffer_put_text(&text, ", ");
+    if (measure == MEASURE_CPU)
+        report_put_samples(profile, event_of(profile), &text);
     else
-        buffer_printf(&text, ", %.3f s of %s time", (double)profile->total[measure] / NS_PER_SECOND,
+        buffer_printf(&text, "%.3f s of %s time", (double)profile->total[measure] / NS_PER_SECOND,
                       measure_name(measure));
     terminal_printf(terminal, "%s %s over %.2f s; %s lost, %s incomplete",
                     side ? "After: " : "Before:", buffer_text(&text),

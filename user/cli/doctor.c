@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <linux/capability.h>
 #include <sched.h>
+#include <string.h>
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
@@ -9,6 +10,8 @@
 #include "os/perf.h"
 #include "os/procfs.h"
 #include "record/engine.h"
+#include "rundown/rundown.h"
+#include "runtimes/runtimes.h"
 #include "symbols/kallsyms.h"
 
 static int check_procfs(struct error *error)
@@ -100,12 +103,59 @@ static const struct {
     {"hardware events", false, check_counters},
 };
 
+struct examination {
+    pid_t pid;
+    unsigned found;
+};
+
+static void print_runtime(void *context, const char *runtime, const char *problem)
+{
+    struct examination *examination = context;
+    examination->found++;
+    printf("%-9sprocess %d, %s%s%s\n", problem ? "limited" : "ok", examination->pid, runtime,
+           problem ? ": " : "", problem ? problem : "");
+}
+
+static bool examine(pid_t pid)
+{
+    struct error error;
+    struct module_cache *modules = NULL;
+    struct process_facts *facts = NULL;
+    struct examination examination = {.pid = pid};
+    AUTO_CLOSE int procfs = procfs_open(&error);
+    int status = procfs < 0 ? procfs : module_cache_create(procfs, &modules);
+    status = status ? status : rundown_read_process(procfs, modules, pid, &facts);
+    status = status ? status : runtimes_examine(procfs, facts, print_runtime, &examination);
+    process_facts_destroy(facts);
+    module_cache_destroy(modules);
+    if (status)
+        printf("%-9sprocess %d: %s\n", "MISSING", pid, strerror(-status));
+    else if (!examination.found)
+        print_runtime(&examination, "native code", NULL);
+    return status == 0;
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    if (key != 'p')
+        return ARGP_ERR_UNKNOWN;
+    *(pid_t *)state->input = (pid_t)cli_count("-p", argument, 1, INT32_MAX);
+    return 0;
+}
+
 int cli_doctor(int argc, char **argv)
 {
+    static const struct argp_option option_list[] = {
+        {"pid", 'p', "PID", 0, "Also check this process's runtime for the flags that it needs", 0},
+        {0},
+    };
     static const struct argp parser = {
+        .options = option_list,
+        .parser = parse_option,
         .doc = "Check each thing that recording needs, and give the remedy for any that is "
                "missing. Exits with 1 if recording cannot work.\vExample:\n  sudo ringside doctor"};
-    cli_parse(&parser, argc, argv, NULL);
+    pid_t pid = 0;
+    cli_parse(&parser, argc, argv, &pid);
     bool ready = true;
     for (size_t i = 0; i < COUNT_OF(checks); i++) {
         struct error error;
@@ -117,6 +167,8 @@ int cli_doctor(int argc, char **argv)
                error.text);
         ready &= !checks[i].required;
     }
+    if (pid)
+        ready &= examine(pid);
     puts(ready ? "\nReady to record." : "\nNot ready to record.");
     return cli_close_output(stdout, "the results") || !ready ? EXIT_FAILED : EXIT_DONE;
 }

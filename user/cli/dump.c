@@ -1,4 +1,5 @@
 /* ringside dump */
+#include "analysis/labels.h"
 #include "base/cleanup.h"
 #include "base/cursor.h"
 #include "base/text.h"
@@ -15,11 +16,25 @@ static error_t parse_option(int key, char *argument __attribute__((unused)),
 
 static const struct argp parser = {
     .parser = parse_option,
-    .doc = "Print each record of a trace as a line of JSON, in file order. FILE is " DEFAULT_TRACE
-           " unless given; - is standard input.\vExample:\n  ringside dump | jq 'select(.type == "
+    .doc = "Print each record of a trace as a line of JSON, in file order. " SELECTION_FILE_HELP
+           "\vExample:\n  ringside dump | jq 'select(.type == "
            "\"lost\")'",
-    .children = (const struct argp_child[]){{.argp = &cli_file_parser}, {0}},
+    .children = (const struct argp_child[]){{.argp = &selection_file_parser}, {0}},
 };
+
+static json_t *labels_value(const struct trace_bytes *text)
+{
+    json_t *labels = json_object();
+    struct cursor in = cursor_over(text->data, text->size);
+    for (struct label label; labels_next(&in, &label);) {
+        CLEANUP(buffer_deinit) struct buffer key = {0};
+        CLEANUP(buffer_deinit) struct buffer value = {0};
+        text_put_escaped(&key, label.key.data, label.key.size);
+        text_put_escaped(&value, label.value.data, label.value.size);
+        json_object_set_new(labels, buffer_text(&key), json_string(buffer_text(&value)));
+    }
+    return labels;
+}
 
 static json_t *field_value(const struct trace_record *record, const struct trace_field *field)
 {
@@ -29,6 +44,8 @@ static json_t *field_value(const struct trace_record *record, const struct trace
         return cli_json_number(*trace_number_field(record, field));
 
     const struct trace_bytes *bytes = trace_bytes_field(record, field);
+    if (strcmp(field->name, "labels") == 0)
+        return labels_value(bytes);
     if (field->kind == TRACE_KIND_UINTS) {
         json_t *numbers = json_array();
         for (struct cursor in = cursor_over(bytes->data, bytes->size); cursor_left(&in);)
@@ -55,6 +72,23 @@ static json_t *stack_names(const struct trace_definitions *definitions, uint64_t
     return names;
 }
 
+static void resolve_task(json_t *object, const struct trace_record *record,
+                         const struct trace_definitions *definitions)
+{
+    enum trace_type type = record->type;
+    bool has_stack = type == TRACE_TASK_SPAN || type == TRACE_SNAPSHOT_TASK;
+    if (!has_stack && type != TRACE_SAMPLE && type != TRACE_TASK && type != TRACE_TASK_END)
+        return;
+    const char *field = type == TRACE_SAMPLE ? "task_kind" : "kind";
+    size_t kind = definitions->strings.items[json_integer_value(json_object_get(object, field))];
+    json_object_set_new(object, field, json_string(trace_definitions_text(definitions, kind)));
+    if (has_stack)
+        json_object_set_new(object, "stack",
+                            stack_names(definitions, type == TRACE_TASK_SPAN
+                                                         ? record->task_span.stack
+                                                         : record->snapshot_task.stack));
+}
+
 /* Gives definitions their ids, and puts what an id stands for where it is used. */
 static void resolve_ids(json_t *object, const struct trace_record *record,
                         const struct trace_definitions *definitions)
@@ -71,6 +105,9 @@ static void resolve_ids(json_t *object, const struct trace_record *record,
         json_object_set_new(object, "stack", stack_names(definitions, record->sample.stack));
     if (record->type == TRACE_WAIT)
         json_object_set_new(object, "stack", stack_names(definitions, record->wait.stack));
+    if (record->type == TRACE_SNAPSHOT_THREAD)
+        json_object_set_new(object, "stack",
+                            stack_names(definitions, record->snapshot_thread.stack));
     if (record->type == TRACE_MAPPING) {
         const struct trace_module_entry *module =
             &definitions->modules.items[record->mapping.module];
@@ -94,23 +131,22 @@ static void print_record(const struct trace_record *record,
         json_object_set_new(object, schema->fields[i].name,
                             field_value(record, &schema->fields[i]));
     resolve_ids(object, record, definitions);
+    resolve_task(object, record, definitions);
     cli_print_json(object, false);
 }
 
 int cli_dump(int argc, char **argv)
 {
-    const char *path;
-    cli_parse(&parser, argc, argv, (void *)&path);
-    struct trace_reader *reader;
+    struct trace_paths paths = {0};
+    cli_parse(&parser, argc, argv, &paths);
+    CLEANUP(summary_deinit) struct summary summary = {0};
+    CLEANUP(series_deinit) struct series series;
     struct error error;
-    if (trace_reader_open(path, &reader, &error))
+    if (series_init(&series, paths, &(struct series_options){.own_clocks = true}, &summary, &error))
         return cli_fail(&error);
     struct trace_record record;
     int status = 0;
-    while (!ferror(stdout) && (status = trace_reader_next(reader, &record, &error)) == 1)
-        print_record(&record, trace_reader_definitions(reader));
-    status = status < 0 ? cli_fail(&error)
-                        : selection_finish(trace_reader_progress(reader), stdout, "the records");
-    trace_reader_close(reader);
-    return status;
+    while (!ferror(stdout) && (status = series_next(&series, &record, &error)) == 1)
+        print_record(&record, trace_reader_definitions(series.reader));
+    return status < 0 ? cli_fail(&error) : selection_finish(&summary, stdout, "the records");
 }

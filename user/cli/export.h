@@ -6,4 +6,4 @@
 
 /* Reports whatever goes wrong, and returns an exit status. `path` may be "-". */
 int export_selection(const struct selection *selection, const struct export_format *format,
-                     const char *path);
+                     const struct export_options *store, const char *path);

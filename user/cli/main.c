@@ -4,6 +4,8 @@
 
 #include "base/array.h"
 #include "cli/cli.h"
+#include "os/library.h"
+#include "trace/codec.h"
 
 static const struct {
     const char *name;
@@ -19,6 +21,8 @@ static const struct {
     {"dump", cli_dump, "print every record as JSON"},
     {"snapshot", cli_snapshot, "show what every thread of a process is doing now"},
     {"suspend", cli_suspend, "hold all threads of a process, then resume them"},
+    {"daemon", cli_daemon, "stay on, and run several recordings"},
+    {"ctl", cli_ctl, "steer the daemon"},
     {"doctor", cli_doctor, "check that this machine can record"},
 };
 
@@ -45,6 +49,7 @@ static void fill_standard_descriptors(void)
 int main(int argc, char **argv)
 {
     fill_standard_descriptors();
+    library_init();
     if (argc < 2) {
         print_help(stderr);
         return EXIT_USAGE;
@@ -55,7 +60,7 @@ int main(int argc, char **argv)
         return cli_close_output(stdout, "the help");
     }
     if (strcmp(argv[1], "--version") == 0) {
-        puts("ringside " RINGSIDE_VERSION);
+        printf("ringside " RINGSIDE_VERSION "\ntrace format %d\n", TRACE_VERSION);
         return cli_close_output(stdout, "the version");
     }
     char **arguments = help ? (char *[]){argv[2], "--help", NULL} : argv + 1;

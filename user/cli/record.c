@@ -1,5 +1,6 @@
 /* ringside record: runs one recording, and looks after the command and the signals meanwhile. */
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -24,6 +25,8 @@ struct session {
     struct target target;
     struct engine *engine;
     struct recording *recording;
+    struct outlet *outlet;
+    uint64_t service_due;
     int output;
     int signals;
     uint64_t started_at;
@@ -51,23 +54,6 @@ static void session_deinit(struct session *session)
     record_options_deinit(&session->options);
 }
 
-static int catch_signals(void)
-{
-    sigset_t caught;
-    sigemptyset(&caught);
-    sigaddset(&caught, SIGINT);
-    sigaddset(&caught, SIGTERM);
-    sigaddset(&caught, SIGCHLD);
-    /* Under nohup, a hang-up is to change nothing. */
-    struct sigaction hangup;
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
-        sigaddset(&caught, SIGHUP);
-    sigprocmask(SIG_BLOCK, &caught, NULL);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    return signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
-}
-
 static void take_signals(struct session *session)
 {
     for (struct signalfd_siginfo signal;
@@ -88,29 +74,22 @@ static void take_signals(struct session *session)
 static void wait_for_news(struct session *session, uint64_t deadline)
 {
     uint64_t now = clock_now();
-    uint64_t left = deadline > now ? deadline - now : 0;
-    struct timespec timeout =
-        clock_timespec(deadline ? MIN(left, TICK_MS * NS_PER_MS) : TICK_MS * NS_PER_MS);
+    uint64_t until = MIN(deadline ? deadline : UINT64_MAX, now + TICK_MS * NS_PER_MS);
+    until = session->recording ? MIN(until, session->service_due) : until;
+    struct timespec timeout = clock_timespec(until - MIN(now, until));
     struct pollfd sources[] = {
         {.fd = session->signals, .events = POLLIN},
         {.fd = session->target.poller, .events = POLLIN},
-        {.fd = session->recording ? recording_fd(session->recording) : -1, .events = POLLIN},
+        {.fd = session->recording ? engine_fd(session->engine) : -1, .events = POLLIN},
     };
     ppoll(sources, COUNT_OF(sources), &timeout, NULL);
     target_has_ended(&session->target);
     take_signals(session);
     if (session->recording) {
-        recording_service(session->recording);
-        session->progress = recording_progress(session->recording);
+        engine_acknowledge(session->engine);
+        session->service_due = recording_service(session->recording);
+        session->progress = outlet_progress(session->outlet);
     }
-}
-
-static int fail_to_run(int status, const struct error *error)
-{
-    cli_fail(error);
-    return status == -ENOENT    ? EXIT_NOT_FOUND
-           : status == -ENOEXEC ? EXIT_NOT_RUNNABLE
-                                : EXIT_FAILED;
 }
 
 static int fail_to_write(const struct session *session, int status)
@@ -133,7 +112,7 @@ static int prepare(struct session *session)
     if (options->scope == RS_SCOPE_COMMAND) {
         int status = command_spawn(&session->command, &options->command, &error);
         if (status)
-            return fail_to_run(status, &error);
+            return cli_fail_to_run(status, &error);
         target.pids = &session->command.pid;
         target.pid_count = 1;
     }
@@ -144,12 +123,29 @@ static int prepare(struct session *session)
         cli_fail(&error);
         return status == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
     }
-    struct recording_options recording = {&session->target, buffer_text(&options->description),
-                                          options->sampling, options->unwind,
-                                          options->engine.waits};
+    struct recording_options recording = {
+        .capture = {&session->target, buffer_text(&options->description), options->sampling,
+                    options->unwind, options->engine.waits, options->async, options->async_groups}};
     return recording_create(session->engine, &recording, &session->recording, &error)
                ? cli_fail(&error)
                : EXIT_DONE;
+}
+
+static int start_recording(struct session *session)
+{
+    size_t memory = session->options.engine.memory;
+    struct outlet_options outlet = {
+        .destination = destination_for_fd(fcntl(session->output, F_DUPFD_CLOEXEC, 0), false),
+        .queue_limit = memory / 4,
+        .intern_limit = memory / 16,
+        .opens_at_once = true};
+    int status = recording_add_outlet(session->recording, &outlet, &session->outlet);
+    /* Signals wait, since one would be passed on to a command that has not started. */
+    while (status == 0 && recording_state(session->recording) == RECORDING_STARTING) {
+        uint64_t due = recording_service(session->recording);
+        clock_sleep(MIN(due - MIN(due, clock_now()), TICK_MS * NS_PER_MS));
+    }
+    return status;
 }
 
 static int begin(struct session *session)
@@ -159,15 +155,14 @@ static int begin(struct session *session)
     session->output = output_open(session->options.output, &error);
     if (session->output < 0)
         return cli_fail(&error);
-    session->signals = catch_signals();
-    int status =
-        session->signals < 0 ? -errno : recording_start(session->recording, session->output);
+    session->signals = cli_catch_endings(SIGCHLD);
+    int status = session->signals < 0 ? -errno : start_recording(session);
     if (status)
         return fail_to_write(session, status);
     session->started_at = clock_now();
     session->shows_progress = !session->options.quiet && isatty(STDERR_FILENO);
     status = session->command.pid ? command_release(&session->command, &error) : 0;
-    return status ? fail_to_run(status, &error) : EXIT_DONE;
+    return status ? cli_fail_to_run(status, &error) : EXIT_DONE;
 }
 
 static const char *reason_to_stop(struct session *session)
@@ -207,6 +202,7 @@ static void record_until_done(struct session *session)
                                    : 0);
     }
     recording_stop(session->recording, reason);
+    session->service_due = 0;
     if (session->shows_progress)
         fputs("\033[K", stderr);
     while (!session->progress.done && !session->gave_up)
@@ -258,6 +254,13 @@ static void print_summary(const struct session *session)
     if (session->options.engine.waits && !session->export.format)
         fprintf(stderr, "Also %s waits, which --measure off-cpu and --measure wall show.\n",
                 text_count(session->progress.waits).text);
+    const struct task_counts *tasks = &session->progress.task_events;
+    if (session->options.async && !tasks->events && !tasks->lost)
+        fputs("No target told of an async task; a program does that through libringside.\n",
+              stderr);
+    else if (session->options.async)
+        fprintf(stderr, "Also %s events of async tasks, %s lost; see `report --tasks`.\n",
+                text_count(tasks->events).text, text_count(tasks->lost).text);
     if (totals->lost)
         fputs("To lose fewer, raise --ring-size or --memory, or lower -F.\n", stderr);
     if (piped || session->export.format)

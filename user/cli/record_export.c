@@ -46,9 +46,9 @@ int record_export_finish(struct record_export *export, const struct record_optio
     if (!export->format)
         return EXIT_DONE;
     allow_interruption();
-    struct selection selection = {.path = export->trace,
+    struct selection selection = {.paths = TRACE_PATH(export->trace),
                                   .measure = options->engine.waits ? MEASURE_WALL : MEASURE_CPU};
-    if (export_selection(&selection, export->format, export->path)) {
+    if (export_selection(&selection, export->format, &(struct export_options){0}, export->path)) {
         log_warning("the recording is kept as %s; `%s export` can try again", export->trace,
                     program_invocation_name);
         return EXIT_FAILED;

@@ -2,24 +2,26 @@
 
 #include <unistd.h>
 
+#include "abi/async.h"
+#include "async/groups.h"
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "cli/cli.h"
-
-#define DEFAULT_FREQUENCY 999
-#define MAX_FREQUENCY 100000 /* the kernel's timer goes no faster */
 
 enum {
     OPTION_CGROUP = 0x100,
     OPTION_USER,
     OPTION_OFF_CPU,
+    OPTION_ASYNC,
+    OPTION_ASYNC_EVENTS,
     OPTION_UNWIND,
     OPTION_MEMORY,
     OPTION_RING_SIZE,
+    OPTION_NO_RUNTIMES,
 };
 
-static const struct argp_option option_list[] = {
-    {NULL, 0, NULL, 0, "What to record, instead of a command:", 1},
+static const struct argp_option setting_list[] = {
+    {NULL, 0, NULL, 0, "What to record:", 1},
     {"pid", 'p', "PID[,PID...]", 0, "Running processes, and the children that they start", 1},
     {"cgroup", OPTION_CGROUP, "PATH", 0, "A cgroup (v1 or v2) and those below it", 1},
     {"all-cpus", 'a', NULL, 0, "Every process in this PID namespace and those below it", 1},
@@ -28,29 +30,39 @@ static const struct argp_option option_list[] = {
     {"count", 'c', "EVENTS", 0, "Instead of -F: a sample every so many events", 2},
     {"event", 'e', "EVENT", 0,
      "cpu-clock (default), page-faults, or a hardware event such as cycles", 2},
-    {"duration", 'd', "DURATION", 0,
-     "Such as 0.6, 500ms, 30s or 5m; else until the targets end, or Ctrl-C", 2},
-    {"output", 'o', "FILE", 0,
-     "The trace (" DEFAULT_TRACE "); - is standard output. A name such as profile.html, .pb.gz or "
-     ".folded gets that export instead",
-     2},
     {"off-cpu", OPTION_OFF_CPU, NULL, 0,
      "Also record where threads wait, for how long, and who wakes them", 2},
-    {"user", OPTION_USER, "NAME", 0, "Run the command as this user", 2},
+    {"async", OPTION_ASYNC, NULL, 0,
+     "Also record async tasks, and give samples their logical stacks", 2},
+    {"async-events", OPTION_ASYNC_EVENTS, "GROUPS", 0,
+     "--async with only some of tasks,frames,labels, which costs the program less", 2},
     {"unwind", OPTION_UNWIND, "MODE", 0,
      "auto (default): in the kernel, finished in user space; user: always from a copy of the "
      "stack; fp: frame pointers only",
      2},
-    {"memory", OPTION_MEMORY, "SIZE", 0, "The whole memory budget (256M)", 2},
-    {"ring-size", OPTION_RING_SIZE, "SIZE", 0, "Each CPU's ring (chosen from the budget)", 2},
-    {"quiet", 'q', NULL, 0, "No progress line and no summary", 2},
     {NULL, 'g', NULL, OPTION_HIDDEN,
      "Stacks are always recorded; perf's users type this from habit", 2},
     {0},
 };
 
+static const struct argp_option option_list[] = {
+    {"duration", 'd', "DURATION", 0,
+     "Such as 0.6, 500ms, 30s or 5m; else until the targets end, or it is stopped", 2},
+    {"output", 'o', "FILE", 0, "Where the trace goes; see below", 2},
+    {"user", OPTION_USER, "NAME", 0, "Run the command as this user", 2},
+    {"memory", OPTION_MEMORY, "SIZE", 0, "The memory budget; see below", 2},
+    {"ring-size", OPTION_RING_SIZE, "SIZE", 0, "Each CPU's ring (chosen from the budget)", 2},
+    {"no-runtimes", OPTION_NO_RUNTIMES, NULL, 0, "Ask no interpreter or JIT for its frames", 2},
+    {"quiet", 'q', NULL, 0, "No progress line and no summary", 2},
+    {0},
+};
+
 static void set_scope(struct record_options *options, enum rs_scope scope)
 {
+    if (options->target_is_default) {
+        options->target_is_default = options->has_target = false;
+        options->pids.pids.count = options->description.size = 0;
+    }
     if (options->has_target && (scope != RS_SCOPE_PROCESSES || options->scope != scope))
         cli_usage_error(
             "give only one of a command, -p, --cgroup and -a; to limit the time, use -d");
@@ -81,33 +93,15 @@ static void take_command(struct record_options *options, struct argp_state *stat
     options->description.size = MIN(options->description.size, 1000);
 }
 
-static enum rs_unwind find_unwind(const char *name)
+static struct perf_sampling *new_rate(struct record_options *options)
 {
-    for (unsigned mode = 0; recording_unwind_name(mode); mode++)
-        if (strcmp(name, recording_unwind_name(mode)) == 0)
-            return mode;
-    cli_usage_error("--unwind takes auto, user or fp, not '%s'", name);
+    if (options->rate_is_default)
+        options->sampling.frequency = options->sampling.period = 0;
+    options->rate_is_default = false;
+    return &options->sampling;
 }
 
-static void check(struct record_options *options)
-{
-    if (!options->has_target)
-        cli_usage_error("nothing to record; give `-- COMMAND`, -p PID, --cgroup PATH or -a");
-    if (options->command.user && options->scope != RS_SCOPE_COMMAND)
-        cli_usage_error("--user is for a command; a running process keeps its own user");
-    if (options->engine.waits && !perf_is_clock(options->sampling.kind))
-        cli_usage_error("--off-cpu measures time, so it goes only with -e cpu-clock");
-    if (options->sampling.frequency && options->sampling.period)
-        cli_usage_error("give only one of -F and -c");
-    if (!options->sampling.frequency && !options->sampling.period)
-        options->sampling.frequency = DEFAULT_FREQUENCY;
-    options->command.stdout_to_stderr = strcmp(options->output, "-") == 0;
-    if (options->command.stdout_to_stderr && isatty(STDOUT_FILENO))
-        cli_usage_error(
-            "a trace is binary, and standard output is a terminal; redirect it, or give -o FILE");
-}
-
-static error_t parse_option(int key, char *argument, struct argp_state *state)
+static error_t parse_setting(int key, char *argument, struct argp_state *state)
 {
     struct record_options *options = state->input;
     struct error error;
@@ -124,46 +118,32 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         set_scope(options, RS_SCOPE_ALL);
         buffer_put_text(&options->description, "all processes");
         break;
-    case ARGP_KEY_ARG:
-        take_command(options, state);
-        break;
     case 'F':
-        options->sampling.frequency = cli_count("-F", argument, 1, MAX_FREQUENCY);
+        new_rate(options)->frequency = cli_count("-F", argument, 1, PERF_MAX_FREQUENCY);
         break;
     case 'c':
-        options->sampling.period = cli_count("-c", argument, 1, INT64_MAX);
+        new_rate(options)->period = cli_count("-c", argument, 1, INT64_MAX);
         break;
     case 'e':
         options->sampling.kind = perf_find_kind(argument, &error);
         if (!options->sampling.kind)
             cli_usage_error("%s", error.text);
         break;
-    case 'd':
-        options->duration = cli_duration("-d", argument);
-        if (options->duration == 0)
-            cli_usage_error("-d must be more than 0");
-        break;
-    case 'o':
-        options->output = argument;
-        break;
-    case OPTION_USER:
-        options->command.user = argument;
-        break;
     case OPTION_OFF_CPU:
         options->engine.waits = true;
         break;
+    case OPTION_ASYNC_EVENTS:
+    case OPTION_ASYNC:
+        if (argument && async_groups_parse(argument, &options->async_groups))
+            cli_usage_error(ASYNC_GROUPS_HINT ", not '%s'", argument);
+        options->async = true;
+        options->command.variable = RS_ASYNC_EARLY_VARIABLE;
+        break;
     case OPTION_UNWIND:
-        options->unwind = find_unwind(argument);
+        if (capture_find_unwind(argument, &options->unwind))
+            cli_usage_error("--unwind takes auto, user or fp, not '%s'", argument);
+        options->has_unwind = true;
         options->engine.many_copies = options->unwind == RS_UNWIND_USER;
-        break;
-    case OPTION_MEMORY:
-        options->engine.memory = cli_size("--memory", argument);
-        break;
-    case OPTION_RING_SIZE:
-        options->engine.ring_size = cli_size("--ring-size", argument);
-        break;
-    case 'q':
-        options->quiet = true;
         break;
     case 'g':
         break;
@@ -173,22 +153,87 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     return 0;
 }
 
+const struct argp record_settings_parser = {.options = setting_list, .parser = parse_setting};
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct record_options *options = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = options;
+        break;
+    case ARGP_KEY_ARG:
+        take_command(options, state);
+        break;
+    case 'd':
+        options->duration = cli_positive_duration("-d", argument);
+        break;
+    case 'o':
+        options->output = argument;
+        break;
+    case OPTION_USER:
+        options->command.user = argument;
+        break;
+    case OPTION_MEMORY:
+        options->engine.memory = cli_size("--memory", argument);
+        break;
+    case OPTION_RING_SIZE:
+        options->engine.ring_size = cli_size("--ring-size", argument);
+        break;
+    case OPTION_NO_RUNTIMES:
+        options->engine.no_runtimes = true;
+        break;
+    case 'q':
+        options->quiet = true;
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
+const struct argp record_options_parser = {
+    .options = option_list,
+    .parser = parse_option,
+    .children = (const struct argp_child[]){{.argp = &record_settings_parser}, {0}},
+};
+
+void record_options_check(const struct record_options *options)
+{
+    const struct perf_sampling *sampling = &options->sampling;
+    if (options->command.user && !options->command.arguments)
+        cli_usage_error("--user is for a command; a running process keeps its own user");
+    if (options->engine.waits && sampling->kind && !perf_is_clock(sampling->kind))
+        cli_usage_error("--off-cpu measures time, so it goes only with -e cpu-clock");
+    if (sampling->frequency && sampling->period)
+        cli_usage_error("give only one of -F and -c");
+}
+
 void record_options_parse(struct record_options *options, int argc, char **argv)
 {
-    static const struct argp parser = {
-        .options = option_list,
-        .parser = parse_option,
+    const struct argp parser = {
+        /* Without a list, argp would not pass the input on. */
+        .options = (const struct argp_option[]){{0}},
         .args_doc = "-- COMMAND...\n-p PID[,PID...]\n--cgroup PATH\n-a",
-        .doc = "Sample whole stacks into a trace. With a command, exits with the command's "
-               "status.\vExamples:\n  sudo ringside record -- make -j8\n  sudo ringside record -p "
-               "1234 -d 30s -o server.trace",
+        .doc =
+            "Sample whole stacks into a trace. With a command, exits with the command's "
+            "status.\vThe trace is " DEFAULT_TRACE
+            " unless -o is given; - is standard output, and a name such as profile.html, .pb.gz or "
+            ".folded gets that export instead. --memory (256M) is the whole budget."
+            "\n\nExamples:\n  sudo ringside record -- make -j8\n  sudo ringside record -p "
+            "1234 -d 30s -o server.trace",
+        .children = (const struct argp_child[]){{.argp = &record_options_parser}, {0}},
     };
-    struct error error;
-    *options = (struct record_options){.engine.memory = ENGINE_DEFAULT_MEMORY,
-                                       .sampling.kind = perf_find_kind("cpu-clock", &error),
-                                       .output = DEFAULT_TRACE};
+    *options =
+        (struct record_options){.engine.memory = ENGINE_DEFAULT_MEMORY, .output = DEFAULT_TRACE};
     cli_parse(&parser, argc, argv, options);
-    check(options);
+    if (!options->has_target)
+        cli_usage_error("nothing to record; give `-- COMMAND`, -p PID, --cgroup PATH or -a");
+    record_options_check(options);
+    perf_complete(&options->sampling);
+    options->command.stdout_to_stderr = strcmp(options->output, "-") == 0;
+    if (options->command.stdout_to_stderr)
+        cli_refuse_terminal();
 }
 
 void record_options_deinit(struct record_options *options)

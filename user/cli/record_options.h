@@ -1,13 +1,18 @@
-/* The command line of `ringside record`. */
+/* The options that say what to record and how, which `record`, `ctl` and `daemon` share. */
 #pragma once
+
+#include <argp.h>
 
 #include "os/command.h"
 #include "record/recording.h"
 
 struct record_options {
     struct engine_options engine;
-    struct perf_sampling sampling;
+    struct perf_sampling sampling; /* what was not given is 0 */
     enum rs_unwind unwind;
+    bool has_unwind;
+    bool async;
+    unsigned async_groups; /* 0 if they were not given */
     enum rs_scope scope;
     struct pid_list pids;
     const char *cgroup;
@@ -17,8 +22,20 @@ struct record_options {
     bool quiet;
     bool has_target;
     struct buffer description; /* of the target */
+    /* These came from variables, and give way to the command line. */
+    bool target_is_default;
+    bool rate_is_default;
 };
 
-/* Exits on wrong usage. The options point into `argv`. */
+/*
+ * Child parsers, whose input is the options, zeroed. They exit on wrong usage, and leave pointers
+ * into `argv`. The first has what `ctl set` can change; the second has that and all the rest.
+ */
+extern const struct argp record_settings_parser;
+extern const struct argp record_options_parser;
+
+/* Exits if they do not go together. */
+void record_options_check(const struct record_options *options);
+/* For `record` itself: parses, checks, and fills in the defaults. */
 void record_options_parse(struct record_options *options, int argc, char **argv);
 void record_options_deinit(struct record_options *options);

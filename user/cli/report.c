@@ -4,6 +4,7 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "cli/report_tables.h"
+#include "cli/report_tasks.h"
 #include "cli/selection.h"
 #include "export/export.h"
 
@@ -16,13 +17,15 @@ enum view {
     VIEW_THREAD,
     VIEW_PROCESS,
     VIEW_CONTAINER,
+    VIEW_POD,
     VIEW_LINE,
     VIEW_WAKER,
+    VIEW_LABEL,
     VIEW_COUNT,
 };
 
-static const char *const view_names[VIEW_COUNT] = {"function",  "module", "thread", "process",
-                                                   "container", "line",   "waker"};
+static const char *const view_names[VIEW_COUNT] = {
+    "function", "module", "thread", "process", "container", "pod", "line", "waker", "label"};
 
 enum {
     OPTION_TREE = 0x100,
@@ -30,6 +33,7 @@ enum {
     OPTION_CALLEES,
     OPTION_MIN_PERCENT,
     OPTION_DEPTH,
+    OPTION_TASKS,
 };
 
 struct report_options {
@@ -38,6 +42,8 @@ struct report_options {
     bool views[VIEW_COUNT];
     bool has_view;
     bool tree;
+    bool tasks;
+    char label[512]; /* the key that VIEW_LABEL is by */
     const char *callers;
     const char *callees;
     double min_percent;
@@ -47,11 +53,13 @@ struct report_options {
 static const struct argp_option option_list[] = {
     {NULL, 0, NULL, 0, "What to show (functions, unless one of these is given):", 1},
     {"by", 's', "KEY[,KEY...]", 0,
-     "A table by function, module, thread, process, container, line (implies --lines) or waker "
-     "(who woke whom)",
+     "A table by function, module, thread, process, container, pod, line (implies --lines), waker "
+     "(who woke whom), label or label:NAME",
      1},
     {"sort", 0, NULL, OPTION_ALIAS, NULL, 1},
     {"tree", OPTION_TREE, NULL, 0, "The call tree", 1},
+    {"tasks", OPTION_TASKS, NULL, 0,
+     "After `record --async`: the count and times of each kind of task", 1},
     {"callers", OPTION_CALLERS, "FUNCTION", 0, "Who calls a function; part of its name will do", 1},
     {"callees", OPTION_CALLEES, "FUNCTION", 0, "What a function calls", 1},
     {NULL, 0, NULL, 0, "How much:", 2},
@@ -66,14 +74,21 @@ static void add_views(struct report_options *options, const char *list)
 {
     do {
         size_t length = strcspn(list, ",");
-        enum view view = 0;
-        while (view < VIEW_COUNT &&
+        size_t prefix = strlen("label:");
+        bool has_key = length > prefix && strncmp(list, "label:", prefix) == 0;
+        enum view view = has_key ? VIEW_LABEL : 0;
+        while (!has_key && view < VIEW_COUNT &&
                (strlen(view_names[view]) != length || strncmp(list, view_names[view], length) != 0))
             view++;
         if (view == VIEW_COUNT)
-            cli_usage_error("--by takes function, module, thread, process, container, line or "
-                            "waker, not '%.*s'",
+            cli_usage_error("--by takes function, module, thread, process, container, pod, line, "
+                            "waker or label, not '%.*s'",
                             (int)length, list);
+        if (view == VIEW_LABEL && options->views[view])
+            cli_usage_error("--by takes one label, or `label` for all of them");
+        if (view == VIEW_LABEL)
+            snprintf(options->label, sizeof(options->label), "%.*s",
+                     has_key ? (int)(length - prefix) : 0, list + (has_key ? prefix : 0));
         options->views[view] = options->has_view = true;
         list += length;
     } while (*list++);
@@ -91,6 +106,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return 0;
     case OPTION_TREE:
         options->tree = options->has_view = true;
+        return 0;
+    case OPTION_TASKS:
+        options->tasks = options->has_view = true;
         return 0;
     case OPTION_CALLERS:
     case OPTION_CALLEES:
@@ -114,8 +132,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 static const struct argp parser = {
     .options = option_list,
     .parser = parse_option,
-    .doc = "Show where a trace's time went. FILE is " DEFAULT_TRACE
-           " unless given; - is standard input.\vExamples:\n  ringside report --thread worker "
+    .doc = "Show where a trace's time went. " SELECTION_FILE_HELP
+           "\vExamples:\n  ringside report --thread worker "
            "--from 2s\n  ringside report --by process,module\n  ringside report --callers malloc "
            "--lines",
     .children = (const struct argp_child[]){{&selection_parser, 0, "Of which part:", 3}, {0}},
@@ -136,31 +154,62 @@ static void prepare(struct report_options *options, struct profile *profile)
         selection->measure = MEASURE_OFF_CPU;
     profile->by_line = views[VIEW_LINE];
     profile->with_wakeups = views[VIEW_WAKER];
-    if (!views[VIEW_PROCESS] && !views[VIEW_CONTAINER] && !views[VIEW_WAKER])
+    profile->with_tasks = options->tasks;
+    selection->filter.split_by = views[VIEW_LABEL] ? options->label : NULL;
+    if (!views[VIEW_PROCESS] && !views[VIEW_CONTAINER] && !views[VIEW_POD] && !views[VIEW_WAKER] &&
+        !options->tasks)
         selection_allow_skipping(selection);
+}
+
+static void print_marks(const struct report *report)
+{
+    const struct marks *marks = &report->profile->summary.marks;
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    marks_sum_up(marks, &text);
+    if (text.size)
+        terminal_printf(report->terminal, "With %s; `ringside info` says more", buffer_text(&text));
+}
+
+static void print_totals(const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    const struct summary *summary = &profile->summary;
+    const char *event = summary->event ? summary->event : "an unknown event";
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    report_put_samples(profile, event, &text);
+    buffer_printf(&text, " over %.2f s",
+                  (double)(summary->last_time - summary->first_time) / NS_PER_SECOND);
+    if (summary->files > 1)
+        buffer_printf(&text, " in %s files", text_count(summary->files).text);
+    terminal_printf(report->terminal, "%s; %s lost, %s incomplete", buffer_text(&text),
+                    text_count(summary->totals.lost).text,
+                    text_count(summary->totals.incomplete).text);
 }
 
 static void print_heading(const struct report *report)
 {
     const struct profile *profile = report->profile;
     const struct summary *summary = &profile->summary;
-    if (summary->target)
-        terminal_print_title(report->terminal, STYLE_BOLD, summary->target);
-    bool filtered = profile->samples != summary->totals.samples;
-    terminal_printf(report->terminal, "%s%s%s samples of %s over %.2f s; %s lost, %s incomplete",
-                    filtered ? text_count(profile->samples).text : "", filtered ? " of " : "",
-                    text_count(summary->totals.samples).text,
-                    summary->event ? summary->event : "an unknown event",
-                    (double)(summary->last_time - summary->first_time) / NS_PER_SECOND,
-                    text_count(summary->totals.lost).text,
-                    text_count(summary->totals.incomplete).text);
+    CLEANUP(buffer_deinit) struct buffer title = {0};
+    if (summary->target) {
+        buffer_printf(&title, "%s%s", summary->target,
+                      summary->has_several_targets ? ", and others" : "");
+        terminal_print_title(report->terminal, STYLE_BOLD, buffer_text(&title));
+    }
+    print_totals(report);
+    print_marks(report);
+    const struct summary_event *event = summary_shown_event(summary);
     if (report->measure != MEASURE_CPU)
-        terminal_printf(report->terminal, "%.3f s of %s time, added over the threads",
+        terminal_printf(report->terminal, "%.3f s of %s time, added over the threads%s",
                         (double)profile->total[report->measure] / NS_PER_SECOND,
-                        measure_name(report->measure));
+                        measure_name(report->measure), summary->async ? " and tasks" : "");
     else if (profile->total[MEASURE_CPU] > profile->samples && !export_is_timed(summary))
         terminal_printf(report->terminal, "Percentages are of the %s events that they stand for",
                         text_count(profile->total[MEASURE_CPU]).text);
+    else if (event && event->rate_changes)
+        terminal_printf(report->terminal,
+                        "The rate changes, so percentages are of the %.3f s that they stand for",
+                        (double)profile->total[MEASURE_CPU] / NS_PER_SECOND);
 }
 
 static int print_ranking(const struct report *report, struct ranking *ranking, enum ranking_key key,
@@ -186,10 +235,10 @@ static int print_rankings(const struct report *report, enum ranking_key key)
 
 static int print_view(const struct report *report, enum view view)
 {
-    static const enum breakdown_key keys[VIEW_COUNT] = {[VIEW_THREAD] = BREAKDOWN_THREAD,
-                                                        [VIEW_PROCESS] = BREAKDOWN_PROCESS,
-                                                        [VIEW_CONTAINER] = BREAKDOWN_CONTAINER,
-                                                        [VIEW_LINE] = BREAKDOWN_LINE};
+    static const enum breakdown_key keys[VIEW_COUNT] = {
+        [VIEW_THREAD] = BREAKDOWN_THREAD,       [VIEW_PROCESS] = BREAKDOWN_PROCESS,
+        [VIEW_CONTAINER] = BREAKDOWN_CONTAINER, [VIEW_POD] = BREAKDOWN_POD,
+        [VIEW_LABEL] = BREAKDOWN_LABEL,         [VIEW_LINE] = BREAKDOWN_LINE};
     if (view == VIEW_FUNCTION || view == VIEW_MODULE)
         return print_rankings(report, view == VIEW_MODULE ? RANK_MODULES : RANK_FUNCTIONS);
     CLEANUP(table_deinit) struct table table = {0};
@@ -198,6 +247,15 @@ static int print_view(const struct report *report, enum view view)
     char title[32];
     snprintf(title, sizeof(title), "By %s", view_names[view]);
     return status ? status : table_print(&table, report->terminal, title);
+}
+
+static int print_tasks(const struct report *report)
+{
+    CLEANUP(table_deinit) struct table table = {0};
+    report_tasks(report, &table);
+    if (!report->profile->tasks.kinds.count && !report->profile->summary.task_events.events)
+        log_warning("no target told of a task; see libringside in ringside(1)");
+    return table_print(&table, report->terminal, "Tasks by kind");
 }
 
 static int print_tree(const struct report *report, const struct report_options *options,
@@ -276,7 +334,8 @@ static int print_report(const struct report *report, const struct report_options
 {
     if (report->profile->total[report->measure] == 0) {
         print_heading(report);
-        return report->profile->wakeups.count && print_view(report, VIEW_WAKER)
+        return (report->profile->wakeups.count && print_view(report, VIEW_WAKER)) ||
+                       (options->tasks && print_tasks(report))
                    ? error_system(error, -ENOMEM, "make the report")
                    : 0;
     }
@@ -289,6 +348,8 @@ static int print_report(const struct report *report, const struct report_options
     print_heading(report);
     for (enum view view = 0; view < VIEW_COUNT && status == 0; view++)
         status = options->views[view] ? print_view(report, view) : 0;
+    if (status == 0 && options->tasks)
+        status = print_tasks(report);
     if (status == 0 && options->tree)
         status = print_tree(report, options, TREE_WHOLE, 0);
     if (status == 0 && options->callers)
@@ -312,5 +373,5 @@ int cli_report(int argc, char **argv)
     struct error error;
     if (print_report(&report, &options, &error))
         return cli_fail(&error);
-    return selection_finish(&profile.summary.progress, stdout, "the report");
+    return selection_finish(&profile.summary, stdout, "the report");
 }

@@ -10,7 +10,6 @@
 #define AMOUNT_WIDTH 9
 #define HOT_PERCENT 20
 #define WARM_PERCENT 5
-#define SHORT_ID_LENGTH 12
 #define LEAST_WIDTH_FOR_MODULES 60
 /* What a tree leaves for the other columns and for the names, when it chooses how to indent. */
 #define TREE_OTHER_WIDTH 60
@@ -62,6 +61,18 @@ static void add_text(const struct report *report, struct table *table, size_t te
                      const char *otherwise)
 {
     table_add(table, NULL, "%s", text ? profile_text(report->profile, text) : otherwise);
+}
+
+void report_put_samples(const struct profile *profile, const char *event, struct buffer *out)
+{
+    uint64_t all = profile->summary.totals.samples;
+    buffer_put_text(out, text_count(profile->samples).text);
+    if (profile->samples == all)
+        buffer_printf(out, " samples of %s", event);
+    else if (profile->summary.events.count > 1)
+        buffer_printf(out, " samples of %s, of %s in all,", event, text_count(all).text);
+    else
+        buffer_printf(out, " of %s samples of %s", text_count(all).text, event);
 }
 
 bool report_shows_modules(const struct terminal *terminal)
@@ -138,7 +149,33 @@ void report_tree(const struct report *report, const struct tree *tree, struct ta
     table->text.failed |= indent.failed;
 }
 
-static void add_key_columns(struct table *table, enum breakdown_key key)
+static bool knows(const struct report *report, enum stream_home part)
+{
+    array_for_each(process, &report->profile->processes)
+        if (process->home[part])
+            return true;
+    return false;
+}
+
+/* The columns between a container's id and its cgroup. */
+struct home_columns {
+    bool name;
+    bool pod;
+};
+
+static void add_pod(const struct report *report, struct table *table,
+                    const struct stream_process *process)
+{
+    const char *space = profile_text(report->profile, process->home[HOME_NAMESPACE]);
+    if (process->home[HOME_POD])
+        table_add(table, NULL, "%s%s%s", space, *space ? "/" : "",
+                  profile_text(report->profile, process->home[HOME_POD]));
+    else
+        table_add(table, NULL, "[none]");
+}
+
+static void add_key_columns(struct table *table, struct home_columns columns,
+                            enum breakdown_key key)
 {
     if (key == BREAKDOWN_THREAD || key == BREAKDOWN_PROCESS)
         table_add_column(table, "PID", COLUMN_NUMBER, PERCENT_WIDTH);
@@ -150,7 +187,16 @@ static void add_key_columns(struct table *table, enum breakdown_key key)
         table_add_column(table, "Command", COLUMN_ASIDE, 0);
     } else if (key == BREAKDOWN_CONTAINER) {
         table_add_column(table, "Container", COLUMN_TEXT, 0);
+        if (columns.name)
+            table_add_column(table, "Name", COLUMN_TEXT, 0);
+        if (columns.pod)
+            table_add_column(table, "Pod", COLUMN_TEXT, 0);
         table_add_column(table, "Cgroup", COLUMN_PATH, 0);
+    } else if (key == BREAKDOWN_POD) {
+        table_add_column(table, "Pod", COLUMN_TEXT, 0);
+        table_add_column(table, "Node", COLUMN_ASIDE, 0);
+    } else if (key == BREAKDOWN_LABEL) {
+        table_add_column(table, "Labels", COLUMN_TEXT, 0);
     } else {
         table_add_column(table, "Function", COLUMN_TEXT, 0);
         table_add_column(table, "Line", COLUMN_PATH, 0);
@@ -171,8 +217,19 @@ static void add_line(const struct report *report, struct table *table,
         table_add(table, STYLE_DIM, "[unknown]");
 }
 
-static void add_key(const struct report *report, struct table *table, enum breakdown_key key,
-                    const struct profile_entry *entry)
+static void add_labels(const struct profile *profile, struct table *table, struct stream_labels run)
+{
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    for (uint32_t i = 0; i < run.count; i++) {
+        const struct stream_label *label = &profile->labels.items[run.first + i];
+        buffer_printf(&text, "%s%s=%s", i ? " " : "", profile_text(profile, label->key),
+                      profile_text(profile, label->value));
+    }
+    table_add(table, run.count ? NULL : STYLE_DIM, "%s", run.count ? buffer_text(&text) : "[none]");
+}
+
+static void add_key(const struct report *report, struct table *table, struct home_columns columns,
+                    enum breakdown_key key, const struct profile_entry *entry)
 {
     const struct profile_thread *thread = &report->profile->threads.items[entry->thread];
     const struct stream_process *process = &report->profile->processes.items[thread->process];
@@ -185,9 +242,19 @@ static void add_key(const struct report *report, struct table *table, enum break
         add_text(report, table, process->name, "[unnamed]");
         add_text(report, table, process->command, "");
     } else if (key == BREAKDOWN_CONTAINER) {
-        const char *id = breakdown_container_id(profile_text(report->profile, process->cgroup));
-        table_add(table, NULL, "%.*s", SHORT_ID_LENGTH, id ? id : "[none]");
+        const char *id = profile_text(report->profile, process->home[HOME_CONTAINER]);
+        id = *id ? id : "[none]";
+        table_add(table, NULL, "%.*s", container_short_length(id), id);
+        if (columns.name)
+            add_text(report, table, process->home[HOME_CONTAINER_NAME], "");
+        if (columns.pod)
+            add_pod(report, table, process);
         add_text(report, table, process->cgroup, "[unknown]");
+    } else if (key == BREAKDOWN_POD) {
+        add_pod(report, table, process);
+        add_text(report, table, process->home[HOME_NODE], "");
+    } else if (key == BREAKDOWN_LABEL) {
+        add_labels(report->profile, table, thread->labels);
     } else {
         add_line(report, table, entry);
     }
@@ -200,12 +267,13 @@ int report_breakdown(const struct report *report, enum breakdown_key key, struct
         return -ENOMEM;
     add_percent_column(table, key == BREAKDOWN_LINE ? "Self" : "Share");
     add_amount_column(report, table);
-    add_key_columns(table, key);
+    struct home_columns columns = {knows(report, HOME_CONTAINER_NAME), knows(report, HOME_POD)};
+    add_key_columns(table, columns, key);
     for (size_t i = 0; i < MIN(breakdown.rows.count, report->limit); i++) {
         const struct breakdown_row *row = &breakdown.rows.items[i];
         add_percent(report, table, row->amount.value, true);
         add_amount(report, table, row->amount);
-        add_key(report, table, key, row->example);
+        add_key(report, table, columns, key, row->example);
     }
     return 0;
 }

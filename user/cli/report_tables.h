@@ -13,6 +13,9 @@ struct report {
     const struct terminal *terminal;
 };
 
+/* Appends how many samples of the event passed the filter, and out of how many. */
+void report_put_samples(const struct profile *profile, const char *event, struct buffer *out);
+
 /* On a narrow terminal, the functions' names need the room more. */
 bool report_shows_modules(const struct terminal *terminal);
 

@@ -9,17 +9,30 @@ enum {
     OPTION_MEASURE = 0x200,
     OPTION_PID,
     OPTION_THREAD,
+    OPTION_CONTAINER,
+    OPTION_POD,
     OPTION_FROM,
     OPTION_TO,
     OPTION_LINES,
     OPTION_DEBUG_DIR,
+    OPTION_WHERE,
+    OPTION_WAITS,
 };
 
 static const struct argp_option options[] = {
     {"measure", OPTION_MEASURE, "MEASURE", 0,
-     "What to add up: cpu (default); or, after `record --off-cpu`, off-cpu or wall", 0},
+     "What to add up: cpu (default); or, after `record --off-cpu` or `--async`, off-cpu or wall",
+     0},
+    {"waits", OPTION_WAITS, "WHOSE", 0,
+     "Whose waits off-cpu and wall have: all (default), threads or tasks", 0},
     {"pid", OPTION_PID, "PID", 0, "Only this process", 0},
     {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id", 0},
+    {"container", OPTION_CONTAINER, "CONTAINER", 0,
+     "Only the container with this name, or whose id starts with these 6 or more digits", 0},
+    {"pod", OPTION_POD, "POD", 0, "Only this pod: NAME, or NAMESPACE/NAME", 0},
+    {"where", OPTION_WHERE, "LABEL", 0,
+     "Only tasks and threads with this label, as KEY=VALUE or KEY; may be repeated", 0},
+    {"event", 'e', "EVENT", 0, "Where several events were sampled: this one, and not the first", 0},
     {"from", OPTION_FROM, "TIME", 0, "Start this long into the trace, such as 1.5 or 500ms", 0},
     {"to", OPTION_TO, "TIME", 0, "End this long into the trace", 0},
     {"lines", OPTION_LINES, NULL, 0,
@@ -37,6 +50,34 @@ static enum measure find_measure(const char *name)
         if (strcmp(name, measure_name(measure)) == 0)
             return measure;
     cli_usage_error("--measure takes cpu, off-cpu or wall, not '%s'", name);
+}
+
+static enum stream_waits find_waits(const char *name)
+{
+    static const char *const names[] = {[STREAM_ALL_WAITS] = "all",
+                                        [STREAM_THREADS_WAITS] = "threads",
+                                        [STREAM_TASKS_WAITS] = "tasks"};
+    for (enum stream_waits waits = 0; waits < COUNT_OF(names); waits++)
+        if (strcmp(name, names[waits]) == 0)
+            return waits;
+    cli_usage_error("--waits takes all, threads or tasks, not '%s'", name);
+}
+
+static void add_label(struct selection *selection, const char *label)
+{
+    if (strcspn(label, "=") == 0)
+        cli_usage_error("--where takes KEY or KEY=VALUE, not '%s'", label);
+    if (selection->filter.label_count == SELECTION_MAX_LABELS)
+        cli_usage_error("give --where at most %d times", SELECTION_MAX_LABELS);
+    selection->labels[selection->filter.label_count++] = label;
+    selection->filter.labels = selection->labels;
+}
+
+static const char *parse_name(const char *option, const char *text)
+{
+    if (!*text)
+        cli_usage_error("%s takes a name, and this one is empty", option);
+    return text;
 }
 
 static void add_folder(struct selection *selection, const char *folder)
@@ -66,11 +107,26 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         selection->measure = find_measure(argument);
         selection->has_measure = true;
         return 0;
+    case OPTION_WAITS:
+        filter->waits = find_waits(argument);
+        return 0;
+    case OPTION_WHERE:
+        add_label(selection, argument);
+        return 0;
     case OPTION_PID:
         filter->pid = cli_count("--pid", argument, 1, INT32_MAX);
         return 0;
     case OPTION_THREAD:
         filter->thread = argument;
+        return 0;
+    case OPTION_CONTAINER:
+        filter->container = parse_name("--container", argument);
+        return 0;
+    case OPTION_POD:
+        filter->pod = parse_name("--pod", argument);
+        return 0;
+    case 'e':
+        filter->event = parse_name("--event", argument);
         return 0;
     case OPTION_FROM:
         filter->from = cli_duration("--from", argument);
@@ -98,24 +154,43 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 
 const struct argp selection_filter_parser = {.options = options, .parser = parse_option};
 
+static error_t parse_file(int key, char *argument, struct argp_state *state)
+{
+    static const char *const usual[] = {DEFAULT_TRACE};
+    static ARRAY(const char *) named;
+    struct trace_paths *paths = state->input;
+    if (key == ARGP_KEY_ARG)
+        return -array_push(&named, argument);
+    if (key != ARGP_KEY_END)
+        return ARGP_ERR_UNKNOWN;
+    *paths = named.count ? (struct trace_paths){named.items, named.count}
+                         : (struct trace_paths){usual, 1};
+    for (size_t i = 0; i < paths->count; i++)
+        if (paths->count > 1 && strcmp(paths->items[i], "-") == 0)
+            cli_usage_error("standard input cannot be read together with other traces");
+    return 0;
+}
+
+const struct argp selection_file_parser = {.parser = parse_file, .args_doc = "[FILE...]"};
+
 static error_t parse_both(int key, char *argument __attribute__((unused)), struct argp_state *state)
 {
     struct selection *selection = state->input;
     if (key != ARGP_KEY_INIT)
         return ARGP_ERR_UNKNOWN;
     state->child_inputs[0] = selection;
-    state->child_inputs[1] = &selection->path;
+    state->child_inputs[1] = &selection->paths;
     return 0;
 }
 
 static const struct argp_child children[] = {
-    {.argp = &selection_filter_parser}, {.argp = &cli_file_parser}, {0}};
+    {.argp = &selection_filter_parser}, {.argp = &selection_file_parser}, {0}};
 const struct argp selection_parser = {.parser = parse_both, .children = children};
 
 void selection_allow_skipping(struct selection *selection)
 {
     selection->filter.skip =
-        selection->measure == MEASURE_CPU ? STREAM_SKIP_OUTSIDE : STREAM_SKIP_BEFORE;
+        selection->measure == MEASURE_CPU ? SERIES_SKIP_OUTSIDE : SERIES_SKIP_BEFORE;
 }
 
 size_t selection_parse_limit(const char *text)
@@ -136,29 +211,33 @@ double selection_parse_percent(const char *option, const char *text)
 int selection_load(const struct selection *selection, struct profile *profile)
 {
     struct error error;
-    if (profile_load(profile, selection->path, &selection->filter, &error))
+    if (profile_load(profile, selection->paths, &selection->filter, &error))
         return cli_fail(&error);
     if (profile->with_wakeups && !profile->summary.off_cpu) {
         error_format(&error,
                      "the trace has no waits, which --by waker needs; record with --off-cpu");
         return cli_fail(&error);
     }
-    if (selection->measure != MEASURE_CPU && !profile->summary.off_cpu) {
+    if (selection->measure != MEASURE_CPU && !summary_has_waits(&profile->summary)) {
         error_format(&error,
                      "the trace has no waits, which --measure %s needs; record with --off-cpu",
                      measure_name(selection->measure));
         return cli_fail(&error);
     }
-    if (profile->total[selection->measure] == 0 &&
+    if (profile->with_tasks && !profile->summary.async) {
+        error_format(&error, "the trace has no tasks, which --tasks needs; record with --async");
+        return cli_fail(&error);
+    }
+    profile_warn_of_omissions(profile, selection->measure);
+    if (profile->total[selection->measure] == 0 && !profile->tasks.kinds.count &&
         profile->summary.progress.ending != TRACE_DAMAGED)
         log_warning("%s", profile_explain_empty(profile, selection->measure));
     return EXIT_DONE;
 }
 
-int selection_finish(const struct trace_progress *progress, FILE *out, const char *name)
+int selection_finish(const struct summary *summary, FILE *out, const char *name)
 {
     int status = cli_close_output(out, name);
     struct error error;
-    return status == EXIT_DONE && summary_check_ending(progress, &error) ? cli_fail(&error)
-                                                                         : status;
+    return status == EXIT_DONE && summary_check_ending(summary, &error) ? cli_fail(&error) : status;
 }

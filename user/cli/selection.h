@@ -6,20 +6,29 @@
 #include "symbols/lines.h"
 
 #define SELECTION_MAX_FOLDERS 16
+#define SELECTION_MAX_LABELS 16
 #define SELECTION_DEFAULT_LIMIT 25
 
 struct selection {
-    const char *path;
+    struct trace_paths paths;
     struct profile_filter filter;
     enum measure measure;
     bool has_measure;           /* the user chose it */
     struct lines_options lines; /* the filter points here, so a selection must not move */
     const char *folders[SELECTION_MAX_FOLDERS];
+    const char *labels[SELECTION_MAX_LABELS];
 };
 
+/* How the help of a command with FILE explains it. */
+#define SELECTION_FILE_HELP                                                                        \
+    "FILE is " DEFAULT_TRACE " unless given; - is standard input. Several traces, or a folder of " \
+    "them, are read as one."
+
+/* A child parser for the optional FILEs. Its input is a zeroed `struct trace_paths *`. */
+extern const struct argp selection_file_parser;
 /* A child parser. Its input is a zeroed `struct selection *`. */
 extern const struct argp selection_parser;
-/* The same without FILE, for a command that sets the path itself. */
+/* The same without FILE, for a command that sets the paths itself. */
 extern const struct argp selection_filter_parser;
 
 /* What --lines does. */
@@ -37,4 +46,4 @@ double selection_parse_percent(const char *option, const char *text);
 int selection_load(const struct selection *selection, struct profile *profile);
 
 /* Call after the results are written: reports a trace that is not whole. Returns an exit status. */
-int selection_finish(const struct trace_progress *progress, FILE *out, const char *name);
+int selection_finish(const struct summary *summary, FILE *out, const char *name);

@@ -24,10 +24,10 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     struct suspend_options *options = state->input;
     if (key == 'p')
         options->pid = (pid_t)cli_count("-p", argument, 1, INT32_MAX);
-    else if (key != 'd')
+    else if (key == 'd')
+        options->duration = cli_positive_duration("-d", argument);
+    else
         return ARGP_ERR_UNKNOWN;
-    else if ((options->duration = cli_duration("-d", argument)) == 0)
-        cli_usage_error("-d must be more than 0");
     return 0;
 }
 

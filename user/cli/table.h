@@ -7,7 +7,7 @@
 #include "base/array.h"
 #include "cli/terminal.h"
 
-#define TABLE_MAX_COLUMNS 8
+#define TABLE_MAX_COLUMNS 9
 
 enum column_kind {
     COLUMN_NUMBER, /* to the right, and never cut */

@@ -21,6 +21,7 @@ enum {
     OPTION_UNWIND,
     OPTION_MEMORY,
     OPTION_RING_SIZE,
+    OPTION_NO_RUNTIMES,
     OPTION_THREAD,
     OPTION_WINDOW,
 };
@@ -61,6 +62,7 @@ static const struct argp_option option_list[] = {
     {"unwind", OPTION_UNWIND, "MODE", 0, "auto, user or fp", 3},
     {"memory", OPTION_MEMORY, "SIZE", 0, "The recorder's memory budget", 3},
     {"ring-size", OPTION_RING_SIZE, "SIZE", 0, "Each CPU's ring", 3},
+    {"no-runtimes", OPTION_NO_RUNTIMES, NULL, 0, "Ask no interpreter or JIT for its frames", 3},
     {0},
 };
 

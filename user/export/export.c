@@ -6,11 +6,12 @@
 #include "base/cleanup.h"
 
 static const struct export_format formats[] = {
-    {"folded", {".folded", ".collapsed"}, false, export_folded},
-    {"html", {".html", ".htm"}, false, export_html},
-    {"pprof", {".pb.gz", ".pprof"}, true, export_pprof},
-    {"perfetto", {".pftrace", ".perfetto-trace", ".perfetto"}, true, export_perfetto},
-    {"perf-script", {".perf", ".perf-script", ".perf.txt"}, false, export_perf_script},
+    {"folded", {".folded", ".collapsed"}, false, false, export_folded},
+    {"html", {".html", ".htm"}, false, false, export_html},
+    {"pprof", {".pb.gz", ".pprof"}, true, true, export_pprof},
+    {"perfetto", {".pftrace", ".perfetto-trace", ".perfetto"}, true, false, export_perfetto},
+    {"perf-script", {".perf", ".perf-script", ".perf.txt"}, false, false, export_perf_script},
+    {"otlp", {".otlp"}, true, true, export_otlp},
 };
 
 const struct export_format *export_find_format(const char *name, struct error *error)
@@ -57,14 +58,34 @@ void export_job_deinit(struct export_job *job)
 {
     profile_builder_destroy(TAKE(job->builder));
     profile_deinit(&job->profile);
+    if (job->budget)
+        budget_adjust(job->budget, &job->charged, 0);
+}
+
+/*
+ * Each size covers a table's entry, its index and what a format adds for it. A small job is never
+ * refused, so that a large one cannot starve it.
+ */
+static int charge(struct export_job *job)
+{
+    const struct places *places = &job->stream->places;
+    const struct profile *profile = &job->profile;
+    budget_adjust(
+        job->budget, &job->charged,
+        56 * (places->paths.count + profile->nodes.count + profile->timeline.cells.count) +
+            256 * (places->locations.count + profile->entries.count) + 2 * places->text.size);
+    return budget_has_room(job->budget, 0) || job->charged <= job->budget->limit / 8 ? 0 : -E2BIG;
 }
 
 int export_next(struct export_job *job, struct stream_event *event)
 {
     int status = stream_next(job->stream, event, job->error);
-    /* Known from the first event, so that nothing has been written yet. */
-    bool started = status == 0 || (status == 1 && event->record.time);
-    if (started && job->measure != MEASURE_CPU && !job->stream->summary.off_cpu)
+    const struct summary *summary = &job->stream->summary;
+    /* Known before anything is written, unless a daemon or a later file could still turn them on.
+     */
+    bool is_known = status == 0 || (status == 1 && event->record.time && !summary->listed &&
+                                    !(summary->recording && *summary->recording));
+    if (is_known && job->measure != MEASURE_CPU && !summary_has_waits(summary))
         status =
             error_set(job->error, -ENODATA,
                       "the trace has no waits, which --measure %s needs; record with --off-cpu",
@@ -74,6 +95,8 @@ int export_next(struct export_job *job, struct stream_event *event)
         return status;
     int added =
         status ? profile_builder_add(job->builder, event) : profile_builder_finish(job->builder);
+    if (!added && job->budget)
+        added = charge(job);
     return added ? added : status;
 }
 
@@ -89,4 +112,28 @@ int export_read_all(struct export_job *job)
 bool export_is_timed(const struct summary *summary)
 {
     return !summary->event || ends_with(summary->event, "-clock");
+}
+
+bool export_has_measure(const struct export_job *job, enum measure measure)
+{
+    return job->options.one_measure
+               ? measure == job->measure
+               : measure == MEASURE_CPU || summary_has_waits(&job->profile.summary);
+}
+
+bool export_has_label(const struct export_job *job, const char *key)
+{
+    for (size_t i = 0; i < job->options.label_count; i++)
+        if (strcmp(job->options.labels[i].key, key) == 0)
+            return true;
+    return false;
+}
+
+void export_put_type_name(const struct summary *summary, enum measure measure, char dash,
+                          struct buffer *out)
+{
+    const char *name =
+        measure != MEASURE_CPU || export_is_timed(summary) ? measure_name(measure) : summary->event;
+    for (; *name; name++)
+        buffer_put(out, *name == '-' ? &dash : name, 1);
 }

@@ -8,12 +8,31 @@
 #include <stdio.h>
 
 #include "analysis/profile.h"
+#include "base/budget.h"
 
-/* The caller sets the first three members, and zeroes the rest. */
+struct export_label {
+    const char *key;
+    const char *value;
+};
+
+/* What a store of profiles may ask for. Only formats that are `for_stores` heed it. */
+struct export_options {
+    const struct export_label *labels; /* borrowed; the keys differ, and replace our own */
+    size_t label_count;
+    /* 0 for no limit. What is cut keeps its value, under a `[truncated]` frame. */
+    size_t max_depth;
+    size_t max_samples;
+    bool one_measure; /* only the job's, under a name that has no `-` */
+};
+
+/* The caller sets the first five members, and zeroes the rest. */
 struct export_job {
     struct stream *stream; /* borrowed */
     enum measure measure;
     struct error *error;
+    struct export_options options;
+    struct budget *budget; /* shared with other jobs, or NULL. Past it, a job fails with -E2BIG */
+    size_t charged;
     struct profile profile; /* of the events read; whole once export_next has returned 0 */
     struct profile_builder *builder;
     bool read_failed; /* and `error` says why */
@@ -23,6 +42,7 @@ struct export_format {
     const char *name;
     const char *endings[3]; /* of file names */
     bool binary;
+    bool for_stores;
     int (*write)(struct export_job *job, FILE *out);
 };
 
@@ -43,8 +63,16 @@ int export_read_all(struct export_job *job);
 /* Whether the samples' weights are nanoseconds, and not a count of events. */
 bool export_is_timed(const struct summary *summary);
 
+/* Whether a format that can hold several measures should have this one. Call after reading. */
+bool export_has_measure(const struct export_job *job, enum measure measure);
+bool export_has_label(const struct export_job *job, const char *key);
+/* Appends the measure's name, or the event's if it is not timed, with `dash` for each `-`. */
+void export_put_type_name(const struct summary *summary, enum measure measure, char dash,
+                          struct buffer *out);
+
 int export_folded(struct export_job *job, FILE *out);
 int export_html(struct export_job *job, FILE *out);
+int export_otlp(struct export_job *job, FILE *out);
 int export_perf_script(struct export_job *job, FILE *out);
 int export_perfetto(struct export_job *job, FILE *out);
 int export_pprof(struct export_job *job, FILE *out);

@@ -19,16 +19,26 @@ static void append(json_t **list, json_t *item)
 static json_t *list_warnings(const struct summary *summary)
 {
     json_t *list = json_array();
-    if (summary->progress.ending == TRACE_DAMAGED)
+    if (summary->unreadable)
+        append(&list, json_sprintf("%s of the traces could not be read whole.",
+                                   text_count(summary->unreadable).text));
+    else if (summary->progress.ending == TRACE_DAMAGED)
         append(&list, json_string("The trace is damaged. Only what comes before is shown."));
     if (summary->progress.ending == TRACE_CUT_SHORT)
-        append(&list, json_string("The trace was not closed, so its end may be missing."));
+        append(&list, json_sprintf("%s trace was not closed, so its end may be missing.",
+                                   summary->files > 1 ? "A" : "The"));
     if (summary->lost_events)
         append(&list, json_sprintf("Events other than samples were lost (%s); `ringside dump` "
                                    "shows which.",
                                    text_count(summary->lost_events).text));
     if (summary->rundown_incomplete)
         append(&list, json_string("Not every process could be read, so names may be missing."));
+    if (summary->off_cpu && summary->waits_are_partial)
+        append(&list,
+               json_string("Off-CPU and wall cover only the time when waits were recorded."));
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    if (summary_explain_events(summary, &text))
+        append(&list, json_sprintf("Of several events, %s.", buffer_text(&text)));
     return list;
 }
 
@@ -59,22 +69,59 @@ static json_t *describe_recording(const struct profile *profile)
         append(&empty, json_string(profile_explain_empty(profile, measure)));
     uint64_t utc = summary->utc_offset ? summary->utc_offset + summary->first_time : 0;
     uint64_t utc_seconds = utc / NS_PER_SECOND;
+    const struct summary_event *event = summary_shown_event(summary);
+    CLEANUP(buffer_deinit) struct buffer marks = {0};
+    marks_sum_up(&summary->marks, &marks);
     /* clang-format off */
-    return json_pack("{ss? ss? sb ss? sf sf sb sf sf sf so so so}",
-                     "target", summary->target,
+    return json_pack("{so? ss? sb ss? sf sf sb sf sf sf sf sf ss so so so}",
+                     "target", !summary->target ? NULL : json_sprintf(
+                         "%s%s", summary->target, summary->has_several_targets ? ", and others" : ""),
                      "event", summary->event,
                      "timed", export_is_timed(summary),
-                     "host", summary->host,
+                     "host", summary->has_several_hosts ? "several hosts" : summary->host,
                      "utc", NUMBER(utc_seconds),
-                     "frequency", NUMBER(summary->frequency),
-                     "waits", summary->off_cpu,
+                     "frequency", NUMBER(event && event->rate_changes ? 0 : summary->frequency),
+                     "waits", summary_has_waits(summary),
                      "samples", NUMBER(summary->totals.samples),
+                     "ofEvent", NUMBER(summary->events.count < 2 ? summary->totals.samples
+                                       : event ? event->samples : 0),
                      "lost", NUMBER(summary->totals.lost),
                      "incomplete", NUMBER(summary->totals.incomplete),
+                     "files", NUMBER(summary->files),
+                     "marks", buffer_text(&marks),
                      "reasons", reasons,
                      "warnings", list_warnings(summary),
                      "empty", empty);
     /* clang-format on */
+}
+
+static json_t *name_container(const struct profile *profile, const struct stream_process *process)
+{
+    static const enum stream_home parts[] = {HOME_NAMESPACE, HOME_POD, HOME_CONTAINER_NAME};
+    const char *id = profile_text(profile, process->home[HOME_CONTAINER]);
+    if (!*id)
+        return json_string("[none]");
+    CLEANUP(buffer_deinit) struct buffer name = {0};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (process->home[parts[i]])
+            buffer_printf(&name, "%s%s", name.size ? "/" : "",
+                          profile_text(profile, process->home[parts[i]]));
+    int length = container_short_length(id);
+    return name.size ? json_sprintf("%s (%.*s)", buffer_text(&name), length, id)
+                     : json_stringn(id, (size_t)length);
+}
+
+/* Returns the index of the process's container in the list, to which it is added if it is new. */
+static size_t list_container(json_t **list, struct map *index, const struct profile *profile,
+                             const struct stream_process *process)
+{
+    uint64_t found = map_get(index, process->home[HOME_CONTAINER]);
+    if (found)
+        return found - 1;
+    append(list, map_put(index, process->home[HOME_CONTAINER], index->count + 1)
+                     ? NULL
+                     : name_container(profile, process));
+    return index->count - 1;
 }
 
 static json_t *describe_tables(const struct profile *profile)
@@ -84,9 +131,13 @@ static json_t *describe_tables(const struct profile *profile)
         append(&functions, json_pack("[ssi]", profile_text(profile, function->label),
                                      profile_text(profile, function->module), function->kind));
     json_t *processes = json_array();
+    json_t *containers = json_array();
+    CLEANUP(map_deinit) struct map index = {0};
     array_for_each(process, &profile->processes)
-        append(&processes, json_pack("{sf ss}", "pid", NUMBER(process->pid), "name",
-                                     profile_text(profile, process->name)));
+        append(&processes,
+               json_pack("{sf ss sf}", "pid", NUMBER(process->pid), "name",
+                         profile_text(profile, process->name), "container",
+                         NUMBER(list_container(&containers, &index, profile, process))));
     json_t *threads = json_array();
     array_for_each(thread, &profile->threads)
         append(&threads,
@@ -94,9 +145,10 @@ static json_t *describe_tables(const struct profile *profile)
                          NUMBER(thread->tid), "name", profile_text(profile, thread->name)));
     size_t cells =
         profile->timeline.max_buckets ? profile->timeline.cells.count : profile->entries.count;
-    return json_pack("{so so so sf sf sf}", "functions", functions, "processes", processes,
-                     "threads", threads, "nodes", NUMBER(profile->nodes.count), "entries",
-                     NUMBER(profile->entries.count), "cells", NUMBER(cells));
+    return json_pack("{so so so so sf sf sf}", "functions", functions, "containers", containers,
+                     "processes", processes, "threads", threads, "nodes",
+                     NUMBER(profile->nodes.count), "entries", NUMBER(profile->entries.count),
+                     "cells", NUMBER(cells));
 }
 
 static void put_about(struct buffer *out, const struct profile *profile, uint64_t to)
@@ -146,7 +198,7 @@ void page_data_put(struct gzip *gzip, const struct profile *profile, uint64_t to
         struct timeline_cell whole = {.samples = entry->samples};
         memcpy(whole.value, entry->value, sizeof(whole.value));
         put_cells(out, next > first ? &timeline->cells.items[first] : &whole,
-                  timeline->max_buckets ? next - first : 1, profile->summary.off_cpu);
+                  timeline->max_buckets ? next - first : 1, summary_has_waits(&profile->summary));
         gzip_drain(gzip);
     }
 }

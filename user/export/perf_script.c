@@ -72,7 +72,8 @@ int export_perf_script(struct export_job *job, FILE *out)
     int status = 0;
     while (!ferror(out) && (status = export_next(job, &event)) == 1) {
         const struct trace_record *record = &event.record;
-        if (record->type == TRACE_SAMPLE && job->measure != MEASURE_OFF_CPU) {
+        if (record->type == TRACE_SAMPLE &&
+            (job->measure == MEASURE_CPU || (job->measure == MEASURE_WALL && event.with_waits))) {
             const char *name = stream->summary.event ? stream->summary.event : "cpu-clock";
             put_heading(stream,
                         (struct heading){event.thread, record->sample.cpu, record->time,

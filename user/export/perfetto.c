@@ -1,25 +1,19 @@
 /* A Perfetto trace: a track for each thread, with its states, wake-ups and samples. */
 #include "base/cleanup.h"
+#include "base/text.h"
 #include "export/export.h"
-#include "export/perfetto_packets.h"
+#include "export/perfetto_tracks.h"
 #include "export/protobuf.h"
 
 /* From protos/perfetto/trace/perfetto_trace.proto in Perfetto's source. */
 /* clang-format off */
-enum { PACKET_CLOCKS = 6, PACKET_EVENT = 11, PACKET_DEFAULTS = 59, PACKET_TRACK, PACKET_SAMPLE = 66 };
+enum { PACKET_CLOCKS = 6, PACKET_DEFAULTS = 59, PACKET_SAMPLE = 66 };
 enum { CLOCKS_CLOCK = 1, CLOCKS_PRIMARY };
 enum { CLOCK_ID = 1, CLOCK_TIME };
 enum { CLOCK_OF_UTC = 1, CLOCK_OF_TRACE = 3 };
 enum { DEFAULTS_SAMPLES = 12, DEFAULTS_CLOCK = 58 };
 enum { SAMPLES_TIMEBASE = 1 };
 enum { TIMEBASE_PERIOD = 1, TIMEBASE_FREQUENCY, TIMEBASE_NAME = 10 };
-enum { TRACK_UUID = 1, TRACK_NAME, TRACK_PROCESS, TRACK_THREAD };
-enum { PROCESS_PID = 1, PROCESS_COMMAND, PROCESS_NAME = 6 };
-enum { THREAD_PID = 1, THREAD_TID, THREAD_NAME = 5 };
-enum { EVENT_ARGUMENT = 4, EVENT_TYPE = 9, EVENT_NAME, EVENT_TRACK, EVENT_FLOW = 47, EVENT_FLOW_END,
-       EVENT_STACK = 56 };
-enum { SLICE_BEGIN = 1, SLICE_END, INSTANT };
-enum { ARGUMENT_NUMBER = 3, ARGUMENT_NAME = 10 };
 enum { SAMPLE_CPU = 1, SAMPLE_PID, SAMPLE_TID, SAMPLE_STACK, SAMPLE_MODE, SAMPLE_COUNT,
        SAMPLE_LOST = 17 };
 enum { MODE_KERNEL = 1, MODE_USER };
@@ -27,59 +21,8 @@ enum { MODE_KERNEL = 1, MODE_USER };
 
 /* Other tracks have their process's index, plus one, in the high half, and a thread's id below. */
 #define LOSS_TRACK 1
-
-struct perfetto {
-    struct stream *stream;
-    struct perfetto_packets packets;
-    struct map track_names; /* by track: the offset of the name last written, plus one */
-    struct map track_ends;  /* by track: when its last slice ended */
-    struct map weights;     /* by CPU: of its samples so far */
-    struct buffer name;
-    uint64_t flows;
-};
-
-struct argument {
-    const char *name;
-    uint64_t value;
-};
-
-struct track_event {
-    unsigned type;
-    uint64_t track;
-    const char *name;
-    uint32_t path;
-    uint64_t flow;     /* that starts here */
-    uint64_t flow_end; /* that ends here */
-    struct argument arguments[4];
-};
-
-static void perfetto_deinit(struct perfetto *perfetto)
-{
-    perfetto_packets_deinit(&perfetto->packets);
-    map_deinit(&perfetto->track_names);
-    map_deinit(&perfetto->track_ends);
-    map_deinit(&perfetto->weights);
-    buffer_deinit(&perfetto->name);
-}
-
-static void remember(struct perfetto *perfetto, struct map *map, uint64_t key, uint64_t value)
-{
-    if (value)
-        perfetto->packets.out.failed |= map_put(map, key, value) != 0;
-}
-
-/* Begins a packet that holds one message. */
-static size_t begin_message(struct perfetto *perfetto, uint64_t time, unsigned field)
-{
-    perfetto_packet_begin(&perfetto->packets, time);
-    return protobuf_begin(&perfetto->packets.out, field);
-}
-
-static void end_message(struct perfetto *perfetto, size_t mark)
-{
-    protobuf_end(&perfetto->packets.out, mark);
-    perfetto_packet_end(&perfetto->packets);
-}
+#define PAUSE_TRACK 2
+#define MARK_TRACK 3
 
 static void put_clock(struct buffer *out, unsigned id, uint64_t time)
 {
@@ -91,105 +34,38 @@ static void put_clock(struct buffer *out, unsigned id, uint64_t time)
 
 static void put_clocks(struct perfetto *perfetto, uint64_t monotonic, uint64_t utc)
 {
-    size_t clocks = begin_message(perfetto, 0, PACKET_CLOCKS);
+    /* Where files overlap, the clocks would go back. */
+    if (monotonic < perfetto->last_clock)
+        return;
+    perfetto->last_clock = monotonic;
+    size_t clocks = perfetto_begin_message(perfetto, 0, PACKET_CLOCKS);
     put_clock(&perfetto->packets.out, CLOCK_OF_TRACE, monotonic);
     if (utc)
         put_clock(&perfetto->packets.out, CLOCK_OF_UTC, utc);
     protobuf_number(&perfetto->packets.out, CLOCKS_PRIMARY, CLOCK_OF_TRACE);
-    end_message(perfetto, clocks);
+    perfetto_end_message(perfetto, clocks);
 }
 
-static void put_heading(struct perfetto *perfetto)
+/* The first sample can be of another event or rate than the trace starts with. */
+static void put_defaults_if_new(struct perfetto *perfetto)
 {
     struct buffer *out = &perfetto->packets.out;
     const struct summary *summary = &perfetto->stream->summary;
-    size_t defaults = begin_message(perfetto, 0, PACKET_DEFAULTS);
+    const char *event = summary->event ? summary->event : "cpu-clock";
+    uint64_t identity[] = {names_hash(event, strlen(event)), summary->frequency, summary->period};
+    if (perfetto->timebase == names_hash(identity, sizeof(identity)))
+        return;
+    perfetto->timebase = names_hash(identity, sizeof(identity));
+    size_t defaults = perfetto_begin_message(perfetto, 0, PACKET_DEFAULTS);
     protobuf_number(out, DEFAULTS_CLOCK, CLOCK_OF_TRACE);
     size_t samples = protobuf_begin(out, DEFAULTS_SAMPLES);
     size_t timebase = protobuf_begin(out, SAMPLES_TIMEBASE);
     protobuf_number(out, summary->frequency ? TIMEBASE_FREQUENCY : TIMEBASE_PERIOD,
                     summary->frequency ? summary->frequency : summary->period);
-    protobuf_text(out, TIMEBASE_NAME, summary->event ? summary->event : "cpu-clock");
+    protobuf_text(out, TIMEBASE_NAME, event);
     protobuf_end(out, timebase);
     protobuf_end(out, samples);
-    end_message(perfetto, defaults);
-    put_clocks(perfetto, summary->first_time, 0);
-}
-
-/* Begins a track's description, unless it was already given under this name. */
-static bool begin_track(struct perfetto *perfetto, uint64_t track, size_t name, size_t *mark)
-{
-    if (map_get(&perfetto->track_names, track) == name + 1)
-        return false;
-    remember(perfetto, &perfetto->track_names, track, name + 1);
-    *mark = begin_message(perfetto, 0, PACKET_TRACK);
-    protobuf_number(&perfetto->packets.out, TRACK_UUID, track);
-    return true;
-}
-
-static uint64_t track_of(struct perfetto *perfetto, uint32_t index)
-{
-    struct buffer *out = &perfetto->packets.out;
-    const struct places *places = &perfetto->stream->places;
-    const struct stream_thread *thread = &perfetto->stream->threads.items[index];
-    const struct stream_process *process = &perfetto->stream->processes.items[thread->process];
-    uint64_t high = (thread->process + 1ull) << 32;
-    size_t track;
-    if (begin_track(perfetto, high | UINT32_MAX, process->name, &track)) {
-        size_t inner = protobuf_begin(out, TRACK_PROCESS);
-        protobuf_number(out, PROCESS_PID, process->pid);
-        if (process->command)
-            protobuf_text(out, PROCESS_COMMAND, places_text(places, process->command));
-        protobuf_text(out, PROCESS_NAME, places_text(places, process->name));
-        protobuf_end(out, inner);
-        end_message(perfetto, track);
-    }
-    if (begin_track(perfetto, high | (uint32_t)thread->tid, thread->name, &track)) {
-        size_t inner = protobuf_begin(out, TRACK_THREAD);
-        protobuf_number(out, THREAD_PID, thread->pid);
-        protobuf_number(out, THREAD_TID, thread->tid);
-        protobuf_text(out, THREAD_NAME, places_text(places, thread->name));
-        protobuf_end(out, inner);
-        end_message(perfetto, track);
-    }
-    return high | (uint32_t)thread->tid;
-}
-
-static void put_event(struct perfetto *perfetto, uint64_t time, const struct track_event *event)
-{
-    struct buffer *out = &perfetto->packets.out;
-    uint64_t name = event->name ? perfetto_intern_name(&perfetto->packets, event->name) : 0;
-    uint64_t stack = perfetto_intern_stack(&perfetto->packets, event->path);
-    size_t message = begin_message(perfetto, time, PACKET_EVENT);
-    protobuf_number(out, EVENT_TYPE, event->type);
-    protobuf_number(out, EVENT_TRACK, event->track);
-    if (name)
-        protobuf_number(out, EVENT_NAME, name);
-    if (stack)
-        protobuf_number(out, EVENT_STACK, stack);
-    if (event->flow)
-        protobuf_fixed64(out, EVENT_FLOW, event->flow);
-    if (event->flow_end)
-        protobuf_fixed64(out, EVENT_FLOW_END, event->flow_end);
-    for (size_t i = 0; i < COUNT_OF(event->arguments) && event->arguments[i].name; i++) {
-        size_t argument = protobuf_begin(out, EVENT_ARGUMENT);
-        protobuf_text(out, ARGUMENT_NAME, event->arguments[i].name);
-        protobuf_number(out, ARGUMENT_NUMBER, event->arguments[i].value);
-        protobuf_end(out, argument);
-    }
-    end_message(perfetto, message);
-}
-
-/* Slices that overlapped would be read as nested, so none starts before the last one's end. */
-static void put_slice(struct perfetto *perfetto, struct stream_span span, struct track_event slice)
-{
-    uint64_t start = MAX(span.start, map_get(&perfetto->track_ends, slice.track));
-    if (start >= span.end)
-        return;
-    remember(perfetto, &perfetto->track_ends, slice.track, span.end);
-    slice.type = SLICE_BEGIN;
-    put_event(perfetto, start, &slice);
-    put_event(perfetto, span.end, &(struct track_event){.type = SLICE_END, .track = slice.track});
+    perfetto_end_message(perfetto, defaults);
 }
 
 /* Names a block after the last function before the kernel. */
@@ -225,14 +101,14 @@ static void put_wakeup(struct perfetto *perfetto, const struct stream_event *eve
         woken.name = "woken";
         woken.flow_end = ++perfetto->flows;
         woken.arguments[0] = (struct argument){"by_tid", wait->waker_tid};
-        put_event(perfetto, time,
-                  &(struct track_event){.type = INSTANT,
-                                        .track = track_of(perfetto, waker),
-                                        .name = "wakes",
-                                        .flow = perfetto->flows,
-                                        .arguments = {{"tid", wait->tid}}});
+        perfetto_put_event(perfetto, time,
+                           &(struct track_event){.type = INSTANT,
+                                                 .track = perfetto_track_of(perfetto, waker),
+                                                 .name = "wakes",
+                                                 .flow = perfetto->flows,
+                                                 .arguments = {{"tid", wait->tid}}});
     }
-    put_event(perfetto, time, &woken);
+    perfetto_put_event(perfetto, time, &woken);
 }
 
 /* Waits that were added together have lengths but no places in time, so they make one slice. */
@@ -249,25 +125,25 @@ static void put_brief_waits(struct perfetto *perfetto, const struct stream_event
     }
     slice.arguments[COUNT_OF(parts)] = (struct argument){"waits", event->record.wait.count};
     slice.name = "running, with brief waits";
-    put_slice(perfetto, whole, slice);
+    perfetto_put_slice(perfetto, whole, slice);
 }
 
 static void put_wait(struct perfetto *perfetto, const struct stream_event *event)
 {
     const struct trace_wait *wait = &event->record.wait;
-    struct track_event slice = {.track = track_of(perfetto, event->thread),
+    struct track_event slice = {.track = perfetto_track_of(perfetto, event->thread),
                                 .path = places_path(&perfetto->stream->places, wait->stack)};
     if (wait->count > 1) {
         put_brief_waits(perfetto, event, slice);
         return;
     }
-    put_slice(perfetto, event->running,
-              (struct track_event){.track = slice.track, .name = "running"});
+    perfetto_put_slice(perfetto, event->running,
+                       (struct track_event){.track = slice.track, .name = "running"});
     slice.name = name_block(perfetto, slice.path);
-    put_slice(perfetto, event->blocked, slice);
+    perfetto_put_slice(perfetto, event->blocked, slice);
     put_wakeup(perfetto, event, slice.track);
     slice.name = "waiting for a CPU";
-    put_slice(perfetto, event->runnable, slice);
+    perfetto_put_slice(perfetto, event->runnable, slice);
 }
 
 static void put_sample(struct perfetto *perfetto, const struct stream_event *event)
@@ -275,43 +151,136 @@ static void put_sample(struct perfetto *perfetto, const struct stream_event *eve
     struct buffer *out = &perfetto->packets.out;
     struct places *places = &perfetto->stream->places;
     const struct trace_sample *sample = &event->record.sample;
-    track_of(perfetto, event->thread);
+    if (!perfetto->has_samples)
+        put_defaults_if_new(perfetto);
+    perfetto->has_samples = true;
+    perfetto_track_of(perfetto, event->thread);
     uint32_t path = places_path(places, sample->stack);
     uint64_t stack = perfetto_intern_stack(&perfetto->packets, path);
     uint64_t weight = map_get(&perfetto->weights, sample->cpu) + sample->weight;
-    remember(perfetto, &perfetto->weights, sample->cpu, weight);
+    perfetto_remember(perfetto, &perfetto->weights, sample->cpu, weight);
     bool kernel =
         places->locations.items[places->paths.items[path].location].kind == TRACE_FRAME_KERNEL;
 
-    size_t message = begin_message(perfetto, event->record.time, PACKET_SAMPLE);
+    size_t message = perfetto_begin_message(perfetto, event->record.time, PACKET_SAMPLE);
     protobuf_number(out, SAMPLE_CPU, sample->cpu);
-    protobuf_number(out, SAMPLE_PID, sample->pid);
-    protobuf_number(out, SAMPLE_TID, sample->tid);
+    protobuf_number(out, SAMPLE_PID, perfetto_shown_id(perfetto, sample->pid));
+    protobuf_number(out, SAMPLE_TID, perfetto_shown_id(perfetto, sample->tid));
     if (stack)
         protobuf_number(out, SAMPLE_STACK, stack);
     protobuf_number(out, SAMPLE_MODE, kernel ? MODE_KERNEL : MODE_USER);
     protobuf_number(out, SAMPLE_COUNT, weight);
-    end_message(perfetto, message);
+    perfetto_end_message(perfetto, message);
 }
 
 /* Once for Perfetto's own count of losses, and once to be seen on the timeline. */
 static void put_loss(struct perfetto *perfetto, const struct trace_record *record)
 {
-    size_t message;
-    if (begin_track(perfetto, LOSS_TRACK, 0, &message)) {
-        protobuf_text(&perfetto->packets.out, TRACK_NAME, "Lost samples");
-        end_message(perfetto, message);
-    }
-    message = begin_message(perfetto, record->time, PACKET_SAMPLE);
+    perfetto_named_track(perfetto, LOSS_TRACK, "Lost samples");
+    size_t message = perfetto_begin_message(perfetto, record->time, PACKET_SAMPLE);
     protobuf_number(&perfetto->packets.out, SAMPLE_CPU, record->lost.cpu);
     protobuf_number(&perfetto->packets.out, SAMPLE_LOST, record->lost.count);
-    end_message(perfetto, message);
-    put_event(perfetto, record->time,
-              &(struct track_event){
-                  .type = INSTANT,
-                  .track = LOSS_TRACK,
-                  .name = "lost",
-                  .arguments = {{"count", record->lost.count}, {"cpu", record->lost.cpu}}});
+    perfetto_end_message(perfetto, message);
+    perfetto_put_event(perfetto, record->time,
+                       &(struct track_event){.type = INSTANT,
+                                             .track = LOSS_TRACK,
+                                             .name = "lost",
+                                             .arguments = {{"count", record->lost.count},
+                                                           {"cpu", record->lost.cpu}}});
+}
+
+/* A pause that is still on ends with the last record that was read. */
+static void end_pause(struct perfetto *perfetto)
+{
+    struct stream_span span = {perfetto->paused_at, perfetto->last_time};
+    perfetto->paused_at = 0;
+    if (!span.start || span.end <= span.start)
+        return;
+    span = stream_clip(perfetto->stream, span);
+    if (stream_span_length(span))
+        perfetto_put_slice(
+            perfetto, span,
+            (struct track_event){.track = perfetto_named_track(perfetto, PAUSE_TRACK, "Pauses"),
+                                 .name = "paused"});
+}
+
+static void put_mark(struct perfetto *perfetto, const struct trace_record *record, uint64_t time)
+{
+    if (!stream_covers(perfetto->stream, record->time))
+        return;
+    perfetto->name.size = 0;
+    buffer_put_text(&perfetto->name, record->type == TRACE_SETTINGS ? "changed to " : "");
+    marks_describe(record, &perfetto->name);
+    struct track_event mark = {.type = INSTANT,
+                               .track = perfetto_named_track(perfetto, MARK_TRACK, "Recording"),
+                               .name = buffer_text(&perfetto->name)};
+    if (record->type == TRACE_SNAPSHOT)
+        mark.arguments[0] = (struct argument){"paused_ns", record->snapshot.paused};
+    perfetto_put_event(perfetto, time, &mark);
+}
+
+static void put_snapshot_thread(struct perfetto *perfetto, const struct stream_event *event)
+{
+    const struct trace_snapshot_thread *thread = &event->record.snapshot_thread;
+    struct buffer *name = &perfetto->name;
+    name->size = 0;
+    buffer_put_text(name, "snapshot: ");
+    text_put_escaped(name, thread->state.data, thread->state.size);
+    buffer_put_text(name, thread->syscall.size ? " in " : "");
+    text_put_escaped(name, thread->syscall.data, thread->syscall.size);
+    perfetto_put_event(
+        perfetto, perfetto->snapshot_at ? perfetto->snapshot_at : event->record.time,
+        &(struct track_event){.type = INSTANT,
+                              .track = perfetto_track_of(perfetto, event->thread),
+                              .name = buffer_text(name),
+                              .path = places_path(&perfetto->stream->places, thread->stack)});
+}
+
+static void put_record(struct perfetto *perfetto, const struct stream_event *event)
+{
+    const struct trace_record *record = &event->record;
+    if (record->type == TRACE_START)
+        end_pause(perfetto);
+    perfetto->last_time = record->time;
+    switch (record->type) {
+    case TRACE_SAMPLE:
+        put_sample(perfetto, event);
+        break;
+    case TRACE_WAIT:
+        (event->span.task ? perfetto_put_task : put_wait)(perfetto, event);
+        break;
+    case TRACE_TASK:
+    case TRACE_TASK_END:
+        perfetto_put_task(perfetto, event);
+        break;
+    case TRACE_CLOCK:
+        put_clocks(perfetto, record->clock.monotonic, record->clock.utc);
+        break;
+    case TRACE_LOST:
+        if (record->lost.count && stream_covers(perfetto->stream, record->time))
+            put_loss(perfetto, record);
+        break;
+    case TRACE_PAUSE:
+        perfetto->paused_at = perfetto->paused_at ? perfetto->paused_at : record->time;
+        break;
+    case TRACE_UNPAUSE:
+        end_pause(perfetto);
+        break;
+    case TRACE_SETTINGS:
+    case TRACE_KILLED:
+        put_mark(perfetto, record, record->time);
+        break;
+    case TRACE_SNAPSHOT:
+        perfetto->snapshot_at =
+            record->snapshot.taken_at ? record->snapshot.taken_at : record->time;
+        put_mark(perfetto, record, perfetto->snapshot_at);
+        break;
+    case TRACE_SNAPSHOT_THREAD:
+        put_snapshot_thread(perfetto, event);
+        break;
+    default:
+        break;
+    }
 }
 
 int export_perfetto(struct export_job *job, FILE *out)
@@ -322,18 +291,16 @@ int export_perfetto(struct export_job *job, FILE *out)
     struct stream_event event;
     int status = 0;
     while (!ferror(out) && (status = export_next(job, &event)) == 1) {
-        const struct trace_record *record = &event.record;
-        if (record->time && !perfetto.packets.started)
-            put_heading(&perfetto);
-        if (record->type == TRACE_SAMPLE)
-            put_sample(&perfetto, &event);
-        else if (record->type == TRACE_WAIT)
-            put_wait(&perfetto, &event);
-        else if (record->type == TRACE_CLOCK)
-            put_clocks(&perfetto, record->clock.monotonic, record->clock.utc);
-        else if (record->type == TRACE_LOST && record->lost.count &&
-                 stream_covers(job->stream, record->time))
-            put_loss(&perfetto, record);
+        if (!event.record.time)
+            continue;
+        if (!perfetto.packets.started) {
+            put_defaults_if_new(&perfetto);
+            put_clocks(&perfetto, job->stream->summary.first_time, 0);
+        }
+        put_record(&perfetto, &event);
     }
-    return status < 0 ? status : perfetto_packets_finish(&perfetto.packets);
+    if (status < 0)
+        return status;
+    end_pause(&perfetto);
+    return perfetto_packets_finish(&perfetto.packets);
 }

@@ -3,9 +3,9 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
-#include "export/export.h"
 #include "export/gzip.h"
 #include "export/protobuf.h"
+#include "export/samples.h"
 
 /* clang-format off */
 enum { PROFILE_SAMPLE_TYPE = 1, PROFILE_SAMPLE, PROFILE_MAPPING, PROFILE_LOCATION, PROFILE_FUNCTION,
@@ -21,115 +21,28 @@ enum { LINE_FUNCTION = 1, LINE_NUMBER };
 enum { FUNCTION_ID = 1, FUNCTION_NAME, FUNCTION_FILE = 4 };
 /* clang-format on */
 
-/* A leaf that stands for a state. Its location's id follows those of the places. */
-enum state {
-    STATE_NONE,
-    STATE_RUNNABLE,
-    STATE_NEVER_SAMPLED,
-    STATE_COUNT,
-};
-
-static const char *const state_names[STATE_COUNT] = {"", "[waiting for a CPU]",
-                                                     "[running, never sampled]"};
-
-struct sample_key {
-    uint32_t thread;
-    uint32_t path;
-    uint32_t state;
-};
-
-struct sample {
-    struct sample_key key;
-    uint64_t count;
-    uint64_t value[MEASURE_COUNT];
-};
-
 struct pprof {
+    const struct export_job *job;
     const struct profile *profile;
     struct places *places;
     struct gzip gzip;
-    ARRAY(struct sample) samples;
-    struct map sample_index;
+    struct samples samples;
     /* Each gives an id. */
     struct map strings;
     struct map functions;
     ARRAY(size_t) string_offsets; /* of the places' text, by id less one */
-    bool has_state[STATE_COUNT];
-    struct sample discarded; /* stands in after a failure */
+    ARRAY(bool) is_used;          /* by a location's id less one; the states' follow the places' */
     bool failed;
 };
 
 static void pprof_deinit(struct pprof *pprof)
 {
     gzip_deinit(&pprof->gzip);
-    array_free(&pprof->samples);
+    samples_deinit(&pprof->samples);
     array_free(&pprof->string_offsets);
-    map_deinit(&pprof->sample_index);
+    array_free(&pprof->is_used);
     map_deinit(&pprof->strings);
     map_deinit(&pprof->functions);
-}
-
-static struct sample *sample_of(struct pprof *pprof, struct sample_key key)
-{
-    pprof->has_state[key.state] = true;
-    uint64_t hash = names_hash(&key, sizeof(key));
-    uint32_t index = INTERN(pprof->failed, &pprof->sample_index, hash, &pprof->samples,
-                            (struct sample){.key = key});
-    return pprof->failed ? &pprof->discarded : &pprof->samples.items[index];
-}
-
-static void add_wait(struct pprof *pprof, const struct stream_event *event, struct stream_span span,
-                     enum state state)
-{
-    if (!stream_span_length(span))
-        return;
-    uint32_t path = places_path(pprof->places, event->record.wait.stack);
-    struct sample *sample = sample_of(pprof, (struct sample_key){event->thread, path, state});
-    sample->value[MEASURE_OFF_CPU] += stream_span_length(span);
-    sample->value[MEASURE_WALL] += stream_span_length(span);
-}
-
-static void add_event(struct pprof *pprof, const struct stream_event *event)
-{
-    if (event->record.type == TRACE_SAMPLE) {
-        uint32_t path = places_path(pprof->places, event->record.sample.stack);
-        struct sample *sample =
-            sample_of(pprof, (struct sample_key){event->thread, path, STATE_NONE});
-        sample->count++;
-        sample->value[MEASURE_CPU] += event->record.sample.weight;
-    } else if (event->record.type == TRACE_WAIT) {
-        add_wait(pprof, event, event->blocked, STATE_NONE);
-        add_wait(pprof, event, event->runnable, STATE_RUNNABLE);
-    }
-}
-
-/* The profile has each thread's running time. Here it is shared out again, over finer stacks. */
-static void share_out_running_time(struct pprof *pprof)
-{
-    const struct profile *profile = pprof->profile;
-    struct left {
-        uint64_t time;
-        uint64_t weight;
-    };
-    AUTO_FREE struct left *threads = calloc(profile->threads.count + 1, sizeof(*threads));
-    pprof->failed |= !threads;
-    if (pprof->failed)
-        return;
-    array_for_each(entry, &profile->entries) {
-        threads[entry->thread].time += entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU];
-        threads[entry->thread].weight += entry->value[MEASURE_CPU];
-    }
-    array_for_each(sample, &pprof->samples) {
-        struct left *left = &threads[sample->key.thread];
-        uint64_t share = measure_share(left->time, sample->value[MEASURE_CPU], left->weight);
-        sample->value[MEASURE_WALL] += share;
-        left->time -= share;
-        left->weight -= sample->value[MEASURE_CPU];
-    }
-    for (uint32_t thread = 0; thread < profile->threads.count; thread++)
-        if (threads[thread].time)
-            sample_of(pprof, (struct sample_key){thread, 0, STATE_NEVER_SAMPLED})
-                ->value[MEASURE_WALL] = threads[thread].time;
 }
 
 static void put_offset(struct pprof *pprof, unsigned field, size_t offset)
@@ -145,12 +58,6 @@ static void put_string(struct pprof *pprof, unsigned field, const char *text)
     put_offset(pprof, field, places_intern(pprof->places, text));
 }
 
-static const char *type_name(const struct summary *summary, enum measure measure)
-{
-    return measure != MEASURE_CPU || export_is_timed(summary) ? measure_name(measure)
-                                                              : summary->event;
-}
-
 static void put_type(struct pprof *pprof, unsigned field, const char *name, bool timed)
 {
     size_t type = protobuf_begin(&pprof->gzip.pending, field);
@@ -159,32 +66,36 @@ static void put_type(struct pprof *pprof, unsigned field, const char *name, bool
     protobuf_end(&pprof->gzip.pending, type);
 }
 
-static enum measure measure_limit(const struct pprof *pprof)
+static void put_measure(struct pprof *pprof, unsigned field, enum measure measure)
 {
-    return pprof->profile->summary.off_cpu ? MEASURE_COUNT : MEASURE_OFF_CPU;
+    const struct summary *summary = &pprof->profile->summary;
+    CLEANUP(buffer_deinit) struct buffer name = {0};
+    export_put_type_name(summary, measure, pprof->job->options.one_measure ? '_' : '-', &name);
+    if (field == PROFILE_DEFAULT_TYPE)
+        put_string(pprof, field, buffer_text(&name));
+    else
+        put_type(pprof, field, buffer_text(&name),
+                 measure != MEASURE_CPU || export_is_timed(summary));
+    pprof->failed |= name.failed;
 }
 
-static void put_heading(struct pprof *pprof, const struct export_job *job)
+static void put_heading(struct pprof *pprof)
 {
+    const struct export_job *job = pprof->job;
     struct buffer *out = &pprof->gzip.pending;
     const struct summary *summary = &pprof->profile->summary;
-    bool timed = export_is_timed(summary);
-    put_type(pprof, PROFILE_SAMPLE_TYPE, "samples", false);
-    for (enum measure measure = 0; measure < measure_limit(pprof); measure++)
-        put_type(pprof, PROFILE_SAMPLE_TYPE, type_name(summary, measure),
-                 timed || measure != MEASURE_CPU);
-    put_string(pprof, PROFILE_DEFAULT_TYPE, type_name(summary, job->measure));
-    put_type(pprof, PROFILE_PERIOD_TYPE, type_name(summary, MEASURE_CPU), timed);
-    uint64_t mean = pprof->profile->total[MEASURE_CPU] / MAX(pprof->profile->samples, 1);
-    protobuf_number(out, PROFILE_PERIOD, summary->period ? summary->period : mean);
-
-    const struct profile_filter *filter = &job->stream->filter;
-    uint64_t length = summary->last_time - summary->first_time;
-    uint64_t end = filter->to ? MIN(filter->to, length) : length;
-    if (summary->utc_offset)
-        protobuf_number(out, PROFILE_TIME,
-                        summary->utc_offset + summary->first_time + filter->from);
-    protobuf_number(out, PROFILE_DURATION, end - MIN(end, filter->from));
+    if (export_has_measure(job, MEASURE_CPU))
+        put_type(pprof, PROFILE_SAMPLE_TYPE, "samples", false);
+    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+        if (export_has_measure(job, measure))
+            put_measure(pprof, PROFILE_SAMPLE_TYPE, measure);
+    put_measure(pprof, PROFILE_DEFAULT_TYPE, job->measure);
+    put_measure(pprof, PROFILE_PERIOD_TYPE, MEASURE_CPU);
+    struct samples_span span = samples_span(pprof->profile);
+    protobuf_number(out, PROFILE_PERIOD, span.period);
+    if (span.utc)
+        protobuf_number(out, PROFILE_TIME, span.utc);
+    protobuf_number(out, PROFILE_DURATION, span.duration);
 
     CLEANUP(buffer_deinit) struct buffer comment = {0};
     buffer_printf(&comment, "Ringside: %s; %s samples, %s lost, %s incomplete",
@@ -194,17 +105,35 @@ static void put_heading(struct pprof *pprof, const struct export_job *job)
     put_string(pprof, PROFILE_COMMENT, buffer_text(&comment));
 }
 
-static void put_label(struct pprof *pprof, const char *key, size_t text, uint64_t number)
+/* `text` is NULL for a number. */
+static void put_label(struct pprof *pprof, const char *key, const char *text, uint64_t number)
 {
-    if (!text && !number)
-        return;
     size_t label = protobuf_begin(&pprof->gzip.pending, SAMPLE_LABEL);
-    put_string(pprof, LABEL_KEY, key);
+    put_offset(pprof, LABEL_KEY, places_intern_raw(pprof->places, trace_text(key)));
     if (text)
-        put_string(pprof, LABEL_TEXT, profile_text(pprof->profile, text));
+        put_offset(pprof, LABEL_TEXT, places_intern_raw(pprof->places, trace_text(text)));
     else
         protobuf_number(&pprof->gzip.pending, LABEL_NUMBER, number);
     protobuf_end(&pprof->gzip.pending, label);
+}
+
+static void put_labels(struct pprof *pprof, struct sample_key key)
+{
+    const struct export_options *options = &pprof->job->options;
+    struct sample_label labels[SAMPLES_MAX_LABELS];
+    size_t count = samples_labels(pprof->profile, key, labels);
+    for (const struct sample_label *label = labels; label < labels + count; label++)
+        if (!export_has_label(pprof->job, label->pprof_key))
+            put_label(pprof, label->pprof_key, label->text, label->number);
+    for (size_t i = 0; i < options->label_count; i++)
+        if (*options->labels[i].value)
+            put_label(pprof, options->labels[i].key, options->labels[i].value, 0);
+}
+
+static void use_location(struct pprof *pprof, size_t id)
+{
+    pprof->is_used.items[id - 1] = true;
+    buffer_put_uleb(&pprof->gzip.pending, id);
 }
 
 static void put_sample(struct pprof *pprof, const struct sample *sample)
@@ -214,24 +143,19 @@ static void put_sample(struct pprof *pprof, const struct sample *sample)
     size_t message = protobuf_begin(out, PROFILE_SAMPLE);
     size_t list = protobuf_begin(out, SAMPLE_LOCATIONS);
     if (sample->key.state)
-        buffer_put_uleb(out, pprof->places->locations.count + sample->key.state);
+        use_location(pprof, pprof->places->locations.count + sample->key.state);
     for (uint32_t path = sample->key.path; path; path = paths[path].parent)
-        buffer_put_uleb(out, paths[path].location + 1ull);
+        use_location(pprof, paths[path].location + 1ull);
     protobuf_end(out, list);
 
     list = protobuf_begin(out, SAMPLE_VALUES);
-    buffer_put_uleb(out, sample->count);
-    for (enum measure measure = 0; measure < measure_limit(pprof); measure++)
-        buffer_put_uleb(out, sample->value[measure]);
+    if (export_has_measure(pprof->job, MEASURE_CPU))
+        buffer_put_uleb(out, sample->count);
+    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+        if (export_has_measure(pprof->job, measure))
+            buffer_put_uleb(out, sample->value[measure]);
     protobuf_end(out, list);
-
-    const struct profile_thread *thread = &pprof->profile->threads.items[sample->key.thread];
-    const struct stream_process *process = &pprof->profile->processes.items[thread->process];
-    put_label(pprof, "process", process->name, 0);
-    put_label(pprof, "thread", thread->name, 0);
-    put_label(pprof, "cgroup", process->cgroup, 0);
-    put_label(pprof, "pid", 0, thread->pid);
-    put_label(pprof, "tid", 0, thread->tid);
+    put_labels(pprof, sample->key);
     protobuf_end(out, message);
     gzip_drain(&pprof->gzip);
 }
@@ -276,18 +200,15 @@ static void put_location(struct pprof *pprof, uint64_t id, const struct place_lo
 static void put_locations(struct pprof *pprof)
 {
     struct places *places = pprof->places;
-    /* A stack can name frame 0, the empty one. */
-    bool uses_empty = false;
-    for (size_t path = 1; path < places->paths.count; path++)
-        uses_empty |= places->paths.items[path].location == 0;
-    for (size_t i = uses_empty ? 0 : 1; i < places->locations.count; i++)
-        put_location(pprof, i + 1, &places->locations.items[i],
-                     &places->frames.items[places->locations.items[i].first]);
-    for (enum state state = STATE_RUNNABLE; state < STATE_COUNT; state++)
-        if (pprof->has_state[state])
-            put_location(pprof, places->locations.count + state,
-                         &(struct place_location){.count = 1},
-                         &(struct place_frame){.name = places_intern(places, state_names[state])});
+    for (size_t i = 0; i < places->locations.count; i++)
+        if (pprof->is_used.items[i])
+            put_location(pprof, i + 1, &places->locations.items[i],
+                         &places->frames.items[places->locations.items[i].first]);
+    for (enum sample_state state = STATE_RUNNABLE; state < STATE_COUNT; state++)
+        if (pprof->is_used.items[places->locations.count + state - 1])
+            put_location(
+                pprof, places->locations.count + state, &(struct place_location){.count = 1},
+                &(struct place_frame){.name = places_intern(places, samples_state_name(state))});
 }
 
 /* Addresses are already the file's own, which pprof takes from a mapping that spans everything. */
@@ -313,14 +234,17 @@ static void put_mappings(struct pprof *pprof)
     struct use {
         uint64_t roots;
         bool has_lines;
+        bool is_used;
     };
     AUTO_FREE struct use *uses = calloc(places->modules.count, sizeof(*uses));
     pprof->failed |= !uses;
     if (pprof->failed || places->modules.count == 1)
         return;
-    array_for_each(location, &places->locations)
+    array_for_each(location, &places->locations) {
         uses[location->module].has_lines |= places->frames.items[location->first].file != 0;
-    array_for_each(sample, &pprof->samples) {
+        uses[location->module].is_used |= pprof->is_used.items[location - places->locations.items];
+    }
+    array_for_each(sample, &pprof->samples.all) {
         const struct place_path *root = &places->paths.items[sample->key.path];
         while (root->parent)
             root = &places->paths.items[root->parent];
@@ -337,7 +261,7 @@ static void put_mappings(struct pprof *pprof)
     }
     put_mapping(pprof, program, uses[program].has_lines);
     for (uint32_t id = 1; id < places->modules.count; id++)
-        if (id != program)
+        if (id != program && uses[id].is_used)
             put_mapping(pprof, id, uses[id].has_lines);
 }
 
@@ -345,18 +269,15 @@ int export_pprof(struct export_job *job, FILE *out)
 {
     CLEANUP(pprof_deinit)
     struct pprof pprof = {
-        .profile = &job->profile, .places = &job->stream->places, .gzip.out = out};
-    struct stream_event event;
-    int status;
-    while ((status = export_next(job, &event)) == 1)
-        add_event(&pprof, &event);
+        .job = job, .profile = &job->profile, .places = &job->stream->places, .gzip.out = out};
+    int status = samples_collect(&pprof.samples, job);
+    status =
+        status ? status : ZERO_EXTEND(&pprof.is_used, pprof.places->locations.count + STATE_COUNT);
     if (status)
         return status;
-    if (job->profile.summary.off_cpu)
-        share_out_running_time(&pprof);
 
-    put_heading(&pprof, job);
-    array_for_each(sample, &pprof.samples)
+    put_heading(&pprof);
+    array_for_each(sample, &pprof.samples.all)
         put_sample(&pprof, sample);
     put_mappings(&pprof);
     put_locations(&pprof);

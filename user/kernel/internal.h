@@ -19,6 +19,12 @@ struct ring {
     size_t drained; /* bytes, in this round */
 };
 
+/* A tracepoint takes a program only once, so the slots that need it share the link. */
+struct shared_links {
+    uint32_t users;
+    ARRAY(struct bpf_link *) links;
+};
+
 struct kernel {
     struct ringside_bpf *bpf;
     unsigned cpu_count;
@@ -27,11 +33,13 @@ struct kernel {
     struct ring *rings;
     int rings_fd;
     const struct kernel_drainer *drainer;
-    ARRAY(struct bpf_link *) wait_links;
+    struct shared_links waits;
+    struct shared_links moves;
 };
 
 int rings_init(struct kernel *kernel, const struct cpus *online);
 void rings_deinit(struct kernel *kernel);
 
-/* Returns 0 once each CPU has been seen with no writer, or -ETIMEDOUT. */
-int writers_await(const struct kernel *kernel, uint64_t timeout);
+int shared_links_join(struct shared_links *shared, unsigned slot,
+                      const struct bpf_program *const *programs, size_t count);
+void shared_links_leave(struct shared_links *shared, unsigned slot);

@@ -5,12 +5,14 @@
 #include <sys/mman.h>
 
 #include "kernel/internal.h"
-#include "kernel/threads.h"
+#include "os/clock.h"
 #include "os/procfs.h"
 
-/* What a hash map adds to each entry, and a little more than the working space of each CPU. */
+/* What a hash map adds to each entry; and a ring's positions and bookkeeping, in pages. */
 #define HASH_ENTRY_OVERHEAD 72
-#define WORLD_SIZE (224u << 10)
+#define RING_OVERHEAD_PAGES 3
+#define PYTHON_BYTES \
+    ((sizeof(struct rs_python_memo) << RS_PYTHON_MEMO_BITS) + RS_PYTHON_PROCESSES * 16ul)
 
 static int print_if_debugging(enum libbpf_print_level level, const char *format, va_list arguments)
 {
@@ -47,16 +49,21 @@ static uint32_t dying_entries(const struct kernel_options *options)
     return options->processes / 4;
 }
 
-static uint32_t world_count(const struct kernel_options *options)
+size_t kernel_world_count(const struct kernel_options *options)
 {
-    return 1 + options->cpu_count * (options->waiting_threads ? 2 : 1);
+    uint32_t own = options->cpu_count * (options->waiting_threads ? 2 : 1);
+    return 1 + (options->shared_worlds ? options->shared_worlds : own);
 }
 
 size_t kernel_bytes(const struct kernel_options *options)
 {
-    return cpus_count(options->online) * options->ring_size +
-           world_count(options) * (WORLD_SIZE + sizeof(struct rs_cpu)) +
-           (size_t)options->waiting_threads * (RS_ACCOUNT_SIZE + HASH_ENTRY_OVERHEAD) +
+    return cpus_count(options->online) *
+               (options->ring_size + RING_OVERHEAD_PAGES * (size_t)getpagesize()) +
+           kernel_world_count(options) * KERNEL_WORLD_SIZE + PYTHON_BYTES +
+           options->cpu_count * sizeof(struct rs_cpu) +
+           /* A hash map has a spare entry for each CPU. */
+           (options->waiting_threads + (size_t)options->cpu_count) *
+               (RS_ACCOUNT_SIZE + HASH_ENTRY_OVERHEAD) +
            options->rows * sizeof(struct rs_row) + options->mappings * sizeof(struct rs_mapping) +
            options->processes * (sizeof(struct rs_process) + sizeof(struct rs_table)) +
            (2ul * options->processes + dying_entries(options)) * HASH_ENTRY_OVERHEAD;
@@ -68,10 +75,14 @@ static int size_maps(struct ringside_bpf *bpf, const struct kernel_options *opti
         struct bpf_map *map;
         uint32_t entries;
     } sizes[] = {
-        {bpf->maps.cpus, options->cpu_count},      {bpf->maps.rings, options->cpu_count},
-        {bpf->maps.worlds, world_count(options)},  {bpf->maps.accounts, options->waiting_threads},
-        {bpf->maps.rows, options->rows},           {bpf->maps.mappings, options->mappings},
-        {bpf->maps.processes, options->processes}, {bpf->maps.tables, options->processes},
+        {bpf->maps.cpus, options->cpu_count},
+        {bpf->maps.rings, options->cpu_count},
+        {bpf->maps.worlds, (uint32_t)kernel_world_count(options)},
+        {bpf->maps.accounts, options->waiting_threads},
+        {bpf->maps.rows, options->rows},
+        {bpf->maps.mappings, options->mappings},
+        {bpf->maps.processes, options->processes},
+        {bpf->maps.tables, options->processes},
         {bpf->maps.dying, dying_entries(options)},
     };
     int status = 0;
@@ -98,11 +109,12 @@ static void choose_programs(struct ringside_bpf *bpf, const struct kernel_option
         bpf_program__set_autoattach(program, false);
     }
     struct bpf_program *lifecycle[] = {bpf->progs.on_fork, bpf->progs.on_exit_thread,
-                                       bpf->progs.on_free_thread, bpf->progs.on_choose_address};
+                                       bpf->progs.on_free_thread};
     for (size_t i = 0; i < COUNT_OF(lifecycle); i++) {
         bpf_program__set_autoload(lifecycle[i], recording);
         bpf_program__set_autoattach(lifecycle[i], true);
     }
+    bpf_program__set_autoattach(bpf->progs.on_choose_address, true);
     bpf_program__set_autoload(bpf->progs.on_choose_address,
                               recording && has_tracepoint("btf_trace_vm_unmapped_area"));
     bpf_program__set_autoload(bpf->progs.on_sample, recording);
@@ -126,6 +138,8 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
         return -ENOMEM;
     bpf->rodata->wake_level = options->ring_size / 4;
     bpf->rodata->cpu_count = options->cpu_count;
+    bpf->rodata->copy_pages = options->copy_pages;
+    bpf->rodata->shared_worlds = options->shared_worlds;
     bpf->rodata->can_walk = kernel_has_loops();
     choose_programs(bpf, options);
     int status = size_maps(bpf, options);
@@ -181,12 +195,51 @@ void kernel_destroy(struct kernel *kernel)
 {
     if (!kernel)
         return;
-    kernel_close_waits(kernel);
     rings_deinit(kernel);
     if (kernel->cpus)
         munmap(kernel->cpus, kernel->cpu_count * sizeof(struct rs_cpu));
     ringside_bpf__destroy(kernel->bpf);
     free(kernel);
+}
+
+struct loaded {
+    int (*next_id)(uint32_t after, uint32_t *id);
+    uint32_t id;
+};
+
+/* The id is the second member of both kinds of information. */
+static struct loaded identify(int fd, int (*next_id)(uint32_t, uint32_t *))
+{
+    uint32_t start[2] = {0};
+    uint32_t size = sizeof(start);
+    if (fd >= 0)
+        bpf_obj_get_info_by_fd(fd, start, &size);
+    return (struct loaded){next_id, start[1]};
+}
+
+void kernel_unload(struct kernel *kernel, uint64_t timeout)
+{
+    ARRAY(struct loaded) objects = {0};
+    struct bpf_program *program;
+    struct bpf_map *map;
+    bpf_object__for_each_program(program, kernel->bpf->obj)
+        (void)array_push(&objects, identify(bpf_program__fd(program), bpf_prog_get_next_id));
+    bpf_object__for_each_map(map, kernel->bpf->obj)
+        (void)array_push(&objects, identify(bpf_map__fd(map), bpf_map_get_next_id));
+    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
+        if (kernel->rings[cpu].reader)
+            (void)array_push(&objects, identify(kernel->rings[cpu].fd, bpf_map_get_next_id));
+    kernel_destroy(kernel);
+
+    /* Asking for the next id takes no reference. Without CAP_SYS_ADMIN it fails, and ends this. */
+    uint64_t deadline = clock_now() + timeout;
+    array_for_each(object, &objects) {
+        uint32_t id;
+        while (object->id && object->next_id(object->id - 1, &id) == 0 && id == object->id &&
+               clock_now() < deadline)
+            clock_sleep(2 * NS_PER_MS);
+    }
+    array_free(&objects);
 }
 
 bool kernel_can_walk(const struct kernel *kernel)

@@ -12,15 +12,19 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "abi/capture.h"
+#include "abi/python.h"
 #include "base/error.h"
 #include "os/cpus.h"
+
+#define KERNEL_WORLD_SIZE ((size_t)224 << 10) /* a little more than one working space */
 
 struct kernel_options {
     bool listing_only; /* only kernel_list_threads will be used, and the rest here is ignored */
     const struct cpus *online;
-    unsigned cpu_count; /* one more than the highest online CPU's number */
-    size_t ring_size;   /* a power of two */
+    unsigned cpu_count;     /* one more than the highest online CPU's number */
+    size_t ring_size;       /* a power of two */
+    uint32_t copy_pages;    /* at most RS_COPY_PAGES */
+    uint32_t shared_worlds; /* working spaces for all CPUs; 0 for each to have its own */
     uint32_t rows;
     uint32_t mappings;
     uint32_t processes;
@@ -34,24 +38,31 @@ int kernel_check_privileges(struct error *error);
 int kernel_check_btf(struct error *error);
 bool kernel_has_loops(void);
 
+size_t kernel_world_count(const struct kernel_options *options);
 /* The kernel memory that these options will take. */
 size_t kernel_bytes(const struct kernel_options *options);
 int kernel_create(const struct kernel_options *options, struct kernel **result,
                   struct error *error);
+/* Every slot must have been cleared. */
 void kernel_destroy(struct kernel *kernel);
+/* The same, and waits until the kernel has freed every program and map, which it does lazily. */
+void kernel_unload(struct kernel *kernel, uint64_t timeout);
 
 /* Whether this kernel can walk stacks; if not, every sample is unwound in user space. */
 bool kernel_can_walk(const struct kernel *kernel);
 
 int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *cgroup);
 
-/* Zeroes the slot's counters, and sets it up with its gate closed. */
+/* Only while the slot's gate is closed, which it stays. */
 void kernel_configure_slot(struct kernel *kernel, unsigned slot, const struct rs_slot *settings);
-void kernel_open_gate(struct kernel *kernel, unsigned slot);
-/* Returns 0 once no CPU can still write a record for the slot, or -ETIMEDOUT. */
-int kernel_close_gate(struct kernel *kernel, unsigned slot, uint64_t timeout);
+/* Leaves it with no targets, and its counters at 0. */
+void kernel_clear_slot(struct kernel *kernel, unsigned slot);
+void kernel_set_gate(struct kernel *kernel, unsigned slot, bool open);
+/* Returns 0 once no CPU can still write a record behind a closed gate, or -ETIMEDOUT. */
+int kernel_await_writers(const struct kernel *kernel, uint64_t timeout);
 
-int kernel_add_target(struct kernel *kernel, unsigned slot, pid_t pid);
+/* With no `slots`, it only makes sure that there is room. */
+int kernel_add_target(struct kernel *kernel, uint32_t slots, pid_t pid);
 void kernel_remove_targets(struct kernel *kernel, unsigned slot);
 /* The slots whose targets include this process by descent. */
 uint32_t kernel_target_slots(const struct kernel *kernel, pid_t pid);
@@ -78,3 +89,5 @@ int kernel_write_mappings(struct kernel *kernel, uint32_t first, const struct rs
                           size_t count);
 int kernel_set_table(struct kernel *kernel, pid_t pid, const struct rs_table *table);
 void kernel_remove_table(struct kernel *kernel, pid_t pid);
+/* NULL removes it. */
+int kernel_set_python(struct kernel *kernel, pid_t pid, const struct rs_python *python);

@@ -9,27 +9,28 @@ void kernel_configure_slot(struct kernel *kernel, unsigned slot, const struct rs
 {
     struct rs_slot closed = *settings;
     closed.open = false;
+    closed.in_use = true;
     kernel->bpf->bss->slots[slot] = closed;
+}
+
+void kernel_clear_slot(struct kernel *kernel, unsigned slot)
+{
+    kernel->bpf->bss->slots[slot] = (struct rs_slot){0};
+    kernel_remove_targets(kernel, slot);
+    shared_links_leave(&kernel->moves, slot);
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
         kernel->cpus[cpu].samples[slot] = (struct rs_counter){0};
 }
 
-void kernel_open_gate(struct kernel *kernel, unsigned slot)
+void kernel_set_gate(struct kernel *kernel, unsigned slot, bool open)
 {
-    __atomic_store_n(&kernel->bpf->bss->slots[slot].open, true, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&kernel->bpf->bss->slots[slot].open, open, __ATOMIC_SEQ_CST);
 }
 
-int kernel_close_gate(struct kernel *kernel, unsigned slot, uint64_t timeout)
-{
-    /* A writer that enters after this store sees the gate closed, so one look at each CPU will do.
-     */
-    __atomic_store_n(&kernel->bpf->bss->slots[slot].open, false, __ATOMIC_SEQ_CST);
-    return writers_await(kernel, timeout);
-}
-
-int writers_await(const struct kernel *kernel, uint64_t timeout)
+int kernel_await_writers(const struct kernel *kernel, uint64_t timeout)
 {
     uint64_t deadline = clock_now() + timeout;
+    /* A writer that enters later sees the gate closed, so one look at each CPU will do. */
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++) {
         while (__atomic_load_n(&kernel->cpus[cpu].in_flight, __ATOMIC_SEQ_CST)) {
             if (clock_now() > deadline)
@@ -40,6 +41,34 @@ int writers_await(const struct kernel *kernel, uint64_t timeout)
     return 0;
 }
 
+int shared_links_join(struct shared_links *shared, unsigned slot,
+                      const struct bpf_program *const *programs, size_t count)
+{
+    if (array_reserve(&shared->links, count))
+        return -ENOMEM;
+    shared->users |= 1u << slot;
+    while (shared->links.count < count) {
+        struct bpf_link *link = bpf_program__attach(programs[shared->links.count]);
+        if (!link) {
+            int status = -errno;
+            shared_links_leave(shared, slot);
+            return status;
+        }
+        shared->links.items[shared->links.count++] = link;
+    }
+    return 0;
+}
+
+void shared_links_leave(struct shared_links *shared, unsigned slot)
+{
+    shared->users &= ~(1u << slot);
+    if (shared->users)
+        return;
+    array_for_each(link, &shared->links)
+        bpf_link__destroy(*link);
+    array_free(&shared->links);
+}
+
 static struct rs_process find_process(const struct kernel *kernel, pid_t pid)
 {
     struct rs_process process = {0};
@@ -47,10 +76,10 @@ static struct rs_process find_process(const struct kernel *kernel, pid_t pid)
     return process;
 }
 
-int kernel_add_target(struct kernel *kernel, unsigned slot, pid_t pid)
+int kernel_add_target(struct kernel *kernel, uint32_t slots, pid_t pid)
 {
     struct rs_process process = find_process(kernel, pid);
-    process.slots |= 1u << slot;
+    process.slots |= slots;
     return bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.processes), &pid, &process, BPF_ANY);
 }
 

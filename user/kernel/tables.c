@@ -40,3 +40,10 @@ void kernel_remove_table(struct kernel *kernel, pid_t pid)
 {
     bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.tables), &pid);
 }
+
+int kernel_set_python(struct kernel *kernel, pid_t pid, const struct rs_python *python)
+{
+    int map = bpf_map__fd(kernel->bpf->maps.pythons);
+    return python ? bpf_map_update_elem(map, &pid, python, BPF_ANY)
+                  : bpf_map_delete_elem(map, &pid);
+}

@@ -59,61 +59,63 @@ int kernel_prepare_waits(struct kernel *kernel, unsigned slot)
         bpf->progs.on_waking,
         bpf->progs.on_switch,
     };
-    if (kernel->wait_links.count)
+    if (!kernel_can_walk(kernel) && kernel->waits.users & ~(1u << slot))
         return -EBUSY;
-    if (array_reserve(&kernel->wait_links, COUNT_OF(programs)))
-        return -ENOMEM;
-    bpf->bss->wait_window = (struct rs_wait_window){.slot = slot};
-    bpf->bss->unaccounted = 0;
-    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
-        kernel->cpus[cpu].dropped_waits = kernel->cpus[cpu].interrupts = 0;
-    for (size_t i = 0; i < COUNT_OF(programs); i++) {
-        struct bpf_link *link = bpf_program__attach(programs[i]);
-        if (!link) {
-            int status = -errno;
-            kernel_close_waits(kernel);
-            return status;
-        }
-        kernel->wait_links.items[kernel->wait_links.count++] = link;
-    }
-    return 0;
+    bpf->bss->lone_wait_slot = slot;
+    return shared_links_join(&kernel->waits, slot, programs, COUNT_OF(programs));
 }
 
-void kernel_begin_waits(struct kernel *kernel, uint64_t time)
+static void delete_accounts(const struct kernel *kernel, unsigned slot)
 {
-    __atomic_store_n(&kernel->bpf->bss->wait_window.since, time, __ATOMIC_SEQ_CST);
+    int accounts = bpf_map__fd(kernel->bpf->maps.accounts);
+    struct rs_account_key key;
+    for (int more = bpf_map_get_next_key(accounts, NULL, &key); more == 0;) {
+        struct rs_account_key doomed = key;
+        more = bpf_map_get_next_key(accounts, &doomed, &key);
+        if (doomed.slot == slot)
+            bpf_map_delete_elem(accounts, &doomed);
+    }
 }
 
-int kernel_end_waits(struct kernel *kernel, uint64_t time, struct buffer *out)
+void kernel_begin_waits(struct kernel *kernel, unsigned slot, uint64_t time)
+{
+    /* A switch that was under way may have opened one just after the last window closed. */
+    delete_accounts(kernel, slot);
+    kernel->bpf->bss->wait_windows[slot] = (struct rs_wait_window){.since = time};
+    __atomic_fetch_or(&kernel->bpf->bss->wait_slots, 1u << slot, __ATOMIC_SEQ_CST);
+}
+
+int kernel_list_waits(struct kernel *kernel, unsigned slot, struct buffer *out)
+{
+    kernel->bpf->bss->listing.slot = (uint8_t)slot;
+    return iterate(kernel->bpf->progs.list_waits_so_far, 0, out);
+}
+
+int kernel_end_waits(struct kernel *kernel, unsigned slot, uint64_t time, struct buffer *out)
 {
     /* From here on no account changes, once the switches that are under way have finished. */
-    __atomic_store_n(&kernel->bpf->bss->wait_window.until, time, __ATOMIC_SEQ_CST);
-    int status = writers_await(kernel, WRITERS_TIMEOUT_NS);
+    __atomic_store_n(&kernel->bpf->bss->wait_windows[slot].until, time, __ATOMIC_SEQ_CST);
+    kernel->bpf->bss->listing.slot = (uint8_t)slot;
+    int status = kernel_await_writers(kernel, WRITERS_TIMEOUT_NS);
     return status ? status : iterate(kernel->bpf->progs.list_last_waits, 0, out);
 }
 
-struct wait_losses kernel_wait_losses(const struct kernel *kernel)
+struct wait_losses kernel_take_wait_losses(struct kernel *kernel, unsigned slot)
 {
-    struct wait_losses losses = {.unaccounted = kernel->bpf->bss->unaccounted};
-    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
-        losses.dropped += __atomic_load_n(&kernel->cpus[cpu].dropped_waits, __ATOMIC_RELAXED);
-    return losses;
+    struct rs_wait_window *window = &kernel->bpf->bss->wait_windows[slot];
+    return (struct wait_losses){__atomic_exchange_n(&window->dropped, 0, __ATOMIC_RELAXED),
+                                __atomic_exchange_n(&window->unaccounted, 0, __ATOMIC_RELAXED)};
 }
 
-void kernel_close_waits(struct kernel *kernel)
+void kernel_close_waits(struct kernel *kernel, unsigned slot)
 {
-    if (!kernel->wait_links.items)
-        return;
-    __atomic_store_n(&kernel->bpf->bss->wait_window.since, 0, __ATOMIC_SEQ_CST);
-    array_for_each(link, &kernel->wait_links)
-        bpf_link__destroy(*link);
-    array_free(&kernel->wait_links);
+    uint32_t bit = 1u << slot;
+    if (__atomic_fetch_and(&kernel->bpf->bss->wait_slots, ~bit, __ATOMIC_SEQ_CST) & bit)
+        delete_accounts(kernel, slot);
+}
 
-    int accounts = bpf_map__fd(kernel->bpf->maps.accounts);
-    uint64_t key;
-    for (int more = bpf_map_get_next_key(accounts, NULL, &key); more == 0;) {
-        uint64_t doomed = key;
-        more = bpf_map_get_next_key(accounts, &doomed, &key);
-        bpf_map_delete_elem(accounts, &doomed);
-    }
+void kernel_release_waits(struct kernel *kernel, unsigned slot)
+{
+    kernel_close_waits(kernel, slot);
+    shared_links_leave(&kernel->waits, slot);
 }

@@ -2,7 +2,8 @@
  * Threads that are not running: listings of them, and the recording of their waits.
  * The control thread's.
  *
- * Waits go: prepare, begin (once the slot's gate is open), end (before it closes), close.
+ * A slot's waits go: prepare; any number of windows, each begin (once the gate is open), end
+ * (before it closes) and close; release.
  */
 #pragma once
 
@@ -22,10 +23,14 @@ struct wait_losses {
     uint64_t unaccounted; /* events of threads for which there was no room */
 };
 
-/* Returns -EBUSY if another slot has them. */
+/* Returns -EBUSY if this kernel allows only one slot to have them, and another has. */
 int kernel_prepare_waits(struct kernel *kernel, unsigned slot);
-void kernel_begin_waits(struct kernel *kernel, uint64_t time);
-/* Fills `out` with the last RS_RECORD_WAIT of each thread that does not send its own. */
-int kernel_end_waits(struct kernel *kernel, uint64_t time, struct buffer *out);
-struct wait_losses kernel_wait_losses(const struct kernel *kernel);
-void kernel_close_waits(struct kernel *kernel);
+void kernel_begin_waits(struct kernel *kernel, unsigned slot, uint64_t time);
+/* Fills `out` with an RS_RECORD_WAIT for each thread's time so far. */
+int kernel_list_waits(struct kernel *kernel, unsigned slot, struct buffer *out);
+/* The same with the last of each thread that does not send its own. */
+int kernel_end_waits(struct kernel *kernel, unsigned slot, uint64_t time, struct buffer *out);
+/* Those since the last call. */
+struct wait_losses kernel_take_wait_losses(struct kernel *kernel, unsigned slot);
+void kernel_close_waits(struct kernel *kernel, unsigned slot);
+void kernel_release_waits(struct kernel *kernel, unsigned slot);

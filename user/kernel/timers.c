@@ -15,8 +15,6 @@ struct timers {
     struct kernel *kernel;
     struct timers_options options;
     bool enabled;
-    struct bpf_link *migrations;
-    struct bpf_link *births;
     struct timer on_cpu[];
 };
 
@@ -34,7 +32,6 @@ static void mark_unarmed(struct timers *timers, unsigned cpu, bool unarmed)
 static int arm(struct timers *timers, unsigned cpu)
 {
     const struct timers_options *options = &timers->options;
-    mark_unarmed(timers, cpu, false);
     /* Only the hierarchy with the perf_event controller can narrow an event. BPF filters the rest.
      */
     AUTO_CLOSE int fd = perf_open_sampling(&options->sampling, cpu, options->cgroup);
@@ -54,27 +51,29 @@ static int arm(struct timers *timers, unsigned cpu)
     return 0;
 }
 
+static bool lacks_timer(const struct timers *timers, unsigned cpu)
+{
+    return timers->kernel->rings[cpu].reader && !timers->on_cpu[cpu].link;
+}
+
+/* Changes nothing that an earlier set of the slot's timers relies on, unless it succeeds. */
 static int arm_all(struct timers *timers, const struct cpus *wanted)
 {
     struct kernel *kernel = timers->kernel;
     bool some_unarmed = false;
-    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++) {
-        if (!kernel->rings[cpu].reader)
-            continue;
-        int status = cpus_has(wanted, cpu) ? arm(timers, cpu) : 0;
-        if (status)
-            return status;
-        if (!timers->on_cpu[cpu].link) {
-            mark_unarmed(timers, cpu, true);
-            some_unarmed = true;
-        }
+    int status = 0;
+    for (unsigned cpu = 0; status == 0 && cpu < kernel->cpu_count; cpu++) {
+        status = lacks_timer(timers, cpu) && cpus_has(wanted, cpu) ? arm(timers, cpu) : 0;
+        some_unarmed |= lacks_timer(timers, cpu);
     }
-    if (!some_unarmed)
-        return 0;
-    timers->migrations = bpf_program__attach(kernel->bpf->progs.on_migrate);
-    timers->births =
-        timers->migrations ? bpf_program__attach(kernel->bpf->progs.on_first_placing) : NULL;
-    return timers->births ? 0 : -errno;
+    const struct bpf_program *programs[] = {kernel->bpf->progs.on_migrate,
+                                            kernel->bpf->progs.on_first_placing};
+    if (status == 0 && some_unarmed)
+        status =
+            shared_links_join(&kernel->moves, timers->options.slot, programs, COUNT_OF(programs));
+    for (unsigned cpu = 0; status == 0 && cpu < kernel->cpu_count; cpu++)
+        mark_unarmed(timers, cpu, lacks_timer(timers, cpu));
+    return status;
 }
 
 int timers_create(struct kernel *kernel, const struct timers_options *options,
@@ -98,12 +97,8 @@ void timers_destroy(struct timers *timers)
 {
     if (!timers)
         return;
-    bpf_link__destroy(timers->migrations);
-    bpf_link__destroy(timers->births);
-    for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++) {
-        mark_unarmed(timers, cpu, false);
+    for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++)
         bpf_link__destroy(timers->on_cpu[cpu].link);
-    }
     free(timers);
 }
 
@@ -120,10 +115,19 @@ void timers_follow(struct timers *timers)
 {
     for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++) {
         uint32_t visited = __atomic_load_n(&timers->kernel->cpus[cpu].visited, __ATOMIC_SEQ_CST);
-        int status =
-            visited >> timers->options.slot & 1 && !timers->on_cpu[cpu].link ? arm(timers, cpu) : 0;
+        if (!(visited >> timers->options.slot & 1) || !lacks_timer(timers, cpu))
+            continue;
+        mark_unarmed(timers, cpu, false);
+        int status = arm(timers, cpu);
         if (status)
             log_warning("a target moved to CPU %u, which cannot be sampled: %s", cpu,
                         strerror(-status));
     }
+}
+
+void timers_add_cpus(const struct timers *timers, struct cpus *cpus)
+{
+    for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++)
+        if (timers->on_cpu[cpu].link)
+            cpus_add(cpus, cpu);
 }

@@ -135,8 +135,14 @@ bool merge_has_room(struct merge_source *source, size_t size)
 {
     const struct merge_options *options = &source->merge->options;
     size_t queued = atomic_load_explicit(&source->queued, memory_order_relaxed) + footprint(size);
+    /* A queue leaves as much free as it has taken, so stalled ones cannot starve the others. */
     return queued <= options->cap &&
-           (queued <= options->guaranteed || budget_has_room(options->budget, footprint(size)));
+           (queued <= options->guaranteed || budget_has_room(options->budget, queued));
+}
+
+size_t merge_queued(struct merge_source *source)
+{
+    return atomic_load_explicit(&source->queued, memory_order_relaxed);
 }
 
 void *merge_push_always(struct merge_source *source, uint64_t time, size_t size)

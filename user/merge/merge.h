@@ -48,6 +48,7 @@ void merge_destroy(struct merge *merge);
 struct merge_source *merge_source(struct merge *merge, size_t index);
 
 bool merge_has_room(struct merge_source *source, size_t size);
+size_t merge_queued(struct merge_source *source);
 /* Space for the caller to fill before its next call on this source; NULL if there is no room. */
 void *merge_push(struct merge_source *source, uint64_t time, size_t size);
 /* The same for a record that must not be dropped; NULL only if the system has no memory. */

@@ -25,7 +25,6 @@ struct module_cache {
     int procfs;
     struct stat own_root;
     struct stat own_mounts;
-    atomic_uint_fast64_t serials;
     atomic_bool warned;
     atomic_size_t copied;
     struct module *anonymous;
@@ -46,6 +45,8 @@ void module_release(struct module *module)
         return;
     if (module->binary_users)
         atomic_fetch_sub(module->binary_users, 1);
+    if (module->names)
+        module->names->destroy(module->names);
     cleanup_close(&module->fd);
     cleanup_close(&module->copy);
     cleanup_close(&module->root);
@@ -62,18 +63,29 @@ static size_t length_before_deleted(const char *path)
     return deleted ? length - strlen(DELETED) : length;
 }
 
-static struct module *create(struct module_cache *cache, const char *path, enum module_kind kind)
+static struct module *create(const char *path, enum module_kind kind)
 {
+    static atomic_uint_fast64_t serials;
     AUTO_FREE char *copy = strndup(path, length_before_deleted(path));
     struct module *module = copy ? malloc(sizeof(*module)) : NULL;
     if (module)
         *module = (struct module){.references = 1,
-                                  .serial = ++cache->serials,
+                                  .serial = ++serials,
                                   .kind = kind,
                                   .path = TAKE(copy),
                                   .fd = -1,
                                   .copy = -1,
                                   .root = -1};
+    return module;
+}
+
+struct module *module_create_named(const char *path, struct code_names *names)
+{
+    struct module *module = create(path, MODULE_GENERATED);
+    if (module)
+        module->names = names;
+    else
+        names->destroy(names);
     return module;
 }
 
@@ -109,8 +121,8 @@ int module_cache_create(int procfs, struct module_cache **result)
     pthread_mutex_init(&cache->lock, NULL);
     stat("/", &cache->own_root);
     fstatat(procfs, "self/ns/mnt", &cache->own_mounts, 0);
-    cache->anonymous = create(cache, "[anon]", MODULE_GENERATED);
-    cache->vdso = create(cache, "[vdso]", MODULE_UNOPENED);
+    cache->anonymous = create("[anon]", MODULE_GENERATED);
+    cache->vdso = create("[vdso]", MODULE_UNOPENED);
     if (!cache->anonymous || !cache->vdso) {
         module_cache_destroy(cache);
         return -ENOMEM;
@@ -303,7 +315,7 @@ struct module *module_cache_get(struct module_cache *cache, const struct module_
     struct module *module = request->may_open ? find_cached(cache, request) : NULL;
     if (module)
         return module;
-    module = create(cache, mapping->path, MODULE_UNOPENED);
+    module = create(mapping->path, MODULE_UNOPENED);
     if (!module)
         return NULL;
     module->device = mapping->device;

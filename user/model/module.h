@@ -21,6 +21,32 @@ enum module_kind {
 
 struct binary;
 
+/* When a frame was seen, and how long its name may be waited for. */
+struct naming {
+    uint64_t time;
+    bool (*must_hurry)(void *context); /* may be NULL */
+    void *context;
+};
+
+struct code_place {
+    enum {
+        CODE_UNNAMED,
+        CODE_COMPILED,
+        CODE_INTERPRETED, /* its addresses are lines */
+    } kind;
+    uint64_t function;
+    uint64_t offset;
+};
+
+/* The names of a module that a runtime stands behind. Any thread. */
+struct code_names {
+    /* Differs where the description would. May wait. If NULL, the address is enough. */
+    uint64_t (*identify)(struct code_names *names, uint64_t address, const struct naming *naming);
+    struct code_place (*describe)(struct code_names *names, uint64_t address, uint64_t time,
+                                  struct buffer *name);
+    void (*destroy)(struct code_names *names);
+};
+
 struct module {
     atomic_uint references;
     enum module_kind kind;
@@ -32,7 +58,9 @@ struct module {
     int copy; /* of a small file that may soon be built again in place; else -1 */
     int root;
     atomic_bool rewritten;
-    struct stat status; /* at the time of opening */
+    atomic_uchar runtimes;    /* see runtimes/kind.h */
+    struct code_names *names; /* owned; NULL unless module_create_named made it */
+    struct stat status;       /* at the time of opening */
     struct elf_summary elf;
     uint64_t used_at;          /* under the cache's lock */
     struct binary *binary;     /* see binary.h */
@@ -57,6 +85,9 @@ void module_cache_destroy(struct module_cache *cache);
 struct module *module_cache_get(struct module_cache *cache, const struct module_request *request);
 /* Closes files that nothing has used for a while, so that we keep no file system busy. */
 void module_cache_sweep(struct module_cache *cache);
+
+/* A module with no file. Takes over `names`, even if it returns NULL for want of memory. */
+struct module *module_create_named(const char *path, struct code_names *names);
 
 struct module *module_hold(struct module *module);
 void module_release(struct module *module);

@@ -16,6 +16,7 @@ void process_clear_mappings(struct process *process)
     array_for_each(mapping, &process->mappings)
         module_release(mapping->module);
     process->mappings.count = 0;
+    process->table.generated_needs_copy = false;
     process->table.outdated = true;
 }
 
@@ -26,6 +27,8 @@ void process_destroy(struct process *process)
     process_clear_mappings(process);
     array_free(&process->mappings);
     map_deinit(&process->threads);
+    free(process->command);
+    free(process->cgroup);
     free(process);
 }
 
@@ -80,6 +83,7 @@ int process_map(struct process *process, const struct mapping *mapping, uint64_t
         return -EINVAL;
     if (array_reserve(&process->mappings, 2))
         return -ENOMEM;
+    process->searched_for_runtimes &= mapping->module->inode == 0;
     struct mapping *all = process->mappings.items;
     size_t first = array_rank(&process->mappings, mapping->start);
     first -= first > 0 && all[first - 1].end > mapping->start;
@@ -111,8 +115,24 @@ int process_map(struct process *process, const struct mapping *mapping, uint64_t
     return 0;
 }
 
+static bool replace_text(char **kept, const char *text)
+{
+    if (*kept == text || (*kept && text && strcmp(*kept, text) == 0))
+        return false;
+    free(*kept);
+    *kept = text ? strdup(text) : NULL;
+    return true;
+}
+
+bool process_describe(struct process *process, const char *command, const char *cgroup)
+{
+    bool changed = replace_text(&process->command, command);
+    return replace_text(&process->cgroup, cgroup) || changed;
+}
+
 int process_inherit(struct process *child, const struct process *parent)
 {
+    process_describe(child, parent->command, parent->cgroup);
     if (array_reserve(&child->mappings, parent->mappings.count))
         return -ENOMEM;
     /* `sampled` is not passed on: the parent may have unmapped that code unseen. */
@@ -181,6 +201,7 @@ int process_apply_facts(struct process *process, const struct process_facts *fac
     array_for_each(thread, &facts->threads)
         status = status ? status : map_put(&process->threads, (uint64_t)thread->tid, true);
     process->parent = facts->parent;
+    process_describe(process, facts->command, facts->cgroup);
     process->uncertain = status != 0;
     process->refreshed_at = facts->read_at;
     return status;

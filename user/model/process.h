@@ -34,6 +34,7 @@ struct process_facts {
     char *cgroup;
     ARRAY(struct thread_name) threads;
     ARRAY(struct mapping) mappings;
+    uint64_t image; /* as in rs_sample; 0 unless it is to be met before its first sample */
 };
 
 /* The process's unwind table in the kernel. */
@@ -42,20 +43,24 @@ struct process_table {
     uint64_t time;
     uint64_t unmapped_at;
     bool outdated;
+    bool generated_needs_copy; /* its generated code cannot be walked by frame pointers */
 };
 
 struct process {
     pid_t pid;
     pid_t parent;
+    char *command; /* NULL if it is not known, as is the next */
+    char *cgroup;
     uint64_t image; /* as in rs_sample; 0 until the first sample */
     bool uncertain; /* notices about it may have been missed */
     uint64_t exited_at;
     uint64_t refreshed_at;
     uint64_t unmapped_at; /* as in rs_process */
     bool may_have_moved_code;
-    bool has_new_command; /* its traces do not have the command line of its last exec */
+    bool searched_for_runtimes; /* since it last mapped a file */
     uint64_t move_check_due;
-    uint32_t recorded_by; /* slots whose traces describe it */
+    uint64_t recorded_by; /* outlets whose traces describe it */
+    uint32_t death_told;  /* slots */
     struct process_table table;
     struct map threads;
     ARRAY(struct mapping) mappings; /* sorted, and none overlap */
@@ -72,6 +77,8 @@ struct mapping mapping_make(const struct procfs_mapping *range, struct module *m
 int process_map(struct process *process, const struct mapping *mapping, uint64_t time);
 struct mapping *process_find_mapping(const struct process *process, uint64_t address);
 void process_clear_mappings(struct process *process);
+/* Takes the command and the cgroup. Returns whether either has changed. */
+bool process_describe(struct process *process, const char *command, const char *cgroup);
 int process_inherit(struct process *child, const struct process *parent);
 
 /*

@@ -39,6 +39,11 @@ int cgroup_open(const char *path, struct error *error)
     return error_set(error, reason, "%s is not a cgroup; give a folder under /sys/fs/cgroup", path);
 }
 
+bool cgroup_is_removed(int cgroup)
+{
+    return faccessat(cgroup, "cgroup.procs", F_OK, 0) && errno == ENOENT;
+}
+
 static int list_own(int cgroup, struct pid_list *list)
 {
     CLEANUP(buffer_deinit) struct buffer text = {0};

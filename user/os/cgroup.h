@@ -9,5 +9,8 @@
  */
 int cgroup_open(const char *path, struct error *error);
 
+/* One of the same name may have been made since, but that is another. */
+bool cgroup_is_removed(int cgroup);
+
 /* Appends the processes in it and below it. Those outside our PID namespace are left out. */
 int cgroup_list_processes(int cgroup, struct pid_list *list);

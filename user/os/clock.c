@@ -8,17 +8,23 @@
 /* A fact about the whole process, not a setting. */
 static uint64_t namespace_offset;
 
-void clock_init(int procfs)
+uint64_t clock_offset_of(int procfs, const char *process)
 {
+    char path[64];
+    snprintf(path, sizeof(path), "%s/timens_offsets", process);
     CLEANUP(buffer_deinit) struct buffer text = {0};
-    const char *line = file_load(procfs, "self/timens_offsets", &text)
-                           ? NULL
-                           : strstr(buffer_text(&text), "monotonic");
+    const char *line =
+        file_load(procfs, path, &text) ? NULL : strstr(buffer_text(&text), "monotonic");
     if (!line)
-        return;
+        return 0;
     char *end;
     uint64_t seconds = (uint64_t)strtoll(line + strlen("monotonic"), &end, 10);
-    uint64_t offset = seconds * NS_PER_SECOND + strtoull(end, NULL, 10);
+    return seconds * NS_PER_SECOND + strtoull(end, NULL, 10);
+}
+
+void clock_init(int procfs)
+{
+    uint64_t offset = clock_offset_of(procfs, "self");
     if (offset != namespace_offset)
         namespace_offset = offset;
 }

@@ -17,6 +17,8 @@ struct clock_pair {
 
 /* Learns the time namespace's offset. `procfs` is from procfs_open. */
 void clock_init(int procfs);
+/* How far the clock of a process's children is ahead of the kernel's. `process` is as in /proc. */
+uint64_t clock_offset_of(int procfs, const char *process);
 
 uint64_t clock_now(void);
 /* The best of several readings of both clocks. */

@@ -57,6 +57,14 @@ static int become(const struct passwd *user)
            setenv("USER", user->pw_name, true) || setenv("LOGNAME", user->pw_name, true);
 }
 
+/* Returns only after a failure. */
+static void run(const struct command_options *options, const struct passwd *user)
+{
+    if ((!user || become(user) == 0) &&
+        (!options->variable || setenv(options->variable, "1", true) == 0))
+        execvp(options->arguments[0], options->arguments);
+}
+
 /* The child. If the recorder dies first, the channel closes and the command never starts. */
 static _Noreturn void wait_then_exec(const struct command_options *options,
                                      const struct passwd *user, int channel)
@@ -66,26 +74,49 @@ static _Noreturn void wait_then_exec(const struct command_options *options,
         _exit(1);
     if (options->stdout_to_stderr)
         dup2(STDERR_FILENO, STDOUT_FILENO);
-    if (!user || become(user) == 0)
-        execvp(options->arguments[0], options->arguments);
+    run(options, user);
     int code = -errno;
     file_write_all(channel, &code, sizeof(code));
     _exit(1);
+}
+
+static int find(const struct command_options *options, const struct passwd **user,
+                struct error *error)
+{
+    *user = options->user ? getpwnam(options->user) : NULL;
+    uint64_t uid;
+    if (options->user && !*user && text_parse_count(options->user, &uid) == 0 && uid < UINT32_MAX)
+        *user = getpwuid((uid_t)uid);
+    if (options->user && !*user)
+        return error_set(error, -EINVAL, "there is no user '%s'", options->user);
+    int status = find_command(options->arguments[0]);
+    return status ? explain(options->arguments[0], status, error) : 0;
+}
+
+int command_check(const struct command_options *options, struct error *error)
+{
+    const struct passwd *user;
+    return find(options, &user, error);
+}
+
+int command_become(const struct command_options *options, struct error *error)
+{
+    const struct passwd *user;
+    int status = find(options, &user, error);
+    if (status)
+        return status;
+    run(options, user);
+    return explain(options->arguments[0], -errno, error);
 }
 
 int command_spawn(struct command *command, const struct command_options *options,
                   struct error *error)
 {
     *command = (struct command){.channel = -1, .name = options->arguments[0]};
-    const struct passwd *user = options->user ? getpwnam(options->user) : NULL;
-    uint64_t uid;
-    if (options->user && !user && text_parse_count(options->user, &uid) == 0 && uid < UINT32_MAX)
-        user = getpwuid((uid_t)uid);
-    if (options->user && !user)
-        return error_set(error, -EINVAL, "there is no user '%s'", options->user);
-    int status = find_command(command->name);
+    const struct passwd *user;
+    int status = find(options, &user, error);
     if (status)
-        return explain(command->name, status, error);
+        return status;
 
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))

@@ -13,7 +13,8 @@
 
 struct command_options {
     char **arguments;
-    const char *user; /* a name or a number, or NULL to stay as we are */
+    const char *user;     /* a name or a number, or NULL to stay as we are */
+    const char *variable; /* is set to 1 for it, unless NULL */
     bool stdout_to_stderr;
 };
 
@@ -32,3 +33,7 @@ int command_release(struct command *command, struct error *error);
 void command_abandon(struct command *command);
 /* Returns whether it has ended, and then its status as a shell gives it. */
 bool command_reap(struct command *command, int *status);
+
+/* For running it in place of this process instead. Both fail as command_spawn does. */
+int command_check(const struct command_options *options, struct error *error);
+int command_become(const struct command_options *options, struct error *error);

@@ -20,7 +20,7 @@ int cpus_parse(const char *list, struct cpus *cpus)
         if (!isdigit((unsigned char)*list) || first > last || last >= CPUS_MAX)
             return -EINVAL;
         for (unsigned long cpu = first; cpu <= last; cpu++)
-            cpus->bits[cpu / 64] |= 1ul << cpu % 64;
+            cpus_add(cpus, (unsigned)cpu);
         list = end + (*end == ',');
     }
     return 0;

@@ -16,6 +16,11 @@ static inline bool cpus_has(const struct cpus *cpus, unsigned cpu)
     return cpus->bits[cpu / 64] >> cpu % 64 & 1;
 }
 
+static inline void cpus_add(struct cpus *cpus, unsigned cpu)
+{
+    cpus->bits[cpu / 64] |= 1ul << cpu % 64;
+}
+
 /* Parses a list such as "0-3,8". */
 int cpus_parse(const char *list, struct cpus *cpus);
 int cpus_online(struct cpus *cpus);

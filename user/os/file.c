@@ -121,6 +121,8 @@ int file_from_memory(const void *data, size_t size)
 {
     AUTO_CLOSE int fd = memfd_create("ringside", MFD_CLOEXEC);
     int status = fd < 0 ? -errno : file_write_all(fd, data, size);
+    if (status == 0)
+        lseek(fd, 0, SEEK_SET);
     return status ? status : TAKE_FD(fd);
 }
 

@@ -27,7 +27,7 @@ long file_load_number(int folder, const char *path, long fallback);
  */
 int file_open_regular(int root, const char *path);
 
-/* An unnamed file with these contents. */
+/* An unnamed file with these contents, ready to be read. */
 int file_from_memory(const void *data, size_t size);
 
 /* Takes the hard limit on open files as the soft one. */

@@ -11,17 +11,22 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 
-static void give_to_sudo_user(int fd, const char *path)
+struct output_owner output_sudo_user(void)
 {
     const char *user = getenv("SUDO_UID");
     const char *group = getenv("SUDO_GID");
     uint64_t uid;
     uint64_t gid;
     if (geteuid() != 0 || !user || text_parse_count(user, &uid))
-        return;
+        return OUTPUT_OURS;
     if (!group || text_parse_count(group, &gid))
         gid = (gid_t)-1;
-    if (fchown(fd, (uid_t)uid, (gid_t)gid))
+    return (struct output_owner){(uid_t)uid, (gid_t)gid};
+}
+
+void output_give(int fd, const char *path, struct output_owner owner)
+{
+    if (owner.uid != OUTPUT_OURS.uid && fchown(fd, owner.uid, owner.gid))
         log_warning("%s stays root's: %m", path);
 }
 
@@ -55,11 +60,16 @@ static int keep_earlier(const char *path, struct error *error)
 
 int output_open(const char *path, struct error *error)
 {
+    return output_open_for(path, output_sudo_user(), 0, error);
+}
+
+int output_open_for(const char *path, struct output_owner owner, int flags, struct error *error)
+{
     int fd;
     if (strcmp(path, "-") == 0) {
         fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     } else if (is_stream(path)) {
-        fd = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+        fd = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC | flags);
     } else {
         int status = keep_earlier(path, error);
         if (status)
@@ -67,7 +77,7 @@ int output_open(const char *path, struct error *error)
         /* Only a file that we made is given away, so a planted link gains nothing. */
         fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
         if (fd >= 0)
-            give_to_sudo_user(fd, path);
+            output_give(fd, path, owner);
     }
     if (fd < 0)
         return error_set(error, -errno, "cannot write %s: %m; choose another file with -o", path);
@@ -118,7 +128,7 @@ static int open_replacement(struct output_file *file, const char *path, struct e
         return error_set(error, fd, "cannot write %s: %s; choose another file with -o", path,
                          strerror(-fd));
     if (!earlier.st_mode)
-        give_to_sudo_user(fd, path);
+        output_give(fd, path, output_sudo_user());
     else if (fchmod(fd, earlier.st_mode & ACCESSPERMS) ||
              (fchown(fd, earlier.st_uid, earlier.st_gid) && errno != EPERM))
         log_warning("%s does not keep its mode and owner: %m", path);

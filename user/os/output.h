@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 
@@ -11,6 +12,19 @@
  * are. A file gets mode 0600, and an earlier one is kept as PATH.old.
  */
 int output_open(const char *path, struct error *error);
+
+struct output_owner {
+    uid_t uid;
+    gid_t gid;
+};
+
+#define OUTPUT_OURS ((struct output_owner){(uid_t)-1, (gid_t)-1})
+
+struct output_owner output_sudo_user(void);
+/* Only for a file that we made. A failure is a warning. */
+void output_give(int fd, const char *path, struct output_owner owner);
+/* output_open on another's behalf. `flags` are added for a device or a FIFO. */
+int output_open_for(const char *path, struct output_owner owner, int flags, struct error *error);
 
 /* A result that takes its name only once it is whole. Zeroed is closed. */
 struct output_file {

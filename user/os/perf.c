@@ -10,6 +10,8 @@
 #include "base/text.h"
 #include "os/file.h"
 
+#define DEFAULT_FREQUENCY 999
+
 static const struct perf_kind kinds[] = {
     {"cpu-clock", NULL, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK},
     {"page-faults", "faults", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS},
@@ -34,6 +36,13 @@ const struct perf_kind *perf_find_kind(const char *name, struct error *error)
     }
     error_format(error, "there is no event '%s'; choose from %s", name, buffer_text(&known));
     return NULL;
+}
+
+void perf_complete(struct perf_sampling *sampling)
+{
+    sampling->kind = sampling->kind ? sampling->kind : &kinds[0];
+    if (!sampling->frequency && !sampling->period)
+        sampling->frequency = DEFAULT_FREQUENCY;
 }
 
 bool perf_is_clock(const struct perf_kind *kind)

@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 
+#define PERF_MAX_FREQUENCY 100000 /* the kernel's timer goes no faster */
+
 struct perf_kind {
     const char *name;
     const char *alias;
@@ -22,6 +24,8 @@ struct perf_sampling {
 
 /* NULL, and an error that lists the known ones, if there is no such event. */
 const struct perf_kind *perf_find_kind(const char *name, struct error *error);
+/* Fills in an event and a rate that were not chosen. */
+void perf_complete(struct perf_sampling *sampling);
 bool perf_is_clock(const struct perf_kind *kind);
 
 /* The events (for the clock, nanoseconds) between samples, or 0 if the kernel adapts it. */

@@ -36,6 +36,7 @@ struct procfs_status {
 int procfs_open(struct error *error);
 
 void pid_list_deinit(struct pid_list *list);
+bool pid_list_has(const struct pid_list *list, pid_t pid);
 /* Each appends to the list. */
 int procfs_list_processes(int procfs, struct pid_list *list);
 int procfs_list_threads(int procfs, pid_t pid, struct pid_list *list);

@@ -14,10 +14,19 @@ void describe_host(struct trace_start *start, struct utsname *system)
     start->recorder = trace_text("ringside " RINGSIDE_VERSION);
 }
 
-struct trace_record describe_process(const struct process_facts *facts)
+struct trace_record describe_process(const struct process_facts *facts,
+                                     struct containers *containers, int procfs)
 {
-    struct trace_process fields = {(uint64_t)facts->pid, (uint64_t)facts->parent,
-                                   trace_text(facts->command), trace_text(facts->cgroup)};
+    const struct container *home = containers_find(containers, procfs, facts->pid, facts->cgroup);
+    struct trace_process fields = {.pid = (uint64_t)facts->pid,
+                                   .parent = (uint64_t)facts->parent,
+                                   .command = trace_text(facts->command),
+                                   .cgroup = trace_text(facts->cgroup),
+                                   .container = trace_text(home->id),
+                                   .container_name = trace_text(home->name),
+                                   .pod = trace_text(home->pod),
+                                   .namespace = trace_text(home->namespace),
+                                   .node = trace_text(containers->options.node)};
     return (struct trace_record){.type = TRACE_PROCESS, .process = fields};
 }
 

@@ -1,12 +1,15 @@
 #include "record/drain.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sys/epoll.h>
 
+#include "async/buffers.h"
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/perf.h"
 #include "os/thread.h"
+#include "record/task_source.h"
 
 #define ROUND_NS (100 * NS_PER_MS)
 /* With a round's delay on top, a chunk still ends within every second. */
@@ -40,13 +43,13 @@ static void on_ring_record(void *context, unsigned cpu, const void *data, size_t
         return;
     }
     drain->urgent |= sample->stop == RS_STOP_NO_TABLE || sample->stop == RS_STOP_STALE_TABLE;
+    drain->urgent |= sample->kind == RS_RECORD_DEATH;
     void *space = merge_push(merge_source(engine->merge, cpu), sample->time, size);
+    /* A sample that is dropped leaves a gap in its CPU's numbers, which counts it. */
     if (space)
         memcpy(space, data, size);
-    else if (sample->kind == RS_RECORD_SAMPLE)
-        ++*engine_dropped(engine, sample->slot, cpu);
-    else
-        engine->dropped_waits++;
+    else if (sample->kind == RS_RECORD_WAIT || sample->kind == RS_RECORD_WAIT_STACK)
+        engine->dropped_waits[sample->slot]++;
 }
 
 static void on_ring_drained(void *context, unsigned cpu, uint64_t watermark)
@@ -58,6 +61,17 @@ static void on_ring_drained(void *context, unsigned cpu, uint64_t watermark)
 static void note_loss(struct drain *drain, uint64_t time)
 {
     drain->lost_since = drain->lost_since ? MIN(drain->lost_since, time) : time;
+}
+
+/* At once, since the program may already be writing events. */
+static void offer_tasks(const struct engine *engine, const struct sideband_event *event)
+{
+    const struct procfs_mapping *mapping = &event->mapping;
+    task_source_offer(engine->tasks,
+                      &(struct task_offer){event->pid, event->tid,
+                                           kernel_target_slots(engine->kernel, event->pid),
+                                           event->time, mapping->start, mapping->end,
+                                           mapping->inode, .just_made = true});
 }
 
 static void on_notice(void *context, const struct sideband_event *event)
@@ -82,6 +96,8 @@ static void on_notice(void *context, const struct sideband_event *event)
             module_cache_get(engine->modules, &(struct module_request){event->tid, event->time,
                                                                        &event->mapping, wanted});
         drain->urgent |= wanted;
+        if (wanted && async_is_beacon(event->mapping.path))
+            offer_tasks(engine, event);
     }
     struct message *message = module || event->kind != SIDEBAND_MAPPING
                                   ? merge_push_always(source, event->time, sizeof(*message))
@@ -113,15 +129,15 @@ static void push_flush(struct drain *drain)
 {
     struct engine *engine = drain->engine;
     struct merge_source *source = engine_notice_source(engine);
-    for (unsigned slot = 0; slot < RS_SLOTS; slot++)
-        if (engine->counted_slots >> slot & 1)
-            engine_push_counters(engine, source, slot, false);
+    for_each_bit(slot, engine->counted_slots)
+        engine_push_counters(engine, source, (unsigned)slot, 0);
     struct message *message = merge_push(source, clock_now(), sizeof(*message));
     if (message)
         *message = (struct message){.kind = MESSAGE_FLUSH};
 }
 
-static void run_round(struct drain *drain, uint64_t now)
+/* Returns how soon the next is due. */
+static uint64_t run_round(struct drain *drain, uint64_t now)
 {
     struct engine *engine = drain->engine;
     kernel_drain(engine->kernel, &(struct kernel_drainer){drain, on_ring_record, on_ring_drained});
@@ -134,16 +150,23 @@ static void run_round(struct drain *drain, uint64_t now)
         push_flush(drain);
     }
     merge_publish(engine_notice_source(engine), now - GRACE_NS);
+    uint64_t rest = task_source_drain(engine->tasks, now, now - GRACE_NS);
     merge_wake(engine->merge);
+    return MIN(rest, ROUND_NS);
 }
 
 /* Drains any side band that has notices. Returns whether a ring or the bell asks for a round. */
 static bool wait_until(struct drain *drain, uint64_t due)
 {
     uint64_t now = clock_now();
+    int timeout = due > now ? (int)howmany(due - now, NS_PER_MS) : 0;
+    /* With no recording, no file needs opening in time, so notices can wait for the round. */
+    if (!drain->engine->taken_slots) {
+        poll(&(struct pollfd){.fd = drain->bell, .events = POLLIN}, 1, timeout);
+        timeout = 0;
+    }
     struct epoll_event events[64];
-    int count = epoll_wait(drain->poller, events, COUNT_OF(events),
-                           due > now ? (int)howmany(due - now, NS_PER_MS) : 0);
+    int count = epoll_wait(drain->poller, events, COUNT_OF(events), timeout);
     bool woken = false;
     for (int i = 0; i < count; i++) {
         if (events[i].data.u32 == WAKE_FOR_ROUND)
@@ -162,10 +185,8 @@ static void *run(void *argument)
     for (uint64_t due = 0; !drain->stopping;) {
         bool woken = wait_until(drain, due);
         uint64_t now = clock_now();
-        if (woken || now >= due) {
-            run_round(drain, now);
-            due = now + ROUND_NS;
-        }
+        if (woken || now >= due)
+            due = now + run_round(drain, now);
         wanted = drain->urgent ? now + GRACE_NS : wanted;
         drain->urgent = false;
         due = wanted > now ? MIN(due, wanted) : due;
@@ -226,6 +247,7 @@ void drain_destroy(struct drain *drain)
         merge_publish(merge_source(drain->engine->merge, cpu), MERGE_IDLE);
     }
     merge_publish(engine_notice_source(drain->engine), MERGE_IDLE);
+    task_source_drain(drain->engine->tasks, 0, MERGE_IDLE);
     cleanup_close(&drain->poller);
     cleanup_close(&drain->bell);
     free(drain);

@@ -8,11 +8,25 @@
 #include "abi/threads.h"
 #include "base/map.h"
 
+/* Far more threads than exit while one listing is read. */
+#define LEDGER_EXITS 1024
+
+struct ledger_exit {
+    uint64_t life;
+    uint64_t time;
+};
+
 struct ledger {
     struct map threads; /* by rs_wait.life */
+    /* The latest, since a listing is sent after the exits that happened while it was read. */
+    struct ledger_exit exits[LEDGER_EXITS];
+    size_t exit_count;
 };
 
 void ledger_deinit(struct ledger *ledger);
 
-/* Sets `news` to what the wait's totals add, and counts that as written. */
+/*
+ * Sets `news` to what the wait's totals add, and counts that as written. Returns -ESTALE if the
+ * thread's exit has already covered it.
+ */
 int ledger_advance(struct ledger *ledger, const struct rs_wait *wait, struct rs_thread_times *news);

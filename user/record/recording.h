@@ -1,38 +1,76 @@
 /*
- * One recording, from its targets to its trace. The control thread's.
+ * One recording, from its targets to its outlets. The control thread's. No call waits for output.
  *
- *     create    claims a slot and opens the perf events; nothing is written yet
- *     start     the trace's header, the rundown, and then sampling
- *     service   whenever recording_fd is readable
- *     stop      in the one safe order; the trace is whole once the progress says `done`
- *     destroy   at any point; after start, it stops the recording and waits for the trace
+ *     create       claims a slot and opens the perf events
+ *     add_outlet   now or at any time before the stop; each begins with its rundown
+ *     service      whenever engine_fd is readable, after any other call here, and when it asks
+ *                  to be; the first starts sampling, once the rundowns are through
+ *     stop         in the one safe order; every trace is whole once the state is DONE
+ *     destroy      at any point; it stops the recording, and waits for its outlets
  */
 #pragma once
 
-#include "os/perf.h"
-#include "record/engine.h"
-#include "record/sink.h"
-#include "record/target.h"
+#include "record/capture.h"
+#include "record/outlet.h"
+#include "record/task_listing.h"
 
 struct recording_options {
-    struct target *target;   /* borrowed, as is the description */
-    const char *description; /* of the target, for the trace */
-    struct perf_sampling sampling;
-    enum rs_unwind unwind;
-    bool waits; /* the engine must have been made for them */
+    struct capture_options capture;
+    const char *name; /* borrowed; NULL outside a daemon */
+    struct watch_options watch;
+};
+
+enum recording_state {
+    RECORDING_STARTING,
+    RECORDING_RUNNING,
+    RECORDING_PAUSED,
+    RECORDING_SEALED,   /* it takes no more samples, and waits for its stop */
+    RECORDING_STOPPING, /* in its last rundown */
+    RECORDING_CLOSING,
+    RECORDING_DONE,
+};
+
+/* Before any outlet's own losses. */
+struct recording_counts {
+    uint64_t taken;
+    uint64_t lost;
+    uint64_t by_stop[RS_STOP_COUNT];
 };
 
 struct recording;
 
 int recording_create(struct engine *engine, const struct recording_options *options,
                      struct recording **result, struct error *error);
-/* `fd` is borrowed until destroy. Returns the error of writing to it. */
-int recording_start(struct recording *recording, int fd);
-int recording_fd(const struct recording *recording);
-void recording_service(struct recording *recording);
-struct sink_progress recording_progress(struct recording *recording);
-void recording_stop(struct recording *recording, const char *reason);
 void recording_destroy(struct recording *recording);
 
-/* "auto", "user" or "fp"; NULL past the last. */
-const char *recording_unwind_name(unsigned unwind);
+/* Returns -EBUSY if there are too many, or else the error of writing. */
+int recording_add_outlet(struct recording *recording, const struct outlet_options *options,
+                         struct outlet **result);
+/* For one whose progress says `done`. The others go with the recording. */
+void recording_remove_outlet(struct recording *recording, struct outlet *outlet);
+
+/* Returns when it wants to be called again. */
+uint64_t recording_service(struct recording *recording);
+
+/* These five are for a recording that is running or paused. */
+void recording_pause(struct recording *recording);
+void recording_unpause(struct recording *recording);
+void recording_run_down(struct recording *recording);
+/* After a failure nothing has changed. After success, what the old options lent is free. */
+int recording_change(struct recording *recording, const struct capture_options *options,
+                     struct error *error);
+/* Copies in the threads of a snapshot's own trace, if it is running and covers the process. */
+void recording_put_snapshot(struct recording *recording, pid_t pid, const struct buffer *trace);
+/*
+ * Adds the process's async tasks to that, and returns whether it does. The listing, unless it is
+ * NULL, will then be done soon, and engine_fd readable.
+ */
+bool recording_list_tasks(struct recording *recording, pid_t pid, struct task_listing *listing);
+
+/* Closes its entry points, and waits for nothing. */
+void recording_seal(struct recording *recording);
+void recording_stop(struct recording *recording, const char *reason);
+
+enum recording_state recording_state(const struct recording *recording);
+struct recording_counts recording_counts(const struct recording *recording);
+bool recording_take_alarm(struct recording *recording, struct alarm *alarm);

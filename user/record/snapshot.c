@@ -11,8 +11,6 @@
 #include "rundown/rundown.h"
 #include "trace/reader.h"
 
-/* Beyond the capture's own deadline, and renewed whenever more threads are stopped. */
-#define LEASE_NS (2 * NS_PER_SECOND)
 #define MAX_ATTEMPTS 100
 
 /* What the kernel leaves as the result of a system call that a stop interrupted. */
@@ -20,8 +18,8 @@
 #define LAST_RESTART_CODE 516
 
 struct taking {
-    int procfs;
-    struct hold hold;
+    struct hold *hold;
+    bool no_runtimes;
     struct kernel *kernel;
     struct budget budget;
     struct binary_cache binaries;
@@ -35,34 +33,26 @@ static void drop_attempt(struct taking *taking)
 {
     instant_deinit(&taking->instant);
     process_facts_destroy(TAKE(taking->facts));
-    cleanup_close(&taking->trace);
-    taking->trace = -1;
 }
 
 static void taking_deinit(struct taking *taking)
 {
-    hold_deinit(&taking->hold);
+    hold_release_threads(taking->hold);
     drop_attempt(taking);
+    cleanup_close(&taking->trace);
     module_cache_destroy(taking->modules);
     binary_cache_deinit(&taking->binaries);
     kernel_destroy(taking->kernel);
-    cleanup_close(&taking->procfs);
 }
 
-static int prepare(struct taking *taking, pid_t pid, struct error *error)
+static int prepare(struct taking *taking, struct error *error)
 {
-    taking->procfs = procfs_open(error);
-    int status = MIN(taking->procfs, 0);
-    status = status ? status : hold_init(&taking->hold, taking->procfs, pid, LEASE_NS, error);
-    status = status ? status
-                    : kernel_create(&(struct kernel_options){.listing_only = true}, &taking->kernel,
-                                    error);
+    int status =
+        kernel_create(&(struct kernel_options){.listing_only = true}, &taking->kernel, error);
     if (status)
         return status;
-    clock_init(taking->procfs);
-    file_raise_limit();
     taking->binaries.budget = &taking->budget;
-    return module_cache_create(taking->procfs, &taking->modules)
+    return module_cache_create(taking->hold->procfs, &taking->modules)
                ? error_system(error, -ENOMEM, "take the snapshot")
                : 0;
 }
@@ -72,9 +62,9 @@ static int prepare(struct taking *taking, pid_t pid, struct error *error)
 static int attempt(struct taking *taking, struct error *error)
 {
     drop_attempt(taking);
-    pid_t pid = taking->hold.pid;
-    int status = rundown_read_process(taking->procfs, taking->modules, pid, &taking->facts);
-    if (status == -ESRCH && !hold_target_is_gone(&taking->hold))
+    pid_t pid = taking->hold->pid;
+    int status = rundown_read_process(taking->hold->procfs, taking->modules, pid, &taking->facts);
+    if (status == -ESRCH && !hold_target_is_gone(taking->hold))
         return error_set(error, -EAGAIN,
                          "timeout: process %d is between programs, or ending; try again", pid);
     if (status == -ESRCH)
@@ -84,7 +74,10 @@ static int attempt(struct taking *taking, struct error *error)
             error, status,
             "cannot read the mappings of process %d: %s; run with sudo, or grant CAP_SYS_PTRACE",
             pid, strerror(-status));
-    status = instant_capture(&taking->instant, taking->kernel, &taking->hold, error);
+    CLEANUP(runtime_reader_deinit) struct runtime_reader reader = {0};
+    if (!taking->no_runtimes)
+        runtime_reader_init(&reader, taking->facts);
+    status = instant_capture(&taking->instant, taking->kernel, taking->hold, &reader, error);
     if (status)
         return status;
     struct instant *instant = &taking->instant;
@@ -92,12 +85,7 @@ static int attempt(struct taking *taking, struct error *error)
         rundown_parse_mappings(taking->modules, instant->maps_tid, (char *)instant->maps.data,
                                taking->facts))
         return error_system(error, -ENOMEM, "name the stacks");
-
-    struct snapshot_source source = {taking->procfs, taking->modules, taking->facts, instant};
-    taking->trace = file_from_memory(NULL, 0);
-    status = taking->trace < 0 ? taking->trace
-                               : snapshot_write_trace(&source, &taking->binaries, taking->trace);
-    return status ? error_system(error, status, "name the stacks") : 0;
+    return 0;
 }
 
 static char *escaped_copy(const char *text, size_t size)
@@ -249,11 +237,24 @@ static int find_deadlocks(struct snapshot *snapshot)
     return reached_from ? 0 : -ENOMEM;
 }
 
-int snapshot_take(struct snapshot *snapshot, pid_t pid, struct error *error)
+static int write_trace(const struct snapshot *snapshot, struct taking *taking, struct error *error)
+{
+    struct snapshot_source source = {taking->hold->procfs, taking->modules, taking->facts,
+                                     &taking->instant,     snapshot,        taking->no_runtimes};
+    taking->trace = file_from_memory(NULL, 0);
+    int status = taking->trace < 0
+                     ? taking->trace
+                     : snapshot_write_trace(&source, &taking->binaries, taking->trace);
+    return status ? error_system(error, status, "name the stacks") : 0;
+}
+
+int snapshot_take_with(struct snapshot *snapshot, struct hold *hold, bool no_runtimes,
+                       struct error *error)
 {
     *snapshot = (struct snapshot){0};
-    CLEANUP(taking_deinit) struct taking taking = {.procfs = -1, .trace = -1};
-    int status = prepare(&taking, pid, error);
+    CLEANUP(taking_deinit)
+    struct taking taking = {.hold = hold, .no_runtimes = no_runtimes, .trace = -1};
+    int status = prepare(&taking, error);
     if (status)
         return status;
     status = -EAGAIN;
@@ -267,7 +268,7 @@ int snapshot_take(struct snapshot *snapshot, pid_t pid, struct error *error)
         return status;
 
     const char *command = taking.facts->command ? taking.facts->command : "";
-    snapshot->pid = taking.hold.pid;
+    snapshot->pid = hold->pid;
     snapshot->exact = taking.instant.exact;
     snapshot->command = escaped_copy(command, strlen(command));
     bool failed =
@@ -277,10 +278,24 @@ int snapshot_take(struct snapshot *snapshot, pid_t pid, struct error *error)
             describe_thread(&taking.instant.threads.items[i]);
         failed = !snapshot->threads.items[i].name;
     }
-    status = failed ? 0 : read_stacks(snapshot, &taking, error);
+    status = failed ? 0 : write_trace(snapshot, &taking, error);
+    status = failed || status ? status : read_stacks(snapshot, &taking, error);
     return failed || (status == 0 && find_deadlocks(snapshot))
                ? error_system(error, -ENOMEM, "take the snapshot")
                : status;
+}
+
+int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct error *error)
+{
+    *snapshot = (struct snapshot){0};
+    AUTO_CLOSE int procfs = procfs_open(error);
+    if (procfs < 0)
+        return procfs;
+    clock_init(procfs);
+    file_raise_limit();
+    CLEANUP(hold_deinit) struct hold hold;
+    int status = hold_init(&hold, procfs, pid, SNAPSHOT_LEASE_NS, error);
+    return status ? status : snapshot_take_with(snapshot, &hold, no_runtimes, error);
 }
 
 void snapshot_deinit(struct snapshot *snapshot)

@@ -1,8 +1,11 @@
 /* Every thread of a process at one instant, unwound and named. One thread at a time. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/text.h"
 #include "suspend/instant.h"
+
+/* Beyond the capture's own deadline, and renewed whenever more threads are stopped. */
+#define SNAPSHOT_LEASE_NS (2 * NS_PER_SECOND)
 
 struct snapshot_thread {
     pid_t tid;
@@ -27,5 +30,8 @@ struct snapshot {
 };
 
 /* Deinit is safe after a failure. */
-int snapshot_take(struct snapshot *snapshot, pid_t pid, struct error *error);
+int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct error *error);
+/* The same through a hold of the caller's. A process that it has suspended stays so. */
+int snapshot_take_with(struct snapshot *snapshot, struct hold *hold, bool no_runtimes,
+                       struct error *error);
 void snapshot_deinit(struct snapshot *snapshot);

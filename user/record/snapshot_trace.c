@@ -1,17 +1,21 @@
 #include "record/snapshot_trace.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "record/describe.h"
 #include "record/scribe.h"
 
+#define NAMES_LIMIT (256 * MIB)
+
 struct writing {
     const struct snapshot_source *source;
     struct finish_context context;
     struct process *process;
     struct kallsyms *kallsyms;
+    struct destination *destination;
     struct scribe *scribe;
     struct user_stack *stack;
 };
@@ -19,6 +23,8 @@ struct writing {
 static void writing_deinit(struct writing *writing)
 {
     scribe_destroy(writing->scribe);
+    destination_destroy(writing->destination);
+    runtimes_destroy(writing->context.runtimes);
     kallsyms_destroy(writing->kallsyms);
     process_destroy(writing->process);
     free(writing->stack);
@@ -43,9 +49,14 @@ static void put_origin(const struct writing *writing)
                                 .target = trace_text(target)};
     describe_host(&start, &system);
     put(writing, (struct trace_record){.type = TRACE_START, .start = start}, NULL);
-    put(writing, describe_process(facts), NULL);
+    CLEANUP(containers_deinit) struct containers containers = {0};
+    put(writing, describe_process(facts, &containers, writing->source->procfs), NULL);
     array_for_each(mapping, &writing->process->mappings)
         put(writing, describe_mapping(facts->pid, mapping), mapping->module);
+    const struct snapshot *snapshot = writing->source->snapshot;
+    struct trace_snapshot about = {(uint64_t)facts->pid, snapshot->threads.count, snapshot->paused,
+                                   snapshot->exact, writing->source->instant->time};
+    put(writing, (struct trace_record){.type = TRACE_SNAPSHOT, .snapshot = about}, NULL);
 }
 
 static void put_thread(const struct writing *writing, const struct instant_thread *thread,
@@ -63,13 +74,24 @@ static void put_thread(const struct writing *writing, const struct instant_threa
         .pid = sample->pid,
         .tid = sample->tid,
         .stack = {stop_reason(stack->stop), stack->places, stack->count,
-                  sample_kernel_frames(sample), thread->held ? 0 : sample->kernel_frames},
+                  sample_kernel_frames(sample), thread->held ? 0 : sample->kernel_frames,
+                  .naming.time = sample->time},
         .taken = {.unwinder = sample->has_copy ? TRACE_UNWINDER_USER : TRACE_UNWINDER_NONE,
                   .sequence = sequence,
                   .weight = 1},
     };
     memcpy(entry.name, sample->name, sizeof(entry.name));
     scribe_sample(writing->scribe, sample->time, &entry);
+
+    const struct snapshot_thread *described =
+        &writing->source->snapshot->threads.items[sequence - 1];
+    struct trace_snapshot_thread fields = {
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .name = {entry.name, strnlen(entry.name, sizeof(entry.name))},
+        .state = trace_text(described->state),
+        .syscall = trace_text(described->system_call)};
+    scribe_snapshot_thread(writing->scribe, sample->time, fields, &entry.stack);
 }
 
 int snapshot_write_trace(const struct snapshot_source *source, struct binary_cache *binaries,
@@ -78,15 +100,20 @@ int snapshot_write_trace(const struct snapshot_source *source, struct binary_cac
     CLEANUP(writing_deinit)
     struct writing writing = {
         .source = source,
-        .context = {source->modules, binaries, NULL},
+        .context = {source->modules, binaries, NULL, NULL},
+        .destination = destination_for_fd(fcntl(fd, F_DUPFD_CLOEXEC, 0), false),
         .process = process_create(source->facts->pid),
         .stack = malloc(sizeof(*writing.stack)),
     };
-    int status = writing.process && writing.stack
+    int status = writing.destination && writing.process && writing.stack
                      ? process_apply_facts(writing.process, source->facts, 0)
                      : -ENOMEM;
     status = status ? status : kallsyms_create(source->procfs, binaries->budget, &writing.kallsyms);
-    struct sink_options options = {.fd = fd,
+    if (status == 0 && !source->no_runtimes)
+        status = runtimes_create(
+            &(struct runtimes_options){source->procfs, binaries->budget, NAMES_LIMIT, NULL},
+            &writing.context.runtimes);
+    struct sink_options options = {.destination = writing.destination,
                                    .cpu_count = 1,
                                    .budget = binaries->budget,
                                    .kallsyms = writing.kallsyms,
@@ -99,7 +126,6 @@ int snapshot_write_trace(const struct snapshot_source *source, struct binary_cac
     uint64_t count = 0;
     array_for_each(thread, &source->instant->threads)
         put_thread(&writing, thread, ++count);
-    put(&writing, (struct trace_record){.type = TRACE_COUNTERS, .counters.taken = count}, NULL);
-    scribe_close(writing.scribe);
+    scribe_close(writing.scribe, source->instant->time);
     return scribe_progress(writing.scribe).status;
 }

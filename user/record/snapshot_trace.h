@@ -3,13 +3,15 @@
 
 #include "model/binary.h"
 #include "model/process.h"
-#include "suspend/instant.h"
+#include "record/snapshot.h"
 
 struct snapshot_source {
     int procfs;
     struct module_cache *modules;
     const struct process_facts *facts; /* with the mappings of the instant */
     const struct instant *instant;
+    const struct snapshot *snapshot; /* with its threads, but not yet their frames */
+    bool no_runtimes;
 };
 
 /* Writes one sample for each thread, in order. The modules must be released before `binaries`. */

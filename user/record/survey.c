@@ -1,60 +1,26 @@
 #include "record/survey.h"
 
 #include <errno.h>
+#include <linux/capability.h>
 
 #include "base/cleanup.h"
 #include "kernel/threads.h"
-#include "os/cgroup.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "record/task_source.h"
 #include "rundown/rundown.h"
-#include "rundown/sleeper.h"
+#include "runtimes/python.h"
 
 /* For all of one rundown's waits together. */
 #define PATIENCE_NS (3 * NS_PER_SECOND)
-#define MAX_SLEEPER_STACK MIB
 #define ROOM_POLL_NS (2 * NS_PER_MS)
+#define STEP_NS (10 * NS_PER_MS)
 
-struct survey {
-    struct engine *engine;
-    const struct subscriber *subscriber;
-    uint64_t waited;
-    size_t forbidden;
-};
-
-static int list_targets(const struct survey *survey, const struct target *target,
-                        enum survey_reason reason, struct pid_list *list)
-{
-    const struct engine *engine = survey->engine;
-    if (target->scope == RS_SCOPE_CGROUP)
-        return cgroup_list_processes(target->cgroup, list);
-    if (target->scope != RS_SCOPE_ALL && reason == SURVEY_START) {
-        array_for_each(pid, &target->named.pids)
-            if (array_push(&list->pids, *pid))
-                return -ENOMEM;
-        return 0;
-    }
-    int status = procfs_list_processes(engine->procfs, list);
-    size_t kept = 0;
-    array_for_each(pid, &list->pids)
-        if (target->scope == RS_SCOPE_ALL ||
-            kernel_target_slots(engine->kernel, *pid) >> survey->subscriber->slot & 1)
-            list->pids.items[kept++] = *pid;
-    list->pids.count = kept;
-    return status;
-}
-
-static bool wait_for_room(struct survey *survey)
-{
-    while (!merge_has_room(engine_control_source(survey->engine), sizeof(struct message)) ||
-           !sink_has_room(survey->subscriber->sink)) {
-        if (survey->waited > PATIENCE_NS)
-            return false;
-        clock_sleep(ROOM_POLL_NS);
-        survey->waited += ROOM_POLL_NS;
-    }
-    return true;
-}
+static const char *const reasons[] = {[SURVEY_START] = "start",
+                                      [SURVEY_LOSS] = "loss",
+                                      [SURVEY_REQUEST] = "request",
+                                      [SURVEY_SETTINGS] = "settings",
+                                      [SURVEY_STOP] = "stop"};
 
 /* Until its exec, the command is a copy of the recorder, whose mappings are of no interest. */
 static int describe_unstarted(int procfs, pid_t pid, struct process_facts **facts)
@@ -66,17 +32,52 @@ static int describe_unstarted(int procfs, pid_t pid, struct process_facts **fact
     return *facts ? 0 : -ENOMEM;
 }
 
-static int send_process(struct survey *survey, pid_t pid, bool unstarted)
+/*
+ * A wait keeps the stack that it began with, so BPF must know of an interpreter before any does.
+ * The dispatch thread, which may be behind, takes the entry over when the facts reach it.
+ */
+static void introduce_interpreter(const struct capture *capture, struct process_facts *facts)
 {
-    struct engine *engine = survey->engine;
+    if (!capture->options.waits || capture->enabled || capture->engine->no_runtimes)
+        return;
+    struct libraries libraries = libraries_find(facts->mappings.items, facts->mappings.count);
+    struct library library = libraries.of[RUNTIME_PYTHON];
+    struct rs_python python;
+    struct error ignored;
+    if (!library.module || python_describe_library(library, &python, &ignored))
+        return;
+    CLEANUP(buffer_deinit) struct buffer listing = {0};
+    kernel_list_threads(capture->engine->kernel, facts->pid, (struct rs_listing){0}, &listing);
+    const struct rs_thread *thread;
+    for (struct cursor in = cursor_over(listing.data, listing.size);
+         (thread = kernel_next_thread(&in));)
+        if ((pid_t)thread->pid == facts->pid)
+            python.image = facts->image = thread->image;
+    if (facts->image)
+        kernel_set_python(capture->engine->kernel, facts->pid, &python);
+}
+
+static int send_process(struct survey *survey, pid_t pid)
+{
+    struct engine *engine = survey->capture->engine;
     struct process_facts *facts = NULL;
     /* Stamped before it is read, so that any notice of a change during the read comes after it. */
     uint64_t time = engine_hold(engine);
-    int status = unstarted ? describe_unstarted(engine->procfs, pid, &facts)
-                           : rundown_read_process(engine->procfs, engine->modules, pid, &facts);
+    int status = survey->unstarted
+                     ? describe_unstarted(engine->procfs, pid, &facts)
+                     : rundown_read_process(engine->procfs, engine->modules, pid, &facts);
     if (status == 0)
-        engine_push(engine, time, MESSAGE_FACTS, survey->subscriber->slot, 0)->facts = facts;
+        introduce_interpreter(survey->capture, facts);
+    struct task_offer offer = {pid, pid, 1u << survey->capture->slot, .time = time};
+    if (status == 0)
+        task_source_look(engine->tasks, offer, facts->mappings.items, facts->mappings.count);
+    if (status == 0)
+        engine_push(engine, time, MESSAGE_FACTS, 0, survey->outlet, 0)->facts = facts;
     engine_release(engine);
+    /* A pod's first process only sleeps, and AppArmor may hide it. */
+    bool is_sandbox = pid == 1 && engine->containers.options.pod;
+    if (status == -EACCES && is_sandbox)
+        return 0;
     survey->forbidden += status == -EACCES;
     return status == -ESRCH ? 0 : status;
 }
@@ -84,109 +85,84 @@ static int send_process(struct survey *survey, pid_t pid, bool unstarted)
 static void send_kernel_modules(const struct survey *survey)
 {
     CLEANUP(buffer_deinit) struct buffer contents = {0};
-    if (file_load(survey->engine->procfs, "modules", &contents) || !*buffer_text(&contents))
+    if (file_load(survey->capture->engine->procfs, "modules", &contents) ||
+        !*buffer_text(&contents))
         return;
     struct kernel_module module;
     for (char *text = (char *)contents.data; kallsyms_next_module(&text, &module);) {
         struct trace_record record = {.type = TRACE_KERNEL_MODULE,
                                       .kernel_module = {trace_text(module.name), module.size}};
-        engine_send_record(survey->engine, survey->subscriber->slot, &record);
+        engine_send_record(survey->capture->engine, survey->outlet, &record);
     }
 }
 
-void survey_run(struct engine *engine, const struct subscriber *subscriber,
-                const struct target *target, enum survey_reason reason)
+static void send_marker(const struct survey *survey, bool end)
 {
-    static const char *const reasons[] = {
-        [SURVEY_START] = "start", [SURVEY_LOSS] = "loss", [SURVEY_STOP] = "stop"};
-    struct survey survey = {.engine = engine, .subscriber = subscriber};
-    struct trace_record marker = {.type = TRACE_RUNDOWN,
-                                  .rundown.reason = trace_text(reasons[reason])};
-    engine_send_record(engine, subscriber->slot, &marker);
-
-    CLEANUP(pid_list_deinit) struct pid_list list = {0};
-    bool complete = list_targets(&survey, target, reason, &list) == 0;
-    bool unstarted = target->scope == RS_SCOPE_COMMAND && reason == SURVEY_START;
-    array_for_each(pid, &list.pids)
-        complete &= wait_for_room(&survey) && send_process(&survey, *pid, unstarted) == 0;
-    if (reason != SURVEY_LOSS)
-        send_kernel_modules(&survey);
-    if (survey.forbidden && reason == SURVEY_START)
-        log_warning("not allowed to read the mappings of %zu processes, so their stacks will be "
-                    "incomplete; grant CAP_SYS_PTRACE",
-                    survey.forbidden);
-
-    marker.rundown.end = true;
-    marker.rundown.complete = complete;
-    engine_send_record(engine, subscriber->slot, &marker);
+    struct trace_rundown marker = {trace_text(reasons[survey->reason]), end,
+                                   end && survey->complete};
+    engine_send_record(survey->capture->engine, survey->outlet,
+                       &(struct trace_record){.type = TRACE_RUNDOWN, .rundown = marker});
 }
 
-static void send_ring_record(struct engine *engine, uint64_t time, const struct rs_sample *record,
-                             size_t size)
+void survey_begin(struct survey *survey, const struct capture *capture, uint64_t outlet,
+                  struct sink *sink, enum survey_reason reason)
 {
-    struct rs_sample *queued = merge_push_always(engine_control_source(engine), time, size);
-    if (!queued)
+    if (survey->capture) {
+        survey->again = true;
+        survey->next_reason = reason;
         return;
-    memcpy(queued, record, size);
-    queued->time = time;
+    }
+    *survey = (struct survey){.capture = capture, .outlet = outlet, .sink = sink, .reason = reason};
+    send_marker(survey, false);
+    survey->complete = capture_list_targets(capture, &survey->list) == 0;
+    survey->unstarted = capture->options.target->scope == RS_SCOPE_COMMAND && !capture->has_run;
 }
 
-static void copy_sleepers(struct engine *engine, struct map *sleepers)
+uint64_t survey_step(struct survey *survey)
 {
-    CLEANUP(buffer_deinit) struct buffer listing = {0};
-    kernel_list_threads(engine->kernel, 0, (struct rs_listing){.first_waits_only = true}, &listing);
-    size_t bytes = 0;
-    const struct rs_thread *thread;
-    for (struct cursor in = cursor_over(listing.data, listing.size);
-         (thread = kernel_next_thread(&in));) {
-        bool wanted = thread->still && merge_has_room(engine_control_source(engine), bytes);
-        AUTO_FREE struct sleeper *sleeper = wanted ? sleeper_copy(thread, MAX_SLEEPER_STACK) : NULL;
-        if (sleeper && map_put_pointer(sleepers, thread->tid, sleeper) == 0)
-            bytes += TAKE(sleeper)->size;
+    const struct capture *capture = survey->capture;
+    if (!capture)
+        return UINT64_MAX;
+    struct merge_source *source = engine_control_source(capture->engine);
+    uint64_t start = clock_now();
+    survey->waited += survey->blocked_since ? start - survey->blocked_since : 0;
+    survey->blocked_since = 0;
+    while (survey->next < survey->list.pids.count) {
+        if (!merge_has_room(source, sizeof(struct message)) || !sink_has_room(survey->sink)) {
+            if (survey->waited > PATIENCE_NS)
+                break;
+            survey->blocked_since = clock_now();
+            return survey->blocked_since + ROOM_POLL_NS;
+        }
+        if (clock_now() - start > STEP_NS)
+            return start;
+        survey->complete &= send_process(survey, survey->list.pids.items[survey->next++]) == 0;
     }
+    if (survey->reason != SURVEY_LOSS && sink_has_room(survey->sink))
+        send_kernel_modules(survey);
+    if (survey->forbidden && !survey->capture->has_run)
+        log_warning("not allowed to read the mappings of %zu processes, so their stacks will be "
+                    "incomplete; %s",
+                    survey->forbidden,
+                    procfs_has_capability(CAP_SYS_PTRACE)
+                        ? "see whether AppArmor or SELinux confines Ringside"
+                        : "grant CAP_SYS_PTRACE");
+    survey_end(survey);
+    if (!survey->again)
+        return UINT64_MAX;
+    /* The outlet's patience is for both. */
+    uint64_t waited = survey->waited;
+    survey_begin(survey, capture, survey->outlet, survey->sink, survey->next_reason);
+    survey->waited = waited;
+    return start;
 }
 
-void survey_first_waits(struct engine *engine, const struct subscriber *subscriber)
+void survey_end(struct survey *survey)
 {
-    /* Held throughout, so that each stack is dispatched before the end of its wait. */
-    uint64_t time = engine_hold(engine);
-    kernel_begin_waits(engine->kernel, time);
-    CLEANUP(map_deinit) struct map sleepers = {0};
-    copy_sleepers(engine, &sleepers);
-
-    CLEANUP(buffer_deinit) struct buffer listing = {0};
-    kernel_list_threads(engine->kernel, 0, (struct rs_listing){.first_waits_only = true}, &listing);
-    const struct rs_thread *thread;
-    for (struct cursor in = cursor_over(listing.data, listing.size);
-         (thread = kernel_next_thread(&in));) {
-        struct sleeper *sleeper = map_get_pointer(&sleepers, thread->tid);
-        if (!sleeper || !sleeper_is_undisturbed(sleeper, thread))
-            continue;
-        sleeper->sample.kind = RS_RECORD_WAIT_STACK;
-        sleeper->sample.slot = (uint8_t)subscriber->slot;
-        send_ring_record(engine, time, &sleeper->sample, sleeper->size);
-    }
-    engine_release(engine);
-    map_for_each(entry, &sleepers)
-        free(entry->pointer);
-}
-
-void survey_last_waits(struct engine *engine)
-{
-    uint64_t time = engine_hold(engine);
-    CLEANUP(buffer_deinit) struct buffer records = {0};
-    int status = kernel_end_waits(engine->kernel, time, &records);
-    if (status)
-        log_warning("cannot list the waits that are still going on: %s", strerror(-status));
-    /* Later than the records of any switch that was under way. */
-    time = clock_now();
-    for (struct cursor in = cursor_over(records.data, records.size);
-         cursor_left(&in) >= sizeof(struct rs_sample);) {
-        const struct rs_sample *record = (const void *)in.at;
-        size_t size =
-            (size_t)((const uint8_t *)sample_after_frames(record) - in.at) + sizeof(struct rs_wait);
-        if (cursor_take(&in, size))
-            send_ring_record(engine, time, record, size);
-    }
-    engine_release(engine);
+    if (!survey->capture)
+        return;
+    survey->complete &= survey->next == survey->list.pids.count;
+    send_marker(survey, true);
+    pid_list_deinit(&survey->list);
+    survey->capture = NULL;
 }

@@ -1,23 +1,39 @@
 /*
- * The rundown of one recording: lists its targets, reads each, and sends the facts through the
- * merge like any live event. It waits for room with nothing held, and past its deadline the trace
- * says that it is incomplete. The control thread's.
+ * A rundown for one outlet: lists the targets, reads each, and sends the facts through the merge
+ * like any live event. It goes in short steps and never waits; if the outlet has had no room for
+ * three seconds, the trace says that it is incomplete. Zeroed is idle. The control thread's.
  */
 #pragma once
 
-#include "record/pipeline.h"
-#include "record/target.h"
+#include "record/capture.h"
 
 enum survey_reason {
     SURVEY_START,
     SURVEY_LOSS,
+    SURVEY_REQUEST,
+    SURVEY_SETTINGS,
     SURVEY_STOP,
 };
 
-void survey_run(struct engine *engine, const struct subscriber *subscriber,
-                const struct target *target, enum survey_reason reason);
+struct survey {
+    const struct capture *capture; /* NULL while it is idle */
+    uint64_t outlet;
+    struct sink *sink;
+    enum survey_reason reason;
+    struct pid_list list;
+    size_t next;
+    bool unstarted; /* the list is a command that has not been released */
+    bool complete;
+    size_t forbidden;
+    uint64_t blocked_since;
+    uint64_t waited;
+    bool again;
+    enum survey_reason next_reason;
+};
 
-/* Opens the wait window, and sends the stacks of the targets that are already waiting. */
-void survey_first_waits(struct engine *engine, const struct subscriber *subscriber);
-/* Closes it, and sends each target's time since its last record. */
-void survey_last_waits(struct engine *engine);
+/* If one is under way, this follows it. */
+void survey_begin(struct survey *survey, const struct capture *capture, uint64_t outlet,
+                  struct sink *sink, enum survey_reason reason);
+/* Returns when it wants its next step: UINT64_MAX once it is idle. */
+uint64_t survey_step(struct survey *survey);
+void survey_end(struct survey *survey);

@@ -7,6 +7,7 @@
 #include "os/thread.h"
 #include "record/describe.h"
 #include "rundown/rundown.h"
+#include "suspend/hold.h"
 
 /* A process is still sampled for a while after its exit is reported. */
 #define AFTER_EXIT_NS NS_PER_SECOND
@@ -15,39 +16,55 @@
 #define MOVE_CHECK_REST 50
 #define LIVENESS_INTERVAL_NS (10 * NS_PER_SECOND)
 
-static void tell(const struct tracker *tracker, uint32_t slots, struct trace_record record,
+static void tell(const struct tracker *tracker, uint64_t outlets, struct trace_record record,
                  struct module *module, enum sink_priority priority)
 {
     record.time = tracker->time;
     record.late = tracker->late;
-    for (unsigned slot = 0; slots >> slot; slot++)
-        if (slots >> slot & 1 && tracker->subscribers[slot])
-            sink_put_record(tracker->subscribers[slot]->sink, &record, module, priority);
+    for_each_bit(outlet, outlets)
+        sink_put_record(tracker->sinks[outlet], &record, module, priority);
 }
 
-static void tell_mapping(const struct tracker *tracker, uint32_t slots, pid_t pid,
+static void tell_mapping(const struct tracker *tracker, uint64_t outlets, pid_t pid,
                          const struct mapping *mapping, enum sink_priority priority)
 {
-    tell(tracker, slots, describe_mapping(pid, mapping), mapping->module, priority);
+    tell(tracker, outlets, describe_mapping(pid, mapping), mapping->module, priority);
 }
 
-static void tell_thread(const struct tracker *tracker, uint32_t slots, pid_t pid, pid_t tid,
+static void tell_thread(const struct tracker *tracker, uint64_t outlets, pid_t pid, pid_t tid,
                         const char *name, enum sink_priority priority)
 {
-    tell(tracker, slots,
+    tell(tracker, outlets,
          (struct trace_record){.type = TRACE_THREAD,
                                .thread = {(uint64_t)pid, (uint64_t)tid, trace_text(name)}},
          NULL, priority);
 }
 
-static void tell_facts(const struct tracker *tracker, uint32_t slots,
+static struct trace_record describe(const struct tracker *tracker,
+                                    const struct process_facts *facts)
+{
+    return describe_process(facts, &tracker->engine->containers, tracker->engine->procfs);
+}
+
+static void tell_process(const struct tracker *tracker, uint64_t outlets,
+                         const struct process *process)
+{
+    struct process_facts facts = {.pid = process->pid,
+                                  .parent = process->parent,
+                                  .command = process->command,
+                                  .cgroup = process->cgroup};
+    if (outlets)
+        tell(tracker, outlets, describe(tracker, &facts), NULL, SINK_DROPPABLE);
+}
+
+static void tell_facts(const struct tracker *tracker, uint64_t outlets,
                        const struct process_facts *facts, enum sink_priority priority)
 {
-    tell(tracker, slots, describe_process(facts), NULL, priority);
+    tell(tracker, outlets, describe(tracker, facts), NULL, priority);
     array_for_each(thread, &facts->threads)
-        tell_thread(tracker, slots, facts->pid, thread->tid, thread->name, priority);
+        tell_thread(tracker, outlets, facts->pid, thread->tid, thread->name, priority);
     array_for_each(mapping, &facts->mappings)
-        tell_mapping(tracker, slots, facts->pid, mapping, priority);
+        tell_mapping(tracker, outlets, facts->pid, mapping, priority);
 }
 
 static struct process *find(const struct tracker *tracker, pid_t pid)
@@ -87,6 +104,7 @@ void tracker_deinit(struct tracker *tracker)
     map_for_each(entry, &tracker->processes)
         process_destroy(entry->pointer);
     map_deinit(&tracker->processes);
+    containers_deinit(&tracker->engine->containers);
 }
 
 static void on_fork(struct tracker *tracker, const struct sideband_event *event)
@@ -115,7 +133,7 @@ static void start_image(struct tracker *tracker, struct process *process)
     tables_remove(tracker->tables, process);
     process->image = 0;
     process->refreshed_at = 0;
-    process->has_new_command = true;
+    process_describe(process, NULL, process->cgroup);
     /* An exec of a setuid program is reported as an exit first. */
     process->exited_at = 0;
 }
@@ -155,7 +173,8 @@ static bool runs_same_program(const struct process *process, const struct proces
 {
     const struct mapping *first = facts->mappings.count ? &facts->mappings.items[0] : NULL;
     const struct mapping *known = first ? process_find_mapping(process, first->start) : NULL;
-    return known && known->module == first->module;
+    return known && known->module->inode == first->module->inode &&
+           known->module->device == first->module->device;
 }
 
 /* Code is moved soon after it is mapped, or onto other code, which is then seen to be unmapped. */
@@ -169,9 +188,9 @@ static void check_for_moves(struct tracker *tracker, struct process *process)
     rundown_read_process(tracker->engine->procfs, tracker->engine->modules, process->pid, &facts);
     if (facts && process_follow_moves(process, facts, tracker->time))
         tell_facts(tracker, process->recorded_by, facts, SINK_DROPPABLE);
-    else if (facts && process->has_new_command && runs_same_program(process, facts))
-        tell(tracker, process->recorded_by, describe_process(facts), NULL, SINK_DROPPABLE);
-    process->has_new_command = false;
+    if (facts && runs_same_program(process, facts) &&
+        process_describe(process, facts->command, facts->cgroup))
+        tell_process(tracker, process->recorded_by, process);
     process_facts_destroy(facts);
     uint64_t end = clock_now();
     process->move_check_due = end + (end - start) * MOVE_CHECK_REST;
@@ -199,7 +218,7 @@ static void on_loss(struct tracker *tracker, uint64_t until)
         process->uncertain |= process->refreshed_at < until && !process->exited_at;
     }
     tell(
-        tracker, (1u << RS_SLOTS) - 1,
+        tracker, tracker->outlets,
         (struct trace_record){.type = TRACE_LOST_EVENTS, .lost_events.what = trace_text("notices")},
         NULL, SINK_DROPPABLE);
     for (unsigned slot = 0; slot < RS_SLOTS; slot++)
@@ -227,14 +246,14 @@ void tracker_notice(struct tracker *tracker, const struct message *message)
                     SINK_DROPPABLE);
 }
 
-void tracker_facts(struct tracker *tracker, unsigned slot, const struct process_facts *facts)
+void tracker_facts(struct tracker *tracker, uint64_t outlets, const struct process_facts *facts)
 {
     struct process *process = find_or_add(tracker, facts->pid);
     if (process) {
         process_apply_facts(process, facts, tracker->time);
-        process->recorded_by |= 1u << slot;
+        process->recorded_by |= outlets;
     }
-    tell_facts(tracker, 1u << slot, facts, SINK_ALWAYS);
+    tell_facts(tracker, outlets, facts, SINK_ALWAYS);
 }
 
 /* Done here, not by asking for a rundown, so that the sample in hand can still be finished. */
@@ -250,16 +269,16 @@ static void refresh(struct tracker *tracker, struct process *process)
     process_facts_destroy(facts);
 }
 
-static void introduce(const struct tracker *tracker, struct process *process, uint32_t slots)
+static void introduce(const struct tracker *tracker, struct process *process, uint64_t outlets)
 {
-    process->recorded_by |= slots;
-    tell(tracker, slots,
-         (struct trace_record){
-             .type = TRACE_PROCESS,
-             .process = {.pid = (uint64_t)process->pid, .parent = (uint64_t)process->parent}},
-         NULL, SINK_DROPPABLE);
+    /* One with a full queue is told with a later sample. */
+    for_each_bit(outlet, outlets)
+        if (!sink_has_room(tracker->sinks[outlet]))
+            outlets &= ~(1ull << outlet);
+    process->recorded_by |= outlets;
+    tell_process(tracker, outlets, process);
     array_for_each(mapping, &process->mappings)
-        tell_mapping(tracker, slots, process->pid, mapping, SINK_DROPPABLE);
+        tell_mapping(tracker, outlets, process->pid, mapping, SINK_DROPPABLE);
 }
 
 struct process *tracker_sampled(struct tracker *tracker, const struct rs_sample *sample)
@@ -267,8 +286,9 @@ struct process *tracker_sampled(struct tracker *tracker, const struct rs_sample 
     struct process *process = find_or_add(tracker, (pid_t)sample->pid);
     if (!process)
         return NULL;
-    if (!(process->recorded_by >> sample->slot & 1))
-        introduce(tracker, process, 1u << sample->slot);
+    uint64_t strangers = tracker->subscribers[sample->slot]->outlets & ~process->recorded_by;
+    if (strangers)
+        introduce(tracker, process, strangers);
     if (sample->user_frames == 0)
         return process;
 
@@ -288,11 +308,28 @@ struct process *tracker_sampled(struct tracker *tracker, const struct rs_sample 
     return process;
 }
 
-void tracker_detach(struct tracker *tracker, unsigned slot)
+bool tracker_death(struct tracker *tracker, const struct rs_sample *death)
 {
-    tracker->subscribers[slot] = NULL;
+    struct process *process = find(tracker, (pid_t)death->pid);
+    /* SIGKILL is how each of our own holders ends. */
+    if (process && process->parent == getpid() &&
+        strncmp(death->name, HOLDER_NAME, sizeof(death->name)) == 0)
+        return false;
+    /* Threads that exit together can each find that they are the last. */
+    if (process && process->death_told >> death->slot & 1)
+        return false;
+    if (process)
+        process->death_told |= 1u << death->slot;
+    tell(tracker, tracker->subscribers[death->slot]->outlets,
+         (struct trace_record){.type = TRACE_KILLED, .killed = {death->pid, death->weight}}, NULL,
+         SINK_DROPPABLE);
+    return true;
+}
+
+void tracker_forget(struct tracker *tracker, uint64_t outlets)
+{
     map_for_each(entry, &tracker->processes)
-        ((struct process *)entry->pointer)->recorded_by &= ~(1u << slot);
+        ((struct process *)entry->pointer)->recorded_by &= ~outlets;
 }
 
 static bool discard_if_ended(struct map_entry *entry, void *context)

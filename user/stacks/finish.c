@@ -1,5 +1,6 @@
 #include "stacks/finish.h"
 
+#include "stacks/interpreted.h"
 #include "unwind/unwinder.h"
 
 struct finishing {
@@ -7,6 +8,7 @@ struct finishing {
     struct process *process;
     const struct rs_sample *sample;
     struct mapping *last; /* most frames are in the same mapping as the one before */
+    struct visit visit;
 };
 
 /* The file was left closed because nobody recorded the process then, or it could not be had. */
@@ -23,6 +25,7 @@ static void retry_opening(const struct finishing *state, struct mapping *mapping
     mapping->bias = module_bias(module, &range);
     module_release(mapping->module);
     mapping->module = module;
+    state->process->searched_for_runtimes = false;
 }
 
 /* Sets state->last, or says why the address cannot be placed. */
@@ -73,6 +76,17 @@ static uint64_t symbol_start(void *context, uint64_t address)
     return named ? start + state->last->bias : 0;
 }
 
+static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, struct cfi_row *row)
+{
+    struct finishing *state = context;
+    if (visit_unwinding(&state->visit) == VISIT_FRAME_POINTERS)
+        return RS_STOP_NO_TABLE;
+    return find_mapping(state, pc - !interrupted) == RS_STOP_NONE &&
+                   visit_find_row(&state->visit, state->last, pc, interrupted, row)
+               ? RS_STOP_NONE
+               : RS_STOP_NO_UNWIND_DATA;
+}
+
 /*
  * Appends frames for as long as they can be trusted. The first `walked` were left by way of the
  * kernel's table. Returns RS_STOP_NONE if all could be.
@@ -89,16 +103,23 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
             return stop;
         }
         struct mapping *mapping = state->last;
-        stack->places[stack->count++] = (struct place){mapping->module, frames[i] - mapping->bias};
+        bool generated = mapping->module->kind == MODULE_GENERATED;
+        uint64_t address = frames[i];
+        struct module *module =
+            generated ? visit_module(&state->visit, mapping, &address) : mapping->module;
+        stack->places[stack->count++] = (struct place){module, address - mapping->bias};
         if (state->context->tables)
             tables_note_frame(state->context->tables, state->process, mapping, state->sample->time);
         if (i < walked && mapping->since > state->sample->table_time)
             return RS_STOP_CODE_REPLACED;
+        if (generated && visit_unwinding(&state->visit) == VISIT_NO_WAY)
+            return RS_STOP_NO_UNWIND_DATA;
     }
     return RS_STOP_NONE;
 }
 
-static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stack)
+static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stack,
+                                uint64_t *stack_pointers)
 {
     const uint64_t *walked = sample_user_frames(state->sample);
     const struct rs_copy *copy = sample_after_frames(state->sample);
@@ -108,7 +129,8 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
         return stop;
     uint64_t frames[RS_MAX_USER_FRAMES];
     size_t count = first;
-    struct unwind_process process = {state, locate, read_code, symbol_start};
+    struct unwind_process process = {state, locate, read_code, symbol_start, generated_row, NULL};
+    process.stack_pointers = stack_pointers;
     enum rs_stop end = unwind_copy(&process, copy, frames, &count);
     stop = place_frames(state, frames + first, count - first, 0, stack);
     return stop != RS_STOP_NONE ? stop : end;
@@ -117,18 +139,27 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
 void finish_stack(const struct finish_context *context, struct process *process,
                   const struct rs_sample *sample, struct user_stack *stack)
 {
-    struct finishing state = {context, process, sample, NULL};
+    struct finishing state = {context, process, sample, NULL,
+                              runtimes_visit(context->runtimes, process, sample)};
+    struct interpreted interpreted = interpreted_of(sample);
+    uint64_t stack_pointers[RS_MAX_USER_FRAMES];
+    size_t first_unwound = SIZE_MAX;
     stack->count = 0;
     if (context->tables)
         tables_note_sample(process, sample);
     if (sample->has_copy) {
-        stack->stop = finish_copy(&state, stack);
+        stack->stop = finish_copy(&state, stack, stack_pointers);
+        first_unwound = ((const struct rs_copy *)sample_after_frames(sample))->first_frame;
     } else {
-        size_t walked = sample->table_time ? sample->user_frames : 0;
-        enum rs_stop stop =
-            place_frames(&state, sample_user_frames(sample), sample->user_frames, walked, stack);
-        stack->stop = stop != RS_STOP_NONE ? stop : sample->stop;
+        size_t walked = sample->table_time ? interpreted.native_count : 0;
+        enum rs_stop stop = place_frames(&state, sample_user_frames(sample),
+                                         interpreted.native_count, walked, stack);
+        /* A storm's cut may have taken the mark that tells an interpreter's words from addresses.
+         */
+        bool is_cut = stop == RS_STOP_NOT_CODE && sample->stop == RS_STOP_STORM;
+        stack->stop = stop != RS_STOP_NONE && !is_cut ? stop : sample->stop;
     }
+    interpreted_merge(&interpreted, &state.visit, stack_pointers, first_unwound, stack);
     if (context->tables)
         tables_update(context->tables, process);
 }

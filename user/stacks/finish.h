@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include "async/event.h"
+#include "runtimes/runtimes.h"
 #include "stacks/tables.h"
 
 struct place {
@@ -12,8 +14,16 @@ struct place {
     uint64_t address;      /* the module's own */
 };
 
+/* The async task that a stack was taken in, and its thread's labels. Zeroed is neither. */
+struct stack_task {
+    uint64_t id;
+    struct task_names names;
+    size_t callees; /* of the user frames, how many are called by the logical ones */
+};
+
 struct user_stack {
     enum rs_stop stop;
+    struct stack_task task; /* borrowed, and not finish_stack's to set */
     size_t count;
     struct place places[RS_MAX_USER_FRAMES]; /* leaf first */
 };
@@ -26,6 +36,7 @@ struct finish_context {
     struct module_cache *modules;
     struct binary_cache *binaries;
     struct tables *tables; /* NULL if the kernel does not walk this recording's stacks by tables */
+    struct runtimes *runtimes; /* NULL for no contact with them */
 };
 
 static inline const uint64_t *sample_kernel_frames(const struct rs_sample *sample)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <xxhash.h>
 
-#define MAX_DEPTH (1 + RS_MAX_USER_FRAMES + RS_MAX_KERNEL_FRAMES)
+#define MAX_DEPTH (1 + RS_MAX_USER_FRAMES + RS_MAX_KERNEL_FRAMES + TASK_MAX_DEPTH)
 
 /*
  * A frame's key is its address with its module's id in the top bits. The kernel's addresses have
@@ -12,6 +12,8 @@
 #define MODULE_SHIFT 48
 #define MAX_MODULES 16384
 #define REASON_MODULE 0x7fffull
+#define ASYNC_MODULE 0x7ffeull
+#define AWAIT_MODULE 0x7ffdull
 
 struct table {
     struct map ids;
@@ -29,6 +31,10 @@ struct interner {
     struct buffer added;
     struct map paths;         /* from a hash of frames' keys to their stack */
     uint64_t keys[MAX_DEPTH]; /* of the stack in hand, root first */
+    /* Its logical frames, and the level of the first. */
+    const struct task_frame *logical[TASK_MAX_DEPTH + 1];
+    size_t logical_count;
+    size_t logical_level;
 };
 
 int interner_create(struct trace_writer *writer, struct kallsyms *kallsyms,
@@ -111,8 +117,28 @@ uint32_t interner_module(struct interner *interner, const struct module *module)
     return define(interner, &interner->modules, module->serial, &record);
 }
 
-static struct trace_frame describe_user(struct interner *interner, const struct place *place)
+static struct trace_frame describe_by_runtime(struct interner *interner, const struct place *place,
+                                              uint64_t time)
 {
+    static const enum trace_frame_kind kinds[] = {[CODE_UNNAMED] = TRACE_FRAME_NATIVE,
+                                                  [CODE_COMPILED] = TRACE_FRAME_JIT,
+                                                  [CODE_INTERPRETED] = TRACE_FRAME_INTERPRETED};
+    struct code_names *names = place->module->names;
+    struct code_place found = names->describe(names, place->address, time, &interner->name);
+    bool has_line = found.kind == CODE_INTERPRETED && interner->name.size;
+    return (struct trace_frame){.kind = kinds[found.kind],
+                                .module = interner_module(interner, place->module),
+                                .function = found.function,
+                                .offset = found.offset,
+                                .file = has_line ? string_id(interner, place->module->path) : 0,
+                                .line = has_line ? found.function + found.offset : 0};
+}
+
+static struct trace_frame describe_user(struct interner *interner, const struct place *place,
+                                        uint64_t time)
+{
+    if (place->module && place->module->names)
+        return describe_by_runtime(interner, place, time);
     bool named;
     uint64_t start =
         place->module ? binary_find_function(place->module, place->address, &named, &interner->name)
@@ -136,6 +162,23 @@ static struct trace_frame describe_kernel(struct interner *interner, uint64_t ad
                                 .offset = named ? address - found.start : 0};
 }
 
+static struct trace_frame describe_logical(struct interner *interner,
+                                           const struct task_frame *frame, bool await)
+{
+    static const char path[] = "[async]";
+    struct trace_record module = {.type = TRACE_MODULE, .module.path = trace_text(path)};
+    const char *slash = strrchr(frame->file, '/');
+    if (await)
+        buffer_printf(&interner->name, "[await %s:%u]", slash ? slash + 1 : frame->file,
+                      frame->line);
+    else
+        buffer_put_text(&interner->name, frame->function);
+    struct trace_frame result = {.kind = TRACE_FRAME_ASYNC, .line = frame->line};
+    result.module = define(interner, &interner->modules, XXH3_64bits(path, strlen(path)), &module);
+    result.file = string_id(interner, frame->file);
+    return result;
+}
+
 /* `level` counts from the root. */
 static uint32_t frame_id(struct interner *interner, const struct stack_view *stack, size_t level)
 {
@@ -146,11 +189,17 @@ static uint32_t frame_id(struct interner *interner, const struct stack_view *sta
     struct trace_record record = {.type = TRACE_FRAME, .frame.kind = TRACE_FRAME_INCOMPLETE};
     size_t first_user = stack->incomplete != NULL;
     interner->name.size = 0;
-    if (level < first_user)
+    size_t logical = level - interner->logical_level;
+    if (level >= interner->logical_level + interner->logical_count)
+        level -= interner->logical_count;
+    if (logical < interner->logical_count)
+        record.frame = describe_logical(interner, interner->logical[logical],
+                                        key >> MODULE_SHIFT == AWAIT_MODULE);
+    else if (level < first_user)
         buffer_put_text(&interner->name, stack->incomplete);
     else if (level < first_user + stack->user_count)
-        record.frame =
-            describe_user(interner, &stack->user[first_user + stack->user_count - 1 - level]);
+        record.frame = describe_user(
+            interner, &stack->user[first_user + stack->user_count - 1 - level], stack->naming.time);
     else
         record.frame = describe_kernel(interner, key);
     record.frame.name = string_id(interner, buffer_text(&interner->name));
@@ -171,7 +220,11 @@ static size_t make_keys(struct interner *interner, const struct stack_view *stac
             module = stack->user[i].module;
             module_bits = (uint64_t)interner_module(interner, module) << MODULE_SHIFT;
         }
-        *key++ = module_bits ^ stack->user[i].address;
+        uint64_t identity = stack->user[i].address;
+        if (module && module->names && module->names->identify)
+            identity = module->names->identify(module->names, identity, &stack->naming) &
+                       ((1ull << MODULE_SHIFT) - 1);
+        *key++ = module_bits ^ identity;
     }
     /* All but the leaf are return addresses, which may lie just past their function. */
     for (size_t i = stack->kernel_count; i-- > 0;)
@@ -179,9 +232,35 @@ static size_t make_keys(struct interner *interner, const struct stack_view *stac
     return (size_t)(key - interner->keys);
 }
 
-uint32_t interner_stack(struct interner *interner, const struct stack_view *stack)
+static uint64_t logical_key(uint64_t module, const struct task_frame *frame)
+{
+    return module << MODULE_SHIFT | frame->site >> (64 - MODULE_SHIFT);
+}
+
+/* Puts them among the keys of the other frames, and returns how many they are. */
+static size_t add_logical_keys(struct interner *interner, const struct stack_view *stack,
+                               size_t depth, bool waits)
+{
+    const struct task_frame *top = stack->task.names.stack;
+    size_t count = interner->logical_count = top ? top->depth + (waits && top->line) : 0;
+    size_t level = interner->logical_level = depth - stack->kernel_count - stack->task.callees;
+    if (!top)
+        return 0;
+    uint64_t *keys = &interner->keys[level];
+    memmove(keys + count, keys, (depth - level) * sizeof(*keys));
+    interner->logical[count - 1] = top;
+    keys[count - 1] = logical_key(AWAIT_MODULE, top);
+    for (const struct task_frame *frame = top; frame; frame = frame->caller) {
+        interner->logical[frame->depth - 1] = frame;
+        keys[frame->depth - 1] = logical_key(ASYNC_MODULE, frame);
+    }
+    return count;
+}
+
+static uint32_t intern_stack(struct interner *interner, const struct stack_view *stack, bool waits)
 {
     size_t depth = make_keys(interner, stack);
+    depth += add_logical_keys(interner, stack, depth, waits);
     /* Each step down the tree misses the cache, so the way to the user leaf is remembered whole. */
     size_t callers = stack->user_count ? depth - stack->kernel_count - 1 : 0;
     uint64_t path = XXH3_64bits(interner->keys, callers * sizeof(interner->keys[0]));
@@ -209,4 +288,25 @@ uint32_t interner_stack(struct interner *interner, const struct stack_view *stac
                              .type = TRACE_STACK,
                              .stack = {parent, {interner->added.data, interner->added.size}}});
     return node;
+}
+
+uint32_t interner_stack(struct interner *interner, const struct stack_view *stack)
+{
+    return intern_stack(interner, stack, false);
+}
+
+uint32_t interner_task_stack(struct interner *interner, struct task_frame *top, bool waits)
+{
+    uint64_t path = top ? top->path + waits : 0;
+    uint32_t node = (uint32_t)map_get(&interner->paths, path);
+    if (node || !top)
+        return node;
+    node = intern_stack(interner, &(struct stack_view){.task.names.stack = top}, waits);
+    (void)map_put(&interner->paths, path, node);
+    return node;
+}
+
+uint32_t interner_task_kind(struct interner *interner, const struct task_frame *kind)
+{
+    return kind ? string_id(interner, kind->function) : 0;
 }

@@ -14,6 +14,8 @@ struct stack_view {
     size_t user_count;
     const uint64_t *kernel; /* like `user`, leaf first */
     size_t kernel_count;
+    struct stack_task task;
+    struct naming naming;
 };
 
 struct interner;
@@ -24,6 +26,10 @@ void interner_destroy(struct interner *interner);
 
 uint32_t interner_module(struct interner *interner, const struct module *module);
 uint32_t interner_stack(struct interner *interner, const struct stack_view *stack);
+/* A logical stack alone. That of a task that `waits` ends in its await point. */
+uint32_t interner_task_stack(struct interner *interner, struct task_frame *top, bool waits);
+/* The id of the string that names it; 0 for NULL. */
+uint32_t interner_task_kind(struct interner *interner, const struct task_frame *kind);
 
 size_t interner_bytes(const struct interner *interner);
 /* Whether it must be reset before it is used again. */

@@ -122,6 +122,9 @@ void tables_update(struct tables *tables, struct process *process)
             continue;
         const struct binary *binary = mapping->module->binary;
         struct binary_rows rows = binary ? binary->rows : (struct binary_rows){0};
+        if (!binary)
+            rows.extent.start =
+                process->table.generated_needs_copy ? RS_RULE_COMPLEX : RS_RULE_FRAME_POINTER;
         entries[count++] =
             (struct rs_mapping){mapping->start, mapping->end, mapping->bias + rows.base,
                                 rows.extent.start, rows.extent.count};

@@ -15,6 +15,8 @@
 #include "base/map.h"
 #include "os/procfs.h"
 
+#define HOLDER_NAME "ringside-hold" /* of the child process that does the holding */
+
 struct hold {
     int procfs; /* borrowed */
     pid_t pid;

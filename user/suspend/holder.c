@@ -12,6 +12,7 @@
 
 #include "base/cleanup.h"
 #include "os/clock.h"
+#include "suspend/hold.h"
 
 static long trace(int request, pid_t tid, long data)
 {

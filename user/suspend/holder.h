@@ -10,7 +10,6 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#define HOLDER_NAME "ringside-hold"
 #define HOLDER_BATCH 512
 
 enum holder_verb {

@@ -19,6 +19,7 @@ struct capture {
     struct instant *instant;
     struct kernel *kernel;
     struct hold *hold;
+    struct runtime_reader *reader;
     struct map copies; /* by tid */
     size_t bytes;
     struct buffer listing;
@@ -54,7 +55,8 @@ static void forget(struct capture *capture, uint32_t tid)
 static void take_copy(struct capture *capture, const struct rs_thread *thread)
 {
     struct sleeper *copy =
-        sleeper_copy(thread, capture->bytes < PLENTY_OF_BYTES ? MAX_STACK : MAX_STACK_WHEN_SHORT);
+        runtime_reader_copy(capture->reader, thread,
+                            capture->bytes < PLENTY_OF_BYTES ? MAX_STACK : MAX_STACK_WHEN_SHORT);
     if (copy && map_put_pointer(&capture->copies, thread->tid, copy) == 0) {
         capture->bytes += copy->size;
         return;
@@ -187,12 +189,12 @@ static int compare_ids(const void *left, const void *right)
 }
 
 int instant_capture(struct instant *instant, struct kernel *kernel, struct hold *hold,
-                    struct error *error)
+                    struct runtime_reader *reader, struct error *error)
 {
     *instant = (struct instant){0};
     CLEANUP(capture_deinit)
     struct capture capture = {
-        .instant = instant, .kernel = kernel, .hold = hold, .wants_frames = true};
+        .instant = instant, .kernel = kernel, .hold = hold, .reader = reader, .wants_frames = true};
     int status = run_round(&capture, error);
     for (uint64_t deadline = clock_now() + DEADLINE_NS; status == 1 && clock_now() < deadline;) {
         size_t copies = capture.copies.count;

@@ -12,7 +12,7 @@
 #pragma once
 
 #include "kernel/threads.h"
-#include "rundown/sleeper.h"
+#include "runtimes/reader.h"
 #include "suspend/hold.h"
 #include "suspend/mutex.h"
 
@@ -35,5 +35,5 @@ struct instant {
 /* Returns -EAGAIN after an exec. A process that the hold has suspended stays so. Deinit is safe
  * after a failure. */
 int instant_capture(struct instant *instant, struct kernel *kernel, struct hold *hold,
-                    struct error *error);
+                    struct runtime_reader *reader, struct error *error);
 void instant_deinit(struct instant *instant);

@@ -5,6 +5,7 @@
 #include "base/cleanup.h"
 #include "base/cursor.h"
 #include "base/map.h"
+#include "elf/go_table.h"
 #include "elf/plt.h"
 
 #if defined(__x86_64__)
@@ -170,6 +171,21 @@ static int add_start_sections(struct symbol_table *table, const struct elf_file 
     return status;
 }
 
+static int add_go_functions(struct symbol_table *table, const struct elf_file *file)
+{
+    CLEANUP(go_table_deinit) struct go_table go = {0};
+    if (go_table_init(&go, file))
+        return 0;
+    int status = 0;
+    for (uint64_t i = 0; status == 0 && i < go.function_count; i++) {
+        struct go_function function;
+        if (go_table_function(&go, i, &function))
+            status = symbol_table_add(table, function.start, function.size, SYMBOL_GLOBAL,
+                                      function.name, strnlen(function.name, GO_MAX_NAME));
+    }
+    return status;
+}
+
 static int add_named(struct symbol_table *table, const struct elf_file *file,
                      const struct elf_origin *origin)
 {
@@ -185,6 +201,7 @@ static int add_named(struct symbol_table *table, const struct elf_file *file,
         status = add_section(table, file, ".dynsym");
     if (status == -ENOENT)
         status = add_dynamic_segment(table, file);
+    status = status ? status : add_go_functions(table, file);
     return status ? status : add_start_sections(table, file);
 }
 

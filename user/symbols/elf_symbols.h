@@ -6,6 +6,7 @@
 
 /*
  * Fills an empty table from .symtab and .dynsym; for a stripped file also from its debug file or
- * its MiniDebugInfo; and from its PLT stubs. The table is sorted and usable even after a failure.
+ * its MiniDebugInfo; from Go's own table; and from its PLT stubs. The table is sorted and usable
+ * even after a failure.
  */
 int elf_symbols_load(struct symbol_table *table, const struct elf_origin *origin);

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "elf/elf_file.h"
 #include "os/file.h"
+#include "os/library.h"
 
 #define SYSTEM_FOLDER "/usr/lib/debug"
 
@@ -163,11 +164,11 @@ static void try_server(struct lines_search *search, struct hunt *hunt)
     const char *urls = getenv(DEBUGINFOD_URLS_ENV_VAR);
     if (urls && *urls && !search->has_tried_client) {
         search->has_tried_client = true;
-        search->library = dlopen(CLIENT_LIBRARY, RTLD_NOW);
+        search->library = library_open(CLIENT_LIBRARY);
         search->client = search->library ? CLIENT_FUNCTION(search, debuginfod_begin)() : NULL;
         if (!search->client)
-            log_warning("DEBUGINFOD_URLS is set, but " CLIENT_LIBRARY
-                        " cannot be loaded; install libdebuginfod1");
+            log_warning("DEBUGINFOD_URLS is set, but " CLIENT_LIBRARY " cannot be loaded; %s",
+                        library_remedy("install libdebuginfod1"));
     }
     if (search->client)
         consider(hunt, CLIENT_FUNCTION(search, debuginfod_find_debuginfo)(

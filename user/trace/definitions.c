@@ -78,14 +78,29 @@ static int add_stack(struct trace_definitions *definitions, const struct trace_s
     return 0;
 }
 
+static int check_task(const struct trace_definitions *definitions, uint64_t kind, uint64_t stack)
+{
+    return kind < definitions->strings.count && stack < definitions->stacks.count ? 0 : -EBADMSG;
+}
+
 int trace_definitions_apply(struct trace_definitions *definitions,
                             const struct trace_record *record)
 {
     switch (record->type) {
     case TRACE_SAMPLE:
-        return record->sample.stack < definitions->stacks.count ? 0 : -EBADMSG;
+        return check_task(definitions, record->sample.task_kind, record->sample.stack);
+    case TRACE_TASK:
+        return check_task(definitions, record->task.kind, 0);
+    case TRACE_TASK_SPAN:
+        return check_task(definitions, record->task_span.kind, record->task_span.stack);
+    case TRACE_TASK_END:
+        return check_task(definitions, record->task_end.kind, 0);
+    case TRACE_SNAPSHOT_TASK:
+        return check_task(definitions, record->snapshot_task.kind, record->snapshot_task.stack);
     case TRACE_WAIT:
         return record->wait.stack < definitions->stacks.count ? 0 : -EBADMSG;
+    case TRACE_SNAPSHOT_THREAD:
+        return record->snapshot_thread.stack < definitions->stacks.count ? 0 : -EBADMSG;
     case TRACE_MAPPING:
         return record->mapping.module < definitions->modules.count ? 0 : -EBADMSG;
     case TRACE_STRING:
@@ -94,7 +109,8 @@ int trace_definitions_apply(struct trace_definitions *definitions,
         return add_module(definitions, &record->module);
     case TRACE_FRAME:
         if (record->frame.module >= definitions->modules.count ||
-            record->frame.name >= definitions->strings.count)
+            record->frame.name >= definitions->strings.count ||
+            record->frame.file >= definitions->strings.count)
             return -EBADMSG;
         return array_push(&definitions->frames, record->frame);
     case TRACE_STACK:
@@ -125,6 +141,11 @@ void trace_frame_label(const struct trace_definitions *definitions, uint32_t fra
     trace_frame_name(definitions, frame, out);
     if (definitions->frames.items[frame].kind == TRACE_FRAME_KERNEL)
         buffer_put_text(out, "_[k]");
+    if (definitions->frames.items[frame].kind == TRACE_FRAME_ASYNC)
+        buffer_put_text(out, "_[a]");
+    if (definitions->frames.items[frame].kind == TRACE_FRAME_JIT ||
+        definitions->frames.items[frame].kind == TRACE_FRAME_INTERPRETED)
+        buffer_put_text(out, "_[j]");
 }
 
 size_t trace_stack_frames(const struct trace_definitions *definitions, uint64_t stack,

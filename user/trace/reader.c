@@ -95,28 +95,65 @@ static int read_start(struct trace_reader *reader, const char *path, struct erro
     return 0;
 }
 
+int trace_reader_create(struct trace_reader **result)
+{
+    struct trace_reader *reader = calloc(1, sizeof(*reader));
+    if (!reader)
+        return -ENOMEM;
+    reader->fd = -1;
+    reader->decompressor = ZSTD_createDCtx();
+    if (!reader->decompressor || trace_definitions_reset(&reader->definitions)) {
+        trace_reader_close(reader);
+        return -ENOMEM;
+    }
+    *result = reader;
+    return 0;
+}
+
+/* Takes over the descriptor. */
+static int begin(struct trace_reader *reader, int fd, const char *name, struct error *error)
+{
+    cleanup_close(&reader->fd);
+    reader->fd = fd;
+    reader->progress = (struct trace_progress){0};
+    reader->chunk = (struct trace_chunk){0};
+    reader->skip_to = 0;
+    return trace_definitions_reset(&reader->definitions)
+               ? error_system(error, -ENOMEM, "read the trace")
+               : read_start(reader, name, error);
+}
+
+static int open_path(const char *path, const char *remedy, struct error *error)
+{
+    int fd = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                    : open(path, O_RDONLY | O_CLOEXEC);
+    return fd >= 0 ? fd
+                   : error_set(error, -errno, "cannot open %s: %m%s", path,
+                               errno == ENOENT ? remedy : "");
+}
+
+int trace_reader_switch(struct trace_reader *reader, const char *path, struct error *error)
+{
+    int fd = open_path(path, "", error);
+    return fd < 0 ? fd : begin(reader, fd, path, error);
+}
+
 int trace_reader_open(const char *path, struct trace_reader **result, struct error *error)
 {
-    bool piped = strcmp(path, "-") == 0;
-    int fd = piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return error_set(error, -errno, "cannot open %s: %m%s", path,
-                         errno == ENOENT ? "; make a trace with `ringside record`" : "");
-    return trace_reader_adopt(fd, piped ? "standard input" : path, result, error);
+    int fd = open_path(path, "; make a trace with `ringside record`", error);
+    return fd < 0 ? fd
+                  : trace_reader_adopt(fd, strcmp(path, "-") == 0 ? "standard input" : path, result,
+                                       error);
 }
 
 int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
                        struct error *error)
 {
     AUTO_CLOSE int fd = descriptor;
-    struct trace_reader *reader = calloc(1, sizeof(*reader));
-    if (!reader)
+    struct trace_reader *reader;
+    if (trace_reader_create(&reader))
         return error_system(error, -ENOMEM, "read the trace");
-    reader->fd = TAKE_FD(fd);
-    reader->decompressor = ZSTD_createDCtx();
-    int status = !reader->decompressor || trace_definitions_reset(&reader->definitions)
-                     ? error_system(error, -ENOMEM, "read the trace")
-                     : read_start(reader, name, error);
+    int status = begin(reader, TAKE_FD(fd), name, error);
     if (status) {
         trace_reader_close(reader);
         return status;
@@ -129,7 +166,7 @@ void trace_reader_close(struct trace_reader *reader)
 {
     if (!reader)
         return;
-    close(reader->fd);
+    cleanup_close(&reader->fd);
     ZSTD_freeDCtx(reader->decompressor);
     trace_definitions_deinit(&reader->definitions);
     buffer_deinit(&reader->body);

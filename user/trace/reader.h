@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "trace/definitions.h"
 
+/* From the best to the worst, after the first. */
 enum trace_ending {
     TRACE_READING,
     TRACE_CLOSED,    /* the footer was there */
@@ -34,6 +35,10 @@ int trace_reader_open(const char *path, struct trace_reader **result, struct err
 /* The same for an open file or pipe, which it takes over. `name` is for messages. */
 int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
                        struct error *error);
+/* One with no trace yet, for trace_reader_switch. Fails with -ENOMEM. */
+int trace_reader_create(struct trace_reader **result);
+/* Leaves its trace for another. The definitions stay where they are, as a new generation. */
+int trace_reader_switch(struct trace_reader *reader, const char *path, struct error *error);
 void trace_reader_close(struct trace_reader *reader);
 
 /* Returns 1 and a record that is valid until the next call, or 0 at the end, or an error. */

@@ -16,14 +16,14 @@
 #define TRACE_TYPES(T) \
     T( 1, 1, string,   STRING)   \
     T( 2, 1, module,   MODULE)   \
-    T( 3, 1, frame,    FRAME)    \
+    T( 3, 2, frame,    FRAME)    \
     T( 4, 1, stack,    STACK)    \
-    T( 5, 1, start,    START)    \
+    T( 5, 3, start,    START)    \
     T( 6, 1, clock,    CLOCK)    \
-    T( 7, 1, sample,   SAMPLE)   \
+    T( 7, 2, sample,   SAMPLE)   \
     T( 8, 1, lost,     LOST)     \
     T( 9, 1, counters, COUNTERS) \
-    T(10, 1, process,  PROCESS)  \
+    T(10, 2, process,  PROCESS)  \
     T(11, 1, thread,   THREAD)   \
     T(12, 1, mapping,  MAPPING)  \
     T(13, 1, fork,     FORK)     \
@@ -35,26 +35,42 @@
     T(19, 1, stop,     STOP)     \
     T(20, 1, index,    INDEX)    \
     T(21, 1, totals,   TOTALS)   \
-    T(22, 1, wait,     WAIT)
+    T(22, 2, wait,     WAIT)     \
+    T(23, 1, pause,    PAUSE)    \
+    T(24, 1, unpause,  UNPAUSE)  \
+    T(25, 2, settings, SETTINGS) \
+    T(26, 1, killed,   KILLED)   \
+    T(27, 1, snapshot, SNAPSHOT) \
+    T(28, 1, snapshot_thread, SNAPSHOT_THREAD) \
+    T(29, 1, task,     TASK)     \
+    T(30, 1, task_span, TASK_SPAN) \
+    T(31, 1, task_end, TASK_END) \
+    T(32, 1, task_events, TASK_EVENTS) \
+    T(33, 1, snapshot_task, SNAPSHOT_TASK)
 
 #define TRACE_STRING_FIELDS(F, s)   F(s, TEXT, text)
 #define TRACE_MODULE_FIELDS(F, s)   F(s, TEXT, path) F(s, BYTES, build_id)
 #define TRACE_FRAME_FIELDS(F, s)    F(s, UINT, kind) F(s, UINT, module) F(s, UINT, name) \
-                                    F(s, UINT, function) F(s, UINT, offset)
+                                    F(s, UINT, function) F(s, UINT, offset) \
+                                    F(s, UINT, file) F(s, UINT, line)
 #define TRACE_STACK_FIELDS(F, s)    F(s, UINT, parent) F(s, UINTS, frames)
 #define TRACE_START_FIELDS(F, s)    F(s, TEXT, event) F(s, UINT, frequency) F(s, UINT, period) \
                                     F(s, TEXT, unwind) F(s, TEXT, target) F(s, TEXT, host) \
                                     F(s, TEXT, kernel) F(s, TEXT, machine) F(s, UINT, cpus) \
-                                    F(s, TEXT, recorder) F(s, FLAG, off_cpu)
+                                    F(s, TEXT, recorder) F(s, FLAG, off_cpu) \
+                                    F(s, TEXT, recording) F(s, TEXT, file) F(s, FLAG, async)
 #define TRACE_CLOCK_FIELDS(F, s)    F(s, UINT, monotonic) F(s, UINT, utc) F(s, UINT, uncertainty)
 #define TRACE_SAMPLE_FIELDS(F, s)   F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, cpu) \
                                     F(s, UINT, weight) F(s, UINT, unwinder) \
-                                    F(s, FLAG, incomplete) F(s, UINT, stack)
+                                    F(s, FLAG, incomplete) F(s, UINT, stack) \
+                                    F(s, UINT, task) F(s, UINT, task_kind) F(s, TEXT, labels)
 #define TRACE_LOST_FIELDS(F, s)     F(s, UINT, cpu) F(s, UINT, count)
 #define TRACE_COUNTERS_FIELDS(F, s) F(s, UINT, cpu) F(s, UINT, taken) F(s, UINT, ring_full) \
                                     F(s, UINT, queue_full)
 #define TRACE_PROCESS_FIELDS(F, s)  F(s, UINT, pid) F(s, UINT, parent) F(s, TEXT, command) \
-                                    F(s, TEXT, cgroup)
+                                    F(s, TEXT, cgroup) F(s, TEXT, container) \
+                                    F(s, TEXT, container_name) F(s, TEXT, pod) \
+                                    F(s, TEXT, namespace) F(s, TEXT, node)
 #define TRACE_THREAD_FIELDS(F, s)   F(s, UINT, pid) F(s, UINT, tid) F(s, TEXT, name)
 #define TRACE_MAPPING_FIELDS(F, s)  F(s, UINT, pid) F(s, UINT, module) F(s, UINT, start) \
                                     F(s, UINT, size) F(s, UINT, offset)
@@ -73,13 +89,46 @@
 #define TRACE_WAIT_FIELDS(F, s)     F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, running) \
                                     F(s, UINT, blocked) F(s, UINT, runnable) F(s, UINT, age) \
                                     F(s, UINT, count) F(s, UINT, waker_pid) F(s, UINT, waker_tid) \
-                                    F(s, FLAG, interrupt) F(s, FLAG, incomplete) F(s, UINT, stack)
+                                    F(s, FLAG, interrupt) F(s, FLAG, incomplete) F(s, UINT, stack) \
+                                    F(s, TEXT, labels)
+#define TRACE_PAUSE_FIELDS(F, s)    F(s, UINT, number)
+#define TRACE_UNPAUSE_FIELDS(F, s)  F(s, UINT, number)
+#define TRACE_SETTINGS_FIELDS(F, s) F(s, TEXT, event) F(s, UINT, frequency) F(s, UINT, period) \
+                                    F(s, TEXT, unwind) F(s, TEXT, target) F(s, FLAG, off_cpu) \
+                                    F(s, FLAG, async)
+#define TRACE_KILLED_FIELDS(F, s)   F(s, UINT, pid) F(s, UINT, signal)
+#define TRACE_SNAPSHOT_FIELDS(F, s) F(s, UINT, pid) F(s, UINT, threads) F(s, UINT, paused) \
+                                    F(s, FLAG, exact) F(s, UINT, taken_at)
+#define TRACE_SNAPSHOT_THREAD_FIELDS(F, s) F(s, UINT, pid) F(s, UINT, tid) F(s, TEXT, name) \
+                                    F(s, TEXT, state) F(s, TEXT, syscall) F(s, UINT, stack)
+#define TRACE_TASK_FIELDS(F, s)     F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, kind) \
+                                    F(s, UINT, task) F(s, UINT, parent)
+#define TRACE_TASK_SPAN_FIELDS(F, s) F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, kind) \
+                                    F(s, UINT, stack) F(s, TEXT, labels) F(s, UINT, task) \
+                                    F(s, UINT, waited) F(s, UINT, running)
+#define TRACE_TASK_END_FIELDS(F, s) F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, kind) \
+                                    F(s, UINT, outcome) F(s, TEXT, labels) F(s, UINT, task) \
+                                    F(s, UINT, duration)
+#define TRACE_TASK_EVENTS_FIELDS(F, s) F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, events) \
+                                    F(s, UINT, lost) F(s, UINT, forgotten)
+#define TRACE_SNAPSHOT_TASK_FIELDS(F, s) F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, kind) \
+                                    F(s, UINT, stack) F(s, TEXT, labels) F(s, UINT, task) \
+                                    F(s, UINT, age)
 /* clang-format on */
 
 enum trace_frame_kind {
     TRACE_FRAME_NATIVE,
     TRACE_FRAME_KERNEL,
     TRACE_FRAME_INCOMPLETE, /* a root that stands for missing callers; its name is the reason */
+    TRACE_FRAME_ASYNC,      /* of a task's logical stack */
+    TRACE_FRAME_JIT,
+    TRACE_FRAME_INTERPRETED, /* its module is a source file, and its addresses are lines */
+};
+
+enum trace_task_outcome {
+    TRACE_TASK_DONE,
+    TRACE_TASK_FAILED,
+    TRACE_TASK_CANCELLED,
 };
 
 /* What finished a sample's user stack. */
@@ -153,6 +202,11 @@ struct trace_schema {
     const struct trace_field *fields;
     size_t field_count;
 };
+
+static inline bool trace_is_definition(enum trace_type type)
+{
+    return type <= TRACE_STACK;
+}
 
 /* NULL for an id that this release does not know. */
 const struct trace_schema *trace_schema(uint64_t type);

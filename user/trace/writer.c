@@ -12,6 +12,8 @@
 #define MAX_INDEX_ENTRIES 16384
 
 struct trace_writer {
+    trace_output *output; /* NULL for `fd` */
+    void *context;
     int fd;
     int status;
     uint64_t size;
@@ -27,7 +29,10 @@ static void emit(struct trace_writer *writer)
     if (!writer->status && (writer->raw.failed || writer->packed.failed))
         writer->status = -ENOMEM;
     if (!writer->status)
-        writer->status = file_write_all(writer->fd, writer->packed.data, writer->packed.size);
+        writer->status =
+            writer->output
+                ? writer->output(writer->context, writer->packed.data, writer->packed.size)
+                : file_write_all(writer->fd, writer->packed.data, writer->packed.size);
     if (!writer->status)
         writer->size += writer->packed.size;
     writer->packed.size = 0;
@@ -62,12 +67,12 @@ static void write_chunk(struct trace_writer *writer, enum trace_chunk_kind kind,
     *chunk = (struct trace_chunk){.number = chunk->number + 1};
 }
 
-int trace_writer_create(int fd, struct trace_writer **result)
+static int create(struct trace_writer start, struct trace_writer **result)
 {
     struct trace_writer *writer = calloc(1, sizeof(*writer));
     if (!writer)
         return -ENOMEM;
-    writer->fd = fd;
+    *writer = start;
     writer->compressor = ZSTD_createCCtx();
     if (!writer->compressor) {
         free(writer);
@@ -81,6 +86,16 @@ int trace_writer_create(int fd, struct trace_writer **result)
     trace_writer_reset(writer);
     *result = writer;
     return 0;
+}
+
+int trace_writer_create(int fd, struct trace_writer **result)
+{
+    return create((struct trace_writer){.fd = fd}, result);
+}
+
+int trace_writer_create_for(trace_output *output, void *context, struct trace_writer **result)
+{
+    return create((struct trace_writer){.output = output, .context = context}, result);
 }
 
 void trace_writer_destroy(struct trace_writer *writer)
@@ -114,6 +129,12 @@ size_t trace_writer_pending(const struct trace_writer *writer)
 uint64_t trace_writer_size(const struct trace_writer *writer)
 {
     return writer->size;
+}
+
+size_t trace_writer_bytes(const struct trace_writer *writer)
+{
+    return ZSTD_sizeof_CCtx(writer->compressor) + writer->raw.capacity + writer->packed.capacity +
+           array_bytes(&writer->index);
 }
 
 /* Joins neighbouring entries in pairs. */

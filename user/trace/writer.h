@@ -11,7 +11,11 @@
 
 struct trace_writer;
 
+/* Takes all of the bytes, or returns an error. */
+typedef int trace_output(void *context, const void *data, size_t size);
+
 int trace_writer_create(int fd, struct trace_writer **result);
+int trace_writer_create_for(trace_output *output, void *context, struct trace_writer **result);
 void trace_writer_destroy(struct trace_writer *writer);
 
 /* Times must not decrease. */
@@ -23,6 +27,8 @@ void trace_writer_fail(struct trace_writer *writer, int code);
 /* Uncompressed bytes that wait for the next flush. */
 size_t trace_writer_pending(const struct trace_writer *writer);
 uint64_t trace_writer_size(const struct trace_writer *writer);
+/* The memory that it takes. */
+size_t trace_writer_bytes(const struct trace_writer *writer);
 
 /* Ends the chunk. `sequences` has each CPU's last sample number, written or lost. */
 int trace_writer_flush(struct trace_writer *writer, const uint64_t *sequences, size_t count);

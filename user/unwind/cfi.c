@@ -6,6 +6,7 @@
 #include "base/cleanup.h"
 #include "elf/plt.h"
 #include "unwind/entry.h"
+#include "unwind/go.h"
 
 /* For a file without section headers. The terminating entry ends the scan. */
 static void read_eh_frame_by_segment(const struct elf_file *file, struct elf_data *eh_frame)
@@ -46,7 +47,7 @@ int cfi_index(struct cfi *cfi)
 {
     for (enum cfi_source source = 0; source < CFI_PLT_STUB; source++) {
         struct cfi_entry entry = {0};
-        for (uint64_t next = 0;;) {
+        for (uint64_t next = 0; source != CFI_GO;) {
             uint64_t offset = next;
             enum cfi_entry_result result =
                 cfi_parse_entry(&cfi->sections[source], source, &next, &entry);
@@ -84,6 +85,9 @@ int cfi_init(struct cfi *cfi, const struct elf_origin *origin)
         return status;
     if (elf_read_section(&file, ".eh_frame", &cfi->sections[CFI_EH_FRAME]))
         read_eh_frame_by_segment(&file, &cfi->sections[CFI_EH_FRAME]);
+    status = cfi_add_go(cfi, &file);
+    if (status)
+        return status;
     /* Even with an .eh_frame: the C runtime's start files bring one to every program. */
     read_debug_frame(&file, origin, &cfi->sections[CFI_DEBUG_FRAME]);
 
@@ -108,7 +112,7 @@ void cfi_deinit(struct cfi *cfi)
 size_t cfi_bytes(const struct cfi *cfi)
 {
     return cfi->sections[CFI_EH_FRAME].size + cfi->sections[CFI_DEBUG_FRAME].size +
-           array_bytes(&cfi->functions);
+           cfi->sections[CFI_GO].size + array_bytes(&cfi->functions);
 }
 
 const struct cfi_function *cfi_find_function(const struct cfi *cfi, uint64_t address)

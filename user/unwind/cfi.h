@@ -32,6 +32,7 @@ struct cfi_row {
     uint64_t end;
     bool signal_frame;
     uint8_t return_register;
+    uint32_t kernel_rule; /* if not 0: a surer compact rule, which reads more than the stack */
     struct cfi_rule cfa;
     struct cfi_rule registers[RS_REG_COUNT];
 };
@@ -39,6 +40,7 @@ struct cfi_row {
 /* In order of preference. */
 enum cfi_source {
     CFI_EH_FRAME,
+    CFI_GO,
     CFI_DEBUG_FRAME,
     CFI_PLT_STUB,
 };
@@ -47,7 +49,7 @@ struct cfi_function {
     uint64_t start;
     uint32_t size;
     uint32_t source : 2;
-    uint32_t entry : 30; /* the FDE's offset in its section; for a stub, its stack depth */
+    uint32_t entry : 30; /* its offset in its section; for a stub, its stack depth */
 };
 
 struct cfi {

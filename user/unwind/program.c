@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "unwind/entry.h"
+#include "unwind/go.h"
 
 #define MAX_REMEMBERED 8
 
@@ -186,6 +187,10 @@ int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
             .kind = CFI_IS_REGISTER, .number = RS_REG_SP, .offset = function->entry};
         row->registers[RS_REG_PC] = (struct cfi_rule){.kind = CFI_AT_OFFSET, .offset = -8};
         visit(context, row);
+        return 0;
+    }
+    if (function->source == CFI_GO) {
+        cfi_visit_go_rows(cfi, function, row, visit, context);
         return 0;
     }
 

@@ -91,6 +91,13 @@ static enum rs_stop step(struct frame *frame, uint64_t address)
     struct cfi_row row;
     if (frame->code.cfi && cfi_find_row(frame->code.cfi, address - frame->code.bias, &row))
         return step_by_row(frame, &row);
+    const struct unwind_process *process = frame->process;
+    if (!frame->code.cfi && process->generated_row) {
+        enum rs_stop stop = process->generated_row(
+            process->context, frame->registers.value[RS_REG_PC], frame->interrupted, &row);
+        if (stop != RS_STOP_NO_TABLE)
+            return stop == RS_STOP_NONE ? step_by_row(frame, &row) : stop;
+    }
     if (RS_AT_STACK_TOP(frame->registers.value[RS_REG_SP], frame->copy->stack_top))
         return RS_STOP_WHOLE;
     return frame_step_without_data(frame);
@@ -135,6 +142,8 @@ enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_c
             return RS_STOP_BAD_FRAME;
         uint64_t address = frame.interrupted ? pc : pc - 1;
         frame.named_by_pc = false;
+        if (process->stack_pointers)
+            process->stack_pointers[*count] = frame.registers.value[RS_REG_SP];
         stop = process->locate(process->context, address, &frame.code);
         if (stop == RS_STOP_NONE)
             stop = step(&frame, address);

@@ -20,6 +20,13 @@ struct unwind_process {
     bool (*read_code)(void *context, uint64_t address, void *bytes, size_t size);
     /* Where the symbol that covers the address starts, or 0. */
     uint64_t (*symbol_start)(void *context, uint64_t address);
+    /*
+     * May be NULL. For a frame in generated code: RS_STOP_NONE with a row, RS_STOP_NO_TABLE to
+     * follow the frame pointer, or why there is no way on.
+     */
+    enum rs_stop (*generated_row)(void *context, uint64_t pc, bool interrupted,
+                                  struct cfi_row *row);
+    uint64_t *stack_pointers; /* may be NULL; gets each frame's, at the same index */
 };
 
 /*

@@ -91,7 +91,7 @@ static void write_example(struct example *example)
 static void load(struct profile *profile, struct profile_filter filter)
 {
     struct error error;
-    require(profile_load(profile, scratch_path("trace").text, &filter, &error) == 0);
+    require(profile_load(profile, TRACE_PATH(scratch_path("trace").text), &filter, &error) == 0);
 }
 
 static uint64_t weight_of(const struct example *example, unsigned functions, uint64_t from,
@@ -122,7 +122,7 @@ static void totals_hold_in_any_range_with_or_without_the_index(void **state __at
         CLEANUP(profile_deinit) struct profile profile = {0};
         CLEANUP(ranking_deinit) struct ranking ranking = {0};
         load(&profile, filter);
-        assert_int_equal(profile.summary.partial, filter.skip != STREAM_SKIP_NOTHING);
+        assert_int_equal(profile.summary.partial, filter.skip != SERIES_SKIP_FILES);
         assert_int_equal(profile.summary.last_time, example.time);
         uint64_t from = ORIGIN + filter.from;
         uint64_t to = ORIGIN + filter.to;
@@ -188,8 +188,8 @@ static void a_window_holds_just_the_recent_samples(void **state __attribute__((u
     write_example(&example);
     struct stream *stream;
     struct error error;
-    require(stream_open(scratch_path("trace").text, &(struct profile_filter){0}, &stream, &error) ==
-            0);
+    require(stream_open(TRACE_PATH(scratch_path("trace").text), &(struct profile_filter){0},
+                        &stream, &error) == 0);
     CLEANUP(window_deinit) struct window window = {0};
     require(window_init(&window, stream, 300 * NS_PER_MS) == 0);
     uint64_t now = ORIGIN + 100 * NS_PER_MS;

@@ -167,19 +167,21 @@ static size_t fill(struct merge *merge, size_t index)
 static void room_follows_the_cap_the_budget_and_the_guarantee(void **state)
 {
     (void)state;
-    struct merge *merge = create(3, 6144, 1024, 4096);
+    struct merge *merge = create(4, 8192, 1024, 4096);
     for (int round = 0; round < 2; round++) {
         assert_non_null(merge_push_always(merge_source(merge, 0), 1, 48));
         assert_int_equal(fill(merge, 0), 4096 - 64);
+        /* Each leaves as much as it takes, until that is less than its guarantee. */
         assert_int_equal(fill(merge, 1), 2048);
         assert_int_equal(fill(merge, 2), 1024);
+        assert_int_equal(fill(merge, 3), 1024);
         assert_non_null(merge_push_always(merge_source(merge, 0), 1, 48));
         merge_publish(merge_source(merge, 0), MERGE_IDLE);
         merge_collect(merge, false);
         size_t count = 0;
         for (struct merge_record record; merge_next(merge, &record);)
             count++;
-        assert_int_equal(count, (4096 + 2048 + 1024) / 64 + 1);
+        assert_int_equal(count, (4096 + 2048 + 1024 + 1024) / 64 + 1);
         assert_int_equal(budget.used, 0);
     }
     destroy(merge);

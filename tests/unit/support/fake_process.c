@@ -101,6 +101,6 @@ enum rs_stop fake_unwind(uint64_t pc)
     fake_index();
     fake.copy.registers.value[RS_REG_PC] = pc;
     fake.count = 0;
-    struct unwind_process process = {NULL, locate, read_code, symbol_start};
+    struct unwind_process process = {NULL, locate, read_code, symbol_start, NULL, NULL};
     return unwind_copy(&process, &fake.copy, fake.frames, &fake.count);
 }

@@ -13,8 +13,8 @@ class App {
                             : new SingleSubject(profiles[0], (change) => this.update(change));
     this.functions = this.subject.paths.functions;
     /** @type {State} */
-    this.defaults = { measure, process: -1, thread: -1, range: { from: 0, to: 0 }, inverted: false,
-                      focus: 0, mix: compared ? MIXES.both : 0, search: "", zoom: [], table: true };
+    this.defaults = { ...EVERYTHING, measure, inverted: false, focus: 0,
+                      mix: compared ? MIXES.both : 0, search: "", zoom: [], table: true };
     this.state = readState(this.defaults, profiles[0].about, this.functions.length);
     this.weights = this.subject.weigh(this.state);
     this.rows = rankFunctions(this.weights);
@@ -100,7 +100,7 @@ class App {
     /** @param {(keyof State)[]} names */
     const differs = (...names) =>
       names.some((name) => JSON.stringify(old[name]) !== JSON.stringify(state[name]));
-    const reweigh = differs("measure", "process", "thread", "range");
+    const reweigh = differs("measure", "container", "process", "thread", "range");
     const reshape = reweigh || differs("inverted", "focus", "mix");
     if (reweigh) {
       this.weights = this.subject.weigh(state);

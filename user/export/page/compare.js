@@ -45,7 +45,7 @@ class ComparedSubject {
     this.paths = paths;
     this.measure = measure;
     const sides = [after, before].map((profile, side) => {
-      const own = profile.weigh({ measure, process: -1, thread: -1, range: { from: 0, to: 0 } });
+      const own = profile.weigh({ ...EVERYTHING, measure });
       const [total, samples] = [own.value, own.samples].map((values) =>
         values.reduce((left, right) => left + right, 0));
       const shares = new Float64Array(paths.count);

@@ -1,5 +1,5 @@
 /* Unpacks the profiles that page_data.c wrote, and adds up the part that is selected. */
-/* exported loadData, Profile */
+/* exported loadData, Profile, EVERYTHING */
 
 const MEASURES = ["cpu", "off-cpu", "wall"];
 /** As in `enum trace_frame_kind`. */
@@ -9,7 +9,8 @@ const KIND = { kernel: 1, incomplete: 2 };
  * @typedef {{start: number, duration: number, step: number, count: number, period: number,
  *            lost: number[]}} Timeline in nanoseconds, but for the buckets' count and losses
  * @typedef {{process: number, tid: number, name: string}} Thread
- * @typedef {{measure: number, process: number, thread: number, range: Span}} Filter -1 for any
+ * @typedef {{measure: number, container: number, process: number, thread: number,
+ *            range: Span}} Filter -1 for any
  *
  * @typedef {object} About
  * @property {string} target
@@ -17,22 +18,30 @@ const KIND = { kernel: 1, incomplete: 2 };
  * @property {boolean} timed whether the event's weights are nanoseconds
  * @property {string} host
  * @property {number} utc in seconds; 0 if unknown
- * @property {number} frequency
+ * @property {number} frequency 0 if there is no one rate
  * @property {boolean} waits
  * @property {number} samples
+ * @property {number} ofEvent how many of them are of the event that is shown
  * @property {number} lost
  * @property {number} incomplete
+ * @property {number} files
+ * @property {string} marks pauses and the like, in words
  * @property {[string, number][]} reasons
  * @property {string[]} warnings
  * @property {string[]} empty for each measure, why it would be
  * @property {Timeline} timeline
  * @property {[string, string, number][]} functions
- * @property {{pid: number, name: string}[]} processes
+ * @property {string[]} containers
+ * @property {{pid: number, name: string, container: number}[]} processes
  * @property {Thread[]} threads
  * @property {number} nodes
  * @property {number} entries
  * @property {number} cells
  */
+
+/** @type {Filter} */
+const EVERYTHING = { measure: 0, container: -1, process: -1, thread: -1,
+                     range: { from: 0, to: 0 } };
 
 class NumberReader {
   /** @param {Uint8Array} bytes */
@@ -108,7 +117,13 @@ class Profile {
     const chosen = this.about.threads[filter.thread];
     return this.about.threads.map((thread) =>
       chosen ? thread.process === chosen.process && thread.tid === chosen.tid
-             : filter.process < 0 || thread.process === filter.process);
+             : this.wantsProcess(filter, thread.process));
+  }
+
+  /** @param {Filter} filter @param {number} process */
+  wantsProcess(filter, process) {
+    if (filter.process >= 0) return process === filter.process;
+    return filter.container < 0 || this.about.processes[process].container === filter.container;
   }
 
   /**

@@ -6,8 +6,9 @@ function describeRecording(about) {
   const date = about.utc && new Date(about.utc * 1000).toISOString().slice(0, 16).replace("T", " ");
   const rate = about.frequency ? ` at ${formatCount(about.frequency)} Hz` : "";
   return [
-    `${formatCount(about.samples, "sample")} of ${about.event || "an unknown event"}${rate}`,
-    formatTime(about.timeline.duration), about.host, date && `${date} UTC`,
+    `${formatCount(about.ofEvent, "sample")} of ${about.event || "an unknown event"}${rate}`,
+    formatTime(about.timeline.duration), about.files > 1 && formatCount(about.files, "file"),
+    about.host, date && `${date} UTC`, about.marks,
   ].filter(Boolean).join(" · ");
 }
 

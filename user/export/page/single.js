@@ -68,6 +68,10 @@ class SingleSubject {
     this.modules = this.rankModules();
     this.strip = new Strip(this.about.timeline, (range) => update({ range }),
                            (value) => this.format(value));
+    this.containers = element("#container", HTMLSelectElement);
+    this.containers.hidden = this.about.containers.every((name) => name === "[none]");
+    this.containers.onchange = () =>
+      update({ container: Number(this.containers.value), process: -1, thread: -1 });
     this.processes = element("#process", HTMLSelectElement);
     this.threads = element("#thread", HTMLSelectElement);
     this.processes.onchange = () => update({ process: Number(this.processes.value), thread: -1 });
@@ -82,8 +86,7 @@ class SingleSubject {
   /** Hues for the modules that cover most of the graph. They stay put as the selection changes. */
   rankModules() {
     const { paths, profile } = this;
-    const everything = { measure: 0, process: -1, thread: -1, range: { from: 0, to: 0 } };
-    const totals = paths.accumulate(profile.weigh(everything).value);
+    const totals = paths.accumulate(profile.weigh(EVERYTHING).value);
     const byFunction = new Float64Array(paths.functions.length);
     totals.forEach((total, node) => (byFunction[paths.func[node]] += total));
     /** @type {Map<string, number>} */
@@ -113,8 +116,9 @@ class SingleSubject {
     const weights = new Weights(this.paths, value, samples);
     this.measure = state.measure;
     this.sum = { a: weights.a[0], b: weights.b[0] };
-    this.filtered = state.process >= 0 || state.thread >= 0 || state.range.to > 0;
-    const key = [state.measure, state.process, state.thread].join();
+    this.filtered =
+      Math.max(state.container, state.process, state.thread) >= 0 || state.range.to > 0;
+    const key = [state.measure, state.container, state.process, state.thread].join();
     if (key !== this.activityKey) this.strip.activity = this.profile.activity(state);
     this.activityKey = key;
     this.strip.range = state.range;
@@ -125,7 +129,7 @@ class SingleSubject {
 
   /** @param {State} state @param {Float64Array} byThread */
   listThreads(state, byThread) {
-    const { threads, processes } = this.about;
+    const { threads, processes, containers } = this.about;
     const whole = byThread.reduce((left, right) => left + right, 0);
     /** @type {(select: HTMLSelectElement, all: string, chosen: number,
      *          choices: {index: number, text: string, value: number}[]) => void} */
@@ -140,15 +144,19 @@ class SingleSubject {
     };
     const byProcess = processes.map(({ name, pid }, index) =>
       ({ index, text: `${name} (${pid})`, value: 0 }));
+    const byContainer = containers.map((text, index) => ({ index, text, value: 0 }));
     const byId = new Map();
     threads.forEach(({ process, tid, name }, index) => {
       byProcess[process].value += byThread[index];
-      if (state.process >= 0 && process !== state.process) return;
+      byContainer[processes[process].container].value += byThread[index];
+      if (!this.profile.wantsProcess(state, process)) return;
       const id = `${process} ${tid}`;
       const value = byThread[index] + (byId.has(id) ? byId.get(id).value : 0);
       byId.set(id, { index, text: `${name} (${tid})`, value });
     });
-    fill(this.processes, "All processes", state.process, byProcess);
+    fill(this.containers, "All containers", state.container, byContainer);
+    fill(this.processes, "All processes", state.process, byProcess.filter(({ index }) =>
+      this.profile.wantsProcess({ ...state, process: -1 }, index)));
     fill(this.threads, "All threads", state.thread, [...byId.values()]);
   }
 

@@ -21,6 +21,7 @@ function readState(defaults, about, functions) {
   const [from, to] = numbers("range");
   return {
     measure: below("measure", about.waits ? MEASURES.length : 1, defaults.measure),
+    container: below("container", about.containers.length, -1),
     process: below("process", about.processes.length, -1),
     thread: below("thread", about.threads.length, -1),
     range: from < to && to <= about.timeline.count ? { from, to } : defaults.range,

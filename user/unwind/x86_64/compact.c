@@ -67,6 +67,8 @@ uint32_t rows_compact(const struct cfi_row *row)
     const struct cfi_rule *cfa = &row->cfa;
     const struct cfi_rule *fp = &row->registers[RS_REG_FP];
     const struct cfi_rule *pc = &row->registers[row->return_register];
+    if (row->kernel_rule)
+        return row->kernel_rule;
     if (pc->kind == CFI_UNDEFINED)
         return RS_RULE_OUTERMOST;
     if (row->signal_frame)

@@ -1,0 +1,181 @@
+/* Adds the current thread's CPython frames to its stack. Part of stack.h. */
+#pragma once
+
+#include "abi/python_walk.h"
+
+/* Code is described again after this long, in case the recorder had to drop the record. */
+#define DESCRIBED_NS 2000000000ull
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC); /* only the recorder adds to it */
+    __uint(max_entries, RS_PYTHON_PROCESSES);
+    __type(key, __u32);
+    __type(value, struct rs_python);
+} pythons SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1 << RS_PYTHON_MEMO_BITS);
+    __type(key, __u32);
+    __type(value, struct rs_python_memo);
+} python_memos SEC(".maps");
+
+/* It lies where a copy of the stack will, later. */
+struct python_scratch {
+    __u32 stack_pointers[RS_MAX_USER_FRAMES + 2]; /* the low half of each native frame's */
+    struct python_walk walk;
+    struct rs_sample header;
+    __u64 code[RS_PYTHON_MAX_CODE / 8];
+};
+
+#define SCRATCH_OFFSET (__builtin_offsetof(struct walk_world, tail) + (RS_MAX_FRAMES + 1) * 8ull)
+_Static_assert(sizeof(struct python_scratch) < 4ull * RS_COPY_PAGE, "a world may have no more");
+
+static __always_inline struct python_scratch *scratch_of(struct walk_world *world)
+{
+    return (void *)world + SCRATCH_OFFSET;
+}
+
+static __always_inline struct walk_world *world_around(struct python_walk *walk)
+{
+    return (void *)walk - __builtin_offsetof(struct python_scratch, walk) - SCRATCH_OFFSET;
+}
+
+static __always_inline struct rs_python_memo *memo_of(__u64 key)
+{
+    __u32 index = key * 0x9e3779b97f4a7c15ull >> (64 - RS_PYTHON_MEMO_BITS);
+    return bpf_map_lookup_elem(&python_memos, &index);
+}
+
+static __always_inline bool python_load(struct python_walk *walk, __u64 address, __u64 size)
+{
+    /* A fault costs far more than this test. */
+    return address >= RS_COPY_PAGE * 4ull &&
+           !bpf_probe_read_user(walk->object, at_most(size, PYTHON_OBJECT_SIZE), (void *)address);
+}
+
+static __always_inline __u64 python_field(const struct python_walk *walk, __u64 offset)
+{
+    return *(__u64 *)&walk->object[at_most(offset, PYTHON_OBJECT_SIZE)];
+}
+
+static __always_inline bool python_copy(struct rs_python_code *code, __u64 offset, __u64 address,
+                                        __u64 size)
+{
+    return !bpf_probe_read_user((void *)(code + 1) + at_most(offset, 2ull * RS_PYTHON_MAX_TEXT),
+                                at_most(size, RS_PYTHON_MAX_LINES), (void *)address);
+}
+
+static __always_inline void python_emit(struct python_walk *walk, __u64 word)
+{
+    struct walk_world *world = world_around(walk);
+    world_put_frame(world, world->walk.depth + walk->count++, word);
+}
+
+/* A memo from a later time does not count: that record would reach the recorder after ours. */
+__noinline int python_send_code(__u32 index)
+{
+    struct walk_world *world = world_of(index);
+    if (!world)
+        return 0;
+    struct python_scratch *scratch = scratch_of(world);
+    __u64 id = scratch->walk.id;
+    struct rs_python_memo *memo = memo_of(id);
+    if (!memo || (memo->key == id && world->sample.time - memo->value < DESCRIBED_NS))
+        return 0;
+    struct rs_python_code *code = (void *)scratch->code;
+    python_describe(&scratch->walk, code);
+    scratch->header = (struct rs_sample){.kind = RS_RECORD_PYTHON_CODE,
+                                         .slot = world->sample.slot,
+                                         .pid = world->sample.pid,
+                                         .time = world->sample.time,
+                                         .image = world->sample.image};
+    if (ring_send(bpf_get_smp_processor_id(), &scratch->header,
+                  sizeof(scratch->header) + at_most(code->size, RS_PYTHON_MAX_CODE), false))
+        *memo = (struct rs_python_memo){id, world->sample.time};
+    return 0;
+}
+
+static __always_inline void python_remember_thread(struct python_walk *walk, __u64 thread_id,
+                                                   __u64 thread)
+{
+    __u64 key = thread_id ^ walk->python.image;
+    struct rs_python_memo *memo = memo_of(key);
+    if (memo)
+        *memo = (struct rs_python_memo){key, thread};
+}
+
+static __always_inline bool python_is_placed(struct python_walk *walk)
+{
+    struct walk_world *world = world_around(walk);
+    if (walk->native + 1 >= world->walk.depth)
+        return true;
+    const __u32 *sp = &scratch_of(world)->stack_pointers[at_most(walk->native, RS_MAX_USER_FRAMES)];
+    return (__u32)walk->entry - sp[0] < sp[1] - sp[0];
+}
+
+/* Each step is a function of its own, since all calls together have only 512 bytes of stack. */
+__noinline int python_step_search(__u32 index)
+{
+    struct walk_world *world = world_of(index);
+    if (world)
+        python_search(&scratch_of(world)->walk);
+    return 0;
+}
+
+__noinline int python_step_frame(__u32 index)
+{
+    struct walk_world *world = world_of(index);
+    return world && python_take_frame(&scratch_of(world)->walk);
+}
+
+__noinline int python_step_code(__u32 index)
+{
+    struct walk_world *world = world_of(index);
+    return world && python_take_code(&scratch_of(world)->walk);
+}
+
+__noinline int python_step_place(__u32 index)
+{
+    struct walk_world *world = world_of(index);
+    if (world)
+        python_place(&scratch_of(world)->walk);
+    return 0;
+}
+
+static long python_turn(__u32 step __attribute__((unused)), const __u32 *index)
+{
+    struct walk_world *world = world_of(*index);
+    __u32 phase = world ? scratch_of(world)->walk.phase : PYTHON_DONE;
+    if (phase == PYTHON_DONE)
+        return 1;
+    if (phase == PYTHON_SEARCHING)
+        python_step_search(*index);
+    else if (phase == PYTHON_PLACING)
+        python_step_place(*index);
+    else if (python_step_frame(*index) && python_step_code(*index))
+        python_send_code(*index);
+    return 0;
+}
+
+__noinline int python_add_frames(__u32 index, __u64 thread_pointer)
+{
+    struct walk_world *world = world_of(index);
+    if (!world || !can_walk || world->walk.depth + 3 > RS_MAX_USER_FRAMES)
+        return 0;
+    const struct rs_python *python = bpf_map_lookup_elem(&pythons, &world->sample.pid);
+    if (!python || python->image != world->sample.image)
+        return 0;
+    struct python_walk *walk = &scratch_of(world)->walk;
+    walk->python = *python;
+    __u64 key = thread_pointer ^ python->image;
+    const struct rs_python_memo *memo = memo_of(key);
+    python_begin(walk, thread_pointer, memo && memo->key == key ? memo->value : 0,
+                 RS_MAX_USER_FRAMES - 1 - world->walk.depth);
+    __u32 context = index;
+    bpf_loop(PYTHON_MAX_STEPS, python_turn, &context, 0);
+    python_end(walk);
+    world->sample.user_frames += walk->count;
+    return 0;
+}

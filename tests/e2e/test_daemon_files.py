@@ -1,0 +1,244 @@
+"""Rotation, retention, a full disk, and the files that a crash leaves."""
+import calendar
+import os
+import re
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from daemon_cases import TANGLE, burn_until, busy, identities, tangled_worker, worker
+from daemons import Daemon, finished_traces
+from harness import after_mounting, finish, spawn, wait_until
+from traces import MAIN, Trace
+
+FILE_NAME = re.compile(r"web-(\d{8}T\d{6}Z)-(\d{6})\.trace")
+
+
+def number_of(path):
+    return int(FILE_NAME.fullmatch(Path(path).name)[2])
+
+
+def wait_for_files(daemon, count, name="web"):
+    return daemon.wait_for(name, lambda each: each["files"] >= count, f"{count} files")
+
+
+def leave_files(daemon, target, count, name="web"):
+    """Runs brief recordings into the folder `web`, and returns their files."""
+    earlier = set(Path("web").glob("*"))
+    for _ in range(count):
+        daemon.start(name, "-p", target.pid, "--rotate=1h", "-o", "web")
+        daemon.ctl("stop", name)
+    made = sorted(set(Path("web").glob("*")) - earlier)
+    assert len(made) == count
+    return made
+
+
+def test_no_sample_is_dropped_or_doubled_at_a_seam(daemon):
+    targets = worker("alpha"), worker("omega")
+    started = time.time()
+    daemon.start("web", *(f"--pid={target.pid}" for target in targets), "-F", 8000,
+                 "--rotate=300ms")
+    stream = daemon.stream("web")
+    for target in targets:
+        busy(target)
+    idle = daemon.recording("web")["files"] + 1
+
+    def enough():
+        # Whatever has its final name is whole, at any moment.
+        assert all(path.read_bytes().endswith(b"RSIDEEND") for path in Path("web").glob("*.trace"))
+        return daemon.recording("web")["files"] >= idle + 3
+
+    wait_until(enough, "three seams")
+    final = daemon.request("stop", name="web")["recording"]
+    traces = finished_traces("web", "*")
+    assert identities(*traces) == identities(stream.finish())
+    assert [number_of(trace.path) for trace in traces] == list(range(1, len(traces) + 1))
+    assert (final["files"], final["lost"]) == (len(traces), 0)
+    assert final["samples"] == sum(len(trace.samples) for trace in traces)
+    assert final["bytes"] == sum(trace.path.stat().st_size for trace in traces)
+    for trace, following in zip(traces[idle:], traces[idle + 1:]):
+        for leaf in "alpha", "omega":
+            trace.expect(f"{MAIN};work", leaf, at_least=1)
+        assert following.records[0]["time"] - trace.records[0]["time"] > 0.15e9
+    for trace in traces:
+        start = trace.records[0]
+        assert (start["recording"], start["file"]) == ("web", trace.path.name)
+        stamp = time.strptime(FILE_NAME.fullmatch(trace.path.name)[1], "%Y%m%dT%H%M%SZ")
+        assert started - 1 <= calendar.timegm(stamp) <= time.time()
+        assert trace.info["rundown_complete"] and trace.of_type("clock")
+        assert {os.path.abspath(leaf) for leaf in ("alpha", "omega")} <= {
+            mapping["path"] for mapping in trace.of_type("mapping")}
+
+
+def test_rotation_by_size_with_retention_by_size(daemon):
+    target = tangled_worker()
+    daemon.start("web", "-p", target.pid, "-F", 3000, "--rotate-size=24K")
+    daemon.start("small", "-p", target.pid, "-F", 3000, "--rotate-size=24K", "--retain-size=1K")
+    burn_until(target, lambda: min(each["files"] for each in daemon.status()["recordings"]) >= 2,
+               "two seams")
+    daemon.quit()
+    *full, _ = finished_traces("web")
+    for trace in full:
+        trace.expect(TANGLE)
+        assert trace.info["bytes"] >= 24 << 10
+    [newest] = finished_traces("small", "*")
+    assert int(newest.path.stem[-6:]) >= 3
+
+
+def test_a_file_that_starts_during_a_pause_has_the_settings_and_the_pause(daemon):
+    daemon.start("web", "-p", worker().pid, "--rotate=300ms")
+    daemon.ctl("set", "web", "-F", 199)
+    daemon.ctl("pause", "web")
+    wait_for_files(daemon, daemon.recording("web")["files"] + 1)
+    daemon.ctl("stop", "web")
+    last = finished_traces("web")[-1]
+    assert last.info["frequency"] == 199 and len(last.of_type("pause")) == 1
+
+
+def test_a_file_is_synced_before_it_gets_its_name(daemon):
+    target = worker()
+    tracer = spawn("strace", "-f", "-y", "-o", "calls", "-p", daemon.pid,
+                   "-e", "trace=write,writev,pwrite64,fsync,fdatasync,/^(rename|link)")
+    assert "attached" in tracer.stderr.readline()
+    daemon.start("web", "-p", target.pid, "--rotate=300ms")
+    daemon.start("plain", "-p", target.pid)
+    daemon.ctl("flush", "plain")
+    flushed = Path("calls").read_text()
+    wait_for_files(daemon, 1)
+    daemon.ctl("stop", "web")
+    daemon.ctl("stop", "plain")
+    tracer.send_signal(signal.SIGINT)
+    finish(tracer, status=None)
+
+    def calls_on(name, text):
+        return " ".join(re.findall(rf"^\d+ +(\w+)\(.*?{re.escape(name)}[>\"]", text, re.M))
+
+    calls = Path("calls").read_text()
+    assert re.search("write.* f(data)?sync", calls_on("/plain.trace", flushed))
+    assert re.search("write.* f(data)?sync$", calls_on("/plain.trace", calls))
+    traces = finished_traces("web")
+    assert len(traces) >= 2
+    for trace in traces:
+        assert re.fullmatch(r".*write\w*( f(data)?sync)+ (rename|link)\w*",
+                            calls_on(f"{trace.path.name}.part", calls))
+
+
+@pytest.mark.parametrize("limit", ["--retain=1ms", "--retain-size=1K"])
+def test_retention_deletes_only_what_the_recording_wrote(daemon, limit):
+    target = worker()
+    own = leave_files(daemon, target, 3)
+    leave_files(daemon, target, 1, name="web-2")
+    Path("web/notes.txt").write_text("notes")
+    Path("web/web-20200101T000000Z-000001.trace").write_text("not a trace")
+    Path("web/web-20200101T000000Z-000002.trace").touch()
+    Path("web/web-20200101T000000Z-000003.trace").mkdir()
+    os.mkfifo("web/web-20200101T000000Z-000004.trace")
+    shutil.copy(own[0], "web/web-20200101T000000Z-000005.trace")
+    shutil.copy(own[0], "web/precious.trace")
+    shutil.copy(own[0], f"{own[0]}.bak")
+    linked = own.pop()
+    linked.rename("elsewhere.trace")
+    linked.symlink_to("../elsewhere.trace")
+    foreign = set(Path("web").iterdir()) - set(own)
+    for path in foreign:
+        os.utime(path, (0, 0), follow_symlinks=False)
+    daemon.quit()
+
+    with Daemon() as restarted:
+        restarted.start("web", "-p", target.pid, "--rotate=300ms", limit)
+        wait_until(lambda: not any(path.exists() for path in own), "the old files to go")
+    assert foreign <= set(Path("web").iterdir()) and Path("elsewhere.trace").exists()
+
+
+def test_retention_keeps_what_is_within_its_limits(daemon):
+    target = worker()
+    files = leave_files(daemon, target, 5)
+    assert [number_of(path) for path in files] == [1, 2, 3, 4, 5]
+    os.utime(files[0], (time.time() - 7200,) * 2)
+    daemon.start("web", "-p", target.pid, "--rotate=1h", "--retain=1h")
+    daemon.ctl("stop", "web")
+    wait_until(lambda: not files[0].exists(), "the old file to go")
+    assert [number_of(path) for path in sorted(Path("web").iterdir())] == [2, 3, 4, 5, 6]
+
+    room = int(3.5 * files[1].stat().st_size)
+    daemon.start("web", "-p", target.pid, "--rotate=1h", f"--retain-size={room}")
+    daemon.quit()
+    assert [number_of(path) for path in sorted(Path("web").iterdir())] == [5, 6, 7]
+
+
+@pytest.mark.parametrize("output", [["-o", "small/web.trace"], ["-o", "small", "--rotate=300ms"]],
+                         ids=["one-file", "rotated"])
+def test_a_full_disk_costs_counted_loss_and_recording_goes_on(output):
+    os.mkdir("small")
+    target = tangled_worker()
+    with Daemon(prefix=after_mounting("mount -t tmpfs -o size=8m none small")) as daemon:
+        small = Path(f"/proc/{daemon.pid}/root{os.path.abspath('small')}")
+        daemon.start("web", "-p", target.pid, "-F", 5000, "--memory=2M", *output)
+        daemon.start("other", "-p", target.pid)
+        with pytest.raises(OSError, match="No space left"):
+            (small / "filler").write_bytes(bytes(8 << 20))
+
+        def suffering():
+            web = daemon.recording("web")
+            return web["lost"] and web["output_error"] == "No space left on device"
+
+        burn_until(target, suffering, "loss to the full disk")
+        assert "No space left on device" in daemon.ctl("status").stdout
+        assert daemon.recording("web")["state"] == "running"
+        (small / "filler").unlink()
+        daemon.ctl("flush", "web")
+        assert daemon.recording("web")["output_error"] is None
+        roomy = time.monotonic_ns()
+        target.burn(200)
+        final = daemon.request("stop", name="web")["recording"]
+        traces = finished_traces(small, "*")
+        assert sum(trace.info["lost"] for trace in traces) == final["lost"] > 0
+        assert sum(trace.info["taken"] for trace in traces) == final["taken"]
+        assert sum(sample[0] > roomy for sample in identities(*traces)) > 400
+        traces[0].expect(TANGLE)
+        assert daemon.stop("other").info["lost"] == 0
+
+
+@pytest.mark.parametrize("by", ["the next daemon", "the next recording"])
+def test_a_crash_is_recovered(daemon, by):
+    target = worker()
+    daemon.start("web", "-p", target.pid, "--rotate=1h")
+    target.burn(150)
+    daemon.ctl("flush", "web")
+    daemon.kill()
+    [part] = Path("web").iterdir()
+    assert part.suffix == ".part" and not Trace(part).info["closed"]
+    written = identities(Trace(part))
+    with part.open("ab") as torn:
+        torn.write(b"RSCK" + bytes(range(100)))
+    foreign = [Path("web/web-20200101T000000Z-000001.trace.part"), Path("web/download.part")]
+    for path in foreign:
+        shutil.copy(part, path)
+    content = part.read_bytes()
+
+    with Daemon(path="ctl.sock" if by == "the next daemon" else "other.sock") as successor:
+        if by == "the next recording":
+            successor.start("web", "-p", target.pid, "--rotate=1h")
+        wait_until(part.with_suffix("").exists, "the file to get its name")
+    recovered, *later = finished_traces("web")
+    recovered.expect_work()
+    assert identities(recovered) == written and not part.exists()
+    assert [number_of(trace.path) for trace in later] == [2] * (by == "the next recording")
+    assert all(path.read_bytes() == content for path in foreign)
+
+
+def test_a_file_that_a_live_daemon_is_writing_is_not_recovered(daemon):
+    target = worker()
+    daemon.start("web", "-p", target.pid, "--rotate=1h")
+    target.burn(50)
+    daemon.ctl("flush", "web")
+    [part] = Path("web").iterdir()
+    with Daemon(path="other.sock") as rival:
+        rival.ctl("start", "web", "-p", target.pid, "--rotate=1h", status=None)
+    assert part.exists()
+    target.burn(100)
+    daemon.ctl("stop", "web")
+    Trace(part.with_suffix("")).check().expect_work()

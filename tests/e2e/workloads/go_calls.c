@@ -1,0 +1,28 @@
+/* The C side of runtimes/cgo.go. */
+#include "workload.h"
+
+int callback(void);
+
+static FRAME void c_crunch(void)
+{
+    for (int turn = 0; turn < 10000000; turn++)
+        __asm__ volatile("" : : : "rbp");
+}
+
+FRAME void c_work(void)
+{
+    c_crunch();
+    keep(NULL);
+}
+
+FRAME void c_relay(void)
+{
+    while (callback())
+        continue;
+}
+
+FRAME void c_nap(void)
+{
+    for (;;)
+        pause();
+}

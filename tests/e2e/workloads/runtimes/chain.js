@@ -1,0 +1,34 @@
+// Known call chains. Usage: chain.js MODE MILLISECONDS.
+// It starts when it has read a line, and ends when it has read another.
+"use strict";
+const fs = require("fs");
+
+function crunch(turns) {
+  let sum = 0;
+  for (let turn = 0; turn < turns; turn++) sum = (sum + (turn ^ sum)) | 0;
+  return sum;
+}
+
+function work() {
+  return crunch(5000000) + 1;
+}
+
+function nap() {
+  fs.writeSync(1, "napping\n");
+  for (;;) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
+}
+
+function used() {
+  const { user, system } = process.cpuUsage();
+  return (user + system) / 1000;
+}
+
+function outer(mode, ms) {
+  for (const end = used() + ms; used() < end;) mode();
+}
+
+fs.writeSync(1, "ready\n");
+fs.readSync(0, Buffer.alloc(1));
+outer({ work, nap }[process.argv[2]], Number(process.argv[3]));
+fs.writeSync(1, "done\n");
+fs.readSync(0, Buffer.alloc(1));

@@ -1,0 +1,95 @@
+"""Known call chains. Usage: chain.py MODE MILLISECONDS.
+
+It starts when it has read a line, and ends when it has read another.
+"""
+import sys
+import threading
+import time
+import zlib
+
+
+def crunch(turns):
+    total = 0
+    for turn in range(turns):
+        total += turn  # crunching
+    return total
+
+
+class Shop:
+    def work(self):
+        return crunch(100000)  # working
+
+    def sort(self):
+        return sorted([100000], key=crunch)
+
+    def split(self):
+        heavy()
+        light()
+
+    def compress(self, data=bytes(range(256)) * 2000):
+        zlib.compress(data)
+
+    def recurse(self, depth=3000):
+        return self.recurse(depth - 1) if depth else crunch(100000)
+
+    def churn(self):
+        """Code that is freed at once, so that the next takes its place."""
+        for name in "first", "other":
+            scope = {f"{name}_leaf": globals()[f"{name}_leaf"]}
+            exec(f"def {name}():\n    {name}_leaf()\n{name}()", scope)
+            scope.clear()
+
+    def größe(self):
+        return 計算()
+
+    def nap(self):
+        print("napping", flush=True)
+        while True:
+            time.sleep(0.02)
+
+    def hang(self):
+        time.sleep(1000)
+
+
+def heavy():
+    crunch(30000)
+
+
+def light():
+    crunch(10000)
+
+
+def first_leaf():
+    crunch(20000)
+
+
+def other_leaf():
+    crunch(20000)
+
+
+def 計算():
+    crunch(20000)
+
+
+def outer(mode, ms):
+    end = time.thread_time() + ms / 1000
+    while time.thread_time() < end:
+        mode()
+
+
+def main():
+    sys.setrecursionlimit(10000)
+    modes = [getattr(Shop(), name) for name in sys.argv[1].split(",")]
+    print("ready", flush=True)
+    sys.stdin.readline()
+    threads = [threading.Thread(target=outer, args=(mode, int(sys.argv[2]))) for mode in modes[1:]]
+    for thread in threads:
+        thread.start()
+    outer(modes[0], int(sys.argv[2]))
+    for thread in threads:
+        thread.join()
+    print("done", flush=True)
+    sys.stdin.readline()
+
+
+main()

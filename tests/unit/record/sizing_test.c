@@ -1,0 +1,68 @@
+#include "record/sizing.h"
+
+#include <errno.h>
+
+#include "base/text.h"
+#include "support/test.h"
+
+static struct cpus online;
+
+static int choose(struct sizing *sizing, unsigned cpu_count, size_t memory)
+{
+    online = (struct cpus){0};
+    for (unsigned cpu = 0; cpu < cpu_count; cpu++)
+        cpus_add(&online, cpu);
+    struct error error;
+    return sizing_choose(sizing, &(struct engine_options){.memory = memory, .waits = true}, &online,
+                         &error);
+}
+
+static void expect_a_copy_to_fit(const struct kernel_options *sizes)
+{
+    size_t record = RS_MAX_RECORD - (size_t)(RS_COPY_PAGES - sizes->copy_pages) * RS_COPY_PAGE;
+    assert_true(record < sizes->ring_size);
+    assert_true(sizes->copy_pages >= 4);
+}
+
+/* The daemon's budget in a container is at least half of the limit. */
+static void a_sidecar_of_64_mib_fits_192_cpus(void **state)
+{
+    (void)state;
+    for (size_t memory = 32 * MIB; memory <= 64 * MIB; memory += MIB) {
+        struct sizing sizing;
+        assert_int_equal(choose(&sizing, 192, memory), 0);
+        assert_true(sizing.bytes <= memory / 4 * 3);
+        assert_true(sizing.kernel.shared_worlds >= 12);
+        expect_a_copy_to_fit(&sizing.kernel);
+    }
+}
+
+static void the_default_budget_fits_up_to_1024_cpus(void **state)
+{
+    (void)state;
+    for (unsigned count = 1; count <= 1024; count++) {
+        struct sizing sizing;
+        assert_int_equal(choose(&sizing, count, ENGINE_DEFAULT_MEMORY), 0);
+        assert_int_equal(sizing.kernel.cpu_count, count);
+        expect_a_copy_to_fit(&sizing.kernel);
+        if (count <= 128)
+            assert_true(sizing.kernel.copy_pages == RS_COPY_PAGES && !sizing.kernel.shared_worlds);
+    }
+}
+
+static void too_many_cpus_for_the_budget_are_refused(void **state)
+{
+    (void)state;
+    struct sizing sizing;
+    assert_int_equal(choose(&sizing, 1024, 16 * MIB), -EINVAL);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_sidecar_of_64_mib_fits_192_cpus),
+        cmocka_unit_test(the_default_budget_fits_up_to_1024_cpus),
+        cmocka_unit_test(too_many_cpus_for_the_budget_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,60 @@
+/*
+ * The traces that several files and folders stand for, in order of time and on one clock. Each is
+ * opened only for its first chunk and its footer. Zeroed is empty. One thread at a time.
+ */
+#pragma once
+
+#include "trace/reader.h"
+
+/* Files, and folders of finished `*.trace` files. One path alone may be a pipe, or "-". Borrowed.
+ */
+struct trace_paths {
+    const char *const *items;
+    size_t count;
+};
+
+#define TRACE_PATH(path) ((struct trace_paths){(const char *const[]){path}, 1})
+
+struct catalog_file {
+    char *path;
+    bool named;    /* by the user, and not found in a folder */
+    bool left_out; /* since another has its samples */
+    bool closed;   /* so `totals` holds */
+    bool off_cpu;
+    bool async;
+    uint32_t boot;  /* the same for files of one host and one boot; 0 for the first file's */
+    uint64_t shift; /* added to its times, modulo 2^64, gives those of the first file's clock */
+    uint64_t start; /* these two are on that clock */
+    uint64_t end;
+    struct trace_totals totals;
+
+    /* The rest is private. Texts are held as hashes, and 0 is an empty one. */
+    uint64_t utc_offset;
+    uint64_t host;
+    uint64_t recording;
+    uint64_t subject; /* the target and the event */
+    bool rotated;
+};
+
+struct catalog {
+    ARRAY(struct catalog_file) files;
+    uint32_t boots;
+    size_t unreadable; /* files that are not here for a fault, or could not be read to their end */
+    size_t warnings;
+};
+
+/* Whether this is one trace, which is read with no catalog. */
+bool catalog_is_needless(struct trace_paths paths);
+
+/* Uses the reader for each file. Warns of those that are unreadable or that overlap, and fails only
+ * if none is left. */
+int catalog_init(struct catalog *catalog, struct trace_paths paths, struct trace_reader *reader,
+                 struct error *error);
+void catalog_deinit(struct catalog *catalog);
+
+/* Warns of a file, unless that was done too often already. */
+void catalog_warn(struct catalog *catalog, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+/* The same for a file that could not be opened, which is a fault unless retention took it. */
+void catalog_give_up(struct catalog *catalog, const struct catalog_file *file, int code,
+                     const struct error *cause);

@@ -1,0 +1,177 @@
+#include "analysis/series.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/cleanup.h"
+
+static void prepare(struct series *series, const struct series_options *options,
+                    struct summary *summary)
+{
+    *series = (struct series){.summary = summary, .options = *options, .in_file = true};
+    summary->range = options->range;
+}
+
+int series_adopt(struct series *series, int fd, const struct series_options *options,
+                 struct summary *summary, struct error *error)
+{
+    prepare(series, options, summary);
+    return trace_reader_adopt(fd, "the recording", &series->reader, error);
+}
+
+int series_init(struct series *series, struct trace_paths paths,
+                const struct series_options *options, struct summary *summary, struct error *error)
+{
+    prepare(series, options, summary);
+    if (catalog_is_needless(paths))
+        return trace_reader_open(paths.items[0], &series->reader, error);
+    series->in_file = false;
+    int status = trace_reader_create(&series->reader)
+                     ? error_system(error, -ENOMEM, "read the trace")
+                     : catalog_init(&series->catalog, paths, series->reader, error);
+    if (status)
+        return status;
+    summary->listed = true;
+    array_for_each(file, &series->catalog.files)
+        if (!file->left_out && !summary->first_time)
+            summary->first_time = summary->last_time = file->start;
+    return 0;
+}
+
+void series_deinit(struct series *series)
+{
+    trace_reader_close(TAKE(series->reader));
+    catalog_deinit(&series->catalog);
+}
+
+static bool is_outside_range(const struct series *series, const struct catalog_file *file)
+{
+    return file->closed && !summary_range_meets(series->summary, file->start, file->end);
+}
+
+/* Returns 0 with the next file open, or with the series ended; or -ENOMEM. */
+static int open_next(struct series *series)
+{
+    struct catalog *catalog = &series->catalog;
+    while (series->next < catalog->files.count) {
+        const struct catalog_file *file = &catalog->files.items[series->next++];
+        if (file->left_out)
+            continue;
+        series->outline = (struct trace_outline){file->totals, file->end};
+        /* The first is opened in any case, for what its start and its clock say. */
+        if (is_outside_range(series, file) && series->summary->files) {
+            series->summary->off_cpu |= file->off_cpu;
+            series->summary->async |= file->async;
+            if (summary_end_file(series->summary, &(struct trace_progress){.ending = TRACE_CLOSED},
+                                 &series->outline))
+                return -ENOMEM;
+            continue;
+        }
+        struct error cause;
+        int status = trace_reader_switch(series->reader, file->path, &cause);
+        if (status == 0 || status == -ENOMEM) {
+            series->in_file = true;
+            series->partial = series->needless = is_outside_range(series, file);
+            series->boot = file->boot;
+            series->shift = series->options.own_clocks ? 0 : file->shift;
+            return status;
+        }
+        catalog_give_up(catalog, file, status, &cause);
+    }
+    series->summary->boots = catalog->boots;
+    summary_finish(series->summary, catalog->unreadable);
+    series->ended = true;
+    return 0;
+}
+
+/* `fault` is NULL unless reading failed. Errors are -ENOMEM. */
+static int close_file(struct series *series, bool early, const struct error *fault)
+{
+    struct trace_progress progress = *trace_reader_progress(series->reader);
+    progress.ending = fault ? TRACE_DAMAGED : early ? TRACE_CLOSED : progress.ending;
+    int status =
+        summary_end_file(series->summary, &progress, series->partial ? &series->outline : NULL);
+    series->in_file = series->partial = false;
+
+    struct catalog *catalog = &series->catalog;
+    if (!series->summary->listed || progress.ending == TRACE_CLOSED)
+        return status;
+    const char *path = catalog->files.items[series->next - 1].path;
+    catalog->unreadable += progress.ending == TRACE_DAMAGED;
+    if (fault)
+        catalog_warn(catalog, "%s: %s", path, fault->text);
+    else if (progress.ending == TRACE_DAMAGED)
+        catalog_warn(catalog, "%s is damaged after byte %" PRIu64, path, progress.bytes);
+    else
+        catalog_warn(catalog, "%s was not closed; it was read up to its last whole chunk", path);
+    return status;
+}
+
+static void move_to_first_clock(struct trace_record *record, uint64_t shift)
+{
+    record->time += record->time ? shift : 0;
+    if (record->type == TRACE_CLOCK)
+        record->clock.monotonic += shift;
+    else if (record->type == TRACE_SNAPSHOT)
+        record->snapshot.taken_at += shift;
+}
+
+/* A daemon's settings can change anywhere in a file, and the index does not say where. */
+static void skip_ahead(struct series *series, const struct trace_start *start)
+{
+    const struct summary_range *range = &series->options.range;
+    if (!series->options.skip || !(range->from || range->to) || series->partial ||
+        start->recording.size)
+        return;
+    uint64_t from = series->summary->first_time + range->from;
+    uint64_t own = from > series->summary->file.start ? from - series->shift : 0;
+    series->partial = trace_reader_skip_to(series->reader, own, &series->outline);
+    series->outline.last_time += series->shift;
+}
+
+static bool is_past_range(const struct series *series, const struct trace_record *record)
+{
+    uint64_t to = series->options.range.to;
+    return series->partial && series->options.skip == SERIES_SKIP_OUTSIDE && to &&
+           record->time >= series->summary->first_time + to;
+}
+
+int series_next(struct series *series, struct trace_record *record, struct error *error)
+{
+    while (!series->ended) {
+        if (!series->in_file) {
+            if (open_next(series))
+                return error_system(error, -ENOMEM, "read the trace");
+            continue;
+        }
+        bool has_enough = series->needless && series->summary->utc_offset;
+        int status = has_enough ? 0 : trace_reader_next(series->reader, record, error);
+        if (status == -ENOMEM || (status < 0 && !series->summary->listed))
+            return status;
+        if (status == 1 && series->shift)
+            move_to_first_clock(record, series->shift);
+        if (status <= 0 || is_past_range(series, record)) {
+            if (close_file(series, has_enough || status == 1, status < 0 ? error : NULL))
+                return error_system(error, -ENOMEM, "read the trace");
+            continue;
+        }
+        if (summary_add(series->summary, record, trace_reader_definitions(series->reader)))
+            return error_system(error, -ENOMEM, "read the trace");
+        if (record->type == TRACE_START)
+            skip_ahead(series, &record->start);
+        return 1;
+    }
+    return 0;
+}
+
+int series_summarize(struct summary *summary, struct trace_paths paths, struct error *error)
+{
+    CLEANUP(series_deinit) struct series series;
+    int status = series_init(&series, paths, &(struct series_options){0}, summary, error);
+    if (status)
+        return status;
+    struct trace_record record;
+    while ((status = series_next(&series, &record, error)) == 1)
+        continue;
+    return status;
+}

@@ -1,0 +1,57 @@
+/*
+ * The records of one trace, or of a catalog's traces one after another, and their summary. Each
+ * file begins with its own start record, and its definitions are a new generation. Times are on the
+ * first file's clock; they go back where files overlap. One thread at a time.
+ */
+#pragma once
+
+#include "analysis/catalog.h"
+#include "analysis/summary.h"
+
+/* What may be left unread of a closed trace, by its index, when there is a range of time. */
+enum series_skip {
+    SERIES_SKIP_FILES,   /* only whole files, since each stands alone */
+    SERIES_SKIP_BEFORE,  /* processes may then lack their names and cgroups, and wakers their names
+                          */
+    SERIES_SKIP_OUTSIDE, /* waits may then be missing too, since each is written when it ends */
+};
+
+struct series_options {
+    struct summary_range range;
+    enum series_skip skip;
+    bool own_clocks; /* leaves each file's times as they are */
+};
+
+struct series {
+    struct trace_reader *reader;
+    struct catalog catalog; /* empty for a single trace */
+    uint32_t boot;          /* of the current file, as in the catalog */
+
+    /* The rest is private. */
+    struct summary *summary;
+    struct series_options options;
+    size_t next; /* in the catalog */
+    uint64_t shift;
+    struct trace_outline outline; /* if `partial` */
+    bool partial;                 /* the current file is read by its index */
+    bool needless;                /* and is outside the range */
+    bool in_file;
+    bool ended;
+};
+
+/* The summary is borrowed, and zeroed. Call series_deinit after a failure too. */
+int series_init(struct series *series, struct trace_paths paths,
+                const struct series_options *options, struct summary *summary, struct error *error);
+/* The same for an open file or pipe, which it takes over. */
+int series_adopt(struct series *series, int fd, const struct series_options *options,
+                 struct summary *summary, struct error *error);
+void series_deinit(struct series *series);
+
+/*
+ * Returns 1 and a record that is valid until the next call, or an error, or 0 at the end, when the
+ * summary is complete. A fault in one of several files is a warning, and shows in the summary.
+ */
+int series_next(struct series *series, struct trace_record *record, struct error *error);
+
+/* Reads everything, for the summary alone. */
+int series_summarize(struct summary *summary, struct trace_paths paths, struct error *error);

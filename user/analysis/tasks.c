@@ -1,0 +1,93 @@
+#include "analysis/tasks.h"
+
+void task_kinds_deinit(struct task_kinds *kinds)
+{
+    array_for_each(kind, &kinds->kinds)
+        array_free(&kind->durations);
+    array_free(&kinds->kinds);
+    buffer_deinit(&kinds->text);
+    map_deinit(&kinds->names);
+    map_deinit(&kinds->by_name);
+    map_deinit(&kinds->live);
+}
+
+static uint64_t key_of(const struct stream *stream, uint64_t pid, uint64_t task)
+{
+    uint64_t identity[] = {stream->series.boot, pid, task};
+    return names_hash(identity, sizeof(identity));
+}
+
+/* Counts the task if it is new. NULL after a failure. */
+static struct task_kind *meet(struct task_kinds *kinds, const struct stream *stream, uint64_t pid,
+                              uint64_t task, uint64_t kind)
+{
+    const struct trace_definitions *definitions = stream->places.definitions;
+    const char *text = trace_definitions_text(definitions, definitions->strings.items[kind]);
+    size_t name = names_intern(&kinds->text, &kinds->names, *text ? text : "[unknown]");
+    uint32_t index = INTERN(kinds->failed, &kinds->by_name, name, &kinds->kinds,
+                            (struct task_kind){.name = name});
+    uint64_t key = key_of(stream, pid, task);
+    bool is_new = !map_get(&kinds->live, key);
+    kinds->failed |= kinds->text.failed || (is_new && map_put(&kinds->live, key, 1));
+    if (kinds->failed)
+        return NULL;
+    kinds->kinds.items[index].count += is_new;
+    return &kinds->kinds.items[index];
+}
+
+static void add_end(struct task_kinds *kinds, const struct stream *stream,
+                    const struct trace_task_end *end)
+{
+    struct task_kind *kind = meet(kinds, stream, end->pid, end->task, end->kind);
+    map_remove(&kinds->live, key_of(stream, end->pid, end->task));
+    if (!kind)
+        return;
+    kind->failed += end->outcome == TRACE_TASK_FAILED;
+    kind->cancelled += end->outcome == TRACE_TASK_CANCELLED;
+    kinds->failed |= end->duration && array_push(&kind->durations, end->duration);
+}
+
+void task_kinds_add(struct task_kinds *kinds, const struct stream *stream,
+                    const struct stream_event *event)
+{
+    const struct trace_record *record = &event->record;
+    const struct trace_sample *sample = &record->sample;
+    struct task_kind *kind;
+    if (record->type == TRACE_TASK) {
+        meet(kinds, stream, record->task.pid, record->task.task, record->task.kind);
+    } else if (record->type == TRACE_TASK_END) {
+        add_end(kinds, stream, &record->task_end);
+    } else if (record->type == TRACE_SAMPLE && sample->task) {
+        if ((kind = meet(kinds, stream, sample->pid, sample->task, sample->task_kind)))
+            kind->cpu += sample->weight;
+    } else if (record->type == TRACE_WAIT && event->span.task) {
+        if ((kind = meet(kinds, stream, event->span.pid, event->span.task, event->span.kind)))
+            kind->waiting += stream_span_length(event->blocked);
+    }
+}
+
+static int compare_durations(const void *a, const void *b)
+{
+    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+static int compare_kinds(const void *left, const void *right)
+{
+    const struct task_kind *a = left;
+    const struct task_kind *b = right;
+    if (a->cpu != b->cpu)
+        return COMPARE(b->cpu, a->cpu);
+    return a->waiting != b->waiting ? COMPARE(b->waiting, a->waiting) : COMPARE(a->name, b->name);
+}
+
+void task_kinds_finish(struct task_kinds *kinds)
+{
+    array_for_each(kind, &kinds->kinds)
+        array_sort(&kind->durations, compare_durations);
+    array_sort(&kinds->kinds, compare_kinds);
+}
+
+uint64_t task_kind_percentile(const struct task_kind *kind, unsigned percent)
+{
+    return kind->durations.items[MAX(howmany(kind->durations.count * percent, 100), 1) - 1];
+}

@@ -1,0 +1,228 @@
+#include "cli/daemon_services.h"
+
+#include <ctype.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "cli/cli.h"
+#include "daemon/push_formats.h"
+
+#define MAX_LABEL_SIZE 1024
+/* Each is on top of the budget. */
+#define QUEUE_SHARE 16
+#define EXPORTS_SHARE 2
+
+enum {
+    OPTION_LISTEN = 0x4800,
+    OPTION_TOKEN_FILE,
+    OPTION_NO_AUTH,
+    OPTION_PUSH,
+    OPTION_PUSH_FORMAT,
+    OPTION_PUSH_EVERY,
+    OPTION_PUSH_CREDENTIALS,
+    OPTION_PUSH_TENANT,
+    OPTION_PUSH_CA,
+    OPTION_PUSH_TIMEOUT,
+    OPTION_PUSH_QUEUE,
+    OPTION_PUSH_MAX_SIZE,
+    OPTION_LABEL,
+};
+
+/* So that a manifest can leave a variable empty. */
+static const char *unless_empty(const char *text)
+{
+    return text && *text ? text : NULL;
+}
+
+static bool is_printable(const char *text)
+{
+    CLEANUP(buffer_deinit) struct buffer escaped = {0};
+    text_put_escaped(&escaped, text, strlen(text));
+    return escaped.size == strlen(text);
+}
+
+static bool is_key(const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if (!isalnum((unsigned char)text[i]) && text[i] != '_' && text[i] != '.')
+            return false;
+    return isalpha((unsigned char)text[0]);
+}
+
+/* Pyroscope has no '.' in a key, so there these would be one. */
+static bool is_same_key(const char *left, const char *right)
+{
+    while (*left && *right && (*left == *right || (ispunct(*left) && ispunct(*right))))
+        left++, right++;
+    return !*left && !*right;
+}
+
+/* A later one replaces an earlier one, and an empty value removes it. */
+static void add_label(struct daemon_services *services, const char *text)
+{
+    size_t length = strcspn(text, "=");
+    if (!text[length] || !is_key(text, length) || !is_printable(text) ||
+        strlen(text) > MAX_LABEL_SIZE)
+        cli_usage_error("--label takes KEY=VALUE, with a key of letters, digits, _ and ., not '%s'",
+                        text);
+    AUTO_FREE char *key = strdup(text);
+    if (!key)
+        cli_usage_error("--label ran out of memory");
+    key[length] = 0;
+    size_t *count = &services->service.label_count;
+    for (size_t i = 0; i < *count; i++) {
+        if (is_same_key(services->labels[i].key, key)) {
+            free((char *)services->labels[i].key);
+            services->labels[i] = services->labels[--*count];
+        }
+    }
+    const char *value = key + length + 1;
+    if (*value && *count == DAEMON_MAX_LABELS)
+        cli_usage_error("--label takes at most %d labels", DAEMON_MAX_LABELS);
+    if (*value)
+        services->labels[(*count)++] = (struct export_label){TAKE(key), value};
+}
+
+static void add_labels(struct daemon_services *services, const char *list)
+{
+    AUTO_FREE char *copy = strdup(list);
+    for (char *rest = copy, *label; (label = strsep(&rest, ","));)
+        if (*label)
+            add_label(services, label);
+}
+
+static uint64_t duration_within(const char *option, const char *text, const char *lowest)
+{
+    uint64_t value = cli_duration(option, text);
+    if (value < cli_duration(option, lowest) || value > 3600 * NS_PER_SECOND)
+        cli_usage_error("%s takes a time from %s to 1h, not '%s'", option, lowest, text);
+    return value;
+}
+
+static error_t parse_push_option(int key, const char *argument, struct push_options *push)
+{
+    struct error error;
+    switch (key) {
+    case OPTION_PUSH:
+        push->url = unless_empty(argument);
+        if (push->url && push_check_url(push->url, &error))
+            cli_usage_error("%s", error.text);
+        return 0;
+    case OPTION_PUSH_FORMAT:
+        push->format = strcmp(argument, "otlp") == 0 ? PUSH_OTLP : PUSH_PYROSCOPE;
+        if (push->format != PUSH_OTLP && strcmp(argument, "pyroscope") != 0)
+            cli_usage_error("--push-format takes pyroscope or otlp, not '%s'", argument);
+        return 0;
+    case OPTION_PUSH_EVERY:
+        push->every = duration_within("--push-every", argument, "1s");
+        return 0;
+    case OPTION_PUSH_CREDENTIALS:
+        push->credentials_path = unless_empty(argument);
+        return 0;
+    case OPTION_PUSH_TENANT:
+        push->tenant = unless_empty(argument);
+        if (!is_printable(argument))
+            cli_usage_error("--push-tenant takes a name, not '%s'", argument);
+        return 0;
+    case OPTION_PUSH_CA:
+        push->ca_path = unless_empty(argument);
+        return 0;
+    case OPTION_PUSH_TIMEOUT:
+        push->timeout = duration_within("--push-timeout", argument, "100ms");
+        return 0;
+    case OPTION_PUSH_QUEUE:
+        push->queue_size = cli_size("--push-queue", argument);
+        return 0;
+    case OPTION_PUSH_MAX_SIZE:
+        push->max_size = cli_size("--push-max-size", argument);
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct daemon_services *services = state->input;
+    struct http_options *http = &services->http_options;
+    switch (key) {
+    case OPTION_LISTEN:
+        services->listens = *argument;
+        if (*argument && http_address_parse(argument, &http->address))
+            cli_usage_error("--listen takes PORT, HOST:PORT, [IPV6]:PORT or :PORT, not '%s'",
+                            argument);
+        return 0;
+    case OPTION_TOKEN_FILE:
+        http->token_path = unless_empty(argument);
+        return 0;
+    case OPTION_NO_AUTH:
+        http->no_auth = true;
+        return 0;
+    case OPTION_LABEL:
+        add_labels(services, argument);
+        return 0;
+    default:
+        return parse_push_option(key, argument, &services->push_options);
+    }
+}
+
+static const struct argp_option option_list[] = {
+    {NULL, 0, NULL, 0, "HTTP:", 20},
+    {"listen", OPTION_LISTEN, "[HOST:]PORT", 0,
+     "Serve profiles, metrics and health here, on loopback unless a host is given", 0},
+    {"token-file", OPTION_TOKEN_FILE, "FILE", 0,
+     "The token that clients must send (RINGSIDE_TOKEN, or a new one in SOCKET.token)", 0},
+    {"no-auth", OPTION_NO_AUTH, NULL, 0, "Ask for no token", 0},
+    {NULL, 0, NULL, 0, "Pushing:", 21},
+    {"push", OPTION_PUSH, "URL", 0, "Send profiles to this store", 0},
+    {"push-format", OPTION_PUSH_FORMAT, "PROTOCOL", 0, "pyroscope (default) or otlp", 0},
+    {"push-every", OPTION_PUSH_EVERY, "DURATION", 0, "The length of each profile (15s)", 0},
+    {"push-credentials", OPTION_PUSH_CREDENTIALS, "FILE", 0, "Holds a token, or USER:PASSWORD", 0},
+    {"push-tenant", OPTION_PUSH_TENANT, "TENANT", 0, "Sent as X-Scope-OrgID", 0},
+    {"push-ca", OPTION_PUSH_CA, "FILE", 0, "Trust these authorities, and not the system's", 0},
+    {"push-timeout", OPTION_PUSH_TIMEOUT, "DURATION", 0, "For one attempt (10s)", 0},
+    {"push-queue", OPTION_PUSH_QUEUE, "SIZE", 0,
+     "Memory for profiles that wait (a sixteenth of the budget)", 0},
+    {"push-max-size", OPTION_PUSH_MAX_SIZE, "SIZE", 0,
+     "The store's limit on a profile, uncompressed (4M)", 0},
+    {"label", OPTION_LABEL, "LABELS", 0,
+     "KEY=VALUE[,...] for pushed and served profiles; service_name names the service", 0},
+    {0},
+};
+
+const struct argp daemon_services_parser = {.options = option_list, .parser = parse_option};
+
+int daemon_services_start(struct daemon_services *services, const struct daemon_options *daemon,
+                          struct error *error)
+{
+    services->service.socket_path = daemon->socket;
+    services->service.own_recording = daemon->name;
+    services->service.labels = services->labels;
+    services->service.budget = &services->exports;
+    services->exports.limit = daemon->engine.memory / EXPORTS_SHARE;
+
+    struct push_options *push = &services->push_options;
+    push->service = &services->service;
+    push->every = push->every ? push->every : 15 * NS_PER_SECOND;
+    push->timeout = push->timeout ? push->timeout : 10 * NS_PER_SECOND;
+    push->queue_size = push->queue_size ? push->queue_size : daemon->engine.memory / QUEUE_SHARE;
+    push->max_size = push->max_size ? push->max_size : 4 * MIB;
+    int status = push->url ? push_create(push, &services->push, error) : 0;
+    if (status || !services->listens)
+        return status;
+
+    struct http_options *http = &services->http_options;
+    http->service = &services->service;
+    http->token = unless_empty(getenv("RINGSIDE_TOKEN"));
+    http->push = services->push;
+    return http_create(http, &services->http, error);
+}
+
+void daemon_services_stop(struct daemon_services *services)
+{
+    push_stop(services->push);
+    http_destroy(TAKE(services->http));
+    push_destroy(TAKE(services->push));
+    while (services->service.label_count)
+        free((char *)services->labels[--services->service.label_count].key);
+}

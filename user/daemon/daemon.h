@@ -1,0 +1,32 @@
+/*
+ * The daemon: one thread that answers the control socket and looks after every recording, and never
+ * waits for a client, an output or a target. docs/daemon.md says what it does.
+ *
+ * Order of calls: create, after which clients can connect; run; destroy. One thread.
+ */
+#pragma once
+
+#include "control/protocol.h"
+#include "daemon/kubernetes.h"
+#include "record/engine.h"
+
+/* All of it is borrowed. */
+struct daemon_options {
+    const char *socket;
+    struct engine_options engine;
+    const char *name;  /* of its own recording */
+    json_t *recording; /* that one's options, as for `start`; or NULL */
+    int quit_fd;       /* readable when it is to quit */
+    enum kubernetes_role role;
+    /* If set, a fault in setting up is told to this, and the daemon stays up, idle. */
+    void (*stay_up)(const struct error *fault);
+};
+
+struct daemon;
+
+int daemon_create(const struct daemon_options *options, struct daemon **result,
+                  struct error *error);
+/* Returns once it has quit: 0 if every trace was closed whole. */
+int daemon_run(struct daemon *daemon, struct error *error);
+/* Leaves be whatever a thread is still stuck in, so the process should then exit. */
+void daemon_destroy(struct daemon *daemon);

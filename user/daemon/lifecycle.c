@@ -1,0 +1,154 @@
+/* Attach, detach and quit: how the daemon goes into the kernel, and comes out of it. */
+#include <errno.h>
+#include <sys/epoll.h>
+
+#include "base/cleanup.h"
+#include "daemon/state.h"
+#include "os/clock.h"
+
+#define FIRST_BACKOFF_NS 100000
+#define MAX_BACKOFF_NS (100 * NS_PER_MS)
+
+static void load(void *context)
+{
+    struct daemon *daemon = context;
+    jobs_recover(daemon->notes);
+    json_array_clear(daemon->notes);
+    listener_write_notes(&daemon->listener, daemon->notes);
+    bool everything = json_is_true(json_object_get(daemon->options.recording, "all"));
+    if (kubernetes_check(daemon->options.role, everything, &daemon->load_error) == 0)
+        engine_create(&daemon->options.engine, &daemon->in_transit, &daemon->load_error);
+}
+
+void lifecycle_attach(struct daemon *daemon)
+{
+    daemon->phase = PHASE_LOADING;
+    daemon->fault = (struct error){0};
+    errand_start(&daemon->errand, "rs-load", daemon->bell, load, daemon);
+}
+
+static void report_fault(struct daemon *daemon, const struct error *fault)
+{
+    daemon->fault = *fault;
+    if (daemon->options.stay_up) {
+        daemon->options.stay_up(fault);
+    } else if (daemon->has_attached) {
+        log_warning("%s", fault->text);
+    } else {
+        daemon->status = -ENOTSUP;
+        daemon->error = *fault;
+        lifecycle_quit(daemon, clock_now() + CONTROL_DEFAULT_TIMEOUT_NS);
+    }
+}
+
+static void finish_loading(struct daemon *daemon)
+{
+    daemon->engine = TAKE(daemon->in_transit);
+    daemon->phase = daemon->engine ? PHASE_ACTIVE : PHASE_DETACHED;
+    struct error error = daemon->load_error;
+    int status = daemon->engine ? 0 : -ENOTSUP;
+    struct epoll_event readable = {.events = EPOLLIN};
+    if (status == 0 &&
+        epoll_ctl(daemon->poller, EPOLL_CTL_ADD, engine_fd(daemon->engine), &readable))
+        status = error_system(&error, -errno, "start recording");
+    struct job *job;
+    if (status == 0 && daemon->options.recording && !daemon->quit_by)
+        status =
+            jobs_start(daemon, daemon->options.name, daemon->options.recording, 0, &job, &error);
+    if (status)
+        report_fault(daemon, &error);
+    daemon->has_attached = true;
+}
+
+void lifecycle_detach(struct daemon *daemon, uint64_t first_look)
+{
+    array_for_each(job, &daemon->jobs)
+        if ((*job)->recording)
+            recording_seal((*job)->recording);
+    daemon->phase = PHASE_SEALED;
+    daemon->look_at = first_look;
+    daemon->backoff = FIRST_BACKOFF_NS;
+}
+
+void lifecycle_quit(struct daemon *daemon, uint64_t deadline)
+{
+    if (daemon->quit_by)
+        return;
+    daemon->quit_since = clock_now();
+    daemon->quit_by = deadline;
+    daemon->look_at = 0;
+    holds_resume_all(&daemon->holds);
+}
+
+static void look_at_cpus(struct daemon *daemon)
+{
+    if (!engine_is_quiet(daemon->engine)) {
+        daemon->look_at = clock_now() + daemon->backoff;
+        daemon->backoff = MIN(daemon->backoff * 2, MAX_BACKOFF_NS);
+        return;
+    }
+    array_for_each(job, &daemon->jobs) {
+        job_stop(*job, daemon->quit_by ? "the daemon quit" : "the daemon detached");
+        (*job)->unwanted = true;
+    }
+    daemon->phase = PHASE_DRAINING;
+}
+
+static void unload(void *context)
+{
+    struct daemon *daemon = context;
+    engine_unload(TAKE(daemon->in_transit));
+}
+
+static void begin_unloading(struct daemon *daemon)
+{
+    epoll_ctl(daemon->poller, EPOLL_CTL_DEL, engine_fd(daemon->engine), NULL);
+    daemon->in_transit = TAKE(daemon->engine);
+    daemon->phase = PHASE_UNLOADING;
+    errand_start(&daemon->errand, "rs-unload", daemon->bell, unload, daemon);
+}
+
+/* Returns when the phase may next change, unless the bell rings first. */
+static uint64_t advance(struct daemon *daemon)
+{
+    bool no_holds = holds_collect(&daemon->holds);
+    switch (daemon->phase) {
+    case PHASE_LOADING:
+        if (errand_collect(&daemon->errand))
+            finish_loading(daemon);
+        break;
+    case PHASE_ACTIVE:
+        if (daemon->quit_by)
+            lifecycle_detach(daemon, 0);
+        break;
+    case PHASE_SEALED:
+        if (clock_now() >= daemon->look_at)
+            look_at_cpus(daemon);
+        return daemon->look_at;
+    case PHASE_DRAINING:
+        if (no_holds && daemon->jobs.count == 0)
+            begin_unloading(daemon);
+        break;
+    case PHASE_UNLOADING:
+        if (errand_collect(&daemon->errand))
+            daemon->phase = PHASE_DETACHED;
+        break;
+    case PHASE_DETACHED:
+        break;
+    }
+    return UINT64_MAX;
+}
+
+uint64_t lifecycle_service(struct daemon *daemon)
+{
+    enum daemon_phase before = daemon->phase;
+    uint64_t due = advance(daemon);
+    if (daemon->phase != before)
+        return 0;
+    uint64_t now = clock_now();
+    if (!daemon->quit_by || now < daemon->quit_by)
+        return daemon->quit_by ? MIN(due, daemon->quit_by) : due;
+    array_for_each(job, &daemon->jobs)
+        job_abandon(*job);
+    return MIN(due, now + READER_CHECK_NS);
+}

@@ -1,0 +1,210 @@
+#include "daemon/service.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include "base/cleanup.h"
+#include "control/client.h"
+#include "export/samples.h"
+#include "os/file.h"
+
+bool service_error_is(const struct error *error, const char *code)
+{
+    return strncmp(error->text, code, strlen(code)) == 0 && error->text[strlen(code)] == ':';
+}
+
+const char *service_text(const json_t *object, const char *member)
+{
+    const char *text = json_string_value(json_object_get(object, member));
+    return text ? text : "";
+}
+
+json_t *service_status(const struct service *service, struct error *error)
+{
+    AUTO_JSON json_t *reply = NULL;
+    AUTO_CLOSE int fd =
+        control_call(service->socket_path, json_pack("{ss}", "verb", "status"), &reply, error);
+    json_t *status = json_object_get(reply, "status");
+    if (fd >= 0 && !status)
+        error_format(error, "failed: the daemon's reply has no status");
+    return fd < 0 ? NULL : json_incref(status);
+}
+
+static bool is_live(const json_t *recording)
+{
+    const char *state = service_text(recording, "state");
+    return strcmp(state, "ended") != 0 && strcmp(state, "failed") != 0;
+}
+
+/* The one of this name, or else the only one. The names of all that were considered are listed. */
+static json_t *choose(const json_t *recordings, const char *name, bool live_only,
+                      struct buffer *names)
+{
+    size_t at;
+    json_t *recording;
+    json_t *only = NULL;
+    json_array_foreach(recordings, at, recording) {
+        if (live_only && !is_live(recording))
+            continue;
+        if (strcmp(service_text(recording, "name"), name) == 0)
+            return recording;
+        only = names->size ? NULL : recording;
+        buffer_printf(names, "%s%s", names->size ? ", " : "", service_text(recording, "name"));
+    }
+    return only;
+}
+
+int service_find_recording(const struct service *service, const char *name, json_t **result,
+                           struct error *error)
+{
+    AUTO_JSON json_t *status = service_status(service, error);
+    if (!status)
+        return -EIO;
+    const json_t *recordings = json_object_get(status, "recordings");
+    CLEANUP(buffer_deinit) struct buffer names = {0};
+    json_t *found = name ? NULL : choose(recordings, service->own_recording, true, &names);
+    if (!found && !names.size)
+        found = choose(recordings, name ? name : service->own_recording, false, &names);
+    if (found && (!name || strcmp(service_text(found, "name"), name) == 0)) {
+        *result = json_incref(found);
+        return 0;
+    }
+    if (names.size && name)
+        return error_set(error, -ENOENT,
+                         "no-such-recording: there is no recording '%.64s'; choose from %s", name,
+                         buffer_text(&names));
+    if (names.size)
+        return error_set(error, -EINVAL, "bad-request: give recording=NAME; choose from %s",
+                         buffer_text(&names));
+    if (*service_text(status, "fault"))
+        return error_set(error, -ENOENT, "not-recording: %s", service_text(status, "fault"));
+    return error_set(error, -ENOENT, "not-recording: the daemon is %s, and has no recording",
+                     service_text(status, "state"));
+}
+
+int service_line_open(struct service_line *line, const struct service *service, json_t *request,
+                      struct error *error)
+{
+    int fd = control_call(service->socket_path, request, NULL, error);
+    if (fd < 0)
+        return fd;
+    pthread_mutex_lock(&line->lock);
+    line->fd = fd;
+    if (line->cut)
+        shutdown(fd, SHUT_RDWR);
+    pthread_mutex_unlock(&line->lock);
+    return 0;
+}
+
+void service_line_cut(struct service_line *line)
+{
+    pthread_mutex_lock(&line->lock);
+    line->cut = true;
+    if (line->fd >= 0)
+        shutdown(line->fd, SHUT_RDWR);
+    pthread_mutex_unlock(&line->lock);
+}
+
+void service_line_close(struct service_line *line)
+{
+    pthread_mutex_lock(&line->lock);
+    AUTO_CLOSE int fd = TAKE_FD(line->fd);
+    pthread_mutex_unlock(&line->lock);
+}
+
+static int write_export(const struct service *service, struct stream *stream,
+                        struct service_export *export, FILE *out, struct error *error)
+{
+    CLEANUP(export_job_deinit)
+    struct export_job job = {.stream = stream,
+                             .measure = export->measure,
+                             .error = error,
+                             .options = export->options,
+                             .budget = service->budget};
+    const struct export_format *format = export_find_format(export->format, error);
+    int status = format ? export_write(format, &job, out) : -EINVAL;
+    if (status)
+        return status;
+    const struct summary *summary = &job.profile.summary;
+    if (summary->progress.ending != TRACE_CLOSED)
+        return error_set(error, -EBADMSG, "the daemon cut the trace short");
+    export->total = job.profile.total[export->measure];
+    export->samples = job.profile.samples;
+    export->entries = job.profile.entries.count;
+    export->lost = summary->totals.lost;
+    struct samples_span span = samples_span(&job.profile);
+    export->from = span.utc;
+    export->until = span.utc + span.duration;
+    export->length = summary->last_time - summary->first_time;
+    export->has_waits = summary->off_cpu;
+    return 0;
+}
+
+static ssize_t append(void *cookie, const char *data, size_t size)
+{
+    struct buffer *out = cookie;
+    buffer_put(out, data, size);
+    return out->failed ? 0 : (ssize_t)size;
+}
+
+FILE *service_open_buffer(struct buffer *out)
+{
+    buffer_deinit(out);
+    return fopencookie(out, "w", (cookie_io_functions_t){.write = append});
+}
+
+int service_export(const struct service *service, int fd, struct service_export *export,
+                   struct buffer *out, struct error *error)
+{
+    struct error cause;
+    struct stream *stream = NULL;
+    AUTO_FCLOSE FILE *file = service_open_buffer(out);
+    int copy = file ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+    int status = copy < 0 ? error_system(&cause, -errno, "read the trace")
+                          : stream_adopt(copy, &export->filter, &stream, &cause);
+    status = status ? status : write_export(service, stream, export, file, &cause);
+    stream_close(stream);
+    if (!status && (fflush(file) || out->failed))
+        status = error_system(&cause, -ENOMEM, "export the trace");
+    if (status == -E2BIG)
+        return error_set(error, status,
+                         "too-large: the profile has more distinct stacks than fit in memory; "
+                         "ask for less time, or raise --memory");
+    return status ? error_set(error, status, "failed: %s", cause.text) : 0;
+}
+
+static int set_secret(struct service_secret *secret, const char *text, size_t size,
+                      const char *name, struct error *error)
+{
+    memset(secret, 0, sizeof(*secret));
+    if (size >= sizeof(secret->text))
+        return error_set(error, -EFBIG, "%s has more than %zu bytes", name, sizeof(*secret) - 1);
+    for (; size && isspace((unsigned char)*text); size--)
+        text++;
+    while (size && isspace((unsigned char)text[size - 1]))
+        size--;
+    for (size_t i = 0; i < size; i++)
+        if (iscntrl((unsigned char)text[i]))
+            return error_set(error, -EINVAL, "%s is not one line of text", name);
+    memcpy(secret->text, text, size);
+    return size ? 0 : error_set(error, -ENODATA, "%s is empty", name);
+}
+
+int service_secret_set(struct service_secret *secret, const char *text, const char *name,
+                       struct error *error)
+{
+    return set_secret(secret, text, strlen(text), name, error);
+}
+
+int service_secret_load(struct service_secret *secret, const char *path, struct error *error)
+{
+    char text[sizeof(secret->text)];
+    AUTO_CLOSE int fd = file_open_regular(-1, path);
+    ssize_t size = fd < 0 ? fd : file_read_all(fd, text, sizeof(text));
+    if (size < 0)
+        return error_set(error, (int)size, "cannot read %s: %s", path,
+                         size == -EINVAL ? "it is not a regular file" : strerror((int)-size));
+    return set_secret(secret, text, (size_t)size, path, error);
+}

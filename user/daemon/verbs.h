@@ -1,0 +1,52 @@
+/* What each request of docs/control-protocol.md does. Private to daemon. */
+#pragma once
+
+#include "control/fields.h"
+#include "control/server.h"
+#include "daemon/state.h"
+
+/* What a verb's step returns to be called again. */
+#define VERB_WAITS 1
+
+struct request {
+    struct connection *connection; /* NULL once its socket has been handed over */
+    const struct verb *verb;
+    uint64_t deadline;
+    json_t *reply; /* for a success */
+    struct error error;
+
+    /* Its members. */
+    const char *name;
+    json_t *options;
+    pid_t pid;
+    uint64_t amounts[2];
+
+    bool begun;
+    uint64_t job_serial;
+    struct job_ticket ticket;
+    struct order *order;
+    struct task_listing *tasks; /* once a snapshot waits for them */
+};
+
+enum verb_needs {
+    NEEDS_NAME = 1,
+    NEEDS_OPTIONS = 2,
+    NEEDS_PID = 4,
+    NEEDS_ENGINE = 8,
+    NEEDS_JOB = 16,
+    NEEDS_LIVE_JOB = 32,
+};
+
+/* Both functions return 0, VERB_WAITS or an error. `job` is NULL if the request has none now. */
+struct verb {
+    const char *name;
+    enum verb_needs needs;
+    const char *amounts[2]; /* the names of its optional durations */
+    int (*begin)(struct daemon *daemon, struct request *request, struct job *job);
+    /* After `begin` has said that it waits: whenever anything happens, and once it is `late`. */
+    int (*resume)(struct daemon *daemon, struct request *request, struct job *job, bool late);
+};
+
+const struct verb *verbs_find(const char *name);
+/* The error for a request that the daemon's phase does not allow. */
+int verbs_refuse(const struct daemon *daemon, struct error *error);

@@ -1,0 +1,57 @@
+/*
+ * The table of functions that Go's linker puts in every program (the pclntab), as laid out since Go
+ * 1.18. The runtime needs it, so it survives stripping. One thread at a time.
+ */
+#pragma once
+
+#include "base/cursor.h"
+#include "elf/elf_file.h"
+
+struct go_table {
+    uint64_t text; /* what the functions' offsets count from */
+    uint64_t function_count;
+    size_t flags_offset; /* in a function's record */
+    uint64_t depths_address;
+    uint64_t depths_size;
+    struct elf_data names;
+    struct elf_data functions;
+};
+
+#define GO_MAX_NAME 4096
+
+struct go_function {
+    uint64_t start;
+    uint64_t size;
+    const char *name; /* of any length: read no more than GO_MAX_NAME of it */
+    uint32_t depths;  /* where its stack depths are, from `depths_address`; 0 if it has none */
+    bool is_root;
+    bool sets_sp; /* in a way that its depths do not describe */
+};
+
+bool go_file_is_go(const struct elf_file *file);
+bool go_table_is_known(const struct elf_file *file);
+
+/*
+ * Returns -ENOENT if the file is not Go, and -ENOTSUP if its table is of an unknown version.
+ * Deinit is safe after a failure.
+ */
+int go_table_init(struct go_table *table, const struct elf_file *file);
+void go_table_deinit(struct go_table *table);
+
+/* Returns false for a damaged one. */
+bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function);
+
+/* How far the stack pointer is below the return address, for the next `size` bytes of code. */
+struct go_depth {
+    struct cursor in;
+    int64_t depth;
+    uint64_t size;
+};
+
+static inline struct go_depth go_depth_over(struct cursor in)
+{
+    return (struct go_depth){.in = in, .depth = -1};
+}
+
+/* Returns false at the end. */
+bool go_depth_next(struct go_depth *run);

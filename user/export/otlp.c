@@ -1,0 +1,289 @@
+/*
+ * OpenTelemetry's ProfilesData, which is also the body of an OTLP export request: one resource,
+ * with a profile for each measure.
+ */
+#include <errno.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "export/protobuf.h"
+#include "export/samples.h"
+
+/* From opentelemetry-proto 1.10.0: profiles/v1development, common/v1 and resource/v1. */
+/* clang-format off */
+enum { DATA_RESOURCE = 1, DATA_DICTIONARY };
+enum { GROUP_HEADING = 1, GROUP_MEMBER }; /* ResourceProfiles and ScopeProfiles */
+enum { RESOURCE_ATTRIBUTE = 1 };
+enum { SCOPE_NAME = 1, SCOPE_VERSION };
+enum { PROFILE_TYPE = 1, PROFILE_SAMPLE, PROFILE_TIME, PROFILE_DURATION, PROFILE_PERIOD_TYPE,
+       PROFILE_PERIOD, PROFILE_ATTRIBUTES = 11 };
+enum { TYPE_NAME = 1, TYPE_UNIT };
+enum { SAMPLE_STACK = 1, SAMPLE_ATTRIBUTES, SAMPLE_VALUES = 4 };
+enum table { MAPPINGS = 1, LOCATIONS, FUNCTIONS, LINKS, STRINGS, ATTRIBUTES, STACKS, TABLE_LIMIT };
+enum { MAPPING_LIMIT = 2, MAPPING_FILE = 4, MAPPING_ATTRIBUTES };
+enum { LOCATION_MAPPING = 1, LOCATION_ADDRESS, LOCATION_LINE, LOCATION_ATTRIBUTES };
+enum { LINE_FUNCTION = 1, LINE_NUMBER };
+enum { FUNCTION_NAME = 1, FUNCTION_FILE = 3 };
+enum { LINK_TRACE = 1, LINK_SPAN };
+enum { STACK_LOCATIONS = 1 };
+enum { PAIR_KEY = 1, PAIR_VALUE }; /* KeyValue and KeyValueAndUnit */
+enum { VALUE_TEXT = 1, VALUE_NUMBER = 3 };
+/* clang-format on */
+
+struct otlp {
+    const struct export_job *job;
+    struct places *places;
+    struct samples samples;
+    struct buffer resource;
+    /* An entry is added whole, after all that it refers to, so the tables can be interleaved. */
+    struct buffer dictionary;
+    struct buffer entry[TABLE_LIMIT];  /* the one of each table that is being made */
+    struct map index[TABLE_LIMIT];     /* by the hash of an entry */
+    ARRAY(uint32_t) index_of_location; /* by the places' index; 0 if not yet added */
+};
+
+static void otlp_deinit(struct otlp *otlp)
+{
+    samples_deinit(&otlp->samples);
+    buffer_deinit(&otlp->resource);
+    buffer_deinit(&otlp->dictionary);
+    for (enum table table = MAPPINGS; table < TABLE_LIMIT; table++) {
+        buffer_deinit(&otlp->entry[table]);
+        map_deinit(&otlp->index[table]);
+    }
+    array_free(&otlp->index_of_location);
+}
+
+/* Adds the table's entry, unless it has an equal one. Returns its index. */
+static uint32_t commit(struct otlp *otlp, enum table table)
+{
+    struct buffer *entry = &otlp->entry[table];
+    uint64_t key = names_hash(entry->data, entry->size);
+    uint64_t found = map_get(&otlp->index[table], key);
+    if (!found) {
+        found = otlp->index[table].count + 1;
+        protobuf_bytes(&otlp->dictionary, table, entry->data, entry->size);
+        otlp->dictionary.failed |= entry->failed || map_put(&otlp->index[table], key, found);
+    }
+    entry->size = 0;
+    return (uint32_t)found - 1;
+}
+
+static void add_null_entries(struct otlp *otlp)
+{
+    static const uint8_t zeroes[16];
+    protobuf_bytes(&otlp->entry[LINKS], LINK_TRACE, zeroes, 16);
+    protobuf_bytes(&otlp->entry[LINKS], LINK_SPAN, zeroes, 8);
+    for (enum table table = MAPPINGS; table < TABLE_LIMIT; table++)
+        commit(otlp, table);
+}
+
+static uint32_t string_of(struct otlp *otlp, const char *text)
+{
+    buffer_put_text(&otlp->entry[STRINGS], text);
+    return commit(otlp, STRINGS);
+}
+
+static void put_place_text(struct otlp *otlp, struct buffer *out, unsigned field, size_t offset)
+{
+    if (offset)
+        protobuf_number(out, field, string_of(otlp, places_text(otlp->places, offset)));
+}
+
+/* `text` is NULL for a number. */
+static uint32_t attribute_of(struct otlp *otlp, const char *key, const char *text, uint64_t number)
+{
+    struct buffer *out = &otlp->entry[ATTRIBUTES];
+    protobuf_number(out, PAIR_KEY, string_of(otlp, key));
+    size_t value = protobuf_begin(out, PAIR_VALUE);
+    if (text)
+        protobuf_text(out, VALUE_TEXT, text);
+    else
+        protobuf_number(out, VALUE_NUMBER, number);
+    protobuf_end(out, value);
+    return commit(otlp, ATTRIBUTES);
+}
+
+static void put_list_of_one(struct buffer *out, unsigned field, uint64_t number)
+{
+    size_t list = protobuf_begin(out, field);
+    buffer_put_uleb(out, number);
+    protobuf_end(out, list);
+}
+
+/* As for pprof, addresses are the file's own, so its mapping spans everything. */
+static uint32_t mapping_of(struct otlp *otlp, const struct place_module *module)
+{
+    struct buffer *out = &otlp->entry[MAPPINGS];
+    protobuf_number(out, MAPPING_LIMIT, UINT64_MAX);
+    put_place_text(otlp, out, MAPPING_FILE, module->path);
+    if (module->build_id)
+        put_list_of_one(out, MAPPING_ATTRIBUTES,
+                        attribute_of(otlp, "process.executable.build_id.gnu",
+                                     places_text(otlp->places, module->build_id), 0));
+    return commit(otlp, MAPPINGS);
+}
+
+static void put_line(struct otlp *otlp, const struct place_frame *frame)
+{
+    put_place_text(otlp, &otlp->entry[FUNCTIONS], FUNCTION_NAME, frame->name);
+    put_place_text(otlp, &otlp->entry[FUNCTIONS], FUNCTION_FILE, frame->file);
+    struct buffer *out = &otlp->entry[LOCATIONS];
+    size_t line = protobuf_begin(out, LOCATION_LINE);
+    protobuf_number(out, LINE_FUNCTION, commit(otlp, FUNCTIONS));
+    protobuf_number(out, LINE_NUMBER, frame->line);
+    protobuf_end(out, line);
+}
+
+static uint32_t location_of(struct otlp *otlp, uint32_t index)
+{
+    uint32_t *known = &otlp->index_of_location.items[index];
+    if (*known || index == 0)
+        return *known;
+    const struct places *places = otlp->places;
+    const struct place_location *location = &places->locations.items[index];
+    struct buffer *out = &otlp->entry[LOCATIONS];
+    if (location->module)
+        protobuf_number(out, LOCATION_MAPPING,
+                        mapping_of(otlp, &places->modules.items[location->module]));
+    protobuf_number(out, LOCATION_ADDRESS, location->address);
+    for (uint32_t i = location->count; i-- > 0;)
+        put_line(otlp, &places->frames.items[location->first + i]);
+    if (location->kind == TRACE_FRAME_NATIVE || location->kind == TRACE_FRAME_KERNEL)
+        put_list_of_one(out, LOCATION_ATTRIBUTES,
+                        attribute_of(otlp, "profile.frame.type",
+                                     location->kind == TRACE_FRAME_KERNEL ? "kernel" : "native",
+                                     0));
+    return *known = commit(otlp, LOCATIONS);
+}
+
+static uint32_t stack_of(struct otlp *otlp, struct sample_key key)
+{
+    if (!key.state && !key.path)
+        return 0;
+    struct buffer *out = &otlp->entry[STACKS];
+    size_t list = protobuf_begin(out, STACK_LOCATIONS);
+    if (key.state) {
+        put_line(otlp, &(struct place_frame){
+                           .name = places_intern(otlp->places, samples_state_name(key.state))});
+        buffer_put_uleb(out, commit(otlp, LOCATIONS));
+    }
+    const struct place_path *paths = otlp->places->paths.items;
+    for (uint32_t path = key.path; path; path = paths[path].parent)
+        buffer_put_uleb(out, location_of(otlp, paths[path].location));
+    protobuf_end(out, list);
+    return commit(otlp, STACKS);
+}
+
+static void put_sample(struct otlp *otlp, const struct sample *sample, enum measure measure)
+{
+    struct buffer *out = &otlp->resource;
+    size_t message = protobuf_begin(out, PROFILE_SAMPLE);
+    protobuf_number(out, SAMPLE_STACK, stack_of(otlp, sample->key));
+    struct sample_label labels[SAMPLES_MAX_LABELS];
+    size_t count = samples_labels(&otlp->job->profile, sample->key, labels);
+    size_t list = protobuf_begin(out, SAMPLE_ATTRIBUTES);
+    for (const struct sample_label *label = labels; label < labels + count; label++)
+        if (!export_has_label(otlp->job, label->otlp_key))
+            buffer_put_uleb(out, attribute_of(otlp, label->otlp_key, label->text, label->number));
+    protobuf_end(out, list);
+    put_list_of_one(out, SAMPLE_VALUES, sample->value[measure]);
+    protobuf_end(out, message);
+}
+
+static void put_type(struct otlp *otlp, unsigned field, enum measure measure)
+{
+    const struct summary *summary = &otlp->job->profile.summary;
+    CLEANUP(buffer_deinit) struct buffer name = {0};
+    export_put_type_name(summary, measure, '_', &name);
+    bool timed = measure != MEASURE_CPU || export_is_timed(summary);
+    size_t type = protobuf_begin(&otlp->resource, field);
+    protobuf_number(&otlp->resource, TYPE_NAME, string_of(otlp, buffer_text(&name)));
+    protobuf_number(&otlp->resource, TYPE_UNIT, string_of(otlp, timed ? "nanoseconds" : "count"));
+    protobuf_end(&otlp->resource, type);
+    otlp->resource.failed |= name.failed;
+}
+
+static void put_profile(struct otlp *otlp, enum measure measure)
+{
+    struct buffer *out = &otlp->resource;
+    const struct trace_totals *totals = &otlp->job->profile.summary.totals;
+    struct samples_span span = samples_span(&otlp->job->profile);
+    size_t profile = protobuf_begin(out, GROUP_MEMBER);
+    put_type(otlp, PROFILE_TYPE, measure);
+    array_for_each(sample, &otlp->samples.all)
+        if (sample->value[measure])
+            put_sample(otlp, sample, measure);
+    protobuf_fixed64(out, PROFILE_TIME, span.utc);
+    protobuf_number(out, PROFILE_DURATION, span.duration);
+    put_type(otlp, PROFILE_PERIOD_TYPE, measure);
+    protobuf_number(out, PROFILE_PERIOD, measure == MEASURE_CPU ? span.period : 1);
+    size_t list = protobuf_begin(out, PROFILE_ATTRIBUTES);
+    buffer_put_uleb(out, attribute_of(otlp, "ringside.samples.lost", NULL, totals->lost));
+    buffer_put_uleb(out,
+                    attribute_of(otlp, "ringside.samples.incomplete", NULL, totals->incomplete));
+    protobuf_end(out, list);
+    protobuf_end(out, profile);
+}
+
+static void put_escaped(struct buffer *out, unsigned field, const char *text)
+{
+    size_t mark = protobuf_begin(out, field);
+    text_put_escaped(out, text, strlen(text));
+    protobuf_end(out, mark);
+}
+
+static void put_resource_attribute(struct buffer *out, struct export_label label)
+{
+    size_t pair = protobuf_begin(out, RESOURCE_ATTRIBUTE);
+    put_escaped(out, PAIR_KEY, label.key);
+    size_t value = protobuf_begin(out, PAIR_VALUE);
+    put_escaped(out, VALUE_TEXT, label.value);
+    protobuf_end(out, value);
+    protobuf_end(out, pair);
+}
+
+static void put_resource(struct otlp *otlp)
+{
+    const struct export_job *job = otlp->job;
+    const struct summary *summary = &job->profile.summary;
+    struct buffer *out = &otlp->resource;
+    size_t heading = protobuf_begin(out, GROUP_HEADING);
+    for (size_t i = 0; i < job->options.label_count; i++)
+        put_resource_attribute(out, job->options.labels[i]);
+    if (summary->host && *summary->host && !summary->has_several_hosts &&
+        !export_has_label(job, "host.name"))
+        put_resource_attribute(out, (struct export_label){"host.name", summary->host});
+    protobuf_end(out, heading);
+
+    size_t scope = protobuf_begin(out, GROUP_MEMBER);
+    heading = protobuf_begin(out, GROUP_HEADING);
+    protobuf_text(out, SCOPE_NAME, "ringside");
+    protobuf_text(out, SCOPE_VERSION, RINGSIDE_VERSION);
+    protobuf_end(out, heading);
+    /* Viewers open with the first. */
+    put_profile(otlp, job->measure);
+    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+        if (measure != job->measure && export_has_measure(job, measure))
+            put_profile(otlp, measure);
+    protobuf_end(out, scope);
+}
+
+int export_otlp(struct export_job *job, FILE *out)
+{
+    CLEANUP(otlp_deinit) struct otlp otlp = {.job = job, .places = &job->stream->places};
+    int status = samples_collect(&otlp.samples, job);
+    status = status ? status : ZERO_EXTEND(&otlp.index_of_location, otlp.places->locations.count);
+    if (status)
+        return status;
+    add_null_entries(&otlp);
+    put_resource(&otlp);
+
+    CLEANUP(buffer_deinit) struct buffer data = {0};
+    protobuf_bytes(&data, DATA_RESOURCE, otlp.resource.data, otlp.resource.size);
+    protobuf_bytes(&data, DATA_DICTIONARY, otlp.dictionary.data, otlp.dictionary.size);
+    if (data.failed || otlp.resource.failed || otlp.dictionary.failed || otlp.places->failed)
+        return -ENOMEM;
+    fwrite(data.data, 1, data.size, out);
+    return 0;
+}

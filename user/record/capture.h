@@ -1,0 +1,68 @@
+/*
+ * A recording's side in the kernel: its slot, targets, timers and wait window.
+ *
+ *     init, then any number of: enable, disable, close; and change, while it is closed
+ *
+ * The control thread's.
+ */
+#pragma once
+
+#include "os/perf.h"
+#include "record/pipeline.h"
+#include "record/target.h"
+
+struct capture_options {
+    struct target *target;   /* borrowed, as is the description */
+    const char *description; /* of the target, for the trace */
+    struct perf_sampling sampling;
+    enum rs_unwind unwind;
+    bool waits; /* the engine must have been made for them */
+    bool async;
+    unsigned async_groups; /* enum rs_async_control; 0 for all */
+};
+
+struct capture {
+    struct engine *engine;
+    unsigned slot;
+    struct capture_options options;
+    struct timers *timers;
+    struct timers *retired; /* closing them is slow, so it waits until the new ones run */
+    bool enabled;
+    bool gate_open;
+    bool has_run;
+    uint64_t untracked; /* the kernel's count, as far as it has been admitted */
+};
+
+/* Claims a slot, or returns -EBUSY, and opens the perf events. Deinit is safe after a failure. */
+int capture_init(struct capture *capture, struct engine *engine,
+                 const struct capture_options *options, struct error *error);
+void capture_deinit(struct capture *capture);
+
+/* After a failure nothing has changed. */
+int capture_change(struct capture *capture, const struct capture_options *options,
+                   struct error *error);
+
+void capture_enable(struct capture *capture);
+/* Stops the events, and sends the last waits. */
+void capture_disable(struct capture *capture);
+/* That, and closes the gate, without waiting for the writers that are inside. */
+void capture_seal(struct capture *capture);
+/* That, and waits for them; then sends the exact counters, and admits other losses to `outlets`. */
+void capture_close(struct capture *capture, uint64_t outlets);
+
+/* Gives a timer to each CPU that a target has moved to. */
+void capture_service(struct capture *capture);
+/* For a trace that ends while the capture goes on. */
+void capture_admit_losses(struct capture *capture, uint64_t outlets);
+
+int capture_list_targets(const struct capture *capture, struct pid_list *list);
+bool capture_covers(const struct capture *capture, pid_t pid);
+uint64_t capture_taken(const struct capture *capture);
+struct trace_settings capture_settings(const struct capture *capture);
+
+unsigned capture_async_groups(const struct capture_options *options);
+
+/* "auto", "user" or "fp"; NULL past the last. */
+const char *capture_unwind_name(unsigned unwind);
+/* Returns -EINVAL for any other name. */
+int capture_find_unwind(const char *name, enum rs_unwind *unwind);

@@ -1,0 +1,79 @@
+#include "record/sizing.h"
+
+#include <errno.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "abi/threads.h"
+#include "base/text.h"
+
+#define MIN_MEMORY (16 * MIB)
+#define MIN_RING (4 * KIB)
+#define MAX_RING (1024 * MIB)
+/* A ring must hold a stack copy. The usual most is half a second of walks at 10 kHz. */
+#define MIN_CHOSEN_RING (32 * KIB)
+#define MAX_CHOSEN_RING (2 * MIB)
+#define MAX_CHOSEN_RING_FOR_COPIES (8 * MIB)
+#define MIN_SIDEBAND (16 * KIB)
+#define MAX_SIDEBAND (512 * KIB)
+
+static size_t power_of_two_within(size_t wanted, size_t lowest, size_t highest)
+{
+    size_t size = lowest;
+    while (size < highest && size * 2 <= wanted)
+        size *= 2;
+    return size;
+}
+
+static void size_rings(struct kernel_options *sizes, const struct engine_options *options)
+{
+    sizes->copy_pages = RS_COPY_PAGES;
+    if (options->ring_size) {
+        sizes->ring_size =
+            power_of_two_within(options->ring_size * 2 - 1, (size_t)getpagesize(), MAX_RING);
+        return;
+    }
+    sizes->ring_size =
+        power_of_two_within(options->memory / 4 / cpus_count(sizes->online), MIN_CHOSEN_RING,
+                            options->many_copies ? MAX_CHOSEN_RING_FOR_COPIES : MAX_CHOSEN_RING);
+    /* A shorter copy finishes most stacks; one that cannot fit is a lost sample. */
+    if (sizes->ring_size < 2 * (RS_COPY_PAGES - 1) * RS_COPY_PAGE)
+        sizes->copy_pages = (uint32_t)(sizes->ring_size / 2 / RS_COPY_PAGE);
+}
+
+int sizing_choose(struct sizing *sizing, const struct engine_options *options,
+                  const struct cpus *online, struct error *error)
+{
+    size_t memory = options->memory;
+    if (memory < MIN_MEMORY)
+        return error_set(error, -EINVAL, "--memory must be at least %s",
+                         text_size(MIN_MEMORY).text);
+    if (options->ring_size && (options->ring_size < MIN_RING || options->ring_size > MAX_RING))
+        return error_set(error, -EINVAL, "--ring-size must be from 4K to 1G");
+
+    struct kernel_options *sizes = &sizing->kernel;
+    *sizes = (struct kernel_options){
+        .online = online,
+        .rows = (uint32_t)(MIN(memory / 12, 1024 * MIB) / sizeof(struct rs_row)),
+        .mappings = (uint32_t)power_of_two_within(memory / (8 * KIB), 4096, 1 << 20),
+        .processes = (uint32_t)power_of_two_within(memory / (16 * KIB), 2048, 1 << 18),
+        .waiting_threads =
+            options->waits ? (uint32_t)MIN(memory / 24 / RS_ACCOUNT_SIZE, 1 << 20) : 0,
+    };
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
+        sizes->cpu_count = cpus_has(online, cpu) ? cpu + 1 : sizes->cpu_count;
+    size_rings(sizes, options);
+    /* A CPU needs its working space for microseconds at a time, so many can share a few. */
+    if (kernel_world_count(sizes) * KERNEL_WORLD_SIZE > memory / 4)
+        sizes->shared_worlds = (uint32_t)(memory / 10 / KERNEL_WORLD_SIZE);
+
+    size_t count = cpus_count(online);
+    sizing->sideband_size = power_of_two_within(memory / 16 / count, MIN_SIDEBAND, MAX_SIDEBAND);
+    sizing->bytes = kernel_bytes(sizes) + count * (sizing->sideband_size + (size_t)getpagesize());
+    if (sizing->bytes > memory / 4 * 3)
+        return error_set(error, -EINVAL,
+                         "the rings and tables for %zu CPUs take %s, which is too much of the "
+                         "budget; raise --memory or lower --ring-size",
+                         count, text_size(sizing->bytes).text);
+    return 0;
+}

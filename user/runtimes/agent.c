@@ -1,0 +1,333 @@
+#include "runtimes/agent.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "os/clock.h"
+#include "os/thread.h"
+
+#define PATIENCE_NS (3 * NS_PER_SECOND)
+#define GLANCE_NS (20 * NS_PER_MS)
+#define MAX_THREADS 512
+/* With no sample for this long, it stops looking for news; and then ends, and drops its names. */
+#define QUIET_NS (2 * NS_PER_SECOND)
+#define IDLE_NS (300 * NS_PER_SECOND)
+#define IDLE_WHEN_TIGHT_NS (10 * NS_PER_SECOND)
+#define FIRST_BACKOFF_NS (50 * NS_PER_MS)
+#define MAX_BACKOFF_NS (30 * NS_PER_SECOND)
+#define REFETCH_NS NS_PER_SECOND
+#define THREAD_BYTES (64 * KIB)
+
+struct agent {
+    atomic_uint references;
+    struct commons *commons;
+    struct subject subject;
+    uint64_t landmark;
+    const struct name_source *source;
+    struct module *module;
+    uint64_t bias;
+    atomic_uint_fast64_t used_at;
+    atomic_uint_fast64_t replacements;
+    atomic_bool awake; /* the thread runs, and looks for news */
+
+    pthread_mutex_t lock; /* never held while the process or its files are touched */
+    pthread_cond_t work;
+    pthread_cond_t news;
+    struct code_map map;
+    size_t charged;
+    uint64_t known_until;
+    uint64_t busy_since; /* on a refresh that has not caught up; else 0 */
+    uint64_t woken_at;
+    uint64_t rest_until;
+    uint64_t backoff;    /* 0 unless the last refresh failed */
+    uint64_t refetch_at; /* 0 unless a name was refused for want of room */
+    bool wanted;
+    bool running;
+    bool finished;
+};
+
+struct shadow {
+    struct code_names names;
+    struct agent *agent;
+    uint64_t bias;
+};
+
+struct agent *agent_create(struct commons *commons, const struct subject *subject,
+                           uint64_t landmark, const struct name_source *source,
+                           struct module *module, uint64_t bias)
+{
+    struct agent *agent = malloc(sizeof(*agent));
+    if (!agent)
+        return NULL;
+    *agent = (struct agent){.references = 1,
+                            .commons = commons_hold(commons),
+                            .subject = subject_copy(subject),
+                            .landmark = landmark,
+                            .source = source,
+                            .module = module ? module_hold(module) : NULL,
+                            .bias = bias,
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .work = PTHREAD_COND_INITIALIZER,
+                            .news = PTHREAD_COND_INITIALIZER};
+    return agent;
+}
+
+static void release(struct agent *agent)
+{
+    if (--agent->references)
+        return;
+    code_map_deinit(&agent->map);
+    commons_charge(agent->commons, &agent->charged, 0);
+    commons_release(agent->commons);
+    module_release(agent->module);
+    subject_deinit(&agent->subject);
+    free(agent);
+}
+
+void agent_dismiss(struct agent *agent)
+{
+    if (!agent)
+        return;
+    pthread_mutex_lock(&agent->lock);
+    agent->finished = true;
+    pthread_cond_signal(&agent->work);
+    pthread_mutex_unlock(&agent->lock);
+    release(agent);
+}
+
+uint64_t agent_replacements(const struct agent *agent)
+{
+    return agent->replacements;
+}
+
+static void wait_for(struct agent *agent, pthread_cond_t *condition, uint64_t duration)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    struct timespec until = clock_timespec(clock_nanoseconds(now) + duration);
+    pthread_cond_clockwait(condition, &agent->lock, CLOCK_MONOTONIC, &until);
+}
+
+static void account(struct agent *agent)
+{
+    agent->replacements = agent->map.replacements;
+    commons_charge(agent->commons, &agent->charged,
+                   agent->map.bytes + (agent->running ? THREAD_BYTES : 0));
+}
+
+static void note_refusal(struct agent *agent)
+{
+    agent->refetch_at = clock_now() + REFETCH_NS;
+}
+
+static void add_name(void *context, const struct code_entry *entry)
+{
+    struct agent *agent = context;
+    struct code_entry kept = *entry;
+    bool has_room = commons_has_room(agent->commons, agent->charged);
+    pthread_mutex_lock(&agent->lock);
+    /* Without room, an outdated name must still go. */
+    const struct code_symbol *old =
+        has_room ? NULL : code_map_find(&agent->map, entry->start, UINT64_MAX);
+    if (old && strlen(old->name) < entry->length)
+        kept.length = 0;
+    if (has_room || old)
+        code_map_add(&agent->map, &kept);
+    if (!has_room && (!old || !kept.length))
+        note_refusal(agent);
+    account(agent);
+    pthread_mutex_unlock(&agent->lock);
+}
+
+static void move_name(void *context, uint64_t from, const struct code_entry *entry)
+{
+    struct agent *agent = context;
+    struct code_entry to = *entry;
+    to.size = commons_has_room(agent->commons, agent->charged) ? to.size : 0;
+    pthread_mutex_lock(&agent->lock);
+    code_map_move(&agent->map, from, &to);
+    if (to.size != entry->size)
+        note_refusal(agent);
+    account(agent);
+    pthread_mutex_unlock(&agent->lock);
+}
+
+/* Called with the lock, and lets go of it meanwhile. */
+static void refresh(struct agent *agent, struct inquiry *inquiry, uint64_t now)
+{
+    agent->wanted = false;
+    agent->busy_since = agent->busy_since ? agent->busy_since : now;
+    inquiry->known_until = agent->known_until;
+    inquiry->rest = 0;
+    /* A source with no state gives every name again. */
+    bool refetch =
+        agent->refetch_at && now > agent->refetch_at && !commons_is_tight(agent->commons);
+    agent->refetch_at = refetch ? 0 : agent->refetch_at;
+    pthread_mutex_unlock(&agent->lock);
+    if (refetch && inquiry->state)
+        agent->source->close(TAKE(inquiry->state));
+    bool alive = subject_is_alive(&agent->subject);
+    struct error problem = {""};
+    int status = agent->source->refresh(inquiry, &problem);
+    if (*problem.text && status != -ECANCELED && subject_is_alive(&agent->subject))
+        commons_warn(agent->commons, agent->subject.pid, problem.text);
+    pthread_mutex_lock(&agent->lock);
+
+    if (status == -EAGAIN) {
+        agent->wanted = true;
+    } else {
+        agent->busy_since = 0;
+        agent->finished |= !alive;
+        agent->backoff =
+            status ? MIN(MAX(agent->backoff * 2, FIRST_BACKOFF_NS), MAX_BACKOFF_NS) : 0;
+        agent->known_until = status ? agent->known_until : now - agent->source->lag;
+    }
+    agent->rest_until = clock_now() + MAX(inquiry->rest, agent->backoff);
+    pthread_cond_broadcast(&agent->news);
+}
+
+static void *run(void *argument)
+{
+    struct agent *agent = argument;
+    const struct name_source *source = agent->source;
+    struct inquiry inquiry = {.subject = &agent->subject,
+                              .module = agent->module,
+                              .bias = agent->bias,
+                              .cancel = agent->commons->cancel,
+                              .names = {agent, add_name, move_name}};
+    subject_confirm(&agent->subject, agent->landmark);
+    pthread_mutex_lock(&agent->lock);
+    for (uint64_t refreshed_at = 0; !agent->finished && !agent->commons->stopping;) {
+        uint64_t now = clock_now();
+        uint64_t unused = now - MIN(now, agent->used_at);
+        if (unused > (commons_is_tight(agent->commons) ? IDLE_WHEN_TIGHT_NS : IDLE_NS)) {
+            code_map_deinit(&agent->map);
+            agent->known_until = 0;
+            break;
+        }
+        agent->awake = unused < QUIET_NS;
+        uint64_t due = MAX(agent->rest_until, agent->wanted ? 0 : refreshed_at + source->interval);
+        if (!agent->awake && !agent->wanted && !source->streams)
+            wait_for(agent, &agent->work, IDLE_WHEN_TIGHT_NS);
+        else if (now < due)
+            wait_for(agent, &agent->work, MIN(due - now, QUIET_NS));
+        else
+            refresh(agent, &inquiry, refreshed_at = now);
+    }
+    agent->running = false;
+    agent->awake = false;
+    agent->busy_since = 0;
+    account(agent);
+    pthread_cond_broadcast(&agent->news);
+    pthread_mutex_unlock(&agent->lock);
+
+    if (inquiry.state)
+        source->close(inquiry.state);
+    struct commons *commons = commons_hold(agent->commons);
+    release(agent);
+    commons->threads--;
+    commons_release(commons);
+    return NULL;
+}
+
+/* With the lock. */
+static void wake(struct agent *agent, uint64_t now)
+{
+    agent->used_at = now;
+    if (agent->finished || agent->commons->stopping)
+        return;
+    agent->woken_at = agent->awake ? agent->woken_at : now;
+    agent->awake = true;
+    pthread_cond_signal(&agent->work);
+    if (agent->running)
+        return;
+    struct thread thread;
+    agent->references++;
+    agent->running = ++agent->commons->threads <= MAX_THREADS &&
+                     thread_start(&thread, "rs-runtime", run, agent) == 0;
+    if (agent->running) {
+        pthread_detach(thread.handle);
+        return;
+    }
+    agent->awake = false;
+    agent->references--;
+    agent->commons->threads--;
+    commons_warn(agent->commons, 0, "too many processes generate code, so some will have no names");
+}
+
+void agent_touch(struct agent *agent)
+{
+    uint64_t now = clock_now();
+    agent->used_at = now;
+    if (agent->awake)
+        return;
+    pthread_mutex_lock(&agent->lock);
+    wake(agent, now);
+    pthread_mutex_unlock(&agent->lock);
+}
+
+/* With the lock. */
+static const struct code_symbol *await_name(struct agent *agent, uint64_t address,
+                                            const struct naming *naming)
+{
+    for (;;) {
+        const struct code_symbol *symbol = code_map_find(&agent->map, address, naming->time);
+        if (agent->known_until + (symbol ? agent->source->lifetime : 0) >= naming->time &&
+            (agent->known_until || symbol))
+            return symbol;
+        uint64_t now = clock_now();
+        agent->wanted = true;
+        wake(agent, now);
+        uint64_t since = MAX(naming->time, agent->woken_at);
+        uint64_t deadline = MIN(since, agent->busy_since ? agent->busy_since : since) + PATIENCE_NS;
+        if (!agent->running || agent->backoff || MAX(now, agent->rest_until) >= deadline ||
+            (naming->must_hurry && naming->must_hurry(naming->context)))
+            return symbol;
+        wait_for(agent, &agent->news, GLANCE_NS);
+    }
+}
+
+static uint64_t shadow_identify(struct code_names *names, uint64_t address,
+                                const struct naming *naming)
+{
+    const struct shadow *shadow = (struct shadow *)names;
+    pthread_mutex_lock(&shadow->agent->lock);
+    const struct code_symbol *symbol = await_name(shadow->agent, address + shadow->bias, naming);
+    uint64_t identity = symbol ? symbol->hash + address : address;
+    pthread_mutex_unlock(&shadow->agent->lock);
+    return identity;
+}
+
+static struct code_place shadow_describe(struct code_names *names, uint64_t address, uint64_t time,
+                                         struct buffer *name)
+{
+    const struct shadow *shadow = (struct shadow *)names;
+    struct code_place place = {.function = address};
+    pthread_mutex_lock(&shadow->agent->lock);
+    const struct code_symbol *symbol =
+        code_map_find(&shadow->agent->map, address + shadow->bias, time);
+    if (symbol) {
+        uint64_t offset = MIN(address + shadow->bias - symbol->start, address);
+        place = (struct code_place){CODE_COMPILED, address - offset, offset};
+        buffer_put_text(name, symbol->name);
+    }
+    pthread_mutex_unlock(&shadow->agent->lock);
+    return place;
+}
+
+static void shadow_destroy(struct code_names *names)
+{
+    release(((struct shadow *)names)->agent);
+    free(names);
+}
+
+struct module *agent_module(struct agent *agent, const struct module *real, uint64_t bias)
+{
+    struct shadow *shadow = malloc(sizeof(*shadow));
+    if (!shadow)
+        return NULL;
+    agent->references++;
+    *shadow = (struct shadow){{shadow_identify, shadow_describe, shadow_destroy}, agent, bias};
+    return module_create_named(real->path, &shadow->names);
+}

@@ -1,0 +1,17 @@
+/* Go. Its names and unwind data are in its files, and go with every other file's. No state. */
+#pragma once
+
+#include "abi/threads.h"
+#include "runtimes/kind.h"
+
+struct go_stack {
+    uint64_t sp;
+    uint64_t end;
+};
+
+/*
+ * For a thread that is not running: the stack that it is on, and the one that it came from, which
+ * is its goroutine's or its own. One that cannot be found is left as it was.
+ */
+void go_find_stacks(const struct rs_thread *thread, struct go_stack *current,
+                    struct go_stack *other);

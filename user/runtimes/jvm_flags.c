@@ -1,0 +1,127 @@
+/* HotSpot exports tables that describe its own structures, for debuggers. They lead to its flags.
+ */
+#include <errno.h>
+
+#include "base/cursor.h"
+#include "runtimes/jvm.h"
+
+#define MAX_ENTRIES 8192
+#define MAX_STRIDE 128
+
+enum export {
+    FIELDS,
+    FIELD_STRIDE,
+    FIELD_TYPE,
+    FIELD_NAME,
+    FIELD_OFFSET,
+    FIELD_ADDRESS,
+    TYPES,
+    TYPE_STRIDE,
+    TYPE_NAME,
+    TYPE_SIZE,
+    EXPORT_COUNT,
+};
+
+struct entry {
+    uint8_t bytes[MAX_STRIDE];
+    size_t size;
+};
+
+struct name {
+    char text[32];
+};
+
+static bool read_entry(const struct subject *subject, uint64_t table, uint64_t stride, size_t index,
+                       struct entry *entry)
+{
+    entry->size = stride;
+    return index < MAX_ENTRIES && stride <= MAX_STRIDE &&
+           subject_read(subject, table + index * stride, entry->bytes, stride);
+}
+
+static uint64_t member(const struct entry *entry, uint64_t offset)
+{
+    struct cursor in = cursor_over(entry->bytes, entry->size);
+    cursor_take(&in, offset);
+    return cursor_fixed(&in, 8);
+}
+
+static struct name name_at(const struct subject *subject, uint64_t address)
+{
+    struct name name = {""};
+    subject_read(subject, address, name.text, sizeof(name.text) - 1);
+    return name;
+}
+
+struct flag_table {
+    uint64_t address;
+    uint64_t count;
+    uint64_t stride;
+    uint64_t name;
+    uint64_t value;
+};
+
+static struct flag_table find_table(const struct subject *subject, const uint64_t *value)
+{
+    struct flag_table table = {.name = MAX_STRIDE, .value = MAX_STRIDE};
+    struct entry entry;
+    for (size_t i = 0; read_entry(subject, value[FIELDS], value[FIELD_STRIDE], i, &entry) &&
+                       member(&entry, value[FIELD_TYPE]);
+         i++) {
+        if (strcmp(name_at(subject, member(&entry, value[FIELD_TYPE])).text, "JVMFlag") != 0)
+            continue;
+        struct name name = name_at(subject, member(&entry, value[FIELD_NAME]));
+        if (strcmp(name.text, "flags") == 0)
+            table.address = subject_word(subject, member(&entry, value[FIELD_ADDRESS]));
+        else if (strcmp(name.text, "numFlags") == 0)
+            table.count = subject_word(subject, member(&entry, value[FIELD_ADDRESS]));
+        else if (strcmp(name.text, "_name") == 0)
+            table.name = member(&entry, value[FIELD_OFFSET]);
+        else if (strcmp(name.text, "_addr") == 0)
+            table.value = member(&entry, value[FIELD_OFFSET]);
+    }
+    for (size_t i = 0;
+         !table.stride && read_entry(subject, value[TYPES], value[TYPE_STRIDE], i, &entry) &&
+         member(&entry, value[TYPE_NAME]);
+         i++)
+        if (strcmp(name_at(subject, member(&entry, value[TYPE_NAME])).text, "JVMFlag") == 0)
+            table.stride = member(&entry, value[TYPE_SIZE]);
+    return table;
+}
+
+int jvm_read_flags(const struct subject *subject, struct library library, struct jvm_flags *flags)
+{
+    static const char *const exports[EXPORT_COUNT] = {
+        [FIELDS] = "gHotSpotVMStructs",
+        [FIELD_STRIDE] = "gHotSpotVMStructEntryArrayStride",
+        [FIELD_TYPE] = "gHotSpotVMStructEntryTypeNameOffset",
+        [FIELD_NAME] = "gHotSpotVMStructEntryFieldNameOffset",
+        [FIELD_OFFSET] = "gHotSpotVMStructEntryOffsetOffset",
+        [FIELD_ADDRESS] = "gHotSpotVMStructEntryAddressOffset",
+        [TYPES] = "gHotSpotVMTypes",
+        [TYPE_STRIDE] = "gHotSpotVMTypeEntryArrayStride",
+        [TYPE_NAME] = "gHotSpotVMTypeEntryTypeNameOffset",
+        [TYPE_SIZE] = "gHotSpotVMTypeEntrySizeOffset",
+    };
+    uint64_t value[EXPORT_COUNT];
+    library_find_exports(library, exports, value, EXPORT_COUNT);
+    for (size_t i = 0; i < EXPORT_COUNT; i++)
+        value[i] = subject_word(subject, value[i]);
+    struct flag_table table = find_table(subject, value);
+
+    static const char *const names[] = {"PreserveFramePointer", "DisableAttachMechanism",
+                                        "ReduceSignalUsage"};
+    uint8_t settings[COUNT_OF(names)] = {0};
+    unsigned found = 0;
+    struct entry entry;
+    for (size_t i = 0;
+         i < table.count && read_entry(subject, table.address, table.stride, i, &entry); i++) {
+        struct name name = name_at(subject, member(&entry, table.name));
+        for (size_t k = 0; k < COUNT_OF(names); k++)
+            if (strcmp(name.text, names[k]) == 0 &&
+                subject_read(subject, member(&entry, table.value), &settings[k], 1))
+                found |= 1u << k;
+    }
+    *flags = (struct jvm_flags){settings[0], settings[1], settings[2]};
+    return found == (1u << COUNT_OF(names)) - 1 ? 0 : -ENOTSUP;
+}

@@ -1,0 +1,39 @@
+/*
+ * The two files in which JITs tell perf of their code: /tmp/perf-PID.map, which is text, and the
+ * binary jitdump. Each reader follows its file as it grows. Zeroed is new. One thread at a time.
+ */
+#pragma once
+
+#include "runtimes/agent.h"
+
+struct perf_map {
+    uint64_t offset;
+    uint64_t last_bytes; /* those before the offset, to notice a file that was written afresh */
+    bool in_long_line;
+    struct code_entry last; /* whose name may go on in the next line */
+    char name[CODE_MAX_NAME];
+};
+
+/* Entries get this time. Returns -EAGAIN if it stopped short of the end. */
+int perf_map_read(struct perf_map *map, int fd, uint64_t time, const struct code_sink *names);
+int perf_map_open(const struct subject *subject);
+/* Says what a failure of that means. Returns the code. */
+int perf_map_explain(int code, struct error *problem);
+
+struct jitdump {
+    uint64_t offset;
+    bool has_times;
+};
+
+/* As above, for entries without a time of their own. Returns -EBADMSG if no more can be read. */
+int jitdump_read(struct jitdump *dump, int fd, uint64_t time, const struct code_sink *names);
+bool jitdump_is_path(const char *path);
+/* Returns -EPERM if the process has mapped one that is not its own. */
+int jitdump_check(const struct subject *subject, int fd, struct error *problem);
+
+/* Follows the inquiry's module if that is a jitdump, and else the map. */
+int perf_files_refresh(struct inquiry *inquiry, struct error *problem);
+void perf_files_close(void *state);
+
+#define PERF_FILES_INTERVAL_NS (50 * NS_PER_MS)
+extern const struct name_source perf_files;
