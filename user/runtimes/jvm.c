@@ -22,6 +22,7 @@
 #define MIN_REST_NS (100 * NS_PER_MS)
 #define STARTING_REST_NS (20 * NS_PER_MS)
 #define MAX_STARTING_TRIES 500
+#define MAX_REPLY_BLOCKS 256
 
 struct attachment {
     const struct subject *subject;
@@ -171,6 +172,18 @@ static int open_socket(const struct inquiry *inquiry, struct attachment *attachm
     return fd;
 }
 
+/* JDK 25 sends its result before it does the work. Only the end of the stream says that it has. */
+static int await_end(const struct exchange *exchange)
+{
+    char text[4096];
+    for (int blocks = 0; blocks < MAX_REPLY_BLOCKS; blocks++) {
+        ssize_t got = exchange_receive(exchange, text, sizeof(text));
+        if (got <= 0)
+            return (int)got;
+    }
+    return -EMSGSIZE;
+}
+
 static int ask_for_map(struct inquiry *inquiry, struct attachment *attachment)
 {
     static const char request[] = "1\0jcmd\0Compiler.perfmap\0\0";
@@ -192,9 +205,10 @@ static int ask_for_map(struct inquiry *inquiry, struct attachment *attachment)
         return status;
     char reply[2];
     status = exchange_receive_all(&exchange, reply, sizeof(reply));
+    status = status ? status : await_end(&exchange);
     attachment->unanswered = status != 0;
     if (status == -ECANCELED)
-        exchange_receive(&(struct exchange){fd, -1, clock_now() + PARTING_NS}, reply, 1);
+        await_end(&(struct exchange){fd, -1, clock_now() + PARTING_NS});
     return status ? status : memcmp(reply, "0\n", 2) == 0 ? 0 : -ENOTSUP;
 }
 
