@@ -96,6 +96,7 @@ $(BUILD)/gen/syscall_names.inc:
 		sed -n 's/^#define __NR_\([a-z0-9_]*\) \([0-9][0-9]*\)$$/[\2] = "\1",/p' > $@
 
 include user/sdk/sdk.mk
+include tests/fuzz/fuzz.mk
 
 install-manual:
 	install -D -m 644 docs/ringside.1 $(DESTDIR)$(PREFIX)/share/man/man1/ringside.1

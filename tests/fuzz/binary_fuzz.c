@@ -1,0 +1,67 @@
+/*
+ * A program's file, as the recorder reads it: ELF headers, notes, compressed sections, symbols,
+ * exports, PLT stubs, MiniDebugInfo, Go's table and the unwind data; or a PE file. One part.
+ */
+#include "elf/exports.h"
+#include "elf/pe_file.h"
+#include "elf/plt.h"
+#include "fuzz.h"
+#include "symbols/elf_symbols.h"
+#include "unwind/rows.h"
+
+static void read_pe(int fd)
+{
+    struct pe_file file;
+    if (pe_file_open(&file, fd))
+        return;
+    for (uint64_t offset = 0; offset < 0x800; offset += 0x50) {
+        uint32_t address = pe_file_address(&file, offset);
+        struct pe_function function;
+        uint32_t header;
+        if (pe_file_find_function(&file, address, &function)) {
+            require(function.start <= address && address < function.end);
+            pe_file_read(&file, function.unwind, &header, sizeof(header));
+        }
+    }
+}
+
+static void read_symbols(const struct elf_origin *origin)
+{
+    CLEANUP(symbol_table_deinit) struct symbol_table table = {0};
+    CLEANUP(buffer_deinit) struct buffer name = {0};
+    elf_symbols_load(&table, origin);
+    array_for_each(symbol, &table.symbols) {
+        require(symbol == table.symbols.items || symbol[-1].start <= symbol->start);
+        const struct symbol *found = symbol_table_find(&table, symbol->start + 1);
+        require(!found || symbol->start + 1 - found->start < found->size);
+        name.size = 0;
+        symbol_put_name(&table, symbol, &name);
+    }
+}
+
+static void read_unwind_data(const struct elf_origin *origin)
+{
+    CLEANUP(cfi_deinit) struct cfi cfi;
+    CLEANUP(rows_deinit) struct rows rows = {0};
+    if (cfi_init(&cfi, origin) || rows_init(&rows, &cfi))
+        return;
+    for (size_t i = 1; i < rows.list.count; i++)
+        require(rows.list.items[i - 1].start < rows.list.items[i].start);
+}
+
+void fuzz_one(struct cursor in)
+{
+    struct elf_origin origin = {.fd = fuzz_file(in), .root = -1, .path = ""};
+    read_pe(origin.fd);
+    CLEANUP(elf_summary_deinit) struct elf_summary summary;
+    CLEANUP(elf_file_close) struct elf_file file = {0};
+    if (elf_summary_init(&summary, origin.fd) || elf_file_open(&file, origin.fd))
+        return;
+    elf_summary_bias(&summary, 0x401000, 0x402000, 0);
+    CLEANUP(elf_exports_deinit) struct elf_exports exports;
+    elf_exports_init(&exports, &file);
+    elf_exports_find(&exports, "exported");
+    plt_jump_target(in.end - MIN(cursor_left(&in), 9), MIN(cursor_left(&in), 9), 0x1000);
+    read_symbols(&origin);
+    read_unwind_data(&origin);
+}

@@ -1,0 +1,10 @@
+# The libFuzzer targets, which scripts/fuzz builds with clang and runs. The Makefile includes this.
+
+FUZZ_TARGETS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/*_fuzz.c))
+
+$(FUZZ_TARGETS): %: %.o $(BUILD)/tests/fuzz/fuzz.o $(filter-out %/main.o,$(CLI_OBJECTS)) \
+		$(BUILD)/internal.a $(BUILD)/libringside.a
+	$(call say,LINK)
+	$(Q)$(CC) $(OWN_CFLAGS) -fsanitize=fuzzer $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+
+-include $(wildcard $(BUILD)/tests/fuzz/*.d)

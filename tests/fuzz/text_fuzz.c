@@ -1,0 +1,97 @@
+/*
+ * Text from the kernel and from symbol tables. The first byte picks the reader: kallsyms and
+ * modules; maps; status and stat; a cgroup's path and mountinfo; a mangled name; or a number.
+ */
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "fuzz.h"
+#include "os/containers.h"
+#include "os/cpus.h"
+#include "os/procfs.h"
+#include "symbols/demangle.h"
+#include "symbols/kallsyms.h"
+
+#define PID 7
+
+static void read_kallsyms(struct cursor in)
+{
+    struct cursor addresses = fuzz_part(&in);
+    fuzz_write("kallsyms", fuzz_part(&in));
+    fuzz_write("modules", fuzz_part(&in));
+    struct budget budget = {0};
+    struct kallsyms *kallsyms;
+    require(kallsyms_create(fuzz_folder(), &budget, &kallsyms) == 0);
+    CLEANUP(buffer_deinit) struct buffer name = {0};
+    for (int i = 0; i < 8; i++) {
+        uint64_t address = cursor_fixed(&addresses, 2);
+        struct kernel_name found;
+        if (kallsyms_find(kallsyms, address, &found, &name))
+            require(found.start <= address);
+    }
+    kallsyms_destroy(kallsyms);
+}
+
+static void read_maps(struct cursor in)
+{
+    struct procfs_mapping mapping;
+    for (char *text = fuzz_text(&in); procfs_next_mapping(&text, &mapping);)
+        require(mapping.start < mapping.end && !strchr(mapping.path, '\n'));
+}
+
+static void read_status(struct cursor in)
+{
+    fuzz_write("7/status", fuzz_part(&in));
+    fuzz_write("7/stat", fuzz_part(&in));
+    struct procfs_status status;
+    require(procfs_read_status(fuzz_folder(), PID, &status) || status.pid);
+    procfs_is_kernel_thread(fuzz_folder(), PID);
+}
+
+static void read_container(struct cursor in)
+{
+    const char *cgroup = fuzz_text(&in);
+    fuzz_write("7/mountinfo", fuzz_part(&in));
+    CLEANUP(containers_deinit)
+    struct containers containers = {.options.pod_logs = fuzz_folder_path()};
+    const struct container *found = containers_find(&containers, fuzz_folder(), PID, cgroup);
+    require(strstr(cgroup, found->id));
+}
+
+static void read_name(struct cursor in)
+{
+    const char *name = fuzz_text(&in);
+    CLEANUP(buffer_deinit) struct buffer out = {0};
+    demangle_put(name, &out);
+    require(out.size <= DEMANGLE_MAX_LENGTH || strcmp(buffer_text(&out), name) == 0);
+}
+
+static void read_number(struct cursor in)
+{
+    CLEANUP(buffer_deinit) struct buffer escaped = {0};
+    text_put_escaped(&escaped, in.at, cursor_left(&in));
+    for (size_t i = 0; i < escaped.size; i++)
+        require(escaped.data[i] >= ' ');
+    const char *text = fuzz_text(&in);
+    uint64_t value;
+    if (text_parse_count(text, &value) == 0)
+        require(value == strtoull(text, NULL, 10));
+    text_parse_duration(text, &value);
+    text_parse_size(text, &value);
+    struct cpus cpus;
+    cpus_parse(text, &cpus);
+}
+
+void fuzz_one(struct cursor in)
+{
+    static void (*const readers[])(struct cursor) = {read_kallsyms,  read_maps, read_status,
+                                                     read_container, read_name, read_number};
+    static bool has_folders;
+    if (!has_folders) {
+        mkdirat(fuzz_folder(), "7", 0700);
+        mkdirat(fuzz_folder(), "shop_web_0123456789abcdef0123456789abcdef", 0700);
+        has_folders = true;
+    }
+    size_t chosen = cursor_byte(&in) % COUNT_OF(readers);
+    readers[chosen](in);
+}
