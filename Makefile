@@ -65,10 +65,6 @@ $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(UNIT_SUPPORT) $(BUILD)/internal
 	$(call say,LINK)
 	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
 
-$(BUILD)/generate_trace: $(BUILD)/tests/bench/generate_trace.o $(BUILD)/internal.a
-	$(call say,LINK)
-	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
-
 $(BUILD)/%.o: %.c
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
@@ -96,6 +92,7 @@ $(BUILD)/gen/syscall_names.inc:
 		sed -n 's/^#define __NR_\([a-z0-9_]*\) \([0-9][0-9]*\)$$/[\2] = "\1",/p' > $@
 
 include user/sdk/sdk.mk
+include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
 
 install-manual:
@@ -133,5 +130,4 @@ print-flags:
 print-bpf-flags:
 	@echo $(BPF_FLAGS)
 
--include $(wildcard $(BUILD)/tests/bench/*.d)
 -include $(OBJECTS:.o=.d) $(UNIT_TESTS:=.d) $(UNIT_SUPPORT:.o=.d) $(wildcard $(BUILD)/bpf/*.d)

@@ -1,0 +1,102 @@
+/*
+ * Linked into a copy of ringside with --wrap, this adds CPUs that do not exist. Once the real ones
+ * have given enough whole samples, each of these repeats them at 999 Hz, as a thread of its own.
+ * All that follows the rings is the real pipeline.
+ */
+#include <stdatomic.h>
+#include <string.h>
+
+#include "abi/capture.h"
+#include "os/clock.h"
+#include "record/sizing.h"
+
+#define ADDED_CPUS 256
+#define PERIOD_NS (NS_PER_SECOND / 999)
+#define POOL_SAMPLES 4096
+#define FIRST_TID 5000000
+
+struct kept {
+    struct rs_sample sample;
+    uint64_t frames[64];
+};
+
+static unsigned first_added;
+static struct kept pool[POOL_SAMPLES];
+static size_t pool_count;
+static uint64_t due[ADDED_CPUS];
+static atomic_uint_fast64_t taken[ADDED_CPUS];
+static atomic_bool stopped;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+__typeof__(sizing_choose) __real_sizing_choose, __wrap_sizing_choose;
+__typeof__(kernel_drain) __real_kernel_drain, __wrap_kernel_drain;
+__typeof__(kernel_counter) __real_kernel_counter, __wrap_kernel_counter;
+__typeof__(kernel_set_gate) __real_kernel_set_gate, __wrap_kernel_set_gate;
+
+int __wrap_sizing_choose(struct sizing *sizing, const struct engine_options *options,
+                         const struct cpus *online, struct error *error)
+{
+    int status = __real_sizing_choose(sizing, options, online, error);
+    first_added = sizing->kernel.cpu_count;
+    sizing->kernel.cpu_count += ADDED_CPUS;
+    return status;
+}
+
+static size_t size_of(const struct rs_sample *sample)
+{
+    return sizeof(*sample) + (sample->kernel_frames + sample->user_frames) * sizeof(uint64_t);
+}
+
+static void on_record(void *context, unsigned cpu, const void *data, size_t size)
+{
+    const struct kernel_drainer *drainer = context;
+    const struct rs_sample *sample = data;
+    if (sample->kind == RS_RECORD_SAMPLE && !sample->has_copy && size <= sizeof(pool[0]) &&
+        pool_count < POOL_SAMPLES)
+        memcpy(&pool[pool_count++], data, size);
+    drainer->record(drainer->context, cpu, data, size);
+}
+
+static void simulate(const struct kernel_drainer *drainer, unsigned cpu, uint64_t watermark)
+{
+    static uint64_t state;
+    unsigned added = cpu - first_added;
+    if (due[added] == 0)
+        due[added] = watermark + 1 + (uint64_t)PERIOD_NS * added / ADDED_CPUS;
+    for (; due[added] <= watermark; due[added] += PERIOD_NS) {
+        state = state * 6364136223846793005ull + 1442695040888963407ull;
+        struct rs_sample *sample = &pool[(state >> 40) % POOL_SAMPLES].sample;
+        sample->tid = FIRST_TID + added;
+        sample->time = due[added];
+        sample->sequence = taken[added] + 1;
+        drainer->record(drainer->context, cpu, sample, size_of(sample));
+        taken[added]++;
+    }
+}
+
+static void on_drained(void *context, unsigned cpu, uint64_t watermark)
+{
+    const struct kernel_drainer *drainer = context;
+    if (cpu >= first_added && pool_count == POOL_SAMPLES && !stopped)
+        simulate(drainer, cpu, watermark);
+    drainer->drained(drainer->context, cpu, watermark);
+}
+
+void __wrap_kernel_drain(struct kernel *kernel, const struct kernel_drainer *drainer)
+{
+    struct kernel_drainer real = *drainer;
+    __real_kernel_drain(kernel, &(struct kernel_drainer){&real, on_record, on_drained});
+}
+
+struct rs_counter __wrap_kernel_counter(const struct kernel *kernel, unsigned slot, unsigned cpu)
+{
+    return cpu < first_added ? __real_kernel_counter(kernel, slot, cpu)
+                             : (struct rs_counter){.taken = taken[cpu - first_added]};
+}
+
+void __wrap_kernel_set_gate(struct kernel *kernel, unsigned slot, bool open)
+{
+    stopped = !open;
+    __real_kernel_set_gate(kernel, slot, open);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
