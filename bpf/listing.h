@@ -51,7 +51,9 @@ int list_threads(struct bpf_iter__task *context)
         return 0;
     /* A thread that has run at all has switched out since, or is still on its CPU. */
     __u64 switches = task_switches(task);
+    arch_keep_order();
     bool was_on_cpu = task_is_on_cpu(task);
+    arch_keep_order();
     if (listing.first_waits_only && !is_in_first_wait(task))
         return 0;
 
@@ -75,7 +77,10 @@ int list_threads(struct bpf_iter__task *context)
                      : 0;
     __u64 frames = at_most(bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0, RS_MAX_KERNEL_FRAMES);
     thread->kernel_frames = frames;
-    thread->still = !was_on_cpu && !task_is_on_cpu(task) && task_switches(task) == switches;
+    arch_keep_order();
+    bool is_on_cpu = task_is_on_cpu(task);
+    arch_keep_order();
+    thread->still = !was_on_cpu && !is_on_cpu && task_switches(task) == switches;
     bpf_seq_write(context->meta->seq, thread, sizeof(*thread) + frames * sizeof(__u64));
     return 0;
 }
@@ -107,8 +112,9 @@ static __always_inline __u32 describe_so_far(const struct account *account, stru
 {
     for (int i = 0; i < CHECKPOINT_TRIES; i++) {
         __u32 version = *(volatile __u32 *)&account->version;
+        arch_keep_order();
         account_describe(account, bpf_ktime_get_ns(), wait);
-        __asm__ volatile("" ::: "memory");
+        arch_keep_order();
         if (!(version & 1) && version == *(volatile __u32 *)&account->version)
             return version;
     }
@@ -131,6 +137,7 @@ int list_waits_so_far(struct bpf_iter__task *context)
     wait.totals.blocked += wait.blocked;
     wait.totals.runnable += wait.runnable;
     __u64 size = wait_record(world, task, account, &wait, wait.end);
+    arch_keep_order();
     /* It has moved on, so that stack may be another wait's. */
     if (version != *(volatile __u32 *)&account->version) {
         wait.count = wait.blocked = wait.runnable = 0;

@@ -5,7 +5,9 @@
 #include "target.h"
 #include "walk.h"
 
-#if defined(__x86_64__)
+#ifdef RS_AARCH64
+#include "arch/aarch64_task.h"
+#else
 #include "arch/x86_64_task.h"
 #endif
 
@@ -13,6 +15,7 @@
 #define WINDOW_SIZE 1024u
 #define WORLD_TRIES 8
 
+const volatile __u64 code_mask;
 const volatile __u32 copy_pages;
 const volatile __u32 shared_worlds;
 
@@ -268,6 +271,7 @@ static __always_inline __u64 stack_copy(struct walk_world *world, struct task_st
         copy->registers.value[RS_REG_FP] = walk->fp;
         copy->registers.known =
             RS_REG_BIT(RS_REG_PC) | RS_REG_BIT(RS_REG_SP) | RS_REG_BIT(RS_REG_FP);
+        arch_walk_export(walk, &copy->registers);
         copy->first_frame = walk->depth - 1;
         copy->interrupted = walk->interrupted;
     }
@@ -361,6 +365,7 @@ static __always_inline bool stack_walk(struct walk_world *world, struct task_str
                                 .fp = value[RS_REG_FP],
                                 .stack_top = task->mm->start_stack,
                                 .interrupted = true};
+    arch_walk_begin(&world->walk, &world->registers, code_mask);
     world->frames_hash = sample->image;
     world->window_size = 0;
     world->table.id = 0;

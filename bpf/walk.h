@@ -18,6 +18,11 @@ struct walk {
     __u64 stack_top;   /* the stack pointer with which the program started */
     __u32 interrupted; /* pc is an instruction about to run, not a return address */
     __u32 depth;
+#ifdef RS_AARCH64
+    __u64 lr; /* only while interrupted */
+    __u64 code_mask;
+    bool sp_is_least; /* the real one may be higher */
+#endif
 };
 
 struct walk_world;
@@ -28,7 +33,9 @@ static void walk_emit(struct walk_world *world, __u32 depth, __u64 address);
 /* No function has a frame pointer this far from its stack pointer. */
 #define WALK_MAX_FRAME (8ull << 20)
 
-#if defined(__x86_64__)
+#ifdef RS_AARCH64
+#include "arch/aarch64_step.h"
+#else
 #include "arch/x86_64_step.h"
 #endif
 

@@ -1,6 +1,10 @@
 /* x86-64: applies one compact rule. Part of walk.h. */
 #pragma once
 
+/* The walk has no registers but pc, sp and fp. */
+#define arch_walk_begin(walk, registers, code_mask) ((void)0)
+#define arch_walk_export(walk, registers) ((void)0)
+
 static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_world *world,
                                                                     struct walk *walk, __u32 rule)
 {

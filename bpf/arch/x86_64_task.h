@@ -50,3 +50,9 @@ static __always_inline __s32 arch_system_call(const struct pt_regs *raw)
 {
     return (__s32)raw->orig_rax;
 }
+
+/* Keeps loads in order, and stores. The CPU does that by itself. */
+static __always_inline void arch_keep_order(void)
+{
+    __asm__ volatile("" ::: "memory");
+}

@@ -43,8 +43,13 @@ enum rs_async_control {
 /* 0 where there is no such counter. */
 static inline uint64_t rs_async_cycles(void)
 {
-#ifdef __x86_64__
+#if defined(__x86_64__)
     return __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+    /* Without the barrier, the counter may be read before the work that an event reports. */
+    uint64_t cycles;
+    __asm__ volatile("isb; mrs %0, cntvct_el0" : "=r"(cycles));
+    return cycles;
 #else
     return 0;
 #endif

@@ -32,7 +32,7 @@ enum python_phase {
 
 struct python_walk {
     struct rs_python python;
-    __u64 thread_id; /* pthread_self(), which is the thread pointer */
+    __u64 thread_id; /* the thread pointer, which is at or near pthread_self() */
     __u64 interpreter;
     __u64 thread;
     __u64 cframe;
@@ -106,6 +106,8 @@ PYTHON_INLINE void python_search(struct python_walk *walk)
     if (!python_load(walk, thread, python->thread_id + 8ull))
         return;
     __u64 thread_id = python_field(walk, python->thread_id);
+    if (walk->thread_id - thread_id <= RS_THREAD_SELF_REACH)
+        thread_id = walk->thread_id;
     walk->thread = was_remembered ? 0 : python_field(walk, python->thread_next);
     walk->frame = walk->cframe = python_field(walk, python->thread_frame);
     if (!was_remembered)

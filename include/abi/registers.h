@@ -1,7 +1,14 @@
 /* The user registers of the architecture that we are built for, in DWARF order. */
 #pragma once
 
-#if defined(__x86_64__)
+/* A test may define this, to run arm64's unwinder on another machine. */
+#if defined(__aarch64__) && !defined(RS_AARCH64)
+#define RS_AARCH64 1
+#endif
+
+#if defined(RS_AARCH64)
+#include "abi/aarch64.h"
+#elif defined(__x86_64__)
 #include "abi/x86_64.h"
 #else
 #error "Ringside does not support this architecture"

@@ -8,6 +8,8 @@
 
 #include <linux/types.h>
 
+#include "abi/registers.h"
+
 #define RS_MAX_USER_FRAMES 1024
 
 /* Why a walk ended. */
@@ -51,17 +53,8 @@ enum rs_rule_kind {
     RS_RULE_GO_CALLS_C, /* at sp + offset are a depth in a goroutine's stack, and the goroutine */
 };
 
-/*
- * A rule is 32 bits: the kind (4), how many words below the CFA the caller's frame pointer is
- * saved (8; 0 if it is unchanged), and the offset in words (20; bytes for RS_RULE_PLT).
- */
-#define RS_RULE_MAX_FP_SLOT 0xffu
-#define RS_RULE_MAX_OFFSET 0xfffffu
-#define RS_RULE(kind, fp_slot, offset) \
-    ((__u32)(kind) | (__u32)(fp_slot) << 4 | (__u32)(offset) << 12)
+/* The rest of a rule is laid out in the architecture's header. */
 #define RS_RULE_KIND(rule) ((rule)&0xfu)
-#define RS_RULE_FP_SLOT(rule) ((rule) >> 4 & RS_RULE_MAX_FP_SLOT)
-#define RS_RULE_OFFSET(rule) ((rule) >> 12)
 
 /* Holds from `start` to the next row's. A file's first row starts at 0. */
 struct rs_row {

@@ -1,6 +1,8 @@
 /* x86-64: DWARF register numbers and stack facts, from the System V ABI. */
 #pragma once
 
+#include <linux/types.h>
+
 enum {
     RS_REG_AX,
     RS_REG_DX,
@@ -27,9 +29,34 @@ enum {
 
 /* Where a Go `g` has the end of its stack. C code that Go generates relies on this too. */
 #define RS_GO_STACK_END_OFFSET 8
+#define RS_INSTRUCTION_UNIT 1
 
-/* A system call's result, and its first three arguments. */
-#define RS_REG_RESULT RS_REG_AX
+/* How far pthread_self() may be below the thread pointer. */
+#define RS_THREAD_SELF_REACH 0
+
+/* A system call's first three arguments. */
 #define RS_REG_ARGUMENT_1 RS_REG_DI
 #define RS_REG_ARGUMENT_2 RS_REG_SI
 #define RS_REG_ARGUMENT_3 RS_REG_DX
+
+#define RS_ELF_MACHINE EM_X86_64
+#define RS_RELOCATION_RELATIVE R_X86_64_RELATIVE
+#define RS_RELOCATION_IRELATIVE R_X86_64_IRELATIVE
+#define RS_CYCLES_CLOCK "tsc"
+
+/*
+ * A rule is 32 bits: the kind (4), how many words below the CFA the caller's frame pointer is
+ * saved (8; 0 if it is unchanged), and the offset in words (20; bytes for RS_RULE_PLT).
+ */
+#define RS_RULE_MAX_FP_SLOT 0xffu
+#define RS_RULE_MAX_OFFSET 0xfffffu
+#define RS_RULE(kind, fp_slot, offset) \
+    ((__u32)(kind) | (__u32)(fp_slot) << 4 | (__u32)(offset) << 12)
+#define RS_RULE_FP_SLOT(rule) ((rule) >> 4 & RS_RULE_MAX_FP_SLOT)
+#define RS_RULE_OFFSET(rule) ((rule) >> 12)
+
+/* The bits of a return address that are the address. */
+static inline __u64 rs_code_mask(void)
+{
+    return ~0ull;
+}

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "abi/async.h"
+#include "abi/registers.h"
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/file.h"
@@ -17,7 +18,7 @@ bool cycles_are_steady(void)
     return rs_async_cycles() &&
            file_load(AT_FDCWD, "/sys/devices/system/clocksource/clocksource0/current_clocksource",
                      &name) == 0 &&
-           strcmp(buffer_text(&name), "tsc\n") == 0;
+           strcmp(buffer_text(&name), RS_CYCLES_CLOCK "\n") == 0;
 }
 
 /* The best of several, since an interrupt may come between the readings. */

@@ -6,6 +6,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "abi/registers.h"
 #include "base/cleanup.h"
 #include "base/cursor.h"
 #include "os/file.h"
@@ -14,10 +15,6 @@
 #define MAX_NOTES_SIZE 65536
 #define MAX_SEGMENTS 4096
 #define COMPRESSED_WITH_ZSTD 2
-
-#if defined(__x86_64__)
-#define NATIVE_MACHINE EM_X86_64
-#endif
 
 static void start_libelf(void)
 {
@@ -52,7 +49,7 @@ void elf_file_close(struct elf_file *file)
 
 bool elf_file_is_native(const struct elf_file *file)
 {
-    return file->header.e_machine == NATIVE_MACHINE && file->header.e_ident[EI_CLASS] == ELFCLASS64;
+    return file->header.e_machine == RS_ELF_MACHINE && file->header.e_ident[EI_CLASS] == ELFCLASS64;
 }
 
 const char *elf_section_name(const struct elf_file *file, const GElf_Shdr *header)

@@ -2,16 +2,14 @@
 
 #include <errno.h>
 
+#include "abi/registers.h"
 #include "base/cleanup.h"
 
 #define MAGIC_1_18 0xfffffff0u
 #define MAGIC_1_20 0xfffffff1u
 #define FLAG_ROOT 1
 #define FLAG_SETS_SP 2
-
-#if defined(__x86_64__)
-#define RELOCATION_RELATIVE R_X86_64_RELATIVE
-#endif
+#define FLAG_ASSEMBLY 4
 
 struct slice {
     uint64_t address;
@@ -62,7 +60,7 @@ static void relocate(const struct elf_file *file, struct elf_data *data)
     const Elf64_Rela *all = (const void *)relocations.bytes;
     for (size_t i = 0; i < relocations.size / sizeof(*all); i++) {
         uint64_t at = all[i].r_offset - data->address;
-        if (ELF64_R_TYPE(all[i].r_info) == RELOCATION_RELATIVE && at < data->size &&
+        if (ELF64_R_TYPE(all[i].r_info) == RS_RELOCATION_RELATIVE && at < data->size &&
             data->size - at >= sizeof(all[i].r_addend))
             memcpy(data->bytes + at, &all[i].r_addend, sizeof(all[i].r_addend));
     }
@@ -161,7 +159,8 @@ bool go_table_function(const struct go_table *table, uint64_t index, struct go_f
                                      .name = cursor_left(&name) ? (const char *)name.at : "",
                                      .depths = depths,
                                      .is_root = flags & FLAG_ROOT,
-                                     .sets_sp = flags & FLAG_SETS_SP};
+                                     .sets_sp = flags & FLAG_SETS_SP,
+                                     .is_assembly = flags & FLAG_ASSEMBLY};
     return agrees && start < end && !entry.failed && !record.failed && !name.failed;
 }
 
@@ -169,6 +168,6 @@ bool go_depth_next(struct go_depth *run)
 {
     uint32_t change = (uint32_t)cursor_uleb(&run->in);
     run->depth += change & 1 ? -(int64_t)(change >> 1) - 1 : change >> 1;
-    run->size = change ? (uint32_t)cursor_uleb(&run->in) : 0;
+    run->size = change ? (uint64_t)(uint32_t)cursor_uleb(&run->in) * RS_INSTRUCTION_UNIT : 0;
     return run->size && run->depth >= 0 && !run->in.failed;
 }

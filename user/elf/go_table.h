@@ -26,6 +26,7 @@ struct go_function {
     uint32_t depths;  /* where its stack depths are, from `depths_address`; 0 if it has none */
     bool is_root;
     bool sets_sp; /* in a way that its depths do not describe */
+    bool is_assembly;
 };
 
 bool go_file_is_go(const struct elf_file *file);
@@ -41,7 +42,7 @@ void go_table_deinit(struct go_table *table);
 /* Returns false for a damaged one. */
 bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function);
 
-/* How far the stack pointer is below the return address, for the next `size` bytes of code. */
+/* How far the stack pointer is below where it was on entry, for the next `size` bytes of code. */
 struct go_depth {
     struct cursor in;
     int64_t depth;

@@ -138,6 +138,7 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
         return -ENOMEM;
     bpf->rodata->wake_level = options->ring_size / 4;
     bpf->rodata->cpu_count = options->cpu_count;
+    bpf->rodata->code_mask = rs_code_mask();
     bpf->rodata->copy_pages = options->copy_pages;
     bpf->rodata->shared_worlds = options->shared_worlds;
     bpf->rodata->can_walk = kernel_has_loops();

@@ -33,8 +33,9 @@ static void size_rings(struct kernel_options *sizes, const struct engine_options
             power_of_two_within(options->ring_size * 2 - 1, (size_t)getpagesize(), MAX_RING);
         return;
     }
+    size_t least = MAX(MIN_CHOSEN_RING, (size_t)getpagesize());
     sizes->ring_size =
-        power_of_two_within(options->memory / 4 / cpus_count(sizes->online), MIN_CHOSEN_RING,
+        power_of_two_within(options->memory / 4 / cpus_count(sizes->online), least,
                             options->many_copies ? MAX_CHOSEN_RING_FOR_COPIES : MAX_CHOSEN_RING);
     /* A shorter copy finishes most stacks; one that cannot fit is a lost sample. */
     if (sizes->ring_size < 2 * (RS_COPY_PAGES - 1) * RS_COPY_PAGE)
@@ -68,7 +69,8 @@ int sizing_choose(struct sizing *sizing, const struct engine_options *options,
         sizes->shared_worlds = (uint32_t)(memory / 10 / KERNEL_WORLD_SIZE);
 
     size_t count = cpus_count(online);
-    sizing->sideband_size = power_of_two_within(memory / 16 / count, MIN_SIDEBAND, MAX_SIDEBAND);
+    sizing->sideband_size = power_of_two_within(
+        memory / 16 / count, MAX(MIN_SIDEBAND, (size_t)getpagesize()), MAX_SIDEBAND);
     sizing->bytes = kernel_bytes(sizes) + count * (sizing->sideband_size + (size_t)getpagesize());
     if (sizing->bytes > memory / 4 * 3)
         return error_set(error, -EINVAL,

@@ -13,10 +13,6 @@
 
 #define MAX_ATTEMPTS 100
 
-/* What the kernel leaves as the result of a system call that a stop interrupted. */
-#define FIRST_RESTART_CODE 512
-#define LAST_RESTART_CODE 516
-
 struct taking {
     struct hold *hold;
     bool no_runtimes;
@@ -95,13 +91,6 @@ static char *escaped_copy(const char *text, size_t size)
     return strdup(buffer_text(&escaped));
 }
 
-static bool was_interrupted_in_call(const struct rs_thread *thread)
-{
-    uint64_t code = 0 - thread->registers.value[RS_REG_RESULT];
-    return thread->system_call >= 0 &&
-           (code == EINTR || (code >= FIRST_RESTART_CODE && code <= LAST_RESTART_CODE));
-}
-
 static struct snapshot_thread describe_thread(const struct instant_thread *taken)
 {
     static const char *const states[] = {
@@ -114,7 +103,7 @@ static struct snapshot_thread describe_thread(const struct instant_thread *taken
     };
     const struct rs_thread *thread = &taken->copy->thread;
     enum rs_thread_state state = thread->state;
-    bool interrupted = was_interrupted_in_call(thread);
+    bool interrupted = taken->copy->in_interrupted_call;
     if (taken->held && state == RS_THREAD_TRACED)
         state = interrupted ? RS_THREAD_SLEEPING : RS_THREAD_RUNNING;
     struct snapshot_thread described = {

@@ -76,6 +76,7 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
     if (!sleeper)
         return NULL;
     sleeper->thread = *thread;
+    sleeper->in_interrupted_call = sleeper_find_interrupted_call(&sleeper->thread);
     sleeper->sample = (struct rs_sample){
         .kind = RS_RECORD_SAMPLE,
         .stop = thread->stop,

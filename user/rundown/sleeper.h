@@ -8,6 +8,7 @@
 
 struct sleeper {
     struct rs_thread thread;
+    bool in_interrupted_call;
     size_t size;             /* of the sample and all that follows it */
     struct rs_sample sample; /* as BPF would send it, with the kernel frames and a copy */
 };
@@ -23,3 +24,9 @@ bool sleeper_is_undisturbed(const struct sleeper *sleeper, const struct rs_threa
 
 /* Reads another process's memory. Returns the bytes that could be read. */
 size_t sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size);
+
+/*
+ * The architecture's part: whether a stop took the thread out of a system call. If so, the thread
+ * then has that call's number.
+ */
+bool sleeper_find_interrupted_call(struct rs_thread *thread);

@@ -29,14 +29,45 @@ static bool holds(const struct goroutine *goroutine, uint64_t sp)
     return sp >= goroutine->stack_start && sp < goroutine->stack_end;
 }
 
+#ifdef RS_AARCH64
+/* A `g` has a thread, whose first field is another `g` of that thread. */
+static bool is_goroutine(uint32_t tid, uint64_t address)
+{
+    struct goroutine ours;
+    struct goroutine first;
+    return read_goroutine(tid, address, &ours) &&
+           sleeper_read_memory(tid, ours.thread, &address, 8) == 8 &&
+           read_goroutine(tid, address, &first) && first.thread == ours.thread &&
+           first.stack_start < first.stack_end;
+}
+
+/* Go's code keeps it in x28. For C's sake it is also among the program's first thread-locals. */
+static uint64_t running_goroutine(const struct rs_thread *thread)
+{
+    uint64_t words[THREAD_WORDS] = {0};
+    sleeper_read_memory(thread->tid, thread->thread_pointer + 16, words, sizeof(words) - 8);
+    words[THREAD_WORDS - 1] = thread->registers.value[RS_REG_X28];
+    for (size_t i = 0; i < THREAD_WORDS; i++)
+        if (is_goroutine(thread->tid, words[i]))
+            return words[i];
+    return 0;
+}
+#else
+static uint64_t running_goroutine(const struct rs_thread *thread)
+{
+    uint64_t running = 0;
+    sleeper_read_memory(thread->tid, thread->thread_pointer - 8, &running, sizeof(running));
+    return running;
+}
+#endif
+
 void go_find_stacks(const struct rs_thread *thread, struct go_stack *current,
                     struct go_stack *other)
 {
     uint64_t sp = thread->registers.value[RS_REG_SP];
-    uint64_t running = 0;
+    uint64_t running = running_goroutine(thread);
     struct goroutine ours;
     uint64_t words[THREAD_WORDS];
-    sleeper_read_memory(thread->tid, thread->thread_pointer - 8, &running, sizeof(running));
     if (!read_goroutine(thread->tid, running, &ours) ||
         sleeper_read_memory(thread->tid, ours.thread, words, sizeof(words)) < sizeof(words))
         return;

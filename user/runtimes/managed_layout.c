@@ -90,6 +90,11 @@ static bool find_layout(const struct elf_file *file, struct managed_layout *layo
 int managed_find_layout(struct library runtime, struct managed_layout *layout,
                         struct error *problem)
 {
+    if (RS_ELF_MACHINE != EM_X86_64)
+        return error_set(
+            problem, -ENOTSUP,
+            "Ringside reads .NET's unwind data only on x86-64, so its stacks have only "
+            "native frames");
     CLEANUP(elf_file_close) struct elf_file file = {0};
     if (elf_file_open(&file, module_content(runtime.module)) == 0 && find_layout(&file, layout))
         return 0;

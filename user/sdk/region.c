@@ -90,7 +90,9 @@ static void *map(size_t size, int protection, int flags, int fd)
 /* Memory starts with no access, so that mlockall does not make all of it resident. */
 static bool open_up(void *memory, size_t size)
 {
-    return memory && mprotect(memory, size, PROT_READ | PROT_WRITE) == 0;
+    /* Where pages are large, several writers share one. */
+    size_t lead = (uintptr_t)memory % (size_t)getpagesize();
+    return memory && mprotect((char *)memory - lead, lead + size, PROT_READ | PROT_WRITE) == 0;
 }
 
 static bool map_all(int fd)

@@ -2,15 +2,12 @@
 
 #include <errno.h>
 
+#include "abi/registers.h"
 #include "base/cleanup.h"
 #include "base/cursor.h"
 #include "base/map.h"
 #include "elf/go_table.h"
 #include "elf/plt.h"
-
-#if defined(__x86_64__)
-#define RELOCATION_IRELATIVE R_X86_64_IRELATIVE
-#endif
 
 static int add_name(struct symbol_table *table, uint64_t start, uint64_t size, unsigned flags,
                     const char *name)
@@ -19,13 +16,21 @@ static int add_name(struct symbol_table *table, uint64_t start, uint64_t size, u
     return name ? symbol_table_add(table, start, size, flags, name, strcspn(name, "@")) : 0;
 }
 
+/* Arm's assemblers mark where code and data begin with $x and $d, perhaps with a suffix. */
+static bool is_mapping_symbol(const struct elf_file *file, const char *name)
+{
+    return file->header.e_machine == EM_AARCH64 && name && name[0] == '$' &&
+           (name[1] == 'x' || name[1] == 'd') && (!name[2] || name[2] == '.');
+}
+
 static int add_symbol(struct symbol_table *table, const struct elf_file *file,
                       const GElf_Sym *symbol, const char *name)
 {
     unsigned type = GELF_ST_TYPE(symbol->st_info);
     unsigned flags = GELF_ST_BIND(symbol->st_info) == STB_LOCAL ? 0 : SYMBOL_GLOBAL;
     bool function = type == STT_FUNC || type == STT_GNU_IFUNC;
-    if (symbol->st_shndx == SHN_UNDEF || (!function && type != STT_NOTYPE))
+    if (symbol->st_shndx == SHN_UNDEF || (!function && type != STT_NOTYPE) ||
+        is_mapping_symbol(file, name))
         return 0;
     if (function && symbol->st_size)
         return add_name(table, symbol->st_value, symbol->st_size, flags, name);
@@ -124,7 +129,7 @@ static int add_stubs_of(struct symbol_table *stubs, const struct symbol_table *n
             continue;
         const char *name = NULL;
         GElf_Sym symbol;
-        if (GELF_R_TYPE(relocation.r_info) == RELOCATION_IRELATIVE) {
+        if (GELF_R_TYPE(relocation.r_info) == RS_RELOCATION_IRELATIVE) {
             const struct symbol *resolver = symbol_table_find(named, (uint64_t)relocation.r_addend);
             name = resolver && resolver->start == (uint64_t)relocation.r_addend
                        ? symbol_name(named, resolver)

@@ -7,6 +7,7 @@
 #include "elf/plt.h"
 #include "unwind/entry.h"
 #include "unwind/go.h"
+#include "unwind/stubs.h"
 
 /* For a file without section headers. The terminating entry ends the scan. */
 static void read_eh_frame_by_segment(const struct elf_file *file, struct elf_data *eh_frame)
@@ -86,6 +87,7 @@ int cfi_init(struct cfi *cfi, const struct elf_origin *origin)
     if (elf_read_section(&file, ".eh_frame", &cfi->sections[CFI_EH_FRAME]))
         read_eh_frame_by_segment(&file, &cfi->sections[CFI_EH_FRAME]);
     status = cfi_add_go(cfi, &file);
+    status = status ? status : cfi_add_vdso(cfi, &file);
     if (status)
         return status;
     /* Even with an .eh_frame: the C runtime's start files bring one to every program. */

@@ -49,7 +49,7 @@ struct cfi_function {
     uint64_t start;
     uint32_t size;
     uint32_t source : 2;
-    uint32_t entry : 30; /* its offset in its section; for a stub, its stack depth */
+    uint32_t entry : 30; /* its offset in its section; for a stub, what cfi_stub_row takes */
 };
 
 struct cfi {

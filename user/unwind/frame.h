@@ -3,6 +3,9 @@
 
 #include "unwind/unwinder.h"
 
+/* No function has a frame pointer this far from its stack pointer. */
+#define FRAME_MAX_SIZE (8u << 20)
+
 struct frame {
     const struct unwind_process *process;
     const struct rs_copy *copy;
@@ -23,6 +26,9 @@ bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *va
 /* `cfa` is put on the stack first, unless it is NULL. */
 bool frame_evaluate(struct frame *frame, const struct cfi_rule *rule, const uint64_t *cfa,
                     uint64_t *value);
+
+/* Returns RS_STOP_NONE if it moved to the caller. */
+enum rs_stop frame_step_by_row(struct frame *frame, const struct cfi_row *row);
 
 /*
  * The architecture's part, for code with no unwind data: moves to the caller only if the code

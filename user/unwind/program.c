@@ -4,8 +4,10 @@
 
 #include "unwind/entry.h"
 #include "unwind/go.h"
+#include "unwind/stubs.h"
 
 #define MAX_REMEMBERED 8
+#define CFA_NEGATE_RA_STATE_WITH_PC 0x2c
 
 struct machine {
     const struct elf_data *section;
@@ -96,6 +98,12 @@ static void run_extended_instruction(struct machine *machine, uint8_t opcode, st
 {
     struct cfi_row *row = &machine->row;
     switch (opcode) {
+#ifdef RS_AARCH64
+    /* These say where a return address is signed. Taking off a signature that is not there is safe.
+     */
+    case DW_CFA_AARCH64_negate_ra_state:
+    case CFA_NEGATE_RA_STATE_WITH_PC:
+#endif
     case DW_CFA_nop:
         break;
     case DW_CFA_set_loc:
@@ -183,9 +191,7 @@ int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
                             .return_register = RS_REG_PC,
                             .cfa.kind = CFI_UNDEFINED};
     if (function->source == CFI_PLT_STUB) {
-        row->cfa = (struct cfi_rule){
-            .kind = CFI_IS_REGISTER, .number = RS_REG_SP, .offset = function->entry};
-        row->registers[RS_REG_PC] = (struct cfi_rule){.kind = CFI_AT_OFFSET, .offset = -8};
+        cfi_stub_row(function->entry, row);
         visit(context, row);
         return 0;
     }

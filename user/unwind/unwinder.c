@@ -55,11 +55,35 @@ static bool apply_rule(struct frame *frame, const struct cfi_rule *rule, const u
     }
 }
 
-static enum rs_stop step_by_row(struct frame *frame, const struct cfi_row *row)
+/*
+ * Where a frame record may be anywhere in its frame, a step by frame pointer gives only a lower
+ * bound of the stack pointer. The row then says how far that is from this frame's own record.
+ */
+static bool recover_sp(struct frame *frame, const struct cfi_row *row)
+{
+    const struct cfi_rule *fp = &row->registers[RS_REG_FP];
+    const struct cfi_rule *pc = &row->registers[row->return_register];
+    __u64 *value = frame->registers.value;
+    uint64_t sp = value[RS_REG_FP] - (uint64_t)fp->offset - (uint64_t)row->cfa.offset;
+    if (!frame_knows(frame, RS_REG_FP) || fp->kind != CFI_AT_OFFSET || pc->kind != CFI_AT_OFFSET ||
+        (uint64_t)pc->offset - (uint64_t)fp->offset != 8 || sp - value[RS_REG_SP] > FRAME_MAX_SIZE)
+        return false;
+    value[RS_REG_SP] = sp;
+    frame->registers.known |= RS_REG_BIT(RS_REG_SP);
+    return true;
+}
+
+enum rs_stop frame_step_by_row(struct frame *frame, const struct cfi_row *row)
 {
     const struct cfi_rule *return_rule = &row->registers[row->return_register];
     if (return_rule->kind == CFI_UNDEFINED)
         return RS_STOP_WHOLE;
+    struct cfi_rule in_place = {.kind = CFI_IS_REGISTER, .number = row->return_register};
+    if (return_rule->kind == CFI_SAME && row->return_register != RS_REG_PC)
+        return_rule = &in_place;
+    if (!frame_knows(frame, RS_REG_SP) && row->cfa.kind == CFI_IS_REGISTER &&
+        row->cfa.number == RS_REG_SP && !recover_sp(frame, row))
+        return RS_STOP_NO_UNWIND_DATA;
     uint64_t cfa;
     uint64_t pc;
     if (!apply_rule(frame, &row->cfa, NULL, &cfa) || !apply_rule(frame, return_rule, &cfa, &pc))
@@ -70,6 +94,7 @@ static enum rs_stop step_by_row(struct frame *frame, const struct cfi_row *row)
 
     struct rs_registers caller = frame->registers;
     caller.value[RS_REG_SP] = cfa;
+    caller.known |= RS_REG_BIT(RS_REG_SP);
     for (unsigned number = 0; number < RS_REG_COUNT; number++) {
         uint64_t value = 0;
         if (row->registers[number].kind == CFI_SAME || number == RS_REG_PC)
@@ -79,7 +104,12 @@ static enum rs_stop step_by_row(struct frame *frame, const struct cfi_row *row)
         caller.known =
             known ? caller.known | RS_REG_BIT(number) : caller.known & ~RS_REG_BIT(number);
     }
-    caller.value[RS_REG_PC] = pc;
+    caller.value[RS_REG_PC] = pc & rs_code_mask();
+#ifdef RS_AARCH64
+    /* The call has overwritten it, so the caller's own return address is elsewhere. */
+    if (!row->signal_frame)
+        caller.known &= ~RS_REG_BIT(RS_REG_LR);
+#endif
     frame->registers = caller;
     frame->interrupted = row->signal_frame;
     frame->named_by_pc = row->signal_frame;
@@ -90,13 +120,13 @@ static enum rs_stop step(struct frame *frame, uint64_t address)
 {
     struct cfi_row row;
     if (frame->code.cfi && cfi_find_row(frame->code.cfi, address - frame->code.bias, &row))
-        return step_by_row(frame, &row);
+        return frame_step_by_row(frame, &row);
     const struct unwind_process *process = frame->process;
     if (!frame->code.cfi && process->generated_row) {
         enum rs_stop stop = process->generated_row(
             process->context, frame->registers.value[RS_REG_PC], frame->interrupted, &row);
         if (stop != RS_STOP_NO_TABLE)
-            return stop == RS_STOP_NONE ? step_by_row(frame, &row) : stop;
+            return stop == RS_STOP_NONE ? frame_step_by_row(frame, &row) : stop;
     }
     if (RS_AT_STACK_TOP(frame->registers.value[RS_REG_SP], frame->copy->stack_top))
         return RS_STOP_WHOLE;

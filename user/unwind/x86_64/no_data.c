@@ -12,7 +12,6 @@
 #define MAX_FUNCTION_SIZE 65536 /* for a function known only from a call to it */
 #define MAX_SEARCH_WORDS 32
 #define MAX_SAVED_WORDS 8 /* that a function pushes on entry, and pops before it returns */
-#define MAX_FRAME_SIZE (8u << 20)
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
 #define SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05"
 #define MOV_RSP_TO_RBP "\x48\x89\xe5"
@@ -249,7 +248,7 @@ static bool step_by_frame_pointer(struct frame *frame, uint64_t start)
     uint64_t sp = register_of(frame, RS_REG_SP);
     uint64_t fp = register_of(frame, RS_REG_FP);
     uint64_t target = 0;
-    if (!frame_knows(frame, RS_REG_FP) || fp - sp > MAX_FRAME_SIZE || fp % 8)
+    if (!frame_knows(frame, RS_REG_FP) || fp - sp > FRAME_MAX_SIZE || fp % 8)
         return false;
     enum call call = call_in_slot(frame, fp + 8, &target);
     if (call == NO_CALL)
