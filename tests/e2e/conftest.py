@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("daemons", "harness", "traces")
+pytest.register_assert_rewrite("daemons", "faults", "harness", "traces")
 
 import daemons  # noqa: E402
 import harness  # noqa: E402

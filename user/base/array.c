@@ -1,7 +1,8 @@
 #include "base/array.h"
 
-#include <errno.h>
 #include <string.h>
+
+#include "base/shortage.h"
 
 int array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_size)
 {
@@ -10,7 +11,7 @@ int array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item
     memcpy(&items, items_pointer, sizeof(items));
     items = reallocarray(items, wanted, item_size);
     if (!items)
-        return -ENOMEM;
+        return shortage_note();
     memcpy(items_pointer, &items, sizeof(items));
     *capacity = wanted;
     return 0;

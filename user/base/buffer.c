@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/shortage.h"
 
 void buffer_deinit(struct buffer *buffer)
 {
@@ -61,6 +62,7 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
     if (length < 0) {
+        shortage_note();
         buffer->failed = true;
         return;
     }

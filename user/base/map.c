@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/shortage.h"
+
 void map_deinit(struct map *map)
 {
     free(map->entries);
@@ -14,7 +16,7 @@ static int grow(struct map *map)
     struct map larger = {.capacity = map->capacity ? map->capacity * 2 : 8, .count = map->count};
     larger.entries = calloc(larger.capacity, sizeof(*larger.entries));
     if (!larger.entries)
-        return -ENOMEM;
+        return shortage_note();
     map_for_each(entry, map)
         *map_probe(&larger, entry->key) = *entry;
     free(map->entries);

@@ -4,11 +4,13 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "base/shortage.h"
 #include "base/text.h"
 
 int cli_fail(const struct error *error)
@@ -24,6 +26,30 @@ int cli_fail_to_run(int status, const struct error *error)
     return status == -ENOENT    ? EXIT_NOT_FOUND
            : status == -ENOEXEC ? EXIT_NOT_RUNNABLE
                                 : EXIT_FAILED;
+}
+
+static _Noreturn void out_of_memory(void)
+{
+    /* Several threads can get here, and the first one ends them all. */
+    static atomic_flag told;
+    while (atomic_flag_test_and_set(&told))
+        pause();
+    fputs("ringside: out of memory; what was written so far is not the whole result\n", stderr);
+    _exit(EXIT_FAILED);
+}
+
+static void *allocate_for_json(size_t size)
+{
+    void *block = malloc(size);
+    if (!block)
+        shortage_note();
+    return block;
+}
+
+void cli_prepare_for_shortage(bool bears_it)
+{
+    shortage_set_policy(out_of_memory, !bears_it);
+    json_set_alloc_funcs(allocate_for_json, free);
 }
 
 static const char *blamed;
@@ -68,7 +94,10 @@ void cli_parse(const struct argp *parser, int argc, char **argv, void *input)
     for (int i = 1; i < argc && strcmp(argv[i], "--") != 0 && argv[i][0] == '-'; i++)
         if (strcmp(argv[i], "-h") == 0)
             argv[i] = "--help";
-    if (argp_parse(&outermost, argc, argv, ARGP_IN_ORDER, &next, input))
+    error_t failure = argp_parse(&outermost, argc, argv, ARGP_IN_ORDER, &next, input);
+    if (failure == ENOMEM)
+        out_of_memory();
+    if (failure)
         exit(EXIT_USAGE);
     if (next < argc)
         cli_usage_error("unexpected argument '%s'; see `%s --help`", argv[next], name);

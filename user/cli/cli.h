@@ -33,6 +33,9 @@ int cli_ctl(int argc, char **argv);
 
 /* Prints the error's line, and returns EXIT_FAILED. */
 int cli_fail(const struct error *error);
+/* Unless the command `bears_it`, a refusal of memory ends it, rather than leave a gap in its
+ * output. */
+void cli_prepare_for_shortage(bool bears_it);
 /* The same for an error of os/command.h, with the status that a shell would give. */
 int cli_fail_to_run(int status, const struct error *error);
 /* Prints one line, and exits with EXIT_USAGE. */

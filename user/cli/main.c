@@ -11,19 +11,20 @@ static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
     const char *purpose;
+    bool bears_shortage; /* it has a recording or a terminal to look after */
 } commands[] = {
-    {"record", cli_record, "sample a command, processes, a cgroup or the whole system"},
-    {"report", cli_report, "show where the time went"},
-    {"top", cli_top, "watch the hottest functions live"},
-    {"diff", cli_diff, "show what changed between two traces"},
-    {"export", cli_export, "write a trace in another tool's format"},
-    {"info", cli_info, "show what a trace holds, and what it lost"},
-    {"dump", cli_dump, "print every record as JSON"},
-    {"snapshot", cli_snapshot, "show what every thread of a process is doing now"},
-    {"suspend", cli_suspend, "hold all threads of a process, then resume them"},
-    {"daemon", cli_daemon, "stay on, and run several recordings"},
-    {"ctl", cli_ctl, "steer the daemon"},
-    {"doctor", cli_doctor, "check that this machine can record"},
+    {"record", cli_record, "sample a command, processes, a cgroup or the whole system", true},
+    {"report", cli_report, "show where the time went", false},
+    {"top", cli_top, "watch the hottest functions live", true},
+    {"diff", cli_diff, "show what changed between two traces", false},
+    {"export", cli_export, "write a trace in another tool's format", false},
+    {"info", cli_info, "show what a trace holds, and what it lost", false},
+    {"dump", cli_dump, "print every record as JSON", false},
+    {"snapshot", cli_snapshot, "show what every thread of a process is doing now", false},
+    {"suspend", cli_suspend, "hold all threads of a process, then resume them", false},
+    {"daemon", cli_daemon, "stay on, and run several recordings", true},
+    {"ctl", cli_ctl, "steer the daemon", false},
+    {"doctor", cli_doctor, "check that this machine can record", false},
 };
 
 static void print_help(FILE *out)
@@ -64,8 +65,11 @@ int main(int argc, char **argv)
         return cli_close_output(stdout, "the version");
     }
     char **arguments = help ? (char *[]){argv[2], "--help", NULL} : argv + 1;
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(arguments[0], commands[i].name) == 0)
-            return commands[i].run(help ? 2 : argc - 1, arguments);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(arguments[0], commands[i].name) != 0)
+            continue;
+        cli_prepare_for_shortage(commands[i].bears_shortage);
+        return commands[i].run(help ? 2 : argc - 1, arguments);
+    }
     cli_usage_error("there is no command '%s'; see `ringside --help`", arguments[0]);
 }

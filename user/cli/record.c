@@ -1,6 +1,5 @@
 /* ringside record: runs one recording, and looks after the command and the signals meanwhile. */
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -134,11 +133,11 @@ static int prepare(struct session *session)
 static int start_recording(struct session *session)
 {
     size_t memory = session->options.engine.memory;
-    struct outlet_options outlet = {
-        .destination = destination_for_fd(fcntl(session->output, F_DUPFD_CLOEXEC, 0), false),
-        .queue_limit = memory / 4,
-        .intern_limit = memory / 16,
-        .opens_at_once = true};
+    struct outlet_options outlet = {.destination =
+                                        destination_for_fd(TAKE_FD(session->output), false),
+                                    .queue_limit = memory / 4,
+                                    .intern_limit = memory / 16,
+                                    .opens_at_once = true};
     int status = recording_add_outlet(session->recording, &outlet, &session->outlet);
     /* Signals wait, since one would be passed on to a command that has not started. */
     while (status == 0 && recording_state(session->recording) == RECORDING_STARTING) {
@@ -213,8 +212,6 @@ static void record_until_done(struct session *session)
         _exit(EXIT_FAILED);
     }
     stop_recorder(session);
-    if (close(TAKE_FD(session->output)) && session->progress.status == 0)
-        session->progress.status = -errno;
 }
 
 static void wait_for_command(struct session *session, uint64_t deadline)

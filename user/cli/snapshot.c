@@ -86,6 +86,8 @@ static int write_results(const struct snapshot_options *options, const struct sn
     if (options->output) {
         AUTO_CLOSE int fd = output_open(options->output, error);
         int status = fd < 0 ? fd : send_out(fd, &snapshot->trace, "the trace", error);
+        if (status == 0 && close(TAKE_FD(fd)))
+            status = error_system(error, -errno, "write the trace");
         if (status || strcmp(options->output, "-") == 0)
             return status;
     }

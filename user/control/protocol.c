@@ -5,6 +5,7 @@
 
 #include "base/array.h"
 #include "base/cleanup.h"
+#include "base/shortage.h"
 
 static const char *const codes[] = {
     "no-such-recording", "name-taken",      "ended",
@@ -58,10 +59,12 @@ json_t *control_failure(const struct error *error)
 
 void control_put_line(struct buffer *out, json_t *message)
 {
+    unsigned shortages = shortage_count();
     AUTO_JSON json_t *line = json_pack("{s:i}", "version", CONTROL_VERSION);
     AUTO_FREE char *text =
         json_object_update(line, message) ? NULL : json_dumps(line, JSON_COMPACT);
     json_decref(message);
-    out->failed |= !text;
+    /* Jansson can leave out what it had no memory for, and still succeed. */
+    out->failed |= !text || shortage_count() != shortages;
     buffer_printf(out, "%s\n", text ? text : "");
 }

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/cleanup.h"
+#include "base/shortage.h"
 
 static const struct export_format formats[] = {
     {"folded", {".folded", ".collapsed"}, false, false, export_folded},
@@ -48,8 +49,11 @@ const struct export_format *export_format_of_file(const char *path, struct error
 
 int export_write(const struct export_format *format, struct export_job *job, FILE *out)
 {
+    unsigned shortages = shortage_count();
     int status = profile_builder_create(&job->profile, job->stream, &job->builder);
     status = status ? status : format->write(job, out);
+    if (status == 0 && shortage_count() != shortages)
+        status = -ENOMEM;
     return status && !job->read_failed ? error_system(job->error, status, "export the trace")
                                        : status;
 }

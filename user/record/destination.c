@@ -1,6 +1,7 @@
 #include "record/destination.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/param.h>
 
@@ -83,6 +84,16 @@ static int sync_fd(struct destination *self)
     return fdatasync(((struct fd_destination *)self)->fd) && errno != EINVAL ? -errno : 0;
 }
 
+/* A network file system may tell of a failed write only at the next close, and only once. */
+static int end_fd(struct destination *self, uint64_t first_time __attribute__((unused)),
+                  uint64_t last_time __attribute__((unused)))
+{
+    int copy = fcntl(((struct fd_destination *)self)->fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return sync_fd(self);
+    return close(copy) ? -errno : 0;
+}
+
 static void destroy_fd(struct destination *self)
 {
     close(((struct fd_destination *)self)->fd);
@@ -98,6 +109,7 @@ struct destination *destination_for_fd(int fd, bool waits_for_room)
     }
     *self = (struct fd_destination){{.write = write_fd,
                                      .sync = sync_fd,
+                                     .end = end_fd,
                                      .destroy = destroy_fd,
                                      .waits_for_room = waits_for_room},
                                     fd};

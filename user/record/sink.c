@@ -3,8 +3,9 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
+#include "base/shortage.h"
+#include "base/text.h"
 #include "merge/merge.h"
-#include "os/clock.h"
 #include "os/thread.h"
 #include "record/scribe.h"
 #include "trace/codec.h"
@@ -197,8 +198,8 @@ void sink_publish(struct sink *sink)
 static struct item *push_surely(struct sink *sink, uint64_t time, enum item_kind kind)
 {
     struct item *item;
-    while (!(item = push(sink, time, kind, 0, SINK_ALWAYS)))
-        clock_sleep(NS_PER_MS);
+    for (unsigned turns = 0; !(item = push(sink, time, kind, 0, SINK_ALWAYS));)
+        shortage_wait(&turns);
     return item;
 }
 
@@ -283,10 +284,12 @@ void sink_put_wait(struct sink *sink, uint64_t time, const struct rs_sample *sam
         sink->dropped_waits++;
 }
 
-static bool push_record(struct sink *sink, const struct trace_record *record, struct module *module,
-                        enum sink_priority priority)
+static bool try_record(struct sink *sink, const struct trace_record *record, struct module *module,
+                       enum sink_priority priority)
 {
     uint64_t clock = 0;
+    if (sink->encoded.failed)
+        buffer_deinit(&sink->encoded);
     sink->encoded.size = 0;
     trace_encode_record(&sink->encoded, record, &clock);
     struct item *item = sink->encoded.failed
@@ -296,6 +299,15 @@ static bool push_record(struct sink *sink, const struct trace_record *record, st
         return false;
     item->module = module ? module_hold(module) : NULL;
     memcpy(item + 1, sink->encoded.data, sink->encoded.size);
+    return true;
+}
+
+static bool push_record(struct sink *sink, const struct trace_record *record, struct module *module,
+                        enum sink_priority priority)
+{
+    for (unsigned turns = 0; !try_record(sink, record, module, priority); shortage_wait(&turns))
+        if (priority != SINK_ALWAYS)
+            return false;
     return true;
 }
 
