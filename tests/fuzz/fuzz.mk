@@ -7,4 +7,7 @@ $(FUZZ_TARGETS): %: %.o $(BUILD)/tests/fuzz/fuzz.o $(filter-out %/main.o,$(CLI_O
 	$(call say,LINK)
 	$(Q)$(CC) $(OWN_CFLAGS) -fsanitize=fuzzer $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
+$(BUILD)/tests/fuzz/runtimes_fuzz: LIBS += \
+	$(patsubst %,-Wl$(comma)--wrap=%,subject_read subject_word subject_connect sleeper_read_memory)
+
 -include $(wildcard $(BUILD)/tests/fuzz/*.d)

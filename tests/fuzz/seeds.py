@@ -1,4 +1,5 @@
 """Makes a target's first inputs, by hand and from programs built here: seeds.py TARGET FOLDER."""
+import json
 import os
 import re
 import struct
@@ -10,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 MARK = b"\xfe|\xfd|"
 SMALL = "-nostdlib -Wl,-z,noseparate-code,-z,max-page-size=16,-z,norelro"
+WINDOWS_UNWIND = b"\1\x08\3\x05\x08\x03\x05\x32\x01\x50"
 SOURCE = """
 int puts(const char *);
 __attribute__((noipa)) static int leaf(volatile char *p) { return *p; }
@@ -73,8 +75,7 @@ def unwind():
                     b"\x0f\x0b\x77\x08\x80\x00\x3f\x1a\x3b\x2a\x33\x24\x22"):
         yield parts(choices(0x1008), b"", debug_frame(program), b"", b"", stack)
     for pc in (0x4000, 0x4008):
-        yield parts(choices(pc), b"", b"", b"\x41\x5c\x5d\xc3" + bytes(8),
-                    b"\1\x08\3\x05\x08\x03\x05\x32\x01\x50", stack)
+        yield parts(choices(pc), b"", b"", b"\x41\x5c\x5d\xc3" + bytes(8), WINDOWS_UNWIND, stack)
 
 
 def binary():
@@ -91,10 +92,15 @@ def binary():
     yield image[:40] + bytes(8) + image[48:60] + bytes(4) + image[64:]
     yield made_by("objcopy --only-keep-debug out debug; xz -kf0 debug; strip out; objcopy "
                   "--add-gnu-debuglink=debug --add-section .gnu_debugdata=debug.xz out")
+    yield pe_file()
+
+
+def pe_file():
     optional = struct.pack("<H134xII", 0x20b, 0x1000, 24)
     head = b"MZ".ljust(60, b"\0") + struct.pack("<I4s2xH12xH2x", 64, b"PE", 1, len(optional))
     head += optional + struct.pack("<12xIII16x", 0x1000, 0x200, 0x140)
-    yield head.ljust(0x140, b"\0") + struct.pack("<6I", 0x1000, 0x1080, 0x1000, 0x1080, 0x1200, 0)
+    functions = struct.pack("<6I", 0x1000, 0x1080, 0x1018, 0x1080, 0x1200, 0)
+    return head.ljust(0x140, b"\0") + functions + WINDOWS_UNWIND + bytes(32)
 
 
 def text():
@@ -121,11 +127,148 @@ def text():
         yield b"\5" + number.encode()
 
 
+def words(*numbers):
+    return struct.pack(f"<{len(numbers)}Q", *numbers)
+
+
+def library(size, exports, fill):
+    """Its exports are places in one block, for which `fill` gives the contents by offset."""
+    Path("block.s").write_text(f".text\nblock: .ascii \"BLOCK\"\n.zero {size}\n" + "".join(
+        f".globl {name}\n{name} = block + {at}\n" for name, at in exports.items()))
+    image = bytearray(made_by(f"gcc {SMALL} -s -shared block.s -o out"))
+    start = image.index(b"BLOCK")
+    for at, data in fill(start).items():
+        image[start + at:start + at + len(data)] = data
+    return bytes(image)
+
+
+def nettrace(provider, events):
+    def add(name, body):
+        nonlocal data
+        data += b"\5\5\1" + struct.pack("<III", 2, 2, len(name)) + name + b"\6"
+        if name != b"Trace":
+            body = struct.pack("<HH16x", 20, 1) + body
+            data += struct.pack("<I", len(body)) + bytes(-len(data) % 4)
+        data += body + b"\6"
+
+    data = b"Nettrace\x14\0\0\0!FastSerialization.1"
+    add(b"Trace", bytes(48))
+    kinds = sorted({kind for kind, _ in events})
+    described = [struct.pack("<I", number + 1) + wide(provider) + struct.pack("<I", kind)
+                 for number, kind in enumerate(kinds)]
+    add(b"MetadataBlock", b"".join(bytes([128, 0, len(each)]) + each for each in described))
+    add(b"EventBlock", b"".join(bytes([197, kinds.index(kind) + 1, 7, 1, len(payload)]) + payload
+                                for kind, payload in events))
+    return b"DOTNET_IPC_V1\0" + struct.pack("<HHHQ", 28, 0xff, 0, 1) + data + b"\1"
+
+
+def wide(text):
+    return (text + "\0").encode("utf-16-le")
+
+
+def dotnet():
+    def numbers(*values):
+        return struct.pack(f"<{len(values)}I", *values)
+
+    method = words(0, 0, 0x20000) + numbers(64, 0, 0) + wide("App") + wide("Run\U0001f600")
+    runtime = "Microsoft-Windows-DotNETRuntime"
+    yield b"\2" + nettrace(runtime, [(143, method), (159, words(0) + wide("A") * 3 + words(9))])
+    yield b"\2" + nettrace(runtime + "Rundown", [(144, method)])
+    yield b"\3" + nettrace("System.Threading.Tasks.TplEventSource", [
+        (14, numbers(1) + wide("Async: <Inner>d__1")), (10, numbers(0, 0, 9, 0, 1)),
+        (14, numbers(2) + wide("Async: <Outer>d__2")), (10, numbers(0, 0, 1, 0, 2)),
+        (17, numbers(1, 2)), (15, numbers(1, 1)), (18, numbers(2)), (17, numbers(2, 2)),
+        (15, numbers(2, 3)), (18, numbers(2))])
+    header = bytes(32) + numbers(1, 0x40, 0x60, 0x60)
+    jitted = header.ljust(0x38, b"\0") + words(1 << 32) + bytes(32) + WINDOWS_UNWIND
+    yield b"\4" + parts(struct.pack("<3H", 0x48, 0x50, 0x64), jitted)
+    yield b"\4" + parts(struct.pack("<2H", 0x148, 0x150), pe_file())
+    types = b'"RealCodeHeader":{"NumUnwindInfos":32,"UnwindInfos":[36]}'
+    yield b"\4" + parts(b"", library(96, {"DotNetRuntimeContractDescriptor": 0}, lambda at: {
+        0: b"DNCCDAC\0" + words(len(types) << 32, at + 24) + types}))
+
+
+def python():
+    lines = b"\x80\x00\xd9\x04\x08\xe8\x02\xf8"
+    yield b"\5" + parts(words(5 << 20 | 2), struct.pack("<QI3H2BI", 5, 1, 4, 10, 8, 1, 2, 48)
+                        + b"main" + wide("a.py") + lines + bytes(2))
+    exports = {"Py_Version": 0, "PyCode_Type": 8, "_PyRuntime": 16}
+    yield b"\6" + library(600, exports, lambda at: {
+        0: words(0x030b00f0), 56: words(at + 64), 80: words(at + 96),
+        96 + 56: words(at + 160), 96 + 152: words(1), 168: words(at + 256),
+        256 + 32: words(at + 336, 0, 0, at + 336 + 186) + bytes([0, 0, 0, 0, 1]),
+        336 + 8: words(at + 8), 336 + 112: words(at + 480, 0, at + 480, at + 544),
+        480 + 16: words(4, 0, 100, 0) + b"main", 544 + 16: words(8, 0) + lines})
+    yield b"\6" + library(1100, exports, lambda at: {
+        0: words(0x030d00f0), 16: b"xdebugpy",
+        **{16 + place: words(offset) for place, offset in ((192, 152), (264, 70), (304, 136))}})
+
+
+def jvm():
+    names = ["JVMFlag", "flags", "numFlags", "_name", "_addr", "PreserveFramePointer",
+             "DisableAttachMechanism", "ReduceSignalUsage"]
+    exports = ["Structs", "StructEntryArrayStride", "StructEntryTypeNameOffset",
+               "StructEntryFieldNameOffset", "StructEntryOffsetOffset", "StructEntryAddressOffset",
+               "Types", "TypeEntryArrayStride", "TypeEntryTypeNameOffset", "TypeEntrySizeOffset"]
+
+    def fill(at):
+        name = [at + 352 + 24 * number for number in range(len(names))]
+        return {0: words(at + 96, 24, 0, 8, 16, 16, at + 224, 16, 0, 8, at + 256, 3),
+                96: words(name[0], name[1], at + 80, name[0], name[2], at + 88,
+                          name[0], name[3], 0, name[0], name[4], 8),
+                224: words(name[0], 16), 256: words(name[5], at, name[6], at, name[7], at),
+                352: b"".join(each.encode().ljust(24, b"\0") for each in names)}
+
+    yield b"\7" + library(600, {f"gHotSpotVM{name}": 8 * number
+                                for number, name in enumerate(exports)}, fill)
+
+
+def runtimes():
+    yield b"\0" + parts("20000 40 JS:~main a.js:1\n0x20020 0x40 int A.b(", ")\r\nmore\n20000 8 \n")
+    yield b"\1" + parts(struct.pack("<III20xQ", 0x4a695444, 1, 40, 0),
+                        struct.pack("<IIQ16x3Q", 0, 61, 1, 0x20000, 64, 0) + b"main\0",
+                        struct.pack("<IIQ16x4Q", 1, 64, 2, 0x20000, 0x30000, 64, 0))
+    yield from (*dotnet(), *python(), *jvm())
+    yield b"\x08" + words(8, 0, 9, 0, 0, 0, 0, 136, 0, 0, 9, 0, 0, 0, 0, 136, 1, 72) + bytes(256)
+
+
+def control():
+    options = {"event": "cpu-clock", "frequency": 99, "unwind": "fp", "off_cpu": True,
+               "async": True, "async_events": "tasks,frames,labels"}
+    plan = {"output": "/a", "save_dir": "/b", "save_on_signal": False, **dict.fromkeys(
+        "duration memory uid gid rotate rotate_size retain retain_size keep save_above save_after "
+        "cool_down".split(), 200_000_000)}
+    for request in ({"verb": "start", "name": "a", "options": {"pids": [1, 2], **options, **plan}},
+                    {"verb": "start", "name": "a", "options": {"command": "caf\u00e9", "all": True}},
+                    {"verb": "set", "name": "a", "options": {"cgroup": "/a", "period": 5}},
+                    {"verb": "stream", "name": "a", "duration": 1, "every": 2},
+                    {"verb": "suspend", "pid": 1, "lease": 1}, {"verb": "status", "timeout": 1}):
+        yield json.dumps({"version": 1, **request}).encode() + b"\n"
+    yield b"[::1]:80"
+
+
+def tasks():
+    def events(*each):
+        return b"".join(bytes([kind, len(fields), *fields]) for kind, *fields in each)
+
+    names = b"\1\0\0\0serve\0a.c\0\0\0" + b"\2\0\0\0query\0b.c\0"
+    first = events((1, 1), (3, 1, 1, 1, 0, 1, 1), (4, 1, 0, 1, 8, 8, 1, 1, *b"a=b\n"),
+                   (6, 1, 8, 1, 2, 2), (8, 1, 120, 1, 1), (12, 1, *b"c=d\n"), (5, 1, 1, 1))
+    second = events((1, 9), (4, 1, 1, 1, 8, 0, 0, 2, 1, 2), (11, 1, 0, 1, *b"e=f\n"),
+                    (10, 1, 0, 1, 2), (2, 1))
+    for choice in (0, 1, 5, 33):
+        yield parts(names, b"\0\xff" + first, bytes([choice, 255]) + second)
+
+
+TARGETS = {"async": tasks, "binary": binary, "control": control, "runtimes": runtimes, "text": text,
+           "unwind": unwind}
+
+
 def main(target, folder):
     folder = Path(folder).resolve()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        for number, seed in enumerate(globals()[target]()):
+        for number, seed in enumerate(TARGETS[target]()):
             (folder / f"seed-{number}").write_bytes(seed)
 
 

@@ -5,7 +5,7 @@
 #include "daemon/verbs.h"
 #include "os/clock.h"
 
-static int parse(struct request *request)
+int requests_parse(struct request *request)
 {
     struct fields fields = fields_over(connection_request(request->connection), &request->error);
     fields_take(&fields, "version", JSON_INTEGER);
@@ -100,7 +100,7 @@ static void take(struct daemon *daemon, struct connection *connection)
         return;
     }
     *request = (struct request){.connection = connection, .reply = json_pack("{s:b}", "ok", true)};
-    int status = parse(request);
+    int status = requests_parse(request);
     if (status)
         answer(request, status);
     else

@@ -47,6 +47,9 @@ struct verb {
     int (*resume)(struct daemon *daemon, struct request *request, struct job *job, bool late);
 };
 
+/* Fills in the members from what the connection has sent, and does nothing yet. */
+int requests_parse(struct request *request);
+
 const struct verb *verbs_find(const char *name);
 /* The error for a request that the daemon's phase does not allow. */
 int verbs_refuse(const struct daemon *daemon, struct error *error);
