@@ -1,6 +1,6 @@
 /*
- * A request on the control socket, from its bytes to its reply. Each part is sent by itself. No verb
- * is carried out, since it could name any process or path.
+ * A request on the control socket, from its bytes to its reply. Each part is sent by itself. No
+ * verb is carried out, since it could name any process or path.
  */
 #include <sys/epoll.h>
 #include <sys/socket.h>

@@ -1,6 +1,6 @@
 /*
- * What language runtimes write, send and keep in memory. The first byte picks the reader. The linker
- * puts the functions below in place of those that reach a process, so none is ever touched.
+ * What language runtimes write, send and keep in memory. The first byte picks the reader. The
+ * linker puts the functions below in place of those that reach a process, so none is ever touched.
  */
 #include <fcntl.h>
 #include <sched.h>
@@ -114,7 +114,8 @@ static void read_dotnet_methods(struct cursor in)
     dotnet_runtime.names->close(inquiry.state);
 }
 
-static bool take_task_event(void *context, uint64_t time, const struct task_event *event, bool vital)
+static bool take_task_event(void *context, uint64_t time, const struct task_event *event,
+                            bool vital)
 {
     (void)context, (void)time, (void)vital;
     require(!event->names.stack || event->names.stack->depth <= TASK_MAX_DEPTH);
@@ -146,8 +147,8 @@ static void read_dotnet_code(struct cursor in)
 {
     struct cursor addresses = fuzz_part(&in);
     struct module module = module_of(fuzz_part(&in));
-    struct mapping mapping = {.start = JIT_CODE, .end = JIT_CODE + 64 * KIB, .bias = JIT_CODE,
-                              .module = &module};
+    struct mapping mapping = {
+        .start = JIT_CODE, .end = JIT_CODE + 64 * KIB, .bias = JIT_CODE, .module = &module};
     struct process process = {.mappings = {&mapping, 1, 1}};
     CLEANUP(managed_forget) struct managed managed = {.subject = &subject, .layout = {32, 36}};
     struct error problem;
@@ -216,9 +217,9 @@ static void read_goroutines(struct cursor in)
 void fuzz_one(struct cursor in)
 {
     static void (*const readers[])(struct cursor) = {
-        read_perf_map,     read_jitdump,       read_dotnet_methods,
-        read_dotnet_tasks, read_dotnet_code,   read_python_codes,
-        read_python_memory, read_jvm_flags,    read_goroutines};
+        read_perf_map,      read_jitdump,     read_dotnet_methods,
+        read_dotnet_tasks,  read_dotnet_code, read_python_codes,
+        read_python_memory, read_jvm_flags,   read_goroutines};
     if (procfs < 0) {
         procfs = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         require(subject_init(&subject, procfs, getpid(), getpid()) == 0);

@@ -239,7 +239,7 @@ def control():
         "duration memory uid gid rotate rotate_size retain retain_size keep save_above save_after "
         "cool_down".split(), 200_000_000)}
     for request in ({"verb": "start", "name": "a", "options": {"pids": [1, 2], **options, **plan}},
-                    {"verb": "start", "name": "a", "options": {"command": "caf\u00e9", "all": True}},
+                    {"verb": "start", "name": "a", "options": {"command": "\u00e9", "all": True}},
                     {"verb": "set", "name": "a", "options": {"cgroup": "/a", "period": 5}},
                     {"verb": "stream", "name": "a", "duration": 1, "every": 2},
                     {"verb": "suspend", "pid": 1, "lease": 1}, {"verb": "status", "timeout": 1}):
