@@ -11,6 +11,7 @@
 
 #define DEBUG_FOLDER "/usr/lib/debug"
 #define MAX_MINI_DEBUG_INFO (256 * MIB)
+#define MAX_DECODER_SIZE (80 * MIB) /* `xz -9` needs 65 */
 
 struct wanted {
     struct elf_build_id build_id;
@@ -95,12 +96,13 @@ int elf_open_mini_debug_info(const struct elf_file *file)
         return status;
     CLEANUP(lzma_end) lzma_stream stream = LZMA_STREAM_INIT;
     AUTO_CLOSE int fd = file_from_memory(NULL, 0);
-    if (fd < 0 || lzma_stream_decoder(&stream, MAX_MINI_DEBUG_INFO, 0) != LZMA_OK)
+    if (fd < 0 || lzma_stream_decoder(&stream, MAX_DECODER_SIZE, 0) != LZMA_OK)
         return -ENOMEM;
     stream.next_in = packed.bytes;
     stream.avail_in = packed.size;
     lzma_ret result = LZMA_OK;
-    while (result == LZMA_OK && status == 0 && stream.total_out < MAX_MINI_DEBUG_INFO) {
+    uint64_t limit = MIN(MAX_MINI_DEBUG_INFO, elf_unpacked_limit(packed.size));
+    while (result == LZMA_OK && status == 0 && stream.total_out < limit) {
         uint8_t block[32768];
         stream.next_out = block;
         stream.avail_out = sizeof(block);

@@ -108,7 +108,7 @@ static int decompress(struct elf_data *data, bool gnu_style)
     } else if (cursor_match_literal(&in, "ZLIB")) {
         size = __builtin_bswap64(cursor_fixed(&in, 8));
     }
-    if (in.failed || size > MAX_SECTION_SIZE)
+    if (in.failed || size > MIN(MAX_SECTION_SIZE, elf_unpacked_limit(packed.size)))
         return -EBADMSG;
     AUTO_FREE uint8_t *bytes = malloc(size + 1);
     if (!bytes)

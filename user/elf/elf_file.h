@@ -59,6 +59,12 @@ int elf_read_range(const struct elf_file *file, uint64_t offset, uint64_t size,
                    struct elf_data *data);
 void elf_data_deinit(struct elf_data *data);
 
+/* The most that packed data is believed to hold, so that a small file cannot take much memory. */
+static inline uint64_t elf_unpacked_limit(uint64_t packed_size)
+{
+    return (16ull << 20) + 64 * packed_size;
+}
+
 bool elf_find_segment(const struct elf_file *file, uint32_t type, GElf_Phdr *header);
 /* Reads from an address to the end of the loadable segment that holds it, or `limit` bytes. */
 int elf_read_loaded(const struct elf_file *file, uint64_t address, uint64_t limit,

@@ -81,6 +81,26 @@ static void zstd_sections_are_unpacked(void **state)
     check_compression("zstd");
 }
 
+static void a_small_section_may_not_unpack_to_a_huge_one(void **state)
+{
+    (void)state;
+    program_build("plain", NO_EH_FRAME);
+    for (int mebibytes = 8; mebibytes <= 20; mebibytes += 12) {
+        scratch_run("head -c %dM /dev/zero > zeros && xz -0kf zeros && objcopy --update-section "
+                    ".debug_frame=zeros --add-section .gnu_debugdata=zeros.xz plain large && "
+                    "objcopy --compress-debug-sections=zlib large packed",
+                    mebibytes);
+        AUTO_CLOSE int fd = scratch_open("packed");
+        CLEANUP(elf_file_close) struct elf_file file = {0};
+        CLEANUP(elf_data_deinit) struct elf_data data = {0};
+        require(elf_file_open(&file, fd) == 0);
+        int expected = mebibytes == 8 ? 0 : -EBADMSG;
+        assert_int_equal(elf_read_section(&file, ".debug_frame", &data), expected);
+        AUTO_CLOSE int unpacked = elf_open_mini_debug_info(&file);
+        assert_int_equal(MIN(unpacked, 0), expected);
+    }
+}
+
 static void unwind_data_is_found_in_the_debug_file(void **state)
 {
     (void)state;
@@ -147,6 +167,7 @@ int main(void)
         cmocka_unit_test(build_ids_and_unwind_data_need_no_section_headers),
         cmocka_unit_test(zlib_sections_are_unpacked),
         cmocka_unit_test(zstd_sections_are_unpacked),
+        cmocka_unit_test(a_small_section_may_not_unpack_to_a_huge_one),
         cmocka_unit_test(unwind_data_is_found_in_the_debug_file),
         seeded_test(damaged_files_never_crash),
     };
