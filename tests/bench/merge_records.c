@@ -2,6 +2,7 @@
  * merge_records SOURCES: prints the records a second that one thread pushes and takes in order.
  * Each source has its own period and jitter, and publishes in rounds, as the drain thread does.
  */
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +30,7 @@ int main(int argc, char **argv)
     if (sources == 0 || sources > MAX_SOURCES ||
         merge_create(&(struct merge_options){sources, &budget, 1 << 18, 1 << 26}, &merge))
         return 2;
+    mallopt(M_TRIM_THRESHOLD, 2 << 20); /* as the engine does */
     static uint64_t times[MAX_SOURCES];
     uint64_t state = 1;
     uint64_t taken = 0;

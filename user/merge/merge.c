@@ -8,6 +8,9 @@
 
 /* Memory goes back to the budget a run at a time, so runs stay small. */
 #define RUN_LIMIT ((size_t)96 << 10)
+/* All threads share the budget's counter, so an open run is charged in steps. */
+#define CHARGE_STEP 4096
+#define CACHE_LINE 64
 
 struct header {
     uint64_t time;
@@ -25,7 +28,10 @@ struct run {
 
 struct merge_source {
     struct merge *merge;
-    atomic_size_t queued;
+    /* Running totals of bytes. Each has one writer, so none needs a locked instruction. */
+    atomic_size_t pushed;
+    atomic_size_t charged;
+    atomic_size_t freed;
     uint64_t watermark; /* under the lock */
     /* The producer's. */
     struct run *open;
@@ -62,11 +68,35 @@ static struct header *run_header(struct run *run, size_t offset)
     return (struct header *)&run->data[offset / 8];
 }
 
+static size_t total(const atomic_size_t *counter)
+{
+    return atomic_load_explicit(counter, memory_order_acquire);
+}
+
+static void add(atomic_size_t *counter, size_t bytes)
+{
+    atomic_store_explicit(counter, total(counter) + bytes, memory_order_release);
+}
+
+/* `behind` is read first, so that no thread sees it ahead. */
+static size_t pushed_since(const struct merge_source *source, const atomic_size_t *behind)
+{
+    size_t mark = total(behind);
+    return total(&source->pushed) - mark;
+}
+
+static void charge(struct merge_source *source)
+{
+    size_t bytes = pushed_since(source, &source->charged);
+    budget_force(source->merge->options.budget, bytes);
+    add(&source->charged, bytes);
+}
+
 static void run_free(struct run *run)
 {
     if (!run)
         return;
-    atomic_fetch_sub_explicit(&run->source->queued, run->size, memory_order_relaxed);
+    add(&run->source->freed, run->size);
     budget_return(run->source->merge->options.budget, run->size);
     free(run);
 }
@@ -89,8 +119,10 @@ void merge_destroy(struct merge *merge)
 {
     if (!merge)
         return;
-    for (size_t i = 0; i < merge->options.sources; i++)
+    for (size_t i = 0; i < merge->options.sources; i++) {
+        charge(&merge->sources[i]);
         run_free(merge->sources[i].open);
+    }
     for (struct run *run = merge->sealed, *next; run; run = next) {
         next = run->next;
         run_free(run);
@@ -115,6 +147,7 @@ static void seal(struct merge_source *source)
     if (!run)
         return;
     source->open = NULL;
+    charge(source);
     /* A copy, because blocks shrunk by realloc leave holes that glibc never fills again. */
     struct run *fitted = run->size < RUN_LIMIT / 8 * 7 ? malloc(sizeof(*run) + run->size) : NULL;
     if (fitted) {
@@ -131,18 +164,19 @@ static void seal(struct merge_source *source)
     pthread_mutex_unlock(&merge->lock);
 }
 
+size_t merge_queued(struct merge_source *source)
+{
+    return pushed_since(source, &source->freed);
+}
+
 bool merge_has_room(struct merge_source *source, size_t size)
 {
     const struct merge_options *options = &source->merge->options;
-    size_t queued = atomic_load_explicit(&source->queued, memory_order_relaxed) + footprint(size);
+    size_t queued = merge_queued(source) + footprint(size);
     /* A queue leaves as much free as it has taken, so stalled ones cannot starve the others. */
     return queued <= options->cap &&
-           (queued <= options->guaranteed || budget_has_room(options->budget, queued));
-}
-
-size_t merge_queued(struct merge_source *source)
-{
-    return atomic_load_explicit(&source->queued, memory_order_relaxed);
+           (queued <= options->guaranteed ||
+            budget_has_room(options->budget, queued + pushed_since(source, &source->charged)));
 }
 
 void *merge_push_always(struct merge_source *source, uint64_t time, size_t size)
@@ -160,8 +194,9 @@ void *merge_push_always(struct merge_source *source, uint64_t time, size_t size)
     size_t used = source->open->size;
     source->open->size += bytes;
     source->open_time = time;
-    atomic_fetch_add_explicit(&source->queued, bytes, memory_order_relaxed);
-    budget_force(source->merge->options.budget, bytes);
+    add(&source->pushed, bytes);
+    if (used == 0 || pushed_since(source, &source->charged) >= CHARGE_STEP)
+        charge(source);
 
     struct header *header = run_header(source->open, used);
     *header = (struct header){time, size};
@@ -191,7 +226,16 @@ void merge_wake(struct merge *merge)
 
 static bool comes_before(const struct heap_item *a, const struct heap_item *b)
 {
-    return a->time != b->time ? a->time < b->time : a->run->order < b->run->order;
+    if (__builtin_expect(a->time == b->time, false))
+        return a->run->order < b->run->order;
+    return a->time < b->time;
+}
+
+static void heap_rise(struct heap_item *heap, size_t at, struct heap_item item)
+{
+    for (; at > 0 && comes_before(&item, &heap[(at - 1) / 2]); at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = item;
 }
 
 static int heap_add(struct merge *merge, struct run *run)
@@ -199,26 +243,25 @@ static int heap_add(struct merge *merge, struct run *run)
     struct heap_item item = {run_header(run, 0)->time, run};
     if (array_push(&merge->heap, item))
         return -ENOMEM;
-    struct heap_item *heap = merge->heap.items;
-    size_t at = merge->heap.count - 1;
-    for (; at > 0 && comes_before(&item, &heap[(at - 1) / 2]); at = (at - 1) / 2)
-        heap[at] = heap[(at - 1) / 2];
-    heap[at] = item;
+    heap_rise(merge->heap.items, merge->heap.count - 1, item);
     return 0;
 }
 
+/*
+ * A run's next record mostly belongs near the bottom. So the hole goes all the way down, which
+ * takes no branch that could be mispredicted, and the item rises from there.
+ */
 static void heap_replace_top(struct merge *merge, struct heap_item item)
 {
     struct heap_item *heap = merge->heap.items;
+    size_t count = merge->heap.count;
     size_t at = 0;
-    for (size_t child = 1; child < merge->heap.count; at = child, child = 2 * child + 1) {
-        if (child + 1 < merge->heap.count && comes_before(&heap[child + 1], &heap[child]))
-            child++;
-        if (!comes_before(&heap[child], &item))
-            break;
+    for (size_t child = 1; child < count; at = child, child = 2 * child + 1) {
+        if (child + 1 < count)
+            child += comes_before(&heap[child + 1], &heap[child]);
         heap[at] = heap[child];
     }
-    heap[at] = item;
+    heap_rise(heap, at, item);
 }
 
 void merge_collect(struct merge *merge, bool wait)
@@ -257,6 +300,8 @@ bool merge_next(struct merge *merge, struct merge_record *record)
     };
     run->read += footprint(header->size);
     if (run->read < run->size) {
+        /* With many runs, the processor cannot follow them all by itself. */
+        __builtin_prefetch((char *)run_header(run, run->read) + CACHE_LINE);
         heap_replace_top(merge, (struct heap_item){run_header(run, run->read)->time, run});
     } else {
         merge->finished = run;
