@@ -3,7 +3,7 @@ import contextlib
 import os
 import time
 
-from bench_sampling import sum_of
+from costs import sum_of
 from daemons import Daemon
 from footprint import cpu_time
 

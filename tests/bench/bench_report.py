@@ -6,8 +6,7 @@ STACKS = 100_000
 
 
 def generate(rig, path, samples=SAMPLES, stacks=STACKS):
-    rig.call("make", "-C", rig.root, "build/generate_trace")
-    rig.call(rig.root / "build/generate_trace", path, samples, stacks)
+    rig.call(rig.build("generate_trace"), path, samples, stacks)
     return path
 
 

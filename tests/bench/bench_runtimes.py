@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from bench_sampling import cpu_nanoseconds, sum_of
+from costs import cpu_nanoseconds, sum_of
 
 RATE = 199
 MILLISECONDS = 20000

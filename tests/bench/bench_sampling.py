@@ -1,61 +1,75 @@
-"""What a sample costs at 10 kHz, against the least that a frame-pointer profiler could do."""
+"""What a sample costs at 10 kHz, beside the timer alone, a frame-pointer profiler and perf."""
 import json
-import re
-import signal
-import time
+from functools import partial
 from pathlib import Path
 
-MILLISECONDS = 10000
+from costs import compile_paths, measure
+
+RATE = 10000
+SECONDS = 10
+ROUNDS = 3
 
 
-def sum_of(field, pid):
-    """Adds a field over the process's BPF programs or maps, each once."""
-    texts = (path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir())
-    found = {match.group(0): text for text in texts
-             if "link_id" not in text and (match := re.search(r"(prog|map)_id:\s+\d+", text))}
-    return sum(int(value) for text in found.values()
-               for value in re.findall(rf"^{field}:\s+(\d+)", text, re.MULTILINE))
-
-
-def cpu_nanoseconds(pid):
-    return sum(int(path.read_text().split()[0])
-               for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-
-
-def profile(rig, workload, *profiler):
-    """Returns the BPF time, the CPU time from the profiler's start, its memory and its output."""
-    with rig.started(workload) as target, rig.started(*profiler, target.pid) as process:
-        time.sleep(0.7)
-        print(MILLISECONDS, file=target.stdin, flush=True)
-        target.stdout.readline()
-        time.sleep(0.2)
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        peak = int(re.search(r"VmHWM:\s+(\d+)", status).group(1)) * 1024
-        costs = sum_of("run_time_ns", process.pid), cpu_nanoseconds(process.pid)
-        memory = peak + sum_of("memlock", process.pid)
-        process.send_signal(signal.SIGINT)
-        return *costs, memory, process.communicate()[0]
-
-
-def run(rig):
-    sources = "bench/programs/paths.c", rig.root / "tests/e2e/workloads/main.c"
-    plain = rig.compile("plain", *sources, "-fomit-frame-pointer")
-    framed = rig.compile("framed", *sources, "-fno-omit-frame-pointer")
-    baseline = rig.compile("baseline", "bench/programs/baseline.c", "-lbpf")
+def build_baseline(rig):
     flags = rig.call("make", "-s", "-C", rig.root, "print-bpf-flags").split()
     rig.call("clang", *flags, "-c", "tests/bench/programs/baseline.bpf.c",
              "-o", Path("baseline.bpf.o").resolve(), cwd=rig.root)
+    return rig.compile("baseline", "bench/programs/baseline.c", "-lbpf")
 
+
+def a_sample(nanoseconds):
+    return nanoseconds / (RATE * SECONDS) / 1000
+
+
+def ratios(ours, theirs):
+    return [mine / other for mine, other in zip(ours, theirs)]
+
+
+def against_the_baseline(rig, runs):
+    ours, theirs = runs["ringside"], runs["frame pointers in BPF"]
+    rig.median("BPF time a sample", [a_sample(run.bpf) for run in ours], "us")
+    rig.median("recorder time a sample", [a_sample(run.steady) for run in ours], "us")
+    rig.median("  with its start and its end", [a_sample(run.whole) for run in ours], "us")
+    rig.median("the baseline, in all", [a_sample(run.bpf + run.whole) for run in theirs], "us")
+    rig.median("BPF and recorder, against it", ratios([run.bpf + run.steady for run in ours],
+                                                      [run.bpf + run.steady for run in theirs]),
+               "x", at_most=1.5)
+    rig.median("  with their starts and ends", ratios([run.bpf + run.whole for run in ours],
+                                                      [run.bpf + run.whole for run in theirs]),
+               "x", at_most=1.5)
+    rig.median("recorder's peak memory and its maps", [run.memory / 2**20 for run in ours], "MiB",
+               at_most=64)
+
+
+def against_perf(rig, runs):
+    idle = runs.pop("nothing")
+    added = {name: [a_sample(run.interrupted - alone.interrupted + run.whole)
+                    for run, alone in zip(each, idle)] for name, each in runs.items()}
+    for name, values in added.items():
+        rig.median(f"whole added CPU: {name}", values, "us")
+    rig.median("  ringside, against perf -g", ratios(added["ringside"], added["perf -g"]), "x",
+               at_most=1)
+
+
+def run(rig):
+    once = partial(measure, rig, SECONDS)
+    plain = compile_paths(rig, "plain", "-fomit-frame-pointer")
+    framed = compile_paths(rig, "framed", "-fno-omit-frame-pointer")
+    baseline = build_baseline(rig)
+    perf = [*rig.perf, "record", "-e", "cpu-clock", "-F", RATE]
     with rig.started(baseline, "statistics"):
-        their_bpf, their_cpu, _, count = profile(rig, framed, baseline)
-        bpf, cpu, memory, _ = profile(rig, plain, rig.ringside, "record", "-F", 10000, "-p")
+        runs = rig.interleave(ROUNDS, **{
+            "nothing": partial(once, plain),
+            "the timer alone": partial(once, plain, baseline, "do_nothing"),
+            "frame pointers in BPF": partial(once, framed, baseline, "on_sample"),
+            "ringside": partial(once, plain, rig.ringside, "record", "-F", RATE, "-p"),
+            "perf -g": partial(once, framed, *perf, "-g", "-p"),
+            "perf DWARF": partial(once, plain, *perf, "--call-graph", "dwarf", "-p"),
+            "perf DWARF -z": partial(once, plain, *perf, "--call-graph", "dwarf", "-z", "-p"),
+        })
     info = json.loads(rig.call(rig.ringside, "info", "--json"))
     stacks = rig.call(rig.ringside, "export", "--format", "folded").splitlines()
-    samples = info["samples"]
     rig.figure("lost", info["lost"], at_most=0,
-               detail=f"of {samples} samples with {len(stacks)} different stacks")
-    rig.figure("BPF time a sample", bpf / samples / 1000, "us")
-    rig.figure("recorder CPU time a sample, with start-up", cpu / samples / 1000, "us")
-    rig.ratio("both", (bpf + cpu) / samples / 1000, (their_bpf + their_cpu) / int(count) / 1000,
-              "us", at_most=3, peer="frame pointers")
-    rig.figure("recorder's peak memory and its maps", memory / 2**20, "MiB", at_most=64)
+               detail=f"of {info['samples']} samples with {len(stacks)} different stacks")
+    against_the_baseline(rig, runs)
+    against_perf(rig, runs)

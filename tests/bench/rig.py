@@ -56,6 +56,25 @@ class Rig:
 
         return statistics.median(once() for _ in range(runs))
 
+    def build(self, tool):
+        """One of the programs of bench.mk."""
+        self.call("make", "-C", ROOT, f"build/{tool}")
+        return ROOT / "build" / tool
+
+    @staticmethod
+    def interleave(rounds, **ways):
+        """Calls each in turn, that many times, so that a busy minute falls on all alike."""
+        results = {name: [] for name in ways}
+        for _ in range(rounds):
+            for name, way in ways.items():
+                results[name].append(way())
+        return results
+
+    def median(self, name, values, unit="", **target):
+        values = sorted(values)
+        self.figure(name, statistics.median(values), unit, **target,
+                    detail=f"from {values[0]:.3g} to {values[-1]:.3g}")
+
     def figure(self, name, value, unit="", at_most=None, at_least=None, detail=""):
         met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
         target = (f"<= {at_most:.4g}" if at_most is not None else

@@ -19,4 +19,11 @@ int on_sample(struct bpf_perf_event_data *context)
     return 0;
 }
 
+/* The floor: what the timer costs by itself. */
+SEC("perf_event")
+int do_nothing(void *context __attribute__((unused)))
+{
+    return 0;
+}
+
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

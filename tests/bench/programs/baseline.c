@@ -1,6 +1,6 @@
 /*
- * baseline PID          samples that thread at 10 kHz until SIGINT, and prints the count
- * baseline statistics   has the kernel time BPF programs for as long as it runs
+ * baseline PROGRAM PID   runs that BPF program on the thread at 10 kHz, until SIGINT
+ * baseline statistics    has the kernel time BPF programs for as long as it runs
  */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -18,11 +18,11 @@ static int count_sample(void *count, void *stack, size_t size)
 
 int main(int argc, char **argv)
 {
-    CHECK(argc == 2);
-    if (strcmp(argv[1], "statistics") == 0) {
+    if (argc == 2 && strcmp(argv[1], "statistics") == 0) {
         CHECK(bpf_enable_stats(BPF_STATS_RUN_TIME) >= 0);
         return pause();
     }
+    CHECK(argc == 3);
     sigset_t ending;
     sigemptyset(&ending);
     sigaddset(&ending, SIGINT);
@@ -34,8 +34,9 @@ int main(int argc, char **argv)
                                     .type = PERF_TYPE_SOFTWARE,
                                     .config = PERF_COUNT_SW_CPU_CLOCK,
                                     .sample_period = 100000};
-    int event = (int)syscall(SYS_perf_event_open, &clock, atoi(argv[1]), -1, -1, 0);
-    CHECK(bpf_program__attach_perf_event(bpf_object__next_program(object, NULL), event));
+    int event = (int)syscall(SYS_perf_event_open, &clock, atoi(argv[2]), -1, -1, 0);
+    struct bpf_program *program = bpf_object__find_program_by_name(object, argv[1]);
+    CHECK(program && bpf_program__attach_perf_event(program, event));
     long count = 0;
     struct ring_buffer *ring = ring_buffer__new(bpf_object__find_map_fd_by_name(object, "ring"),
                                                 count_sample, &count, NULL);
