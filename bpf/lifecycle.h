@@ -87,7 +87,7 @@ int on_free_thread(const __u64 *arguments)
  * A library may be swapped for one of the same size between two samples. Looking whenever mmap
  * chooses an address sees the moment when the old one is gone and the new one not yet there.
  */
-SEC("tp_btf/vm_unmapped_area")
+SEC("raw_tp/vm_unmapped_area")
 int on_choose_address(void *context __attribute__((unused)))
 {
     struct task_struct *task = bpf_get_current_task_btf();

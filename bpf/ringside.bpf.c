@@ -2,6 +2,7 @@
 #include "identify.h"
 #include "lifecycle.h"
 #include "listing.h"
+#include "names.h"
 #include "sample.h"
 #include "waits.h"
 

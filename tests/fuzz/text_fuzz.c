@@ -14,22 +14,28 @@
 
 #define PID 7
 
+static const char *describe(void *text, uint64_t address)
+{
+    (void)address;
+    return text;
+}
+
 static void read_kallsyms(struct cursor in)
 {
     struct cursor addresses = fuzz_part(&in);
     fuzz_write("kallsyms", fuzz_part(&in));
-    fuzz_write("modules", fuzz_part(&in));
-    struct budget budget = {0};
+    char *text = fuzz_text(&in);
     struct kallsyms *kallsyms;
-    require(kallsyms_create(fuzz_folder(), &budget, &kallsyms) == 0);
+    require(kallsyms_create(fuzz_folder(), (struct kallsyms_source){text, describe}, &kallsyms) ==
+            0);
     CLEANUP(buffer_deinit) struct buffer name = {0};
-    for (int i = 0; i < 8; i++) {
-        uint64_t address = cursor_fixed(&addresses, 2);
-        struct kernel_name found;
-        if (kallsyms_find(kallsyms, address, &found, &name))
-            require(found.start <= address);
-    }
+    uint64_t address = cursor_fixed(&addresses, 2);
+    struct kernel_name found;
+    if (kallsyms_find(kallsyms, address, &found, &name))
+        require(found.start <= address);
     kallsyms_destroy(kallsyms);
+    for (struct kernel_module module; kallsyms_next_module(&text, &module);)
+        require(!strchr(module.name, '\n'));
 }
 
 static void read_maps(struct cursor in)

@@ -1,5 +1,4 @@
 /* Loads and unloads the BPF object. */
-#include <bpf/btf.h>
 #include <errno.h>
 #include <linux/capability.h>
 #include <sys/mman.h>
@@ -91,14 +90,6 @@ static int size_maps(struct ringside_bpf *bpf, const struct kernel_options *opti
     return status;
 }
 
-static bool has_tracepoint(const char *type_name)
-{
-    struct btf *types = btf__load_vmlinux_btf();
-    bool found = types && btf__find_by_name_kind(types, type_name, BTF_KIND_TYPEDEF) > 0;
-    btf__free(types);
-    return found;
-}
-
 /* Verifying takes time, so only what will be used is loaded. */
 static void choose_programs(struct ringside_bpf *bpf, const struct kernel_options *options)
 {
@@ -114,14 +105,13 @@ static void choose_programs(struct ringside_bpf *bpf, const struct kernel_option
         bpf_program__set_autoload(lifecycle[i], recording);
         bpf_program__set_autoattach(lifecycle[i], true);
     }
-    bpf_program__set_autoattach(bpf->progs.on_choose_address, true);
-    bpf_program__set_autoload(bpf->progs.on_choose_address,
-                              recording && has_tracepoint("btf_trace_vm_unmapped_area"));
+    bpf_program__set_autoload(bpf->progs.on_choose_address, recording);
     bpf_program__set_autoload(bpf->progs.on_sample, recording);
     bpf_program__set_autoload(bpf->progs.on_migrate, recording);
     bpf_program__set_autoload(bpf->progs.on_first_placing, recording);
     bpf_program__set_autoload(bpf->progs.identify_cgroup, recording);
     bpf_program__set_autoload(bpf->progs.identify_recorder, true);
+    bpf_program__set_autoload(bpf->progs.name_address, true);
     bpf_program__set_autoload(bpf->progs.list_threads, !recording || options->waiting_threads);
 }
 
@@ -154,7 +144,12 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
         return -errno;
     kernel->cpus = cpus;
     status = rings_init(kernel, options->online);
-    return status ? status : ringside_bpf__attach(bpf);
+    status = status ? status : ringside_bpf__attach(bpf);
+    if (status)
+        return status;
+    /* Its tracepoint may be missing, and trying it is cheaper than a search of the kernel's BTF. */
+    bpf->links.on_choose_address = bpf_program__attach(bpf->progs.on_choose_address);
+    return bpf->links.on_choose_address || errno == ENOENT ? 0 : -errno;
 }
 
 static int explain(int code, struct error *error)
@@ -253,4 +248,10 @@ int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *
     int status = run_once(kernel->bpf->progs.identify_cgroup, (uint64_t)folder);
     *cgroup = kernel->bpf->bss->identified_cgroup;
     return status ? status : cgroup->id ? 0 : -ENOENT;
+}
+
+const char *kernel_describe_address(void *kernel, uint64_t address)
+{
+    const struct ringside_bpf *bpf = ((struct kernel *)kernel)->bpf;
+    return run_once(bpf->progs.name_address, address) ? "" : bpf->bss->address_name;
 }

@@ -50,7 +50,8 @@ static int create_shared(struct engine *engine)
     status = status ? status : merge_create(&merge, &engine->merge);
     status = status ? status : task_source_create(engine, &engine->tasks);
     status = status ? status : module_cache_create(engine->procfs, &engine->modules);
-    status = status ? status : kallsyms_create(engine->procfs, &engine->budget, &engine->kallsyms);
+    struct kallsyms_source names = {engine->kernel, kernel_describe_address};
+    status = status ? status : kallsyms_create(engine->procfs, names, &engine->kallsyms);
     if (status == 0)
         merge_publish(engine_control_source(engine), MERGE_IDLE);
     return status;

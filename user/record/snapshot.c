@@ -229,7 +229,8 @@ static int find_deadlocks(struct snapshot *snapshot)
 static int write_trace(const struct snapshot *snapshot, struct taking *taking, struct error *error)
 {
     struct snapshot_source source = {taking->hold->procfs, taking->modules, taking->facts,
-                                     &taking->instant,     snapshot,        taking->no_runtimes};
+                                     &taking->instant,     snapshot,        taking->kernel,
+                                     taking->no_runtimes};
     taking->trace = file_from_memory(NULL, 0);
     int status = taking->trace < 0
                      ? taking->trace

@@ -108,7 +108,8 @@ int snapshot_write_trace(const struct snapshot_source *source, struct binary_cac
     int status = writing.destination && writing.process && writing.stack
                      ? process_apply_facts(writing.process, source->facts, 0)
                      : -ENOMEM;
-    status = status ? status : kallsyms_create(source->procfs, binaries->budget, &writing.kallsyms);
+    struct kallsyms_source names = {source->kernel, kernel_describe_address};
+    status = status ? status : kallsyms_create(source->procfs, names, &writing.kallsyms);
     if (status == 0 && !source->no_runtimes)
         status = runtimes_create(
             &(struct runtimes_options){source->procfs, binaries->budget, NAMES_LIMIT, NULL},

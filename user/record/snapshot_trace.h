@@ -11,6 +11,7 @@ struct snapshot_source {
     const struct process_facts *facts; /* with the mappings of the instant */
     const struct instant *instant;
     const struct snapshot *snapshot; /* with its threads, but not yet their frames */
+    struct kernel *kernel;
     bool no_runtimes;
 };
 

@@ -1,21 +1,18 @@
 #include "symbols/kallsyms.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdio_ext.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/cleanup.h"
 #include "base/error.h"
-#include "os/clock.h"
-#include "os/file.h"
-#include "symbols/table.h"
+#include "symbols/demangle.h"
 
 #define RECENT_LIMIT 1024
-#define RELOAD_INTERVAL_NS (10 * NS_PER_SECOND)
-/* The list gives no sizes. Outside the kernel proper, what follows a symbol may be far away. */
-#define MAX_LOADED_FUNCTION (64 * KIB)
+#define BPF_TAG_DIGITS 16
 
 struct recent {
     uint64_t start;
@@ -25,13 +22,10 @@ struct recent {
 
 struct kallsyms {
     int procfs;
-    struct budget *budget;
+    struct kallsyms_source source;
 
     pthread_mutex_t lock;
-    struct symbol_table table; /* each name is followed by its module's, or by "" */
-    size_t charged;
-    uint64_t loaded_at;
-    uint64_t modules_at_load;
+    bool checked;
     bool hidden;
 
     pthread_mutex_t recent_lock;
@@ -39,13 +33,13 @@ struct kallsyms {
     struct recent recent[RECENT_LIMIT];
 };
 
-int kallsyms_create(int procfs, struct budget *budget, struct kallsyms **result)
+int kallsyms_create(int procfs, struct kallsyms_source source, struct kallsyms **result)
 {
     struct kallsyms *kallsyms = calloc(1, sizeof(*kallsyms));
     if (!kallsyms)
         return -ENOMEM;
     kallsyms->procfs = procfs;
-    kallsyms->budget = budget;
+    kallsyms->source = source;
     pthread_mutex_init(&kallsyms->lock, NULL);
     pthread_mutex_init(&kallsyms->recent_lock, NULL);
     *result = kallsyms;
@@ -56,8 +50,6 @@ void kallsyms_destroy(struct kallsyms *kallsyms)
 {
     if (!kallsyms)
         return;
-    budget_return(kallsyms->budget, kallsyms->charged);
-    symbol_table_deinit(&kallsyms->table);
     pthread_mutex_destroy(&kallsyms->lock);
     pthread_mutex_destroy(&kallsyms->recent_lock);
     free(kallsyms);
@@ -91,139 +83,76 @@ static bool find_recent(struct kallsyms *kallsyms, uint64_t address, struct kern
     return known;
 }
 
-static FILE *open_list(int procfs)
-{
-    AUTO_CLOSE int fd = openat(procfs, "kallsyms", O_RDONLY | O_CLOEXEC);
-    FILE *list = fd < 0 ? NULL : fdopen(fd, "r");
-    if (list) {
-        (void)TAKE_FD(fd);
-        __fsetlocking(list, FSETLOCKING_BYCALLER);
-    }
-    return list;
-}
-
-/* A line is "ADDRESS TYPE NAME", and then perhaps a tab and "[MODULE]". Returns NAME for code. */
-static char *parse_line(char *line, uint64_t *address, bool *global)
-{
-    char *at;
-    *address = strtoull(line, &at, 16);
-    if (at[0] != ' ' || !at[1] || !strchr("tTwW", at[1]) || at[2] != ' ')
-        return NULL;
-    *global = at[1] != 't';
-    return at + 3;
-}
-
 bool kallsyms_visible(int procfs)
 {
-    AUTO_FCLOSE FILE *list = open_list(procfs);
-    char line[1024];
-    uint64_t address = 0;
-    bool global;
-    while (list && fgets(line, sizeof(line), list))
-        if (parse_line(line, &address, &global))
+    AUTO_CLOSE int fd = openat(procfs, "kallsyms", O_RDONLY | O_CLOEXEC);
+    AUTO_FCLOSE FILE *list = fd < 0 ? NULL : fdopen(fd, "r");
+    if (!list)
+        return false;
+    (void)TAKE_FD(fd);
+    /* A line is "ADDRESS TYPE NAME". Some that are not code have the address 0 for everyone. */
+    for (char line[1024], *at; fgets(line, sizeof(line), list);) {
+        uint64_t address = strtoull(line, &at, 16);
+        if (at[0] == ' ' && tolower(at[1]) == 't')
             return address != 0;
+    }
     return false;
-}
-
-static int add_line(struct symbol_table *table, char *line)
-{
-    uint64_t address;
-    bool global;
-    char *name = parse_line(line, &address, &global);
-    /* Padding before a function has a symbol too, and is never run. */
-    if (!name || strncmp(name, "__pfx_", 6) == 0 || strncmp(name, "__cfi_", 6) == 0)
-        return 0;
-    size_t length = strcspn(name, "\t\n");
-    bool in_module = name[length] == '\t';
-    size_t with_module = in_module ? strcspn(name, "\n") : length + 1;
-    name[length] = '\0';
-    name[with_module] = '\0';
-    /* Section bounds such as _stext share an address with a function, whose name is the better. */
-    unsigned flags = SYMBOL_UNSIZED | (global && name[0] != '_' ? SYMBOL_GLOBAL : 0);
-    return symbol_table_add(table, address, MAX_LOADED_FUNCTION, flags, name,
-                            in_module ? with_module : length + 1);
 }
 
 bool kallsyms_next_module(char **text, struct kernel_module *module)
 {
     for (char *line; (line = strsep(text, "\n"));) {
-        const char *address = strstr(line, " 0x");
         module->name = strsep(&line, " ");
-        if (!line || !address)
+        if (!line)
             continue;
         module->size = strtoull(line, NULL, 10);
-        module->start = strtoull(address + 1, NULL, 16);
         return true;
     }
     return false;
 }
 
-/* A number that changes when a module is loaded or unloaded. */
-static uint64_t modules_fingerprint(int procfs)
+static bool is_hidden(struct kallsyms *kallsyms)
 {
-    CLEANUP(buffer_deinit) struct buffer contents = {0};
-    uint64_t sum = 0;
-    if (file_load(procfs, "modules", &contents) || !*buffer_text(&contents))
-        return sum;
-    struct kernel_module module;
-    for (char *text = (char *)contents.data; kallsyms_next_module(&text, &module);)
-        sum = sum * 31 + module.start + module.size;
-    return sum;
-}
-
-static const char *module_of(const struct symbol_table *table, const struct symbol *symbol)
-{
-    const char *name = symbol_name(table, symbol);
-    return name + strlen(name) + 1;
-}
-
-/* Code that is not listed, such as a trampoline, must not get the name of the module before it. */
-static void end_at_module_ends(struct symbol_table *table, int procfs)
-{
-    CLEANUP(buffer_deinit) struct buffer contents = {0};
-    if (file_load(procfs, "modules", &contents) || !*buffer_text(&contents))
-        return;
-    struct kernel_module module;
-    for (char *text = (char *)contents.data; kallsyms_next_module(&text, &module);) {
-        uint64_t end = module.start + module.size;
-        const struct symbol *last = symbol_table_find(table, end - 1);
-        char owner[128];
-        snprintf(owner, sizeof(owner), "[%s]", module.name);
-        if (last && strcmp(module_of(table, last), owner) == 0)
-            table->symbols.items[last - table->symbols.items].size = (uint32_t)(end - last->start);
-    }
-}
-
-static void load(struct kallsyms *kallsyms)
-{
-    kallsyms->loaded_at = clock_now();
-    kallsyms->modules_at_load = modules_fingerprint(kallsyms->procfs);
+    if (kallsyms->checked)
+        return kallsyms->hidden;
+    kallsyms->checked = true;
     kallsyms->hidden = !kallsyms_visible(kallsyms->procfs);
-    if (kallsyms->hidden) {
+    if (kallsyms->hidden)
         log_warning("kernel symbols are hidden, so kernel frames have no names; grant CAP_SYSLOG, "
                     "and set kernel.kptr_restrict below 2");
-        return;
-    }
-    symbol_table_deinit(&kallsyms->table);
-    AUTO_FCLOSE FILE *list = open_list(kallsyms->procfs);
-    char line[1024];
-    /* One byte is left over for add_line to end the module's name in. */
-    while (list && fgets(line, sizeof(line) - 1, list) && add_line(&kallsyms->table, line) == 0)
-        continue;
-    symbol_table_sort(&kallsyms->table);
-    end_at_module_ends(&kallsyms->table, kallsyms->procfs);
-    budget_adjust(kallsyms->budget, &kallsyms->charged, symbol_table_bytes(&kallsyms->table));
+    return kallsyms->hidden;
 }
 
-static bool is_outdated(struct kallsyms *kallsyms, uint64_t address)
+static const char *after(const char *text, const char *prefix)
 {
-    if (kallsyms->loaded_at == 0)
-        return true;
-    const struct symbol *symbol = symbol_table_find(&kallsyms->table, address);
-    if (kallsyms->hidden || (symbol && !*module_of(&kallsyms->table, symbol)))
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : "";
+}
+
+/* The kernel gives these no module, and has functions of its own with both prefixes. */
+static bool is_bpf(const char *symbol)
+{
+    return strspn(after(symbol, "bpf_prog_"), "0123456789abcdef") == BPF_TAG_DIGITS ||
+           isdigit((unsigned char)*after(symbol, "bpf_trampoline_"));
+}
+
+/* An address that the kernel does not know is described as a bare number. */
+static bool parse_description(const char *text, uint64_t address, struct kernel_name *found,
+                              struct buffer *name)
+{
+    const char *plus = strstr(text, "+0x");
+    if (!plus || plus == text)
         return false;
-    return modules_fingerprint(kallsyms->procfs) != kallsyms->modules_at_load ||
-           (!symbol && clock_now() - kallsyms->loaded_at > RELOAD_INTERVAL_NS);
+    char *rest;
+    uint64_t offset = strtoull(plus + 1, &rest, 16);
+    uint64_t size = *rest == '/' ? strtoull(rest + 1, &rest, 16) : 0;
+    AUTO_FREE char *symbol = strndup(text, (size_t)(plus - text));
+    if (!symbol || offset >= size || offset > address)
+        return false;
+    found->start = address - offset;
+    if (*rest == ' ' || is_bpf(symbol))
+        snprintf(found->module, sizeof(found->module), "%s", *rest == ' ' ? rest + 1 : "[bpf]");
+    demangle_put(symbol, name);
+    return true;
 }
 
 bool kallsyms_find(struct kallsyms *kallsyms, uint64_t address, struct kernel_name *found,
@@ -232,17 +161,11 @@ bool kallsyms_find(struct kallsyms *kallsyms, uint64_t address, struct kernel_na
     *found = (struct kernel_name){.module = "[kernel]"};
     if (find_recent(kallsyms, address, found, name))
         return true;
+    const struct kallsyms_source *source = &kallsyms->source;
     pthread_mutex_lock(&kallsyms->lock);
-    if (is_outdated(kallsyms, address))
-        load(kallsyms);
-    const struct symbol *symbol = symbol_table_find(&kallsyms->table, address);
-    if (symbol) {
-        const char *module = module_of(&kallsyms->table, symbol);
-        found->start = symbol->start;
-        if (*module)
-            snprintf(found->module, sizeof(found->module), "%s", module);
-        symbol_put_name(&kallsyms->table, symbol, name);
-    }
+    bool known =
+        !is_hidden(kallsyms) &&
+        parse_description(source->describe(source->context, address), address, found, name);
     pthread_mutex_unlock(&kallsyms->lock);
-    return symbol != NULL;
+    return known;
 }

@@ -1,15 +1,13 @@
 /*
- * Names of kernel code: the kernel proper, modules and BPF programs. The list is read at the first
- * lookup, and again when an address turns up in a module loaded since. Any thread.
+ * Names of kernel code: the kernel proper, modules and BPF programs. The kernel is asked for each
+ * address, since reading its whole list takes a tenth of a second and megabytes. Any thread.
  */
 #pragma once
 
-#include "base/budget.h"
 #include "base/buffer.h"
 
 struct kernel_module {
     const char *name;
-    uint64_t start; /* 0 if addresses are hidden */
     uint64_t size;
 };
 
@@ -18,20 +16,26 @@ struct kernel_name {
     char module[64]; /* "[kernel]", "[bpf]" or a module's name in brackets */
 };
 
+struct kallsyms_source {
+    void *context;
+    /* Gives "NAME+0xOFFSET/0xSIZE [MODULE]", as printk's %pS does. One call at a time. */
+    const char *(*describe)(void *context, uint64_t address);
+};
+
 struct kallsyms;
 
 /* `procfs` is borrowed. */
-int kallsyms_create(int procfs, struct budget *budget, struct kallsyms **result);
+int kallsyms_create(int procfs, struct kallsyms_source source, struct kallsyms **result);
 void kallsyms_destroy(struct kallsyms *kallsyms);
 
-/* For code that appears while recording, such as a BPF program. Never waits for a lookup. */
+/* For code that may be gone before it is named, such as a BPF program. Never waits for a lookup. */
 void kallsyms_add(struct kallsyms *kallsyms, uint64_t start, uint64_t end, const char *name);
 
 /* Appends the function's name and returns true if it is known. Warns once if names are hidden. */
 bool kallsyms_find(struct kallsyms *kallsyms, uint64_t address, struct kernel_name *found,
                    struct buffer *name);
 
-/* Whether this process is shown the kernel's addresses. */
+/* Whether this process is shown the kernel's addresses. If not, no name is asked for. */
 bool kallsyms_visible(int procfs);
 
 /* Takes the next line from the text of /proc/modules, which it changes. Returns false at the end.

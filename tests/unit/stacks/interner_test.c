@@ -58,17 +58,26 @@ static void read_stacks(struct buffer *out)
     trace_reader_close(reader);
 }
 
+static const char *describe_kernel(void *context, uint64_t address)
+{
+    static char text[64];
+    (void)context;
+    snprintf(text, sizeof(text), "%s+0x%x/0x100", address < KERNEL + 0x100 ? "first" : "second",
+             (unsigned)address & 0xff);
+    return text;
+}
+
 static void stacks_come_back_through_the_reader_across_resets(void **state)
 {
     (void)state;
-    scratch_write_text("kallsyms", "ffffffff81000000 T first\nffffffff81000100 T second\n");
+    scratch_write_text("kallsyms", "ffffffff81000000 T first\n");
     AUTO_CLOSE int procfs = scratch_open(".");
     AUTO_CLOSE int fd = open(scratch_path("trace").text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    struct budget budget = {0};
+    struct kallsyms_source names = {NULL, describe_kernel};
     struct kallsyms *kallsyms = NULL;
     struct trace_writer *writer = NULL;
     struct interner *interner = NULL;
-    require(kallsyms_create(procfs, &budget, &kallsyms) == 0 &&
+    require(kallsyms_create(procfs, names, &kallsyms) == 0 &&
             trace_writer_create(fd, &writer) == 0 &&
             interner_create(writer, kallsyms, &interner) == 0);
     CLEANUP(buffer_deinit) struct buffer expected = {0};
