@@ -134,9 +134,12 @@ static __always_inline struct account *account_of(struct task_struct *task, __u6
     account->waiting = first == FIRST_BLOCKED || first == FIRST_RUNNABLE;
     account->preempted = first == FIRST_RUNNABLE;
     account->stop = since == task->start_time ? RS_STOP_NO_STACK : RS_STOP_SENT_EARLIER;
+    /* The verifier lets only a number be multiplied, which reading it back makes it. */
+    __u64 address;
+    bpf_probe_read_kernel(&address, sizeof(address), &key.task);
     arch_keep_order();
     /* Mixed, so that the record shows no kernel address. */
-    *(volatile __u64 *)&account->life = (key.task * 0x9e3779b97f4a7c15ull >> 8) + since;
+    *(volatile __u64 *)&account->life = (address * 0x9e3779b97f4a7c15ull >> 8) + since;
     return account;
 }
 
