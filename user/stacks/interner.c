@@ -15,6 +15,9 @@
 #define ASYNC_MODULE 0x7ffeull
 #define AWAIT_MODULE 0x7ffdull
 
+/* A stack's node costs whoever reads the trace more than it costs here. */
+#define READER_NODE_BYTES 32
+
 struct table {
     struct map ids;
     uint32_t last;
@@ -26,7 +29,12 @@ struct interner {
     struct table strings;
     struct table modules;
     struct table frames;
+    /*
+     * A node is mostly the child of the one numbered before it, and then `chained` has its frame,
+     * at its parent's number. Only the other nodes are in the table, by their parent and frame.
+     */
     struct table stacks;
+    ARRAY(uint32_t) chained;
     struct buffer name;
     struct buffer added;
     struct map paths;         /* from a hash of frames' keys to their stack */
@@ -56,6 +64,7 @@ void interner_reset(struct interner *interner)
         map_deinit(&tables[i]->ids);
         tables[i]->last = 0;
     }
+    array_free(&interner->chained);
     map_deinit(&interner->paths);
     buffer_deinit(&interner->name);
     buffer_deinit(&interner->added);
@@ -72,12 +81,13 @@ size_t interner_bytes(const struct interner *interner)
 {
     return map_bytes(&interner->strings.ids) + map_bytes(&interner->modules.ids) +
            map_bytes(&interner->frames.ids) + map_bytes(&interner->stacks.ids) +
-           map_bytes(&interner->paths);
+           array_bytes(&interner->chained) + map_bytes(&interner->paths);
 }
 
 bool interner_is_full(const struct interner *interner, size_t limit)
 {
-    return interner->modules.last >= MAX_MODULES || interner_bytes(interner) > limit;
+    return interner->modules.last >= MAX_MODULES || interner_bytes(interner) > limit ||
+           interner->stacks.last > limit / READER_NODE_BYTES;
 }
 
 /* Without memory to remember it, the thing is only defined again at its next use. */
@@ -257,6 +267,23 @@ static size_t add_logical_keys(struct interner *interner, const struct stack_vie
     return count;
 }
 
+static uint32_t find_child(const struct interner *interner, uint32_t node, uint32_t frame)
+{
+    if (node < interner->chained.count && interner->chained.items[node] == frame)
+        return node + 1;
+    return (uint32_t)map_get(&interner->stacks.ids, (uint64_t)node << 32 | frame);
+}
+
+static uint32_t add_child(struct interner *interner, uint32_t node, uint32_t frame)
+{
+    bool follows = node == interner->stacks.last;
+    /* After a failed allocation the list has fallen behind, and the table takes every node. */
+    bool listed = interner->chained.count == interner->stacks.last &&
+                  array_push(&interner->chained, follows ? frame : 0) == 0;
+    return listed && follows ? ++interner->stacks.last
+                             : next_id(&interner->stacks, (uint64_t)node << 32 | frame);
+}
+
 static uint32_t intern_stack(struct interner *interner, const struct stack_view *stack, bool waits)
 {
     size_t depth = make_keys(interner, stack);
@@ -269,14 +296,12 @@ static uint32_t intern_stack(struct interner *interner, const struct stack_view 
     interner->added.size = 0;
     for (size_t level = node ? callers : 0; level < depth; level++) {
         uint32_t frame = frame_id(interner, stack, level);
-        uint64_t key = (uint64_t)node << 32 | frame;
-        node = interner->added.size ? 0 : (uint32_t)map_get(&interner->stacks.ids, key);
-        if (node) {
+        uint32_t known = interner->added.size ? 0 : find_child(interner, node, frame);
+        node = known ? known : add_child(interner, node, frame);
+        if (known)
             parent = node;
-        } else {
-            node = next_id(&interner->stacks, key);
+        else
             buffer_put_uleb(&interner->added, frame);
-        }
         if (level + 1 == callers)
             (void)map_put(&interner->paths, path, node);
     }
