@@ -4,6 +4,7 @@
 # make image         builds a container image named IMAGE: build/image/ and build/image.tar
 # make deb           builds build/ringside_VERSION_ARCH.deb
 # make STATIC=1      builds build/static/ringside, one file for any host, without push or debuginfod
+# make CROSS=arm64   builds build/arm64/ringside, on another architecture
 # V=1 shows commands. SANITIZE=address,undefined (or thread) builds into a folder of its own.
 
 PREFIX ?= /usr/local
@@ -14,8 +15,12 @@ BPFTOOL ?= $(firstword $(wildcard /usr/lib/linux-tools/*/bpftool /usr/sbin/bpfto
 VERSION := 0.1.0
 IMAGE ?= ringside:$(VERSION)
 
+ifdef CROSS
+include scripts/cross.mk
+endif
+
 comma := ,
-BUILD ?= build$(if $(STATIC),/static)$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+BUILD ?= build$(if $(CROSS),/$(CROSS))$(if $(STATIC),/static)$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 MULTIARCH := $(shell $(CC) -print-multiarch)
 Q := $(if $(V),,@)
@@ -29,7 +34,7 @@ OWN_CFLAGS := -std=gnu11 -pthread $(WARNINGS) -Wmissing-prototypes \
 EVENT_LIBS ?= -l:libevent_extra.a -l:libevent_core.a
 LIBS := $(EVENT_LIBS) -lbpf -ldw -lelf -lzstd -llzma -lz -lxxhash -liberty -ljansson -lncursesw -lm
 BPF_FLAGS := -target bpf -mcpu=v3 -std=gnu11 -O2 -g $(WARNINGS) -D__$(ARCH)__ -Iinclude -Ibpf \
-	-idirafter /usr/include/$(MULTIARCH) -fdebug-prefix-map=$(CURDIR)=.
+	$(if $(CROSS),--sysroot=$(SYSROOT) )-idirafter $(if $(CROSS),$(SYSROOT))/usr/include/$(MULTIARCH) -fdebug-prefix-map=$(CURDIR)=.
 
 ifdef STATIC
 OWN_CPPFLAGS += -DRINGSIDE_STATIC
@@ -89,11 +94,12 @@ $(BUILD)/gen/syscall_names.inc:
 	$(call say,GEN)
 	$(Q)mkdir -p $(@D)
 	$(Q)echo '#include <asm/unistd.h>' | $(CC) -E -dM - | \
-		sed -n 's/^#define __NR_\([a-z0-9_]*\) \([0-9][0-9]*\)$$/[\2] = "\1",/p' > $@
+		sed -n '/_syscalls \|arch_specific/!s/^#define __NR_\([a-z0-9_]*\) .*/[__NR_\1] = "\1",/p' > $@
 
 include user/sdk/sdk.mk
 include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
+include tests/unit/unwind/aarch64/test.mk
 
 install-manual:
 	install -D -m 644 docs/ringside.1 $(DESTDIR)$(PREFIX)/share/man/man1/ringside.1

@@ -61,8 +61,7 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_
 
     switch (RS_RULE_KIND(rule)) {
     case RS_RULE_GO_CALLS_C:
-        /* Go's saved depth is known to be there only during its call. */
-        if (walk->interrupted || walk->sp_is_least)
+        if (walk->sp_is_least)
             return RS_STOP_COMPLEX_RULE;
         if (!walk_read(world, walk->sp + 8, &base) || !walk_read(world, walk->sp, &lr))
             return RS_STOP_UNREADABLE;

@@ -4,6 +4,8 @@
 #include "abi/registers.h"
 #include "kernel.h"
 
+#define SYSTEM_CALL_SIGRETURN 139
+
 /* The start of the kernel's. */
 struct pt_regs {
     struct user_pt_regs user;
@@ -38,6 +40,9 @@ static __always_inline bool arch_user_registers(struct task_struct *task, struct
 {
     bpf_probe_read_kernel(raw, sizeof(*raw), (void *)bpf_task_pt_regs(task));
     __builtin_memcpy(registers->value, &raw->user, sizeof(registers->value));
+    /* After the trampoline's last instruction comes another function. */
+    if (raw->syscallno == SYSTEM_CALL_SIGRETURN)
+        registers->value[RS_REG_PC] -= 4;
     registers->known = RS_REGS_ALL;
     return !(raw->user.pstate & PSR_MODE32_BIT);
 }

@@ -1,5 +1,7 @@
 #include "os/syscalls.h"
 
+#include <asm/unistd.h>
+
 #include "base/array.h"
 
 static const char *const names[] = {

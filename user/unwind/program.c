@@ -179,6 +179,26 @@ static void run_instruction(struct machine *machine, struct cursor *in)
     }
 }
 
+static bool visit_mended(const struct cfi_row *row,
+                         bool (*visit)(void *context, const struct cfi_row *row), void *context)
+{
+#ifdef RS_AARCH64
+    /* glibc's lazy resolver leaves out of its frame the two words that the PLT has pushed. */
+    const struct cfi_rule *lr = &row->registers[RS_REG_LR];
+    if (lr->kind == CFI_AT_OFFSET && lr->offset == 8 && row->cfa.kind == CFI_IS_REGISTER &&
+        !row->signal_frame) {
+        struct cfi_row mended = *row;
+        mended.cfa.offset = (int64_t)((uint64_t)row->cfa.offset + 16);
+        for (struct cfi_rule *rule = mended.registers; rule < mended.registers + RS_REG_COUNT;
+             rule++)
+            if (rule->kind == CFI_AT_OFFSET)
+                rule->offset = (int64_t)((uint64_t)rule->offset - 16);
+        return visit(context, &mended);
+    }
+#endif
+    return visit(context, row);
+}
+
 int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
                    bool (*visit)(void *context, const struct cfi_row *row), void *context)
 {
@@ -223,7 +243,7 @@ int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
         if (entry.instructions.failed || machine.location < row->start)
             return -EBADMSG;
         row->end = machine.location == row->start ? end : MIN(machine.location, end);
-        if (!visit(context, row))
+        if (!visit_mended(row, visit, context))
             break;
     }
     return 0;

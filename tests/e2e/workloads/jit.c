@@ -11,6 +11,16 @@
 #define CODE_ADDRESS 0x7000000ul
 #define SPACING 0x100
 
+#ifdef __aarch64__
+/* The frame record is at the bottom, so it does not tell where the caller's frame begins. */
+static const unsigned code[] = {
+    0xa9bd7bfd, /* stp x29, x30, [sp, #-48]! */
+    0x910003fd, /* mov x29, sp */
+    0xd63f0020, /* blr x1 */
+    0xa8c37bfd, /* ldp x29, x30, [sp], #48 */
+    0xd65f03c0, /* ret */
+};
+#else
 static const unsigned char code[] = {
     0x55,             /* push %rbp */
     0x48, 0x89, 0xe5, /* mov %rsp, %rbp */
@@ -18,6 +28,7 @@ static const unsigned char code[] = {
     0x5d,             /* pop %rbp */
     0xc3,             /* ret */
 };
+#endif
 
 int main(void)
 {
@@ -27,6 +38,7 @@ int main(void)
     CHECK(page != MAP_FAILED);
     memcpy(page, code, sizeof(code));
     memcpy(page + SPACING, code, sizeof(code));
+    __builtin___clear_cache(page, page + SPACING + sizeof(code));
     for (char line[256]; fgets(line, sizeof(line), stdin); puts("done"), fflush(stdout)) {
         line[strcspn(line, "\n")] = 0;
         if (strncmp(line, "run ", 4) == 0)

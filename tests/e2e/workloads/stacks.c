@@ -31,7 +31,11 @@ static FRAME void signalled(void)
 /* The signal's address is this function's first byte: one less, as for a call, is another's. */
 static FRAME void trapped(void)
 {
+#ifdef __aarch64__
+    __asm__ volatile("udf #0");
+#else
     __builtin_trap();
+#endif
 }
 
 static FRAME void coroutine(void)

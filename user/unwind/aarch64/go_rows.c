@@ -1,0 +1,210 @@
+/*
+ * arm64: rows from Go's stack depths. In the CFI_GO section each function has its kind, and its
+ * depths as Go encodes them. A frame has the return address at its bottom, and the caller's frame
+ * pointer just below that. Assembly that does otherwise is listed as stubs.
+ */
+#include <errno.h>
+
+#include "base/buffer.h"
+#include "base/cleanup.h"
+#include "elf/aarch64/instructions.h"
+#include "elf/go_table.h"
+#include "unwind/aarch64/flow.h"
+#include "unwind/go.h"
+#include "unwind/rows.h"
+
+#define MAX_SECTION_SIZE (1u << 29)
+/* Functions may share depths, so a forged table could have each of them go through all of it. */
+#define MAX_GROWTH 4
+/* Of the assembly that is read an instruction at a time: one function, and all together. */
+#define MAX_CODE_SIZE 4096
+#define MAX_ALL_CODE_SIZE 65536
+
+enum kind {
+    PLAIN,
+    ROOT,
+    INJECTED, /* by a signal handler, which keeps the link register in two more words of stack */
+};
+
+struct builder {
+    struct cfi *cfi;
+    const struct elf_file *file;
+    struct buffer section;
+    size_t scanned;
+    size_t code_size;
+};
+
+static bool is_named(const struct go_function *function, const char *name)
+{
+    return strncmp(function->name, "runtime.", 8) == 0 && strcmp(function->name + 8, name) == 0;
+}
+
+static enum kind classify(const struct go_function *function)
+{
+    /* These leave their goroutine for good, so the thread's stack starts with them. */
+    if (function->is_root || is_named(function, "mcall") || is_named(function, "morestack") ||
+        is_named(function, "morestack_noctxt") || strcmp(function->name, "gogo") == 0)
+        return ROOT;
+    return is_named(function, "asyncPreempt") || is_named(function, "sigpanic") ? INJECTED : PLAIN;
+}
+
+static void set_frame(struct cfi_row *row, unsigned base, int64_t depth, bool saved_fp)
+{
+    row->return_register = RS_REG_LR;
+    row->cfa = (struct cfi_rule){
+        .kind = CFI_IS_REGISTER, .number = base, .offset = depth + (base == RS_REG_FP ? 8 : 0)};
+    row->registers[RS_REG_LR] =
+        (struct cfi_rule){.kind = depth ? CFI_AT_OFFSET : CFI_SAME, .offset = -depth};
+    row->registers[RS_REG_FP] = (struct cfi_rule){
+        .kind = depth && saved_fp ? CFI_AT_OFFSET : CFI_SAME, .offset = -depth - 8};
+}
+
+static uint32_t rule_of_frame(unsigned base, int64_t depth, bool saved_fp)
+{
+    struct cfi_row row = {0};
+    set_frame(&row, base, depth, saved_fp);
+    return rows_compact(&row);
+}
+
+static uint32_t word_at(const struct elf_data *code, uint64_t offset)
+{
+    struct cursor in = cursor_over(code->bytes, code->size);
+    cursor_take(&in, offset);
+    return (uint32_t)cursor_fixed(&in, 4);
+}
+
+/*
+ * A function that moves to another stack, at its first `mov sp`. Its frame pointer then leads back,
+ * unless it loads another, as asmcgocall does and systemstack once did.
+ */
+static int add_switching(struct cfi *cfi, const struct go_function *function,
+                         const struct elf_data *code, struct go_depth run)
+{
+    uint64_t last_before = 0;
+    while (last_before < code->size && (word_at(code, last_before) & 0xfffffc1f) != 0x9100001f)
+        last_before += 4;
+    bool loses_fp = (word_at(code, last_before + 4) & 0xffc0001f) == 0xf940001d;
+    bool calls_c = is_named(function, "asmcgocall");
+    bool saved_fp = false;
+    int status = 0;
+    for (uint64_t at = 0; at < code->size && go_depth_next(&run);) {
+        for (uint64_t end = MIN(at + run.size, code->size); status == 0 && at < end; at += 4) {
+            uint32_t rule = RS_RULE_NO_DATA;
+            if (at <= last_before || (run.depth && at + 4 == end))
+                rule = rule_of_frame(RS_REG_SP, run.depth, saved_fp);
+            else if (calls_c && run.depth == 16 && a64_is_blr(word_at(code, at)))
+                rule = RS_RULE(RS_RULE_GO_CALLS_C, 2, RS_FP_ONE_BELOW_LR, 2);
+            else if (run.depth && !calls_c)
+                rule = loses_fp ? RS_RULE_OUTERMOST : rule_of_frame(RS_REG_FP, run.depth, true);
+            saved_fp |= run.depth > 0;
+            status = stubs_add(cfi, function->start + at, rule);
+        }
+        if (status)
+            break;
+    }
+    return status;
+}
+
+static int add_assembly(struct builder *builder, const struct go_function *function,
+                        struct cursor depths)
+{
+    CLEANUP(elf_data_deinit) struct elf_data code = {0};
+    if (function->size > MAX_CODE_SIZE || builder->code_size > MAX_ALL_CODE_SIZE ||
+        elf_read_loaded(builder->file, function->start, function->size, &code))
+        return 0;
+    builder->code_size += code.size;
+    return function->sets_sp ? add_switching(builder->cfi, function, &code, go_depth_over(depths))
+                             : stubs_add_code(builder->cfi, &code);
+}
+
+/* Whether the instruction there is `str x30, [sp, #-n]!`, or the `mov sp` of a large frame. */
+static bool opens_usual_frame(const struct elf_file *file, uint64_t address)
+{
+    CLEANUP(elf_data_deinit) struct elf_data code = {0};
+    uint32_t word = elf_read_loaded(file, address, 4, &code) ? 0 : word_at(&code, 0);
+    return (word & 0xffe00fff) == 0xf8000ffe || (word & 0xfffffc1f) == 0x9100001f;
+}
+
+static int add_function(struct builder *builder, const struct go_function *function,
+                        struct cursor depths)
+{
+    cursor_take(&depths, function->depths);
+    struct go_depth run = go_depth_over(depths);
+    uint64_t size = 0;
+    uint64_t frame_from = 0;
+    while (size < function->size && go_depth_next(&run)) {
+        frame_from = !frame_from && run.depth ? size : frame_from;
+        size += run.size;
+    }
+    builder->scanned += (size_t)(run.in.at - depths.at);
+    enum kind kind = classify(function);
+    bool is_odd = function->sets_sp
+                      ? !is_named(function, "clone")
+                      : function->is_assembly && frame_from &&
+                            !opens_usual_frame(builder->file, function->start + frame_from - 4);
+    if (kind == PLAIN && is_odd)
+        return add_assembly(builder, function, depths);
+    struct buffer *section = &builder->section;
+    if (size == 0 || section->size > MAX_SECTION_SIZE)
+        return 0;
+    struct cfi_function entry = {function->start, (uint32_t)MIN(size, function->size), CFI_GO,
+                                 (uint32_t)section->size};
+    buffer_put(section, (uint8_t[]){kind}, 1);
+    buffer_put(section, depths.at, (size_t)(run.in.at - depths.at));
+    return section->failed ? -ENOMEM : array_push(&builder->cfi->functions, entry);
+}
+
+int cfi_add_go(struct cfi *cfi, const struct elf_file *file)
+{
+    CLEANUP(go_table_deinit) struct go_table table = {0};
+    CLEANUP(elf_data_deinit) struct elf_data depths = {0};
+    int status = go_table_init(&table, file);
+    if (status || elf_read_loaded(file, table.depths_address, table.depths_size, &depths))
+        return 0;
+    struct builder builder = {.cfi = cfi, .file = file};
+    size_t most = MAX_GROWTH * (depths.size + table.functions.size);
+    for (uint64_t i = 0; status == 0 && i < table.function_count && builder.scanned < most; i++) {
+        struct go_function function;
+        if (go_table_function(&table, i, &function) && function.depths)
+            status = add_function(&builder, &function, cursor_over(depths.bytes, depths.size));
+    }
+    cfi->sections[CFI_GO] = (struct elf_data){builder.section.data, builder.section.size, 0};
+    return status;
+}
+
+static void set_injected(struct cfi_row *row)
+{
+    struct cfi_rule *lr = &row->registers[RS_REG_LR];
+    row->signal_frame = true;
+    row->return_register = RS_REG_PC;
+    row->registers[RS_REG_PC] =
+        lr->kind == CFI_SAME ? (struct cfi_rule){.kind = CFI_IS_REGISTER, .number = RS_REG_LR}
+                             : *lr;
+    *lr = (struct cfi_rule){.kind = CFI_AT_OFFSET};
+    row->registers[RS_REG_SP] = (struct cfi_rule){.kind = CFI_IS_OFFSET, .offset = 16};
+}
+
+void cfi_visit_go_rows(const struct cfi *cfi, const struct cfi_function *function,
+                       struct cfi_row *row, bool (*visit)(void *context, const struct cfi_row *row),
+                       void *context)
+{
+    struct cursor in = cursor_over(cfi->sections[CFI_GO].bytes, cfi->sections[CFI_GO].size);
+    cursor_take(&in, function->entry);
+    enum kind kind = cursor_byte(&in);
+    uint64_t end = function->start + function->size;
+    bool saved_fp = false; /* that comes one instruction after the frame is made */
+    for (struct go_depth run = go_depth_over(in); row->start < end && go_depth_next(&run);) {
+        for (uint64_t run_end = MIN(row->start + run.size, end); row->start < run_end;
+             row->start = row->end) {
+            row->end = run.depth && !saved_fp ? MIN(row->start + 4, run_end) : run_end;
+            set_frame(row, RS_REG_SP, run.depth, saved_fp);
+            saved_fp |= run.depth > 0;
+            if (kind == INJECTED)
+                set_injected(row);
+            else if (kind == ROOT)
+                row->registers[RS_REG_LR].kind = CFI_UNDEFINED;
+            if (!visit(context, row))
+                return;
+        }
+    }
+}

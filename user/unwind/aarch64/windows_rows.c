@@ -1,0 +1,15 @@
+/* arm64 has another format, which is not read; managed_find_layout tells the user so. */
+#include "unwind/windows.h"
+
+size_t windows_unwind_size(const uint8_t *header)
+{
+    (void)header;
+    return 0;
+}
+
+bool windows_find_row(const struct windows_place *place, struct cfi_row *row)
+{
+    (void)place;
+    (void)row;
+    return false;
+}
