@@ -1,13 +1,7 @@
 #include "async/buffers.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <linux/magic.h>
-#include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include "abi/async.h"
 #include "async/cycles.h"
@@ -78,61 +72,6 @@ struct async_buffers {
     bool wants_revision;
 };
 
-bool async_is_beacon(const char *path)
-{
-    static const char name[] = "/memfd:" RS_ASYNC_NAME;
-    return path && strncmp(path, name, strlen(name)) == 0 &&
-           (path[strlen(name)] == ' ' || path[strlen(name)] == '\0');
-}
-
-static bool is_in_memory(int fd)
-{
-    struct stat status;
-    struct statfs system;
-    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink == 0 &&
-           fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC;
-}
-
-int async_open_beacon(int procfs, pid_t tid, uint64_t start, uint64_t end, uint64_t inode)
-{
-    char path[80];
-    snprintf(path, sizeof(path), "%d/map_files/%" PRIx64 "-%" PRIx64, tid, start, end);
-    /* Another file may be mapped there by now, and must not be opened for writing. */
-    AUTO_CLOSE int place = openat(procfs, path, O_PATH | O_CLOEXEC);
-    if (place < 0)
-        return -errno;
-    struct stat status;
-    if (fstat(place, &status) || status.st_ino != inode)
-        return -ENOENT;
-    if (!is_in_memory(place))
-        return -EPROTO;
-    snprintf(path, sizeof(path), "self/fd/%d", place);
-    int fd = openat(procfs, path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
-    return fd < 0 ? -errno : fd;
-}
-
-/* The seal keeps the mapping from SIGBUS. Only a memfd can have it, so no other file is written. */
-static int map_header(struct async_buffers *buffers)
-{
-    int seals = fcntl(buffers->fd, F_GET_SEALS);
-    struct stat status;
-    uint64_t magic;
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || !is_in_memory(buffers->fd) ||
-        fstat(buffers->fd, &status) || status.st_size != RS_ASYNC_FILE_SIZE ||
-        file_read_at(buffers->fd, &magic, sizeof(magic), 0) || magic != RS_ASYNC_MAGIC)
-        return -EPROTO;
-    if (flock(buffers->fd, LOCK_EX | LOCK_NB))
-        return errno == EWOULDBLOCK ? -EBUSY : -errno;
-    void *header =
-        mmap(NULL, sizeof(*buffers->header), PROT_READ | PROT_WRITE, MAP_SHARED, buffers->fd, 0);
-    if (header == MAP_FAILED)
-        return errno == EPERM ? -EPROTO : -errno;
-    /* A forked helper would else keep the file open, and with it the lock, after we had died. */
-    madvise(header, sizeof(*buffers->header), MADV_DONTFORK);
-    buffers->header = header;
-    return 0;
-}
-
 static size_t slots_used(const struct async_buffers *buffers)
 {
     uint32_t used = LOAD(buffers->header->slots_used);
@@ -200,7 +139,7 @@ int async_buffers_create(const struct async_buffers_options *options, struct asy
     if (!buffers)
         return -ENOMEM;
     buffers->fd = fd;
-    int status = map_header(buffers);
+    int status = async_map_header(fd, &buffers->header);
     if (status)
         return status;
     buffers->reclaimer = reclaimer_create(fd, buffers->header);

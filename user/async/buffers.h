@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "async/beacon.h"
 #include "async/event.h"
 #include "async/namespaces.h"
 
@@ -22,11 +23,6 @@ struct async_round {
 };
 
 struct async_buffers;
-
-/* Whether an executable mapping of this path is the sign of such memory. */
-bool async_is_beacon(const char *path);
-/* Returns a descriptor for the file behind it, by way of a thread of the process. */
-int async_open_beacon(int procfs, pid_t tid, uint64_t start, uint64_t end, uint64_t inode);
 
 /* The memory for the names and stacks of all processes. Zeroed, but for the limit, is empty. */
 struct async_pool {
