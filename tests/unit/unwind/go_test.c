@@ -77,53 +77,76 @@ static void a_damaged_table_gives_sorted_rows(void **state)
     }
 }
 
+/* A program's bytes, and where its table is among them. */
+struct forgery {
+    struct buffer bytes;
+    struct go_table table;
+    uint64_t shift;
+    struct cfi cfi;
+    struct symbol_table symbols;
+};
+
+static void forgery_init(struct forgery *forgery)
+{
+    *forgery = (struct forgery){0};
+    build();
+    scratch_load("bare", &forgery->bytes);
+    AUTO_CLOSE int fd = scratch_open("bare");
+    CLEANUP(elf_file_close) struct elf_file file = {0};
+    GElf_Shdr section;
+    require(elf_file_open(&file, fd) == 0 && elf_find_section(&file, ".gopclntab", &section) &&
+            go_table_init(&forgery->table, &file) == 0);
+    forgery->shift = section.sh_addr - section.sh_offset;
+}
+
+static uint8_t *forgery_at(const struct forgery *forgery, uint64_t address)
+{
+    return forgery->bytes.data + (address - forgery->shift);
+}
+
+static void forgery_load(struct forgery *forgery)
+{
+    scratch_write("forged", forgery->bytes.data, forgery->bytes.size);
+    load("forged", &forgery->cfi, &forgery->symbols);
+}
+
+static void forgery_deinit(struct forgery *forgery)
+{
+    buffer_deinit(&forgery->bytes);
+    go_table_deinit(&forgery->table);
+    cfi_deinit(&forgery->cfi);
+    symbol_table_deinit(&forgery->symbols);
+}
+
 static void functions_that_share_endless_depths_take_little_room(void **state)
 {
     (void)state;
-    build();
-    CLEANUP(buffer_deinit) struct buffer bytes = {0};
-    scratch_load("bare", &bytes);
-    AUTO_CLOSE int fd = scratch_open("bare");
-    CLEANUP(elf_file_close) struct elf_file file = {0};
-    CLEANUP(go_table_deinit) struct go_table table = {0};
-    GElf_Shdr section;
-    require(elf_file_open(&file, fd) == 0 && elf_find_section(&file, ".gopclntab", &section) &&
-            go_table_init(&table, &file) == 0);
-    uint64_t shift = section.sh_addr - section.sh_offset;
-    memset(bytes.data + (table.depths_address - shift), 2, table.depths_size);
+    CLEANUP(forgery_deinit) struct forgery forgery;
+    forgery_init(&forgery);
+    const struct go_table *table = &forgery.table;
+    memset(forgery_at(&forgery, table->depths_address), 2, table->depths_size);
     /* Every other function is the first, and now ends far away. */
-    uint8_t *index = bytes.data + (table.functions.address - shift);
-    for (uint64_t i = 0; i + 2 < table.function_count; i += 2) {
+    uint8_t *index = forgery_at(&forgery, table->functions.address);
+    for (uint64_t i = 0; i + 2 < table->function_count; i += 2) {
         memmove(index + i * 8, index, 8);
         memset(index + i * 8 + 8, 0x7f, 4);
     }
-    scratch_write("forged", bytes.data, bytes.size);
-    CLEANUP(cfi_deinit) struct cfi cfi = {0};
-    CLEANUP(symbol_table_deinit) struct symbol_table symbols = {0};
-    load("forged", &cfi, &symbols);
-    assert_in_range(cfi.sections[CFI_GO].size, table.depths_size, 4 * bytes.size);
+    forgery_load(&forgery);
+    assert_in_range(forgery.cfi.sections[CFI_GO].size, table->depths_size, 4 * forgery.bytes.size);
 }
 
 static void names_with_no_end_are_cut(void **state)
 {
     (void)state;
-    build();
-    CLEANUP(buffer_deinit) struct buffer bytes = {0};
-    scratch_load("bare", &bytes);
-    AUTO_CLOSE int fd = scratch_open("bare");
-    CLEANUP(elf_file_close) struct elf_file file = {0};
-    CLEANUP(go_table_deinit) struct go_table table = {0};
-    GElf_Shdr section;
-    require(elf_file_open(&file, fd) == 0 && elf_find_section(&file, ".gopclntab", &section) &&
-            go_table_init(&table, &file) == 0 && table.names.size > 4ull * GO_MAX_NAME);
-    uint64_t shift = section.sh_addr - section.sh_offset;
-    memset(bytes.data + (table.names.address - shift), 'n', table.names.size);
-    scratch_write("forged", bytes.data, bytes.size);
-    CLEANUP(cfi_deinit) struct cfi cfi = {0};
-    CLEANUP(symbol_table_deinit) struct symbol_table symbols = {0};
-    load("forged", &cfi, &symbols);
-    assert_true(symbols.symbols.count > 100);
-    assert_in_range(symbols.names.size, GO_MAX_NAME, table.function_count * (GO_MAX_NAME + 1));
+    CLEANUP(forgery_deinit) struct forgery forgery;
+    forgery_init(&forgery);
+    const struct go_table *table = &forgery.table;
+    require(table->names.size > 4ull * GO_MAX_NAME);
+    memset(forgery_at(&forgery, table->names.address), 'n', table->names.size);
+    forgery_load(&forgery);
+    assert_true(forgery.symbols.symbols.count > 100);
+    assert_in_range(forgery.symbols.names.size, GO_MAX_NAME,
+                    table->function_count * (GO_MAX_NAME + 1));
 }
 
 int main(void)
