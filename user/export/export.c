@@ -6,14 +6,9 @@
 #include "base/cleanup.h"
 #include "base/shortage.h"
 
-static const struct export_format formats[] = {
-    {"folded", {".folded", ".collapsed"}, false, false, export_folded},
-    {"html", {".html", ".htm"}, false, false, export_html},
-    {"pprof", {".pb.gz", ".pprof"}, true, true, export_pprof},
-    {"perfetto", {".pftrace", ".perfetto-trace", ".perfetto"}, true, false, export_perfetto},
-    {"perf-script", {".perf", ".perf-script", ".perf.txt"}, false, false, export_perf_script},
-    {"otlp", {".otlp"}, true, true, export_otlp},
-};
+#define FORMAT_ROW(write, name, binary, for_stores, ...) \
+    {name, {__VA_ARGS__}, binary, for_stores, write},
+static const struct export_format formats[] = {EACH_FORMAT(FORMAT_ROW)};
 
 const struct export_format *export_find_format(const char *name, struct error *error)
 {

@@ -1,7 +1,7 @@
 /*
- * The formats that a trace can be written in: one file each, and one line in export.c. A format's
- * function takes events from export_next for as long as it wants them, and writes to `out`; the
- * caller checks `out` for errors. One thread at a time.
+ * The formats that a trace can be written in: one file each, and one line in EACH_FORMAT. A
+ * format's function takes events from export_next for as long as it wants them, and writes to
+ * `out`; the caller checks `out` for errors. One thread at a time.
  */
 #pragma once
 
@@ -70,12 +70,17 @@ bool export_has_label(const struct export_job *job, const char *key);
 void export_put_type_name(const struct summary *summary, enum measure measure, char dash,
                           struct buffer *out);
 
-int export_folded(struct export_job *job, FILE *out);
-int export_html(struct export_job *job, FILE *out);
-int export_otlp(struct export_job *job, FILE *out);
-int export_perf_script(struct export_job *job, FILE *out);
-int export_perfetto(struct export_job *job, FILE *out);
-int export_pprof(struct export_job *job, FILE *out);
+/* The function, its name, whether it is binary, whether it is for stores, and its endings. */
+#define EACH_FORMAT(X)                                                                       \
+    X(export_folded, "folded", false, false, ".folded", ".collapsed")                        \
+    X(export_html, "html", false, false, ".html", ".htm")                                    \
+    X(export_pprof, "pprof", true, true, ".pb.gz", ".pprof")                                 \
+    X(export_perfetto, "perfetto", true, false, ".pftrace", ".perfetto-trace", ".perfetto")  \
+    X(export_perf_script, "perf-script", false, false, ".perf", ".perf-script", ".perf.txt") \
+    X(export_otlp, "otlp", true, true, ".otlp")
+
+#define FORMAT_DECLARATION(write, ...) int write(struct export_job *job, FILE *out);
+EACH_FORMAT(FORMAT_DECLARATION)
 
 /* A page with a red and blue flame graph of how each path's share changed. Fails with -ENOMEM. */
 int export_html_diff(const struct profile *before, const struct profile *after,

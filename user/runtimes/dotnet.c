@@ -158,4 +158,16 @@ static const struct name_source names = {.refresh = refresh,
                                          .lag = NS_PER_SECOND,
                                          .streams = true};
 
-const struct runtime_kind dotnet_runtime = {".NET", "g_dacTable", check, &names};
+static enum visit_unwinding unwinding(const struct subject *subject, struct library library,
+                                      struct managed *managed, struct error *problem)
+{
+    managed->subject = subject;
+    return managed_find_layout(library, &managed->layout, problem) ? VISIT_NO_WAY : VISIT_OWN_DATA;
+}
+
+/* Its jitdump lacks the precompiled methods. */
+const struct runtime_kind dotnet_runtime = {.name = ".NET",
+                                            .export = "g_dacTable",
+                                            .check = check,
+                                            .names = &names,
+                                            .unwinding = unwinding};

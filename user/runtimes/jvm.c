@@ -282,4 +282,21 @@ static const struct name_source names = {.refresh = refresh,
                                          .interval = 10 * NS_PER_SECOND,
                                          .lifetime = 15 * NS_PER_SECOND};
 
-const struct runtime_kind jvm_runtime = {"JVM", "gHotSpotVMStructs", check, &names};
+/* A missing flag is told of when names are first asked for. */
+static enum visit_unwinding unwinding(const struct subject *subject, struct library library,
+                                      struct managed *managed, struct error *problem)
+{
+    (void)managed;
+    (void)problem;
+    struct jvm_flags flags;
+    return jvm_read_flags(subject, library, &flags) == 0 && !flags.preserve_frame_pointer
+               ? VISIT_NO_WAY
+               : VISIT_FRAME_POINTERS;
+}
+
+const struct runtime_kind jvm_runtime = {.name = "JVM",
+                                         .export = "gHotSpotVMStructs",
+                                         .check = check,
+                                         .names = &names,
+                                         .jitdump_names = &perf_files,
+                                         .unwinding = unwinding};

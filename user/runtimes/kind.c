@@ -7,11 +7,8 @@
 
 #define LOOKED_INTO (1u << RUNTIME_COUNT)
 
-const struct runtime_kind *const runtime_kinds[RUNTIME_COUNT] = {
-    [RUNTIME_GO] = &go_runtime,         [RUNTIME_PYTHON] = &python_runtime,
-    [RUNTIME_DOTNET] = &dotnet_runtime, [RUNTIME_JVM] = &jvm_runtime,
-    [RUNTIME_NODE] = &node_runtime,
-};
+#define RUNTIME_ADDRESS(id, kind) &(kind),
+const struct runtime_kind *const runtime_kinds[RUNTIME_COUNT] = {EACH_RUNTIME(RUNTIME_ADDRESS)};
 
 static unsigned runtimes_in(struct module *module)
 {

@@ -3,6 +3,7 @@
 
 #include "model/process.h"
 #include "runtimes/agent.h"
+#include "runtimes/runtimes.h"
 
 /* The mapped file that holds a runtime. */
 struct library {
@@ -10,26 +11,41 @@ struct library {
     uint64_t bias;
 };
 
+/*
+ * Every runtime, and the struct runtime_kind that its file defines. Of several that generate code
+ * in one process, the first has its names.
+ */
+#define EACH_RUNTIME(X)       \
+    X(GO, go_runtime)         \
+    X(PYTHON, python_runtime) \
+    X(DOTNET, dotnet_runtime) \
+    X(JVM, jvm_runtime)       \
+    X(NODE, node_runtime)
+
+#define RUNTIME_ID(id, kind) RUNTIME_##id,
 enum runtime_id {
-    RUNTIME_GO,
-    RUNTIME_PYTHON,
-    /* These generate code. Of several in one process, the first has its names. */
-    RUNTIME_DOTNET,
-    RUNTIME_JVM,
-    RUNTIME_NODE,
-    RUNTIME_COUNT,
+    EACH_RUNTIME(RUNTIME_ID) RUNTIME_COUNT
 };
+
+struct managed;
 
 struct runtime_kind {
     const char *name;
     const char *export; /* a symbol by which its library is known */
     /* Returns 0, or what it lacks and the remedy. Only those with `names` look at the subject. */
     int (*check)(const struct subject *subject, struct library library, struct error *problem);
+
+    /* The rest is for those that generate code. */
     const struct name_source *names;
+    const struct name_source *jitdump_names; /* instead, if it writes one; NULL to ignore that */
+    /* NULL for frame pointers. It may read the process's memory. A `problem` rules out names too.
+     */
+    enum visit_unwinding (*unwinding)(const struct subject *subject, struct library library,
+                                      struct managed *managed, struct error *problem);
 };
 
-extern const struct runtime_kind go_runtime, python_runtime, dotnet_runtime, jvm_runtime,
-    node_runtime;
+#define RUNTIME_DECLARATION(id, kind) extern const struct runtime_kind kind;
+EACH_RUNTIME(RUNTIME_DECLARATION)
 extern const struct runtime_kind *const runtime_kinds[RUNTIME_COUNT];
 
 struct libraries {

@@ -88,4 +88,8 @@ static int refresh(struct inquiry *inquiry, struct error *problem)
 static const struct name_source names = {
     .refresh = refresh, .close = perf_files_close, .interval = PERF_FILES_INTERVAL_NS};
 
-const struct runtime_kind node_runtime = {"Node.js", "node_module_register", check, &names};
+const struct runtime_kind node_runtime = {.name = "Node.js",
+                                          .export = "node_module_register",
+                                          .check = check,
+                                          .names = &names,
+                                          .jitdump_names = &names};

@@ -164,7 +164,8 @@ static int check(const struct subject *subject, struct library library, struct e
     return python_describe_library(library, &python, problem);
 }
 
-const struct runtime_kind python_runtime = {"Python", "_PyRuntime", check, NULL};
+const struct runtime_kind python_runtime = {
+    .name = "Python", .export = "_PyRuntime", .check = check};
 
 struct reading {
     struct python_walk walk;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "model/sample.h"
 #include "runtimes/go.h"
 
 /* What C's thread library has on a stack, above the end that Go knows. */
@@ -24,8 +25,7 @@ void runtime_reader_deinit(struct runtime_reader *reader)
 
 static struct rs_copy *copy_of(struct sleeper *sleeper)
 {
-    const struct rs_sample *sample = &sleeper->sample;
-    return (void *)((uint64_t *)(sleeper + 1) + sample->kernel_frames + sample->user_frames);
+    return (void *)sample_after_frames(&sleeper->sample);
 }
 
 static struct sleeper *grow(struct sleeper *sleeper, size_t extra)

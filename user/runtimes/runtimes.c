@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "model/sample.h"
 #include "os/clock.h"
 #include "os/thread.h"
-#include "runtimes/jvm.h"
 #include "runtimes/managed.h"
 #include "runtimes/perf_map.h"
 #include "runtimes/python.h"
@@ -37,6 +37,7 @@ struct guest {
     struct agent *agent;
     enum runtime_id generator; /* RUNTIME_COUNT for any other JIT */
     bool has_jitdump;
+    bool is_unknown; /* its version is, so it is not asked for names */
     enum visit_unwinding unwinding;
     struct map shadows; /* by the real module and its bias */
     struct managed managed;
@@ -259,8 +260,7 @@ struct visit runtimes_visit(struct runtimes *runtimes, struct process *process,
         return visit;
     guest->seen_at = sample->time;
     guest->managed.reads = 0;
-    const struct rs_copy *copy = (const void *)((const uint64_t *)(sample + 1) +
-                                                sample->kernel_frames + sample->user_frames);
+    const struct rs_copy *copy = sample_after_frames(sample);
     if (sample->has_copy && copy->codes_size)
         add_codes(runtimes, guest, (const char *)(copy + 1) + copy->size + copy->other_size,
                   copy->codes_size, sample->time);
@@ -299,16 +299,7 @@ static uint64_t landmark_of(const struct process *process, const struct module *
     return 0;
 }
 
-static void meet_dotnet(struct visit *visit, struct library runtime)
-{
-    struct guest *guest = visit->guest;
-    struct error problem;
-    guest->managed.subject = &guest->subject;
-    bool is_known = managed_find_layout(runtime, &guest->managed.layout, &problem) == 0;
-    guest->unwinding = is_known ? VISIT_OWN_DATA : VISIT_NO_WAY;
-    if (!is_known)
-        commons_warn(visit->runtimes->commons, guest->pid, problem.text);
-}
+static const struct runtime_kind any_jit = {.names = &perf_files, .jitdump_names = &perf_files};
 
 /* Contact begins with the first frame in generated code, by when a runtime has read its flags. */
 static struct guest *guest_with_agent(struct visit *visit)
@@ -319,24 +310,23 @@ static struct guest *guest_with_agent(struct visit *visit)
     struct libraries libraries = libraries_of(visit->process);
     enum runtime_id id = guest->generator = generator_of(&libraries);
     struct library runtime = id < RUNTIME_COUNT ? libraries.of[id] : (struct library){0};
-    const struct name_source *source = id < RUNTIME_COUNT ? runtime_kinds[id]->names : &perf_files;
+    const struct runtime_kind *kind = id < RUNTIME_COUNT ? runtime_kinds[id] : &any_jit;
     uint64_t landmark = landmark_of(visit->process, runtime.module);
     guest->has_jitdump = libraries.jitdump.module != NULL;
-    /* .NET's jitdump lacks its precompiled methods. */
-    bool by_jitdump = guest->has_jitdump && id != RUNTIME_DOTNET;
+    bool by_jitdump = guest->has_jitdump && kind->jitdump_names;
     struct library named = by_jitdump ? libraries.jitdump : runtime;
-    guest->agent = agent_create(visit->runtimes->commons, &guest->subject, landmark,
-                                by_jitdump && id == RUNTIME_JVM ? &perf_files : source,
-                                named.module, named.bias);
-    struct jvm_flags flags;
+    guest->agent =
+        agent_create(visit->runtimes->commons, &guest->subject, landmark,
+                     by_jitdump ? kind->jitdump_names : kind->names, named.module, named.bias);
+    struct error problem = {""};
     guest->unwinding = VISIT_FRAME_POINTERS;
-    if (id == RUNTIME_DOTNET) {
+    if (kind->unwinding) {
         subject_confirm(&guest->subject, landmark);
-        meet_dotnet(visit, runtime);
-    } else if (id == RUNTIME_JVM && jvm_read_flags(&guest->subject, runtime, &flags) == 0 &&
-               !flags.preserve_frame_pointer) {
-        guest->unwinding = VISIT_NO_WAY;
+        guest->unwinding = kind->unwinding(&guest->subject, runtime, &guest->managed, &problem);
     }
+    guest->is_unknown = *problem.text;
+    if (guest->is_unknown)
+        commons_warn(visit->runtimes->commons, guest->pid, problem.text);
     visit->process->table.generated_needs_copy = guest->unwinding == VISIT_OWN_DATA;
     visit->process->table.outdated = true;
     return guest->agent ? guest : NULL;
@@ -358,7 +348,7 @@ bool visit_find_row(struct visit *visit, const struct mapping *mapping, uint64_t
 struct module *visit_module(struct visit *visit, const struct mapping *mapping, uint64_t *address)
 {
     struct guest *guest = guest_with_agent(visit);
-    if (!guest || (guest->generator == RUNTIME_DOTNET && guest->unwinding == VISIT_NO_WAY))
+    if (!guest || guest->is_unknown)
         return mapping->module;
     agent_touch(guest->agent);
     /* No name will come for a stub, so nobody should wait for one. */

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "async/event.h"
+#include "model/sample.h"
 #include "runtimes/runtimes.h"
 #include "stacks/tables.h"
 
@@ -38,22 +39,6 @@ struct finish_context {
     struct tables *tables; /* NULL if the kernel does not walk this recording's stacks by tables */
     struct runtimes *runtimes; /* NULL for no contact with them */
 };
-
-static inline const uint64_t *sample_kernel_frames(const struct rs_sample *sample)
-{
-    return (const uint64_t *)(sample + 1);
-}
-
-static inline const uint64_t *sample_user_frames(const struct rs_sample *sample)
-{
-    return sample_kernel_frames(sample) + sample->kernel_frames;
-}
-
-/* The rs_copy or the rs_wait, if it has one. */
-static inline const void *sample_after_frames(const struct rs_sample *sample)
-{
-    return sample_user_frames(sample) + sample->user_frames;
-}
 
 void finish_stack(const struct finish_context *context, struct process *process,
                   const struct rs_sample *sample, struct user_stack *stack);
