@@ -126,6 +126,10 @@ struct task_struct {
     struct thread_struct thread;
 };
 
+struct task_struct___before_5_16 {
+    unsigned int cpu;
+};
+
 struct bpf_iter_meta {
     struct seq_file *seq;
 };

@@ -6,6 +6,7 @@
 #define LISTING_WORLD 0
 
 struct rs_listing listing;
+__u32 listed_pid; /* 0 for all */
 
 static __always_inline enum rs_thread_state thread_state(struct task_struct *task)
 {
@@ -47,7 +48,7 @@ int list_threads(struct bpf_iter__task *context)
 {
     struct task_struct *task = context->task;
     struct walk_world *world = world_take(LISTING_WORLD);
-    if (!task || !world)
+    if (!task || !world || (listed_pid && task_pid(task) != listed_pid))
         return 0;
     /* A thread that has run at all has switched out since, or is still on its CPU. */
     __u64 switches = task_switches(task);

@@ -144,25 +144,43 @@ __noinline int python_step_place(__u32 index)
     return 0;
 }
 
-static long python_turn(__u32 step __attribute__((unused)), const __u32 *index)
+/* Returns 1 once the walk is over. */
+static __always_inline int python_take_turn(__u32 index)
 {
-    struct walk_world *world = world_of(*index);
+    struct walk_world *world = world_of(index);
     __u32 phase = world ? scratch_of(world)->walk.phase : PYTHON_DONE;
     if (phase == PYTHON_DONE)
         return 1;
     if (phase == PYTHON_SEARCHING)
-        python_step_search(*index);
+        python_step_search(index);
     else if (phase == PYTHON_PLACING)
-        python_step_place(*index);
-    else if (python_step_frame(*index) && python_step_code(*index))
-        python_send_code(*index);
+        python_step_place(index);
+    else if (python_step_frame(index) && python_step_code(index))
+        python_send_code(index);
+    return 0;
+}
+
+static long python_turn(__u32 step __attribute__((unused)), const __u32 *index)
+{
+    return python_take_turn(*index);
+}
+
+/* In batches, since the verifier goes through every turn of a plain loop. */
+#define PYTHON_BATCH 32
+
+__noinline int python_turns_without_loop(__u32 index)
+{
+#pragma nounroll
+    for (__u32 turn = 0; !has_loop && turn < PYTHON_BATCH; turn++)
+        if (python_take_turn(index))
+            return 1;
     return 0;
 }
 
 __noinline int python_add_frames(__u32 index, __u64 thread_pointer)
 {
     struct walk_world *world = world_of(index);
-    if (!world || !can_walk || world->walk.depth + 3 > RS_MAX_USER_FRAMES)
+    if (!world || world->walk.depth + 3 > RS_MAX_USER_FRAMES)
         return 0;
     const struct rs_python *python = bpf_map_lookup_elem(&pythons, &world->sample.pid);
     if (!python || python->image != world->sample.image)
@@ -174,7 +192,12 @@ __noinline int python_add_frames(__u32 index, __u64 thread_pointer)
     python_begin(walk, thread_pointer, memo && memo->key == key ? memo->value : 0,
                  RS_MAX_USER_FRAMES - 1 - world->walk.depth);
     __u32 context = index;
-    bpf_loop(PYTHON_MAX_STEPS, python_turn, &context, 0);
+    if (has_loop)
+        bpf_loop(PYTHON_MAX_STEPS, python_turn, &context, 0);
+#pragma nounroll
+    for (__u32 batch = 0; !has_loop && batch < PYTHON_MAX_STEPS / PYTHON_BATCH; batch++)
+        if (python_turns_without_loop(index))
+            break;
     python_end(walk);
     world->sample.user_frames += walk->count;
     return 0;

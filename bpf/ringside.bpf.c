@@ -1,4 +1,5 @@
 /* The one BPF object. Each event source is a header, so that all share the maps of state.h. */
+#include "hotplug.h"
 #include "identify.h"
 #include "lifecycle.h"
 #include "listing.h"

@@ -22,7 +22,7 @@ int on_sample(struct bpf_perf_event_data *context)
     if (!cpu)
         return 0;
 
-    struct walk_world *world = world_claim(1 + number);
+    struct walk_world *world = world_claim(number, false);
     writer_enter(cpu);
     bool open = *(volatile __u32 *)&slots[slot].open;
     if (open && !world) {

@@ -17,6 +17,8 @@
 
 const volatile __u64 code_mask;
 const volatile __u32 copy_pages;
+const volatile __u32 private_cpus;
+const volatile __u32 first_shared_world;
 const volatile __u32 shared_worlds;
 
 ARRAY_MAP(rows, struct rs_row, BPF_F_MMAPABLE);
@@ -55,8 +57,9 @@ struct walk_world {
 };
 
 /*
- * The iterators' world; then each CPU's for samples, and (with waits) each CPU's for switches. If
- * memory is short of that, all CPUs share the rest.
+ * The iterators' world; then one for the samples of each of `private_cpus`, and (with waits) one
+ * for its switches. The other CPUs share the rest: those that came later, or all if memory is
+ * short.
  */
 ARRAY_MAP(worlds, struct walk_world, 0);
 
@@ -82,7 +85,7 @@ static __always_inline struct walk_world *world_take(__u32 index)
 __noinline int world_find_free(__u32 own)
 {
     for (__u32 i = 0; i < WORLD_TRIES; i++) {
-        __u32 index = 1 + (own + i) % shared_worlds;
+        __u32 index = first_shared_world + (own + i) % shared_worlds;
         struct walk_world *world = world_of(index);
         if (world && __sync_val_compare_and_swap(&world->taken, 0, 1) == 0)
             return (int)index;
@@ -90,16 +93,17 @@ __noinline int world_find_free(__u32 own)
     return 0;
 }
 
-/* `own` is the index of the caller's world if none are shared. It may be NULL if they are. */
-static __always_inline struct walk_world *world_claim(__u32 own)
+/* It may be NULL if the CPU has none of its own. */
+static __always_inline struct walk_world *world_claim(__u32 cpu, bool for_switch)
 {
-    __u32 index = shared_worlds ? (__u32)world_find_free(own) : own;
+    __u32 index = shared_worlds && cpu >= private_cpus ? (__u32)world_find_free(cpu)
+                                                       : 1 + (for_switch ? private_cpus : 0) + cpu;
     return index ? world_take(index) : NULL;
 }
 
 static __always_inline void world_release(struct walk_world *world)
 {
-    if (shared_worlds && world) {
+    if (shared_worlds && world && world->taken) {
         __u64 before = __sync_lock_test_and_set(&world->taken, 0);
         opaque(before);
     }
@@ -160,11 +164,11 @@ static long halve_rows(__u32 step __attribute__((unused)), struct search **conte
 __noinline int table_find_rule(__u32 index, __u64 address)
 {
     struct walk_world *world = world_of(index);
-    if (!world || !can_walk)
+    if (!world)
         return RS_RULE_NO_TABLE;
     struct search *search = &world->search;
     *search = (struct search){address, world->table.first_mapping, world->table.mapping_count};
-    bpf_loop(32, halve_mappings, &search, 0);
+    repeat(32, halve_mappings, &search);
     const struct rs_mapping *mapping = bpf_map_lookup_elem(&mappings, &search->first);
     if (!mapping || address < mapping->start || address >= mapping->end)
         return RS_RULE_NO_TABLE;
@@ -173,7 +177,7 @@ __noinline int table_find_rule(__u32 index, __u64 address)
 
     /* An address below the base wraps round, and finds the last row, which has no data. */
     *search = (struct search){address - mapping->row_base, mapping->first_row, mapping->row_count};
-    bpf_loop(32, halve_rows, &search, 0);
+    repeat(32, halve_rows, &search);
     const struct rs_row *row = bpf_map_lookup_elem(&rows, &search->first);
     return row ? (int)row->rule : RS_RULE_NO_TABLE;
 }
@@ -217,6 +221,16 @@ __noinline int stack_step(__u32 index)
 static long next_frame(__u32 step __attribute__((unused)), const __u32 *index)
 {
     return stack_step(*index) ? 1 : 0;
+}
+
+/* Global, so that the verifier goes through the turns once, and not for every way to the walk. */
+__noinline int stack_steps_without_loop(__u32 index)
+{
+#pragma nounroll
+    for (__u32 step = 0; !has_loop && step <= RS_MAX_USER_FRAMES; step++)
+        if (stack_step(index))
+            break;
+    return 0;
 }
 
 static __always_inline void *world_after_frames(struct walk_world *world)
@@ -370,20 +384,22 @@ static __always_inline bool stack_walk(struct walk_world *world, struct task_str
     world->window_size = 0;
     world->table.id = 0;
 
-    if (sample->stop == RS_STOP_NONE && (!can_walk || mode == RS_UNWIND_USER))
+    if (sample->stop == RS_STOP_NONE && mode == RS_UNWIND_USER)
         sample->stop = RS_STOP_COMPLEX_RULE;
     else if (sample->stop == RS_STOP_NONE && mode == RS_UNWIND_AUTO)
         sample->stop = table_select(world);
 
-    if (can_walk && sample->stop == RS_STOP_NONE) {
+    if (has_loop && sample->stop == RS_STOP_NONE) {
         __u32 index = world->index;
         bpf_loop(RS_MAX_USER_FRAMES + 1, next_frame, &index, 0);
+    } else if (sample->stop == RS_STOP_NONE) {
+        stack_steps_without_loop(world->index);
     } else {
         walk_emit(world, world->walk.depth++, world->walk.pc);
     }
     sample->user_frames = world->walk.depth;
     python_add_frames(world->index, arch_thread_pointer(task));
-    return mode != RS_UNWIND_FP && sample->stop != RS_STOP_32_BIT &&
+    return (mode != RS_UNWIND_FP || sample->stop == RS_STOP_32_BIT) &&
            sample->stop != RS_STOP_WHOLE && sample->stop != RS_STOP_TOO_DEEP;
 }
 

@@ -4,8 +4,7 @@
 #include "abi/capture.h"
 #include "kernel.h"
 
-const volatile bool can_walk; /* the kernel has bpf_loop */
-const volatile __u32 cpu_count;
+const volatile bool has_loop;    /* bpf_loop */
 const volatile __u64 wake_level; /* bytes in a ring that wake the recorder */
 
 struct rs_slot slots[RS_SLOTS];
@@ -15,6 +14,19 @@ __u64 untracked; /* children of targets for which `processes` had no room */
 __u64 own_pid_namespace;
 __u64 own_exec_id;
 __u32 own_pid_level;
+
+/*
+ * bpf_loop, or a plain loop where the kernel lacks it. The verifier goes through every turn of
+ * that, so it must be short, or do no more than call a global function.
+ */
+#define repeat(limit, step, context)                                           \
+    do {                                                                       \
+        if (has_loop)                                                          \
+            bpf_loop(limit, step, context, 0);                                 \
+        else                                                                   \
+            _Pragma("nounroll") for (__u32 turn_ = 0; turn_ < (limit);         \
+                                     turn_++) if (step(turn_, context)) break; \
+    } while (0)
 
 #define ARRAY_MAP(name, value_type, flags) \
     struct {                               \

@@ -197,7 +197,7 @@ struct event {
     }                                                                  \
     static __always_inline int name##_for_all(struct event event)      \
     {                                                                  \
-        if (can_walk)                                                  \
+        if (has_loop)                                                  \
             bpf_loop(RS_SLOTS, name##_if_open, &event, 0);             \
         else                                                           \
             name##_if_open(lone_wait_slot, &event);                    \
@@ -230,7 +230,7 @@ static __always_inline void note_switch(struct task_struct *task, __u64 slot,
         return;
 
     /* Without one there is no stack and no record, but the totals still have the time. */
-    struct walk_world *world = world_claim(1 + cpu_count + bpf_get_smp_processor_id());
+    struct walk_world *world = world_claim(bpf_get_smp_processor_id(), true);
     writer_enter(cpu);
     if (gate_is_open(slot)) {
         account_next_version(account);
@@ -285,8 +285,13 @@ int on_switch(const __u64 *arguments)
     struct rs_cpu *cpu = this_cpu();
     if (cpu)
         cpu->interrupts = 0;
-    bool ready = (__u8)arguments[0] || (__u32)arguments[3] == TASK_RUNNING;
-    return switched_for_all((struct event){(void *)arguments[1], (void *)arguments[2], ready});
+    struct task_struct *task = (void *)arguments[1];
+    /*
+     * The tracepoint has the state only since Linux 5.18. The task's own will do: until a thread
+     * that blocks is off its CPU, a wake-up takes it no further than TASK_WAKING.
+     */
+    bool ready = (__u8)arguments[0] || task->__state == TASK_RUNNING;
+    return switched_for_all((struct event){task, (void *)arguments[2], ready});
 }
 
 static __always_inline void woken(const struct event *event, __u64 slot)

@@ -40,6 +40,7 @@ enum {
 #define RS_REG_ARGUMENT_3 RS_REG_DX
 
 #define RS_ELF_MACHINE EM_X86_64
+#define RS_COMPAT_ELF_MACHINE EM_386 /* the 32-bit code that we unwind too */
 #define RS_RELOCATION_RELATIVE R_X86_64_RELATIVE
 #define RS_RELOCATION_IRELATIVE R_X86_64_IRELATIVE
 #define RS_CYCLES_CLOCK "tsc"

@@ -1,5 +1,6 @@
-"""Debian's kernels in QEMU. `boot` runs guest/init on one, and brings back what that left."""
+"""Debian's kernels in QEMU. `boot` runs a job of guest/ on one, and brings back what it left."""
 import lzma
+import os
 import re
 import shutil
 import tempfile
@@ -7,9 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, HERE, finish, need, run, spawn
+from harness import BUILD, HERE, finish, need, run, spawn, wait_until
+from traces import TRACE, Trace
 
 BOOT_LIMIT = 600
+SERIES = os.environ.get("RINGSIDE_KERNELS", "6.1 6.12").split()
+# In the order of loading. A kernel may have them built in.
+MODULES = ["overlay", "virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev",
+           "virtio_pci", "fuse", "virtiofs"]
+COMPLAINT = r".*(?:WARNING:|BUG:|Oops|Kernel panic|rcu.* detected stall).*"
 
 
 def fetch_package(package):
@@ -25,7 +32,9 @@ def fetch_package(package):
 
 
 def fetch_kernel(series):
-    """Returns the folder of the series' newest cloud kernel."""
+    """Returns the folder of the series' newest cloud kernel. A folder stands for itself."""
+    if "/" in series:
+        return Path(series)
     found = run("apt-cache", "search", "--names-only",
                 rf"^linux-image-{re.escape(series)}\.[^ ]*-cloud-amd64$").stdout
     packages = [line.split()[0] for line in found.splitlines()]
@@ -45,39 +54,78 @@ def install(root, programs, folder="bin"):
 
 
 def command(kernel, limit, megabytes, options=""):
-    """Starts a guest that has the file `disk` as its NVMe drive, and is killed after `limit` s."""
+    """
+    Starts a guest that has the file `disk` as its NVMe drive, and is killed after `limit` s. Any
+    warning from its kernel ends it at once.
+    """
     # Emulation with a thread for each CPU locks up now and then.
     return ["timeout", "-s", "KILL", limit, "qemu-system-x86_64", "-accel", "tcg,thread=single",
             "-cpu", "max", "-smp", 2, "-m", megabytes, "-nic", "none", "-nographic", "-no-reboot",
             "-kernel", next(kernel.glob("boot/vmlinuz-*")),
-            "-append", f"console=ttyS0 quiet panic=-1 {options}",
+            "-append", f"console=ttyS0 quiet panic=-1 panic_on_warn=1 oops=panic {options}",
             "-drive", "file=disk,format=raw,if=none,id=disk,cache=unsafe",
             "-device", "nvme,serial=1,drive=disk"]
 
 
-def make_initramfs(kernel, programs):
+def make_initramfs(kernel, job, programs):
     root = Path("root")
-    for name in "bin", "dev", "proc", "sys":
+    for name in "bin", "dev", "proc", "sys", "results", "modules":
         (root / name).mkdir(parents=True)
     shutil.copy(HERE / "guest/init", root)
+    shutil.copy(HERE / f"guest/{job}.sh", root / "job")
     install(root, [shutil.which("busybox"), *programs])
-    module = next(kernel.rglob("overlay.ko*"))
-    unpack = lzma.decompress if module.suffix == ".xz" else bytes
-    (root / "overlay.ko").write_bytes(unpack(module.read_bytes()))
+    for index, name in enumerate(MODULES):
+        for module in kernel.rglob(f"{name}.ko*"):
+            unpack = lzma.decompress if module.suffix == ".xz" else bytes
+            (root / f"modules/{index}-{name}.ko").write_bytes(unpack(module.read_bytes()))
     run("sh", "-c", "cd root && find . | cpio -o -H newc --quiet >../initramfs")
 
 
-def boot(series, programs):
-    """Works in the current folder, and returns the folder of results."""
+def boot(series, job, programs, *machine, options="", limit=BOOT_LIMIT, megabytes=1024):
+    """Works in the current folder, and returns the folder of results. `machine` is for QEMU."""
     need("qemu-system-x86_64", "busybox", "cpio", "apt-cache")
     kernel = fetch_kernel(series)
-    make_initramfs(kernel, programs)
+    make_initramfs(kernel, job, programs)
     with open("disk", "wb") as disk:
-        disk.truncate(64 << 20)
-    console = finish(spawn(*command(kernel, BOOT_LIMIT, 1024), "-initrd", "initramfs"),
-                     timeout=None).stdout
+        disk.truncate(256 << 20)
+    options += " mitigations=off cryptomgr.notests"
+    guest = spawn(*command(kernel, limit, megabytes, options), "-initrd", "initramfs", *machine)
+    console = finish(guest, status=None, timeout=None)
     results = Path("results").absolute()
     results.mkdir()
     run("tar", "-x", "-f", "disk", "-C", results)
-    assert (results / "dmesg").exists(), console
+    assert (results / "dmesg").exists(), console.stdout + console.stderr
+    assert not re.findall(COMPLAINT, (results / "dmesg").read_text())
     return results
+
+
+def load(results, name, warning=""):
+    """The trace of a scenario that went well, and printed only `warning`, a regular expression."""
+    messages = (results / name / "stderr").read_text()
+    assert (results / name / "status").read_text() == "0\n", messages
+    assert re.fullmatch(warning, messages), messages
+    return Trace(results / name / TRACE).check()
+
+
+def run_on_host_files(series, folder, script, *machine, limit):
+    """
+    Runs shell text in a guest that sees the host's root file system and `folder`, read-only.
+    Returns its status and its output; it may also leave files in /run/results.
+    """
+    server = next(filter(os.path.exists, ["/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"]), "")
+    if not server:
+        pytest.skip("virtiofsd is not installed")
+    Path("script").write_text(f"#!/bin/sh\ncd '{folder}'\n{script}\n")
+    Path("script").chmod(0o755)
+    Path("folder").write_text(str(folder))
+    Path("shared").mkdir()
+    spawn("unshare", "--mount", "--propagation=private", "sh", "-ec",
+          'mount -o bind,ro / shared; mount -o bind,ro "$1" "shared$1"; exec "$2" '
+          '--socket-path=socket -o source="$PWD/shared" -o cache=always', "-", folder, server)
+    wait_until(Path("socket").exists, "virtiofsd")
+    results = boot(series, "host_files", ["script", "folder"], *machine,
+                   "-object", "memory-backend-memfd,id=memory,size=3G,share=on",
+                   "-numa", "node,memdev=memory", "-chardev", "socket,id=files,path=socket",
+                   "-device", "vhost-user-fs-pci,chardev=files,tag=host",
+                   limit=limit, megabytes=3072)
+    return int((results / "status").read_text()), (results / "output").read_text(errors="replace")

@@ -1,4 +1,4 @@
-"""Other kernels, and what must not be done to the host. guest/init makes the recordings."""
+"""Other kernels, and what must not be done to the host. guest/machine.sh makes the recordings."""
 import encodings
 import json
 import re
@@ -9,39 +9,29 @@ import pytest
 
 import qemu
 from harness import RINGSIDE, cc, program, ringside
+from qemu import load
 from runtimes import go
-from traces import INCOMPLETE, MAIN, TRACE, Trace, user_part
+from traces import INCOMPLETE, MAIN, user_part
 
 pytestmark = pytest.mark.kernels
 
 
-@pytest.fixture(scope="module", params=["6.1", "6.12"])
+@pytest.fixture(scope="module", params=qemu.SERIES)
 def results(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("guest"))
         with zipfile.ZipFile("python.zip", "w") as library:
             for name in "__init__", "aliases", "ascii", "utf_8":
                 library.write(Path(encodings.__file__).with_stem(name), f"encodings/{name}.py")
-        return qemu.boot(request.param, [
+        return qemu.boot(request.param, "machine", [
             RINGSIDE, program(output="alpha", leaf="alpha"), program(output="omega", leaf="omega"),
             program(output="stacks", main="stacks.c"), cc("game", "ping_pong.c"),
             "/usr/bin/python3", "python.zip", go().files / "chain"])
 
 
-def load(results, name, warning=""):
-    messages = (results / name / "stderr").read_text()
-    assert (results / name / "status").read_text() == "0\n", messages
-    assert re.fullmatch(warning, messages)
-    return Trace(results / name / TRACE).check()
-
-
 def test_doctor(results):
     report = (results / "doctor/stdout").read_text()
     assert re.search("^ok +unwinding in the kernel$", report, re.M) and "Ready" in report
-
-
-def test_kernel_has_no_complaint(results):
-    assert not re.findall(r".*(?:WARNING:|BUG:|Oops|segfault).*", (results / "dmesg").read_text())
 
 
 @pytest.mark.parametrize("mode", ["auto", "user"])
@@ -95,11 +85,6 @@ def test_cgroup(results, kind):
     trace = load(results, f"cgroup-{kind}")
     trace.expect_work("alpha")
     assert len({sample["pid"] for sample in trace.samples}) == 1
-
-
-def test_offline_cpu(results):
-    load(results, "cpu-goes-offline").expect_work("alpha", "omega")
-    load(results, "cpu-is-offline").expect_work("alpha")
 
 
 def test_hidden_kernel_symbols(results):

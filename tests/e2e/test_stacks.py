@@ -96,13 +96,6 @@ def test_openssl_assembly(unwind, algorithm):
     assert trace.info["incomplete"] <= 0.05 * len(trace.samples), trace.info["incomplete_reasons"]
 
 
-def test_32_bit_program(unwind):
-    trace = record(unwind, cc("app", "i386.S", "-m32", "-nostdlib", "-static"))
-    marked = trace.within("[incomplete: 32-bit code]")
-    assert len(marked) >= max(ENOUGH, 0.9 * len(trace.samples))
-    assert all(len(user_part(sample)) <= 2 for sample in marked)
-
-
 def test_frame_pointer_mode():
     trace = record("--unwind=fp", program(FRAME_POINTERS, main="stacks.c"), "recurse", 200, 20)
     leaves = [sample for sample in trace.samples if sample["stack"][-1] == "crunch"]

@@ -58,7 +58,7 @@ static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, 
 
 static struct elf_data section(struct cursor part, uint64_t address)
 {
-    return (struct elf_data){(uint8_t *)part.at, cursor_left(&part), address};
+    return (struct elf_data){(uint8_t *)part.at, cursor_left(&part), address, false};
 }
 
 static void check_rows(const struct cfi *cfi)

@@ -252,6 +252,10 @@ int summary_add(struct summary *summary, const struct trace_record *record,
             memcmp(record->lost_events.what.data, "tasks", strlen("tasks")) == 0)
             summary->task_records_lost += record->lost_events.count;
         return 0;
+    case TRACE_THROTTLED:
+        summary->throttles++;
+        summary->throttled += record->throttled.duration;
+        return 0;
     case TRACE_RUNDOWN:
         summary->rundown_incomplete |= record->rundown.end && !record->rundown.complete;
         return 0;

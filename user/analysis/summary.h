@@ -69,6 +69,8 @@ struct summary {
     uint64_t waits;
     uint64_t blocked; /* nanoseconds, over all threads */
     uint64_t runnable;
+    uint64_t throttles;
+    uint64_t throttled; /* nanoseconds, over all CPUs */
     uint64_t lost_events;
     struct trace_task_events task_events; /* added over the threads */
     uint64_t task_records_lost;           /* of `lost_events` */

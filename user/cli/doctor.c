@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
+#include "kernel/features.h"
 #include "kernel/kernel.h"
 #include "os/perf.h"
 #include "os/procfs.h"
@@ -47,16 +48,6 @@ static int check_programs(struct error *error)
     return status;
 }
 
-static int check_walk(struct error *error)
-{
-    int status = kernel_check_privileges(error);
-    if (status || kernel_has_loops())
-        return status;
-    return error_set(
-        error, -ENOTSUP,
-        "without bpf_loop every stack is copied, which costs more; use Linux 5.17 or later");
-}
-
 static int check_other_processes(struct error *error)
 {
     if (procfs_has_capability(CAP_SYS_PTRACE) &&
@@ -96,12 +87,23 @@ static const struct {
     {"/proc", true, check_procfs},
     {"perf events", true, check_clock},
     {"BPF programs", true, check_programs},
-    {"unwinding in the kernel", false, check_walk},
+    {"unwinding in the kernel", false, kernel_check_privileges},
     {"other users' processes", false, check_other_processes},
     {"deleted and memfd files", false, check_deleted_files},
     {"kernel symbols", false, check_kernel_names},
     {"hardware events", false, check_counters},
 };
+
+static void print_fallbacks(void)
+{
+    for (unsigned feature = 0; feature < KERNEL_FEATURE_COUNT; feature++) {
+        const struct kernel_feature_text *text = kernel_describe_feature(feature);
+        if (kernel_has_feature(feature))
+            printf("%-9s%s\n", "ok", text->purpose);
+        else
+            printf("%-9s%s: %s\n", "fallback", text->purpose, text->fallback);
+    }
+}
 
 struct examination {
     pid_t pid;
@@ -167,6 +169,8 @@ int cli_doctor(int argc, char **argv)
                error.text);
         ready &= !checks[i].required;
     }
+    if (ready)
+        print_fallbacks();
     if (pid)
         ready &= examine(pid);
     puts(ready ? "\nReady to record." : "\nNot ready to record.");

@@ -87,6 +87,8 @@ static void print_json(const struct summary *summary)
         {"blocked_ns", summary->blocked},
         {"runnable_ns", summary->runnable},
         {"lost_events", summary->lost_events},
+        {"throttles", summary->throttles},
+        {"throttled_ns", summary->throttled},
         {"task_events", summary->task_events.events},
         {"task_events_lost", summary->task_events.lost},
         {"tasks_forgotten", summary->task_events.forgotten},
@@ -194,6 +196,9 @@ static void print_text(const struct summary *summary)
             printf("%-20sCPU %" PRIu64 ": %s to a full ring, %s to a full queue\n", "",
                    counters->cpu, text_count(counters->ring_full).text,
                    text_count(counters->queue_full).text);
+    if (summary->throttles)
+        printf("%-20s%s times: the kernel took no samples for %.3f s of CPU time\n", "Throttled",
+               text_count(summary->throttles).text, (double)summary->throttled / NS_PER_SECOND);
     print_share("Incomplete", totals->incomplete, totals->samples);
     array_for_each(reason, &summary->reasons)
         printf("%-20s%s: %s\n", "", reason->text, text_count(reason->samples).text);

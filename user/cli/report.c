@@ -198,6 +198,10 @@ static void print_heading(const struct report *report)
     }
     print_totals(report);
     print_marks(report);
+    if (summary->throttles)
+        terminal_printf(report->terminal,
+                        "The kernel throttled sampling for %.3f s of CPU time; lower -F",
+                        (double)summary->throttled / NS_PER_SECOND);
     const struct summary_event *event = summary_shown_event(summary);
     if (report->measure != MEASURE_CPU)
         terminal_printf(report->terminal, "%.3f s of %s time, added over the threads%s",

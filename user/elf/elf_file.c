@@ -52,6 +52,21 @@ bool elf_file_is_native(const struct elf_file *file)
     return file->header.e_machine == RS_ELF_MACHINE && file->header.e_ident[EI_CLASS] == ELFCLASS64;
 }
 
+static bool is_32_bit(const struct elf_file *file)
+{
+    return file->header.e_ident[EI_CLASS] == ELFCLASS32;
+}
+
+bool elf_file_is_compat(const struct elf_file *file)
+{
+#ifdef RS_COMPAT_ELF_MACHINE
+    return file->header.e_machine == RS_COMPAT_ELF_MACHINE && is_32_bit(file);
+#else
+    (void)file;
+    return false;
+#endif
+}
+
 const char *elf_section_name(const struct elf_file *file, const GElf_Shdr *header)
 {
     const char *name = elf_strptr(file->elf, file->section_names, header->sh_name);
@@ -89,7 +104,7 @@ int elf_read_range(const struct elf_file *file, uint64_t offset, uint64_t size,
     AUTO_FREE uint8_t *bytes = malloc(size + 1);
     int status = bytes ? file_read_at(file->fd, bytes, size, offset) : -ENOMEM;
     if (status == 0)
-        *data = (struct elf_data){.bytes = TAKE(bytes), .size = size};
+        *data = (struct elf_data){.bytes = TAKE(bytes), .size = size, .is_32_bit = is_32_bit(file)};
     return status;
 }
 
@@ -102,9 +117,10 @@ static int decompress(struct elf_data *data, bool gnu_style)
     uint32_t method = ELFCOMPRESS_ZLIB;
     uLongf size = 0;
     if (!gnu_style) {
-        method = (uint32_t)cursor_fixed(&in, 8);
-        size = cursor_fixed(&in, 8);
-        cursor_take(&in, 8);
+        size_t word = packed.is_32_bit ? 4 : 8;
+        method = (uint32_t)cursor_fixed(&in, word);
+        size = cursor_fixed(&in, word);
+        cursor_take(&in, word);
     } else if (cursor_match_literal(&in, "ZLIB")) {
         size = __builtin_bswap64(cursor_fixed(&in, 8));
     }
@@ -119,7 +135,7 @@ static int decompress(struct elf_data *data, bool gnu_style)
                           ZSTD_decompress(bytes, size, in.at, cursor_left(&in)) == size;
     if (!good)
         return -EBADMSG;
-    *data = (struct elf_data){.bytes = TAKE(bytes), .size = size};
+    *data = (struct elf_data){.bytes = TAKE(bytes), .size = size, .is_32_bit = packed.is_32_bit};
     return 0;
 }
 

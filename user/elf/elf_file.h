@@ -24,6 +24,7 @@ struct elf_data {
     uint8_t *bytes;
     size_t size;
     uint64_t address;
+    bool is_32_bit;
 };
 
 struct elf_segment {
@@ -50,6 +51,8 @@ int elf_file_open(struct elf_file *file, int fd);
 void elf_file_close(struct elf_file *file);
 
 bool elf_file_is_native(const struct elf_file *file);
+/* Whether it has the 32-bit code that we can unwind. */
+bool elf_file_is_compat(const struct elf_file *file);
 const char *elf_section_name(const struct elf_file *file, const GElf_Shdr *header);
 /* These find only sections that have contents. */
 Elf_Scn *elf_find_section(const struct elf_file *file, const char *name, GElf_Shdr *header);

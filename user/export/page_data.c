@@ -31,6 +31,9 @@ static json_t *list_warnings(const struct summary *summary)
         append(&list, json_sprintf("Events other than samples were lost (%s); `ringside dump` "
                                    "shows which.",
                                    text_count(summary->lost_events).text));
+    if (summary->throttles)
+        append(&list, json_sprintf("The kernel throttled sampling for %.3f s of CPU time.",
+                                   (double)summary->throttled / NS_PER_SECOND));
     if (summary->rundown_incomplete)
         append(&list, json_string("Not every process could be read, so names may be missing."));
     if (summary->off_cpu && summary->waits_are_partial)

@@ -3,6 +3,8 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "abi/threads.h"
@@ -10,13 +12,22 @@
 #include "kernel/kernel.h"
 #include "ringside.skel.h"
 
+struct presence {
+    pthread_mutex_t lock; /* keeps `sideband` open */
+    int sideband;
+    uint32_t arrivals;
+    atomic_uint stay; /* new each time that the CPU comes; 0 while it cannot be sampled */
+    atomic_uint_fast64_t timer_ids[RS_SLOTS];
+};
+
 struct ring {
     struct kernel *kernel;
     unsigned cpu;
     int fd;
-    struct ring_buffer *reader; /* NULL for a CPU that was offline */
+    struct ring_buffer *reader; /* NULL for a CPU that has never been online */
     uint64_t watermark;
     size_t drained; /* bytes, in this round */
+    struct presence presence;
 };
 
 /* A tracepoint takes a program only once, so the slots that need it share the link. */
@@ -39,6 +50,9 @@ struct kernel {
 
 int rings_init(struct kernel *kernel, const struct cpus *online);
 void rings_deinit(struct kernel *kernel);
+
+/* Sends a timer's notices to its CPU's side band. */
+int presence_adopt_timer(struct kernel *kernel, unsigned cpu, int timer);
 
 int shared_links_join(struct shared_links *shared, unsigned slot,
                       const struct bpf_program *const *programs, size_t count);

@@ -3,6 +3,7 @@
 #include <linux/capability.h>
 #include <sys/mman.h>
 
+#include "kernel/features.h"
 #include "kernel/internal.h"
 #include "os/clock.h"
 #include "os/procfs.h"
@@ -38,11 +39,6 @@ int kernel_check_btf(struct error *error)
                      "kernel built with CONFIG_DEBUG_INFO_BTF=y");
 }
 
-bool kernel_has_loops(void)
-{
-    return libbpf_probe_bpf_helper(BPF_PROG_TYPE_PERF_EVENT, BPF_FUNC_loop, NULL) == 1;
-}
-
 static uint32_t dying_entries(const struct kernel_options *options)
 {
     return options->processes / 4;
@@ -50,14 +46,17 @@ static uint32_t dying_entries(const struct kernel_options *options)
 
 size_t kernel_world_count(const struct kernel_options *options)
 {
-    uint32_t own = options->cpu_count * (options->waiting_threads ? 2 : 1);
-    return 1 + (options->shared_worlds ? options->shared_worlds : own);
+    return 1 + options->private_cpus * (options->waiting_threads ? 2 : 1) + options->shared_worlds;
+}
+
+size_t kernel_ring_bytes(const struct kernel_options *options)
+{
+    return options->ring_size + RING_OVERHEAD_PAGES * (size_t)getpagesize();
 }
 
 size_t kernel_bytes(const struct kernel_options *options)
 {
-    return cpus_count(options->online) *
-               (options->ring_size + RING_OVERHEAD_PAGES * (size_t)getpagesize()) +
+    return cpus_count(options->online) * kernel_ring_bytes(options) +
            kernel_world_count(options) * KERNEL_WORLD_SIZE + PYTHON_BYTES +
            options->cpu_count * sizeof(struct rs_cpu) +
            /* A hash map has a spare entry for each CPU. */
@@ -100,7 +99,7 @@ static void choose_programs(struct ringside_bpf *bpf, const struct kernel_option
         bpf_program__set_autoattach(program, false);
     }
     struct bpf_program *lifecycle[] = {bpf->progs.on_fork, bpf->progs.on_exit_thread,
-                                       bpf->progs.on_free_thread};
+                                       bpf->progs.on_free_thread, bpf->progs.on_hotplug};
     for (size_t i = 0; i < COUNT_OF(lifecycle); i++) {
         bpf_program__set_autoload(lifecycle[i], recording);
         bpf_program__set_autoattach(lifecycle[i], true);
@@ -127,11 +126,12 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     if (!bpf)
         return -ENOMEM;
     bpf->rodata->wake_level = options->ring_size / 4;
-    bpf->rodata->cpu_count = options->cpu_count;
+    bpf->rodata->private_cpus = options->private_cpus;
+    bpf->rodata->first_shared_world = kernel_world_count(options) - options->shared_worlds;
     bpf->rodata->code_mask = rs_code_mask();
     bpf->rodata->copy_pages = options->copy_pages;
     bpf->rodata->shared_worlds = options->shared_worlds;
-    bpf->rodata->can_walk = kernel_has_loops();
+    bpf->rodata->has_loop = !options->listing_only && kernel_has_feature(KERNEL_LOOP);
     choose_programs(bpf, options);
     int status = size_maps(bpf, options);
     status = status ? status : ringside_bpf__load(bpf);
@@ -145,7 +145,7 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     kernel->cpus = cpus;
     status = rings_init(kernel, options->online);
     status = status ? status : ringside_bpf__attach(bpf);
-    if (status)
+    if (status || !kernel_feature_is_allowed(KERNEL_MMAP_TRACEPOINT))
         return status;
     /* Its tracepoint may be missing, and trying it is cheaper than a search of the kernel's BTF. */
     bpf->links.on_choose_address = bpf_program__attach(bpf->progs.on_choose_address);
@@ -160,10 +160,11 @@ static int explain(int code, struct error *error)
                          "namespace, and check seccomp and kernel lockdown");
     if (code == -ENOMEM)
         return error_set(error, code, "no memory for the BPF maps; lower --memory or --ring-size");
-    return error_set(error, code,
-                     "the kernel refused the BPF programs (%s); Ringside needs Linux 6.1 or later, "
-                     "and RINGSIDE_DEBUG=1 shows the details",
-                     strerror(-code));
+    return error_set(
+        error, code,
+        "the kernel refused the BPF programs (%s); Ringside needs Linux 5.15 or later, "
+        "and RINGSIDE_DEBUG=1 shows the details",
+        strerror(-code));
 }
 
 int kernel_create(const struct kernel_options *options, struct kernel **result, struct error *error)
@@ -236,11 +237,6 @@ void kernel_unload(struct kernel *kernel, uint64_t timeout)
             clock_sleep(2 * NS_PER_MS);
     }
     array_free(&objects);
-}
-
-bool kernel_can_walk(const struct kernel *kernel)
-{
-    return kernel->bpf->rodata->can_walk;
 }
 
 int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *cgroup)

@@ -21,10 +21,11 @@
 struct kernel_options {
     bool listing_only; /* only kernel_list_threads will be used, and the rest here is ignored */
     const struct cpus *online;
-    unsigned cpu_count;     /* one more than the highest online CPU's number */
+    unsigned cpu_count;     /* one more than the highest number that a CPU could have */
+    unsigned private_cpus;  /* those below this number have working spaces of their own */
     size_t ring_size;       /* a power of two */
     uint32_t copy_pages;    /* at most RS_COPY_PAGES */
-    uint32_t shared_worlds; /* working spaces for all CPUs; 0 for each to have its own */
+    uint32_t shared_worlds; /* working spaces for the other CPUs */
     uint32_t rows;
     uint32_t mappings;
     uint32_t processes;
@@ -36,9 +37,9 @@ struct kernel;
 /* Returns 0 if the programs have a chance of loading, else says what is missing. */
 int kernel_check_privileges(struct error *error);
 int kernel_check_btf(struct error *error);
-bool kernel_has_loops(void);
 
 size_t kernel_world_count(const struct kernel_options *options);
+size_t kernel_ring_bytes(const struct kernel_options *options);
 /* The kernel memory that these options will take. */
 size_t kernel_bytes(const struct kernel_options *options);
 int kernel_create(const struct kernel_options *options, struct kernel **result,
@@ -47,9 +48,6 @@ int kernel_create(const struct kernel_options *options, struct kernel **result,
 void kernel_destroy(struct kernel *kernel);
 /* The same, and waits until the kernel has freed every program and map, which it does lazily. */
 void kernel_unload(struct kernel *kernel, uint64_t timeout);
-
-/* Whether this kernel can walk stacks; if not, every sample is unwound in user space. */
-bool kernel_can_walk(const struct kernel *kernel);
 
 int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *cgroup);
 /* Any thread, one at a time. What %pS prints for it, or ""; valid until the next call. */

@@ -3,7 +3,9 @@
 #include <sys/epoll.h>
 
 #include "base/cleanup.h"
+#include "kernel/features.h"
 #include "kernel/internal.h"
+#include "kernel/presence.h"
 #include "os/clock.h"
 
 /* BPF reads the clock without its lock, so it can be a little behind what we have read. */
@@ -35,46 +37,71 @@ static int open_ring(struct kernel *kernel, struct ring *ring)
     return epoll_ctl(kernel->rings_fd, EPOLL_CTL_ADD, ring->fd, &event) ? -errno : 0;
 }
 
-int rings_init(struct kernel *kernel, const struct cpus *online)
+static void close_ring(struct ring *ring)
 {
-    AUTO_FREE uint32_t *keys = calloc(kernel->cpu_count, sizeof(*keys));
-    AUTO_FREE int *fds = calloc(kernel->cpu_count, sizeof(*fds));
-    kernel->rings = calloc(kernel->cpu_count, sizeof(*kernel->rings));
-    kernel->rings_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (!keys || !fds || !kernel->rings || kernel->rings_fd < 0)
-        return -ENOMEM;
-    uint32_t count = 0;
-    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++) {
-        struct ring *ring = &kernel->rings[cpu];
-        *ring = (struct ring){.kernel = kernel, .cpu = cpu};
-        if (!cpus_has(online, cpu))
-            continue;
-        int status = open_ring(kernel, ring);
-        if (status)
-            return status;
-        keys[count] = cpu;
-        fds[count++] = ring->fd;
-    }
+    if (!ring->reader)
+        return;
+    ring_buffer__free(TAKE(ring->reader));
+    close(ring->fd);
+}
 
-    /* Each update of a map of maps waits for an RCU grace period; a batch can share one. */
+/* Each update of a map of maps waits for an RCU grace period; a batch can share one. */
+static int install(const struct kernel *kernel, uint32_t *cpus, int *fds, uint32_t count)
+{
     int map = bpf_map__fd(kernel->bpf->maps.rings);
     uint32_t batch = count;
-    if (bpf_map_update_batch(map, keys, fds, &batch, NULL) == 0)
+    if (count == 0 || (kernel_feature_is_allowed(KERNEL_RING_BATCH) &&
+                       bpf_map_update_batch(map, cpus, fds, &batch, NULL) == 0))
         return 0;
     int status = 0;
     for (uint32_t i = 0; status == 0 && i < count; i++)
-        status = bpf_map_update_elem(map, &keys[i], &fds[i], BPF_ANY);
+        status = bpf_map_update_elem(map, &cpus[i], &fds[i], BPF_ANY);
     return status;
+}
+
+bool kernel_has_ring(const struct kernel *kernel, unsigned cpu)
+{
+    return kernel->rings[cpu].reader != NULL;
+}
+
+int kernel_add_rings(struct kernel *kernel, const struct cpus *cpus)
+{
+    AUTO_FREE uint32_t *keys = calloc(kernel->cpu_count, sizeof(*keys));
+    AUTO_FREE int *fds = calloc(kernel->cpu_count, sizeof(*fds));
+    int status = keys && fds ? 0 : -ENOMEM;
+    uint32_t count = 0;
+    for (unsigned cpu = 0; status == 0 && cpu < kernel->cpu_count; cpu++) {
+        if (!cpus_has(cpus, cpu) || kernel_has_ring(kernel, cpu))
+            continue;
+        status = open_ring(kernel, &kernel->rings[cpu]);
+        keys[count] = cpu;
+        fds[count++] = kernel->rings[cpu].fd;
+    }
+    status = status ? status : install(kernel, keys, fds, count);
+    for (uint32_t i = 0; status && i < count; i++)
+        close_ring(&kernel->rings[keys[i]]);
+    return status;
+}
+
+int rings_init(struct kernel *kernel, const struct cpus *online)
+{
+    kernel->rings = calloc(kernel->cpu_count, sizeof(*kernel->rings));
+    kernel->rings_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (!kernel->rings || kernel->rings_fd < 0)
+        return -ENOMEM;
+    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++) {
+        kernel->rings[cpu] =
+            (struct ring){.kernel = kernel, .cpu = cpu, .presence.lock = PTHREAD_MUTEX_INITIALIZER};
+        if (cpus_has(online, cpu))
+            kernel->bpf->bss->home_cpu = cpu;
+    }
+    return kernel_add_rings(kernel, online);
 }
 
 void rings_deinit(struct kernel *kernel)
 {
-    for (unsigned cpu = 0; kernel->rings && cpu < kernel->cpu_count; cpu++) {
-        if (!kernel->rings[cpu].reader)
-            continue;
-        ring_buffer__free(kernel->rings[cpu].reader);
-        close(kernel->rings[cpu].fd);
-    }
+    for (unsigned cpu = 0; kernel->rings && cpu < kernel->cpu_count; cpu++)
+        close_ring(&kernel->rings[cpu]);
     free(kernel->rings);
     cleanup_close(&kernel->rings_fd);
 }

@@ -3,19 +3,29 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
+#include "kernel/features.h"
 #include "kernel/internal.h"
 #include "os/clock.h"
 
 #define READ_SIZE 32768
 #define WRITERS_TIMEOUT_NS NS_PER_SECOND
 
-static int iterate(const struct bpf_program *program, pid_t pid, struct buffer *out)
+/* Where the kernel can list only all threads, the program leaves out those of other processes. */
+static int link_iterator(const struct bpf_program *program, pid_t pid)
 {
     union bpf_iter_link_info only = {.task.pid = (uint32_t)pid};
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &only, .iter_info_len = sizeof(only));
+    int fd = bpf_program__fd(program);
+    int link = pid && kernel_feature_is_allowed(KERNEL_PROCESS_ITERATOR)
+                   ? bpf_link_create(fd, 0, BPF_TRACE_ITER, &options)
+                   : -E2BIG;
+    return link == -E2BIG ? bpf_link_create(fd, 0, BPF_TRACE_ITER, NULL) : link;
+}
+
+static int iterate(const struct bpf_program *program, pid_t pid, struct buffer *out)
+{
     out->size = 0;
-    AUTO_CLOSE int link =
-        bpf_link_create(bpf_program__fd(program), 0, BPF_TRACE_ITER, pid ? &options : NULL);
+    AUTO_CLOSE int link = link_iterator(program, pid);
     AUTO_CLOSE int fd = link < 0 ? link : bpf_iter_create(link);
     if (fd < 0)
         return fd;
@@ -34,6 +44,7 @@ int kernel_list_threads(struct kernel *kernel, pid_t pid, struct rs_listing what
                         struct buffer *out)
 {
     kernel->bpf->bss->listing = what;
+    kernel->bpf->bss->listed_pid = (uint32_t)pid;
     return iterate(kernel->bpf->progs.list_threads, pid, out);
 }
 
@@ -59,7 +70,7 @@ int kernel_prepare_waits(struct kernel *kernel, unsigned slot)
         bpf->progs.on_waking,
         bpf->progs.on_switch,
     };
-    if (!kernel_can_walk(kernel) && kernel->waits.users & ~(1u << slot))
+    if (!bpf->rodata->has_loop && kernel->waits.users & ~(1u << slot))
         return -EBUSY;
     bpf->bss->lone_wait_slot = slot;
     return shared_links_join(&kernel->waits, slot, programs, COUNT_OF(programs));

@@ -9,6 +9,8 @@
 struct timer {
     int fd;
     struct bpf_link *link; /* owns the descriptor */
+    unsigned stay;         /* of the CPU, as far as we have followed */
+    bool is_spared;        /* no target has been there */
 };
 
 struct timers {
@@ -29,7 +31,21 @@ static void mark_unarmed(struct timers *timers, unsigned cpu, bool unarmed)
     __atomic_fetch_and(&state->visited, ~bit, __ATOMIC_SEQ_CST);
 }
 
-static int arm(struct timers *timers, unsigned cpu)
+static void switch_timer(const struct timers *timers, unsigned cpu)
+{
+    int fd = timers->on_cpu[cpu].fd;
+    uint64_t id;
+    if (timers->enabled && ioctl(fd, PERF_EVENT_IOC_ID, &id) == 0)
+        timers->kernel->rings[cpu].presence.timer_ids[timers->options.slot] = id;
+    ioctl(fd, timers->enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+static unsigned stay_of(const struct timers *timers, unsigned cpu)
+{
+    return timers->kernel->rings[cpu].presence.stay;
+}
+
+static int open_timer(struct timers *timers, unsigned cpu)
 {
     const struct timers_options *options = &timers->options;
     /* Only the hierarchy with the perf_event controller can narrow an event. BPF filters the rest.
@@ -39,6 +55,9 @@ static int arm(struct timers *timers, unsigned cpu)
         fd = perf_open_sampling(&options->sampling, cpu, -1);
     if (fd < 0)
         return fd;
+    int status = presence_adopt_timer(timers->kernel, cpu, fd);
+    if (status)
+        return status;
     LIBBPF_OPTS(bpf_perf_event_opts, attach, .bpf_cookie = options->slot);
     struct timer *timer = &timers->on_cpu[cpu];
     timer->link =
@@ -46,14 +65,17 @@ static int arm(struct timers *timers, unsigned cpu)
     if (!timer->link)
         return -errno;
     timer->fd = TAKE_FD(fd);
-    if (!timers->enabled)
-        ioctl(timer->fd, PERF_EVENT_IOC_DISABLE, 0);
+    switch_timer(timers, cpu);
     return 0;
 }
 
-static bool lacks_timer(const struct timers *timers, unsigned cpu)
+/* It is no failure if the CPU has just gone; it will be armed when it is back. */
+static int arm(struct timers *timers, unsigned cpu)
 {
-    return timers->kernel->rings[cpu].reader && !timers->on_cpu[cpu].link;
+    int status = open_timer(timers, cpu);
+    bool has_gone =
+        status && (stay_of(timers, cpu) != timers->on_cpu[cpu].stay || !perf_cpu_is_online(cpu));
+    return has_gone ? 0 : status;
 }
 
 /* Changes nothing that an earlier set of the slot's timers relies on, unless it succeeds. */
@@ -63,8 +85,12 @@ static int arm_all(struct timers *timers, const struct cpus *wanted)
     bool some_unarmed = false;
     int status = 0;
     for (unsigned cpu = 0; status == 0 && cpu < kernel->cpu_count; cpu++) {
-        status = lacks_timer(timers, cpu) && cpus_has(wanted, cpu) ? arm(timers, cpu) : 0;
-        some_unarmed |= lacks_timer(timers, cpu);
+        struct timer *timer = &timers->on_cpu[cpu];
+        /* The kernel hides offline CPUs from an affinity, so those are taken to be wanted. */
+        timer->stay = stay_of(timers, cpu);
+        timer->is_spared = timer->stay && !cpus_has(wanted, cpu);
+        status = timer->stay && !timer->is_spared ? arm(timers, cpu) : 0;
+        some_unarmed |= timer->is_spared;
     }
     const struct bpf_program *programs[] = {kernel->bpf->progs.on_migrate,
                                             kernel->bpf->progs.on_first_placing};
@@ -72,7 +98,7 @@ static int arm_all(struct timers *timers, const struct cpus *wanted)
         status =
             shared_links_join(&kernel->moves, timers->options.slot, programs, COUNT_OF(programs));
     for (unsigned cpu = 0; status == 0 && cpu < kernel->cpu_count; cpu++)
-        mark_unarmed(timers, cpu, lacks_timer(timers, cpu));
+        mark_unarmed(timers, cpu, timers->on_cpu[cpu].is_spared);
     return status;
 }
 
@@ -107,20 +133,27 @@ void timers_enable(struct timers *timers, bool enabled)
     timers->enabled = enabled;
     for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++)
         if (timers->on_cpu[cpu].link)
-            ioctl(timers->on_cpu[cpu].fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE,
-                  0);
+            switch_timer(timers, cpu);
 }
 
 void timers_follow(struct timers *timers)
 {
     for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++) {
+        struct timer *timer = &timers->on_cpu[cpu];
         uint32_t visited = __atomic_load_n(&timers->kernel->cpus[cpu].visited, __ATOMIC_SEQ_CST);
-        if (!(visited >> timers->options.slot & 1) || !lacks_timer(timers, cpu))
+        bool is_reached = timer->is_spared && visited >> timers->options.slot & 1;
+        unsigned stay = stay_of(timers, cpu);
+        if (!is_reached && stay == timer->stay)
             continue;
-        mark_unarmed(timers, cpu, false);
-        int status = arm(timers, cpu);
+        if (is_reached) {
+            timer->is_spared = false;
+            mark_unarmed(timers, cpu, false);
+        }
+        bpf_link__destroy(TAKE(timer->link));
+        timer->stay = stay;
+        int status = stay && !timer->is_spared ? arm(timers, cpu) : 0;
         if (status)
-            log_warning("a target moved to CPU %u, which cannot be sampled: %s", cpu,
+            log_warning("targets may run on CPU %u, which cannot be sampled: %s", cpu,
                         strerror(-status));
     }
 }

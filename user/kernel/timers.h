@@ -1,6 +1,7 @@
 /*
  * The perf events of one recording, one for each CPU that its targets may run on. A target that
- * moves to another CPU gets one there too, at the next timers_follow. One thread at a time.
+ * moves to another CPU gets one there too, at the next timers_follow; so does a CPU that comes
+ * online. One thread at a time.
  */
 #pragma once
 

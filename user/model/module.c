@@ -19,6 +19,7 @@
 #define FRESH_NS (24 * 3600 * NS_PER_SECOND)
 #define MAX_COPY_SIZE (2 * MIB)
 #define MAX_COPIED (8 * MIB)
+#define MAX_VDSO_SIZE (256 * KIB)
 #define DELETED " (deleted)"
 
 struct module_cache {
@@ -30,6 +31,7 @@ struct module_cache {
     struct module *anonymous;
     struct module *vdso;
     pthread_mutex_t lock;
+    struct module *compat_vdso; /* NULL until a 32-bit process has been read */
     struct map files; /* by device and inode, which cannot be reused while we hold the file open */
 };
 
@@ -141,6 +143,7 @@ void module_cache_destroy(struct module_cache *cache)
     map_deinit(&cache->files);
     module_release(cache->anonymous);
     module_release(cache->vdso);
+    module_release(cache->compat_vdso);
     pthread_mutex_destroy(&cache->lock);
     free(cache);
 }
@@ -303,12 +306,49 @@ static bool is_anonymous(const struct procfs_mapping *mapping)
            strcmp(mapping->path, "/anon_hugepage" DELETED) == 0;
 }
 
+/* The kernel gives 32-bit processes another, which only their memory has. NULL on failure. */
+static struct module *read_compat_vdso(const struct module_cache *cache,
+                                       const struct module_request *request)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "%d/mem", request->tid);
+    size_t size = request->mapping->end - request->mapping->start;
+    AUTO_CLOSE int memory = openat(cache->procfs, path, O_RDONLY | O_CLOEXEC);
+    AUTO_FREE uint8_t *bytes = size >= EI_NIDENT && size <= MAX_VDSO_SIZE ? malloc(size) : NULL;
+    if (!bytes || file_read_at(memory, bytes, size, request->mapping->start) ||
+        bytes[EI_CLASS] != ELFCLASS32)
+        return NULL;
+    struct module *module = create("[vdso]", MODULE_UNOPENED);
+    if (module)
+        attach_file(module, file_from_memory(bytes, size));
+    if (module && module->kind != MODULE_ELF)
+        module_release(TAKE(module));
+    return module;
+}
+
+static struct module *get_compat_vdso(struct module_cache *cache,
+                                      const struct module_request *request)
+{
+    pthread_mutex_lock(&cache->lock);
+    struct module *module = cache->compat_vdso;
+    pthread_mutex_unlock(&cache->lock);
+    struct module *fresh = module || !request->may_open ? NULL : read_compat_vdso(cache, request);
+    if (fresh) {
+        pthread_mutex_lock(&cache->lock);
+        module = cache->compat_vdso = cache->compat_vdso ? cache->compat_vdso : TAKE(fresh);
+        pthread_mutex_unlock(&cache->lock);
+        module_release(fresh);
+    }
+    /* One that is unopened is asked for again when it is sampled. */
+    return module ? module_hold(module) : create("[vdso]", MODULE_UNOPENED);
+}
+
 struct module *module_cache_get(struct module_cache *cache, const struct module_request *request)
 {
     const struct procfs_mapping *mapping = request->mapping;
-    /* A 32-bit process has another vDSO, below 4 GiB. */
-    if (strcmp(mapping->path, "[vdso]") == 0 && mapping->end > UINT32_MAX)
-        return module_hold(cache->vdso);
+    if (strcmp(mapping->path, "[vdso]") == 0)
+        return mapping->end > UINT32_MAX ? module_hold(cache->vdso)
+                                         : get_compat_vdso(cache, request);
     if (is_anonymous(mapping))
         return module_hold(cache->anonymous);
 

@@ -26,11 +26,30 @@ int cpus_parse(const char *list, struct cpus *cpus)
     return 0;
 }
 
-int cpus_online(struct cpus *cpus)
+static int load(const char *path, struct cpus *cpus)
 {
     CLEANUP(buffer_deinit) struct buffer text = {0};
-    int status = file_load(AT_FDCWD, "/sys/devices/system/cpu/online", &text);
+    int status = file_load(AT_FDCWD, path, &text);
     return status ? status : cpus_parse(buffer_text(&text), cpus);
+}
+
+int cpus_online(struct cpus *cpus)
+{
+    return load("/sys/devices/system/cpu/online", cpus);
+}
+
+unsigned cpus_limit(const struct cpus *cpus)
+{
+    unsigned limit = CPUS_MAX;
+    while (limit && !cpus_has(cpus, limit - 1))
+        limit--;
+    return limit;
+}
+
+unsigned cpus_possible_limit(void)
+{
+    struct cpus possible;
+    return load("/sys/devices/system/cpu/possible", &possible) ? 0 : cpus_limit(&possible);
 }
 
 unsigned cpus_count(const struct cpus *cpus)

@@ -24,6 +24,10 @@ static inline void cpus_add(struct cpus *cpus, unsigned cpu)
 /* Parses a list such as "0-3,8". */
 int cpus_parse(const char *list, struct cpus *cpus);
 int cpus_online(struct cpus *cpus);
+/* One more than the highest number. */
+unsigned cpus_limit(const struct cpus *cpus);
+/* The same of all that could ever come online; 0 if that is not known. */
+unsigned cpus_possible_limit(void);
 unsigned cpus_count(const struct cpus *cpus);
 /* Adds those that a thread may run on. */
 void cpus_add_affinity(struct cpus *cpus, pid_t tid);

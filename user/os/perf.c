@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #include "base/array.h"
 #include "base/cleanup.h"
@@ -78,8 +79,20 @@ int perf_open_sampling(const struct perf_sampling *sampling, unsigned cpu, int c
         .sample_period = period ? period : sampling->frequency,
         .freq = period == 0,
         .disabled = true,
+        .sample_type = PERF_NOTICE_TRAILER,
+        .sample_id_all = true,
+        .use_clockid = true,
+        .clockid = CLOCK_MONOTONIC,
     };
     return perf_open(&attributes, cpu, cgroup);
+}
+
+bool perf_cpu_is_online(unsigned cpu)
+{
+    struct perf_event_attr attributes = {
+        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .disabled = true};
+    AUTO_CLOSE int fd = perf_open(&attributes, cpu, -1);
+    return fd != -ENODEV;
 }
 
 int perf_explain(int code, const char *event, struct error *error)

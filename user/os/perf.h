@@ -8,6 +8,8 @@
 #include "base/error.h"
 
 #define PERF_MAX_FREQUENCY 100000 /* the kernel's timer goes no faster */
+/* What ends a timer's notices of throttling, which go to the side band. */
+#define PERF_NOTICE_TRAILER (PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 
 struct perf_kind {
     const char *name;
@@ -34,6 +36,8 @@ uint64_t perf_period(const struct perf_sampling *sampling);
 /* Opens it disabled, for one CPU; `cgroup` is a descriptor or -1. Returns a descriptor. */
 int perf_open_sampling(const struct perf_sampling *sampling, unsigned cpu, int cgroup);
 int perf_open(struct perf_event_attr *attributes, unsigned cpu, int cgroup);
+/* As perf sees it, which is a little before or after /sys does. */
+bool perf_cpu_is_online(unsigned cpu);
 
 /* Puts a failure of either into words. */
 int perf_explain(int code, const char *event, struct error *error);

@@ -12,8 +12,20 @@
 
 #define MAX_NOTICE (PATH_MAX + 256)
 
+#define MAX_THROTTLED 16
+/* The next tick ends a throttle. One that seems longer was of a cgroup that had left the CPU. */
+#define LONGEST_TICK_NS (10 * NS_PER_MS)
+
+struct throttle {
+    uint64_t timer;
+    uint64_t since; /* 0 in an unused entry */
+    pid_t pid;
+};
+
 struct sideband {
     int fd;
+    unsigned cpu;
+    struct throttle throttles[MAX_THROTTLED];
     struct perf_event_mmap_page *page;
     size_t mapped;
     uint64_t last_time;
@@ -57,6 +69,7 @@ int sideband_open(unsigned cpu, size_t size, struct sideband **result)
             return -errno;
     }
     sideband->fd = TAKE_FD(fd);
+    sideband->cpu = cpu;
     sideband->last_time = clock_now();
     *result = TAKE(sideband);
     return 0;
@@ -97,10 +110,43 @@ static void parse_mapping(struct cursor *in, struct sideband_event *event)
     mapping->path = cursor_string(in);
 }
 
-static bool parse(const struct perf_event_header *header, struct cursor *in,
-                  struct sideband_event *event)
+/* This timer's entry, or else the one that is best spared. */
+static struct throttle *find_throttle(struct sideband *sideband, uint64_t timer)
+{
+    struct throttle *oldest = sideband->throttles;
+    for (size_t i = 0; i < MAX_THROTTLED; i++) {
+        if (sideband->throttles[i].timer == timer)
+            return &sideband->throttles[i];
+        oldest = sideband->throttles[i].since < oldest->since ? &sideband->throttles[i] : oldest;
+    }
+    return oldest;
+}
+
+static bool parse_throttle(struct sideband *sideband, bool begins, struct cursor *in,
+                           struct sideband_event *event)
+{
+    cursor_take(in, 8); /* the time */
+    uint64_t timer = cursor_fixed(in, 8);
+    cursor_take(in, 8); /* the id again */
+    event->pid = take_pid(in);
+    struct throttle *entry = find_throttle(sideband, timer);
+    struct throttle earlier = *entry;
+    *entry = (struct throttle){timer, begins ? event->time : 0, event->pid};
+    event->kind = SIDEBAND_THROTTLED;
+    event->throttled.timer = timer;
+    event->throttled.duration = MIN(event->time - earlier.since, LONGEST_TICK_NS);
+    event->throttled.cpu = sideband->cpu;
+    event->throttled.first_pid = earlier.pid;
+    return !begins && earlier.timer == timer && earlier.since;
+}
+
+static bool parse(struct sideband *sideband, const struct perf_event_header *header,
+                  struct cursor *in, struct sideband_event *event)
 {
     switch (header->type) {
+    case PERF_RECORD_THROTTLE:
+    case PERF_RECORD_UNTHROTTLE:
+        return parse_throttle(sideband, header->type == PERF_RECORD_THROTTLE, in, event);
     case PERF_RECORD_FORK:
     case PERF_RECORD_EXIT:
         event->kind = header->type == PERF_RECORD_FORK ? SIDEBAND_FORK : SIDEBAND_EXIT;
@@ -174,7 +220,7 @@ void sideband_drain(struct sideband *sideband,
         memcpy(&event.time, in.end - sizeof(event.time), sizeof(event.time));
         sideband->last_time = event.time;
         sideband->loss_reported = assumed;
-        if (parse(&header, &in, &event) && !in.failed)
+        if (parse(sideband, &header, &in, &event) && !in.failed)
             handle(context, &event);
     }
     __atomic_store_n(&page->data_tail, head, __ATOMIC_RELEASE);

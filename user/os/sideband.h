@@ -1,6 +1,7 @@
 /*
  * The side band of one CPU: the kernel's notices of fork, exec, exit, thread names, executable
- * mappings and BPF programs, for every process. One thread at a time.
+ * mappings and BPF programs, for every process; and of the throttling of timers that write to it.
+ * One thread at a time.
  */
 #pragma once
 
@@ -13,6 +14,7 @@ enum sideband_kind {
     SIDEBAND_NAME,
     SIDEBAND_MAPPING,
     SIDEBAND_KERNEL_SYMBOL, /* in `mapping`: its start, its end and, as the path, its name */
+    SIDEBAND_THROTTLED,     /* a timer runs again; see `throttled` */
     SIDEBAND_LOST,          /* notices after `time` may be missing */
 };
 
@@ -24,7 +26,15 @@ struct sideband_event {
     pid_t parent;
     pid_t parent_tid;
     char name[16];
-    struct procfs_mapping mapping;
+    union {
+        struct procfs_mapping mapping;
+        struct {
+            uint64_t timer; /* its perf event's id */
+            uint64_t duration;
+            unsigned cpu;
+            pid_t first_pid; /* what ran when the timer was stopped; `pid` runs now */
+        } throttled;
+    };
 };
 
 struct sideband;

@@ -85,6 +85,10 @@ static int prepare(struct capture *capture, const struct capture_options *option
         if (target != capture->options.target && (status = kernel_add_target(kernel, 0, *pid)))
             return error_system(error, status, "follow the targets");
     status = options->waits ? kernel_prepare_waits(kernel, capture->slot) : 0;
+    if (status == -EBUSY)
+        return error_set(error, status,
+                         "too-many: this kernel lacks bpf_loop, so only one recording can have "
+                         "--off-cpu; stop the other");
     if (status)
         return error_system(error, status, "follow the scheduler");
     return open_timers(capture, options, error);
@@ -95,9 +99,7 @@ int capture_change(struct capture *capture, const struct capture_options *option
 {
     struct engine *engine = capture->engine;
     const struct target *target = options->target;
-    struct rs_slot slot = {.scope = target->scope,
-                           .unwind =
-                               kernel_can_walk(engine->kernel) ? options->unwind : RS_UNWIND_USER};
+    struct rs_slot slot = {.scope = target->scope, .unwind = options->unwind};
     int status = prepare(capture, options, &slot, error);
     if (status == 0) {
         if (target->named.pids.count == 0)
@@ -112,7 +114,6 @@ int capture_change(struct capture *capture, const struct capture_options *option
         }
         kernel_configure_slot(engine->kernel, capture->slot, &slot);
         capture->options = *options;
-        capture->options.unwind = slot.unwind;
     }
     if (!capture->options.waits)
         kernel_release_waits(engine->kernel, capture->slot);

@@ -148,6 +148,15 @@ static void on_counters(const struct tracker *tracker, struct subscriber *subscr
                         message->outlets >> outlet & 1 ? SINK_ALWAYS : SINK_DROPPABLE);
 }
 
+static void on_throttled(const struct tracker *tracker, const struct subscriber *subscriber,
+                         const struct message *message)
+{
+    struct trace_record record = {
+        .type = TRACE_THROTTLED, .time = tracker->time, .throttled = message->throttled};
+    for_each_bit(outlet, subscriber ? subscriber->outlets : 0)
+        sink_put_record(tracker->sinks[outlet], &record, NULL, SINK_DROPPABLE);
+}
+
 static void on_open(struct tracker *tracker, unsigned outlet, const struct message *message)
 {
     struct subscriber *subscriber = tracker->subscribers[message->slot];
@@ -229,6 +238,9 @@ static void on_message(struct dispatch *dispatch, const struct message *message,
     case MESSAGE_COUNTERS:
         if (subscriber)
             on_counters(tracker, subscriber, message);
+        break;
+    case MESSAGE_THROTTLED:
+        on_throttled(tracker, subscriber, message);
         break;
     case MESSAGE_RESTART:
         subscriber->unwind = message->restart.unwind;

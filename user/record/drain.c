@@ -6,9 +6,10 @@
 
 #include "async/buffers.h"
 #include "base/cleanup.h"
+#include "kernel/presence.h"
 #include "os/clock.h"
-#include "os/perf.h"
 #include "os/thread.h"
+#include "record/sidebands.h"
 #include "record/task_source.h"
 
 #define ROUND_NS (100 * NS_PER_MS)
@@ -30,7 +31,7 @@ struct drain {
     uint64_t flush_due;
     uint64_t lost_since; /* the earliest loss not yet passed on, or 0 */
     bool urgent;         /* something was drained that changes an unwind table */
-    struct sideband *sidebands[];
+    struct sidebands *sidebands;
 };
 
 static void on_ring_record(void *context, unsigned cpu, const void *data, size_t size)
@@ -74,6 +75,27 @@ static void offer_tasks(const struct engine *engine, const struct sideband_event
                                            mapping->inode, .just_made = true});
 }
 
+static bool is_target(const struct engine *engine, int slot, pid_t pid)
+{
+    return pid && (engine->broad_slots >> slot & 1 ||
+                   kernel_target_slots(engine->kernel, pid) >> slot & 1);
+}
+
+/* An idle CPU has no ticks, so the kernel throttles it at any rate. That hides nothing. */
+static void on_throttled(const struct engine *engine, const struct sideband_event *event)
+{
+    int slot = kernel_slot_of_timer(engine->kernel, event->throttled.cpu, event->throttled.timer);
+    if (slot < 0 || !(is_target(engine, slot, event->throttled.first_pid) ||
+                      is_target(engine, slot, event->pid)))
+        return;
+    struct message *message =
+        merge_push(engine_notice_source(engine), event->time, sizeof(*message));
+    if (message)
+        *message = (struct message){.kind = MESSAGE_THROTTLED,
+                                    .slot = (uint8_t)slot,
+                                    .throttled = {event->throttled.cpu, event->throttled.duration}};
+}
+
 static void on_notice(void *context, const struct sideband_event *event)
 {
     struct drain *drain = context;
@@ -82,6 +104,10 @@ static void on_notice(void *context, const struct sideband_event *event)
     if (event->kind == SIDEBAND_KERNEL_SYMBOL) {
         kallsyms_add(engine->kallsyms, event->mapping.start, event->mapping.end,
                      event->mapping.path);
+        return;
+    }
+    if (event->kind == SIDEBAND_THROTTLED) {
+        on_throttled(engine, event);
         return;
     }
     if (event->kind == SIDEBAND_LOST || !merge_has_room(source, sizeof(struct message))) {
@@ -141,9 +167,7 @@ static uint64_t run_round(struct drain *drain, uint64_t now)
 {
     struct engine *engine = drain->engine;
     kernel_drain(engine->kernel, &(struct kernel_drainer){drain, on_ring_record, on_ring_drained});
-    for (unsigned cpu = 0; cpu < engine->sizes.cpu_count; cpu++)
-        if (drain->sidebands[cpu])
-            sideband_drain(drain->sidebands[cpu], on_notice, drain);
+    sidebands_drain_all(drain->sidebands);
     pass_on_loss(drain);
     if (now >= drain->flush_due) {
         drain->flush_due = now + FLUSH_NS;
@@ -172,7 +196,7 @@ static bool wait_until(struct drain *drain, uint64_t due)
         if (events[i].data.u32 == WAKE_FOR_ROUND)
             woken = true;
         else
-            sideband_drain(drain->sidebands[events[i].data.u32], on_notice, drain);
+            sidebands_drain(drain->sidebands, events[i].data.u32);
     }
     drain->urgent |= woken && bell_clear(drain->bell);
     return woken;
@@ -194,9 +218,9 @@ static void *run(void *argument)
     return NULL;
 }
 
-static int watch(const struct drain *drain, int fd, uint32_t tag)
+static int watch(const struct drain *drain, int fd)
 {
-    struct epoll_event event = {.events = EPOLLIN, .data.u32 = tag};
+    struct epoll_event event = {.events = EPOLLIN, .data.u32 = WAKE_FOR_ROUND};
     return epoll_ctl(drain->poller, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
 }
 
@@ -205,24 +229,21 @@ static int start(struct drain *drain, struct error *error)
     struct engine *engine = drain->engine;
     drain->poller = epoll_create1(EPOLL_CLOEXEC);
     drain->bell = bell_create();
-    int status = watch(drain, drain->bell, WAKE_FOR_ROUND);
-    status = status ? status : watch(drain, kernel_rings_fd(engine->kernel), WAKE_FOR_ROUND);
-    for (unsigned cpu = 0; status == 0 && cpu < engine->sizes.cpu_count; cpu++) {
-        if (!cpus_has(&engine->online, cpu))
-            continue;
-        status = sideband_open(cpu, engine->sideband_size, &drain->sidebands[cpu]);
-        if (status)
-            return perf_explain(status, "process events", error);
-        status = watch(drain, sideband_fd(drain->sidebands[cpu]), cpu);
-    }
-    status = status ? status : thread_start(&drain->thread, "rs-drain", run, drain);
+    int status = watch(drain, drain->bell);
+    status = status ? status : watch(drain, kernel_rings_fd(engine->kernel));
+    if (status)
+        return error_system(error, status, "start recording");
+    status = sidebands_create(&(struct sidebands_options){engine, drain->poller, on_notice, drain},
+                              &drain->sidebands, error);
+    if (status)
+        return status;
+    status = thread_start(&drain->thread, "rs-drain", run, drain);
     return status ? error_system(error, status, "start recording") : 0;
 }
 
 int drain_create(struct engine *engine, struct drain **result, struct error *error)
 {
-    struct drain *drain =
-        calloc(1, sizeof(*drain) + engine->sizes.cpu_count * sizeof(struct sideband *));
+    struct drain *drain = calloc(1, sizeof(*drain));
     if (!drain)
         return error_system(error, -ENOMEM, "start recording");
     drain->engine = engine;
@@ -242,10 +263,9 @@ void drain_destroy(struct drain *drain)
     drain->stopping = true;
     drain_hurry(drain);
     thread_join(&drain->thread);
-    for (unsigned cpu = 0; cpu < drain->engine->sizes.cpu_count; cpu++) {
-        sideband_close(drain->sidebands[cpu]);
+    sidebands_destroy(drain->sidebands);
+    for (unsigned cpu = 0; cpu < drain->engine->sizes.cpu_count; cpu++)
         merge_publish(merge_source(drain->engine->merge, cpu), MERGE_IDLE);
-    }
     merge_publish(engine_notice_source(drain->engine), MERGE_IDLE);
     task_source_drain(drain->engine->tasks, 0, MERGE_IDLE);
     cleanup_close(&drain->poller);

@@ -23,11 +23,12 @@ static int plan(struct engine *engine, const struct engine_options *options, str
     if (cpus_online(&engine->online) || cpus_count(&engine->online) == 0)
         return error_set(error, -ENODEV, "cannot list the CPUs; mount /sys");
     struct sizing sizing;
-    int status = sizing_choose(&sizing, options, &engine->online, error);
+    int status = sizing_choose(&sizing, options, &engine->online, cpus_possible_limit(), error);
     if (status)
         return status;
     engine->sizes = sizing.kernel;
     engine->sideband_size = sizing.sideband_size;
+    engine->bytes_a_cpu = sizing.bytes_a_cpu;
     engine->kernel_bytes = sizing.bytes;
     engine->budget.limit = options->memory;
     budget_force(&engine->budget, sizing.bytes);

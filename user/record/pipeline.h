@@ -44,6 +44,7 @@ enum message_kind {
     /* For a slot. */
     MESSAGE_ATTACH,
     MESSAGE_COUNTERS,
+    MESSAGE_THROTTLED,
     MESSAGE_RESTART, /* its gate is closed, and will open on a new wait window */
     MESSAGE_DETACH,
     MESSAGE_TASK_LIST,
@@ -70,6 +71,7 @@ struct message {
             uint64_t lost_until;
         } notice;
         struct trace_counters counters; /* `outlets` are those that must get them */
+        struct trace_throttled throttled;
         struct subscriber *subscriber;
         struct sink *sink;
         struct sink_sync sync;
@@ -92,7 +94,8 @@ struct engine {
     struct cpus online;
     struct kernel_options sizes;
     size_t sideband_size;
-    size_t kernel_bytes;
+    size_t bytes_a_cpu; /* what one more that comes online takes */
+    atomic_size_t kernel_bytes;
     bool no_runtimes;
     struct containers containers; /* the dispatch thread's, but for its options */
     struct kernel *kernel;

@@ -16,6 +16,7 @@
 #define MAX_CHOSEN_RING_FOR_COPIES (8 * MIB)
 #define MIN_SIDEBAND (16 * KIB)
 #define MAX_SIDEBAND (512 * KIB)
+#define MAX_SPARE_WORLDS 8
 
 static size_t power_of_two_within(size_t wanted, size_t lowest, size_t highest)
 {
@@ -42,8 +43,24 @@ static void size_rings(struct kernel_options *sizes, const struct engine_options
         sizes->copy_pages = (uint32_t)(sizes->ring_size / 2 / RS_COPY_PAGE);
 }
 
+/* A CPU needs its working space for microseconds at a time, so many can share a few. */
+static void size_worlds(struct kernel_options *sizes, size_t memory)
+{
+    sizes->private_cpus = cpus_limit(sizes->online);
+    sizes->shared_worlds = MIN(2 * (sizes->cpu_count - sizes->private_cpus), MAX_SPARE_WORLDS);
+    if (kernel_world_count(sizes) * KERNEL_WORLD_SIZE <= memory / 4)
+        return;
+    sizes->private_cpus = 0;
+    sizes->shared_worlds = (uint32_t)(memory / 10 / KERNEL_WORLD_SIZE);
+}
+
+bool sizing_fits(size_t bytes, size_t memory)
+{
+    return bytes <= memory / 4 * 3;
+}
+
 int sizing_choose(struct sizing *sizing, const struct engine_options *options,
-                  const struct cpus *online, struct error *error)
+                  const struct cpus *online, unsigned possible, struct error *error)
 {
     size_t memory = options->memory;
     if (memory < MIN_MEMORY)
@@ -55,24 +72,22 @@ int sizing_choose(struct sizing *sizing, const struct engine_options *options,
     struct kernel_options *sizes = &sizing->kernel;
     *sizes = (struct kernel_options){
         .online = online,
+        .cpu_count = MAX(cpus_limit(online), possible),
         .rows = (uint32_t)(MIN(memory / 12, 1024 * MIB) / sizeof(struct rs_row)),
         .mappings = (uint32_t)power_of_two_within(memory / (8 * KIB), 4096, 1 << 20),
         .processes = (uint32_t)power_of_two_within(memory / (16 * KIB), 2048, 1 << 18),
         .waiting_threads =
             options->waits ? (uint32_t)MIN(memory / 24 / RS_ACCOUNT_SIZE, 1 << 20) : 0,
     };
-    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
-        sizes->cpu_count = cpus_has(online, cpu) ? cpu + 1 : sizes->cpu_count;
     size_rings(sizes, options);
-    /* A CPU needs its working space for microseconds at a time, so many can share a few. */
-    if (kernel_world_count(sizes) * KERNEL_WORLD_SIZE > memory / 4)
-        sizes->shared_worlds = (uint32_t)(memory / 10 / KERNEL_WORLD_SIZE);
+    size_worlds(sizes, memory);
 
     size_t count = cpus_count(online);
     sizing->sideband_size = power_of_two_within(
         memory / 16 / count, MAX(MIN_SIDEBAND, (size_t)getpagesize()), MAX_SIDEBAND);
     sizing->bytes = kernel_bytes(sizes) + count * (sizing->sideband_size + (size_t)getpagesize());
-    if (sizing->bytes > memory / 4 * 3)
+    sizing->bytes_a_cpu = kernel_ring_bytes(sizes) + sizing->sideband_size + (size_t)getpagesize();
+    if (!sizing_fits(sizing->bytes, memory))
         return error_set(error, -EINVAL,
                          "the rings and tables for %zu CPUs take %s, which is too much of the "
                          "budget; raise --memory or lower --ring-size",

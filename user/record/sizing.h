@@ -8,9 +8,16 @@
 struct sizing {
     struct kernel_options kernel;
     size_t sideband_size; /* for each CPU */
+    size_t bytes_a_cpu;   /* its ring and its side band */
     size_t bytes;         /* of all that; the rest of the budget goes to queues and caches */
 };
 
-/* `online` is borrowed. Returns -EINVAL if the budget is too small. */
+/* Whether the kernel may have this much of a budget. */
+bool sizing_fits(size_t bytes, size_t memory);
+
+/*
+ * `online` is borrowed; CPUs numbered below `possible` may join them later. Returns -EINVAL if the
+ * budget is too small.
+ */
 int sizing_choose(struct sizing *sizing, const struct engine_options *options,
-                  const struct cpus *online, struct error *error);
+                  const struct cpus *online, unsigned possible, struct error *error);

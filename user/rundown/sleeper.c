@@ -69,7 +69,8 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
                            .start = (sp - RS_RED_ZONE) & -8ull,
                            .readable = RS_COPY_WHOLE,
                            .interrupted = true};
-    size_t wanted = thread->stop == RS_STOP_NONE ? MIN(stack_size(thread, copy.start), limit) : 0;
+    bool has_stack = thread->stop == RS_STOP_NONE || thread->stop == RS_STOP_32_BIT;
+    size_t wanted = has_stack ? MIN(stack_size(thread, copy.start), limit) : 0;
     size_t frames = thread->kernel_frames * sizeof(uint64_t);
     struct sleeper *sleeper =
         malloc(sizeof(*sleeper) + frames + sizeof(uint64_t) + sizeof(copy) + wanted);
@@ -80,7 +81,7 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
     sleeper->sample = (struct rs_sample){
         .kind = RS_RECORD_SAMPLE,
         .stop = thread->stop,
-        .has_copy = thread->stop == RS_STOP_NONE,
+        .has_copy = has_stack,
         .kernel_frames = thread->kernel_frames,
         .user_frames = thread->stop != RS_STOP_NO_STACK,
         .pid = thread->pid,

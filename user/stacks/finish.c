@@ -129,7 +129,9 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
         return stop;
     uint64_t frames[RS_MAX_USER_FRAMES];
     size_t count = first;
-    struct unwind_process process = {state, locate, read_code, symbol_start, generated_row, NULL};
+    struct unwind_process process = {
+        state,        locate,        read_code,
+        symbol_start, generated_row, .is_compat = state->sample->stop == RS_STOP_32_BIT};
     process.stack_pointers = stack_pointers;
     enum rs_stop end = unwind_copy(&process, copy, frames, &count);
     stop = place_frames(state, frames + first, count - first, 0, stack);

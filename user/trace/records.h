@@ -46,7 +46,8 @@
     T(30, 1, task_span, TASK_SPAN) \
     T(31, 1, task_end, TASK_END) \
     T(32, 1, task_events, TASK_EVENTS) \
-    T(33, 1, snapshot_task, SNAPSHOT_TASK)
+    T(33, 1, snapshot_task, SNAPSHOT_TASK) \
+    T(34, 1, throttled, THROTTLED)
 
 #define TRACE_STRING_FIELDS(F, s)   F(s, TEXT, text)
 #define TRACE_MODULE_FIELDS(F, s)   F(s, TEXT, path) F(s, BYTES, build_id)
@@ -114,6 +115,7 @@
 #define TRACE_SNAPSHOT_TASK_FIELDS(F, s) F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, kind) \
                                     F(s, UINT, stack) F(s, TEXT, labels) F(s, UINT, task) \
                                     F(s, UINT, age)
+#define TRACE_THROTTLED_FIELDS(F, s) F(s, UINT, cpu) F(s, UINT, duration)
 /* clang-format on */
 
 enum trace_frame_kind {

@@ -135,6 +135,7 @@ static bool adapt(struct splice *splice, struct trace_record *record)
     case TRACE_WAIT:
         return clip_wait(&record->wait, record->time, splice->options.from);
     case TRACE_LOST_EVENTS:
+    case TRACE_THROTTLED:
     case TRACE_KILLED:
     case TRACE_SNAPSHOT:
     case TRACE_SNAPSHOT_THREAD:

@@ -82,8 +82,9 @@ int cfi_init(struct cfi *cfi, const struct elf_origin *origin)
     *cfi = (struct cfi){0};
     CLEANUP(elf_file_close) struct elf_file file = {0};
     int status = elf_file_open(&file, origin->fd);
-    if (status || !elf_file_is_native(&file))
+    if (status || !(elf_file_is_native(&file) || elf_file_is_compat(&file)))
         return status;
+    cfi->is_compat = elf_file_is_compat(&file);
     if (elf_read_section(&file, ".eh_frame", &cfi->sections[CFI_EH_FRAME]))
         read_eh_frame_by_segment(&file, &cfi->sections[CFI_EH_FRAME]);
     status = cfi_add_go(cfi, &file);

@@ -55,6 +55,7 @@ struct cfi_function {
 struct cfi {
     struct elf_data sections[CFI_PLT_STUB];
     ARRAY(struct cfi_function) functions; /* sorted, and none overlap */
+    bool is_compat; /* of 32-bit code, so its rows have that architecture's register numbers */
 };
 
 /* Damaged data costs only the functions that it touches. Deinit is safe after a failure. */

@@ -2,6 +2,11 @@
 
 #include <dwarf.h>
 
+static size_t address_size(const struct elf_data *section)
+{
+    return section->is_32_bit ? 4 : 8;
+}
+
 uint64_t cfi_read_pointer(struct cursor *in, uint8_t encoding, const struct elf_data *section)
 {
     uint64_t base = 0;
@@ -12,6 +17,7 @@ uint64_t cfi_read_pointer(struct cursor *in, uint8_t encoding, const struct elf_
 
     switch (encoding & 0x0f) {
     case DW_EH_PE_absptr:
+        return base + cursor_fixed(in, address_size(section));
     case DW_EH_PE_udata8:
     case DW_EH_PE_sdata8:
         return base + cursor_fixed(in, 8);
@@ -88,7 +94,8 @@ static void parse_common(const struct elf_data *section, enum cfi_source source,
     struct cursor *in = &framing.body;
     uint8_t version = cursor_byte(in);
     const char *augmentation = cursor_string(in);
-    if (version >= 4 && cursor_fixed(in, 2) != 8) /* the sizes of an address and of a segment */
+    /* The sizes of an address and of a segment. */
+    if (version >= 4 && cursor_fixed(in, 2) != address_size(section))
         return;
     common->code_alignment = cursor_uleb(in);
     common->data_alignment = cursor_sleb(in);

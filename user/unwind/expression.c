@@ -72,6 +72,8 @@ static uint64_t binary(struct evaluation *state, uint8_t operation)
 static void push_register(struct evaluation *state, uint64_t number)
 {
     uint64_t offset = (uint64_t)cursor_sleb(&state->in);
+    if (state->frame->process->is_compat)
+        number = compat_register(number);
     if (frame_knows(state->frame, number))
         push(state, state->frame->registers.value[number] + offset);
     else
@@ -111,15 +113,16 @@ static void branch(struct evaluation *state, const struct cfi_rule *rule, bool t
 static void run_named(struct evaluation *state, const struct cfi_rule *rule, uint8_t operation)
 {
     struct cursor *in = &state->in;
+    size_t word_size = frame_word_size(state->frame);
     uint64_t value;
     /* clang-format off */
     switch (operation) {
     case DW_OP_nop:         break;
-    case DW_OP_addr:        push(state, cursor_fixed(in, 8) + state->frame->code.bias); break;
+    case DW_OP_addr:        push(state, cursor_fixed(in, word_size) + state->frame->code.bias); break;
     case DW_OP_constu:      push(state, cursor_uleb(in)); break;
     case DW_OP_consts:      push(state, (uint64_t)cursor_sleb(in)); break;
     case DW_OP_bregx:       push_register(state, cursor_uleb(in)); break;
-    case DW_OP_deref:       dereference(state, 8); break;
+    case DW_OP_deref:       dereference(state, word_size); break;
     case DW_OP_deref_size:  dereference(state, cursor_byte(in)); break;
     case DW_OP_dup:         push(state, peek(state, 0)); break;
     case DW_OP_over:        push(state, peek(state, 1)); break;
@@ -167,6 +170,6 @@ bool frame_evaluate(struct frame *frame, const struct cfi_rule *rule, const uint
             run_named(&state, rule, operation);
         }
     }
-    *value = pop(&state);
+    *value = pop(&state) & (frame->process->is_compat ? UINT32_MAX : UINT64_MAX);
     return !state.in.failed && !cursor_left(&state.in);
 }

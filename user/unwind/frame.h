@@ -21,6 +21,11 @@ static inline bool frame_knows(const struct frame *frame, uint64_t number)
     return number < RS_REG_COUNT && frame->registers.known & RS_REG_BIT(number);
 }
 
+static inline size_t frame_word_size(const struct frame *frame)
+{
+    return frame->process->is_compat ? 4 : 8;
+}
+
 bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *value);
 
 /* `cfa` is put on the stack first, unless it is NULL. */
@@ -35,3 +40,12 @@ enum rs_stop frame_step_by_row(struct frame *frame, const struct cfi_row *row);
  * around the return address bears that out. Returns RS_STOP_NONE if it moved.
  */
 enum rs_stop frame_step_without_data(struct frame *frame);
+
+#ifdef RS_COMPAT_ELF_MACHINE
+/* Its part for 32-bit code: a whole step, and our number (or RS_REG_COUNT) for such a register. */
+enum rs_stop frame_step_compat(struct frame *frame, uint64_t address);
+uint8_t compat_register(uint64_t number);
+#else
+#define frame_step_compat(frame, address) RS_STOP_32_BIT
+#define compat_register(number) RS_REG_COUNT
+#endif

@@ -30,8 +30,8 @@ int rows_init(struct rows *rows, const struct cfi *cfi)
     *rows = (struct rows){.base = cfi->functions.count ? cfi->functions.items[0].start : 0};
     struct compiler compiler = {.rows = rows, .covered = rows->base};
     array_for_each(function, &cfi->functions) {
-        /* Code beyond a row's reach is left to user space. */
-        if (function->start + function->size - rows->base <= UINT32_MAX)
+        /* Code beyond a row's reach is left to user space, as is 32-bit code. */
+        if (!cfi->is_compat && function->start + function->size - rows->base <= UINT32_MAX)
             cfi_visit_rows(cfi, function, compile_row, &compiler);
     }
     append(&compiler, compiler.covered, RS_RULE_NO_DATA);

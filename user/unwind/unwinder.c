@@ -37,7 +37,8 @@ static bool apply_rule(struct frame *frame, const struct cfi_rule *rule, const u
     frame->fault = RS_STOP_BAD_FRAME;
     switch (rule->kind) {
     case CFI_AT_OFFSET:
-        return cfa && frame_read(frame, *cfa + (uint64_t)rule->offset, 8, value);
+        return cfa &&
+               frame_read(frame, *cfa + (uint64_t)rule->offset, frame_word_size(frame), value);
     case CFI_IS_OFFSET:
         *value = cfa ? *cfa + (uint64_t)rule->offset : 0;
         return cfa != NULL;
@@ -47,7 +48,8 @@ static bool apply_rule(struct frame *frame, const struct cfi_rule *rule, const u
         *value = frame->registers.value[rule->number] + (uint64_t)rule->offset;
         return true;
     case CFI_AT_EXPRESSION:
-        return frame_evaluate(frame, rule, cfa, value) && frame_read(frame, *value, 8, value);
+        return frame_evaluate(frame, rule, cfa, value) &&
+               frame_read(frame, *value, frame_word_size(frame), value);
     case CFI_IS_EXPRESSION:
         return frame_evaluate(frame, rule, cfa, value);
     default:
@@ -118,7 +120,11 @@ enum rs_stop frame_step_by_row(struct frame *frame, const struct cfi_row *row)
 
 static enum rs_stop step(struct frame *frame, uint64_t address)
 {
+    if (frame->process->is_compat)
+        return frame_step_compat(frame, address);
     struct cfi_row row;
+    if (frame->code.cfi && frame->code.cfi->is_compat)
+        return RS_STOP_32_BIT;
     if (frame->code.cfi && cfi_find_row(frame->code.cfi, address - frame->code.bias, &row))
         return frame_step_by_row(frame, &row);
     const struct unwind_process *process = frame->process;
@@ -161,6 +167,8 @@ enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_c
                           .copy = copy,
                           .registers = copy->registers,
                           .interrupted = copy->interrupted};
+    for (size_t i = 0; process->is_compat && i < RS_REG_COUNT; i++)
+        frame.registers.value[i] &= UINT32_MAX;
     struct trail trail; /* not zeroed as a whole: it is large */
     trail.count = trail.highest_sp = 0;
     enum rs_stop stop = RS_STOP_NONE;

@@ -27,6 +27,7 @@ struct unwind_process {
     enum rs_stop (*generated_row)(void *context, uint64_t pc, bool interrupted,
                                   struct cfi_row *row);
     uint64_t *stack_pointers; /* may be NULL; gets each frame's, at the same index */
+    bool is_compat;           /* the thread runs 32-bit code */
 };
 
 /*

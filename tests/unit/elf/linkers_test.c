@@ -101,7 +101,7 @@ static void a_lazy_plt_gives_the_stack_depth_at_each_instruction(void **state)
     uint8_t bytes[] = "\xff\x35\0\0\0\0\xff\x25\0\0\0\0\x0f\x1f\x40\0"
                       "\xff\x25\x10\0\0\0\x68\0\0\0\0\xe9\xe0\xff\xff\xff";
     CLEANUP(plt_deinit) struct plt plt = {0};
-    require(plt_decode(&plt, &(struct elf_data){bytes, sizeof(bytes) - 1, 0x1000}) == 0);
+    require(plt_decode(&plt, &(struct elf_data){bytes, sizeof(bytes) - 1, 0x1000, false}) == 0);
     static const uint64_t expected[][4] = {{0x1000, 0x1006, 16, 0},
                                            {0x1006, 0x100c, 24, 0},
                                            {0x1010, 0x101b, 8, 0x1026},

@@ -6,6 +6,7 @@
 #include "support/test.h"
 
 static struct cpus online;
+static unsigned absent; /* CPUs that may come later */
 
 static int choose(struct sizing *sizing, unsigned cpu_count, size_t memory)
 {
@@ -14,7 +15,7 @@ static int choose(struct sizing *sizing, unsigned cpu_count, size_t memory)
         cpus_add(&online, cpu);
     struct error error;
     return sizing_choose(sizing, &(struct engine_options){.memory = memory, .waits = true}, &online,
-                         &error);
+                         cpu_count + absent, &error);
 }
 
 static void expect_a_copy_to_fit(const struct kernel_options *sizes)
@@ -57,11 +58,29 @@ static void too_many_cpus_for_the_budget_are_refused(void **state)
     assert_int_equal(choose(&sizing, 1024, 16 * MIB), -EINVAL);
 }
 
+static void cpus_that_may_never_come_take_little(void **state)
+{
+    (void)state;
+    struct sizing alone;
+    struct sizing among_many;
+    assert_int_equal(choose(&alone, 2, ENGINE_DEFAULT_MEMORY), 0);
+    absent = 238;
+    int status = choose(&among_many, 2, ENGINE_DEFAULT_MEMORY);
+    absent = 0;
+    assert_int_equal(status, 0);
+    assert_int_equal(among_many.kernel.cpu_count, 240);
+    assert_int_equal(among_many.kernel.private_cpus, 2);
+    assert_true(among_many.kernel.shared_worlds > 0);
+    assert_int_equal(among_many.kernel.ring_size, alone.kernel.ring_size);
+    assert_true(among_many.bytes < alone.bytes + 3 * MIB);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sidecar_of_64_mib_fits_192_cpus),
         cmocka_unit_test(the_default_budget_fits_up_to_1024_cpus),
+        cmocka_unit_test(cpus_that_may_never_come_take_little),
         cmocka_unit_test(too_many_cpus_for_the_budget_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

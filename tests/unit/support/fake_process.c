@@ -47,7 +47,8 @@ const struct cfi *fake_index(void)
     uint8_t *bytes = malloc(fake.debug_frame.size);
     require(bytes);
     memcpy(bytes, fake.debug_frame.data, fake.debug_frame.size);
-    fake.cfi.sections[CFI_DEBUG_FRAME] = (struct elf_data){bytes, fake.debug_frame.size, 0};
+    fake.cfi.sections[CFI_DEBUG_FRAME] =
+        (struct elf_data){.bytes = bytes, .size = fake.debug_frame.size};
     require(cfi_index(&fake.cfi) == 0);
     return &fake.cfi;
 }

@@ -105,7 +105,7 @@ int cfi_add_go(struct cfi *cfi, const struct elf_file *file)
             status = add_function(cfi, &section, file, &function,
                                   cursor_over(depths.bytes, depths.size), &scanned);
     }
-    cfi->sections[CFI_GO] = (struct elf_data){section.data, section.size, 0};
+    cfi->sections[CFI_GO] = (struct elf_data){.bytes = section.data, .size = section.size};
     return status;
 }
 

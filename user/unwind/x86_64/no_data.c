@@ -6,7 +6,7 @@
  * return address must come after a call, and that call must be able to reach this function.
  */
 #include "base/cursor.h"
-#include "unwind/frame.h"
+#include "unwind/x86_64/calls.h"
 
 #define PROLOGUE_SIZE 48
 #define MAX_FUNCTION_SIZE 65536 /* for a function known only from a call to it */
@@ -15,12 +15,6 @@
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
 #define SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05"
 #define MOV_RSP_TO_RBP "\x48\x89\xe5"
-
-enum call {
-    NO_CALL,
-    CALL_ANYWHERE, /* indirect, through a PLT stub, by a signal, or in code that we cannot read */
-    CALL_DIRECT,
-};
 
 struct prologue {
     uint64_t depth;    /* bytes pushed or reserved */
@@ -56,6 +50,8 @@ static bool is_plt_stub(const struct frame *frame, uint64_t address)
     struct cursor in = read_code(frame, address, bytes, sizeof(bytes));
     cursor_match_literal(&in, ENDBR64);
     cursor_match_literal(&in, "\xf2");
+    if (frame->process->is_compat && cursor_match_literal(&in, "\xff\xa3"))
+        return true;
     return cursor_match_literal(&in, "\xff\x25") || cursor_match_literal(&in, "\x41\xbb");
 }
 
@@ -92,20 +88,21 @@ static enum call call_before(const struct frame *frame, uint64_t address, uint64
     return code_is_literal(frame, address, SIGRETURN) ? CALL_ANYWHERE : NO_CALL;
 }
 
-static enum call call_in_slot(struct frame *frame, uint64_t slot, uint64_t *target)
+enum call call_in_slot(struct frame *frame, uint64_t slot, uint64_t *target)
 {
     uint64_t address;
-    return frame_read(frame, slot, 8, &address) ? call_before(frame, address, target) : NO_CALL;
+    return frame_read(frame, slot, frame_word_size(frame), &address)
+               ? call_before(frame, address, target)
+               : NO_CALL;
 }
 
-/* A word that cannot be read, or that points to code that cannot, may be one. */
-static bool may_hold_return_address(struct frame *frame, uint64_t from, uint64_t to)
+bool may_hold_return_address(struct frame *frame, uint64_t from, uint64_t to)
 {
-    for (uint64_t slot = from; slot < to; slot += 8) {
+    for (uint64_t slot = from; slot < to; slot += frame_word_size(frame)) {
         uint64_t word;
         uint64_t target;
         struct unwind_code code;
-        if (!frame_read(frame, slot, 8, &word))
+        if (!frame_read(frame, slot, frame_word_size(frame), &word))
             return true;
         enum rs_stop stop = frame->process->locate(frame->process->context, word - 1, &code);
         if (stop == RS_STOP_NONE ? call_before(frame, word, &target) != NO_CALL

@@ -1,0 +1,96 @@
+# shellcheck shell=dash
+# A job of init's: CPUs that come and go, and throttling. See test_cpus.py.
+# The machine has four CPUs, of which two were started, and room for twelve.
+
+# cpu NUMBER 0|1
+cpu() {
+    echo "$2" >"/sys/devices/system/cpu/cpu$1/online"
+}
+
+# The recorder follows within moments, which under emulation may be long ones.
+await_timers() {
+    until [ "$(find "/proc/$recorder/fd" -exec readlink {} \; | grep -c perf_event)" = "$1" ]; do
+        kill -0 "$recorder"
+        sleep 0.2
+    done
+}
+
+# Each program starts on its CPU and is gone within moments, so only the side band tells of it.
+# Every online CPU has a side band and a timer.
+shuffle() {
+    taskset -c 1 alpha 400
+    cpu 1 0
+    await_timers 2
+    cpu 1 1
+    cpu 3 1
+    await_timers 6
+    taskset -c 1 beta 400
+    taskset -c 3 gamma 400
+    # As when a machine sleeps: the recorder never sees the CPU away.
+    kill -STOP "$recorder"
+    cpu 1 0
+    cpu 1 1
+    kill -CONT "$recorder"
+    cpu 3 0
+    await_timers 4
+    taskset -c 1 omega 400
+}
+
+whole_machine() {
+    start_recorder -a -F 499 --off-cpu
+    shuffle
+    stop_recorder
+}
+
+in_the_daemon() {
+    ringside daemon --socket socket 2>daemon.txt &
+    recorder=$!
+    until ringside ctl --socket socket start main -F 499 -p $$ -o ringside.trace >/dev/null 2>&1; do
+        kill -0 $recorder
+        sleep 0.5
+    done
+    shuffle
+    ringside ctl --socket socket stop main >/dev/null 2>&1
+    stop_recorder
+}
+
+# Its siblings keep their numbers.
+gap_at_the_start() {
+    cpu 2 1
+    cpu 1 0
+    ringside record -q -F 499 sh -c 'taskset -c 0 alpha 400; taskset -c 2 omega 400'
+    cpu 1 1
+    cpu 2 0
+}
+
+no_room() {
+    start_recorder -a -F 499 --memory 32M --ring-size 8M
+    cpu 2 1
+    await_timers 5
+    taskset -c 1 alpha 400
+    stop_recorder
+    cpu 2 0
+}
+
+# The kernel lowers this limit by itself when samples take too long.
+throttled() {
+    start_recorder -F 2000 -p $$
+    echo 250 >/proc/sys/kernel/perf_event_max_sample_rate
+    alpha 1500
+    stop_recorder
+}
+
+# A CPU that has no ticks gets throttled at any rate.
+idle() {
+    echo 2000 >/proc/sys/kernel/perf_event_max_sample_rate
+    sleep 60 &
+    ringside record -q -d 2 -p $!
+    kill $!
+}
+
+scenario record whole_machine
+scenario daemon in_the_daemon
+scenario gap gap_at_the_start
+scenario no-room no_room
+scenario idle idle
+scenario throttled throttled

@@ -1,0 +1,87 @@
+# shellcheck shell=dash
+# A job of init's: whole-machine recordings, modules, cgroups and sysctls. See test_kernels.py.
+
+hidden_symbols() {
+    echo 2 >/proc/sys/kernel/kptr_restrict
+    ringside record -q sh -c 'alpha 400; dd if=/dev/zero of=/dev/null bs=1M count=300 2>/dev/null'
+}
+
+use_overlay() {
+    mkdir lower upper scratch merged
+    mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=scratch none merged
+    dd if=/dev/zero of=merged/file bs=512 count=60000 2>/dev/null
+    umount merged
+    rm -r lower upper scratch merged
+}
+
+# kernel_module before|during: when it is loaded.
+kernel_module() {
+    [ "$1" = during ] || insmod /modules/*-overlay.ko
+    start_recorder -a
+    [ "$1" = before ] || insmod /modules/*-overlay.ko
+    use_overlay
+    stop_recorder
+    rmmod overlay
+}
+
+# in_cgroup MOUNT_ARGUMENT...
+in_cgroup() {
+    mount "$@" none /sys/fs/cgroup
+    mkdir -p /sys/fs/cgroup/watched/nested
+    start_recorder --cgroup /watched
+    sh -c 'echo $$ >/sys/fs/cgroup/watched/nested/cgroup.procs; exec alpha 400'
+    omega 200
+    stop_recorder
+    rmdir /sys/fs/cgroup/watched/nested /sys/fs/cgroup/watched
+}
+
+whole_host() {
+    mkfifo input
+    alpha <input >/dev/null &
+    earlier=$!
+    exec 3<>input
+    start_recorder -a
+    echo 400 >&3
+    unshare -p -f omega 400
+    stop_recorder
+    kill $earlier
+    rm input
+}
+
+held_and_waiting() {
+    alpha 60000 &
+    busy=$!
+    sleep 1
+    ringside snapshot --json -p $busy >snapshot.json
+    ringside suspend -d 100ms -p $busy 2>suspend.txt
+    ringside suspend -p 2 2>kernel-thread.txt || true
+    kill $busy
+    ringside record -q --off-cpu -F 99 game 20 1 >/dev/null
+}
+
+scenario doctor ringside doctor
+for mode in auto user; do
+    scenario "$mode" ringside record -q --unwind $mode alpha 1500
+    scenario "signal-$mode" ringside record -q --unwind $mode stacks signal 600
+done
+scenario python env PYTHONHOME=/ PYTHONPATH=/bin/python.zip ringside record -q -F 199 python3 -S -c '
+import time
+def crunch(turns): return sum(range(turns))
+def outer():
+    end = time.process_time() + 2
+    while time.process_time() < end: sorted([100000], key=crunch)
+outer()'
+scenario go ringside record -q -F 199 sh -c 'chain c 3000 </dev/null >/dev/null'
+scenario deep ringside record -q -F 199 stacks recurse 3000 1000
+scenario whole-host whole_host
+scenario waiting held_and_waiting
+scenario module-before kernel_module before
+scenario module-during kernel_module during
+scenario cgroup-v2 in_cgroup -t cgroup2
+umount /sys/fs/cgroup
+scenario cgroup-v1-perf_event in_cgroup -t cgroup -o perf_event
+umount /sys/fs/cgroup
+scenario cgroup-v1-named in_cgroup -t cgroup -o none,name=own
+umount /sys/fs/cgroup
+# This changes the machine for whatever follows.
+scenario hidden-symbols hidden_symbols

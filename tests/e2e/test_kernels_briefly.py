@@ -1,0 +1,24 @@
+"""The part of the kernels suite that runs every day: older verifiers refuse what newer accept."""
+import json
+import re
+
+import pytest
+
+import qemu
+from harness import RINGSIDE, cc, program
+from traces import MAIN
+
+
+@pytest.mark.parametrize("series", qemu.SERIES)
+def test_record_wait_and_snapshot(series):
+    programs = [RINGSIDE, program(output="alpha", leaf="alpha"),
+                program(output="omega", leaf="omega"), cc("game", "ping_pong.c")]
+    # The guest's clock follows its instructions, so a busy host costs it no samples.
+    results = qemu.boot(series, "short", programs, "-smp", 1, "-icount", "shift=2,sleep=off")
+    trace = qemu.load(results, "short")
+    trace.expect_work("omega")
+    assert any(sample["unwinder"] == 1 for sample in trace.within("omega"))
+    assert sum("nap" in wait["stack"] and wait["blocked"] > 0
+               for wait in trace.of_type("wait")) == 20
+    [thread] = json.loads((results / "short/snapshot.json").read_text())["threads"]
+    assert re.match(f"{MAIN};work;alpha", ";".join(thread["stack"]))
