@@ -15,7 +15,7 @@ from traces import INCOMPLETE, Trace, describe, user_part
 
 # As in workloads/plan.h.
 ALLOCATE, WRITE, WRITE_SHORT, SYNC, CLOSE, OPEN_HANGS, READ_HANGS = range(1, 8)
-TOLD = re.compile(r"ringside: warning: .*\n")
+TOLD = re.compile(r"ringside: (warning: |[\d,]+ samples, ).*\n")
 
 
 def short_and_long(name, short, long):
@@ -68,7 +68,7 @@ def faulty_file_system():
     server = cc("faulty_fs", "faulty_fs.c", "-D_FILE_OFFSET_BITS=64", "-lfuse3")
     process = spawn("unshare", "--mount", "--propagation=private", server, "plan", "real", "faulty")
     assert process.stdout.readline() == "mounted\n", process.stderr.read()
-    return "nsenter", f"--target={process.pid}", "--mount", f"--wd=/proc/{process.pid}/cwd"
+    return "nsenter", f"--target={process.pid}", "--mount", "env", f"--chdir={Path.cwd()}"
 
 
 def sweep(name, tries, attempt):

@@ -51,8 +51,12 @@ def mapped_size(pid, name):
     return sum(int(end, 16) - int(start, 16) for start, end in ranges)
 
 
-def resident_size(pid):
-    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+def resident_size(pid, field="VmRSS"):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
+def peak_resident_size(pid):
+    return resident_size(pid, "VmHWM")
 
 
 def cpu_time(pid):

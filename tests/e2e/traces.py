@@ -105,12 +105,12 @@ class Recorder:
         self.process = spawn(RINGSIDE, "record", *arguments, **options)
         self.wait_for('"type":"rundown"')
 
-    def wait_for(self, text):
-        def written():
-            assert self.process.poll() is None, self.process.stderr.read()
-            return text in ringside("dump", status=None).stdout
+    def has_written(self, text):
+        assert self.process.poll() is None, self.process.stderr.read()
+        return text in ringside("dump", status=None).stdout
 
-        wait_until(written, f"{text} in the trace")
+    def wait_for(self, text):
+        wait_until(lambda: self.has_written(text), f"{text} in the trace")
 
     def finish(self, status=0):
         finish(self.process, status)

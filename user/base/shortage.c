@@ -17,6 +17,11 @@ void shortage_set_policy(void (*give_up)(void), bool at_once)
     is_fatal = at_once;
 }
 
+bool shortage_explains(int code)
+{
+    return code == -ENOMEM || code == -EMFILE || code == -ENFILE;
+}
+
 int shortage_note(void)
 {
     if (is_fatal)

@@ -13,6 +13,9 @@
  */
 void shortage_set_policy(void (*give_up)(void), bool at_once);
 
+/* Whether an error is for want of memory or descriptors, and so says nothing of its subject. */
+bool shortage_explains(int code);
+
 /* Returns -ENOMEM. */
 int shortage_note(void);
 /* How many refusals this thread has noted. */

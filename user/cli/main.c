@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -47,9 +48,21 @@ static void fill_standard_descriptors(void)
             open("/dev/null", O_RDONLY);
 }
 
+static void do_nothing(int signal __attribute__((unused)))
+{
+}
+
+/* A write past `ulimit -f` is to fail like any other. Unlike SIG_IGN, no command inherits this. */
+static void survive_size_limit(void)
+{
+    if (signal(SIGXFSZ, do_nothing) == SIG_IGN)
+        signal(SIGXFSZ, SIG_IGN);
+}
+
 int main(int argc, char **argv)
 {
     fill_standard_descriptors();
+    survive_size_limit();
     library_init();
     if (argc < 2) {
         print_help(stderr);

@@ -10,6 +10,7 @@
 #include <wchar.h>
 
 #include "base/cleanup.h"
+#include "base/shortage.h"
 #include "base/text.h"
 
 #define USUAL_WIDTH 80
@@ -109,8 +110,10 @@ void terminal_printf(const struct terminal *terminal, const char *format, ...)
     AUTO_FREE char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
-    if (vasprintf(&text, format, arguments) < 0)
+    if (vasprintf(&text, format, arguments) < 0) {
         text = NULL;
+        shortage_note();
+    }
     va_end(arguments);
     for (const char *line = text; line && *line;) {
         size_t used;

@@ -6,6 +6,7 @@
 #include "kernel/features.h"
 #include "kernel/internal.h"
 #include "os/clock.h"
+#include "os/file.h"
 #include "os/procfs.h"
 
 /* What a hash map adds to each entry; and a ring's positions and bookkeeping, in pages. */
@@ -158,6 +159,10 @@ static int explain(int code, struct error *error)
         return error_set(error, code,
                          "not allowed to load BPF programs; run as root outside any user "
                          "namespace, and check seccomp and kernel lockdown");
+    if (code == -ESRCH)
+        return error_set(error, code,
+                         "cannot read the kernel's BTF, perhaps for want of memory; "
+                         "RINGSIDE_DEBUG=1 shows the details");
     if (code == -ENOMEM)
         return error_set(error, code, "no memory for the BPF maps; lower --memory or --ring-size");
     return error_set(
@@ -170,6 +175,9 @@ static int explain(int code, struct error *error)
 int kernel_create(const struct kernel_options *options, struct kernel **result, struct error *error)
 {
     int status = kernel_check_privileges(error);
+    /* For the programs, maps and links, each CPU's ring and events, and a few files. */
+    unsigned descriptors = options->listing_only ? 36 : 64 + 3 * cpus_count(options->online);
+    status = status ? status : file_check_spare(descriptors, error);
     status = status ? status : kernel_check_btf(error);
     if (status)
         return status;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/shortage.h"
 
 /* Memory goes back to the budget a run at a time, so runs stay small. */
 #define RUN_LIMIT ((size_t)96 << 10)
@@ -270,14 +271,19 @@ void merge_collect(struct merge *merge, bool wait)
     while (wait && !merge->woken)
         pthread_cond_wait(&merge->wakeup, &merge->lock);
     merge->woken = false;
-    while (merge->sealed && heap_add(merge, merge->sealed) == 0)
-        merge->sealed = merge->sealed->next;
-    /* A run that found no place in the heap may hold anything, so the horizon waits for it. */
-    if (!merge->sealed) {
-        merge->horizon = MERGE_IDLE;
-        for (size_t i = 0; i < merge->options.sources; i++)
-            merge->horizon = MIN(merge->horizon, merge->sources[i].watermark);
+    for (unsigned turns = 0; merge->sealed;) {
+        if (heap_add(merge, merge->sealed) == 0) {
+            merge->sealed = merge->sealed->next;
+            continue;
+        }
+        /* The run may hold anything, so nothing can be let through without it. */
+        pthread_mutex_unlock(&merge->lock);
+        shortage_wait(&turns);
+        pthread_mutex_lock(&merge->lock);
     }
+    merge->horizon = MERGE_IDLE;
+    for (size_t i = 0; i < merge->options.sources; i++)
+        merge->horizon = MIN(merge->horizon, merge->sources[i].watermark);
     pthread_mutex_unlock(&merge->lock);
 }
 

@@ -2,31 +2,31 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <limits.h>
-#include <linux/magic.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/auxv.h>
-#include <sys/vfs.h>
 
 #include "base/cleanup.h"
 #include "base/map.h"
+#include "model/file_finder.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "os/lanes.h"
 
 #define LINGER_NS (3 * NS_PER_SECOND)
 #define FRESH_NS (24 * 3600 * NS_PER_SECOND)
 #define MAX_COPY_SIZE (2 * MIB)
 #define MAX_COPIED (8 * MIB)
 #define MAX_VDSO_SIZE (256 * KIB)
+#define OPENING_PATIENCE_NS (2 * NS_PER_SECOND)
 #define DELETED " (deleted)"
 
 struct module_cache {
-    int procfs;
-    struct stat own_root;
-    struct stat own_mounts;
+    atomic_uint references; /* an opening that hangs can outlast the owner */
+    struct lanes *lanes;
+    struct file_finder finder;
     atomic_bool warned;
+    atomic_bool warned_of_delay;
     atomic_size_t copied;
     struct module *anonymous;
     struct module *vdso;
@@ -35,16 +35,34 @@ struct module_cache {
     struct map files; /* by device and inode, which cannot be reused while we hold the file open */
 };
 
+struct opening {
+    struct lane_job job;
+    atomic_uint references; /* the stand-in's and the lane's */
+    struct module_cache *cache;
+    struct module_request request;
+    struct procfs_mapping mapping;
+    struct module *result;
+    char path[];
+};
+
+/* Returns its result, if that is now the caller's to release. */
+static struct module *opening_release(struct opening *opening)
+{
+    if (!opening || atomic_fetch_sub(&opening->references, 1) != 1)
+        return NULL;
+    struct module *result = opening->result;
+    free(opening);
+    return result;
+}
+
 struct module *module_hold(struct module *module)
 {
     atomic_fetch_add_explicit(&module->references, 1, memory_order_relaxed);
     return module;
 }
 
-void module_release(struct module *module)
+static void destroy(struct module *module)
 {
-    if (!module || atomic_fetch_sub_explicit(&module->references, 1, memory_order_acq_rel) != 1)
-        return;
     if (module->binary_users)
         atomic_fetch_sub(module->binary_users, 1);
     if (module->names)
@@ -55,6 +73,15 @@ void module_release(struct module *module)
     elf_summary_deinit(&module->elf);
     free(module->path);
     free(module);
+}
+
+void module_release(struct module *module)
+{
+    while (module && atomic_fetch_sub_explicit(&module->references, 1, memory_order_acq_rel) == 1) {
+        struct opening *opening = module->opening;
+        destroy(module);
+        module = opening_release(opening);
+    }
 }
 
 static size_t length_before_deleted(const char *path)
@@ -119,33 +146,51 @@ int module_cache_create(int procfs, struct module_cache **result)
     struct module_cache *cache = calloc(1, sizeof(*cache));
     if (!cache)
         return -ENOMEM;
-    cache->procfs = procfs;
+    cache->references = 1;
+    int status = file_finder_init(&cache->finder, procfs);
+    status = status ? status : lanes_create(OPENING_PATIENCE_NS, &cache->lanes);
     pthread_mutex_init(&cache->lock, NULL);
-    stat("/", &cache->own_root);
-    fstatat(procfs, "self/ns/mnt", &cache->own_mounts, 0);
     cache->anonymous = create("[anon]", MODULE_GENERATED);
     cache->vdso = create("[vdso]", MODULE_UNOPENED);
-    if (!cache->anonymous || !cache->vdso) {
+    if (status || !cache->anonymous || !cache->vdso) {
         module_cache_destroy(cache);
-        return -ENOMEM;
+        return status ? status : -ENOMEM;
     }
     attach_file(cache->vdso, copy_own_vdso());
     *result = cache;
     return 0;
 }
 
+static void forget_files(struct module_cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    map_for_each(entry, &cache->files)
+        module_release(entry->pointer);
+    map_deinit(&cache->files);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+static void cache_release(struct module_cache *cache)
+{
+    if (atomic_fetch_sub(&cache->references, 1) != 1)
+        return;
+    forget_files(cache);
+    file_finder_deinit(&cache->finder);
+    pthread_mutex_destroy(&cache->lock);
+    free(cache);
+}
+
 void module_cache_destroy(struct module_cache *cache)
 {
     if (!cache)
         return;
-    map_for_each(entry, &cache->files)
-        module_release(entry->pointer);
-    map_deinit(&cache->files);
+    lanes_destroy(cache->lanes);
+    /* Now, since these point to binaries that are about to go. */
+    forget_files(cache);
     module_release(cache->anonymous);
     module_release(cache->vdso);
     module_release(cache->compat_vdso);
-    pthread_mutex_destroy(&cache->lock);
-    free(cache);
+    cache_release(cache);
 }
 
 bool module_is_unchanged(const struct module *module)
@@ -160,69 +205,6 @@ bool module_is_untouched(const struct module *module)
     struct stat now;
     return fstat(module->fd, &now) == 0 &&
            clock_nanoseconds(now.st_ctim) == clock_nanoseconds(module->status.st_ctim);
-}
-
-static bool is_same_file(int folder, const char *path, const struct stat *ours)
-{
-    struct stat theirs;
-    return fstatat(folder, path, &theirs, AT_EMPTY_PATH) == 0 && theirs.st_dev == ours->st_dev &&
-           theirs.st_ino == ours->st_ino;
-}
-
-/* -1 if the process sees the files that we do, or is gone. */
-static int open_root(const struct module_cache *cache, pid_t tid)
-{
-    char path[64];
-    snprintf(path, sizeof(path), "%d/root", tid);
-    AUTO_CLOSE int root = openat(cache->procfs, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    snprintf(path, sizeof(path), "%d/ns/mnt", tid);
-    if (root < 0 || (is_same_file(root, "", &cache->own_root) &&
-                     is_same_file(cache->procfs, path, &cache->own_mounts)))
-        return -1;
-    return TAKE_FD(root);
-}
-
-/* Devices are not compared: btrfs and overlayfs report one to stat and another for a mapping. */
-static int open_mapped(const struct module_cache *cache, const struct module_request *request)
-{
-    const struct procfs_mapping *mapping = request->mapping;
-    char path[96];
-    snprintf(path, sizeof(path), "%d/map_files/%" PRIx64 "-%" PRIx64, request->tid, mapping->start,
-             mapping->end);
-    struct stat status;
-    if (fstatat(cache->procfs, path, &status, 0) || !S_ISREG(status.st_mode))
-        return -ENOENT;
-    AUTO_CLOSE int fd = openat(cache->procfs, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0 || fstat(fd, &status))
-        return -errno;
-    if (status.st_ino == mapping->inode)
-        return TAKE_FD(fd);
-
-    /* The range may hold another file by now; but an overlay can also renumber the same one. */
-    struct statfs filesystem;
-    char target[PATH_MAX] = {0};
-    bool renumbered = fstatfs(fd, &filesystem) == 0 && filesystem.f_type == OVERLAYFS_SUPER_MAGIC &&
-                      readlinkat(cache->procfs, path, target, sizeof(target) - 1) > 0 &&
-                      strcmp(target, mapping->path) == 0;
-    return renumbered ? TAKE_FD(fd) : -ESTALE;
-}
-
-static bool was_written_since(const struct stat *status, uint64_t time)
-{
-    struct clock_pair now = clock_read_pair();
-    uint64_t then = now.utc - (now.monotonic - time);
-    return clock_nanoseconds(status->st_mtim) > then && clock_nanoseconds(status->st_ctim) > then;
-}
-
-static int open_by_path(int root, const struct module_request *request)
-{
-    AUTO_CLOSE int fd = file_open_regular(root, request->mapping->path);
-    struct stat status;
-    if (fd < 0)
-        return fd;
-    bool same = fstat(fd, &status) == 0 && status.st_ino == request->mapping->inode &&
-                !was_written_since(&status, request->time);
-    return same ? TAKE_FD(fd) : -ESTALE;
 }
 
 /* Names are read a little later, by when a build or a test script may have written over the file.
@@ -244,12 +226,8 @@ static void copy_if_fresh(struct module_cache *cache, struct module *module)
 static void open_file(struct module_cache *cache, struct module *module,
                       const struct module_request *request)
 {
-    AUTO_CLOSE int fd = open_mapped(cache, request);
-    AUTO_CLOSE int root = open_root(cache, request->tid);
-    if (fd < 0 && root >= 0)
-        fd = open_by_path(root, request);
-    if (fd < 0)
-        fd = open_by_path(-1, request);
+    AUTO_CLOSE int root = -1;
+    AUTO_CLOSE int fd = file_finder_open(&cache->finder, request, &root);
     if (fd == -EMFILE && !atomic_exchange(&cache->warned, true))
         log_warning("too many open files, so some code will have no names; raise `ulimit -n`");
     attach_file(module, TAKE_FD(fd));
@@ -262,6 +240,16 @@ static void open_file(struct module_cache *cache, struct module *module,
 static uint64_t file_key(const struct procfs_mapping *mapping)
 {
     return mapping->inode ^ mapping->device * 0x9e3779b97f4a7c15ull;
+}
+
+/* Asks no server. The process has just opened the file, which refreshed what the kernel knows. */
+static bool seems_untouched(const struct module *module)
+{
+    struct statx now;
+    if (statx(module->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_CTIME, &now))
+        return false;
+    return now.stx_ctime.tv_sec == module->status.st_ctim.tv_sec &&
+           now.stx_ctime.tv_nsec == module->status.st_ctim.tv_nsec;
 }
 
 static struct module *find_cached(struct module_cache *cache, const struct module_request *request)
@@ -281,7 +269,7 @@ static struct module *find_cached(struct module_cache *cache, const struct modul
     bool same = module->inode == mapping->inode && module->device == mapping->device &&
                 strlen(module->path) == length_before_deleted(mapping->path) &&
                 strncmp(module->path, mapping->path, strlen(module->path)) == 0;
-    if (same && (module->kind == MODULE_GENERATED || module_is_untouched(module)))
+    if (same && (module->kind == MODULE_GENERATED || seems_untouched(module)))
         return module;
     module_release(module);
     return NULL;
@@ -313,7 +301,7 @@ static struct module *read_compat_vdso(const struct module_cache *cache,
     char path[32];
     snprintf(path, sizeof(path), "%d/mem", request->tid);
     size_t size = request->mapping->end - request->mapping->start;
-    AUTO_CLOSE int memory = openat(cache->procfs, path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int memory = openat(cache->finder.procfs, path, O_RDONLY | O_CLOEXEC);
     AUTO_FREE uint8_t *bytes = size >= EI_NIDENT && size <= MAX_VDSO_SIZE ? malloc(size) : NULL;
     if (!bytes || file_read_at(memory, bytes, size, request->mapping->start) ||
         bytes[EI_CLASS] != ELFCLASS32)
@@ -343,7 +331,68 @@ static struct module *get_compat_vdso(struct module_cache *cache,
     return module ? module_hold(module) : create("[vdso]", MODULE_UNOPENED);
 }
 
-struct module *module_cache_get(struct module_cache *cache, const struct module_request *request)
+static struct module *create_unopened(const struct procfs_mapping *mapping)
+{
+    struct module *module = create(mapping->path, MODULE_UNOPENED);
+    if (module) {
+        module->device = mapping->device;
+        module->inode = mapping->inode;
+    }
+    return module;
+}
+
+static struct module *open_now(struct module_cache *cache, const struct module_request *request)
+{
+    struct module *module = find_cached(cache, request);
+    if (module)
+        return module;
+    module = create_unopened(request->mapping);
+    if (module)
+        open_file(cache, module, request);
+    if (module && module->kind != MODULE_UNOPENED)
+        remember(cache, module, file_key(request->mapping));
+    return module;
+}
+
+static void run_opening(struct lane_job *job)
+{
+    struct opening *opening = (struct opening *)job;
+    opening->result = open_now(opening->cache, &opening->request);
+    cache_release(opening->cache);
+}
+
+static void end_opening(struct lane_job *job)
+{
+    module_release(opening_release((struct opening *)job));
+}
+
+static int begin_opening(struct module_cache *cache, struct module *stand_in,
+                         const struct module_request *request)
+{
+    size_t path_size = strlen(request->mapping->path) + 1;
+    AUTO_FREE struct opening *opening = malloc(sizeof(*opening) + path_size);
+    if (!opening)
+        return -ENOMEM;
+    *opening = (struct opening){
+        .job = {.key = stand_in->device, .run = run_opening, .release = end_opening},
+        .references = 2,
+        .cache = cache,
+        .request = *request,
+        .mapping = *request->mapping};
+    opening->mapping.path = memcpy(opening->path, request->mapping->path, path_size);
+    opening->request.mapping = &opening->mapping;
+    cache->references++;
+    int status = lanes_submit(cache->lanes, &opening->job);
+    if (status)
+        cache->references--;
+    else
+        stand_in->opening = TAKE(opening);
+    return status;
+}
+
+/* Sets `refusal` if the file needs opening and no lane took that on. */
+static struct module *order(struct module_cache *cache, const struct module_request *request,
+                            int *refusal)
 {
     const struct procfs_mapping *mapping = request->mapping;
     if (strcmp(mapping->path, "[vdso]") == 0)
@@ -355,34 +404,62 @@ struct module *module_cache_get(struct module_cache *cache, const struct module_
     struct module *module = request->may_open ? find_cached(cache, request) : NULL;
     if (module)
         return module;
-    module = create(mapping->path, MODULE_UNOPENED);
-    if (!module)
-        return NULL;
-    module->device = mapping->device;
-    module->inode = mapping->inode;
-    if (request->may_open)
-        open_file(cache, module, request);
-    if (module->kind != MODULE_UNOPENED)
-        remember(cache, module, file_key(mapping));
+    module = create_unopened(mapping);
+    if (module && request->may_open)
+        *refusal = begin_opening(cache, module, request);
     return module;
 }
 
-static bool release_if_idle(struct map_entry *entry, void *now)
+struct module *module_cache_order(struct module_cache *cache, const struct module_request *request)
 {
+    return order(cache, request, &(int){0});
+}
+
+struct module *module_cache_settle(struct module_cache *cache, struct module *module)
+{
+    const struct opening *opening = module->opening;
+    if (!opening)
+        return module;
+    if (lanes_await(cache->lanes, &opening->job))
+        return opening->result ? opening->result : module;
+    if (!atomic_exchange(&cache->warned_of_delay, true))
+        log_warning("the file system of %s does not answer; code there has no names until it does",
+                    module->path);
+    return module;
+}
+
+struct module *module_cache_get(struct module_cache *cache, const struct module_request *request)
+{
+    int refusal = 0;
+    struct module *ordered = order(cache, request, &refusal);
+    if (!ordered)
+        return NULL;
+    /* Where no more threads are allowed, a risk of waiting is better than no names at all. */
+    struct module *module = refusal == -ENOMEM ? open_now(cache, request)
+                                               : module_hold(module_cache_settle(cache, ordered));
+    module_release(ordered);
+    return module;
+}
+
+struct sweep {
+    uint64_t now;
+    ARRAY(struct module *) idle;
+};
+
+static bool take_if_idle(struct map_entry *entry, void *context)
+{
+    struct sweep *sweep = context;
     struct module *module = entry->pointer;
     if (atomic_load(&module->references) > 1)
-        module->used_at = *(uint64_t *)now;
-    if (module->used_at + LINGER_NS > *(uint64_t *)now)
-        return false;
-    module_release(module);
-    return true;
+        module->used_at = sweep->now;
+    return module->used_at + LINGER_NS <= sweep->now && array_push(&sweep->idle, module) == 0;
 }
 
 void module_cache_sweep(struct module_cache *cache)
 {
-    uint64_t now = clock_now();
+    struct sweep sweep = {.now = clock_now()};
     pthread_mutex_lock(&cache->lock);
-    map_remove_if(&cache->files, release_if_idle, &now);
+    map_remove_if(&cache->files, take_if_idle, &sweep);
     size_t copied = 0;
     map_for_each(entry, &cache->files) {
         const struct module *module = entry->pointer;
@@ -390,6 +467,10 @@ void module_cache_sweep(struct module_cache *cache)
     }
     cache->copied = copied;
     pthread_mutex_unlock(&cache->lock);
+    /* Outside the lock, since a close can hang too. */
+    array_for_each(module, &sweep.idle)
+        module_release(*module);
+    array_free(&sweep.idle);
 }
 
 uint64_t module_bias(const struct module *module, const struct procfs_mapping *mapping)

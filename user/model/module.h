@@ -1,7 +1,8 @@
 /*
  * A module is what lies behind an executable mapping: an open file, or generated code. The file is
  * opened while its process lives, so it stays readable after it is deleted or replaced, or its
- * container is gone.
+ * container is gone. A file system can hang, so that is done on a thread for each device, and is
+ * waited for only so long.
  *
  * Modules are counted references, and may be used from any thread. The cache has a lock.
  */
@@ -20,6 +21,7 @@ enum module_kind {
 };
 
 struct binary;
+struct opening;
 
 /* When a frame was seen, and how long its name may be waited for. */
 struct naming {
@@ -64,6 +66,7 @@ struct module {
     struct elf_summary elf;
     uint64_t used_at;          /* under the cache's lock */
     struct binary *binary;     /* see binary.h */
+    struct opening *opening;   /* only in a stand-in, which is MODULE_UNOPENED */
     atomic_uint *binary_users; /* to be lowered when this module goes */
 };
 
@@ -77,12 +80,15 @@ struct module_request {
 
 struct module_cache;
 
-/* `procfs` is borrowed. */
 int module_cache_create(int procfs, struct module_cache **result);
 void module_cache_destroy(struct module_cache *cache);
 
 /* Returns a reference; NULL only without memory. A file that cannot be had is MODULE_UNOPENED. */
 struct module *module_cache_get(struct module_cache *cache, const struct module_request *request);
+/* The same, but it never waits: for a file that is not open yet, it returns a stand-in. */
+struct module *module_cache_order(struct module_cache *cache, const struct module_request *request);
+/* The module that a stand-in is for, unless that is overdue; else `module`. Not a new reference. */
+struct module *module_cache_settle(struct module_cache *cache, struct module *module);
 /* Closes files that nothing has used for a while, so that we keep no file system busy. */
 void module_cache_sweep(struct module_cache *cache);
 

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/cleanup.h"
+
 struct process *process_create(pid_t pid)
 {
     struct process *process = calloc(1, sizeof(*process));
@@ -20,12 +22,18 @@ void process_clear_mappings(struct process *process)
     process->table.outdated = true;
 }
 
+static void free_mappings(struct process *process)
+{
+    if (process->mappings.items)
+        free(process->mappings.items - process->room_before);
+}
+
 void process_destroy(struct process *process)
 {
     if (!process)
         return;
     process_clear_mappings(process);
-    array_free(&process->mappings);
+    free_mappings(process);
     map_deinit(&process->threads);
     free(process->command);
     free(process->cgroup);
@@ -77,11 +85,49 @@ static struct mapping part_of(const struct mapping *whole, uint64_t start, uint6
     return part;
 }
 
+/* Leaves room on both sides. */
+static int reserve_mappings(struct process *process, size_t before, size_t after)
+{
+    size_t count = process->mappings.count;
+    if (process->room_before >= before && process->mappings.capacity - count >= after)
+        return 0;
+    before += count / 4 + 2;
+    after += count / 4 + 2;
+    struct mapping *block = calloc(before + count + after, sizeof(*block));
+    if (!block)
+        return -ENOMEM;
+    if (count)
+        memcpy(block + before, process->mappings.items, count * sizeof(*block));
+    free_mappings(process);
+    process->mappings.items = block + before;
+    process->mappings.capacity = count + after;
+    process->room_before = before;
+    return 0;
+}
+
+/* Moves the shorter side: mmap goes downwards, so most new mappings come near the front. */
+static void replace_mappings(struct process *process, size_t first, size_t last,
+                             const struct mapping *pieces, size_t count)
+{
+    struct mapping *all = process->mappings.items;
+    ptrdiff_t growth = (ptrdiff_t)count - (ptrdiff_t)(last - first);
+    size_t after = process->mappings.count - last;
+    if (growth && first < after) {
+        process->mappings.items = memmove(all - growth, all, first * sizeof(*all));
+        process->mappings.capacity += (size_t)growth;
+        process->room_before -= (size_t)growth;
+    } else if (growth) {
+        memmove(all + first + count, all + last, after * sizeof(*all));
+    }
+    memcpy(process->mappings.items + first, pieces, count * sizeof(*all));
+    process->mappings.count += (size_t)growth;
+}
+
 int process_map(struct process *process, const struct mapping *mapping, uint64_t time)
 {
     if (mapping->start >= mapping->end)
         return -EINVAL;
-    if (array_reserve(&process->mappings, 2))
+    if (reserve_mappings(process, 2, 2))
         return -ENOMEM;
     process->searched_for_runtimes &= mapping->module->inode == 0;
     struct mapping *all = process->mappings.items;
@@ -109,9 +155,7 @@ int process_map(struct process *process, const struct mapping *mapping, uint64_t
         pieces[count++] = part_of(&all[last - 1], added.end, all[last - 1].end);
     for (size_t i = first; i < last; i++)
         module_release(all[i].module);
-    memmove(all + first + count, all + last, (process->mappings.count - last) * sizeof(*all));
-    memcpy(all + first, pieces, count * sizeof(*all));
-    process->mappings.count += count - (last - first);
+    replace_mappings(process, first, last, pieces, count);
     return 0;
 }
 
@@ -133,7 +177,7 @@ bool process_describe(struct process *process, const char *command, const char *
 int process_inherit(struct process *child, const struct process *parent)
 {
     process_describe(child, parent->command, parent->cgroup);
-    if (array_reserve(&child->mappings, parent->mappings.count))
+    if (reserve_mappings(child, 0, parent->mappings.count))
         return -ENOMEM;
     /* `sampled` is not passed on: the parent may have unmapped that code unseen. */
     array_for_each(mapping, &parent->mappings) {
@@ -207,24 +251,21 @@ int process_apply_facts(struct process *process, const struct process_facts *fac
     return status;
 }
 
-static bool came_from_elsewhere(const struct process *process, const struct process_facts *facts,
-                                const struct mapping *seen)
+static uint64_t part_key(const struct mapping *mapping)
 {
-    const struct mapping *here = process_find_mapping(process, seen->start);
-    if (seen->module->kind != MODULE_ELF || (here && is_same_code(here, seen)))
-        return false;
-    array_for_each(mapping, &process->mappings)
-        if (mapping->module == seen->module && mapping->offset == seen->offset &&
-            !is_confirmed(mapping, facts))
-            return true;
-    return false;
+    return mapping->module->serial ^ mapping->offset * 0x9e3779b97f4a7c15ull;
 }
 
 bool process_follow_moves(struct process *process, const struct process_facts *facts, uint64_t time)
 {
+    CLEANUP(map_deinit) struct map gone = {0};
+    array_for_each(mapping, &process->mappings)
+        if (mapping->module->kind == MODULE_ELF && !is_confirmed(mapping, facts))
+            process->uncertain |= map_put(&gone, part_key(mapping), true) != 0;
     bool moved = false;
     array_for_each(seen, &facts->mappings) {
-        if (!came_from_elsewhere(process, facts, seen))
+        const struct mapping *here = process_find_mapping(process, seen->start);
+        if (!map_get(&gone, part_key(seen)) || (here && is_same_code(here, seen)))
             continue;
         struct mapping arrived = *seen;
         arrived.known_from = facts->read_at;

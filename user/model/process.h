@@ -64,6 +64,7 @@ struct process {
     struct process_table table;
     struct map threads;
     ARRAY(struct mapping) mappings; /* sorted, and none overlap */
+    size_t room_before;             /* their block starts this many items earlier */
 };
 
 struct process *process_create(pid_t pid);

@@ -6,6 +6,7 @@
 #include <linux/openat2.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -133,4 +134,19 @@ void file_raise_limit(void)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+int file_check_spare(unsigned count, struct error *error)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit))
+        return 0;
+    unsigned spare = 0;
+    /* From the top, where they are nearly always free. */
+    for (int fd = (int)MIN(limit.rlim_cur, INT_MAX); spare < count && fd-- > 0;)
+        spare += fcntl(fd, F_GETFD) < 0;
+    if (spare == count)
+        return 0;
+    return error_set(error, -EMFILE, "too many open files: %u more are needed; raise `ulimit -n`",
+                     count - spare);
 }

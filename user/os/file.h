@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 /* Returns the bytes read, which are fewer than `size` only at the end of the file. */
 ssize_t file_read_all(int fd, void *data, size_t size);
@@ -32,3 +33,5 @@ int file_from_memory(const void *data, size_t size);
 
 /* Takes the hard limit on open files as the soft one. */
 void file_raise_limit(void);
+/* Fails unless this many more can be opened. Halfway through, a library would hide the cause. */
+int file_check_spare(unsigned count, struct error *error);

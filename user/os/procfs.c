@@ -9,6 +9,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "os/file.h"
 
@@ -19,19 +20,23 @@ static const char *status_field(const char *text, const char *label)
 }
 
 /* NSpid lists our PID in each namespace from the mount's down to ours. */
-static bool is_own_namespace(int procfs)
+static int check_namespace(int procfs)
 {
     CLEANUP(buffer_deinit) struct buffer text = {0};
-    if (file_load(procfs, "self/status", &text))
-        return false;
+    int status = file_load(procfs, "self/status", &text);
+    if (status)
+        return status;
     const char *pids = status_field(buffer_text(&text), "\nNSpid:\t");
-    return pids[strspn(pids, "0123456789")] != '\t';
+    return pids[strspn(pids, "0123456789")] == '\t' ? -EXDEV : 0;
 }
 
 int procfs_open(struct error *error)
 {
     AUTO_CLOSE int mounted = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (mounted >= 0 && is_own_namespace(mounted))
+    int status = mounted < 0 ? -errno : check_namespace(mounted);
+    if (shortage_explains(status))
+        return error_system(error, status, "read /proc");
+    if (status == 0)
         return TAKE_FD(mounted);
 
     AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "proc", FSOPEN_CLOEXEC);

@@ -109,8 +109,9 @@ int capture_change(struct capture *capture, const struct capture_options *option
         if (target != capture->options.target) {
             kernel_remove_targets(engine->kernel, capture->slot);
             task_source_clear_slot(engine->tasks, capture->slot);
-            array_for_each(pid, &target->named.pids)
-                kernel_add_target(engine->kernel, 1u << capture->slot, *pid);
+            array_for_each(process, &target->living)
+                if (!target_process_has_ended(process))
+                    kernel_add_target(engine->kernel, 1u << capture->slot, process->pid);
         }
         kernel_configure_slot(engine->kernel, capture->slot, &slot);
         capture->options = *options;

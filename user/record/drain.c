@@ -119,8 +119,8 @@ static void on_notice(void *context, const struct sideband_event *event)
     if (event->kind == SIDEBAND_MAPPING) {
         bool wanted = engine->broad_slots || kernel_target_slots(engine->kernel, event->pid);
         module =
-            module_cache_get(engine->modules, &(struct module_request){event->tid, event->time,
-                                                                       &event->mapping, wanted});
+            module_cache_order(engine->modules, &(struct module_request){event->tid, event->time,
+                                                                         &event->mapping, wanted});
         drain->urgent |= wanted;
         if (wanted && async_is_beacon(event->mapping.path))
             offer_tasks(engine, event);

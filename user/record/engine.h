@@ -4,9 +4,9 @@
  *     rings, side band -> drain thread -> merge -> dispatch thread -> each outlet's sink
  *     rundown, start, stop -> control thread -^
  *
- * The drain thread only copies records and opens new files. The dispatch thread keeps the processes
- * and finishes stacks. The control thread is whichever one calls the functions here and in
- * recording.h, one at a time. Every recording must be destroyed before its engine.
+ * The drain thread only copies records and has new files opened. The dispatch thread keeps the
+ * processes and finishes stacks. The control thread is whichever one calls the functions here and
+ * in recording.h, one at a time. Every recording must be destroyed before its engine.
  */
 #pragma once
 

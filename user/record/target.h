@@ -12,12 +12,17 @@ struct target_options {
     const char *cgroup;
 };
 
+struct target_process {
+    pid_t pid;
+    int pidfd;
+};
+
 struct target {
     enum rs_scope scope;
-    int cgroup;            /* a descriptor, or -1 */
-    struct pid_list named; /* the processes asked for */
-    ARRAY(int) pidfds;     /* of those that have not ended */
-    int poller;            /* readable when one of them ends */
+    int cgroup;                          /* a descriptor, or -1 */
+    struct pid_list named;               /* the processes asked for */
+    ARRAY(struct target_process) living; /* those not yet seen to have ended */
+    int poller;                          /* readable when one of them ends */
 };
 
 /* A thread's id stands for its process. Deinit is safe after a failure. */
@@ -26,6 +31,9 @@ void target_deinit(struct target *target);
 
 /* Whether every process asked for has ended. Never, for a cgroup or the whole system. */
 bool target_has_ended(struct target *target);
+
+/* If so, its id may be another process's by now. */
+bool target_process_has_ended(const struct target_process *process);
 
 /* The CPUs that it may run on now. */
 void target_cpus(const struct target *target, int procfs, struct cpus *cpus);

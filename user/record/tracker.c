@@ -199,7 +199,8 @@ static void check_for_moves(struct tracker *tracker, struct process *process)
 static void on_mapping(struct tracker *tracker, struct process *process,
                        const struct message *message)
 {
-    struct mapping mapping = mapping_make(&message->notice.event.mapping, message->notice.module);
+    struct module *module = module_cache_settle(tracker->engine->modules, message->notice.module);
+    struct mapping mapping = mapping_make(&message->notice.event.mapping, module);
     process->uncertain |= process_map(process, &mapping, tracker->time) == -ENOMEM;
     tell_mapping(tracker, process->recorded_by, process->pid, &mapping, SINK_DROPPABLE);
     process->may_have_moved_code |= mapping.module->kind == MODULE_ELF;

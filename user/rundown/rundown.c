@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/shortage.h"
 #include "os/clock.h"
 
 #define MAX_COMMAND_SIZE 1024
@@ -14,7 +15,9 @@ static int read_threads(int procfs, struct process_facts *facts)
     CLEANUP(buffer_deinit) struct buffer text = {0};
     int status = procfs_list_threads(procfs, facts->pid, &tids);
     array_for_each(tid, &tids.pids) {
-        if (status || procfs_load(procfs, *tid, "comm", &text) || text.size == 0)
+        int loaded = status ? status : procfs_load(procfs, *tid, "comm", &text);
+        status = shortage_explains(loaded) ? loaded : status;
+        if (loaded || text.size == 0)
             continue;
         struct thread_name thread = {.tid = *tid};
         memcpy(thread.name, text.data, MIN(text.size - 1, sizeof(thread.name) - 1));
@@ -28,7 +31,7 @@ static pid_t load_maps(int procfs, const struct process_facts *facts, struct buf
 {
     array_for_each(thread, &facts->threads) {
         int status = procfs_load(procfs, thread->tid, "maps", text);
-        if (status == -EACCES || status == -ENOMEM)
+        if (status == -EACCES || shortage_explains(status))
             return status;
         if (status == 0 && text->size)
             return thread->tid;
@@ -89,8 +92,10 @@ char *rundown_read_cgroup(int procfs, pid_t tid)
 static int read_facts(int procfs, struct module_cache *modules, struct process_facts *facts)
 {
     struct procfs_status status;
-    if (procfs_read_status(procfs, facts->pid, &status) || read_threads(procfs, facts))
-        return -ESRCH;
+    int code = procfs_read_status(procfs, facts->pid, &status);
+    code = code ? code : read_threads(procfs, facts);
+    if (code)
+        return shortage_explains(code) ? code : -ESRCH;
     facts->parent = status.parent;
     CLEANUP(buffer_deinit) struct buffer text = {0};
     pid_t tid = load_maps(procfs, facts, &text);

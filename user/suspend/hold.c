@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
+#include "base/shortage.h"
 #include "os/clock.h"
 #include "suspend/holder.h"
 
@@ -29,7 +30,10 @@ int hold_init(struct hold *hold, int procfs, pid_t pid, uint64_t lease, struct e
 {
     *hold = (struct hold){.procfs = procfs, .pidfd = -1, .channel = -1, .lease = lease};
     struct procfs_status status;
-    if (procfs_read_status(procfs, pid, &status))
+    int code = procfs_read_status(procfs, pid, &status);
+    if (shortage_explains(code))
+        return error_system(error, code, "hold the process");
+    if (code)
         return no_such_process(pid, error);
     hold->pid = status.pid;
     if (hold->pid == getpid())
@@ -39,6 +43,8 @@ int hold_init(struct hold *hold, int procfs, pid_t pid, uint64_t lease, struct e
         return error_set(error, -EINVAL, "process %d is a kernel thread, which cannot be held",
                          pid);
     hold->pidfd = (int)syscall(SYS_pidfd_open, hold->pid, 0);
+    if (hold->pidfd < 0 && shortage_explains(-errno))
+        return error_system(error, -errno, "hold the process");
     return hold->pidfd < 0 ? no_such_process(pid, error) : 0;
 }
 

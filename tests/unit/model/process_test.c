@@ -138,12 +138,38 @@ static void what_proc_fills_in_is_known_only_from_its_reading(void **state)
     process_destroy(process);
 }
 
+/* Moving the others for each new one would take quadratic time. */
+static void a_run_of_mappings_seldom_moves_the_others(void **state)
+{
+    (void)state;
+    const uint64_t count = 60000;
+    for (int upwards = 0; upwards < 2; upwards++) {
+        struct process *process = process_create(1);
+        require(process);
+        map(process, pages_of(0, 1, 2, 0), 1);
+        map(process, pages_of(0, count + 2, count + 3, 0), 1);
+        uint64_t oldest = upwards ? 2 : count + 1;
+        const struct mapping *place = NULL;
+        size_t moves = 0;
+        for (uint64_t i = 0; i < count; i++) {
+            uint64_t page = upwards ? oldest + i : oldest - i;
+            map(process, pages_of(1, page, page + 1, 0), 2);
+            moves += process_find_mapping(process, oldest * PAGE) != place;
+            place = process_find_mapping(process, oldest * PAGE);
+        }
+        assert_int_equal(process->mappings.count, count + 2);
+        assert_true(moves < 100);
+        process_destroy(process);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         seeded_test(mappings_agree_with_a_table_of_pages),
         cmocka_unit_test(only_other_code_outdates_the_kernels_table),
         cmocka_unit_test(what_proc_fills_in_is_known_only_from_its_reading),
+        cmocka_unit_test(a_run_of_mappings_seldom_moves_the_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
