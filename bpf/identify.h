@@ -9,8 +9,9 @@ SEC("raw_tp")
 int identify_recorder(void *context __attribute__((unused)))
 {
     struct task_struct *task = bpf_get_current_task_btf();
-    own_pid_level = task->thread_pid->level;
-    struct upid *upid = upid_at(task, own_pid_level);
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    own_pid_level = BPF_CORE_READ(pid, level);
+    struct upid *upid = upid_at(pid, own_pid_level);
     own_pid_namespace = (__u64)BPF_CORE_READ(upid, ns);
     own_exec_id = task->self_exec_id;
     return 0;

@@ -144,6 +144,12 @@ struct bpf_iter__task {
 /* Makes the compiler forget what it knows, so that it keeps a check that the verifier needs. */
 #define opaque(variable) asm volatile("" : "+r"(variable))
 
+/* One load. For a cast of a byte's address, clang would load the eight bytes one by one. */
+static __always_inline __u64 load_word(const void *address)
+{
+    return *(const __u64 *)address;
+}
+
 /* The lesser of the two, in a form that the compiler cannot move away from the value's use. */
 #define at_most(value, limit)                                                       \
     ({                                                                              \

@@ -36,7 +36,8 @@ static __always_inline void report_death(struct task_struct *task, __u32 pid,
     struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &number);
     struct rs_sample death = {.kind = RS_RECORD_DEATH,
                               .pid = pid,
-                              .weight = task->signal->group_exit_code & EXIT_SIGNAL_MASK};
+                              .weight =
+                                  BPF_CORE_READ(task, signal, group_exit_code) & EXIT_SIGNAL_MASK};
     if (!cpu || !pid || !death.weight)
         return;
     bpf_get_current_comm(death.name, sizeof(death.name));
@@ -55,7 +56,7 @@ SEC("tp_btf/sched_process_exit")
 int on_exit_thread(const __u64 *arguments)
 {
     struct task_struct *task = (void *)arguments[0];
-    if (task->signal->live.counter != 0)
+    if (BPF_CORE_READ(task, signal, live.counter) != 0)
         return 0;
     __u32 pid = task_pid(task);
     struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
@@ -93,8 +94,9 @@ int on_choose_address(void *context __attribute__((unused)))
     struct task_struct *task = bpf_get_current_task_btf();
     __u32 pid = task_pid(task);
     struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
-    if (process && task->mm)
-        process_watch_code(process, task->mm, bpf_ktime_get_ns());
+    struct mm_struct *mm = process ? BPF_CORE_READ(task, mm) : NULL;
+    if (mm)
+        process_watch_code(process, BPF_CORE_READ(mm, exec_vm), bpf_ktime_get_ns());
     return 0;
 }
 

@@ -61,16 +61,18 @@ int list_threads(struct bpf_iter__task *context)
     struct rs_thread *thread = (void *)world->tail;
     thread->pid = task_pid(task);
     thread->tid = task_tid(task);
-    struct upid *own = upid_at(task, task->thread_pid->level);
+    struct pid *ids = BPF_CORE_READ(task, thread_pid);
+    struct upid *own = upid_at(ids, BPF_CORE_READ(ids, level));
     thread->own_tid = BPF_CORE_READ(own, nr);
-    thread->thread_count = task->signal->nr_threads;
+    thread->thread_count = BPF_CORE_READ(task, signal, nr_threads);
     thread->state = thread_state(task);
     thread->switches = switches;
-    thread->stop = task_user_registers(task, &world->raw_registers, &thread->registers);
+    world_read_task(world, task);
+    thread->stop = task_user_registers(world, task, &thread->registers);
     thread->system_call =
         thread->stop == RS_STOP_NONE ? arch_system_call(&world->raw_registers) : -1;
-    thread->image = task_image(task);
-    thread->stack_top = task->mm->start_stack;
+    thread->image = world->task.image;
+    thread->stack_top = world->task.stack_top;
     thread->thread_pointer = arch_thread_pointer(task);
     bpf_probe_read_kernel(thread->name, sizeof(thread->name), task->comm);
     long bytes = listing.with_frames && !was_on_cpu

@@ -6,6 +6,8 @@
 /* Code is described again after this long, in case the recorder had to drop the record. */
 #define DESCRIBED_NS 2000000000ull
 
+bool has_pythons; /* until the first, no sample needs to look */
+
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC); /* only the recorder adds to it */
@@ -57,7 +59,7 @@ static __always_inline bool python_load(struct python_walk *walk, __u64 address,
 
 static __always_inline __u64 python_field(const struct python_walk *walk, __u64 offset)
 {
-    return *(__u64 *)&walk->object[at_most(offset, PYTHON_OBJECT_SIZE)];
+    return load_word(&walk->object[at_most(offset, PYTHON_OBJECT_SIZE)]);
 }
 
 static __always_inline bool python_copy(struct rs_python_code *code, __u64 offset, __u64 address,

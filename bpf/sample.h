@@ -38,7 +38,7 @@ int on_sample(struct bpf_perf_event_data *context)
                                      .weight = context->sample_period};
         /* After the clock: whoever reads the counter and then the time is later than the sample. */
         sample->sequence = ++cpu->samples[slot].taken;
-        bpf_get_current_comm(sample->name, sizeof(sample->name));
+        task_read_name(task, sample->name);
         if (arch_sampled_kernel(context)) {
             long bytes =
                 bpf_get_stack(context, world->tail, RS_MAX_KERNEL_FRAMES * sizeof(__u64), 0);

@@ -12,8 +12,9 @@
 #endif
 
 #define RULE_CACHE_BITS 13
-#define WINDOW_SIZE 1024u
+#define WINDOW_SIZE 2048u
 #define WORLD_TRIES 8
+#define STEPS_A_CALL 6
 
 const volatile __u64 code_mask;
 const volatile __u32 copy_pages;
@@ -37,11 +38,20 @@ struct search {
     __u32 count;
 };
 
+/* What is behind a task's pointers. The last three are 0 if it has no memory. */
+struct task_facts {
+    __u64 image;
+    __u64 stack_top;
+    __u64 code_pages;
+    __u64 code_start;
+};
+
 /* One CPU's working space. It is in an ordinary array because a per-CPU value stops at 32 KiB. */
 struct walk_world {
     struct walk walk;
     struct rs_table table; /* id 0: follow frame pointers */
     struct search search;
+    struct task_facts task;
     struct pt_regs raw_registers;
     struct rs_registers registers;
     __u64 frames_hash;
@@ -131,7 +141,7 @@ static __always_inline bool walk_read(struct walk_world *world, __u64 address, _
             return false;
         offset = 0;
     }
-    *word = *(__u64 *)&world->window[at_most(offset, WINDOW_SIZE)];
+    *word = load_word(&world->window[at_most(offset, WINDOW_SIZE)]);
     return true;
 }
 
@@ -214,8 +224,13 @@ __noinline int stack_step(__u32 index)
     struct walk_world *world = world_of(index);
     if (!world)
         return 1;
-    world->sample.stop = walk_step(world, &world->walk);
-    return world->sample.stop != RS_STOP_NONE;
+    /* Where the kernel guards returns, one costs more than a step. */
+    for (int i = 0; i < STEPS_A_CALL; i++) {
+        world->sample.stop = walk_step(world, &world->walk);
+        if (world->sample.stop != RS_STOP_NONE)
+            return 1;
+    }
+    return 0;
 }
 
 static long next_frame(__u32 step __attribute__((unused)), const __u32 *index)
@@ -227,7 +242,7 @@ static long next_frame(__u32 step __attribute__((unused)), const __u32 *index)
 __noinline int stack_steps_without_loop(__u32 index)
 {
 #pragma nounroll
-    for (__u32 step = 0; !has_loop && step <= RS_MAX_USER_FRAMES; step++)
+    for (__u32 step = 0; !has_loop && step <= RS_MAX_USER_FRAMES / STEPS_A_CALL; step++)
         if (stack_step(index))
             break;
     return 0;
@@ -307,14 +322,15 @@ static __always_inline __u64 stack_copy(struct walk_world *world, struct task_st
     return sizeof(*copy) + copy->size;
 }
 
-static __always_inline void note_unmapping(struct rs_sample *sample, struct task_struct *task,
+static __always_inline void note_unmapping(struct walk_world *world, struct task_struct *task,
                                            struct rs_process *process)
 {
+    struct rs_sample *sample = &world->sample;
     if (process) {
-        process_watch_code(process, task->mm, sample->time);
+        process_watch_code(process, world->task.code_pages, sample->time);
         sample->unmapped_at = process->unmapped_at;
     } else if (!(task->flags & PF_EXITING)) {
-        struct rs_process first_seen = {.code_pages = task->mm->exec_vm};
+        struct rs_process first_seen = {.code_pages = world->task.code_pages};
         bpf_map_update_elem(&processes, &sample->pid, &first_seen, BPF_NOEXIST);
     }
 }
@@ -333,29 +349,46 @@ static __always_inline enum rs_stop table_select(struct walk_world *world)
     return RS_STOP_NONE;
 }
 
-/* Returns RS_STOP_NONE if the task has a user stack that we can unwind. */
-static __always_inline enum rs_stop
-task_user_registers(struct task_struct *task, struct pt_regs *raw, struct rs_registers *registers)
+static __always_inline void world_read_task(struct walk_world *world, struct task_struct *task)
 {
     struct mm_struct *mm = task->mm;
+    __u64 image = task_image(task);
+    world->task = mm ? (struct task_facts){image, mm->start_stack, mm->exec_vm, mm->start_code}
+                     : (struct task_facts){.image = image};
+}
+
+/* Global, so that the verifier meets those loads once. */
+__noinline int world_read_current(__u32 index)
+{
+    struct walk_world *world = world_of(index);
+    if (world)
+        world_read_task(world, bpf_get_current_task_btf());
+    return 0;
+}
+
+/* After world_read_task. Returns RS_STOP_NONE if the task has a user stack that we can unwind. */
+static __always_inline enum rs_stop task_user_registers(struct walk_world *world,
+                                                        struct task_struct *task,
+                                                        struct rs_registers *registers)
+{
     /* Until exec sets start_code, the registers are the old program's and the memory the new one's.
      */
-    if (!mm || task->flags & (PF_KTHREAD | PF_IO_WORKER) || !mm->start_code)
+    if (!world->task.code_start || task->flags & (PF_KTHREAD | PF_IO_WORKER))
         return RS_STOP_NO_STACK;
-    bool native = arch_user_registers(task, raw, registers);
+    bool native = arch_user_registers(task, &world->raw_registers, registers);
     if (registers->value[RS_REG_PC] == 0)
         return RS_STOP_NO_STACK;
     return native ? RS_STOP_NONE : RS_STOP_32_BIT;
 }
 
 /* At the very end of an exec the memory is ready, and the registers are still the old program's. */
-static __always_inline bool has_old_registers(struct task_struct *task, struct rs_process *process,
-                                              __u64 sp)
+static __always_inline bool has_old_registers(const struct walk_world *world,
+                                              struct task_struct *task, struct rs_process *process)
 {
     if (process && process->exec_id == task->self_exec_id)
         return false;
     if (BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
-        return sp != task->mm->start_stack;
+        return world->registers.value[RS_REG_SP] != world->task.stack_top;
     if (process)
         process->exec_id = task->self_exec_id;
     return false;
@@ -366,18 +399,19 @@ static __always_inline bool stack_walk(struct walk_world *world, struct task_str
                                        struct rs_process *process, enum rs_unwind mode)
 {
     struct rs_sample *sample = &world->sample;
-    sample->stop = task_user_registers(task, &world->raw_registers, &world->registers);
+    world_read_current(world->index);
+    sample->stop = task_user_registers(world, task, &world->registers);
     const __u64 *value = world->registers.value;
-    if (has_old_registers(task, process, value[RS_REG_SP]))
+    if (has_old_registers(world, task, process))
         sample->stop = RS_STOP_NO_STACK;
     if (sample->stop == RS_STOP_NO_STACK)
         return false;
-    sample->image = task_image(task);
-    note_unmapping(sample, task, process);
+    sample->image = world->task.image;
+    note_unmapping(world, task, process);
     world->walk = (struct walk){.pc = value[RS_REG_PC],
                                 .sp = value[RS_REG_SP],
                                 .fp = value[RS_REG_FP],
-                                .stack_top = task->mm->start_stack,
+                                .stack_top = world->task.stack_top,
                                 .interrupted = true};
     arch_walk_begin(&world->walk, &world->registers, code_mask);
     world->frames_hash = sample->image;
@@ -391,14 +425,15 @@ static __always_inline bool stack_walk(struct walk_world *world, struct task_str
 
     if (has_loop && sample->stop == RS_STOP_NONE) {
         __u32 index = world->index;
-        bpf_loop(RS_MAX_USER_FRAMES + 1, next_frame, &index, 0);
+        bpf_loop(RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, next_frame, &index, 0);
     } else if (sample->stop == RS_STOP_NONE) {
         stack_steps_without_loop(world->index);
     } else {
         walk_emit(world, world->walk.depth++, world->walk.pc);
     }
     sample->user_frames = world->walk.depth;
-    python_add_frames(world->index, arch_thread_pointer(task));
+    if (has_pythons)
+        python_add_frames(world->index, arch_thread_pointer(task));
     return (mode != RS_UNWIND_FP || sample->stop == RS_STOP_32_BIT) &&
            sample->stop != RS_STOP_WHOLE && sample->stop != RS_STOP_TOO_DEEP;
 }

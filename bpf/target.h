@@ -6,35 +6,49 @@
 #define MAX_CGROUP_DEPTH 32
 #define MAX_CGROUP_HIERARCHIES 24
 
-static __always_inline struct upid *upid_at(struct task_struct *task, __u32 level)
+/*
+ * Pointers in a task are read by BPF_CORE_READ, but for a few on a sample's path. For each direct
+ * load of one, on each path to it, the verifier searches the kernel's types for milliseconds.
+ */
+static __always_inline struct upid *upid_at(const struct pid *pid, __u32 level)
 {
-    /* Read as a plain number: the verifier allows no arithmetic on a typed pointer. */
-    return (void *)BPF_CORE_READ(task, thread_pid) + bpf_core_field_offset(struct pid, numbers) +
+    return (void *)pid + bpf_core_field_offset(struct pid, numbers) +
            (__u64)level * bpf_core_type_size(struct upid);
+}
+
+static __always_inline __u32 id_in_own_namespace(struct task_struct *task)
+{
+    /* In the last moments of its exit, a task has no ids but those of the first namespace. */
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    __u32 level = own_pid_level;
+    if (!pid || BPF_CORE_READ(pid, level) < level)
+        return 0;
+    struct upid *upid = upid_at(pid, level);
+    return (__u64)BPF_CORE_READ(upid, ns) == own_pid_namespace ? BPF_CORE_READ(upid, nr) : 0;
 }
 
 /* 0 for the idle task, and for a task outside the recorder's namespace and those below it. */
 static __always_inline __u32 task_tid(struct task_struct *task)
 {
-    __u32 level = own_pid_level;
-    if (level == 0)
-        return task->pid;
-    /* In the last moments of its exit, a task has no ids but those of the first namespace. */
-    struct pid *pid = task->thread_pid;
-    if (!pid || pid->level < level)
-        return 0;
-    struct upid *upid = upid_at(task, level);
-    return (__u64)BPF_CORE_READ(upid, ns) == own_pid_namespace ? BPF_CORE_READ(upid, nr) : 0;
+    return own_pid_level ? id_in_own_namespace(task) : (__u32)task->pid;
 }
 
 static __always_inline __u32 task_pid(struct task_struct *task)
 {
-    return task_tid(task->group_leader);
+    return own_pid_level ? id_in_own_namespace(BPF_CORE_READ(task, group_leader))
+                         : (__u32)task->tgid;
 }
 
 static __always_inline __u64 task_image(struct task_struct *task)
 {
     return task->group_leader->start_time + (task->self_exec_id << 48);
+}
+
+/* Two loads, where the helper is three calls deep. `name` must be aligned. */
+static __always_inline void task_read_name(struct task_struct *task, char *name)
+{
+    ((__u64 *)name)[0] = load_word(task->comm);
+    ((__u64 *)name)[1] = load_word((void *)task->comm + 8);
 }
 
 static __always_inline bool task_is_on_cpu(struct task_struct *task)
@@ -92,10 +106,8 @@ static __always_inline bool slot_wants(__u64 index, struct task_struct *task,
 }
 
 /* Unmapping is the one change that can make a table wrong, and the side band does not report it. */
-static __always_inline void process_watch_code(struct rs_process *process, struct mm_struct *mm,
-                                               __u64 now)
+static __always_inline void process_watch_code(struct rs_process *process, __u64 pages, __u64 now)
 {
-    __u64 pages = mm->exec_vm;
     if (pages == process->code_pages)
         return;
     if (pages < process->code_pages)

@@ -44,6 +44,8 @@ void kernel_remove_table(struct kernel *kernel, pid_t pid)
 int kernel_set_python(struct kernel *kernel, pid_t pid, const struct rs_python *python)
 {
     int map = bpf_map__fd(kernel->bpf->maps.pythons);
+    if (python)
+        __atomic_store_n(&kernel->bpf->bss->has_pythons, true, __ATOMIC_RELAXED);
     return python ? bpf_map_update_elem(map, &pid, python, BPF_ANY)
                   : bpf_map_delete_elem(map, &pid);
 }

@@ -69,7 +69,9 @@ static int start(struct engine *engine, const struct engine_options *options, st
     /* Left to itself, malloc raises this after the first large block, and then keeps what is freed.
      */
     mallopt(M_MMAP_THRESHOLD, 256 * KIB);
-    mallopt(M_TRIM_THRESHOLD, 2 * MIB);
+    /* What the queues free in one round is wanted again in the next. */
+    size_t a_round = MIN(engine->sizes.cpu_count * 128 * KIB, options->memory / 8);
+    mallopt(M_TRIM_THRESHOLD, (int)MAX(a_round, 2 * MIB));
     /* Else threads that come and go leave a little in each of eight arenas for every CPU. */
     mallopt(M_ARENA_MAX, 2);
     status = kernel_create(&engine->sizes, &engine->kernel, error);

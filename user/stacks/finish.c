@@ -28,11 +28,8 @@ static void retry_opening(const struct finishing *state, struct mapping *mapping
     state->process->searched_for_runtimes = false;
 }
 
-/* Sets state->last, or says why the address cannot be placed. */
-static enum rs_stop find_mapping(struct finishing *state, uint64_t address)
+static enum rs_stop change_mapping(struct finishing *state, uint64_t address)
 {
-    if (state->last && address >= state->last->start && address < state->last->end)
-        return RS_STOP_NONE;
     if (state->process->uncertain)
         return RS_STOP_MAPPINGS_LOST;
     struct mapping *mapping = process_find_mapping(state->process, address);
@@ -45,6 +42,14 @@ static enum rs_stop find_mapping(struct finishing *state, uint64_t address)
     binary_attach(state->context->binaries, mapping->module, state->sample->time);
     state->last = mapping;
     return RS_STOP_NONE;
+}
+
+/* Sets state->last, or says why the address cannot be placed. */
+static inline enum rs_stop find_mapping(struct finishing *state, uint64_t address)
+{
+    const struct mapping *last = state->last;
+    return last && address >= last->start && address < last->end ? RS_STOP_NONE
+                                                                 : change_mapping(state, address);
 }
 
 static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *code)
@@ -108,7 +113,7 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
         struct module *module =
             generated ? visit_module(&state->visit, mapping, &address) : mapping->module;
         stack->places[stack->count++] = (struct place){module, address - mapping->bias};
-        if (state->context->tables)
+        if (state->context->tables && !mapping->sampled)
             tables_note_frame(state->context->tables, state->process, mapping, state->sample->time);
         if (i < walked && mapping->since > state->sample->table_time)
             return RS_STOP_CODE_REPLACED;

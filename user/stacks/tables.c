@@ -75,8 +75,6 @@ void tables_note_frame(struct tables *tables, struct process *process, struct ma
                        uint64_t now)
 {
     struct module *module = mapping->module;
-    if (mapping->sampled)
-        return;
     mapping->sampled =
         module->kind == MODULE_GENERATED || (module->binary && load_rows(tables, module, now));
     process->table.outdated |= mapping->sampled;
