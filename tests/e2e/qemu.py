@@ -16,6 +16,9 @@ SERIES = os.environ.get("RINGSIDE_KERNELS", "6.1 6.12").split()
 # In the order of loading. A kernel may have them built in.
 MODULES = ["overlay", "virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev",
            "virtio_pci", "fuse", "virtiofs"]
+# The guest's clock follows its instructions, so a busy host costs it no samples. With several CPUs
+# it is far too slow.
+OWN_CLOCK = ["-icount", "shift=2,sleep=off"]
 COMPLAINT = r".*(?:WARNING:|BUG:|Oops|Kernel panic|rcu.* detected stall).*"
 
 

@@ -9,7 +9,7 @@ from qemu import load
 from traces import INCOMPLETE, MAIN
 
 pytestmark = pytest.mark.kernels
-LEAVES = "alpha", "beta", "gamma", "omega"
+LEAVES = "alpha", "beta", "delta", "omega"
 
 
 def boot(request, tmp_path_factory, job, processors, options):

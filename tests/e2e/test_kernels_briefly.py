@@ -13,8 +13,7 @@ from traces import MAIN
 def test_record_wait_and_snapshot(series):
     programs = [RINGSIDE, program(output="alpha", leaf="alpha"),
                 program(output="omega", leaf="omega"), cc("game", "ping_pong.c")]
-    # The guest's clock follows its instructions, so a busy host costs it no samples.
-    results = qemu.boot(series, "short", programs, "-smp", 1, "-icount", "shift=2,sleep=off")
+    results = qemu.boot(series, "short", programs, "-smp", 1, *qemu.OWN_CLOCK)
     trace = qemu.load(results, "short")
     trace.expect_work("omega")
     assert any(sample["unwinder"] == 1 for sample in trace.within("omega"))

@@ -7,25 +7,26 @@ cpu() {
     echo "$2" >"/sys/devices/system/cpu/cpu$1/online"
 }
 
-# The recorder follows within moments, which under emulation may be long ones.
+# Waits until the recorder has this many perf events, and keeps them.
 await_timers() {
-    until [ "$(find "/proc/$recorder/fd" -exec readlink {} \; | grep -c perf_event)" = "$1" ]; do
-        kill -0 "$recorder"
-        sleep 0.2
+    for _ in $(seq 30); do
+        sleep 1
+        [ "$(stat -c %N "/proc/$recorder"/fd/* 2>&1 | grep -c perf_event)" != "$1" ] || return 0
     done
+    echo "the recorder never had $1 perf events" >&2
 }
 
 # Each program starts on its CPU and is gone within moments, so only the side band tells of it.
 # Every online CPU has a side band and a timer.
 shuffle() {
-    taskset -c 1 alpha 400
+    taskset -c 1 alpha 2000
     cpu 1 0
     await_timers 2
     cpu 1 1
     cpu 3 1
     await_timers 6
-    taskset -c 1 beta 400
-    taskset -c 3 gamma 400
+    taskset -c 1 beta 2000
+    taskset -c 3 delta 2000
     # As when a machine sleeps: the recorder never sees the CPU away.
     kill -STOP "$recorder"
     cpu 1 0
@@ -33,7 +34,7 @@ shuffle() {
     kill -CONT "$recorder"
     cpu 3 0
     await_timers 4
-    taskset -c 1 omega 400
+    taskset -c 1 omega 2000
 }
 
 whole_machine() {
@@ -43,9 +44,10 @@ whole_machine() {
 }
 
 in_the_daemon() {
+    read -r self _ </proc/self/stat
     ringside daemon --socket socket 2>daemon.txt &
     recorder=$!
-    until ringside ctl --socket socket start main -F 499 -p $$ -o ringside.trace >/dev/null 2>&1; do
+    until ringside ctl --socket socket start main -F 499 -p "$self" -o ringside.trace >/dev/null 2>&1; do
         kill -0 $recorder
         sleep 0.5
     done
@@ -58,7 +60,7 @@ in_the_daemon() {
 gap_at_the_start() {
     cpu 2 1
     cpu 1 0
-    ringside record -q -F 499 sh -c 'taskset -c 0 alpha 400; taskset -c 2 omega 400'
+    ringside record -q -F 499 sh -c 'taskset -c 0 alpha 2000; taskset -c 2 omega 2000'
     cpu 1 1
     cpu 2 0
 }
@@ -67,16 +69,17 @@ no_room() {
     start_recorder -a -F 499 --memory 32M --ring-size 8M
     cpu 2 1
     await_timers 5
-    taskset -c 1 alpha 400
+    taskset -c 1 alpha 2000
     stop_recorder
     cpu 2 0
 }
 
 # The kernel lowers this limit by itself when samples take too long.
 throttled() {
-    start_recorder -F 2000 -p $$
+    read -r self _ </proc/self/stat
+    start_recorder -F 2000 -p "$self"
     echo 250 >/proc/sys/kernel/perf_event_max_sample_rate
-    alpha 1500
+    alpha 4000
     stop_recorder
 }
 
@@ -84,7 +87,7 @@ throttled() {
 idle() {
     echo 2000 >/proc/sys/kernel/perf_event_max_sample_rate
     sleep 60 &
-    ringside record -q -d 2 -p $!
+    ringside record -q -d 3 -p $!
     kill $!
 }
 
