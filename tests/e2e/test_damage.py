@@ -1,4 +1,4 @@
-"""Seeded damage to traces and to ELF files never crashes or hangs anything."""
+"""Seeded damage to traces and to ELF files never crashes, hangs or invents anything."""
 import dataclasses
 import json
 import random
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import program, ringside, run
+from harness import RINGSIDE, program, ringside, run
 from traces import ENOUGH, TRACE, Trace, record
 
 pytest.importorskip("xxhash")
@@ -17,6 +17,7 @@ pytest.importorskip("zstandard")
 import trace_format  # noqa: E402
 from written import MS, ORIGIN, Written  # noqa: E402
 
+LOST_ROOT = "[incomplete: damaged trace]"
 READERS = [["report"], ["export", "--format=folded"], ["info", "--json"], ["info"], ["dump"]]
 
 
@@ -39,17 +40,106 @@ def read_damaged(data, seed):
     assert result.returncode == 0 or result.stderr
 
 
+def dump_of(data, by_pipe=False):
+    Path("damaged").write_bytes(data)
+    result = (run("sh", "-c", 'cat damaged | "$0" dump -', RINGSIDE, status=None) if by_pipe else
+              ringside("dump", "damaged", status=None))
+    return [json.loads(line) for line in result.stdout.splitlines()], result.stderr
+
+
+def agrees(stack, truth):
+    """From the leaf, each frame is the right one or says that it is not known."""
+    if stack[:1] == [LOST_ROOT]:
+        stack, truth = stack[1:], truth[len(truth) - len(stack) + 1:]
+    return len(stack) == len(truth) and all(
+        mine in (right, "[damaged]", "[damaged]_[k]", "[incomplete: [damaged]]")
+        for mine, right in zip(stack, truth))
+
+
 def test_cut_or_flipped_trace_gives_only_what_was_recorded():
-    whole = record(program(), 1200).records
+    script = f"{program()} 100; sleep 1; ./app 100; ls -l /usr/bin; sleep 1; ./app 100"
+    whole = record("sh", "-c", script).records
     data = Path(TRACE).read_bytes()
-    lengths = set()
-    for seed in range(60):
+    chunks = trace_format.read_trace(data)
+    ends = [chunk.offset for chunk, _ in chunks[1:]]
+    truth = {(each["time"], each["cpu"]): each for each in whole if each["type"] == "sample"}
+    mended = 0
+    for seed in range(30):
         rng = random.Random(seed)
-        read_damaged(data[:rng.randrange(len(data))] if seed % 2 else scramble(data, rng), seed)
-        lines = ringside("dump", "damaged", status=None).stdout.splitlines()
-        assert [json.loads(line) for line in lines] == whole[:len(lines)], f"seed {seed}"
-        lengths.add(len(lines))
-    assert len(lengths) > 1
+        at = rng.randrange(chunks[0][0].offset, len(data))
+        flipped = data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1:]
+        read, said = dump_of(flipped if seed % 3 else data[:at], by_pipe=seed % 2)
+        assert ("damaged" if seed % 3 else "not closed" if at >= ends[0] else "") in said != ""
+        before = [each for (_, records), end in zip(chunks, ends) if end <= at for each in records]
+        after = [each for chunk, records in chunks if chunk.offset > at and seed % 3
+                 for each in records]
+        assert read[:len(before)] == before, f"seed {seed}"
+        samples = [each for each in read if each["type"] == "sample"]
+        assert len(samples) == sum(each["type"] == "sample" for each in before + after)
+        for sample in samples:
+            right = truth[sample["time"], sample["cpu"]]
+            assert agrees(sample["stack"], right["stack"]), f"seed {seed}"
+            assert sample["incomplete"] == (right["incomplete"] or LOST_ROOT in sample["stack"])
+            mended += sample != right
+    assert mended
+
+
+def without_chunk(trace, number, recaps=True):
+    """Saves it with a flipped bit in that chunk."""
+    if not recaps:
+        for chunk in trace.chunks[2:]:
+            source = trace_format.Cursor(chunk.contents)
+            source.uleb(), source.counted()
+            chunk.contents = source.read()
+    data = bytearray(Path(trace.save()).read_bytes())
+    data[trace_format.read_chunks(data)[number].offset + 50] ^= 1
+    Path(TRACE).write_bytes(data)
+
+
+def salvaged(*arguments):
+    result = ringside("export", "-ffolded", *arguments, status=1)
+    assert "went on after 1 gap" in result.stderr
+    return sorted(result.stdout.splitlines())
+
+
+def three_parts(**start):
+    trace = Written(**start).sample("main;early")
+    trace.begin_chunk()
+    return trace.sample("main;middle;inner")
+
+
+def test_stacks_keep_what_is_known_of_them():
+    trace = three_parts()
+    trace.begin_chunk()
+    trace.sample("main;early", 2).sample("main;late;inner", 4).sample("main;middle;late", 5)
+    without_chunk(trace, 2)
+    assert salvaged() == [f"app;{LOST_ROOT};late 5", "app;main;early 3", "app;main;late;[damaged] 4"]
+    info = json.loads(ringside("info", "--json", status=1).stdout)
+    assert (info["damaged"], info["closed"], info["gaps"], info["samples"]) == (True, False, 1, 12)
+    assert info["incomplete_reasons"] == {"damaged trace": 5} and info["gap_bytes"] > 48
+    for command in [*READERS, ["diff", TRACE], *(["export", "-oout", f"-f{name}"] for name in (
+            "html", "pprof", "otlp", "perfetto", "perf-script"))]:
+        assert "the trace is damaged after byte" in ringside(*command, TRACE, status=1).stderr
+
+
+@pytest.mark.parametrize("recaps", [True, False])
+def test_ids_from_before_a_lost_reset_are_not_used(recaps):
+    trace = Written().sample("main;early")
+    trace.begin_chunk(reset=True)
+    trace.sample("other;middle")
+    trace.begin_chunk()
+    trace.sample("other;middle", 2)
+    trace.begin_chunk(reset=True)
+    without_chunk(trace.sample("main;late", 3), 2, recaps)
+    assert salvaged() == [f"[unnamed];{LOST_ROOT} 2", "app;main;early 1", "app;main;late 3"]
+
+
+def test_names_and_settings_that_may_have_changed_are_forgotten():
+    trace = three_parts(recording="web").thread(10, 10, "renamed").change(event="page-faults")
+    trace.sample("main;early").begin_chunk()
+    without_chunk(trace.sample("main;early", 2), 2)
+    assert salvaged() == ["app;main;early 1"]
+    assert salvaged("--event=[unknown]") == ["[unnamed];main;early 2"]
 
 
 def test_damage_behind_valid_checksums():

@@ -1,6 +1,7 @@
 """A strict reader of closed traces, written from docs/trace-format.md and not from the C code."""
 import io
 import struct
+from collections import Counter
 from dataclasses import dataclass
 
 import xxhash
@@ -176,12 +177,21 @@ class Definitions:
 
 
 def read_trace(data):
-    """Returns each chunk after the manifest, with its records."""
+    """Returns each chunk after the manifest, with its records. It checks recaps."""
     manifest, *chunks = read_chunks(data)
     types, result = read_manifest(manifest), []
     assert chunks[0].reset
-    for chunk in chunks:
+    counts = Counter()
+    for number, chunk in enumerate(chunks, 1):
         if chunk.reset:
-            definitions = Definitions()
-        result.append((chunk, [definitions.resolve(each) for each in read_records(chunk, types)]))
+            definitions, reset = Definitions(), number
+        records = list(read_records(chunk, types))
+        if records[0]["type"] == "recap":
+            assert records.pop(0) == {
+                "type": "recap", "reset": reset,
+                **{f"{name}s": len(table) - 1 for name, table in definitions.tables.items()},
+                "names": sum(counts[name] for name in ("process", "thread", "fork", "exec")),
+                "settings": counts["start"] + counts["settings"]}
+        counts.update(each["type"] for each in records)
+        result.append((chunk, [definitions.resolve(each) for each in records]))
     return result

@@ -1,6 +1,7 @@
 """Writes traces whose every number is known, for tests of the commands that read them."""
 import functools
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from harness import ringside
@@ -33,6 +34,7 @@ class Written:
 
     def __init__(self, event="cpu-clock", off_cpu=False, target="written", origin=ORIGIN, **start):
         self.chunks, self.now, self.samples, self.names = [manifest()], origin, 0, {}
+        self.counts = Counter()
         self.begin_chunk(reset=True)
         self.event("start", event=event, off_cpu=off_cpu, target=target, period=MS, cpus=1, **start)
 
@@ -40,10 +42,17 @@ class Written:
         self.chunks.append(Chunk(0, kind, int(reset), 0, 0, b"", b""))
         if reset:
             self.ids, self.named = {"string": {}, "module": {}, "frame": {}, "stack": {}}, set()
+            self.reset = len(self.chunks) - 1
+        if kind == RECORDS and len(self.chunks) > 2:
+            self.put("recap", {
+                "reset": self.reset, **{f"{table}s": len(ids) for table, ids in self.ids.items()},
+                "names": sum(self.counts[name] for name in ("process", "thread", "fork", "exec")),
+                "settings": self.counts["start"] + self.counts["settings"]})
 
     def put(self, kind, values, timed=False):
         chunk, (number, fields) = self.chunks[-1], record_types()[kind]
         assert set(values) <= dict(fields).keys()
+        self.counts[kind] += 1
         chunk.contents += uleb(number << 2 | timed)
         if timed:
             chunk.first = chunk.first or self.now

@@ -9,5 +9,6 @@ $(FUZZ_TARGETS): %: %.o $(BUILD)/tests/fuzz/fuzz.o $(filter-out %/main.o,$(CLI_O
 
 $(BUILD)/tests/fuzz/runtimes_fuzz: LIBS += \
 	$(patsubst %,-Wl$(comma)--wrap=%,subject_read subject_word subject_connect sleeper_read_memory)
+$(BUILD)/user/trace/allowance.o: OWN_CPPFLAGS += $(if $(findstring fuzzer,$(SANITIZE)),-DALLOWANCE_UNIT=KIB)
 
 -include $(wildcard $(BUILD)/tests/fuzz/*.d)

@@ -260,8 +260,47 @@ def tasks():
         yield parts(names, b"\0\xff" + first, bytes([choice, 255]) + second)
 
 
+def trace():
+    source = (ROOT / "user/trace/records.h").read_text().replace("\\\n", "")
+    types = {name: (int(number), re.findall(r"F\(s, (\w+), (\w+)\)", re.search(
+        rf"#define TRACE_{name.upper()}_FIELDS.*", source)[0]))
+        for number, name in re.findall(r"T\( ?(\d+), \d+, (\w+),", source)}
+
+    def uleb(value):
+        return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + uleb(value >> 7)
+
+    def record(name, delta=None, /, **values):
+        """Numbers that are not given are 1, and texts are `app`."""
+        number, fields = types[name]
+        body = b"".join(uleb(values.get(field, 1)) if kind in ("UINT", "FLAG") else
+                        uleb(len(text := values.get(field, b"app"))) + text
+                        for kind, field in fields)
+        head = uleb(number << 2) if delta is None else uleb(number << 2 | 1) + uleb(delta)
+        return head + uleb(len(body)) + body
+
+    start = record("start", 0, event=b"cpu-clock", recording=b"") + record("clock", 0, utc=10**18)
+    defined = (record("string", text=b"main") + record("module", path=b"/bin/app")
+               + record("frame", kind=0) + record("frame", kind=2, name=0)
+               + record("stack", parent=0, frames=b"\1\2\1"))
+    named = record("process", 0, pod=b"web", namespace=b"shop") + record("thread", 0)
+    busy = b"".join(record(name, 10**7, stack=stack, labels=b"a=b\n", blocked=10**6, interrupt=0)
+                    for name in ("sample", "wait", "task_span") for stack in (2, 3))
+    others = b"".join(record(name, 9) for name, (number, _) in types.items()
+                      if number > 7 and name not in ("process", "index", "totals", "recap", "gap"))
+    recap = record("recap", frames=3, stacks=4, names=2)
+    footer = record("index", offset=69, first=10**9, last=5 * 10**9) + record("totals")
+    first = b"\1\1" + start + defined + named + busy
+    for command in range(18):
+        choice = bytes([command, 1])
+        yield parts(choice, first + others, b"\1\3" + defined + busy, b"\2\0" + footer)
+        yield parts(choice, first, b"\x10\2", b"\0\3" + recap + defined + busy, b"\0\4" + busy)
+        yield parts(choice, first, b"\2\0" + footer, b"\x81\5" + first[2:])
+    manifest = b"\1\1\6string\2\4text\1\3new\0\x63\1\1x\0"
+    yield parts(b"\0", b"\4\0" + manifest, first, b"\x20\0RSCK" + bytes(44), b"\0\2" + busy)
+
+
 TARGETS = {"async": tasks, "binary": binary, "control": control, "runtimes": runtimes, "text": text,
-           "unwind": unwind}
+           "trace": trace, "unwind": unwind}
 
 
 def main(target, folder):

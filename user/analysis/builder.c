@@ -4,6 +4,9 @@
 #include <errno.h>
 
 #define BATCH_SIZE 64
+/* Each name is also copied for a table or a page. */
+#define COPIES_OF_A_TEXT 3
+#define WORK_FOR_A_CELL 16
 
 /* A thread's time on a CPU, under all its names. */
 struct running {
@@ -45,6 +48,8 @@ struct profile_builder {
     uint64_t generation;
     struct batched batch[BATCH_SIZE];
     size_t batch_size;
+    uint64_t memory; /* these two were paid for */
+    uint64_t steps;
     bool failed;
 };
 
@@ -77,7 +82,29 @@ static size_t intern_text(struct profile_builder *builder, const char *text)
 
 static size_t copy_text(struct profile_builder *builder, size_t offset)
 {
-    return intern_text(builder, places_text(&builder->stream->places, offset));
+    struct places *places = &builder->stream->places;
+    const char *text = places_text(places, places->failed ? 0 : offset);
+    return places_spend(places, ALLOWANCE_MEMORY, COPIES_OF_A_TEXT * strlen(text))
+               ? intern_text(builder, text)
+               : 0;
+}
+
+/* Each size covers a table's entry, its index, and what a report or an export adds for it. */
+static void pay_for_tables(struct profile_builder *builder)
+{
+    struct stream *stream = builder->stream;
+    const struct profile *profile = builder->profile;
+    const struct timeline *timeline = &profile->timeline;
+    uint64_t cells = timeline->cells.count - MIN(timeline->cells.count, timeline->max_cells);
+    uint64_t bytes =
+        48 * (stream->places.paths.count + profile->nodes.count + cells + stream->labels.count) +
+        128 * (profile->entries.count + profile->wakeups.count + profile->tasks.live.count) +
+        256 * (stream->places.locations.count + profile->functions.count) +
+        512 * (stream->threads.count + stream->processes.count);
+    builder->failed |= !allowance_reach(profile->allowance, &builder->memory, bytes) ||
+                       !allowance_spend(profile->allowance, ALLOWANCE_WORK,
+                                        WORK_FOR_A_CELL * (timeline->steps - builder->steps));
+    builder->steps = timeline->steps;
 }
 
 int profile_builder_create(struct profile *profile, struct stream *stream,
@@ -87,6 +114,7 @@ int profile_builder_create(struct profile *profile, struct stream *stream,
     if (!builder)
         return -ENOMEM;
     *builder = (struct profile_builder){.profile = profile, .stream = stream};
+    profile->allowance = stream->places.allowance;
     intern_text(builder, "");
     if (builder->failed || array_push(&profile->functions, (struct profile_function){0}) ||
         array_push(&profile->nodes, (struct profile_node){0}) ||
@@ -238,6 +266,7 @@ static bool know_stack(struct profile_builder *builder, uint64_t stack)
     if (builder->failed)
         return false;
     resolve_stack(builder, stack);
+    pay_for_tables(builder);
     builder->is_known.items[stack] = true;
     return true;
 }
@@ -268,6 +297,7 @@ static void add_time(struct profile_builder *builder, uint32_t entry, struct str
     profile->entries.items[entry].value[measure] += amount;
     if (profile->timeline.max_buckets)
         timeline_add_span(&profile->timeline, entry, span, measure, amount);
+    pay_for_tables(builder);
 }
 
 static struct running *running_of(struct profile_builder *builder, uint32_t thread)
@@ -363,6 +393,8 @@ int profile_builder_add(struct profile_builder *builder, const struct stream_eve
     else if (record->type == TRACE_LOST && timeline->max_buckets &&
              stream_covers(builder->stream, record->time))
         timeline_add_lost(timeline, record->time, record->lost.count);
+    if (record->type != TRACE_SAMPLE || builder->batch_size == 0)
+        pay_for_tables(builder);
     return builder_status(builder);
 }
 
@@ -467,6 +499,9 @@ int profile_builder_finish(struct profile_builder *builder)
     if (profile->timeline.max_buckets)
         finish_timeline(builder);
     array_for_each(entry, &profile->entries) {
+        /* Rankings go along each path. */
+        places_spend(&builder->stream->places, ALLOWANCE_WORK,
+                     profile->nodes.items[entry->node].depth);
         profile->samples += entry->samples;
         profile->squares += entry->squares;
         for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)

@@ -11,9 +11,10 @@
 struct trace_paths {
     const char *const *items;
     size_t count;
+    struct allowance *allowance; /* for all of them together; NULL for no limits */
 };
 
-#define TRACE_PATH(path) ((struct trace_paths){(const char *const[]){path}, 1})
+#define TRACE_PATH(path) ((struct trace_paths){(const char *const[]){path}, 1, NULL})
 
 struct catalog_file {
     char *path;

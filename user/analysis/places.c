@@ -6,10 +6,11 @@
 #include "symbols/lines.h"
 
 int places_init(struct places *places, const struct trace_definitions *definitions,
-                const struct lines_options *lines)
+                const struct lines_options *lines, struct allowance *allowance)
 {
     *places = (struct places){.definitions = definitions};
     places_intern(places, "");
+    places->allowance = allowance;
     bool failed = places->failed || (lines && lines_create(lines, &places->lines)) ||
                   array_push(&places->modules, (struct place_module){0}) ||
                   array_push(&places->frames, (struct place_frame){0}) ||
@@ -37,7 +38,11 @@ void places_deinit(struct places *places)
 
 size_t places_intern(struct places *places, const char *text)
 {
+    size_t before = places->text.size;
+    if (!places_spend(places, ALLOWANCE_WORK, strlen(text)))
+        return 0;
     size_t offset = names_intern(&places->text, &places->text_index, text);
+    places_spend(places, ALLOWANCE_MEMORY, places->text.size - before);
     places->failed |= places->text.failed || places->scratch.failed;
     return offset;
 }
@@ -45,7 +50,7 @@ size_t places_intern(struct places *places, const char *text)
 size_t places_intern_raw(struct places *places, struct trace_bytes text)
 {
     places->scratch.size = 0;
-    text_put_escaped(&places->scratch, text.data, text.size);
+    text_put_escaped(&places->scratch, text.data, places->failed ? 0 : text.size);
     return places_intern(places, buffer_text(&places->scratch));
 }
 
@@ -155,9 +160,10 @@ uint32_t places_path(struct places *places, uint64_t stack)
 {
     if (follow_definitions(places))
         places->failed = ZERO_EXTEND(&places->path_of_stack, places->definitions->stacks.count);
-    if (places->failed)
-        return 0;
     const struct trace_node *stacks = places->definitions->stacks.items;
+    /* Callers go along the path. */
+    if (!places_spend(places, ALLOWANCE_WORK, stacks[stack].depth))
+        return 0;
     uint32_t *known = places->path_of_stack.items;
     uint32_t pending[TRACE_MAX_DEPTH];
     size_t count = trace_stack_unknown(places->definitions, stack, known, pending);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "analysis/names.h"
+#include "trace/allowance.h"
 #include "trace/definitions.h"
 
 struct lines_options;
@@ -48,7 +49,8 @@ struct places {
     ARRAY(struct place_frame) frames;
     ARRAY(struct place_location) locations;
     ARRAY(struct place_path) paths;
-    bool failed; /* memory ran out; what was returned since is 0 */
+    struct allowance *allowance; /* borrowed; NULL for no limits */
+    bool failed; /* memory or the allowance ran out; what was returned since is 0 */
 
     /* The rest is private. */
     const struct trace_definitions *definitions;
@@ -63,9 +65,9 @@ struct places {
     ARRAY(uint32_t) path_of_stack;
 };
 
-/* `lines` is NULL unless source lines are wanted. Both are borrowed. */
+/* `lines` is NULL unless source lines are wanted. All are borrowed. */
 int places_init(struct places *places, const struct trace_definitions *definitions,
-                const struct lines_options *lines);
+                const struct lines_options *lines, struct allowance *allowance);
 void places_deinit(struct places *places);
 
 /* These take the ids of the record that was read last. */
@@ -74,6 +76,13 @@ uint32_t places_location(struct places *places, uint64_t frame);
 uint32_t places_path(struct places *places, uint64_t stack);
 /* Fills `locations`, which has room for TRACE_MAX_DEPTH, root first. Returns how many. */
 size_t places_stack(struct places *places, uint64_t stack, uint32_t *locations);
+
+/* For what is made of the places. Returns false, and fails them, if that is too much. */
+static inline bool places_spend(struct places *places, enum allowance_meter meter, uint64_t amount)
+{
+    places->failed |= !allowance_spend(places->allowance, meter, amount);
+    return !places->failed;
+}
 
 /* Keeps text that is already escaped, and returns its offset. */
 size_t places_intern(struct places *places, const char *text);

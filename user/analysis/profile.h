@@ -67,6 +67,7 @@ struct profile {
     bool with_tasks;          /* fills `tasks` */
     struct timeline timeline; /* set its limits */
 
+    struct allowance *allowance; /* the stream's, for what is made of the profile */
     struct summary summary;
     struct buffer text;
     ARRAY(struct profile_function) functions;

@@ -24,9 +24,9 @@ int series_init(struct series *series, struct trace_paths paths,
 {
     prepare(series, options, summary);
     if (catalog_is_needless(paths))
-        return trace_reader_open(paths.items[0], &series->reader, error);
+        return trace_reader_open(paths.items[0], paths.allowance, &series->reader, error);
     series->in_file = false;
-    int status = trace_reader_create(&series->reader)
+    int status = trace_reader_create(paths.allowance, &series->reader)
                      ? error_system(error, -ENOMEM, "read the trace")
                      : catalog_init(&series->catalog, paths, series->reader, error);
     if (status)
@@ -88,7 +88,9 @@ static int open_next(struct series *series)
 static int close_file(struct series *series, bool early, const struct error *fault)
 {
     struct trace_progress progress = *trace_reader_progress(series->reader);
-    progress.ending = fault ? TRACE_DAMAGED : early ? TRACE_CLOSED : progress.ending;
+    if (fault && !progress.gaps)
+        progress.damaged_at = progress.bytes;
+    progress.ending = fault || progress.gaps ? TRACE_DAMAGED : early ? TRACE_CLOSED : progress.ending;
     int status =
         summary_end_file(series->summary, &progress, series->partial ? &series->outline : NULL);
     series->in_file = series->partial = false;
@@ -101,7 +103,7 @@ static int close_file(struct series *series, bool early, const struct error *fau
     if (fault)
         catalog_warn(catalog, "%s: %s", path, fault->text);
     else if (progress.ending == TRACE_DAMAGED)
-        catalog_warn(catalog, "%s is damaged after byte %" PRIu64, path, progress.bytes);
+        catalog_warn(catalog, "%s is damaged after byte %" PRIu64, path, progress.damaged_at);
     else
         catalog_warn(catalog, "%s was not closed; it was read up to its last whole chunk", path);
     return status;

@@ -32,7 +32,7 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
                     : series_adopt(&stream->series, TAKE_FD(fd), &options, &stream->summary, error);
     if (status == 0 &&
         (places_init(&stream->places, trace_reader_definitions(stream->series.reader),
-                     filter->lines) ||
+                     filter->lines, paths.allowance) ||
          (filter->event && summary_show_event(&stream->summary, filter->event))))
         status = error_system(error, -ENOMEM, "read the trace");
     if (status) {
@@ -166,7 +166,7 @@ static bool is_wanted(const struct stream *stream, const struct stream_process *
         return false;
     const char *pod = stream->filter.pod;
     const char *slash = pod ? strchr(pod, '/') : NULL;
-    if (slash && (strlen(home[HOME_NAMESPACE]) != (size_t)(slash - pod) ||
+    if (slash && (strnlen(home[HOME_NAMESPACE], strlen(pod)) != (size_t)(slash - pod) ||
                   strncmp(pod, home[HOME_NAMESPACE], (size_t)(slash - pod)) != 0))
         return false;
     return !pod || strcmp(slash ? slash + 1 : pod, home[HOME_POD]) == 0;
@@ -355,6 +355,13 @@ static bool take_record(struct stream *stream, struct stream_event *event)
     case TRACE_FORK:
         if (record->fork.pid == record->fork.tid)
             fork_process(stream, &record->fork);
+        break;
+    case TRACE_GAP:
+        /* Any of them may have got another name there, or have become another process. */
+        if (record->gap.names) {
+            map_deinit(&stream->current_threads);
+            map_deinit(&stream->current_processes);
+        }
         break;
     case TRACE_EXEC:
         exec_process(stream, &record->exec);

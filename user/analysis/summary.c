@@ -8,6 +8,7 @@
 
 /* Bounds for what a hostile file could otherwise make slow. */
 #define MAX_REASONS 64
+#define MAX_REASON_LENGTH 256
 #define MAX_CPUS 8192
 #define MAX_EVENTS 64
 
@@ -169,6 +170,16 @@ static int end_pause(struct summary *summary, bool for_good)
     return counts ? marks_add_pause(&summary->marks, start, MAX(start, end), goes_on) : 0;
 }
 
+/* Only a daemon's settings change, but a start may also be what was lost. */
+static int add_gap(struct summary *summary, const struct trace_gap *gap)
+{
+    const struct summary_file *file = &summary->file;
+    bool are_known = !gap->settings || (summary->target && !*summary->recording && !summary->listed);
+    struct trace_settings unknown = {
+        .event = trace_text("[unknown]"), .off_cpu = file->off_cpu, .async = file->async};
+    return end_pause(summary, true) || (!are_known && add_settings(summary, &unknown)) ? -ENOMEM : 0;
+}
+
 static int add_mark(struct summary *summary, const struct trace_record *record)
 {
     return summary_covers(summary, record->time) ? marks_add(&summary->marks, record) : 0;
@@ -177,11 +188,10 @@ static int add_mark(struct summary *summary, const struct trace_record *record)
 static int add_reason(struct summary *summary, uint64_t stack,
                       const struct trace_definitions *definitions)
 {
-    const struct trace_node *root = &definitions->stacks.items[stack];
-    while (root->parent)
-        root = &definitions->stacks.items[root->parent];
     const char *text = trace_definitions_text(
-        definitions, definitions->strings.items[definitions->frames.items[root->frame].name]);
+        definitions, definitions->strings.items[trace_stack_root(definitions, stack)->name]);
+    if (strnlen(text, MAX_REASON_LENGTH) == MAX_REASON_LENGTH)
+        return 0;
     array_for_each(reason, &summary->reasons) {
         if (strcmp(reason->text, text) == 0) {
             reason->samples++;
@@ -275,6 +285,8 @@ int summary_add(struct summary *summary, const struct trace_record *record,
         return 0;
     case TRACE_UNPAUSE:
         return end_pause(summary, true);
+    case TRACE_GAP:
+        return add_gap(summary, &record->gap);
     case TRACE_STOP:
         return keep(&summary->stop_reason, record->stop.reason);
     default:
@@ -329,6 +341,9 @@ int summary_end_file(struct summary *summary, const struct trace_progress *progr
     summary->progress.version = MAX(summary->progress.version, progress->version);
     summary->progress.chunks += progress->chunks;
     summary->progress.bytes += progress->bytes;
+    summary->progress.damaged_at = progress->damaged_at;
+    summary->progress.gaps += progress->gaps;
+    summary->progress.passed_over += progress->passed_over;
 
     int status = end_pause(summary, false);
     file->earlier = *totals;
@@ -351,11 +366,17 @@ int summary_check_ending(const struct summary *summary, struct error *error)
         return error_set(error, -EBADMSG,
                          "%s of the traces could not be read whole; the results are of the rest",
                          text_count(summary->unreadable).text);
+    if (progress->gaps)
+        return error_set(error, -EBADMSG,
+                         "the trace is damaged after byte %" PRIu64
+                         "; reading went on after %s gap%s, of %s in all",
+                         progress->damaged_at, text_count(progress->gaps).text,
+                         progress->gaps == 1 ? "" : "s", text_size(progress->passed_over).text);
     if (progress->ending == TRACE_DAMAGED)
         return error_set(error, -EBADMSG,
                          "the trace is damaged after byte %" PRIu64
                          "; only what comes before was read",
-                         progress->bytes);
+                         progress->damaged_at);
     if (progress->ending == TRACE_CUT_SHORT && !summary->listed)
         log_warning("the trace was not closed; it was read up to its last whole chunk");
     return 0;

@@ -26,22 +26,27 @@ void map_deinit(struct map *map);
 int map_put(struct map *map, uint64_t key, uint64_t value);
 void map_remove(struct map *map, uint64_t key);
 
-static inline size_t map_hash(uint64_t key)
+/* Keys come from outside, so a large map has a secret: the place where its entries happen to be. */
+static inline size_t map_hash(const struct map *map, uint64_t key)
 {
-    return (key ^ key >> 32) * 0x9e3779b97f4a7c15ull >> 32;
+    const uint64_t golden = 0x9e3779b97f4a7c15ull;
+    if (map->capacity <= 256)
+        return (key ^ key >> 32) * golden >> 32;
+    __uint128_t product = (__uint128_t)(key ^ (uintptr_t)map->entries * golden) * golden;
+    return ((uint64_t)(product >> 64) ^ (uint64_t)product) * golden >> 32;
 }
 
 /* Asks for the memory that a look-up will need. GCC drops a call whose only effect is that. */
 static inline __attribute__((always_inline)) void map_prefetch(const struct map *map, uint64_t key)
 {
     if (map->capacity)
-        __builtin_prefetch(&map->entries[map_hash(key) & (map->capacity - 1)]);
+        __builtin_prefetch(&map->entries[map_hash(map, key) & (map->capacity - 1)]);
 }
 
 /* The entry with this key, or the free one where it would go. The map must have a capacity. */
 static inline struct map_entry *map_probe(const struct map *map, uint64_t key)
 {
-    for (size_t i = map_hash(key);; i++) {
+    for (size_t i = map_hash(map, key);; i++) {
         struct map_entry *entry = &map->entries[i & (map->capacity - 1)];
         if (!entry->value || entry->key == key)
             return entry;

@@ -23,6 +23,8 @@ struct diff_options {
     struct selection selection;
     struct changes_options changes;
     const char *paths[2];
+    struct allowance allowances[2];
+    bool no_limits;
     const char *page; /* NULL for none */
     size_t limit;
     double fail_above; /* negative if not given */
@@ -61,6 +63,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     switch (key) {
     case ARGP_KEY_INIT:
         state->child_inputs[0] = &options->selection;
+        state->child_inputs[1] = &options->no_limits;
         return 0;
     case OPTION_TOTAL:
         options->changes.order = RANK_BY_TOTAL;
@@ -102,6 +105,7 @@ static const struct argp parser = {
            "  ringside diff main.trace branch.trace --fail-above 5 -o diff.html",
     .children =
         (const struct argp_child[]){{&selection_filter_parser, 0, "Of which part of both:", 2},
+{.argp = &selection_limits_parser},
                                     {0}},
 };
 
@@ -112,8 +116,9 @@ static int load(struct diff_options *options, size_t side, struct profile *profi
     const char *path = options->paths[side];
     struct error cause;
     struct error error;
-    if (profile_load(profile, TRACE_PATH(path), &selection->filter, &error))
-        return cli_fail(&error);
+    struct trace_paths paths = {&path, 1, options->no_limits ? NULL : &options->allowances[side]};
+    if (profile_load(profile, paths, &selection->filter, &error))
+        return selection_fail(paths, &error);
     if (options->fail_above >= 0 && profile->summary.progress.ending == TRACE_CUT_SHORT) {
         error_format(&cause, "it was not closed, and --fail-above needs a whole trace");
     } else if (summary_check_ending(&profile->summary, &cause) == 0) {

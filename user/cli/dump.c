@@ -1,9 +1,14 @@
 /* ringside dump */
+#include <errno.h>
+
 #include "analysis/labels.h"
 #include "base/cleanup.h"
 #include "base/cursor.h"
 #include "base/text.h"
 #include "cli/selection.h"
+
+#define WORK_FOR_A_VALUE 12
+#define MEMORY_FOR_A_VALUE 64
 
 static error_t parse_option(int key, char *argument __attribute__((unused)),
                             struct argp_state *state)
@@ -58,68 +63,69 @@ static json_t *field_value(const struct trace_record *record, const struct trace
     return json_string(buffer_text(&text));
 }
 
-static json_t *stack_names(const struct trace_definitions *definitions, uint64_t stack)
+struct dump {
+    const struct trace_definitions *definitions;
+    struct allowance *allowance;
+    uint64_t line;   /* about the memory that the line in hand takes */
+    uint64_t memory; /* the most that any did */
+};
+
+/* Each value is an object of its own, so even an empty one has a cost. */
+static bool pay(struct dump *dump, uint64_t values, uint64_t text)
+{
+    dump->line += values * MEMORY_FOR_A_VALUE + 2 * text;
+    return allowance_spend(dump->allowance, ALLOWANCE_WORK, values * WORK_FOR_A_VALUE + text) &&
+           allowance_reach(dump->allowance, &dump->memory, dump->line);
+}
+
+static json_t *text_value(struct dump *dump, const char *text)
+{
+    return pay(dump, 1, strlen(text)) ? json_string(text) : NULL;
+}
+
+static json_t *defined_text(struct dump *dump, size_t offset)
+{
+    return text_value(dump, trace_definitions_text(dump->definitions, offset));
+}
+
+static json_t *stack_names(struct dump *dump, uint64_t stack)
 {
     uint32_t frames[TRACE_MAX_DEPTH];
-    size_t count = trace_stack_frames(definitions, stack, frames);
+    size_t count = trace_stack_frames(dump->definitions, stack, frames);
     CLEANUP(buffer_deinit) struct buffer label = {0};
     json_t *names = json_array();
     for (size_t i = 0; i < count; i++) {
         label.size = 0;
-        trace_frame_label(definitions, frames[i], &label);
-        json_array_append_new(names, json_string(buffer_text(&label)));
+        trace_frame_label(dump->definitions, frames[i], &label);
+        if (json_array_append_new(names, text_value(dump, buffer_text(&label))))
+            break;
     }
     return names;
 }
 
-static void resolve_task(json_t *object, const struct trace_record *record,
-                         const struct trace_definitions *definitions)
-{
-    enum trace_type type = record->type;
-    bool has_stack = type == TRACE_TASK_SPAN || type == TRACE_SNAPSHOT_TASK;
-    if (!has_stack && type != TRACE_SAMPLE && type != TRACE_TASK && type != TRACE_TASK_END)
-        return;
-    const char *field = type == TRACE_SAMPLE ? "task_kind" : "kind";
-    size_t kind = definitions->strings.items[json_integer_value(json_object_get(object, field))];
-    json_object_set_new(object, field, json_string(trace_definitions_text(definitions, kind)));
-    if (has_stack)
-        json_object_set_new(object, "stack",
-                            stack_names(definitions, type == TRACE_TASK_SPAN
-                                                         ? record->task_span.stack
-                                                         : record->snapshot_task.stack));
-}
-
 /* Gives definitions their ids, and puts what an id stands for where it is used. */
-static void resolve_ids(json_t *object, const struct trace_record *record,
-                        const struct trace_definitions *definitions)
+static void resolve_ids(struct dump *dump, json_t *object, const struct trace_record *record)
 {
-    size_t counts[TRACE_TYPE_LIMIT] = {
-        [TRACE_STRING] = definitions->strings.count,
-        [TRACE_MODULE] = definitions->modules.count,
-        [TRACE_FRAME] = definitions->frames.count,
-        [TRACE_STACK] = definitions->stacks.count,
-    };
-    if (counts[record->type])
-        json_object_set_new(object, "id", cli_json_number(counts[record->type] - 1));
-    if (record->type == TRACE_SAMPLE)
-        json_object_set_new(object, "stack", stack_names(definitions, record->sample.stack));
-    if (record->type == TRACE_WAIT)
-        json_object_set_new(object, "stack", stack_names(definitions, record->wait.stack));
-    if (record->type == TRACE_SNAPSHOT_THREAD)
-        json_object_set_new(object, "stack",
-                            stack_names(definitions, record->snapshot_thread.stack));
+    const struct trace_definitions *definitions = dump->definitions;
+    if (trace_is_definition(record->type))
+        json_object_set_new(object, "id",
+                            cli_json_number(trace_definitions_count(definitions, record->type) - 1));
+    struct trace_references uses = trace_references_of(record);
+    if (uses.stack)
+        json_object_set_new(object, "stack", stack_names(dump, *uses.stack));
+    if (uses.kind)
+        json_object_set_new(object, record->type == TRACE_SAMPLE ? "task_kind" : "kind",
+                            defined_text(dump, definitions->strings.items[*uses.kind]));
     if (record->type == TRACE_MAPPING) {
         const struct trace_module_entry *module =
             &definitions->modules.items[record->mapping.module];
-        json_object_set_new(object, "path",
-                            json_string(trace_definitions_text(definitions, module->path)));
-        json_object_set_new(object, "build_id",
-                            json_string(trace_definitions_text(definitions, module->build_id)));
+        json_object_set_new(object, "path", defined_text(dump, module->path));
+        json_object_set_new(object, "build_id", defined_text(dump, module->build_id));
     }
 }
 
-static void print_record(const struct trace_record *record,
-                         const struct trace_definitions *definitions)
+/* Returns false if it would cost too much. */
+static bool print_record(struct dump *dump, const struct trace_record *record)
 {
     const struct trace_schema *schema = trace_schema(record->type);
     json_t *object = json_pack("{s:s}", "type", schema->name);
@@ -127,12 +133,19 @@ static void print_record(const struct trace_record *record,
         json_object_set_new(object, "time", cli_json_number(record->time));
     if (record->late)
         json_object_set_new(object, "late", cli_json_number(record->late));
-    for (size_t i = 0; i < schema->field_count; i++)
-        json_object_set_new(object, schema->fields[i].name,
-                            field_value(record, &schema->fields[i]));
-    resolve_ids(object, record, definitions);
-    resolve_task(object, record, definitions);
+    uint64_t values = dump->line = 0;
+    for (size_t i = 0; i < schema->field_count; i++) {
+        json_t *value = field_value(record, &schema->fields[i]);
+        values += 2 + json_array_size(value) + 2 * json_object_size(value);
+        json_object_set_new(object, schema->fields[i].name, value);
+    }
+    resolve_ids(dump, object, record);
+    if (!pay(dump, values, 0)) {
+        json_decref(object);
+        return false;
+    }
     cli_print_json(object, false);
+    return true;
 }
 
 int cli_dump(int argc, char **argv)
@@ -143,10 +156,12 @@ int cli_dump(int argc, char **argv)
     CLEANUP(series_deinit) struct series series;
     struct error error;
     if (series_init(&series, paths, &(struct series_options){.own_clocks = true}, &summary, &error))
-        return cli_fail(&error);
+        return selection_fail(paths, &error);
+    struct dump dump = {.definitions = trace_reader_definitions(series.reader),
+                        .allowance = paths.allowance};
     struct trace_record record;
     int status = 0;
-    while (!ferror(stdout) && (status = series_next(&series, &record, &error)) == 1)
-        print_record(&record, trace_reader_definitions(series.reader));
-    return status < 0 ? cli_fail(&error) : selection_finish(&summary, stdout, "the records");
+    while (status >= 0 && !ferror(stdout) && (status = series_next(&series, &record, &error)) == 1)
+        status = print_record(&dump, &record) ? 1 : -E2BIG;
+    return status < 0 ? selection_fail(paths, &error) : selection_finish(&summary, stdout, "the records");
 }

@@ -144,7 +144,7 @@ int export_selection(const struct selection *selection, const struct export_form
     for (size_t i = 0; i < selection->paths.count; i++)
         refuse_to_replace(selection->paths.items[i], path);
     if (stream_open(selection->paths, &selection->filter, &stream, &error))
-        return cli_fail(&error);
+        return selection_fail(selection->paths, &error);
     array_for_each(trace, &stream->series.catalog.files)
         refuse_to_replace(trace->path, path);
     if (output_file_open(&file, path, &error))
@@ -154,7 +154,7 @@ int export_selection(const struct selection *selection, const struct export_form
         .stream = stream, .measure = selection->measure, .error = &error, .options = *store};
     if (export_write(format, &job, file.stream) || output_file_commit(&file, &error) ||
         summary_check_ending(&job.profile.summary, &error))
-        return cli_fail(&error);
+        return selection_fail(selection->paths, &error);
     profile_warn_of_omissions(&job.profile, job.measure);
     if (job.profile.total[job.measure] == 0)
         log_warning("%s", profile_explain_empty(&job.profile, job.measure));

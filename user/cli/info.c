@@ -94,6 +94,8 @@ static void print_json(const struct summary *summary)
         {"tasks_forgotten", summary->task_events.forgotten},
         {"bytes", summary->progress.bytes},
         {"chunks", summary->progress.chunks},
+        {"gaps", summary->progress.gaps},
+        {"gap_bytes", summary->progress.passed_over},
         {"files", summary->files},
         {"pauses", summary->marks.counts[MARK_PAUSE]},
         {"paused_ns", summary->marks.paused},
@@ -227,6 +229,9 @@ static void print_text(const struct summary *summary)
         printf("%-20s%s\n", "Files", text_count(summary->files).text);
     printf("%-20s%s in %s chunks, format %u\n", "Size", text_size(summary->progress.bytes).text,
            text_count(summary->progress.chunks).text, summary->progress.version);
+    if (summary->progress.gaps)
+        printf("%-20s%s, of %s in all\n", "Gaps of damage", text_count(summary->progress.gaps).text,
+               text_size(summary->progress.passed_over).text);
     printf("%-20s%s\n", "Closed", summary->progress.ending == TRACE_CLOSED ? "yes" : "no");
 }
 
@@ -237,7 +242,7 @@ int cli_info(int argc, char **argv)
     CLEANUP(summary_deinit) struct summary summary = {0};
     struct error error;
     if (series_summarize(&summary, options.paths, &error))
-        return cli_fail(&error);
+        return selection_fail(options.paths, &error);
     (options.json ? print_json : print_text)(&summary);
     return selection_finish(&summary, stdout, "the summary");
 }

@@ -17,6 +17,7 @@ enum {
     OPTION_DEBUG_DIR,
     OPTION_WHERE,
     OPTION_WAITS,
+    OPTION_NO_LIMITS,
 };
 
 static const struct argp_option options[] = {
@@ -154,24 +155,54 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 
 const struct argp selection_filter_parser = {.options = options, .parser = parse_option};
 
+static error_t parse_limits(int key, char *argument __attribute__((unused)),
+                            struct argp_state *state)
+{
+    if (key != OPTION_NO_LIMITS)
+        return ARGP_ERR_UNKNOWN;
+    *(bool *)state->input = true;
+    return 0;
+}
+
+const struct argp selection_limits_parser = {
+    .options = (const struct argp_option[]){{"no-limits", OPTION_NO_LIMITS, NULL, 0,
+                                             "Read a trace however far it expands", 0},
+                                            {0}},
+    .parser = parse_limits};
+
 static error_t parse_file(int key, char *argument, struct argp_state *state)
 {
     static const char *const usual[] = {DEFAULT_TRACE};
     static ARRAY(const char *) named;
+    static struct allowance allowance;
+    static bool no_limits;
     struct trace_paths *paths = state->input;
+    if (key == ARGP_KEY_INIT) {
+        state->child_inputs[0] = &no_limits;
+        allowance = (struct allowance){0};
+        named.count = 0;
+    }
     if (key == ARGP_KEY_ARG)
         return -array_push(&named, argument);
     if (key != ARGP_KEY_END)
         return ARGP_ERR_UNKNOWN;
-    *paths = named.count ? (struct trace_paths){named.items, named.count}
-                         : (struct trace_paths){usual, 1};
+    *paths = named.count ? (struct trace_paths){named.items, named.count, NULL}
+                         : (struct trace_paths){usual, 1, NULL};
+    paths->allowance = no_limits ? NULL : &allowance;
     for (size_t i = 0; i < paths->count; i++)
         if (paths->count > 1 && strcmp(paths->items[i], "-") == 0)
             cli_usage_error("standard input cannot be read together with other traces");
     return 0;
 }
 
-const struct argp selection_file_parser = {.parser = parse_file, .args_doc = "[FILE...]"};
+const struct argp selection_file_parser = {.parser = parse_file, .args_doc = "[FILE...]",
+    .children = (const struct argp_child[]){{.argp = &selection_limits_parser}, {0}}};
+
+int selection_fail(struct trace_paths paths, struct error *error)
+{
+    allowance_explain(paths.allowance, error);
+    return cli_fail(error);
+}
 
 static error_t parse_both(int key, char *argument __attribute__((unused)), struct argp_state *state)
 {
@@ -212,7 +243,7 @@ int selection_load(const struct selection *selection, struct profile *profile)
 {
     struct error error;
     if (profile_load(profile, selection->paths, &selection->filter, &error))
-        return cli_fail(&error);
+        return selection_fail(selection->paths, &error);
     if (profile->with_wakeups && !profile->summary.off_cpu) {
         error_format(&error,
                      "the trace has no waits, which --by waker needs; record with --off-cpu");

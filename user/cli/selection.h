@@ -31,6 +31,13 @@ extern const struct argp selection_parser;
 /* The same without FILE, for a command that sets the paths itself. */
 extern const struct argp selection_filter_parser;
 
+/* A child parser for --no-limits, of which selection_file_parser is the parent. Its input is a
+ * `bool *`. */
+extern const struct argp selection_limits_parser;
+
+/* As cli_fail, for an error in reading these. */
+int selection_fail(struct trace_paths paths, struct error *error);
+
 /* What --lines does. */
 void selection_want_lines(struct selection *selection);
 

@@ -26,13 +26,15 @@ void table_add_column(struct table *table, const char *title, enum column_kind k
 
 void table_add(struct table *table, const char *style, const char *format, ...)
 {
+    if (table->text.failed)
+        return;
     AUTO_FREE char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
     int size = vasprintf(&text, format, arguments);
     va_end(arguments);
     text = size < 0 ? NULL : text;
-    if (!text || array_push(&table->cells, (struct table_cell){table->text.size, style}))
+    if (!text || !allowance_spend(table->allowance, ALLOWANCE_MEMORY, (size_t)size + sizeof(struct table_cell)) || array_push(&table->cells, (struct table_cell){table->text.size, style}))
         table->text.failed = true;
     else
         buffer_put(&table->text, text, (size_t)size + 1);

@@ -5,38 +5,129 @@
 #include "base/cleanup.h"
 #include "export/export.h"
 
-struct line {
+/*
+ * The text of all lines can be far larger than the profile, so they are sorted as numbers. A word is
+ * a name with the `;` that follows it, or a last name. So none is the beginning of another, and
+ * lines are in the order of their words' ranks.
+ */
+struct word {
     size_t text; /* an offset */
+    uint32_t number;
+};
+
+struct line {
+    size_t first; /* in `ranks` */
+    uint32_t count;
     uint64_t value;
 };
 
-static void put_name(struct buffer *text, const char *name)
+struct folding {
+    const struct profile *profile;
+    struct buffer text;
+    struct map index;         /* by a name's offset in the profile, and whether it is last */
+    ARRAY(struct word) words; /* by number, and then by rank */
+    ARRAY(uint32_t) ranks;    /* at first, the words' numbers */
+    ARRAY(struct line) lines;
+    bool failed;
+};
+
+static void folding_deinit(struct folding *folding)
 {
+    buffer_deinit(&folding->text);
+    map_deinit(&folding->index);
+    array_free(&folding->words);
+    array_free(&folding->ranks);
+    array_free(&folding->lines);
+}
+
+static uint32_t word_of(struct folding *folding, size_t name, bool is_last)
+{
+    struct buffer *text = &folding->text;
+    size_t count = folding->words.count;
     size_t start = text->size;
-    buffer_put_text(text, name);
+    uint32_t number = INTERN(folding->failed, &folding->index, 2 * name + is_last, &folding->words,
+                             (struct word){start, (uint32_t)count});
+    if (folding->words.count == count)
+        return number;
+    buffer_put_text(text, profile_text(folding->profile, name));
     for (size_t i = start; i < text->size; i++)
         text->data[i] = text->data[i] == ';' ? ':' : text->data[i];
+    buffer_put(text, is_last ? "" : ";", is_last ? 1 : 2);
+    return number;
 }
 
-static void put_path(struct buffer *text, const struct profile *profile,
-                     const struct profile_entry *entry)
+static void add_line(struct folding *folding, const struct profile_entry *entry, uint64_t value)
 {
-    uint32_t functions[TRACE_MAX_DEPTH];
-    size_t depth = 0;
-    for (uint32_t node = entry->node; node; node = profile->nodes.items[node].parent)
-        functions[depth++] = profile->nodes.items[node].function;
-    put_name(text, profile_text(profile, profile->threads.items[entry->thread].name));
-    while (depth-- > 0) {
-        buffer_put(text, ";", 1);
-        put_name(text, profile_text(profile, profile->functions.items[functions[depth]].label));
+    const struct profile *profile = folding->profile;
+    uint32_t depth = profile->nodes.items[entry->node].depth;
+    struct line line = {folding->ranks.count, depth + 1, value};
+    folding->failed |=
+        !allowance_spend(profile->allowance, ALLOWANCE_MEMORY, line.count * sizeof(uint32_t)) ||
+        array_reserve(&folding->ranks, line.count) || array_push(&folding->lines, line);
+    if (folding->failed)
+        return;
+    uint32_t *words = folding->ranks.items + line.first;
+    folding->ranks.count += line.count;
+    words[0] = word_of(folding, profile->threads.items[entry->thread].name, depth == 0);
+    for (const struct profile_node *node = &profile->nodes.items[entry->node]; node->depth;
+         node = &profile->nodes.items[node->parent])
+        words[node->depth] =
+            word_of(folding, profile->functions.items[node->function].label, node->depth == depth);
+}
+
+static int compare_words(const void *left, const void *right, void *text)
+{
+    return strcmp((char *)text + ((const struct word *)left)->text,
+                  (char *)text + ((const struct word *)right)->text);
+}
+
+static int compare_lines(const void *left, const void *right, void *ranks)
+{
+    const struct line *a = left;
+    const struct line *b = right;
+    const uint32_t *of_a = (uint32_t *)ranks + a->first;
+    const uint32_t *of_b = (uint32_t *)ranks + b->first;
+    for (uint32_t i = 0; i < MIN(a->count, b->count); i++)
+        if (of_a[i] != of_b[i])
+            return COMPARE(of_a[i], of_b[i]);
+    return 0;
+}
+
+/* Nothing is written unless all of it may be. */
+static int sort_lines(struct folding *folding)
+{
+    struct word *words = folding->words.items;
+    char *text = (char *)folding->text.data;
+    AUTO_FREE struct known {
+        uint32_t rank;
+        uint32_t size;
+    } *known = calloc(folding->words.count, sizeof(*known));
+    if (!known)
+        return -ENOMEM;
+    qsort_r(words, folding->words.count, sizeof(*words), compare_words, text);
+    for (uint32_t i = 0, rank = 0; i < folding->words.count; i++) {
+        rank = compare_words(&words[rank], &words[i], text) ? i : rank;
+        known[words[i].number] = (struct known){rank, (uint32_t)strlen(text + words[i].text)};
     }
-    buffer_put(text, "", 1);
+    array_for_each(word, &folding->ranks) {
+        folding->failed |=
+            !allowance_spend(folding->profile->allowance, ALLOWANCE_WORK, known[*word].size);
+        *word = known[*word].rank;
+    }
+    if (folding->failed)
+        return -ENOMEM;
+    qsort_r(folding->lines.items, folding->lines.count, sizeof(struct line), compare_lines,
+            folding->ranks.items);
+    return 0;
 }
 
-static int compare_lines(const void *left, const void *right, void *text)
+static void put_line(const struct folding *folding, const struct line *line, uint64_t value,
+                     FILE *out)
 {
-    return strcmp((char *)text + ((const struct line *)left)->text,
-                  (char *)text + ((const struct line *)right)->text);
+    for (size_t at = line->first; at < line->first + line->count; at++)
+        fputs_unlocked((char *)folding->text.data + folding->words.items[folding->ranks.items[at]].text,
+                       out);
+    fprintf(out, " %" PRIu64 "\n", value);
 }
 
 /* Turns weights into samples of the mean weight, which for equal weights are plain counts. */
@@ -65,30 +156,26 @@ int export_folded(struct export_job *job, FILE *out)
     const struct profile *profile = &job->profile;
     enum measure measure = job->measure;
     bool weightless = measure == MEASURE_CPU && profile->total[measure] == 0;
-    size_t count = profile->entries.count;
-    AUTO_FREE struct line *lines = calloc(count + 1, sizeof(*lines));
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    for (size_t i = 0; lines && i < count; i++) {
-        const struct profile_entry *entry = &profile->entries.items[i];
-        lines[i] = (struct line){text.size, weightless ? entry->samples : entry->value[measure]};
-        put_path(&text, profile, entry);
-    }
-    if (!lines || text.failed)
+    CLEANUP(folding_deinit) struct folding folding = {.profile = profile};
+    array_for_each(entry, &profile->entries)
+        add_line(&folding, entry, weightless ? entry->samples : entry->value[measure]);
+    size_t count = folding.lines.count;
+    if (folding.failed || folding.text.failed || (count && sort_lines(&folding)))
         return -ENOMEM;
 
     /* Threads, and functions of different modules, can share a name. */
-    qsort_r(lines, count, sizeof(*lines), compare_lines, text.data);
+    struct line *lines = folding.lines.items;
     struct scale scale = {.weight = weightless ? profile->samples : profile->total[MEASURE_CPU],
                           .samples = profile->samples};
     for (size_t i = 0; i < count; i++) {
-        if (i + 1 < count && compare_lines(&lines[i], &lines[i + 1], text.data) == 0) {
+        if (i + 1 < count && compare_lines(&lines[i], &lines[i + 1], folding.ranks.items) == 0) {
             lines[i + 1].value += lines[i].value;
             continue;
         }
         uint64_t value = measure == MEASURE_CPU ? in_samples(&scale, lines[i].value)
                                                 : (lines[i].value + 500) / 1000;
         if (value)
-            fprintf(out, "%s %" PRIu64 "\n", (char *)text.data + lines[i].text, value);
+            put_line(&folding, &lines[i], value, out);
     }
     return 0;
 }

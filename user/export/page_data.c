@@ -22,6 +22,8 @@ static json_t *list_warnings(const struct summary *summary)
     if (summary->unreadable)
         append(&list, json_sprintf("%s of the traces could not be read whole.",
                                    text_count(summary->unreadable).text));
+    else if (summary->progress.gaps)
+        append(&list, json_string("The trace is damaged, so samples and names may be missing."));
     else if (summary->progress.ending == TRACE_DAMAGED)
         append(&list, json_string("The trace is damaged. Only what comes before is shown."));
     if (summary->progress.ending == TRACE_CUT_SHORT)

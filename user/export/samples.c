@@ -177,6 +177,23 @@ static void limit_count(struct samples *samples, struct export_job *job)
     add_again(samples, job);
 }
 
+/* Each is written with its whole stack and all its labels, and OTLP keeps the stacks in memory. */
+static void pay_for_writing(const struct samples *samples, const struct export_job *job)
+{
+    struct places *places = &job->stream->places;
+    for (size_t i = 0; places->allowance && !places->failed && i < samples->all.count; i++) {
+        struct sample_key key = samples->all.items[i].key;
+        uint64_t depth = 0;
+        for (uint32_t path = key.path; path; path = places->paths.items[path].parent)
+            depth++;
+        places_spend(places, ALLOWANCE_MEMORY, sizeof(struct sample) + 2 * depth);
+        struct sample_label labels[SAMPLES_MAX_LABELS];
+        for (size_t k = samples_labels(&job->profile, key, labels); k-- > 0;)
+            places_spend(places, ALLOWANCE_WORK,
+                         strlen(labels[k].otlp_key) + trace_text(labels[k].text).size);
+    }
+}
+
 int samples_collect(struct samples *samples, struct export_job *job)
 {
     struct places *places = &job->stream->places;
@@ -197,6 +214,7 @@ int samples_collect(struct samples *samples, struct export_job *job)
         add_again(samples, job);
     if (options->max_samples && samples->all.count > options->max_samples && !samples->failed)
         limit_count(samples, job);
+    pay_for_writing(samples, job);
     return samples->failed || places->failed ? -ENOMEM : 0;
 }
 

@@ -194,7 +194,7 @@ static int read_stacks(struct snapshot *snapshot, const struct taking *taking, s
     struct trace_reader *reader = NULL;
     if (status)
         return error_system(error, status, "name the stacks");
-    status = trace_reader_open(path, &reader, error);
+    status = trace_reader_open(path, NULL, &reader, error);
     struct trace_record record;
     for (size_t index = 0;
          status == 0 && (status = trace_reader_next(reader, &record, error)) == 1;) {

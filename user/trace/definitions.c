@@ -78,29 +78,14 @@ static int add_stack(struct trace_definitions *definitions, const struct trace_s
     return 0;
 }
 
-static int check_task(const struct trace_definitions *definitions, uint64_t kind, uint64_t stack)
-{
-    return kind < definitions->strings.count && stack < definitions->stacks.count ? 0 : -EBADMSG;
-}
-
 int trace_definitions_apply(struct trace_definitions *definitions,
                             const struct trace_record *record)
 {
+    struct trace_references uses = trace_references_of(record);
+    if ((uses.kind && *uses.kind >= definitions->strings.count) ||
+        (uses.stack && *uses.stack >= definitions->stacks.count))
+        return -EBADMSG;
     switch (record->type) {
-    case TRACE_SAMPLE:
-        return check_task(definitions, record->sample.task_kind, record->sample.stack);
-    case TRACE_TASK:
-        return check_task(definitions, record->task.kind, 0);
-    case TRACE_TASK_SPAN:
-        return check_task(definitions, record->task_span.kind, record->task_span.stack);
-    case TRACE_TASK_END:
-        return check_task(definitions, record->task_end.kind, 0);
-    case TRACE_SNAPSHOT_TASK:
-        return check_task(definitions, record->snapshot_task.kind, record->snapshot_task.stack);
-    case TRACE_WAIT:
-        return record->wait.stack < definitions->stacks.count ? 0 : -EBADMSG;
-    case TRACE_SNAPSHOT_THREAD:
-        return record->snapshot_thread.stack < definitions->stacks.count ? 0 : -EBADMSG;
     case TRACE_MAPPING:
         return record->mapping.module < definitions->modules.count ? 0 : -EBADMSG;
     case TRACE_STRING:
@@ -118,6 +103,31 @@ int trace_definitions_apply(struct trace_definitions *definitions,
     default:
         return 0;
     }
+}
+
+uint64_t trace_definitions_count(const struct trace_definitions *definitions, enum trace_type type)
+{
+    return type == TRACE_STRING   ? definitions->strings.count
+           : type == TRACE_MODULE ? definitions->modules.count
+           : type == TRACE_FRAME  ? definitions->frames.count
+                                  : definitions->stacks.count;
+}
+
+size_t trace_definitions_bytes(const struct trace_definitions *definitions)
+{
+    return definitions->text.size + definitions->strings.count * sizeof(size_t) +
+           definitions->modules.count * sizeof(struct trace_module_entry) +
+           definitions->frames.count * sizeof(struct trace_frame) +
+           definitions->stacks.count * sizeof(struct trace_node);
+}
+
+const struct trace_frame *trace_stack_root(const struct trace_definitions *definitions,
+                                           uint64_t stack)
+{
+    const struct trace_node *root = &definitions->stacks.items[stack];
+    while (root->parent)
+        root = &definitions->stacks.items[root->parent];
+    return &definitions->frames.items[root->frame];
 }
 
 void trace_frame_name(const struct trace_definitions *definitions, uint32_t frame,

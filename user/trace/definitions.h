@@ -42,6 +42,39 @@ void trace_definitions_deinit(struct trace_definitions *definitions);
 int trace_definitions_apply(struct trace_definitions *definitions,
                             const struct trace_record *record);
 
+/* Of one type of definition, with id 0. So it is also the next id. */
+uint64_t trace_definitions_count(const struct trace_definitions *definitions, enum trace_type type);
+size_t trace_definitions_bytes(const struct trace_definitions *definitions);
+
+/* Where an event has the id of a task's kind, and that of a stack. Either may be NULL. */
+struct trace_references {
+    uint64_t *kind;
+    uint64_t *stack;
+};
+
+static inline struct trace_references trace_references_of(const struct trace_record *record)
+{
+    struct trace_record *own = (struct trace_record *)record;
+    switch (record->type) {
+    case TRACE_SAMPLE:
+        return (struct trace_references){&own->sample.task_kind, &own->sample.stack};
+    case TRACE_WAIT:
+        return (struct trace_references){NULL, &own->wait.stack};
+    case TRACE_SNAPSHOT_THREAD:
+        return (struct trace_references){NULL, &own->snapshot_thread.stack};
+    case TRACE_TASK:
+        return (struct trace_references){&own->task.kind, NULL};
+    case TRACE_TASK_SPAN:
+        return (struct trace_references){&own->task_span.kind, &own->task_span.stack};
+    case TRACE_TASK_END:
+        return (struct trace_references){&own->task_end.kind, NULL};
+    case TRACE_SNAPSHOT_TASK:
+        return (struct trace_references){&own->snapshot_task.kind, &own->snapshot_task.stack};
+    default:
+        return (struct trace_references){0};
+    }
+}
+
 static inline const char *trace_definitions_text(const struct trace_definitions *definitions,
                                                  size_t offset)
 {
@@ -55,6 +88,8 @@ void trace_frame_name(const struct trace_definitions *definitions, uint32_t fram
 void trace_frame_label(const struct trace_definitions *definitions, uint32_t frame,
                        struct buffer *out);
 
+const struct trace_frame *trace_stack_root(const struct trace_definitions *definitions,
+                                           uint64_t stack);
 /* Fills `frames`, which has room for TRACE_MAX_DEPTH, root first. Returns how many. */
 size_t trace_stack_frames(const struct trace_definitions *definitions, uint64_t stack,
                           uint32_t *frames);

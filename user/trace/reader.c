@@ -7,100 +7,203 @@
 
 #include "base/cleanup.h"
 #include "os/file.h"
-#include "trace/chunk.h"
+#include "trace/mend.h"
+#include "trace/scanner.h"
+
+/* Unpacked text is escaped, hashed and copied. */
+#define WORK_FOR_A_BYTE 4
+#define MAX_TEXT_SIZE (1u << 20)
 
 struct trace_reader {
-    int fd;
+    struct scanner scanner;
     struct trace_progress progress;
     struct trace_definitions definitions;
     ZSTD_DCtx *decompressor;
     struct trace_chunk chunk;
-    struct buffer body;
     struct buffer raw;
     struct cursor records;
     uint64_t clock;
     uint64_t skip_to; /* the offset of the next chunk to read, if it is further on */
+    uint64_t memory;  /* the most that its tables have taken */
+
+    struct trace_recap recap; /* of what was read; its counts of definitions are not kept */
+    bool in_gap;              /* and `gap` has its place */
+    bool lost_chunks;
+    struct trace_gap gap;
+    struct mend mend;
+    struct trace_record made[1 + MEND_STAND_INS]; /* a gap, and what stands in for its contents */
+    size_t made_count;
+    size_t made_used;
 };
 
 static int end(struct trace_reader *reader, enum trace_ending ending)
 {
-    reader->progress.ending = ending;
+    struct trace_progress *progress = &reader->progress;
+    if (ending == TRACE_DAMAGED && !progress->gaps)
+        progress->damaged_at = reader->in_gap ? reader->gap.offset : progress->bytes;
+    progress->ending = progress->gaps ? TRACE_DAMAGED : ending;
     reader->records = cursor_over(NULL, 0);
     return 0;
 }
 
-/* Returns 1 with the chunk's contents in reader->records, or 0 at the end, or an error. */
-static int read_chunk(struct trace_reader *reader)
+/* Returns 1 with the contents in reader->records, or 0 if they are damaged, or -ENOMEM. */
+static int unpack(struct trace_reader *reader, const uint8_t *body)
 {
-    uint8_t header[TRACE_CHUNK_HEADER_SIZE];
-    ssize_t got = file_read_all(reader->fd, header, sizeof(header));
-    if (got != sizeof(header))
-        return got < 0 ? (int)got : end(reader, TRACE_CUT_SHORT);
-    struct trace_chunk *chunk = &reader->chunk;
-    uint32_t previous = chunk->number;
-    if (!trace_chunk_parse(header, chunk))
-        return end(reader, TRACE_DAMAGED);
-
-    reader->body.size = reader->raw.size = 0;
-    uint8_t *body = buffer_extend(&reader->body, chunk->body_size);
-    uint8_t *raw = buffer_extend(&reader->raw, chunk->raw_size);
-    if (!body || !raw)
+    const struct trace_chunk *chunk = &reader->chunk;
+    reader->raw.size = 0;
+    uint8_t *raw = allowance_spend(reader->scanner.allowance, ALLOWANCE_WORK,
+                                   (uint64_t)WORK_FOR_A_BYTE * chunk->raw_size)
+                       ? buffer_extend(&reader->raw, chunk->raw_size)
+                       : NULL;
+    if (!raw)
         return -ENOMEM;
-    got = file_read_all(reader->fd, body, chunk->body_size);
-    if (got != chunk->body_size)
-        return got < 0 ? (int)got : end(reader, TRACE_CUT_SHORT);
-
-    /* With a chunk missing, ids would point to the wrong definitions. */
-    bool follows = chunk->kind != TRACE_CHUNK_RECORDS || chunk->flags & TRACE_CHUNK_RESET ||
-                   chunk->number == previous + 1;
-    if (!follows || trace_chunk_checksum(header, body, chunk->body_size) != chunk->checksum ||
-        ZSTD_decompressDCtx(reader->decompressor, raw, chunk->raw_size, body + chunk->point_size,
+    if (ZSTD_decompressDCtx(reader->decompressor, raw, chunk->raw_size, body + chunk->point_size,
                             chunk->body_size - chunk->point_size) != chunk->raw_size)
-        return end(reader, TRACE_DAMAGED);
-
+        return 0;
     reader->progress.chunks++;
-    reader->progress.bytes += sizeof(header) + chunk->body_size;
+    reader->progress.bytes = reader->scanner.offset;
     reader->records = cursor_over(raw, chunk->raw_size);
     reader->clock = chunk->first_time;
     return 1;
 }
 
-static int read_start(struct trace_reader *reader, const char *path, struct error *error)
+static void extend_gap(struct trace_reader *reader, uint64_t from, uint64_t to)
 {
-    uint8_t bytes[TRACE_FILE_HEADER_SIZE];
-    ssize_t got = file_read_all(reader->fd, bytes, sizeof(bytes));
-    if (got < 0)
-        return error_set(error, (int)got, "cannot read %s: %s", path, strerror((int)-got));
-    if (got == 0)
+    if (!reader->in_gap)
+        reader->gap = (struct trace_gap){.offset = from};
+    reader->gap.size += to - from;
+    reader->in_gap = true;
+}
+
+/* Returns 1 with the next whole chunk's contents in reader->records, or 0 at the end, or an error. */
+static int read_chunk(struct trace_reader *reader)
+{
+    struct scanner *scanner = &reader->scanner;
+    uint64_t expected = scanner->offset;
+    struct trace_chunk chunk;
+    const uint8_t *body;
+    int status = scanner_next(scanner, &chunk, &body);
+    if (status <= 0)
+        return status ? status
+                      : end(reader, scanner->cut_short && !reader->in_gap ? TRACE_CUT_SHORT
+                                                                          : TRACE_DAMAGED);
+    uint64_t offset = scanner->offset - TRACE_CHUNK_HEADER_SIZE - chunk.body_size;
+    bool is_first = chunk.kind == TRACE_CHUNK_MANIFEST && offset == TRACE_FILE_HEADER_SIZE;
+    bool follows = is_first || chunk.number == reader->chunk.number + 1;
+    /* Chunks may be cut out of a file up to a reset. */
+    if (offset != expected || !(follows || chunk.flags & TRACE_CHUNK_RESET)) {
+        extend_gap(reader, expected, offset);
+        /* What goes back is a repeat, or the rest of another trace. */
+        if (chunk.number <= reader->chunk.number ||
+            (chunk.first_time && chunk.first_time < reader->clock))
+            return end(reader, TRACE_DAMAGED);
+    }
+    reader->lost_chunks |= reader->in_gap && !follows;
+    reader->chunk = chunk;
+    status = unpack(reader, body);
+    return status ? status : end(reader, TRACE_DAMAGED);
+}
+
+/* Returns false if the chunk has none. */
+static bool take_recap(struct trace_reader *reader, struct trace_record *record)
+{
+    struct cursor in = reader->records;
+    uint64_t clock = reader->clock;
+    bool found = trace_decode_record(&in, record, &clock) == 1 && record->type == TRACE_RECAP;
+    if (found)
+        reader->records = in;
+    return found;
+}
+
+static int cross_gap(struct trace_reader *reader, const struct trace_recap *recap)
+{
+    struct trace_gap gap = reader->gap;
+    bool lost = reader->lost_chunks && reader->chunk.kind == TRACE_CHUNK_RECORDS;
+    gap.names = lost && (!recap || recap->names != reader->recap.names);
+    gap.settings = lost && (!recap || recap->settings != reader->recap.settings);
+    reader->in_gap = reader->lost_chunks = false;
+    int count = lost && !(reader->chunk.flags & TRACE_CHUNK_RESET)
+                    ? mend_gap(&reader->mend, &reader->definitions, reader->recap.reset, recap,
+                               reader->made + 1)
+                    : 0;
+    reader->made[0] = (struct trace_record){.type = TRACE_GAP, .gap = gap};
+    reader->made_used = 0;
+    reader->made_count = 1 + (size_t)MAX(count, 0);
+    return MIN(count, 0);
+}
+
+/* Readies the chunk that was just read. */
+static int enter_chunk(struct trace_reader *reader)
+{
+    const struct trace_chunk *chunk = &reader->chunk;
+    if (chunk->flags & TRACE_CHUNK_RESET) {
+        mend_deinit(&reader->mend);
+        reader->recap.reset = chunk->number;
+        if (trace_definitions_reset(&reader->definitions))
+            return -ENOMEM;
+    }
+    if (chunk->kind != TRACE_CHUNK_RECORDS && chunk->kind != TRACE_CHUNK_FOOTER) {
+        reader->records = cursor_over(NULL, 0);
+        return 0;
+    }
+    struct trace_record first;
+    const struct trace_recap *recap = take_recap(reader, &first) ? &first.recap : NULL;
+    int status = reader->in_gap ? cross_gap(reader, recap) : 0;
+    if (recap)
+        reader->recap = *recap;
+    return status;
+}
+
+static int read_header(struct trace_reader *reader, const char *path, struct error *error)
+{
+    struct cursor header;
+    int status = scanner_take(&reader->scanner, TRACE_FILE_HEADER_SIZE, &header);
+    if (status)
+        return error_set(error, status, "cannot read %s: %s", path, strerror(-status));
+    if (!cursor_left(&header))
         return error_set(error, -EBADMSG, "%s is empty", path);
-    struct cursor header = cursor_over(bytes, (size_t)got);
-    if (!cursor_match_literal(&header, TRACE_MAGIC))
+    uint64_t magic;
+    memcpy(&magic, TRACE_MAGIC, sizeof(magic));
+    /* No other kind of file comes within a bit of the magic. */
+    int wrong_bits = __builtin_popcountll(cursor_fixed(&header, sizeof(magic)) ^ magic);
+    if (wrong_bits > 1)
         return error_set(error, -EBADMSG, "%s is not a Ringside trace", path);
     reader->progress.version = (uint32_t)cursor_fixed(&header, 4);
-    reader->progress.bytes = sizeof(bytes);
+    reader->progress.bytes = TRACE_FILE_HEADER_SIZE;
     if (reader->progress.version > TRACE_VERSION)
         return error_set(
             error, -EPROTO,
             "%s has format version %u, and this Ringside reads up to %u; use a newer Ringside",
             path, reader->progress.version, TRACE_VERSION);
-
-    int status = read_chunk(reader);
-    if (status < 0)
-        return error_set(error, status, "cannot read %s: %s", path, strerror(-status));
-    if (status == 0 || reader->progress.version == 0 ||
-        reader->chunk.kind != TRACE_CHUNK_MANIFEST || trace_check_manifest(reader->records))
-        return error_set(error, -EBADMSG, "%s is damaged or cut short before its first record",
-                         path);
-    reader->records = cursor_over(NULL, 0);
+    if (wrong_bits || reader->progress.version == 0)
+        extend_gap(reader, 0, TRACE_FILE_HEADER_SIZE);
     return 0;
 }
 
-int trace_reader_create(struct trace_reader **result)
+static int read_start(struct trace_reader *reader, const char *path, struct error *error)
+{
+    int status = read_header(reader, path, error);
+    if (status)
+        return status;
+    status = read_chunk(reader);
+    /* A type never changes its fields, so records can be read even if the manifest was lost. */
+    bool good = status == 1 && (reader->chunk.kind == TRACE_CHUNK_MANIFEST
+                                    ? trace_check_manifest(reader->records) == 0
+                                    : reader->in_gap);
+    status = good ? enter_chunk(reader) : status;
+    if (status < 0)
+        return error_set(error, status, "cannot read %s: %s", path, strerror(-status));
+    return good ? 0
+                : error_set(error, -EBADMSG, "%s is damaged or cut short before its first record",
+                            path);
+}
+
+int trace_reader_create(struct allowance *allowance, struct trace_reader **result)
 {
     struct trace_reader *reader = calloc(1, sizeof(*reader));
     if (!reader)
         return -ENOMEM;
-    reader->fd = -1;
+    reader->scanner = (struct scanner){.fd = -1, .allowance = allowance};
     reader->decompressor = ZSTD_createDCtx();
     if (!reader->decompressor || trace_definitions_reset(&reader->definitions)) {
         trace_reader_close(reader);
@@ -113,11 +216,15 @@ int trace_reader_create(struct trace_reader **result)
 /* Takes over the descriptor. */
 static int begin(struct trace_reader *reader, int fd, const char *name, struct error *error)
 {
-    cleanup_close(&reader->fd);
-    reader->fd = fd;
-    reader->progress = (struct trace_progress){0};
-    reader->chunk = (struct trace_chunk){0};
-    reader->skip_to = 0;
+    cleanup_close(&reader->scanner.fd);
+    reader->scanner.fd = fd;
+    scanner_restart(&reader->scanner, 0);
+    mend_deinit(&reader->mend);
+    *reader = (struct trace_reader){.scanner = reader->scanner,
+                                    .definitions = reader->definitions,
+                                    .decompressor = reader->decompressor,
+                                    .raw = reader->raw,
+                                    .memory = reader->memory};
     return trace_definitions_reset(&reader->definitions)
                ? error_system(error, -ENOMEM, "read the trace")
                : read_start(reader, name, error);
@@ -138,20 +245,12 @@ int trace_reader_switch(struct trace_reader *reader, const char *path, struct er
     return fd < 0 ? fd : begin(reader, fd, path, error);
 }
 
-int trace_reader_open(const char *path, struct trace_reader **result, struct error *error)
-{
-    int fd = open_path(path, "; make a trace with `ringside record`", error);
-    return fd < 0 ? fd
-                  : trace_reader_adopt(fd, strcmp(path, "-") == 0 ? "standard input" : path, result,
-                                       error);
-}
-
-int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
-                       struct error *error)
+static int adopt(int descriptor, const char *name, struct allowance *allowance,
+                 struct trace_reader **result, struct error *error)
 {
     AUTO_CLOSE int fd = descriptor;
     struct trace_reader *reader;
-    if (trace_reader_create(&reader))
+    if (trace_reader_create(allowance, &reader))
         return error_system(error, -ENOMEM, "read the trace");
     int status = begin(reader, TAKE_FD(fd), name, error);
     if (status) {
@@ -162,54 +261,138 @@ int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **r
     return 0;
 }
 
+int trace_reader_open(const char *path, struct allowance *allowance, struct trace_reader **result,
+                      struct error *error)
+{
+    int fd = open_path(path, "; make a trace with `ringside record`", error);
+    return fd < 0 ? fd
+                  : adopt(fd, strcmp(path, "-") == 0 ? "standard input" : path, allowance, result,
+                          error);
+}
+
+int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
+                       struct error *error)
+{
+    return adopt(descriptor, name, NULL, result, error);
+}
+
 void trace_reader_close(struct trace_reader *reader)
 {
     if (!reader)
         return;
-    cleanup_close(&reader->fd);
+    cleanup_close(&reader->scanner.fd);
+    scanner_deinit(&reader->scanner);
+    mend_deinit(&reader->mend);
     ZSTD_freeDCtx(reader->decompressor);
     trace_definitions_deinit(&reader->definitions);
-    buffer_deinit(&reader->body);
     buffer_deinit(&reader->raw);
     free(reader);
 }
 
+static int read_trailer(struct trace_reader *reader)
+{
+    uint64_t footer = reader->scanner.offset - TRACE_CHUNK_HEADER_SIZE - reader->chunk.body_size;
+    struct cursor trailer;
+    int status = scanner_take(&reader->scanner, TRACE_TRAILER_SIZE, &trailer);
+    bool is_whole = cursor_left(&trailer) == TRACE_TRAILER_SIZE;
+    /* Where chunks were cut out, the footer has moved. */
+    bool is_right = cursor_fixed(&trailer, 8) == footer || reader->progress.chunks <= reader->chunk.number;
+    if (is_whole && !(is_right && cursor_match_literal(&trailer, TRACE_TRAILER_MAGIC)))
+        return end(reader, TRACE_DAMAGED);
+    reader->progress.bytes = reader->scanner.offset;
+    return status ? status : end(reader, is_whole ? TRACE_CLOSED : TRACE_CUT_SHORT);
+}
+
 static int advance_chunk(struct trace_reader *reader)
 {
-    if (reader->chunk.kind == TRACE_CHUNK_FOOTER) {
-        uint8_t trailer[TRACE_TRAILER_SIZE];
-        ssize_t got = file_read_all(reader->fd, trailer, sizeof(trailer));
-        reader->progress.bytes += got > 0 ? (uint64_t)got : 0;
-        return end(reader, got == sizeof(trailer) ? TRACE_CLOSED : TRACE_CUT_SHORT);
-    }
-    bool skips = reader->skip_to > reader->progress.bytes;
+    struct scanner *scanner = &reader->scanner;
+    if (reader->chunk.kind == TRACE_CHUNK_FOOTER)
+        return read_trailer(reader);
+    bool skips = reader->skip_to > scanner->offset;
     if (skips) {
-        if (lseek(reader->fd, (off_t)reader->skip_to, SEEK_SET) < 0)
+        if (lseek(scanner->fd, (off_t)reader->skip_to, SEEK_SET) < 0)
             return -errno;
-        reader->progress.bytes = reader->skip_to;
+        scanner_restart(scanner, reader->progress.bytes = reader->skip_to);
     }
     int status = read_chunk(reader);
     if (status <= 0)
         return status;
-    if (skips && !(reader->chunk.flags & TRACE_CHUNK_RESET))
+    if (skips && !reader->in_gap && !(reader->chunk.flags & TRACE_CHUNK_RESET))
         return -EBADMSG;
-    if (reader->chunk.kind != TRACE_CHUNK_RECORDS && reader->chunk.kind != TRACE_CHUNK_FOOTER)
-        reader->records = cursor_over(NULL, 0);
-    return reader->chunk.flags & TRACE_CHUNK_RESET ? trace_definitions_reset(&reader->definitions)
-                                                   : 0;
+    return enter_chunk(reader);
+}
+
+static bool has_too_long_text(const struct trace_record *record)
+{
+    const struct trace_schema *schema = trace_schema(record->type);
+    for (size_t i = 0; i < schema->field_count; i++)
+        if (!TRACE_KIND_IS_NUMBER(schema->fields[i].kind) &&
+            trace_bytes_field(record, &schema->fields[i])->size > MAX_TEXT_SIZE)
+            return true;
+    return false;
+}
+
+/* Returns 1 if it is for the caller. */
+static int decode(struct trace_reader *reader, struct trace_record *record)
+{
+    const uint8_t *start = reader->records.at;
+    if (!allowance_spend(reader->scanner.allowance, ALLOWANCE_RECORDS, 1))
+        return -ENOMEM;
+    int status = trace_decode_record(&reader->records, record, &reader->clock);
+    if (status <= 0 || record->type == TRACE_RECAP)
+        return MIN(status, 0);
+    if (reader->records.at - start > MAX_TEXT_SIZE && reader->scanner.allowance &&
+        has_too_long_text(record))
+        return -EBADMSG;
+    if (record->type != TRACE_SAMPLE && !trace_is_definition(record->type))
+        trace_recap_add(&reader->recap, record);
+    return reader->mend.active ? mend_record(&reader->mend, record) : 1;
+}
+
+/* The root of a stack that stops early says why, so it will be looked for. */
+static bool follow_to_root(struct trace_reader *reader, uint64_t stack, uint64_t *incomplete)
+{
+    if (!*incomplete && !reader->mend.active)
+        return true;
+    const struct trace_definitions *definitions = &reader->definitions;
+    if (!*incomplete)
+        *incomplete = trace_stack_root(definitions, stack)->kind == TRACE_FRAME_INCOMPLETE;
+    return allowance_spend(reader->scanner.allowance, ALLOWANCE_WORK,
+                           definitions->stacks.items[stack].depth);
+}
+
+static int apply(struct trace_reader *reader, struct trace_record *record)
+{
+    int status = trace_definitions_apply(&reader->definitions, record);
+    if (status)
+        return status;
+    bool allowed = true;
+    if (record->type == TRACE_SAMPLE) {
+        allowed = follow_to_root(reader, record->sample.stack, &record->sample.incomplete);
+    } else if (record->type == TRACE_WAIT) {
+        allowed = follow_to_root(reader, record->wait.stack, &record->wait.incomplete);
+    } else if (trace_is_definition(record->type)) {
+        allowed = allowance_reach(reader->scanner.allowance, &reader->memory,
+                                  trace_definitions_bytes(&reader->definitions));
+    } else if (record->type == TRACE_GAP) {
+        if (reader->progress.gaps++ == 0)
+            reader->progress.damaged_at = record->gap.offset;
+        reader->progress.passed_over += record->gap.size;
+    }
+    return allowed ? 1 : -ENOMEM;
 }
 
 int trace_reader_next(struct trace_reader *reader, struct trace_record *record, struct error *error)
 {
     while (reader->progress.ending == TRACE_READING) {
-        int status = cursor_left(&reader->records)
-                         ? trace_decode_record(&reader->records, record, &reader->clock)
-                         : advance_chunk(reader);
-        if (status > 0) {
-            status = trace_definitions_apply(&reader->definitions, record);
-            if (status == 0)
-                return 1;
-        }
+        int status = 1;
+        if (reader->made_used < reader->made_count)
+            *record = reader->made[reader->made_used++];
+        else
+            status = cursor_left(&reader->records) ? decode(reader, record) : advance_chunk(reader);
+        if (status > 0 && (status = apply(reader, record)) > 0)
+            return 1;
+        /* The checksum held, so this is no accident, and what follows is no better. */
         if (status == -EBADMSG)
             return end(reader, TRACE_DAMAGED);
         if (status < 0)
@@ -221,22 +404,27 @@ int trace_reader_next(struct trace_reader *reader, struct trace_record *record, 
 bool trace_reader_would_wait(const struct trace_reader *reader)
 {
     return reader->progress.ending == TRACE_READING && !cursor_left(&reader->records) &&
-           poll(&(struct pollfd){.fd = reader->fd, .events = POLLIN}, 1, 0) <= 0;
+           !scanner_has_read_ahead(&reader->scanner) &&
+           poll(&(struct pollfd){.fd = reader->scanner.fd, .events = POLLIN}, 1, 0) <= 0;
 }
 
 /* Leaves the file at some other offset. */
 static bool read_footer(struct trace_reader *footer)
 {
+    struct scanner *scanner = &footer->scanner;
     uint8_t bytes[TRACE_TRAILER_SIZE];
-    off_t at = lseek(footer->fd, -TRACE_TRAILER_SIZE, SEEK_END);
-    if (at < 0 || file_read_at(footer->fd, bytes, sizeof(bytes), (uint64_t)at))
+    off_t at = lseek(scanner->fd, -TRACE_TRAILER_SIZE, SEEK_END);
+    if (at < 0 || file_read_at(scanner->fd, bytes, sizeof(bytes), (uint64_t)at))
         return false;
     struct cursor trailer = cursor_over(bytes, sizeof(bytes));
-    footer->progress.bytes = cursor_fixed(&trailer, 8);
+    uint64_t offset = scanner->offset = cursor_fixed(&trailer, 8);
+    const uint8_t *body;
     return cursor_match_literal(&trailer, TRACE_TRAILER_MAGIC) &&
-           lseek(footer->fd, (off_t)footer->progress.bytes, SEEK_SET) >= 0 &&
-           read_chunk(footer) == 1 && footer->chunk.kind == TRACE_CHUNK_FOOTER &&
-           footer->progress.bytes == (uint64_t)at;
+           lseek(scanner->fd, (off_t)offset, SEEK_SET) >= 0 &&
+           scanner_next(scanner, &footer->chunk, &body) == 1 &&
+           footer->chunk.kind == TRACE_CHUNK_FOOTER && scanner->offset == (uint64_t)at &&
+           offset + TRACE_CHUNK_HEADER_SIZE + footer->chunk.body_size == (uint64_t)at &&
+           unpack(footer, body) == 1;
 }
 
 static bool search_footer(struct trace_reader *footer, uint64_t time, struct trace_outline *outline)
@@ -263,14 +451,16 @@ static bool search_footer(struct trace_reader *footer, uint64_t time, struct tra
 
 bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time, struct trace_outline *outline)
 {
-    off_t position = (off_t)reader->progress.bytes;
-    if (lseek(reader->fd, 0, SEEK_CUR) != position)
+    const struct scanner *scanner = &reader->scanner;
+    off_t position = (off_t)scanner->offset;
+    if (lseek(scanner->fd, 0, SEEK_CUR) != position)
         return false;
-    struct trace_reader footer = {.fd = reader->fd, .decompressor = reader->decompressor};
+    struct trace_reader footer = {.scanner = {.fd = scanner->fd, .allowance = scanner->allowance},
+                                  .decompressor = reader->decompressor};
     bool found = read_footer(&footer) && search_footer(&footer, time, outline);
-    buffer_deinit(&footer.body);
+    scanner_deinit(&footer.scanner);
     buffer_deinit(&footer.raw);
-    lseek(reader->fd, position, SEEK_SET);
+    lseek(scanner->fd, position, SEEK_SET);
     reader->skip_to = found ? footer.skip_to : 0;
     return found;
 }

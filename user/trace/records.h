@@ -47,7 +47,9 @@
     T(31, 1, task_end, TASK_END) \
     T(32, 1, task_events, TASK_EVENTS) \
     T(33, 1, snapshot_task, SNAPSHOT_TASK) \
-    T(34, 1, throttled, THROTTLED)
+    T(34, 1, throttled, THROTTLED) \
+    T(35, 1, recap,    RECAP)    \
+    T(36, 1, gap,      GAP)
 
 #define TRACE_STRING_FIELDS(F, s)   F(s, TEXT, text)
 #define TRACE_MODULE_FIELDS(F, s)   F(s, TEXT, path) F(s, BYTES, build_id)
@@ -116,6 +118,11 @@
                                     F(s, UINT, stack) F(s, TEXT, labels) F(s, UINT, task) \
                                     F(s, UINT, age)
 #define TRACE_THROTTLED_FIELDS(F, s) F(s, UINT, cpu) F(s, UINT, duration)
+#define TRACE_RECAP_FIELDS(F, s)    F(s, UINT, reset) F(s, UINT, strings) F(s, UINT, modules) \
+                                    F(s, UINT, frames) F(s, UINT, stacks) F(s, UINT, names) \
+                                    F(s, UINT, settings)
+#define TRACE_GAP_FIELDS(F, s)      F(s, UINT, offset) F(s, UINT, size) F(s, FLAG, names) \
+                                    F(s, FLAG, settings)
 /* clang-format on */
 
 enum trace_frame_kind {
@@ -209,6 +216,9 @@ static inline bool trace_is_definition(enum trace_type type)
 {
     return type <= TRACE_STACK;
 }
+
+/* Counts a record that is written, for the recap of the next chunk. */
+void trace_recap_add(struct trace_recap *recap, const struct trace_record *record);
 
 /* NULL for an id that this release does not know. */
 const struct trace_schema *trace_schema(uint64_t type);

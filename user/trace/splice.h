@@ -21,7 +21,7 @@ struct splice;
 int splice_create(const struct splice_options *options, struct splice **result);
 void splice_destroy(struct splice *splice);
 
-/* Takes the trace up to its end, or its first damage. */
+/* Takes the trace up to its end. A gap that damage has left is kept as a record. */
 int splice_add(struct splice *splice, struct trace_reader *reader);
 /* Returns -ENODATA if there was no start record. */
 int splice_finish(struct splice *splice, const char *stop_reason);

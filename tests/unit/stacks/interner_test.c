@@ -43,7 +43,7 @@ static void read_stacks(struct buffer *out)
     static uint32_t frames[TRACE_MAX_DEPTH];
     struct trace_reader *reader = NULL;
     struct error error;
-    require(trace_reader_open(scratch_path("trace").text, &reader, &error) == 0);
+    require(trace_reader_open(scratch_path("trace").text, NULL, &reader, &error) == 0);
     for (struct trace_record record; trace_reader_next(reader, &record, &error) == 1;) {
         if (record.type != TRACE_SAMPLE)
             continue;

@@ -101,7 +101,7 @@ static struct reading read_bytes(const void *bytes, size_t size)
     struct reading reading = {0};
     struct trace_reader *reader = NULL;
     struct error error = {0};
-    reading.opened = trace_reader_open(path, &reader, &error) == 0;
+    reading.opened = trace_reader_open(path, NULL, &reader, &error) == 0;
     if (!reading.opened) {
         assert_true(*error.text);
         return reading;
@@ -148,22 +148,6 @@ static void a_file_cut_at_any_byte_gives_its_whole_chunks(void **state)
         if (reading.opened)
             assert_int_equal(reading.progress.ending,
                              size == example.file.size ? TRACE_CLOSED : TRACE_CUT_SHORT);
-    }
-}
-
-static void a_flipped_bit_ends_the_reading_before_its_chunk(void **state)
-{
-    (void)state;
-    CLEANUP(example_deinit) struct example example = make_example();
-    for (size_t at = TRACE_FILE_HEADER_SIZE; at < example.file.size - TRACE_TRAILER_SIZE; at++) {
-        uint8_t bit = (uint8_t)(1u << random_below(8));
-        example.file.data[at] ^= bit;
-        CLEANUP(reading_deinit)
-        struct reading reading = read_bytes(example.file.data, example.file.size);
-        example.file.data[at] ^= bit;
-        assert_int_not_equal(reading.progress.ending, TRACE_CLOSED);
-        assert_int_equal(reading.records.size, records_before(&example, at));
-        check_prefix(&reading, &example, reading.records.size);
     }
 }
 
@@ -260,7 +244,7 @@ static void a_thinned_index_still_covers_every_time(void **state)
 
     struct trace_reader *reader = NULL;
     struct error error;
-    require(trace_reader_open(scratch_path("trace").text, &reader, &error) == 0);
+    require(trace_reader_open(scratch_path("trace").text, NULL, &reader, &error) == 0);
     uint64_t covered = 0;
     size_t entries = 0;
     size_t gaps = 0;
@@ -296,7 +280,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         seeded_test(a_file_cut_at_any_byte_gives_its_whole_chunks),
-        seeded_test(a_flipped_bit_ends_the_reading_before_its_chunk),
         seeded_test(damage_behind_a_good_checksum_spares_the_chunks_before_it),
         seeded_test(chunks_may_be_cut_out_only_up_to_a_reset),
         cmocka_unit_test(a_reset_forgets_definitions),

@@ -1,0 +1,131 @@
+#include "trace/scanner.h"
+
+#include <errno.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+/* A header's sizes are not yet vouched for, so memory grows only as bytes come. */
+#define MOST_A_READ MIB
+#define SEARCH_SIZE (64 * KIB)
+
+void scanner_deinit(struct scanner *scanner)
+{
+    buffer_deinit(&scanner->window);
+}
+
+void scanner_restart(struct scanner *scanner, uint64_t offset)
+{
+    scanner->window.size = scanner->used = 0;
+    scanner->ended = scanner->cut_short = false;
+    scanner->offset = offset;
+}
+
+static struct cursor in_hand(const struct scanner *scanner)
+{
+    struct cursor in = cursor_over(scanner->window.data, scanner->window.size);
+    cursor_take(&in, scanner->used);
+    return in;
+}
+
+static void pass(struct scanner *scanner, size_t size)
+{
+    scanner->used += size;
+    scanner->offset += size;
+}
+
+/* Returns 1 once `size` bytes are in hand, or 0 at the end. It takes up to `spare` more. */
+static int fill(struct scanner *scanner, size_t size, size_t spare)
+{
+    struct buffer *window = &scanner->window;
+    for (size_t left; (left = window->size - scanner->used) < size;) {
+        if (scanner->ended)
+            return 0;
+        if (scanner->used > left) {
+            memmove(window->data, window->data + scanner->used, left);
+            window->size = left;
+            scanner->used = 0;
+        }
+        size_t wanted = MIN(size - left + spare, MOST_A_READ);
+        void *space = buffer_extend(window, wanted);
+        if (!space)
+            return -ENOMEM;
+        ssize_t got = TEMP_FAILURE_RETRY(read(scanner->fd, space, wanted));
+        window->size -= wanted - (size_t)MAX(got, 0);
+        if (got < 0)
+            return -errno;
+        scanner->ended = got == 0;
+        allowance_earn(scanner->allowance, (uint64_t)got);
+    }
+    return 1;
+}
+
+int scanner_take(struct scanner *scanner, size_t size, struct cursor *bytes)
+{
+    int status = fill(scanner, size, 0);
+    struct cursor in = in_hand(scanner);
+    *bytes = cursor_split(&in, MIN(size, cursor_left(&in)));
+    pass(scanner, cursor_left(bytes));
+    return MIN(status, 0);
+}
+
+/* Returns 1 if a whole chunk comes next, 0 if the input ends too soon for that, or -EBADMSG. */
+static int try_chunk(struct scanner *scanner, struct trace_chunk *chunk)
+{
+    int status = fill(scanner, TRACE_CHUNK_HEADER_SIZE, 0);
+    if (status <= 0)
+        return status;
+    if (!trace_chunk_parse(in_hand(scanner).at, chunk))
+        return -EBADMSG;
+    status = fill(scanner, TRACE_CHUNK_HEADER_SIZE + chunk->body_size, 0);
+    if (status <= 0)
+        return status;
+    /* False headers can overlap, and each can claim all that follows. */
+    if (!allowance_spend(scanner->allowance, ALLOWANCE_WORK, chunk->body_size))
+        return -ENOMEM;
+    const uint8_t *header = in_hand(scanner).at;
+    uint64_t sum = trace_chunk_checksum(header, header + TRACE_CHUNK_HEADER_SIZE, chunk->body_size);
+    return sum == chunk->checksum ? 1 : -EBADMSG;
+}
+
+/* Returns 1 at the next magic after this byte, or 0 at the end. */
+static int find_magic(struct scanner *scanner)
+{
+    const size_t size = strlen(TRACE_CHUNK_MAGIC);
+    int status = fill(scanner, 1 + size, SEARCH_SIZE);
+    while (status == 1) {
+        struct cursor in = in_hand(scanner);
+        const uint8_t *found = memmem(in.at + 1, cursor_left(&in) - 1, TRACE_CHUNK_MAGIC, size);
+        pass(scanner, found ? (size_t)(found - in.at) : cursor_left(&in) - size);
+        if (found)
+            return 1;
+        status = fill(scanner, 1 + size, SEARCH_SIZE);
+    }
+    pass(scanner, scanner->window.size - scanner->used);
+    return status;
+}
+
+static bool ends_in_trailer(const struct scanner *scanner)
+{
+    struct cursor in = in_hand(scanner);
+    cursor_take(&in, cursor_left(&in) - strlen(TRACE_TRAILER_MAGIC));
+    return cursor_match_literal(&in, TRACE_TRAILER_MAGIC);
+}
+
+int scanner_next(struct scanner *scanner, struct trace_chunk *chunk, const uint8_t **body)
+{
+    int status = try_chunk(scanner, chunk);
+    /* It may instead be the size that is wrong, so the search is made in any case. */
+    scanner->cut_short = status == 0 && !ends_in_trailer(scanner);
+    while (status == 0 || status == -EBADMSG) {
+        if ((status = find_magic(scanner)) <= 0)
+            return status;
+        status = try_chunk(scanner, chunk);
+    }
+    if (status == 1) {
+        *body = in_hand(scanner).at + TRACE_CHUNK_HEADER_SIZE;
+        pass(scanner, TRACE_CHUNK_HEADER_SIZE + chunk->body_size);
+    }
+    return status;
+}

@@ -1,0 +1,39 @@
+/*
+ * Finds the whole chunks in a file or a pipe, and passes over whatever lies between them. Until it
+ * meets damage, it reads no byte beyond what it returns. One thread at a time.
+ */
+#pragma once
+
+#include "trace/allowance.h"
+#include "trace/chunk.h"
+
+/* Zeroed, but for the first two, is at the start. */
+struct scanner {
+    int fd;                      /* borrowed */
+    struct allowance *allowance; /* borrowed */
+    uint64_t offset;             /* of the next byte to look at */
+    bool cut_short;              /* the input ended in a chunk that may have been good */
+
+    /* The rest is private. */
+    struct buffer window;
+    size_t used;
+    bool ended;
+};
+
+void scanner_deinit(struct scanner *scanner);
+/* Call after moving the descriptor, or changing it. */
+void scanner_restart(struct scanner *scanner, uint64_t offset);
+
+/* Gives the next bytes, valid until the next call; fewer only at the end. */
+int scanner_take(struct scanner *scanner, size_t size, struct cursor *bytes);
+
+/*
+ * Returns 1 and the next chunk whose checksum holds, or 0 at the end, or an error. Its body is valid
+ * until the next call.
+ */
+int scanner_next(struct scanner *scanner, struct trace_chunk *chunk, const uint8_t **body);
+
+static inline bool scanner_has_read_ahead(const struct scanner *scanner)
+{
+    return scanner->used < scanner->window.size;
+}
