@@ -113,7 +113,8 @@ def test_stacks_keep_what_is_known_of_them():
     trace.begin_chunk()
     trace.sample("main;early", 2).sample("main;late;inner", 4).sample("main;middle;late", 5)
     without_chunk(trace, 2)
-    assert salvaged() == [f"app;{LOST_ROOT};late 5", "app;main;early 3", "app;main;late;[damaged] 4"]
+    assert salvaged() == [f"app;{LOST_ROOT};late 5", "app;main;early 3",
+                          "app;main;late;[damaged] 4"]
     info = json.loads(ringside("info", "--json", status=1).stdout)
     assert (info["damaged"], info["closed"], info["gaps"], info["samples"]) == (True, False, 1, 12)
     assert info["incomplete_reasons"] == {"damaged trace": 5} and info["gap_bytes"] > 48

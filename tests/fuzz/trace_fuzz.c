@@ -1,7 +1,7 @@
 /*
- * A trace, through each reading command and through splicing. The first part picks the command. Each
- * further one is a chunk: a byte of choices, a byte for its time, and its records, which are packed
- * and sealed here so that changes reach the decoder.
+ * A trace, through each reading command and through splicing. The first part picks the command.
+ * Each further one is a chunk: a byte of choices, a byte for its time, and its records, which are
+ * packed and sealed here so that changes reach the decoder.
  */
 #include <zstd.h>
 

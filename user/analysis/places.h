@@ -50,7 +50,7 @@ struct places {
     ARRAY(struct place_location) locations;
     ARRAY(struct place_path) paths;
     struct allowance *allowance; /* borrowed; NULL for no limits */
-    bool failed; /* memory or the allowance ran out; what was returned since is 0 */
+    bool failed;                 /* memory or the allowance ran out; what was returned since is 0 */
 
     /* The rest is private. */
     const struct trace_definitions *definitions;

@@ -90,7 +90,9 @@ static int close_file(struct series *series, bool early, const struct error *fau
     struct trace_progress progress = *trace_reader_progress(series->reader);
     if (fault && !progress.gaps)
         progress.damaged_at = progress.bytes;
-    progress.ending = fault || progress.gaps ? TRACE_DAMAGED : early ? TRACE_CLOSED : progress.ending;
+    progress.ending = fault || progress.gaps ? TRACE_DAMAGED
+                      : early                ? TRACE_CLOSED
+                                             : progress.ending;
     int status =
         summary_end_file(series->summary, &progress, series->partial ? &series->outline : NULL);
     series->in_file = series->partial = false;

@@ -174,10 +174,12 @@ static int end_pause(struct summary *summary, bool for_good)
 static int add_gap(struct summary *summary, const struct trace_gap *gap)
 {
     const struct summary_file *file = &summary->file;
-    bool are_known = !gap->settings || (summary->target && !*summary->recording && !summary->listed);
+    bool are_known =
+        !gap->settings || (summary->target && !*summary->recording && !summary->listed);
     struct trace_settings unknown = {
         .event = trace_text("[unknown]"), .off_cpu = file->off_cpu, .async = file->async};
-    return end_pause(summary, true) || (!are_known && add_settings(summary, &unknown)) ? -ENOMEM : 0;
+    return end_pause(summary, true) || (!are_known && add_settings(summary, &unknown)) ? -ENOMEM
+                                                                                       : 0;
 }
 
 static int add_mark(struct summary *summary, const struct trace_record *record)

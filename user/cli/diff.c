@@ -105,7 +105,7 @@ static const struct argp parser = {
            "  ringside diff main.trace branch.trace --fail-above 5 -o diff.html",
     .children =
         (const struct argp_child[]){{&selection_filter_parser, 0, "Of which part of both:", 2},
-{.argp = &selection_limits_parser},
+                                    {.argp = &selection_limits_parser},
                                     {0}},
 };
 

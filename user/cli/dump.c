@@ -108,8 +108,8 @@ static void resolve_ids(struct dump *dump, json_t *object, const struct trace_re
 {
     const struct trace_definitions *definitions = dump->definitions;
     if (trace_is_definition(record->type))
-        json_object_set_new(object, "id",
-                            cli_json_number(trace_definitions_count(definitions, record->type) - 1));
+        json_object_set_new(
+            object, "id", cli_json_number(trace_definitions_count(definitions, record->type) - 1));
     struct trace_references uses = trace_references_of(record);
     if (uses.stack)
         json_object_set_new(object, "stack", stack_names(dump, *uses.stack));
@@ -163,5 +163,6 @@ int cli_dump(int argc, char **argv)
     int status = 0;
     while (status >= 0 && !ferror(stdout) && (status = series_next(&series, &record, &error)) == 1)
         status = print_record(&dump, &record) ? 1 : -E2BIG;
-    return status < 0 ? selection_fail(paths, &error) : selection_finish(&summary, stdout, "the records");
+    return status < 0 ? selection_fail(paths, &error)
+                      : selection_finish(&summary, stdout, "the records");
 }

@@ -195,7 +195,9 @@ static error_t parse_file(int key, char *argument, struct argp_state *state)
     return 0;
 }
 
-const struct argp selection_file_parser = {.parser = parse_file, .args_doc = "[FILE...]",
+const struct argp selection_file_parser = {
+    .parser = parse_file,
+    .args_doc = "[FILE...]",
     .children = (const struct argp_child[]){{.argp = &selection_limits_parser}, {0}}};
 
 int selection_fail(struct trace_paths paths, struct error *error)

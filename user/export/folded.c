@@ -6,8 +6,8 @@
 #include "export/export.h"
 
 /*
- * The text of all lines can be far larger than the profile, so they are sorted as numbers. A word is
- * a name with the `;` that follows it, or a last name. So none is the beginning of another, and
+ * The text of all lines can be far larger than the profile, so they are sorted as numbers. A word
+ * is a name with the `;` that follows it, or a last name. So none is the beginning of another, and
  * lines are in the order of their words' ranks.
  */
 struct word {
@@ -125,8 +125,8 @@ static void put_line(const struct folding *folding, const struct line *line, uin
                      FILE *out)
 {
     for (size_t at = line->first; at < line->first + line->count; at++)
-        fputs_unlocked((char *)folding->text.data + folding->words.items[folding->ranks.items[at]].text,
-                       out);
+        fputs_unlocked(
+            (char *)folding->text.data + folding->words.items[folding->ranks.items[at]].text, out);
     fprintf(out, " %" PRIu64 "\n", value);
 }
 

@@ -22,14 +22,14 @@ static void put_heading(struct stream *stream, struct heading heading, FILE *out
     /* Readers take a line that starts with # for a comment, and with a space for a frame. */
     if (*name == '#' || *name == ' ')
         fprintf(out, "\\x%02x", (unsigned)*name++);
-    int size = fprintf(out, "%s %" PRIu64 "/%" PRIu64 " [%03" PRIu64 "] %llu.%06llu: %10" PRIu64 " %s: \n",
-            name, thread->pid, thread->tid, heading.cpu, heading.time / NS_PER_SECOND,
-            heading.time % NS_PER_SECOND / 1000, heading.period, heading.event);
+    int size =
+        fprintf(out, "%s %" PRIu64 "/%" PRIu64 " [%03" PRIu64 "] %llu.%06llu: %10" PRIu64 " %s: \n",
+                name, thread->pid, thread->tid, heading.cpu, heading.time / NS_PER_SECOND,
+                heading.time % NS_PER_SECOND / 1000, heading.period, heading.event);
     places_spend(&stream->places, ALLOWANCE_WORK, (uint64_t)MAX(size, 0));
 }
 
-static void put_location(struct places *places, const struct place_location *location,
-                         FILE *out)
+static void put_location(struct places *places, const struct place_location *location, FILE *out)
 {
     const char *module = places_text(places, places->modules.items[location->module].path);
     if (strcmp(module, "[kernel]") == 0)
@@ -37,10 +37,10 @@ static void put_location(struct places *places, const struct place_location *loc
     for (uint32_t i = location->count; i-- > 0 && !places->failed;) {
         const struct place_frame *frame = &places->frames.items[location->first + i];
         int size = fprintf(out, "\t%16" PRIx64 " %s+0x%" PRIx64 " (%s)\n", location->address,
-                places_text(places, frame->name), location->address - location->function,
-                frame->inlined ? "inlined"
-                : *module      ? module
-                               : "[unknown]");
+                           places_text(places, frame->name), location->address - location->function,
+                           frame->inlined ? "inlined"
+                           : *module      ? module
+                                          : "[unknown]");
         places_spend(places, ALLOWANCE_WORK, (uint64_t)MAX(size, 0));
     }
 }

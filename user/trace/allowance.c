@@ -32,10 +32,11 @@ void allowance_explain(const struct allowance *allowance, struct error *error)
     if (!allowance || !allowance->refused)
         return;
     enum allowance_meter meter = allowance->exhausted;
-    error_format(error,
-                 "%s of the trace would expand to more than %s %s; if you trust it, add "
-                 "--no-limits",
-                 text_size(allowance->input).text,
-                 (meter == ALLOWANCE_RECORDS ? text_count : text_size)(allowance->limit[meter]).text,
-                 meters[meter].what);
+    error_format(
+        error,
+        "%s of the trace would expand to more than %s %s; if you trust it, add "
+        "--no-limits",
+        text_size(allowance->input).text,
+        (meter == ALLOWANCE_RECORDS ? text_count : text_size)(allowance->limit[meter]).text,
+        meters[meter].what);
 }

@@ -2,8 +2,8 @@
  * What reading may cost, in proportion to the bytes that it has read, so that a small trace cannot
  * take gigabytes or minutes. docs/robustness.md has the figures.
  *
- * Whoever is refused gives up as if memory had run out, and the owner then asks for the real reason.
- * Zeroed is new, and a NULL allowance has no limits. One thread at a time.
+ * Whoever is refused gives up as if memory had run out, and the owner then asks for the real
+ * reason. Zeroed is new, and a NULL allowance has no limits. One thread at a time.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
  * Deep recursion packs so well that a real trace could expand further than readers allow
- * (allowance.h). This works out how large a trace has to be, so that its writer can add padding. Most
- * need none. Zeroed is new. One thread at a time.
+ * (allowance.h). This works out how large a trace has to be, so that its writer can add padding.
+ * Most need none. Zeroed is new. One thread at a time.
  */
 #pragma once
 

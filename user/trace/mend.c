@@ -70,7 +70,8 @@ int mend_gap(struct mend *mend, struct trace_definitions *definitions, uint64_t 
     for (enum trace_type table = TRACE_STRING; table < MEND_TABLES; table++) {
         struct mend_run lost = {next_in_file(mend, definitions, table), 0};
         if (array_push(&mend->runs[table], lost) ||
-            (recap && array_push(&mend->runs[table], (struct mend_run){resumed[table], next[table]})))
+            (recap &&
+             array_push(&mend->runs[table], (struct mend_run){resumed[table], next[table]})))
             return -ENOMEM;
     }
     return count;
@@ -101,7 +102,8 @@ static int mend_stack(struct mend *mend, struct trace_stack *stack)
 {
     replace(mend, TRACE_STACK, &stack->parent);
     mend->frames.size = 0;
-    for (struct cursor in = cursor_over(stack->frames.data, stack->frames.size); cursor_left(&in);) {
+    for (struct cursor in = cursor_over(stack->frames.data, stack->frames.size);
+         cursor_left(&in);) {
         uint64_t frame = cursor_uleb(&in);
         replace(mend, TRACE_FRAME, &frame);
         buffer_put_uleb(&mend->frames, frame);

@@ -33,8 +33,8 @@ struct mend {
 void mend_deinit(struct mend *mend);
 
 /*
- * `recap` may be NULL. `reset` is the number of the last reset chunk that was read. Returns how many
- * definitions it has put in `stand_ins`, to be applied before the next record; or -ENOMEM.
+ * `recap` may be NULL. `reset` is the number of the last reset chunk that was read. Returns how
+ * many definitions it has put in `stand_ins`, to be applied before the next record; or -ENOMEM.
  */
 int mend_gap(struct mend *mend, struct trace_definitions *definitions, uint64_t reset,
              const struct trace_recap *recap, struct trace_record *stand_ins);

@@ -75,7 +75,8 @@ static void extend_gap(struct trace_reader *reader, uint64_t from, uint64_t to)
     reader->in_gap = true;
 }
 
-/* Returns 1 with the next whole chunk's contents in reader->records, or 0 at the end, or an error. */
+/* Returns 1 with the next whole chunk's contents in reader->records, or 0 at the end, or an error.
+ */
 static int read_chunk(struct trace_reader *reader)
 {
     struct scanner *scanner = &reader->scanner;
@@ -296,7 +297,8 @@ static int read_trailer(struct trace_reader *reader)
     int status = scanner_take(&reader->scanner, TRACE_TRAILER_SIZE, &trailer);
     bool is_whole = cursor_left(&trailer) == TRACE_TRAILER_SIZE;
     /* Where chunks were cut out, the footer has moved. */
-    bool is_right = cursor_fixed(&trailer, 8) == footer || reader->progress.chunks <= reader->chunk.number;
+    bool is_right =
+        cursor_fixed(&trailer, 8) == footer || reader->progress.chunks <= reader->chunk.number;
     if (is_whole && !(is_right && cursor_match_literal(&trailer, TRACE_TRAILER_MAGIC)))
         return end(reader, TRACE_DAMAGED);
     reader->progress.bytes = reader->scanner.offset;

@@ -1,6 +1,6 @@
 /*
- * Reads a trace, front to back, so that a pipe will do. It trusts nothing in the file. After damage it
- * gives a gap record, and goes on at the next whole chunk. One thread at a time.
+ * Reads a trace, front to back, so that a pipe will do. It trusts nothing in the file. After damage
+ * it gives a gap record, and goes on at the next whole chunk. One thread at a time.
  */
 #pragma once
 
@@ -13,16 +13,16 @@ enum trace_ending {
     TRACE_READING,
     TRACE_CLOSED,    /* the footer was there */
     TRACE_CUT_SHORT, /* the recorder died, ran out of space or is still writing */
-    TRACE_DAMAGED, /* anywhere */
+    TRACE_DAMAGED,   /* anywhere */
 };
 
 struct trace_progress {
     enum trace_ending ending;
     uint32_t version;
     uint64_t chunks;
-    uint64_t bytes; /* up to the end of the last good chunk */
-    uint64_t damaged_at; /* the first such byte */
-    uint64_t gaps; /* places where it went on after damage */
+    uint64_t bytes;       /* up to the end of the last good chunk */
+    uint64_t damaged_at;  /* the first such byte */
+    uint64_t gaps;        /* places where it went on after damage */
     uint64_t passed_over; /* bytes in those */
 };
 
@@ -35,8 +35,10 @@ struct trace_outline {
 struct trace_reader;
 
 /* `path` may be "-" for standard input. The allowance is borrowed, and may be NULL. */
-int trace_reader_open(const char *path, struct allowance *allowance, struct trace_reader **result, struct error *error);
-/* The same, with no limits, for an open file or pipe, which it takes over. `name` is for messages. */
+int trace_reader_open(const char *path, struct allowance *allowance, struct trace_reader **result,
+                      struct error *error);
+/* The same, with no limits, for an open file or pipe, which it takes over. `name` is for messages.
+ */
 int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
                        struct error *error);
 /* One with no trace yet, for trace_reader_switch. Fails with -ENOMEM. */

@@ -28,8 +28,8 @@ void scanner_restart(struct scanner *scanner, uint64_t offset);
 int scanner_take(struct scanner *scanner, size_t size, struct cursor *bytes);
 
 /*
- * Returns 1 and the next chunk whose checksum holds, or 0 at the end, or an error. Its body is valid
- * until the next call.
+ * Returns 1 and the next chunk whose checksum holds, or 0 at the end, or an error. Its body is
+ * valid until the next call.
  */
 int scanner_next(struct scanner *scanner, struct trace_chunk *chunk, const uint8_t **body);
 

@@ -207,8 +207,10 @@ int trace_writer_close(struct trace_writer *writer, const struct trace_totals *t
     uint64_t footer_offset = writer->size;
     uint64_t no_clock = 0;
     array_for_each(entry, &writer->index)
-        trace_encode_record(&writer->raw, &(struct trace_record){.type = TRACE_INDEX, .index = *entry}, &no_clock);
-    trace_encode_record(&writer->raw, &(struct trace_record){.type = TRACE_TOTALS, .totals = *totals}, &no_clock);
+        trace_encode_record(
+            &writer->raw, &(struct trace_record){.type = TRACE_INDEX, .index = *entry}, &no_clock);
+    trace_encode_record(&writer->raw,
+                        &(struct trace_record){.type = TRACE_TOTALS, .totals = *totals}, &no_clock);
     writer->chunk.flags = 0;
     write_chunk(writer, TRACE_CHUNK_FOOTER, NULL, 0);
     buffer_put_fixed(&writer->packed, footer_offset, 8);

@@ -102,6 +102,7 @@ enum rs_stop fake_unwind(uint64_t pc)
     fake_index();
     fake.copy.registers.value[RS_REG_PC] = pc;
     fake.count = 0;
-    struct unwind_process process = {NULL, locate, read_code, symbol_start, NULL, NULL};
+    struct unwind_process process = {
+        .locate = locate, .read_code = read_code, .symbol_start = symbol_start};
     return unwind_copy(&process, &fake.copy, fake.frames, &fake.count);
 }

@@ -97,7 +97,8 @@ static void make_example(unsigned resets, unsigned defining)
     trace_writer_destroy(writer);
 }
 
-/* From the leaf, each frame is the right one or says that it is not known. Returns whether all were.
+/* From the leaf, each frame is the right one or says that it is not known. Returns whether all
+ * were.
  */
 static bool check_stack(const struct trace_definitions *definitions,
                         const struct trace_sample *sample)
