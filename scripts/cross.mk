@@ -5,6 +5,10 @@ ifneq ($(CROSS),arm64)
 $(error CROSS must be arm64)
 endif
 
+ifneq ($(filter deb image image-root,$(MAKECMDGOALS)),)
+$(error a package or an image takes this machine's libraries, so build it on arm64)
+endif
+
 SYSROOT ?= build/arm64/sysroot
 CC := aarch64-linux-gnu-gcc --sysroot=$(abspath $(SYSROOT))
 CXX := aarch64-linux-gnu-g++ --sysroot=$(abspath $(SYSROOT))

@@ -5,6 +5,8 @@
 #include "kernel.h"
 
 #define SYSTEM_CALL_SIGRETURN 139
+#define SYSTEM_CALL_CLONE 220
+#define SYSTEM_CALL_CLONE3 435
 
 /* The start of the kernel's. */
 struct pt_regs {
@@ -34,6 +36,14 @@ static __always_inline bool arch_sampled_kernel(struct bpf_perf_event_data *cont
     return (state & PSR_MODE_MASK) != PSR_MODE_EL0t;
 }
 
+/* Whether it has just returned from the call that made it, on a stack of its own. */
+static __always_inline bool is_newborn(const struct pt_regs *raw)
+{
+    const struct user_pt_regs *user = &raw->user;
+    return user->regs[0] == 0 && (raw->syscallno == SYSTEM_CALL_CLONE3 ||
+                                  (user->regs[8] == SYSTEM_CALL_CLONE && user->regs[1] == user->sp));
+}
+
 /* Returns whether the task runs 64-bit code. `raw` is working space. */
 static __always_inline bool arch_user_registers(struct task_struct *task, struct pt_regs *raw,
                                                 struct rs_registers *registers)
@@ -43,6 +53,9 @@ static __always_inline bool arch_user_registers(struct task_struct *task, struct
     /* After the trampoline's last instruction comes another function. */
     if (raw->syscallno == SYSTEM_CALL_SIGRETURN)
         registers->value[RS_REG_PC] -= 4;
+    /* Its link register is still its parent's. */
+    if (is_newborn(raw))
+        registers->value[RS_REG_LR] = 0;
     registers->known = RS_REGS_ALL;
     return !(raw->user.pstate & PSR_MODE32_BIT);
 }

@@ -22,6 +22,13 @@ def unpacked(name, *packages, options=()):
     return HOME / name
 
 
+def make(name):
+    """Cross-builds one file of build/arm64/, and returns it."""
+    finish(spawn("make", "-C", BUILD.parent, "CROSS=arm64", f"build/arm64/{name}"),
+           timeout=BOOT_LIMIT)
+    return HOME / name
+
+
 def cc(output, *arguments):
     words = [WORKLOADS / word if word.endswith((".c", ".S")) else word for word in arguments]
     flags = [flag for flag in CFLAGS if not flag.startswith("-fcf-protection")]
@@ -71,10 +78,12 @@ def boot(series, files, scenarios, jits=False):
     drive = make_initramfs(kernel, files, scenarios, jits)
     with open("disk", "wb") as disk:
         disk.truncate(256 << 20)
-    # Signatures by Arm's own cipher take most of an emulator's time.
+    # The guest's clock counts instructions, so a busy host changes nothing, and a sample can fall
+    # on any instruction. Signatures by Arm's own cipher would take most of the emulator's time.
     with open("console", "w") as console:
         finish(spawn("timeout", "-s", "KILL", BOOT_LIMIT, "qemu-system-aarch64", "-machine", "virt",
                      "-accel", "tcg,thread=single", "-cpu", "max,pauth-impdef=on", "-smp", 2,
+                     "-icount", "shift=2,sleep=off",
                      "-m", 3072, "-nic", "none", "-nographic", "-no-reboot",
                      "-kernel", next(kernel.glob("boot/vmlinuz-*")), "-initrd", "initramfs",
                      "-append", "console=ttyAMA0 quiet panic=-1",

@@ -4,6 +4,15 @@
 
 #include "base/cleanup.h"
 
+int plt_decode(struct plt *plt, const struct elf_data *section)
+{
+    struct cursor in = cursor_over(section->bytes, section->size);
+    int status = 1;
+    while (status == 1 && cursor_left(&in))
+        status = plt_decode_stub(plt, section, &in);
+    return MIN(status, 0);
+}
+
 int plt_init(struct plt *plt, const struct elf_file *file)
 {
     static const char *const sections[] = {".plt", ".plt.sec", ".plt.got", ".iplt"};

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/cursor.h"
 #include "elf/elf_file.h"
 
 /* A run of instructions in a stub over which the stack pointer stays the same. */
@@ -22,7 +23,10 @@ struct plt {
 int plt_init(struct plt *plt, const struct elf_file *file);
 void plt_deinit(struct plt *plt);
 
-/* The architecture's part: appends the pieces of one section. */
+/* Appends the pieces of one section. */
 int plt_decode(struct plt *plt, const struct elf_data *section);
+
+/* The architecture's part. Returns 1 after a stub, 0 at anything else, or -ENOMEM. */
+int plt_decode_stub(struct plt *plt, const struct elf_data *section, struct cursor *in);
 /* Where this code goes if it is nothing but one direct jump; else 0. */
 uint64_t plt_jump_target(const uint8_t *code, size_t size, uint64_t address);

@@ -53,7 +53,7 @@ resources:
 
 nodeSelector:
   kubernetes.io/os: linux
-  kubernetes.io/arch: amd64
+  kubernetes.io/arch: amd64  # or arm64: that of the machine which built the image
 tolerations:
   - operator: Exists
 affinity: {}

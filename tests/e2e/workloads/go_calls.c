@@ -1,12 +1,18 @@
 /* The C side of runtimes/cgo.go. */
 #include "workload.h"
 
+#ifdef __aarch64__
+#define FRAME_POINTER "x29"
+#else
+#define FRAME_POINTER "rbp"
+#endif
+
 int callback(void);
 
 static FRAME void c_crunch(void)
 {
     for (int turn = 0; turn < 10000000; turn++)
-        __asm__ volatile("" : : : "rbp");
+        __asm__ volatile("" : : : FRAME_POINTER);
 }
 
 FRAME void c_work(void)

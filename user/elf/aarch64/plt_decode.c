@@ -13,8 +13,7 @@ static bool is_padding(uint32_t word)
     return word == A64_NOP || (word & 0xffe0001f) == 0xd4200000; /* brk */
 }
 
-/* Returns 1 after a stub, 0 at anything else, or -ENOMEM. */
-static int decode_stub(struct plt *plt, const struct elf_data *section, struct cursor *in)
+int plt_decode_stub(struct plt *plt, const struct elf_data *section, struct cursor *in)
 {
     uint64_t start = section->address + (uint64_t)(in->at - section->bytes);
     struct plt_piece piece = {.start = start, .end = start, .stub = start};
@@ -41,15 +40,6 @@ static int decode_stub(struct plt *plt, const struct elf_data *section, struct c
             return 0;
         }
     }
-}
-
-int plt_decode(struct plt *plt, const struct elf_data *section)
-{
-    struct cursor in = cursor_over(section->bytes, section->size);
-    int status = 1;
-    while (status == 1 && cursor_left(&in))
-        status = decode_stub(plt, section, &in);
-    return MIN(status, 0);
 }
 
 uint64_t plt_jump_target(const uint8_t *code, size_t size, uint64_t address)

@@ -50,8 +50,7 @@ static enum effect next_instruction(struct cursor *in, int64_t *operand)
     return UNKNOWN;
 }
 
-/* Returns 1 after a stub, 0 at anything else, or -ENOMEM. */
-static int decode_stub(struct plt *plt, const struct elf_data *section, struct cursor *in)
+int plt_decode_stub(struct plt *plt, const struct elf_data *section, struct cursor *in)
 {
     uint64_t start = section->address + (uint64_t)(in->at - section->bytes);
     struct plt_piece piece = {.start = start, .stub = start, .depth = 8};
@@ -78,15 +77,6 @@ static int decode_stub(struct plt *plt, const struct elf_data *section, struct c
         piece.start = piece.end;
         piece.depth += 8;
     }
-}
-
-int plt_decode(struct plt *plt, const struct elf_data *section)
-{
-    struct cursor in = cursor_over(section->bytes, section->size);
-    int status = 1;
-    while (status == 1 && cursor_left(&in))
-        status = decode_stub(plt, section, &in);
-    return MIN(status, 0);
 }
 
 uint64_t plt_jump_target(const uint8_t *code, size_t size, uint64_t address)

@@ -26,4 +26,4 @@ enum flow_result flow_find_row(const struct flow_code *code, uint64_t address, s
 /* Lists an instruction as a CFI_PLT_STUB that has this compact rule, unless that is of no use. */
 int stubs_add(struct cfi *cfi, uint64_t address, uint32_t rule);
 /* Does so for each instruction from which a return is found. */
-int stubs_add_code(struct cfi *cfi, const struct elf_data *code);
+int stubs_add_code(struct cfi *cfi, const struct elf_data *data);

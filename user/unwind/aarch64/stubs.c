@@ -73,12 +73,12 @@ int stubs_add(struct cfi *cfi, uint64_t address, uint32_t rule)
 {
     if (rule == RS_RULE_NO_DATA || rule == RS_RULE_COMPLEX || rule > MAX_ENTRY)
         return 0;
-    struct cfi_function *last =
-        cfi->functions.count ? &cfi->functions.items[cfi->functions.count - 1] : NULL;
-    if (last && last->source == CFI_PLT_STUB && last->entry == rule &&
-        last->start + last->size == address) {
-        last->size += 4;
-        return 0;
+    if (cfi->functions.count) {
+        struct cfi_function *last = &cfi->functions.items[cfi->functions.count - 1];
+        if (last->source == CFI_PLT_STUB && last->entry == rule && last->start + last->size == address) {
+            last->size += 4;
+            return 0;
+        }
     }
     return array_push(&cfi->functions, (struct cfi_function){address, 4, CFI_PLT_STUB, rule});
 }
