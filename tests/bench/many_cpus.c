@@ -3,6 +3,7 @@
  * have given enough whole samples, each of these repeats them at 999 Hz, as a thread of its own.
  * All that follows the rings is the real pipeline.
  */
+#include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -29,17 +30,23 @@ static atomic_bool stopped;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 __typeof__(sizing_choose) __real_sizing_choose, __wrap_sizing_choose;
+__typeof__(sideband_open) __real_sideband_open, __wrap_sideband_open;
 __typeof__(kernel_drain) __real_kernel_drain, __wrap_kernel_drain;
 __typeof__(kernel_counter) __real_kernel_counter, __wrap_kernel_counter;
 __typeof__(kernel_set_gate) __real_kernel_set_gate, __wrap_kernel_set_gate;
 
 int __wrap_sizing_choose(struct sizing *sizing, const struct engine_options *options,
-                         const struct cpus *online, struct error *error)
+                         const struct cpus *online, unsigned possible, struct error *error)
 {
-    int status = __real_sizing_choose(sizing, options, online, error);
+    int status = __real_sizing_choose(sizing, options, online, possible, error);
     first_added = sizing->kernel.cpu_count;
     sizing->kernel.cpu_count += ADDED_CPUS;
     return status;
+}
+
+int __wrap_sideband_open(unsigned cpu, size_t size, struct sideband **result)
+{
+    return cpu < first_added ? __real_sideband_open(cpu, size, result) : -ENODEV;
 }
 
 static size_t size_of(const struct rs_sample *sample)
