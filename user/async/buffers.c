@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "abi/async.h"
+#include "async/beacon.h"
 #include "async/cycles.h"
 #include "async/decode.h"
 #include "async/reclaimer.h"

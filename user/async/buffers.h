@@ -8,7 +8,6 @@
  */
 #pragma once
 
-#include "async/beacon.h"
 #include "async/event.h"
 #include "async/namespaces.h"
 

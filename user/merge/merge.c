@@ -11,7 +11,8 @@
 #define RUN_LIMIT ((size_t)96 << 10)
 /* All threads share the budget's counter, so an open run is charged in steps. */
 #define CHARGE_STEP 4096
-#define CACHE_LINE 64
+#define CACHE_LINE ((size_t)64)
+#define MAX_PREFETCH 1024
 
 struct header {
     uint64_t time;
@@ -306,9 +307,12 @@ bool merge_next(struct merge *merge, struct merge_record *record)
     };
     run->read += footprint(header->size);
     if (run->read < run->size) {
+        struct header *next = run_header(run, run->read);
         /* With many runs, the processor cannot follow them all by itself. */
-        __builtin_prefetch((char *)run_header(run, run->read) + CACHE_LINE);
-        heap_replace_top(merge, (struct heap_item){run_header(run, run->read)->time, run});
+        for (size_t at = CACHE_LINE; at < MIN(next->size, MAX_PREFETCH) + 2 * CACHE_LINE;
+             at += CACHE_LINE)
+            __builtin_prefetch((char *)next + at);
+        heap_replace_top(merge, (struct heap_item){next->time, run});
     } else {
         merge->finished = run;
         heap_replace_top(merge, merge->heap.items[--merge->heap.count]);

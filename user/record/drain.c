@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 
-#include "async/buffers.h"
+#include "async/beacon.h"
 #include "base/cleanup.h"
 #include "kernel/presence.h"
 #include "os/clock.h"
@@ -19,6 +19,9 @@
  */
 #define GRACE_NS (4 * NS_PER_MS)
 
+/* A program that starts gives a notice for each library. If it is no target, most can wait. */
+#define STRANGER_REST_MS 2
+
 /* In epoll's data; a side band has its CPU's number there. */
 #define WAKE_FOR_ROUND UINT32_MAX
 
@@ -31,6 +34,7 @@ struct drain {
     uint64_t flush_due;
     uint64_t lost_since; /* the earliest loss not yet passed on, or 0 */
     bool urgent;         /* something was drained that changes an unwind table */
+    bool saw_stranger;   /* the last mapping that was drained is no target's */
     struct sidebands *sidebands;
 };
 
@@ -122,6 +126,7 @@ static void on_notice(void *context, const struct sideband_event *event)
             module_cache_order(engine->modules, &(struct module_request){event->tid, event->time,
                                                                          &event->mapping, wanted});
         drain->urgent |= wanted;
+        drain->saw_stranger = !wanted;
         if (wanted && async_is_beacon(event->mapping.path))
             offer_tasks(engine, event);
     }
@@ -185,10 +190,16 @@ static bool wait_until(struct drain *drain, uint64_t due)
     uint64_t now = clock_now();
     int timeout = due > now ? (int)howmany(due - now, NS_PER_MS) : 0;
     /* With no recording, no file needs opening in time, so notices can wait for the round. */
-    if (!drain->engine->taken_slots) {
-        poll(&(struct pollfd){.fd = drain->bell, .events = POLLIN}, 1, timeout);
+    int rest = !drain->engine->taken_slots ? timeout
+               : drain->saw_stranger       ? MIN(timeout, STRANGER_REST_MS)
+                                           : 0;
+    struct pollfd others[] = {{.fd = drain->bell, .events = POLLIN},
+                              {.fd = kernel_rings_fd(drain->engine->kernel), .events = POLLIN}};
+    if (rest) {
+        poll(others, COUNT_OF(others), rest);
         timeout = 0;
     }
+    drain->saw_stranger = false;
     struct epoll_event events[64];
     int count = epoll_wait(drain->poller, events, COUNT_OF(events), timeout);
     bool woken = false;

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "abi/async.h"
+#include "async/beacon.h"
 #include "async/buffers.h"
 #include "async/cycles.h"
 #include "base/cleanup.h"

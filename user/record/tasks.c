@@ -1,5 +1,6 @@
 #include "record/tasks.h"
 
+#include "async/beacon.h"
 #include "async/buffers.h"
 #include "base/cleanup.h"
 #include "os/thread.h"

@@ -4,6 +4,7 @@
 #include <glob.h>
 
 #include "abi/async.h"
+#include "async/beacon.h"
 #include "async/cycles.h"
 #include "os/clock.h"
 
