@@ -40,8 +40,9 @@ static __always_inline bool arch_sampled_kernel(struct bpf_perf_event_data *cont
 static __always_inline bool is_newborn(const struct pt_regs *raw)
 {
     const struct user_pt_regs *user = &raw->user;
-    return user->regs[0] == 0 && (raw->syscallno == SYSTEM_CALL_CLONE3 ||
-                                  (user->regs[8] == SYSTEM_CALL_CLONE && user->regs[1] == user->sp));
+    return user->regs[0] == 0 &&
+           (raw->syscallno == SYSTEM_CALL_CLONE3 ||
+            (user->regs[8] == SYSTEM_CALL_CLONE && user->regs[1] == user->sp));
 }
 
 /* Returns whether the task runs 64-bit code. `raw` is working space. */

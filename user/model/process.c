@@ -28,6 +28,17 @@ static void free_mappings(struct process *process)
         free(process->mappings.items - process->room_before);
 }
 
+void process_note_unmapping(struct process *process, uint64_t time)
+{
+    if (time <= process->unmapped_at)
+        return;
+    process->unmapped_at = time;
+    process->may_have_moved_code = true;
+    process->table.outdated = true;
+    array_for_each(mapping, &process->mappings)
+        mapping->sampled = false;
+}
+
 void process_destroy(struct process *process)
 {
     if (!process)

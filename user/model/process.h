@@ -41,7 +41,6 @@ struct process_facts {
 struct process_table {
     struct extent extent; /* empty if there is none */
     uint64_t time;
-    uint64_t unmapped_at;
     bool outdated;
     bool generated_needs_copy; /* its generated code cannot be walked by frame pointers */
 };
@@ -78,6 +77,8 @@ struct mapping mapping_make(const struct procfs_mapping *range, struct module *m
 int process_map(struct process *process, const struct mapping *mapping, uint64_t time);
 struct mapping *process_find_mapping(const struct process *process, uint64_t address);
 void process_clear_mappings(struct process *process);
+/* Some code was seen to be gone at this time. Nothing says which, so none counts as sampled. */
+void process_note_unmapping(struct process *process, uint64_t time);
 /* Takes the command and the cgroup. Returns whether either has changed. */
 bool process_describe(struct process *process, const char *command, const char *cgroup);
 int process_inherit(struct process *child, const struct process *parent);

@@ -298,8 +298,7 @@ struct process *tracker_sampled(struct tracker *tracker, const struct rs_sample 
         process->uncertain = true;
     }
     process->image = sample->image;
-    process->may_have_moved_code |= sample->unmapped_at > process->unmapped_at;
-    process->unmapped_at = MAX(process->unmapped_at, sample->unmapped_at);
+    process_note_unmapping(process, sample->unmapped_at);
     check_for_moves(tracker, process);
     bool puzzled =
         process->uncertain || !process_find_mapping(process, sample_user_frames(sample)[0]);

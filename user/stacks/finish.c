@@ -153,7 +153,7 @@ void finish_stack(const struct finish_context *context, struct process *process,
     size_t first_unwound = SIZE_MAX;
     stack->count = 0;
     if (context->tables)
-        tables_note_sample(process, sample);
+        process->table.time = sample->time;
     if (sample->has_copy) {
         stack->stop = finish_copy(&state, stack, stack_pointers);
         first_unwound = ((const struct rs_copy *)sample_after_frames(sample))->first_frame;

@@ -60,17 +60,6 @@ static bool load_rows(struct tables *tables, struct module *module, uint64_t now
     return true;
 }
 
-void tables_note_sample(struct process *process, const struct rs_sample *sample)
-{
-    process->table.time = sample->time;
-    if (sample->unmapped_at <= process->table.unmapped_at)
-        return;
-    process->table.unmapped_at = sample->unmapped_at;
-    process->table.outdated = true;
-    array_for_each(mapping, &process->mappings)
-        mapping->sampled = false;
-}
-
 void tables_note_frame(struct tables *tables, struct process *process, struct mapping *mapping,
                        uint64_t now)
 {

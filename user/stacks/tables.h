@@ -28,8 +28,7 @@ struct tables {
 int tables_init(struct tables *tables, struct kernel *kernel, const struct kernel_options *sizes);
 void tables_deinit(struct tables *tables);
 
-/* Call for each sample, before its frames are noted. */
-void tables_note_sample(struct process *process, const struct rs_sample *sample);
+/* For a frame in a mapping that is not `sampled` yet. */
 void tables_note_frame(struct tables *tables, struct process *process, struct mapping *mapping,
                        uint64_t now);
 /* Publishes the process's table if it is outdated. */

@@ -168,7 +168,8 @@ int cfi_add_go(struct cfi *cfi, const struct elf_file *file)
         if (go_table_function(&table, i, &function) && function.depths)
             status = add_function(&builder, &function, cursor_over(depths.bytes, depths.size));
     }
-    cfi->sections[CFI_GO] = (struct elf_data){.bytes = builder.section.data, .size = builder.section.size};
+    cfi->sections[CFI_GO] =
+        (struct elf_data){.bytes = builder.section.data, .size = builder.section.size};
     return status;
 }
 

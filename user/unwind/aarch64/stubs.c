@@ -75,7 +75,8 @@ int stubs_add(struct cfi *cfi, uint64_t address, uint32_t rule)
         return 0;
     if (cfi->functions.count) {
         struct cfi_function *last = &cfi->functions.items[cfi->functions.count - 1];
-        if (last->source == CFI_PLT_STUB && last->entry == rule && last->start + last->size == address) {
+        if (last->source == CFI_PLT_STUB && last->entry == rule &&
+            last->start + last->size == address) {
             last->size += 4;
             return 0;
         }
