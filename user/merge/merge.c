@@ -319,8 +319,3 @@ bool merge_next(struct merge *merge, struct merge_record *record)
     }
     return true;
 }
-
-uint64_t merge_horizon(const struct merge *merge)
-{
-    return merge->horizon;
-}

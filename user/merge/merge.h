@@ -60,5 +60,3 @@ void merge_wake(struct merge *merge);
 /* Takes in what has been published. With `wait`, it first sleeps until a merge_wake. */
 void merge_collect(struct merge *merge, bool wait);
 bool merge_next(struct merge *merge, struct merge_record *record);
-/* The lowest watermark at the last merge_collect. */
-uint64_t merge_horizon(const struct merge *merge);

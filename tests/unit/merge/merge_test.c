@@ -15,10 +15,13 @@ struct item {
 };
 
 static struct budget budget;
+static uint64_t watermarks[SOURCES];
 
 static struct merge *create(size_t sources, size_t limit, size_t guaranteed, size_t cap)
 {
     budget = (struct budget){.limit = limit};
+    for (size_t i = 0; i < SOURCES; i++)
+        watermarks[i] = i < sources ? 0 : MERGE_IDLE;
     struct merge *merge = NULL;
     require(merge_create(&(struct merge_options){sources, &budget, guaranteed, cap}, &merge) == 0);
     return merge;
@@ -28,6 +31,20 @@ static void destroy(struct merge *merge)
 {
     merge_destroy(merge);
     assert_int_equal(budget.used, 0);
+}
+
+static void publish(struct merge *merge, size_t source, uint64_t watermark)
+{
+    watermarks[source] = watermark;
+    merge_publish(merge_source(merge, source), watermark);
+}
+
+static uint64_t lowest_watermark(void)
+{
+    uint64_t lowest = MERGE_IDLE;
+    for (size_t i = 0; i < SOURCES; i++)
+        lowest = MIN(lowest, watermarks[i]);
+    return lowest;
 }
 
 static size_t padding(const struct item *item)
@@ -60,7 +77,7 @@ static size_t drain(struct merge *merge, struct item *out, size_t count)
         const struct item *item = record.data;
         require(count < RECORDS);
         assert_true(record.time == item->time && record.source == item->source && !record.late);
-        assert_true(record.time <= merge_horizon(merge));
+        assert_true(record.time <= lowest_watermark());
         assert_int_equal(record.size, sizeof(*item) + padding(item));
         if (padding(item))
             assert_int_equal(((uint8_t *)record.data)[record.size - 1], item->serial & 0xff);
@@ -91,26 +108,25 @@ static void nearly_sorted_sources_come_out_as_a_sort_gives_them(void **state)
         size_t count = 0;
         for (uint32_t serial = 0; serial < RECORDS; serial++) {
             uint32_t index = (uint32_t)random_below(SOURCES);
-            struct merge_source *source = merge_source(merge, index);
             now += random_below(3);
             if (idle[index])
-                merge_publish(source, 0);
+                publish(merge, index, 0);
             in[serial] = (struct item){now + random_below(JITTER), index, serial};
             push(merge, in[serial]);
             /* Source 0 is never idle, as the clock must hold back what is stamped ahead of it. */
             idle[index] = index > 0 && random_below(20) == 0;
             if (idle[index] || random_below(5) == 0)
-                merge_publish(source, idle[index] ? MERGE_IDLE : now - 1);
+                publish(merge, index, idle[index] ? MERGE_IDLE : now - 1);
             if (random_below(50))
                 continue;
             count = drain(merge, out, count);
             size_t due = 0;
             for (size_t i = 0; i <= serial; i++)
-                due += in[i].time <= merge_horizon(merge);
+                due += in[i].time <= lowest_watermark();
             assert_true(count >= due);
         }
         for (size_t i = 0; i < SOURCES; i++)
-            merge_publish(merge_source(merge, i), MERGE_IDLE);
+            publish(merge, i, MERGE_IDLE);
         assert_int_equal(drain(merge, out, count), RECORDS);
         assert_int_equal(budget.used, 0);
         check_order(out);
@@ -128,11 +144,11 @@ static void only_a_source_that_is_not_idle_holds_records_back(void **state)
     struct item out[2];
     push(merge, (struct item){10, 0, 1});
     push(merge, (struct item){30, 0, 2});
-    merge_publish(merge_source(merge, 0), 20);
+    publish(merge, 0, 20);
     assert_int_equal(drain(merge, out, 0), 0);
-    merge_publish(merge_source(merge, 1), MERGE_IDLE);
+    publish(merge, 1, MERGE_IDLE);
     assert_int_equal(drain(merge, out, 0), 1);
-    assert_int_equal(merge_horizon(merge), 20);
+    assert_int_equal(out[0].time, 10);
     push(merge, (struct item){40, 0, 3});
     destroy(merge);
 }
@@ -144,7 +160,7 @@ static void a_late_record_is_kept_and_flagged(void **state)
     static const uint64_t cases[][3] = {{50, 50, 0}, {43, 50, 7}, {50, 50, 0}, {60, 60, 0}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         push(merge, (struct item){cases[i][0], 0, 1});
-        merge_publish(merge_source(merge, 0), 100);
+        publish(merge, 0, 100);
         merge_collect(merge, false);
         struct merge_record record;
         require(merge_next(merge, &record));
@@ -160,7 +176,7 @@ static size_t fill(struct merge *merge, size_t index)
     size_t before = budget.used;
     while (merge_push(merge_source(merge, index), 1, 48))
         continue;
-    merge_publish(merge_source(merge, index), MERGE_IDLE);
+    publish(merge, index, MERGE_IDLE);
     return budget.used - before;
 }
 
@@ -176,7 +192,7 @@ static void room_follows_the_cap_the_budget_and_the_guarantee(void **state)
         assert_int_equal(fill(merge, 2), 1024);
         assert_int_equal(fill(merge, 3), 1024);
         assert_non_null(merge_push_always(merge_source(merge, 0), 1, 48));
-        merge_publish(merge_source(merge, 0), MERGE_IDLE);
+        publish(merge, 0, MERGE_IDLE);
         merge_collect(merge, false);
         size_t count = 0;
         for (struct merge_record record; merge_next(merge, &record);)
@@ -199,11 +215,12 @@ struct producer {
     pthread_t thread;
     struct merge *merge;
     uint64_t index;
+    atomic_bool done;
 };
 
 static void *produce(void *context)
 {
-    const struct producer *producer = context;
+    struct producer *producer = context;
     struct merge_source *source = merge_source(producer->merge, producer->index);
     for (uint64_t i = 0; i < THREAD_RECORDS;) {
         uint64_t time = 1 + 2 * i + producer->index;
@@ -220,6 +237,7 @@ static void *produce(void *context)
             usleep(100);
     }
     merge_publish(source, MERGE_IDLE);
+    producer->done = true;
     merge_wake(producer->merge);
     return NULL;
 }
@@ -233,8 +251,9 @@ static void threads_lose_nothing_in_a_small_budget(void **state)
         require(pthread_create(&producers[i].thread, NULL, produce, &producers[i]) == 0);
     uint64_t count = 0;
     uint64_t wrong = 0;
-    while (merge_horizon(merge) != MERGE_IDLE) {
-        merge_collect(merge, true);
+    for (bool done = false; !done;) {
+        done = producers[0].done && producers[1].done;
+        merge_collect(merge, !done);
         for (struct merge_record record; merge_next(merge, &record);) {
             count++;
             wrong += record.time != count || record.late || *(uint64_t *)record.data != count;
