@@ -14,6 +14,7 @@ struct destination {
     int (*begin)(struct destination *self, const char **file_name);
     int (*write)(struct destination *self, const void *data, size_t size);
     int (*sync)(struct destination *self);
+    /* The times are for a flight recorder, which drops traces by age. A save gives 0 for both. */
     int (*end)(struct destination *self, uint64_t first_time, uint64_t last_time);
     void (*destroy)(struct destination *self);
     void (*while_waiting)(struct destination *self); /* for room */

@@ -57,7 +57,7 @@ static void introduce_interpreter(const struct capture *capture, struct process_
         kernel_set_python(capture->engine->kernel, facts->pid, &python);
 }
 
-static int send_process(struct survey *survey, pid_t pid)
+static int send_facts(const struct survey *survey, pid_t pid)
 {
     struct engine *engine = survey->capture->engine;
     struct process_facts *facts = NULL;
@@ -66,20 +66,32 @@ static int send_process(struct survey *survey, pid_t pid)
     int status = survey->unstarted
                      ? describe_unstarted(engine->procfs, pid, &facts)
                      : rundown_read_process(engine->procfs, engine->modules, pid, &facts);
-    if (status == 0)
+    if (status == 0) {
         introduce_interpreter(survey->capture, facts);
-    struct task_offer offer = {pid, pid, 1u << survey->capture->slot, .time = time};
-    if (status == 0)
+        struct task_offer offer = {pid, pid, 1u << survey->capture->slot, .time = time};
         task_source_look(engine->tasks, offer, facts->mappings.items, facts->mappings.count);
-    if (status == 0)
         engine_push(engine, time, MESSAGE_FACTS, 0, survey->outlet, 0)->facts = facts;
+    }
     engine_release(engine);
+    return status;
+}
+
+/* Whether the rundown is complete without a process that could not be read. */
+static bool can_do_without(const struct engine *engine, pid_t pid, int status)
+{
     /* A pod's first process only sleeps, and AppArmor may hide it. */
     bool is_sandbox = pid == 1 && engine->containers.options.pod;
-    if (status == -EACCES && is_sandbox)
-        return 0;
+    return status == -ESRCH || (status == -EACCES && is_sandbox);
+}
+
+static void send_next_process(struct survey *survey)
+{
+    pid_t pid = survey->list.pids.items[survey->next++];
+    int status = send_facts(survey, pid);
+    if (status == 0 || can_do_without(survey->capture->engine, pid, status))
+        return;
+    survey->complete = false;
     survey->forbidden += status == -EACCES;
-    return status == -ESRCH ? 0 : status;
 }
 
 static void send_kernel_modules(const struct survey *survey)
@@ -102,6 +114,16 @@ static void send_marker(const struct survey *survey, bool end)
                                    end && survey->complete};
     engine_send_record(survey->capture->engine, survey->outlet,
                        &(struct trace_record){.type = TRACE_RUNDOWN, .rundown = marker});
+}
+
+static void warn_of_forbidden(size_t count)
+{
+    log_warning("not allowed to read the mappings of %zu processes, so their stacks will be "
+                "incomplete; %s",
+                count,
+                procfs_has_capability(CAP_SYS_PTRACE)
+                    ? "see whether AppArmor or SELinux confines Ringside"
+                    : "grant CAP_SYS_PTRACE");
 }
 
 void survey_begin(struct survey *survey, const struct capture *capture, uint64_t outlet,
@@ -136,17 +158,12 @@ uint64_t survey_step(struct survey *survey)
         }
         if (clock_now() - start > STEP_NS)
             return start;
-        survey->complete &= send_process(survey, survey->list.pids.items[survey->next++]) == 0;
+        send_next_process(survey);
     }
     if (survey->reason != SURVEY_LOSS && sink_has_room(survey->sink))
         send_kernel_modules(survey);
-    if (survey->forbidden && !survey->capture->has_run)
-        log_warning("not allowed to read the mappings of %zu processes, so their stacks will be "
-                    "incomplete; %s",
-                    survey->forbidden,
-                    procfs_has_capability(CAP_SYS_PTRACE)
-                        ? "see whether AppArmor or SELinux confines Ringside"
-                        : "grant CAP_SYS_PTRACE");
+    if (survey->forbidden && !capture->has_run)
+        warn_of_forbidden(survey->forbidden);
     survey_end(survey);
     if (!survey->again)
         return UINT64_MAX;

@@ -177,21 +177,37 @@ static bool runs_same_program(const struct process *process, const struct proces
            known->module->device == first->module->device;
 }
 
-/* Code is moved soon after it is mapped, or onto other code, which is then seen to be unmapped. */
-static void check_for_moves(struct tracker *tracker, struct process *process)
+/* From /proc. NULL if the process cannot be read. */
+static struct process_facts *read_facts(const struct tracker *tracker, pid_t pid)
 {
-    uint64_t start = process->may_have_moved_code ? clock_now() : 0;
-    if (start <= process->move_check_due)
-        return;
-    process->may_have_moved_code = false;
     struct process_facts *facts = NULL;
-    rundown_read_process(tracker->engine->procfs, tracker->engine->modules, process->pid, &facts);
-    if (facts && process_follow_moves(process, facts, tracker->time))
+    rundown_read_process(tracker->engine->procfs, tracker->engine->modules, pid, &facts);
+    return facts;
+}
+
+static void follow_changes(const struct tracker *tracker, struct process *process)
+{
+    struct process_facts *facts = read_facts(tracker, process->pid);
+    if (!facts)
+        return;
+    if (process_follow_moves(process, facts, tracker->time))
         tell_facts(tracker, process->recorded_by, facts, SINK_DROPPABLE);
-    if (facts && runs_same_program(process, facts) &&
+    if (runs_same_program(process, facts) &&
         process_describe(process, facts->command, facts->cgroup))
         tell_process(tracker, process->recorded_by, process);
     process_facts_destroy(facts);
+}
+
+/* Code is moved soon after it is mapped, or onto other code, which is then seen to be unmapped. */
+static void check_for_moves(struct tracker *tracker, struct process *process)
+{
+    if (!process->may_have_moved_code)
+        return;
+    uint64_t start = clock_now();
+    if (start <= process->move_check_due)
+        return;
+    process->may_have_moved_code = false;
+    follow_changes(tracker, process);
     uint64_t end = clock_now();
     process->move_check_due = end + (end - start) * MOVE_CHECK_REST;
 }
@@ -260,10 +276,9 @@ void tracker_facts(struct tracker *tracker, uint64_t outlets, const struct proce
 /* Done here, not by asking for a rundown, so that the sample in hand can still be finished. */
 static void refresh(struct tracker *tracker, struct process *process)
 {
-    const struct engine *engine = tracker->engine;
-    struct process_facts *facts = NULL;
     process->refreshed_at = clock_now();
-    if (rundown_read_process(engine->procfs, engine->modules, process->pid, &facts))
+    struct process_facts *facts = read_facts(tracker, process->pid);
+    if (!facts)
         return;
     process_apply_facts(process, facts, tracker->time);
     tell_facts(tracker, process->recorded_by, facts, SINK_DROPPABLE);
