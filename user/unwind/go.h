@@ -1,6 +1,11 @@
-/* The architecture's part of a Go program's unwind data. Private to unwind. No state. */
+/*
+ * A Go program's unwind data. go.c goes through its functions, and each architecture's go_rows.c
+ * reads their frames. Private to unwind. The cfi owns what is made. One thread at a time.
+ */
 #pragma once
 
+#include "base/buffer.h"
+#include "elf/go_table.h"
 #include "unwind/cfi.h"
 
 /* Fills the CFI_GO section and lists its functions. Does nothing for a file that is not Go. */
@@ -10,3 +15,30 @@ int cfi_add_go(struct cfi *cfi, const struct elf_file *file);
 void cfi_visit_go_rows(const struct cfi *cfi, const struct cfi_function *function,
                        struct cfi_row *row, bool (*visit)(void *context, const struct cfi_row *row),
                        void *context);
+
+struct go_builder {
+    struct cfi *cfi;
+    const struct elf_file *file;
+    struct buffer section;
+    size_t code_size; /* of the assembly that was read an instruction at a time */
+};
+
+/* What a function's stack depths say. */
+struct go_frame {
+    struct cursor depths; /* from its first depth to the end of the table */
+    size_t depths_size;   /* how much of that is its own */
+    uint64_t size;        /* of the code that they cover */
+    bool has_frame;
+    uint64_t frame_from; /* the first offset past 0 at which a depth other than 0 starts, or 0 */
+};
+
+/* The architecture's part of cfi_add_go. It may leave the function out. */
+int go_add_function(struct go_builder *builder, const struct go_function *function,
+                    const struct go_frame *frame);
+
+/* Lists the function. In the section it has `head`, which is the architecture's, and its depths. */
+int go_list_function(struct go_builder *builder, const struct go_function *function,
+                     const struct go_frame *frame, const uint8_t *head, size_t head_size);
+
+/* Whether it is runtime.NAME. */
+bool go_is_named(const struct go_function *function, const char *name);

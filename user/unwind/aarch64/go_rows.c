@@ -3,19 +3,12 @@
  * depths as Go encodes them. A frame has the return address at its bottom, and the caller's frame
  * pointer just below that. Assembly that does otherwise is listed as stubs.
  */
-#include <errno.h>
-
-#include "base/buffer.h"
 #include "base/cleanup.h"
 #include "elf/aarch64/instructions.h"
-#include "elf/go_table.h"
 #include "unwind/aarch64/flow.h"
 #include "unwind/go.h"
 #include "unwind/rows.h"
 
-#define MAX_SECTION_SIZE (1u << 29)
-/* Functions may share depths, so a forged table could have each of them go through all of it. */
-#define MAX_GROWTH 4
 /* Of the assembly that is read an instruction at a time: one function, and all together. */
 #define MAX_CODE_SIZE 4096
 #define MAX_ALL_CODE_SIZE 65536
@@ -26,26 +19,14 @@ enum kind {
     INJECTED, /* by a signal handler, which keeps the link register in two more words of stack */
 };
 
-struct builder {
-    struct cfi *cfi;
-    const struct elf_file *file;
-    struct buffer section;
-    size_t scanned;
-    size_t code_size;
-};
-
-static bool is_named(const struct go_function *function, const char *name)
-{
-    return strncmp(function->name, "runtime.", 8) == 0 && strcmp(function->name + 8, name) == 0;
-}
-
 static enum kind classify(const struct go_function *function)
 {
     /* These leave their goroutine for good, so the thread's stack starts with them. */
-    if (function->is_root || is_named(function, "mcall") || is_named(function, "morestack") ||
-        is_named(function, "morestack_noctxt") || strcmp(function->name, "gogo") == 0)
+    if (function->is_root || go_is_named(function, "mcall") || go_is_named(function, "morestack") ||
+        go_is_named(function, "morestack_noctxt") || strcmp(function->name, "gogo") == 0)
         return ROOT;
-    return is_named(function, "asyncPreempt") || is_named(function, "sigpanic") ? INJECTED : PLAIN;
+    return go_is_named(function, "asyncPreempt") || go_is_named(function, "sigpanic") ? INJECTED
+                                                                                      : PLAIN;
 }
 
 static void set_frame(struct cfi_row *row, unsigned base, int64_t depth, bool saved_fp)
@@ -84,7 +65,7 @@ static int add_switching(struct cfi *cfi, const struct go_function *function,
     while (last_before < code->size && (word_at(code, last_before) & 0xfffffc1f) != 0x9100001f)
         last_before += 4;
     bool loses_fp = (word_at(code, last_before + 4) & 0xffc0001f) == 0xf940001d;
-    bool calls_c = is_named(function, "asmcgocall");
+    bool calls_c = go_is_named(function, "asmcgocall");
     bool saved_fp = false;
     int status = 0;
     for (uint64_t at = 0; at < code->size && go_depth_next(&run);) {
@@ -105,7 +86,7 @@ static int add_switching(struct cfi *cfi, const struct go_function *function,
     return status;
 }
 
-static int add_assembly(struct builder *builder, const struct go_function *function,
+static int add_assembly(struct go_builder *builder, const struct go_function *function,
                         struct cursor depths)
 {
     CLEANUP(elf_data_deinit) struct elf_data code = {0};
@@ -125,52 +106,19 @@ static bool opens_usual_frame(const struct elf_file *file, uint64_t address)
     return (word & 0xffe00fff) == 0xf8000ffe || (word & 0xfffffc1f) == 0x9100001f;
 }
 
-static int add_function(struct builder *builder, const struct go_function *function,
-                        struct cursor depths)
+int go_add_function(struct go_builder *builder, const struct go_function *function,
+                    const struct go_frame *frame)
 {
-    cursor_take(&depths, function->depths);
-    struct go_depth run = go_depth_over(depths);
-    uint64_t size = 0;
-    uint64_t frame_from = 0;
-    while (size < function->size && go_depth_next(&run)) {
-        frame_from = !frame_from && run.depth ? size : frame_from;
-        size += run.size;
-    }
-    builder->scanned += (size_t)(run.in.at - depths.at);
     enum kind kind = classify(function);
-    bool is_odd = function->sets_sp
-                      ? !is_named(function, "clone")
-                      : function->is_assembly && frame_from &&
-                            !opens_usual_frame(builder->file, function->start + frame_from - 4);
+    bool is_odd =
+        function->sets_sp
+            ? !go_is_named(function, "clone")
+            : function->is_assembly && frame->frame_from &&
+                  !opens_usual_frame(builder->file, function->start + frame->frame_from - 4);
     if (kind == PLAIN && is_odd)
-        return add_assembly(builder, function, depths);
-    struct buffer *section = &builder->section;
-    if (size == 0 || section->size > MAX_SECTION_SIZE)
-        return 0;
-    struct cfi_function entry = {function->start, (uint32_t)MIN(size, function->size), CFI_GO,
-                                 (uint32_t)section->size};
-    buffer_put(section, (uint8_t[]){kind}, 1);
-    buffer_put(section, depths.at, (size_t)(run.in.at - depths.at));
-    return section->failed ? -ENOMEM : array_push(&builder->cfi->functions, entry);
-}
-
-int cfi_add_go(struct cfi *cfi, const struct elf_file *file)
-{
-    CLEANUP(go_table_deinit) struct go_table table = {0};
-    CLEANUP(elf_data_deinit) struct elf_data depths = {0};
-    int status = go_table_init(&table, file);
-    if (status || elf_read_loaded(file, table.depths_address, table.depths_size, &depths))
-        return 0;
-    struct builder builder = {.cfi = cfi, .file = file};
-    size_t most = MAX_GROWTH * (depths.size + table.functions.size);
-    for (uint64_t i = 0; status == 0 && i < table.function_count && builder.scanned < most; i++) {
-        struct go_function function;
-        if (go_table_function(&table, i, &function) && function.depths)
-            status = add_function(&builder, &function, cursor_over(depths.bytes, depths.size));
-    }
-    cfi->sections[CFI_GO] =
-        (struct elf_data){.bytes = builder.section.data, .size = builder.section.size};
-    return status;
+        return add_assembly(builder, function, frame->depths);
+    uint8_t head[] = {kind};
+    return go_list_function(builder, function, frame, head, sizeof(head));
 }
 
 static void set_injected(struct cfi_row *row)

@@ -2,19 +2,12 @@
  * x86-64: rows from Go's stack depths. In the CFI_GO section each function has its kind, one more
  * byte, and its depths as Go encodes them.
  */
-#include <errno.h>
-
 #include "abi/unwind.h"
-#include "base/buffer.h"
 #include "base/cleanup.h"
-#include "elf/go_table.h"
 #include "unwind/go.h"
 
 /* The frame pointer is set within this many bytes of the first change of depth. */
 #define FRAME_SETUP_SIZE 10
-#define MAX_SECTION_SIZE (1u << 29)
-/* Functions may share depths, so a forged table could have each of them go through all of it. */
-#define MAX_GROWTH 4
 
 enum kind {
     PLAIN,
@@ -24,11 +17,6 @@ enum kind {
     CALLING_C, /* the same; the second byte is where it saves its depth in the goroutine's stack */
     UNKNOWN,
 };
-
-static bool is_named(const struct go_function *function, const char *name)
-{
-    return strncmp(function->name, "runtime.", 8) == 0 && strcmp(function->name + 8, name) == 0;
-}
 
 /*
  * asmcgocall saves the goroutine, then `mov 8(%rdi), %rdi; sub %rdx, %rdi`, and saves that depth in
@@ -54,59 +42,27 @@ static int find_depth_slot(const struct elf_file *file, const struct go_function
 static enum kind classify(const struct go_function *function, bool has_frame)
 {
     /* These leave their goroutine for good, so the thread's stack starts with them. */
-    if (function->is_root || is_named(function, "mcall") || is_named(function, "morestack") ||
+    if (function->is_root || go_is_named(function, "mcall") || go_is_named(function, "morestack") ||
         strcmp(function->name, "gogo") == 0)
         return ROOT;
-    if (is_named(function, "asyncPreempt"))
+    if (go_is_named(function, "asyncPreempt"))
         return INJECTED;
-    if (!function->sets_sp || is_named(function, "clone"))
+    if (!function->sets_sp || go_is_named(function, "clone"))
         return PLAIN;
-    if (is_named(function, "asmcgocall"))
+    if (go_is_named(function, "asmcgocall"))
         return CALLING_C;
-    return has_frame || is_named(function, "systemstack") ? SWITCHING : UNKNOWN;
+    return has_frame || go_is_named(function, "systemstack") ? SWITCHING : UNKNOWN;
 }
 
-static int add_function(struct cfi *cfi, struct buffer *section, const struct elf_file *file,
-                        const struct go_function *function, struct cursor depths, size_t *scanned)
+int go_add_function(struct go_builder *builder, const struct go_function *function,
+                    const struct go_frame *frame)
 {
-    cursor_take(&depths, function->depths);
-    struct go_depth run = go_depth_over(depths);
-    uint64_t size = 0;
-    bool has_frame = false;
-    while (size < function->size && go_depth_next(&run)) {
-        size += run.size;
-        has_frame |= run.depth > 0;
-    }
-    *scanned += (size_t)(run.in.at - depths.at);
-    enum kind kind = classify(function, has_frame);
-    int slot = kind == CALLING_C ? find_depth_slot(file, function) : 0;
-    if (size == 0 || kind == UNKNOWN || section->size > MAX_SECTION_SIZE)
+    enum kind kind = classify(function, frame->has_frame);
+    if (kind == UNKNOWN)
         return 0;
-    struct cfi_function entry = {function->start, (uint32_t)MIN(size, function->size), CFI_GO,
-                                 (uint32_t)section->size};
-    buffer_put(section, (uint8_t[]){slot < 0 ? SWITCHING : kind, (uint8_t)(slot | has_frame)}, 2);
-    buffer_put(section, depths.at, (size_t)(run.in.at - depths.at));
-    return section->failed ? -ENOMEM : array_push(&cfi->functions, entry);
-}
-
-int cfi_add_go(struct cfi *cfi, const struct elf_file *file)
-{
-    CLEANUP(go_table_deinit) struct go_table table = {0};
-    CLEANUP(elf_data_deinit) struct elf_data depths = {0};
-    int status = go_table_init(&table, file);
-    if (status || elf_read_loaded(file, table.depths_address, table.depths_size, &depths))
-        return 0;
-    struct buffer section = {0};
-    size_t scanned = 0;
-    size_t most = MAX_GROWTH * (depths.size + table.functions.size);
-    for (uint64_t i = 0; status == 0 && i < table.function_count && scanned < most; i++) {
-        struct go_function function;
-        if (go_table_function(&table, i, &function) && function.depths)
-            status = add_function(cfi, &section, file, &function,
-                                  cursor_over(depths.bytes, depths.size), &scanned);
-    }
-    cfi->sections[CFI_GO] = (struct elf_data){.bytes = section.data, .size = section.size};
-    return status;
+    int slot = kind == CALLING_C ? find_depth_slot(builder->file, function) : 0;
+    uint8_t head[] = {slot < 0 ? SWITCHING : kind, (uint8_t)(slot | frame->has_frame)};
+    return go_list_function(builder, function, frame, head, sizeof(head));
 }
 
 static void set_frame(struct cfi_row *row, unsigned base, int64_t offset, bool saves_fp)
