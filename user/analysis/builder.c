@@ -490,8 +490,7 @@ int profile_builder_finish(struct profile_builder *builder)
     add_batch(builder);
     profile->summary = builder->stream->summary;
     builder->stream->summary = (struct summary){0};
-    profile->starts_too_late =
-        builder->stream->filter.from > profile->summary.last_time - profile->summary.first_time;
+    profile->starts_too_late = builder->stream->filter.from > summary_duration(&profile->summary);
     copy_threads(builder);
     task_kinds_finish(&profile->tasks);
     if (summary_has_waits(&profile->summary))

@@ -110,6 +110,12 @@ const struct summary_event *summary_shown_event(const struct summary *summary);
 /* Appends a sentence if samples of other events are in the range. Returns whether it did. */
 bool summary_explain_events(const struct summary *summary, struct buffer *out);
 
+/* Nanoseconds from the first record to the last, whatever the range. */
+static inline uint64_t summary_duration(const struct summary *summary)
+{
+    return summary->last_time - summary->first_time;
+}
+
 /* Of threads or of tasks. */
 static inline bool summary_has_waits(const struct summary *summary)
 {

@@ -131,29 +131,22 @@ static int load(struct diff_options *options, size_t side, struct profile *profi
     return cli_fail(&error);
 }
 
-static const char *event_of(const struct profile *profile)
-{
-    return profile->summary.event ? profile->summary.event : "an unknown event";
-}
-
 static void print_side(const struct terminal *terminal, const struct diff_options *options,
                        size_t side, const struct profile *profile)
 {
-    const struct summary *summary = &profile->summary;
     enum measure measure = options->selection.measure;
     CLEANUP(buffer_deinit) struct buffer text = {0};
     text_put_escaped(&text, options->paths[side], strlen(options->paths[side]));
     buffer_put_text(&text, ", ");
     if (measure == MEASURE_CPU)
-        report_put_samples(profile, event_of(profile), &text);
+        report_put_samples(profile, &text);
     else
         buffer_printf(&text, "%.3f s of %s time", (double)profile->total[measure] / NS_PER_SECOND,
                       measure_name(measure));
-    terminal_printf(terminal, "%s %s over %.2f s; %s lost, %s incomplete",
-                    side ? "After: " : "Before:", buffer_text(&text),
-                    (double)(summary->last_time - summary->first_time) / NS_PER_SECOND,
-                    text_count(summary->totals.lost).text,
-                    text_count(summary->totals.incomplete).text);
+    buffer_printf(&text, " over %.2f s",
+                  (double)summary_duration(&profile->summary) / NS_PER_SECOND);
+    report_put_losses(profile, &text);
+    terminal_printf(terminal, "%s %s", side ? "After: " : "Before:", buffer_text(&text));
 }
 
 static int print_changes(const struct terminal *terminal, const struct diff_options *options,
@@ -218,9 +211,9 @@ static int compare(const struct diff_options *options, const struct profile *bef
 {
     struct error error;
     if (options->selection.measure == MEASURE_CPU &&
-        strcmp(event_of(before), event_of(after)) != 0) {
+        strcmp(report_event_name(before), report_event_name(after)) != 0) {
         error_format(&error, "cannot compare %s with %s; record both with the same -e",
-                     event_of(before), event_of(after));
+                     report_event_name(before), report_event_name(after));
         return cli_fail(&error);
     }
     struct terminal terminal = terminal_open();

@@ -76,7 +76,7 @@ static void print_json(const struct summary *summary)
         {"version", summary->progress.version},
         {"frequency", summary->frequency},
         {"period", summary->period},
-        {"duration_ns", summary->last_time - summary->first_time},
+        {"duration_ns", summary_duration(summary)},
         {"taken", totals->taken},
         {"samples", totals->samples},
         {"lost", totals->lost},
@@ -157,8 +157,7 @@ static void print_origin(const struct summary *summary)
         printf("%-20s%s, one in %" PRIu64 ", unwinding: %s\n", "Event", summary->event,
                summary->period, summary->unwind);
     printf("%-20s%s\n", "Started", start_time(summary).text);
-    printf("%-20s%.3f s%s%s\n", "Duration",
-           (double)(summary->last_time - summary->first_time) / NS_PER_SECOND,
+    printf("%-20s%.3f s%s%s\n", "Duration", (double)summary_duration(summary) / NS_PER_SECOND,
            summary->stop_reason ? "; " : "", summary->stop_reason ? summary->stop_reason : "");
 }
 

@@ -174,16 +174,13 @@ static void print_totals(const struct report *report)
 {
     const struct profile *profile = report->profile;
     const struct summary *summary = &profile->summary;
-    const char *event = summary->event ? summary->event : "an unknown event";
     CLEANUP(buffer_deinit) struct buffer text = {0};
-    report_put_samples(profile, event, &text);
-    buffer_printf(&text, " over %.2f s",
-                  (double)(summary->last_time - summary->first_time) / NS_PER_SECOND);
+    report_put_samples(profile, &text);
+    buffer_printf(&text, " over %.2f s", (double)summary_duration(summary) / NS_PER_SECOND);
     if (summary->files > 1)
         buffer_printf(&text, " in %s files", text_count(summary->files).text);
-    terminal_printf(report->terminal, "%s; %s lost, %s incomplete", buffer_text(&text),
-                    text_count(summary->totals.lost).text,
-                    text_count(summary->totals.incomplete).text);
+    report_put_losses(profile, &text);
+    terminal_printf(report->terminal, "%s", buffer_text(&text));
 }
 
 static void print_heading(const struct report *report)

@@ -63,8 +63,14 @@ static void add_text(const struct report *report, struct table *table, size_t te
     table_add(table, NULL, "%s", text ? profile_text(report->profile, text) : otherwise);
 }
 
-void report_put_samples(const struct profile *profile, const char *event, struct buffer *out)
+const char *report_event_name(const struct profile *profile)
 {
+    return profile->summary.event ? profile->summary.event : "an unknown event";
+}
+
+void report_put_samples(const struct profile *profile, struct buffer *out)
+{
+    const char *event = report_event_name(profile);
     uint64_t all = profile->summary.totals.samples;
     buffer_put_text(out, text_count(profile->samples).text);
     if (profile->samples == all)
@@ -73,6 +79,13 @@ void report_put_samples(const struct profile *profile, const char *event, struct
         buffer_printf(out, " samples of %s, of %s in all,", event, text_count(all).text);
     else
         buffer_printf(out, " of %s samples of %s", text_count(all).text, event);
+}
+
+void report_put_losses(const struct profile *profile, struct buffer *out)
+{
+    const struct trace_totals *totals = &profile->summary.totals;
+    buffer_printf(out, "; %s lost, %s incomplete", text_count(totals->lost).text,
+                  text_count(totals->incomplete).text);
 }
 
 bool report_shows_modules(const struct terminal *terminal)

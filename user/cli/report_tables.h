@@ -13,8 +13,12 @@ struct report {
     const struct terminal *terminal;
 };
 
+/* What was sampled; never NULL. */
+const char *report_event_name(const struct profile *profile);
 /* Appends how many samples of the event passed the filter, and out of how many. */
-void report_put_samples(const struct profile *profile, const char *event, struct buffer *out);
+void report_put_samples(const struct profile *profile, struct buffer *out);
+/* Appends the clause that ends a heading: how many samples were lost, or are incomplete. */
+void report_put_losses(const struct profile *profile, struct buffer *out);
 
 /* On a narrow terminal, the functions' names need the room more. */
 bool report_shows_modules(const struct terminal *terminal);

@@ -137,7 +137,7 @@ static int write_export(const struct service *service, struct stream *stream,
     struct samples_span span = samples_span(&job.profile);
     export->from = span.utc;
     export->until = span.utc + span.duration;
-    export->length = summary->last_time - summary->first_time;
+    export->length = summary_duration(summary);
     export->has_waits = summary->off_cpu;
     return 0;
 }

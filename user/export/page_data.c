@@ -51,7 +51,7 @@ static json_t *describe_timeline(const struct profile *profile, uint64_t to)
 {
     const struct summary *summary = &profile->summary;
     const struct timeline *timeline = &profile->timeline;
-    uint64_t length = summary->last_time - summary->first_time;
+    uint64_t length = summary_duration(summary);
     uint64_t end = to ? MIN(to, length) : length;
     uint64_t start = MIN(end, timeline->origin - MIN(timeline->origin, summary->first_time));
     json_t *lost = json_array();

@@ -270,7 +270,7 @@ struct samples_span samples_span(const struct profile *profile)
 {
     const struct summary *summary = &profile->summary;
     const struct summary_event *event = summary_shown_event(summary);
-    uint64_t length = summary->last_time - summary->first_time;
+    uint64_t length = summary_duration(summary);
     uint64_t end = summary->range.to ? MIN(summary->range.to, length) : length;
     uint64_t mean = profile->total[MEASURE_CPU] / MAX(profile->samples, 1);
     return (struct samples_span){
