@@ -22,9 +22,7 @@ enum {
 
 static const struct argp_option setting_list[] = {
     {NULL, 0, NULL, 0, "What to record:", 1},
-    {"pid", 'p', "PID[,PID...]", 0, "Running processes, and the children that they start", 1},
-    {"cgroup", OPTION_CGROUP, "PATH", 0, "A cgroup (v1 or v2) and those below it", 1},
-    {"all-cpus", 'a', NULL, 0, "Every process in this PID namespace and those below it", 1},
+    RECORD_TARGET_OPTIONS(OPTION_CGROUP, 1),
     {NULL, 0, NULL, 0, "How:", 2},
     {"freq", 'F', "HZ", 0, "Samples a second on each CPU (999)", 2},
     {"count", 'c', "EVENTS", 0, "Instead of -F: a sample every so many events", 2},

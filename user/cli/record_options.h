@@ -6,6 +6,14 @@
 #include "os/command.h"
 #include "record/recording.h"
 
+/* The rows of an argp_option list that choose running processes; `top` has them too. */
+/* clang-format off */
+#define RECORD_TARGET_OPTIONS(cgroup_key, group)                                                   \
+    {"pid", 'p', "PID[,PID...]", 0, "Running processes, and the children that they start", group}, \
+    {"cgroup", cgroup_key, "PATH", 0, "A cgroup (v1 or v2) and those below it", group},            \
+    {"all-cpus", 'a', NULL, 0, "Every process in this PID namespace and those below it", group}
+/* clang-format on */
+
 struct record_options {
     struct engine_options engine;
     struct perf_sampling sampling; /* what was not given is 0 */

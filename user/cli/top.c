@@ -8,6 +8,7 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/record_options.h"
 #include "cli/top_screen.h"
 #include "cli/top_source.h"
 
@@ -15,6 +16,7 @@
 #define MAX_ARGUMENTS 256
 /* A recording that outruns us must not keep the keys waiting. */
 #define MAX_EVENTS_AT_ONCE 200000
+#define GROUP_TARGET 1
 
 enum {
     OPTION_CGROUP = 0x100,
@@ -48,10 +50,8 @@ struct top {
 };
 
 static const struct argp_option option_list[] = {
-    {NULL, 0, NULL, 0, "What to watch:", 1},
-    {"pid", 'p', "PID[,PID...]", 0, "Running processes, and the children that they start", 1},
-    {"cgroup", OPTION_CGROUP, "PATH", 0, "A cgroup (v1 or v2) and those below it", 1},
-    {"all-cpus", 'a', NULL, 0, "Every process in this PID namespace and those below it", 1},
+    {NULL, 0, NULL, 0, "What to watch:", GROUP_TARGET},
+    RECORD_TARGET_OPTIONS(OPTION_CGROUP, GROUP_TARGET),
     {NULL, 0, NULL, 0, "What to show:", 2},
     {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id", 2},
     {"window", OPTION_WINDOW, "DURATION", 0, "How far back the numbers go (5s)", 2},
@@ -80,7 +80,7 @@ static error_t pass_on(struct top_options *options, int key, char *argument)
     options->arguments[options->count++] = flag;
     if (argument)
         options->arguments[options->count++] = argument;
-    options->has_target |= option->group == 1;
+    options->has_target |= option->group == GROUP_TARGET;
     return 0;
 }
 
