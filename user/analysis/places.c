@@ -59,7 +59,7 @@ static size_t intern_defined(struct places *places, size_t offset)
     return places_intern(places, trace_definitions_text(places->definitions, offset));
 }
 
-uint32_t places_module(struct places *places, uint64_t module)
+static uint32_t module_of(struct places *places, uint64_t module)
 {
     if (module == 0)
         return 0;
@@ -141,7 +141,7 @@ uint32_t places_location(struct places *places, uint64_t frame)
     const struct trace_frame *entry = &places->definitions->frames.items[frame];
     struct place_frame recorded = recorded_frame(places, (uint32_t)frame);
     struct place_location location = {.kind = (enum trace_frame_kind)entry->kind,
-                                      .module = places_module(places, entry->module),
+                                      .module = module_of(places, entry->module),
                                       .function = entry->function,
                                       .address = entry->function + entry->offset,
                                       .first = (uint32_t)places->frames.count};

@@ -71,7 +71,6 @@ int places_init(struct places *places, const struct trace_definitions *definitio
 void places_deinit(struct places *places);
 
 /* These take the ids of the record that was read last. */
-uint32_t places_module(struct places *places, uint64_t module);
 uint32_t places_location(struct places *places, uint64_t frame);
 uint32_t places_path(struct places *places, uint64_t stack);
 /* Fills `locations`, which has room for TRACE_MAX_DEPTH, root first. Returns how many. */

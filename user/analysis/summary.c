@@ -223,26 +223,44 @@ static int add_counters(struct summary *summary, const struct trace_counters *co
     return 0;
 }
 
+static void add_time(struct summary *summary, const struct trace_record *record)
+{
+    summary->first_time = summary->first_time ? summary->first_time : record->time;
+    summary->last_time = MAX(summary->last_time, record->time);
+    summary->file.start = summary->file.start ? summary->file.start : record->time;
+    summary->file.end = record->time;
+    summary->totals.late += record->late > 0;
+}
+
+static int add_sample(struct summary *summary, const struct trace_record *record,
+                      const struct trace_definitions *definitions)
+{
+    const struct trace_sample *sample = &record->sample;
+    summary->totals.samples++;
+    if (summary_covers(summary, record->time))
+        count_in_range(summary);
+    if (sample->unwinder < COUNT_OF(summary->by_unwinder))
+        summary->by_unwinder[sample->unwinder]++;
+    summary->totals.incomplete += sample->incomplete != 0;
+    return sample->incomplete ? add_reason(summary, sample->stack, definitions) : 0;
+}
+
+static void add_lost_events(struct summary *summary, const struct trace_lost_events *lost)
+{
+    summary->lost_events += MAX(lost->count, 1);
+    if (lost->what.size == strlen("tasks") &&
+        memcmp(lost->what.data, "tasks", strlen("tasks")) == 0)
+        summary->task_records_lost += lost->count;
+}
+
 int summary_add(struct summary *summary, const struct trace_record *record,
                 const struct trace_definitions *definitions)
 {
-    if (record->time) {
-        summary->first_time = summary->first_time ? summary->first_time : record->time;
-        summary->last_time = MAX(summary->last_time, record->time);
-        summary->file.start = summary->file.start ? summary->file.start : record->time;
-        summary->file.end = record->time;
-        summary->totals.late += record->late > 0;
-    }
+    if (record->time)
+        add_time(summary, record);
     switch (record->type) {
     case TRACE_SAMPLE:
-        summary->totals.samples++;
-        if (summary_covers(summary, record->time))
-            count_in_range(summary);
-        if (record->sample.unwinder < COUNT_OF(summary->by_unwinder))
-            summary->by_unwinder[record->sample.unwinder]++;
-        summary->totals.incomplete += record->sample.incomplete != 0;
-        return record->sample.incomplete ? add_reason(summary, record->sample.stack, definitions)
-                                         : 0;
+        return add_sample(summary, record, definitions);
     case TRACE_WAIT:
         summary->waits += record->wait.count;
         summary->blocked += record->wait.blocked;
@@ -259,10 +277,7 @@ int summary_add(struct summary *summary, const struct trace_record *record,
     case TRACE_COUNTERS:
         return add_counters(summary, &record->counters);
     case TRACE_LOST_EVENTS:
-        summary->lost_events += MAX(record->lost_events.count, 1);
-        if (record->lost_events.what.size == strlen("tasks") &&
-            memcmp(record->lost_events.what.data, "tasks", strlen("tasks")) == 0)
-            summary->task_records_lost += record->lost_events.count;
+        add_lost_events(summary, &record->lost_events);
         return 0;
     case TRACE_THROTTLED:
         summary->throttles++;

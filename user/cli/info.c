@@ -60,15 +60,9 @@ static void set_number(json_t *object, const char *name, uint64_t value)
     json_object_set_new(object, name, cli_json_number(value));
 }
 
-static void print_json(const struct summary *summary)
+static void set_counts(json_t *info, const struct summary *summary)
 {
     const struct trace_totals *totals = &summary->totals;
-    json_t *info =
-        json_pack("{s:s?, s:s?, s:s?, s:s?, s:s?, s:s?, s:s, s:s?, s:s?, s:s?}", "target",
-                  summary->target, "event", summary->event, "unwind", summary->unwind, "host",
-                  summary->host, "kernel", summary->kernel, "machine", summary->machine, "started",
-                  start_time(summary).text, "stop_reason", summary->stop_reason, "recording",
-                  summary->recording, "file", summary->file_name);
     const struct {
         const char *name;
         uint64_t value;
@@ -105,14 +99,10 @@ static void print_json(const struct summary *summary)
     };
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         set_number(info, numbers[i].name, numbers[i].value);
-    json_object_set_new(info, "kernel_share",
-                        json_real(share(finished_in_kernel(summary), totals->samples)));
-    json_object_set_new(info, "off_cpu", json_boolean(summary->off_cpu));
-    json_object_set_new(info, "async", json_boolean(summary->async));
-    json_object_set_new(info, "rundown_complete", json_boolean(!summary->rundown_incomplete));
-    json_object_set_new(info, "closed", json_boolean(summary->progress.ending == TRACE_CLOSED));
-    json_object_set_new(info, "damaged", json_boolean(summary->progress.ending == TRACE_DAMAGED));
+}
 
+static void set_lists(json_t *info, const struct summary *summary)
+{
     json_t *reasons = json_object();
     array_for_each(reason, &summary->reasons)
         set_number(reasons, reason->text, reason->samples);
@@ -130,6 +120,25 @@ static void print_json(const struct summary *summary)
                                 cli_json_number(counters->ring_full), "queue_full",
                                 cli_json_number(counters->queue_full)));
     json_object_set_new(info, "cpus", cpus);
+}
+
+static void print_json(const struct summary *summary)
+{
+    json_t *info =
+        json_pack("{s:s?, s:s?, s:s?, s:s?, s:s?, s:s?, s:s, s:s?, s:s?, s:s?}", "target",
+                  summary->target, "event", summary->event, "unwind", summary->unwind, "host",
+                  summary->host, "kernel", summary->kernel, "machine", summary->machine, "started",
+                  start_time(summary).text, "stop_reason", summary->stop_reason, "recording",
+                  summary->recording, "file", summary->file_name);
+    set_counts(info, summary);
+    json_object_set_new(info, "kernel_share",
+                        json_real(share(finished_in_kernel(summary), summary->totals.samples)));
+    json_object_set_new(info, "off_cpu", json_boolean(summary->off_cpu));
+    json_object_set_new(info, "async", json_boolean(summary->async));
+    json_object_set_new(info, "rundown_complete", json_boolean(!summary->rundown_incomplete));
+    json_object_set_new(info, "closed", json_boolean(summary->progress.ending == TRACE_CLOSED));
+    json_object_set_new(info, "damaged", json_boolean(summary->progress.ending == TRACE_DAMAGED));
+    set_lists(info, summary);
     cli_print_json(info, true);
 }
 

@@ -94,6 +94,37 @@ static void run_register_instruction(struct machine *machine, uint8_t opcode, st
     }
 }
 
+/* One that sets a rule: the CFA's, or else a register's. */
+static void run_rule_instruction(struct machine *machine, uint8_t opcode, struct cursor *in)
+{
+    struct cfi_row *row = &machine->row;
+    switch (opcode) {
+    case DW_CFA_def_cfa:
+    case DW_CFA_def_cfa_sf:
+        row->cfa.kind = CFI_IS_REGISTER;
+        row->cfa.number = read_register(in);
+        row->cfa.offset =
+            opcode == DW_CFA_def_cfa ? (int64_t)cursor_uleb(in) : read_factored(machine, in, true);
+        break;
+    case DW_CFA_def_cfa_register:
+        /* Hand-written code does this after an expression, and means the offset from before it. */
+        row->cfa.kind = CFI_IS_REGISTER;
+        row->cfa.number = read_register(in);
+        break;
+    case DW_CFA_def_cfa_offset:
+        row->cfa.offset = (int64_t)cursor_uleb(in);
+        break;
+    case DW_CFA_def_cfa_offset_sf:
+        row->cfa.offset = read_factored(machine, in, true);
+        break;
+    case DW_CFA_def_cfa_expression:
+        read_expression(in, CFI_IS_EXPRESSION, &row->cfa);
+        break;
+    default:
+        run_register_instruction(machine, opcode, in);
+    }
+}
+
 static void run_extended_instruction(struct machine *machine, uint8_t opcode, struct cursor *in)
 {
     struct cfi_row *row = &machine->row;
@@ -116,27 +147,6 @@ static void run_extended_instruction(struct machine *machine, uint8_t opcode, st
         machine->location += cursor_fixed(in, 1u << (opcode - DW_CFA_advance_loc1)) *
                              machine->common->code_alignment;
         break;
-    case DW_CFA_def_cfa:
-    case DW_CFA_def_cfa_sf:
-        row->cfa.kind = CFI_IS_REGISTER;
-        row->cfa.number = read_register(in);
-        row->cfa.offset =
-            opcode == DW_CFA_def_cfa ? (int64_t)cursor_uleb(in) : read_factored(machine, in, true);
-        break;
-    case DW_CFA_def_cfa_register:
-        /* Hand-written code does this after an expression, and means the offset from before it. */
-        row->cfa.kind = CFI_IS_REGISTER;
-        row->cfa.number = read_register(in);
-        break;
-    case DW_CFA_def_cfa_offset:
-        row->cfa.offset = (int64_t)cursor_uleb(in);
-        break;
-    case DW_CFA_def_cfa_offset_sf:
-        row->cfa.offset = read_factored(machine, in, true);
-        break;
-    case DW_CFA_def_cfa_expression:
-        read_expression(in, CFI_IS_EXPRESSION, &row->cfa);
-        break;
     case DW_CFA_remember_state:
         if (machine->remembered_count == MAX_REMEMBERED)
             cursor_fail(in);
@@ -155,7 +165,7 @@ static void run_extended_instruction(struct machine *machine, uint8_t opcode, st
         cursor_uleb(in);
         break;
     default:
-        run_register_instruction(machine, opcode, in);
+        run_rule_instruction(machine, opcode, in);
     }
 }
 
