@@ -6,7 +6,8 @@
 
 #include "trace/reader.h"
 
-/* Files, and folders of finished `*.trace` files. One path alone may be a pipe, or "-". Borrowed.
+/*
+ * Files, and folders of finished `*.trace` files. One path alone may be a pipe, or "-". Borrowed.
  */
 struct trace_paths {
     const char *const *items;
@@ -47,8 +48,10 @@ struct catalog {
 /* Whether this is one trace, which is read with no catalog. */
 bool catalog_is_needless(struct trace_paths paths);
 
-/* Uses the reader for each file. Warns of those that are unreadable or that overlap, and fails only
- * if none is left. */
+/*
+ * Uses the reader for each file. Warns of those that are unreadable or that overlap, and fails only
+ * if none is left.
+ */
 int catalog_init(struct catalog *catalog, struct trace_paths paths, struct trace_reader *reader,
                  struct error *error);
 void catalog_deinit(struct catalog *catalog);

@@ -92,8 +92,7 @@ void profile_deinit(struct profile *profile);
 /*
  * What profile_load does, for a caller that reads the stream itself: create; add every event;
  * finish, which moves the stream's summary to the profile; destroy. Before it is finished, a
- * profile has only its text, functions and nodes. Errors are
- * -ENOMEM.
+ * profile has only its text, functions and nodes. Errors are -ENOMEM.
  */
 struct profile_builder;
 

@@ -149,7 +149,8 @@ int stream_follow(int fd, const struct profile_filter *filter, struct stream **r
                   struct error *error);
 void stream_close(struct stream *stream);
 
-/* Returns 1 and an event, or 0 at the end, or an error, such as that the places ran out of memory.
+/*
+ * Returns 1 and an event, or 0 at the end, or an error, such as that the places ran out of memory.
  */
 int stream_next(struct stream *stream, struct stream_event *event, struct error *error);
 

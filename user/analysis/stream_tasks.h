@@ -1,4 +1,7 @@
-/* A stream's part that deals with async tasks and labels. Private to the stream. */
+/*
+ * A stream's part that deals with async tasks and labels. Private to the stream. The stream owns
+ * all the state. One thread at a time.
+ */
 #pragma once
 
 #include "analysis/stream.h"

@@ -1,4 +1,5 @@
-/* A profile's call tree, or the callers or callees of one function, as rows. One thread at a time.
+/*
+ * A profile's call tree, or the callers or callees of one function, as rows. One thread at a time.
  */
 #pragma once
 

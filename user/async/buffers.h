@@ -12,7 +12,8 @@
 #include "async/namespaces.h"
 
 struct async_round {
-    /* Takes over the event's references, or returns false. It must not refuse one that is `vital`.
+    /*
+     * Takes over the event's references, or returns false. It must not refuse one that is `vital`.
      */
     bool (*put)(void *context, uint64_t time, const struct task_event *event, bool vital);
     void *context;

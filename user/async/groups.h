@@ -1,4 +1,4 @@
-/* The names of libringside's event groups, in lists such as "tasks,labels". */
+/* The names of libringside's event groups, in lists such as "tasks,labels". No state. */
 #pragma once
 
 /* Gives bits of enum rs_async_control, always with that for tasks. Or returns -EINVAL. */

@@ -52,7 +52,8 @@ void task_model_deinit(struct task_model *model);
 
 /* Takes over the event's references. */
 void task_model_apply(struct task_model *model, uint64_t time, const struct task_event *given);
-/* Tells of a process's waits and runs up to now, as for the end of a trace. They go on from there.
+/*
+ * Tells of a process's waits and runs up to now, as for the end of a trace. They go on from there.
  */
 void task_model_settle(struct task_model *model, uint64_t time, uint32_t pid);
 /* Frees what gaps have made unsure. Call it now and then. */

@@ -1,4 +1,6 @@
-/* Scope guards: a variable declared with one is released on every path out of its block. */
+/*
+ * Scope guards: a variable declared with one is released on every path out of its block. No state.
+ */
 #pragma once
 
 #include <dirent.h>

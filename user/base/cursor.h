@@ -1,6 +1,7 @@
 /*
  * The one way to read bytes that came from outside. A read past the end gives zero and sets
- * `failed` for good, so a parser checks once per unit. The cursor borrows the bytes.
+ * `failed` for good, so a parser checks once per unit. The cursor borrows the bytes. One thread at
+ * a time.
  */
 #pragma once
 

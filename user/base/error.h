@@ -1,6 +1,7 @@
 /*
  * The one line that a user reads when something fails: the cause and, where there is one, the
- * remedy. The caller owns the struct; whoever knows the context fills it in, once.
+ * remedy. The caller owns the struct; whoever knows the context fills it in, once. Any thread, with
+ * a struct of its own.
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* What the commands share. Each takes its own name as argv[0], and returns the exit status. */
+/*
+ * What the commands share. Each takes its own name as argv[0], and returns the exit status. The
+ * parsing keeps state, and is for the main thread.
+ */
 #pragma once
 
 #include <argp.h>
@@ -33,8 +36,10 @@ int cli_ctl(int argc, char **argv);
 
 /* Prints the error's line, and returns EXIT_FAILED. */
 int cli_fail(const struct error *error);
-/* Unless the command `bears_it`, a refusal of memory ends it, rather than leave a gap in its
- * output. */
+/*
+ * Unless the command `bears_it`, a refusal of memory ends it, rather than leave a gap in its
+ * output.
+ */
 void cli_prepare_for_shortage(bool bears_it);
 /* The same for an error of os/command.h, with the status that a shell would give. */
 int cli_fail_to_run(int status, const struct error *error);

@@ -1,4 +1,7 @@
-/* The command line of `ringside ctl`, and the request that it stands for. */
+/*
+ * The command line of `ringside ctl`, and the request that it stands for. The options own the
+ * request. The main thread's.
+ */
 #pragma once
 
 #include "cli/start_options.h"

@@ -1,4 +1,4 @@
-/* Exporting a trace to a file, for `export` and `record`. */
+/* Exporting a trace to a file, for `export` and `record`. No state. */
 #pragma once
 
 #include "cli/selection.h"

@@ -38,7 +38,8 @@ static double share(uint64_t part, uint64_t whole)
     return whole ? (double)part / (double)whole : 0;
 }
 
-/* A sample with no user stack, or one walked by frame pointers, also needs nothing of user space.
+/*
+ * A sample with no user stack, or one walked by frame pointers, also needs nothing of user space.
  */
 static uint64_t finished_in_kernel(const struct summary *summary)
 {

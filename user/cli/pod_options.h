@@ -1,4 +1,4 @@
-/* The daemon's options for running in a Kubernetes pod. */
+/* The daemon's options for running in a Kubernetes pod. The main thread's. */
 #pragma once
 
 #include "cli/record_options.h"

@@ -1,6 +1,7 @@
 /*
  * `record -o profile.html`. The recording goes to profile.html.trace, which is removed only once
- * the export is whole, so that neither a failure nor a kill loses it.
+ * the export is whole, so that neither a failure nor a kill loses it. It owns the trace's name, and
+ * borrows the path. The main thread's.
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* The options that say what to record and how, which `record`, `ctl` and `daemon` share. */
+/*
+ * The options that say what to record and how, which `record`, `ctl` and `daemon` share. They own
+ * their PIDs and description. The main thread's.
+ */
 #pragma once
 
 #include <argp.h>

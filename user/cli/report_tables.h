@@ -1,4 +1,7 @@
-/* The tables of `report` and `top`. Each function fills an empty table. Errors are -ENOMEM. */
+/*
+ * The tables of `report` and `top`. Each function fills an empty table. Errors are -ENOMEM. No
+ * state.
+ */
 #pragma once
 
 #include "analysis/breakdown.h"

@@ -1,4 +1,4 @@
-/* The table of `report --tasks`. */
+/* The table of `report --tasks`. No state. */
 #pragma once
 
 #include "cli/report_tables.h"

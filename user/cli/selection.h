@@ -1,4 +1,7 @@
-/* The trace and the part of it that `report` and `export` work on. */
+/*
+ * The trace and the part of it that `report`, `diff` and `export` work on. It points into `argv`.
+ * The main thread's.
+ */
 #pragma once
 
 #include "analysis/profile.h"
@@ -31,8 +34,10 @@ extern const struct argp selection_parser;
 /* The same without FILE, for a command that sets the paths itself. */
 extern const struct argp selection_filter_parser;
 
-/* A child parser for --no-limits, of which selection_file_parser is the parent. Its input is a
- * `bool *`. */
+/*
+ * A child parser for --no-limits, of which selection_file_parser is the parent. Its input is a
+ * `bool *`.
+ */
 extern const struct argp selection_limits_parser;
 
 /* As cli_fail, for an error in reading these. */
@@ -41,7 +46,8 @@ int selection_fail(struct trace_paths paths, struct error *error);
 /* What --lines does. */
 void selection_want_lines(struct selection *selection);
 
-/* For a command that shows only the measure, by thread and stack: lets the index shorten the read.
+/*
+ * For a command that shows only the measure, by thread and stack: lets the index shorten the read.
  */
 void selection_allow_skipping(struct selection *selection);
 

@@ -1,4 +1,7 @@
-/* The options of a recording in the daemon, which `ctl start` and `daemon` share. */
+/*
+ * The options of a recording in the daemon, which `ctl start` and `daemon` share. They own `given`.
+ * The main thread's.
+ */
 #pragma once
 
 #include "cli/record_options.h"

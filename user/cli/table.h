@@ -1,6 +1,7 @@
 /*
  * Rows of text in columns that fit a terminal. Add the columns, then the cells row by row; lay it
- * out; and take its lines. A failed allocation is remembered. Zeroed is empty.
+ * out; and take its lines. A failed allocation is remembered. Zeroed is empty. It owns copies of
+ * the cells. One thread at a time.
  */
 #pragma once
 

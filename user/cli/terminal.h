@@ -1,4 +1,7 @@
-/* What standard output can show, and text fitted to it. Text must be escaped already. */
+/*
+ * What standard output can show, and text fitted to it. Text must be escaped already. A terminal is
+ * a plain value. The main thread's.
+ */
 #pragma once
 
 #include "base/buffer.h"

@@ -15,7 +15,8 @@
 #define ESCAPE_DELAY_MS 50
 #define MAX_TRAIL 64
 
-/* A list of functions, or the callers of one. Functions are held by name, as their numbers change.
+/*
+ * A list of functions, or the callers of one. Functions are held by name, as their numbers change.
  */
 struct page {
     char *callers_of; /* NULL for the list */

@@ -1,4 +1,7 @@
-/* What `top` shows, and what its keys do. There is one terminal, so there can be only one. */
+/*
+ * What `top` shows, and what its keys do. There is one terminal, so there can be only one. It
+ * borrows a window only during a call. The main thread's.
+ */
 #pragma once
 
 #include "analysis/window.h"

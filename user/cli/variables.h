@@ -1,4 +1,7 @@
-/* Options that come from the environment: --ring-size is RINGSIDE_RING_SIZE, and so on. */
+/*
+ * Options that come from the environment: --ring-size is RINGSIDE_RING_SIZE, and so on. The main
+ * thread's.
+ */
 #pragma once
 
 #include <argp.h>

@@ -1,4 +1,5 @@
-/* Slow work on a thread of its own, which rings the daemon's bell when it is done. Zeroed is idle.
+/*
+ * Slow work on a thread of its own, which rings the daemon's bell when it is done. Zeroed is idle.
  */
 #pragma once
 

@@ -18,8 +18,7 @@ struct http_relay {
 
 /*
  * Sends what `fd`, which is borrowed, gives. At the trace's end it hands the request back and
- * clears
- * `*request`. If the trace is cut short it frees the connection.
+ * clears `*request`. If the trace is cut short it frees the connection.
  */
 int http_relay_start(struct http_relay *relay, struct evhttp_request **request,
                      const struct http_answer *answer, int fd);

@@ -19,12 +19,14 @@ enum http_verdict {
     HTTP_TOKEN_UNSET, /* nobody can be let in, and the log says why */
 };
 
-/* With none of the three, makes a random token and writes it to SOCKET.token, for its owner only.
+/*
+ * With none of the three, makes a random token and writes it to SOCKET.token, for its owner only.
  */
 void http_token_init(struct http_token *token, const char *socket_path);
 /* Removes that file. */
 void http_token_deinit(struct http_token *token);
 
-/* `authorization` is the value of that header, or NULL. The time taken tells nothing of the token.
+/*
+ * `authorization` is the value of that header, or NULL. The time taken tells nothing of the token.
  */
 enum http_verdict http_token_check(struct http_token *token, const char *authorization);

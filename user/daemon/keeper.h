@@ -27,7 +27,8 @@ void keeper_destroy(struct keeper *keeper);
 struct outlet *keeper_outlet(const struct keeper *keeper);
 void keeper_recording_ended(struct keeper *keeper);
 
-/* Returns when to call it again. Readers that stall after `closing_since`, if not 0, are cut off.
+/*
+ * Returns when to call it again. Readers that stall after `closing_since`, if not 0, are cut off.
  */
 uint64_t keeper_service(struct keeper *keeper, uint64_t closing_since);
 bool keeper_is_busy(const struct keeper *keeper);

@@ -217,7 +217,8 @@ enum push_verdict push_judge(enum push_format format, const struct push_response
     enum push_verdict verdict = verdict_of(format, response);
     struct cursor text = cursor_over(response->body, response->size);
     uint64_t rejected = 0;
-    /* A success has a partial_success first, and a failure is a Status. Both have a message second.
+    /*
+     * A success has a partial_success first, and a failure is a Status. Both have a message second.
      */
     if (format == PUSH_OTLP && verdict == PUSH_TAKEN) {
         text = find_field(text, 1, NULL);

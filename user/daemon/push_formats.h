@@ -27,7 +27,8 @@ enum push_verdict {
 /* Fails unless it is an http or https URL with no password in it. */
 int push_check_url(const char *url, struct error *error);
 
-/* Merges the lightest stacks until it has at most `max_size` bytes. -EFBIG if that cannot be done.
+/*
+ * Merges the lightest stacks until it has at most `max_size` bytes. -EFBIG if that cannot be done.
  */
 int push_profile_make(struct push_profile *profile, const struct push_options *options,
                       const struct push_item *item, size_t max_size, struct error *error);

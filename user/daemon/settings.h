@@ -1,4 +1,7 @@
-/* A recording's options, as the control protocol gives them. Text points into the JSON. */
+/*
+ * A recording's options, as the control protocol gives them. Text points into the JSON. Settings
+ * own their PIDs and description. One thread at a time.
+ */
 #pragma once
 
 #include "control/protocol.h"

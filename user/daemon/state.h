@@ -1,4 +1,7 @@
-/* What the daemon's own files share: its state, and the ways to change that. Private to daemon. */
+/*
+ * What the daemon's own files share: its state, and the ways to change that. Private to daemon. The
+ * control thread's, but for what an errand has meanwhile.
+ */
 #pragma once
 
 #include "control/listener.h"

@@ -1,4 +1,4 @@
-/* What each request of docs/control-protocol.md does. Private to daemon. */
+/* What each request of docs/control-protocol.md does. Private to daemon. The control thread's. */
 #pragma once
 
 #include "control/fields.h"

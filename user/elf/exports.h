@@ -1,4 +1,7 @@
-/* The symbols that a native ELF file exports, by name. Owns copies of its tables. */
+/*
+ * The symbols that a native ELF file exports, by name. Owns copies of its tables. Any thread may
+ * search them.
+ */
 #pragma once
 
 #include "elf/elf_file.h"

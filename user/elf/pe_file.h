@@ -1,6 +1,6 @@
 /*
  * The table of functions of a 64-bit PE file, as .NET's precompiled assemblies are. It is read with
- * pread, and holds no memory. Addresses count from the image's start.
+ * pread, and holds no memory. Addresses count from the image's start. Any thread.
  */
 #pragma once
 

@@ -80,7 +80,8 @@ int export_next(struct export_job *job, struct stream_event *event)
 {
     int status = stream_next(job->stream, event, job->error);
     const struct summary *summary = &job->stream->summary;
-    /* Known before anything is written, unless a daemon or a later file could still turn them on.
+    /*
+     * Known before anything is written, unless a daemon or a later file could still turn them on.
      */
     bool is_known = status == 0 || (status == 1 && event->record.time && !summary->listed &&
                                     !(summary->recording && *summary->recording));

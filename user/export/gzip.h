@@ -1,4 +1,7 @@
-/* A gzip stream, written piece by piece. Errors of the output are left for its owner to find. */
+/*
+ * A gzip stream, written piece by piece. Errors of the output are left for its owner to find.
+ * Zeroed, but for `out`, is ready. One thread at a time.
+ */
 #pragma once
 
 #include <stdio.h>
@@ -6,7 +9,6 @@
 
 #include "base/buffer.h"
 
-/* Zeroed, but for `out`, is ready. One thread at a time. */
 struct gzip {
     FILE *out;
     struct buffer pending; /* the caller appends to this */

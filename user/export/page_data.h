@@ -13,6 +13,7 @@
 #include "analysis/profile.h"
 #include "export/gzip.h"
 
-/* `to` is where the filter ends, from the start of the trace, or 0. Failure shows in gzip_finish.
+/*
+ * `to` is where the filter ends, from the start of the trace, or 0. Failure shows in gzip_finish.
  */
 void page_data_put(struct gzip *gzip, const struct profile *profile, uint64_t to);

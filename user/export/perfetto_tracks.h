@@ -1,4 +1,7 @@
-/* Perfetto's tracks, and the slices and instants on them. Private to the Perfetto export. */
+/*
+ * Perfetto's tracks, and the slices and instants on them. Private to the Perfetto export. It
+ * borrows the stream. One thread at a time.
+ */
 #pragma once
 
 #include "analysis/stream.h"

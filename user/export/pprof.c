@@ -226,7 +226,8 @@ static void put_mapping(struct pprof *pprof, uint32_t id, bool has_lines)
     protobuf_end(out, mapping);
 }
 
-/* pprof takes the first mapping for the program, so that is the file most often at a stack's root.
+/*
+ * pprof takes the first mapping for the program, so that is the file most often at a stack's root.
  */
 static void put_mappings(struct pprof *pprof)
 {

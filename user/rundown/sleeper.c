@@ -25,7 +25,8 @@ static size_t stack_size(const struct rs_thread *thread, uint64_t start)
     return size <= MAX_STACK_SIZE && size > RS_RED_ZONE ? size : BLIND_COPY_SIZE;
 }
 
-/* Looks for the frame of a signal that moved the thread to this stack. Returns where it was before.
+/*
+ * Looks for the frame of a signal that moved the thread to this stack. Returns where it was before.
  */
 static uint64_t find_interrupted_stack(const struct rs_copy *copy)
 {

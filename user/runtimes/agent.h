@@ -2,7 +2,7 @@
  * Fetches the names of one process's generated code, on a thread of its own, so that a runtime that
  * stalls holds up no other. The thread runs only while the process is being sampled.
  *
- * A sample can reach its trace before its code's name has come. agent_name then waits, but never
+ * A sample can reach its trace before its code's name has come. Naming it then waits, but never
  * past a fixed time after the sample, and not for a source that has failed since it last worked.
  *
  * A counted reference. Any thread may use it.

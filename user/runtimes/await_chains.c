@@ -123,7 +123,8 @@ void await_chains_decide(struct await_chains *chains, uint64_t before)
     map_remove_if(&chains->threads, drop_if_idle, NULL);
 }
 
-/* Tasks keep their ids, but what is known of them may be wrong from here on; so they get new ones.
+/*
+ * Tasks keep their ids, but what is known of them may be wrong from here on; so they get new ones.
  */
 static void forget_all(struct await_chains *chains, const struct await_step *step)
 {

@@ -136,7 +136,8 @@ int code_map_move(struct code_map *map, uint64_t from, const struct code_entry *
     AUTO_FREE char *name = strdup(old->symbol->name);
     if (!name)
         return -ENOMEM;
-    /* An entry with no name takes its place, so that the next one there knows that it had a rival.
+    /*
+     * An entry with no name takes its place, so that the next one there knows that it had a rival.
      */
     int status = code_map_add(map, &(struct code_entry){from, old->end - from, to->time, "", 0});
     return status ? status

@@ -1,4 +1,5 @@
-/* The jitdump format, version 1, as in Linux's tools/perf/Documentation/jitdump-specification.txt.
+/*
+ * The jitdump format, version 1, as in Linux's tools/perf/Documentation/jitdump-specification.txt.
  */
 #include <errno.h>
 #include <fnmatch.h>

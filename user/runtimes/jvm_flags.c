@@ -1,4 +1,5 @@
-/* HotSpot exports tables that describe its own structures, for debuggers. They lead to its flags.
+/*
+ * HotSpot exports tables that describe its own structures, for debuggers. They lead to its flags.
  */
 #include <errno.h>
 

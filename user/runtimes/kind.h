@@ -38,7 +38,8 @@ struct runtime_kind {
     /* The rest is for those that generate code. */
     const struct name_source *names;
     const struct name_source *jitdump_names; /* instead, if it writes one; NULL to ignore that */
-    /* NULL for frame pointers. It may read the process's memory. A `problem` rules out names too.
+    /*
+     * NULL for frame pointers. It may read the process's memory. A `problem` rules out names too.
      */
     enum visit_unwinding (*unwinding)(const struct subject *subject, struct library library,
                                       struct managed *managed, struct error *problem);

@@ -31,7 +31,8 @@ static bool read_unwind(struct managed *managed, uint64_t address,
            read_counted(managed, address, function->unwind, windows_unwind_size(function->unwind));
 }
 
-/* Whether `header` is that of a method at `code`. If so, sets `found` if that covers the address.
+/*
+ * Whether `header` is that of a method at `code`. If so, sets `found` if that covers the address.
  */
 static bool try_header(struct managed *managed, uint64_t header, uint64_t code, uint64_t address,
                        struct managed_function *found)

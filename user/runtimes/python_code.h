@@ -25,7 +25,7 @@ struct python_codes {
 void python_sources_deinit(struct python_sources *sources);
 void python_sources_sweep(struct python_sources *sources);
 
-/* Takes rs_python_codes, back to back. */
+/* Takes records of struct rs_python_code, back to back. */
 void python_codes_add(struct python_codes *codes, struct python_sources *sources, struct cursor in,
                       uint64_t time);
 /* Forgets code that was last used before this time. */

@@ -33,8 +33,10 @@ void runtimes_destroy(struct runtimes *runtimes);
 /* Forgets processes that have ended, and settles with the budget. Call about once a second. */
 void runtimes_sweep(struct runtimes *runtimes);
 
-/* Tells the kernel of a process's interpreter ahead of its first sample, if the facts have an
- * image. */
+/*
+ * Tells the kernel of a process's interpreter ahead of its first sample, if the facts have an
+ * image.
+ */
 void runtimes_meet(struct runtimes *runtimes, const struct process_facts *facts, uint64_t time);
 /* Takes an RS_RECORD_PYTHON_CODE. */
 void runtimes_take_code(struct runtimes *runtimes, const struct rs_sample *record);

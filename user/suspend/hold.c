@@ -117,7 +117,8 @@ static int explain_refusal(struct hold *hold, pid_t tid, int code, struct error 
     struct procfs_status status;
     if (code == ESRCH || procfs_read_status(hold->procfs, tid, &status) || has_ended(status.state))
         return 0;
-    /* An exec gives a dead thread's id to a live one, so a refusal may have been for the dead one.
+    /*
+     * An exec gives a dead thread's id to a live one, so a refusal may have been for the dead one.
      */
     if (!status.tracer && ++hold->refusals <= MAX_REFUSALS)
         return 0;

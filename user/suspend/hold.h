@@ -35,8 +35,10 @@ struct hold_report {
         in_kernel; /* of those: in a call that cannot be interrupted; they stop when it returns */
 };
 
-/* A thread's id stands for its process. Refuses our own, and a kernel thread. Deinit is always
- * safe. */
+/*
+ * A thread's id stands for its process. Refuses our own, and a kernel thread. Deinit is always
+ * safe.
+ */
 int hold_init(struct hold *hold, int procfs, pid_t pid, uint64_t lease, struct error *error);
 /* Releases whatever is held. */
 void hold_deinit(struct hold *hold);

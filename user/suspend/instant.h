@@ -32,8 +32,10 @@ struct instant {
     ARRAY(struct instant_thread) threads; /* by id */
 };
 
-/* Returns -EAGAIN after an exec. A process that the hold has suspended stays so. Deinit is safe
- * after a failure. */
+/*
+ * Returns -EAGAIN after an exec. A process that the hold has suspended stays so. Deinit is safe
+ * after a failure.
+ */
 int instant_capture(struct instant *instant, struct kernel *kernel, struct hold *hold,
                     struct runtime_reader *reader, struct error *error);
 void instant_deinit(struct instant *instant);

@@ -73,7 +73,8 @@ static int add_other_file(struct symbol_table *table, int descriptor)
     return fd < 0 || elf_file_open(&file, fd) ? -ENOENT : add_section(table, &file, ".symtab");
 }
 
-/* For a file without section headers. Linkers put the strings, or another table, after the symbols.
+/*
+ * For a file without section headers. Linkers put the strings, or another table, after the symbols.
  */
 static int add_dynamic_segment(struct symbol_table *table, const struct elf_file *file)
 {

@@ -38,6 +38,7 @@ bool kallsyms_find(struct kallsyms *kallsyms, uint64_t address, struct kernel_na
 /* Whether this process is shown the kernel's addresses. If not, no name is asked for. */
 bool kallsyms_visible(int procfs);
 
-/* Takes the next line from the text of /proc/modules, which it changes. Returns false at the end.
+/*
+ * Takes the next line from the text of /proc/modules, which it changes. Returns false at the end.
  */
 bool kallsyms_next_module(char **text, struct kernel_module *module);

@@ -15,7 +15,8 @@
 
 #define SYSTEM_FOLDER "/usr/lib/debug"
 
-/* The client is loaded only when it is wanted: with libcurl, it would slow every command's start.
+/*
+ * The client is loaded only when it is wanted: with libcurl, it would slow every command's start.
  */
 #define CLIENT_LIBRARY "libdebuginfod.so.1"
 #define CLIENT_FUNCTION(search, name) ((__typeof__(name) *)dlsym((search)->library, #name))

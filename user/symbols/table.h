@@ -1,4 +1,7 @@
-/* Names by address. Add, then sort, then find; finding changes nothing. Zeroed is empty. */
+/*
+ * Names by address. Add, then sort, then find; finding changes nothing. Zeroed is empty. One thread
+ * builds it, and then any may search it.
+ */
 #pragma once
 
 #include "base/array.h"

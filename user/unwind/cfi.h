@@ -69,7 +69,8 @@ const struct cfi_function *cfi_find_function(const struct cfi *cfi, uint64_t add
 /* Whether any function starts in (after, up_to]. */
 bool cfi_function_starts_between(const struct cfi *cfi, uint64_t after, uint64_t up_to);
 
-/* Calls `visit` for each row in order, until it returns false. Returns -EBADMSG at a damaged one.
+/*
+ * Calls `visit` for each row in order, until it returns false. Returns -EBADMSG at a damaged one.
  */
 int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
                    bool (*visit)(void *context, const struct cfi_row *row), void *context);

@@ -1,4 +1,7 @@
-/* The framing of .eh_frame and .debug_frame: CIEs, FDEs and encoded pointers. Private to unwind. */
+/*
+ * The framing of .eh_frame and .debug_frame: CIEs, FDEs and encoded pointers. Private to unwind. An
+ * entry points into its section. No state.
+ */
 #pragma once
 
 #include "base/cursor.h"

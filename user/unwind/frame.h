@@ -1,4 +1,7 @@
-/* One frame of a user-space unwind, and the ways to leave it. Private to unwind. */
+/*
+ * One frame of a user-space unwind, and the ways to leave it. Private to unwind. It borrows the
+ * process and the copy. One thread at a time.
+ */
 #pragma once
 
 #include "unwind/unwinder.h"

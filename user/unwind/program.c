@@ -130,7 +130,8 @@ static void run_extended_instruction(struct machine *machine, uint8_t opcode, st
     struct cfi_row *row = &machine->row;
     switch (opcode) {
 #ifdef RS_AARCH64
-    /* These say where a return address is signed. Taking off a signature that is not there is safe.
+    /*
+     * These say where a return address is signed. Taking off a signature that is not there is safe.
      */
     case DW_CFA_AARCH64_negate_ra_state:
     case CFA_NEGATE_RA_STATE_WITH_PC:

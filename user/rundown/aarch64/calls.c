@@ -1,4 +1,5 @@
-/* arm64: before a thread stops, the kernel forgets its system call and sets it up to be made again.
+/*
+ * arm64: before a thread stops, the kernel forgets its system call and sets it up to be made again.
  */
 #include <errno.h>
 #include <stdint.h>

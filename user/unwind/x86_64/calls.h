@@ -1,4 +1,6 @@
-/* x86, in either width: whether a word can be a return address. Private to this folder. */
+/*
+ * x86, in either width: whether a word can be a return address. Private to this folder. No state.
+ */
 #pragma once
 
 #include "unwind/frame.h"
