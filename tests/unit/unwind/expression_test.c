@@ -5,7 +5,10 @@
 
 static bool evaluate(const uint8_t *bytes, size_t size, const uint64_t *cfa, uint64_t *value)
 {
-    struct frame frame = {.copy = &fake.copy, .registers = fake.copy.registers, .code.bias = 0x100};
+    struct frame frame = {.process = &(struct unwind_process){0},
+                          .copy = &fake.copy,
+                          .registers = fake.copy.registers,
+                          .code.bias = 0x100};
     struct cfi_rule rule = {.expression = bytes, .expression_size = (uint32_t)size};
     return frame_evaluate(&frame, &rule, cfa, value);
 }

@@ -129,7 +129,9 @@ static uint64_t our_value(const struct cfi_rule *rule, const uint64_t *cfa)
         return register_of(rule->number) + (uint64_t)rule->offset;
     uint64_t value = (cfa ? *cfa : 0) + (uint64_t)rule->offset;
     if (rule->kind == CFI_AT_EXPRESSION || rule->kind == CFI_IS_EXPRESSION) {
-        struct frame frame = {.copy = &fake.copy, .registers = fake.copy.registers};
+        struct frame frame = {.process = &(struct unwind_process){0},
+                              .copy = &fake.copy,
+                              .registers = fake.copy.registers};
         assert_true(frame_evaluate(&frame, rule, cfa, &value));
     }
     return rule->kind == CFI_AT_OFFSET || rule->kind == CFI_AT_EXPRESSION ? memory(value) : value;
