@@ -35,6 +35,7 @@ struct account {
     bool by_interrupt;
     bool waiting;
     bool preempted;
+    bool ended; /* its thread is sending its last record */
     /* The user stack of the wait. */
     __u8 stop;
     __u16 frame_count;
@@ -114,7 +115,7 @@ static __always_inline struct account *account_of(struct task_struct *task, __u6
         if (slots[slot].scope == RS_SCOPE_CGROUP && !account->left_at && !wanted_since(task, slot))
             account->left_at = last_move(task);
         /* Another CPU may be only just filling it in. */
-        return *(volatile __u64 *)&account->life ? account : NULL;
+        return *(volatile __u64 *)&account->life && !account->ended ? account : NULL;
     }
     __u64 since = wanted_since(task, slot);
     if (!since)

@@ -324,6 +324,8 @@ static __always_inline void ended(const struct event *event, __u64 slot)
     struct rs_cpu *cpu = this_cpu();
     if (!account || !cpu)
         return;
+    /* Newer kernels may preempt this, and a switch must not report the thread after its end. */
+    account->ended = true;
     writer_enter(cpu);
     if (gate_is_open(slot)) {
         struct {

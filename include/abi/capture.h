@@ -122,7 +122,8 @@ struct rs_copy {
     /* Behind a handler on a signal stack: the stack that it interrupted. Its bytes come last. */
     __u64 other_start;
     __u32 other_size;
-    __u32 codes_size; /* of the rs_python_codes after those, for a thread that was read asleep */
+    __u32 codes_size; /* of the rs_python_code records after those, for a thread that was read
+                         asleep */
 };
 
 #define RS_MAX_FRAMES (RS_MAX_KERNEL_FRAMES + RS_MAX_USER_FRAMES)

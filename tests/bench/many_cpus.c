@@ -9,6 +9,7 @@
 
 #include "abi/capture.h"
 #include "os/clock.h"
+#include "os/sideband.h"
 #include "record/sizing.h"
 
 #define ADDED_CPUS 256

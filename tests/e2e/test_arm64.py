@@ -36,7 +36,7 @@ SHAPES = {
 ROUTINES = ["frameless", "pushes", "framed", "jumps"]
 GO_MODES = {
     "work": ("main.crunch", r"main\.work;main\.crunch"),
-    "callback": ("main.crunch", rf"main\.throughC;{INTO_C};c_relay;callback;crosscall2;"
+    "callback": ("main.crunch", rf"main\.throughC;{INTO_C};RELAY;callback;crosscall2;"
                  r"runtime\.cgocallback;.*;main\.callback;main\.work;main\.crunch"),
     "clock": ("runtime.walltime", r"main\.clock;time\.Now;(time\.runtimeNow;)?time\.now;"
               r"runtime\.walltime"),
@@ -76,17 +76,18 @@ def reading(trace):
     return "\n".join(f"ringside {words} {trace} >{n}.out" for n, words in enumerate(READINGS))
 
 
+IN_BOTH_MODES = {
+    **{shape: f"stacks {shape} 700" for shape in SHAPES},
+    "altstack": "stacks altstack 2000",
+    "leaves": "leaves 2000",
+    "vdso": "vdso 1500",
+    "assembly": "sh -c '" + "; ".join(f"{routine} 500" for routine in ROUTINES) + "'",
+    "generated": "sh -c 'echo run 0 1500 | jit'",
+}
 SCENARIOS = {
     "doctor": "ringside doctor; cat /proc/self/smaps /proc/cpuinfo",
     **{f"{name}-{mode}": f"{RECORD} --unwind={mode} {command}"
-       for mode in MODES for name, command in {
-        **{shape: f"stacks {shape} 700" for shape in SHAPES},
-        "altstack": "stacks altstack 2000",
-        "leaves": "leaves 2000",
-        "vdso": "vdso 1500",
-        "assembly": "sh -c '" + "; ".join(f"{routine} 500" for routine in ROUTINES) + "'",
-        "generated": "sh -c 'echo run 0 1500 | jit'",
-    }.items()},
+       for mode in MODES for name, command in IN_BOTH_MODES.items()},
     "lazy": f"LD_BIND_NOT=1 {RECORD} leaves 500",
     "deep": f"{RECORD} stacks recurse 3000 1000",
     "huge": f"{RECORD} huge 2000",
@@ -307,11 +308,13 @@ def test_python(results):
 @pytest.mark.parametrize("version", GO_VERSIONS)
 def test_go(results, version):
     language = go(GO_VERSIONS[version], STRIPPED, arm64=True)
+    # A newer Go strips the names of the C functions too.
+    relay = "c_relay" if version == "debian" else r"go-conda\+0x\w+"
     for mode, (leaf, chain) in GO_MODES.items():
         samples = load(results, f"go-{version}-{mode}").within(leaf)
         assert all(sample["incomplete"] or "main.outer" in sample["stack"] for sample in samples)
         expect_share(stacks_of(sample for sample in samples if sample["unwinder"] == 1),
-                     f"{language.outer};{chain}", at_least=ENOUGH)
+                     f"{language.outer};{chain.replace('RELAY', relay)}", at_least=ENOUGH)
     # An older Go leaves no way back from the thread's own stack.
     before = "" if version == "debian" else rf"{language.outer};main\.dump;runtime\.Stack;"
     samples = load(results, f"go-{version}-switch").within("runtime.Stack.func1")
@@ -335,6 +338,8 @@ def test_both_architectures_read_a_trace_alike(results, name):
 def test_jit(jit_results, name, start):
     language = start()
     outer = language.outer.replace("_*clone3?", "thread_start")
+    # Where x86's first compiler patches a running method, arm64's hands it to the interpreter.
+    outer = outer.replace(r"void Chain\.main\([^;]*", r"Interpreter_\[j\]")
     stacks = [stack for stack in busiest_thread(load(jit_results, name)) if "crunch" in stack]
     expect_share(stacks, f"{outer};{language.work}", at_least=300)
     expect_no_complaint(jit_results)

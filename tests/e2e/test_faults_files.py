@@ -184,9 +184,8 @@ def test_daemon_runs_out_of_descriptors(daemon, most):
         limit = len(descriptors(daemon.pid)) + spare
         resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (limit, hard))
         results = []
-        for verb in (["start", "one", "-p", worker.pid, "--off-cpu"], ["snapshot", "-p", worker.pid],
-                     ["suspend", "-p", worker.pid]):
-            results.append(daemon.ctl(*verb, "--timeout=2s", status=None))
+        for verb in ["start", "one", "--off-cpu"], ["snapshot"], ["suspend"]:
+            results.append(daemon.ctl(*verb, "-p", worker.pid, "--timeout=2s", status=None))
         resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (soft, hard))
         daemon.ask("resume", pid=worker.pid)
         worker.burn(20)
@@ -220,6 +219,8 @@ def test_mapped_file_on_a_file_system_that_hangs(operation, when):
         wait_until(lambda: plan.failed, "the recorder to touch the file")
         worker.burn(1500)
         recorder.wait_for("crunch")
+        worker.burn("visit 20")
+        recorder.wait_for("file unreadable")
     finally:
         plan.relent()
     wait_until(lambda: worker.burn("visit 100") or recorder.has_written('"roam"'), "its names")

@@ -72,8 +72,8 @@ def test_target_is_replaced_while_the_recorder_starts(space):
     first = space.start("first")
     other = Worker(*space.daemon.inside, "./with_pid", PID + 100, "./first")
     # Its first call of bpf comes after it has found the targets, and before it follows them.
-    recorder = spawn(*space.daemon.inside, "--mount", "env", f"--chdir={Path.cwd()}", "strace", "-o",
-                     "calls", "--trace=bpf", "--inject=bpf:signal=STOP:when=1", RINGSIDE,
+    recorder = spawn(*space.daemon.inside, "--mount", "env", f"--chdir={Path.cwd()}", "strace",
+                     "-o", "calls", "--trace=bpf", "--inject=bpf:signal=STOP:when=1", RINGSIDE,
                      "record", "-p", f"{PID},{PID + 100}")
     wait_until(lambda: Path("calls").exists() and "stopped by" in Path("calls").read_text(), "it")
     second = space.replace(first)

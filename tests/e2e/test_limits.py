@@ -1,10 +1,11 @@
 """A small trace cannot make a reading command take gigabytes or minutes."""
+import random
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import RINGSIDE, cc, ringside, run
+from harness import HERE, RINGSIDE, cc, ringside, run
 from traces import TRACE, record
 
 pytest.importorskip("xxhash")
@@ -100,7 +101,7 @@ def long_name_in_many_wakeups(trace):
 
 def long_kind_in_many_tasks(trace):
     trace.stack(LONG)
-    repeat(trace, 100_000, "task", pid=1, kind=1, task=1)
+    repeat(trace, 100_000, "task", pid=1, tid=1, kind=1, task=1)
 
 
 def long_waits(trace):
@@ -158,6 +159,21 @@ def test_deep_recursion_is_padded_to_stay_within_the_limits(choices):
     assert len(ringside("export", "-fperf-script").stdout) < 4096 * len(data)
     nodes = sum(len(each["frames"]) for each in trace.of_type("stack"))
     assert 128 * nodes < 1024 * len(data)
+
+
+def test_deep_recursion_from_a_release_that_did_not_pad():
+    trace, chance = Written(), random.Random(1)
+    trace.stack("a_function_with_a_long_name" * 4)
+    trace.put("stack", {"parent": 1, "frames": b"\1" * 999})
+    for _ in range(3000):
+        trace.now += MS + chance.randrange(20_000)
+        trace.event("sample", stack=1000, weight=MS)
+    assert "--no-limits" in read("perf-script", trace.save("new"))[1]
+    released = (HERE / "released/format-1.trace").read_bytes()
+    old = trace_format.read_chunks(Path("new").read_bytes())
+    old[0] = trace_format.read_chunks(released)[0]
+    Path("old").write_bytes(trace_format.write_chunks(old))
+    assert read("perf-script", "old")[:2] == (0, "")
 
 
 def test_the_limits_can_be_lifted():

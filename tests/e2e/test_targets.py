@@ -183,12 +183,15 @@ def test_all_in_a_pid_namespace(own_proc):
     program(output="far", leaf="omega")
     busy_neighbour()
     result = record_all("""./near 200 & echo $!; wait $!
-                           unshare --pid --fork --mount-proc ./far 200""", own_proc)
+                           unshare --pid --fork --mount-proc ./far 200 & echo $!; wait $!""",
+                        own_proc)
+    near, unshare = map(int, result.stdout.split())
     trace = Trace().check()
     trace.expect_work("alpha", "omega")
-    assert pids(trace.within("alpha")) == {int(result.stdout)}
-    # The nested program is 1 to itself, and was started second after `near` to the recorder.
-    assert pids(trace.within("omega")) == {int(result.stdout) + 2}
+    assert pids(trace.within("alpha")) == {near}
+    # The nested program is 1 to itself.
+    [far] = [fork["pid"] for fork in trace.of_type("fork") if fork["parent"] == unshare]
+    assert pids(trace.within("omega")) == {far} and far > unshare
     assert not trace.within("bystander") and 0 not in pids(trace.samples)
 
 

@@ -42,7 +42,8 @@ def expect_lives_add_up(trace):
     for tid, life in expected.items():
         assert totals[tid] == pytest.approx(life, rel=0.02), tid
     for tid in sorted(expected)[-4:]:
-        assert time_in("wall", "", "--thread", tid) == pytest.approx(expected[tid], rel=0.02)
+        wall = time_in("wall", "", "--thread", tid, trace.path)
+        assert wall == pytest.approx(expected[tid], rel=0.02)
 
 
 def ping_pong(*options, rounds, nap_every, depth=0, prefix=()):

@@ -13,8 +13,6 @@
 #define MAX_NOTICE (PATH_MAX + 256)
 
 #define MAX_THROTTLED 16
-/* The next tick ends a throttle. One that seems longer was of a cgroup that had left the CPU. */
-#define LONGEST_TICK_NS (10 * NS_PER_MS)
 
 struct throttle {
     uint64_t timer;
@@ -122,6 +120,14 @@ static struct throttle *find_throttle(struct sideband *sideband, uint64_t timer)
     return oldest;
 }
 
+/* The next tick ends a throttle. One that seems longer was of an idle CPU, or an absent cgroup. */
+static uint64_t tick_length(void)
+{
+    struct timespec tick = {0};
+    clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+    return clock_nanoseconds(tick);
+}
+
 static bool parse_throttle(struct sideband *sideband, bool begins, struct cursor *in,
                            struct sideband_event *event)
 {
@@ -134,7 +140,7 @@ static bool parse_throttle(struct sideband *sideband, bool begins, struct cursor
     *entry = (struct throttle){timer, begins ? event->time : 0, event->pid};
     event->kind = SIDEBAND_THROTTLED;
     event->throttled.timer = timer;
-    event->throttled.duration = MIN(event->time - earlier.since, LONGEST_TICK_NS);
+    event->throttled.duration = MIN(event->time - earlier.since, tick_length());
     event->throttled.cpu = sideband->cpu;
     event->throttled.first_pid = earlier.pid;
     return !begins && earlier.timer == timer && earlier.since;

@@ -60,6 +60,12 @@ static bool pay_for_cpu(struct engine *engine)
     return true;
 }
 
+static void refund_cpu(struct engine *engine)
+{
+    engine->kernel_bytes -= engine->bytes_a_cpu;
+    budget_return(&engine->budget, engine->bytes_a_cpu);
+}
+
 /* Their side bands are open. Rings are added together, since that waits for the whole kernel. */
 static void welcome(struct sidebands *sidebands, const struct cpus *arrived)
 {
@@ -70,6 +76,8 @@ static void welcome(struct sidebands *sidebands, const struct cpus *arrived)
             cpus_add(&paid_for, cpu);
     int status = kernel_add_rings(engine->kernel, &paid_for);
     for (unsigned cpu = 0; cpu < engine->sizes.cpu_count; cpu++) {
+        if (cpus_has(&paid_for, cpu) && !kernel_has_ring(engine->kernel, cpu))
+            refund_cpu(engine);
         if (cpus_has(arrived, cpu) && kernel_has_ring(engine->kernel, cpu))
             kernel_set_sideband(engine->kernel, cpu, sideband_fd(sidebands->on_cpu[cpu].sideband));
         else if (cpus_has(arrived, cpu))

@@ -12,20 +12,31 @@ struct finishing {
 };
 
 /* The file was left closed because nobody recorded the process then, or it could not be had. */
+static struct module *open_again(const struct finishing *state, struct mapping *mapping,
+                                 const struct procfs_mapping *range)
+{
+    struct module_cache *cache = state->context->modules;
+    if (mapping->module->opening)
+        return module_hold(module_cache_settle(cache, mapping->module));
+    mapping->retried = true;
+    return module_cache_get(
+        cache, &(struct module_request){(pid_t)state->sample->tid, mapping->since, range, true});
+}
+
 static void retry_opening(const struct finishing *state, struct mapping *mapping)
 {
-    const struct module *unopened = mapping->module;
+    struct module *unopened = mapping->module;
     struct procfs_mapping range = {mapping->start,   mapping->end,    mapping->offset,
                                    unopened->device, unopened->inode, unopened->path};
-    struct module_request request = {(pid_t)state->sample->tid, mapping->since, &range, true};
-    struct module *module = module_cache_get(state->context->modules, &request);
-    mapping->retried = true;
+    struct module *module = open_again(state, mapping, &range);
     if (!module)
         return;
-    mapping->bias = module_bias(module, &range);
-    module_release(mapping->module);
-    mapping->module = module;
-    state->process->searched_for_runtimes = false;
+    if (module != unopened) {
+        mapping->bias = module_bias(module, &range);
+        mapping->module = module;
+        state->process->searched_for_runtimes = false;
+    }
+    module_release(unopened);
 }
 
 static enum rs_stop change_mapping(struct finishing *state, uint64_t address)
@@ -37,7 +48,8 @@ static enum rs_stop change_mapping(struct finishing *state, uint64_t address)
         return RS_STOP_NOT_CODE;
     if (mapping->known_from > state->sample->time)
         return RS_STOP_MAPPINGS_LOST;
-    if (mapping->module->kind == MODULE_UNOPENED && !mapping->retried)
+    /* An opening that is overdue may still come. */
+    if (mapping->module->kind == MODULE_UNOPENED && (mapping->module->opening || !mapping->retried))
         retry_opening(state, mapping);
     binary_attach(state->context->binaries, mapping->module, state->sample->time);
     state->last = mapping;

@@ -7,6 +7,9 @@
 #define ALLOWANCE_UNIT MIB
 #endif
 
+/* A sample takes two bytes or more, and its 1,024 frames some 128 KiB as text. */
+#define WORK_FOR_AN_UNPADDED_BYTE (64 * KIB)
+
 static const struct {
     uint64_t at_first;
     uint64_t for_a_byte;
@@ -25,6 +28,15 @@ void allowance_earn(struct allowance *allowance, uint64_t bytes)
     for (enum allowance_meter meter = 0; meter < ALLOWANCE_METERS; meter++)
         allowance->limit[meter] =
             meters[meter].at_first + meters[meter].for_a_byte * allowance->input;
+    allowance->limit[ALLOWANCE_WORK] +=
+        (WORK_FOR_AN_UNPADDED_BYTE - ALLOWANCE_WORK_FOR_A_BYTE) * allowance->unpadded;
+}
+
+void allowance_earn_unpadded(struct allowance *allowance, uint64_t bytes)
+{
+    if (allowance)
+        allowance->unpadded += bytes;
+    allowance_earn(allowance, 0);
 }
 
 void allowance_explain(const struct allowance *allowance, struct error *error)

@@ -24,6 +24,7 @@ enum allowance_meter {
 
 struct allowance {
     uint64_t input;
+    uint64_t unpadded; /* part of the input */
     uint64_t spent[ALLOWANCE_METERS];
     uint64_t limit[ALLOWANCE_METERS];
     bool refused;
@@ -32,6 +33,9 @@ struct allowance {
 
 /* Raises the limits, for more bytes read. */
 void allowance_earn(struct allowance *allowance, uint64_t bytes);
+
+/* Raises the limit of work further, for bytes already earned whose writer added no padding. */
+void allowance_earn_unpadded(struct allowance *allowance, uint64_t bytes);
 
 /* Returns false if that is too much, and from then on. */
 static inline bool allowance_spend(struct allowance *allowance, enum allowance_meter meter,

@@ -25,6 +25,7 @@ struct trace_reader {
     uint64_t clock;
     uint64_t skip_to; /* the offset of the next chunk to read, if it is further on */
     uint64_t memory;  /* the most that its tables have taken */
+    bool is_unpadded; /* from a release before recaps, which came together with padding */
 
     struct trace_recap recap; /* of what was read; its counts of definitions are not kept */
     bool in_gap;              /* and `gap` has its place */
@@ -152,6 +153,8 @@ static int enter_chunk(struct trace_reader *reader)
     int status = reader->in_gap ? cross_gap(reader, recap) : 0;
     if (recap)
         reader->recap = *recap;
+    if (reader->is_unpadded)
+        allowance_earn_unpadded(reader->scanner.allowance, chunk->body_size);
     return status;
 }
 
@@ -187,10 +190,12 @@ static int read_start(struct trace_reader *reader, const char *path, struct erro
     if (status)
         return status;
     status = read_chunk(reader);
+    bool has_recaps = true;
     /* A type never changes its fields, so records can be read even if the manifest was lost. */
     bool good = status == 1 && (reader->chunk.kind == TRACE_CHUNK_MANIFEST
-                                    ? trace_check_manifest(reader->records) == 0
+                                    ? trace_check_manifest(reader->records, &has_recaps) == 0
                                     : reader->in_gap);
+    reader->is_unpadded = !has_recaps;
     status = good ? enter_chunk(reader) : status;
     if (status < 0)
         return error_set(error, status, "cannot read %s: %s", path, strerror(-status));
@@ -314,6 +319,7 @@ static int advance_chunk(struct trace_reader *reader)
     if (skips) {
         if (lseek(scanner->fd, (off_t)reader->skip_to, SEEK_SET) < 0)
             return -errno;
+        allowance_earn(scanner->allowance, reader->skip_to - scanner->offset);
         scanner_restart(scanner, reader->progress.bytes = reader->skip_to);
     }
     int status = read_chunk(reader);

@@ -57,6 +57,7 @@ void *malloc(size_t size)
     return fails() ? NULL : __libc_malloc(size);
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 void *calloc(size_t count, size_t size)
 {
     return fails() ? NULL : __libc_calloc(count, size);
@@ -66,3 +67,4 @@ void *realloc(void *block, size_t size)
 {
     return size && fails() ? NULL : __libc_realloc(block, size);
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -29,6 +29,7 @@ struct plan {
 
 static inline struct plan *plan_open(const char *path)
 {
+    CHECK(path);
     int fd = open(path, O_RDWR);
     struct plan *plan = mmap(NULL, sizeof(*plan), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     CHECK(plan != MAP_FAILED && close(fd) == 0);

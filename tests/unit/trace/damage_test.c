@@ -225,7 +225,8 @@ static void no_damage_gives_a_wrong_stack(void **state)
     (void)state;
     unsigned mended = 0;
     for (int round = 0; round < 1000; round++) {
-        make_example((unsigned)(random_next() & random_next()), (unsigned)random_next());
+        uint64_t bits = random_next();
+        make_example((unsigned)(bits & bits >> 32), (unsigned)random_next());
         CLEANUP(buffer_deinit) struct buffer damaged = {0};
         uint64_t spared = spoil(&damaged);
         for (int more = round % 3; more > 0; more--, spared = 0)

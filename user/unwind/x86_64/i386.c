@@ -170,6 +170,11 @@ enum rs_stop frame_step_compat(struct frame *frame, uint64_t address)
     const struct cfi *cfi = frame->code.cfi;
     if (cfi && cfi->is_compat && cfi_find_row(cfi, address - frame->code.bias, &row))
         return step_by_row(frame, &row);
+    /* In newer kernels, the data of the signal trampoline leaves out the byte before it. */
+    if (cfi && cfi->is_compat &&
+        cfi_find_row(cfi, frame->registers.value[RS_REG_PC] - frame->code.bias, &row) &&
+        row.signal_frame)
+        return step_by_row(frame, &row);
     uint64_t sp = frame->registers.value[RS_REG_SP];
     if (RS_AT_STACK_TOP(sp, frame->copy->stack_top))
         return RS_STOP_WHOLE;
