@@ -195,7 +195,7 @@ def test_daemon_runs_out_of_descriptors(daemon, most):
         expect_sound("one.trace", closed=stopped)
         return "refused" if "refused" in outcomes else "done"
 
-    sweep("descriptors for the daemon", [number + 1 for number in some_of(50, most)], attempt)
+    sweep("descriptors for the daemon", [number + 1 for number in some_of(80, most)], attempt)
     assert state_of(worker.pid) == "S" and attempt(200) == "done"
 
 
@@ -219,8 +219,9 @@ def test_mapped_file_on_a_file_system_that_hangs(operation, when):
         wait_until(lambda: plan.failed, "the recorder to touch the file")
         worker.burn(1500)
         recorder.wait_for("crunch")
-        worker.burn("visit 20")
-        recorder.wait_for("file unreadable")
+        if operation == OPEN_HANGS:  # else the program could not read its code either
+            worker.burn("visit 20")
+            recorder.wait_for("file unreadable")
     finally:
         plan.relent()
     wait_until(lambda: worker.burn("visit 100") or recorder.has_written('"roam"'), "its names")

@@ -184,19 +184,27 @@ struct census {
     struct hold_report report;
     size_t unsettled;
     size_t vanished;
+    int shortage; /* why the count could not be taken, or 0 */
 };
+
+static bool has_failed(struct census *census, int status)
+{
+    census->shortage = shortage_explains(status) ? status : census->shortage;
+    return status != 0;
+}
 
 static void take_census(const struct hold *hold, struct census *census)
 {
     CLEANUP(pid_list_deinit) struct pid_list threads = {0};
-    procfs_list_threads(hold->procfs, hold->pid, &threads);
+    if (has_failed(census, procfs_list_threads(hold->procfs, hold->pid, &threads)))
+        return;
     array_for_each(tid, &threads.pids) {
         struct procfs_status status = {0};
         bool told = map_get(&hold->stopped, (uint64_t)*tid);
         /* Reading a status takes longer than stopping a thread, so new ones are simply tried. */
         if (!told && *tid != hold->pid) {
             census->vanished += array_push(&census->fresh.pids, *tid) != 0;
-        } else if (procfs_read_status(hold->procfs, *tid, &status)) {
+        } else if (has_failed(census, procfs_read_status(hold->procfs, *tid, &status))) {
             census->vanished++;
         } else if (!has_ended(status.state)) {
             /* After an exec, the main thread's id is that of whichever thread made it. */
@@ -224,6 +232,8 @@ static int suspend_round(struct hold *hold, uint64_t elapsed, struct hold_report
     /* The pidfd shows that the number still means the same process. */
     if (hold_target_is_gone(hold))
         return no_such_process(hold->pid, error);
+    if (census.shortage)
+        return error_system(error, census.shortage, "hold the process");
     size_t before = hold->stopped.count;
     int status = hold_stop_threads(hold, &fresh, error);
     if (status)
