@@ -2,6 +2,7 @@
 #include <malloc.h>
 
 #include "base/cleanup.h"
+#include "base/shortage.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "os/thread.h"
@@ -20,10 +21,13 @@ size_t engine_kernel_bytes(const struct engine *engine)
 
 static int plan(struct engine *engine, const struct engine_options *options, struct error *error)
 {
-    if (cpus_online(&engine->online) || cpus_count(&engine->online) == 0)
+    int status = cpus_online(&engine->online);
+    if (shortage_explains(status))
+        return error_system(error, status, "list the CPUs");
+    if (status || cpus_count(&engine->online) == 0)
         return error_set(error, -ENODEV, "cannot list the CPUs; mount /sys");
     struct sizing sizing;
-    int status = sizing_choose(&sizing, options, &engine->online, cpus_possible_limit(), error);
+    status = sizing_choose(&sizing, options, &engine->online, cpus_possible_limit(), error);
     if (status)
         return status;
     engine->sizes = sizing.kernel;
@@ -190,9 +194,10 @@ struct message *engine_push(struct engine *engine, uint64_t time, enum message_k
 {
     struct message *message;
     /* Threads wait for these, so there is nothing to do but wait for memory. */
-    while (!(message =
-                 merge_push_always(engine_control_source(engine), time, sizeof(*message) + extra)))
-        clock_sleep(NS_PER_MS);
+    struct merge_source *source = engine_control_source(engine);
+    for (unsigned turns = 0;
+         !(message = merge_push_always(source, time, sizeof(*message) + extra));)
+        shortage_wait(&turns);
     *message = (struct message){.kind = (uint8_t)kind, .slot = (uint8_t)slot, .outlets = outlets};
     return message;
 }
@@ -210,10 +215,12 @@ void engine_push_record(struct engine *engine, uint64_t time, uint64_t outlets,
                         const struct trace_record *record)
 {
     CLEANUP(buffer_deinit) struct buffer encoded = {0};
-    uint64_t clock = 0;
-    trace_encode_record(&encoded, record, &clock);
-    if (encoded.failed)
-        return;
+    for (unsigned turns = 0;; shortage_wait(&turns)) {
+        trace_encode_record(&encoded, record, &(uint64_t){0});
+        if (!encoded.failed)
+            break;
+        buffer_deinit(&encoded);
+    }
     struct message *message = engine_push(engine, time, MESSAGE_RECORD, 0, outlets, encoded.size);
     message->size = encoded.size;
     memcpy(message + 1, encoded.data, encoded.size);
