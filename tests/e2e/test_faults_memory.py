@@ -2,6 +2,7 @@
 import contextlib
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ READERS = [["info"], ["info", "--json"], ["dump"], ["report"], ["report", "--mea
              for name in ("folded", "pprof", "html", "perfetto", "perf-script", "otlp"))]
 # The second is what the C library says when it has no memory for a thread.
 MEMORY = "memory|Resource temporarily unavailable"
+GAVE_UP = "ringside: out of memory; what was written so far is not the whole result\n"
 once_or_for_good = pytest.mark.parametrize("lasts", [False, True], ids=["once", "for-good"])
 
 
@@ -73,6 +75,12 @@ def test_record(plan, most, lasts):
         plan.fail(ALLOCATE, number, lasts)
         result = record()
         assert result.stdout in ("began\nended\n", "" if result.returncode else None)
+        if result.returncode == 126:
+            assert result.stderr == "ringside: cannot run sh: Cannot allocate memory\n"
+            return "refused"
+        # It may also run out while it cleans up after the first refusal.
+        if lasts and re.match(f"ringside: cannot .*\n{GAVE_UP}$", result.stderr):
+            result.stderr = result.stderr.removesuffix(GAVE_UP)
         outcome = expect_clean_ending(result, MEMORY)
         expect_sound(TRACE, closed=result.returncode == 0)
         return outcome

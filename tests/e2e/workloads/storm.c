@@ -28,6 +28,9 @@ static FRAME int line(int count, long long deadline, const char *program)
 int main(int argc, char **argv)
 {
     CHECK(argc == 4);
+    /* With -a, a trace has the forks of a new process only from its first sample on. */
+    for (long long sampled = cpu_deadline(50); before(sampled);)
+        continue;
     long long deadline = nanoseconds(CLOCK_MONOTONIC) + atoi(argv[2]) * 1000000000LL;
     for (int i = 0; i < LINES; i++)
         if (fork() == 0)
