@@ -19,6 +19,8 @@ PATIENCE = 90
 CFLAGS = ["-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread", "-fomit-frame-pointer",
           "-fno-optimize-sibling-calls", "-fno-reorder-blocks-and-partition",
           "-fno-stack-clash-protection", "-fcf-protection=none"]
+# LeakSanitizer does not work in a process that is traced.
+STRACE = ["strace", "--env=LSAN_OPTIONS=detect_leaks=0"]
 
 _started: list[subprocess.Popen] = []
 

@@ -12,7 +12,8 @@ from faults import (CLOSE, OPEN_HANGS, READ_HANGS, SYNC, WRITE, WRITE_SHORT, Pla
                     expect_clean_ending, expect_no_invention, expect_sound, faulty_file_system,
                     short_and_long, some_of, sweep)
 from footprint import descriptors
-from harness import HERE, RINGSIDE, Worker, finish, program, run, spawn, state_of, wait_until
+from harness import (HERE, RINGSIDE, STRACE, Worker, finish, program, run, spawn, state_of,
+                     wait_until)
 from traces import ENOUGH, MAIN, TRACE, Recorder, Trace, user_part
 
 RELEASED = HERE / "released/format-1.trace"
@@ -26,7 +27,7 @@ def limited(kind, soft, hard=None):
 @pytest.mark.parametrize("command", ["record", "snapshot"])
 def test_first_close_fails(command):
     worker = Worker(program())
-    result = run("strace", "-f", "-o", "/dev/null", "--seccomp-bpf", "--trace=close",
+    result = run(*STRACE, "-f", "-o", "/dev/null", "--seccomp-bpf", "--trace=close",
                  "--inject=close:error=EIO:when=1", "-P", os.path.abspath("out"), RINGSIDE, command,
                  "-o", "out", "-p", worker.pid, *["-q", "-d", "0.1"] * (command == "record"),
                  status=1)

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from daemons import OWN_PIDS, Daemon
-from harness import RINGSIDE, Worker, cc, finish, program, ringside, spawn, state_of, wait_until
+from harness import (RINGSIDE, STRACE, Worker, cc, finish, program, ringside, spawn, state_of,
+                     wait_until)
 from traces import Trace
 
 PID = 9000
@@ -72,7 +73,7 @@ def test_target_is_replaced_while_the_recorder_starts(space):
     first = space.start("first")
     other = Worker(*space.daemon.inside, "./with_pid", PID + 100, "./first")
     # Its first call of bpf comes after it has found the targets, and before it follows them.
-    recorder = spawn(*space.daemon.inside, "--mount", "env", f"--chdir={Path.cwd()}", "strace",
+    recorder = spawn(*space.daemon.inside, "--mount", "env", f"--chdir={Path.cwd()}", *STRACE,
                      "-o", "calls", "--trace=bpf", "--inject=bpf:signal=STOP:when=1", RINGSIDE,
                      "record", "-p", f"{PID},{PID + 100}")
     wait_until(lambda: Path("calls").exists() and "stopped by" in Path("calls").read_text(), "it")

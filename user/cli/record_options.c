@@ -207,11 +207,19 @@ void record_options_check(const struct record_options *options)
         cli_usage_error("give only one of -F and -c");
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): argp's type */
+static error_t pass_input_on(int key, char *argument __attribute__((unused)),
+                             struct argp_state *state)
+{
+    if (key == ARGP_KEY_INIT)
+        state->child_inputs[0] = state->input;
+    return ARGP_ERR_UNKNOWN;
+}
+
 void record_options_parse(struct record_options *options, int argc, char **argv)
 {
     const struct argp parser = {
-        /* Without a list, argp would not pass the input on. */
-        .options = (const struct argp_option[]){{0}},
+        .parser = pass_input_on,
         .args_doc = "-- COMMAND...\n-p PID[,PID...]\n--cgroup PATH\n-a",
         .doc =
             "Sample whole stacks into a trace. With a command, exits with the command's "
