@@ -2,7 +2,9 @@
 // It starts when it has read a line, and ends when it has read another.
 using System;
 using System.Diagnostics;
+using System.Diagnostics.Tracing;
 using System.Runtime.CompilerServices;
+using System.Threading;
 using System.Threading.Tasks;
 
 static class Awaits
@@ -42,11 +44,20 @@ static class Awaits
         for (double end = Used() + ms; Used() < end;) await Handle();
     }
 
+    static bool IsListenedTo()
+    {
+        foreach (EventSource source in EventSource.GetSources())
+            if (source.Name == "System.Threading.Tasks.TplEventSource" && source.IsEnabled()) return true;
+        return false;
+    }
+
     static void Main(string[] arguments)
     {
         Serve(1).Wait();
         Console.WriteLine("ready");
         Console.ReadLine();
+        // A call that began before the recorder's session would have no name.
+        for (int turn = 0; turn < 1000 && !IsListenedTo(); turn++) Thread.Sleep(10);
         Serve(int.Parse(arguments[1])).Wait();
         Console.WriteLine("done");
         Console.ReadLine();
