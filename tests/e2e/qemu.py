@@ -122,9 +122,11 @@ def run_on_host_files(series, folder, script, *machine, limit):
     Path("script").chmod(0o755)
     Path("folder").write_text(str(folder))
     Path("shared").mkdir()
+    # It locks a file in /run that is named after its socket.
     spawn("unshare", "--mount", "--propagation=private", "sh", "-ec",
-          'mount -o bind,ro / shared; mount -o bind,ro "$1" "shared$1"; exec "$2" '
-          '--socket-path=socket -o source="$PWD/shared" -o cache=always', "-", folder, server)
+          'mount -o bind,ro / shared; mount -o bind,ro "$1" "shared$1"; mount -t tmpfs none /run; '
+          'exec "$2" --socket-path=socket -o source="$PWD/shared" -o cache=always',
+          "-", folder, server)
     wait_until(Path("socket").exists, "virtiofsd")
     results = boot(series, "host_files", ["script", "folder"], *machine,
                    "-object", "memory-backend-memfd,id=memory,size=3G,share=on",
