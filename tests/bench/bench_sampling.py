@@ -56,7 +56,7 @@ def run(rig):
     plain = compile_paths(rig, "plain", "-fomit-frame-pointer")
     framed = compile_paths(rig, "framed", "-fno-omit-frame-pointer")
     baseline = build_baseline(rig)
-    perf = [*rig.perf, "record", "-e", "cpu-clock", "-F", RATE]
+    perf = [*rig.perf, "record", "-e", "cpu-clock", "-F", RATE, "-o", "perf.data"]
     with rig.started(baseline, "statistics"):
         runs = rig.interleave(ROUNDS, **{
             "nothing": partial(once, plain),
