@@ -141,7 +141,7 @@ static void only_a_source_that_is_not_idle_holds_records_back(void **state)
 {
     (void)state;
     struct merge *merge = create(2, SIZE_MAX, 0, SIZE_MAX);
-    struct item out[2];
+    struct item out[2] = {0};
     push(merge, (struct item){10, 0, 1});
     push(merge, (struct item){30, 0, 2});
     publish(merge, 0, 20);
