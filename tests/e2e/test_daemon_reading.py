@@ -45,7 +45,8 @@ def test_a_recording_that_is_paused_and_changed(daemon):
     daemon.ctl("pause", "web")
     daemon.ctl("unpause", "web")
     daemon.ctl("set", "web", "-F", 499, "--off-cpu")
-    worker.burn(200)
+    # The thread's CPU clock also has parts of its switches, which `running` below does not.
+    worker.burn(205)
     daemon.ctl("snapshot", "-p", worker.pid)
     daemon.ctl("set", "web", "--no-off-cpu")
     daemon.ctl("set", "web", "-e", "page-faults", "-c", 1)
