@@ -79,7 +79,8 @@ def test_huge_frame(unwind, size):
 # With frame pointers in the callers, a blind step would succeed, and skip work().
 @pytest.mark.parametrize("callers", ["-fomit-frame-pointer", FRAME_POINTERS])
 @pytest.mark.parametrize("routine, whole", [("frameless", 0.95), ("pushes", 0.95),
-                                            ("framed", 0.95), ("stale", 0)])
+                                            ("framed", 0.95), ("stale", 0), ("hollow", 0.95),
+                                            ("hollow_aligned", 0)])
 def test_assembly_without_cfi(unwind, routine, whole, callers):
     app = cc("app", "main.c", "assembly_caller.c", "no_cfi.S", f"-DROUTINE={routine}", callers)
     record(unwind, app, 150).expect(f"{MAIN};work", routine, or_else=INCOMPLETE, share=whole)

@@ -44,6 +44,17 @@ enum rs_stop frame_step_by_row(struct frame *frame, const struct cfi_row *row);
  */
 enum rs_stop frame_step_without_data(struct frame *frame);
 
+#ifdef RS_AARCH64
+/* On entry the return address is in a register, which no move of the stack pointer hides. */
+#define frame_belies_row(frame, row) false
+#else
+/*
+ * Whether the row is that of a function's entry, though the code has since made a frame. Assembly
+ * may have unwind data that only marks where a function begins and ends.
+ */
+bool frame_belies_row(const struct frame *frame, const struct cfi_row *row);
+#endif
+
 #ifdef RS_COMPAT_ELF_MACHINE
 /* Its part for 32-bit code: a whole step, and our number (or RS_REG_COUNT) for such a register. */
 enum rs_stop frame_step_compat(struct frame *frame, uint64_t address);

@@ -125,8 +125,13 @@ static enum rs_stop step(struct frame *frame, uint64_t address)
     struct cfi_row row;
     if (frame->code.cfi && frame->code.cfi->is_compat)
         return RS_STOP_32_BIT;
-    if (frame->code.cfi && cfi_find_row(frame->code.cfi, address - frame->code.bias, &row))
-        return frame_step_by_row(frame, &row);
+    if (frame->code.cfi && cfi_find_row(frame->code.cfi, address - frame->code.bias, &row)) {
+        enum rs_stop stop = frame_step_by_row(frame, &row);
+        /* Any other word from a wrong slot leads nowhere, but a zero passes for the root. */
+        return stop == RS_STOP_WHOLE && frame_belies_row(frame, &row)
+                   ? frame_step_without_data(frame)
+                   : stop;
+    }
     const struct unwind_process *process = frame->process;
     if (!frame->code.cfi && process->generated_row) {
         enum rs_stop stop = process->generated_row(

@@ -50,6 +50,29 @@ function stale
     ret
     .size stale, . - stale
 
+/* These two have unwind data that tells of no frame, and a zero where it puts the return address. */
+function hollow
+    .cfi_startproc
+    sub $24, %rsp
+    movq $0, (%rsp)
+    count_down
+    add $24, %rsp
+    ret
+    .cfi_endproc
+    .size hollow, . - hollow
+
+function hollow_aligned
+    .cfi_startproc
+    lea (%rsp), %r10
+    sub $264, %rsp
+    and $-16, %rsp
+    movq $0, (%rsp)
+    count_down
+    lea (%r10), %rsp
+    ret
+    .cfi_endproc
+    .size hollow_aligned, . - hollow_aligned
+
 function bystander
     .cfi_startproc
     call frameless

@@ -15,6 +15,9 @@
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
 #define SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05"
 #define MOV_RSP_TO_RBP "\x48\x89\xe5"
+#define SUB_BYTE_FROM_RSP "\x48\x83\xec"
+#define SUB_WORD_FROM_RSP "\x48\x81\xec"
+#define ALIGN_RSP "\x48\x83\xe4"
 
 struct prologue {
     uint64_t depth;    /* bytes pushed or reserved */
@@ -123,9 +126,9 @@ static struct prologue read_prologue(const struct frame *frame, uint64_t start)
     prologue.sets_fp = push && memmem(push, (size_t)(in.end - push), MOV_RSP_TO_RBP, 3);
     cursor_match_literal(&in, ENDBR64);
     while (cursor_left(&in)) {
-        if (cursor_match_literal(&in, "\x48\x83\xec")) {
+        if (cursor_match_literal(&in, SUB_BYTE_FROM_RSP)) {
             prologue.depth += (uint64_t)cursor_fixed_signed(&in, 1);
-        } else if (cursor_match_literal(&in, "\x48\x81\xec")) {
+        } else if (cursor_match_literal(&in, SUB_WORD_FROM_RSP)) {
             prologue.depth += (uint64_t)cursor_fixed_signed(&in, 4);
         } else {
             bool extended = cursor_match_literal(&in, "\x41");
@@ -138,6 +141,22 @@ static struct prologue read_prologue(const struct frame *frame, uint64_t start)
         }
     }
     return prologue;
+}
+
+bool frame_belies_row(const struct frame *frame, const struct cfi_row *row)
+{
+    static const char *const lowerings[] = {SUB_BYTE_FROM_RSP, SUB_WORD_FROM_RSP, ALIGN_RSP};
+    if (row->cfa.kind != CFI_IS_REGISTER || row->cfa.number != RS_REG_SP || row->cfa.offset != 8 ||
+        row->registers[row->return_register].kind != CFI_AT_OFFSET)
+        return false;
+    uint64_t start = row->start + frame->code.bias;
+    uint8_t bytes[PROLOGUE_SIZE];
+    struct cursor in =
+        read_code(frame, start, bytes, MIN(register_of(frame, RS_REG_PC) - start, sizeof(bytes)));
+    for (size_t i = 0; i < COUNT_OF(lowerings); i++)
+        if (memmem(in.at, cursor_left(&in), lowerings[i], strlen(lowerings[i])))
+            return true;
+    return read_prologue(frame, start).depth != 0;
 }
 
 /* Whether only pops are left before a return. They then tell exactly what is on the stack. */
