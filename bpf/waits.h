@@ -212,17 +212,18 @@ static __always_inline void account_next_version(struct account *account)
 
 enum direction {
     SWITCH_IN,
+    SWITCH_IN_SEEN_LATE,
     SWITCH_OUT_TO_BLOCK,
     SWITCH_OUT_READY,
 };
 
-/* Interrupts are off, so only an NMI can nest here; and that has another world. */
+/* Preemption is off, so only a sample can nest here; and that has another world. */
 static __always_inline void note_switch(struct task_struct *task, __u64 slot,
                                         enum direction direction)
 {
+    bool comes_in = direction == SWITCH_IN || direction == SWITCH_IN_SEEN_LATE;
     struct account *account =
-        task->pid ? account_of(task, slot, direction == SWITCH_IN ? FIRST_RUNNABLE : FIRST_RUNNING)
-                  : NULL;
+        task->pid ? account_of(task, slot, comes_in ? FIRST_RUNNABLE : FIRST_RUNNING) : NULL;
     if (!account)
         return;
     struct rs_cpu *cpu = this_cpu();
@@ -238,13 +239,15 @@ static __always_inline void note_switch(struct task_struct *task, __u64 slot,
         bool frozen = account_end(account);
         struct rs_wait wait;
         if (!frozen)
-            account->waiting = direction == SWITCH_IN;
+            account->waiting = comes_in;
         pace_follow_time(&cpu->pace, now);
         bool chosen = frozen ? world && close_account(account, now, &wait)
                              : end_stretch(cpu, account, now, &wait);
+        if (direction == SWITCH_IN_SEEN_LATE)
+            wait.under_tracer = true;
         if (chosen && world)
             send_wait(slot, &world->sample, wait_record(world, task, account, &wait, now));
-        if (!frozen && direction == SWITCH_IN) {
+        if (!frozen && comes_in) {
             account->waiting = false;
             account->woken_at = 0;
         } else if (!frozen) {
@@ -281,10 +284,12 @@ int on_switch(const __u64 *arguments)
 {
     if (!wait_slots)
         return 0;
-    /* No handler spans a switch. This mends the count if the kernel skipped one of its ends. */
     struct rs_cpu *cpu = this_cpu();
-    if (cpu)
+    if (cpu) {
+        /* No handler spans a switch. This mends the count if the kernel skipped one of its ends. */
         cpu->interrupts = 0;
+        cpu->switched_to = arguments[2];
+    }
     struct task_struct *task = (void *)arguments[1];
     /*
      * The tracepoint has the state only since Linux 5.18. The task's own will do: until a thread
@@ -292,6 +297,27 @@ int on_switch(const __u64 *arguments)
      */
     bool ready = (__u8)arguments[0] || task->__state == TASK_RUNNING;
     return switched_for_all((struct event){task, (void *)arguments[2], ready});
+}
+
+static __always_inline void resumed(const struct event *event, __u64 slot)
+{
+    note_switch(event->task, slot, SWITCH_IN_SEEN_LATE);
+}
+FOR_OPEN_WINDOWS(resumed)
+
+/*
+ * sched_switch fires in the thread that leaves, and some kernels run no BPF program in certain
+ * threads. The wait of the one that comes next would then count as running time. This fires in
+ * that one, a moment later. Linux has it since 6.16.
+ */
+SEC("raw_tp/sched_exit_tp")
+int on_resume(const __u64 *arguments)
+{
+    bool has_switched = (__u8)arguments[0];
+    const struct rs_cpu *cpu = wait_slots && has_switched ? this_cpu() : NULL;
+    if (!cpu || cpu->switched_to == bpf_get_current_task())
+        return 0;
+    return resumed_for_all((struct event){.task = bpf_get_current_task_btf()});
 }
 
 static __always_inline void woken(const struct event *event, __u64 slot)

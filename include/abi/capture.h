@@ -61,12 +61,13 @@ struct rs_pace {
 
 /* Whole cache lines, so that CPUs share none. */
 struct rs_cpu {
-    __u64 in_flight;  /* writers that have, or may soon have, a timestamp */
-    __u64 woken_at;   /* when a missing table last woke the recorder */
-    __u32 unarmed;    /* slots that have no timer here */
-    __u32 visited;    /* those of them whose targets have come here */
-    __u64 plugged_at; /* when it last came online or went offline */
-    __u64 interrupts; /* handlers that are running */
+    __u64 in_flight;   /* writers that have, or may soon have, a timestamp */
+    __u64 woken_at;    /* when a missing table last woke the recorder */
+    __u32 unarmed;     /* slots that have no timer here */
+    __u32 visited;     /* those of them whose targets have come here */
+    __u64 plugged_at;  /* when it last came online or went offline */
+    __u64 interrupts;  /* handlers that are running */
+    __u64 switched_to; /* the task that the last switch seen here brought in */
     struct rs_pace pace;
     struct rs_counter samples[RS_SLOTS];
 };

@@ -41,8 +41,9 @@ struct rs_wait {
     __u32 waker_tid;
     __u8 by_interrupt;
     __u8 exited;
-    __u8 last;      /* the window has closed */
-    __u8 stack_way; /* which of the thread's sent stacks that is */
+    __u8 last : 1;         /* the window has closed */
+    __u8 under_tracer : 1; /* the thread read its own kernel stack, so our frames are on top */
+    __u8 stack_way;        /* which of the thread's sent stacks that is */
 };
 
 enum rs_thread_state {

@@ -46,16 +46,17 @@ def expect_lives_add_up(trace):
         assert wall == pytest.approx(expected[tid], rel=0.02)
 
 
-def ping_pong(*options, rounds, nap_every, depth=0, prefix=()):
+def ping_pong(*options, rounds, nap_every, depth=0, prefix=(), escorted=False):
     process = spawn(RINGSIDE, "record", "--off-cpu", *options, "--", *prefix,
-                    cc("game", "ping_pong.c"), rounds, nap_every, depth)
+                    cc("game", "ping_pong.c"), rounds, nap_every, depth, *["escorted"] * escorted)
     times = json.loads(finish(process).stdout)
     return Trace().check(), times
 
 
 @pytest.mark.parametrize("mode", ["auto", "user"])
 def test_each_wait_has_its_stack_length_and_waker(mode):
-    trace, times = ping_pong(f"--unwind={mode}", rounds=40, nap_every=1)
+    # A kernel may run no BPF program in a thread of another's, and so hide a timer that fires there.
+    trace, times = ping_pong(f"--unwind={mode}", rounds=40, nap_every=1, escorted=True)
     tids = {thread["name"]: thread["tid"] for thread in trace.of_type("thread")}
     blocks = [wait for wait in trace.of_type("wait") if wait["blocked"]]
     naps = [wait for wait in blocks if "nap" in wait["stack"]]
@@ -81,6 +82,14 @@ def test_a_storm_is_summed_and_rare_long_waits_stay_exact(prefix):
     assert time_in("off-cpu", ";nap;") == pytest.approx(times["napping"], rel=0.05)
     assert time_in("off-cpu", r"\[incomplete") < 0.02 * times["playing"]
     expect_lives_add_up(trace)
+
+
+def test_every_sleep_that_the_kernel_counts_is_a_wait():
+    process = spawn(RINGSIDE, "record", "--off-cpu", "--", cc("dozer", "dozer.c"), 8000)
+    sleeps = int(finish(process).stdout)
+    waits = [w for w in Trace().check().of_type("wait") if w["blocked"] and "doze" in w["stack"]]
+    assert sum(wait["count"] for wait in waits) == sleeps > 7000
+    assert len({tuple(wait["stack"]) for wait in waits}) == 1
 
 
 def test_deep_stacks_stay_whole_in_a_storm():

@@ -49,7 +49,8 @@ int shared_links_join(struct shared_links *shared, unsigned slot,
     shared->users |= 1u << slot;
     while (shared->links.count < count) {
         struct bpf_link *link = bpf_program__attach(programs[shared->links.count]);
-        if (!link) {
+        /* A program that needs its tracepoint is typed by it, and would not have loaded. */
+        if (!link && errno != ENOENT) {
             int status = -errno;
             shared_links_leave(shared, slot);
             return status;

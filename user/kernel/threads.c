@@ -69,6 +69,7 @@ int kernel_prepare_waits(struct kernel *kernel, unsigned slot)
         bpf->progs.on_end_of_life,
         bpf->progs.on_waking,
         bpf->progs.on_switch,
+        bpf->progs.on_resume,
     };
     if (!bpf->rodata->has_loop && kernel->waits.users & ~(1u << slot))
         return -EBUSY;

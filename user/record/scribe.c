@@ -214,7 +214,14 @@ void scribe_wait(struct scribe *scribe, uint64_t time, const struct scribe_sampl
     };
     put_wait(scribe, time, missed,
              &(struct stack_view){.incomplete = stop_reason(RS_STOP_NOT_CAPTURED)});
-    put_wait(scribe, time, own, &sample->stack);
+    struct stack_view stack = sample->stack;
+    if (wait->under_tracer) {
+        size_t ours = kallsyms_count_tracer_frames(scribe->options.kallsyms, stack.kernel,
+                                                   stack.kernel_count);
+        stack.kernel += ours;
+        stack.kernel_count -= ours;
+    }
+    put_wait(scribe, time, own, &stack);
     keep_within_limits(scribe);
 }
 

@@ -13,6 +13,7 @@
 
 #define RECENT_LIMIT 1024
 #define BPF_TAG_DIGITS 16
+#define MAX_TRACER_FRAMES 12
 
 struct recent {
     uint64_t start;
@@ -168,4 +169,25 @@ bool kallsyms_find(struct kallsyms *kallsyms, uint64_t address, struct kernel_na
         parse_description(source->describe(source->context, address), address, found, name);
     pthread_mutex_unlock(&kallsyms->lock);
     return known;
+}
+
+static bool is_tracepoint_glue(const char *name)
+{
+    return *after(name, "bpf_trace_run") || *after(name, "__bpf_trace_") ||
+           *after(name, "__traceiter_");
+}
+
+size_t kallsyms_count_tracer_frames(struct kallsyms *kallsyms, const uint64_t *frames, size_t count)
+{
+    struct buffer name = {0};
+    size_t tracer = 0;
+    for (size_t i = 0; i < MIN(count, MAX_TRACER_FRAMES); i++) {
+        struct kernel_name found;
+        name.size = 0;
+        if (kallsyms_find(kallsyms, frames[i] - 1, &found, &name) &&
+            is_tracepoint_glue(buffer_text(&name)))
+            tracer = i + 1;
+    }
+    buffer_deinit(&name);
+    return tracer;
 }

@@ -35,6 +35,10 @@ void kallsyms_add(struct kallsyms *kallsyms, uint64_t start, uint64_t end, const
 bool kallsyms_find(struct kallsyms *kallsyms, uint64_t address, struct kernel_name *found,
                    struct buffer *name);
 
+/* How many frames of a stack, from its leaf, are a BPF program's and its tracepoint's. */
+size_t kallsyms_count_tracer_frames(struct kallsyms *kallsyms, const uint64_t *frames,
+                                    size_t count);
+
 /* Whether this process is shown the kernel's addresses. If not, no name is asked for. */
 bool kallsyms_visible(int procfs);
 

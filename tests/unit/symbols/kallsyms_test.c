@@ -86,6 +86,29 @@ static void hidden_addresses_give_no_names(void **state)
     stop();
 }
 
+/* An address is a place in the list, times 16. */
+static const char *describe_listed(void *list, uint64_t address)
+{
+    return ((const char **)list)[address / 16];
+}
+
+static void a_tracers_frames_end_with_its_tracepoint(void **state)
+{
+    (void)state;
+    const char *names[] = {"bpf_get_task_stack+0x1/0x9", "0x11",
+                           "bpf_trace_run1+0x1/0x9",     "__traceiter_sched_exit_tp+0x1/0x9",
+                           "pipe_read+0x1/0x9",          "bpf_map_poll+0x1/0x9"};
+    const uint64_t frames[] = {0x02, 0x12, 0x22, 0x32, 0x42, 0x52};
+    start(VISIBLE);
+    kallsyms_destroy(kallsyms);
+    require(kallsyms_create(procfs, (struct kallsyms_source){names, describe_listed}, &kallsyms) ==
+            0);
+    assert_int_equal(kallsyms_count_tracer_frames(kallsyms, frames, 6), 4);
+    assert_int_equal(kallsyms_count_tracer_frames(kallsyms, frames, 3), 3);
+    assert_int_equal(kallsyms_count_tracer_frames(kallsyms, frames + 4, 2), 0);
+    stop();
+}
+
 static void the_module_list_is_parsed(void **state)
 {
     (void)state;
@@ -105,6 +128,7 @@ int main(void)
         cmocka_unit_test(an_address_outside_every_function_has_no_name),
         cmocka_unit_test(code_that_has_gone_keeps_its_latest_name),
         cmocka_unit_test(hidden_addresses_give_no_names),
+        cmocka_unit_test(a_tracers_frames_end_with_its_tracepoint),
         cmocka_unit_test(the_module_list_is_parsed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
