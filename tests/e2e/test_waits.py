@@ -55,7 +55,7 @@ def ping_pong(*options, rounds, nap_every, depth=0, prefix=(), escorted=False):
 
 @pytest.mark.parametrize("mode", ["auto", "user"])
 def test_each_wait_has_its_stack_length_and_waker(mode):
-    # A kernel may run no BPF program in a thread of another's, and so hide a timer that fires there.
+    # A kernel may run no BPF program in a foreign thread, and so hide a timer that fires there.
     trace, times = ping_pong(f"--unwind={mode}", rounds=40, nap_every=1, escorted=True)
     tids = {thread["name"]: thread["tid"] for thread in trace.of_type("thread")}
     blocks = [wait for wait in trace.of_type("wait") if wait["blocked"]]
