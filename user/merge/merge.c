@@ -205,6 +205,14 @@ void *merge_push_always(struct merge_source *source, uint64_t time, size_t size)
     return header + 1;
 }
 
+void *merge_push_surely(struct merge_source *source, uint64_t time, size_t size)
+{
+    void *space;
+    for (unsigned turns = 0; !(space = merge_push_always(source, time, size));)
+        shortage_wait(&turns);
+    return space;
+}
+
 void *merge_push(struct merge_source *source, uint64_t time, size_t size)
 {
     return merge_has_room(source, size) ? merge_push_always(source, time, size) : NULL;

@@ -53,6 +53,8 @@ size_t merge_queued(struct merge_source *source);
 void *merge_push(struct merge_source *source, uint64_t time, size_t size);
 /* The same for a record that must not be dropped; NULL only if the system has no memory. */
 void *merge_push_always(struct merge_source *source, uint64_t time, size_t size);
+/* The same for one that cannot be done without: it waits for memory, and is never NULL. */
+void *merge_push_surely(struct merge_source *source, uint64_t time, size_t size);
 void merge_publish(struct merge_source *source, uint64_t watermark);
 /* Wakes the consumer. Separate from publishing, so that a round over many sources wakes it once. */
 void merge_wake(struct merge *merge);

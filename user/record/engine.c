@@ -192,12 +192,9 @@ uint64_t engine_hold(struct engine *engine)
 struct message *engine_push(struct engine *engine, uint64_t time, enum message_kind kind,
                             unsigned slot, uint64_t outlets, size_t extra)
 {
-    struct message *message;
     /* Threads wait for these, so there is nothing to do but wait for memory. */
-    struct merge_source *source = engine_control_source(engine);
-    for (unsigned turns = 0;
-         !(message = merge_push_always(source, time, sizeof(*message) + extra));)
-        shortage_wait(&turns);
+    struct message *message =
+        merge_push_surely(engine_control_source(engine), time, sizeof(*message) + extra);
     *message = (struct message){.kind = (uint8_t)kind, .slot = (uint8_t)slot, .outlets = outlets};
     return message;
 }

@@ -8,7 +8,6 @@
 #include "async/buffers.h"
 #include "async/cycles.h"
 #include "base/cleanup.h"
-#include "base/shortage.h"
 #include "os/clock.h"
 #include "record/drain.h"
 #include "runtimes/dotnet_tasks.h"
@@ -229,9 +228,7 @@ static void review(struct task_source *source, struct program *program, uint64_t
     } else if (program->buffers) {
         async_buffers_switch(program->buffers, groups_for(source, program));
     }
-    struct task_message *message;
-    for (unsigned turns = 0; !(message = merge_push_always(source->queue, time, sizeof(*message)));)
-        shortage_wait(&turns);
+    struct task_message *message = merge_push_surely(source->queue, time, sizeof(*message));
     *message =
         (struct task_message){MESSAGE_TASK_SLOTS, slots, {.pid = (uint32_t)program->offer.pid}};
     program->told = slots;
