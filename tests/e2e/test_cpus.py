@@ -69,7 +69,8 @@ def test_throttling_is_shown(changing):
                    for sample in trace.samples) <= 1
     # At one sample a tick, most of the time has none.
     assert trace.info["throttled_ns"] > sum(sample["weight"] for sample in trace.within("alpha"))
-    assert re.search(r"^Throttled +[\d,]+ times: .* \d\.\d+ s", ringside("info", trace.path).stdout,
+    times = f"{len(throttles):,} time{'s' * (len(throttles) != 1)}"
+    assert re.search(rf"^Throttled +{times}: .* \d\.\d+ s", ringside("info", trace.path).stdout,
                      re.M)
     assert "The kernel throttled sampling" in ringside("report", trace.path).stdout
 

@@ -208,8 +208,9 @@ static void print_text(const struct summary *summary)
                    counters->cpu, text_count(counters->ring_full).text,
                    text_count(counters->queue_full).text);
     if (summary->throttles)
-        printf("%-20s%s times: the kernel took no samples for %.3f s of CPU time\n", "Throttled",
-               text_count(summary->throttles).text, (double)summary->throttled / NS_PER_SECOND);
+        printf("%-20s%s time%s: the kernel took no samples for %.3f s of CPU time\n", "Throttled",
+               text_count(summary->throttles).text, summary->throttles == 1 ? "" : "s",
+               (double)summary->throttled / NS_PER_SECOND);
     print_share("Incomplete", totals->incomplete, totals->samples);
     array_for_each(reason, &summary->reasons)
         printf("%-20s%s: %s\n", "", reason->text, text_count(reason->samples).text);
