@@ -37,8 +37,10 @@ shuffle() {
     taskset -c 1 omega 2000
 }
 
+# Until its tables are built, the recorder's own samples and waits each carry a stack copy. An
+# emulated CPU drains those no faster than they come, so the rings must hold them.
 whole_machine() {
-    start_recorder -a -F 499 --off-cpu
+    start_recorder -a -F 499 --off-cpu --ring-size 16M
     shuffle
     stop_recorder
 }
