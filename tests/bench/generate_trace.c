@@ -12,6 +12,7 @@
 #include "base/array.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "os/file.h"
 #include "trace/writer.h"
 
 #define THREADS 16
@@ -151,6 +152,11 @@ static void put_samples(struct generator *generator, uint64_t samples, uint64_t 
     check(trace_writer_flush(generator->writer, taken, THREADS));
 }
 
+static int write_to_fd(void *fd, const void *data, size_t size)
+{
+    return file_write_all(*(const int *)fd, data, size);
+}
+
 int main(int argc, char **argv)
 {
     uint64_t samples;
@@ -167,7 +173,7 @@ int main(int argc, char **argv)
         return 1;
     }
     static struct generator generator = {.time = NS_PER_SECOND};
-    check(trace_writer_create(fd, &generator.writer));
+    check(trace_writer_create(write_to_fd, &fd, &generator.writer));
     check(array_push(&generator.nodes, (struct node){0}));
     PUT(&generator, .type = TRACE_START, .time = generator.time,
         .start = {.event = trace_text("cpu-clock"),

@@ -45,8 +45,7 @@ static void open_trace(struct scribe *scribe)
 {
     struct destination *destination = scribe->options.destination;
     int status = destination->begin ? destination->begin(destination, &scribe->file_name) : 0;
-    status =
-        status ? status : trace_writer_create_for(destination_write, destination, &scribe->writer);
+    status = status ? status : trace_writer_create(destination_write, destination, &scribe->writer);
     status = status ? status : trace_writer_flush(scribe->writer, NULL, 0);
     status = status ? status
                     : interner_create(scribe->writer, scribe->options.kallsyms, &scribe->interner);

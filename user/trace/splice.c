@@ -28,8 +28,8 @@ int splice_create(const struct splice_options *options, struct splice **result)
     int status = tally_init(&splice->tally, MAX_CPUS);
     /* It grows as CPUs are seen, which keeps the sequence points short. */
     splice->tally.cpu_count = 0;
-    status = status ? status
-                    : trace_writer_create_for(options->output, options->context, &splice->writer);
+    status =
+        status ? status : trace_writer_create(options->output, options->context, &splice->writer);
     if (status) {
         splice_destroy(splice);
         return status;

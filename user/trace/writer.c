@@ -4,7 +4,6 @@
 #include <zstd.h>
 
 #include "base/array.h"
-#include "os/file.h"
 #include "trace/ballast.h"
 #include "trace/chunk.h"
 
@@ -14,9 +13,8 @@
 #define MAX_PADDING (TRACE_CHUNK_MAX_SIZE / 4)
 
 struct trace_writer {
-    trace_output *output; /* NULL for `fd` */
+    trace_output *output;
     void *context;
-    int fd;
     int status;
     uint64_t size;
     ZSTD_CCtx *compressor;
@@ -33,10 +31,7 @@ static void emit(struct trace_writer *writer)
     if (!writer->status && (writer->raw.failed || writer->packed.failed))
         writer->status = -ENOMEM;
     if (!writer->status)
-        writer->status =
-            writer->output
-                ? writer->output(writer->context, writer->packed.data, writer->packed.size)
-                : file_write_all(writer->fd, writer->packed.data, writer->packed.size);
+        writer->status = writer->output(writer->context, writer->packed.data, writer->packed.size);
     if (!writer->status)
         writer->size += writer->packed.size;
     writer->packed.size = 0;
@@ -87,12 +82,13 @@ static void write_chunk(struct trace_writer *writer, enum trace_chunk_kind kind,
     *chunk = (struct trace_chunk){.number = chunk->number + 1};
 }
 
-static int create(struct trace_writer start, struct trace_writer **result)
+int trace_writer_create(trace_output *output, void *context, struct trace_writer **result)
 {
     struct trace_writer *writer = calloc(1, sizeof(*writer));
     if (!writer)
         return -ENOMEM;
-    *writer = start;
+    writer->output = output;
+    writer->context = context;
     writer->compressor = ZSTD_createCCtx();
     if (!writer->compressor) {
         free(writer);
@@ -106,16 +102,6 @@ static int create(struct trace_writer start, struct trace_writer **result)
     trace_writer_reset(writer);
     *result = writer;
     return 0;
-}
-
-int trace_writer_create(int fd, struct trace_writer **result)
-{
-    return create((struct trace_writer){.fd = fd}, result);
-}
-
-int trace_writer_create_for(trace_output *output, void *context, struct trace_writer **result)
-{
-    return create((struct trace_writer){.output = output, .context = context}, result);
 }
 
 void trace_writer_destroy(struct trace_writer *writer)

@@ -14,8 +14,7 @@ struct trace_writer;
 /* Takes all of the bytes, or returns an error. */
 typedef int trace_output(void *context, const void *data, size_t size);
 
-int trace_writer_create(int fd, struct trace_writer **result);
-int trace_writer_create_for(trace_output *output, void *context, struct trace_writer **result);
+int trace_writer_create(trace_output *output, void *context, struct trace_writer **result);
 void trace_writer_destroy(struct trace_writer *writer);
 
 /* Times must not decrease. */

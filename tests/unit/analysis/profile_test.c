@@ -72,7 +72,7 @@ static void write_example(struct example *example)
 {
     AUTO_CLOSE int fd = open(scratch_path("trace").text, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     struct trace_writer *writer;
-    require(trace_writer_create(fd, &writer) == 0);
+    require(trace_writer_create(write_to_fd, &fd, &writer) == 0);
     example->time = ORIGIN;
     PUT(writer, .type = TRACE_START, .time = ORIGIN, .start.off_cpu = true);
     for (size_t chunk = 0; chunk < CHUNKS; chunk++) {

@@ -8,7 +8,7 @@
 static size_t put_trace(int fd, size_t noise)
 {
     struct trace_writer *writer = NULL;
-    require(trace_writer_create(fd, &writer) == 0);
+    require(trace_writer_create(write_to_fd, &fd, &writer) == 0);
     for (size_t i = 0; i < noise; i += sizeof(uint64_t)) {
         trace_writer_put(
             writer, &(struct trace_record){.type = TRACE_FRAME, .frame.offset = random_next()});

@@ -78,7 +78,7 @@ static void stacks_come_back_through_the_reader_across_resets(void **state)
     struct trace_writer *writer = NULL;
     struct interner *interner = NULL;
     require(kallsyms_create(procfs, names, &kallsyms) == 0 &&
-            trace_writer_create(fd, &writer) == 0 &&
+            trace_writer_create(write_to_fd, &fd, &writer) == 0 &&
             interner_create(writer, kallsyms, &interner) == 0);
     CLEANUP(buffer_deinit) struct buffer expected = {0};
     size_t resets = 0;

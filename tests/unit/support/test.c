@@ -20,6 +20,11 @@ void test_stop(const char *condition, const char *file, int line)
     abort();
 }
 
+int write_to_fd(void *fd, const void *data, size_t size)
+{
+    return file_write_all(*(const int *)fd, data, size);
+}
+
 int random_restart(void **state)
 {
     (void)state;

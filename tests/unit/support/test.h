@@ -31,6 +31,9 @@ uint64_t random_wide(void);
 /* Overwrites a few bytes, often with the values that parsers get wrong. */
 void random_damage(uint8_t *bytes, size_t size);
 
+/* An output for a trace writer, whose context points to a descriptor. */
+int write_to_fd(void *fd, const void *data, size_t size);
+
 struct path {
     char text[512];
 };

@@ -73,7 +73,7 @@ static void make_example(unsigned resets, unsigned defining)
     static struct tables tables;
     struct trace_writer *writer;
     example.file.size = 0;
-    require(trace_writer_create_for(keep, &example.file, &writer) == 0);
+    require(trace_writer_create(keep, &example.file, &writer) == 0);
     example.ends[0] = example.file.size;
     trace_writer_put(writer, &(struct trace_record){.type = TRACE_START, .time = 1});
     for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {

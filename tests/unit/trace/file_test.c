@@ -39,7 +39,7 @@ static struct trace_writer *start(int *fd)
 {
     *fd = open(scratch_path("trace").text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     struct trace_writer *writer = NULL;
-    require(*fd >= 0 && trace_writer_create(*fd, &writer) == 0);
+    require(*fd >= 0 && trace_writer_create(write_to_fd, fd, &writer) == 0);
     return writer;
 }
 
@@ -270,7 +270,7 @@ static void a_failed_write_is_kept(void **state)
     (void)state;
     AUTO_CLOSE int fd = open("/dev/full", O_WRONLY | O_CLOEXEC);
     struct trace_writer *writer = NULL;
-    require(fd >= 0 && trace_writer_create(fd, &writer) == 0);
+    require(fd >= 0 && trace_writer_create(write_to_fd, &fd, &writer) == 0);
     assert_int_equal(trace_writer_flush(writer, NULL, 0), -ENOSPC);
     assert_int_equal(trace_writer_close(writer, &(struct trace_totals){0}), -ENOSPC);
     trace_writer_destroy(writer);

@@ -93,7 +93,7 @@ static void step(struct story *story)
 
 static void tell_trace(struct story *story, struct buffer *out)
 {
-    require(trace_writer_create_for(append, out, &story->writer) == 0);
+    require(trace_writer_create(append, out, &story->writer) == 0);
     put(story, (struct trace_record){.type = TRACE_START, .start = {.cpus = CPUS}});
     if (story->pause)
         put(story, (struct trace_record){.type = TRACE_PAUSE, .pause = {story->pause}});
