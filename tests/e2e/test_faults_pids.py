@@ -1,6 +1,7 @@
 """A reused PID is another process. Each test has a PID namespace, where clone3 picks the ids."""
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def test_successor_is_no_target(space):
     other.burn(100)
     trace = space.daemon.stop("two")
     trace.expect_work("alpha")
-    assert not trace.within("omega") and "second" not in json.dumps(trace.records)
+    assert not trace.within("omega") and not re.search(r"\bsecond\b", json.dumps(trace.records))
 
 
 def test_target_is_replaced_while_the_recorder_starts(space):

@@ -26,6 +26,12 @@ def folded(*options):
     return ringside("export", "--format=folded", *options)
 
 
+def names_from_debug_info(result):
+    """Whole frames: the kernel has functions with "work" and "mix" in their names."""
+    frames = re.split(r"[; \n]", result.stdout)
+    return {frame.removesuffix("_[i]") for frame in frames} & {"work", "digest", "mix"}
+
+
 def leaves_in_app():
     """Samples by the address of their leaf."""
     manifest, *chunks = read_chunks(Path(TRACE).read_bytes())
@@ -89,6 +95,7 @@ def test_debug_dir_after_the_program_is_gone(stripped):
         shutil.copy("hidden/info", place)
         result = folded("--debug-dir=empty", "--debug-dir", place[0])
         assert INLINED in result.stdout and "app" not in result.stderr
+        assert names_from_debug_info(result) == {"work", "digest", "mix"}
 
 
 def test_symbols_alone_name_stripped_frames(stripped):
@@ -103,7 +110,7 @@ def test_another_build_is_never_used(stripped):
     for copy in "app.debug", "info", place:
         shutil.copy("app", copy)
     result = folded("--debug-dir=dir")
-    assert ";work" not in result.stdout and "mix" not in result.stdout
+    assert not names_from_debug_info(result)
     assert "/app has another build id" in result.stderr
 
 
@@ -129,9 +136,9 @@ def test_debuginfod(stripped, monkeypatch):
     monkeypatch.setenv("DEBUGINFOD_URLS", f"http://127.0.0.1:{port}")
 
     cc(place, "main.c", "inlined.c", "-g", f"-Wl,--build-id=0x{stripped[::-1]}")
-    assert ";work" not in folded("--lines").stdout
+    assert not names_from_debug_info(folded("--lines"))
     assert Path(f"cache/{stripped}/debuginfo").exists()
     shutil.rmtree("cache")
     shutil.copy("hidden/info", place)
-    assert ";work" not in folded().stdout and not Path("cache").exists()
+    assert not names_from_debug_info(folded()) and not Path("cache").exists()
     assert INLINED in folded("--lines").stdout
