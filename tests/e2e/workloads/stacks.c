@@ -1,12 +1,15 @@
 /* Reaches work() by way of an unusual stack: stacks SHAPE MS [DEPTH] */
 #include <alloca.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/uio.h>
 #include <ucontext.h>
 
 #include "workload.h"
 
 static int duration;
+static char *stack_top;
 static char other_stack[256 << 10];
 
 static FRAME void on_signal(int number)
@@ -90,14 +93,28 @@ static FRAME void realigned(size_t size)
     spill(vector, alloca(size));
 }
 
+/*
+ * A page cannot be read while the kernel moves it to compact memory, and a program runs on if only
+ * its outer frames are there. Pages that a pipe refers to are not moved.
+ */
+static FRAME void pin_stack(char *from, char *to)
+{
+    int ends[2];
+    struct iovec stack = {from, (size_t)(to - from)};
+    CHECK(pipe(ends) == 0 && fcntl(ends[1], F_SETPIPE_SZ, 1 << 20) > 0);
+    CHECK(vmsplice(ends[1], &stack, 1, SPLICE_F_NONBLOCK) == to - from);
+}
+
 static FRAME void recurse(int depth)
 {
     char locals[208];
     keep(locals);
-    if (depth > 1)
+    if (depth > 1) {
         recurse(depth - 1);
-    else
+    } else {
+        pin_stack(locals, stack_top);
         work(duration);
+    }
 }
 
 int main(int argc, char **argv)
@@ -123,6 +140,7 @@ int main(int argc, char **argv)
         realigned(100);
     } else {
         CHECK(strcmp(shape, "recurse") == 0 && argc > 3);
+        stack_top = (char *)argv;
         recurse(atoi(argv[3]));
     }
     return 0;
