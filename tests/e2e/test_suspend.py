@@ -123,6 +123,17 @@ def test_the_lease_ends_a_hold_whose_owner_is_stopped(options):
     assert options or done.stderr.startswith("ringside: not-suspended:")
 
 
+@pytest.mark.parametrize("duration, status, says", [("1s", 0, "Resumed"),
+                                                    ("60s", 1, "ringside: not-suspended:")])
+def test_a_failed_renewal_is_an_error_only_if_the_hold_was_cut_short(duration, status, says):
+    crowd = Crowd("epoll", 2)
+    holding = suspend(crowd.pid, "-d", duration)
+    for holder in Path(f"/proc/{holding.pid}/task/{holding.pid}/children").read_text().split():
+        os.kill(int(holder), signal.SIGSTOP)
+    assert finish(holding, status).stderr.startswith(says)
+    crowd.expect_running()
+
+
 def test_a_held_process_can_be_snapshotted_but_not_held_again():
     crowd = Crowd("epoll", 2, asleep=3)
     holding = suspend(crowd.pid)

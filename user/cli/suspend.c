@@ -73,15 +73,17 @@ static uint64_t lease_for(uint64_t left)
 static int keep_holding(struct hold *hold, uint64_t deadline, const sigset_t *endings,
                         struct error *error)
 {
+    int status = 0;
     for (uint64_t now; (now = clock_now()) < deadline;) {
-        int status = hold_renew(hold, lease_for(deadline - now), error);
+        status = hold_renew(hold, lease_for(deadline - now), error);
         struct timespec pause = clock_timespec(MIN(deadline - now, RENEW_NS));
         if (status || sigtimedwait(endings, NULL, &pause) > 0)
-            return status ? status : hold_resume(hold, error);
+            break;
     }
+    if (status == 0)
+        status = hold_resume(hold, error);
     /* If the last lease reached past the time asked for, its running out is no failure. */
-    bool covered = hold->lease < lease_for(LEASE_NS);
-    int status = hold_resume(hold, error);
+    bool covered = MIN(hold->granted_until, clock_now()) >= deadline;
     return status == -ENOENT && covered ? 0 : status;
 }
 

@@ -65,12 +65,16 @@ static void end_holder(struct hold *hold)
 static int exchange(struct hold *hold, struct holder_message *message)
 {
     message->lease = hold->lease;
+    uint64_t asked_at = clock_now();
     if (send(hold->channel, message, sizeof(*message), MSG_NOSIGNAL) < 0)
         return -EPIPE;
     if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = hold->channel, .events = POLLIN}, 1,
                                 REPLY_TIMEOUT_MS)) != 1)
         return -ETIMEDOUT;
-    return recv(hold->channel, message, sizeof(*message), 0) == sizeof(*message) ? 0 : -EPIPE;
+    if (recv(hold->channel, message, sizeof(*message), 0) != sizeof(*message))
+        return -EPIPE;
+    hold->granted_until = asked_at + hold->lease;
+    return 0;
 }
 
 static void release(struct hold *hold)

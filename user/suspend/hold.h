@@ -24,6 +24,7 @@ struct hold {
     pid_t holder; /* 0 while nothing is held */
     int channel;
     uint64_t lease;
+    uint64_t granted_until; /* the last lease that the holder confirmed ends no sooner */
     unsigned refusals;
     struct map stopped; /* the threads that were told to stop */
     bool suspended;     /* all of them were */
