@@ -77,6 +77,16 @@ def state_of(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
+def children_of(pid):
+    """Those of its main thread."""
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def only_child(pid):
+    [child] = children_of(pid)
+    return child
+
+
 def after_mounting(script):
     """A prefix that runs a command in a private mount namespace, which the script sets up."""
     return ["unshare", "--mount", "--propagation=private", "sh", "-ec", f'{script}; exec "$@"', "-"]

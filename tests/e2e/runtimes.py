@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, WORKLOADS, finish, need, run, spawn
+from harness import BUILD, WORKLOADS, finish, need, only_child, run, spawn
 from traces import Recorder, describe, user_part
 
 SOURCES = WORKLOADS / "runtimes"
@@ -155,10 +155,6 @@ def command_of(language, *arguments, confined=False):
             *(["--pid", "--fork", "--kill-child", "--mount-proc"] if confined else []),
             "sh", "-ec", script, "-", "env", *(f"{k}={v}" for k, v in language.variables.items()),
             *(NOBODY if confined else []), program, *rest, *arguments]
-
-
-def only_child(pid):
-    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
 
 class Service:

@@ -10,7 +10,8 @@ import pytest
 from async_tasks import (LIBRARY, ROOT, Tasks, colours, example, expect_colours, let_run, logical,
                          tasks_program)
 from daemons import OWN_PIDS
-from harness import CFLAGS, RINGSIDE, WORKLOADS, cc, finish, ringside, run, spawn, wait_until
+from harness import (CFLAGS, RINGSIDE, WORKLOADS, cc, finish, only_child, ringside, run, spawn,
+                     wait_until)
 from test_targets import cgroup, join  # noqa: F401
 from traces import ENOUGH, MAIN, Recorder, describe, record
 
@@ -146,8 +147,7 @@ def test_a_command_from_its_first_task_through_a_fork_to_a_crash():
 def test_a_target_in_other_namespaces():
     prefix = *OWN_PIDS, "--time", "--monotonic=9999"
     wrapper = Tasks(prefix, fresh=True)
-    recorder = Recorder("--async", "-p", Path(
-        f"/proc/{wrapper.pid}/task/{wrapper.pid}/children").read_text().strip())
+    recorder = Recorder("--async", "-p", only_child(wrapper.pid))
     wrapper.do("work 30")
     recorder.wait_for('"type":"task_span"')
     wrapper.do("work 100")

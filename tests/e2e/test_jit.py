@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import program, ringside, run, spawn, wait_until
-from runtimes import (Language, Service, command_of, expect_share, new_folder, only_child, python,
-                      stacks_of)
+from harness import only_child, program, ringside, run, spawn, wait_until
+from runtimes import Language, Service, command_of, expect_share, new_folder, python, stacks_of
 from traces import MAIN, Recorder
 
 FIRST, SECOND = 0x7000000, 0x7000100

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from daemons import OWN_PIDS, finished_traces
-from harness import (HERE, RINGSIDE, Worker, after_mounting, cc, end_processes, finish, program,
-                     run, spawn, wait_until)
+from harness import (HERE, RINGSIDE, Worker, after_mounting, cc, children_of, end_processes, finish,
+                     only_child, program, run, spawn, wait_until)
 from services import Store, environment, read_pprof, samples_in
 from test_targets import find_hierarchy
 from traces import Trace
@@ -47,8 +47,8 @@ class Pod:
         self.image, self.uid = image, uuid.uuid4()
         self.cgroup = cgroups / f"pod{self.uid}"
         holder = spawn(*OWN_PIDS, cc("pause", "pause.c")).pid
-        first = wait_until(Path(f"/proc/{holder}/task/{holder}/children").read_text, "the pod")
-        self.inside = "nsenter", f"--target={first.strip()}", "--pid"
+        [first] = wait_until(lambda: children_of(holder), "the pod")
+        self.inside = "nsenter", f"--target={first}", "--pid"
 
     def container(self, name, set_up, pids=None):
         """Returns its id, and a prefix that runs a command in it."""
@@ -117,7 +117,7 @@ class Sidecar:
     def pid(self):
         pid = self.process.pid
         while Path(f"/proc/{pid}/comm").read_text() != "ringside\n":
-            pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+            pid = only_child(pid)
         return pid
 
     def terminate(self):

@@ -8,8 +8,8 @@ import signal
 import pytest
 
 from crowd import Crowd, is_free, named, snapshot, states
-from harness import (RINGSIDE, after_mounting, cc, finish, library, need, ringside, run, spawn,
-                     wait_until)
+from harness import (RINGSIDE, after_mounting, cc, finish, library, need, only_child, ringside, run,
+                     spawn, wait_until)
 from traces import MAIN, THREAD, Trace, user_part
 
 
@@ -78,7 +78,7 @@ def stuck_threads(kind, *prefix):
     assert process.stdout.readline() == "ready\n"
     pid = process.pid
     if prefix:
-        pid = int(open(f"/proc/{pid}/task/{pid}/children").read())
+        pid = only_child(pid)
     wait_until(lambda: states(pid) == ["S"] * 8, "the threads to get stuck")
     return pid
 

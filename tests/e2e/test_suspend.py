@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from crowd import Crowd, is_free, named, snapshot, states, thread_statuses
-from harness import HERE, RINGSIDE, cc, finish, need, ringside, run, spawn, wait_until
+from harness import HERE, RINGSIDE, cc, children_of, finish, need, ringside, run, spawn, wait_until
 
 
 def suspend(pid, *options):
@@ -128,8 +128,8 @@ def test_the_lease_ends_a_hold_whose_owner_is_stopped(options):
 def test_a_failed_renewal_is_an_error_only_if_the_hold_was_cut_short(duration, status, says):
     crowd = Crowd("epoll", 2)
     holding = suspend(crowd.pid, "-d", duration)
-    for holder in Path(f"/proc/{holding.pid}/task/{holding.pid}/children").read_text().split():
-        os.kill(int(holder), signal.SIGSTOP)
+    for holder in children_of(holding.pid):
+        os.kill(holder, signal.SIGSTOP)
     assert finish(holding, status).stderr.startswith(says)
     crowd.expect_running()
 
@@ -188,8 +188,7 @@ def test_refusals(command):
 
 def holder_of(process):
     """Waits for the moment when Ringside is about to stop threads."""
-    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-    while process.poll() is None and not children.read_text():
+    while process.poll() is None and not children_of(process.pid):
         pass
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import RINGSIDE, Worker, need, program, ringside, run, state_of, wait_until
+from harness import RINGSIDE, Worker, need, only_child, program, ringside, run, state_of, wait_until
 
 FOREVER = 600_000
 
@@ -44,11 +44,8 @@ class Screen:
 
     def processes(self):
         """Top, and its recorder."""
-        def child_of(pid):
-            return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
-
-        top = child_of(int(self.tmux("display", "-p", "#{pane_pid}")))
-        return top, child_of(top)
+        top = only_child(int(self.tmux("display", "-p", "#{pane_pid}")))
+        return top, only_child(top)
 
 
 @pytest.fixture(autouse=True)
