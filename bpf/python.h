@@ -164,7 +164,7 @@ static __always_inline int python_take_turn(__u32 index)
 
 static long python_turn(__u32 step __attribute__((unused)), const __u32 *index)
 {
-    return python_take_turn(*index);
+    return (long)at_most(python_take_turn(*index), 1);
 }
 
 /* In batches, since the verifier goes through every turn of a plain loop. */

@@ -235,7 +235,7 @@ __noinline int stack_step(__u32 index)
 
 static long next_frame(__u32 step __attribute__((unused)), const __u32 *index)
 {
-    return stack_step(*index) ? 1 : 0;
+    return (long)at_most(stack_step(*index), 1);
 }
 
 /* Global, so that the verifier goes through the turns once, and not for every way to the walk. */
