@@ -56,16 +56,11 @@ int sideband_open(unsigned cpu, size_t size, struct sideband **result)
     AUTO_FREE struct sideband *sideband = calloc(1, sizeof(*sideband));
     if (!sideband)
         return -ENOMEM;
-    /* Without CAP_IPC_LOCK this memory is rationed, so settle for less. */
     size_t page_size = (size_t)getpagesize();
-    for (;; size /= 2) {
-        sideband->mapped = page_size + MAX(size, page_size);
-        sideband->page = mmap(NULL, sideband->mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-        if (sideband->page != MAP_FAILED)
-            break;
-        if (errno != EPERM || size <= (size_t)8 * MAX_NOTICE)
-            return -errno;
-    }
+    sideband->mapped = page_size + MAX(size, page_size);
+    sideband->page = mmap(NULL, sideband->mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (sideband->page == MAP_FAILED)
+        return errno == EPERM ? -ENOBUFS : -errno;
     sideband->fd = TAKE_FD(fd);
     sideband->cpu = cpu;
     sideband->last_time = clock_now();

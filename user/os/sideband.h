@@ -39,7 +39,12 @@ struct sideband_event {
 
 struct sideband;
 
-/* `size` is a power of two. The descriptor becomes readable at every notice. */
+#define SIDEBAND_MIN_SIZE ((size_t)16 << 10) /* a few notices of the longest kind */
+
+/*
+ * `size` is a power of two. The descriptor becomes readable at every notice. Returns -ENOBUFS if
+ * the limits on locked memory leave no room for it.
+ */
 int sideband_open(unsigned cpu, size_t size, struct sideband **result);
 void sideband_close(struct sideband *sideband);
 int sideband_fd(const struct sideband *sideband);

@@ -4,13 +4,16 @@
 #include <sys/epoll.h>
 
 #include "base/cleanup.h"
+#include "base/text.h"
 #include "kernel/presence.h"
+#include "os/locked_memory.h"
 #include "os/perf.h"
 #include "os/thread.h"
 #include "record/sizing.h"
 
 struct sidebands {
     struct sidebands_options options;
+    size_t size; /* of each; less than the engine planned if locked memory is short */
     struct {
         struct sideband *sideband; /* NULL while the CPU is offline */
         uint64_t plugged_at;       /* as far as we have followed */
@@ -21,7 +24,7 @@ struct sidebands {
 static int open_one(struct sidebands *sidebands, unsigned cpu)
 {
     struct sideband *sideband;
-    int status = sideband_open(cpu, sidebands->options.engine->sideband_size, &sideband);
+    int status = sideband_open(cpu, sidebands->size, &sideband);
     if (status)
         return status;
     struct epoll_event event = {.events = EPOLLIN, .data.u32 = cpu};
@@ -46,9 +49,12 @@ static void close_one(struct sidebands *sidebands, unsigned cpu)
 
 static void warn_unsampled(unsigned cpu, int status)
 {
-    log_warning("CPU %u has come online, and cannot be sampled: %s", cpu,
-                status == -ENOMEM ? "there is no room for its ring; raise --memory"
-                                  : strerror(-status));
+    const char *reason = strerror(-status);
+    if (status == -ENOMEM)
+        reason = "there is no room for its ring; raise --memory";
+    if (status == -ENOBUFS)
+        reason = "no locked memory is left for its perf buffer; raise `ulimit -l`";
+    log_warning("CPU %u has come online, and cannot be sampled: %s", cpu, reason);
 }
 
 static bool pay_for_cpu(struct engine *engine)
@@ -86,6 +92,46 @@ static void welcome(struct sidebands *sidebands, const struct cpus *arrived)
     bell_ring(engine->bell);
 }
 
+static void close_all(struct sidebands *sidebands)
+{
+    for (unsigned cpu = 0; cpu < sidebands->options.engine->sizes.cpu_count; cpu++)
+        close_one(sidebands, cpu);
+}
+
+/* Not by the list of those online, which may have changed before BPF was watching. */
+static int open_all(struct sidebands *sidebands, struct cpus *opened)
+{
+    *opened = (struct cpus){0};
+    for (unsigned cpu = 0; cpu < sidebands->options.engine->sizes.cpu_count; cpu++) {
+        int status = open_one(sidebands, cpu);
+        if (status == 0)
+            cpus_add(opened, cpu);
+        else if (status != -ENODEV)
+            return status;
+    }
+    return cpus_count(opened) ? 0 : -ENODEV;
+}
+
+/* Without CAP_IPC_LOCK the buffers are rationed. All shrink alike, so that each CPU gets one. */
+static int open_all_that_fit(struct sidebands *sidebands, struct cpus *opened, struct error *error)
+{
+    const struct engine *engine = sidebands->options.engine;
+    size_t page_size = (size_t)getpagesize();
+    size_t least = MAX(SIDEBAND_MIN_SIZE, page_size);
+    for (sidebands->size = engine->sideband_size; sidebands->size >= least; sidebands->size /= 2) {
+        int status = open_all(sidebands, opened);
+        if (status != -ENOBUFS)
+            return status ? perf_explain(status, "process events", error) : 0;
+        close_all(sidebands);
+    }
+    return error_set(error, -ENOBUFS,
+                     "the perf buffers need %s of locked memory; `ulimit -l` allows %s, and this "
+                     "user's share of kernel.perf_event_mlock_kb is used up, perhaps by another "
+                     "profiler; raise either limit, or grant CAP_IPC_LOCK",
+                     text_size(cpus_count(&engine->online) * (least + page_size)).text,
+                     text_size(locked_memory_limit()).text);
+}
+
 int sidebands_create(const struct sidebands_options *options, struct sidebands **result,
                      struct error *error)
 {
@@ -95,17 +141,11 @@ int sidebands_create(const struct sidebands_options *options, struct sidebands *
     if (!sidebands)
         return error_system(error, -ENOMEM, "start recording");
     sidebands->options = *options;
-    /* Not by the list of those online, which may have changed before BPF was watching. */
-    struct cpus arrived = {0};
-    int status = -ENODEV;
-    for (unsigned cpu = 0; cpu < count && (status == 0 || status == -ENODEV); cpu++) {
-        status = open_one(sidebands, cpu);
-        if (status == 0)
-            cpus_add(&arrived, cpu);
-    }
-    if (status && (status != -ENODEV || cpus_count(&arrived) == 0)) {
+    struct cpus arrived;
+    int status = open_all_that_fit(sidebands, &arrived, error);
+    if (status) {
         sidebands_destroy(sidebands);
-        return perf_explain(status, "process events", error);
+        return status;
     }
     welcome(sidebands, &arrived);
     *result = sidebands;
@@ -114,8 +154,8 @@ int sidebands_create(const struct sidebands_options *options, struct sidebands *
 
 void sidebands_destroy(struct sidebands *sidebands)
 {
-    for (unsigned cpu = 0; sidebands && cpu < sidebands->options.engine->sizes.cpu_count; cpu++)
-        close_one(sidebands, cpu);
+    if (sidebands)
+        close_all(sidebands);
     free(sidebands);
 }
 

@@ -6,6 +6,7 @@
 
 #include "abi/threads.h"
 #include "base/text.h"
+#include "os/sideband.h"
 
 #define MIN_MEMORY (16 * MIB)
 #define MIN_RING (4 * KIB)
@@ -14,7 +15,6 @@
 #define MIN_CHOSEN_RING (32 * KIB)
 #define MAX_CHOSEN_RING (2 * MIB)
 #define MAX_CHOSEN_RING_FOR_COPIES (8 * MIB)
-#define MIN_SIDEBAND (16 * KIB)
 #define MAX_SIDEBAND (512 * KIB)
 #define MAX_SPARE_WORLDS 8
 
@@ -84,7 +84,7 @@ int sizing_choose(struct sizing *sizing, const struct engine_options *options,
 
     size_t count = cpus_count(online);
     sizing->sideband_size = power_of_two_within(
-        memory / 16 / count, MAX(MIN_SIDEBAND, (size_t)getpagesize()), MAX_SIDEBAND);
+        memory / 16 / count, MAX(SIDEBAND_MIN_SIZE, (size_t)getpagesize()), MAX_SIDEBAND);
     sizing->bytes = kernel_bytes(sizes) + count * (sizing->sideband_size + (size_t)getpagesize());
     sizing->bytes_a_cpu = kernel_ring_bytes(sizes) + sizing->sideband_size + (size_t)getpagesize();
     if (!sizing_fits(sizing->bytes, memory))
