@@ -44,7 +44,7 @@ endif
 SOURCES := $(filter-out user/sdk/%,$(wildcard user/*/*.c user/*/$(ARCH)/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 CLI_OBJECTS := $(filter $(BUILD)/user/cli/%,$(OBJECTS))
-SKELETON := $(BUILD)/gen/ringside.skel.h
+BPF_OBJECTS := $(addprefix $(BUILD)/bpf/,ringside.bpf.o ringside-basic.bpf.o probes.bpf.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*_test.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
@@ -54,7 +54,6 @@ UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
 all: $(BUILD)/ringside
 unit-tests: $(UNIT_TESTS)
-skeletons: $(SKELETON)
 
 $(BUILD)/ringside: $(CLI_OBJECTS) $(BUILD)/internal.a
 	$(call say,LINK)
@@ -75,19 +74,28 @@ $(BUILD)/%.o: %.c
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
-$(filter $(BUILD)/user/kernel/%,$(OBJECTS)): $(SKELETON)
+$(BUILD)/user/kernel/object.o: $(BPF_OBJECTS)
+$(BUILD)/user/kernel/object.o: OWN_CFLAGS += -Wa,-I$(BUILD)/bpf
 $(BUILD)/user/export/html.o: $(wildcard user/export/page/*)
 
-$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c
+define compile_bpf
 	$(call say,BPF)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(CLANG) $(BPF_FLAGS) -MMD -MP -MT $@ -MF $(@:.o=.d) -c -o $@.full $<
+	$(Q)$(CLANG) $(BPF_FLAGS) $(1) -MMD -MP -MT $@ -MF $(@:.o=.d) -c -o $@.full $<
 	$(Q)$(BPFTOOL) gen object $@ $@.full
+endef
 
-$(BUILD)/gen/%.skel.h: $(BUILD)/bpf/%.bpf.o
-	$(call say,SKEL)
-	$(Q)mkdir -p $(@D)
-	$(Q)$(BPFTOOL) gen skeleton $< name $*_bpf > $@
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c
+	$(call compile_bpf)
+
+$(BUILD)/bpf/%-basic.bpf.o: bpf/%.bpf.c
+	$(call compile_bpf,-DRS_BASIC)
+
+# The program with the BPF objects of another compiler, for the tests. First make that object.o,
+# with BUILD=build/compilers/NAME and CLANG.
+$(BUILD)/compilers/%/ringside: $(BUILD)/compilers/%/user/kernel/object.o $(CLI_OBJECTS) $(BUILD)/internal.a
+	$(call say,LINK)
+	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
 $(BUILD)/user/os/syscalls.o skeletons: $(BUILD)/gen/syscall_names.inc
 $(BUILD)/gen/syscall_names.inc:

@@ -7,12 +7,6 @@
 /* So that an account takes about 1 KiB. A deeper stack is sent when its wait begins. */
 #define SAVED_FRAMES 100
 
-enum closer {
-    STILL_OPEN,
-    CLOSED_BY_EVENT,
-    CLOSED_BY_LISTING,
-};
-
 struct sent_stack {
     __u64 hash;
     __u64 time;
@@ -23,19 +17,20 @@ struct account {
     __u64 since;   /* the last switch */
     __u64 left_at; /* when it left the cgroup, or 0 */
     __u64 woken_at;
+    __u64 version;  /* odd while a switch changes the account */
+    __u64 listings; /* how often list_last_waits has come to it */
     struct rs_thread_times totals;
     __u64 brief_blocked; /* brief waits that are not in the totals yet */
     __u64 brief_runnable;
     __u32 brief_count;
-    __u32 closer;
-    __u32 version; /* odd while a switch changes the account */
     __u32 waker_pid;
     __u32 waker_tid;
     __u8 slot;
     bool by_interrupt;
     bool waiting;
     bool preempted;
-    bool ended; /* its thread is sending its last record */
+    bool ended;  /* its thread is sending its last record */
+    bool closed; /* a switch has sent its last record */
     /* The user stack of the wait. */
     __u8 stop;
     __u16 frame_count;
@@ -56,10 +51,6 @@ _Static_assert(sizeof(struct account) <= RS_ACCOUNT_SIZE, "the recorder budgets 
 HASH_MAP(accounts, struct rs_account_key, struct account);
 static const struct account empty_account;
 
-struct rs_wait_window wait_windows[RS_SLOTS];
-__u32 wait_slots;     /* those whose windows are open */
-__u32 lone_wait_slot; /* without bpf_loop, only one can be */
-
 static __always_inline __u64 slot_of(const struct account *account)
 {
     return at_most(account->slot, RS_SLOTS - 1);
@@ -79,9 +70,9 @@ static __always_inline __u64 wanted_since(struct task_struct *task, __u64 slot)
     const struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
     if (!slot_wants(slot, task, process))
         return 0;
-    __u64 since = later(wait_windows[slot].since, task->start_time);
-    return process && slots[slot].scope == RS_SCOPE_CGROUP ? later(since, process->moved_at)
-                                                           : since;
+    __u64 since = later(shared.wait_windows[slot].since, task->start_time);
+    return process && shared.slots[slot].scope == RS_SCOPE_CGROUP ? later(since, process->moved_at)
+                                                                  : since;
 }
 
 static __always_inline __u64 last_move(struct task_struct *task)
@@ -94,7 +85,7 @@ static __always_inline __u64 last_move(struct task_struct *task)
 /* When the account stopped counting; 0 while it counts. */
 static __always_inline __u64 account_end(const struct account *account)
 {
-    __u64 until = *(volatile __u64 *)&wait_windows[slot_of(account)].until;
+    __u64 until = *(volatile __u64 *)&shared.wait_windows[slot_of(account)].until;
     return account->left_at && (!until || account->left_at < until) ? account->left_at : until;
 }
 
@@ -112,7 +103,8 @@ static __always_inline struct account *account_of(struct task_struct *task, __u6
     struct rs_account_key key = {(__u64)task, slot};
     struct account *account = bpf_map_lookup_elem(&accounts, &key);
     if (account) {
-        if (slots[slot].scope == RS_SCOPE_CGROUP && !account->left_at && !wanted_since(task, slot))
+        if (shared.slots[slot].scope == RS_SCOPE_CGROUP && !account->left_at &&
+            !wanted_since(task, slot))
             account->left_at = last_move(task);
         /* Another CPU may be only just filling it in. */
         return *(volatile __u64 *)&account->life && !account->ended ? account : NULL;
@@ -121,13 +113,13 @@ static __always_inline struct account *account_of(struct task_struct *task, __u6
     if (!since)
         return NULL;
     if ((task->flags & PF_EXITING && first != FIRST_EXITING) ||
-        (wait_windows[slot].until && since > wait_windows[slot].until))
+        (shared.wait_windows[slot].until && since > shared.wait_windows[slot].until))
         return NULL;
 
     bpf_map_update_elem(&accounts, &key, &empty_account, BPF_NOEXIST);
     account = bpf_map_lookup_elem(&accounts, &key);
     if (!account) {
-        __sync_fetch_and_add(&wait_windows[slot].unaccounted, 1);
+        atomic_add(&shared.wait_windows[slot].unaccounted, 1);
         return NULL;
     }
     account->slot = slot;
@@ -181,7 +173,7 @@ static __always_inline void account_describe_last(const struct account *account,
     __u64 end = account_end(account);
     account_describe(account, end ? end : now, wait);
     wait->exited = account->left_at != 0;
-    wait->last = wait_windows[slot_of(account)].until != 0;
+    wait->last = shared.wait_windows[slot_of(account)].until != 0;
     wait->totals.blocked += wait->blocked + account->brief_blocked;
     wait->totals.runnable += wait->runnable + account->brief_runnable;
 }

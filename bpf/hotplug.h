@@ -7,8 +7,6 @@ enum cpuhp_state {
     CPUHP_AP_PERF_ONLINE,
 };
 
-__u32 home_cpu; /* one that has a ring, which a new CPU has not */
-
 /* In both directions. On the way up this step is before the CPU runs any process. */
 SEC("tp_btf/cpuhp_exit")
 int on_hotplug(const __u64 *arguments)
@@ -21,6 +19,6 @@ int on_hotplug(const __u64 *arguments)
         return 0;
     cpu->plugged_at = bpf_ktime_get_ns();
     __u64 record = RS_RECORD_WAKE;
-    ring_send(home_cpu, &record, sizeof(record), true);
+    ring_send(shared.home_cpu, &record, sizeof(record), true);
     return 0;
 }

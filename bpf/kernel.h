@@ -8,6 +8,8 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
+#include "verifier.h"
+
 #define TASK_RUNNING 0
 #define TASK_INTERRUPTIBLE 0x1
 #define TASK_STOPPED 0x4
@@ -17,6 +19,9 @@
 #define PF_EXITING 0x4
 #define PF_IO_WORKER 0x10
 #define PF_KTHREAD 0x200000
+
+/* From an iterator's program: it ends the present read, and the next begins with the same task. */
+#define TRY_TASK_AGAIN 1
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -106,6 +111,7 @@ struct thread_info {
 struct task_struct {
     struct thread_info thread_info;
     unsigned int __state;
+    void *stack;
     unsigned int flags;
     int on_cpu;
     int exit_state;
@@ -130,8 +136,22 @@ struct task_struct___before_5_16 {
     unsigned int cpu;
 };
 
+struct task_struct___before_5_14 {
+    long state;
+};
+
+struct perf_event {
+    __u64 id;
+};
+
+/* What a perf event program's context really is. */
+struct bpf_perf_event_data_kern {
+    struct perf_event *event;
+};
+
 struct bpf_iter_meta {
     struct seq_file *seq;
+    __u64 seq_num;
 };
 
 struct bpf_iter__task {
@@ -141,19 +161,14 @@ struct bpf_iter__task {
 
 #pragma clang attribute pop
 
-/* Makes the compiler forget what it knows, so that it keeps a check that the verifier needs. */
-#define opaque(variable) asm volatile("" : "+r"(variable))
-
-/* One load. For a cast of a byte's address, clang would load the eight bytes one by one. */
-static __always_inline __u64 load_word(const void *address)
-{
-    return *(const __u64 *)address;
-}
-
-/* The lesser of the two, in a form that the compiler cannot move away from the value's use. */
-#define at_most(value, limit)                                                       \
-    ({                                                                              \
-        __u64 bounded_ = (value);                                                   \
-        asm volatile("if %0 <= %1 goto +1; %0 = %1" : "+r"(bounded_) : "i"(limit)); \
-        bounded_;                                                                   \
-    })
+/*
+ * Before Linux 5.11 the current task is only an address, through which a program cannot load. So a
+ * task that may be the current one is read by TASK_READ. arm64's floor is above that version.
+ */
+#if defined(RS_BASIC) && defined(__x86_64__)
+#define current_task() ((struct task_struct *)bpf_get_current_task())
+#define TASK_READ(pointer, field) BPF_CORE_READ(pointer, field)
+#else
+#define current_task() bpf_get_current_task_btf()
+#define TASK_READ(pointer, field) ((pointer)->field)
+#endif

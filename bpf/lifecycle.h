@@ -20,12 +20,12 @@ int on_fork(const __u64 *arguments)
     __u32 parent_pid = task_pid(parent);
     const struct rs_process *inherited = bpf_map_lookup_elem(&processes, &parent_pid);
     if (!inherited || !inherited->slots) {
-        bpf_map_delete_elem(&processes, &pid);
+        process_delete(pid);
         return 0;
     }
     struct rs_process process = {.slots = inherited->slots, .exec_id = child->self_exec_id};
-    if (bpf_map_update_elem(&processes, &pid, &process, BPF_ANY))
-        __sync_fetch_and_add(&untracked, 1);
+    if (process_put(pid, &process, BPF_ANY))
+        atomic_add(&shared.untracked, 1);
     return 0;
 }
 
@@ -43,9 +43,10 @@ static __always_inline void report_death(struct task_struct *task, __u32 pid,
     bpf_get_current_comm(death.name, sizeof(death.name));
     writer_enter(cpu);
     death.time = bpf_ktime_get_ns();
-    for (__u32 slot = 0; slot < RS_SLOTS; slot++) {
+    for (__u64 turn = 0; turn < RS_SLOTS; turn++) {
+        __u64 slot = at_most(turn, RS_SLOTS - 1);
         death.slot = slot;
-        if (slots[slot].in_use && slot_wants(slot, task, process))
+        if (shared.slots[slot].in_use && slot_wants(slot, task, process))
             ring_send(number, &death, sizeof(death), true);
     }
     writer_leave(cpu);
@@ -66,7 +67,7 @@ int on_exit_thread(const __u64 *arguments)
     process->exited = true;
     __u64 key = arguments[0];
     if (bpf_map_update_elem(&dying, &key, &pid, BPF_ANY))
-        bpf_map_delete_elem(&processes, &pid);
+        process_delete(pid);
     return 0;
 }
 
@@ -79,7 +80,7 @@ int on_free_thread(const __u64 *arguments)
         return 0;
     const struct rs_process *process = bpf_map_lookup_elem(&processes, pid);
     if (process && process->exited)
-        bpf_map_delete_elem(&processes, pid);
+        process_delete(*pid);
     bpf_map_delete_elem(&dying, &key);
     return 0;
 }
@@ -91,7 +92,7 @@ int on_free_thread(const __u64 *arguments)
 SEC("raw_tp/vm_unmapped_area")
 int on_choose_address(void *context __attribute__((unused)))
 {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     __u32 pid = task_pid(task);
     struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
     struct mm_struct *mm = process ? BPF_CORE_READ(task, mm) : NULL;
@@ -100,19 +101,34 @@ int on_choose_address(void *context __attribute__((unused)))
     return 0;
 }
 
+/* Wakes the recorder if that is news for any of the slots. */
+GLOBAL int mark_visited(__u32 number, __u32 slots)
+{
+    struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &number);
+    if (!cpu)
+        return 0;
+    bool is_news = false;
+    for (__u64 slot = 0; slot < RS_SLOTS; slot++) {
+        __u8 *visited = &cpu->visited[at_most(slot, RS_SLOTS - 1)];
+        if (slots >> slot & 1 && !*visited)
+            is_news = *visited = true;
+    }
+    __u64 record = RS_RECORD_WAKE;
+    if (is_news)
+        ring_send(bpf_get_smp_processor_id(), &record, sizeof(record), true);
+    return 0;
+}
+
 static __always_inline int ask_for_timer(struct task_struct *task, __u32 destination)
 {
     struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &destination);
-    if (!cpu || !(cpu->unarmed & ~cpu->visited))
+    if (!cpu || !cpu->unarmed)
         return 0;
     __u32 pid = task_pid(task);
     const struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
-    __u32 wanted = process ? process->slots & cpu->unarmed & ~cpu->visited : 0;
-    if (wanted) {
-        __sync_fetch_and_or(&cpu->visited, wanted);
-        __u64 record = RS_RECORD_WAKE;
-        ring_send(bpf_get_smp_processor_id(), &record, sizeof(record), true);
-    }
+    __u32 wanted = process ? process->slots & cpu->unarmed : 0;
+    if (wanted)
+        mark_visited(destination, wanted);
     return 0;
 }
 

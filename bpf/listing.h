@@ -5,12 +5,9 @@
 
 #define LISTING_WORLD 0
 
-struct rs_listing listing;
-__u32 listed_pid; /* 0 for all */
-
 static __always_inline enum rs_thread_state thread_state(struct task_struct *task)
 {
-    __u32 state = task->__state;
+    __u32 state = task_state(task);
     if (task->exit_state)
         return RS_THREAD_ZOMBIE;
     if (state & TASK_TRACED)
@@ -27,7 +24,7 @@ static __always_inline struct account *account_as_found(struct task_struct *task
 {
     enum first_state idle =
         thread_state(task) == RS_THREAD_RUNNING ? FIRST_RUNNABLE : FIRST_BLOCKED;
-    return account_of(task, at_most(listing.slot, RS_SLOTS - 1),
+    return account_of(task, at_most(shared.listing.slot, RS_SLOTS - 1),
                       task_is_on_cpu(task) ? FIRST_RUNNING : idle);
 }
 
@@ -48,14 +45,14 @@ int list_threads(struct bpf_iter__task *context)
 {
     struct task_struct *task = context->task;
     struct walk_world *world = world_take(LISTING_WORLD);
-    if (!task || !world || (listed_pid && task_pid(task) != listed_pid))
+    if (!task || !world || (shared.listed_pid && task_pid(task) != shared.listed_pid))
         return 0;
     /* A thread that has run at all has switched out since, or is still on its CPU. */
     __u64 switches = task_switches(task);
     arch_keep_order();
     bool was_on_cpu = task_is_on_cpu(task);
     arch_keep_order();
-    if (listing.first_waits_only && !is_in_first_wait(task))
+    if (shared.listing.first_waits_only && !is_in_first_wait(task))
         return 0;
 
     struct rs_thread *thread = (void *)world->tail;
@@ -75,7 +72,7 @@ int list_threads(struct bpf_iter__task *context)
     thread->stack_top = world->task.stack_top;
     thread->thread_pointer = arch_thread_pointer(task);
     bpf_probe_read_kernel(thread->name, sizeof(thread->name), task->comm);
-    long bytes = listing.with_frames && !was_on_cpu
+    long bytes = shared.listing.with_frames && !was_on_cpu
                      ? bpf_get_task_stack(task, thread + 1, RS_MAX_KERNEL_FRAMES * sizeof(__u64), 0)
                      : 0;
     __u64 frames = at_most(bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0, RS_MAX_KERNEL_FRAMES);
@@ -98,8 +95,14 @@ int list_last_waits(struct bpf_iter__task *context)
     if (!task || !world)
         return 0;
     struct account *account = account_as_found(task);
-    if (!account || __sync_val_compare_and_swap(&account->closer, STILL_OPEN, CLOSED_BY_LISTING) ==
-                        CLOSED_BY_EVENT)
+    if (!account)
+        return 0;
+    /* Pairs with account_next_version: a switch that this does not see will see the listing. */
+    atomic_add_fenced(&account->listings, 1);
+    if (*(volatile __u64 *)&account->version & 1)
+        return TRY_TASK_AGAIN;
+    arch_keep_order();
+    if (*(volatile bool *)&account->closed)
         return 0;
     struct rs_wait wait;
     account_describe_last(account, 0, &wait);
@@ -111,14 +114,14 @@ int list_last_waits(struct bpf_iter__task *context)
 #define CHECKPOINT_TRIES 8
 
 /* Returns the version that `wait` describes, which is odd if the account never held still. */
-static __always_inline __u32 describe_so_far(const struct account *account, struct rs_wait *wait)
+static __always_inline __u64 describe_so_far(const struct account *account, struct rs_wait *wait)
 {
     for (int i = 0; i < CHECKPOINT_TRIES; i++) {
-        __u32 version = *(volatile __u32 *)&account->version;
+        __u64 version = *(volatile __u64 *)&account->version;
         arch_keep_order();
         account_describe(account, bpf_ktime_get_ns(), wait);
         arch_keep_order();
-        if (!(version & 1) && version == *(volatile __u32 *)&account->version)
+        if (!(version & 1) && version == *(volatile __u64 *)&account->version)
             return version;
     }
     return 1;
@@ -134,7 +137,7 @@ int list_waits_so_far(struct bpf_iter__task *context)
     if (!account || account->left_at)
         return 0;
     struct rs_wait wait;
-    __u32 version = describe_so_far(account, &wait);
+    __u64 version = describe_so_far(account, &wait);
     if (version & 1)
         return 0;
     wait.totals.blocked += wait.blocked;
@@ -142,7 +145,7 @@ int list_waits_so_far(struct bpf_iter__task *context)
     __u64 size = wait_record(world, task, account, &wait, wait.end);
     arch_keep_order();
     /* It has moved on, so that stack may be another wait's. */
-    if (version != *(volatile __u32 *)&account->version) {
+    if (version != *(volatile __u64 *)&account->version) {
         wait.count = wait.blocked = wait.runnable = 0;
         size = wait_record(world, task, account, &wait, wait.end);
     }

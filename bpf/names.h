@@ -1,16 +1,36 @@
 /* A program that the loader runs itself, to have the kernel name one of its addresses. */
 #pragma once
 
-#include "kernel.h"
+#include "state.h"
 
-char address_name[640]; /* the longest symbol, its offset and size, and a module */
+#ifdef RS_BASIC
 
-SEC("raw_tp")
-int name_address(const __u64 *arguments)
+/*
+ * Before Linux 5.13 only an iterator can print a symbol, and only as a return address. Which task
+ * it is at does not matter; putting off the second one ends the recorder's read.
+ */
+SEC("iter/task")
+int name_address(struct bpf_iter__task *context)
 {
-    static const char format[] = "%pS";
-    __u64 address = arguments[0];
-    if (bpf_snprintf(address_name, sizeof(address_name), format, &address, sizeof(address)) < 0)
-        address_name[0] = '\0';
+    static const char format[] = "%pB";
+    __u64 address = shared.address_to_name + 1;
+    if (!context->task || context->meta->seq_num > 0)
+        return TRY_TASK_AGAIN;
+    bpf_seq_printf(context->meta->seq, format, sizeof(format), &address, sizeof(address));
     return 0;
 }
+
+#else
+
+SEC("raw_tp")
+int name_address(void *context __attribute__((unused)))
+{
+    static const char format[] = "%pS";
+    __u64 address = shared.address_to_name;
+    if (bpf_snprintf(shared.address_name, sizeof(shared.address_name), format, &address,
+                     sizeof(address)) < 0)
+        shared.address_name[0] = '\0';
+    return 0;
+}
+
+#endif

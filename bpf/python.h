@@ -6,12 +6,12 @@
 /* Code is described again after this long, in case the recorder had to drop the record. */
 #define DESCRIBED_NS 2000000000ull
 
-bool has_pythons; /* until the first, no sample needs to look */
-
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
-    __uint(map_flags, BPF_F_NO_PREALLOC); /* only the recorder adds to it */
-    __uint(max_entries, RS_PYTHON_PROCESSES);
+#ifndef RS_BASIC
+    /* Only the recorder adds to it. Before Linux 6.1, a sample may not use such a map. */
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+#endif
     __type(key, __u32);
     __type(value, struct rs_python);
 } pythons SEC(".maps");
@@ -76,7 +76,7 @@ static __always_inline void python_emit(struct python_walk *walk, __u64 word)
 }
 
 /* A memo from a later time does not count: that record would reach the recorder after ours. */
-__noinline int python_send_code(__u32 index)
+GLOBAL int python_send_code(__u32 index)
 {
     struct walk_world *world = world_of(index);
     if (!world)
@@ -118,7 +118,7 @@ static __always_inline bool python_is_placed(struct python_walk *walk)
 }
 
 /* Each step is a function of its own, since all calls together have only 512 bytes of stack. */
-__noinline int python_step_search(__u32 index)
+GLOBAL int python_step_search(__u32 index)
 {
     struct walk_world *world = world_of(index);
     if (world)
@@ -126,19 +126,19 @@ __noinline int python_step_search(__u32 index)
     return 0;
 }
 
-__noinline int python_step_frame(__u32 index)
+GLOBAL int python_step_frame(__u32 index)
 {
     struct walk_world *world = world_of(index);
     return world && python_take_frame(&scratch_of(world)->walk);
 }
 
-__noinline int python_step_code(__u32 index)
+GLOBAL int python_step_code(__u32 index)
 {
     struct walk_world *world = world_of(index);
     return world && python_take_code(&scratch_of(world)->walk);
 }
 
-__noinline int python_step_place(__u32 index)
+GLOBAL int python_step_place(__u32 index)
 {
     struct walk_world *world = world_of(index);
     if (world)
@@ -162,24 +162,25 @@ static __always_inline int python_take_turn(__u32 index)
     return 0;
 }
 
-static long python_turn(__u32 step __attribute__((unused)), const __u32 *index)
-{
-    return (long)at_most(python_take_turn(*index), 1);
-}
+/* Few enough calls that the basic tier's verifier can go through each. */
+#define PYTHON_TURNS_A_CALL 32
 
-/* In batches, since the verifier goes through every turn of a plain loop. */
-#define PYTHON_BATCH 32
-
-__noinline int python_turns_without_loop(__u32 index)
+GLOBAL int python_take_turns(__u32 index)
 {
 #pragma nounroll
-    for (__u32 turn = 0; !has_loop && turn < PYTHON_BATCH; turn++)
+    for (__u64 turn = 0; turn < PYTHON_TURNS_A_CALL; turn++)
         if (python_take_turn(index))
-            return 1;
-    return 0;
+            return true;
+    return false;
 }
 
-__noinline int python_add_frames(__u32 index, __u64 thread_pointer)
+static __always_inline bool python_next_turns(__u64 turn __attribute__((unused)), __u32 index)
+{
+    return python_take_turns(index);
+}
+DEFINE_LOOP(python_walk_frames, PYTHON_MAX_STEPS / PYTHON_TURNS_A_CALL, python_next_turns, __u32)
+
+GLOBAL int python_add_frames(__u32 index)
 {
     struct walk_world *world = world_of(index);
     if (!world || world->walk.depth + 3 > RS_MAX_USER_FRAMES)
@@ -189,17 +190,12 @@ __noinline int python_add_frames(__u32 index, __u64 thread_pointer)
         return 0;
     struct python_walk *walk = &scratch_of(world)->walk;
     walk->python = *python;
+    __u64 thread_pointer = arch_thread_pointer(current_task());
     __u64 key = thread_pointer ^ python->image;
     const struct rs_python_memo *memo = memo_of(key);
     python_begin(walk, thread_pointer, memo && memo->key == key ? memo->value : 0,
                  RS_MAX_USER_FRAMES - 1 - world->walk.depth);
-    __u32 context = index;
-    if (has_loop)
-        bpf_loop(PYTHON_MAX_STEPS, python_turn, &context, 0);
-#pragma nounroll
-    for (__u32 batch = 0; !has_loop && batch < PYTHON_MAX_STEPS / PYTHON_BATCH; batch++)
-        if (python_turns_without_loop(index))
-            break;
+    python_walk_frames(index);
     python_end(walk);
     world->sample.user_frames += walk->count;
     return 0;

@@ -1,17 +1,44 @@
-/* Event source: perf events. The attach cookie is the recording's slot. */
+/* Event source: perf events. */
 #pragma once
 
 #include "stack.h"
+
+#ifdef RS_BASIC
+
+GLOBAL int slot_with_timer(__u64 id)
+{
+    const struct rs_cpu *cpu = this_cpu();
+    for (int slot = 0; cpu && slot < RS_SLOTS; slot++)
+        if (cpu->timer_ids[at_most(slot, RS_SLOTS - 1)] == id)
+            return slot;
+    return RS_SLOTS;
+}
+
+/* Returns RS_SLOTS for a timer that is not enabled yet. Attach cookies came with Linux 5.15. */
+static __always_inline __u64 sampled_slot(struct bpf_perf_event_data *context)
+{
+    struct bpf_perf_event_data_kern *real = (void *)context;
+    return (__u32)slot_with_timer(BPF_CORE_READ(real, event, id));
+}
+
+#else
+
+#define sampled_slot(context) bpf_get_attach_cookie(context)
+
+#endif
 
 /* The kernel never nests perf event programs, so a CPU's world and counters have one user. */
 SEC("perf_event")
 int on_sample(struct bpf_perf_event_data *context)
 {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     __u32 pid = task_pid(task);
     if (pid == 0)
         return 0;
-    __u64 slot = at_most(bpf_get_attach_cookie(context), RS_SLOTS - 1);
+    __u64 slot = sampled_slot(context);
+    if (slot >= RS_SLOTS)
+        return 0;
+    slot = at_most(slot, RS_SLOTS - 1);
     struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
     __u32 tid = slot_wants(slot, task, process) ? task_tid(task) : 0;
     if (tid == 0)
@@ -24,7 +51,7 @@ int on_sample(struct bpf_perf_event_data *context)
 
     struct walk_world *world = world_claim(number, false);
     writer_enter(cpu);
-    bool open = *(volatile __u32 *)&slots[slot].open;
+    bool open = gate_is_open(slot);
     if (open && !world) {
         cpu->samples[slot].taken++;
         cpu->samples[slot].dropped++;
@@ -45,8 +72,8 @@ int on_sample(struct bpf_perf_event_data *context)
             sample->kernel_frames = bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0;
         }
 
-        bool wants_copy = stack_walk(world, task, process, slots[slot].unwind);
-        __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world, task) : 0);
+        bool wants_copy = stack_walk(world, shared.slots[slot].unwind);
+        __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world->index) : 0);
         if (!ring_send(number, sample, at_most(size, RS_MAX_RECORD), wants_table(cpu, sample)))
             cpu->samples[slot].dropped++;
     }

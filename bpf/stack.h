@@ -16,12 +16,6 @@
 #define WORLD_TRIES 8
 #define STEPS_A_CALL 6
 
-const volatile __u64 code_mask;
-const volatile __u32 copy_pages;
-const volatile __u32 private_cpus;
-const volatile __u32 first_shared_world;
-const volatile __u32 shared_worlds;
-
 ARRAY_MAP(rows, struct rs_row, BPF_F_MMAPABLE);
 ARRAY_MAP(mappings, struct rs_mapping, BPF_F_MMAPABLE);
 HASH_MAP(tables, __u32, struct rs_table); /* by PID */
@@ -58,7 +52,7 @@ struct walk_world {
     __u64 window_start;
     __u32 window_size;
     __u32 index;
-    __u64 taken;                  /* only if it is shared */
+    __u64 claims;                 /* only if it is shared */
     __u8 window[WINDOW_SIZE + 8]; /* one read of the stack serves many frames */
     struct rs_sample sample;
     /* The verifier cannot see that the last page of a copy fits, so there is one to spare. */
@@ -90,15 +84,24 @@ static __always_inline struct walk_world *world_take(__u32 index)
     return world;
 }
 
-/* Returns its index, or 0 if none was free. A CPU starts where its cached rules are likely to be.
+/*
+ * Returns its index, or 0 if none was free. A CPU starts where its cached rules are likely to be.
+ * It has a world if its own claim is the only one; two that come together may both move on.
  */
-__noinline int world_find_free(__u32 own)
+GLOBAL int world_find_free(__u32 own)
 {
     for (__u32 i = 0; i < WORLD_TRIES; i++) {
-        __u32 index = first_shared_world + (own + i) % shared_worlds;
+        __u32 index = settings.first_shared_world + (own + i) % settings.shared_worlds;
         struct walk_world *world = world_of(index);
-        if (world && __sync_val_compare_and_swap(&world->taken, 0, 1) == 0)
+        if (!world || *(volatile __u64 *)&world->claims)
+            continue;
+        atomic_add_fenced(&world->claims, 1);
+        if (*(volatile __u64 *)&world->claims == 1) {
+            /* Pairs with the fence of world_release, by which the last user let go. */
+            arch_keep_order();
             return (int)index;
+        }
+        atomic_add(&world->claims, -1);
     }
     return 0;
 }
@@ -106,20 +109,19 @@ __noinline int world_find_free(__u32 own)
 /* It may be NULL if the CPU has none of its own. */
 static __always_inline struct walk_world *world_claim(__u32 cpu, bool for_switch)
 {
-    __u32 index = shared_worlds && cpu >= private_cpus ? (__u32)world_find_free(cpu)
-                                                       : 1 + (for_switch ? private_cpus : 0) + cpu;
+    __u32 index = settings.shared_worlds && cpu >= settings.private_cpus
+                      ? (__u32)world_find_free(cpu)
+                      : 1 + (for_switch ? settings.private_cpus : 0) + cpu;
     return index ? world_take(index) : NULL;
 }
 
 static __always_inline void world_release(struct walk_world *world)
 {
-    if (shared_worlds && world && world->taken) {
-        __u64 before = __sync_lock_test_and_set(&world->taken, 0);
-        opaque(before);
-    }
+    if (settings.shared_worlds && world && world->claims)
+        atomic_add_fenced(&world->claims, -1);
 }
 
-__noinline int window_fill(__u32 index, __u64 address)
+GLOBAL int window_fill(__u32 index, __u64 address)
 {
     struct walk_world *world = world_of(index);
     if (!world)
@@ -146,7 +148,7 @@ static __always_inline bool walk_read(struct walk_world *world, __u64 address, _
 }
 
 /* Narrows the search towards the last entry that starts at or before the key. */
-static __always_inline long search_narrow(struct search *search, __u32 middle, __u64 middle_start)
+static __always_inline bool search_narrow(struct search *search, __u32 middle, __u64 middle_start)
 {
     __u32 half = middle - search->first;
     if (middle_start <= search->key)
@@ -155,30 +157,31 @@ static __always_inline long search_narrow(struct search *search, __u32 middle, _
     return search->count <= 1;
 }
 
-static long halve_mappings(__u32 step __attribute__((unused)), struct search **context)
+static __always_inline bool halve_mappings(__u64 turn __attribute__((unused)),
+                                           struct search *search)
 {
-    struct search *search = *context;
     __u32 middle = search->first + search->count / 2;
     const struct rs_mapping *mapping = bpf_map_lookup_elem(&mappings, &middle);
-    return mapping ? search_narrow(search, middle, mapping->start) : 1;
+    return !mapping || search_narrow(search, middle, mapping->start);
 }
+DEFINE_LOOP(search_mappings, 32, halve_mappings, struct search *)
 
-static long halve_rows(__u32 step __attribute__((unused)), struct search **context)
+static __always_inline bool halve_rows(__u64 turn __attribute__((unused)), struct search *search)
 {
-    struct search *search = *context;
     __u32 middle = search->first + search->count / 2;
     const struct rs_row *row = bpf_map_lookup_elem(&rows, &middle);
-    return row ? search_narrow(search, middle, row->start) : 1;
+    return !row || search_narrow(search, middle, row->start);
 }
+DEFINE_LOOP(search_rows, 32, halve_rows, struct search *)
 
-__noinline int table_find_rule(__u32 index, __u64 address)
+GLOBAL int table_find_rule(__u32 index, __u64 address)
 {
     struct walk_world *world = world_of(index);
     if (!world)
         return RS_RULE_NO_TABLE;
     struct search *search = &world->search;
     *search = (struct search){address, world->table.first_mapping, world->table.mapping_count};
-    repeat(32, halve_mappings, &search);
+    search_mappings(search);
     const struct rs_mapping *mapping = bpf_map_lookup_elem(&mappings, &search->first);
     if (!mapping || address < mapping->start || address >= mapping->end)
         return RS_RULE_NO_TABLE;
@@ -187,7 +190,7 @@ __noinline int table_find_rule(__u32 index, __u64 address)
 
     /* An address below the base wraps round, and finds the last row, which has no data. */
     *search = (struct search){address - mapping->row_base, mapping->first_row, mapping->row_count};
-    repeat(32, halve_rows, &search);
+    search_rows(search);
     const struct rs_row *row = bpf_map_lookup_elem(&rows, &search->first);
     return row ? (int)row->rule : RS_RULE_NO_TABLE;
 }
@@ -219,7 +222,7 @@ static __always_inline void walk_emit(struct walk_world *world, __u32 depth, __u
     scratch_of(world)->stack_pointers[at_most(depth, RS_MAX_USER_FRAMES)] = world->walk.sp;
 }
 
-__noinline int stack_step(__u32 index)
+GLOBAL int stack_step(__u32 index)
 {
     struct walk_world *world = world_of(index);
     if (!world)
@@ -233,20 +236,11 @@ __noinline int stack_step(__u32 index)
     return 0;
 }
 
-static long next_frame(__u32 step __attribute__((unused)), const __u32 *index)
+static __always_inline bool next_frames(__u64 turn __attribute__((unused)), __u32 index)
 {
-    return (long)at_most(stack_step(*index), 1);
+    return stack_step(index);
 }
-
-/* Global, so that the verifier goes through the turns once, and not for every way to the walk. */
-__noinline int stack_steps_without_loop(__u32 index)
-{
-#pragma nounroll
-    for (__u32 step = 0; !has_loop && step <= RS_MAX_USER_FRAMES / STEPS_A_CALL; step++)
-        if (stack_step(index))
-            break;
-    return 0;
-}
+DEFINE_LOOP(walk_frames, RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, next_frames, __u32)
 
 static __always_inline void *world_after_frames(struct walk_world *world)
 {
@@ -262,7 +256,7 @@ static __always_inline __u64 world_size_to_frames_end(const struct walk_world *w
 
 /* Copies what is wanted of one page. A page that was never touched cannot be read, and stays a
  * hole. */
-__noinline int copy_page(__u32 index, __u32 page, __u64 end)
+GLOBAL int copy_page(__u32 index, __u32 page, __u64 end)
 {
     struct walk_world *world = world_of(index);
     if (!world)
@@ -271,7 +265,7 @@ __noinline int copy_page(__u32 index, __u32 page, __u64 end)
     __u64 page_start = (copy->start & -(__u64)RS_COPY_PAGE) + (__u64)page * RS_COPY_PAGE;
     __u64 from = page ? page_start : copy->start;
     __u64 to = page_start + RS_COPY_PAGE < end ? page_start + RS_COPY_PAGE : end;
-    if (from >= to || page >= copy_pages)
+    if (from >= to || page >= settings.copy_pages)
         return false;
     __u64 offset = at_most(from - copy->start, (__u64)RS_COPY_PAGES * RS_COPY_PAGE);
     __u64 size = at_most(to - from, RS_COPY_PAGE);
@@ -282,8 +276,12 @@ __noinline int copy_page(__u32 index, __u32 page, __u64 end)
     return true;
 }
 
-static __always_inline __u64 stack_copy(struct walk_world *world, struct task_struct *task)
+/* Adds a copy of the current task's stack after the frames, and returns the bytes that it added. */
+GLOBAL int stack_copy(__u32 index)
 {
+    struct walk_world *world = world_of(index);
+    if (!world)
+        return 0;
     struct rs_copy *copy = world_after_frames(world);
     const struct walk *walk = &world->walk;
     copy->registers = world->registers;
@@ -312,14 +310,14 @@ static __always_inline __u64 stack_copy(struct walk_world *world, struct task_st
 
     /* No frame reaches past the start of the main stack, or past a thread's own data. */
     __u64 end = walk->stack_top > copy->start ? walk->stack_top + 8 : -1ull;
-    __u64 thread_pointer = arch_thread_pointer(task);
+    __u64 thread_pointer = arch_thread_pointer(current_task());
     if (thread_pointer > copy->start + RS_RED_ZONE && thread_pointer < end)
         end = thread_pointer;
     for (__u32 page = 0; page < RS_COPY_PAGES; page++)
-        if (!copy_page(world->index, page, end & -8ull))
+        if (!copy_page(index, page, end & -8ull))
             break;
     world->sample.has_copy = true;
-    return sizeof(*copy) + copy->size;
+    return (int)(sizeof(*copy) + copy->size);
 }
 
 static __always_inline void note_unmapping(struct walk_world *world, struct task_struct *task,
@@ -329,10 +327,12 @@ static __always_inline void note_unmapping(struct walk_world *world, struct task
     if (process) {
         process_watch_code(process, world->task.code_pages, sample->time);
         sample->unmapped_at = process->unmapped_at;
-    } else if (!(task->flags & PF_EXITING)) {
-        struct rs_process first_seen = {.code_pages = world->task.code_pages};
-        bpf_map_update_elem(&processes, &sample->pid, &first_seen, BPF_NOEXIST);
+        return;
     }
+    const struct rs_cpu *cpu = this_cpu();
+    struct rs_process first_seen = {.code_pages = world->task.code_pages};
+    if (cpu && !cpu->process_changes && !(TASK_READ(task, flags) & PF_EXITING))
+        process_put(sample->pid, &first_seen, BPF_NOEXIST);
 }
 
 /* Sets world->table, or says why there is none to walk. */
@@ -351,19 +351,13 @@ static __always_inline enum rs_stop table_select(struct walk_world *world)
 
 static __always_inline void world_read_task(struct walk_world *world, struct task_struct *task)
 {
-    struct mm_struct *mm = task->mm;
-    __u64 image = task_image(task);
-    world->task = mm ? (struct task_facts){image, mm->start_stack, mm->exec_vm, mm->start_code}
-                     : (struct task_facts){.image = image};
-}
-
-/* Global, so that the verifier meets those loads once. */
-__noinline int world_read_current(__u32 index)
-{
-    struct walk_world *world = world_of(index);
-    if (world)
-        world_read_task(world, bpf_get_current_task_btf());
-    return 0;
+    struct mm_struct *mm = TASK_READ(task, mm);
+    world->task = (struct task_facts){.image = task_image(task)};
+    if (!mm)
+        return;
+    world->task.stack_top = TASK_READ(mm, start_stack);
+    world->task.code_pages = TASK_READ(mm, exec_vm);
+    world->task.code_start = TASK_READ(mm, start_code);
 }
 
 /* After world_read_task. Returns RS_STOP_NONE if the task has a user stack that we can unwind. */
@@ -373,7 +367,7 @@ static __always_inline enum rs_stop task_user_registers(struct walk_world *world
 {
     /* Until exec sets start_code, the registers are the old program's and the memory the new one's.
      */
-    if (!world->task.code_start || task->flags & (PF_KTHREAD | PF_IO_WORKER))
+    if (!world->task.code_start || TASK_READ(task, flags) & (PF_KTHREAD | PF_IO_WORKER))
         return RS_STOP_NO_STACK;
     bool native = arch_user_registers(task, &world->raw_registers, registers);
     if (registers->value[RS_REG_PC] == 0)
@@ -385,27 +379,30 @@ static __always_inline enum rs_stop task_user_registers(struct walk_world *world
 static __always_inline bool has_old_registers(const struct walk_world *world,
                                               struct task_struct *task, struct rs_process *process)
 {
-    if (process && process->exec_id == task->self_exec_id)
+    __u64 exec_id = TASK_READ(task, self_exec_id);
+    if (process && process->exec_id == exec_id)
         return false;
     if (BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
         return world->registers.value[RS_REG_SP] != world->task.stack_top;
     if (process)
-        process->exec_id = task->self_exec_id;
+        process->exec_id = exec_id;
     return false;
 }
 
-/* Fills in the user frames of world->sample. Returns whether stack_copy should follow. */
-static __always_inline bool stack_walk(struct walk_world *world, struct task_struct *task,
-                                       struct rs_process *process, enum rs_unwind mode)
+/* Sets up the walk of the current task. Returns why there can be none, or RS_STOP_NONE. */
+GLOBAL int stack_begin(__u32 index, enum rs_unwind mode)
 {
+    struct walk_world *world = world_of(index);
+    if (!world)
+        return RS_STOP_NO_STACK;
     struct rs_sample *sample = &world->sample;
-    world_read_current(world->index);
-    sample->stop = task_user_registers(world, task, &world->registers);
+    struct task_struct *task = current_task();
+    world_read_task(world, task);
+    struct rs_process *process = bpf_map_lookup_elem(&processes, &sample->pid);
+    enum rs_stop stop = task_user_registers(world, task, &world->registers);
     const __u64 *value = world->registers.value;
-    if (has_old_registers(world, task, process))
-        sample->stop = RS_STOP_NO_STACK;
-    if (sample->stop == RS_STOP_NO_STACK)
-        return false;
+    if (has_old_registers(world, task, process) || stop == RS_STOP_NO_STACK)
+        return RS_STOP_NO_STACK;
     sample->image = world->task.image;
     note_unmapping(world, task, process);
     world->walk = (struct walk){.pc = value[RS_REG_PC],
@@ -413,27 +410,33 @@ static __always_inline bool stack_walk(struct walk_world *world, struct task_str
                                 .fp = value[RS_REG_FP],
                                 .stack_top = world->task.stack_top,
                                 .interrupted = true};
-    arch_walk_begin(&world->walk, &world->registers, code_mask);
+    arch_walk_begin(&world->walk, &world->registers, settings.code_mask);
     world->frames_hash = sample->image;
     world->window_size = 0;
     world->table.id = 0;
+    if (stop != RS_STOP_NONE || mode == RS_UNWIND_FP)
+        return stop;
+    return mode == RS_UNWIND_USER ? RS_STOP_COMPLEX_RULE : table_select(world);
+}
 
-    if (sample->stop == RS_STOP_NONE && mode == RS_UNWIND_USER)
-        sample->stop = RS_STOP_COMPLEX_RULE;
-    else if (sample->stop == RS_STOP_NONE && mode == RS_UNWIND_AUTO)
-        sample->stop = table_select(world);
-
-    if (has_loop && sample->stop == RS_STOP_NONE) {
-        __u32 index = world->index;
-        bpf_loop(RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, next_frame, &index, 0);
-    } else if (sample->stop == RS_STOP_NONE) {
-        stack_steps_without_loop(world->index);
-    } else {
+/*
+ * Fills in the current task's user frames in the world's sample, which has its PID and time.
+ * Returns whether stack_copy should follow.
+ */
+static __always_inline bool stack_walk(struct walk_world *world, enum rs_unwind mode)
+{
+    __u32 index = world->index;
+    struct rs_sample *sample = &world->sample;
+    sample->stop = stack_begin(index, mode);
+    if (sample->stop == RS_STOP_NO_STACK)
+        return false;
+    if (sample->stop == RS_STOP_NONE)
+        walk_frames(index);
+    else
         walk_emit(world, world->walk.depth++, world->walk.pc);
-    }
     sample->user_frames = world->walk.depth;
-    if (has_pythons)
-        python_add_frames(world->index, arch_thread_pointer(task));
+    if (shared.has_pythons)
+        python_add_frames(index);
     return (mode != RS_UNWIND_FP || sample->stop == RS_STOP_32_BIT) &&
            sample->stop != RS_STOP_WHOLE && sample->stop != RS_STOP_TOO_DEEP;
 }

@@ -1,32 +1,19 @@
 /* The settings and maps that all programs share. The loader sizes the maps. */
 #pragma once
 
-#include "abi/capture.h"
+#include "abi/shared.h"
+#include "atomics.h"
 #include "kernel.h"
 
-const volatile bool has_loop;    /* bpf_loop */
-const volatile __u64 wake_level; /* bytes in a ring that wake the recorder */
+#define TEXT(number) #number
+#define VERSION_TEXT(major, minor, patch) TEXT(major) "." TEXT(minor) "." TEXT(patch)
 
-struct rs_slot slots[RS_SLOTS];
-__u64 untracked; /* children of targets for which `processes` had no room */
+SEC(RS_SETTINGS_SECTION)
+const volatile struct rs_settings settings = {
+    .compiler = VERSION_TEXT(__clang_major__, __clang_minor__, __clang_patchlevel__)};
 
-/* The recorder as the kernel sees it; set by identify_recorder. */
-__u64 own_pid_namespace;
-__u64 own_exec_id;
-__u32 own_pid_level;
-
-/*
- * bpf_loop, or a plain loop where the kernel lacks it. The verifier goes through every turn of
- * that, so it must be short, or do no more than call a global function.
- */
-#define repeat(limit, step, context)                                           \
-    do {                                                                       \
-        if (has_loop)                                                          \
-            bpf_loop(limit, step, context, 0);                                 \
-        else                                                                   \
-            _Pragma("nounroll") for (__u32 turn_ = 0; turn_ < (limit);         \
-                                     turn_++) if (step(turn_, context)) break; \
-    } while (0)
+/* The only variable, since the recorder takes all of .bss for this struct. */
+struct rs_shared shared;
 
 #define ARRAY_MAP(name, value_type, flags) \
     struct {                               \
@@ -57,20 +44,29 @@ struct {
     __array(values, struct ring);
 } rings SEC(".maps");
 
+static __always_inline struct rs_cpu *this_cpu(void)
+{
+    __u32 number = bpf_get_smp_processor_id();
+    return bpf_map_lookup_elem(&cpus, &number);
+}
+
+static __always_inline bool gate_is_open(__u64 slot)
+{
+    return *(volatile __u32 *)&shared.slots[slot].open;
+}
+
 /*
- * Call before reading a gate or the clock. The add returns a value, which makes it a full fence on
- * every architecture; so a recorder that sees no writer knows that later records have later times.
+ * Call before reading a gate or the clock. The fence pairs with the recorder's load of the count:
+ * a recorder that sees no writer knows that later records have later times.
  */
 static __always_inline void writer_enter(struct rs_cpu *cpu)
 {
-    __u64 before = __sync_fetch_and_add(&cpu->in_flight, 1);
-    opaque(before);
+    atomic_add_fenced(&cpu->in_flight, 1);
 }
 
 static __always_inline void writer_leave(struct rs_cpu *cpu)
 {
-    __u64 before = __sync_fetch_and_add(&cpu->in_flight, -1);
-    opaque(before);
+    atomic_add_fenced(&cpu->in_flight, -1);
 }
 
 /* Returns whether the record fitted. */
@@ -80,6 +76,7 @@ static __always_inline bool ring_send(__u32 cpu, void *record, __u64 size, bool 
     if (!ring)
         return false;
     __u64 used = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
-    bool wake = urgent || (used < wake_level && used + size + BPF_RINGBUF_HDR_SZ >= wake_level);
+    bool wake = urgent || (used < settings.wake_level &&
+                           used + size + BPF_RINGBUF_HDR_SZ >= settings.wake_level);
     return !bpf_ringbuf_output(ring, record, size, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }

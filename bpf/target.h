@@ -20,35 +20,49 @@ static __always_inline __u32 id_in_own_namespace(struct task_struct *task)
 {
     /* In the last moments of its exit, a task has no ids but those of the first namespace. */
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
-    __u32 level = own_pid_level;
+    __u32 level = shared.recorder.pid_level;
     if (!pid || BPF_CORE_READ(pid, level) < level)
         return 0;
     struct upid *upid = upid_at(pid, level);
-    return (__u64)BPF_CORE_READ(upid, ns) == own_pid_namespace ? BPF_CORE_READ(upid, nr) : 0;
+    return (__u64)BPF_CORE_READ(upid, ns) == shared.recorder.pid_namespace ? BPF_CORE_READ(upid, nr)
+                                                                           : 0;
 }
 
 /* 0 for the idle task, and for a task outside the recorder's namespace and those below it. */
 static __always_inline __u32 task_tid(struct task_struct *task)
 {
-    return own_pid_level ? id_in_own_namespace(task) : (__u32)task->pid;
+    return shared.recorder.pid_level ? id_in_own_namespace(task) : (__u32)TASK_READ(task, pid);
 }
 
 static __always_inline __u32 task_pid(struct task_struct *task)
 {
-    return own_pid_level ? id_in_own_namespace(BPF_CORE_READ(task, group_leader))
-                         : (__u32)task->tgid;
+    return shared.recorder.pid_level ? id_in_own_namespace(BPF_CORE_READ(task, group_leader))
+                                     : (__u32)TASK_READ(task, tgid);
 }
 
 static __always_inline __u64 task_image(struct task_struct *task)
 {
-    return task->group_leader->start_time + (task->self_exec_id << 48);
+    struct task_struct *leader = TASK_READ(task, group_leader);
+    return TASK_READ(leader, start_time) + (TASK_READ(task, self_exec_id) << 48);
 }
 
-/* Two loads, where the helper is three calls deep. `name` must be aligned. */
+static __always_inline __u32 task_state(struct task_struct *task)
+{
+    if (bpf_core_field_exists(task->__state))
+        return task->__state;
+    return ((struct task_struct___before_5_14 *)task)->state;
+}
+
+/* `name` must be aligned. */
 static __always_inline void task_read_name(struct task_struct *task, char *name)
 {
+#ifdef RS_BASIC
+    bpf_probe_read_kernel(name, RS_NAME_SIZE, task->comm);
+#else
+    /* Two loads, where the helper is three calls deep. */
     ((__u64 *)name)[0] = load_word(task->comm);
     ((__u64 *)name)[1] = load_word((void *)task->comm + 8);
+#endif
 }
 
 static __always_inline bool task_is_on_cpu(struct task_struct *task)
@@ -76,7 +90,7 @@ static __always_inline struct cgroup *cgroup_in_hierarchy(struct css_set *set, _
 }
 
 /* Global, so that the verifier goes through the loops once. */
-__noinline int css_set_is_below(__u64 set, __u32 hierarchy, __u64 id)
+GLOBAL int css_set_is_below(__u64 set, __u32 hierarchy, __u64 id)
 {
     struct cgroup *cgroup = cgroup_in_hierarchy((struct css_set *)set, hierarchy);
     for (int i = 0; i < MAX_CGROUP_DEPTH && cgroup; i++) {
@@ -90,7 +104,7 @@ __noinline int css_set_is_below(__u64 set, __u32 hierarchy, __u64 id)
 static __always_inline bool slot_wants(__u64 index, struct task_struct *task,
                                        const struct rs_process *process)
 {
-    const struct rs_slot *slot = &slots[index];
+    const struct rs_slot *slot = &shared.slots[index];
     switch (slot->scope) {
     case RS_SCOPE_ALL:
         return true;
@@ -98,11 +112,39 @@ static __always_inline bool slot_wants(__u64 index, struct task_struct *task,
         return css_set_is_below((__u64)BPF_CORE_READ(task, cgroups), slot->cgroup.hierarchy,
                                 slot->cgroup.id);
     case RS_SCOPE_COMMAND:
-        if (task->self_exec_id == own_exec_id)
+        if (TASK_READ(task, self_exec_id) == shared.recorder.exec_id)
             return false;
         break;
     }
     return process && process->slots >> index & 1;
+}
+
+/*
+ * Before Linux 5.11 a hash map's lock does not notice that its own CPU holds it. So a sample, which
+ * may come in an NMI, must leave `processes` alone while it interrupts a change to that map.
+ */
+static __always_inline void count_process_change(int change __attribute__((unused)))
+{
+#ifdef RS_BASIC
+    struct rs_cpu *cpu = this_cpu();
+    if (cpu)
+        atomic_add(&cpu->process_changes, change);
+#endif
+}
+
+static __always_inline long process_put(__u32 pid, const struct rs_process *process, __u64 flags)
+{
+    count_process_change(1);
+    long status = bpf_map_update_elem(&processes, &pid, process, flags);
+    count_process_change(-1);
+    return status;
+}
+
+static __always_inline void process_delete(__u32 pid)
+{
+    count_process_change(1);
+    bpf_map_delete_elem(&processes, &pid);
+    count_process_change(-1);
 }
 
 /* Unmapping is the one change that can make a table wrong, and the side band does not report it. */

@@ -81,7 +81,7 @@ static __always_inline bool send_stack(struct walk_world *world, struct rs_cpu *
     sample->slot = account->slot;
     sample->tid = task_tid(task);
     sample->sequence = way;
-    __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world, task) : 0);
+    __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world->index) : 0);
     if (!ring_send(bpf_get_smp_processor_id(), sample, at_most(size, RS_MAX_RECORD),
                    wants_table(cpu, sample)))
         return false;
@@ -90,17 +90,23 @@ static __always_inline bool send_stack(struct walk_world *world, struct rs_cpu *
     return true;
 }
 
-static __always_inline void keep_stack(struct walk_world *world, struct rs_cpu *cpu,
-                                       struct task_struct *task, struct account *account, __u64 now)
+/* Walks the stack of the current task, whose wait has just begun, for its account in this slot. */
+GLOBAL int keep_stack(__u32 index, __u64 slot)
 {
+    struct task_struct *task = current_task();
+    struct rs_account_key key = {(__u64)task, slot};
+    struct account *account = bpf_map_lookup_elem(&accounts, &key);
+    struct walk_world *world = world_of(index);
+    struct rs_cpu *cpu = this_cpu();
+    if (!account || !world || !cpu)
+        return 0;
     struct rs_sample *sample = &world->sample;
-    *sample = (struct rs_sample){.pid = task_pid(task), .time = now};
-    bool wants_copy = stack_walk(world, task, bpf_map_lookup_elem(&processes, &sample->pid),
-                                 slots[slot_of(account)].unwind);
+    *sample = (struct rs_sample){.pid = task_pid(task), .time = account->since};
+    bool wants_copy = stack_walk(world, shared.slots[slot_of(account)].unwind);
     bool fits = !wants_copy && sample->user_frames <= SAVED_FRAMES;
     if (!fits && send_stack(world, cpu, task, account, wants_copy)) {
         account->stop = RS_STOP_SENT_EARLIER;
-        return;
+        return 0;
     }
     __u64 count = at_most(sample->user_frames, SAVED_FRAMES);
     bpf_probe_read_kernel(account->frames, count * sizeof(__u64), world->tail);
@@ -108,6 +114,7 @@ static __always_inline void keep_stack(struct walk_world *world, struct rs_cpu *
     account->stop = fits ? sample->stop : RS_STOP_STORM;
     account->image = sample->image;
     account->table_time = sample->table_time;
+    return 0;
 }
 
 /* Returns whether the wait is to be sent; it may then stand for brief ones before it. */
@@ -139,13 +146,18 @@ static __always_inline bool choose_wait(const struct rs_pace *pace, struct accou
     return true;
 }
 
-/* This and the next return whether `wait` is to be sent. */
+/* Returns whether `wait` is to be sent: a switch or list_last_waits sends it, whichever is first.
+ */
 static __always_inline bool close_account(struct account *account, __u64 now, struct rs_wait *wait)
 {
+    if (account->closed || *(volatile __u64 *)&account->listings)
+        return false;
+    account->closed = true;
     account_describe_last(account, now, wait);
-    return __sync_val_compare_and_swap(&account->closer, STILL_OPEN, CLOSED_BY_EVENT) == STILL_OPEN;
+    return true;
 }
 
+/* Returns whether `wait` is to be sent. */
 static __always_inline bool end_stretch(struct rs_cpu *cpu, struct account *account, __u64 now,
                                         struct rs_wait *wait)
 {
@@ -164,18 +176,7 @@ static __always_inline bool end_stretch(struct rs_cpu *cpu, struct account *acco
 static __always_inline void send_wait(__u64 slot, void *record, __u64 size)
 {
     if (!ring_send(bpf_get_smp_processor_id(), record, size, false))
-        __sync_fetch_and_add(&wait_windows[slot].dropped, 1);
-}
-
-static __always_inline struct rs_cpu *this_cpu(void)
-{
-    __u32 number = bpf_get_smp_processor_id();
-    return bpf_map_lookup_elem(&cpus, &number);
-}
-
-static __always_inline bool gate_is_open(__u64 slot)
-{
-    return *(volatile __u32 *)&slots[slot].open;
+        atomic_add(&shared.wait_windows[slot].dropped, 1);
 }
 
 /* What a tracepoint says, for each slot in turn. */
@@ -185,29 +186,35 @@ struct event {
     bool ready;
 };
 
-/* Defines NAME_for_all, which calls NAME(event, slot) for each slot whose window is open. */
-#define FOR_OPEN_WINDOWS(name)                                         \
-    static long name##_if_open(__u32 index, const struct event *event) \
-    {                                                                  \
-        __u64 slot = at_most(index, RS_SLOTS - 1);                     \
-        __u32 rest = *(volatile __u32 *)&wait_slots >> slot;           \
-        if (rest & 1)                                                  \
-            name(event, slot);                                         \
-        return rest <= 1 ? 1 : 0;                                      \
-    }                                                                  \
-    static __always_inline int name##_for_all(struct event event)      \
-    {                                                                  \
-        if (has_loop)                                                  \
-            bpf_loop(RS_SLOTS, name##_if_open, &event, 0);             \
-        else                                                           \
-            name##_if_open(lone_wait_slot, &event);                    \
-        return 0;                                                      \
+/*
+ * A task cannot be passed to a global function, so without bpf_loop the verifier would go through
+ * all of a switch once for each slot. The basic tier therefore records the waits of one slot only.
+ */
+#ifdef RS_BASIC
+#define DEFINE_SLOT_LOOP(name, step)                            \
+    static __always_inline void name(const struct event *event) \
+    {                                                           \
+        step(shared.lone_wait_slot, event);                     \
     }
+#else
+#define DEFINE_SLOT_LOOP(name, step) DEFINE_LOOP(name, RS_SLOTS, step, const struct event *)
+#endif
+
+/* Defines NAME_for_all, which calls NAME(event, slot) for each slot whose window is open. */
+#define FOR_OPEN_WINDOWS(name)                                                        \
+    static __always_inline bool name##_if_open(__u64 turn, const struct event *event) \
+    {                                                                                 \
+        __u64 slot = at_most(turn, RS_SLOTS - 1);                                     \
+        __u32 rest = *(volatile __u32 *)&shared.wait_slots >> slot;                   \
+        if (rest & 1)                                                                 \
+            name(event, slot);                                                        \
+        return rest <= 1;                                                             \
+    }                                                                                 \
+    DEFINE_SLOT_LOOP(name##_for_all, name##_if_open)
 
 static __always_inline void account_next_version(struct account *account)
 {
-    __u32 before = __sync_fetch_and_add(&account->version, 1);
-    opaque(before);
+    atomic_add_fenced(&account->version, 1);
 }
 
 enum direction {
@@ -217,13 +224,60 @@ enum direction {
     SWITCH_OUT_READY,
 };
 
+static __always_inline bool is_inward(enum direction direction)
+{
+    return direction == SWITCH_IN || direction == SWITCH_IN_SEEN_LATE;
+}
+
+/*
+ * Ends the account's present stretch, and sends it if it is chosen. Returns whether a new one
+ * begins. Not inline, so that its stack is free again for the walk: all calls share 512 bytes.
+ */
+static __noinline bool settle(struct walk_world *world, struct rs_cpu *cpu,
+                              struct task_struct *task, struct account *account,
+                              enum direction direction)
+{
+    __u64 now = bpf_ktime_get_ns();
+    bool frozen = account_end(account);
+    struct rs_wait wait;
+    if (!frozen)
+        account->waiting = is_inward(direction);
+    pace_follow_time(&cpu->pace, now);
+    bool chosen = frozen ? world && close_account(account, now, &wait)
+                         : end_stretch(cpu, account, now, &wait);
+    if (chosen && world) {
+        wait.under_tracer = direction == SWITCH_IN_SEEN_LATE;
+        send_wait(slot_of(account), &world->sample, wait_record(world, task, account, &wait, now));
+    }
+    return !frozen;
+}
+
+static __always_inline void begin_stretch(struct walk_world *world, struct task_struct *task,
+                                          struct account *account, enum direction direction)
+{
+    account->waiting = !is_inward(direction);
+    if (is_inward(direction)) {
+        account->woken_at = 0;
+        return;
+    }
+    account->preempted = direction == SWITCH_OUT_READY;
+    /* Unless a wake-up is overtaking this switch, it ended a sleep that never began. */
+    if (task_state(task) != TASK_WAKING)
+        account->woken_at = 0;
+    account->stop = RS_STOP_STORM;
+    account->frame_count = 0;
+    account->stack_time = account->since;
+    if (world)
+        keep_stack(world->index, slot_of(account));
+}
+
 /* Preemption is off, so only a sample can nest here; and that has another world. */
 static __always_inline void note_switch(struct task_struct *task, __u64 slot,
                                         enum direction direction)
 {
-    bool comes_in = direction == SWITCH_IN || direction == SWITCH_IN_SEEN_LATE;
     struct account *account =
-        task->pid ? account_of(task, slot, comes_in ? FIRST_RUNNABLE : FIRST_RUNNING) : NULL;
+        task->pid ? account_of(task, slot, is_inward(direction) ? FIRST_RUNNABLE : FIRST_RUNNING)
+                  : NULL;
     if (!account)
         return;
     struct rs_cpu *cpu = this_cpu();
@@ -235,33 +289,8 @@ static __always_inline void note_switch(struct task_struct *task, __u64 slot,
     writer_enter(cpu);
     if (gate_is_open(slot)) {
         account_next_version(account);
-        __u64 now = bpf_ktime_get_ns();
-        bool frozen = account_end(account);
-        struct rs_wait wait;
-        if (!frozen)
-            account->waiting = comes_in;
-        pace_follow_time(&cpu->pace, now);
-        bool chosen = frozen ? world && close_account(account, now, &wait)
-                             : end_stretch(cpu, account, now, &wait);
-        if (direction == SWITCH_IN_SEEN_LATE)
-            wait.under_tracer = true;
-        if (chosen && world)
-            send_wait(slot, &world->sample, wait_record(world, task, account, &wait, now));
-        if (!frozen && comes_in) {
-            account->waiting = false;
-            account->woken_at = 0;
-        } else if (!frozen) {
-            account->waiting = true;
-            account->preempted = direction == SWITCH_OUT_READY;
-            /* Unless a wake-up is overtaking this switch, it ended a sleep that never began. */
-            if (task->__state != TASK_WAKING)
-                account->woken_at = 0;
-            account->stop = RS_STOP_STORM;
-            account->frame_count = 0;
-            account->stack_time = now;
-            if (world)
-                keep_stack(world, cpu, task, account, now);
-        }
+        if (settle(world, cpu, task, account, direction))
+            begin_stretch(world, task, account, direction);
         account_next_version(account);
     }
     writer_leave(cpu);
@@ -282,7 +311,7 @@ FOR_OPEN_WINDOWS(switched)
 SEC("tp_btf/sched_switch")
 int on_switch(const __u64 *arguments)
 {
-    if (!wait_slots)
+    if (!shared.wait_slots)
         return 0;
     struct rs_cpu *cpu = this_cpu();
     if (cpu) {
@@ -295,8 +324,9 @@ int on_switch(const __u64 *arguments)
      * The tracepoint has the state only since Linux 5.18. The task's own will do: until a thread
      * that blocks is off its CPU, a wake-up takes it no further than TASK_WAKING.
      */
-    bool ready = (__u8)arguments[0] || task->__state == TASK_RUNNING;
-    return switched_for_all((struct event){task, (void *)arguments[2], ready});
+    bool ready = (__u8)arguments[0] || task_state(task) == TASK_RUNNING;
+    switched_for_all(&(struct event){task, (void *)arguments[2], ready});
+    return 0;
 }
 
 static __always_inline void resumed(const struct event *event, __u64 slot)
@@ -304,6 +334,8 @@ static __always_inline void resumed(const struct event *event, __u64 slot)
     note_switch(event->task, slot, SWITCH_IN_SEEN_LATE);
 }
 FOR_OPEN_WINDOWS(resumed)
+
+typedef void (*btf_trace_sched_exit_tp)(void *, bool);
 
 /*
  * sched_switch fires in the thread that leaves, and some kernels run no BPF program in certain
@@ -313,11 +345,14 @@ FOR_OPEN_WINDOWS(resumed)
 SEC("raw_tp/sched_exit_tp")
 int on_resume(const __u64 *arguments)
 {
+    if (!bpf_core_type_exists(btf_trace_sched_exit_tp))
+        return 0;
     bool has_switched = (__u8)arguments[0];
-    const struct rs_cpu *cpu = wait_slots && has_switched ? this_cpu() : NULL;
+    const struct rs_cpu *cpu = shared.wait_slots && has_switched ? this_cpu() : NULL;
     if (!cpu || cpu->switched_to == bpf_get_current_task())
         return 0;
-    return resumed_for_all((struct event){.task = bpf_get_current_task_btf()});
+    resumed_for_all(&(struct event){.task = bpf_get_current_task_btf()});
+    return 0;
 }
 
 static __always_inline void woken(const struct event *event, __u64 slot)
@@ -328,8 +363,8 @@ static __always_inline void woken(const struct event *event, __u64 slot)
     const struct rs_cpu *cpu = account ? this_cpu() : NULL;
     if (!account || !cpu)
         return;
-    struct task_struct *waker = bpf_get_current_task_btf();
-    bool by_interrupt = cpu->interrupts > 0 || waker->pid == 0;
+    struct task_struct *waker = current_task();
+    bool by_interrupt = cpu->interrupts > 0 || TASK_READ(waker, pid) == 0;
     account->woken_at = bpf_ktime_get_ns();
     account->by_interrupt = by_interrupt;
     account->waker_pid = by_interrupt ? 0 : task_pid(waker);
@@ -341,7 +376,9 @@ FOR_OPEN_WINDOWS(woken)
 SEC("tp_btf/sched_waking")
 int on_waking(const __u64 *arguments)
 {
-    return wait_slots ? woken_for_all((struct event){.task = (void *)arguments[0]}) : 0;
+    if (shared.wait_slots)
+        woken_for_all(&(struct event){.task = (void *)arguments[0]});
+    return 0;
 }
 
 static __always_inline void ended(const struct event *event, __u64 slot)
@@ -375,7 +412,9 @@ FOR_OPEN_WINDOWS(ended)
 SEC("tp_btf/sched_process_exit")
 int on_end_of_life(const __u64 *arguments)
 {
-    return wait_slots ? ended_for_all((struct event){.task = (void *)arguments[0]}) : 0;
+    if (shared.wait_slots)
+        ended_for_all(&(struct event){.task = (void *)arguments[0]});
+    return 0;
 }
 
 /* So that a process which joins or leaves a cgroup is charged only for its time inside. */
@@ -387,7 +426,7 @@ int on_move(const __u64 *arguments)
     if (pid == 0 || task->flags & PF_EXITING)
         return 0;
     struct rs_process first_seen = {0};
-    bpf_map_update_elem(&processes, &pid, &first_seen, BPF_NOEXIST);
+    process_put(pid, &first_seen, BPF_NOEXIST);
     struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
     if (process)
         process->moved_at = bpf_ktime_get_ns();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/registers.h"
-#include "kernel.h"
+#include "state.h"
 
 #define SYSTEM_CALL_SIGRETURN 139
 #define SYSTEM_CALL_CLONE 220
@@ -45,6 +45,9 @@ static __always_inline bool is_newborn(const struct pt_regs *raw)
             (user->regs[8] == SYSTEM_CALL_CLONE && user->regs[1] == user->sp));
 }
 
+/* Every kernel that is supported has bpf_task_pt_regs. */
+#define arch_find_registers(recorder) true
+
 /* Returns whether the task runs 64-bit code. `raw` is working space. */
 static __always_inline bool arch_user_registers(struct task_struct *task, struct pt_regs *raw,
                                                 struct rs_registers *registers)
@@ -79,6 +82,5 @@ static __always_inline __s32 arch_system_call(const struct pt_regs *raw)
 static __always_inline void arch_keep_order(void)
 {
     __u64 word = 0;
-    __u64 before = __sync_fetch_and_add(&word, 1);
-    opaque(before);
+    atomic_add_fenced(&word, 1);
 }

@@ -61,16 +61,18 @@ struct rs_pace {
 
 /* Whole cache lines, so that CPUs share none. */
 struct rs_cpu {
-    __u64 in_flight;   /* writers that have, or may soon have, a timestamp */
-    __u64 woken_at;    /* when a missing table last woke the recorder */
-    __u32 unarmed;     /* slots that have no timer here */
-    __u32 visited;     /* those of them whose targets have come here */
-    __u64 plugged_at;  /* when it last came online or went offline */
-    __u64 interrupts;  /* handlers that are running */
-    __u64 switched_to; /* the task that the last switch seen here brought in */
+    __u64 in_flight;        /* writers that have, or may soon have, a timestamp */
+    __u64 woken_at;         /* when a missing table last woke the recorder */
+    __u32 unarmed;          /* slots that have no timer here */
+    __u8 visited[RS_SLOTS]; /* for each such slot, whether a target has come here */
+    __u64 plugged_at;       /* when it last came online or went offline */
+    __u64 interrupts;       /* handlers that are running */
+    __u64 switched_to;      /* the task that the last switch seen here brought in */
+    __u64 process_changes;  /* the basic tier's programs that are changing the map of processes */
     struct rs_pace pace;
     struct rs_counter samples[RS_SLOTS];
-};
+    __u64 timer_ids[RS_SLOTS]; /* the perf event of each slot; written by the recorder */
+} __attribute__((aligned(64)));
 
 struct rs_process {
     __u32 slots;

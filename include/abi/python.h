@@ -9,7 +9,6 @@
 
 #include "abi/capture.h"
 
-#define RS_PYTHON_PROCESSES 4096
 #define RS_PYTHON_ABSENT 0xffff
 
 /* One process's interpreter, and where its version keeps things. */
@@ -55,7 +54,7 @@ struct rs_python {
 #define RS_PYTHON_END_MARK 0xa5c3e1969c5aull
 #define RS_PYTHON_END(count, stop) (RS_PYTHON_END_MARK << 16 | (__u64)(stop) << 11 | (count))
 #define RS_PYTHON_IS_END(word) ((word) >> 16 == RS_PYTHON_END_MARK)
-#define RS_PYTHON_END_COUNT(word) ((word)&0x7ff)
+#define RS_PYTHON_END_COUNT(word) ((word) & 0x7ff)
 #define RS_PYTHON_END_STOP(word) ((word) >> 11 & 0x1f)
 
 #define RS_PYTHON_MAX_TEXT 512u

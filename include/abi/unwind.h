@@ -54,7 +54,7 @@ enum rs_rule_kind {
 };
 
 /* The rest of a rule is laid out in the architecture's header. */
-#define RS_RULE_KIND(rule) ((rule)&0xfu)
+#define RS_RULE_KIND(rule) ((rule) & 0xfu)
 
 /* Holds from `start` to the next row's. A file's first row starts at 0. */
 struct rs_row {

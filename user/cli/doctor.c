@@ -6,8 +6,8 @@
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
-#include "kernel/features.h"
 #include "kernel/kernel.h"
+#include "kernel/tier.h"
 #include "os/perf.h"
 #include "os/procfs.h"
 #include "record/engine.h"
@@ -41,8 +41,8 @@ static int check_counters(struct error *error)
 static int check_programs(struct error *error)
 {
     struct engine *engine;
-    int status =
-        engine_create(&(struct engine_options){.memory = ENGINE_DEFAULT_MEMORY}, &engine, error);
+    struct engine_options every_program = {.memory = ENGINE_DEFAULT_MEMORY, .waits = true};
+    int status = engine_create(&every_program, &engine, error);
     if (status == 0)
         engine_destroy(engine);
     return status;
@@ -94,14 +94,15 @@ static const struct {
     {"hardware events", false, check_counters},
 };
 
-static void print_fallbacks(void)
+static void print_tier(void)
 {
-    for (unsigned feature = 0; feature < KERNEL_FEATURE_COUNT; feature++) {
-        const struct kernel_feature_text *text = kernel_describe_feature(feature);
-        if (kernel_has_feature(feature))
-            printf("%-9s%s\n", "ok", text->purpose);
+    bool is_full = kernel_choose_tier() == KERNEL_TIER_FULL;
+    printf("%-9s%s\n", "ok", is_full ? "full tier" : "basic tier, for kernels before 6.1");
+    for (const struct kernel_lack *lack = kernel_lacks; lack->name; lack++) {
+        if (is_full)
+            printf("%-9s%s\n", "ok", lack->purpose);
         else
-            printf("%-9s%s: %s\n", "fallback", text->purpose, text->fallback);
+            printf("%-9s%s: %s\n", "fallback", lack->purpose, lack->price);
     }
 }
 
@@ -170,7 +171,7 @@ int cli_doctor(int argc, char **argv)
         ready &= !checks[i].required;
     }
     if (ready)
-        print_fallbacks();
+        print_tier();
     if (pid)
         ready &= examine(pid);
     puts(ready ? "\nReady to record." : "\nNot ready to record.");

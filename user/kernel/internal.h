@@ -5,19 +5,19 @@
 #include <bpf/libbpf.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "abi/threads.h"
 #include "base/array.h"
 #include "kernel/kernel.h"
-#include "ringside.skel.h"
+#include "kernel/object.h"
 
 struct presence {
     pthread_mutex_t lock; /* keeps `sideband` open */
     int sideband;
     uint32_t arrivals;
     atomic_uint stay; /* new each time that the CPU comes; 0 while it cannot be sampled */
-    atomic_uint_fast64_t timer_ids[RS_SLOTS];
 };
 
 struct ring {
@@ -37,16 +37,24 @@ struct shared_links {
 };
 
 struct kernel {
-    struct ringside_bpf *bpf;
+    enum kernel_tier tier;
+    struct object bpf;
+    int names_link; /* only in the basic tier */
     unsigned cpu_count;
     size_t ring_size;
     struct rs_cpu *cpus; /* shared with the programs */
     struct ring *rings;
     int rings_fd;
     const struct kernel_drainer *drainer;
+    struct shared_links lifecycle; /* the kernel itself is its one user */
     struct shared_links waits;
     struct shared_links moves;
 };
+
+/* Returns -EPROTO if the program says that it failed. */
+int program_run(const struct bpf_program *program, uint64_t argument);
+
+int names_init(struct kernel *kernel);
 
 int rings_init(struct kernel *kernel, const struct cpus *online);
 void rings_deinit(struct kernel *kernel);

@@ -3,23 +3,18 @@
 #include <linux/capability.h>
 #include <sys/mman.h>
 
-#include "kernel/features.h"
+#include "base/cleanup.h"
 #include "kernel/internal.h"
+#include "kernel/refusal.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "os/locked_memory.h"
 #include "os/procfs.h"
 
 /* What a hash map adds to each entry; and a ring's positions and bookkeeping, in pages. */
 #define HASH_ENTRY_OVERHEAD 72
 #define RING_OVERHEAD_PAGES 3
-#define PYTHON_BYTES \
-    ((sizeof(struct rs_python_memo) << RS_PYTHON_MEMO_BITS) + RS_PYTHON_PROCESSES * 16ul)
-
-static int print_if_debugging(enum libbpf_print_level level, const char *format, va_list arguments)
-{
-    return level != LIBBPF_DEBUG && getenv("RINGSIDE_DEBUG") ? vfprintf(stderr, format, arguments)
-                                                             : 0;
-}
+#define MAX_PYTHONS 4096u
 
 int kernel_check_privileges(struct error *error)
 {
@@ -45,6 +40,11 @@ static uint32_t dying_entries(const struct kernel_options *options)
     return options->processes / 4;
 }
 
+static uint32_t python_entries(const struct kernel_options *options)
+{
+    return MIN(options->processes / 2, MAX_PYTHONS);
+}
+
 size_t kernel_world_count(const struct kernel_options *options)
 {
     return 1 + options->private_cpus * (options->waiting_threads ? 2 : 1) + options->shared_worlds;
@@ -58,7 +58,9 @@ size_t kernel_ring_bytes(const struct kernel_options *options)
 size_t kernel_bytes(const struct kernel_options *options)
 {
     return cpus_count(options->online) * kernel_ring_bytes(options) +
-           kernel_world_count(options) * KERNEL_WORLD_SIZE + PYTHON_BYTES +
+           kernel_world_count(options) * KERNEL_WORLD_SIZE +
+           (sizeof(struct rs_python_memo) << RS_PYTHON_MEMO_BITS) +
+           python_entries(options) * (sizeof(struct rs_python) + HASH_ENTRY_OVERHEAD) +
            options->cpu_count * sizeof(struct rs_cpu) +
            /* A hash map has a spare entry for each CPU. */
            (options->waiting_threads + (size_t)options->cpu_count) *
@@ -68,7 +70,7 @@ size_t kernel_bytes(const struct kernel_options *options)
            (2ul * options->processes + dying_entries(options)) * HASH_ENTRY_OVERHEAD;
 }
 
-static int size_maps(struct ringside_bpf *bpf, const struct kernel_options *options)
+static int size_maps(const struct object *bpf, const struct kernel_options *options)
 {
     const struct {
         struct bpf_map *map;
@@ -82,6 +84,7 @@ static int size_maps(struct ringside_bpf *bpf, const struct kernel_options *opti
         {bpf->maps.mappings, options->mappings},
         {bpf->maps.processes, options->processes},
         {bpf->maps.tables, options->processes},
+        {bpf->maps.pythons, python_entries(options)},
         {bpf->maps.dying, dying_entries(options)},
     };
     int status = 0;
@@ -91,85 +94,76 @@ static int size_maps(struct ringside_bpf *bpf, const struct kernel_options *opti
 }
 
 /* Verifying takes time, so only what will be used is loaded. */
-static void choose_programs(struct ringside_bpf *bpf, const struct kernel_options *options)
+static void choose_programs(const struct object *bpf, const struct kernel_options *options)
 {
     bool recording = !options->listing_only;
     struct bpf_program *program;
-    bpf_object__for_each_program(program, bpf->obj) {
+    bpf_object__for_each_program(program, bpf->handle)
         bpf_program__set_autoload(program, options->waiting_threads > 0);
-        bpf_program__set_autoattach(program, false);
-    }
-    struct bpf_program *lifecycle[] = {bpf->progs.on_fork, bpf->progs.on_exit_thread,
-                                       bpf->progs.on_free_thread, bpf->progs.on_hotplug};
-    for (size_t i = 0; i < COUNT_OF(lifecycle); i++) {
-        bpf_program__set_autoload(lifecycle[i], recording);
-        bpf_program__set_autoattach(lifecycle[i], true);
-    }
-    bpf_program__set_autoload(bpf->progs.on_choose_address, recording);
-    bpf_program__set_autoload(bpf->progs.on_sample, recording);
-    bpf_program__set_autoload(bpf->progs.on_migrate, recording);
-    bpf_program__set_autoload(bpf->progs.on_first_placing, recording);
-    bpf_program__set_autoload(bpf->progs.identify_cgroup, recording);
+    struct bpf_program *for_recording[] = {
+        bpf->progs.on_fork,    bpf->progs.on_exit_thread,    bpf->progs.on_free_thread,
+        bpf->progs.on_hotplug, bpf->progs.on_choose_address, bpf->progs.on_sample,
+        bpf->progs.on_migrate, bpf->progs.on_first_placing,  bpf->progs.identify_cgroup};
+    for (size_t i = 0; i < COUNT_OF(for_recording); i++)
+        bpf_program__set_autoload(for_recording[i], recording);
     bpf_program__set_autoload(bpf->progs.identify_recorder, true);
     bpf_program__set_autoload(bpf->progs.name_address, true);
     bpf_program__set_autoload(bpf->progs.list_threads, !recording || options->waiting_threads);
 }
 
-static int run_once(const struct bpf_program *program, uint64_t argument)
+int program_run(const struct bpf_program *program, uint64_t argument)
 {
     LIBBPF_OPTS(bpf_test_run_opts, options, .ctx_in = &argument, .ctx_size_in = sizeof(argument));
-    return bpf_prog_test_run_opts(bpf_program__fd(program), &options);
+    int status = bpf_prog_test_run_opts(bpf_program__fd(program), &options);
+    return status == 0 && options.retval ? -EPROTO : status;
 }
 
 static int load(struct kernel *kernel, const struct kernel_options *options)
 {
-    struct ringside_bpf *bpf = kernel->bpf = ringside_bpf__open();
-    if (!bpf)
-        return -ENOMEM;
-    bpf->rodata->wake_level = options->ring_size / 4;
-    bpf->rodata->private_cpus = options->private_cpus;
-    bpf->rodata->first_shared_world = kernel_world_count(options) - options->shared_worlds;
-    bpf->rodata->code_mask = rs_code_mask();
-    bpf->rodata->copy_pages = options->copy_pages;
-    bpf->rodata->shared_worlds = options->shared_worlds;
-    bpf->rodata->has_loop = !options->listing_only && kernel_has_feature(KERNEL_LOOP);
+    struct object *bpf = &kernel->bpf;
+    bpf->settings->wake_level = options->ring_size / 4;
+    bpf->settings->private_cpus = options->private_cpus;
+    bpf->settings->first_shared_world = kernel_world_count(options) - options->shared_worlds;
+    bpf->settings->code_mask = rs_code_mask();
+    bpf->settings->copy_pages = options->copy_pages;
+    bpf->settings->shared_worlds = options->shared_worlds;
     choose_programs(bpf, options);
     int status = size_maps(bpf, options);
-    status = status ? status : ringside_bpf__load(bpf);
-    status = status ? status : run_once(bpf->progs.identify_recorder, 0);
-    if (status || options->listing_only)
+    if (status)
         return status;
+    status = object_load(bpf);
+    if (status)
+        return status;
+    status = program_run(bpf->progs.identify_recorder, 0);
+    return status ? status : names_init(kernel);
+}
+
+static int prepare_recording(struct kernel *kernel, const struct kernel_options *options)
+{
+    const struct object *bpf = &kernel->bpf;
     void *cpus = mmap(NULL, kernel->cpu_count * sizeof(struct rs_cpu), PROT_READ | PROT_WRITE,
                       MAP_SHARED, bpf_map__fd(bpf->maps.cpus), 0);
     if (cpus == MAP_FAILED)
         return -errno;
     kernel->cpus = cpus;
-    status = rings_init(kernel, options->online);
-    status = status ? status : ringside_bpf__attach(bpf);
-    if (status || !kernel_feature_is_allowed(KERNEL_MMAP_TRACEPOINT))
+    int status = rings_init(kernel, options->online);
+    if (status)
         return status;
-    /* Its tracepoint may be missing, and trying it is cheaper than a search of the kernel's BTF. */
-    bpf->links.on_choose_address = bpf_program__attach(bpf->progs.on_choose_address);
-    return bpf->links.on_choose_address || errno == ENOENT ? 0 : -errno;
+    const struct bpf_program *programs[] = {bpf->progs.on_hotplug, bpf->progs.on_fork,
+                                            bpf->progs.on_exit_thread, bpf->progs.on_free_thread,
+                                            bpf->progs.on_choose_address};
+    return shared_links_join(&kernel->lifecycle, 0, programs, COUNT_OF(programs));
 }
 
-static int explain(int code, struct error *error)
+static int start(struct kernel *kernel, const struct kernel_options *options, struct error *error)
 {
-    if (code == -EPERM)
-        return error_set(error, code,
-                         "not allowed to load BPF programs; run as root outside any user "
-                         "namespace, and check seccomp and kernel lockdown");
-    if (code == -ESRCH)
-        return error_set(error, code,
-                         "cannot read the kernel's BTF, perhaps for want of memory; "
-                         "RINGSIDE_DEBUG=1 shows the details");
-    if (code == -ENOMEM)
-        return error_set(error, code, "no memory for the BPF maps; lower --memory or --ring-size");
-    return error_set(
-        error, code,
-        "the kernel refused the BPF programs (%s); Ringside needs Linux 5.15 or later, "
-        "and RINGSIDE_DEBUG=1 shows the details",
-        strerror(-code));
+    int status = object_init(&kernel->bpf, kernel->tier);
+    if (status)
+        return error_system(error, status, "open the BPF object");
+    status = load(kernel, options);
+    if (status == 0 && !options->listing_only)
+        status = prepare_recording(kernel, options);
+    return status ? refusal_explain(status, kernel->tier, kernel->bpf.compiler, error) : 0;
 }
 
 int kernel_create(const struct kernel_options *options, struct kernel **result, struct error *error)
@@ -181,16 +175,19 @@ int kernel_create(const struct kernel_options *options, struct kernel **result, 
     status = status ? status : kernel_check_btf(error);
     if (status)
         return status;
-    libbpf_set_print(print_if_debugging);
+    locked_memory_raise_limit();
     struct kernel *kernel = calloc(1, sizeof(*kernel));
     if (!kernel)
-        return explain(-ENOMEM, error);
-    *kernel = (struct kernel){
-        .cpu_count = options->cpu_count, .ring_size = options->ring_size, .rings_fd = -1};
-    status = load(kernel, options);
+        return error_system(error, -ENOMEM, "load the BPF programs");
+    *kernel = (struct kernel){.tier = kernel_choose_tier(),
+                              .names_link = -1,
+                              .cpu_count = options->cpu_count,
+                              .ring_size = options->ring_size,
+                              .rings_fd = -1};
+    status = start(kernel, options, error);
     if (status) {
         kernel_destroy(kernel);
-        return explain(status, error);
+        return status;
     }
     *result = kernel;
     return 0;
@@ -200,10 +197,12 @@ void kernel_destroy(struct kernel *kernel)
 {
     if (!kernel)
         return;
+    shared_links_leave(&kernel->lifecycle, 0);
     rings_deinit(kernel);
     if (kernel->cpus)
         munmap(kernel->cpus, kernel->cpu_count * sizeof(struct rs_cpu));
-    ringside_bpf__destroy(kernel->bpf);
+    cleanup_close(&kernel->names_link);
+    object_deinit(&kernel->bpf);
     free(kernel);
 }
 
@@ -227,9 +226,9 @@ void kernel_unload(struct kernel *kernel, uint64_t timeout)
     ARRAY(struct loaded) objects = {0};
     struct bpf_program *program;
     struct bpf_map *map;
-    bpf_object__for_each_program(program, kernel->bpf->obj)
+    bpf_object__for_each_program(program, kernel->bpf.handle)
         (void)array_push(&objects, identify(bpf_program__fd(program), bpf_prog_get_next_id));
-    bpf_object__for_each_map(map, kernel->bpf->obj)
+    bpf_object__for_each_map(map, kernel->bpf.handle)
         (void)array_push(&objects, identify(bpf_map__fd(map), bpf_map_get_next_id));
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
         if (kernel->rings[cpu].reader)
@@ -249,13 +248,7 @@ void kernel_unload(struct kernel *kernel, uint64_t timeout)
 
 int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *cgroup)
 {
-    int status = run_once(kernel->bpf->progs.identify_cgroup, (uint64_t)folder);
-    *cgroup = kernel->bpf->bss->identified_cgroup;
+    int status = program_run(kernel->bpf.progs.identify_cgroup, (uint64_t)folder);
+    *cgroup = kernel->bpf.shared->identified_cgroup;
     return status ? status : cgroup->id ? 0 : -ENOENT;
-}
-
-const char *kernel_describe_address(void *kernel, uint64_t address)
-{
-    const struct ringside_bpf *bpf = ((struct kernel *)kernel)->bpf;
-    return run_once(bpf->progs.name_address, address) ? "" : bpf->bss->address_name;
 }

@@ -39,7 +39,7 @@ int presence_adopt_timer(struct kernel *kernel, unsigned cpu, int timer)
 int kernel_slot_of_timer(const struct kernel *kernel, unsigned cpu, uint64_t id)
 {
     for (int slot = 0; slot < RS_SLOTS; slot++)
-        if (kernel->rings[cpu].presence.timer_ids[slot] == id)
+        if (__atomic_load_n(&kernel->cpus[cpu].timer_ids[slot], __ATOMIC_RELAXED) == id)
             return slot;
     return -1;
 }

@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 
 #include "base/cleanup.h"
-#include "kernel/features.h"
 #include "kernel/internal.h"
 #include "kernel/presence.h"
 #include "os/clock.h"
@@ -48,9 +47,9 @@ static void close_ring(struct ring *ring)
 /* Each update of a map of maps waits for an RCU grace period; a batch can share one. */
 static int install(const struct kernel *kernel, uint32_t *cpus, int *fds, uint32_t count)
 {
-    int map = bpf_map__fd(kernel->bpf->maps.rings);
+    int map = bpf_map__fd(kernel->bpf.maps.rings);
     uint32_t batch = count;
-    if (count == 0 || (kernel_feature_is_allowed(KERNEL_RING_BATCH) &&
+    if (count == 0 || (kernel->tier == KERNEL_TIER_FULL &&
                        bpf_map_update_batch(map, cpus, fds, &batch, NULL) == 0))
         return 0;
     int status = 0;
@@ -93,7 +92,7 @@ int rings_init(struct kernel *kernel, const struct cpus *online)
         kernel->rings[cpu] =
             (struct ring){.kernel = kernel, .cpu = cpu, .presence.lock = PTHREAD_MUTEX_INITIALIZER};
         if (cpus_has(online, cpu))
-            kernel->bpf->bss->home_cpu = cpu;
+            kernel->bpf.shared->home_cpu = cpu;
     }
     return kernel_add_rings(kernel, online);
 }

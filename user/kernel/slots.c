@@ -10,12 +10,12 @@ void kernel_configure_slot(struct kernel *kernel, unsigned slot, const struct rs
     struct rs_slot closed = *settings;
     closed.open = false;
     closed.in_use = true;
-    kernel->bpf->bss->slots[slot] = closed;
+    kernel->bpf.shared->slots[slot] = closed;
 }
 
 void kernel_clear_slot(struct kernel *kernel, unsigned slot)
 {
-    kernel->bpf->bss->slots[slot] = (struct rs_slot){0};
+    kernel->bpf.shared->slots[slot] = (struct rs_slot){0};
     kernel_remove_targets(kernel, slot);
     shared_links_leave(&kernel->moves, slot);
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
@@ -24,7 +24,7 @@ void kernel_clear_slot(struct kernel *kernel, unsigned slot)
 
 void kernel_set_gate(struct kernel *kernel, unsigned slot, bool open)
 {
-    __atomic_store_n(&kernel->bpf->bss->slots[slot].open, open, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&kernel->bpf.shared->slots[slot].open, open, __ATOMIC_SEQ_CST);
 }
 
 int kernel_await_writers(const struct kernel *kernel, uint64_t timeout)
@@ -73,7 +73,7 @@ void shared_links_leave(struct shared_links *shared, unsigned slot)
 static struct rs_process find_process(const struct kernel *kernel, pid_t pid)
 {
     struct rs_process process = {0};
-    bpf_map_lookup_elem(bpf_map__fd(kernel->bpf->maps.processes), &pid, &process);
+    bpf_map_lookup_elem(bpf_map__fd(kernel->bpf.maps.processes), &pid, &process);
     return process;
 }
 
@@ -81,12 +81,12 @@ int kernel_add_target(struct kernel *kernel, uint32_t slots, pid_t pid)
 {
     struct rs_process process = find_process(kernel, pid);
     process.slots |= slots;
-    return bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.processes), &pid, &process, BPF_ANY);
+    return bpf_map_update_elem(bpf_map__fd(kernel->bpf.maps.processes), &pid, &process, BPF_ANY);
 }
 
 void kernel_remove_targets(struct kernel *kernel, unsigned slot)
 {
-    int map = bpf_map__fd(kernel->bpf->maps.processes);
+    int map = bpf_map__fd(kernel->bpf.maps.processes);
     /* A child born during a pass may inherit the bit, so pass again until one finds nothing. */
     for (bool found = true; found;) {
         found = false;
@@ -118,5 +118,5 @@ struct rs_counter kernel_counter(const struct kernel *kernel, unsigned slot, uns
 
 uint64_t kernel_untracked(const struct kernel *kernel)
 {
-    return __atomic_load_n(&kernel->bpf->bss->untracked, __ATOMIC_RELAXED);
+    return __atomic_load_n(&kernel->bpf.shared->untracked, __ATOMIC_RELAXED);
 }

@@ -22,30 +22,30 @@ static int write_array(const struct bpf_map *map, uint32_t first, const void *va
 int kernel_write_rows(struct kernel *kernel, uint32_t first, const struct rs_row *rows,
                       size_t count)
 {
-    return write_array(kernel->bpf->maps.rows, first, rows, count);
+    return write_array(kernel->bpf.maps.rows, first, rows, count);
 }
 
 int kernel_write_mappings(struct kernel *kernel, uint32_t first, const struct rs_mapping *mappings,
                           size_t count)
 {
-    return write_array(kernel->bpf->maps.mappings, first, mappings, count);
+    return write_array(kernel->bpf.maps.mappings, first, mappings, count);
 }
 
 int kernel_set_table(struct kernel *kernel, pid_t pid, const struct rs_table *table)
 {
-    return bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.tables), &pid, table, BPF_ANY);
+    return bpf_map_update_elem(bpf_map__fd(kernel->bpf.maps.tables), &pid, table, BPF_ANY);
 }
 
 void kernel_remove_table(struct kernel *kernel, pid_t pid)
 {
-    bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.tables), &pid);
+    bpf_map_delete_elem(bpf_map__fd(kernel->bpf.maps.tables), &pid);
 }
 
 int kernel_set_python(struct kernel *kernel, pid_t pid, const struct rs_python *python)
 {
-    int map = bpf_map__fd(kernel->bpf->maps.pythons);
+    int map = bpf_map__fd(kernel->bpf.maps.pythons);
     if (python)
-        __atomic_store_n(&kernel->bpf->bss->has_pythons, true, __ATOMIC_RELAXED);
+        __atomic_store_n(&kernel->bpf.shared->has_pythons, true, __ATOMIC_RELAXED);
     return python ? bpf_map_update_elem(map, &pid, python, BPF_ANY)
                   : bpf_map_delete_elem(map, &pid);
 }

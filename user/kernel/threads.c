@@ -3,7 +3,6 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
-#include "kernel/features.h"
 #include "kernel/internal.h"
 #include "os/clock.h"
 
@@ -16,9 +15,7 @@ static int link_iterator(const struct bpf_program *program, pid_t pid)
     union bpf_iter_link_info only = {.task.pid = (uint32_t)pid};
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &only, .iter_info_len = sizeof(only));
     int fd = bpf_program__fd(program);
-    int link = pid && kernel_feature_is_allowed(KERNEL_PROCESS_ITERATOR)
-                   ? bpf_link_create(fd, 0, BPF_TRACE_ITER, &options)
-                   : -E2BIG;
+    int link = pid ? bpf_link_create(fd, 0, BPF_TRACE_ITER, &options) : -E2BIG;
     return link == -E2BIG ? bpf_link_create(fd, 0, BPF_TRACE_ITER, NULL) : link;
 }
 
@@ -43,9 +40,9 @@ static int iterate(const struct bpf_program *program, pid_t pid, struct buffer *
 int kernel_list_threads(struct kernel *kernel, pid_t pid, struct rs_listing what,
                         struct buffer *out)
 {
-    kernel->bpf->bss->listing = what;
-    kernel->bpf->bss->listed_pid = (uint32_t)pid;
-    return iterate(kernel->bpf->progs.list_threads, pid, out);
+    kernel->bpf.shared->listing = what;
+    kernel->bpf.shared->listed_pid = (uint32_t)pid;
+    return iterate(kernel->bpf.progs.list_threads, kernel->tier == KERNEL_TIER_FULL ? pid : 0, out);
 }
 
 const struct rs_thread *kernel_next_thread(struct cursor *listing)
@@ -56,7 +53,7 @@ const struct rs_thread *kernel_next_thread(struct cursor *listing)
 
 int kernel_prepare_waits(struct kernel *kernel, unsigned slot)
 {
-    struct ringside_bpf *bpf = kernel->bpf;
+    const struct object *bpf = &kernel->bpf;
     /* An interrupt's end is attached before its start, so that the count never stays raised. */
     const struct bpf_program *programs[] = {
         bpf->progs.on_irq_handler_exit,
@@ -71,15 +68,15 @@ int kernel_prepare_waits(struct kernel *kernel, unsigned slot)
         bpf->progs.on_switch,
         bpf->progs.on_resume,
     };
-    if (!bpf->rodata->has_loop && kernel->waits.users & ~(1u << slot))
+    if (kernel->tier == KERNEL_TIER_BASIC && kernel->waits.users & ~(1u << slot))
         return -EBUSY;
-    bpf->bss->lone_wait_slot = slot;
+    bpf->shared->lone_wait_slot = slot;
     return shared_links_join(&kernel->waits, slot, programs, COUNT_OF(programs));
 }
 
 static void delete_accounts(const struct kernel *kernel, unsigned slot)
 {
-    int accounts = bpf_map__fd(kernel->bpf->maps.accounts);
+    int accounts = bpf_map__fd(kernel->bpf.maps.accounts);
     struct rs_account_key key;
     for (int more = bpf_map_get_next_key(accounts, NULL, &key); more == 0;) {
         struct rs_account_key doomed = key;
@@ -93,28 +90,28 @@ void kernel_begin_waits(struct kernel *kernel, unsigned slot, uint64_t time)
 {
     /* A switch that was under way may have opened one just after the last window closed. */
     delete_accounts(kernel, slot);
-    kernel->bpf->bss->wait_windows[slot] = (struct rs_wait_window){.since = time};
-    __atomic_fetch_or(&kernel->bpf->bss->wait_slots, 1u << slot, __ATOMIC_SEQ_CST);
+    kernel->bpf.shared->wait_windows[slot] = (struct rs_wait_window){.since = time};
+    __atomic_fetch_or(&kernel->bpf.shared->wait_slots, 1u << slot, __ATOMIC_SEQ_CST);
 }
 
 int kernel_list_waits(struct kernel *kernel, unsigned slot, struct buffer *out)
 {
-    kernel->bpf->bss->listing.slot = (uint8_t)slot;
-    return iterate(kernel->bpf->progs.list_waits_so_far, 0, out);
+    kernel->bpf.shared->listing.slot = (uint8_t)slot;
+    return iterate(kernel->bpf.progs.list_waits_so_far, 0, out);
 }
 
 int kernel_end_waits(struct kernel *kernel, unsigned slot, uint64_t time, struct buffer *out)
 {
     /* From here on no account changes, once the switches that are under way have finished. */
-    __atomic_store_n(&kernel->bpf->bss->wait_windows[slot].until, time, __ATOMIC_SEQ_CST);
-    kernel->bpf->bss->listing.slot = (uint8_t)slot;
+    __atomic_store_n(&kernel->bpf.shared->wait_windows[slot].until, time, __ATOMIC_SEQ_CST);
+    kernel->bpf.shared->listing.slot = (uint8_t)slot;
     int status = kernel_await_writers(kernel, WRITERS_TIMEOUT_NS);
-    return status ? status : iterate(kernel->bpf->progs.list_last_waits, 0, out);
+    return status ? status : iterate(kernel->bpf.progs.list_last_waits, 0, out);
 }
 
 struct wait_losses kernel_take_wait_losses(struct kernel *kernel, unsigned slot)
 {
-    struct rs_wait_window *window = &kernel->bpf->bss->wait_windows[slot];
+    struct rs_wait_window *window = &kernel->bpf.shared->wait_windows[slot];
     return (struct wait_losses){__atomic_exchange_n(&window->dropped, 0, __ATOMIC_RELAXED),
                                 __atomic_exchange_n(&window->unaccounted, 0, __ATOMIC_RELAXED)};
 }
@@ -122,7 +119,7 @@ struct wait_losses kernel_take_wait_losses(struct kernel *kernel, unsigned slot)
 void kernel_close_waits(struct kernel *kernel, unsigned slot)
 {
     uint32_t bit = 1u << slot;
-    if (__atomic_fetch_and(&kernel->bpf->bss->wait_slots, ~bit, __ATOMIC_SEQ_CST) & bit)
+    if (__atomic_fetch_and(&kernel->bpf.shared->wait_slots, ~bit, __ATOMIC_SEQ_CST) & bit)
         delete_accounts(kernel, slot);
 }
 

@@ -28,7 +28,7 @@ static void mark_unarmed(struct timers *timers, unsigned cpu, bool unarmed)
         __atomic_fetch_or(&state->unarmed, bit, __ATOMIC_SEQ_CST);
     else
         __atomic_fetch_and(&state->unarmed, ~bit, __ATOMIC_SEQ_CST);
-    __atomic_fetch_and(&state->visited, ~bit, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&state->visited[timers->options.slot], false, __ATOMIC_SEQ_CST);
 }
 
 static void switch_timer(const struct timers *timers, unsigned cpu)
@@ -36,7 +36,8 @@ static void switch_timer(const struct timers *timers, unsigned cpu)
     int fd = timers->on_cpu[cpu].fd;
     uint64_t id;
     if (timers->enabled && ioctl(fd, PERF_EVENT_IOC_ID, &id) == 0)
-        timers->kernel->rings[cpu].presence.timer_ids[timers->options.slot] = id;
+        __atomic_store_n(&timers->kernel->cpus[cpu].timer_ids[timers->options.slot], id,
+                         __ATOMIC_SEQ_CST);
     ioctl(fd, timers->enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
@@ -58,10 +59,12 @@ static int open_timer(struct timers *timers, unsigned cpu)
     int status = presence_adopt_timer(timers->kernel, cpu, fd);
     if (status)
         return status;
-    LIBBPF_OPTS(bpf_perf_event_opts, attach, .bpf_cookie = options->slot);
+    /* The basic tier has no cookies, and finds the slot by the timer's id. */
+    LIBBPF_OPTS(bpf_perf_event_opts, attach,
+                .bpf_cookie = timers->kernel->tier == KERNEL_TIER_FULL ? options->slot : 0);
     struct timer *timer = &timers->on_cpu[cpu];
     timer->link =
-        bpf_program__attach_perf_event_opts(timers->kernel->bpf->progs.on_sample, fd, &attach);
+        bpf_program__attach_perf_event_opts(timers->kernel->bpf.progs.on_sample, fd, &attach);
     if (!timer->link)
         return -errno;
     timer->fd = TAKE_FD(fd);
@@ -92,8 +95,8 @@ static int arm_all(struct timers *timers, const struct cpus *wanted)
         status = timer->stay && !timer->is_spared ? arm(timers, cpu) : 0;
         some_unarmed |= timer->is_spared;
     }
-    const struct bpf_program *programs[] = {kernel->bpf->progs.on_migrate,
-                                            kernel->bpf->progs.on_first_placing};
+    const struct bpf_program *programs[] = {kernel->bpf.progs.on_migrate,
+                                            kernel->bpf.progs.on_first_placing};
     if (status == 0 && some_unarmed)
         status =
             shared_links_join(&kernel->moves, timers->options.slot, programs, COUNT_OF(programs));
@@ -140,8 +143,8 @@ void timers_follow(struct timers *timers)
 {
     for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++) {
         struct timer *timer = &timers->on_cpu[cpu];
-        uint32_t visited = __atomic_load_n(&timers->kernel->cpus[cpu].visited, __ATOMIC_SEQ_CST);
-        bool is_reached = timer->is_spared && visited >> timers->options.slot & 1;
+        const uint8_t *visited = &timers->kernel->cpus[cpu].visited[timers->options.slot];
+        bool is_reached = timer->is_spared && __atomic_load_n(visited, __ATOMIC_SEQ_CST);
         unsigned stay = stay_of(timers, cpu);
         if (!is_reached && stay == timer->stay)
             continue;

@@ -86,9 +86,10 @@ static int prepare(struct capture *capture, const struct capture_options *option
             return error_system(error, status, "follow the targets");
     status = options->waits ? kernel_prepare_waits(kernel, capture->slot) : 0;
     if (status == -EBUSY)
-        return error_set(error, status,
-                         "too-many: this kernel lacks bpf_loop, so only one recording can have "
-                         "--off-cpu; stop the other");
+        return error_set(
+            error, status,
+            "too-many: without bpf_loop (the basic tier, for kernels before 6.1), only "
+            "one recording can have --off-cpu; stop the other");
     if (status)
         return error_system(error, status, "follow the scheduler");
     return open_timers(capture, options, error);

@@ -1,0 +1,64 @@
+/*
+ * Keeps the compiler from removing what the verifier must see.
+ *
+ * The compiler knows more than the verifier does: what a global function returns, and the range of
+ * a value that went through memory. It drops each test that this knowledge makes needless, and
+ * each release of clang finds more. So no bound here is written in plain C. An index or a size
+ * goes through at_most, a global function is declared GLOBAL, and a loop comes from DEFINE_LOOP.
+ */
+#pragma once
+
+#include <linux/types.h>
+
+#include <bpf/bpf_helpers.h>
+
+/*
+ * A function that the verifier checks once, on its own, and that takes and returns only numbers.
+ * Being weak, it might be replaced at linking, so the compiler assumes nothing about its result or
+ * about which arguments it uses. Nor does the verifier.
+ */
+#define GLOBAL __attribute__((noinline, weak))
+
+/* Makes the compiler forget what it knows of a variable. */
+#define opaque(variable) asm volatile("" : "+r"(variable))
+
+/* The lesser of the two, in a form that the compiler cannot move away from the value's use. */
+#define at_most(value, limit)                                                       \
+    ({                                                                              \
+        __u64 bounded_ = (value);                                                   \
+        asm volatile("if %0 <= %1 goto +1; %0 = %1" : "+r"(bounded_) : "i"(limit)); \
+        bounded_;                                                                   \
+    })
+
+/*
+ * Defines name(context), which calls step(turn, context) until that returns true, at most `limit`
+ * times. The basic tier has no bpf_loop, so the verifier goes through every turn: a long loop's
+ * step must do little but call a global function.
+ */
+#ifdef RS_BASIC
+#define DEFINE_LOOP(name, limit, step, context_type)       \
+    static __always_inline void name(context_type context) \
+    {                                                      \
+        for (__u64 turn = 0; turn < (limit); turn++) {     \
+            opaque(turn);                                  \
+            if (step(turn, context))                       \
+                break;                                     \
+        }                                                  \
+    }
+#else
+#define DEFINE_LOOP(name, limit, step, context_type)             \
+    static long name##_turn(__u64 turn, void *context)           \
+    {                                                            \
+        return at_most(step(turn, *(context_type *)context), 1); \
+    }                                                            \
+    static __always_inline void name(context_type context)       \
+    {                                                            \
+        bpf_loop(limit, name##_turn, &context, 0);               \
+    }
+#endif
+
+/* One load. For a cast of a byte's address, clang would load the eight bytes one by one. */
+static __always_inline __u64 load_word(const void *address)
+{
+    return *(const __u64 *)address;
+}

@@ -1,0 +1,47 @@
+/*
+ * The BPF object's global data: the settings that are fixed at loading, and the state that the
+ * programs and the recorder share. Each is one struct, so that both tiers lay it out alike.
+ */
+#pragma once
+
+#include "abi/threads.h"
+
+#define RS_SETTINGS_SECTION ".rodata.settings"
+#define RS_VERSION_SIZE 16
+
+struct rs_settings {
+    char compiler[RS_VERSION_SIZE]; /* the version of the clang that built the object */
+    __u64 wake_level;               /* bytes in a ring that wake the recorder */
+    __u64 code_mask;
+    __u32 copy_pages;
+    __u32 private_cpus;
+    __u32 first_shared_world;
+    __u32 shared_worlds;
+};
+
+/* The recorder as the kernel sees it. */
+struct rs_recorder {
+    __u64 pid_namespace;
+    __u64 exec_id;
+    __u32 pid_level;
+};
+
+struct rs_shared {
+    struct rs_slot slots[RS_SLOTS];
+    struct rs_recorder recorder;
+    /* x86-64's basic tier: where a task's user registers are, from the start of its kernel stack */
+    __u32 registers_offset;
+    __u32 has_pythons;    /* until the first, no sample needs to look */
+    __u32 wait_slots;     /* those whose windows are open */
+    __u32 lone_wait_slot; /* in the basic tier, the only one that can be */
+    __u32 home_cpu;       /* one that has a ring, which a new CPU has not */
+    __u64 untracked;      /* children of targets for which `processes` had no room */
+    struct rs_wait_window wait_windows[RS_SLOTS];
+
+    /* The arguments and results of the programs that the recorder runs itself. */
+    struct rs_listing listing;
+    __u32 listed_pid; /* 0 for all */
+    struct rs_cgroup identified_cgroup;
+    __u64 address_to_name;
+    char address_name[640]; /* the longest symbol, its offset and size, and a module */
+};

@@ -1,0 +1,72 @@
+#include "kernel/refusal.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "base/shortage.h"
+#include "base/text.h"
+#include "kernel/object.h"
+#include "os/locked_memory.h"
+
+static bool is_denial(int code)
+{
+    return code == -EPERM || code == -EACCES || code == -ENOSYS;
+}
+
+/* The limit too gives EPERM. But loading BTF needs the same rights, and no locked memory. */
+static bool is_short_of_locked_memory(void)
+{
+    return locked_memory_limit() != UINT64_MAX && !is_denial(bpf_btf_load("", 1, NULL)) &&
+           object_probe("needs_no_locked_memory", "") != 0;
+}
+
+static int explain_shortage(int code, struct error *error)
+{
+    if (code == -ESRCH)
+        return error_set(error, code,
+                         "cannot read the kernel's BTF, perhaps for want of memory; "
+                         "RINGSIDE_DEBUG=1 shows the details");
+    if (code == -ENOMEM)
+        return error_set(error, code, "no memory for the BPF maps; lower --memory or --ring-size");
+    return error_system(error, code, "load the BPF programs");
+}
+
+int refusal_explain(int code, enum kernel_tier tier, const char *compiler, struct error *error)
+{
+    if (code == -ESRCH || shortage_explains(code))
+        return explain_shortage(code, error);
+    if (code == -EPERM && is_short_of_locked_memory())
+        return error_set(error, code,
+                         "before Linux 5.11, BPF maps count as locked memory, and the limit is %s; "
+                         "raise `ulimit -l`, or grant CAP_SYS_RESOURCE",
+                         text_size(locked_memory_limit()).text);
+
+    /* The verifier too says EACCES, so a denial is believed only if a trivial program gets it. */
+    int basic = object_probe("needs_basic_tier", "ring");
+    if (code == -EPERM || is_denial(basic))
+        return error_set(error, code,
+                         "not allowed to load BPF programs; run as root outside any user "
+                         "namespace, and check seccomp and security modules such as SELinux");
+    if (shortage_explains(basic))
+        return explain_shortage(basic, error);
+    struct utsname system;
+    uname(&system);
+    if (basic)
+        return error_set(error, code,
+                         "this kernel (%s) lacks BPF features that Ringside needs; on %s, use "
+                         "Linux " KERNEL_FLOOR " or later, built with CONFIG_BPF_EVENTS=y",
+                         system.release, system.machine);
+    if (object_probe("needs_kernel_memory", "") == -EINVAL)
+        return error_set(error, code,
+                         "the kernel is locked down for confidentiality, so BPF may not read its "
+                         "memory; boot with lockdown=integrity, or with none (see "
+                         "/sys/kernel/security/lockdown)");
+    return error_set(error, code,
+                     "Linux %s refused the BPF programs of the %s tier, built by clang %s (%s). "
+                     "This is a bug in Ringside; please report it with the verifier's log, from: "
+                     "sudo RINGSIDE_DEBUG=1 ringside doctor",
+                     system.release, tier == KERNEL_TIER_FULL ? "full" : "basic", compiler,
+                     strerror(-code));
+}
