@@ -3,22 +3,25 @@ import lzma
 import shutil
 from pathlib import Path
 
+import qemu
 from harness import BUILD, CFLAGS, HERE, WORKLOADS, finish, need, run, spawn
 
 HOME = BUILD / "arm64"
 SYSROOT = HOME / "sysroot"
 COMPILER = "aarch64-linux-gnu-gcc"
-KERNELS = {"6.1": "linux-image-cloud-arm64", "6.12-16k": "linux-image-6.12-arm64-16k"}
+# The series and the flavour of each. 5.10 is below the floor.
+KERNELS = {"5.10": ("5.10", "cloud-arm64"), "6.1": ("6.1", "cloud-arm64"),
+           "6.12-16k": ("6.12", "arm64-16k")}
 PACKAGES = ["busybox-static", "libc6-dbg", "python3", "libstdc++6"]
 JIT_PACKAGES = ["nodejs", "openjdk-17-jre-headless"]
 BOOT_LIMIT = 2400
 
 
-def unpacked(name, *packages, options=()):
+def unpacked(name, *packages):
     """Returns a folder of Debian's packages, which is kept for later runs."""
     if not (HOME / name).exists():
-        finish(spawn(BUILD.parent / "scripts/make-sysroot", *options, "arm64", HOME / name,
-                     *packages), timeout=BOOT_LIMIT)
+        finish(spawn(BUILD.parent / "scripts/make-sysroot", "arm64", HOME / name, *packages),
+               timeout=BOOT_LIMIT)
     return HOME / name
 
 
@@ -74,7 +77,7 @@ def boot(series, files, scenarios, jits=False):
     as /work, and runs each script of `scenarios` in the results' folder of that name.
     """
     need("qemu-system-aarch64", "cpio")
-    kernel = unpacked(f"linux-{series}", KERNELS[series], options=["--alone"])
+    kernel = qemu.fetch_kernel(*KERNELS[series], "arm64")
     drive = make_initramfs(kernel, files, scenarios, jits)
     with open("disk", "wb") as disk:
         disk.truncate(256 << 20)
@@ -85,7 +88,7 @@ def boot(series, files, scenarios, jits=False):
                      "-accel", "tcg,thread=single", "-cpu", "max,pauth-impdef=on", "-smp", 2,
                      "-icount", "shift=2,sleep=off",
                      "-m", 3072, "-nic", "none", "-nographic", "-no-reboot",
-                     "-kernel", next(kernel.glob("boot/vmlinuz-*")), "-initrd", "initramfs",
+                     "-kernel", qemu.image_of(kernel), "-initrd", "initramfs",
                      "-append", "console=ttyAMA0 quiet panic=-1",
                      "-drive", "file=disk,format=raw,if=none,id=disk,cache=unsafe",
                      "-device", f"{drive},serial=1,drive=disk", stdout=console), timeout=None)

@@ -1,18 +1,24 @@
 """Debian's kernels in QEMU. `boot` runs a job of guest/ on one, and brings back what it left."""
+import encodings
 import lzma
 import os
 import re
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from harness import BUILD, HERE, finish, need, run, spawn, wait_until
+from locks import building
 from traces import TRACE, Trace
 
 BOOT_LIMIT = 600
-SERIES = os.environ.get("RINGSIDE_KERNELS", "6.1 6.12").split()
+# The releases of Debian that have each kernel.
+RELEASES = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie",
+            "newest": "stable-backports unstable"}
+SERIES = os.environ.get("RINGSIDE_KERNELS", " ".join(RELEASES)).split()
 # In the order of loading. A kernel may have them built in.
 MODULES = ["overlay", "virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev",
            "virtio_pci", "fuse", "virtiofs"]
@@ -34,17 +40,22 @@ def fetch_package(package):
     return unpacked
 
 
-def fetch_kernel(series):
-    """Returns the folder of the series' newest cloud kernel. A folder stands for itself."""
+def fetch_kernel(series, flavour="cloud-amd64", architecture="amd64"):
+    """Returns the folder of the series' newest kernel, which is kept. A folder stands for itself."""
     if "/" in series:
         return Path(series)
-    found = run("apt-cache", "search", "--names-only",
-                rf"^linux-image-{re.escape(series)}\.[^ ]*-cloud-amd64$").stdout
-    packages = [line.split()[0] for line in found.splitlines()]
-    if not packages:
-        pytest.skip(f"apt knows no Debian cloud kernel {series}")
-    return fetch_package(
-        max(packages, key=lambda name: [int(number) for number in re.findall(r"\d+", name)]))
+    unpacked = BUILD / "kernels" / f"{series}-{flavour}"
+    with building(unpacked):
+        if not unpacked.exists():
+            if "Label: Debian\n" not in run("apt-get", "indextargets").stdout:
+                pytest.skip("apt knows no mirror of Debian")
+            finish(spawn(BUILD.parent / "scripts/make-sysroot", "--kernel-of", RELEASES[series],
+                         architecture, unpacked, f"linux-image-{flavour}"), timeout=BOOT_LIMIT)
+    return unpacked
+
+
+def image_of(kernel):
+    return next(path for path in kernel.rglob("vmlinuz*") if path.is_file())
 
 
 def install(root, programs, folder="bin"):
@@ -56,6 +67,14 @@ def install(root, programs, folder="bin"):
             run("cp", "--parents", "--dereference", library, root)
 
 
+def python():
+    """The files that let a guest run `python3 -S`. guest/init points it to them."""
+    with zipfile.ZipFile("python.zip", "w") as library:
+        for name in "__init__", "aliases", "ascii", "utf_8":
+            library.write(Path(encodings.__file__).with_stem(name), f"encodings/{name}.py")
+    return ["/usr/bin/python3", "python.zip"]
+
+
 def command(kernel, limit, megabytes, options=""):
     """
     Starts a guest that has the file `disk` as its NVMe drive, and is killed after `limit` s. Any
@@ -64,7 +83,7 @@ def command(kernel, limit, megabytes, options=""):
     # Emulation with a thread for each CPU locks up now and then.
     return ["timeout", "-s", "KILL", limit, "qemu-system-x86_64", "-accel", "tcg,thread=single",
             "-cpu", "max", "-smp", 2, "-m", megabytes, "-nic", "none", "-nographic", "-no-reboot",
-            "-kernel", next(kernel.glob("boot/vmlinuz-*")),
+            "-kernel", image_of(kernel),
             "-append", f"console=ttyS0 quiet panic=-1 panic_on_warn=1 oops=panic {options}",
             "-drive", "file=disk,format=raw,if=none,id=disk,cache=unsafe",
             "-device", "nvme,serial=1,drive=disk"]

@@ -151,7 +151,7 @@ def boot(tmp_path_factory, *arguments, **options):
         return arm64.boot(*arguments, **options)
 
 
-@pytest.fixture(scope="module", params=arm64.KERNELS)
+@pytest.fixture(scope="module", params=["6.1", "6.12-16k"])
 def results(request, files, tmp_path_factory):
     return boot(tmp_path_factory, request.param, files, SCENARIOS)
 

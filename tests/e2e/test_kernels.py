@@ -1,9 +1,7 @@
 """Other kernels, and what must not be done to the host. guest/machine.sh makes the recordings."""
-import encodings
 import json
 import re
-import zipfile
-from pathlib import Path
+import shutil
 
 import pytest
 
@@ -11,27 +9,30 @@ import qemu
 from harness import RINGSIDE, cc, program, ringside
 from qemu import load
 from runtimes import go
-from traces import INCOMPLETE, MAIN, user_part
+from traces import INCOMPLETE, MAIN, Trace, user_part
 
 pytestmark = pytest.mark.kernels
 
 
 @pytest.fixture(scope="module", params=qemu.SERIES)
-def results(request, tmp_path_factory):
+def series(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def results(series, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("guest"))
-        with zipfile.ZipFile("python.zip", "w") as library:
-            for name in "__init__", "aliases", "ascii", "utf_8":
-                library.write(Path(encodings.__file__).with_stem(name), f"encodings/{name}.py")
-        return qemu.boot(request.param, "machine", [
+        return qemu.boot(series, "machine", [
             RINGSIDE, program(output="alpha", leaf="alpha"), program(output="omega", leaf="omega"),
             program(output="stacks", main="stacks.c"), cc("game", "ping_pong.c"),
-            "/usr/bin/python3", "python.zip", go().files / "chain"])
+            *qemu.python(), go().files / "chain", shutil.which("setpriv")])
 
 
-def test_doctor(results):
+def test_doctor(series, results):
     report = (results / "doctor/stdout").read_text()
     assert re.search("^ok +unwinding in the kernel$", report, re.M) and "Ready" in report
+    assert len(re.findall("^fallback", report, re.M)) == (3 if series == "5.10" else 0)
 
 
 @pytest.mark.parametrize("mode", ["auto", "user"])
@@ -85,6 +86,41 @@ def test_cgroup(results, kind):
     trace = load(results, f"cgroup-{kind}")
     trace.expect_work("alpha")
     assert len({sample["pid"] for sample in trace.samples}) == 1
+
+
+def test_pause_and_detach(results):
+    trace = load(results, "paused")
+    trace.expect_work("alpha")
+    assert not trace.within("omega") and trace.info["waits"]
+    other = Trace(results / "paused/other.trace").check()
+    other.expect_work("alpha", "omega")
+    # Their rates differ fivefold, so a sample in the wrong recording would show in its weight.
+    weights = [{sample["weight"] for sample in each.samples} for each in (trace, other)]
+    assert [len(each) for each in weights] == [1, 1] and weights[0] != weights[1]
+    assert int((results / "paused/attached.txt").read_text()) > 0
+    assert int((results / "paused/detached.txt").read_text()) == 0
+    Trace(results / "paused/again.trace").check().expect_work("alpha")
+
+
+def test_loss_is_counted(results):
+    trace = load(results, "overrun", warning=r"(ringside: .*lost.*\n)?")
+    assert trace.info["lost"] > 0 and trace.info["taken"] == len(trace.samples) + trace.info["lost"]
+    trace.expect_work("omega")
+
+
+def test_little_locked_memory(series, results):
+    if series == "5.10":
+        assert re.fullmatch("ringside: .*locked memory, and the limit is 64.0 KiB; raise `ulimit "
+                            "-l`, or grant CAP_SYS_RESOURCE\n",
+                            (results / "locked-memory/stderr").read_text())
+    else:
+        load(results, "locked-memory").expect_work("alpha")
+
+
+def test_lockdown(results):
+    assert "Ready to record" in (results / "lockdown-integrity/stdout").read_text()
+    report = (results / "lockdown-confidentiality/stdout").read_text()
+    assert re.search("^MISSING +BPF programs: the kernel is locked down", report, re.M), report
 
 
 def test_hidden_kernel_symbols(results):

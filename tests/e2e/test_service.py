@@ -51,12 +51,13 @@ def make_guest():
 
 
 @pytest.mark.kernels
-def test_the_daemon_works_under_the_unit():
+@pytest.mark.parametrize("series", ["5.10", "6.1"])
+def test_the_daemon_works_under_the_unit(series):
     need("qemu-system-x86_64", "busybox", "cpio", "apt-cache", "systemctl")
     make_guest()
     with open("disk", "wb") as disk:
         disk.truncate(64 << 20)
-    guest = qemu.command(qemu.fetch_kernel("6.1"), qemu.BOOT_LIMIT, 1024)
+    guest = qemu.command(qemu.fetch_kernel(series), qemu.BOOT_LIMIT, 1024)
     console = finish(spawn(*guest, "-initrd", "initramfs"), timeout=None).stdout
     run("tar", "-x", "-f", "disk")
     assert Path("status").exists(), console

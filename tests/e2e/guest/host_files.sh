@@ -25,6 +25,7 @@ mount --bind /folder "/host$folder"
 mount --bind /results /host/run/results
 cp /bin/script /host/run
 ip link set lo up
+unset PYTHONHOME PYTHONPATH
 # As switch_root does, but in a namespace, so that init keeps its own files.
 HOME=/tmp unshare -m sh -c 'cd /host; mount --move . /
     PATH=/usr/sbin:/usr/bin:/sbin:/bin exec /bin/chroot . /run/script' >/results/output 2>&1 </dev/null

@@ -59,12 +59,70 @@ held_and_waiting() {
     ringside record -q --off-cpu -F 99 game 20 1 >/dev/null
 }
 
+ctl() {
+    ringside ctl --socket socket "$@" >/dev/null
+}
+
+count_bpf_objects() {
+    stat -c %N "/proc/$recorder"/fd/* 2>&1 | grep -c 'bpf\|perf_event' || true
+}
+
+# Two recordings, so that each sample must find its own. Only the second is paused.
+paused_and_detached() {
+    read -r self _ </proc/self/stat
+    ringside daemon --socket socket 2>daemon.txt &
+    recorder=$!
+    until ctl start other -F 97 -p "$self" -o other.trace 2>/dev/null; do
+        kill -0 $recorder
+        sleep 0.5
+    done
+    {
+        ctl start main -F 499 --off-cpu -p "$self" -o ringside.trace
+        alpha 1000
+        ctl pause main
+        omega 1000
+        ctl resume main
+        alpha 1000
+        count_bpf_objects >attached.txt
+        ctl detach
+        count_bpf_objects >detached.txt
+        ctl attach
+        ctl start again -F 499 -p "$self" -o again.trace
+        alpha 1000
+    } 2>ctl.txt
+    stop_recorder
+}
+
+# The recorder is stopped while its small rings fill.
+overrun() {
+    read -r self _ </proc/self/stat
+    start_recorder -F 499 --ring-size 128K -p "$self"
+    kill -STOP $recorder
+    alpha 1000
+    kill -CONT $recorder
+    sleep 2
+    omega 1000
+    stop_recorder
+}
+
+# As in a container.
+little_locked_memory() {
+    ulimit -l 64
+    /bin/setpriv --bounding-set=-sys_resource --inh-caps=-sys_resource ringside record -q alpha 400
+}
+
+locked_down() {
+    mountpoint -q /sys/kernel/security || mount -t securityfs none /sys/kernel/security
+    echo "$1" >/sys/kernel/security/lockdown
+    ringside doctor
+}
+
 scenario doctor ringside doctor
 for mode in auto user; do
     scenario "$mode" ringside record -q --unwind $mode alpha 1500
     scenario "signal-$mode" ringside record -q --unwind $mode stacks signal 600
 done
-scenario python env PYTHONHOME=/ PYTHONPATH=/bin/python.zip ringside record -q -F 199 python3 -S -c '
+scenario python ringside record -q -F 199 python3 -S -c '
 import time
 def crunch(turns): return sum(range(turns))
 def outer():
@@ -83,5 +141,10 @@ scenario cgroup-v1-perf_event in_cgroup -t cgroup -o perf_event
 umount /sys/fs/cgroup
 scenario cgroup-v1-named in_cgroup -t cgroup -o none,name=own
 umount /sys/fs/cgroup
-# This changes the machine for whatever follows.
+scenario paused paused_and_detached
+scenario overrun overrun
+scenario locked-memory little_locked_memory
+# Each of these changes the machine for whatever follows.
 scenario hidden-symbols hidden_symbols
+scenario lockdown-integrity locked_down integrity
+scenario lockdown-confidentiality locked_down confidentiality

@@ -1,11 +1,30 @@
 # shellcheck shell=dash
-# A job of init's: loads every BPF program, and uses each kind once. See test_kernels_briefly.py.
+# A job of init's: loads every BPF program, and uses each kind once. See test_compilers.py.
+SCRIPT='
+import time
+def crunch(turns): return sum(range(turns))
+def doze(): time.sleep(0.05)
+def outer():
+    end = time.process_time() + 0.8
+    while time.process_time() < end: sorted([100000], key=crunch)
+    doze()
+outer()'
+
 record_and_look() {
+    ringside doctor >doctor.txt
+    # shellcheck disable=SC2016 # the inner shell expands it
+    ringside record -q -F 199 --off-cpu sh -c 'game 20 1 >/dev/null; omega 500; python3 -S -c "$1"' \
+        - "$SCRIPT"
     alpha 600000 &
     busy=$!
-    ringside record -q -F 199 --off-cpu sh -c 'game 20 1 >/dev/null; omega 500'
+    sleep 0.2
     ringside snapshot --json -p $busy >snapshot.json
     kill $busy
 }
 
-scenario short record_and_look
+scenario chosen record_and_look
+# The kernels between 5.10 and 6.1 get the basic tier, so the verifiers on both sides must take it.
+if grep -q 'full tier' /results/chosen/doctor.txt; then
+    export RINGSIDE_WITHOUT=loop
+    scenario forced record_and_look
+fi

@@ -1,6 +1,7 @@
-"""What an older kernel lacks, forced off on this one by RINGSIDE_WITHOUT."""
+"""The tier for older kernels, forced on this one by RINGSIDE_WITHOUT."""
 import json
 import re
+import statistics
 
 import pytest
 
@@ -8,8 +9,8 @@ import daemons
 from harness import Worker, cc, program, ringside
 from traces import INCOMPLETE, MAIN, Recorder, record
 
-FEATURES = {"loop": "bpf_loop", "process-iterator": "listing one process's threads",
-            "ring-batch": "adding rings together", "mmap-tracepoint": "watching mmap"}
+LACKS = {"loop": "bpf_loop", "process-iterator": "listing one process's threads",
+         "ring-batch": "adding rings together"}
 PYTHON = """
 import time
 def crunch(turns): return sum(range(turns))
@@ -21,23 +22,33 @@ outer(100)
 """
 
 
-@pytest.fixture
-def without(monkeypatch):
-    return lambda *names: monkeypatch.setenv("RINGSIDE_WITHOUT", ",".join(names))
+@pytest.fixture(autouse=True)
+def basic_tier(monkeypatch):
+    monkeypatch.setenv("RINGSIDE_WITHOUT", "loop")
 
 
-def fallbacks():
+@pytest.mark.parametrize("lack", LACKS)
+def test_doctor_says_what_it_lacks(monkeypatch, lack):
+    monkeypatch.setenv("RINGSIDE_WITHOUT", f"unknown,{lack}")
     report = ringside("doctor").stdout
-    assert "Ready to record" in report
-    return set(re.findall(r"^fallback +([^:]+): \w", report, re.M))
+    assert "Ready to record" in report and re.search("^ok +basic tier", report, re.M)
+    assert re.findall(r"^fallback +([^:]+): \w", report, re.M) == list(LACKS.values())
 
 
-@pytest.mark.parametrize("feature", FEATURES)
-def test_each_alone(without, feature):
-    lacking = fallbacks()
-    without("unknown", feature)
-    assert fallbacks() == lacking | {FEATURES[feature]}
+def place_in_ksys_read():
+    """The commonest, which is its call of vfs_read."""
+    trace = record("dd", "if=/dev/urandom", "of=/dev/null", "bs=64K", "count=1000")
+    script = ringside("export", "--format=perf-script", trace.path).stdout
+    return statistics.mode(re.findall(r" ksys_read\+0x\w+", script))
 
+
+def test_kernel_frames_are_named_as_in_the_full_tier(monkeypatch):
+    basic = place_in_ksys_read()
+    monkeypatch.delenv("RINGSIDE_WITHOUT")
+    assert basic == place_in_ksys_read()
+
+
+def test_samples_waits_and_snapshot():
     bystander = Worker(program(output="other", leaf="other"))
     worker = Worker(program())
     [thread] = json.loads(ringside("snapshot", "--json", "-p", worker.pid).stdout)["threads"]
@@ -51,8 +62,7 @@ def test_each_alone(without, feature):
     assert any("main" in wait["stack"] and wait["blocked"] for wait in trace.of_type("wait"))
 
 
-def test_plain_loops_walk_as_far(without):
-    without(*FEATURES)
+def test_walks_go_as_far():
     record(program(main="stacks.c"), "recurse", 500, 1000).expect(
         f"{MAIN}(;recurse){{1000}};work", or_else=f"{INCOMPLETE}(;recurse)+;work", share=0.5)
     record("/usr/bin/python3", "-S", "-c", PYTHON).expect(
@@ -62,8 +72,7 @@ def test_plain_loops_walk_as_far(without):
                for wait in trace.of_type("wait")) == 5
 
 
-def test_one_recording_of_waits_without_bpf_loop(without):
-    without("loop")
+def test_one_recording_of_waits():
     worker = Worker(program())
     with daemons.Daemon() as daemon:
         daemon.ctl("start", "first", "--off-cpu", "-p", worker.pid, "-o", "first.trace")

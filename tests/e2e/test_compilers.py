@@ -1,0 +1,71 @@
+"""
+Each compiler's BPF on each kernel: compilers remove different checks, and verifiers differ in which
+they need. Part of this runs every day, and the whole table in the kernels suite.
+"""
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import compilers
+import qemu
+from harness import STRACE, cc, program, run
+from traces import MAIN
+
+TIERS = {"ringside.bpf.o": "", "ringside-basic.bpf.o": "loop"}
+KERNEL_NAME_LENGTH = 15
+
+
+def case(compiler, series=None):
+    """6.1 is the oldest verifier of the full tier, and 5.10 of the basic."""
+    everyday = compiler != "newest" and series in (None, "5.10", "6.1")
+    return pytest.param(compiler, *[series] * bool(series),
+                        marks=[] if everyday else [pytest.mark.kernels])
+
+
+def programs_in(bpf_object):
+    """Its functions, but for those in .text, which are only called."""
+    symbols = run("objdump", "--syms", bpf_object).stdout
+    return sorted(name[:KERNEL_NAME_LENGTH] for section, name in
+                  re.findall(r" F (\S+)\s+\w+ (\w+)$", symbols, re.M) if section != ".text")
+
+
+@pytest.mark.parametrize("tier", TIERS)
+@pytest.mark.parametrize("compiler", map(case, compilers.NAMES))
+def test_doctor_loads_every_program(monkeypatch, compiler, tier):
+    built = compilers.build(compiler)
+    monkeypatch.setenv("RINGSIDE_WITHOUT", TIERS[tier])
+    run(*STRACE, "-o", "calls", "-e", "trace=bpf", "--successful-only", built, "doctor")
+    wanted = programs_in(built.parent / "bpf" / tier)
+    loaded = re.findall(r'BPF_PROG_LOAD.* prog_name="(\w+)"', Path("calls").read_text())
+    assert "on_sample" in wanted and sorted(name for name in loaded if name in wanted) == wanted
+
+
+def expect_everything(results, name):
+    trace = qemu.load(results, name)
+    trace.expect_work("omega")
+    assert any(sample["unwinder"] == 1 for sample in trace.within("omega"))
+    trace.expect(r"_start;.*;<module>_\[j\];outer_\[j\];.*;_PyEval_EvalFrameDefault", "crunch_[j]")
+    naps = [wait["stack"] for wait in trace.of_type("wait") if "nap" in wait["stack"]
+            and wait["blocked"]]
+    assert len(naps) == 20 and all("hrtimer_nanosleep_[k]" in stack for stack in naps)
+    assert any("doze_[j]" in wait["stack"] and wait["blocked"] for wait in trace.of_type("wait"))
+    [thread] = json.loads((results / name / "snapshot.json").read_text())["threads"]
+    assert re.match(f"{MAIN};work;alpha", ";".join(thread["stack"]))
+    return re.search(r"^ok +(\w+) tier", (results / name / "doctor.txt").read_text(), re.M)[1]
+
+
+@pytest.mark.parametrize("compiler, series", [case(compiler, series) for series in qemu.SERIES
+                                              for compiler in compilers.NAMES])
+def test_samples_waits_python_and_snapshot(compiler, series):
+    shutil.copy(compilers.build(compiler), "ringside")
+    programs = ["./ringside", program(output="alpha", leaf="alpha"),
+                program(output="omega", leaf="omega"), cc("game", "ping_pong.c"), *qemu.python()]
+    results = qemu.boot(series, "short", programs, "-smp", 1, *qemu.OWN_CLOCK)
+    if series == "5.10":
+        assert expect_everything(results, "chosen") == "basic"
+    else:
+        assert expect_everything(results, "chosen") == "full"
+        assert expect_everything(results, "forced") == "basic"
