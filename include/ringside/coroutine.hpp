@@ -404,7 +404,7 @@ template <class Promise> struct traced : Promise {
     template <class Value> auto await_transform(Value &&value, detail::place at = {})
     {
         return awaiting(at, detail::state_of(value), [&]() -> decltype(auto) {
-            if constexpr (requires(Promise & base) {
+            if constexpr (requires(Promise &base) {
                               base.await_transform(std::forward<Value>(value));
                           })
                 return Promise::await_transform(std::forward<Value>(value));

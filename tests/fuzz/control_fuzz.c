@@ -60,7 +60,7 @@ void fuzz_one(struct cursor in)
     struct sockaddr_un address;
     struct error error;
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    require(control_address(listener.path, &address, &error) == 0 &&
+    require(fd >= 0 && control_address(listener.path, &address, &error) == 0 &&
             connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0);
     for (int count = 0; count < 8 && cursor_left(&in); count++) {
         struct cursor part = fuzz_part(&in);

@@ -131,8 +131,8 @@ static void splice_files(const struct short_text *paths, size_t count, uint64_t 
     }
     if (splice_finish(splice, "recovered") == 0) {
         require(trace_reader_switch(reader, path_of(fd).text, &error) == 0);
-        struct trace_record record = {0};
-        enum trace_type last = 0;
+        struct trace_record record;
+        enum trace_type last = TRACE_TYPE_LIMIT;
         while (trace_reader_next(reader, &record, &error) == 1)
             last = record.type;
         const struct trace_progress *progress = trace_reader_progress(reader);

@@ -29,7 +29,7 @@
         int pushed_ = array_reserve(array, 1);              \
         if (pushed_ == 0) {                                 \
             (array)->items[(array)->count] = (__VA_ARGS__); \
-            (array)->count++;                               \
+            (array)->count += 1;                            \
         }                                                   \
         pushed_;                                            \
     })

@@ -16,14 +16,8 @@ enum {
 };
 
 #define OPTIONS(...) ((const struct argp_option[]){__VA_ARGS__, {0}})
-#define PID_OPTION                             \
-    {                                          \
-        "pid", 'p', "PID", 0, "The process", 0 \
-    }
-#define JSON_OPTION                                              \
-    {                                                            \
-        "json", OPTION_JSON, NULL, 0, "Print one JSON object", 0 \
-    }
+#define PID_OPTION {"pid", 'p', "PID", 0, "The process", 0}
+#define JSON_OPTION {"json", OPTION_JSON, NULL, 0, "Print one JSON object", 0}
 
 struct verb {
     const char *name;

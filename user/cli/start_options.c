@@ -102,7 +102,7 @@ static void put_text(json_t *object, const char *name, const char *text)
 /* The daemon has another folder than we do. */
 static void put_path(json_t *object, const char *name, const char *path)
 {
-    AUTO_FREE char *here = *path == '/' ? NULL : getcwd(NULL, 0);
+    AUTO_FREE char *here = *path == '/' ? NULL : realpath(".", NULL);
     if (!*path || (*path != '/' && !here))
         cli_usage_error("cannot tell where '%s' is; give an absolute path", path);
     CLEANUP(buffer_deinit) struct buffer whole = {0};

@@ -53,6 +53,8 @@ static int remove_if_stale(const struct sockaddr_un *address, struct error *erro
         return error_set(error, -EEXIST,
                          "%s is not a socket; remove it, or choose another --socket", path);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return error_set(error, -errno, "cannot tell whether %s is in use: %m", path);
     if (connect(fd, (const struct sockaddr *)address, sizeof(*address)) == 0 ||
         errno != ECONNREFUSED)
         return in_use(path, error);

@@ -137,8 +137,10 @@ static int compare_files(const void *left, const void *right)
 static void scan(struct archive *archive)
 {
     archive->scanned = true;
-    AUTO_CLOSEDIR DIR *listing =
-        fdopendir(openat(archive->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSE int fd = openat(archive->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSEDIR DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (listing)
+        (void)TAKE_FD(fd);
     for (int pass = 0; listing && pass < 2; pass++) {
         rewinddir(listing);
         for (const struct dirent *entry; (entry = readdir(listing));) {

@@ -36,10 +36,7 @@ struct service_line {
     bool cut;
 };
 
-#define SERVICE_LINE_INIT                           \
-    {                                               \
-        .lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1 \
-    }
+#define SERVICE_LINE_INIT {.lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1}
 
 /* Takes over the request. */
 int service_line_open(struct service_line *line, const struct service *service, json_t *request,

@@ -121,10 +121,13 @@ int file_open_regular(int root, const char *path)
 int file_from_memory(const void *data, size_t size)
 {
     AUTO_CLOSE int fd = memfd_create("ringside", MFD_CLOEXEC);
-    int status = fd < 0 ? -errno : file_write_all(fd, data, size);
-    if (status == 0)
-        lseek(fd, 0, SEEK_SET);
-    return status ? status : TAKE_FD(fd);
+    if (fd < 0)
+        return -errno;
+    int status = file_write_all(fd, data, size);
+    if (status)
+        return status;
+    lseek(fd, 0, SEEK_SET);
+    return TAKE_FD(fd);
 }
 
 void file_raise_limit(void)

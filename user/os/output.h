@@ -18,7 +18,7 @@ struct output_owner {
     gid_t gid;
 };
 
-#define OUTPUT_OURS ((struct output_owner){(uid_t)-1, (gid_t)-1})
+#define OUTPUT_OURS ((struct output_owner){(uid_t) - 1, (gid_t) - 1})
 
 struct output_owner output_sudo_user(void);
 /* Only for a file that we made. A failure is a warning. */

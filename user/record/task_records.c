@@ -1,7 +1,7 @@
 #include "record/task_records.h"
 
-_Static_assert((int)TASK_FAILED == (int)TRACE_TASK_FAILED &&
-                   (int)TASK_CANCELLED == (int)TRACE_TASK_CANCELLED,
+_Static_assert((unsigned)TASK_FAILED == (unsigned)TRACE_TASK_FAILED &&
+                   (unsigned)TASK_CANCELLED == (unsigned)TRACE_TASK_CANCELLED,
                "an outcome is written as it is");
 
 void task_record_make(struct interner *interner, uint64_t time, const struct task_news *news,

@@ -157,7 +157,7 @@ enum trace_kind {
     TRACE_KIND_UINTS = 9,
 };
 
-#define TRACE_KIND_IS_NUMBER(kind) (((kind)&3) == 0)
+#define TRACE_KIND_IS_NUMBER(kind) (((kind) & 3) == 0)
 
 /* Borrowed, and not terminated. */
 struct trace_bytes {

@@ -118,9 +118,10 @@ static void attach_uprobe(void)
 {
     FILE *file = fopen("/sys/bus/event_source/devices/uprobe/type", "r");
     struct perf_event_attr probe = {.size = sizeof(probe),
-                                    .uprobe_path = (uintptr_t) "/proc/self/exe"};
+                                    .uprobe_path = (uintptr_t)"/proc/self/exe"};
     Dl_info program;
     CHECK(file && fscanf(file, "%u", &probe.type) == 1 && dladdr(probed, &program));
+    fclose(file);
     probe.probe_offset = (uint64_t)(probed - (const char *)program.dli_fbase);
     CHECK(syscall(SYS_perf_event_open, &probe, 0, -1, -1, 0) >= 0);
 }

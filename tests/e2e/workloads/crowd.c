@@ -213,13 +213,13 @@ static FRAME void *churn(void *unused)
 static FRAME void *in_vfork(void *unused)
 {
     take_name("vfork");
-    /* NOLINTBEGIN(clang-analyzer-unix.Vfork): staying in the child is the point. */
+    /* NOLINTBEGIN(clang-analyzer-unix.Vfork,bugprone-unsafe-functions): the stall is the point. */
     if (vfork() == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         pause();
         _exit(0);
     }
-    /* NOLINTEND(clang-analyzer-unix.Vfork) */
+    /* NOLINTEND(clang-analyzer-unix.Vfork,bugprone-unsafe-functions) */
     return busy(unused);
 }
 

@@ -33,6 +33,7 @@ static int set_up(void **state)
              "%s/dotnet-diagnostic-%d-%" PRIu64 "-socket", folder && *folder ? folder : "/tmp",
              getpid(), own.subject.start_ticks);
     own.listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    require(own.listener >= 0);
     return bind(own.listener, (struct sockaddr *)&own.address, sizeof(own.address)) ||
            listen(own.listener, 8);
 }
@@ -52,6 +53,7 @@ static int tear_down(void **state)
 
 static void put(int fd, const void *data, size_t size)
 {
+    require(fd >= 0);
     assert_int_equal(send(fd, data, size, MSG_NOSIGNAL), size);
 }
 
