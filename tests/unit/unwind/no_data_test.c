@@ -170,6 +170,35 @@ static void a_stale_return_address_is_not_a_caller(void **state)
     assert_memory_equal(fake.frames + 1, callers, sizeof(callers));
 }
 
+/* An unnamed function makes a frame, runs `between`, and calls a leaf past a stale word. */
+static enum rs_stop unwind_past_stale_word(const char *between, uint64_t *callers)
+{
+    static const uint64_t leaf = 0x900;
+    fake_stop(NULL);
+    fake_start(NULL);
+    call_subject(CALLED_INDIRECTLY, callers);
+    uint64_t at = fake_code(SUBJECT, BYTES("\x55\x48\x89\xe5\x48\x83\xec\x08")) - FAKE_BIAS;
+    run('p');
+    run('m');
+    push(fake_call(CALLER + 0x40, leaf));
+    call(fake_code(at, between, strlen(between)) - FAKE_BIAS, leaf, true);
+    fake_cfi(leaf, 0x10, BYTES("\x0e\x08"));
+    return fake_unwind(fake_pc(leaf));
+}
+
+static void a_call_straight_from_a_new_frame_shows_that_the_frame_pointer_is_ours(void **state)
+{
+    (void)state;
+    uint64_t callers[2];
+    assert_int_equal(unwind_past_stale_word("\x31\xc0", callers), RS_STOP_WHOLE);
+    assert_int_equal(fake.count, 4);
+    assert_memory_equal(fake.frames + 2, callers, sizeof(callers));
+    /* After each of these, another function, which makes no frame, may begin. */
+    static const char *const ends[] = {"\xc3", "\xeb\x10", INDIRECT_CALL, "\x0f\x0b", "\xcc"};
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        assert_int_equal(unwind_past_stale_word(ends[i], callers), RS_STOP_NO_UNWIND_DATA);
+}
+
 static void a_register_that_was_pushed_is_not_taken_for_the_callers(void **state)
 {
     (void)state;
@@ -262,6 +291,7 @@ int main(void)
         fake_test(no_caller_is_skipped_or_invented_at_any_instruction),
         fake_test(plain_named_functions_are_whole_at_every_instruction),
         fake_test(a_stale_return_address_is_not_a_caller),
+        fake_test(a_call_straight_from_a_new_frame_shows_that_the_frame_pointer_is_ours),
         fake_test(a_register_that_was_pushed_is_not_taken_for_the_callers),
         fake_test(the_frame_pointer_does_not_lead_past_what_cannot_be_seen),
         fake_test(a_signal_handler_leads_to_the_interrupted_function),

@@ -11,7 +11,8 @@
 #define PROLOGUE_SIZE 48
 #define MAX_FUNCTION_SIZE 65536 /* for a function known only from a call to it */
 #define MAX_SEARCH_WORDS 32
-#define MAX_SAVED_WORDS 8 /* that a function pushes on entry, and pops before it returns */
+#define MAX_SAVED_WORDS 8    /* that a function pushes on entry, and pops before it returns */
+#define MAX_STRAIGHT_RUN 256 /* bytes from the making of a frame to a call */
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
 #define SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05"
 #define MOV_RSP_TO_RBP "\x48\x89\xe5"
@@ -259,6 +260,39 @@ static bool step_by_search(struct frame *frame)
     return false;
 }
 
+/* The length of the call that returns to `address`, or 0. */
+static size_t size_of_call(const struct frame *frame, uint64_t address)
+{
+    uint8_t bytes[8] = {0};
+    read_code(frame, address - 7, bytes, 7);
+    for (size_t size = 2; size <= 7; size++)
+        if (indirect_call_size(bytes + 7 - size) == size || (size == 5 && bytes[2] == 0xe8))
+            return size;
+    return 0;
+}
+
+/*
+ * Whether the code runs straight from making a frame to the call that we return from. The frame
+ * pointer is then ours, even with no symbol and with stale return addresses in the frame, as in the
+ * stub through which a stripped V8 calls C++. Code cannot be decoded backwards, so every byte that
+ * might begin a call, a jump, a return, a trap or the undoing of a frame ends the search.
+ */
+static bool calls_straight_from_frame(const struct frame *frame)
+{
+    static const char breaks[] = "\xe8\xe9\xeb\xff\xc2\xc3\xcc\xf4\x0b\x5d\xc9";
+    uint64_t pc = register_of(frame, RS_REG_PC);
+    size_t call = frame->interrupted ? 0 : size_of_call(frame, pc);
+    for (size_t back = call; call && back < MAX_STRAIGHT_RUN; back++) {
+        uint8_t bytes[4];
+        struct cursor in = read_code(frame, pc - back - sizeof(bytes), bytes, sizeof(bytes));
+        if (!cursor_left(&in) || memchr(breaks, bytes[3], sizeof(breaks) - 1))
+            return false;
+        if (cursor_match_literal(&in, "\x55" MOV_RSP_TO_RBP))
+            return true;
+    }
+    return false;
+}
+
 static bool step_by_frame_pointer(struct frame *frame, uint64_t start)
 {
     uint64_t sp = register_of(frame, RS_REG_SP);
@@ -278,7 +312,7 @@ static bool step_by_frame_pointer(struct frame *frame, uint64_t start)
                   : call == CALL_DIRECT && could_be_start(frame, target, 0) &&
                         read_prologue(frame, target).sets_fp &&
                         !may_hold_return_address(frame, sp, MIN(sp + 8, fp));
-        if (!ours && may_hold_return_address(frame, sp, fp))
+        if (!ours && may_hold_return_address(frame, sp, fp) && !calls_straight_from_frame(frame))
             return false;
     }
     return return_through(frame, fp + 8, fp);
