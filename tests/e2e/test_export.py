@@ -185,6 +185,14 @@ def test_perfetto_slices_do_not_overlap_when_brief_waits_are_carried_over():
     assert slices[-1].arguments["blocked_ns"] == 6 * MS
 
 
+@pytest.mark.parametrize("inner", ["__syscall_cancel;__syscall_cancel_arch", "libc.so.6+0x8f9ee"])
+def test_perfetto_names_a_block_after_the_call_and_not_the_inside_of_glibc(inner):
+    made = cases.Made(off_cpu=True)
+    made.waited(10, f"main;read;{inner}", running=3, blocked=5)
+    made.finish(10)
+    assert spans(perfetto().slices[10]) == [("running", 2, 5), ("blocked in read", 5, 10)]
+
+
 def test_perfetto_cuts_slices_to_the_range():
     cases.server()
     trace = perfetto("--from=400ms", "--to=550ms")

@@ -1,4 +1,6 @@
 /* A Perfetto trace: a track for each thread, with its states, wake-ups and samples. */
+#include <string.h>
+
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "export/export.h"
@@ -68,7 +70,17 @@ static void put_defaults_if_new(struct perfetto *perfetto)
     perfetto_end_message(perfetto, defaults);
 }
 
-/* Names a block after the last function before the kernel. */
+/*
+ * From glibc 2.41, `read`, `poll` and most other calls that block share the same inner functions,
+ * which have names only where the C library's debug file is found.
+ */
+static bool tells_nothing(const char *function)
+{
+    static const char unnamed[] = "libc.so.6+0x";
+    return strstr(function, "_syscall_cancel") || !strncmp(function, unnamed, sizeof(unnamed) - 1);
+}
+
+/* Names a block after the last function before the kernel that tells what it waits for. */
 static const char *name_block(struct perfetto *perfetto, uint32_t path)
 {
     const struct places *places = &perfetto->stream->places;
@@ -77,9 +89,11 @@ static const char *name_block(struct perfetto *perfetto, uint32_t path)
             &places->locations.items[places->paths.items[path].location];
         if (location->kind == TRACE_FRAME_KERNEL || location->kind == TRACE_FRAME_INCOMPLETE)
             continue;
+        const char *function = places_text(places, places->frames.items[location->first].name);
+        if (tells_nothing(function))
+            continue;
         perfetto->name.size = 0;
-        buffer_printf(&perfetto->name, "blocked in %s",
-                      places_text(places, places->frames.items[location->first].name));
+        buffer_printf(&perfetto->name, "blocked in %s", function);
         return buffer_text(&perfetto->name);
     }
     return "blocked";
