@@ -132,7 +132,9 @@ def pod(image, folder):
     yield Pod(image, cgroups)
     end_processes()
     for path, _, _ in os.walk(cgroups, topdown=False):
-        wait_until(lambda: not Path(path, "cgroup.procs").read_text(), "the pod to end")
+        # cgroup.procs is empty sooner, while the last threads are still on their way out.
+        wait_until(lambda: "populated 0" in Path(path, "cgroup.events").read_text(),
+                   "the pod to end")
         os.rmdir(path)
 
 

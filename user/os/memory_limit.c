@@ -19,21 +19,24 @@ static bool has_item(char *list, const char *wanted)
     return false;
 }
 
-/* Our path in the hierarchy that has the memory controller: a v1 one, if there is such. */
-static const char *find_own_path(char *text, bool *is_v1)
+/* Our paths in the hierarchies that may have the memory controller. Either may be NULL. */
+struct own_paths {
+    const char *v1;
+    const char *v2;
+};
+
+static struct own_paths find_own_paths(char *text)
 {
-    const char *unified = NULL;
+    struct own_paths own = {0};
     for (char *line; (line = strsep(&text, "\n"));) {
         strsep(&line, ":");
         char *controllers = strsep(&line, ":");
-        if (line && !*controllers) {
-            unified = line;
-        } else if (line && has_item(controllers, "memory")) {
-            *is_v1 = true;
-            return line;
-        }
+        if (line && !*controllers)
+            own.v2 = line;
+        else if (line && has_item(controllers, "memory"))
+            own.v1 = line;
     }
-    return unified;
+    return own;
 }
 
 static long tightest(const char *mount, const char *below, const char *name)
@@ -50,10 +53,12 @@ static long tightest(const char *mount, const char *below, const char *name)
 }
 
 /* A line of mountinfo is: ID PARENT DEVICE SOURCE MOUNT ... - TYPE NAME OPTIONS */
-static long limit_through(char *line, const char *own, bool is_v1)
+static long limit_through(char *line, struct own_paths paths)
 {
+    bool is_v1 = strstr(line, " - cgroup ");
+    const char *own = is_v1 ? paths.v1 : paths.v2;
     char *rest = strstr(line, is_v1 ? " - cgroup " : " - cgroup2 ");
-    if (!rest || (is_v1 && !has_item(strrchr(rest, ' ') + 1, "memory")))
+    if (!own || !rest || (is_v1 && !has_item(strrchr(rest, ' ') + 1, "memory")))
         return NO_LIMIT;
     char *fields[5];
     for (size_t i = 0; i < 5; i++)
@@ -74,12 +79,11 @@ uint64_t memory_limit_find(int procfs)
     if (file_load(procfs, "self/cgroup", &cgroups) || !*buffer_text(&cgroups) ||
         file_load(procfs, "self/mountinfo", &mounts) || !*buffer_text(&mounts))
         return 0;
-    bool is_v1 = false;
-    const char *own = find_own_path((char *)cgroups.data, &is_v1);
+    struct own_paths own = find_own_paths((char *)cgroups.data);
     long limit = NO_LIMIT;
     char *rest = (char *)mounts.data;
-    for (char *line; own && (line = strsep(&rest, "\n"));) {
-        long found = limit_through(line, own, is_v1);
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        long found = limit_through(line, own);
         limit = MIN(limit, found);
     }
     return limit < NO_LIMIT ? (uint64_t)limit : 0;

@@ -144,6 +144,7 @@ static void the_tightest_v2_limit_is_found(void **state)
     assert_int_equal(limit_of("0::/a/b\n", "/", type), 64 * MIB);
     assert_int_equal(limit_of("0::/\n", "/", type), 128 * MIB);
     assert_int_equal(limit_of("0::/pod/one\n", "/pod/one", type), 128 * MIB);
+    assert_int_equal(limit_of("4:memory:/\n0::/a/b\n", "/", type), 64 * MIB);
     assert_int_equal(limit_of("0::/pod/one2\n", "/pod/one", type), 0);
 }
 
