@@ -30,6 +30,9 @@ def environment():
         pytest.skip("loading BPF needs root")
     for name in "SUDO_UID", "SUDO_GID":
         os.environ.pop(name, None)
+    # It would cut the names in tables. readline, which pytest loads, sets it behind os.environ.
+    os.environ.pop("COLUMNS", None)
+    os.unsetenv("COLUMNS")
     # A sanitizer's default status, 1, would pass for an ordinary error.
     os.environ.update(LC_ALL="C", ASAN_OPTIONS="exitcode=99", UBSAN_OPTIONS="exitcode=99",
                       TSAN_OPTIONS="exitcode=99 halt_on_error=1")

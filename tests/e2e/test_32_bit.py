@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import Worker, cc, program, ringside, state_of, wait_until
-from traces import ENOUGH, MAIN, Recorder, record, user_part
+from traces import ENOUGH, GLIBC, MAIN, Recorder, record, user_part
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 runs them")
 # gcc-multilib would only add a link to these headers, and it conflicts with cross compilers.
@@ -16,6 +16,11 @@ FRAME_POINTERS = [*NO_DATA, "-fno-omit-frame-pointer"]
 # The 32-bit C library has no debug file here, so its inner functions have no names.
 LIBC = r"libc\.so\.6\+0x[0-9a-f]+"
 THREAD = rf"(?:{LIBC}|_*clone3?);(?:{LIBC}|start_thread)"
+# From 2.41, a cancellation point calls inner functions, and with several threads bypasses the vDSO.
+if GLIBC >= (2, 41):
+    ALONE, AMONG_THREADS = f"(?:{LIBC};){{3}}__kernel_vsyscall", f"{LIBC};{LIBC}"
+else:
+    ALONE = AMONG_THREADS = "__kernel_vsyscall"
 
 
 @pytest.mark.parametrize("flags", [[], ["-no-pie", "-static"], [*NO_DATA, "-g", "-gz"],
@@ -58,7 +63,7 @@ def test_waits():
     naps = [";".join(user_part(wait)) for wait in trace.of_type("wait")
             if "nap" in wait["stack"] and wait["blocked"]]
     assert len(naps) == 5
-    assert all(re.fullmatch(f"{THREAD};ping;nap;usleep;.*;__kernel_vsyscall", nap) for nap in naps)
+    assert all(re.fullmatch(f"{THREAD};ping;nap;usleep;.*;{AMONG_THREADS}", nap) for nap in naps)
 
 
 def test_snapshot_and_attach():
@@ -68,7 +73,7 @@ def test_snapshot_and_attach():
 
     worker = Worker(program(*M32, *FRAME_POINTERS))
     wait_until(lambda: state_of(worker.pid) == "S", "it to read")
-    reading = f"{MAIN};.*fgets;.*read;__kernel_vsyscall"
+    reading = f"{MAIN};.*fgets;.*read;{ALONE}"
     assert re.fullmatch(reading, stack())
     recorder = Recorder("--off-cpu", "-p", worker.pid)
     worker.burn(150)

@@ -10,7 +10,7 @@ import pytest
 from crowd import Crowd, is_free, named, snapshot, states
 from harness import (RINGSIDE, after_mounting, cc, finish, library, need, only_child, ringside, run,
                      spawn, wait_until)
-from traces import MAIN, THREAD, Trace, user_part
+from traces import CANCELLABLE, MAIN, THREAD, Trace, user_part
 
 
 def path_of(thread):
@@ -24,7 +24,8 @@ def test_sleepers_are_read_in_place():
     assert len(named(taken, "idle")) == 200
     for thread in named(taken, "idle"):
         assert (thread["state"], thread["syscall"]) == ("sleeping", "epoll_wait")
-        assert re.fullmatch(f"{THREAD};idle;wait_for_events;epoll_wait", path_of(thread))
+        assert re.fullmatch(f"{THREAD};idle;wait_for_events;epoll_wait{CANCELLABLE}",
+                            path_of(thread))
         assert any("epoll" in frame and frame.endswith("_[k]") for frame in thread["stack"])
     [busy] = named(taken, "busy")
     assert (busy["state"], busy["syscall"]) == ("running", None)

@@ -1,5 +1,6 @@
 """Makes recordings, and checks the stacks in them."""
 import json
+import os
 import re
 import signal
 from collections import Counter
@@ -12,6 +13,10 @@ TRACE = "ringside.trace"
 LIBC_START = r"__libc_start_main\w*;[^;]+"
 MAIN = rf"_start;{LIBC_START};main"
 THREAD = r"_*clone3?;start_thread"
+GLIBC = tuple(int(part) for part in re.findall(r"\d+", os.confstr("CS_GNU_LIBC_VERSION")))
+# The frames that follow a cancellation point, such as `read`, in a process with several threads.
+CANCELLABLE = (";__syscall_cancel;__internal_syscall_cancel;__syscall_cancel_arch"
+               if GLIBC >= (2, 41) else "")
 INCOMPLETE = r"\[incomplete: [^;]+\]"
 # Far fewer than any workload earns, so that a busy machine does not matter.
 ENOUGH = 30
