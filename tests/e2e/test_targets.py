@@ -102,17 +102,23 @@ def test_child_starts_on_a_cpu_that_has_no_timer():
     assert sum(sample["pid"] == child["pid"] for sample in trace.samples) > 250
 
 
-def find_hierarchy(kind):
+def mount_of(kind):
     for line in Path("/proc/self/mounts").read_text().splitlines():
         _, path, filesystem, options = line.split()[:4]
         if {"v2": filesystem == "cgroup2",
             "v1": filesystem == "cgroup" and "pids" in options.split(","),
                 "v1-named": filesystem == "cgroup" and "name=" in options}[kind]:
             return Path(path)
-    pytest.skip(f"no {kind} cgroup hierarchy is mounted; the kernels suite has each kind")
+    return None
 
 
-@pytest.fixture(params=["v1", "v1-named", "v2"])
+def find_hierarchy(kind):
+    return mount_of(kind) or pytest.skip(f"no {kind} cgroup hierarchy is mounted")
+
+
+# A new v1 hierarchy would change every process on the host, so only those that it has are used.
+# test_cgroup_versions.py has both kinds in a guest.
+@pytest.fixture(params=[*filter(mount_of, ["v1", "v1-named"]), "v2"])
 def cgroup(request, folder):
     top = find_hierarchy(request.param) / folder.name
     top.mkdir()
