@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import HERE, after_mounting, need, run, spawn
+from harness import HERE, after_mounting, cc, need, run, spawn
 from traces import ENOUGH, Trace
 
 pytestmark = pytest.mark.packages
@@ -32,7 +32,7 @@ def slowly(*command):
         finally:
             output = Path(log.name).read_text(errors="replace")
             print(output)
-    assert status == 0, command[-1]
+    assert status == 0, output[-2000:]
     return output
 
 
@@ -160,5 +160,7 @@ def test_the_static_program_needs_no_other_file(after_demo):
         shutil.copy(shutil.which("busybox"), root / ("usr/bin" if name == "env" else "bin") / name)
     assert "gzip" in inside(root, f"ringside record -- {WORK}; ringside report")
     assert Trace(root / "ringside.trace").check().info["samples"] > ENOUGH
+    cc(f"{root}/bin/app", "main.c", "inlined.c", "-g", "-static")
+    assert "inlined.c:" in inside(root, "ringside record -- app 200; ringside report --lines")
     refusal = inside(root, "! ringside daemon --socket /s -p $$ --push http://127.0.0.1:9/")
     assert "not static" in refusal
