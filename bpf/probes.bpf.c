@@ -38,6 +38,9 @@ int needs_full_tier(void *context)
 SEC("raw_tp")
 int needs_basic_tier(void *context __attribute__((unused)))
 {
+#ifdef __aarch64__
+    bpf_task_pt_regs(bpf_get_current_task_btf());
+#endif
     __u64 word = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
     atomic_add_fenced(&word, 1);
     return 0;

@@ -40,7 +40,8 @@ static uint32_t dying_entries(const struct kernel_options *options)
     return options->processes / 4;
 }
 
-static uint32_t python_entries(const struct kernel_options *options)
+/* The basic tier has to allocate them all at the start. */
+static uint32_t preallocated_pythons(const struct kernel_options *options)
 {
     return MIN(options->processes / 2, MAX_PYTHONS);
 }
@@ -60,7 +61,7 @@ size_t kernel_bytes(const struct kernel_options *options)
     return cpus_count(options->online) * kernel_ring_bytes(options) +
            kernel_world_count(options) * KERNEL_WORLD_SIZE +
            (sizeof(struct rs_python_memo) << RS_PYTHON_MEMO_BITS) +
-           python_entries(options) * (sizeof(struct rs_python) + HASH_ENTRY_OVERHEAD) +
+           preallocated_pythons(options) * (sizeof(struct rs_python) + HASH_ENTRY_OVERHEAD) +
            options->cpu_count * sizeof(struct rs_cpu) +
            /* A hash map has a spare entry for each CPU. */
            (options->waiting_threads + (size_t)options->cpu_count) *
@@ -70,8 +71,9 @@ size_t kernel_bytes(const struct kernel_options *options)
            (2ul * options->processes + dying_entries(options)) * HASH_ENTRY_OVERHEAD;
 }
 
-static int size_maps(const struct object *bpf, const struct kernel_options *options)
+static int size_maps(const struct kernel *kernel, const struct kernel_options *options)
 {
+    const struct object *bpf = &kernel->bpf;
     const struct {
         struct bpf_map *map;
         uint32_t entries;
@@ -84,7 +86,8 @@ static int size_maps(const struct object *bpf, const struct kernel_options *opti
         {bpf->maps.mappings, options->mappings},
         {bpf->maps.processes, options->processes},
         {bpf->maps.tables, options->processes},
-        {bpf->maps.pythons, python_entries(options)},
+        {bpf->maps.pythons,
+         kernel->tier == KERNEL_TIER_FULL ? MAX_PYTHONS : preallocated_pythons(options)},
         {bpf->maps.dying, dying_entries(options)},
     };
     int status = 0;
@@ -128,7 +131,7 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     bpf->settings->copy_pages = options->copy_pages;
     bpf->settings->shared_worlds = options->shared_worlds;
     choose_programs(bpf, options);
-    int status = size_maps(bpf, options);
+    int status = size_maps(kernel, options);
     if (status)
         return status;
     status = object_load(bpf);
