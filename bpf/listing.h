@@ -85,8 +85,10 @@ int list_threads(struct bpf_iter__task *context)
     return 0;
 }
 
-/* The kernel runs this again for a task whose record did not fit, so it must give the same again.
- */
+/* Each is a system call. Enough to outlast a switch on a virtual CPU that is descheduled. */
+#define CLOSING_TRIES 1000000
+
+/* The kernel runs this again for a task whose record did not fit, and it must give the same. */
 SEC("iter/task")
 int list_last_waits(struct bpf_iter__task *context)
 {
@@ -99,7 +101,7 @@ int list_last_waits(struct bpf_iter__task *context)
         return 0;
     /* Pairs with account_next_version: a switch that this does not see will see the listing. */
     atomic_add_fenced(&account->listings, 1);
-    if (*(volatile __u64 *)&account->version & 1)
+    if (*(volatile __u64 *)&account->version & 1 && account->listings < CLOSING_TRIES)
         return TRY_TASK_AGAIN;
     arch_keep_order();
     if (*(volatile bool *)&account->closed)

@@ -146,8 +146,7 @@ static __always_inline bool choose_wait(const struct rs_pace *pace, struct accou
     return true;
 }
 
-/* Returns whether `wait` is to be sent: a switch or list_last_waits sends it, whichever is first.
- */
+/* Returns whether `wait` is to be sent, which it is not if list_last_waits has come first. */
 static __always_inline bool close_account(struct account *account, __u64 now, struct rs_wait *wait)
 {
     if (account->closed || *(volatile __u64 *)&account->listings)
@@ -345,6 +344,7 @@ typedef void (*btf_trace_sched_exit_tp)(void *, bool);
 SEC("raw_tp/sched_exit_tp")
 int on_resume(const __u64 *arguments)
 {
+    /* Makes the rest dead code where there is no such tracepoint, and perhaps no typed task. */
     if (!bpf_core_type_exists(btf_trace_sched_exit_tp))
         return 0;
     bool has_switched = (__u8)arguments[0];
