@@ -81,7 +81,7 @@ paused_and_detached() {
         alpha 1000
         ctl pause main
         omega 1000
-        ctl resume main
+        ctl unpause main
         alpha 1000
         count_bpf_objects >attached.txt
         ctl detach
@@ -112,7 +112,7 @@ little_locked_memory() {
 }
 
 locked_down() {
-    mountpoint -q /sys/kernel/security || mount -t securityfs none /sys/kernel/security
+    [ -e /sys/kernel/security/lockdown ] || mount -t securityfs none /sys/kernel/security
     echo "$1" >/sys/kernel/security/lockdown
     ringside doctor
 }
