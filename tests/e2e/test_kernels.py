@@ -9,7 +9,7 @@ import qemu
 from harness import RINGSIDE, cc, program, ringside
 from qemu import load
 from runtimes import go
-from traces import INCOMPLETE, MAIN, Trace, user_part
+from traces import ENOUGH, INCOMPLETE, MAIN, Trace, user_part
 
 pytestmark = pytest.mark.kernels
 
@@ -103,9 +103,12 @@ def test_pause_and_detach(results):
 
 
 def test_loss_is_counted(results):
-    trace = load(results, "overrun", warning=r"(ringside: .*lost.*\n)?")
-    assert trace.info["lost"] > 0 and trace.info["taken"] == len(trace.samples) + trace.info["lost"]
-    trace.expect_work("omega")
+    trace = load(results, "overrun")
+    assert trace.info["lost"] > ENOUGH
+    assert trace.info["taken"] == len(trace.samples) + trace.info["lost"]
+    first_gap = trace.of_type("lost")[0]["time"]
+    assert sum(sample["time"] > first_gap for sample in trace.samples) > ENOUGH
+    trace.expect_work("alpha")
 
 
 def test_little_locked_memory(series, results):

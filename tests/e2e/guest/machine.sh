@@ -59,8 +59,9 @@ held_and_waiting() {
     ringside record -q --off-cpu -F 99 game 20 1 >/dev/null
 }
 
+# An emulated CPU takes seconds to load the programs.
 ctl() {
-    ringside ctl --socket socket "$@" >/dev/null
+    ringside ctl --socket socket "$@" --timeout 2m >/dev/null
 }
 
 count_bpf_objects() {
@@ -93,16 +94,26 @@ paused_and_detached() {
     stop_recorder
 }
 
+burn() {
+    echo "$1" >&3
+    read -r _ <&4
+}
+
 # The recorder is stopped while its small rings fill.
 overrun() {
-    read -r self _ </proc/self/stat
-    start_recorder -F 499 --ring-size 128K -p "$self"
+    mkfifo input output
+    alpha <input >output &
+    worker=$!
+    exec 3>input 4<output
+    start_recorder -F 499 --ring-size 128K --unwind user -p $worker
+    burn 1000
     kill -STOP $recorder
-    alpha 1000
+    burn 1000
     kill -CONT $recorder
-    sleep 2
-    omega 1000
+    burn 2000
     stop_recorder
+    kill $worker
+    rm input output
 }
 
 # As in a container.
