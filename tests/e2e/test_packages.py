@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import HERE, after_mounting, cc, need, run, spawn
+from harness import HERE, after_mounting, cc, end_processes, need, run, spawn
 from traces import ENOUGH, Trace
 
 pytestmark = pytest.mark.packages
@@ -19,6 +19,8 @@ pytestmark = pytest.mark.packages
 PROJECT = HERE.parent.parent
 RELEASES = {"debian12": "bookworm", "debian13": "trixie"}
 CLONE = "home/user/ringside"
+# On Debian 13 /tmp is in memory, and allows neither the devices of a root nor its sudo.
+ON_DISK = "/var/tmp"
 LONG = 3600
 WORK = "sh -c 'head -c 8000000 /dev/urandom | gzip -9 >/dev/null'"
 
@@ -65,12 +67,21 @@ def copy_of(root, name="root"):
     return Path(name).resolve()
 
 
+@pytest.fixture(autouse=True)
+def folder(monkeypatch):
+    """Takes the place of the usual folder, since copies of roots go into it."""
+    with tempfile.TemporaryDirectory(prefix="ringside-", dir=ON_DISK) as name:
+        monkeypatch.chdir(name)
+        yield Path(name)
+        end_processes()
+
+
 @pytest.fixture(scope="module", params=RELEASES)
 def fresh(request):
     """A minimal root. Like `after_demo`, it is shared, so a test changes only a copy."""
     need("debootstrap")
-    with tempfile.TemporaryDirectory(prefix="ringside-root-") as folder:
-        root = Path(folder, "fresh")
+    with tempfile.TemporaryDirectory(prefix="ringside-root-", dir=ON_DISK) as name:
+        root = Path(name, "fresh")
         slowly(*after_mounting("true"), "debootstrap", "--variant=minbase", RELEASES[request.param],
                root, *debian_mirrors()[:1])
         shutil.copy("/etc/hosts", root / "etc")
@@ -93,7 +104,11 @@ def after_demo(fresh):
     inside(root, """apt-get update; apt-get install --no-install-recommends sudo
         useradd --create-home user; chmod 700 /home/user
         echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user""")
-    run("git", "clone", "--quiet", "--no-hardlinks", PROJECT, root / CLONE)
+    # Under sudo the project is another user's, and git would refuse to read it.
+    (root / "gitconfig").write_text(f"[safe]\ndirectory = {PROJECT}\n"
+                                    f"directory = {PROJECT}/.git\n")
+    run("git", "clone", "--quiet", "--no-hardlinks", PROJECT, root / CLONE,
+        env={**os.environ, "GIT_CONFIG_GLOBAL": str(root / "gitconfig")})
     inside(root, f"chown -R user: /{CLONE}")
     (root / "demo.log").write_text(as_user(root, "sudo CI=true scripts/demo"))
     return root
