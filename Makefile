@@ -48,7 +48,7 @@ BPF_OBJECTS := $(addprefix $(BUILD)/bpf/,ringside.bpf.o ringside-basic.bpf.o pro
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*_test.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
-.PHONY: all unit-tests skeletons install install-manual deb clean print-flags print-bpf-flags
+.PHONY: all unit-tests generated-headers install install-manual deb clean print-flags print-bpf-flags
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -97,7 +97,7 @@ $(BUILD)/compilers/%/ringside: $(BUILD)/compilers/%/user/kernel/object.o $(CLI_O
 	$(call say,LINK)
 	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
-$(BUILD)/user/os/syscalls.o skeletons: $(BUILD)/gen/syscall_names.inc
+$(BUILD)/user/os/syscalls.o generated-headers: $(BUILD)/gen/syscall_names.inc
 $(BUILD)/gen/syscall_names.inc:
 	$(call say,GEN)
 	$(Q)mkdir -p $(@D)
