@@ -30,6 +30,11 @@ def load(name):
 SPEC = load("sidecar.yaml")["spec"]
 [SIDECAR] = SPEC["initContainers"]
 CAPABILITIES = SIDECAR["securityContext"]["capabilities"]["add"]
+[PATCHED] = load("sys-admin-patch.yaml")["spec"]["template"]["spec"]["initContainers"]
+# Debian's kernels are set so, and the manual then says to apply the patch.
+IS_PARANOID = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2
+GRANTED = PATCHED["securityContext"]["capabilities"]["add"] if IS_PARANOID else CAPABILITIES
+ESSENTIAL = ["SYS_ADMIN"] if IS_PARANOID else ["BPF", "PERFMON"]
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +79,7 @@ class Pod:
 
 
 class Sidecar:
-    def __init__(self, pod, capabilities=CAPABILITIES, pids=None, user=0, **changes):
+    def __init__(self, pod, capabilities=GRANTED, pids=None, user=0, **changes):
         root = pod.image
         limit = int(SIDECAR["resources"]["limits"]["memory"].removesuffix("Mi")) * MIB
         set_up = [f"mount --bind -o ro {root} {root}", f"mount -t proc proc {root}/proc",
@@ -210,9 +215,10 @@ def test_stays_idle_even_if_it_cannot_start(pod, name, value):
 
 
 def test_records_without_the_lesser_capabilities_and_names_each(pod):
-    sidecar = Sidecar(pod, ["BPF", "PERFMON"])
+    sidecar = Sidecar(pod, ESSENTIAL)
     assert not sidecar.settled()["fault"]
-    assert re.findall(r"add (\w+) to the", sidecar.terminate()) == without("BPF", "PERFMON")
+    assert re.findall(r"add (\w+) to the", sidecar.terminate()) == [
+        name for name in GRANTED if name not in ESSENTIAL]
 
 
 def test_a_node_names_its_pods_from_their_log_folders(pod):
