@@ -41,7 +41,7 @@ def fetch_package(package):
 
 
 def fetch_kernel(series, flavour="cloud-amd64", architecture="amd64"):
-    """Returns the folder of the series' newest kernel, which is kept. A folder stands for itself."""
+    """Returns the folder of the series' kernel, which is kept. A folder stands for itself."""
     if "/" in series:
         return Path(series)
     unpacked = BUILD / "kernels" / f"{series}-{flavour}"

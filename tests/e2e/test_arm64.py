@@ -15,7 +15,7 @@ from runtimes import (JAVA_FLAGS, JAVA_KEEP_FRAMES, NODE_FLAGS, SOURCES, busiest
 from test_go import INTO_C, STRIPPED
 from test_snapshot import expect_locks, path_of
 from test_waits import expect_lives_add_up
-from traces import ENOUGH, INCOMPLETE, MAIN, TRACE, Trace, record, user_part
+from traces import CANCELLABLE, ENOUGH, INCOMPLETE, MAIN, TRACE, Trace, record, user_part
 
 pytestmark = pytest.mark.arm64
 
@@ -271,7 +271,8 @@ def test_snapshot(results):
     assert taken["exact"] and len(named(taken, "idle")) == 5
     for thread in named(taken, "idle"):
         assert (thread["state"], thread["syscall"]) == ("sleeping", "epoll_pwait")
-        assert re.fullmatch(f"{THREAD};idle;wait_for_events;epoll_pwait", path_of(thread))
+        assert re.fullmatch(f"{THREAD};idle;wait_for_events;epoll_pwait{CANCELLABLE}",
+                            path_of(thread))
     [busy] = named(taken, "busy")
     assert (busy["state"], busy["syscall"]) == ("running", None)
     assert re.match(f"{THREAD};busy", path_of(busy))

@@ -50,8 +50,11 @@ void kernel_destroy(struct kernel *kernel);
 void kernel_unload(struct kernel *kernel, uint64_t timeout);
 
 int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *cgroup);
-/* Any thread, one at a time. What %pS prints for it, or ""; valid until the next call. */
-const char *kernel_describe_address(void *kernel, uint64_t address);
+/*
+ * What %pS prints for the address, or ""; valid until the next call. `context` is the kernel.
+ * Any thread, one at a time.
+ */
+const char *kernel_describe_address(void *context, uint64_t address);
 
 /* Only while the slot's gate is closed, which it stays. */
 void kernel_configure_slot(struct kernel *kernel, unsigned slot, const struct rs_slot *settings);

@@ -10,10 +10,10 @@
 #include "base/cleanup.h"
 
 /* The assembler finds these files in the build's bpf/ folder. */
-#define EMBED(name, file)                                                         \
-    __asm__(".pushsection .rodata\n.balign 8\n" #name ":\n.incbin \"" file "\"\n" \
-            "" #name "_end:\n.popsection");                                       \
-    extern const char name[] __attribute__((visibility("hidden")));               \
+#define EMBED(name, file)                                                               \
+    __asm__(".pushsection .rodata\n.balign 8\n" #name "_start:\n.incbin \"" file "\"\n" \
+            "" #name "_end:\n.popsection");                                             \
+    extern const char name##_start[] __attribute__((visibility("hidden")));             \
     extern const char name##_end[] __attribute__((visibility("hidden")))
 
 EMBED(full_object, "ringside.bpf.o");
@@ -43,7 +43,8 @@ static void close_object(struct bpf_object **object)
 
 static int probe(const char *program_name, const char *map_name)
 {
-    CLEANUP(close_object) struct bpf_object *object = open_bytes(probes_object, probes_object_end);
+    CLEANUP(close_object)
+    struct bpf_object *object = open_bytes(probes_object_start, probes_object_end);
     if (!object)
         return -errno;
     struct bpf_program *chosen = bpf_object__find_program_by_name(object, program_name);
@@ -93,8 +94,8 @@ static struct bpf_map *find_section(const struct object *object, const char *nam
 int object_init(struct object *object, enum kernel_tier tier)
 {
     *object = (struct object){.handle = tier == KERNEL_TIER_FULL
-                                            ? open_bytes(full_object, full_object_end)
-                                            : open_bytes(basic_object, basic_object_end)};
+                                            ? open_bytes(full_object_start, full_object_end)
+                                            : open_bytes(basic_object_start, basic_object_end)};
     if (!object->handle)
         return -errno;
     size_t size = sizeof(*object->settings);

@@ -107,9 +107,9 @@ overrun() {
     exec 3>input 4<output
     start_recorder -F 499 --ring-size 128K --unwind user -p $worker
     burn 1000
-    kill -STOP $recorder
+    kill -STOP "$recorder"
     burn 1000
-    kill -CONT $recorder
+    kill -CONT "$recorder"
     burn 2000
     stop_recorder
     kill $worker
