@@ -22,7 +22,7 @@ static long stop(__u64 turn __attribute__((unused)), void *context __attribute__
     return 1;
 }
 
-/* Uses each thing that the basic tier does without. The last to come was the map, in Linux 6.1. */
+/* Uses each thing that only the full tier's programs do. The map came last, in Linux 6.1. */
 SEC("perf_event")
 int needs_full_tier(void *context)
 {

@@ -3,8 +3,9 @@
  *
  * The compiler knows more than the verifier does: what a global function returns, and the range of
  * a value that went through memory. It drops each test that this knowledge makes needless, and
- * each release of clang finds more. So no bound here is written in plain C. An index or a size
- * goes through at_most, a global function is declared GLOBAL, and a loop comes from DEFINE_LOOP.
+ * each release of clang finds more. So a bound that the verifier needs is never a test in plain C.
+ * An index or a size goes through at_most, a global function is declared GLOBAL, and a callback of
+ * bpf_loop comes from DEFINE_LOOP.
  */
 #pragma once
 

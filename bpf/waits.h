@@ -294,7 +294,8 @@ static __always_inline void note_switch(struct task_struct *task, __u64 slot,
     }
     writer_leave(cpu);
     world_release(world);
-    if (account->left_at) {
+    /* One that is not closed is for a later switch, or for list_last_waits, to send. */
+    if (account->left_at && account->closed) {
         struct rs_account_key key = {(__u64)task, slot};
         bpf_map_delete_elem(&accounts, &key);
     }
