@@ -11,6 +11,7 @@
 #include "os/perf.h"
 
 #define MAX_NOTICE (PATH_MAX + 256)
+#define LEAST_SIZE ((size_t)16 << 10) /* a few notices of the longest kind */
 
 #define MAX_THROTTLED 16
 
@@ -30,6 +31,11 @@ struct sideband {
     bool loss_reported;
     uint8_t notice[MAX_NOTICE];
 };
+
+size_t sideband_least_size(void)
+{
+    return MAX(LEAST_SIZE, (size_t)getpagesize());
+}
 
 int sideband_open(unsigned cpu, size_t size, struct sideband **result)
 {

@@ -39,7 +39,7 @@ struct sideband_event {
 
 struct sideband;
 
-#define SIDEBAND_MIN_SIZE ((size_t)16 << 10) /* a few notices of the longest kind */
+size_t sideband_least_size(void);
 
 /*
  * `size` is a power of two. The descriptor becomes readable at every notice. Returns -ENOBUFS if

@@ -13,7 +13,6 @@
 
 struct sidebands {
     struct sidebands_options options;
-    size_t size; /* of each; less than the engine planned if locked memory is short */
     struct {
         struct sideband *sideband; /* NULL while the CPU is offline */
         uint64_t plugged_at;       /* as far as we have followed */
@@ -21,10 +20,10 @@ struct sidebands {
 };
 
 /* Returns -ENODEV if the CPU is offline. */
-static int open_one(struct sidebands *sidebands, unsigned cpu)
+static int open_one(struct sidebands *sidebands, unsigned cpu, size_t size)
 {
     struct sideband *sideband;
-    int status = sideband_open(cpu, sidebands->size, &sideband);
+    int status = sideband_open(cpu, size, &sideband);
     if (status)
         return status;
     struct epoll_event event = {.events = EPOLLIN, .data.u32 = cpu};
@@ -99,11 +98,11 @@ static void close_all(struct sidebands *sidebands)
 }
 
 /* Not by the list of those online, which may have changed before BPF was watching. */
-static int open_all(struct sidebands *sidebands, struct cpus *opened)
+static int open_all(struct sidebands *sidebands, size_t size, struct cpus *opened)
 {
     *opened = (struct cpus){0};
     for (unsigned cpu = 0; cpu < sidebands->options.engine->sizes.cpu_count; cpu++) {
-        int status = open_one(sidebands, cpu);
+        int status = open_one(sidebands, cpu, size);
         if (status == 0)
             cpus_add(opened, cpu);
         else if (status != -ENODEV)
@@ -116,20 +115,30 @@ static int open_all(struct sidebands *sidebands, struct cpus *opened)
 static int open_all_that_fit(struct sidebands *sidebands, struct cpus *opened, struct error *error)
 {
     const struct engine *engine = sidebands->options.engine;
-    size_t page_size = (size_t)getpagesize();
-    size_t least = MAX(SIDEBAND_MIN_SIZE, page_size);
-    for (sidebands->size = engine->sideband_size; sidebands->size >= least; sidebands->size /= 2) {
-        int status = open_all(sidebands, opened);
+    for (size_t size = engine->sideband_size; size >= sideband_least_size(); size /= 2) {
+        int status = open_all(sidebands, size, opened);
         if (status != -ENOBUFS)
             return status ? perf_explain(status, "process events", error) : 0;
         close_all(sidebands);
     }
-    return error_set(error, -ENOBUFS,
-                     "the perf buffers need %s of locked memory; `ulimit -l` allows %s, and this "
-                     "user's share of kernel.perf_event_mlock_kb is used up, perhaps by another "
-                     "profiler; raise either limit, or grant CAP_IPC_LOCK",
-                     text_size(cpus_count(&engine->online) * (least + page_size)).text,
-                     text_size(locked_memory_limit()).text);
+    return error_set(
+        error, -ENOBUFS,
+        "the perf buffers need %s of locked memory; `ulimit -l` allows %s, and this "
+        "user's share of kernel.perf_event_mlock_kb is used up, perhaps by another "
+        "profiler; raise either limit, or grant CAP_IPC_LOCK",
+        text_size(cpus_count(&engine->online) * (sideband_least_size() + (size_t)getpagesize()))
+            .text,
+        text_size(locked_memory_limit()).text);
+}
+
+/* For a CPU that has come online, which takes what locked memory is left. */
+static int open_late(struct sidebands *sidebands, unsigned cpu)
+{
+    int status = -ENOBUFS;
+    for (size_t size = sidebands->options.engine->sideband_size;
+         status == -ENOBUFS && size >= sideband_least_size(); size /= 2)
+        status = open_one(sidebands, cpu, size);
+    return status;
 }
 
 int sidebands_create(const struct sidebands_options *options, struct sidebands **result,
@@ -180,7 +189,7 @@ void sidebands_drain_all(struct sidebands *sidebands)
         sidebands->on_cpu[cpu].plugged_at = plugged_at;
         bool had_one = sidebands->on_cpu[cpu].sideband != NULL;
         close_one(sidebands, cpu);
-        int status = open_one(sidebands, cpu);
+        int status = open_late(sidebands, cpu);
         if (status == 0)
             cpus_add(&arrived, cpu);
         else if (status != -ENODEV)

@@ -83,8 +83,8 @@ int sizing_choose(struct sizing *sizing, const struct engine_options *options,
     size_worlds(sizes, memory);
 
     size_t count = cpus_count(online);
-    sizing->sideband_size = power_of_two_within(
-        memory / 16 / count, MAX(SIDEBAND_MIN_SIZE, (size_t)getpagesize()), MAX_SIDEBAND);
+    sizing->sideband_size =
+        power_of_two_within(memory / 16 / count, sideband_least_size(), MAX_SIDEBAND);
     sizing->bytes = kernel_bytes(sizes) + count * (sizing->sideband_size + (size_t)getpagesize());
     sizing->bytes_a_cpu = kernel_ring_bytes(sizes) + sizing->sideband_size + (size_t)getpagesize();
     if (!sizing_fits(sizing->bytes, memory))
