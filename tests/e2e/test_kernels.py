@@ -113,8 +113,8 @@ def test_loss_is_counted(results):
 
 def test_little_locked_memory(series, results):
     if series == "5.10":
-        assert re.fullmatch("ringside: .*locked memory, and the limit is 64.0 KiB; raise `ulimit "
-                            "-l`, or grant CAP_SYS_RESOURCE\n",
+        assert re.fullmatch("ringside: .*locked memory, and the limit is 64.0 KiB; set `ulimit "
+                            "-l unlimited`, or grant CAP_SYS_RESOURCE\n",
                             (results / "locked-memory/stderr").read_text())
     else:
         load(results, "locked-memory").expect_work("alpha")

@@ -48,6 +48,15 @@ def test_a_forbidden_system_call_is_not_our_bug(code):
     assert re.fullmatch("ringside: .*not allowed to load BPF programs; .*seccomp.*\n", message)
 
 
+def test_a_failure_after_the_load_is_not_blamed_on_the_verifier():
+    run(*STRACE, "-o", "calls", "-e", "trace=bpf", RINGSIDE, "record", "true")
+    first = next(number for number, call in enumerate(Path("calls").read_text().splitlines(), 1)
+                 if "BPF_RAW_TRACEPOINT_OPEN" in call)
+    message = run(*STRACE, "-o", "calls", "-e", f"inject=bpf:error=EACCES:when={first}", RINGSIDE,
+                  "record", "true", status=1).stderr
+    assert re.fullmatch("ringside: cannot start the BPF programs: .*security modules.*\n", message)
+
+
 def recorder(memlock, target, output):
     """Without CAP_IPC_LOCK, and as a user who has no other perf buffers."""
     user = 100000 + os.getpid()

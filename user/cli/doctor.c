@@ -98,12 +98,8 @@ static void print_tier(void)
 {
     bool is_full = kernel_choose_tier() == KERNEL_TIER_FULL;
     printf("%-9s%s\n", "ok", is_full ? "full tier" : "basic tier, for kernels before 6.1");
-    for (const struct kernel_lack *lack = kernel_lacks; lack->name; lack++) {
-        if (is_full)
-            printf("%-9s%s\n", "ok", lack->purpose);
-        else
-            printf("%-9s%s: %s\n", "fallback", lack->purpose, lack->price);
-    }
+    for (const struct kernel_lack *lack = kernel_lacks; !is_full && lack->name; lack++)
+        printf("%-9s%s: %s\n", "fallback", lack->purpose, lack->price);
 }
 
 struct examination {

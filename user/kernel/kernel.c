@@ -132,13 +132,7 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     bpf->settings->shared_worlds = options->shared_worlds;
     choose_programs(bpf, options);
     int status = size_maps(kernel, options);
-    if (status)
-        return status;
-    status = object_load(bpf);
-    if (status)
-        return status;
-    status = program_run(bpf->progs.identify_recorder, 0);
-    return status ? status : names_init(kernel);
+    return status ? status : object_load(bpf);
 }
 
 static int prepare_recording(struct kernel *kernel, const struct kernel_options *options)
@@ -164,9 +158,18 @@ static int start(struct kernel *kernel, const struct kernel_options *options, st
     if (status)
         return error_system(error, status, "open the BPF object");
     status = load(kernel, options);
+    if (status)
+        return refusal_explain_load(status, kernel->tier, kernel->bpf.compiler, error);
+    status = program_run(kernel->bpf.progs.identify_recorder, 0);
+    if (status == -EPROTO)
+        return error_set(error, status,
+                         "cannot find where this kernel keeps a thread's registers. This is a bug "
+                         "in Ringside; please report it with the kernel's version and config");
+    if (status == 0)
+        status = names_init(kernel);
     if (status == 0 && !options->listing_only)
         status = prepare_recording(kernel, options);
-    return status ? refusal_explain(status, kernel->tier, kernel->bpf.compiler, error) : 0;
+    return status ? refusal_explain_step(status, "start the BPF programs", error) : 0;
 }
 
 int kernel_create(const struct kernel_options *options, struct kernel **result, struct error *error)

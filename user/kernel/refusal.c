@@ -24,26 +24,42 @@ static bool is_short_of_locked_memory(void)
 
 static int explain_shortage(int code, struct error *error)
 {
-    if (code == -ESRCH)
-        return error_set(error, code,
-                         "cannot read the kernel's BTF, perhaps for want of memory; "
-                         "RINGSIDE_DEBUG=1 shows the details");
     if (code == -ENOMEM)
         return error_set(error, code, "no memory for the BPF maps; lower --memory or --ring-size");
     return error_system(error, code, "load the BPF programs");
 }
 
-int refusal_explain(int code, enum kernel_tier tier, const char *compiler, struct error *error)
+/* Returns 0 if the cause is none of those that any step may have. */
+static int explain_limits(int code, struct error *error)
 {
-    if (code == -ESRCH || shortage_explains(code))
+    if (shortage_explains(code))
         return explain_shortage(code, error);
     if (code == -EPERM && is_short_of_locked_memory())
         return error_set(error, code,
                          "before Linux 5.11, BPF maps count as locked memory, and the limit is %s; "
-                         "raise `ulimit -l`, or grant CAP_SYS_RESOURCE",
+                         "set `ulimit -l unlimited`, or grant CAP_SYS_RESOURCE",
                          text_size(locked_memory_limit()).text);
+    return 0;
+}
 
-    /* The verifier too says EACCES, so a denial is believed only if a trivial program gets it. */
+int refusal_explain_step(int code, const char *action, struct error *error)
+{
+    if (explain_limits(code, error))
+        return code;
+    return error_set(error, code, "cannot %s: %s%s", action, strerror(-code),
+                     is_denial(code) ? "; check seccomp and security modules such as SELinux" : "");
+}
+
+int refusal_explain_load(int code, enum kernel_tier tier, const char *compiler, struct error *error)
+{
+    if (code == -ESRCH)
+        return error_set(error, code,
+                         "cannot read the kernel's BTF, perhaps for want of memory; "
+                         "RINGSIDE_DEBUG=1 shows the details");
+    if (explain_limits(code, error))
+        return code;
+
+    /* The verifier too says EACCES, so that is a denial only if a trivial program is denied. */
     int basic = object_probe("needs_basic_tier", "ring");
     if (code == -EPERM || is_denial(basic))
         return error_set(error, code,

@@ -1,8 +1,11 @@
-/* Finds out why the BPF object could not be loaded, and says so. No state. */
+/* Finds out why the kernel would not load or start the BPF programs, and says so. No state. */
 #pragma once
 
 #include "base/error.h"
 #include "kernel/tier.h"
 
 /* `compiler` is the version of the clang that built the object. Returns `code`. */
-int refusal_explain(int code, enum kernel_tier tier, const char *compiler, struct error *error);
+int refusal_explain_load(int code, enum kernel_tier tier, const char *compiler,
+                         struct error *error);
+/* For what follows the load. `action` goes after "cannot". Returns `code`. */
+int refusal_explain_step(int code, const char *action, struct error *error);

@@ -275,7 +275,8 @@ static size_t size_of_call(const struct frame *frame, uint64_t address)
  * Whether the code runs straight from making a frame to the call that we return from. The frame
  * pointer is then ours, even with no symbol and with stale return addresses in the frame, as in the
  * stub through which a stripped V8 calls C++. Code cannot be decoded backwards, so every byte that
- * might begin a call, a jump, a return, a trap or the undoing of a frame ends the search.
+ * might begin a call, an unconditional jump, a return, a trap or the undoing of a frame ends the
+ * search.
  */
 static bool calls_straight_from_frame(const struct frame *frame)
 {
