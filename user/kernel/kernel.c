@@ -169,7 +169,7 @@ static int start(struct kernel *kernel, const struct kernel_options *options, st
         status = names_init(kernel);
     if (status == 0 && !options->listing_only)
         status = prepare_recording(kernel, options);
-    return status ? refusal_explain_step(status, "start the BPF programs", error) : 0;
+    return status ? refusal_explain_start(status, error) : 0;
 }
 
 int kernel_create(const struct kernel_options *options, struct kernel **result, struct error *error)

@@ -42,11 +42,11 @@ static int explain_limits(int code, struct error *error)
     return 0;
 }
 
-int refusal_explain_step(int code, const char *action, struct error *error)
+int refusal_explain_start(int code, struct error *error)
 {
     if (explain_limits(code, error))
         return code;
-    return error_set(error, code, "cannot %s: %s%s", action, strerror(-code),
+    return error_set(error, code, "cannot start the BPF programs: %s%s", strerror(-code),
                      is_denial(code) ? "; check seccomp and security modules such as SELinux" : "");
 }
 

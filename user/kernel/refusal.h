@@ -7,5 +7,5 @@
 /* `compiler` is the version of the clang that built the object. Returns `code`. */
 int refusal_explain_load(int code, enum kernel_tier tier, const char *compiler,
                          struct error *error);
-/* For what follows the load. `action` goes after "cannot". Returns `code`. */
-int refusal_explain_step(int code, const char *action, struct error *error);
+/* For what follows a load that went well: rings, links and first runs. Returns `code`. */
+int refusal_explain_start(int code, struct error *error);
