@@ -1,5 +1,6 @@
 """Debian's kernels in QEMU. `boot` runs a job of guest/ on one, and brings back what it left."""
 import encodings
+import linecache
 import lzma
 import os
 import re
@@ -72,6 +73,8 @@ def python():
     with zipfile.ZipFile("python.zip", "w") as library:
         for name in "__init__", "aliases", "ascii", "utf_8":
             library.write(Path(encodings.__file__).with_stem(name), f"encodings/{name}.py")
+        # From Python 3.13 on, -c imports it.
+        library.write(linecache.__file__, "linecache.py")
     return ["/usr/bin/python3", "python.zip"]
 
 
