@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
+#include "cli/pids.h"
 #include "kernel/kernel.h"
 #include "kernel/tier.h"
 #include "os/perf.h"
@@ -138,7 +139,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     if (key != 'p')
         return ARGP_ERR_UNKNOWN;
-    *(pid_t *)state->input = (pid_t)cli_count("-p", argument, 1, INT32_MAX);
+    *(pid_t *)state->input = cli_one_pid("-p", argument, *(pid_t *)state->input);
     return 0;
 }
 

@@ -50,19 +50,6 @@ int procfs_open(struct error *error)
     return fd;
 }
 
-bool pid_list_has(const struct pid_list *list, pid_t pid)
-{
-    array_for_each(listed, &list->pids)
-        if (*listed == pid)
-            return true;
-    return false;
-}
-
-void pid_list_deinit(struct pid_list *list)
-{
-    array_free(&list->pids);
-}
-
 static int list_numbers(int procfs, const char *path, struct pid_list *list)
 {
     AUTO_CLOSE int fd = openat(procfs, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

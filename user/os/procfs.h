@@ -10,10 +10,7 @@
 #include "base/array.h"
 #include "base/buffer.h"
 #include "base/error.h"
-
-struct pid_list {
-    ARRAY(pid_t) pids;
-};
+#include "os/pid_list.h"
 
 /* An executable mapping. */
 struct procfs_mapping {
@@ -35,8 +32,6 @@ struct procfs_status {
 /* Mounts a private /proc if the one in place is another namespace's. Returns a descriptor. */
 int procfs_open(struct error *error);
 
-void pid_list_deinit(struct pid_list *list);
-bool pid_list_has(const struct pid_list *list, pid_t pid);
 /* Each appends to the list. */
 int procfs_list_processes(int procfs, struct pid_list *list);
 int procfs_list_threads(int procfs, pid_t pid, struct pid_list *list);
