@@ -2,42 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 
 #include "base/cleanup.h"
 #include "os/file.h"
-
-static int open_if_cgroup(const char *path)
-{
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct statfs filesystem;
-    if (fd < 0 || fstatfs(fd, &filesystem))
-        return -errno;
-    bool is_cgroup =
-        filesystem.f_type == CGROUP_SUPER_MAGIC || filesystem.f_type == CGROUP2_SUPER_MAGIC;
-    return is_cgroup ? TAKE_FD(fd) : -ENOTDIR;
-}
-
-int cgroup_open(const char *path, struct error *error)
-{
-    static const char *const mounts[] = {"", "unified/", "perf_event/", "cpu/", "systemd/"};
-    if (!*path)
-        return error_set(error, -EINVAL, "the cgroup's path is empty");
-    int fd = open_if_cgroup(path);
-    int reason = fd;
-    for (size_t i = 0; i < COUNT_OF(mounts) && fd < 0; i++) {
-        char full[PATH_MAX];
-        snprintf(full, sizeof(full), "/sys/fs/cgroup/%s%s", mounts[i], path);
-        fd = open_if_cgroup(full);
-    }
-    if (fd >= 0)
-        return fd;
-    if (reason == -EACCES)
-        return error_set(error, reason, "cannot open the cgroup %s: permission denied", path);
-    return error_set(error, reason, "%s is not a cgroup; give a folder under /sys/fs/cgroup", path);
-}
 
 bool cgroup_is_removed(int cgroup)
 {

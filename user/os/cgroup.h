@@ -4,10 +4,11 @@
 #include "os/procfs.h"
 
 /*
- * `path` is a folder of a mounted hierarchy, or a path as /proc/PID/cgroup gives it, which is tried
- * under the v2 mount and then under the usual v1 ones. Returns a descriptor.
+ * `name` is a folder of a mounted hierarchy; a path or a whole line of /proc/PID/cgroup, which is
+ * tried under the v2 mount and then under the usual v1 ones; or a systemd unit. Returns a
+ * descriptor.
  */
-int cgroup_open(const char *path, struct error *error);
+int cgroup_open(const char *name, struct error *error);
 
 /* One of the same name may have been made since, but that is another. */
 bool cgroup_is_removed(int cgroup);
