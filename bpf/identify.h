@@ -11,7 +11,9 @@ int identify_recorder(void *context __attribute__((unused)))
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
     __u32 level = BPF_CORE_READ(pid, level);
     struct upid *upid = upid_at(pid, level);
+    struct css_set *roots = BPF_CORE_READ(task, nsproxy, cgroup_ns, root_cset);
     shared.recorder = (struct rs_recorder){.pid_namespace = (__u64)BPF_CORE_READ(upid, ns),
+                                           .cgroup_roots = (__u64)roots,
                                            .exec_id = TASK_READ(task, self_exec_id),
                                            .pid_level = level};
     return !arch_find_registers(task);

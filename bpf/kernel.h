@@ -56,6 +56,7 @@ struct signal_struct {
 };
 
 struct kernfs_node {
+    const char *name;
     __u64 id;
     void *priv;
 };
@@ -70,6 +71,7 @@ struct cgroup_subsys_state {
 
 struct cgroup {
     struct cgroup_subsys_state self; /* always the first member */
+    int level;
     struct kernfs_node *kn;
     struct cgroup_root *root;
 };
@@ -82,6 +84,14 @@ struct cgrp_cset_link {
 struct css_set {
     struct cgroup *dfl_cgrp;
     struct list_head cgrp_links;
+};
+
+struct cgroup_namespace {
+    struct css_set *root_cset;
+};
+
+struct nsproxy {
+    struct cgroup_namespace *cgroup_ns;
 };
 
 struct inode {
@@ -126,6 +136,7 @@ struct task_struct {
     struct pid *thread_pid;
     struct signal_struct *signal;
     struct css_set *cgroups;
+    struct nsproxy *nsproxy;
     struct files_struct *files;
     __u64 start_time;
     __u64 self_exec_id;

@@ -1,7 +1,7 @@
 /* Event source: tracepoints that keep the set of targets, and their tables, right. */
 #pragma once
 
-#include "target.h"
+#include "cgroups.h"
 
 #define EXIT_SIGNAL_MASK 0x7f
 
@@ -17,13 +17,15 @@ int on_fork(const __u64 *arguments)
     __u32 pid = child->pid == child->tgid ? task_tid(child) : 0;
     if (pid == 0)
         return 0;
+    report_birthplace(parent, child, pid);
     __u32 parent_pid = task_pid(parent);
-    const struct rs_process *inherited = bpf_map_lookup_elem(&processes, &parent_pid);
-    if (!inherited || !inherited->slots) {
+    const struct rs_process *forker = bpf_map_lookup_elem(&processes, &parent_pid);
+    __u32 inherited = forker ? forker->slots & ~shared.uninherited_slots : 0;
+    if (!inherited) {
         process_delete(pid);
         return 0;
     }
-    struct rs_process process = {.slots = inherited->slots, .exec_id = child->self_exec_id};
+    struct rs_process process = {.slots = inherited, .exec_id = child->self_exec_id};
     if (process_put(pid, &process, BPF_ANY))
         atomic_add(&shared.untracked, 1);
     return 0;

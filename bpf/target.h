@@ -71,17 +71,32 @@ static __always_inline bool task_is_on_cpu(struct task_struct *task)
     return BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu);
 }
 
+static __always_inline struct cgroup *cgroup_parent(struct cgroup *cgroup)
+{
+    return (struct cgroup *)BPF_CORE_READ(cgroup, self.parent);
+}
+
+/* Named v1 hierarchies have no controller, so this list is the one place that has them all. */
+static __always_inline struct list_head *css_set_links(struct css_set *set)
+{
+    return (void *)set + bpf_core_field_offset(struct css_set, cgrp_links);
+}
+
+static __always_inline struct cgroup *cgroup_of_link(struct list_head *node)
+{
+    struct cgrp_cset_link *link =
+        (void *)node - bpf_core_field_offset(struct cgrp_cset_link, cgrp_link);
+    return BPF_CORE_READ(link, cgrp);
+}
+
 static __always_inline struct cgroup *cgroup_in_hierarchy(struct css_set *set, __u32 hierarchy)
 {
     if (hierarchy == 0)
         return BPF_CORE_READ(set, dfl_cgrp);
-    /* Named v1 hierarchies have no controller, so this list is the one place that has them all. */
-    struct list_head *head = (void *)set + bpf_core_field_offset(struct css_set, cgrp_links);
+    struct list_head *head = css_set_links(set);
     struct list_head *node = BPF_CORE_READ(head, next);
     for (int i = 0; i < MAX_CGROUP_HIERARCHIES && node != head; i++) {
-        struct cgrp_cset_link *link =
-            (void *)node - bpf_core_field_offset(struct cgrp_cset_link, cgrp_link);
-        struct cgroup *cgroup = BPF_CORE_READ(link, cgrp);
+        struct cgroup *cgroup = cgroup_of_link(node);
         if ((__u32)BPF_CORE_READ(cgroup, root, hierarchy_id) == hierarchy)
             return cgroup;
         node = BPF_CORE_READ(node, next);
@@ -96,7 +111,7 @@ GLOBAL int css_set_is_below(__u64 set, __u32 hierarchy, __u64 id)
     for (int i = 0; i < MAX_CGROUP_DEPTH && cgroup; i++) {
         if (BPF_CORE_READ(cgroup, kn, id) == id)
             return true;
-        cgroup = (struct cgroup *)BPF_CORE_READ(cgroup, self.parent);
+        cgroup = cgroup_parent(cgroup);
     }
     return false;
 }

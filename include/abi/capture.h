@@ -40,7 +40,7 @@ struct rs_slot {
     __u8 scope;
     __u8 unwind;
     __u8 in_use; /* deaths are reported even while the gate is closed */
-    __u8 reserved;
+    __u8 no_inherit;
     struct rs_cgroup cgroup;
 };
 
@@ -90,6 +90,17 @@ enum rs_record_kind {
     RS_RECORD_WAIT_STACK,  /* like a sample; for a wait that has only begun */
     RS_RECORD_DEATH,       /* an rs_sample with no frames; its weight is the signal */
     RS_RECORD_PYTHON_CODE, /* an rs_sample with no frames, and then an rs_python_code */
+    RS_RECORD_CGROUP,      /* an rs_sample with no frames, and then an rs_cgroup_path */
+};
+
+#define RS_CGROUP_NAME_SIZE 256
+#define RS_CGROUP_PATH_SIZE 1024 /* no name starts past this */
+
+/* The cgroup that a process is in from now on, from the root of the recorder's cgroup namespace. */
+struct rs_cgroup_path {
+    __u32 ups;  /* how many times the path starts with "/.." */
+    __u32 size; /* of the names, which is all that is sent of them */
+    char names[RS_CGROUP_PATH_SIZE + RS_CGROUP_NAME_SIZE]; /* innermost first; each ends in NUL */
 };
 
 /* Followed by the kernel's frames, the user's (both leaf first), and perhaps an rs_copy. */

@@ -22,6 +22,7 @@ struct rs_settings {
 /* The recorder as the kernel sees it. */
 struct rs_recorder {
     __u64 pid_namespace;
+    __u64 cgroup_roots; /* the css_set that has the roots of its cgroup namespace */
     __u64 exec_id;
     __u32 pid_level;
 };
@@ -31,11 +32,13 @@ struct rs_shared {
     struct rs_recorder recorder;
     /* x86-64's basic tier: where a task's user registers are, from the start of its kernel stack */
     __u32 registers_offset;
-    __u32 has_pythons;    /* until the first, no sample needs to look */
-    __u32 wait_slots;     /* those whose windows are open */
-    __u32 lone_wait_slot; /* in the basic tier, the only one that can be */
-    __u32 home_cpu;       /* one that has a ring, which a new CPU has not */
-    __u64 untracked;      /* children of targets for which `processes` had no room */
+    __u32 has_pythons;       /* until the first, no sample needs to look */
+    __u32 wait_slots;        /* those whose windows are open */
+    __u32 lone_wait_slot;    /* in the basic tier, the only one that can be */
+    __u32 home_cpu;          /* one that has a ring, which a new CPU has not */
+    __u32 uninherited_slots; /* those whose targets' children are not targets */
+    __u64 lost_moves;        /* RS_RECORD_CGROUPs that could not be sent */
+    __u64 untracked;         /* children of targets for which `processes` had no room */
     struct rs_wait_window wait_windows[RS_SLOTS];
 
     /* The arguments and results of the programs that the recorder runs itself. */

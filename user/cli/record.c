@@ -106,7 +106,7 @@ static int prepare(struct session *session)
 {
     struct record_options *options = &session->options;
     struct target_options target = {options->scope, options->pids.pids.items,
-                                    options->pids.pids.count, options->cgroup};
+                                    options->pids.pids.count, options->cgroup, options->no_inherit};
     struct error error;
     if (options->scope == RS_SCOPE_COMMAND) {
         int status = command_spawn(&session->command, &options->command, &error);

@@ -7,6 +7,7 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/pids.h"
 
 enum {
     OPTION_CGROUP = 0x100,
@@ -68,16 +69,24 @@ static void set_scope(struct record_options *options, enum rs_scope scope)
     options->scope = scope;
 }
 
-static void add_pids(struct record_options *options, const char *list)
+static void add_pids(struct record_options *options, const char *list,
+                     const struct argp_state *state)
 {
     set_scope(options, RS_SCOPE_PROCESSES);
-    buffer_printf(&options->description, "%s%s", options->description.size ? "," : "process ",
-                  list);
-    AUTO_FREE char *copy = strdup(list);
-    char *rest = copy;
-    for (const char *item; (item = strsep(&rest, ","));)
-        if (array_push(&options->pids.pids, (pid_t)cli_count("-p", item, 1, INT32_MAX)))
-            cli_usage_error("too many PIDs");
+    cli_add_pids(&options->pids, "-p", list);
+    options->after_pids = state->next;
+    options->description.size = 0;
+    array_for_each(pid, &options->pids.pids)
+        buffer_printf(&options->description, "%s%d", options->description.size ? "," : "process ",
+                      *pid);
+}
+
+/* `-p $(pidof nginx)` gives each PID as an argument of its own. */
+static bool continues_pids(const struct record_options *options, const char *argument,
+                           const struct argp_state *state)
+{
+    return options->after_pids == state->next - 1 && *argument &&
+           !argument[strspn(argument, "0123456789,")];
 }
 
 static void take_command(struct record_options *options, struct argp_state *state)
@@ -105,7 +114,15 @@ static error_t parse_setting(int key, char *argument, struct argp_state *state)
     struct error error;
     switch (key) {
     case 'p':
-        add_pids(options, argument);
+        add_pids(options, argument, state);
+        break;
+    case ARGP_KEY_ARG:
+        if (!continues_pids(options, argument, state))
+            return ARGP_ERR_UNKNOWN;
+        add_pids(options, argument, state);
+        break;
+    case OPTION_NO_INHERIT:
+        options->no_inherit = true;
         break;
     case OPTION_CGROUP:
         set_scope(options, RS_SCOPE_CGROUP);
@@ -161,6 +178,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         state->child_inputs[0] = options;
         break;
     case ARGP_KEY_ARG:
+        if (continues_pids(options, argument, state))
+            return ARGP_ERR_UNKNOWN;
         take_command(options, state);
         break;
     case 'd':
@@ -201,6 +220,9 @@ void record_options_check(const struct record_options *options)
     const struct perf_sampling *sampling = &options->sampling;
     if (options->command.user && !options->command.arguments)
         cli_usage_error("--user is for a command; a running process keeps its own user");
+    bool has_tree = options->scope == RS_SCOPE_PROCESSES || options->scope == RS_SCOPE_COMMAND;
+    if (options->no_inherit && !(options->has_target && has_tree))
+        cli_usage_error("--no-inherit goes with -p or a command");
     if (options->engine.waits && sampling->kind && !perf_is_clock(sampling->kind))
         cli_usage_error("--off-cpu measures time, so it goes only with -e cpu-clock");
     if (sampling->frequency && sampling->period)

@@ -9,11 +9,14 @@
 #include "os/command.h"
 #include "record/recording.h"
 
+#define OPTION_NO_INHERIT 0x180
+
 /* The rows of an argp_option list that choose running processes; `top` has them too. */
 /* clang-format off */
 #define RECORD_TARGET_OPTIONS(cgroup_key, group)                                                   \
-    {"pid", 'p', "PID[,PID...]", 0, "Running processes, and the children that they start", group}, \
-    {"cgroup", cgroup_key, "PATH", 0, "A cgroup (v1 or v2) and those below it", group},            \
+    {"pid", 'p', "PID[,PID...]", 0, "Running processes, and all their descendants", group},        \
+    {"no-inherit", OPTION_NO_INHERIT, NULL, 0, "Leave those descendants out", group},              \
+    {"cgroup", cgroup_key, "PATH", 0, "A cgroup or systemd unit, and those below it", group},      \
     {"all-cpus", 'a', NULL, 0, "Every process in this PID namespace and those below it", group}
 /* clang-format on */
 
@@ -26,6 +29,8 @@ struct record_options {
     unsigned async_groups; /* 0 if they were not given */
     enum rs_scope scope;
     struct pid_list pids;
+    int after_pids; /* the index of the argument that follows the last PID */
+    bool no_inherit;
     const char *cgroup;
     struct command_options command;
     uint64_t duration; /* 0 for no limit */

@@ -14,6 +14,7 @@
 /* What a hash map adds to each entry; and a ring's positions and bookkeeping, in pages. */
 #define HASH_ENTRY_OVERHEAD 72
 #define RING_OVERHEAD_PAGES 3
+#define MOVE_SPACES_SIZE 3072 /* for each CPU; see bpf/cgroups.h */
 #define MAX_PYTHONS 4096u
 
 int kernel_check_privileges(struct error *error)
@@ -62,7 +63,7 @@ size_t kernel_bytes(const struct kernel_options *options)
            kernel_world_count(options) * KERNEL_WORLD_SIZE +
            (sizeof(struct rs_python_memo) << RS_PYTHON_MEMO_BITS) +
            preallocated_pythons(options) * (sizeof(struct rs_python) + HASH_ENTRY_OVERHEAD) +
-           options->cpu_count * sizeof(struct rs_cpu) +
+           options->cpu_count * (sizeof(struct rs_cpu) + MOVE_SPACES_SIZE) +
            /* A hash map has a spare entry for each CPU. */
            (options->waiting_threads + (size_t)options->cpu_count) *
                (RS_ACCOUNT_SIZE + HASH_ENTRY_OVERHEAD) +
@@ -104,9 +105,10 @@ static void choose_programs(const struct object *bpf, const struct kernel_option
     bpf_object__for_each_program(program, bpf->handle)
         bpf_program__set_autoload(program, options->waiting_threads > 0);
     struct bpf_program *for_recording[] = {
-        bpf->progs.on_fork,    bpf->progs.on_exit_thread,    bpf->progs.on_free_thread,
-        bpf->progs.on_hotplug, bpf->progs.on_choose_address, bpf->progs.on_sample,
-        bpf->progs.on_migrate, bpf->progs.on_first_placing,  bpf->progs.identify_cgroup};
+        bpf->progs.on_fork,         bpf->progs.on_exit_thread,    bpf->progs.on_free_thread,
+        bpf->progs.on_hotplug,      bpf->progs.on_choose_address, bpf->progs.on_sample,
+        bpf->progs.on_migrate,      bpf->progs.on_first_placing,  bpf->progs.identify_cgroup,
+        bpf->progs.on_change_cgroup};
     for (size_t i = 0; i < COUNT_OF(for_recording); i++)
         bpf_program__set_autoload(for_recording[i], recording);
     bpf_program__set_autoload(bpf->progs.identify_recorder, true);
@@ -146,9 +148,9 @@ static int prepare_recording(struct kernel *kernel, const struct kernel_options 
     int status = rings_init(kernel, options->online);
     if (status)
         return status;
-    const struct bpf_program *programs[] = {bpf->progs.on_hotplug, bpf->progs.on_fork,
-                                            bpf->progs.on_exit_thread, bpf->progs.on_free_thread,
-                                            bpf->progs.on_choose_address};
+    const struct bpf_program *programs[] = {
+        bpf->progs.on_hotplug,     bpf->progs.on_fork,           bpf->progs.on_exit_thread,
+        bpf->progs.on_free_thread, bpf->progs.on_choose_address, bpf->progs.on_change_cgroup};
     return shared_links_join(&kernel->lifecycle, 0, programs, COUNT_OF(programs));
 }
 

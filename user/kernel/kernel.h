@@ -69,8 +69,12 @@ int kernel_add_target(struct kernel *kernel, uint32_t slots, pid_t pid);
 void kernel_remove_targets(struct kernel *kernel, unsigned slot);
 /* The slots whose targets include this process by descent. */
 uint32_t kernel_target_slots(const struct kernel *kernel, pid_t pid);
+/* The slots that do not take in their targets' children. Any thread. */
+uint32_t kernel_uninherited_slots(const struct kernel *kernel);
 
 struct rs_counter kernel_counter(const struct kernel *kernel, unsigned slot, unsigned cpu);
+/* Changes of cgroup that no record tells of. */
+uint64_t kernel_lost_moves(const struct kernel *kernel);
 /* Children of targets that could not be followed, for want of room. */
 uint64_t kernel_untracked(const struct kernel *kernel);
 

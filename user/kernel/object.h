@@ -20,6 +20,7 @@
     X(on_fork)                 \
     X(on_exit_thread)          \
     X(on_free_thread)          \
+    X(on_change_cgroup)        \
     X(on_choose_address)       \
     X(on_hotplug)              \
     X(on_migrate)              \

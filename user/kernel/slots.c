@@ -11,6 +11,9 @@ void kernel_configure_slot(struct kernel *kernel, unsigned slot, const struct rs
     closed.open = false;
     closed.in_use = true;
     kernel->bpf.shared->slots[slot] = closed;
+    uint32_t others = kernel->bpf.shared->uninherited_slots & ~(1u << slot);
+    __atomic_store_n(&kernel->bpf.shared->uninherited_slots,
+                     others | (uint32_t)settings->no_inherit << slot, __ATOMIC_SEQ_CST);
 }
 
 void kernel_clear_slot(struct kernel *kernel, unsigned slot)
@@ -114,6 +117,16 @@ struct rs_counter kernel_counter(const struct kernel *kernel, unsigned slot, uns
     counter.dropped = __atomic_load_n(&live->dropped, __ATOMIC_ACQUIRE);
     counter.taken = __atomic_load_n(&live->taken, __ATOMIC_ACQUIRE);
     return counter;
+}
+
+uint32_t kernel_uninherited_slots(const struct kernel *kernel)
+{
+    return __atomic_load_n(&kernel->bpf.shared->uninherited_slots, __ATOMIC_RELAXED);
+}
+
+uint64_t kernel_lost_moves(const struct kernel *kernel)
+{
+    return __atomic_load_n(&kernel->bpf.shared->lost_moves, __ATOMIC_RELAXED);
 }
 
 uint64_t kernel_untracked(const struct kernel *kernel)

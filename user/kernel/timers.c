@@ -161,6 +161,16 @@ void timers_follow(struct timers *timers)
     }
 }
 
+void timers_extend(struct timers *timers, const struct cpus *cpus)
+{
+    struct kernel *kernel = timers->kernel;
+    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
+        if (timers->on_cpu[cpu].is_spared && cpus_has(cpus, cpu))
+            __atomic_store_n(&kernel->cpus[cpu].visited[timers->options.slot], true,
+                             __ATOMIC_SEQ_CST);
+    timers_follow(timers);
+}
+
 void timers_add_cpus(const struct timers *timers, struct cpus *cpus)
 {
     for (unsigned cpu = 0; cpu < timers->kernel->cpu_count; cpu++)

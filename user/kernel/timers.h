@@ -23,5 +23,7 @@ int timers_create(struct kernel *kernel, const struct timers_options *options,
 void timers_destroy(struct timers *timers);
 void timers_enable(struct timers *timers, bool enabled);
 void timers_follow(struct timers *timers);
+/* Gives these CPUs a timer now, for targets that are there without having moved. */
+void timers_extend(struct timers *timers, const struct cpus *cpus);
 /* Adds those that have a timer. */
 void timers_add_cpus(const struct timers *timers, struct cpus *cpus);

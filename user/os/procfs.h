@@ -26,6 +26,7 @@ struct procfs_status {
     pid_t pid; /* of the process, also when a thread was asked about */
     pid_t parent;
     pid_t tracer; /* 0 if there is none */
+    unsigned threads;
     char state;
 };
 

@@ -10,6 +10,7 @@
 #include "os/cgroup.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "record/descendants.h"
 #include "record/task_source.h"
 #include "record/waits.h"
 
@@ -52,7 +53,7 @@ static int open_timers(struct capture *capture, const struct capture_options *op
                        struct error *error)
 {
     struct cpus cpus;
-    target_cpus(options->target, capture->engine->procfs, &cpus);
+    target_cpus(&options->target->named, capture->engine->procfs, &cpus);
     /* Children of the targets may be on other CPUs by now. */
     if (options->target == capture->options.target)
         timers_add_cpus(capture->timers, &cpus);
@@ -95,26 +96,49 @@ static int prepare(struct capture *capture, const struct capture_options *option
     return open_timers(capture, options, error);
 }
 
+static void add_descendants(struct capture *capture)
+{
+    struct engine *engine = capture->engine;
+    CLEANUP(pid_list_deinit) struct pid_list added = {0};
+    int status = descendants_adopt(engine->kernel, capture->slot, engine->procfs, &added,
+                                   &capture->unadopted);
+    if (status)
+        log_warning("cannot look for the targets' descendants: %s", strerror(-status));
+    if (added.pids.count == 0)
+        return;
+    struct cpus cpus;
+    target_cpus(&added, engine->procfs, &cpus);
+    timers_extend(capture->timers, &cpus);
+}
+
+static void replace_targets(struct capture *capture, const struct target *target)
+{
+    struct engine *engine = capture->engine;
+    kernel_remove_targets(engine->kernel, capture->slot);
+    task_source_clear_slot(engine->tasks, capture->slot);
+    array_for_each(process, &target->living)
+        if (!target_process_has_ended(process))
+            kernel_add_target(engine->kernel, 1u << capture->slot, process->pid);
+    if (target->scope == RS_SCOPE_PROCESSES && !target->no_inherit)
+        add_descendants(capture);
+}
+
 int capture_change(struct capture *capture, const struct capture_options *options,
                    struct error *error)
 {
     struct engine *engine = capture->engine;
     const struct target *target = options->target;
-    struct rs_slot slot = {.scope = target->scope, .unwind = options->unwind};
+    struct rs_slot slot = {
+        .scope = target->scope, .unwind = options->unwind, .no_inherit = target->no_inherit};
     int status = prepare(capture, options, &slot, error);
     if (status == 0) {
         if (target->named.pids.count == 0)
             engine->broad_slots |= 1u << capture->slot;
         else
             engine->broad_slots &= ~(1u << capture->slot);
-        if (target != capture->options.target) {
-            kernel_remove_targets(engine->kernel, capture->slot);
-            task_source_clear_slot(engine->tasks, capture->slot);
-            array_for_each(process, &target->living)
-                if (!target_process_has_ended(process))
-                    kernel_add_target(engine->kernel, 1u << capture->slot, process->pid);
-        }
         kernel_configure_slot(engine->kernel, capture->slot, &slot);
+        if (target != capture->options.target)
+            replace_targets(capture, target);
         capture->options = *options;
     }
     if (!capture->options.waits)
@@ -203,6 +227,8 @@ void capture_admit_losses(struct capture *capture, uint64_t outlets)
     struct engine *engine = capture->engine;
     uint64_t untracked = kernel_untracked(engine->kernel) - capture->untracked;
     capture->untracked += untracked;
+    untracked += capture->unadopted;
+    capture->unadopted = 0;
     struct wait_losses waits = kernel_take_wait_losses(engine->kernel, capture->slot);
     if (untracked)
         log_warning("%" PRIu64

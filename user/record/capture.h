@@ -31,6 +31,7 @@ struct capture {
     bool gate_open;
     bool has_run;
     uint64_t untracked; /* the kernel's count, as far as it has been admitted */
+    uint64_t unadopted; /* earlier descendants that found no room, until they are admitted */
 };
 
 /* Claims a slot, or returns -EBUSY, and opens the perf events. Deinit is safe after a failure. */

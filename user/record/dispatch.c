@@ -109,7 +109,9 @@ static void on_ring_record(struct dispatch *dispatch, const struct merge_record 
     struct subscriber *subscriber = dispatch->tracker.subscribers[sample->slot];
     if (sample->kind == RS_RECORD_PYTHON_CODE)
         runtimes_take_code(dispatch->runtimes, sample);
-    if (!subscriber || sample->kind == RS_RECORD_PYTHON_CODE)
+    if (sample->kind == RS_RECORD_CGROUP)
+        tracker_change_cgroup(&dispatch->tracker, sample);
+    if (!subscriber || sample->kind == RS_RECORD_PYTHON_CODE || sample->kind == RS_RECORD_CGROUP)
         return;
     if (sample->kind == RS_RECORD_SAMPLE)
         on_sample(dispatch, subscriber, record);

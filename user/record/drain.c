@@ -33,10 +33,16 @@ struct drain {
     atomic_bool stopping;
     uint64_t flush_due;
     uint64_t lost_since; /* the earliest loss not yet passed on, or 0 */
+    uint64_t lost_moves; /* the kernel's count, as of the last round */
     bool urgent;         /* something was drained that changes an unwind table */
     bool saw_stranger;   /* the last mapping that was drained is no target's */
     struct sidebands *sidebands;
 };
+
+static void note_loss(struct drain *drain, uint64_t time)
+{
+    drain->lost_since = drain->lost_since ? MIN(drain->lost_since, time) : time;
+}
 
 static void on_ring_record(void *context, unsigned cpu, const void *data, size_t size)
 {
@@ -55,17 +61,14 @@ static void on_ring_record(void *context, unsigned cpu, const void *data, size_t
         memcpy(space, data, size);
     else if (sample->kind == RS_RECORD_WAIT || sample->kind == RS_RECORD_WAIT_STACK)
         engine->dropped_waits[sample->slot]++;
+    else if (sample->kind == RS_RECORD_CGROUP)
+        note_loss(drain, sample->time);
 }
 
 static void on_ring_drained(void *context, unsigned cpu, uint64_t watermark)
 {
     const struct drain *drain = context;
     merge_publish(merge_source(drain->engine->merge, cpu), watermark);
-}
-
-static void note_loss(struct drain *drain, uint64_t time)
-{
-    drain->lost_since = drain->lost_since ? MIN(drain->lost_since, time) : time;
 }
 
 /* At once, since the program may already be writing events. */
@@ -173,6 +176,10 @@ static uint64_t run_round(struct drain *drain, uint64_t now)
     struct engine *engine = drain->engine;
     kernel_drain(engine->kernel, &(struct kernel_drainer){drain, on_ring_record, on_ring_drained});
     sidebands_drain_all(drain->sidebands);
+    uint64_t lost_moves = kernel_lost_moves(engine->kernel);
+    if (lost_moves != drain->lost_moves)
+        note_loss(drain, now);
+    drain->lost_moves = lost_moves;
     pass_on_loss(drain);
     if (now >= drain->flush_due) {
         drain->flush_due = now + FLUSH_NS;

@@ -22,6 +22,8 @@ static int add_process(struct target *target, int procfs, pid_t asked, struct er
         return error_set(error, -ESRCH,
                          "there is no process %d; `ps -e` lists those that Ringside can see",
                          asked);
+    if (pid_list_has(&target->named, status.pid))
+        return 0;
     struct epoll_event event = {.events = EPOLLIN, .data.fd = pidfd};
     if (epoll_ctl(target->poller, EPOLL_CTL_ADD, pidfd, &event))
         return error_system(error, -errno, "watch the target");
@@ -34,8 +36,10 @@ static int add_process(struct target *target, int procfs, pid_t asked, struct er
 
 int target_init(struct target *target, const struct target_options *options, struct error *error)
 {
-    *target = (struct target){
-        .scope = options->scope, .cgroup = -1, .poller = epoll_create1(EPOLL_CLOEXEC)};
+    *target = (struct target){.scope = options->scope,
+                              .no_inherit = options->no_inherit,
+                              .cgroup = -1,
+                              .poller = epoll_create1(EPOLL_CLOEXEC)};
     if (options->scope == RS_SCOPE_CGROUP) {
         target->cgroup = cgroup_open(options->cgroup, error);
         return MIN(target->cgroup, 0);
@@ -75,11 +79,11 @@ bool target_process_has_ended(const struct target_process *process)
     return poll(&(struct pollfd){.fd = process->pidfd, .events = POLLIN}, 1, 0) > 0;
 }
 
-void target_cpus(const struct target *target, int procfs, struct cpus *cpus)
+void target_cpus(const struct pid_list *processes, int procfs, struct cpus *cpus)
 {
     *cpus = (struct cpus){0};
     CLEANUP(pid_list_deinit) struct pid_list threads = {0};
-    array_for_each(pid, &target->named.pids)
+    array_for_each(pid, &processes->pids)
         procfs_list_threads(procfs, *pid, &threads);
     array_for_each(tid, &threads.pids)
         cpus_add_affinity(cpus, *tid);

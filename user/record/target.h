@@ -10,6 +10,7 @@ struct target_options {
     const pid_t *pids; /* for RS_SCOPE_PROCESSES and RS_SCOPE_COMMAND */
     size_t pid_count;
     const char *cgroup;
+    bool no_inherit; /* the processes alone, without their descendants */
 };
 
 struct target_process {
@@ -19,6 +20,7 @@ struct target_process {
 
 struct target {
     enum rs_scope scope;
+    bool no_inherit;
     int cgroup;                          /* a descriptor, or -1 */
     struct pid_list named;               /* the processes asked for */
     ARRAY(struct target_process) living; /* those not yet seen to have ended */
@@ -35,5 +37,5 @@ bool target_has_ended(struct target *target);
 /* If so, its id may be another process's by now. */
 bool target_process_has_ended(const struct target_process *process);
 
-/* The CPUs that it may run on now. */
-void target_cpus(const struct target *target, int procfs, struct cpus *cpus);
+/* The CPUs that these processes may run on now; all of them if none is known. */
+void target_cpus(const struct pid_list *processes, int procfs, struct cpus *cpus);

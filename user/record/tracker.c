@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 
+#include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/thread.h"
 #include "record/describe.h"
@@ -107,6 +108,16 @@ void tracker_deinit(struct tracker *tracker)
     containers_deinit(&tracker->engine->containers);
 }
 
+/* The outlets that are to be told of the process's children. */
+static uint64_t heirs_of(const struct tracker *tracker, const struct process *parent)
+{
+    uint64_t outlets = parent ? parent->recorded_by : 0;
+    for_each_bit(slot, kernel_uninherited_slots(tracker->engine->kernel))
+        if (tracker->subscribers[slot])
+            outlets &= ~tracker->subscribers[slot]->outlets;
+    return outlets;
+}
+
 static void on_fork(struct tracker *tracker, const struct sideband_event *event)
 {
     struct process *process =
@@ -116,7 +127,7 @@ static void on_fork(struct tracker *tracker, const struct sideband_event *event)
     if (event->pid == event->tid) {
         const struct process *parent = find(tracker, event->parent);
         process->parent = event->parent;
-        process->recorded_by = parent ? parent->recorded_by : 0;
+        process->recorded_by = heirs_of(tracker, parent);
         if (parent && parent != process)
             process_inherit(process, parent);
     }
@@ -178,16 +189,22 @@ static bool runs_same_program(const struct process *process, const struct proces
 }
 
 /* From /proc. NULL if the process cannot be read. */
-static struct process_facts *read_facts(const struct tracker *tracker, pid_t pid)
+static struct process_facts *read_facts(const struct tracker *tracker,
+                                        const struct process *process)
 {
     struct process_facts *facts = NULL;
-    rundown_read_process(tracker->engine->procfs, tracker->engine->modules, pid, &facts);
+    rundown_read_process(tracker->engine->procfs, tracker->engine->modules, process->pid, &facts);
+    /* /proc may already show a change of cgroup that the merge has not reached. */
+    if (facts && process->cgroup) {
+        free(facts->cgroup);
+        facts->cgroup = strdup(process->cgroup);
+    }
     return facts;
 }
 
 static void follow_changes(const struct tracker *tracker, struct process *process)
 {
-    struct process_facts *facts = read_facts(tracker, process->pid);
+    struct process_facts *facts = read_facts(tracker, process);
     if (!facts)
         return;
     if (process_follow_moves(process, facts, tracker->time))
@@ -277,7 +294,7 @@ void tracker_facts(struct tracker *tracker, uint64_t outlets, const struct proce
 static void refresh(struct tracker *tracker, struct process *process)
 {
     process->refreshed_at = clock_now();
-    struct process_facts *facts = read_facts(tracker, process->pid);
+    struct process_facts *facts = read_facts(tracker, process);
     if (!facts)
         return;
     process_apply_facts(process, facts, tracker->time);
@@ -285,12 +302,18 @@ static void refresh(struct tracker *tracker, struct process *process)
     process_facts_destroy(facts);
 }
 
-static void introduce(const struct tracker *tracker, struct process *process, uint64_t outlets)
+/* An outlet with a full queue is told of a process with a later sample. */
+static uint64_t those_with_room(const struct tracker *tracker, uint64_t outlets)
 {
-    /* One with a full queue is told with a later sample. */
     for_each_bit(outlet, outlets)
         if (!sink_has_room(tracker->sinks[outlet]))
             outlets &= ~(1ull << outlet);
+    return outlets;
+}
+
+static void introduce(const struct tracker *tracker, struct process *process, uint64_t outlets)
+{
+    outlets = those_with_room(tracker, outlets);
     process->recorded_by |= outlets;
     tell_process(tracker, outlets, process);
     array_for_each(mapping, &process->mappings)
@@ -321,6 +344,30 @@ struct process *tracker_sampled(struct tracker *tracker, const struct rs_sample 
     if (puzzled && (before_loss || tracker->time > process->refreshed_at + REFRESH_INTERVAL_NS))
         refresh(tracker, process);
     return process;
+}
+
+static void put_cgroup_path(struct buffer *out, const struct rs_cgroup_path *path)
+{
+    for (uint32_t i = 0; i < path->ups; i++)
+        buffer_put_text(out, "/..");
+    for (const char *end = path->names + path->size; end > path->names;) {
+        const char *before = memrchr(path->names, '\0', (size_t)(end - 1 - path->names));
+        end = before ? before + 1 : path->names;
+        buffer_printf(out, "/%s", end);
+    }
+    if (out->size == 0)
+        buffer_put_text(out, "/");
+}
+
+void tracker_change_cgroup(struct tracker *tracker, const struct rs_sample *change)
+{
+    struct process *process = find_or_add(tracker, (pid_t)change->pid);
+    CLEANUP(buffer_deinit) struct buffer path = {0};
+    put_cgroup_path(&path, (const void *)(change + 1));
+    if (!process || !process_describe(process, process->command, buffer_text(&path)))
+        return;
+    process->recorded_by = those_with_room(tracker, process->recorded_by);
+    tell_process(tracker, process->recorded_by, process);
 }
 
 bool tracker_death(struct tracker *tracker, const struct rs_sample *death)

@@ -29,6 +29,8 @@ void tracker_facts(struct tracker *tracker, uint64_t outlets, const struct proce
 /* The sample's process, read again from /proc if need be; NULL only without memory. */
 struct process *tracker_sampled(struct tracker *tracker, const struct rs_sample *sample);
 
+/* Takes an RS_RECORD_CGROUP. */
+void tracker_change_cgroup(struct tracker *tracker, const struct rs_sample *change);
 /* Takes an RS_RECORD_DEATH, and returns whether it is news. */
 bool tracker_death(struct tracker *tracker, const struct rs_sample *death);
 
