@@ -40,12 +40,24 @@ static __always_inline __u64 task_switches(struct task_struct *task)
     return *(volatile unsigned long *)&task->nvcsw + *(volatile unsigned long *)&task->nivcsw;
 }
 
+static __always_inline bool is_chosen(struct task_struct *task)
+{
+    if (!shared.listing.chosen[0])
+        return true;
+    __u32 tid = task_tid(task);
+    for (__u64 i = 0; tid && i < RS_CHOSEN_THREADS; i++)
+        if (shared.listing.chosen[at_most(i, RS_CHOSEN_THREADS - 1)] == tid)
+            return true;
+    return false;
+}
+
 SEC("iter/task")
 int list_threads(struct bpf_iter__task *context)
 {
     struct task_struct *task = context->task;
     struct walk_world *world = world_take(LISTING_WORLD);
-    if (!task || !world || (shared.listed_pid && task_pid(task) != shared.listed_pid))
+    if (!task || !world || (shared.listed_pid && task_pid(task) != shared.listed_pid) ||
+        !is_chosen(task))
         return 0;
     /* A thread that has run at all has switched out since, or is still on its CPU. */
     __u64 switches = task_switches(task);
@@ -69,6 +81,7 @@ int list_threads(struct bpf_iter__task *context)
     thread->system_call =
         thread->stop == RS_STOP_NONE ? arch_system_call(&world->raw_registers) : -1;
     thread->image = world->task.image;
+    thread->code_pages = world->task.code_pages;
     thread->stack_top = world->task.stack_top;
     thread->thread_pointer = arch_thread_pointer(task);
     bpf_probe_read_kernel(thread->name, sizeof(thread->name), task->comm);

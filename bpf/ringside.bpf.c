@@ -10,6 +10,7 @@
 #include "listing.h"
 #include "names.h"
 #include "sample.h"
+#include "switches.h"
 #include "waits.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -41,6 +41,9 @@ struct rs_shared {
     __u64 untracked;         /* children of targets for which `processes` had no room */
     struct rs_wait_window wait_windows[RS_SLOTS];
 
+    __u32 watched_pid;     /* the process of a snapshot */
+    __u32 missed_switches; /* set when one of its threads found no room in the map */
+
     /* The arguments and results of the programs that the recorder runs itself. */
     struct rs_listing listing;
     __u32 listed_pid; /* 0 for all */

@@ -55,11 +55,19 @@ enum rs_thread_state {
     RS_THREAD_ZOMBIE,
 };
 
+enum rs_switch {
+    RS_SWITCH_IN = 1,
+    RS_SWITCH_OUT,
+};
+
+#define RS_CHOSEN_THREADS 16
+
 /* What a listing is to hold. */
 struct rs_listing {
     __u8 with_frames;
-    __u8 first_waits_only; /* targets that have not run since the wait window opened */
-    __u8 slot;             /* whose window that is */
+    __u8 first_waits_only;           /* targets that have not run since the wait window opened */
+    __u8 slot;                       /* whose window that is */
+    __u32 chosen[RS_CHOSEN_THREADS]; /* if the first is not 0, only the threads with these ids */
 };
 
 /* One thread of a listing, followed by its kernel frames. */
@@ -75,6 +83,7 @@ struct rs_thread {
     __s32 system_call; /* negative outside one */
     __u64 switches;
     __u64 image;
+    __u64 code_pages; /* of its process; 0 once it has let go of its memory */
     __u64 stack_top;
     __u64 thread_pointer;
     struct rs_registers registers;

@@ -2,14 +2,15 @@
 import json
 import statistics
 import time
+from pathlib import Path
 
 RUNS = 5
 ROUND_TRIPS = 100000
 
 
-def disturbance(rig, program, command):
+def disturbance(rig, crowd, command):
     """Returns the EINTRs caused, the busy thread's longest stall, and the command's own time."""
-    with rig.started(program, "epoll", 200) as target:
+    with rig.started(*crowd) as target:
         def ask():
             print(file=target.stdin, flush=True)
             return json.loads(target.stdout.readline())
@@ -20,23 +21,24 @@ def disturbance(rig, program, command):
         seconds = rig.seconds(*command, target.pid, runs=1)
         time.sleep(0.1)
         seen = ask()
-        return seen["interrupted"], seen["longest_stop"] / 1e6, seconds
+        names = [path.read_text() for path in Path(f"/proc/{target.pid}/task").glob("*/comm")]
+        return (seen["interrupted"] + names.count("interrupted\n"), seen["longest_stop"] / 1e6,
+                seconds)
 
 
-def snapshots(rig):
-    program = rig.compile("crowd", "e2e/workloads/crowd.c")
+def snapshots(rig, label, crowd, stall_share):
     tools = {
         "ours": [rig.ringside, "snapshot", "-p"],
-        "gdb": ["timeout", "-s", "KILL", 120, "gdb", "-nx", "-batch", "-ex", "thread apply all bt",
+        "gdb": ["timeout", "-s", "KILL", 300, "gdb", "-nx", "-batch", "-ex", "thread apply all bt",
                 "-iex", "set debuginfod enabled off", "-p"],
     }
-    runs = {name: [disturbance(rig, program, command) for _ in range(RUNS)]
+    runs = {name: [disturbance(rig, crowd, command) for _ in range(RUNS)]
             for name, command in tools.items()}
     ours, gdb = ([statistics.median(column) for column in zip(*runs[name])] for name in tools)
-    rig.figure("snapshot: EINTRs", max(run[0] for run in runs["ours"]), at_most=0,
+    rig.figure(f"{label}: EINTRs", max(run[0] for run in runs["ours"]), at_most=0,
                detail=f"against {gdb[0]} for gdb")
-    rig.ratio("snapshot: the busy thread's stall", ours[1], gdb[1], "ms", 1 / 50, "gdb")
-    rig.ratio("snapshot: time in all", ours[2], gdb[2], "s", 1, "gdb")
+    rig.ratio(f"{label}: the busy thread's stall", ours[1], gdb[1], "ms", stall_share, "gdb")
+    rig.ratio(f"{label}: time in all", ours[2], gdb[2], "s", 1, "gdb")
 
 
 def ping_pong(rig):
@@ -53,5 +55,8 @@ def ping_pong(rig):
 
 
 def run(rig):
-    snapshots(rig)
+    source = "e2e/workloads/crowd.c"
+    snapshots(rig, "200 asleep", [rig.compile("crowd", source), "epoll", 200], 1 / 50)
+    waking = rig.compile("waking", source, rig.root / "tests/e2e/workloads/wakers.c", "-DWAKERS=2000")
+    snapshots(rig, "2,000 waking", [waking, "epoll", 0], 1 / 100)
     ping_pong(rig)

@@ -35,9 +35,14 @@ def named(taken, name):
     return [thread for thread in taken["threads"] if thread["name"] == name]
 
 
+def with_wakers(count):
+    """Arguments for the compiler, which give a workload that many threads that wake now and then."""
+    return ["wakers.c", f"-DWAKERS={count}"] if count else []
+
+
 class Crowd:
-    def __init__(self, scene, count, asleep=0, prefix=()):
-        self.process = spawn(*prefix, cc("crowd", "crowd.c"), scene, count)
+    def __init__(self, scene, count, asleep=0, prefix=(), wakers=0):
+        self.process = spawn(*prefix, cc("crowd", "crowd.c", *with_wakers(wakers)), scene, count)
         self.pid = self.process.pid
         assert self.process.stdout.readline() == "ready\n"
         wait_until(lambda: states(self.pid).count("S") >= asleep, "the threads to sleep")

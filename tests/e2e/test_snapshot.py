@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from crowd import Crowd, is_free, named, snapshot, states
+from crowd import Crowd, is_free, named, snapshot, states, with_wakers
 from harness import (RINGSIDE, after_mounting, cc, finish, library, need, only_child, ringside, run,
                      spawn, wait_until)
 from traces import CANCELLABLE, MAIN, THREAD, Trace, user_part
@@ -58,9 +58,23 @@ def test_stacks_agree_with_gdb():
     assert len(ours) == 201 and ours == theirs
 
 
-def test_a_token_is_seen_with_exactly_one_thread():
+@pytest.mark.parametrize("without", ["", "process-iterator"], ids=["full", "basic"])
+def test_sleepers_that_keep_waking_are_not_stopped(without, monkeypatch):
+    monkeypatch.setenv("RINGSIDE_WITHOUT", without)
+    crowd = Crowd("epoll", 0, wakers=2000)
+    for _ in range(3):
+        taken = snapshot(crowd.pid)
+        assert taken["exact"] and len(taken["threads"]) == 2002
+        for thread in named(taken, "waker"):
+            assert re.match(f"{THREAD};waker", path_of(thread))
+    # One that is still on its CPU at a second look is stopped, and may then be entering its wait.
+    assert len(named(snapshot(crowd.pid), "interrupted")) < 20
+
+
+@pytest.mark.parametrize("wakers", [0, 500])
+def test_a_token_is_seen_with_exactly_one_thread(wakers):
     players = 8
-    crowd = Crowd("token", players)
+    crowd = Crowd("token", players, wakers=wakers)
     seen = set()
     for _ in range(40):
         taken = snapshot(crowd.pid)
@@ -104,6 +118,13 @@ def test_mutex_holders_and_deadlock(kind):
     assert re.search(r'"ring 2" waits for mutex 0x\w+, held by \d+ "ring 0"', text)
 
 
+def test_a_deadlock_among_many_threads():
+    process = spawn(cc("locks", "locks.c", *with_wakers(1000)), "plain")
+    assert process.stdout.readline() == "ready\n"
+    wait_until(lambda: states(process.pid) == ["S"] * 1008, "the threads to get stuck")
+    expect_locks(snapshot(process.pid))
+
+
 def test_mutex_holders_in_another_pid_namespace():
     expect_locks(snapshot(stuck_threads("plain", "unshare", "--pid", "--fork", "--kill-child")))
 
@@ -133,9 +154,10 @@ def test_a_handler_on_a_signal_stack_has_its_callers():
     assert re.match(f"{THREAD};on_signal_stack;raise;.*;stuck_handler;idle", path_of(thread))
 
 
-def test_a_library_that_keeps_being_swapped_has_its_own_names():
+@pytest.mark.parametrize("wakers", [0, 100])
+def test_a_library_that_keeps_being_swapped_has_its_own_names(wakers):
     libraries = [library(f"{leaf}.so", leaf=leaf) for leaf in ("alpha", "omega")]
-    process = spawn(cc("app", "plugins.c"), "reload", 10**9, 1, *libraries)
+    process = spawn(cc("app", "plugins.c", *with_wakers(wakers)), "reload", 10**9, 1, *libraries)
     stacks = [snapshot(process.pid)["threads"][0]["stack"] for _ in range(30)]
     pairs = {(stack[stack.index(leaf) - 2], leaf)
              for stack in stacks for leaf in ("alpha", "omega") if leaf in stack}
@@ -150,8 +172,9 @@ def test_five_thousand_threads():
 
 
 @pytest.mark.parametrize("scene, count", [("churn", 3), ("tick", 50)])
-def test_threads_that_never_keep_still(scene, count):
-    crowd = Crowd(scene, count)
+@pytest.mark.parametrize("wakers", [0, 500])
+def test_threads_that_never_keep_still(scene, count, wakers):
+    crowd = Crowd(scene, count, wakers=wakers)
     for _ in range(8):
         taken = snapshot(crowd.pid)
         assert taken["exact"]

@@ -49,6 +49,7 @@ struct kernel {
     struct shared_links lifecycle; /* the kernel itself is its one user */
     struct shared_links waits;
     struct shared_links moves;
+    struct shared_links watch; /* a snapshot is its one user */
 };
 
 /* Returns -EPROTO if the program says that it failed. */

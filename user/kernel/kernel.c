@@ -83,6 +83,7 @@ static int size_maps(const struct kernel *kernel, const struct kernel_options *o
         {bpf->maps.rings, options->cpu_count},
         {bpf->maps.worlds, (uint32_t)kernel_world_count(options)},
         {bpf->maps.accounts, options->waiting_threads},
+        {bpf->maps.switched_threads, options->watched_threads},
         {bpf->maps.rows, options->rows},
         {bpf->maps.mappings, options->mappings},
         {bpf->maps.processes, options->processes},
@@ -111,6 +112,9 @@ static void choose_programs(const struct object *bpf, const struct kernel_option
         bpf->progs.on_change_cgroup};
     for (size_t i = 0; i < COUNT_OF(for_recording); i++)
         bpf_program__set_autoload(for_recording[i], recording);
+    bpf_program__set_autoload(bpf->progs.on_watched_switch, options->watched_threads > 0);
+    if (options->watched_threads)
+        bpf_program__set_autoload(bpf->progs.on_choose_address, true);
     bpf_program__set_autoload(bpf->progs.identify_recorder, true);
     bpf_program__set_autoload(bpf->progs.name_address, true);
     bpf_program__set_autoload(bpf->progs.list_threads, !recording || options->waiting_threads);
@@ -178,7 +182,7 @@ int kernel_create(const struct kernel_options *options, struct kernel **result, 
 {
     int status = kernel_check_privileges(error);
     /* For the programs, maps and links, each CPU's ring and events, and a few files. */
-    unsigned descriptors = options->listing_only ? 36 : 64 + 3 * cpus_count(options->online);
+    unsigned descriptors = options->listing_only ? 42 : 68 + 3 * cpus_count(options->online);
     status = status ? status : file_check_spare(descriptors, error);
     status = status ? status : kernel_check_btf(error);
     if (status)

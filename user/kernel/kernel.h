@@ -19,7 +19,8 @@
 #define KERNEL_WORLD_SIZE ((size_t)224 << 10) /* a little more than one working space */
 
 struct kernel_options {
-    bool listing_only; /* only kernel_list_threads will be used, and the rest here is ignored */
+    bool listing_only; /* for a snapshot, which needs none of the options but `watched_threads` */
+    uint32_t watched_threads; /* the room for kernel/switches.h, or 0 to do without */
     const struct cpus *online;
     unsigned cpu_count;     /* one more than the highest number that a CPU could have */
     unsigned private_cpus;  /* those below this number have working spaces of their own */

@@ -25,6 +25,7 @@
     X(on_hotplug)              \
     X(on_migrate)              \
     X(on_first_placing)        \
+    X(on_watched_switch)       \
     X(on_switch)               \
     X(on_resume)               \
     X(on_waking)               \
@@ -37,16 +38,17 @@
     X(on_hrtimer_expire_entry) \
     X(on_hrtimer_expire_exit)
 
-#define EACH_MAP(X) \
-    X(cpus)         \
-    X(rings)        \
-    X(worlds)       \
-    X(processes)    \
-    X(dying)        \
-    X(accounts)     \
-    X(tables)       \
-    X(mappings)     \
-    X(rows)         \
+#define EACH_MAP(X)     \
+    X(cpus)             \
+    X(rings)            \
+    X(worlds)           \
+    X(processes)        \
+    X(dying)            \
+    X(switched_threads) \
+    X(accounts)         \
+    X(tables)           \
+    X(mappings)         \
+    X(rows)             \
     X(pythons)
 
 #define PROGRAM_MEMBER(name) struct bpf_program *name;

@@ -9,20 +9,23 @@
 #define READ_SIZE 32768
 #define WRITERS_TIMEOUT_NS NS_PER_SECOND
 
-/* Where the kernel can list only all threads, the program leaves out those of other processes. */
-static int link_iterator(const struct bpf_program *program, pid_t pid)
+/*
+ * `only` names a thread, a process or neither. Where the kernel can list only all threads, the
+ * program leaves out the others.
+ */
+static int link_iterator(const struct bpf_program *program, union bpf_iter_link_info only)
 {
-    union bpf_iter_link_info only = {.task.pid = (uint32_t)pid};
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &only, .iter_info_len = sizeof(only));
     int fd = bpf_program__fd(program);
-    int link = pid ? bpf_link_create(fd, 0, BPF_TRACE_ITER, &options) : -E2BIG;
+    int link =
+        only.task.pid || only.task.tid ? bpf_link_create(fd, 0, BPF_TRACE_ITER, &options) : -E2BIG;
     return link == -E2BIG ? bpf_link_create(fd, 0, BPF_TRACE_ITER, NULL) : link;
 }
 
-static int iterate(const struct bpf_program *program, pid_t pid, struct buffer *out)
+static int append_listing(const struct bpf_program *program, union bpf_iter_link_info only,
+                          struct buffer *out)
 {
-    out->size = 0;
-    AUTO_CLOSE int link = link_iterator(program, pid);
+    AUTO_CLOSE int link = link_iterator(program, only);
     AUTO_CLOSE int fd = link < 0 ? link : bpf_iter_create(link);
     if (fd < 0)
         return fd;
@@ -37,12 +40,39 @@ static int iterate(const struct bpf_program *program, pid_t pid, struct buffer *
     }
 }
 
+static int iterate(const struct bpf_program *program, pid_t pid, struct buffer *out)
+{
+    out->size = 0;
+    return append_listing(program, (union bpf_iter_link_info){.task.pid = (uint32_t)pid}, out);
+}
+
 int kernel_list_threads(struct kernel *kernel, pid_t pid, struct rs_listing what,
                         struct buffer *out)
 {
     kernel->bpf.shared->listing = what;
     kernel->bpf.shared->listed_pid = (uint32_t)pid;
     return iterate(kernel->bpf.progs.list_threads, kernel->tier == KERNEL_TIER_FULL ? pid : 0, out);
+}
+
+int kernel_list_chosen_threads(struct kernel *kernel, pid_t pid, const struct pid_list *threads,
+                               bool with_frames, struct buffer *out)
+{
+    /* The full tier goes straight to one thread. The basic tier passes all, so it takes several. */
+    bool is_direct = kernel->tier == KERNEL_TIER_FULL;
+    size_t step = is_direct ? 1 : RS_CHOSEN_THREADS;
+    kernel->bpf.shared->listed_pid = (uint32_t)pid;
+    out->size = 0;
+    for (size_t at = 0; at < threads->pids.count; at += step) {
+        struct rs_listing what = {.with_frames = with_frames};
+        memcpy(what.chosen, threads->pids.items + at,
+               MIN(step, threads->pids.count - at) * sizeof(pid_t));
+        kernel->bpf.shared->listing = what;
+        union bpf_iter_link_info only = {.task.tid = is_direct ? what.chosen[0] : 0};
+        int status = append_listing(kernel->bpf.progs.list_threads, only, out);
+        if (status)
+            return status;
+    }
+    return 0;
 }
 
 const struct rs_thread *kernel_next_thread(struct cursor *listing)

@@ -11,10 +11,14 @@
 #include "base/buffer.h"
 #include "base/cursor.h"
 #include "kernel/kernel.h"
+#include "os/pid_list.h"
 
 /* Replaces the contents of `out`. With a `pid` of 0, lists every process's threads. */
 int kernel_list_threads(struct kernel *kernel, pid_t pid, struct rs_listing what,
                         struct buffer *out);
+/* A listing of only these threads of the process, or those of them that still exist. */
+int kernel_list_chosen_threads(struct kernel *kernel, pid_t pid, const struct pid_list *threads,
+                               bool with_frames, struct buffer *out);
 /* The next thread of a listing, or NULL. */
 const struct rs_thread *kernel_next_thread(struct cursor *listing);
 

@@ -12,6 +12,9 @@
 #include "trace/reader.h"
 
 #define MAX_ATTEMPTS 100
+/* Fewer can be listed, and their maps read, in the time that a hold takes anyway. */
+#define THREADS_WORTH_A_WATCH 64
+#define ROOM_FOR_NEW_THREADS 1024
 
 struct taking {
     struct hold *hold;
@@ -43,8 +46,12 @@ static void taking_deinit(struct taking *taking)
 
 static int prepare(struct taking *taking, struct error *error)
 {
-    int status =
-        kernel_create(&(struct kernel_options){.listing_only = true}, &taking->kernel, error);
+    struct kernel_options options = {.listing_only = true};
+    struct procfs_status target;
+    if (procfs_read_status(taking->hold->procfs, taking->hold->pid, &target) == 0 &&
+        target.threads >= THREADS_WORTH_A_WATCH)
+        options.watched_threads = target.threads + ROOM_FOR_NEW_THREADS;
+    int status = kernel_create(&options, &taking->kernel, error);
     if (status)
         return status;
     taking->binaries.budget = &taking->budget;

@@ -70,11 +70,12 @@ static void put_thread(const struct writing *writing, const struct instant_threa
     if (thread->captured && sample->user_frames)
         finish_stack(&writing->context, writing->process, sample, stack);
 
+    bool runs = thread->held || thread->copy->thread.state == RS_THREAD_RUNNING;
     struct scribe_sample entry = {
         .pid = sample->pid,
         .tid = sample->tid,
         .stack = {stop_reason(stack->stop), stack->places, stack->count,
-                  sample_kernel_frames(sample), thread->held ? 0 : sample->kernel_frames,
+                  sample_kernel_frames(sample), runs ? 0 : sample->kernel_frames,
                   .naming.time = sample->time},
         .taken = {.unwinder = sample->has_copy ? TRACE_UNWINDER_USER : TRACE_UNWINDER_NONE,
                   .sequence = sequence,

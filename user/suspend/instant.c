@@ -3,66 +3,66 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
+#include "kernel/switches.h"
 #include "os/clock.h"
+#include "suspend/haste.h"
+#include "suspend/roster.h"
 
 #define DEADLINE_NS NS_PER_SECOND
 #define POLL_NS 20000
+/* A thread that outdates this many copies is stopped. */
+#define MOVES_TO_STOP 4
 /* Rounds that sleepers may spoil before those that moved are stopped; and before all are. */
 #define ROUNDS_TO_STOP_MOVERS 4
 #define ROUNDS_TO_STOP_ALL 12
-
-#define MAX_STACK (8 * MIB)
-#define MAX_STACK_WHEN_SHORT (64 * KIB)
-#define PLENTY_OF_BYTES (256 * MIB)
+/*
+ * Stopping a thread costs tens of microseconds. So with many threads more rounds are worth trying:
+ * each of the rounds above counts only once it has had this much CPU time for every thread.
+ */
+#define PATIENCE_PER_THREAD_NS 1000
+#define WATCHED_ATTEMPTS 3
+/* Listing one thread by itself costs about as much as this many in a listing of all. */
+#define LONE_LISTING_COST 8
 
 struct capture {
     struct instant *instant;
     struct kernel *kernel;
     struct hold *hold;
-    struct runtime_reader *reader;
-    struct map copies; /* by tid */
-    size_t bytes;
+    bool watched;
+    struct roster roster;
     struct buffer listing;
+    uint64_t listings;
+    struct map switches;
+    struct pid_list chosen; /* to be listed */
     struct pid_list to_stop;
+    uint64_t image;        /* of the first thread seen */
+    uint32_t thread_count; /* as the kernel had it at the last thread seen, like `code_pages` */
+    uint64_t code_pages;
+    bool wants_census; /* some thread is unknown, so the next round must list them all */
+    struct haste haste;
+    uint64_t deadline; /* 0 while sleepers are still being caught up with, and none is stopped */
     unsigned spoilt_rounds;
+    uint64_t spoilt_time; /* the CPU time that those took */
     uint64_t first_stop;
-    uint64_t image; /* of the first thread seen */
     /* Of the round in hand. */
-    bool has_frames;
-    bool wants_frames;
-    bool spoilt;  /* a thread that we do not hold is new or has moved */
-    bool pending; /* a thread that we hold has not come to rest, or has only just */
-    bool failed;
+    size_t copied;
+    bool pending; /* a thread that we hold has not come to rest */
 };
 
 static void capture_deinit(struct capture *capture)
 {
-    map_for_each(entry, &capture->copies)
-        free(entry->pointer);
-    map_deinit(&capture->copies);
+    kernel_unwatch(capture->kernel);
+    roster_deinit(&capture->roster);
     buffer_deinit(&capture->listing);
+    map_deinit(&capture->switches);
+    pid_list_deinit(&capture->chosen);
     pid_list_deinit(&capture->to_stop);
 }
 
-static void forget(struct capture *capture, uint32_t tid)
+static bool has_lost_patience(const struct capture *capture, unsigned rounds)
 {
-    struct sleeper *copy = map_get_pointer(&capture->copies, tid);
-    map_remove(&capture->copies, tid);
-    capture->bytes -= copy ? copy->size : 0;
-    free(copy);
-}
-
-static void take_copy(struct capture *capture, const struct rs_thread *thread)
-{
-    struct sleeper *copy =
-        runtime_reader_copy(capture->reader, thread,
-                            capture->bytes < PLENTY_OF_BYTES ? MAX_STACK : MAX_STACK_WHEN_SHORT);
-    if (copy && map_put_pointer(&capture->copies, thread->tid, copy) == 0) {
-        capture->bytes += copy->size;
-        return;
-    }
-    free(copy);
-    capture->failed = true;
+    return capture->spoilt_rounds >= rounds &&
+           capture->spoilt_time >= rounds * capture->roster.threads.count * PATIENCE_PER_THREAD_NS;
 }
 
 static bool is_held(const struct capture *capture, uint32_t tid)
@@ -70,115 +70,308 @@ static bool is_held(const struct capture *capture, uint32_t tid)
     return map_get(&capture->hold->stopped, tid);
 }
 
-static void look_at(struct capture *capture, const struct rs_thread *thread)
+static bool keeps_its_copy(const struct capture *capture, const struct roster_thread *known,
+                           const struct rs_thread *thread)
 {
-    const struct sleeper *copy = map_get_pointer(&capture->copies, thread->tid);
-    if (is_held(capture, thread->tid)) {
-        /* It may still switch on its way to the stop, but it runs none of its own code. */
-        if (copy)
-            return;
-        capture->pending = true;
-        if (thread->still)
-            take_copy(capture, thread);
-        return;
-    }
-    bool runs = !thread->still || thread->state == RS_THREAD_RUNNING;
-    bool stop_all =
-        capture->spoilt_rounds >= ROUNDS_TO_STOP_ALL && thread->state == RS_THREAD_SLEEPING;
-    if (copy && sleeper_is_undisturbed(copy, thread) && !stop_all)
-        return;
-
-    forget(capture, thread->tid);
-    capture->spoilt = true;
-    bool stoppable = thread->state != RS_THREAD_ZOMBIE && thread->state != RS_THREAD_TRACED;
-    if (stoppable && (runs || capture->spoilt_rounds >= ROUNDS_TO_STOP_MOVERS))
-        capture->failed |= array_push(&capture->to_stop.pids, (pid_t)thread->tid) != 0;
-    else if (capture->has_frames && thread->still)
-        take_copy(capture, thread);
-    else
-        capture->wants_frames = true;
+    /* A held thread may still switch on its way to the stop, but it runs none of its own code. */
+    if (!known->copy || known->held)
+        return known->copy;
+    if (has_lost_patience(capture, ROUNDS_TO_STOP_ALL) && thread->state == RS_THREAD_SLEEPING)
+        return false;
+    return sleeper_is_undisturbed(known->copy, thread);
 }
 
-static void load_maps(const struct capture *capture)
+static int settle(struct capture *capture, const struct rs_thread *thread)
 {
-    procfs_load(capture->hold->procfs, capture->instant->maps_tid, "maps", &capture->instant->maps);
+    capture->copied++;
+    return roster_settle(&capture->roster, thread);
+}
+
+/* Copies an unsettled thread, has it stopped, or leaves it for the next round. */
+static int decide(struct capture *capture, struct roster_thread *known,
+                  const struct rs_thread *thread)
+{
+    known->seen = *thread;
+    known->held = is_held(capture, thread->tid);
+    if (known->held) {
+        capture->pending |= !thread->still;
+        return thread->still ? settle(capture, thread) : 0;
+    }
+    /* One that has been woken and waits for a CPU is still where it slept. */
+    bool runs = !thread->still || (thread->state == RS_THREAD_RUNNING && thread->system_call < 0);
+    /* Most sleepers that wake are asleep again by the next round, and need never be stopped. */
+    bool is_restless = (runs && known->was_running) || known->moves >= MOVES_TO_STOP ||
+                       has_lost_patience(capture, ROUNDS_TO_STOP_MOVERS);
+    known->was_running = runs;
+    bool is_stoppable = thread->state != RS_THREAD_ZOMBIE && thread->state != RS_THREAD_TRACED;
+    if (capture->deadline && is_restless && is_stoppable)
+        return array_push(&capture->to_stop.pids, (pid_t)thread->tid);
+    return runs ? 0 : settle(capture, thread);
+}
+
+static int look_at(struct capture *capture, const struct rs_thread *thread, bool has_frames)
+{
+    capture->image = capture->image ? capture->image : thread->image;
+    if (thread->image != capture->image)
+        return -EAGAIN;
+    capture->thread_count = thread->thread_count;
+    capture->code_pages = thread->code_pages ? thread->code_pages : capture->code_pages;
+    struct roster_thread *known = roster_find_or_add(&capture->roster, thread);
+    if (!known)
+        return -ENOMEM;
+    known->listing = capture->listings;
+    if (keeps_its_copy(capture, known, thread))
+        return 0;
+    if (roster_unsettle(&capture->roster, thread->tid))
+        return -ENOMEM;
+    return has_frames ? decide(capture, known, thread) : 0;
+}
+
+#define for_each_listed(thread, listing)                                    \
+    for (struct cursor in_ = cursor_over((listing)->data, (listing)->size); \
+         ((thread) = kernel_next_thread(&in_));)
+
+static int look_at_listing(struct capture *capture, bool has_frames)
+{
+    capture->listings++;
+    const struct rs_thread *thread;
+    for_each_listed(thread, &capture->listing) {
+        int status = look_at(capture, thread, has_frames);
+        if (status)
+            return status;
+    }
+    return 0;
+}
+
+/* Kernel stacks are most of a listing's cost, so a listing that only checks goes without. */
+static int list_all(struct capture *capture, bool with_frames)
+{
+    int status =
+        kernel_list_threads(capture->kernel, capture->hold->pid,
+                            (struct rs_listing){.with_frames = with_frames}, &capture->listing);
+    if (status)
+        return status;
+    status = look_at_listing(capture, with_frames);
+    if (status)
+        return status;
+    roster_keep_listed(&capture->roster, capture->listings);
+    bool is_alive = roster_find_living(&capture->roster);
+    if (!is_alive && hold_target_is_gone(capture->hold))
+        return -ESRCH;
+    /* A listing can end early if threads leave meanwhile. */
+    capture->wants_census = !is_alive || capture->roster.threads.count != capture->thread_count;
+    return 0;
+}
+
+static int list_chosen(struct capture *capture, bool with_frames)
+{
+    int status = kernel_list_chosen_threads(capture->kernel, capture->hold->pid, &capture->chosen,
+                                            with_frames, &capture->listing);
+    if (status)
+        return status;
+    status = look_at_listing(capture, with_frames);
+    if (status)
+        return status;
+    array_for_each(tid, &capture->chosen.pids) {
+        const struct roster_thread *known = roster_find(&capture->roster, (uint32_t)*tid);
+        if (!known || known->listing != capture->listings)
+            roster_remove(&capture->roster, (uint32_t)*tid);
+    }
+    return 0;
+}
+
+/* Unsettles each thread that has been on a CPU since its copy, and finds those that are new. */
+static int find_movers(struct capture *capture)
+{
+    if (!capture->watched)
+        return list_all(capture, false);
+    int status = kernel_take_switches(capture->kernel, &capture->switches);
+    if (status == -E2BIG || capture->wants_census || has_lost_patience(capture, ROUNDS_TO_STOP_ALL))
+        return list_all(capture, false);
+    if (status)
+        return status;
+    map_for_each(entry, &capture->switches) {
+        const struct roster_thread *known = roster_find(&capture->roster, (uint32_t)entry->key);
+        if (!(known && known->held) && roster_unsettle(&capture->roster, (uint32_t)entry->key))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int list_unsettled(struct capture *capture)
+{
+    const struct roster *roster = &capture->roster;
+    if (roster->unsettled.count * LONE_LISTING_COST >= roster->threads.count)
+        return list_all(capture, true);
+    capture->chosen.pids.count = 0;
+    map_for_each(entry, &roster->unsettled)
+        if (array_push(&capture->chosen.pids, (pid_t)entry->key))
+            return -ENOMEM;
+    return list_chosen(capture, true);
+}
+
+/* A thread that has been created and has never run shows only in the kernel's count. */
+static int check_count(struct capture *capture)
+{
+    struct roster *roster = &capture->roster;
+    /* Threads that have exited bring no count, so a new one is fetched through the main thread. */
+    if (roster->threads.count != capture->thread_count) {
+        capture->chosen.pids.count = 0;
+        if (array_push(&capture->chosen.pids, capture->hold->pid))
+            return -ENOMEM;
+        int status = list_chosen(capture, false);
+        if (status)
+            return status;
+    }
+    capture->wants_census |=
+        roster->threads.count != capture->thread_count || !roster_find_living(roster);
+    return 0;
+}
+
+static void load_maps(struct capture *capture)
+{
+    struct instant *instant = capture->instant;
+    instant->maps_tid = roster_find_living(&capture->roster);
+    procfs_load(capture->hold->procfs, instant->maps_tid, "maps", &instant->maps);
+}
+
+/* What the threads share. If the next round finds that none has moved, it proves this too. */
+static int read_shared_state(struct capture *capture)
+{
+    if (roster_read_mutexes(&capture->roster))
+        return -ENOMEM;
+    /* Each thread's stack is a mapping, so with many threads the maps are read after the hold. */
+    if (capture->watched)
+        return kernel_watch_code(capture->kernel, capture->code_pages);
+    load_maps(capture);
+    return 0;
+}
+
+/* Returns 1 unless it finds every thread settled. */
+static int catch_up(struct capture *capture)
+{
+    capture->instant->time = clock_now();
+    /* The first listing is needed with its frames. */
+    size_t known = capture->roster.threads.count;
+    bool was_complete = known && !capture->wants_census;
+    int status = known ? find_movers(capture) : 0;
+    if (status)
+        return status;
+    if (was_complete && !capture->wants_census && capture->roster.unsettled.count == 0 &&
+        capture->roster.threads.count == known)
+        return 0;
+    status = list_unsettled(capture);
+    if (status == 0 && capture->roster.unsettled.count == 0)
+        status = check_count(capture);
+    if (status == 0 && capture->roster.unsettled.count == 0)
+        status = read_shared_state(capture);
+    return status ? status : 1;
+}
+
+static int explain(const struct capture *capture, int status, struct error *error)
+{
+    pid_t pid = capture->hold->pid;
+    /* After an exec, thread ids, and so what is held, no longer mean what they did. */
+    if (status == -EAGAIN)
+        return error_set(error, status,
+                         "timeout: process %d keeps starting new programs; try again", pid);
+    if (status == -ESRCH)
+        return error_set(error, status, "no-such-process: process %d has ended", pid);
+    return error_system(error, status, status == -ENOMEM ? "copy the stacks" : "list the threads");
+}
+
+static int stop_restless(struct capture *capture, struct error *error)
+{
+    int status = hold_prepare(capture->hold, error);
+    if (status)
+        return status;
+    capture->first_stop = capture->first_stop ? capture->first_stop : clock_now();
+    return hold_stop_threads(capture->hold, &capture->to_stop, error);
+}
+
+static uint64_t own_cpu_time(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return clock_nanoseconds(time);
+}
+
+static void allow_stops(struct capture *capture)
+{
+    struct hold *hold = capture->hold;
+    struct error ignored; /* a stop tries again, and reports it */
+    if (capture->roster.unsettled.count)
+        (void)hold_prepare(hold, &ignored);
+    if (!hold->suspended)
+        haste_begin(&capture->haste, hold->holder);
+    capture->deadline = clock_now() + DEADLINE_NS;
 }
 
 /* Returns 1 while there is more to do. */
 static int run_round(struct capture *capture, struct error *error)
 {
-    /* Kernel stacks are most of a listing's cost, so a listing that only checks goes without. */
-    capture->has_frames = capture->wants_frames;
-    capture->wants_frames = capture->spoilt = capture->pending = false;
-    capture->to_stop.pids.count = 0;
-    capture->instant->time = clock_now();
-    pid_t pid = capture->hold->pid;
-    int status = kernel_list_threads(capture->kernel, pid,
-                                     (struct rs_listing){.with_frames = capture->has_frames},
-                                     &capture->listing);
-    if (status)
-        return error_system(error, status, "list the threads");
-
-    uint32_t count = 0;
-    uint32_t alive = 0;
-    uint32_t expected = 0;
-    bool all_copied = true;
-    const struct rs_thread *thread;
-    for (struct cursor in = cursor_over(capture->listing.data, capture->listing.size);
-         (thread = kernel_next_thread(&in)); count++) {
-        capture->image = capture->image ? capture->image : thread->image;
-        /* Thread ids, and so what is held, no longer mean what they did. */
-        if (thread->image != capture->image)
-            return error_set(error, -EAGAIN,
-                             "timeout: process %d keeps starting new programs; try again", pid);
-        look_at(capture, thread);
-        alive += thread->state != RS_THREAD_ZOMBIE;
-        if (alive == 1 && thread->state != RS_THREAD_ZOMBIE)
-            capture->instant->maps_tid = (pid_t)thread->tid;
-        all_copied &= map_get(&capture->copies, thread->tid) != 0;
-        expected = MAX(expected, thread->thread_count);
+    size_t last_copied = capture->roster.threads.count ? capture->copied : SIZE_MAX;
+    capture->copied = capture->to_stop.pids.count = 0;
+    capture->pending = false;
+    uint64_t start = own_cpu_time();
+    int status = catch_up(capture);
+    if (status <= 0)
+        return status ? explain(capture, status, error) : 0;
+    if (capture->deadline && !capture->pending) {
+        capture->spoilt_rounds++;
+        capture->spoilt_time += own_cpu_time() - start;
     }
-    if (capture->failed)
-        return error_system(error, -ENOMEM, "copy the stacks");
-    /* A listing can end early if threads leave meanwhile. */
-    capture->spoilt |= count != expected || alive == 0;
-    if (alive == 0 && hold_target_is_gone(capture->hold))
-        return error_set(error, -ESRCH, "no-such-process: process %d has ended", pid);
-    capture->spoilt_rounds += capture->spoilt;
-    capture->wants_frames |= capture->spoilt && capture->spoilt_rounds > 1;
-
-    /* The next round may be the last, and then proves these too. */
-    if (all_copied && (capture->spoilt || capture->pending))
-        load_maps(capture);
+    /* While each round has far fewer to copy than the last, a stop would only lengthen the hold. */
+    if (!capture->deadline && (capture->copied == 0 || capture->copied > last_copied / 2))
+        allow_stops(capture);
     if (capture->to_stop.pids.count) {
-        status = hold_prepare(capture->hold, error);
-        capture->first_stop = capture->first_stop ? capture->first_stop : clock_now();
-        status = status ? status : hold_stop_threads(capture->hold, &capture->to_stop, error);
+        status = stop_restless(capture, error);
+        return status ? status : 1;
     }
-    return status ? status : capture->spoilt || capture->pending;
+    if (capture->copied == 0 && capture->roster.unsettled.count)
+        clock_sleep(POLL_NS);
+    return 1;
 }
 
-/* Takes the threads of the last listing, while they are still held. */
-static int collect(struct capture *capture)
+/* Whether each thread that has run since the instant was seen to start only after it. */
+static bool were_all_at_rest(struct capture *capture)
 {
-    struct instant *instant = capture->instant;
-    const struct rs_thread *thread;
-    for (struct cursor in = cursor_over(capture->listing.data, capture->listing.size);
-         (thread = kernel_next_thread(&in));) {
-        if (array_reserve(&instant->threads, 1))
-            return -ENOMEM;
-        struct instant_thread taken = {.copy = map_get_pointer(&capture->copies, thread->tid),
-                                       .held = is_held(capture, thread->tid)};
-        map_remove(&capture->copies, thread->tid);
-        taken.captured = taken.copy != NULL;
-        taken.copy = taken.copy ? taken.copy : sleeper_copy(thread, 0);
-        if (!taken.copy)
-            return -ENOMEM;
-        if (taken.captured)
-            mutex_sight(&taken.copy->thread, &taken.mutex);
-        instant->threads.items[instant->threads.count++] = taken;
+    if (kernel_take_switches(capture->kernel, &capture->switches))
+        return false;
+    map_for_each(entry, &capture->switches) {
+        const struct roster_thread *known = roster_find(&capture->roster, (uint32_t)entry->key);
+        if (known && !known->held && entry->value != RS_SWITCH_IN)
+            return false;
     }
-    return 0;
+    const struct rs_thread *thread;
+    for_each_listed(thread, &capture->listing) {
+        const struct roster_thread *known = roster_find(&capture->roster, thread->tid);
+        if (known && !known->held && thread->image == capture->image &&
+            !sleeper_is_undisturbed(known->copy, thread) &&
+            !map_get(&capture->switches, thread->tid))
+            return false;
+    }
+    return true;
+}
+
+/* After the release: reads the maps, and returns whether they and the watch's word hold. */
+static bool confirm(struct capture *capture)
+{
+    load_maps(capture);
+    if (kernel_list_threads(capture->kernel, capture->hold->pid, (struct rs_listing){0},
+                            &capture->listing))
+        return false;
+    uint64_t code_pages = 0;
+    const struct rs_thread *thread;
+    for_each_listed(thread, &capture->listing)
+        if (thread->image == capture->image && thread->code_pages)
+            code_pages = thread->code_pages;
+    /* The program has ended since, so the caller's earlier reading is the last that there is. */
+    if (code_pages == 0)
+        capture->instant->maps.size = 0;
+    else if (code_pages < capture->code_pages || kernel_saw_code_replaced(capture->kernel))
+        return false;
+    return were_all_at_rest(capture);
 }
 
 static int compare_ids(const void *left, const void *right)
@@ -188,28 +381,63 @@ static int compare_ids(const void *left, const void *right)
     return COMPARE(a->copy->thread.tid, b->copy->thread.tid);
 }
 
+static int collect(struct capture *capture)
+{
+    struct instant *instant = capture->instant;
+    if (array_reserve(&instant->threads, capture->roster.threads.count))
+        return -ENOMEM;
+    map_for_each(entry, &capture->roster.threads) {
+        struct roster_thread *known = entry->pointer;
+        struct instant_thread taken = {known->copy, known->copy, known->held, known->mutex};
+        known->copy = NULL;
+        /* `seen` is without the frames that followed it in its listing. */
+        known->seen.kernel_frames = 0;
+        taken.copy = taken.copy ? taken.copy : sleeper_copy(&known->seen, 0);
+        if (!taken.copy)
+            return -ENOMEM;
+        instant->threads.items[instant->threads.count++] = taken;
+    }
+    array_sort(&instant->threads, compare_ids);
+    return 0;
+}
+
+/* Returns 1 if what the watch told could not be confirmed. */
+static int attempt(struct capture *capture, struct error *error)
+{
+    struct instant *instant = capture->instant;
+    int status = 1;
+    while (status == 1 && (!capture->deadline || clock_now() < capture->deadline))
+        status = run_round(capture, error);
+    instant->exact = status == 0;
+    if (status == 1) {
+        load_maps(capture);
+        status = roster_read_mutexes(&capture->roster) ? explain(capture, -ENOMEM, error) : 0;
+    }
+    hold_release_threads(capture->hold);
+    instant->paused += capture->first_stop ? clock_now() - capture->first_stop : 0;
+    haste_end(&capture->haste);
+    if (status)
+        return status;
+    if (capture->watched && instant->exact && !confirm(capture))
+        return 1;
+    return collect(capture) ? explain(capture, -ENOMEM, error) : 0;
+}
+
 int instant_capture(struct instant *instant, struct kernel *kernel, struct hold *hold,
                     struct runtime_reader *reader, struct error *error)
 {
     *instant = (struct instant){0};
-    CLEANUP(capture_deinit)
-    struct capture capture = {
-        .instant = instant, .kernel = kernel, .hold = hold, .reader = reader, .wants_frames = true};
-    int status = run_round(&capture, error);
-    for (uint64_t deadline = clock_now() + DEADLINE_NS; status == 1 && clock_now() < deadline;) {
-        size_t copies = capture.copies.count;
-        status = run_round(&capture, error);
-        if (status == 1 && !capture.spoilt && capture.copies.count == copies)
-            clock_sleep(POLL_NS);
+    int status = 1;
+    for (unsigned attempts = 0; status == 1; attempts++) {
+        CLEANUP(capture_deinit)
+        struct capture capture = {
+            .instant = instant, .kernel = kernel, .hold = hold, .roster.reader = reader};
+        capture.watched = attempts < WATCHED_ATTEMPTS && kernel_watch(kernel, hold->pid) == 0;
+        /* A fork takes longer once there are copies. If it fails, a stop tries again. */
+        if (capture.watched)
+            (void)hold_prepare(hold, error);
+        status = attempt(&capture, error);
     }
-    instant->exact = status == 0;
-    if (status == 1)
-        load_maps(&capture);
-    if (status >= 0)
-        status = collect(&capture) ? error_system(error, -ENOMEM, "copy the stacks") : 0;
-    hold_release_threads(hold);
-    instant->paused = capture.first_stop ? clock_now() - capture.first_stop : 0;
-    array_sort(&instant->threads, compare_ids);
     return status;
 }
 

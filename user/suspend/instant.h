@@ -2,10 +2,16 @@
  * Captures every thread of a process at one instant, at almost no cost to it.
  *
  * Stopping a sleeping thread makes some system calls fail with EINTR, so sleepers are copied where
- * they lie, and only threads that run are stopped. The threads are then listed again. If each is
- * either held, or on no CPU with the same count of switches as at its copy, then none has run
- * between the two listings, and any moment between them is the instant. A thread that has moved is
- * copied again, and in the end stopped. Nothing is unwound or named until all are released.
+ * they lie, and only threads that keep running are stopped. Each round looks for threads that have
+ * been on a CPU since their copy, and copies those again. When a round finds none, every copy was
+ * right as that round began, and that is the instant. Threads that keep moving are stopped in the
+ * end. Nothing is unwound or named until all are released.
+ *
+ * With few threads, a round lists them all and compares their counts of switches. With thousands,
+ * some would wake during every such listing. So the scheduler is watched (kernel/switches.h), and a
+ * round costs only as much as there are threads that have moved. The watch can miss a thread's
+ * arrival on a CPU, so one listing after the release confirms it. If that fails, or code has been
+ * unmapped by then, the capture starts again, and in the end does without the watch.
  *
  * One thread at a time.
  */
@@ -25,7 +31,7 @@ struct instant_thread {
 
 struct instant {
     uint64_t time;
-    uint64_t paused;    /* from telling the first thread to stop until all were released */
+    uint64_t paused;    /* from each first stop to the release that followed it */
     bool exact;         /* false if the deadline came first */
     struct buffer maps; /* the text of /proc/TID/maps, at the instant */
     pid_t maps_tid;

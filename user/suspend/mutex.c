@@ -1,6 +1,7 @@
 #include "suspend/mutex.h"
 
 #include <linux/futex.h>
+#include <stdbool.h>
 #include <sys/syscall.h>
 
 #include "rundown/sleeper.h"
@@ -21,19 +22,38 @@ struct mutex_start {
 #define KIND_PROTECT 0x40
 #define CEILING_SHIFT 19
 
+static int operation_of(const struct rs_thread *thread)
+{
+    return (int)thread->registers.value[RS_REG_ARGUMENT_2] & FUTEX_CMD_MASK;
+}
+
+static bool inherits_priority(const struct rs_thread *thread)
+{
+    return operation_of(thread) == FUTEX_LOCK_PI || operation_of(thread) == FUTEX_LOCK_PI2;
+}
+
+uint64_t mutex_awaited(const struct rs_thread *thread)
+{
+    /* A wait with a time limit goes on under the second name once it has been interrupted. */
+    if (thread->system_call != SYS_futex && thread->system_call != SYS_restart_syscall)
+        return 0;
+    uint32_t expected = (uint32_t)thread->registers.value[RS_REG_ARGUMENT_3];
+    /* A robust mutex is contended by a flag, and the others by a value. */
+    bool is_contended = expected & FUTEX_WAITERS || expected % (1u << CEILING_SHIFT) == CONTENDED;
+    bool waits = operation_of(thread) == FUTEX_WAIT || operation_of(thread) == FUTEX_WAIT_BITSET;
+    return inherits_priority(thread) || (waits && is_contended)
+               ? thread->registers.value[RS_REG_ARGUMENT_1]
+               : 0;
+}
+
 void mutex_sight(const struct rs_thread *thread, struct mutex_sighting *sighting)
 {
     *sighting = (struct mutex_sighting){0};
-    /* A wait with a time limit goes on under the second name once it has been interrupted. */
-    if (thread->system_call != SYS_futex && thread->system_call != SYS_restart_syscall)
+    uint64_t address = mutex_awaited(thread);
+    if (!address)
         return;
-    const __u64 *registers = thread->registers.value;
-    uint64_t address = registers[RS_REG_ARGUMENT_1];
-    int operation = (int)registers[RS_REG_ARGUMENT_2] & FUTEX_CMD_MASK;
-    uint32_t expected = (uint32_t)registers[RS_REG_ARGUMENT_3];
-    bool inherits = operation == FUTEX_LOCK_PI || operation == FUTEX_LOCK_PI2;
-    if (!inherits && operation != FUTEX_WAIT && operation != FUTEX_WAIT_BITSET)
-        return;
+    uint32_t expected = (uint32_t)thread->registers.value[RS_REG_ARGUMENT_3];
+    bool inherits = inherits_priority(thread);
 
     struct mutex_start mutex;
     if (sleeper_read_memory(thread->tid, address, &mutex, sizeof(mutex)) != sizeof(mutex) ||

@@ -10,5 +10,7 @@ struct mutex_sighting {
     uint32_t owner;   /* a thread's id in the target's own PID namespace */
 };
 
+/* From its registers alone: the address of the mutex that the thread may be waiting for, or 0. */
+uint64_t mutex_awaited(const struct rs_thread *thread);
 /* Other futexes can look the same by chance, so the caller should also check the stack. */
 void mutex_sight(const struct rs_thread *thread, struct mutex_sighting *sighting);
