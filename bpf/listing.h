@@ -80,6 +80,7 @@ int list_threads(struct bpf_iter__task *context)
     thread->stop = task_user_registers(world, task, &thread->registers);
     thread->system_call =
         thread->stop == RS_STOP_NONE ? arch_system_call(&world->raw_registers) : -1;
+    thread->first_argument = arch_first_argument(&world->raw_registers);
     thread->image = world->task.image;
     thread->code_pages = world->task.code_pages;
     thread->stack_top = world->task.stack_top;

@@ -78,6 +78,11 @@ static __always_inline __s32 arch_system_call(const struct pt_regs *raw)
     return raw->syscallno;
 }
 
+static __always_inline __u64 arch_first_argument(const struct pt_regs *raw)
+{
+    return raw->orig_x0;
+}
+
 /* Keeps loads in order, and stores. BPF has no fence but an atomic that returns a value. */
 static __always_inline void arch_keep_order(void)
 {

@@ -93,6 +93,11 @@ static __always_inline __s32 arch_system_call(const struct pt_regs *raw)
     return (__s32)raw->orig_rax;
 }
 
+static __always_inline __u64 arch_first_argument(const struct pt_regs *raw)
+{
+    return raw->rdi;
+}
+
 /* Keeps loads in order, and stores. The CPU does that by itself. */
 static __always_inline void arch_keep_order(void)
 {

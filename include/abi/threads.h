@@ -80,7 +80,8 @@ struct rs_thread {
     __u8 still; /* it was on no CPU while this was read */
     __u8 stop;  /* RS_STOP_NONE if its user stack can be unwound */
     __u8 kernel_frames;
-    __s32 system_call; /* negative outside one */
+    __s32 system_call;    /* negative outside one */
+    __u64 first_argument; /* of that call, whose result may have taken its register */
     __u64 switches;
     __u64 image;
     __u64 code_pages; /* of its process; 0 once it has let go of its memory */

@@ -95,6 +95,7 @@ SCENARIOS = {
     "page-faults": "ringside record -q -e page-faults -c 1 stacks threads 0",
     "waits": f"{RECORD} --off-cpu game 20 1 0",
     "snapshot": attached("crowd epoll 5", f"sleep 1; {SNAPSHOT}"),
+    "impatient": attached("impatient", f"for i in $(seq 10); do {SNAPSHOT}; done; kill -0 $pid"),
     "locks": attached("locks plain", f"sleep 1; {SNAPSHOT}"),
     "stopped-locks": attached("locks plain", f"sleep 1; kill -STOP $pid; {SNAPSHOT}"),
     "async": f"echo work 1500 | {RECORD} --async tasks",
@@ -132,6 +133,7 @@ def files(tmp_path_factory):
                      f"-DROUTINE={routine}", FRAME_POINTERS)
         for name, source in ("game", "ping_pong.c"), ("crowd", "crowd.c"), ("locks", "locks.c"):
             arm64.cc(name, source, SIGNED)
+        arm64.cc("impatient", "impatient.c")
         arm64.cc("tasks", "tasks.c", f"-I{ROOT}/include", str(arm64.HOME / "libringside.a"), SIGNED)
         for name in UNIT_TESTS:
             shutil.copy(arm64.make(f"tests/unit/{name}"), ".")
@@ -276,6 +278,12 @@ def test_snapshot(results):
     [busy] = named(taken, "busy")
     assert (busy["state"], busy["syscall"]) == ("running", None)
     assert re.match(f"{THREAD};busy", path_of(busy))
+
+
+def test_a_snapshot_causes_no_eintr(results):
+    taken = [json.loads(line) for line in output(results, "impatient").splitlines()]
+    assert len(taken) == 10 and any(snapshot["paused_ns"] for snapshot in taken)
+    assert len(taken[-1]["threads"]) == 2
 
 
 @pytest.mark.parametrize("name", ["locks", "stopped-locks"])

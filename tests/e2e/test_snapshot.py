@@ -67,8 +67,18 @@ def test_sleepers_that_keep_waking_are_not_stopped(without, monkeypatch):
         assert taken["exact"] and len(taken["threads"]) == 2002
         for thread in named(taken, "waker"):
             assert re.match(f"{THREAD};waker", path_of(thread))
-    # One that is still on its CPU at a second look is stopped, and may then be entering its wait.
-    assert len(named(snapshot(crowd.pid), "interrupted")) < 20
+    assert not named(snapshot(crowd.pid), "interrupted")
+
+
+def test_a_thread_that_is_stopped_as_it_enters_a_wait_gets_no_eintr():
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two CPUs")
+    process = spawn(cc("app", "impatient.c"))
+    assert process.stdout.readline() == "ready\n"
+    for _ in range(8):
+        wait_until(lambda: snapshot(process.pid)["paused_ns"], "a thread that has to be stopped")
+    wait_until(lambda: is_free(process.pid), "the release")
+    assert process.poll() is None, process.stderr.read()
 
 
 @pytest.mark.parametrize("wakers", [0, 500])

@@ -18,6 +18,7 @@
 /* After this, a thread that has been told to stop and still runs is busy in the kernel. */
 #define SETTLE_NS NS_PER_SECOND
 #define SETTLE_POLL_NS 200000
+#define RESTART_POLL_NS 50000
 #define MAX_REFUSALS 8
 
 static int no_such_process(pid_t pid, struct error *error)
@@ -57,6 +58,7 @@ static void end_holder(struct hold *hold)
         close(hold->channel);
     }
     map_deinit(&hold->stopped);
+    array_free(&hold->restarts);
     hold->holder = 0;
     hold->refusals = 0;
     hold->suspended = false;
@@ -77,8 +79,33 @@ static int exchange(struct hold *hold, struct holder_message *message)
     return 0;
 }
 
+/* Releases those that have reached their stop, and keeps the others. */
+static int restart_stopped(struct hold *hold)
+{
+    size_t kept = 0;
+    for (size_t at = 0; at < hold->restarts.count; at += HOLDER_BATCH) {
+        const struct hold_restart *batch = hold->restarts.items + at;
+        struct holder_message message = {.verb = HOLDER_RESTART,
+                                         .count = MIN(hold->restarts.count - at, HOLDER_BATCH)};
+        for (uint32_t i = 0; i < message.count; i++) {
+            message.tids[i] = batch[i].tid;
+            message.first_arguments[i] = batch[i].first_argument;
+        }
+        int status = exchange(hold, &message);
+        if (status)
+            return status;
+        for (uint32_t i = 0; i < message.count; i++)
+            if (message.tids[i] == EAGAIN)
+                hold->restarts.items[kept++] = batch[i];
+    }
+    hold->restarts.count = kept;
+    return 0;
+}
+
 static void release(struct hold *hold)
 {
+    array_for_each(restart, &hold->restarts)
+        map_remove(&hold->stopped, (uint64_t)restart->tid);
     struct holder_message message = {.verb = HOLDER_RELEASE};
     size_t left = hold->stopped.count;
     map_for_each(entry, &hold->stopped) {
@@ -89,6 +116,10 @@ static void release(struct hold *hold)
             break;
         message.count = 0;
     }
+    /* A thread that waits for a CPU has yet to fail its call, which can be mended only then. */
+    uint64_t deadline = clock_now() + SETTLE_NS;
+    while (restart_stopped(hold) == 0 && hold->restarts.count && clock_now() < deadline)
+        clock_sleep(RESTART_POLL_NS);
     end_holder(hold);
 }
 
@@ -175,6 +206,11 @@ int hold_stop_threads(struct hold *hold, const struct pid_list *threads, struct 
     if (status)
         end_holder(hold);
     return status;
+}
+
+int hold_restart_call(struct hold *hold, struct hold_restart restart)
+{
+    return hold->suspended ? 0 : array_push(&hold->restarts, restart);
 }
 
 void hold_release_threads(struct hold *hold)

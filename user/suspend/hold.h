@@ -17,6 +17,11 @@
 
 #define HOLDER_NAME "ringside-hold" /* of the child process that does the holding */
 
+struct hold_restart {
+    pid_t tid;
+    uint64_t first_argument;
+};
+
 struct hold {
     int procfs; /* borrowed */
     pid_t pid;
@@ -26,8 +31,9 @@ struct hold {
     uint64_t lease;
     uint64_t granted_until; /* the last lease that the holder confirmed ends no sooner */
     unsigned refusals;
-    struct map stopped; /* the threads that were told to stop */
-    bool suspended;     /* all of them were */
+    struct map stopped;                  /* the threads that were told to stop */
+    ARRAY(struct hold_restart) restarts; /* of some of those */
+    bool suspended;                      /* every thread was told to stop */
 };
 
 struct hold_report {
@@ -56,5 +62,7 @@ bool hold_target_is_gone(const struct hold *hold);
 int hold_prepare(struct hold *hold, struct error *error);
 /* Tells some threads to stop. One that is on no CPU afterwards will run no more of its own code. */
 int hold_stop_threads(struct hold *hold, const struct pid_list *threads, struct error *error);
+/* The release is to make this thread's system call again; see suspend/restart.h. */
+int hold_restart_call(struct hold *hold, struct hold_restart restart);
 /* Lets those go, unless the whole process is suspended. */
 void hold_release_threads(struct hold *hold);

@@ -13,6 +13,7 @@
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "suspend/hold.h"
+#include "suspend/restart.h"
 
 static long trace(int request, pid_t tid, long data)
 {
@@ -64,11 +65,16 @@ static int stop_thread(pid_t tid)
     return (int)(interrupted && seized ? seized : interrupted);
 }
 
-static int release_thread(pid_t tid)
+static int release_thread(const struct holder_message *message, uint32_t index)
 {
+    pid_t tid = message->tids[index];
     siginfo_t status = {0};
-    if (waitid(P_PID, (id_t)tid, &status, WSTOPPED | WNOHANG | WNOWAIT | __WALL) || !status.si_pid)
+    if (waitid(P_PID, (id_t)tid, &status, WSTOPPED | WNOHANG | WNOWAIT | __WALL))
+        return errno;
+    if (!status.si_pid)
         return EAGAIN;
+    if (message->verb == HOLDER_RESTART)
+        restart_call(tid, message->first_arguments[index]);
     bool for_signal = status.si_status >> 8 == 0;
     return (int)trace(PTRACE_DETACH, tid, for_signal ? status.si_status : 0);
 }
@@ -92,7 +98,7 @@ static _Noreturn void serve(int channel, pid_t parent)
             break;
         for (uint32_t i = 0; i < message.count; i++)
             message.tids[i] = message.verb == HOLDER_STOP ? stop_thread(message.tids[i])
-                                                          : release_thread(message.tids[i]);
+                                                          : release_thread(&message, i);
         send(0, &message, sizeof(message), MSG_NOSIGNAL);
     }
     _exit(0);

@@ -14,8 +14,9 @@
 
 enum holder_verb {
     HOLDER_STOP,
-    HOLDER_RELEASE, /* only a quick way; a thread that has not stopped yet is released by the exit
-                     */
+    /* Both refuse a thread that has not stopped yet, with EAGAIN. The holder's exit releases it. */
+    HOLDER_RELEASE,
+    HOLDER_RESTART, /* restart_call, and then the release */
 };
 
 /* Each request also renews the lease. The reply is the same, with an errno in place of each tid. */
@@ -24,6 +25,7 @@ struct holder_message {
     uint32_t verb;
     uint32_t count;
     pid_t tids[HOLDER_BATCH];
+    uint64_t first_arguments[HOLDER_BATCH]; /* for HOLDER_RESTART */
 };
 
 /* Returns its PID, and sets `channel`. It exits when that is closed, or when this thread ends. */

@@ -6,6 +6,7 @@
 #include "kernel/switches.h"
 #include "os/clock.h"
 #include "suspend/haste.h"
+#include "suspend/restart.h"
 #include "suspend/roster.h"
 
 #define DEADLINE_NS NS_PER_SECOND
@@ -87,6 +88,19 @@ static int settle(struct capture *capture, const struct rs_thread *thread)
     return roster_settle(&capture->roster, thread);
 }
 
+static int settle_held(struct capture *capture, const struct roster_thread *known,
+                       const struct rs_thread *thread)
+{
+    int status = settle(capture, thread);
+    /* Once all are stopped, one may have been long in its wait, whose time limit would start anew.
+     */
+    if (status || has_lost_patience(capture, ROUNDS_TO_STOP_ALL) ||
+        !restart_is_needed(&known->copy->thread))
+        return status;
+    return hold_restart_call(capture->hold,
+                             (struct hold_restart){(pid_t)thread->tid, thread->first_argument});
+}
+
 /* Copies an unsettled thread, has it stopped, or leaves it for the next round. */
 static int decide(struct capture *capture, struct roster_thread *known,
                   const struct rs_thread *thread)
@@ -95,7 +109,7 @@ static int decide(struct capture *capture, struct roster_thread *known,
     known->held = is_held(capture, thread->tid);
     if (known->held) {
         capture->pending |= !thread->still;
-        return thread->still ? settle(capture, thread) : 0;
+        return thread->still ? settle_held(capture, known, thread) : 0;
     }
     /* One that has been woken and waits for a CPU is still where it slept. */
     bool runs = !thread->still || (thread->state == RS_THREAD_RUNNING && thread->system_call < 0);
