@@ -82,8 +82,10 @@ static void read_number(struct cursor in)
     uint64_t value;
     if (text_parse_count(text, &value) == 0)
         require(value == strtoull(text, NULL, 10));
-    text_parse_duration(text, &value);
-    text_parse_size(text, &value);
+    const struct text_amount amounts[] = {text_read_duration(text), text_read_size(text),
+                                          text_read_quantity(text), text_read_rate(text)};
+    for (size_t i = 0; i < COUNT_OF(amounts); i++)
+        require(amounts[i].value <= 1ull << 62 && !(amounts[i].fault && amounts[i].value));
     struct cpus cpus;
     cpus_parse(text, &cpus);
 }

@@ -10,12 +10,27 @@
 #define KIB (1ull << 10)
 #define MIB (1ull << 20)
 
-/* Each takes the whole string, and returns -EINVAL for anything else or for a value too large. */
+/* Ends the text before its trailing white space, and returns where it starts after the leading. */
+char *text_trim(char *text);
+
+/* Digits alone, as programs write them. Returns -EINVAL for anything else, or for too many. */
 int text_parse_count(const char *text, uint64_t *count);
-/* "0.6" (seconds), "250us", "500ms", "30s", "5m", "2h". */
-int text_parse_duration(const char *text, uint64_t *nanoseconds);
-/* "4096", "64K", "1.5M", "1G", in powers of 1,024; "B" or "iB" may follow the letter. */
-int text_parse_size(const char *text, uint64_t *bytes);
+
+/* What a person typed. White space may stand round it, and before a unit. */
+struct text_amount {
+    uint64_t value; /* at most 2^62 */
+    bool has_unit;
+    const char *fault; /* why the text was refused, as a clause for a message; else NULL */
+};
+
+/* In nanoseconds, as Go, systemd and Prometheus write it: "0.6" (seconds), "1m30s", "2 days". */
+struct text_amount text_read_duration(const char *text);
+/* In bytes: "4096", "64K", "1.5 MB", "128Mi", "1TiB". Every unit is a power of 1,024. */
+struct text_amount text_read_size(const char *text);
+/* A number of things: "1000", "1,000", "1k", "2.5M". Not for an id, where a comma makes a list. */
+struct text_amount text_read_quantity(const char *text);
+/* In hertz: "99", "99Hz", "1,000", "1k", "1.5 kHz". */
+struct text_amount text_read_rate(const char *text);
 
 struct short_text {
     char text[32];

@@ -10,6 +10,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/shortage.h"
 #include "base/text.h"
 
@@ -105,19 +106,46 @@ void cli_parse(const struct argp *parser, int argc, char **argv, void *input)
 
 uint64_t cli_count(const char *option, const char *text, uint64_t lowest, uint64_t highest)
 {
+    AUTO_FREE char *copy = strdup(text);
+    if (!copy)
+        out_of_memory();
     uint64_t value;
-    if (text_parse_count(text, &value) || value < lowest || value > highest)
+    if (text_parse_count(text_trim(copy), &value) || value < lowest || value > highest)
         cli_usage_error("%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", option,
                         lowest, highest, text);
     return value;
 }
 
+static uint64_t accepted(const char *option, const char *text, struct text_amount amount,
+                         const char *wanted)
+{
+    if (amount.fault)
+        cli_usage_error("%s takes %s, not '%s': %s", option, wanted, text, amount.fault);
+    return amount.value;
+}
+
+static uint64_t from_one_to(const char *option, const char *text, uint64_t value, uint64_t highest)
+{
+    if (value < 1 || value > highest)
+        cli_usage_error("%s must be from 1 to %" PRIu64 ", not '%s'", option, highest, text);
+    return value;
+}
+
+uint64_t cli_quantity(const char *option, const char *text, uint64_t highest)
+{
+    uint64_t value = accepted(option, text, text_read_quantity(text), "a number such as 500 or 2M");
+    return from_one_to(option, text, value, highest);
+}
+
+uint64_t cli_rate(const char *option, const char *text, uint64_t highest)
+{
+    uint64_t value = accepted(option, text, text_read_rate(text), "a rate such as 99 or 1kHz");
+    return from_one_to(option, text, value, highest);
+}
+
 uint64_t cli_duration(const char *option, const char *text)
 {
-    uint64_t value;
-    if (text_parse_duration(text, &value))
-        cli_usage_error("%s takes a time such as 0.6, 500ms, 30s or 5m, not '%s'", option, text);
-    return value;
+    return accepted(option, text, text_read_duration(text), "a time such as 500ms, 30s or 1h30m");
 }
 
 uint64_t cli_positive_duration(const char *option, const char *text)
@@ -128,19 +156,37 @@ uint64_t cli_positive_duration(const char *option, const char *text)
     return value;
 }
 
+uint64_t cli_size(const char *option, const char *text)
+{
+    uint64_t value = accepted(option, text, text_read_size(text), "a size such as 512K, 64M or 1G");
+    if (value == 0)
+        cli_usage_error("%s must be more than 0", option);
+    return value;
+}
+
+uint64_t cli_duration_with_unit(const char *option, const char *text)
+{
+    uint64_t value = cli_positive_duration(option, text);
+    if (!text_read_duration(text).has_unit)
+        cli_usage_error("%s decides what is deleted, so '%s' needs a unit, as in 90s, 12h or 7d",
+                        option, text);
+    return value;
+}
+
+uint64_t cli_size_with_unit(const char *option, const char *text)
+{
+    uint64_t value = cli_size(option, text);
+    if (!text_read_size(text).has_unit)
+        cli_usage_error("%s decides what is deleted, so '%s' needs a unit, as in 500M or 2G",
+                        option, text);
+    return value;
+}
+
 void cli_refuse_terminal(void)
 {
     if (isatty(STDOUT_FILENO))
         cli_usage_error(
             "a trace is binary, and standard output is a terminal; redirect it, or give -o FILE");
-}
-
-uint64_t cli_size(const char *option, const char *text)
-{
-    uint64_t value;
-    if (text_parse_size(text, &value) || value == 0)
-        cli_usage_error("%s takes a size such as 512K, 64M or 1G, not '%s'", option, text);
-    return value;
 }
 
 int cli_catch_endings(int other)

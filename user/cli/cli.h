@@ -53,9 +53,14 @@ void cli_parse(const struct argp *parser, int argc, char **argv, void *input);
 
 /* Each exits if `text` is not what `option` takes. */
 uint64_t cli_count(const char *option, const char *text, uint64_t lowest, uint64_t highest);
+uint64_t cli_quantity(const char *option, const char *text, uint64_t highest); /* 1,000 or 2M */
+uint64_t cli_rate(const char *option, const char *text, uint64_t highest);     /* 99Hz or 1k */
 uint64_t cli_duration(const char *option, const char *text);
 uint64_t cli_positive_duration(const char *option, const char *text);
 uint64_t cli_size(const char *option, const char *text);
+/* For a limit past which data is deleted, where a guess at a bare number's unit would lose it. */
+uint64_t cli_duration_with_unit(const char *option, const char *text);
+uint64_t cli_size_with_unit(const char *option, const char *text);
 
 /* Exits if standard output, where a trace is to go, is a terminal. */
 void cli_refuse_terminal(void);

@@ -72,10 +72,14 @@ static int read_time(const struct http_question *question, const char *name, uin
                      struct error *error)
 {
     const char *text = parameter(question, name);
-    if (text && (text_parse_duration(text, time) || !*time || *time > INT64_MAX))
+    if (!text)
+        return 0;
+    struct text_amount amount = text_read_duration(text);
+    if (amount.fault || !amount.value)
         return error_set(error, -EINVAL,
-                         "bad-request: %s takes a time such as 0.5, 30 or 2m, not '%s'", name,
-                         text);
+                         "bad-request: %s takes a time such as 0.5, 30 or 2m, not '%s': %s", name,
+                         text, amount.fault ? amount.fault : "it must be more than 0");
+    *time = amount.value;
     return 0;
 }
 
