@@ -19,6 +19,7 @@ keep: 5m
 
 files:
   rotate: 10m
+  # It needs its unit, as `keep` does.
   retainSize: 512M
   # A folder on the node. If empty, the files go with the pod.
   hostPath: ""

@@ -52,8 +52,8 @@ spec:
             {{- with .Values.push }}
             - {{ printf "--push=%s" .url | quote }}
             {{- range $name := list "format" "every" "tenant" }}
-            {{- with get $.Values.push $name }}
-            - {{ printf "--push-%s=%v" $name . | quote }}
+            {{- with include "ringside.text" (get $.Values.push $name) }}
+            - {{ printf "--push-%s=%s" $name . | quote }}
             {{- end }}
             {{- end }}
             {{- with .credentialsKey }}
@@ -63,7 +63,7 @@ spec:
             - --push-ca=/etc/ringside/{{ . }}
             {{- end }}
             {{- range $name, $value := .labels }}
-            - {{ printf "--label=%s=%v" $name $value | quote }}
+            - {{ printf "--label=%s=%s" $name (include "ringside.text" $value) | quote }}
             {{- end }}
             {{- end }}
             {{- end }}
