@@ -28,9 +28,12 @@ struct term {
 
 static const char DIGITS[] = "0123456789";
 static const char SPACE[] = " \t\n\v\f\r";
+static const char BYTE_ORDER_MARK[] = "\ufeff";
 
 char *text_trim(char *text)
 {
+    if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        text += strlen(BYTE_ORDER_MARK);
     text += strspn(text, SPACE);
     size_t length = strlen(text);
     while (length && strchr(SPACE, text[length - 1]))

@@ -10,7 +10,7 @@
 #define KIB (1ull << 10)
 #define MIB (1ull << 20)
 
-/* Ends the text before its trailing white space, and returns where it starts after the leading. */
+/* Cuts white space off both ends in place, and a byte-order mark. Returns the new start. */
 char *text_trim(char *text);
 
 /* Digits alone, as programs write them. Returns -EINVAL for anything else, or for too many. */

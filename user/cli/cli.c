@@ -168,8 +168,9 @@ uint64_t cli_duration_with_unit(const char *option, const char *text)
 {
     uint64_t value = cli_positive_duration(option, text);
     if (!text_read_duration(text).has_unit)
-        cli_usage_error("%s decides what is deleted, so '%s' needs a unit, as in 90s, 12h or 7d",
-                        option, text);
+        cli_usage_error(
+            "%s decides what is thrown away, so '%s' needs a unit, as in 90s, 12h or 7d", option,
+            text);
     return value;
 }
 
@@ -177,7 +178,7 @@ uint64_t cli_size_with_unit(const char *option, const char *text)
 {
     uint64_t value = cli_size(option, text);
     if (!text_read_size(text).has_unit)
-        cli_usage_error("%s decides what is deleted, so '%s' needs a unit, as in 500M or 2G",
+        cli_usage_error("%s decides what is thrown away, so '%s' needs a unit, as in 500M or 2G",
                         option, text);
     return value;
 }

@@ -58,7 +58,7 @@ uint64_t cli_rate(const char *option, const char *text, uint64_t highest);     /
 uint64_t cli_duration(const char *option, const char *text);
 uint64_t cli_positive_duration(const char *option, const char *text);
 uint64_t cli_size(const char *option, const char *text);
-/* For a limit past which data is deleted, where a guess at a bare number's unit would lose it. */
+/* For a limit past which data is thrown away, where a guess at the unit would lose it. */
 uint64_t cli_duration_with_unit(const char *option, const char *text);
 uint64_t cli_size_with_unit(const char *option, const char *text);
 

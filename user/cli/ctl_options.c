@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
+#include "cli/variables.h"
 #include "daemon/settings.h"
 #include "export/export.h"
 
@@ -276,8 +277,9 @@ static void complete(struct ctl_options *options, const struct verb *verb)
 
 void ctl_options_parse(struct ctl_options *options, int argc, char **argv)
 {
-    const char *socket = getenv("RINGSIDE_SOCKET");
-    *options = (struct ctl_options){.socket = socket && *socket ? socket : CONTROL_DEFAULT_SOCKET,
+    char *socket = variables_get("RINGSIDE_SOCKET");
+    *options = (struct ctl_options){.socket = socket ? socket : CONTROL_DEFAULT_SOCKET,
+                                    .socket_variable = socket,
                                     .request = json_object()};
     struct parsing parsing = {.options = options};
     parse_up_to_verb(&parsing, argc, argv);
@@ -287,6 +289,7 @@ void ctl_options_parse(struct ctl_options *options, int argc, char **argv)
 
 void ctl_options_deinit(struct ctl_options *options)
 {
+    free(options->socket_variable);
     json_decref(options->request);
     start_options_deinit(&options->start);
 }

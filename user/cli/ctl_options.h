@@ -8,6 +8,7 @@
 
 struct ctl_options {
     const char *socket;
+    char *socket_variable; /* owned; may be NULL */
     const char *verb;
     const char *name;
     json_t *request;

@@ -102,6 +102,9 @@ static void parse(struct command_line *line, int argc, char **argv)
     pod_options_begin_set_up(words);
     cli_parse(&parser, (int)line->arguments.list.count, words, line);
     words[0] = command;
+    if (*line->arguments.fault.text)
+        cli_usage_error("%s", line->arguments.fault.text);
+    daemon_services_complete(&line->services);
 
     struct record_options *record = &line->start.record;
     daemon->engine = record->engine;
@@ -137,8 +140,10 @@ int cli_daemon(int argc, char **argv)
     int status = signals < 0 ? error_system(&error, -errno, "start the daemon")
                              : daemon_create(&line.daemon, &daemon, &error);
     status = status ? status : daemon_services_start(&line.services, &line.daemon, &error);
-    if (status == 0)
+    if (status == 0) {
         pod_options_end_set_up();
+        variables_warn_of_unknown(&line.arguments);
+    }
     status = status ? status : daemon_run(daemon, &error);
     daemon_services_stop(&line.services);
     daemon_destroy(daemon);

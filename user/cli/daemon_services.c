@@ -1,10 +1,12 @@
 #include "cli/daemon_services.h"
 
 #include <ctype.h>
+#include <strings.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/variables.h"
 #include "daemon/push_formats.h"
 
 #define MAX_LABEL_SIZE 1024
@@ -86,9 +88,11 @@ static void add_label(struct daemon_services *services, const char *text)
 static void add_labels(struct daemon_services *services, const char *list)
 {
     AUTO_FREE char *copy = strdup(list);
-    for (char *rest = copy, *label; (label = strsep(&rest, ","));)
+    for (char *rest = copy, *label; (label = strsep(&rest, ","));) {
+        label = text_trim(label);
         if (*label)
             add_label(services, label);
+    }
 }
 
 static uint64_t duration_within(const char *option, const char *text, const char *lowest)
@@ -99,14 +103,29 @@ static uint64_t duration_within(const char *option, const char *text, const char
     return value;
 }
 
-static error_t parse_push_option(int key, const char *argument, struct push_options *push)
+/* No message quotes the URL, since a mistyped one can have its password anywhere. */
+static void check_url(const char *url)
 {
+    /* A '/' or '?' in a password would make it pass for a port and a path, which are logged. */
+    if (strchr(url, '@'))
+        cli_usage_error("--push takes no password in its URL; put that in --push-credentials, and "
+                        "write any other @ as %%40");
+    /* A guess at http:// could send credentials in the clear. */
+    if (!strstr(url, "://"))
+        cli_usage_error(
+            "--push takes a URL, and this has no scheme; start it with http:// or https://");
     struct error error;
+    if (push_check_url(url, &error))
+        cli_usage_error("%s", error.text);
+}
+
+static error_t parse_push_option(int key, char *argument, struct push_options *push)
+{
     switch (key) {
     case OPTION_PUSH:
-        push->url = unless_empty(argument);
-        if (push->url && push_check_url(push->url, &error))
-            cli_usage_error("%s", error.text);
+        push->url = unless_empty(text_trim(argument));
+        if (push->url)
+            check_url(push->url);
         return 0;
     case OPTION_PUSH_FORMAT:
         push->format = strcmp(argument, "otlp") == 0 ? PUSH_OTLP : PUSH_PYROSCOPE;
@@ -131,14 +150,26 @@ static error_t parse_push_option(int key, const char *argument, struct push_opti
         push->timeout = duration_within("--push-timeout", argument, "100ms");
         return 0;
     case OPTION_PUSH_QUEUE:
-        push->queue_size = cli_size("--push-queue", argument);
+        push->queue_size = cli_size_with_unit("--push-queue", argument);
         return 0;
     case OPTION_PUSH_MAX_SIZE:
-        push->max_size = cli_size("--push-max-size", argument);
+        push->max_size = cli_size_with_unit("--push-max-size", argument);
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
     }
+}
+
+static void parse_listen(struct daemon_services *services, const char *text)
+{
+    services->listens = *text;
+    if (strncasecmp(text, "https://", strlen("https://")) == 0)
+        cli_usage_error("--listen takes no https:// address, since the daemon has no TLS; put a "
+                        "proxy or a tunnel in front of it");
+    if (strchr(text, '@'))
+        cli_usage_error("--listen takes no password in its address; put that in --token-file");
+    if (*text && http_address_parse(text, &services->http_options.address))
+        cli_usage_error("--listen takes PORT, HOST:PORT, [IPV6]:PORT or :PORT, not '%s'", text);
 }
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
@@ -147,10 +178,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     struct http_options *http = &services->http_options;
     switch (key) {
     case OPTION_LISTEN:
-        services->listens = *argument;
-        if (*argument && http_address_parse(argument, &http->address))
-            cli_usage_error("--listen takes PORT, HOST:PORT, [IPV6]:PORT or :PORT, not '%s'",
-                            argument);
+        parse_listen(services, text_trim(argument));
         return 0;
     case OPTION_TOKEN_FILE:
         http->token_path = unless_empty(argument);
@@ -172,7 +200,7 @@ static const struct argp_option option_list[] = {
      "Serve profiles, metrics and health here, on loopback unless a host is given", 0},
     {"token-file", OPTION_TOKEN_FILE, "FILE", 0,
      "The token that clients must send (RINGSIDE_TOKEN, or a new one in SOCKET.token)", 0},
-    {"no-auth", OPTION_NO_AUTH, NULL, 0, "Ask for no token", 0},
+    {"no-auth", OPTION_NO_AUTH, NULL, 0, "Ask for no token; an error if one is given", 0},
     {NULL, 0, NULL, 0, "Pushing:", 21},
     {"push", OPTION_PUSH, "URL", 0, "Send profiles to this store", 0},
     {"push-format", OPTION_PUSH_FORMAT, "PROTOCOL", 0, "pyroscope (default) or otlp", 0},
@@ -191,6 +219,16 @@ static const struct argp_option option_list[] = {
 };
 
 const struct argp daemon_services_parser = {.options = option_list, .parser = parse_option};
+
+void daemon_services_complete(struct daemon_services *services)
+{
+    struct http_options *http = &services->http_options;
+    http->token = services->token = variables_get(VARIABLES_TOKEN);
+    if (http->no_auth && (http->token_path || http->token))
+        cli_usage_error("--no-auth (RINGSIDE_NO_AUTH) lets everyone in, yet %s gives a token; take "
+                        "one of them away",
+                        http->token_path ? "--token-file (RINGSIDE_TOKEN_FILE)" : VARIABLES_TOKEN);
+}
 
 int daemon_services_start(struct daemon_services *services, const struct daemon_options *daemon,
                           struct error *error)
@@ -213,7 +251,6 @@ int daemon_services_start(struct daemon_services *services, const struct daemon_
 
     struct http_options *http = &services->http_options;
     http->service = &services->service;
-    http->token = unless_empty(getenv("RINGSIDE_TOKEN"));
     http->push = services->push;
     return http_create(http, &services->http, error);
 }
@@ -223,6 +260,7 @@ void daemon_services_stop(struct daemon_services *services)
     push_stop(services->push);
     http_destroy(TAKE(services->http));
     push_destroy(TAKE(services->push));
+    free(TAKE(services->token));
     while (services->service.label_count)
         free((char *)services->labels[--services->service.label_count].key);
 }

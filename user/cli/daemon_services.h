@@ -14,6 +14,7 @@ struct daemon_services {
     struct export_label labels[DAEMON_MAX_LABELS];
     struct budget exports;
     bool listens;
+    char *token; /* from the environment; may be NULL */
     struct http_options http_options;
     struct push_options push_options;
     struct http *http;
@@ -23,6 +24,8 @@ struct daemon_services {
 /* A child parser. Its input is a `struct daemon_services *`. */
 extern const struct argp daemon_services_parser;
 
+/* Call after parsing. Adds the token's variable, and exits if the options contradict it. */
+void daemon_services_complete(struct daemon_services *services);
 /* Starts those that were asked for. Call after daemon_create, with its options. */
 int daemon_services_start(struct daemon_services *services, const struct daemon_options *daemon,
                           struct error *error);

@@ -23,8 +23,9 @@ static const struct argp_option option_list[] = {
     {NULL, 0, NULL, 0, "Rotation, with -o as a folder:", 3},
     {"rotate", OPTION_ROTATE, "DURATION", 0, "A new file this often", 3},
     {"rotate-size", OPTION_ROTATE_SIZE, "SIZE", 0, "A new file at this size", 3},
-    {"retain", OPTION_RETAIN, "DURATION", 0, "Delete its files when they are older", 3},
-    {"retain-size", OPTION_RETAIN_SIZE, "SIZE", 0, "Delete the oldest while they take more", 3},
+    {"retain", OPTION_RETAIN, "DURATION", 0, "Delete its files when they are older, such as 7d", 3},
+    {"retain-size", OPTION_RETAIN_SIZE, "SIZE", 0,
+     "Delete the oldest while they take more, such as 2G", 3},
     {NULL, 0, NULL, 0, "The flight recorder:", 4},
     {"keep", OPTION_KEEP, "DURATION", 0, "Hold this much of the past in memory, for `ctl save`", 4},
     {"save-dir", OPTION_SAVE_DIR, "FOLDER", 0, "Where it saves by itself (this folder)", 4},
@@ -58,13 +59,14 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         control_put_number(options->given, "rotate_size", cli_size("--rotate-size", argument));
         break;
     case OPTION_RETAIN:
-        control_put_number(options->given, "retain", cli_positive_duration("--retain", argument));
+        control_put_number(options->given, "retain", cli_duration_with_unit("--retain", argument));
         break;
     case OPTION_RETAIN_SIZE:
-        control_put_number(options->given, "retain_size", cli_size("--retain-size", argument));
+        control_put_number(options->given, "retain_size",
+                           cli_size_with_unit("--retain-size", argument));
         break;
     case OPTION_KEEP:
-        control_put_number(options->given, "keep", cli_positive_duration("--keep", argument));
+        control_put_number(options->given, "keep", cli_duration_with_unit("--keep", argument));
         break;
     case OPTION_SAVE_DIR:
         options->save_dir = argument;

@@ -84,3 +84,21 @@ uint64_t fields_amount(struct fields *fields, const char *name)
 {
     return fields_number(fields, name, 1, MAX_AMOUNT, 0);
 }
+
+uint64_t fields_amount_or_text(struct fields *fields, const char *name,
+                               struct text_amount (*read)(const char *text))
+{
+    if (!json_is_string(json_object_get(fields->left, name)))
+        return fields_amount(fields, name);
+    const char *text = fields_text(fields, name);
+    struct text_amount amount = read(text);
+    if (amount.fault)
+        fields_fail(fields, "'%s' cannot be '%.64s': %s", name, text, amount.fault);
+    else if (!amount.has_unit)
+        fields_fail(fields, "'%s' needs a unit when it is text, and '%.64s' has none", name, text);
+    else if (amount.value < 1 || amount.value > MAX_AMOUNT)
+        fields_fail(fields, "'%s' cannot be '%.64s': it is out of range", name, text);
+    else
+        return amount.value;
+    return 0;
+}

@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 
+#include "base/text.h"
 #include "control/protocol.h"
 
 struct fields {
@@ -27,6 +28,9 @@ uint64_t fields_number(struct fields *fields, const char *name, uint64_t lowest,
                        uint64_t otherwise);
 /* A duration or a size; 0 if it is absent. */
 uint64_t fields_amount(struct fields *fields, const char *name);
+/* An amount that may also be text with a unit, such as "7d", for `read` to convert. */
+uint64_t fields_amount_or_text(struct fields *fields, const char *name,
+                               struct text_amount (*read)(const char *text));
 
 void fields_fail(struct fields *fields, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

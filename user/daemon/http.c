@@ -450,8 +450,9 @@ int http_create(const struct http_options *options, struct http **result, struct
         http_destroy(http);
         return error_system(error, status, "start the HTTP server");
     }
-    if (options->no_auth && !bound.loopback)
-        log_warning("with --no-auth, whoever can reach %s can read every process's stacks",
+    if (options->no_auth)
+        log_warning("authentication is off (--no-auth), so %s %s can read every process's stacks",
+                    bound.loopback ? "any local user who connects to" : "whoever can reach",
                     bound.text);
     log_notice("listening on http://%s", bound.text);
     *result = http;

@@ -13,10 +13,10 @@
 struct http_options {
     const struct service *service;
     struct http_address address;
-    bool no_auth;           /* these three in order of precedence */
-    const char *token_path; /* may be NULL, as may the rest */
-    const char *token;
-    struct push *push;
+    bool no_auth;           /* only if there is no token */
+    const char *token_path; /* may be NULL */
+    const char *token;      /* may be NULL; token_path wins over it */
+    struct push *push;      /* may be NULL */
 };
 
 struct http;

@@ -3,13 +3,15 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
 
 #define BACKLOG 128
+#define SCHEME "http://"
 
-int http_address_parse(const char *text, struct http_address *address)
+static int parse_host_and_port(const char *text, struct http_address *address)
 {
     const char *colon = strrchr(text, ':');
     const char *host = colon ? text : "127.0.0.1";
@@ -26,6 +28,18 @@ int http_address_parse(const char *text, struct http_address *address)
     snprintf(address->host, sizeof(address->host), "%.*s", (int)length, host);
     snprintf(address->port, sizeof(address->port), "%u", (unsigned)(uint16_t)port);
     return 0;
+}
+
+int http_address_parse(const char *text, struct http_address *address)
+{
+    if (strncasecmp(text, SCHEME, strlen(SCHEME)) != 0)
+        return parse_host_and_port(text, address);
+    const char *start = text + strlen(SCHEME);
+    size_t length = strcspn(start, "/");
+    if (start[length] && start[length + 1])
+        return -EINVAL;
+    AUTO_FREE char *authority = strndup(start, length);
+    return authority ? parse_host_and_port(authority, address) : -ENOMEM;
 }
 
 static bool is_loopback(const struct sockaddr *address)

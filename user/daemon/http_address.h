@@ -11,7 +11,7 @@ struct http_address {
     char port[8];
 };
 
-/* Takes PORT (on loopback), HOST:PORT, [IPV6]:PORT or :PORT. Else -EINVAL. */
+/* Takes PORT (on loopback), HOST:PORT, [IPV6]:PORT or :PORT, also as an http:// URL. */
 int http_address_parse(const char *text, struct http_address *address);
 
 struct http_bound {

@@ -13,11 +13,11 @@
 
 static void note(struct http_token *token, int status, const struct error *error)
 {
-    if (status && !token->unusable)
+    if (status && status != token->fault)
         log_warning("%s; only the health and metrics routes answer", error->text);
-    else if (!status && token->unusable)
+    else if (!status && token->fault)
         log_notice("%s now holds a token", token->path);
-    token->unusable = status != 0;
+    token->fault = status;
 }
 
 static int make_token(struct http_token *token, const char *socket_path, struct error *error)
@@ -131,7 +131,7 @@ enum http_verdict http_token_check(struct http_token *token, const char *authori
         return HTTP_TOKEN_ACCEPTED;
     if (token->path)
         reload(token);
-    if (token->unusable)
+    if (token->fault)
         return HTTP_TOKEN_UNSET;
     return is_offered(&token->secret, authorization) ? HTTP_TOKEN_ACCEPTED : HTTP_TOKEN_WRONG;
 }

@@ -10,7 +10,7 @@ struct http_token {
     const char *given; /* borrowed */
     char *made_path;
     struct service_secret secret;
-    bool unusable;
+    int fault; /* why there is no secret, or 0; each new reason is logged */
 };
 
 enum http_verdict {

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
+#include "base/text.h"
 #include "control/client.h"
 #include "export/samples.h"
 #include "os/file.h"
@@ -181,15 +182,17 @@ static int set_secret(struct service_secret *secret, const char *text, size_t si
     memset(secret, 0, sizeof(*secret));
     if (size >= sizeof(secret->text))
         return error_set(error, -EFBIG, "%s has more than %zu bytes", name, sizeof(*secret) - 1);
-    for (; size && isspace((unsigned char)*text); size--)
-        text++;
-    while (size && isspace((unsigned char)text[size - 1]))
-        size--;
-    for (size_t i = 0; i < size; i++)
-        if (iscntrl((unsigned char)text[i]))
+    char copy[sizeof(secret->text)] = {0};
+    memcpy(copy, text, size);
+    if (strlen(copy) < size)
+        return error_set(error, -EILSEQ, "%s has zero bytes, as UTF-16 does; save it as UTF-8",
+                         name);
+    const char *line = text_trim(copy);
+    for (const char *at = line; *at; at++)
+        if (iscntrl((unsigned char)*at))
             return error_set(error, -EINVAL, "%s is not one line of text", name);
-    memcpy(secret->text, text, size);
-    return size ? 0 : error_set(error, -ENODATA, "%s is empty", name);
+    memcpy(secret->text, line, strlen(line));
+    return *line ? 0 : error_set(error, -ENODATA, "%s is empty", name);
 }
 
 int service_secret_set(struct service_secret *secret, const char *text, const char *name,

@@ -76,7 +76,7 @@ struct service_secret {
     char text[8192];
 };
 
-/* Both leave out white space at the ends. No error quotes the text; `name` stands for it. */
+/* Both trim the text, as text_trim does. No error quotes the text; `name` stands for it. */
 int service_secret_set(struct service_secret *secret, const char *text, const char *name,
                        struct error *error);
 int service_secret_load(struct service_secret *secret, const char *path, struct error *error);

@@ -1,6 +1,7 @@
 #include "daemon/settings.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 #include "async/groups.h"
 #include "control/fields.h"
@@ -9,6 +10,10 @@
 #define MAX_DESCRIPTION 1000
 #define MIN_ROTATE_NS (100 * NS_PER_MS)
 #define MIN_MEMORY MIB
+/* Below these, a client has taken nanoseconds or bytes for a larger unit, and would lose it all. */
+#define MIN_RETAIN_NS NS_PER_SECOND
+#define MIN_RETAIN_SIZE KIB
+#define MIN_KEEP_NS (100 * NS_PER_MS)
 #define MAX_PERCENT 1000000
 #define DEFAULT_SAVE_AFTER_NS (10 * NS_PER_SECOND)
 #define DEFAULT_COOL_DOWN_NS (300 * NS_PER_SECOND)
@@ -87,16 +92,16 @@ static void take_sampling(struct settings *settings, struct fields *fields)
 static void take_plan(struct plan *plan, struct fields *fields)
 {
     *plan = (struct plan){0};
-    plan->duration = fields_amount(fields, "duration");
-    plan->memory = fields_amount(fields, "memory");
+    plan->duration = fields_amount_or_text(fields, "duration", text_read_duration);
+    plan->memory = fields_amount_or_text(fields, "memory", text_read_size);
     plan->output = fields_path(fields, "output");
     plan->owner.uid = (uid_t)fields_number(fields, "uid", 0, UINT32_MAX, OUTPUT_OURS.uid);
     plan->owner.gid = (gid_t)fields_number(fields, "gid", 0, UINT32_MAX, OUTPUT_OURS.gid);
-    plan->rotate = fields_amount(fields, "rotate");
-    plan->rotate_size = fields_amount(fields, "rotate_size");
-    plan->retention.age = fields_amount(fields, "retain");
-    plan->retention.size = fields_amount(fields, "retain_size");
-    plan->keep = fields_amount(fields, "keep");
+    plan->rotate = fields_amount_or_text(fields, "rotate", text_read_duration);
+    plan->rotate_size = fields_amount_or_text(fields, "rotate_size", text_read_size);
+    plan->retention.age = fields_amount_or_text(fields, "retain", text_read_duration);
+    plan->retention.size = fields_amount_or_text(fields, "retain_size", text_read_size);
+    plan->keep = fields_amount_or_text(fields, "keep", text_read_duration);
     plan->save_dir = fields_path(fields, "save_dir");
     plan->watch.deaths = fields_flag(fields, "save_on_signal", true) && plan->save_dir;
     plan->watch.busy_percent = fields_number(fields, "save_above", 1, MAX_PERCENT, 0);
@@ -110,6 +115,15 @@ static void check_plan(const struct plan *plan, struct fields *fields)
         fields_fail(fields, "a recording's --memory must be at least 1M");
     if (plan->rotate && plan->rotate < MIN_ROTATE_NS)
         fields_fail(fields, "--rotate must be at least 100ms");
+    if (plan->retention.age && plan->retention.age < MIN_RETAIN_NS)
+        fields_fail(fields, "--retain must be at least 1s, not %" PRIu64 " nanoseconds",
+                    plan->retention.age);
+    if (plan->retention.size && plan->retention.size < MIN_RETAIN_SIZE)
+        fields_fail(fields, "--retain-size must be at least 1K, not %" PRIu64 " bytes",
+                    plan->retention.size);
+    if (plan->keep && plan->keep < MIN_KEEP_NS)
+        fields_fail(fields, "--keep must be at least 100ms, not %" PRIu64 " nanoseconds",
+                    plan->keep);
     if (plan_rotates(plan) && !plan->output)
         fields_fail(fields, "rotation needs a folder; give -o");
     if ((plan->retention.age || plan->retention.size) && !plan_rotates(plan) && !plan->save_dir)

@@ -125,6 +125,7 @@ static void only_the_ends_are_trimmed(void **state)
     (void)state;
     assert_string_equal(text_trim((char[]){" \ta b\r\n"}), "a b");
     assert_string_equal(text_trim((char[]){" \r"}), "");
+    assert_string_equal(text_trim((char[]){"\ufeffa\n"}), "a");
 }
 
 static void numbers_are_shown_for_people(void **state)
