@@ -1,5 +1,6 @@
 """Rotation, retention, a full disk, and the files that a crash leaves."""
 import calendar
+import fcntl
 import os
 import re
 import shutil
@@ -11,10 +12,15 @@ import pytest
 
 from daemon_cases import TANGLE, burn_until, busy, identities, tangled_worker, worker
 from daemons import Daemon, finished_traces
-from harness import after_mounting, finish, spawn, wait_until
+from harness import after_mounting, finish, ringside, spawn, wait_until
 from traces import MAIN, Trace
 
 FILE_NAME = re.compile(r"web-(\d{8}T\d{6}Z)-(\d{6})\.trace")
+DAY = 86400
+
+
+def make_older(seconds, path):
+    os.utime(path, (time.time() - seconds,) * 2)
 
 
 def number_of(path):
@@ -126,7 +132,7 @@ def test_a_file_is_synced_before_it_gets_its_name(daemon):
                             calls_on(f"{trace.path.name}.part", calls))
 
 
-@pytest.mark.parametrize("limit", ["--retain=1ms", "--retain-size=1K"])
+@pytest.mark.parametrize("limit", ["--retain=1s", "--retain-size=1K"])
 def test_retention_deletes_only_what_the_recording_wrote(daemon, limit):
     target = worker()
     own = leave_files(daemon, target, 3)
@@ -164,7 +170,7 @@ def test_retention_keeps_what_is_within_its_limits(daemon):
     assert [number_of(path) for path in sorted(Path("web").iterdir())] == [2, 3, 4, 5, 6]
 
     room = int(3.5 * files[1].stat().st_size)
-    daemon.start("web", "-p", target.pid, "--rotate=1h", f"--retain-size={room}")
+    daemon.start("web", "-p", target.pid, "--rotate=1h", f"--retain-size={room}B")
     daemon.quit()
     assert [number_of(path) for path in sorted(Path("web").iterdir())] == [5, 6, 7]
 
@@ -242,3 +248,133 @@ def test_a_file_that_a_live_daemon_is_writing_is_not_recovered(daemon):
     target.burn(100)
     daemon.ctl("stop", "web")
     Trace(part.with_suffix("")).check().expect_work()
+
+
+def test_limits_that_delete_need_a_clear_unit(daemon):
+    target = worker()
+    [earlier] = leave_files(daemon, target, 1)
+    make_older(3 * DAY, earlier)
+    start = "-p", target.pid, "--rotate=1h", "-o", "web"
+    for name, text, cause in [("retain", "7", "needs a unit"), ("retain", "1M", "or months"),
+                              ("retain-size", "500", "needs a unit"),
+                              ("keep", "5", "needs a unit")]:
+        variable = f"RINGSIDE_{name.upper().replace('-', '_')}"
+        refused = ringside("daemon", "--socket=other.sock", "--name=web", *start, status=2,
+                           env={**os.environ, variable: text})
+        assert re.match(f"ringside: {variable}: --{name} .*{cause}", refused.stderr)
+        assert cause in daemon.ctl("start", "web", *start, f"--{name}={text}", status=2).stderr
+        options = {"pids": [target.pid], "rotate": "1h", "output": os.path.abspath("web")}
+        for value, words in (text, cause), (int(text.strip("M")), "at least"):
+            reply = daemon.ask("start", name="web",
+                               options={**options, name.replace("-", "_"): value})
+            assert reply["code"] == "bad-request" and words in reply["message"]
+    daemon.start("web", *start, "--retain=7d", "--retain-size=2Gi")
+    daemon.ctl("stop", "web")
+    assert earlier.exists()
+    for retain, stays in ("2w", True), ("2d 12h", False):
+        daemon.request("start", name="web", options={**options, "retain": retain})
+        daemon.ctl("stop", "web")
+        assert earlier.exists() == stays
+
+
+def on_host(name, *prefix):
+    return Daemon(path=f"{name}.sock", prefix=(
+        *prefix, "unshare", "--uts", "sh", "-ec", f'hostname {name}; exec "$@"', "-"))
+
+
+def test_a_new_pod_takes_over_the_files_of_the_old_one_once_that_has_ended():
+    target = worker()
+    with on_host("old") as old, on_host("new") as new:
+        [expired] = leave_files(old, target, 1)
+        old.start("web", "-p", target.pid, "--rotate=1h")
+        target.burn(150)
+        old.ctl("flush", "web")
+        [part] = Path("web").glob("*.part")
+        written = identities(Trace(part))
+        with part.open("rb") as file, pytest.raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        # So only the lock says that the old pod is alive.
+        old.process.send_signal(signal.SIGSTOP)
+        make_older(2 * DAY, expired)
+        make_older(DAY / 2, part)
+        new.start("web", "-p", target.pid, "--rotate=300ms", "--retain=1d")
+        wait_for_files(new, 1)
+        assert expired.exists() and part.exists()
+        old.kill()
+        wait_until(lambda: not expired.exists() and not part.exists(), "the takeover")
+    assert identities(Trace(part.with_suffix("")).check()) == written
+
+
+def test_two_hosts_in_one_folder_lose_nothing():
+    target = worker()
+    with on_host("one") as keeping, on_host("other") as deleting:
+        keeping.start("web", "-p", target.pid, "--rotate=100ms")
+        deleting.start("web", "-p", target.pid, "--rotate=100ms", "--retain-size=1K")
+        target.burn(300)
+        wait_for_files(deleting, 5)
+        deleting.ctl("stop", "web")
+        final = keeping.request("stop", name="web")["recording"]
+    kept = [trace for trace in finished_traces("web", "*") if trace.records[0]["host"] == "one"]
+    assert len(kept) == final["files"]
+    assert sum(len(trace.samples) for trace in kept) == final["samples"]
+
+
+def test_where_locks_may_not_reach_another_hosts_file_must_long_be_still():
+    """ramfs stands for a network file system, and a dead writer for one whose lock is not seen."""
+    target = worker()
+    os.mkdir("shared")
+    with on_host("near", *after_mounting("mount -t ramfs none shared")) as near:
+        shared = Path(f"/proc/{near.pid}/root{os.path.abspath('shared')}")
+        far = on_host("far")
+        far.start("web", "-p", target.pid, "--rotate=1h", "-o", shared)
+        far.kill()
+        [part] = shared.iterdir()
+        for seconds, is_left in (120, True), (3600, False):
+            make_older(seconds, part)
+            near.start("web", "-p", target.pid, "--rotate=1h", "-o", "shared")
+            near.ctl("stop", "web")
+            assert part.exists() == is_left
+        Trace(part.with_suffix("")).check()
+
+
+def test_a_crash_before_the_first_record_leaves_nothing_for_good(daemon):
+    target = worker()
+    [whole] = leave_files(daemon, target, 1)
+    data = whole.read_bytes()
+    manifest_end = data.index(b"RSCK", data.index(b"RSCK") + 1)
+    contents = b"", data[:manifest_end], b"not a trace", b""
+    parts = [Path(f"web/web-20200101T000000Z-00000{i}.trace.part") for i in range(2, 6)]
+    for part, content in zip(parts, contents):
+        part.write_bytes(content)
+        make_older(3600, part)
+    with parts[-1].open("ab") as being_written:
+        fcntl.flock(being_written, fcntl.LOCK_EX)
+        daemon.start("web", "-p", target.pid, "--rotate=1h")
+        daemon.ctl("stop", "web")
+    assert [part.exists() for part in parts] == [False, False, True, True]
+
+
+def test_a_limit_that_the_disk_cannot_hold_costs_the_oldest_files_and_not_the_new():
+    os.mkdir("small")
+    size = 16 * os.sysconf("SC_PAGE_SIZE")
+    with Daemon(prefix=after_mounting(f"mount -t tmpfs -o size={size} none small")) as daemon:
+        small = Path(f"/proc/{daemon.pid}/root{os.path.abspath('small')}")
+        daemon.start("web", "-p", worker().pid, "-o", "small", "--rotate=100ms", "--retain-size=2G")
+        wait_for_files(daemon, 20)
+        assert daemon.log.read_text().count("the oldest files go early") == 1
+
+        def room_taken():
+            return sum(path.stat().st_blocks * 512 for path in small.glob("*.trace"))
+
+        # Another program that takes all the room there is gets no more than half.
+        daemon.ctl("stop", "web")
+        while room_taken() > size / 2:
+            min(small.glob("*.trace")).unlink()
+        with pytest.raises(OSError, match="No space left"):
+            (small / "filler").write_bytes(bytes(size))
+        before = set(small.glob("*.trace"))
+        start = daemon.spawn_ctl("start", "web", "-p", worker().pid, "-o", "small", "--rotate=1h",
+                                 "--retain-size=2G")
+        wait_until(lambda: daemon.status()["recordings"] and start.poll() is not None, "the stall")
+        assert daemon.recording("web")["output_error"] and set(small.glob("*.trace")) == before
+        (small / "filler").unlink()

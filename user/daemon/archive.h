@@ -1,7 +1,6 @@
 /*
  * A destination that is a folder: each trace is a file, which gets its final name once it is
- * synced. Before the first, it closes what a crash left of its series; and it deletes the files
- * that are past their retention. All of that happens on the thread that writes.
+ * synced, and is locked until then. The thread that writes also does the folder's upkeep.
  */
 #pragma once
 
