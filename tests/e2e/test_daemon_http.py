@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import signal
 import socket
 import struct
 import time
@@ -15,12 +16,13 @@ import pytest
 
 from export_readers import names
 from harness import RINGSIDE, Worker, cc, finish, program, ringside, run, wait_until
-from services import BEARER, TOKEN, Server, read_pprof, samples_in
+from services import BEARER, TOKEN, Server, environment, read_pprof, samples_in
 from traces import ENOUGH, Trace
 
 PRIVATE = ["/", "/debug/pprof/profile?seconds=1", "/flamegraph", "/trace", "/snapshot", "/other"]
 PLACES = 4
-CONNECTIONS = 64
+QUEUE = 64
+CONNECTIONS = 128
 
 
 def basic(text):
@@ -44,8 +46,8 @@ def test_the_next_seconds():
     worker = Worker(program())
     with Server("-p", worker.pid, "--label", "team=red,zone=a", "--label=zone=b") as server:
         worker.begin(60000)
-        asked = [server.begin(f"{route}?seconds=1&debug=0")
-                 for route in ("/debug/pprof/profile", "/trace", "/flamegraph")]
+        asked = [server.begin(f"{route}seconds=1")
+                 for route in ("/debug/pprof/profile?debug=0&gc=1&", "/trace?", "/flamegraph?")]
         pprof, trace, page = map(server.answer, asked)
     assert pprof.status == trace.status == page.status == 200
     profile = read_pprof(pprof.body)
@@ -114,6 +116,23 @@ def test_which_recording_and_wrong_questions():
         server.fetch("/trace", 405, method="POST")
 
 
+def test_no_parameter_is_ignored():
+    worker = Worker(program())
+    with Server("-p", worker.pid, "--keep=1m") as server:
+        for path, cause in {
+                "/flamegraph?second=1": "'second'; it takes seconds, last, recording, measure,",
+                "/debug/pprof/profile?last=1&tid=5": "no parameter 'tid'",
+                f"/trace?pid={worker.pid}": "'pid'; it takes seconds, last, recording\n",
+                f"/snapshot?pid={worker.pid}&json=1": "it takes pid, format",
+                "/readyz?name=main": "it takes recording", "/metrics?a=": "it takes none",
+                "/flamegraph?pid=1&PID=2": "one value, and was given '1' and '2'",
+                "/trace?last=&last=1": "one value", "/trace?last=1M": "minutes or months"}.items():
+            assert cause in server.fetch(path, 400).decode()
+        for path in ("/trace?last=1m30s", "/trace?last=1+min&last=1%20min", "/trace?LAST=1d&",
+                     f"/snapshot?pid=+{worker.pid}%0d%0a"):
+            server.fetch(path)
+
+
 def test_the_token():
     wrong = [{}, basic(TOKEN), basic(f"{TOKEN}:"), basic(f":{TOKEN}\0"), basic(":"),
              *({"Authorization": text} for text in [
@@ -150,6 +169,44 @@ def test_a_token_file_can_come_change_and_go():
         server.fetch("/", 403, headers=basic(":later"))
 
 
+def test_a_token_as_editors_save_it():
+    with Server("--token-file", "token") as server:
+        Path("token").write_text("secret\r\n", encoding="utf-16")
+        server.fetch("/", 403, headers=basic(":secret"))
+        assert "as UTF-16 does; save it as UTF-8" in server.log.read_text()
+        for text in "\ufeffsecret\r\n", " secret\t\n\n", "\nsecret":
+            Path("token").write_text(text, encoding="utf-8")
+            server.fetch("/", headers=basic(":secret"))
+    with Server(token=f"\ufeff{TOKEN}\r") as server:
+        server.fetch("/")
+
+
+def test_only_a_clear_yes_turns_authentication_off():
+    def refusal(*options, **variables):
+        return ringside("daemon", "--socket=ctl.sock", "--listen=0", *options, status=2,
+                        env=environment(**variables)).stderr
+
+    for value in "off", "disabled", "N", "false ", "0\r":
+        with Server(variables={"RINGSIDE_NO_AUTH": value}, until=None) as server:
+            server.fetch("/", 401, headers={})
+    for value in "never", "2", '"false"':
+        assert re.fullmatch(f"ringside: RINGSIDE_NO_AUTH takes .* not '{value}'.*\n",
+                            refusal(RINGSIDE_NO_AUTH=value))
+    assert "--token-file" in refusal("--token-file=token", RINGSIDE_NO_AUTH="1")
+    assert "RINGSIDE_TOKEN_FILE" in refusal("--no-auth", RINGSIDE_TOKEN_FILE="token")
+    message = refusal("--no-auth", RINGSIDE_TOKEN=TOKEN)
+    assert "RINGSIDE_TOKEN gives" in message and TOKEN not in message
+    with Server(token="", variables={"RINGSIDE_NO_AUTH": "On\r"}) as server:
+        server.fetch("/", headers={})
+        assert "authentication is off" in server.log.read_text()
+
+
+@pytest.mark.parametrize("address", [" 0\r", "HTTP://127.0.0.1:0/"])
+def test_an_address_as_people_type_it(address):
+    with Server(listen=address, until=None) as server:
+        assert server.host == "127.0.0.1"
+
+
 def test_with_no_token_one_is_made():
     path = Path("ctl.sock.token")
     Path("precious").write_text("kept")
@@ -178,7 +235,7 @@ def test_off_unless_asked_and_then_on_loopback(daemon):
     assert listening_sockets(daemon.pid) == []
     assert "libcurl" not in Path(f"/proc/{daemon.pid}/maps").read_text()
     variables = {"RINGSIDE_LISTEN": "0", "RINGSIDE_NO_AUTH": "1", "RINGSIDE_PUSH": ""}
-    with Server(listen=None, variables=variables, path="other.sock") as server:
+    with Server(listen=None, token="", variables=variables, path="other.sock") as server:
         assert listening_sockets(server.pid) == [f"0100007F:{server.port:04X}"]
         server.fetch("/", headers={})
         taken = ringside("daemon", "--socket=third.sock", "--listen", server.port, status=1).stderr
@@ -197,7 +254,7 @@ def test_every_address_of_both_families():
            "each.request('GET', '/healthz'); print(each.getresponse().status)")
     for listen, hosts in {":80": {"::1", "127.0.0.1"}, "[::1]:80": {"::1"}}.items():
         prefix = "unshare", "--net", "/usr/bin/python3", "-c", up
-        with Server("--no-auth", listen=listen, prefix=prefix) as server:
+        with Server("--no-auth", token="", listen=listen, prefix=prefix) as server:
             inside = "nsenter", f"--target={server.pid}", "--net", "/usr/bin/python3", "-c", ask
             assert hosts == {host for host in ("::1", "127.0.0.1")
                              if run(*inside, host, status=None).stdout == "200\n"}
@@ -250,26 +307,56 @@ def test_a_fault_is_healthy_but_not_ready():
         assert server.metrics()["ringside_fault"] == 1
 
 
-def test_places_are_limited_and_freed_when_clients_go():
+def test_work_waits_for_a_place_or_is_told_to_come_back():
     worker = Worker(program())
     with Server("-p", worker.pid) as server:
-        for routes in ["/debug/pprof/profile", "/flamegraph", "/trace", "/trace"], ["/trace"] * 4:
-            clients = [server.begin(f"{route}?seconds=600") for route in routes]
-            server.wait_for_streams(PLACES)
-            refused = server.get("/trace?seconds=1")
-            assert refused.status == 429 and int(refused.headers["Retry-After"]) > 0
-            with contextlib.ExitStack() as stack:
-                silent = [stack.enter_context(server.dial()) for _ in range(2 * CONNECTIONS)]
-                for route in "/healthz", "/readyz", "/metrics":
-                    server.fetch(route, headers={})
-                assert read_all(silent[0]) == b""
-            assert len(server.recording("main")["streams"]) == PLACES
-            # One leaves with a reset.
-            clients[0].sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("2i", 1, 0))
-            for client in clients:
-                client.close()
-            server.wait_for_streams(0)
-            wait_until(lambda: server.get("/trace?seconds=10ms").status == 200, "a free place")
+        routes = "/debug/pprof/profile", "/flamegraph", "/trace", "/trace"
+        clients = [server.begin(f"{route}?seconds=600") for route in routes]
+        server.wait_for_streams(PLACES)
+        waiting = [server.begin("/trace?seconds=1") for _ in range(QUEUE + 10)]
+        for route in "/healthz", "/readyz", "/metrics":
+            server.fetch(route, headers={})
+        for refused in map(server.answer, waiting):
+            assert refused.status == 503 and int(refused.headers["Retry-After"]) > 0
+            assert refused.body.startswith(b"too-many: ")
+        assert len(server.recording("main")["streams"]) == PLACES
+
+        followers = [server.begin("/trace?seconds=10ms") for _ in range(PLACES + 1)]
+        server.fetch("/healthz")
+        followers.pop(0).close()
+        # One leaves with a reset.
+        clients[0].sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("2i", 1, 0))
+        for client in clients:
+            client.close()
+        assert [server.answer(each).status for each in followers] == [200] * PLACES
+        server.wait_for_streams(0)
+
+
+def test_a_burst_of_clients_loses_none():
+    with Server() as server:
+        # They are all in the backlog when the server next looks.
+        os.kill(server.pid, signal.SIGSTOP)
+        probes = [server.begin(route, {}) for route in ["/healthz", "/metrics"] * CONNECTIONS]
+        os.kill(server.pid, signal.SIGCONT)
+        assert {server.answer(probe).status for probe in probes} == {200}
+
+
+def test_idle_and_slow_clients_keep_out_no_probe():
+    with Server() as server, contextlib.ExitStack() as stack:
+        before = len(os.listdir(f"/proc/{server.pid}/fd"))
+        slow = [stack.enter_context(server.dial()) for _ in range(100)]
+        for connection in slow:
+            connection.sendall(b"GET /healthz HT")
+        server.fetch("/healthz")
+        for connection in slow:
+            connection.sendall(b"TP/1.1\r\n\r\n")
+            assert read_all(connection).startswith(b"HTTP/1.1 200")
+
+        idle = [stack.enter_context(server.dial()) for _ in range(3 * CONNECTIONS)]
+        server.fetch("/healthz")
+        assert len(os.listdir(f"/proc/{server.pid}/fd")) <= before + CONNECTIONS + 2
+        for connection in idle[:CONNECTIONS]:
+            assert re.match(rb"(?s)HTTP/1.1 503 .*\r\nRetry-After: ", read_all(connection))
 
 
 def test_bad_requests_harm_nothing():
@@ -278,7 +365,8 @@ def test_bad_requests_harm_nothing():
              (start + b"A: b\r\n" * 5000 + b"\r\n", 400),
              (start + b"Content-Length: 99999999999\r\n\r\n", 413),
              (start + b"Content-Length: -1\r\n\r\n", 400),
-             (start + b"Transfer-Encoding: chunked\r\n\r\n" + b"0" * 100000, None),
+             (start + b"Transfer-Encoding: chunked\r\n\r\n" + b"0" * 100000, 400),
+             (start + b"A: b\r\n" * 300 + b"\r\n", 400),
              (b"GET http://localhost/healthz HTTP/1.1\r\n"
               b"Proxy-Connection: keep-alive\r\n\r\n", 200),
              (b"PATCH / HTTP/1.1\r\n\r\n", 501), (b"GET * HTTP/1.1\r\n\r\n", 401),
@@ -289,12 +377,11 @@ def test_bad_requests_harm_nothing():
                 with contextlib.suppress(ConnectionError):
                     connection.sendall(request)
                 codes = re.findall(rb"HTTP/1\.[01] (\d+)", read_all(connection))
-                assert list(map(int, codes)) == ([status] if status else []), request[:60]
+                assert list(map(int, codes)) == [status], request[:60]
         for size in range(len(start) + 3):
             with server.dial() as connection:
                 connection.sendall((start + b"\r\n")[:size])
-        probes = [server.begin("/metrics") for _ in range(CONNECTIONS // 2)]
-        assert {server.answer(probe).status for probe in probes} == {200}
+        server.fetch("/metrics")
 
 
 @pytest.mark.services
@@ -312,7 +399,7 @@ def test_clients_that_stall_are_cut_off_and_harm_no_recording():
         server.wait_for_streams(1)
         worker.burn(3000)
         server.wait_for_streams(0)
-        assert read_all(silent) == b""
+        assert read_all(silent).startswith(b"HTTP/1.1 408")
         received = read_all(stalled)
         assert received.startswith(b"HTTP/1.1 200") and not received.endswith(b"\r\n0\r\n\r\n")
         status = server.recording("main")
@@ -366,8 +453,10 @@ def test_requests_under_way_get_their_part_at_exit():
 @pytest.mark.parametrize("option", [
     "--listen=65536", "--listen=::1:80", "--listen=host", "--listen=[::1]", "--listen=[]:80",
     "--push=ftp://localhost", "--push=localhost:1", "--push=http://", "--push=http://a:b@localhost",
-    "--push-format=jfr", "--push-every=10ms", "--push-tenant=a\r\nb", "--push-queue=0", "--label=a",
-    "--label==b", "--label=1a=b", "--label=a-b=c", "--label=a=b\n", "--label=__name__=a",
+    "--push=http://a:b/c@localhost", "--push=a:b@localhost", "--listen=http://a:b@localhost:0",
+    "--listen=https://localhost:0", "--listen=http://localhost:0/metrics",
+    "--push-format=jfr", "--push-every=10ms", "--push-tenant=a\r\nb", "--push-queue=x", "--label=a",
+    "--label==b", "--label=1a=b", "--label=a-b=c", "--label=a=b\nc", "--label=__name__=a",
     "--label=" + ",".join(f"k{i}=v" for i in range(17))])
 def test_wrong_usage(option):
     message = run(RINGSIDE, "daemon", "--socket=ctl.sock", option, status=2).stderr

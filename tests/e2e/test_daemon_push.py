@@ -64,7 +64,7 @@ def test_pyroscope_gets_every_sample_once_and_the_last_on_sigterm():
             "--push-tenant=blue", labels) as server:
         worker.burn(200)
         metrics = server.wait_for_metric(SENT)
-        secret.write_text("new-token")
+        secret.write_text("\ufeffnew-token\r\n", encoding="utf-8")
         worker.burn(200)
         server.process.terminate()
         server.finish()
@@ -87,10 +87,12 @@ def test_pyroscope_gets_every_sample_once_and_the_last_on_sigterm():
 
 def test_pyroscope_gets_waits_apart_and_no_dash_in_a_type():
     worker = Worker(program())
-    with Store() as store, pusher(f"{store.url}/ingest", worker, "--off-cpu", every="1h"):
+    with Store() as store, pusher(f" {store.url.upper()}/ingest\r", worker, "--off-cpu",
+                                  "--label=a=b, c=d\r", every="1h"):
         worker.burn(200)
         time.sleep(0.1)
     assert [push.path for push in store.pushes] == ["/ingest"] * 2
+    assert store.pushes[0].query["name"] == "ringside{a=b,c=d}"
     cpu, waits = map(read_push, store.pushes)
     assert cpu.types == [("samples", "count"), ("cpu", "nanoseconds")]
     assert waits.types == [("off_cpu", "nanoseconds")]

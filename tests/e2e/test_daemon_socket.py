@@ -221,6 +221,22 @@ def test_a_variable_that_turns_a_flag_off(value):
         assert daemon.recording("main")["off_cpu"] is False
 
 
+def test_variables_as_people_save_them():
+    variables = with_variables(PID=f" {worker().pid}\r", NAME="web\r", FREQ="99 ", UNWIND="fp\r",
+                               MEMORY="128Mi\r", OUTPUT="own.trace\r", KEEP="1h 30min", COUNT=" ",
+                               OFF_CPU="Yes\r", ASYNC="off", NO_RUNTIMES="disabled", RETENTION="7d",
+                               PORT="tcp://127.0.0.1:1", SERVICE_HOST="127.0.0.1")
+    with Daemon(env=variables) as daemon:
+        web = daemon.recording("web")
+        assert web.items() >= {"frequency": 99, "unwind": "fp", "off_cpu": True, "async": False,
+                               "output": os.path.abspath("own.trace")}.items()
+        assert web["kept"]["limit_ns"] == 5400 * SECOND
+        assert daemon.status()["memory"]["budget"] == 128 << 20
+        ringside("ctl", "status", env=with_variables(SOCKET=f"{daemon.path}\r"))
+    unknown = set(re.findall(r"(\w+) is the variable of no option", daemon.log.read_text()))
+    assert unknown - set(os.environ) == {"RINGSIDE_RETENTION"}
+
+
 def test_ctl_reads_only_the_sockets_variable(daemon):
     variables = with_variables(SOCKET=daemon.path, FREQ=99, JSON=1)
     # An empty /run, so that no other daemon could be reached in its place.
@@ -239,7 +255,7 @@ def test_wrong_usage(confined):
                       ["set", "web", "--keep=1m"], ["detach", "--expect=soon"]]:
         assert len(daemon.ctl(*arguments, status=2).stderr.splitlines()) == 1, arguments
     for arguments, variables in [(["--keep=1m"], {}), (["--memory=1K"], {}), (["extra"], {}),
-                                 ([], {"MEMORY": "lots"})]:
+                                 ([], {"MEMORY": "lots"}), ([], {"OFF_CPU": "maybe"})]:
         refused = ringside("daemon", "--socket=other.sock", *arguments, status=2,
                            env=with_variables(**variables))
         [line] = refused.stderr.splitlines()

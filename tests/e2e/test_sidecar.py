@@ -207,7 +207,8 @@ def test_stays_idle_after_a_fault_and_gives_the_remedy(pod, change, remedy):
     assert remedy in sidecar.terminate()
 
 
-@pytest.mark.parametrize("name, value", [("FREQ", "often"), ("SOCKET", "/usr/control.sock")])
+@pytest.mark.parametrize("name, value", [("FREQ", "often"), ("NO_AUTH", "maybe"),
+                                         ("SOCKET", "/usr/control.sock")])
 def test_stays_idle_even_if_it_cannot_start(pod, name, value):
     sidecar = Sidecar(pod, **{f"RINGSIDE_{name}": value})
     wait_until(lambda: "idle" in Path("log").read_text(), "the sidecar to give up")

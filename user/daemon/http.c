@@ -1,31 +1,28 @@
 /*
- * One thread runs libevent and owns every connection; each connection carries one request. Whatever
- * blocks is a task, on a thread that ends by ringing a bell. Work has a few places. All who need
- * the daemon's status share one more, so they are answered however many they are, or how busy it
- * is.
+ * One thread runs libevent and owns every connection. Whatever blocks is a task, on a thread that
+ * ends by ringing a bell. Work has a few places, and a short queue for them. All who need the
+ * daemon's status share one more, so they are answered however many they are, or how busy it is.
  */
 #include "daemon/http.h"
 
 #include <errno.h>
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
 #include <event2/event.h>
-#include <event2/http.h>
-#include <event2/listener.h>
 #include <malloc.h>
 #include <stdatomic.h>
 
 #include "base/cleanup.h"
+#include "daemon/http_connections.h"
 #include "daemon/http_reply.h"
 #include "os/clock.h"
 #include "os/thread.h"
 
 #define PLACES 4
-#define MAX_CONNECTIONS 64
-#define MAX_REQUEST (16 * KIB)
-#define REQUEST_SECONDS 10
-#define STALL_SECONDS 30
+/* Half of the connections, so that a probe always finds one that is free or can be displaced. */
+#define MAX_QUEUED (HTTP_MAX_CONNECTIONS / 2)
+#define QUEUE_NS (5 * NS_PER_SECOND)
 #define CLOSING_SECONDS 2
+
+#define BUSY "too-many: other requests have all the places; try again later"
 
 struct task {
     struct http *http;
@@ -36,7 +33,7 @@ struct task {
 /* It is taken until its thread has ended and its connection has closed. */
 struct place {
     struct task task;
-    struct connection *connection;
+    struct http_connection *connection;
     const struct http_route *route;
     struct http_question question;
     struct http_answer answer;
@@ -44,31 +41,16 @@ struct place {
     struct http_relay relay;
 };
 
-struct connection {
-    struct http *http;
-    uint64_t number; /* rises with each; 0 if the slot is free */
-    struct bufferevent *socket;
-    struct evhttp_connection *handle;
-    struct event *deadline;
-    size_t received;
-    struct evhttp_request *request;   /* until its answer is handed over */
-    const struct http_route *waiting; /* for the status */
-    struct place *place;
-};
-
 struct http {
     struct http_options options;
     struct http_token token;
     struct event_base *base;
-    struct evhttp *server;
-    struct evhttp_bound_socket *listener;
+    struct http_connections connections;
     struct thread thread;
     int bell;
     struct event *on_bell;
+    struct event *usher; /* gives free places to those in the queue */
     atomic_bool closing;
-    struct connection connections[MAX_CONNECTIONS];
-    struct connection *newest; /* whose handle is not known yet */
-    uint64_t accepted;
     struct place places[PLACES];
     struct task status_task;
     json_t *status; /* these two are that task's until it is joined */
@@ -85,119 +67,31 @@ static void release_if_idle(struct place *place)
     buffer_deinit(&place->answer.body);
     place->route = NULL;
     malloc_trim(0);
+    event_active(place->task.http->usher, EV_TIMEOUT, 0);
 }
 
-/* A connection whose deadline runs has asked nothing yet, and is not waited for. */
-static void leave_if_done(struct http *http)
+static void on_closing(void *context __attribute__((unused)), struct http_connection *connection)
 {
-    for (size_t i = 0; i < MAX_CONNECTIONS; i++)
-        if (http->connections[i].number && !evtimer_pending(http->connections[i].deadline, NULL))
-            return;
-    if (!http->listener)
-        event_base_loopbreak(http->base);
-}
-
-static void count_input(struct evbuffer *input __attribute__((unused)),
-                        const struct evbuffer_cb_info *change, void *argument)
-{
-    /* libevent limits headers and bodies, but not chunks' sizes or what follows a request. */
-    struct connection *connection = argument;
-    connection->received += change->n_added;
-    if (connection->received > 2 * MAX_REQUEST)
-        event_active(connection->deadline, EV_TIMEOUT, 0);
-}
-
-static void on_closed(struct evhttp_connection *handle __attribute__((unused)), void *argument)
-{
-    struct connection *connection = argument;
-    /* libevent leaves an unanswered request to us if it noticed the client go. */
-    if (connection->request && !evhttp_request_get_connection(connection->request))
-        evhttp_request_free(connection->request);
-    evbuffer_remove_cb(bufferevent_get_input(connection->socket), count_input, connection);
-    event_del(connection->deadline);
-    if (connection->place) {
-        connection->place->connection = NULL;
-        service_line_cut(&connection->place->line);
-        release_if_idle(connection->place);
-    }
-    *connection = (struct connection){.http = connection->http, .deadline = connection->deadline};
-    leave_if_done(connection->http);
-}
-
-/* libevent 2.1 tells of no new connection, but makes it the argument of its socket's callbacks. */
-static void adopt_newest(struct http *http)
-{
-    struct connection *connection = TAKE(http->newest);
-    if (!connection)
+    if (!connection->place)
         return;
-    void *handle = NULL;
-    bufferevent_getcb(connection->socket, NULL, NULL, NULL, &handle);
-    connection->handle = handle;
-    if (handle) {
-        evhttp_connection_set_closecb(handle, on_closed, connection);
-        evbuffer_add_cb(bufferevent_get_input(connection->socket), count_input, connection);
-        evtimer_add(connection->deadline, &(struct timeval){.tv_sec = REQUEST_SECONDS});
-    } else {
-        connection->number = 0;
-    }
-    bufferevent_decref(connection->socket);
+    connection->place->connection = NULL;
+    service_line_cut(&connection->place->line);
+    release_if_idle(connection->place);
 }
 
-static void on_deadline(int fd __attribute__((unused)), short what __attribute__((unused)),
-                        void *argument)
+static struct http *server_of(const struct http_connection *connection)
 {
-    struct connection *connection = argument;
-    evhttp_connection_free(connection->handle);
+    return connection->all->handlers.context;
 }
 
-static bool yields_before(const struct connection *one, const struct connection *other)
+static void send_answer(struct http_connection *connection, struct http_answer *answer)
 {
-    return !one->waiting == !other->waiting ? one->number < other->number : !one->waiting;
-}
-
-/* Silent connections cannot keep out a probe: the oldest that waits for nothing makes room. */
-static struct connection *make_room(struct http *http)
-{
-    struct connection *chosen = http->connections;
-    for (struct connection *at = chosen; at < http->connections + MAX_CONNECTIONS; at++) {
-        if (!at->number)
-            return at;
-        if (chosen->place || (!at->place && yields_before(at, chosen)))
-            chosen = at;
-    }
-    evhttp_connection_free(chosen->handle);
-    return chosen;
-}
-
-static struct bufferevent *on_accepted(struct event_base *base, void *argument)
-{
-    struct http *http = argument;
-    adopt_newest(http);
-    struct connection *connection = make_room(http);
-    connection->socket = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
-    if (!connection->socket)
-        return NULL;
-    bufferevent_incref(connection->socket);
-    connection->number = ++http->accepted;
-    http->newest = connection;
-    /* That runs before the loop next polls, and so before the connection's first byte. */
-    event_active(http->on_bell, EV_READ, 0);
-    return connection->socket;
-}
-
-/* Such as too many open files. The socket stays readable, and the loop would spin. */
-static void on_accept_failed(struct evconnlistener *listener __attribute__((unused)),
-                             void *argument __attribute__((unused)))
-{
-    clock_sleep(100 * NS_PER_MS);
-}
-
-static void send_answer(struct connection *connection, struct http_answer *answer)
-{
+    connection->waiting = NULL;
+    connection->since = clock_now();
     http_reply_send(TAKE(connection->request), answer);
 }
 
-static void refuse(struct connection *connection, int code, const char *text)
+static void refuse(struct http_connection *connection, int code, const char *text)
 {
     struct http_answer answer = {0};
     http_say(&answer, code, "%s", text);
@@ -206,7 +100,7 @@ static void refuse(struct connection *connection, int code, const char *text)
 
 static void finish_work(struct place *place)
 {
-    struct connection *connection = place->connection;
+    struct http_connection *connection = place->connection;
     if (!connection)
         release_if_idle(place);
     else if (!place->answer.from_line)
@@ -221,10 +115,19 @@ static int read_query(struct evhttp_request *request, struct evkeyvalq *query)
     return evhttp_parse_query_str(text ? text : "", query);
 }
 
-static void answer_now(struct connection *connection, const struct http_route *route,
+static int check_query(struct evhttp_request *request, const struct http_route *route,
+                       struct error *error)
+{
+    CLEANUP(evhttp_clear_headers) struct evkeyvalq query;
+    if (read_query(request, &query))
+        return error_set(error, -EINVAL, "bad-request: a query is NAME=VALUE&NAME=VALUE");
+    return http_check_parameters(route, &query, error);
+}
+
+static void answer_now(struct http_connection *connection, const struct http_route *route,
                        const json_t *status)
 {
-    struct http *http = connection->http;
+    struct http *http = server_of(connection);
     struct http_question question = {
         .service = http->options.service, .status = status, .push = http->options.push};
     struct http_answer answer = {0};
@@ -234,14 +137,19 @@ static void answer_now(struct connection *connection, const struct http_route *r
     send_answer(connection, &answer);
 }
 
+static bool waits_for(const struct http_connection *connection, enum http_kind kind)
+{
+    return connection->waiting && connection->waiting->kind == kind;
+}
+
 static void finish_status(struct http *http)
 {
-    for (struct connection *at = http->connections; at < http->connections + MAX_CONNECTIONS;
-         at++) {
-        const struct http_route *route = TAKE(at->waiting);
-        if (route && http->status)
-            answer_now(at, route, http->status);
-        else if (route)
+    http_for_each_connection(at, &http->connections) {
+        if (!waits_for(at, HTTP_KIND_STATUS))
+            continue;
+        if (http->status)
+            answer_now(at, at->waiting, http->status);
+        else
             refuse(at, 503, http->status_error.text);
     }
     json_decref(TAKE(http->status));
@@ -276,28 +184,22 @@ static void *run_work(void *argument)
     return end_task(&place->task);
 }
 
-static void begin_status(struct connection *connection, const struct http_route *route)
+static void begin_status(struct http_connection *connection, const struct http_route *route)
 {
-    struct thread *thread = &connection->http->status_task.thread;
-    if (thread->running || thread_start(thread, "http-status", run_status, connection->http) == 0)
+    struct http *http = server_of(connection);
+    struct thread *thread = &http->status_task.thread;
+    if (thread->running || thread_start(thread, "http-status", run_status, http) == 0)
         connection->waiting = route;
     else
         refuse(connection, 503, "failed: cannot start a thread");
 }
 
-static void begin_work(struct connection *connection, const struct http_route *route)
+static void begin_work(struct http_connection *connection, struct place *place)
 {
-    struct http *http = connection->http;
-    struct place *place = http->places;
-    while (place < http->places + PLACES && place->route)
-        place++;
-    if (place == http->places + PLACES) {
-        refuse(connection, 429, "too-many: other requests have all the places; try again later");
-        return;
-    }
+    struct http *http = server_of(connection);
     *place = (struct place){.task.http = http,
                             .connection = connection,
-                            .route = route,
+                            .route = TAKE(connection->waiting),
                             .question = {.service = http->options.service, .line = &place->line},
                             .line = SERVICE_LINE_INIT};
     connection->place = place;
@@ -306,18 +208,67 @@ static void begin_work(struct connection *connection, const struct http_route *r
         refuse(connection, 503, "failed: cannot start a thread");
 }
 
+static struct http_connection *first_in_queue(struct http *http)
+{
+    struct http_connection *first = NULL;
+    http_for_each_connection(at, &http->connections)
+        if (waits_for(at, HTTP_KIND_WORK) && (!first || at->since < first->since))
+            first = at;
+    return first;
+}
+
+static struct place *free_place(struct http *http)
+{
+    for (struct place *place = http->places; place < http->places + PLACES; place++)
+        if (!place->route)
+            return place;
+    return NULL;
+}
+
+static void run_usher(int fd __attribute__((unused)), short what __attribute__((unused)),
+                      void *argument)
+{
+    struct http *http = argument;
+    for (struct http_connection *first; (first = first_in_queue(http));) {
+        struct place *place = free_place(http);
+        uint64_t waited = clock_now() - first->since;
+        if (place) {
+            begin_work(first, place);
+        } else if (waited >= QUEUE_NS) {
+            refuse(first, 503, BUSY);
+        } else {
+            struct timespec left = clock_timespec(QUEUE_NS - waited);
+            evtimer_add(http->usher, (&(struct timeval){left.tv_sec, left.tv_nsec / 1000}));
+            return;
+        }
+    }
+}
+
+static void queue_work(struct http_connection *connection, const struct http_route *route)
+{
+    struct http *http = server_of(connection);
+    size_t queued = 0;
+    http_for_each_connection(at, &http->connections)
+        queued += waits_for(at, HTTP_KIND_WORK);
+    if (queued == MAX_QUEUED) {
+        refuse(connection, 503, BUSY);
+        return;
+    }
+    connection->waiting = route;
+    run_usher(-1, 0, http);
+}
+
 /* Returns whether the request may go on. If not, it has been answered. */
-static bool admit(struct connection *connection, const struct http_route *route)
+static bool admit(struct http_connection *connection, const struct http_route *route)
 {
     struct evhttp_request *request = connection->request;
     const char *authorization =
         evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
-    enum http_verdict verdict = route && route->kind == HTTP_KIND_STATUS
-                                    ? HTTP_TOKEN_ACCEPTED
-                                    : http_token_check(&connection->http->token, authorization);
-    struct evkeyvalq query;
-    bool well_formed = read_query(request, &query) == 0;
-    evhttp_clear_headers(&query);
+    enum http_verdict verdict =
+        route && route->kind == HTTP_KIND_STATUS
+            ? HTTP_TOKEN_ACCEPTED
+            : http_token_check(&server_of(connection)->token, authorization);
+    struct error error;
     enum evhttp_cmd_type method = evhttp_request_get_command(request);
     if (verdict == HTTP_TOKEN_UNSET)
         refuse(connection, 403, "not-allowed: the daemon has no token to check; its log says why");
@@ -327,32 +278,14 @@ static bool admit(struct connection *connection, const struct http_route *route)
         refuse(connection, 404, "bad-request: there is no such route; see /");
     else if (method != EVHTTP_REQ_GET && method != EVHTTP_REQ_HEAD)
         refuse(connection, 405, "bad-request: use GET");
-    else if (!well_formed)
-        refuse(connection, 400, "bad-request: a query is NAME=VALUE&NAME=VALUE");
+    else if (check_query(request, route, &error))
+        refuse(connection, 400, error.text);
     return connection->request;
 }
 
-static void on_request(struct evhttp_request *request, void *argument)
+static void on_request(void *context __attribute__((unused)), struct http_connection *connection)
 {
-    struct http *http = argument;
-    struct connection *connection = http->connections;
-    while (connection < http->connections + MAX_CONNECTIONS &&
-           connection->handle != evhttp_request_get_connection(request))
-        connection++;
-    if (connection == http->connections + MAX_CONNECTIONS) {
-        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
-        return;
-    }
-    connection->request = request;
-    event_del(connection->deadline);
-    /* Reading on, though nothing more is parsed, is how a client is seen to go away. */
-    bufferevent_data_cb on_written;
-    bufferevent_event_cb on_failed;
-    bufferevent_getcb(connection->socket, NULL, &on_written, &on_failed, NULL);
-    bufferevent_setcb(connection->socket, NULL, on_written, on_failed, connection->handle);
-    bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){.tv_sec = STALL_SECONDS});
-    bufferevent_enable(connection->socket, EV_READ);
-
+    struct evhttp_request *request = connection->request;
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     const struct http_route *route = http_find_route(path ? path : "");
     if (!admit(connection, route))
@@ -364,23 +297,21 @@ static void on_request(struct evhttp_request *request, void *argument)
     else if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
         refuse(connection, 200, "");
     else
-        begin_work(connection, route);
+        queue_work(connection, route);
 }
 
 static void on_bell(int bell, short what __attribute__((unused)), void *argument)
 {
     struct http *http = argument;
     bell_clear(bell);
-    adopt_newest(http);
     if (join_if_done(&http->status_task))
         finish_status(http);
     for (struct place *place = http->places; place < http->places + PLACES; place++)
         if (join_if_done(&place->task))
             finish_work(place);
-    if (atomic_load(&http->closing) && http->listener) {
-        evhttp_del_accept_socket(http->server, TAKE(http->listener));
+    if (atomic_exchange(&http->closing, false)) {
         event_base_loopexit(http->base, &(struct timeval){.tv_sec = CLOSING_SECONDS});
-        leave_if_done(http);
+        http_connections_stop(&http->connections);
     }
 }
 
@@ -388,7 +319,6 @@ static void *run_loop(void *argument)
 {
     struct http *http = argument;
     event_base_dispatch(http->base);
-    adopt_newest(http);
     return NULL;
 }
 
@@ -397,31 +327,15 @@ static int set_up(struct http *http, int descriptor)
     AUTO_CLOSE int fd = descriptor;
     if (http->bell < 0)
         return http->bell;
-    if (!(http->base = event_base_new()) || !(http->server = evhttp_new(http->base)) ||
-        !(http->on_bell = event_new(http->base, http->bell, EV_READ | EV_PERSIST, on_bell, http)) ||
-        event_add(http->on_bell, NULL))
+    http->base = event_base_new();
+    if (!http->base)
         return -ENOMEM;
-    for (struct connection *at = http->connections; at < http->connections + MAX_CONNECTIONS;
-         at++) {
-        at->http = http;
-        if (!(at->deadline = evtimer_new(http->base, on_deadline, at)))
-            return -ENOMEM;
-    }
-    evhttp_set_max_headers_size(http->server, MAX_REQUEST);
-    evhttp_set_max_body_size(http->server, MAX_REQUEST);
-    evhttp_set_bevcb(http->server, on_accepted, http);
-    evhttp_set_gencb(http->server, on_request, http);
-    struct evconnlistener *listener = evconnlistener_new(
-        http->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-    if (!listener)
+    http->on_bell = event_new(http->base, http->bell, EV_READ | EV_PERSIST, on_bell, http);
+    http->usher = evtimer_new(http->base, run_usher, http);
+    if (!http->on_bell || !http->usher || event_add(http->on_bell, NULL))
         return -ENOMEM;
-    fd = -1;
-    evconnlistener_set_error_cb(listener, on_accept_failed);
-    if (!(http->listener = evhttp_bind_listener(http->server, listener))) {
-        evconnlistener_free(listener);
-        return -ENOMEM;
-    }
-    return 0;
+    return http_connections_init(&http->connections, http->base, TAKE_FD(fd),
+                                 (struct http_handlers){http, on_request, on_closing});
 }
 
 int http_create(const struct http_options *options, struct http **result, struct error *error)
@@ -466,16 +380,15 @@ void http_destroy(struct http *http)
     atomic_store(&http->closing, true);
     bell_ring(http->bell);
     thread_join(&http->thread);
-    if (http->server)
-        evhttp_free(http->server);
+    http_connections_deinit(&http->connections);
     thread_join(&http->status_task.thread);
     json_decref(http->status);
     for (struct place *place = http->places; place < http->places + PLACES; place++) {
         thread_join(&place->task.thread);
         release_if_idle(place);
     }
-    for (size_t i = 0; i < MAX_CONNECTIONS && http->connections[i].deadline; i++)
-        event_free(http->connections[i].deadline);
+    if (http->usher)
+        event_free(http->usher);
     if (http->on_bell)
         event_free(http->on_bell);
     if (http->base)

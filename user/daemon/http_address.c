@@ -8,7 +8,6 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 
-#define BACKLOG 128
 #define SCHEME "http://"
 
 static int parse_host_and_port(const char *text, struct http_address *address)
@@ -60,7 +59,7 @@ static int listen_on(const struct addrinfo *candidate, struct http_bound *bound)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     struct sockaddr_storage own;
     socklen_t size = sizeof(own);
-    if (bind(fd, candidate->ai_addr, candidate->ai_addrlen) || listen(fd, BACKLOG) ||
+    if (bind(fd, candidate->ai_addr, candidate->ai_addrlen) || listen(fd, SOMAXCONN) ||
         getsockname(fd, (struct sockaddr *)&own, &size))
         return -errno;
     char host[NI_MAXHOST];

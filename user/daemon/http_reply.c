@@ -7,8 +7,9 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 
-/* Returns the status's phrase, if libevent has none for it. */
-static const char *put_headers(struct evhttp_request *request, const struct http_answer *answer)
+#define RETRY_SECONDS "5"
+
+static void put_headers(struct evhttp_request *request, const struct http_answer *answer)
 {
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     evhttp_add_header(headers, "Content-Type", answer->type);
@@ -27,10 +28,20 @@ static const char *put_headers(struct evhttp_request *request, const struct http
         evhttp_add_header(headers, "WWW-Authenticate", "Basic realm=\"Ringside\"");
     if (answer->code == 405)
         evhttp_add_header(headers, "Allow", "GET, HEAD");
-    if (answer->code != 429)
-        return NULL;
-    evhttp_add_header(headers, "Retry-After", "5");
-    return "Too Many Requests";
+    if (answer->code == 503)
+        evhttp_add_header(headers, "Retry-After", RETRY_SECONDS);
+}
+
+void http_reply_unasked(int socket, const char *status, const char *reason)
+{
+    CLEANUP(buffer_deinit) struct buffer reply = {0};
+    buffer_printf(&reply,
+                  "HTTP/1.1 %s\r\nContent-Type: text/plain; charset=utf-8\r\nConnection: close\r\n"
+                  "%sContent-Length: %zu\r\n\r\n%s\n",
+                  status, *status == '5' ? "Retry-After: " RETRY_SECONDS "\r\n" : "",
+                  strlen(reason) + 1, reason);
+    /* Nothing has been sent before, so there is room. */
+    send(socket, reply.data, reply.size, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void http_reply_send(struct evhttp_request *request, struct http_answer *answer)
@@ -38,10 +49,12 @@ void http_reply_send(struct evhttp_request *request, struct http_answer *answer)
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
     bool has_body = answer->body.size && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD;
     if (answer->body.failed ||
-        (has_body && evbuffer_add(body, answer->body.data, answer->body.size)))
+        (has_body && evbuffer_add(body, answer->body.data, answer->body.size))) {
         evhttp_send_error(request, HTTP_INTERNAL, NULL);
-    else
-        evhttp_send_reply(request, answer->code, put_headers(request, answer), NULL);
+    } else {
+        put_headers(request, answer);
+        evhttp_send_reply(request, answer->code, NULL, NULL);
+    }
     buffer_deinit(&answer->body);
 }
 
@@ -81,7 +94,8 @@ int http_relay_start(struct http_relay *relay, struct evhttp_request **request,
                                  .readable = event_new(base, fd, EV_READ, on_readable, relay)};
     if (!relay->readable || event_add(relay->readable, NULL))
         return -ENOMEM;
-    evhttp_send_reply_start(*request, answer->code, put_headers(*request, answer));
+    put_headers(*request, answer);
+    evhttp_send_reply_start(*request, answer->code, NULL);
     return 0;
 }
 

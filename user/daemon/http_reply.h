@@ -8,6 +8,8 @@
 
 /* Hands the request back to libevent, and frees the answer's body. */
 void http_reply_send(struct evhttp_request *request, struct http_answer *answer);
+/* For a client with no whole request, to which libevent cannot reply. `status` is "408 ...". */
+void http_reply_unasked(int socket, const char *status, const char *reason);
 
 /* A trace on its way from the daemon to a client. Zeroed is idle. */
 struct http_relay {

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <event2/http.h>
 #include <stdarg.h>
+#include <strings.h>
+#include <sys/queue.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
@@ -45,7 +47,7 @@ static void say_error(struct http_answer *answer, const struct error *error)
         {"not-kept", 409},
         {"ended", 409},
         {"already-traced", 409},
-        {"too-many", 429},
+        {"too-many", 503},
         {"initializing", 503},
         {"already-detaching", 503},
         {"detached", 503},
@@ -86,8 +88,14 @@ static int read_time(const struct http_question *question, const char *name, uin
 static int read_pid(const struct http_question *question, uint64_t *pid, struct error *error)
 {
     const char *text = parameter(question, "pid");
-    if (text && (text_parse_count(text, pid) || !*pid || *pid > INT32_MAX))
-        return error_set(error, -EINVAL, "bad-request: pid takes a process's id, not '%s'", text);
+    if (!text)
+        return 0;
+    /* A PID that is pasted from a list brings its padding. */
+    AUTO_FREE char *copy = strdup(text);
+    if (!copy)
+        return error_system(error, -ENOMEM, "read the PID");
+    if (text_parse_count(text_trim(copy), pid) || !*pid || *pid > INT32_MAX)
+        return error_set(error, -EINVAL, "bad-request: pid takes one process's id, not '%s'", text);
     return 0;
 }
 
@@ -290,15 +298,21 @@ static void answer_index(struct http_question *question __attribute__((unused)),
         "<code>recording=NAME</code> picks one of several.\n");
 }
 
+#define PARAMETERS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define OF_A_TRACE "seconds", "last", "recording"
+#define OF_AN_EXPORT OF_A_TRACE, "measure", "pid", "thread"
+/* Scrapers send these to all of Go's profiles, and Go's own CPU profile takes no notice of them. */
+#define OF_GO "debug", "gc"
+
 static const struct http_route routes[] = {
-    {"/", HTTP_KIND_PAGE, answer_index},
-    {"/debug/pprof/profile", HTTP_KIND_WORK, answer_pprof},
-    {"/flamegraph", HTTP_KIND_WORK, answer_flamegraph},
-    {"/trace", HTTP_KIND_WORK, answer_trace},
-    {"/snapshot", HTTP_KIND_WORK, answer_snapshot},
-    {"/metrics", HTTP_KIND_STATUS, answer_metrics},
-    {"/healthz", HTTP_KIND_STATUS, answer_health},
-    {"/readyz", HTTP_KIND_STATUS, answer_readiness},
+    {"/", HTTP_KIND_PAGE, answer_index, NULL},
+    {"/debug/pprof/profile", HTTP_KIND_WORK, answer_pprof, PARAMETERS(OF_AN_EXPORT, OF_GO)},
+    {"/flamegraph", HTTP_KIND_WORK, answer_flamegraph, PARAMETERS(OF_AN_EXPORT)},
+    {"/trace", HTTP_KIND_WORK, answer_trace, PARAMETERS(OF_A_TRACE)},
+    {"/snapshot", HTTP_KIND_WORK, answer_snapshot, PARAMETERS("pid", "format")},
+    {"/metrics", HTTP_KIND_STATUS, answer_metrics, NULL},
+    {"/healthz", HTTP_KIND_STATUS, answer_health, NULL},
+    {"/readyz", HTTP_KIND_STATUS, answer_readiness, PARAMETERS("recording")},
 };
 
 const struct http_route *http_find_route(const char *path)
@@ -307,4 +321,33 @@ const struct http_route *http_find_route(const char *path)
         if (strcmp(path, routes[i].path) == 0)
             return &routes[i];
     return NULL;
+}
+
+static int check_name(const struct http_route *route, const char *name, struct error *error)
+{
+    CLEANUP(buffer_deinit) struct buffer known = {0};
+    for (const char *const *at = route->parameters; at && *at; at++) {
+        /* libevent finds a parameter in either case. */
+        if (strcasecmp(name, *at) == 0)
+            return 0;
+        buffer_printf(&known, "%s%s", known.size ? ", " : "", *at);
+    }
+    return error_set(error, -EINVAL, "bad-request: %s has no parameter '%.64s'; it takes %s",
+                     route->path, name, known.size ? buffer_text(&known) : "none");
+}
+
+int http_check_parameters(const struct http_route *route, const struct evkeyvalq *query,
+                          struct error *error)
+{
+    const struct evkeyval *given;
+    TAILQ_FOREACH(given, query, next) {
+        if (check_name(route, given->key, error))
+            return -EINVAL;
+        const char *first = evhttp_find_header(query, given->key);
+        if (strcmp(first, given->value) != 0)
+            return error_set(error, -EINVAL,
+                             "bad-request: %s takes one value, and was given '%.64s' and '%.64s'",
+                             given->key, first, given->value);
+    }
+    return 0;
 }

@@ -31,10 +31,14 @@ struct http_route {
     const char *path;
     enum http_kind kind;
     void (*answer)(struct http_question *question, struct http_answer *answer);
+    const char *const *parameters; /* up to a NULL; or NULL for none */
 };
 
 /* NULL if there is none. */
 const struct http_route *http_find_route(const char *path);
+/* Refuses a parameter that the route does not take, and one that is given two values. */
+int http_check_parameters(const struct http_route *route, const struct evkeyvalq *query,
+                          struct error *error);
 
 /* Makes the answer one line of text. */
 void http_say(struct http_answer *answer, int code, const char *format, ...)
