@@ -343,6 +343,10 @@ def test_every_manifest_passes_the_server_and_needs_the_privileged_level(cluster
     create(cluster, pod("debug", {"name": "a", "image": IMAGE, **yaml.safe_load(profile)}), *dry)
 
     cluster.helm("lint", "--strict", CHART)
+    for value in "sysAdmin=off", "files.retainSize=500", "keep=5":
+        assert "schema" in cluster.helm("template", CHART, f"--set={value}", status=1).stderr
+    Path("numbers.yaml").write_text("push: {url: 'http://store', tenant: 1234567}")
+    assert "--push-tenant=1234567" in cluster.helm("template", CHART, "-fnumbers.yaml").stdout
     everything = ("sysAdmin=true,files.hostPath=/traces,push.url=http://store,push.format=otlp,"
                   "push.every=30s,push.tenant=7,push.credentialsKey=push,push.caKey=ca.crt,"
                   "push.labels.zone=a,extraArgs={--off-cpu},extraEnv[0].name=A,podLabels.a=b,"

@@ -53,6 +53,31 @@ static void the_first_fault_is_the_one_told(void **state)
     }
 }
 
+static void an_amount_as_text_needs_its_unit(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *request;
+        uint64_t value;
+        const char *cause;
+    } cases[] = {
+        {"{\"n\":7}", 7, NULL},
+        {"{\"n\":\"1m30s\"}", 90 * NS_PER_SECOND, NULL},
+        {"{\"n\":\"7\"}", 0, "needs a unit"},
+        {"{\"n\":\"1M\"}", 0, "minutes or months"},
+        {"{\"n\":\"0s\"}", 0, "out of range"},
+        {"{\"n\":\"100y\"}", 0, "out of range"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_JSON json_t *object = parse(cases[i].request);
+        struct error error;
+        struct fields fields = fields_over(object, &error);
+        assert_int_equal(fields_amount_or_text(&fields, "n", text_read_duration), cases[i].value);
+        assert_int_equal(fields_finish(&fields), cases[i].cause ? -EINVAL : 0);
+        assert_true(!cases[i].cause || strstr(error.text, cases[i].cause));
+    }
+}
+
 /* A long name is cut short in the message, perhaps within a character. */
 static void any_name_gives_a_reply(void **state)
 {
@@ -78,6 +103,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(members_are_taken_and_the_request_is_left_whole),
         cmocka_unit_test(the_first_fault_is_the_one_told),
+        cmocka_unit_test(an_amount_as_text_needs_its_unit),
         seeded_test(any_name_gives_a_reply),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
