@@ -66,7 +66,7 @@ def visits(daemon, resident):
 def soak(daemon, seconds):
     """Returns a reading for each second, and the processes started a second."""
     resident = spawn(cc("game", "ping_pong.c"), 10**9, 5).pid
-    retention = "--retain=2m", f"--retain-size={RETAINED}"
+    retention = "--retain=2m", f"--retain-size={RETAINED}B"
     daemon.start("host", "-a", "-F", 99, "--off-cpu", "--rotate=10s", *retention)
     daemon.start("flight", "-a", "-F", 499, "--keep=1m", "--save-dir=saves", "--cool-down=30s",
                  *retention)
