@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from daemons import Daemon
 from harness import RINGSIDE, Worker, children_of, finish, program, ringside, run, spawn, wait_until
 from test_targets import busy_neighbour, pids
 from traces import Recorder, Trace, record
@@ -79,6 +80,16 @@ def test_recordings_of_a_daemon_inherit_apart(daemon):
     daemon.ctl("stop", "alone")
     assert leaves(Trace("tree.trace").check()) == {"child", "grandchild", "late"}
     assert pids(Trace("alone.trace").check().samples) <= {shell.pid}
+
+
+def test_a_daemon_takes_unquoted_lists():
+    first, second = (Worker(program()) for _ in range(2))
+    with Daemon("-p", first.pid, second.pid) as daemon:
+        daemon.ctl("start", "-p", first.pid, second.pid, "other")
+        assert {recording["target"] for recording in daemon.status()["recordings"]} == {
+            f"process {first.pid},{second.pid}"}
+        assert "one process" in daemon.ctl("snapshot", "-p", f"{first.pid} {second.pid}",
+                                           status=2).stderr
 
 
 def test_the_recorder_leaves_itself_out():

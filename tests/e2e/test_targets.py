@@ -244,6 +244,11 @@ def test_weights_add_up_to_cpu_time(frequency):
     assert all(abs(sample["weight"] * frequency / 1e9 - 1) < 0.05 for sample in trace.samples)
 
 
+def test_rates_as_people_type_them():
+    for typed, rate in ("1k", 1000), ("99Hz", 99), ("1,000", 1000):
+        assert record("-F", typed, "true").info["frequency"] == rate
+
+
 def test_command_line_of_a_program_started_meanwhile():
     trace = record("sh", "-c", f"{program()} 300; true")
     [pid] = pids(trace.within("crunch"))

@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
+#include "cli/pids.h"
 #include "cli/variables.h"
 #include "daemon/settings.h"
 #include "export/export.h"
@@ -94,6 +95,12 @@ static const struct argp common_parser = {
     .parser = parse_common,
 };
 
+static void put_pid(json_t *request, const char *text)
+{
+    pid_t earlier = (pid_t)json_integer_value(json_object_get(request, "pid"));
+    control_put_number(request, "pid", (uint64_t)cli_one_pid("-p", text, earlier));
+}
+
 static error_t parse_verb_option(int key, char *argument, struct argp_state *state)
 {
     const struct parsing *parsing = state->input;
@@ -110,10 +117,12 @@ static error_t parse_verb_option(int key, char *argument, struct argp_state *sta
         if (options->name || strcmp(verb->arguments, "NAME") != 0 ||
             (state->quoted && state->next > state->quoted))
             return ARGP_ERR_UNKNOWN;
+        if (record_options_continue_pids(&options->start.record, argument, state))
+            return ARGP_ERR_UNKNOWN;
         options->name = argument;
         break;
     case 'p':
-        control_put_number(options->request, "pid", cli_count("-p", argument, 1, INT32_MAX));
+        put_pid(options->request, argument);
         break;
     case 'd':
         control_put_number(options->request,

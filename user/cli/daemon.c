@@ -67,6 +67,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         line->start.record.target_is_default = line->start.record.rate_is_default = true;
         break;
     case ARGP_KEY_ARG:
+        if (record_options_continue_pids(&line->start.record, argument, state))
+            return ARGP_ERR_UNKNOWN;
         cli_usage_error(
             "the daemon runs no command, such as '%s'; use `ringside ctl start NAME -- COMMAND`",
             argument);

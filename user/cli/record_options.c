@@ -81,11 +81,10 @@ static void add_pids(struct record_options *options, const char *list,
                       *pid);
 }
 
-/* `-p $(pidof nginx)` gives each PID as an argument of its own. */
-static bool continues_pids(const struct record_options *options, const char *argument,
-                           const struct argp_state *state)
+bool record_options_continue_pids(const struct record_options *options, const char *argument,
+                                  const struct argp_state *state)
 {
-    return options->after_pids == state->next - 1 && *argument &&
+    return options->after_pids && options->after_pids == state->next - 1 && *argument &&
            !argument[strspn(argument, "0123456789,")];
 }
 
@@ -117,7 +116,7 @@ static error_t parse_setting(int key, char *argument, struct argp_state *state)
         add_pids(options, argument, state);
         break;
     case ARGP_KEY_ARG:
-        if (!continues_pids(options, argument, state))
+        if (!record_options_continue_pids(options, argument, state))
             return ARGP_ERR_UNKNOWN;
         add_pids(options, argument, state);
         break;
@@ -134,10 +133,10 @@ static error_t parse_setting(int key, char *argument, struct argp_state *state)
         buffer_put_text(&options->description, "all processes");
         break;
     case 'F':
-        new_rate(options)->frequency = cli_count("-F", argument, 1, PERF_MAX_FREQUENCY);
+        new_rate(options)->frequency = cli_rate("-F", argument, PERF_MAX_FREQUENCY);
         break;
     case 'c':
-        new_rate(options)->period = cli_count("-c", argument, 1, INT64_MAX);
+        new_rate(options)->period = cli_quantity("-c", argument, INT64_MAX);
         break;
     case 'e':
         options->sampling.kind = perf_find_kind(argument, &error);
@@ -178,7 +177,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         state->child_inputs[0] = options;
         break;
     case ARGP_KEY_ARG:
-        if (continues_pids(options, argument, state))
+        if (record_options_continue_pids(options, argument, state))
             return ARGP_ERR_UNKNOWN;
         take_command(options, state);
         break;

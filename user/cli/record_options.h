@@ -50,6 +50,10 @@ struct record_options {
 extern const struct argp record_settings_parser;
 extern const struct argp record_options_parser;
 
+/* Whether the argument is a further PID of -p, as from an unquoted `-p $(pidof nginx)`. */
+bool record_options_continue_pids(const struct record_options *options, const char *argument,
+                                  const struct argp_state *state);
+
 /* Exits if they do not go together. */
 void record_options_check(const struct record_options *options);
 /* For `record` itself: parses, checks, and fills in the defaults. */

@@ -117,6 +117,8 @@ static void put_path(json_t *object, const char *name, const char *path)
 
 static void put_target(json_t *object, struct record_options *options)
 {
+    if (options->no_inherit)
+        json_object_set_new(object, "no_inherit", json_true());
     if (options->scope == RS_SCOPE_ALL) {
         json_object_set_new(object, "all", json_true());
     } else if (options->scope == RS_SCOPE_COMMAND) {

@@ -29,7 +29,8 @@ static int aim_create(const struct job *job, struct settings *settings, struct a
     if (!aim)
         return error_system(error, -ENOMEM, "watch the target");
     struct target_options options = {settings->scope, settings->pids.pids.items,
-                                     settings->pids.pids.count, settings->cgroup, false};
+                                     settings->pids.pids.count, settings->cgroup,
+                                     settings->no_inherit};
     struct error cause;
     int status = target_init(&aim->target, &options, &cause);
     aim->description = strdup(buffer_text(&settings->description));

@@ -57,6 +57,9 @@ static void take_target(struct settings *settings, struct fields *fields, pid_t 
         set_scope(settings, fields, RS_SCOPE_ALL);
         buffer_put_text(&settings->description, "all processes");
     }
+    settings->no_inherit = fields_flag(fields, "no_inherit", false);
+    if (settings->no_inherit && !pids && !command)
+        fields_fail(fields, "--no-inherit goes with -p or a command");
     settings->description.size = MIN(settings->description.size, MAX_DESCRIPTION);
 }
 

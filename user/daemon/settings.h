@@ -19,6 +19,7 @@ struct settings {
     bool has_target;
     enum rs_scope scope;
     struct pid_list pids;
+    bool no_inherit;
     const char *cgroup;
     struct buffer description;
 };
