@@ -223,15 +223,15 @@ def test_perf_script_does_not_let_a_thread_pass_for_a_comment_or_a_frame():
 def test_hostile_names_stay_text():
     cases.hostile()
     shown = list(HOSTILE.values())
-    profile = pprof()
+    profile = pprof("--arguments")
     for name in shown:
         assert named(profile.stacks("samples", thread=name)) == [(10, [name])]
-    trace = perfetto()
+    trace = perfetto("--arguments")
     assert list(trace.threads.values()) == shown
     assert Counter(sample.stack[0].name for sample in trace.samples) == dict.fromkeys(shown, 10)
-    assert Counter((heading["thread"], *names(stack)) for heading, stack in perf_script()) == {
-        (name, name): 10 for name in shown}
-    ringside("export", "-o", "out.folded")
+    assert Counter((heading["thread"], *names(stack)) for heading, stack
+                   in perf_script("--arguments")) == {(name, name): 10 for name in shown}
+    ringside("export", "--arguments", "-o", "out.folded")
     folded = [name.replace(";", ":") for name in shown]
     assert sorted(Path("out.folded").read_text(encoding="utf-8").splitlines()) == sorted(
         f"{name};{name} 10" for name in folded)

@@ -66,7 +66,7 @@ def test_otlp_of_a_real_program_has_lines():
 
 def test_otlp_keeps_hostile_names():
     cases.hostile()
-    otlp = export("otlp")
+    otlp = export("otlp", "--arguments")
     for name in cases.HOSTILE.values():
         assert by_stack(otlp, **{"thread.name": name}) == {name: 10}
 

@@ -285,7 +285,7 @@ def test_empty_and_cut_short(export):
 
 def test_hostile_names(export):
     cases.hostile()
-    page = export()
+    page = export("--arguments")
     shown = list(HOSTILE.values())
     assert list(table(page)) == shown
     assert [page.frame_at(1, (index + 0.5) / len(shown)) for index in range(len(shown))] == shown

@@ -5,6 +5,7 @@
 #include "analysis/changes.h"
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "cli/export.h"
 #include "cli/report_tables.h"
 #include "cli/selection.h"
 #include "export/export.h"
@@ -17,6 +18,7 @@ enum {
     OPTION_TOTAL = 0x100,
     OPTION_ABSOLUTE,
     OPTION_FAIL_ABOVE,
+    OPTION_ARGUMENTS,
 };
 
 struct diff_options {
@@ -25,6 +27,7 @@ struct diff_options {
     const char *paths[2];
     struct allowance allowances[2];
     bool no_limits;
+    bool arguments;
     const char *page; /* NULL for none */
     size_t limit;
     double fail_above; /* negative if not given */
@@ -42,6 +45,7 @@ static const struct argp_option option_list[] = {
      1},
     {"output", 'o', "OUT", 0,
      "Also write a red and blue flame graph to this .html file; with -, only that", 1},
+    {"arguments", OPTION_ARGUMENTS, NULL, 0, EXPORT_ARGUMENTS_HELP, 1},
     {"limit", 'n', "COUNT", 0, "Rows in the table (25); 0 shows all", 1},
     {0},
 };
@@ -73,6 +77,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return 0;
     case OPTION_FAIL_ABOVE:
         options->fail_above = selection_parse_percent("--fail-above", argument);
+        return 0;
+    case OPTION_ARGUMENTS:
+        options->arguments = true;
         return 0;
     case 'o':
         options->page = check_page(argument);
@@ -110,14 +117,17 @@ static const struct argp parser = {
 };
 
 /* A trace that is empty, damaged or cut short must not pass for one in which nothing grew. */
-static int load(struct diff_options *options, size_t side, struct profile *profile)
+static int load(struct diff_options *options, size_t side, struct export_job *job)
 {
+    const struct profile *profile = &job->profile;
     struct selection *selection = &options->selection;
     const char *path = options->paths[side];
     struct error cause;
     struct error error;
     struct trace_paths paths = {&path, 1, options->no_limits ? NULL : &options->allowances[side]};
-    if (profile_load(profile, paths, &selection->filter, &error))
+    *job = (struct export_job){
+        .measure = selection->measure, .error = &error, .options.arguments = options->arguments};
+    if (stream_open(paths, &selection->filter, &job->stream, &error) || export_load(job))
         return selection_fail(paths, &error);
     if (options->fail_above >= 0 && profile->summary.progress.ending == TRACE_CUT_SHORT) {
         error_format(&cause, "it was not closed, and --fail-above needs a whole trace");
@@ -129,6 +139,12 @@ static int load(struct diff_options *options, size_t side, struct profile *profi
     }
     error_format(&error, "cannot compare %s: %s", path, cause.text);
     return cli_fail(&error);
+}
+
+static void unload(struct export_job *job)
+{
+    export_job_deinit(job);
+    stream_close(job->stream);
 }
 
 static void print_side(const struct terminal *terminal, const struct diff_options *options,
@@ -180,13 +196,13 @@ static int print_changes(const struct terminal *terminal, const struct diff_opti
     return table_print(&table, terminal, title);
 }
 
-static int write_page(const struct diff_options *options, const struct profile *before,
-                      const struct profile *after, struct error *error)
+static int write_page(const struct diff_options *options, const struct export_job *before,
+                      const struct export_job *after, struct error *error)
 {
     signal(SIGXFSZ, SIG_IGN);
     CLEANUP(output_file_deinit) struct output_file file = {0};
     int status = output_file_open(&file, options->page, error);
-    if (status == 0 && export_html_diff(before, after, options->selection.measure, file.stream))
+    if (status == 0 && export_html_diff(before, after, file.stream))
         return error_system(error, -ENOMEM, "draw the flame graph");
     return status ? status : output_file_commit(&file, error);
 }
@@ -206,9 +222,11 @@ static int judge(const struct diff_options *options, const struct changes *chang
     return EXIT_DONE;
 }
 
-static int compare(const struct diff_options *options, const struct profile *before,
-                   const struct profile *after)
+static int compare(const struct diff_options *options, const struct export_job *first,
+                   const struct export_job *second)
 {
+    const struct profile *before = &first->profile;
+    const struct profile *after = &second->profile;
     struct error error;
     if (options->selection.measure == MEASURE_CPU &&
         strcmp(report_event_name(before), report_event_name(after)) != 0) {
@@ -217,7 +235,7 @@ static int compare(const struct diff_options *options, const struct profile *bef
         return cli_fail(&error);
     }
     struct terminal terminal = terminal_open();
-    if (options->page && write_page(options, before, after, &error))
+    if (options->page && write_page(options, first, second, &error))
         return cli_fail(&error);
     bool prints = !options->page || strcmp(options->page, "-") != 0;
     if (prints) {
@@ -239,8 +257,8 @@ int cli_diff(int argc, char **argv)
     struct diff_options options = {.limit = SELECTION_DEFAULT_LIMIT, .fail_above = -1};
     cli_parse(&parser, argc, argv, &options);
     options.changes.measure = options.selection.measure;
-    CLEANUP(profile_deinit) struct profile before = {0};
-    CLEANUP(profile_deinit) struct profile after = {0};
+    CLEANUP(unload) struct export_job before = {0};
+    CLEANUP(unload) struct export_job after = {0};
     int status = load(&options, 0, &before);
     status = status ? status : load(&options, 1, &after);
     return status ? status : compare(&options, &before, &after);

@@ -14,13 +14,14 @@ enum {
     OPTION_MAX_DEPTH,
     OPTION_MAX_SAMPLES,
     OPTION_ONE_MEASURE,
+    OPTION_ARGUMENTS,
 };
 
 struct export_request {
     struct selection selection;
     const struct export_format *format;
     const char *output;
-    struct export_options store;
+    struct export_options contents;
     struct export_label labels[MAX_LABELS];
 };
 
@@ -32,13 +33,13 @@ static void add_label(struct export_request *options, char *text)
         cli_usage_error("--label takes KEY=VALUE, not '%s'", text);
     *equals = '\0';
     size_t at = 0;
-    while (at < options->store.label_count && strcmp(options->labels[at].key, text) != 0)
+    while (at < options->contents.label_count && strcmp(options->labels[at].key, text) != 0)
         at++;
     if (at == MAX_LABELS)
         cli_usage_error("give --label at most %d times", MAX_LABELS);
     options->labels[at] = (struct export_label){text, equals + 1};
-    options->store.labels = options->labels;
-    options->store.label_count = MAX(options->store.label_count, at + 1);
+    options->contents.labels = options->labels;
+    options->contents.label_count = MAX(options->contents.label_count, at + 1);
 }
 
 static bool is_for_a_store(const struct export_options *store)
@@ -62,24 +63,27 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case 'o':
         options->output = argument;
         return 0;
+    case OPTION_ARGUMENTS:
+        options->contents.arguments = true;
+        return 0;
     case OPTION_LABEL:
         add_label(options, argument);
         return 0;
     case OPTION_MAX_DEPTH:
-        options->store.max_depth = cli_count("--max-depth", argument, 1, UINT32_MAX);
+        options->contents.max_depth = cli_count("--max-depth", argument, 1, UINT32_MAX);
         return 0;
     case OPTION_MAX_SAMPLES:
-        options->store.max_samples = cli_count("--max-samples", argument, 1, UINT32_MAX);
+        options->contents.max_samples = cli_count("--max-samples", argument, 1, UINT32_MAX);
         return 0;
     case OPTION_ONE_MEASURE:
-        options->store.one_measure = true;
+        options->contents.one_measure = true;
         return 0;
     case ARGP_KEY_END:
         if (!options->format)
             options->format = export_format_of_file(options->output, &error);
         if (!options->format)
             cli_usage_error("%s", error.text);
-        if (is_for_a_store(&options->store) && !options->format->for_stores)
+        if (is_for_a_store(&options->contents) && !options->format->for_stores)
             cli_usage_error("--label, --max-depth, --max-samples and --one-measure are for pprof "
                             "and otlp, not %s",
                             options->format->name);
@@ -99,6 +103,7 @@ static const struct argp_option option_list[] = {
      ".pb.gz, .otlp, .pftrace, .folded or .perf",
      0},
     {"output", 'o', "OUT", 0, "Where to write (standard output)", 0},
+    {"arguments", OPTION_ARGUMENTS, NULL, 0, EXPORT_ARGUMENTS_HELP, 0},
     {NULL, 0, NULL, 0, "For a store of profiles, in pprof and otlp:", 1},
     {"label", OPTION_LABEL, "LABEL", 0, "Add KEY=VALUE to the profile; may be repeated", 1},
     {"max-depth", OPTION_MAX_DEPTH, "COUNT", 0, "Cut deeper stacks, and end them in [truncated]",
@@ -134,7 +139,7 @@ static void close_stream(struct stream **stream)
 }
 
 int export_selection(const struct selection *selection, const struct export_format *format,
-                     const struct export_options *store, const char *path)
+                     const struct export_options *options, const char *path)
 {
     /* So that a limit on file size is an error like a full disk. */
     signal(SIGXFSZ, SIG_IGN);
@@ -151,7 +156,7 @@ int export_selection(const struct selection *selection, const struct export_form
         return cli_fail(&error);
     CLEANUP(export_job_deinit)
     struct export_job job = {
-        .stream = stream, .measure = selection->measure, .error = &error, .options = *store};
+        .stream = stream, .measure = selection->measure, .error = &error, .options = *options};
     if (export_write(format, &job, file.stream) || output_file_commit(&file, &error) ||
         summary_check_ending(&job.profile.summary, &error))
         return selection_fail(selection->paths, &error);
@@ -165,5 +170,5 @@ int cli_export(int argc, char **argv)
 {
     struct export_request options = {.output = "-"};
     cli_parse(&parser, argc, argv, &options);
-    return export_selection(&options.selection, options.format, &options.store, options.output);
+    return export_selection(&options.selection, options.format, &options.contents, options.output);
 }

@@ -53,10 +53,21 @@ int export_write(const struct export_format *format, struct export_job *job, FIL
                                        : status;
 }
 
+static int write_nothing(struct export_job *job, FILE *out __attribute__((unused)))
+{
+    return export_read_all(job);
+}
+
+int export_load(struct export_job *job)
+{
+    return export_write(&(struct export_format){.write = write_nothing}, job, NULL);
+}
+
 void export_job_deinit(struct export_job *job)
 {
     profile_builder_destroy(TAKE(job->builder));
     profile_deinit(&job->profile);
+    programs_deinit(&job->programs);
     if (job->budget)
         budget_adjust(job->budget, &job->charged, 0);
 }
@@ -93,6 +104,8 @@ int export_next(struct export_job *job, struct stream_event *event)
     job->read_failed = status < 0;
     if (status < 0)
         return status;
+    if (!job->options.arguments)
+        programs_follow(&job->programs, job->stream, status ? event : NULL);
     int added =
         status ? profile_builder_add(job->builder, event) : profile_builder_finish(job->builder);
     if (!added && job->budget)
@@ -107,6 +120,16 @@ int export_read_all(struct export_job *job)
     while ((status = export_next(job, &event)) == 1)
         continue;
     return status;
+}
+
+void export_put_target(const struct export_job *job, const char *target, struct buffer *out)
+{
+    if (!target)
+        return;
+    if (job->options.arguments)
+        buffer_put_text(out, target);
+    else
+        programs_put_target(&job->programs, job->stream, target, out);
 }
 
 bool export_is_timed(const struct summary *summary)

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "analysis/profile.h"
+#include "analysis/programs.h"
 #include "base/budget.h"
 
 struct export_label {
@@ -15,8 +16,11 @@ struct export_label {
     const char *value;
 };
 
-/* What a store of profiles may ask for. Only formats that are `for_stores` heed it. */
+/* Zeroed is safe to pass on. */
 struct export_options {
+    bool arguments; /* of commands, which can hold passwords; else only programs are named */
+
+    /* The rest is what a store of profiles may ask for. Only formats `for_stores` heed it. */
     const struct export_label *labels; /* borrowed; the keys differ, and replace our own */
     size_t label_count;
     /* 0 for no limit. What is cut keeps its value, under a `[truncated]` frame. */
@@ -35,6 +39,7 @@ struct export_job {
     size_t charged;
     struct profile profile; /* of the events read; whole once export_next has returned 0 */
     struct profile_builder *builder;
+    struct programs programs;
     bool read_failed; /* and `error` says why */
 };
 
@@ -51,6 +56,8 @@ const struct export_format *export_find_format(const char *name, struct error *e
 /* The same, by how a file's name ends. */
 const struct export_format *export_format_of_file(const char *path, struct error *error);
 
+/* For a caller that wants only the job's profile. It fills in the job's error if it fails. */
+int export_load(struct export_job *job);
 /* Runs the format's function, and fills in the job's error if it fails. */
 int export_write(const struct export_format *format, struct export_job *job, FILE *out);
 void export_job_deinit(struct export_job *job);
@@ -59,6 +66,9 @@ void export_job_deinit(struct export_job *job);
 int export_next(struct export_job *job, struct stream_event *event);
 /* For formats that need only the profile. */
 int export_read_all(struct export_job *job);
+
+/* Appends a recording's target, which is escaped, with as much of a command as the job may show. */
+void export_put_target(const struct export_job *job, const char *target, struct buffer *out);
 
 /* Whether the samples' weights are nanoseconds, and not a count of events. */
 bool export_is_timed(const struct summary *summary);
@@ -83,5 +93,4 @@ void export_put_type_name(const struct summary *summary, enum measure measure, c
 EACH_FORMAT(FORMAT_DECLARATION)
 
 /* A page with a red and blue flame graph of how each path's share changed. Fails with -ENOMEM. */
-int export_html_diff(const struct profile *before, const struct profile *after,
-                     enum measure measure, FILE *out);
+int export_html_diff(const struct export_job *before, const struct export_job *after, FILE *out);

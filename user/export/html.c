@@ -48,9 +48,16 @@ static void put_base64(const uint8_t *data, size_t size, FILE *out)
     }
 }
 
+static void put_profile(struct gzip *gzip, const struct export_job *job, uint64_t to)
+{
+    CLEANUP(buffer_deinit) struct buffer target = {0};
+    export_put_target(job, job->profile.summary.target, &target);
+    page_data_put(gzip, &job->profile, buffer_text(&target), to);
+}
+
 /* `second` may be NULL. */
-static int write_page(const struct profile *first, const struct profile *second,
-                      enum measure measure, uint64_t to, FILE *out)
+static int write_page(const struct export_job *first, const struct export_job *second, uint64_t to,
+                      FILE *out)
 {
     AUTO_FREE char *data = NULL;
     size_t size = 0;
@@ -58,10 +65,10 @@ static int write_page(const struct profile *first, const struct profile *second,
     if (!memory)
         return -ENOMEM;
     CLEANUP(gzip_deinit) struct gzip gzip = {.out = memory};
-    buffer_put_uleb(&gzip.pending, measure);
-    page_data_put(&gzip, first, to);
+    buffer_put_uleb(&gzip.pending, first->measure);
+    put_profile(&gzip, first, to);
     if (second)
-        page_data_put(&gzip, second, to);
+        put_profile(&gzip, second, to);
     if (gzip_finish(&gzip) || fflush(memory) || ferror(memory))
         return -ENOMEM;
     fputs(html_before_data, out);
@@ -75,12 +82,10 @@ int export_html(struct export_job *job, FILE *out)
     job->profile.timeline.max_buckets = MAX_BUCKETS;
     job->profile.timeline.max_cells = MAX_CELLS;
     int status = export_read_all(job);
-    return status ? status
-                  : write_page(&job->profile, NULL, job->measure, job->stream->filter.to, out);
+    return status ? status : write_page(job, NULL, job->stream->filter.to, out);
 }
 
-int export_html_diff(const struct profile *before, const struct profile *after,
-                     enum measure measure, FILE *out)
+int export_html_diff(const struct export_job *before, const struct export_job *after, FILE *out)
 {
-    return write_page(before, after, measure, 0, out);
+    return write_page(before, after, 0, out);
 }

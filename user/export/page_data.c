@@ -63,7 +63,7 @@ static json_t *describe_timeline(const struct profile *profile, uint64_t to)
                      lost);
 }
 
-static json_t *describe_recording(const struct profile *profile)
+static json_t *describe_recording(const struct profile *profile, const char *target)
 {
     const struct summary *summary = &profile->summary;
     json_t *reasons = json_array();
@@ -78,9 +78,9 @@ static json_t *describe_recording(const struct profile *profile)
     CLEANUP(buffer_deinit) struct buffer marks = {0};
     marks_sum_up(&summary->marks, &marks);
     /* clang-format off */
-    return json_pack("{so? ss? sb ss? sf sf sb sf sf sf sf sf ss so so so}",
-                     "target", !summary->target ? NULL : json_sprintf(
-                         "%s%s", summary->target, summary->has_several_targets ? ", and others" : ""),
+    return json_pack("{so ss? sb ss? sf sf sb sf sf sf sf sf ss so so so}",
+                     "target", json_sprintf(
+                         "%s%s", target, summary->has_several_targets ? ", and others" : ""),
                      "event", summary->event,
                      "timed", export_is_timed(summary),
                      "host", summary->has_several_hosts ? "several hosts" : summary->host,
@@ -156,9 +156,10 @@ static json_t *describe_tables(const struct profile *profile)
                      "cells", NUMBER(cells));
 }
 
-static void put_about(struct buffer *out, const struct profile *profile, uint64_t to)
+static void put_about(struct buffer *out, const struct profile *profile, const char *target,
+                      uint64_t to)
 {
-    json_t *about = describe_recording(profile);
+    json_t *about = describe_recording(profile, target);
     bool failed = json_object_update_new(about, describe_tables(profile)) ||
                   json_object_set_new(about, "timeline", describe_timeline(profile, to));
     AUTO_FREE char *text = failed ? NULL : json_dumps(about, JSON_COMPACT);
@@ -182,10 +183,11 @@ static void put_cells(struct buffer *out, const struct timeline_cell *cells, siz
     }
 }
 
-void page_data_put(struct gzip *gzip, const struct profile *profile, uint64_t to)
+void page_data_put(struct gzip *gzip, const struct profile *profile, const char *target,
+                   uint64_t to)
 {
     struct buffer *out = &gzip->pending;
-    put_about(out, profile, to);
+    put_about(out, profile, target, to);
     for (size_t node = 1; node < profile->nodes.count; node++) {
         buffer_put_uleb(out, node - profile->nodes.items[node].parent);
         buffer_put_uleb(out, profile->nodes.items[node].function);

@@ -14,6 +14,8 @@
 #include "export/gzip.h"
 
 /*
- * `to` is where the filter ends, from the start of the trace, or 0. Failure shows in gzip_finish.
+ * `target` is what may be shown of the recording's. `to` is where the filter ends, from the start
+ * of the trace, or 0. Failure shows in gzip_finish.
  */
-void page_data_put(struct gzip *gzip, const struct profile *profile, uint64_t to);
+void page_data_put(struct gzip *gzip, const struct profile *profile, const char *target,
+                   uint64_t to);

@@ -218,13 +218,26 @@ static void end_pause(struct perfetto *perfetto)
                                  .name = "paused"});
 }
 
+static void name_change(struct perfetto *perfetto, struct trace_record record)
+{
+    CLEANUP(buffer_deinit) struct buffer whole = {0};
+    CLEANUP(buffer_deinit) struct buffer shown = {0};
+    text_put_escaped(&whole, record.settings.target.data, record.settings.target.size);
+    export_put_target(perfetto->job, buffer_text(&whole), &shown);
+    record.settings.target = trace_text(buffer_text(&shown));
+    buffer_put_text(&perfetto->name, "changed to ");
+    marks_describe(&record, &perfetto->name);
+}
+
 static void put_mark(struct perfetto *perfetto, const struct trace_record *record, uint64_t time)
 {
     if (!stream_covers(perfetto->stream, record->time))
         return;
     perfetto->name.size = 0;
-    buffer_put_text(&perfetto->name, record->type == TRACE_SETTINGS ? "changed to " : "");
-    marks_describe(record, &perfetto->name);
+    if (record->type == TRACE_SETTINGS)
+        name_change(perfetto, *record);
+    else
+        marks_describe(record, &perfetto->name);
     struct track_event mark = {.type = INSTANT,
                                .track = perfetto_named_track(perfetto, MARK_TRACK, "Recording"),
                                .name = buffer_text(&perfetto->name)};
@@ -300,7 +313,8 @@ static void put_record(struct perfetto *perfetto, const struct stream_event *eve
 int export_perfetto(struct export_job *job, FILE *out)
 {
     CLEANUP(perfetto_deinit)
-    struct perfetto perfetto = {.stream = job->stream,
+    struct perfetto perfetto = {.job = job,
+                                .stream = job->stream,
                                 .packets = {.file = out, .places = &job->stream->places}};
     struct stream_event event;
     int status = 0;

@@ -72,7 +72,7 @@ uint64_t perfetto_process_track(struct perfetto *perfetto, uint32_t index)
     if (begin_track(perfetto, high | UINT32_MAX, process->name, &track)) {
         size_t inner = protobuf_begin(out, TRACK_PROCESS);
         protobuf_number(out, PROCESS_PID, perfetto_shown_id(perfetto, process->pid));
-        if (process->command)
+        if (process->command && perfetto->job->options.arguments)
             protobuf_text(out, PROCESS_COMMAND, places_text(places, process->command));
         protobuf_text(out, PROCESS_NAME, places_text(places, process->name));
         protobuf_end(out, inner);

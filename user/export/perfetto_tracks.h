@@ -1,10 +1,10 @@
 /*
  * Perfetto's tracks, and the slices and instants on them. Private to the Perfetto export. It
- * borrows the stream. One thread at a time.
+ * borrows the job. One thread at a time.
  */
 #pragma once
 
-#include "analysis/stream.h"
+#include "export/export.h"
 #include "export/perfetto_packets.h"
 
 enum {
@@ -14,7 +14,8 @@ enum {
 };
 
 struct perfetto {
-    struct stream *stream;
+    const struct export_job *job;
+    struct stream *stream; /* the job's */
     struct perfetto_packets packets;
     struct map track_names; /* by track: the offset of the name last written, plus one */
     struct map track_ends;  /* by track: when its last slice ended */

@@ -98,9 +98,10 @@ static void put_heading(struct pprof *pprof)
     protobuf_number(out, PROFILE_DURATION, span.duration);
 
     CLEANUP(buffer_deinit) struct buffer comment = {0};
-    buffer_printf(&comment, "Ringside: %s; %s samples, %s lost, %s incomplete",
-                  summary->target ? summary->target : "", text_count(summary->totals.samples).text,
-                  text_count(summary->totals.lost).text,
+    buffer_put_text(&comment, "Ringside: ");
+    export_put_target(job, summary->target, &comment);
+    buffer_printf(&comment, "; %s samples, %s lost, %s incomplete",
+                  text_count(summary->totals.samples).text, text_count(summary->totals.lost).text,
                   text_count(summary->totals.incomplete).text);
     put_string(pprof, PROFILE_COMMENT, buffer_text(&comment));
 }
