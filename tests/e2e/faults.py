@@ -91,9 +91,10 @@ def sweep(name, tries, attempt):
 
 
 def expect_clean_ending(result, cause=""):
-    """Success, or status 1 with one line that matches the cause. Warnings may come with either."""
+    """Success, or failure with one line that matches the cause. Warnings may come with either."""
     errors = TOLD.sub("", result.stderr)
-    wanted = {0: "", 1: rf"(?=.*({cause}))(ringside|[a-z-]+): .+\n"}.get(result.returncode)
+    failure = 2 if result.args[1:2] == ["diff"] else 1
+    wanted = {0: "", failure: rf"(?=.*({cause}))(ringside|[a-z-]+): .+\n"}.get(result.returncode)
     assert wanted is not None and re.fullmatch(wanted, errors), \
         f"status {result.returncode}: {result.stderr}"
     return "refused" if result.returncode else "done"

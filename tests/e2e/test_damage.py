@@ -120,7 +120,8 @@ def test_stacks_keep_what_is_known_of_them():
     assert info["incomplete_reasons"] == {"damaged trace": 5} and info["gap_bytes"] > 48
     for command in [*READERS, ["diff", TRACE], *(["export", "-oout", f"-f{name}"] for name in (
             "html", "pprof", "otlp", "perfetto", "perf-script"))]:
-        assert "the trace is damaged after byte" in ringside(*command, TRACE, status=1).stderr
+        status = 2 if command[0] == "diff" else 1
+        assert "the trace is damaged after byte" in ringside(*command, TRACE, status=status).stderr
 
 
 @pytest.mark.parametrize("recaps", [True, False])

@@ -72,7 +72,7 @@ def test_a_trace_that_was_cut_short_cannot_pass():
     Path("b").write_bytes(Path(written(USUAL, "a")).read_bytes()[:-30])
     assert "not closed" in ringside("diff", "a", "b").stderr
     assert "compare b: it was not closed" in ringside("diff", "a", "b", "--fail-above=5",
-                                                      status=1).stderr
+                                                      status=2).stderr
 
 
 @pytest.mark.parametrize("options", [[], ["--total"], ["--absolute"]])
@@ -108,10 +108,13 @@ def test_what_cannot_be_compared_fails():
     Path("damaged").write_bytes(data)
     for other, reason in (("empty", "no samples"), ("faults", "the same -e"), ("none", "No such"),
                           ("damaged", "is damaged")):
-        result = ringside("diff", "a", other, status=1)
+        result = ringside("diff", "a", other, status=2)
         assert reason in result.stderr and result.stdout == ""
-    assert "--off-cpu" in ringside("diff", "a", "a", "--measure=wall", status=1).stderr
-    for arguments in ["a"], ["a", "a", "a"], ["-", "-"], ["a", "a", "--fail-above=-1"]:
+    assert "--off-cpu" in ringside("diff", "a", "a", "--measure=wall", status=2).stderr
+    with open("/dev/full", "w") as full:
+        ringside("diff", "a", "a", stdout=full, status=2)
+    for arguments in ["a"], ["a", "a", "a"], ["-", "-"], ["a", "a", "--fail-above=-1"], [
+            "a", "a", "--shares", "--absolute"]:
         ringside("diff", *arguments, status=2)
 
 
@@ -130,7 +133,7 @@ def test_the_page_is_written_even_when_the_check_fails():
 def test_a_page_that_cannot_be_written_leaves_nothing():
     written(USUAL, "a")
     run("sh", "-c", 'ulimit -f 1; exec "$@"', "-", RINGSIDE, "diff", "a", "a", "-o", "diff.html",
-        status=1)
+        status=2)
     assert os.listdir() == ["a"]
 
 

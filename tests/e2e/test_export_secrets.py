@@ -89,7 +89,7 @@ def test_titles_are_cut_and_other_names_are_not():
     assert folded() == {"db;main": 3, "GC Thread#0;main": 1, "my app;main": 1,
                         "my worker;main": 1, "set;main": 1, "job;main": 1}
     assert folded(f"--thread=db {SECRET}") == {"db;main": 2}
-    assert leaks("--arguments") == {f"out.{ending}" for ending in ENDINGS} | {"diff.html"}
+    assert leaks("--arguments") == {f"out.{ending}" for ending in ENDINGS}
 
 
 @pytest.mark.parametrize("target, shown", [

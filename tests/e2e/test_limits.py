@@ -145,7 +145,8 @@ def test_expansion_is_refused(make, commands, limit):
     assert save(make).stat().st_size < 200_000
     for command in commands.split():
         status, said, mebibytes = read(command, "bomb")
-        assert status == 1 and f"{limit}; if you trust it, add --no-limits" in said, command
+        assert status == (2 if command == "diff" else 1), command
+        assert f"{limit}; if you trust it, add --no-limits" in said, command
         assert said.count("\n") == 1 and mebibytes < 1024, command
 
 

@@ -1,10 +1,12 @@
 """The exported page, in Chromium."""
+import random
 import re
 from pathlib import Path
 
 import pytest
 from selenium.webdriver import Keys
 
+import diff_cases
 import export_cases as cases
 from browser import Page, chromium
 from export_cases import HOSTILE, report
@@ -350,3 +352,37 @@ def test_comparison(visit):
     for widths, second in ("before", "faster"), ("after", "slower"):
         page.click(f"[value={widths}]")
         assert page.frame_at(2, 0.5) == second
+
+
+@pytest.mark.parametrize("options", [[], ["--shares"], ["--absolute"], ["--measure=wall"],
+                                     ["--measure=wall", "--shares"], ["--measure=off-cpu"]])
+def test_the_comparison_agrees_with_the_table(visit, options):
+    """Changes of every size, in samples of unequal weights, of two builds with unnamed frames."""
+    chance = random.Random(1)
+    for path, spread in ("a", 1), ("b", 2.5):
+        trace = diff_cases.Run(build=path, off_cpu=True)
+        for number in range(90):
+            stack = f"main;group{number % 6};" + (
+                f"f{number}" if number % 10 else f"lib+0x{chance.randrange(999)}")
+            trace.sample(stack, round((5 + 2 * number) * spread ** chance.uniform(-1, 1)))
+            trace.sample(stack, int(chance.random() < 0.1), weight=100 * MS)
+            if number % 3 == 0:
+                blocked = round(20 * spread ** chance.random())
+                trace.idle(300).wait(stack, running=200, blocked=blocked)
+        trace.sample("main;group0;slower", round(300 * spread ** 2)).save(path)
+    ringside("diff", "a", "b", "-o", "page.html", *options)
+    page = visit()
+    cells = page.script("return [...document.querySelectorAll('tbody tr')].map(row =>"
+                        " [...row.cells].map(cell => [cell.textContent, cell.classList[1]]))")
+    verdicts = {"more": "grew", "less": "shrank", "faint": "noise"}
+    for column, order in enumerate([[], ["--total"]]):
+        rows = {name: row.split() for name, row in diff_cases.rows(*options, *order).items()}
+        shown = {row[4][0]: row[column] for row in cells if row[4][0] in rows}
+        assert {name: verdicts[way] for name, (_, way) in shown.items()} == {
+            name: row[3] for name, row in rows.items()}
+        assert {"noise", "grew"} <= {row[3] for row in rows.values()}
+        for name, (change, _) in shown.items():
+            assert float(change.replace("−", "-")) == pytest.approx(float(rows[name][2]), abs=0.011)
+    for across in 0.1, 0.5, 0.9:
+        name = page.frame_at(2, across)
+        assert ("within noise" in page.texts("#tip span")[2]) == (rows[name][3] == "noise")

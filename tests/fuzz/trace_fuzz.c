@@ -164,5 +164,7 @@ void fuzz_one(struct cursor in)
     for (size_t i = 0; i < (commands[chosen].run == cli_diff ? 2 : count); i++)
         argv[argc++] = paths[i % count].text;
     int status = commands[chosen].run(argc, argv);
-    require(status == EXIT_DONE || status == EXIT_FAILED);
+    /* diff exits with 2 for trouble. */
+    require(status == EXIT_DONE || status == EXIT_FAILED ||
+            (status == 2 && commands[chosen].run == cli_diff));
 }

@@ -53,16 +53,6 @@ int export_write(const struct export_format *format, struct export_job *job, FIL
                                        : status;
 }
 
-static int write_nothing(struct export_job *job, FILE *out __attribute__((unused)))
-{
-    return export_read_all(job);
-}
-
-int export_load(struct export_job *job)
-{
-    return export_write(&(struct export_format){.write = write_nothing}, job, NULL);
-}
-
 void export_job_deinit(struct export_job *job)
 {
     profile_builder_destroy(TAKE(job->builder));

@@ -7,6 +7,7 @@
 
 #include <stdio.h>
 
+#include "analysis/changes.h"
 #include "analysis/profile.h"
 #include "analysis/programs.h"
 #include "base/budget.h"
@@ -56,8 +57,6 @@ const struct export_format *export_find_format(const char *name, struct error *e
 /* The same, by how a file's name ends. */
 const struct export_format *export_format_of_file(const char *path, struct error *error);
 
-/* For a caller that wants only the job's profile. It fills in the job's error if it fails. */
-int export_load(struct export_job *job);
 /* Runs the format's function, and fills in the job's error if it fails. */
 int export_write(const struct export_format *format, struct export_job *job, FILE *out);
 void export_job_deinit(struct export_job *job);
@@ -92,5 +91,6 @@ void export_put_type_name(const struct summary *summary, enum measure measure, c
 #define FORMAT_DECLARATION(write, ...) int write(struct export_job *job, FILE *out);
 EACH_FORMAT(FORMAT_DECLARATION)
 
-/* A page with a red and blue flame graph of how each path's share changed. Fails with -ENOMEM. */
-int export_html_diff(const struct export_job *before, const struct export_job *after, FILE *out);
+/* A page with a red and blue flame graph of how each path changed. Fails with -ENOMEM. */
+int export_html_diff(const struct side sides[2], const struct changes *changes,
+                     enum measure measure, const struct export_options *options, FILE *out);

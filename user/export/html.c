@@ -48,31 +48,35 @@ static void put_base64(const uint8_t *data, size_t size, FILE *out)
     }
 }
 
-static void put_profile(struct gzip *gzip, const struct export_job *job, uint64_t to)
+/* The page's data, as it is packed in memory. */
+struct page {
+    char *data;
+    size_t size;
+    struct gzip gzip;
+};
+
+static void page_deinit(struct page *page)
 {
-    CLEANUP(buffer_deinit) struct buffer target = {0};
-    export_put_target(job, job->profile.summary.target, &target);
-    page_data_put(gzip, &job->profile, buffer_text(&target), to);
+    gzip_deinit(&page->gzip);
+    if (page->gzip.out)
+        fclose(page->gzip.out);
+    free(page->data);
 }
 
-/* `second` may be NULL. */
-static int write_page(const struct export_job *first, const struct export_job *second, uint64_t to,
-                      FILE *out)
+static int page_begin(struct page *page, enum measure measure, bool is_comparison)
 {
-    AUTO_FREE char *data = NULL;
-    size_t size = 0;
-    AUTO_FCLOSE FILE *memory = open_memstream(&data, &size);
-    if (!memory)
-        return -ENOMEM;
-    CLEANUP(gzip_deinit) struct gzip gzip = {.out = memory};
-    buffer_put_uleb(&gzip.pending, first->measure);
-    put_profile(&gzip, first, to);
-    if (second)
-        put_profile(&gzip, second, to);
-    if (gzip_finish(&gzip) || fflush(memory) || ferror(memory))
+    page->gzip.out = open_memstream(&page->data, &page->size);
+    buffer_put_uleb(&page->gzip.pending, measure);
+    buffer_put_uleb(&page->gzip.pending, is_comparison);
+    return page->gzip.out ? 0 : -ENOMEM;
+}
+
+static int page_write(struct page *page, FILE *out)
+{
+    if (gzip_finish(&page->gzip) || fflush(page->gzip.out) || ferror(page->gzip.out))
         return -ENOMEM;
     fputs(html_before_data, out);
-    put_base64((const uint8_t *)data, size, out);
+    put_base64((const uint8_t *)page->data, page->size, out);
     fputs(html_after_data, out);
     return 0;
 }
@@ -82,10 +86,30 @@ int export_html(struct export_job *job, FILE *out)
     job->profile.timeline.max_buckets = MAX_BUCKETS;
     job->profile.timeline.max_cells = MAX_CELLS;
     int status = export_read_all(job);
-    return status ? status : write_page(job, NULL, job->stream->filter.to, out);
+    if (status)
+        return status;
+    CLEANUP(page_deinit) struct page page = {0};
+    if (page_begin(&page, job->measure, false))
+        return -ENOMEM;
+    CLEANUP(buffer_deinit) struct buffer target = {0};
+    export_put_target(job, job->profile.summary.target, &target);
+    page_data_put(&page.gzip, &job->profile, buffer_text(&target), job->stream->filter.to);
+    return page_write(&page, out);
 }
 
-int export_html_diff(const struct export_job *before, const struct export_job *after, FILE *out)
+int export_html_diff(const struct side sides[2], const struct changes *changes,
+                     enum measure measure, const struct export_options *options, FILE *out)
 {
-    return write_page(before, after, 0, out);
+    CLEANUP(page_deinit) struct page page = {0};
+    if (page_begin(&page, measure, true))
+        return -ENOMEM;
+    for (const struct side *side = sides; side < sides + 2; side++) {
+        const char *whole = side->profile.summary.target ? side->profile.summary.target : "";
+        CLEANUP(buffer_deinit) struct buffer target = {0};
+        programs_put_target(&side->programs, side->stream, whole, &target);
+        page_data_put_side(&page.gzip, &side->profile,
+                           options->arguments ? whole : buffer_text(&target), measure);
+    }
+    page_data_put_changes(&page.gzip, changes);
+    return page_write(&page, out);
 }

@@ -148,27 +148,33 @@ static json_t *describe_tables(const struct profile *profile)
         append(&threads,
                json_pack("{sf sf ss}", "process", NUMBER(thread->process), "tid",
                          NUMBER(thread->tid), "name", profile_text(profile, thread->name)));
-    size_t cells =
-        profile->timeline.max_buckets ? profile->timeline.cells.count : profile->entries.count;
     return json_pack("{so so so so sf sf sf}", "functions", functions, "containers", containers,
                      "processes", processes, "threads", threads, "nodes",
                      NUMBER(profile->nodes.count), "entries", NUMBER(profile->entries.count),
-                     "cells", NUMBER(cells));
+                     "cells", NUMBER(profile->timeline.cells.count));
 }
 
-static void put_about(struct buffer *out, const struct profile *profile, const char *target,
-                      uint64_t to)
+/* Takes over the object, which is NULL after a failure. */
+static void put_json(struct buffer *out, json_t *object)
 {
-    json_t *about = describe_recording(profile, target);
-    bool failed = json_object_update_new(about, describe_tables(profile)) ||
-                  json_object_set_new(about, "timeline", describe_timeline(profile, to));
-    AUTO_FREE char *text = failed ? NULL : json_dumps(about, JSON_COMPACT);
-    json_decref(about);
+    AUTO_FREE char *text = object ? json_dumps(object, JSON_COMPACT) : NULL;
+    json_decref(object);
     out->failed |= !text;
     if (!text)
         return;
     buffer_put_uleb(out, strlen(text));
     buffer_put_text(out, text);
+}
+
+/* Takes over `more`, an object of further members. */
+static void put_about(struct buffer *out, const struct profile *profile, const char *target,
+                      uint64_t to, json_t *more)
+{
+    json_t *about = describe_recording(profile, target);
+    if (json_object_update_new(about, more) ||
+        json_object_set_new(about, "timeline", describe_timeline(profile, to)))
+        json_decref(TAKE(about));
+    put_json(out, about);
 }
 
 static void put_cells(struct buffer *out, const struct timeline_cell *cells, size_t count,
@@ -187,7 +193,7 @@ void page_data_put(struct gzip *gzip, const struct profile *profile, const char 
                    uint64_t to)
 {
     struct buffer *out = &gzip->pending;
-    put_about(out, profile, target, to);
+    put_about(out, profile, target, to, describe_tables(profile));
     for (size_t node = 1; node < profile->nodes.count; node++) {
         buffer_put_uleb(out, node - profile->nodes.items[node].parent);
         buffer_put_uleb(out, profile->nodes.items[node].function);
@@ -202,10 +208,61 @@ void page_data_put(struct gzip *gzip, const struct profile *profile, const char 
         size_t first = next;
         while (next < timeline->cells.count && timeline->cells.items[next].entry == index)
             next++;
-        struct timeline_cell whole = {.samples = entry->samples};
-        memcpy(whole.value, entry->value, sizeof(whole.value));
-        put_cells(out, next > first ? &timeline->cells.items[first] : &whole,
-                  timeline->max_buckets ? next - first : 1, summary_has_waits(&profile->summary));
+        put_cells(out, next > first ? &timeline->cells.items[first] : NULL, next - first,
+                  summary_has_waits(&profile->summary));
+        gzip_drain(gzip);
+    }
+}
+
+void page_data_put_side(struct gzip *gzip, const struct profile *profile, const char *target,
+                        enum measure measure)
+{
+    put_about(&gzip->pending, profile, target, 0,
+              json_pack("{s[] s[] s[] sf}", "containers", "processes", "threads", "total",
+                        NUMBER(profile->total[measure])));
+}
+
+static json_t *describe_changes(const struct changes *changes)
+{
+    const struct matching *matching = &changes->matching;
+    json_t *functions = json_array();
+    array_for_each(function, &matching->functions)
+        append(&functions, json_pack("[ssi]", matching_text(matching, function->label),
+                                     matching_text(matching, function->module), function->kind));
+    const struct noise_rule *rule = &changes->rule;
+    /* clang-format off */
+    return json_pack("{so sf s[ff] s{sb sb s[ff] sf si sf}}",
+                     "functions", functions,
+                     "nodes", NUMBER(changes->nodes.count),
+                     "runs", NUMBER(changes->runs[0]), NUMBER(changes->runs[1]),
+                     "rule", "absolute", rule->absolute,
+                             "allSampled", rule->all_sampled,
+                             "step", rule->step[0], rule->step[1],
+                             "variation", rule->variation,
+                             "errors", CHANGES_NOISE_ERRORS,
+                             "rounding", CHANGES_ROUNDING);
+    /* clang-format on */
+}
+
+static void put_double(struct buffer *out, double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof(bits));
+    buffer_put_fixed(out, bits, sizeof(bits));
+}
+
+void page_data_put_changes(struct gzip *gzip, const struct changes *changes)
+{
+    struct buffer *out = &gzip->pending;
+    put_json(out, describe_changes(changes));
+    for (size_t index = 0; index < changes->nodes.count; index++) {
+        const struct change_node *node = &changes->nodes.items[index];
+        buffer_put_uleb(out, index - node->parent);
+        buffer_put_uleb(out, node->function);
+        for (size_t side = 0; side < 2; side++) {
+            put_double(out, node->own.share[side]);
+            put_double(out, node->own.squares[side]);
+        }
         gzip_drain(gzip);
     }
 }

@@ -1,16 +1,22 @@
 /*
- * A profile as the page's script reads it, in page/data.js. Numbers are ulebs.
+ * What the page's script reads, in page/data.js and page/compare.js. Numbers are ulebs. A profile:
  *
  *     size, then JSON       the facts, names and counts: `About` in data.js
  *     each node from 1      how far back its parent is; function
  *     each entry            thread; node; count of cells
  *         each cell         buckets since the last; samples; CPU; and with waits, off-CPU and wall
  *
- * Without a timeline, each entry has one cell. No state.
+ * A comparison:
+ *
+ *     each side             size, then JSON: `About`, with no tables, and the measure's `total`
+ *     size, then JSON       `Comparison` in compare.js
+ *     each node from 0      how far back its parent is; function; its change_amount, in doubles
+ *
+ * No state.
  */
 #pragma once
 
-#include "analysis/profile.h"
+#include "analysis/changes.h"
 #include "export/gzip.h"
 
 /*
@@ -19,3 +25,7 @@
  */
 void page_data_put(struct gzip *gzip, const struct profile *profile, const char *target,
                    uint64_t to);
+/* Call this for before and for after, and then page_data_put_changes. */
+void page_data_put_side(struct gzip *gzip, const struct profile *profile, const char *target,
+                        enum measure measure);
+void page_data_put_changes(struct gzip *gzip, const struct changes *changes);

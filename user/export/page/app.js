@@ -3,19 +3,19 @@
 const MIXES = { before: 1, both: 0.5, after: 0 };
 
 class App {
-  /** @param {Profile[]} profiles @param {number} measure */
-  constructor(profiles, measure) {
-    const compared = profiles.length > 1;
+  /** @param {{measure: number, compared: boolean, reader: NumberReader}} data */
+  constructor({ measure, compared, reader }) {
     document.body.classList.toggle("compared", compared);
-    showHeader(profiles.map(({ about }) => about), () => this.update({ search: "[incomplete:" }));
     /** @type {Subject} */
-    this.subject = compared ? new ComparedSubject(profiles[0], profiles[1], measure)
-                            : new SingleSubject(profiles[0], (change) => this.update(change));
+    this.subject = compared ? new ComparedSubject(reader, measure)
+                            : new SingleSubject(new Profile(reader), (news) => this.update(news));
+    const { abouts } = this.subject;
+    showHeader(abouts, () => this.update({ search: "[incomplete:" }));
     this.functions = this.subject.paths.functions;
     /** @type {State} */
     this.defaults = { ...EVERYTHING, measure, inverted: false, focus: 0,
                       mix: compared ? MIXES.both : 0, search: "", zoom: [], table: true };
-    this.state = readState(this.defaults, profiles[0].about, this.functions.length);
+    this.state = readState(this.defaults, abouts[0], this.functions.length);
     this.weights = this.subject.weigh(this.state);
     this.rows = rankFunctions(this.weights);
     this.tree = new Tree(this.weights, this.state);
@@ -241,7 +241,7 @@ class App {
 
 const DARK_SYSTEM = matchMedia("(prefers-color-scheme: dark)");
 document.documentElement.classList.toggle("dark", DARK_SYSTEM.matches);
-loadData().then(({ profiles, measure }) => new App(profiles, measure)).then(
+loadData().then((data) => new App(data)).then(
   // When the first picture was on the screen, for tests and benchmarks.
   () => requestAnimationFrame(() => setTimeout(() =>
     (document.body.dataset.ready = String(Math.round(performance.now()))))),

@@ -1,64 +1,67 @@
-/* Two profiles as one graph. Weights are shares of each one's total: `a` after and `b` before. */
+/*
+ * Two profiles as one graph, as analysis/changes.c matched and scaled them. Weights are shares: `a`
+ * after and `b` before.
+ */
 /* exported ComparedSubject */
 
-/** A change in the samples' shares of fewer standard errors than this is taken for noise. */
-const NOISE_ERRORS = 3;
+/**
+ * @typedef {{absolute: boolean, allSampled: boolean, step: number[], variation: number,
+ *            errors: number, rounding: number}} NoiseRule as `struct noise_rule`
+ * @typedef {{functions: [string, string, number][], nodes: number, runs: number[],
+ *            rule: NoiseRule}} Comparison
+ * @typedef {["b", "a"] | ["selfB", "selfA"]} Fields of an amount before and after
+ */
+
+/** @type {Fields} */
+const TOTAL = ["b", "a"];
+/** @type {Fields} */
+const SELF = ["selfB", "selfA"];
 
 /**
- * Functions are matched by name alone, since two builds seldom share a file name.
- * @param {Paths[]} sides
- * @returns {{paths: Paths, nodes: Uint32Array[]}} and what each side's nodes have become
+ * The test of `judge` in analysis/changes.c, which explains it.
+ * @param {NoiseRule} rule @param {number[]} share @param {number[]} squares before and after
  */
-function mergePaths(sides) {
-  /** @type {Func[]} */
-  const functions = [];
-  const byLabel = new Map();
-  const ids = sides.map((side) => side.functions.map((func, index) => {
-    const key = index ? func.label : null;
-    if (!byLabel.has(key)) byLabel.set(key, functions.push(func) - 1);
-    return byLabel.get(key);
-  }));
-  const parent = [0];
-  const func = [0];
-  const known = new Map();
-  const nodes = sides.map((side, which) => {
-    const merged = new Uint32Array(side.count);
-    for (let node = 1; node < side.count; node++) {
-      const id = ids[which][side.func[node]];
-      const key = merged[side.parent[node]] * functions.length + id;
-      if (!known.has(key)) {
-        known.set(key, parent.push(merged[side.parent[node]]) - 1);
-        func.push(id);
-      }
-      merged[node] = known.get(key);
-    }
-    return merged;
-  });
-  return { paths: new Paths(functions, Uint32Array.from(parent), Uint32Array.from(func)), nodes };
+function isWithinNoise(rule, share, squares) {
+  const { absolute, allSampled, step, variation, errors, rounding } = rule;
+  const [before, after] = share.map((part, side) =>
+    (absolute ? squares[side] : squares[side] * (1 - 2 * part) + step[side] * part ** 2));
+  const steps = step[0] + step[1];
+  const pooled = allSampled ? (share[0] * step[1] + share[1] * step[0]) / steps : 0;
+  const sampling = Math.max(0, before + after, pooled * (absolute ? 1 : 1 - pooled) * steps);
+  const noise = errors * Math.sqrt(sampling + variation * ((share[0] + share[1]) / 2) ** 2);
+  return Math.abs(share[1] - share[0]) <= noise + rounding;
+}
+
+/** @param {NumberReader} reader @param {Comparison} comparison */
+function readWeights(reader, { functions, nodes }) {
+  const [parent, func] = [0, 1].map(() => new Uint32Array(nodes));
+  const columns = [0, 1, 2, 3].map(() => new Float64Array(nodes));
+  for (let node = 0; node < nodes; node++) {
+    parent[node] = node - reader.next();
+    func[node] = reader.next();
+    for (const column of columns) column[node] = reader.double();
+  }
+  const paths = new Paths(functions.map(([label, module, kind]) => ({ label, module, kind })),
+                          parent, func);
+  const [before, squaresBefore, after, squaresAfter] = columns;
+  return new Weights(paths, after, before, new Weights(paths, squaresAfter, squaresBefore));
 }
 
 /** @implements {Subject} */
 class ComparedSubject {
-  /** @param {Profile} before @param {Profile} after @param {number} measure */
-  constructor(before, after, measure) {
-    const { paths, nodes } = mergePaths([after.paths, before.paths]);
-    this.paths = paths;
+  /** @param {NumberReader} reader @param {number} measure */
+  constructor(reader, measure) {
+    /** @type {(About & {total: number})[]} */
+    this.abouts = [reader.json(), reader.json()];
+    /** @type {Comparison} */
+    this.comparison = reader.json();
+    this.weights = readWeights(reader, this.comparison);
+    this.paths = this.weights.paths;
     this.measure = measure;
-    const sides = [after, before].map((profile, side) => {
-      const own = profile.weigh({ ...EVERYTHING, measure });
-      const [total, samples] = [own.value, own.samples].map((values) =>
-        values.reduce((left, right) => left + right, 0));
-      const shares = new Float64Array(paths.count);
-      own.value.forEach((value, node) => (shares[nodes[side][node]] += value / (total || 1)));
-      return { about: profile.about, shares, total, samples };
-    });
-    this.after = sides[0];
-    this.before = sides[1];
-    this.weights = new Weights(paths, this.after.shares, this.before.shares);
     this.columns = [
-      this.changeColumn("Self ±", "selfA", "selfB"), this.changeColumn("Total ±", "a", "b"),
+      this.changeColumn("Self ±", SELF), this.changeColumn("Total ±", TOTAL),
       ComparedSubject.shareColumn("Before", "b"), ComparedSubject.shareColumn("After", "a"),
-      nameColumns(paths.functions)[0],
+      nameColumns(this.paths.functions)[0],
     ];
   }
 
@@ -68,14 +71,12 @@ class ComparedSubject {
              fill: (row, cell) => cell.append(formatPercent(row[field], 1)) };
   }
 
-  /**
-   * @param {string} title @param {"a" | "selfA"} after @param {"b" | "selfB"} before
-   * @returns {Column}
-   */
-  changeColumn(title, after, before) {
+  /** @param {string} title @param {Fields} fields @returns {Column} */
+  changeColumn(title, fields) {
+    const [before, after] = fields;
     const fill = (/** @type {Row} */ row, /** @type {HTMLElement} */ cell) => {
       const way = row[after] > row[before] ? "more" : "less";
-      cell.classList.add(this.isNoise(row[after], row[before]) ? "faint" : way);
+      cell.classList.add(this.doubt(row, fields) ? "faint" : way);
       cell.append(ComparedSubject.points(row[after] - row[before]));
     };
     return { title, kind: "number", key: (row) => Math.abs(row[after] - row[before]), fill };
@@ -88,15 +89,14 @@ class ComparedSubject {
   }
 
   /**
-   * Waits are timed, not sampled, so only CPU shares have noise.
-   * @param {number} after @param {number} before
+   * Why a change gets no verdict, or "" if it gets one.
+   * @param {Row} row @param {Fields} fields
    */
-  isNoise(after, before) {
-    if (Math.abs(after - before) < 1e-9) return true;
-    const [n, m] = [this.after.samples, this.before.samples];
-    if (this.measure || !n || !m) return false;
-    const pooled = (after * n + before * m) / (n + m);
-    return (after - before) ** 2 < NOISE_ERRORS ** 2 * pooled * (1 - pooled) * (1 / n + 1 / m);
+  doubt(row, fields) {
+    if (this.paths.functions[row.func].kind === KIND.incomplete) return "not code";
+    const share = fields.map((field) => row[field]);
+    const squares = fields.map((field) => (row.squares ? row.squares[field] : 0));
+    return isWithinNoise(this.comparison.rule, share, squares) ? "within noise" : "";
   }
 
   weigh() {
@@ -113,14 +113,16 @@ class ComparedSubject {
   }
 
   /** @param {Row} row */
-  color({ a, b }) {
-    return ComparedSubject.tint(this.isNoise(a, b) ? 0 : (a - b) / Math.max(a, b));
+  color(row) {
+    const { a, b } = row;
+    return ComparedSubject.tint(this.doubt(row, TOTAL) ? 0 : (a - b) / Math.max(a, b));
   }
 
   legend() {
-    return [swatch(ComparedSubject.tint(0.7), "larger share"),
-            swatch(ComparedSubject.tint(-0.7), "smaller share"),
-            swatch(ComparedSubject.tint(0), this.measure ? "unchanged" : "within noise")];
+    const [more, less] = this.comparison.rule.absolute ? ["more than before", "less"]
+                                                       : ["larger share", "smaller share"];
+    return [swatch(ComparedSubject.tint(0.7), more), swatch(ComparedSubject.tint(-0.7), less),
+            swatch(ComparedSubject.tint(0), "within noise")];
   }
 
   /** @param {{a: number, b: number}} amounts */
@@ -130,20 +132,27 @@ class ComparedSubject {
 
   /** @param {Row} row */
   facts(row) {
-    /** @type {(title: string, a: number, b: number) => string} */
-    const line = (title, a, b) =>
-      `${title} ${this.share({ a, b })} (${ComparedSubject.points(a - b)} points` +
-      `${!this.measure && a !== b && this.isNoise(a, b) ? ", within noise" : ""})`;
-    return [line("Total", row.a, row.b), line("Self", row.selfA, row.selfB)];
+    /** @type {(title: string, fields: Fields) => string} */
+    const line = (title, fields) => {
+      const [b, a] = fields.map((field) => row[field]);
+      const doubt = a !== b && this.doubt(row, fields);
+      return `${title} ${this.share({ a, b })} (${ComparedSubject.points(a - b)} points` +
+             `${doubt ? `, ${doubt}` : ""})`;
+    };
+    return [line("Total", TOTAL), line("Self", SELF)];
   }
 
   total() {
-    const totals = [this.before, this.after].map(({ about, total }) =>
-      this.measure || about.timed ? formatTime(total) : `${formatCount(total)} ${about.event}`);
-    return `${["CPU", "Off-CPU", "Wall"][this.measure]}: ${totals.join(" → ")}`;
+    const { runs, rule } = this.comparison;
+    const totals = this.abouts.map(({ timed, event, total }, side) =>
+      (this.measure || timed ? formatTime(total / runs[side])
+                             : `${formatCount(Math.round(total / runs[side]))} ${event}`));
+    return `${["CPU", "Off-CPU", "Wall"][this.measure]}: ${totals.join(" → ")}` +
+           `${Math.max(...runs) > 1 ? " a run" : ""}` +
+           `${rule.absolute ? " · in percent of before" : ""}`;
   }
 
   whyEmpty() {
-    return (this.after.total ? this.before : this.after).about.empty[this.measure];
+    return this.abouts[0].empty[this.measure];
   }
 }

@@ -1,5 +1,5 @@
 /* Unpacks the profiles that page_data.c wrote, and adds up the part that is selected. */
-/* exported loadData, Profile, EVERYTHING */
+/* exported loadData, Profile, NumberReader, EVERYTHING, KIND */
 
 const MEASURES = ["cpu", "off-cpu", "wall"];
 /** As in `enum trace_frame_kind`. */
@@ -47,6 +47,7 @@ class NumberReader {
   /** @param {Uint8Array} bytes */
   constructor(bytes) {
     this.bytes = bytes;
+    this.view = new DataView(bytes.buffer);
     this.at = 0;
   }
 
@@ -57,6 +58,11 @@ class NumberReader {
       value += (byte & 127) * scale;
       if (!(byte & 128)) return value;
     }
+  }
+
+  double() {
+    this.at += 8;
+    return this.view.getFloat64(this.at - 8, true);
   }
 
   json() {
@@ -175,7 +181,7 @@ class Profile {
   }
 }
 
-/** One profile, or two to compare. */
+/** Gives a reader that is at the start of a profile or a comparison. */
 async function loadData() {
   const text = atob(element("#data", HTMLScriptElement).text);
   const packed = new Uint8Array(text.length);
@@ -185,7 +191,5 @@ async function loadData() {
   const unpacked = new Response(new Blob([packed]).stream().pipeThrough(gunzip));
   const reader = new NumberReader(new Uint8Array(await unpacked.arrayBuffer()));
   const measure = reader.next();
-  const profiles = [];
-  while (reader.at < reader.bytes.length) profiles.push(new Profile(reader));
-  return { measure, profiles };
+  return { measure, compared: Boolean(reader.next()), reader };
 }

@@ -3,6 +3,7 @@
 
 /**
  * @typedef {object} Subject
+ * @property {About[]} abouts one, or before and after
  * @property {Paths} paths
  * @property {Column[]} columns
  * @property {(state: State) => Weights} weigh also brings its own controls up to date
@@ -58,6 +59,7 @@ function nameColumns(functions) {
 class SingleSubject {
   /** @param {Profile} profile @param {(change: Partial<State>) => void} update */
   constructor(profile, update) {
+    this.abouts = [profile.about];
     this.profile = profile;
     this.about = profile.about;
     this.paths = profile.paths;

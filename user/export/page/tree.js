@@ -1,14 +1,14 @@
 /*
  * From the weight of each call path to what is shown: the boxes of a flame graph, and a row for
  * each function. Everything carries two weights, `a` and `b`: a value and its samples, or the
- * shares after and before.
+ * shares after and before. A comparison also adds up `squares`, for its test of noise.
  */
 /* exported Paths, Weights, Tree, rankFunctions */
 
 /**
  * @typedef {{label: string, module: string, kind: number}} Func
  * @typedef {{a: number, b: number, selfA: number, selfB: number}} Amounts
- * @typedef {Amounts & {func: number}} Row
+ * @typedef {Amounts & {func: number, squares?: Amounts}} Row
  * @typedef {Row & {parent: Box | null, depth: number, start: number, width: number,
  *                  nodes: number[], origins: number[], children: Box[] | null}} Box
  */
@@ -56,8 +56,12 @@ class Paths {
 }
 
 class Weights {
-  /** @param {Paths} paths @param {Float64Array} selfA @param {Float64Array} selfB by node */
-  constructor(paths, selfA, selfB) {
+  /**
+   * @param {Paths} paths @param {Float64Array} selfA @param {Float64Array} selfB by node
+   * @param {Weights} [squares]
+   */
+  constructor(paths, selfA, selfB, squares) {
+    this.squares = squares;
     this.paths = paths;
     this.selfA = selfA;
     this.selfB = selfB;
@@ -84,8 +88,8 @@ class Weights {
   }
 }
 
-/** @param {Weights} weights @returns {Row[]} */
-function rankFunctions(weights) {
+/** @param {Weights} weights @returns {Row[]} one for each function */
+function sumByFunction(weights) {
   const { count, func, outermost, functions } = weights.paths;
   const rows = functions.map((_, index) => ({ func: index, a: 0, b: 0, selfA: 0, selfB: 0 }));
   for (let node = 1; node < count; node++) {
@@ -97,6 +101,14 @@ function rankFunctions(weights) {
       row.b += weights.b[node];
     }
   }
+  return rows;
+}
+
+/** @param {Weights} weights */
+function rankFunctions(weights) {
+  const rows = sumByFunction(weights);
+  if (weights.squares)
+    sumByFunction(weights.squares).forEach((squares, func) => (rows[func].squares = squares));
   return rows.filter((row) => row.a || row.b);
 }
 
@@ -136,15 +148,28 @@ class Tree {
     return amounts.a * (1 - this.shape.mix) + amounts.b * this.shape.mix;
   }
 
+  /**
+   * @param {Amounts} sum @param {Weights} weights @param {number} node
+   * @param {boolean} leaves whether its callees are left out
+   * @param {boolean} isOwn whether its self weight is that of `sum`
+   */
+  static gather(sum, weights, node, leaves, isOwn) {
+    sum.a += (leaves ? weights.selfA : weights.a)[node];
+    sum.b += (leaves ? weights.selfB : weights.b)[node];
+    if (!isOwn) return;
+    sum.selfA += weights.selfA[node];
+    sum.selfB += weights.selfB[node];
+  }
+
   /** @param {Box} box @param {number} node @param {number} origin the node whose weight it has */
   add(box, node, origin) {
     const { weights, shape } = this;
     const leaves = shape.inverted && !shape.focus;
-    box.a += (leaves ? weights.selfA : weights.a)[origin];
-    box.b += (leaves ? weights.selfB : weights.b)[origin];
-    if (node === origin && box.func) {
-      box.selfA += weights.selfA[node];
-      box.selfB += weights.selfB[node];
+    const isOwn = node === origin && box.func !== 0;
+    Tree.gather(box, weights, origin, leaves, isOwn);
+    if (weights.squares) {
+      box.squares = box.squares || { a: 0, b: 0, selfA: 0, selfB: 0 };
+      Tree.gather(box.squares, weights.squares, origin, leaves, isOwn);
     }
     box.nodes.push(node);
     box.origins.push(origin);

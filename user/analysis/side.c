@@ -1,0 +1,115 @@
+#include "analysis/side.h"
+
+#include <errno.h>
+
+#include "base/cleanup.h"
+
+/* The trace that is being read. */
+struct run {
+    bool is_open;
+    bool has_start; /* of the command */
+    bool has_end;
+    bool has_hole;
+    uint64_t first_pid;
+    double total;
+};
+
+static bool text_is(struct trace_bytes bytes, const char *text)
+{
+    return bytes.size == strlen(text) && memcmp(bytes.data, text, bytes.size) == 0;
+}
+
+static int close_run(struct side *side, const struct run *run)
+{
+    if (!run->is_open)
+        return 0;
+    if (!run->has_start || run->has_hole)
+        side->kind = SIDE_PERIOD;
+    else if (!run->has_end)
+        side->kind = MAX(side->kind, SIDE_CUT_RUNS);
+    return array_push(&side->runs, run->total);
+}
+
+static uint64_t amount_of(const struct stream_event *event, enum measure measure)
+{
+    if (event->record.type == TRACE_SAMPLE)
+        return measure == MEASURE_CPU ? event->record.sample.weight : 0;
+    if (event->record.type != TRACE_WAIT || measure == MEASURE_CPU)
+        return 0;
+    return stream_span_length(event->blocked) + stream_span_length(event->runnable) +
+           (measure == MEASURE_WALL ? stream_span_length(event->running) : 0);
+}
+
+static int follow_run(struct side *side, struct run *run, const struct trace_record *record)
+{
+    switch (record->type) {
+    case TRACE_START:
+        if (close_run(side, run))
+            return -ENOMEM;
+        /* A daemon's trace can begin at any time; it has the start if it has the command's exec. */
+        *run = (struct run){.is_open = true, .has_start = !record->start.recording.size};
+        break;
+    case TRACE_PROCESS:
+        run->first_pid = run->first_pid ? run->first_pid : record->process.pid;
+        break;
+    case TRACE_EXEC:
+        run->has_start |= record->exec.pid == run->first_pid;
+        break;
+    case TRACE_PAUSE:
+    case TRACE_SETTINGS:
+        run->has_hole = true;
+        break;
+    case TRACE_STOP:
+        run->has_end = text_is(record->stop.reason, "command ended") ||
+                       text_is(record->stop.reason, "targets ended");
+        break;
+    default:
+        break;
+    }
+    return 0;
+}
+
+static int read_events(struct side *side, struct profile_builder *builder, enum measure measure,
+                       struct error *error)
+{
+    struct run run = {0};
+    struct stream_event event;
+    int status;
+    while ((status = stream_next(side->stream, &event, error)) == 1) {
+        programs_follow(&side->programs, side->stream, &event);
+        if (follow_run(side, &run, &event.record) || profile_builder_add(builder, &event))
+            return error_system(error, -ENOMEM, "read the trace");
+        run.total += (double)amount_of(&event, measure);
+    }
+    if (status)
+        return status;
+    programs_follow(&side->programs, side->stream, NULL);
+    if (close_run(side, &run) || profile_builder_finish(builder))
+        return error_system(error, -ENOMEM, "read the trace");
+    return 0;
+}
+
+int side_load(struct side *side, struct trace_paths paths, const struct profile_filter *filter,
+              enum measure measure, struct error *error)
+{
+    int status = stream_open(paths, filter, &side->stream, error);
+    if (status)
+        return status;
+    struct profile_builder *builder;
+    if (profile_builder_create(&side->profile, side->stream, &builder))
+        return error_system(error, -ENOMEM, "read the trace");
+    status = read_events(side, builder, measure, error);
+    profile_builder_destroy(builder);
+    const char *target = side->profile.summary.target;
+    if (!target || !programs_is_command(&side->programs, target) || filter->from || filter->to)
+        side->kind = SIDE_PERIOD;
+    return status;
+}
+
+void side_deinit(struct side *side)
+{
+    profile_deinit(&side->profile);
+    stream_close(TAKE(side->stream));
+    programs_deinit(&side->programs);
+    array_free(&side->runs);
+}
