@@ -104,6 +104,17 @@ def test_a_later_trace_of_a_daemon(target, shown):
     assert mark.name.endswith(f", of {shown or target}")
 
 
+def test_a_daemon_that_is_asked_for_arguments():
+    with Store() as store, Server("--push", store.url, "--push-every=1s", "--arguments") as server:
+        worker = Worker(RINGSIDE, "ctl", "--socket", server.path, "start", "main", "--keep=1m",
+                        "--", "env", f"PASSWORD={SECRET}", program())
+        server.wait_for_streams(1)
+        worker.burn(200)
+        store.wait_for(1)
+        Path("out.html").write_bytes(server.fetch("/flamegraph?last=60"))
+    assert SECRET in title() and SECRET.encode() in gzip.decompress(store.pushes[0].body)
+
+
 @pytest.mark.parametrize("kind", ["pyroscope", "otlp"])
 def test_what_a_daemon_sends_and_serves(kind):
     with Store() as store, Server("--push", store.url, "--push-format", kind,

@@ -96,8 +96,11 @@ void cli_parse(const struct argp *parser, int argc, char **argv, void *input)
         if (strcmp(argv[i], "-h") == 0)
             argv[i] = "--help";
     error_t failure = argp_parse(&outermost, argc, argv, ARGP_IN_ORDER, &next, input);
-    if (failure == ENOMEM)
+    if (failure == ENOMEM) {
+        /* The command's own policy comes first, since diff has another exit status. */
+        shortage_note();
         out_of_memory();
+    }
     if (failure)
         exit(EXIT_USAGE);
     if (next < argc)

@@ -6,6 +6,7 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/export.h"
 #include "cli/variables.h"
 #include "daemon/push_formats.h"
 
@@ -28,6 +29,7 @@ enum {
     OPTION_PUSH_QUEUE,
     OPTION_PUSH_MAX_SIZE,
     OPTION_LABEL,
+    OPTION_ARGUMENTS,
 };
 
 /* So that a manifest can leave a variable empty. */
@@ -180,6 +182,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case OPTION_LISTEN:
         parse_listen(services, text_trim(argument));
         return 0;
+    case OPTION_ARGUMENTS:
+        services->service.arguments = true;
+        return 0;
     case OPTION_TOKEN_FILE:
         http->token_path = unless_empty(argument);
         return 0;
@@ -215,6 +220,7 @@ static const struct argp_option option_list[] = {
      "The store's limit on a profile, uncompressed (4M)", 0},
     {"label", OPTION_LABEL, "LABELS", 0,
      "KEY=VALUE[,...] for pushed and served profiles; service_name names the service", 0},
+    {"arguments", OPTION_ARGUMENTS, NULL, 0, EXPORT_ARGUMENTS_HELP, 0},
     {0},
 };
 

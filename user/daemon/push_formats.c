@@ -24,9 +24,6 @@ int push_check_url(const char *url, struct error *error)
 {
     const char *authority = authority_of(url);
     size_t length = authority ? strcspn(authority, "/?") : 0;
-    if (length && memchr(authority, '@', length))
-        return error_set(error, -EINVAL,
-                         "--push takes no password in its URL; put that in --push-credentials");
     bool plain = true;
     for (const char *at = url; *at; at++)
         plain &= (unsigned char)*at > ' ' && *at != '#';

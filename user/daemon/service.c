@@ -124,6 +124,7 @@ static int write_export(const struct service *service, struct stream *stream,
                              .error = error,
                              .options = export->options,
                              .budget = service->budget};
+    job.options.arguments = service->arguments;
     const struct export_format *format = export_find_format(export->format, error);
     int status = format ? export_write(format, &job, out) : -EINVAL;
     if (status)

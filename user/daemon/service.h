@@ -16,6 +16,7 @@ struct service {
     const char *own_recording; /* the name of the daemon's own, whether or not it has one */
     const struct export_label *labels;
     size_t label_count;
+    bool arguments;        /* as in export_options */
     struct budget *budget; /* of all exports together */
 };
 
