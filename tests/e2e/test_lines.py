@@ -127,6 +127,16 @@ def test_damaged_debug_info_is_survived(stripped):
         assert re.fullmatch(r"([^\x00-\x1f]+ \d+\n)+", folded("--lines").stdout)
 
 
+@pytest.mark.parametrize("path", ["app", "app.debug", "app.dwp", "app-inlined.dwo"])
+def test_a_fifo_is_never_opened(path):
+    cc("app", "main.c", "inlined.c", "-g", "-gsplit-dwarf", "-Wl,--build-id")
+    record("./app", 60)
+    assert Path("app-inlined.dwo").exists()
+    Path(path).unlink(missing_ok=True)
+    os.mkfifo(path)
+    assert ";main;work" in folded("--lines").stdout
+
+
 def test_debuginfod(stripped, monkeypatch):
     """The test's own server, since elfutils' cannot be told to listen on loopback alone."""
     place = Path(f"served/buildid/{stripped}/debuginfo")

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "symbols/lines_split.h"
 
 /* Bounds for what a hostile file could make deep. */
 #define MAX_NESTING 256
@@ -145,13 +146,14 @@ static int add_functions(struct dwarf_ranges *functions, Dwarf_Die *parent, unsi
     return status;
 }
 
-static int index_functions(struct dwarf_unit *unit)
+static int index_functions(struct dwarf_unit *unit, int fd)
 {
     unit->indexed = true;
     uint8_t type;
     Dwarf_Die split;
-    if (dwarf_cu_info(unit->die.cu, NULL, &type, NULL, &split, NULL, NULL, NULL) == 0 &&
-        type == DW_UT_skeleton && split.cu)
+    if (dwarf_cu_info(unit->die.cu, NULL, &type, NULL, NULL, NULL, NULL, NULL) == 0 &&
+        type == DW_UT_skeleton && lines_split_is_safe(fd, &unit->die) &&
+        dwarf_cu_info(unit->die.cu, NULL, NULL, NULL, &split, NULL, NULL, NULL) == 0 && split.cu)
         unit->contents = split;
     int status = add_functions(&unit->functions, &unit->contents, 0);
     array_sort(&unit->functions.sorted, compare_ranges);
@@ -234,5 +236,7 @@ int dwarf_file_find(struct dwarf_file *file, uint64_t address, struct dwarf_scop
     if (!range)
         return array_push(&scopes->outermost_first, (struct dwarf_scope){0});
     struct dwarf_unit *unit = &file->units.items[range->unit];
-    return !unit->indexed && index_functions(unit) ? -ENOMEM : find_in_unit(unit, address, scopes);
+    if (!unit->indexed && index_functions(unit, file->file.fd))
+        return -ENOMEM;
+    return find_in_unit(unit, address, scopes);
 }
