@@ -8,7 +8,6 @@
 #include "base/cleanup.h"
 #include "os/file.h"
 #include "trace/mend.h"
-#include "trace/scanner.h"
 
 /* Unpacked text is escaped, hashed and copied. */
 #define WORK_FOR_A_BYTE 4
@@ -16,6 +15,7 @@
 
 struct trace_reader {
     struct scanner scanner;
+    struct trace_header header;
     struct trace_progress progress;
     struct trace_definitions definitions;
     ZSTD_DCtx *decompressor;
@@ -40,6 +40,9 @@ struct trace_reader {
 static int end(struct trace_reader *reader, enum trace_ending ending)
 {
     struct trace_progress *progress = &reader->progress;
+    const struct unpacker *unpacker = reader->scanner.unpacker;
+    if (ending == TRACE_CUT_SHORT && unpacker && unpacker_fault(unpacker))
+        ending = TRACE_DAMAGED;
     if (ending == TRACE_DAMAGED && !progress->gaps)
         progress->damaged_at = reader->in_gap ? reader->gap.offset : progress->bytes;
     progress->ending = progress->gaps ? TRACE_DAMAGED : ending;
@@ -158,37 +161,15 @@ static int enter_chunk(struct trace_reader *reader)
     return status;
 }
 
-static int read_header(struct trace_reader *reader, const char *path, struct error *error)
-{
-    struct cursor header;
-    int status = scanner_take(&reader->scanner, TRACE_FILE_HEADER_SIZE, &header);
-    if (status)
-        return error_set(error, status, "cannot read %s: %s", path, strerror(-status));
-    if (!cursor_left(&header))
-        return error_set(error, -EBADMSG, "%s is empty", path);
-    uint64_t magic;
-    memcpy(&magic, TRACE_MAGIC, sizeof(magic));
-    /* No other kind of file comes within a bit of the magic. */
-    int wrong_bits = __builtin_popcountll(cursor_fixed(&header, sizeof(magic)) ^ magic);
-    if (wrong_bits > 1)
-        return error_set(error, -EBADMSG, "%s is not a Ringside trace", path);
-    reader->progress.version = (uint32_t)cursor_fixed(&header, 4);
-    reader->progress.bytes = TRACE_FILE_HEADER_SIZE;
-    if (reader->progress.version > TRACE_VERSION)
-        return error_set(
-            error, -EPROTO,
-            "%s has format version %u, and this Ringside reads up to %u; use a newer Ringside",
-            path, reader->progress.version, TRACE_VERSION);
-    if (wrong_bits || reader->progress.version == 0)
-        extend_gap(reader, 0, TRACE_FILE_HEADER_SIZE);
-    return 0;
-}
-
 static int read_start(struct trace_reader *reader, const char *path, struct error *error)
 {
-    int status = read_header(reader, path, error);
+    int status = trace_header_read(&reader->scanner, path, &reader->header, error);
     if (status)
         return status;
+    reader->progress.version = reader->header.version;
+    reader->progress.bytes = TRACE_FILE_HEADER_SIZE;
+    if (reader->header.is_damaged)
+        extend_gap(reader, 0, TRACE_FILE_HEADER_SIZE);
     status = read_chunk(reader);
     bool has_recaps = true;
     /* A type never changes its fields, so records can be read even if the manifest was lost. */
@@ -247,6 +228,7 @@ static int open_path(const char *path, const char *remedy, struct error *error)
 
 int trace_reader_switch(struct trace_reader *reader, const char *path, struct error *error)
 {
+    reader->header.content = TRACE_CONTENT_UNKNOWN;
     int fd = open_path(path, "", error);
     return fd < 0 ? fd : begin(reader, fd, path, error);
 }
@@ -438,7 +420,7 @@ static bool read_footer(struct trace_reader *footer)
 static bool search_footer(struct trace_reader *footer, uint64_t time, struct trace_outline *outline)
 {
     bool has_totals = false;
-    *outline = (struct trace_outline){0};
+    *outline = (struct trace_outline){.size = footer->progress.bytes + TRACE_TRAILER_SIZE};
     while (cursor_left(&footer->records)) {
         struct trace_record record;
         int status = trace_decode_record(&footer->records, &record, &footer->clock);
@@ -461,7 +443,7 @@ bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time, struct tra
 {
     const struct scanner *scanner = &reader->scanner;
     off_t position = (off_t)scanner->offset;
-    if (lseek(scanner->fd, 0, SEEK_CUR) != position)
+    if (scanner->unpacker || lseek(scanner->fd, 0, SEEK_CUR) != position)
         return false;
     struct trace_reader footer = {.scanner = {.fd = scanner->fd, .allowance = scanner->allowance},
                                   .decompressor = reader->decompressor};
@@ -476,6 +458,11 @@ bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time, struct tra
 const struct trace_definitions *trace_reader_definitions(const struct trace_reader *reader)
 {
     return &reader->definitions;
+}
+
+enum trace_content trace_reader_content(const struct trace_reader *reader)
+{
+    return reader->header.content;
 }
 
 const struct trace_progress *trace_reader_progress(const struct trace_reader *reader)

@@ -1,12 +1,14 @@
 /*
  * Reads a trace, front to back, so that a pipe will do. It trusts nothing in the file. After damage
- * it gives a gap record, and goes on at the next whole chunk. One thread at a time.
+ * it gives a gap record, and goes on at the next whole chunk. The trace may be compressed. One
+ * thread at a time.
  */
 #pragma once
 
 #include "base/error.h"
 #include "trace/allowance.h"
 #include "trace/definitions.h"
+#include "trace/header.h"
 
 /* From the best to the worst, after the first. */
 enum trace_ending {
@@ -30,6 +32,7 @@ struct trace_progress {
 struct trace_outline {
     struct trace_totals totals;
     uint64_t last_time;
+    uint64_t size; /* of the trace, in bytes */
 };
 
 struct trace_reader;
@@ -56,10 +59,13 @@ bool trace_reader_would_wait(const struct trace_reader *reader);
 
 /*
  * Reads the footer, and arranges to go on, after the current chunk, from the last reset before
- * `time`. Returns false, and changes nothing, if there is no footer or the file cannot seek.
+ * `time`. Returns false, and changes nothing, if there is no footer or the file cannot seek, as a
+ * compressed one cannot.
  */
 bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time,
                           struct trace_outline *outline);
 
+/* Of the file of the last trace_reader_switch, whether or not that failed. */
+enum trace_content trace_reader_content(const struct trace_reader *reader);
 const struct trace_definitions *trace_reader_definitions(const struct trace_reader *reader);
 const struct trace_progress *trace_reader_progress(const struct trace_reader *reader);

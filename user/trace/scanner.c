@@ -4,6 +4,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/text.h"
 
 /* A header's sizes are not yet vouched for, so memory grows only as bytes come. */
@@ -12,11 +13,13 @@
 
 void scanner_deinit(struct scanner *scanner)
 {
+    unpacker_destroy(TAKE(scanner->unpacker));
     buffer_deinit(&scanner->window);
 }
 
 void scanner_restart(struct scanner *scanner, uint64_t offset)
 {
+    unpacker_destroy(TAKE(scanner->unpacker));
     scanner->window.size = scanner->used = 0;
     scanner->ended = scanner->cut_short = false;
     scanner->offset = offset;
@@ -35,6 +38,27 @@ static void pass(struct scanner *scanner, size_t size)
     scanner->offset += size;
 }
 
+int scanner_unpack(struct scanner *scanner)
+{
+    struct unpacker *unpacker;
+    if (unpacker_create(scanner->fd, in_hand(scanner), scanner->allowance, &unpacker))
+        return -ENOMEM;
+    scanner_restart(scanner, 0);
+    scanner->unpacker = unpacker;
+    return 0;
+}
+
+static ssize_t read_input(struct scanner *scanner, void *data, size_t size)
+{
+    if (scanner->unpacker)
+        return unpacker_read(scanner->unpacker, data, size);
+    ssize_t got = TEMP_FAILURE_RETRY(read(scanner->fd, data, size));
+    if (got < 0)
+        return -errno;
+    allowance_earn(scanner->allowance, (uint64_t)got);
+    return got;
+}
+
 /* Returns 1 once `size` bytes are in hand, or 0 at the end. It takes up to `spare` more. */
 static int fill(struct scanner *scanner, size_t size, size_t spare)
 {
@@ -51,23 +75,28 @@ static int fill(struct scanner *scanner, size_t size, size_t spare)
         void *space = buffer_extend(window, wanted);
         if (!space)
             return -ENOMEM;
-        ssize_t got = TEMP_FAILURE_RETRY(read(scanner->fd, space, wanted));
+        ssize_t got = read_input(scanner, space, wanted);
         window->size -= wanted - (size_t)MAX(got, 0);
         if (got < 0)
-            return -errno;
+            return (int)got;
         scanner->ended = got == 0;
-        allowance_earn(scanner->allowance, (uint64_t)got);
     }
     return 1;
 }
 
-int scanner_take(struct scanner *scanner, size_t size, struct cursor *bytes)
+int scanner_peek(struct scanner *scanner, size_t size, struct cursor *bytes)
 {
     int status = fill(scanner, size, 0);
     struct cursor in = in_hand(scanner);
     *bytes = cursor_split(&in, MIN(size, cursor_left(&in)));
-    pass(scanner, cursor_left(bytes));
     return MIN(status, 0);
+}
+
+int scanner_take(struct scanner *scanner, size_t size, struct cursor *bytes)
+{
+    int status = scanner_peek(scanner, size, bytes);
+    pass(scanner, cursor_left(bytes));
+    return status;
 }
 
 /* Returns 1 if a whole chunk comes next, 0 if the input ends too soon for that, or -EBADMSG. */

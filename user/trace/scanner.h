@@ -6,13 +6,15 @@
 
 #include "trace/allowance.h"
 #include "trace/chunk.h"
+#include "trace/unpacker.h"
 
-/* Zeroed, but for the first two, is at the start. */
+/* With `fd` and `allowance` set and the rest zeroed, it is at the start. */
 struct scanner {
     int fd;                      /* borrowed */
     struct allowance *allowance; /* borrowed */
     uint64_t offset;             /* of the next byte to look at */
     bool cut_short;              /* the input ended in a chunk that may have been good */
+    struct unpacker *unpacker;   /* NULL unless the input is compressed */
 
     /* The rest is private. */
     struct buffer window;
@@ -24,7 +26,12 @@ void scanner_deinit(struct scanner *scanner);
 /* Call after moving the descriptor, or changing it. */
 void scanner_restart(struct scanner *scanner, uint64_t offset);
 
+/* Takes all input, from the first byte, as compressed. Call it before anything is taken. */
+int scanner_unpack(struct scanner *scanner);
+
 /* Gives the next bytes, valid until the next call; fewer only at the end. */
+int scanner_peek(struct scanner *scanner, size_t size, struct cursor *bytes);
+/* As scanner_peek, and passes over them. */
 int scanner_take(struct scanner *scanner, size_t size, struct cursor *bytes);
 
 /*
