@@ -25,13 +25,13 @@ def test_a_folder_of_rotated_files_and_a_save(daemon):
     daemon.ctl("stop", "web")
     files = finished_traces("all", "web-*.trace")
     whole = Trace("all")
-    for key in "taken", "samples", "lost", "bytes":
+    for key in "taken", "samples", "lost":
         assert whole.info[key] == sum(file.info[key] for file in files)
     assert sum(cpu["taken"] for cpu in whole.info["cpus"]) == whole.info["taken"]
     assert folded("all") == Counter(";".join(["app", *sample["stack"]])
                                     for file in files for sample in file.samples)
-    [warning] = ringside("report", "all").stderr.splitlines()
-    assert "slow.trace is left out" in warning
+    assert whole.info["repeated_samples"] == Trace("all/slow.trace").info["samples"]
+    assert "Left out, since the traces overlap" in ringside("report", "all").stdout
     assert ringside("report", *(file.path for file in files)).stderr == ""
     seam = files[1].of_type("start")[0]["time"] - files[0].of_type("start")[0]["time"]
     assert sum(folded(f"--to={seam // 1000}us", "all").values()) == pytest.approx(

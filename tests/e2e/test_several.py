@@ -35,10 +35,6 @@ def rotated(number, count=100, **options):
     return trace.save(f"all/{name}", lost=number)
 
 
-def saved(path, start, count, **options):
-    return begin(start, recording="web", **options).sample("main;saved", count).save(path)
-
-
 def info(*paths, **options):
     return json.loads(ringside("info", "--json", *paths, **options).stdout)
 
@@ -136,42 +132,32 @@ def test_a_pid_that_is_used_again_between_files():
         "66.67% 20 10 app first", "33.33% 10 10 app second"]
 
 
-def test_a_folder_means_each_sample_of_its_finished_traces_once():
+def test_a_folder_names_each_trace_that_it_leaves_out():
     for number in 1, 2:
         rotated(number)
     os.rename(rotated(3), "all/web-000003.trace.part")
-    shutil.copy("all/web-000001.trace", "all/copy.trace")
-    shutil.copy("all/web-000001.trace", "all/.hidden.trace")
+    os.rename(rotated(4), "all/web.trace.old")
+    os.rename(rotated(5), "all/.hidden.trace")
+    os.mkdir("all/monday")
+    os.rename(rotated(6), "all/monday/web.trace")
+    os.rename(rotated(7), "all/any-name")
+    shutil.copy("all/web-000001.trace", "all/web-copy.trace")
     os.mkfifo("all/pipe.trace")
-    os.mkdir("all/folder.trace")
-    saved("all/web.saved-1.trace", 50, 200, file="web.saved-1.trace")
-    saved("all/slow.trace", 150, 20)
-    saved("all/web.saved-0.trace", 0, 30, file="web.saved-0.trace")
-    assert folded("all") == {**parts(1, 2), "app;main;saved": 30}
+    os.mkfifo("all/pipe")
+    os.mkdir("all/empty")
+    Path("all/notes").write_text("nothing of interest")
+    ringside("export", "-o", "all/web.trace.pb.gz", "all/any-name")
+    assert folded("all") == parts(1, 2, 7)
     warnings = ringside("report", "all").stderr.splitlines()
-    assert len(warnings) == 3 and all("is left out" in line for line in warnings)
-
-
-def test_overlapping_traces_that_are_named_are_read_with_a_warning():
-    paths = [rotated(1), saved("slow.trace", 150, 80)]
-    assert folded(*paths) == {**parts(1), "app;main;saved": 80}
-    assert ringside("report", *paths).stderr == (
-        f"ringside: warning: {paths[0]} and slow.trace both cover 0.050 s of one target, which "
-        "counts twice\n")
-    assert folded(paths[0], paths[0], "all") == parts(1)
-
-
-def test_saved_traces_alone():
-    saved("whole.trace", 0, 100)
-    saved("within.trace", 20, 50)
-    saved("next.trace", 99, 100)
-    assert folded(".") == {"app;main;saved": 200}
-    assert "both cover 0.001 s" in ringside("report", ".").stderr
-
-
-def test_rundowns_may_overlap_at_a_seam():
-    rotated(0, count=103), rotated(1)
-    assert ringside("report", "all").stderr == ""
+    assert {line.split()[2]: line.partition("since it ")[2] for line in warnings} == {
+        "all/web-000003.trace.part": "is not finished; name it to read it",
+        "all/web.trace.old": "was replaced by a later recording; name it to read it",
+        "all/.hidden.trace": "is hidden; name it to read it",
+        "all/monday": "is a folder; name it to read it",
+        "all/pipe.trace": "is not a regular file; name it to read it",
+        "all/web-copy.trace": "is a copy of all/web-000001.trace"}
+    os.symlink("nowhere", "all/link.trace")
+    assert "cannot open all/link.trace" in ringside("report", "all", status=1).stderr
 
 
 @pytest.mark.parametrize("spoil, status, words", [

@@ -10,7 +10,8 @@ static uint64_t key_of(const struct profile *profile, const struct profile_entry
     if (key == BREAKDOWN_LINE)
         return names_pair(entry->line, profile->nodes.items[entry->node].function);
     const struct profile_thread *thread = &profile->threads.items[entry->thread];
-    uint32_t process = thread->process;
+    const struct stream_process *known = &profile->processes.items[thread->process];
+    uint32_t process = known->first;
     if (key == BREAKDOWN_THREAD)
         return names_hash((uint64_t[]){process, thread->tid, thread->name}, 3 * sizeof(uint64_t));
     if (key == BREAKDOWN_LABEL)
@@ -19,7 +20,6 @@ static uint64_t key_of(const struct profile *profile, const struct profile_entry
                                     : 0;
     if (key == BREAKDOWN_PROCESS)
         return process;
-    const struct stream_process *known = &profile->processes.items[process];
     if (key == BREAKDOWN_POD)
         return names_pair((uint32_t)known->home[HOME_NAMESPACE], (uint32_t)known->home[HOME_POD]);
     return known->home[HOME_CONTAINER] ? known->home[HOME_CONTAINER] : known->cgroup;

@@ -97,7 +97,8 @@ static void pay_for_tables(struct profile_builder *builder)
     const struct timeline *timeline = &profile->timeline;
     uint64_t cells = timeline->cells.count - MIN(timeline->cells.count, timeline->max_cells);
     uint64_t bytes =
-        48 * (stream->places.paths.count + profile->nodes.count + cells + stream->labels.count) +
+        48 * (stream->places.paths.count + profile->nodes.count + cells + stream->labels.count +
+              stream->moves.count) +
         128 * (profile->entries.count + profile->wakeups.count + profile->tasks.live.count) +
         256 * (stream->places.locations.count + profile->functions.count) +
         512 * (stream->threads.count + stream->processes.count);
@@ -337,7 +338,11 @@ static void add_wakeup(struct profile_builder *builder, const struct stream_even
     int64_t waker = wait->interrupt ? WAKER_INTERRUPT : WAKER_UNKNOWN;
     if (!wait->interrupt && wait->waker_tid)
         waker = stream_thread(builder->stream, wait->waker_pid, wait->waker_tid);
-    uint64_t key = names_pair(event->thread, (uint32_t)waker);
+    const struct stream *stream = builder->stream;
+    uint64_t parties[] = {stream_thread_identity(stream, event->thread),
+                          waker < 0 ? (uint64_t)waker
+                                    : stream_thread_identity(stream, (uint32_t)waker)};
+    uint64_t key = names_hash(parties, sizeof(parties));
     uint32_t index = INTERN(builder->failed, &builder->wakeups, key, &builder->profile->wakeups,
                             (struct profile_wakeup){.thread = event->thread, .waker = waker});
     if (builder->failed)
@@ -420,24 +425,6 @@ static void share_out_running_time(struct profile_builder *builder)
     }
 }
 
-/* Gives each cell its part of its entry's running time, by the weight of its samples. */
-static void share_out_over_time(struct profile *profile)
-{
-    const struct profile_entry *entry = NULL;
-    uint64_t weight = 0;
-    uint64_t given = 0;
-    array_for_each(cell, &profile->timeline.cells) {
-        if (entry != &profile->entries.items[cell->entry])
-            weight = given = 0;
-        entry = &profile->entries.items[cell->entry];
-        weight += cell->wall_weight;
-        uint64_t due = measure_share(entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU],
-                                     weight, entry->wall_weight);
-        cell->value[MEASURE_WALL] += cell->value[MEASURE_OFF_CPU] + due - given;
-        given = due;
-    }
-}
-
 static void finish_timeline(struct profile_builder *builder)
 {
     struct profile *profile = builder->profile;
@@ -447,16 +434,18 @@ static void finish_timeline(struct profile_builder *builder)
                    filter->to ? MIN(end, profile->summary.first_time + filter->to - 1) : end);
     timeline_finish(&profile->timeline);
     if (summary_has_waits(&profile->summary))
-        share_out_over_time(profile);
+        profile_share_out_over_time(profile);
 }
 
 static void copy_threads(struct profile_builder *builder)
 {
     struct profile *profile = builder->profile;
     array_for_each(process, &builder->stream->processes) {
-        struct stream_process copy = {.pid = process->pid, .boot = process->boot};
-        copy.name = copy_text(builder, process->name);
-        copy.command = copy_text(builder, process->command);
+        const struct stream_process *first = &builder->stream->processes.items[process->first];
+        struct stream_process copy = {
+            .pid = process->pid, .boot = process->boot, .first = process->first};
+        copy.name = copy_text(builder, first->name);
+        copy.command = copy_text(builder, first->command);
         copy.cgroup = copy_text(builder, process->cgroup);
         for (size_t i = 0; i < HOME_COUNT; i++)
             copy.home[i] = copy_text(builder, process->home[i]);
@@ -464,7 +453,7 @@ static void copy_threads(struct profile_builder *builder)
     }
     array_for_each(thread, &builder->stream->threads) {
         struct profile_thread copy = {thread->pid, thread->tid, copy_text(builder, thread->name),
-                                      thread->process, thread->labels};
+                                      thread->stay, thread->labels};
         builder->failed |= array_push(&profile->threads, copy) != 0;
     }
     array_for_each(label, &builder->stream->labels) {

@@ -1,10 +1,10 @@
 #include "analysis/catalog.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <stdarg.h>
 #include <sys/stat.h>
 
+#include "analysis/folder.h"
 #include "analysis/names.h"
 #include "base/cleanup.h"
 #include "base/text.h"
@@ -12,6 +12,8 @@
 #define MAX_WARNINGS 10
 /* NTP steers both clocks alike, so within a boot only a step or a suspend parts them. */
 #define SAME_BOOT_NS NS_PER_SECOND
+/* Far less than PIDs take to wrap round. */
+#define SAME_MOMENT_NS (50 * NS_PER_MS)
 
 void catalog_deinit(struct catalog *catalog)
 {
@@ -46,7 +48,8 @@ void catalog_warn(struct catalog *catalog, const char *format, ...)
 void catalog_give_up(struct catalog *catalog, const struct catalog_file *file, int code,
                      const struct error *cause)
 {
-    if (code == -ENOENT && !file->named) {
+    struct stat link;
+    if (code == -ENOENT && !file->named && lstat(file->path, &link) != 0) {
         catalog_warn(catalog, "%s was deleted before it could be read", file->path);
         return;
     }
@@ -65,13 +68,15 @@ static void note_start(struct catalog_file *file, const struct trace_start *star
     file->off_cpu = start->off_cpu;
     file->async = start->async;
     file->host = hash_of(start->host);
+    file->boot_id = hash_of(start->boot);
+    file->pid_namespace = start->pid_namespace;
     file->recording = hash_of(start->recording);
     file->subject = hash_of(start->target) ^ hash_of(start->event) << 1;
     file->rotated =
         start->file.size && !memmem(start->file.data, start->file.size, saved, strlen(saved));
 }
 
-/* Only a file with no footer is read to its end. */
+/* Only a file whose footer cannot be sought is read to its end. */
 static int examine(struct catalog_file *file, struct trace_reader *reader, struct error *error)
 {
     struct trace_outline outline = {0};
@@ -87,14 +92,30 @@ static int examine(struct catalog_file *file, struct trace_reader *reader, struc
             note_start(file, &record.start);
         else if (record.type == TRACE_CLOCK && !file->utc_offset)
             file->utc_offset = record.clock.utc - record.clock.monotonic;
+        else if (record.type == TRACE_TOTALS)
+            file->totals = record.totals;
     }
+    const struct trace_progress *progress = trace_reader_progress(reader);
+    file->size = file->closed ? outline.size : progress->bytes;
     file->end = MAX(file->end, file->closed ? outline.last_time : 0);
+    file->closed |= progress->ending == TRACE_CLOSED;
     if (status >= 0 && !file->start)
         return error_set(error, -EBADMSG, "%s is damaged or cut short before its first record",
                          file->path);
     return MIN(status, 0);
 }
 
+static int open_file(struct trace_reader *reader, const char *path, struct error *error)
+{
+    struct stat about;
+    /* A pipe cannot be read twice, and opening one could wait for ever. */
+    if (strcmp(path, "-") == 0 || (stat(path, &about) == 0 && !S_ISREG(about.st_mode)))
+        return error_set(error, -ESPIPE, "%s is not a regular file, so it can only be read alone",
+                         path);
+    return trace_reader_switch(reader, path, error);
+}
+
+/* Only -ENOMEM is an error; other faults are warned of. */
 static int add_file(struct catalog *catalog, struct trace_reader *reader, const char *path,
                     bool named)
 {
@@ -103,50 +124,66 @@ static int add_file(struct catalog *catalog, struct trace_reader *reader, const 
         return -ENOMEM;
     struct catalog_file file = {.path = copy, .named = named};
     struct error cause;
-    struct stat about;
-    /* A pipe cannot be read twice, and opening one could wait for ever. */
-    bool streams = strcmp(path, "-") == 0 || (stat(path, &about) == 0 && !S_ISREG(about.st_mode));
-    if (streams && !named)
-        return 0;
-    int status = streams ? error_set(&cause, -ESPIPE,
-                                     "%s is not a regular file, so it can only be read alone", path)
-                         : trace_reader_switch(reader, path, &cause);
-    status = status ? status : examine(&file, reader, &cause);
-    if (status == 0) {
-        file.path = TAKE(copy);
-        catalog->files.items[catalog->files.count++] = file;
-    } else if (status != -ENOMEM) {
+    int status = open_file(reader, path, &cause);
+    if (status == 0)
+        status = examine(&file, reader, &cause);
+    if (status == -ENOMEM)
+        return status;
+    if (status) {
         catalog_give_up(catalog, &file, status, &cause);
+        return 0;
     }
-    return status == -ENOMEM ? status : 0;
+    file.path = TAKE(copy);
+    catalog->files.items[catalog->files.count++] = file;
+    return 0;
 }
 
-static int is_finished_trace(const struct dirent *entry)
+static void pass_over(struct catalog *catalog, const struct folder_entry *entry)
 {
-    return fnmatch("*.trace", entry->d_name, FNM_PERIOD) == 0;
+    catalog_warn(catalog, "%s is left out, since %s; name it to read it", entry->path,
+                 entry->reason);
 }
 
-static int add_folder(struct catalog *catalog, struct trace_reader *reader, const char *folder,
+/* Returns 1 if it is a trace that is to be read, or 0, or -ENOMEM. */
+static int look_into(struct catalog *catalog, struct trace_reader *reader,
+                     const struct folder_entry *entry)
+{
+    if (entry->kind == FOLDER_TRACE)
+        return 1;
+    if (entry->kind == FOLDER_SKIPPED) {
+        pass_over(catalog, entry);
+        return 0;
+    }
+    struct error cause;
+    int status = trace_reader_switch(reader, entry->path, &cause);
+    if (status == -ENOMEM)
+        return status;
+    enum trace_content content = trace_reader_content(reader);
+    if (content == TRACE_CONTENT_TRACE && entry->kind == FOLDER_UNKNOWN)
+        return 1;
+    if (content == TRACE_CONTENT_TRACE)
+        pass_over(catalog, entry);
+    else if (content == TRACE_CONTENT_UNKNOWN && entry->kind == FOLDER_UNKNOWN && status != -ENOENT)
+        catalog_warn(catalog, "%s", cause.text);
+    return 0;
+}
+
+static int add_folder(struct catalog *catalog, struct trace_reader *reader, const char *path,
                       struct error *error)
 {
-    AUTO_FREE struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_finished_trace, alphasort);
-    if (count < 0)
-        return error_set(error, -errno, "cannot list %s: %m", folder);
-    if (count == 0)
-        return error_set(error, -ENOENT, "the directory %s has no finished trace, named *.trace",
-                         folder);
-    CLEANUP(buffer_deinit) struct buffer path = {0};
-    int status = 0;
-    for (int i = 0; i < count; i++) {
-        path.size = 0;
-        buffer_printf(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
-                      entries[i]->d_name);
-        const char *text = buffer_text(&path);
-        status = status || path.failed ? -ENOMEM : add_file(catalog, reader, text, false);
-        free(entries[i]);
+    CLEANUP(folder_deinit) struct folder folder = {0};
+    int status = folder_list(&folder, path, error);
+    if (status)
+        return status;
+    bool has_traces = false;
+    array_for_each(entry, &folder.entries) {
+        int found = look_into(catalog, reader, entry);
+        if (found < 0 || (found && add_file(catalog, reader, entry->path, false)))
+            return -ENOMEM;
+        has_traces |= found;
     }
-    return status;
+    return has_traces ? 0
+                      : error_set(error, -ENOENT, "the directory %s has no finished trace", path);
 }
 
 /* Of equals, the longer comes first, and then one that is named. */
@@ -161,9 +198,31 @@ static int compare_files(const void *left, const void *right)
     return a->named != b->named ? COMPARE(b->named, a->named) : strcmp(a->path, b->path);
 }
 
+/* Without a boot's id, a host's name and its clocks must do. */
 static bool is_same_boot(const struct catalog_file *a, const struct catalog_file *b)
 {
+    if (a->boot_id && b->boot_id)
+        return a->boot_id == b->boot_id;
     return a->host == b->host && a->shift - b->shift + SAME_BOOT_NS < 2 * SAME_BOOT_NS;
+}
+
+static bool has_same_pids(const struct catalog_file *a, const struct catalog_file *b)
+{
+    return a->clock == b->clock &&
+           (a->pid_namespace == b->pid_namespace || !a->pid_namespace || !b->pid_namespace);
+}
+
+/* Sets each file's `boot`. `firsts` has room for all files. */
+static void number_by_pids(struct catalog *catalog, struct catalog_file **firsts)
+{
+    array_for_each(file, &catalog->files) {
+        while (file->boot < catalog->boots && !has_same_pids(firsts[file->boot], file))
+            file->boot++;
+        if (file->boot == catalog->boots)
+            firsts[catalog->boots++] = file;
+        if (!firsts[file->boot]->pid_namespace)
+            firsts[file->boot]->pid_namespace = file->pid_namespace;
+    }
 }
 
 /* Files of one boot get one shift, so that their seams stay exact. */
@@ -179,13 +238,15 @@ static int put_on_one_clock(struct catalog *catalog)
     AUTO_FREE struct catalog_file **firsts = calloc(catalog->files.count, sizeof(*firsts));
     if (!firsts)
         return -ENOMEM;
+    uint32_t clocks = 0;
     array_for_each(file, &catalog->files) {
-        while (file->boot < catalog->boots && !is_same_boot(firsts[file->boot], file))
-            file->boot++;
-        if (file->boot == catalog->boots)
-            firsts[catalog->boots++] = file;
-        file->shift = firsts[file->boot]->shift;
+        while (file->clock < clocks && !is_same_boot(firsts[file->clock], file))
+            file->clock++;
+        if (file->clock == clocks)
+            firsts[clocks++] = file;
+        file->shift = firsts[file->clock]->shift;
     }
+    number_by_pids(catalog, firsts);
     array_sort(&catalog->files, compare_files);
     uint64_t base = catalog->files.items[0].shift;
     array_for_each(file, &catalog->files) {
@@ -196,62 +257,45 @@ static int put_on_one_clock(struct catalog *catalog)
     return 0;
 }
 
-/* `later` starts no earlier. Rotated files never share a sample, though their rundowns overlap. */
-static bool shares_samples(const struct catalog_file *earlier, const struct catalog_file *later)
+bool catalog_is_same_recording(const struct catalog_file *a, const struct catalog_file *b)
 {
-    if (earlier->left_out || later->left_out || earlier->boot != later->boot)
-        return false;
-    if (earlier->recording && earlier->recording == later->recording)
-        return !earlier->rotated || !later->rotated || earlier->start == later->start;
-    return earlier->subject == later->subject;
+    /* One recording's rotated files never overlap, so such files are of two daemons. */
+    return a->recording && a->recording == b->recording && !(a->rotated && b->rotated);
 }
 
-static bool is_copy(const struct catalog_file *earlier, const struct catalog_file *later)
+bool catalog_is_same_moment(uint64_t a, uint64_t b)
 {
-    return earlier->start == later->start && earlier->end == later->end &&
-           earlier->recording == later->recording &&
-           memcmp(&earlier->totals, &later->totals, sizeof(later->totals)) == 0;
+    return MAX(a, b) - MIN(a, b) < SAME_MOMENT_NS;
 }
 
-/* Whether `file` is what a flight recorder saved of the recording that wrote `other`. */
-static bool is_saved_from(const struct catalog_file *file, const struct catalog_file *other)
+static bool is_copy(const struct catalog_file *a, const struct catalog_file *b)
 {
-    return !file->named && !file->rotated && file->recording &&
-           file->recording == other->recording &&
-           (other->rotated || (other->start <= file->start && file->end <= other->end));
+    return a->boot == b->boot && a->start == b->start && a->end == b->end && a->size == b->size &&
+           a->recording == b->recording && a->subject == b->subject &&
+           memcmp(&a->totals, &b->totals, sizeof(a->totals)) == 0;
 }
 
-static void leave_out_if_spare(struct catalog *catalog, struct catalog_file *earlier,
-                               struct catalog_file *later)
+static void leave_out_if_copy(struct catalog *catalog, struct catalog_file *earlier,
+                              struct catalog_file *later)
 {
-    bool later_goes = is_copy(earlier, later) || is_saved_from(later, earlier);
-    if (!later_goes && !is_saved_from(earlier, later))
+    if (earlier->left_out || later->left_out || !is_copy(earlier, later))
         return;
-    struct catalog_file *spare = later_goes ? later : earlier;
-    spare->left_out = true;
-    catalog_warn(catalog, "%s is left out, since it repeats samples of %s", spare->path,
-                 (later_goes ? earlier : later)->path);
+    later->left_out = true;
+    catalog_warn(catalog, "%s is left out, since it is a copy of %s", later->path, earlier->path);
 }
 
-static void warn_of_overlap(struct catalog *catalog, struct catalog_file *earlier,
-                            struct catalog_file *later)
-{
-    uint64_t length = MIN(earlier->end, later->end) - later->start;
-    if (length)
-        catalog_warn(catalog, "%s and %s both cover %.3f s of one target, which counts twice",
-                     earlier->path, later->path, (double)length / NS_PER_SECOND);
-}
-
-static void for_each_overlap(struct catalog *catalog,
-                             void (*visit)(struct catalog *catalog, struct catalog_file *earlier,
-                                           struct catalog_file *later))
+static void find_copies_and_overlaps(struct catalog *catalog)
 {
     const struct catalog_file *end = catalog->files.items + catalog->files.count;
     array_for_each(file, &catalog->files)
-        for (struct catalog_file *later = file + 1; later < end && later->start <= file->end;
+        for (struct catalog_file *later = file + 1; later < end && later->start == file->start;
              later++)
-            if (shares_samples(file, later))
-                visit(catalog, file, later);
+            leave_out_if_copy(catalog, file, later);
+    array_for_each(file, &catalog->files)
+        for (struct catalog_file *later = file + 1; later < end && later->start < file->end;
+             later++)
+            if (catalog_overlaps(file, later))
+                file->overlaps = later->overlaps = true;
 }
 
 int catalog_init(struct catalog *catalog, struct trace_paths paths, struct trace_reader *reader,
@@ -273,7 +317,6 @@ int catalog_init(struct catalog *catalog, struct trace_paths paths, struct trace
         return error_set(error, -ENOENT, "none of the traces can be read");
     if (put_on_one_clock(catalog))
         return error_system(error, -ENOMEM, "list the traces");
-    for_each_overlap(catalog, leave_out_if_spare);
-    for_each_overlap(catalog, warn_of_overlap);
+    find_copies_and_overlaps(catalog);
     return 0;
 }

@@ -1,14 +1,13 @@
 /*
  * The traces that several files and folders stand for, in order of time and on one clock. Each is
- * opened only for its first chunk and its footer. Zeroed is empty. One thread at a time.
+ * opened only for its first chunk and its footer, unless it is compressed or has no footer. Zeroed
+ * is empty. One thread at a time.
  */
 #pragma once
 
 #include "trace/reader.h"
 
-/*
- * Files, and folders of finished `*.trace` files. One path alone may be a pipe, or "-". Borrowed.
- */
+/* Files, and folders of traces. One path alone may be a pipe, or "-". Borrowed. */
 struct trace_paths {
     const char *const *items;
     size_t count;
@@ -20,11 +19,12 @@ struct trace_paths {
 struct catalog_file {
     char *path;
     bool named;    /* by the user, and not found in a folder */
-    bool left_out; /* since another has its samples */
+    bool left_out; /* since it is a copy of another */
+    bool overlaps; /* another, in time */
     bool closed;   /* so `totals` holds */
     bool off_cpu;
     bool async;
-    uint32_t boot;  /* the same for files of one host and one boot; 0 for the first file's */
+    uint32_t boot;  /* the same for files of one boot and PID namespace; 0 for the first file's */
     uint64_t shift; /* added to its times, modulo 2^64, gives those of the first file's clock */
     uint64_t start; /* these two are on that clock */
     uint64_t end;
@@ -32,7 +32,11 @@ struct catalog_file {
 
     /* The rest is private. Texts are held as hashes, and 0 is an empty one. */
     uint64_t utc_offset;
+    uint64_t size;
     uint64_t host;
+    uint64_t boot_id;
+    uint64_t pid_namespace;
+    uint32_t clock; /* the same for files of one boot */
     uint64_t recording;
     uint64_t subject; /* the target and the event */
     bool rotated;
@@ -48,13 +52,23 @@ struct catalog {
 /* Whether this is one trace, which is read with no catalog. */
 bool catalog_is_needless(struct trace_paths paths);
 
-/*
- * Uses the reader for each file. Warns of those that are unreadable or that overlap, and fails only
- * if none is left.
+/* Uses the reader for each file. Warns of those that are not read, and fails only if none is left.
  */
 int catalog_init(struct catalog *catalog, struct trace_paths paths, struct trace_reader *reader,
                  struct error *error);
 void catalog_deinit(struct catalog *catalog);
+
+/* Whether the two could both have some process's time. */
+static inline bool catalog_overlaps(const struct catalog_file *a, const struct catalog_file *b)
+{
+    return !a->left_out && !b->left_out && a->boot == b->boot && a->start < b->end &&
+           b->start < a->end;
+}
+
+/* Of two that overlap: whether one is a save or a stream of the recording that wrote the other. */
+bool catalog_is_same_recording(const struct catalog_file *a, const struct catalog_file *b);
+/* Whether two traces' times can be of one fork. Each recorder gets a notice of its own. */
+bool catalog_is_same_moment(uint64_t a, uint64_t b);
 
 /* Warns of a file, unless that was done too often already. */
 void catalog_warn(struct catalog *catalog, const char *format, ...)

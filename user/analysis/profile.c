@@ -61,10 +61,31 @@ struct profile_amount *profile_sum_by_node(const struct profile *profile, enum m
     return sums;
 }
 
+void profile_share_out_over_time(struct profile *profile)
+{
+    const struct profile_entry *entry = NULL;
+    uint64_t weight = 0;
+    uint64_t given = 0;
+    array_for_each(cell, &profile->timeline.cells) {
+        if (entry != &profile->entries.items[cell->entry])
+            weight = given = 0;
+        entry = &profile->entries.items[cell->entry];
+        weight += cell->wall_weight;
+        uint64_t due = measure_share(entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU],
+                                     weight, entry->wall_weight);
+        cell->value[MEASURE_WALL] += cell->value[MEASURE_OFF_CPU] + due - given;
+        given = due;
+    }
+}
+
 void profile_warn_of_omissions(const struct profile *profile, enum measure measure)
 {
     const struct summary *summary = &profile->summary;
     CLEANUP(buffer_deinit) struct buffer text = {0};
+    if (!profile->with_heading && (summary->repeats.samples || summary->repeats.waiting) &&
+        summary_explain_repeats(summary, &text))
+        log_notice("left out, since the traces overlap: %s", buffer_text(&text));
+    text.size = 0;
     if (measure != MEASURE_OFF_CPU && summary_explain_events(summary, &text))
         log_warning("%s", buffer_text(&text));
     if (measure != MEASURE_CPU && summary->off_cpu && summary->waits_are_partial)

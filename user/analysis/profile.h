@@ -26,8 +26,8 @@ struct profile_node {
 struct profile_thread {
     uint64_t pid;
     uint64_t tid;
-    size_t name; /* a renamed thread is another entry; equal names have equal offsets */
-    uint32_t process;
+    size_t name;      /* a renamed thread is another entry; equal names have equal offsets */
+    uint32_t process; /* the entry with the cgroup that it ran in */
     struct stream_labels labels;
 };
 
@@ -65,6 +65,7 @@ struct profile {
     bool by_line;             /* splits the entries by the line of their leaf */
     bool with_wakeups;        /* fills `wakeups` */
     bool with_tasks;          /* fills `tasks` */
+    bool with_heading;        /* the caller says itself what was left out as a repeat */
     struct timeline timeline; /* set its limits */
 
     struct allowance *allowance; /* the stream's, for what is made of the profile */
@@ -103,6 +104,8 @@ int profile_builder_add(struct profile_builder *builder, const struct stream_eve
 int profile_builder_move_entries(struct profile_builder *builder, struct profile *other);
 int profile_builder_finish(struct profile_builder *builder);
 void profile_builder_destroy(struct profile_builder *builder);
+/* For the builder: gives each cell its part of its entry's running time, by its samples' weight. */
+void profile_share_out_over_time(struct profile *profile);
 
 static inline const char *profile_text(const struct profile *profile, size_t offset)
 {
@@ -118,7 +121,7 @@ struct profile_amount {
 /* What each node has as a leaf, over all threads. The caller frees it. NULL if memory ran out. */
 struct profile_amount *profile_sum_by_node(const struct profile *profile, enum measure measure);
 
-/* Warns of what the measure leaves out: other events, or the time in which waits were off. */
+/* Warns of what is left out: repeats, other events, or the time in which waits were off. */
 void profile_warn_of_omissions(const struct profile *profile, enum measure measure);
 
 /* Why a measure might have a total of 0, in a sentence. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "analysis/overlap.h"
 #include "base/cleanup.h"
 
 static void prepare(struct series *series, const struct series_options *options,
@@ -26,6 +27,7 @@ int series_init(struct series *series, struct trace_paths paths,
     if (catalog_is_needless(paths))
         return trace_reader_open(paths.items[0], paths.allowance, &series->reader, error);
     series->in_file = false;
+    series->allowance = paths.allowance;
     int status = trace_reader_create(paths.allowance, &series->reader)
                      ? error_system(error, -ENOMEM, "read the trace")
                      : catalog_init(&series->catalog, paths, series->reader, error);
@@ -41,6 +43,7 @@ int series_init(struct series *series, struct trace_paths paths,
 void series_deinit(struct series *series)
 {
     trace_reader_close(TAKE(series->reader));
+    overlap_destroy(TAKE(series->overlap));
     catalog_deinit(&series->catalog);
 }
 
@@ -49,15 +52,34 @@ static bool is_outside_range(const struct series *series, const struct catalog_f
     return file->closed && !summary_range_meets(series->summary, file->start, file->end);
 }
 
+/* The reader has just opened it. Errors are -ENOMEM. */
+static int enter_file(struct series *series, const struct catalog_file *file)
+{
+    series->in_file = true;
+    series->partial = series->needless = is_outside_range(series, file);
+    series->boot = file->boot;
+    series->file_end = file->end;
+    series->shift = series->options.verbatim ? 0 : file->shift;
+    series->overlaps = file->overlaps && !series->needless && !series->options.verbatim;
+    if (!series->overlaps)
+        return 0;
+    if (!series->overlap &&
+        overlap_create(&series->catalog, series->summary, series->allowance, &series->overlap))
+        return -ENOMEM;
+    return overlap_begin_file(series->overlap, file);
+}
+
 /* Returns 0 with the next file open, or with the series ended; or -ENOMEM. */
 static int open_next(struct series *series)
 {
     struct catalog *catalog = &series->catalog;
     while (series->next < catalog->files.count) {
         const struct catalog_file *file = &catalog->files.items[series->next++];
+        series->summary->repeats.copies += file->left_out;
         if (file->left_out)
             continue;
-        series->outline = (struct trace_outline){file->totals, file->end};
+        series->outline = (struct trace_outline){.totals = file->totals, .last_time = file->end};
+        series->summary->repeats.are_in_totals |= file->overlaps && is_outside_range(series, file);
         /* The first is opened in any case, for what its start and its clock say. */
         if (is_outside_range(series, file) && series->summary->files) {
             series->summary->off_cpu |= file->off_cpu;
@@ -69,13 +91,10 @@ static int open_next(struct series *series)
         }
         struct error cause;
         int status = trace_reader_switch(series->reader, file->path, &cause);
-        if (status == 0 || status == -ENOMEM) {
-            series->in_file = true;
-            series->partial = series->needless = is_outside_range(series, file);
-            series->boot = file->boot;
-            series->shift = series->options.own_clocks ? 0 : file->shift;
+        if (status == 0)
+            return enter_file(series, file);
+        if (status == -ENOMEM)
             return status;
-        }
         catalog_give_up(catalog, file, status, &cause);
     }
     series->summary->boots = catalog->boots;
@@ -125,7 +144,7 @@ static void skip_ahead(struct series *series, const struct trace_start *start)
 {
     const struct summary_range *range = &series->options.range;
     if (!series->options.skip || !(range->from || range->to) || series->partial ||
-        start->recording.size)
+        series->overlaps || start->recording.size)
         return;
     uint64_t from = series->summary->first_time + range->from;
     uint64_t own = from > series->summary->file.start ? from - series->shift : 0;
@@ -140,6 +159,23 @@ static bool is_past_range(const struct series *series, const struct trace_record
            record->time >= series->summary->first_time + to;
 }
 
+/* Returns 1 and the current file's next record that is not left out, or 0, or an error. */
+static int read_record(struct series *series, struct trace_record *record, struct error *error)
+{
+    if (series->overlaps && overlap_take_rest(series->overlap, record))
+        return 1;
+    for (;;) {
+        int status = trace_reader_next(series->reader, record, error);
+        if (status == 1 && series->shift)
+            move_to_first_clock(record, series->shift);
+        if (status != 1 || !series->overlaps)
+            return status;
+        status = overlap_take(series->overlap, record);
+        if (status)
+            return status < 0 ? error_system(error, status, "read the trace") : 1;
+    }
+}
+
 int series_next(struct series *series, struct trace_record *record, struct error *error)
 {
     while (!series->ended) {
@@ -149,11 +185,9 @@ int series_next(struct series *series, struct trace_record *record, struct error
             continue;
         }
         bool has_enough = series->needless && series->summary->utc_offset;
-        int status = has_enough ? 0 : trace_reader_next(series->reader, record, error);
+        int status = has_enough ? 0 : read_record(series, record, error);
         if (status == -ENOMEM || (status < 0 && !series->summary->listed))
             return status;
-        if (status == 1 && series->shift)
-            move_to_first_clock(record, series->shift);
         if (status <= 0 || is_past_range(series, record)) {
             if (close_file(series, has_enough || status == 1, status < 0 ? error : NULL))
                 return error_system(error, -ENOMEM, "read the trace");

@@ -1,7 +1,8 @@
 /*
  * The records of one trace, or of a catalog's traces one after another, and their summary. Each
  * file begins with its own start record, and its definitions are a new generation. Times are on the
- * first file's clock; they go back where files overlap. One thread at a time.
+ * first file's clock. Where files overlap, times go back, and what another file has too is left
+ * out. One thread at a time.
  */
 #pragma once
 
@@ -19,18 +20,22 @@ enum series_skip {
 struct series_options {
     struct summary_range range;
     enum series_skip skip;
-    bool own_clocks; /* leaves each file's times as they are */
+    bool verbatim; /* leaves each file's times as they are, and keeps what others have too */
 };
 
 struct series {
     struct trace_reader *reader;
     struct catalog catalog; /* empty for a single trace */
     uint32_t boot;          /* of the current file, as in the catalog */
+    uint64_t file_end;      /* of the current file; 0 for a single trace */
+    bool overlaps;          /* the current file does another, so that records may be left out */
 
     /* The rest is private. */
     struct summary *summary;
     struct series_options options;
-    size_t next; /* in the catalog */
+    struct allowance *allowance;
+    struct overlap *overlap; /* NULL until a file needs it */
+    size_t next;             /* in the catalog */
     uint64_t shift;
     struct trace_outline outline; /* if `partial` */
     bool partial;                 /* the current file is read by its index */

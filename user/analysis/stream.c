@@ -2,14 +2,11 @@
 
 #include <errno.h>
 
+#include "analysis/stream_processes.h"
 #include "analysis/stream_tasks.h"
 #include "base/cleanup.h"
-#include "base/text.h"
 #include "symbols/lines.h"
 
-#define CONTAINER_ID_LENGTH 64
-/* So that a container named `db` is not taken for one whose id starts so. */
-#define LEAST_ID_LENGTH 6
 /* A bound for what a hostile file could otherwise make slow. */
 #define MAX_PHASES_IN_A_WAIT 64
 
@@ -22,11 +19,9 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
     if (!stream)
         return error_system(error, -ENOMEM, "read the trace");
     stream->filter = *filter;
-    if (!filter->thread || text_parse_count(filter->thread, &stream->wanted_tid))
-        stream->wanted_tid = UINT64_MAX;
     struct series_options options = {.range = {filter->from, filter->to},
-                                     .skip = filter->container || filter->pod ? SERIES_SKIP_FILES
-                                                                              : filter->skip};
+                                     .skip = filter_names_homes(filter) ? SERIES_SKIP_FILES
+                                                                        : filter->skip};
     int status =
         paths.count ? series_init(&stream->series, paths, &options, &stream->summary, error)
                     : series_adopt(&stream->series, TAKE_FD(fd), &options, &stream->summary, error);
@@ -75,6 +70,8 @@ void stream_close(struct stream *stream)
     array_free(&stream->labels);
     map_deinit(&stream->task_threads);
     array_free(&stream->phases);
+    map_deinit(&stream->stays);
+    array_free(&stream->moves);
     series_deinit(&stream->series);
     map_deinit(&stream->thread_index);
     map_deinit(&stream->current_threads);
@@ -82,143 +79,57 @@ void stream_close(struct stream *stream)
     free(stream);
 }
 
-/* The same number on another host, or after a reboot, is another process or thread. */
-static uint64_t key_of(const struct stream *stream, uint64_t id)
+/* `thread` has no labels. */
+static uint32_t intern_thread(struct stream *stream, struct stream_thread thread)
 {
-    return id ^ (uint64_t)stream->series.boot << 40;
-}
-
-/* NULL after a failure. */
-static struct stream_process *process_of(struct stream *stream, uint64_t pid)
-{
-    struct stream_process unknown = {.pid = pid,
-                                     .boot = stream->series.boot,
-                                     .file = stream->summary.files,
-                                     .selected = !stream->filter.container && !stream->filter.pod};
-    uint32_t index = INTERN(stream->places.failed, &stream->current_processes, key_of(stream, pid),
-                            &stream->processes, unknown);
-    return stream->places.failed ? NULL : &stream->processes.items[index];
+    uint64_t identity[] = {thread.stay, thread.tid, thread.name};
+    uint64_t key = names_hash(identity, sizeof(identity));
+    return INTERN(stream->places.failed, &stream->thread_index, key, &stream->threads, thread);
 }
 
 uint32_t stream_add_thread(struct stream *stream, uint64_t pid, uint64_t tid,
                            struct trace_bytes name)
 {
     struct places *places = &stream->places;
-    struct stream_process *process = process_of(stream, pid);
+    struct stream_process *process = stream_process(stream, pid);
     if (!process)
         return 0;
     struct stream_thread thread = {
         .pid = pid,
         .tid = tid,
         .name = places_intern_raw(places, name.size ? name : trace_text("[unnamed]")),
-        .process = (uint32_t)(process - stream->processes.items)};
-    if (name.size && tid && (pid == tid || !process->name))
+        .process = process->first,
+        .stay = process->stay};
+    if (name.size && tid && (!process->name || (pid == tid && stream_is_news(stream, process))))
         process->name = thread.name;
-    const struct profile_filter *filter = &stream->filter;
-    thread.selected = (!filter->pid || filter->pid == pid) &&
-                      (!filter->thread || tid == stream->wanted_tid ||
-                       strcmp(filter->thread, places_text(places, thread.name)) == 0);
+    thread.selected =
+        filter_keeps_thread(&stream->filter, pid, tid, places_text(places, thread.name));
 
-    uint64_t identity[] = {thread.process, tid, thread.name};
-    uint64_t key = names_hash(identity, sizeof(identity));
-    uint32_t index = INTERN(places->failed, &stream->thread_index, key, &stream->threads, thread);
+    uint32_t index = intern_thread(stream, thread);
     if (!places->failed)
-        places->failed = map_put(&stream->current_threads, key_of(stream, tid), index + 1ull);
+        places->failed = map_put(&stream->current_threads, stream_key(stream, tid), index + 1ull);
     return index;
+}
+
+uint64_t stream_thread_identity(const struct stream *stream, uint32_t index)
+{
+    const struct stream_thread *thread = &stream->threads.items[index];
+    uint64_t identity[] = {thread->process, thread->tid, thread->name};
+    return names_hash(identity, sizeof(identity));
 }
 
 bool stream_is_current(const struct stream *stream, const struct stream_thread *thread)
 {
-    return map_get(&stream->current_processes, key_of(stream, thread->pid)) ==
+    return map_get(&stream->current_processes, stream_key(stream, thread->pid)) ==
            thread->process + 1ull;
 }
 
 uint32_t stream_thread(struct stream *stream, uint64_t pid, uint64_t tid)
 {
-    uint64_t current = map_get(&stream->current_threads, key_of(stream, tid));
+    uint64_t current = map_get(&stream->current_threads, stream_key(stream, tid));
     return current && stream->threads.items[current - 1].pid == pid
                ? (uint32_t)current - 1
                : stream_add_thread(stream, pid, tid, trace_text(""));
-}
-
-/* Docker, containerd, CRI-O and Podman all name a container's cgroup after its hexadecimal id. */
-static struct trace_bytes container_in(struct trace_bytes cgroup)
-{
-    const char *text = cgroup.data;
-    struct trace_bytes id = {0};
-    for (size_t at = 0, length = 0; at <= cgroup.size; at++) {
-        bool is_digit = at < cgroup.size && text[at] && strchr("0123456789abcdef", text[at]);
-        if (!is_digit && length == CONTAINER_ID_LENGTH)
-            id = (struct trace_bytes){text + at - length, length};
-        length = is_digit ? length + 1 : 0;
-    }
-    return id;
-}
-
-static bool is_wanted(const struct stream *stream, const struct stream_process *process)
-{
-    const char *home[HOME_COUNT];
-    for (size_t i = 0; i < HOME_COUNT; i++)
-        home[i] = places_text(&stream->places, process->home[i]);
-    const char *container = stream->filter.container;
-    if (container && strcmp(container, home[HOME_CONTAINER_NAME]) != 0 &&
-        strncmp(container, home[HOME_CONTAINER], MAX(strlen(container), LEAST_ID_LENGTH)) != 0)
-        return false;
-    const char *pod = stream->filter.pod;
-    const char *slash = pod ? strchr(pod, '/') : NULL;
-    if (slash && (strnlen(home[HOME_NAMESPACE], strlen(pod)) != (size_t)(slash - pod) ||
-                  strncmp(pod, home[HOME_NAMESPACE], (size_t)(slash - pod)) != 0))
-        return false;
-    return !pod || strcmp(slash ? slash + 1 : pod, home[HOME_POD]) == 0;
-}
-
-static void describe_process(struct stream *stream, const struct trace_process *record)
-{
-    struct places *places = &stream->places;
-    size_t command = places_intern_raw(places, record->command);
-    struct stream_process *process = process_of(stream, record->pid);
-    /* Between two files, a PID can be used again with no fork to say so. */
-    if (process && process->file != stream->summary.files && command && process->command &&
-        command != process->command) {
-        map_remove(&stream->current_processes, key_of(stream, record->pid));
-        process = process_of(stream, record->pid);
-    }
-    if (!process)
-        return;
-    process->file = stream->summary.files;
-    process->command = command ? command : process->command;
-    if (record->cgroup.size)
-        process->cgroup = places_intern_raw(places, record->cgroup);
-
-    const struct trace_bytes home[HOME_COUNT] = {
-        record->container.size ? record->container : container_in(record->cgroup),
-        record->container_name, record->pod, record->namespace, record->node};
-    bool moved = (record->cgroup.size || record->container.size) &&
-                 places_intern_raw(places, home[HOME_CONTAINER]) != process->home[HOME_CONTAINER];
-    for (size_t i = 0; i < HOME_COUNT; i++)
-        if (moved || home[i].size)
-            process->home[i] = places_intern_raw(places, home[i]);
-    process->selected = is_wanted(stream, process);
-}
-
-static void fork_process(struct stream *stream, const struct trace_fork *record)
-{
-    uint64_t parent = map_get(&stream->current_processes, key_of(stream, record->parent));
-    map_remove(&stream->current_processes, key_of(stream, record->pid));
-    struct stream_process *child = process_of(stream, record->pid);
-    if (child && parent) {
-        *child = stream->processes.items[parent - 1];
-        child->pid = record->pid;
-    }
-}
-
-static void exec_process(struct stream *stream, const struct trace_exec *record)
-{
-    struct stream_process *process = process_of(stream, record->pid);
-    if (process) {
-        process->name = places_intern_raw(&stream->places, record->name);
-        process->command = 0;
-    }
 }
 
 static bool is_shown(const struct stream *stream, uint32_t event)
@@ -299,21 +210,40 @@ static bool clip_wait(const struct stream *stream, struct stream_event *event)
            stream_span_length(event->running);
 }
 
-bool stream_select_thread(struct stream *stream, struct stream_event *event, uint64_t pid,
-                          uint64_t tid)
+/* The entry of this thread in the stay of the event's time. It is 0 after a failure. */
+static uint32_t follow_moves(struct stream *stream, const struct stream_event *event)
 {
-    event->thread = stream_thread(stream, pid, tid);
+    struct stream_thread thread = stream->threads.items[event->thread];
+    struct stretch time = {stream->stay_at ? stream->stay_at : event->record.time, UINT64_MAX};
+    uint32_t stay = stream_stay_during(stream, thread.process, &time);
+    if (stay == thread.stay)
+        return event->thread;
+    thread.stay = stay;
+    return intern_thread(stream, thread);
+}
+
+bool stream_select_entry(struct stream *stream, struct stream_event *event, uint32_t index)
+{
+    event->thread = index;
+    if (stream->moves.count && !stream->places.failed)
+        event->thread = follow_moves(stream, event);
     if (stream->places.failed)
         return false;
     const struct stream_thread *thread = &stream->threads.items[event->thread];
-    return thread->selected && stream->processes.items[thread->process].selected;
+    return thread->selected && stream->processes.items[thread->stay].selected;
+}
+
+bool stream_select_thread(struct stream *stream, struct stream_event *event, uint64_t pid,
+                          uint64_t tid)
+{
+    return stream_select_entry(stream, event, stream_thread(stream, pid, tid));
 }
 
 /* A thread that never ran has no other name in the trace. */
 static bool select_snapshot_thread(struct stream *stream, struct stream_event *event)
 {
     const struct trace_snapshot_thread *thread = &event->record.snapshot_thread;
-    if (!map_get(&stream->current_threads, key_of(stream, thread->tid)))
+    if (!map_get(&stream->current_threads, stream_key(stream, thread->tid)))
         stream_add_thread(stream, thread->pid, thread->tid, thread->name);
     return stream_covers(stream, event->record.time) &&
            stream_select_thread(stream, event, thread->pid, thread->tid);
@@ -323,11 +253,12 @@ static bool select_snapshot_thread(struct stream *stream, struct stream_event *e
 static bool take_record(struct stream *stream, struct stream_event *event)
 {
     const struct trace_record *record = &event->record;
+    const struct summary_file *file = &stream->summary.file;
     switch (record->type) {
     case TRACE_SAMPLE:
-        event->as_running = stream->summary.file.async && !stream->summary.file.off_cpu &&
-                            stream->summary.file.is_timed;
-        event->with_waits = stream->summary.file.off_cpu || event->as_running;
+        event->with_waits = file->off_cpu || file->others_have_waits;
+        event->as_running = file->async && !event->with_waits && file->is_timed;
+        event->with_waits |= event->as_running;
         return stream_covers(stream, record->time) && select_event(stream) &&
                stream_select_thread(stream, event, record->sample.pid, record->sample.tid) &&
                stream_select_labels(stream, event, record->sample.labels);
@@ -350,11 +281,11 @@ static bool take_record(struct stream *stream, struct stream_event *event)
             stream_add_thread(stream, record->thread.pid, record->thread.tid, record->thread.name);
         break;
     case TRACE_PROCESS:
-        describe_process(stream, &record->process);
+        stream_describe_process(stream, &record->process);
         break;
     case TRACE_FORK:
         if (record->fork.pid == record->fork.tid)
-            fork_process(stream, &record->fork);
+            stream_fork_process(stream, &record->fork);
         break;
     case TRACE_GAP:
         /* Any of them may have got another name there, or have become another process. */
@@ -364,7 +295,7 @@ static bool take_record(struct stream *stream, struct stream_event *event)
         }
         break;
     case TRACE_EXEC:
-        exec_process(stream, &record->exec);
+        stream_exec_process(stream, &record->exec);
         break;
     default:
         break;
@@ -372,12 +303,42 @@ static bool take_record(struct stream *stream, struct stream_event *event)
     return !stream->places.failed;
 }
 
+/* Gives the next part of `being_cut`: up to its process's next move. */
+static void cut_at_move(struct stream *stream, struct trace_record *record)
+{
+    *record = stream->being_cut;
+    uint64_t pid = record->type == TRACE_WAIT ? record->wait.pid : record->task_span.pid;
+    uint64_t process = map_get(&stream->current_processes, stream_key(stream, pid));
+    struct stretch part = stream->rest;
+    if (process)
+        stream_stay_during(stream, (uint32_t)process - 1, &part);
+    stretch_cut(record, part);
+    stream->stay_at = MAX(part.start, 1);
+    stream->rest.start = part.end;
+}
+
+/* As series_next, but no wait or task's span goes on across a move between cgroups. */
+static int next_record(struct stream *stream, struct trace_record *record, struct error *error)
+{
+    if (stretch_is_empty(stream->rest)) {
+        stream->stay_at = 0;
+        int status = series_next(&stream->series, record, error);
+        if (status != 1 || !stream->moves.count || !stretch_is_of(record->type))
+            return status;
+        stream->being_cut = *record;
+        stream->rest = stretch_of(record);
+    }
+    if (!stretch_is_empty(stream->rest))
+        cut_at_move(stream, record);
+    return 1;
+}
+
 int stream_next(struct stream *stream, struct stream_event *event, struct error *error)
 {
     while (!stream->places.failed && !stream->ended) {
         if (stream->live && trace_reader_would_wait(stream->series.reader))
             return -EAGAIN;
-        int status = series_next(&stream->series, &event->record, error);
+        int status = next_record(stream, &event->record, error);
         stream->origin = stream->summary.first_time;
         if (status < 0 || (status == 1 && take_record(stream, event)))
             return status;

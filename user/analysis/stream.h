@@ -12,56 +12,44 @@
  */
 #pragma once
 
+#include "analysis/filter.h"
 #include "analysis/places.h"
-#include "analysis/series.h"
+#include "analysis/stretch.h"
 
 /* The name of a thread, with the id 0, that stands for a process's async tasks while they wait. */
 #define STREAM_TASKS_THREAD "[tasks]"
 /* More of a record's labels are not split by. */
 #define STREAM_MAX_LABELS 16
 
-enum stream_waits {
-    STREAM_ALL_WAITS,
-    STREAM_THREADS_WAITS,
-    STREAM_TASKS_WAITS,
-};
-
-struct profile_filter {
-    uint64_t pid;                      /* 0 for any, and NULL for the next three */
-    const char *thread;                /* a name or an id */
-    const char *container;             /* a name, or the start of an id */
-    const char *pod;                   /* NAME or NAMESPACE/NAME */
-    const char *event;                 /* NULL for that of the first sample in the range */
-    uint64_t from;                     /* nanoseconds from the start of the trace */
-    uint64_t to;                       /* 0 for no end */
-    const struct lines_options *lines; /* NULL for no source lines and inlined frames */
-    enum series_skip skip;
-    enum stream_waits waits;
-    const char *const *labels; /* each `KEY=VALUE` or `KEY`; all must be there */
-    size_t label_count;
-    const char *split_by; /* a label's key, or "" for all: a thread has an entry for each value */
-};
-
-/* Where a process runs. */
-enum stream_home {
-    HOME_CONTAINER, /* its id */
-    HOME_CONTAINER_NAME,
-    HOME_POD,
-    HOME_NAMESPACE,
-    HOME_NODE,
-    HOME_COUNT,
-};
-
-/* Text is held as offsets for places_text. A PID that is used again is another process. */
+/*
+ * Text is held as offsets for places_text. A PID that is used again is another process. A process
+ * that moves has one more entry for each other cgroup: a *stay*, which differs from its first entry
+ * in `cgroup`, `home` and `selected`.
+ */
 struct stream_process {
     uint64_t pid;
     size_t name;    /* the latest of its first thread; "" if unknown, as are the others */
     size_t command; /* of a process that existed before the recording, until its next exec */
     size_t cgroup;
     size_t home[HOME_COUNT];
-    uint32_t boot; /* as in the catalog */
-    size_t file;   /* how many had been read when it was last described */
-    bool selected; /* by the filter */
+    uint32_t boot;  /* as in the catalog */
+    uint32_t first; /* the index of the process's first entry, which is its first stay too */
+    bool selected;  /* by the filter */
+
+    /* The rest is private, and only in a first entry. */
+    uint32_t stay;      /* the present one */
+    uint32_t last_move; /* an index in `moves`, plus one */
+    size_t file;        /* how many had been read when it was last described */
+    uint64_t forked_at;
+    uint64_t updated_at;    /* the time of the latest record that named or described it */
+    uint64_t watched_until; /* the end of the last file that has it */
+};
+
+/* A process left one of its stays. */
+struct stream_move {
+    uint64_t time;
+    uint32_t from;
+    uint32_t earlier; /* the process's move before, as in `last_move` */
 };
 
 struct stream_label {
@@ -75,12 +63,13 @@ struct stream_labels {
     uint32_t count;
 };
 
-/* A renamed thread is another entry; equal names have equal offsets. */
+/* A renamed thread is another entry, as is one in another stay; equal names have equal offsets. */
 struct stream_thread {
     uint64_t pid;
     uint64_t tid;
     size_t name;
-    uint32_t process;
+    uint32_t process; /* its first entry */
+    uint32_t stay;
     struct stream_labels labels; /* if the filter splits by them */
     bool selected;               /* by the filter */
 };
@@ -123,11 +112,15 @@ struct stream {
     /* The rest is private. */
     struct profile_filter filter;
     uint64_t origin; /* of the range; a profile takes the summary away at the end */
-    uint64_t wanted_tid;
     struct map thread_index;
     struct map current_threads;   /* by boot and tid */
     struct map current_processes; /* by boot and pid */
     struct map task_threads;      /* likewise */
+    struct map stays;             /* by process, cgroup and container */
+    ARRAY(struct stream_move) moves;
+    struct trace_record being_cut; /* a wait or a task's span, in which its process moved */
+    struct stretch rest;           /* of `being_cut` */
+    uint64_t stay_at; /* the time whose stay a thread is wanted in; 0 for the present */
     ARRAY(struct stream_phase) phases;
     uint32_t event; /* whose samples are returned, once `has_event` */
     bool has_event;
@@ -156,6 +149,9 @@ int stream_next(struct stream *stream, struct stream_event *event, struct error 
 
 /* The index in `threads` that this thread has now, such as a waker. The filter may leave it out. */
 uint32_t stream_thread(struct stream *stream, uint64_t pid, uint64_t tid);
+
+/* A key that a thread's entries share if they differ only in their stay or their labels. */
+uint64_t stream_thread_identity(const struct stream *stream, uint32_t index);
 
 /* Whether a time of the trace is in the filter's range. */
 static inline bool stream_covers(const struct stream *stream, uint64_t time)

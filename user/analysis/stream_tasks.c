@@ -44,9 +44,8 @@ bool stream_select_labels(struct stream *stream, struct stream_event *event,
                           struct trace_bytes labels)
 {
     const struct profile_filter *filter = &stream->filter;
-    for (size_t i = 0; i < filter->label_count; i++)
-        if (!labels_have(labels, filter->labels[i]))
-            return false;
+    if (filter->labels.names.count && !filter_keeps_labels(filter, labels))
+        return false;
     if (filter->split_by && labels.size)
         event->thread = thread_with_labels(stream, event->thread, labels);
     return !stream->places.failed;
@@ -62,18 +61,15 @@ static bool select_tasks(struct stream *stream, struct stream_event *event, uint
         known = stream_add_thread(stream, pid, 0, trace_text(STREAM_TASKS_THREAD)) + 1ull;
         stream->places.failed |= map_put(&stream->task_threads, key, known) != 0;
     }
-    if (stream->places.failed)
-        return false;
-    event->thread = (uint32_t)known - 1;
-    thread = &stream->threads.items[event->thread];
-    return thread->selected && stream->processes.items[thread->process].selected;
+    return stream_select_entry(stream, event, (uint32_t)known - 1);
 }
 
 /* A task is kept if the filter takes all tasks, or the thread that it was on. */
 static bool select_task(struct stream *stream, struct stream_event *event, uint64_t pid,
                         uint64_t tid, bool *by_tasks)
 {
-    bool by_thread = stream->filter.thread && tid && stream_select_thread(stream, event, pid, tid);
+    bool by_thread = filter_names_threads(&stream->filter) && tid &&
+                     stream_select_thread(stream, event, pid, tid);
     *by_tasks = select_tasks(stream, event, pid);
     return *by_tasks || by_thread;
 }
@@ -111,7 +107,7 @@ bool stream_take_task(struct stream *stream, struct stream_event *event)
         return false;
     if (record->type == TRACE_TASK)
         return select_task(stream, event, record->task.pid, record->task.tid, &by_tasks) &&
-               stream->filter.label_count == 0;
+               stream->filter.labels.names.count == 0;
     return select_task(stream, event, record->task_end.pid, record->task_end.tid, &by_tasks) &&
            stream_select_labels(stream, event, record->task_end.labels);
 }

@@ -6,11 +6,13 @@
 
 #include "analysis/stream.h"
 
-/* These three are stream.c's. The first gives an index in `threads`, which is 0 after a failure. */
+/* From stream.c. Gives an index in `threads`, which is 0 after a failure. */
 uint32_t stream_add_thread(struct stream *stream, uint64_t pid, uint64_t tid,
                            struct trace_bytes name);
 /* Whether its PID has not been used again since. */
 bool stream_is_current(const struct stream *stream, const struct stream_thread *thread);
+/* Gives the event this thread, in the stay of its time. Returns whether the filter keeps that. */
+bool stream_select_entry(struct stream *stream, struct stream_event *event, uint32_t index);
 bool stream_select_thread(struct stream *stream, struct stream_event *event, uint64_t pid,
                           uint64_t tid);
 

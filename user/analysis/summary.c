@@ -127,10 +127,27 @@ bool summary_explain_events(const struct summary *summary, struct buffer *out)
     return others;
 }
 
+bool summary_explain_repeats(const struct summary *summary, struct buffer *out)
+{
+    const struct summary_repeats *repeats = &summary->repeats;
+    if (repeats->samples)
+        buffer_printf(out, "%s sample%s", text_count(repeats->samples).text,
+                      repeats->samples == 1 ? "" : "s");
+    if (repeats->samples && repeats->waiting)
+        buffer_put_text(out, repeats->copies ? ", " : " and ");
+    if (repeats->waiting)
+        buffer_printf(out, "%.3f s of waits", (double)repeats->waiting / NS_PER_SECOND);
+    if (repeats->copies)
+        buffer_printf(out, "%s%s copied file%s",
+                      repeats->samples || repeats->waiting ? " and " : "",
+                      text_count(repeats->copies).text, repeats->copies == 1 ? "" : "s");
+    return repeats->samples || repeats->waiting || repeats->copies;
+}
+
 static void count_in_range(struct summary *summary)
 {
     const struct summary_file *file = &summary->file;
-    summary->waits_are_partial |= !file->off_cpu;
+    summary->waits_are_partial |= !file->off_cpu && !file->others_have_waits;
     if (file->event >= summary->events.count)
         return;
     struct summary_event *event = &summary->events.items[file->event];
@@ -160,6 +177,10 @@ static void begin_pause(struct summary_file *file, const struct trace_record *re
 static int end_pause(struct summary *summary, bool for_good)
 {
     struct summary_file *file = &summary->file;
+    if (file->paused_at && file->paused_at < file->repeats_until) {
+        file->pause_goes_on = true;
+        file->paused_at = file->end > file->repeats_until ? file->repeats_until : 0;
+    }
     uint64_t start = MAX(file->paused_at, summary->first_time + summary->range.from);
     uint64_t end =
         summary->range.to ? MIN(file->end, summary->first_time + summary->range.to) : file->end;
@@ -293,7 +314,9 @@ int summary_add(struct summary *summary, const struct trace_record *record,
     case TRACE_START:
         return add_start(summary, &record->start);
     case TRACE_SETTINGS:
-        return add_settings(summary, &record->settings) ? -ENOMEM : add_mark(summary, record);
+        if (add_settings(summary, &record->settings))
+            return -ENOMEM;
+        return record->time < summary->file.repeats_until ? 0 : add_mark(summary, record);
     case TRACE_KILLED:
     case TRACE_SNAPSHOT:
         return add_mark(summary, record);
@@ -364,7 +387,8 @@ int summary_end_file(struct summary *summary, const struct trace_progress *progr
 
     int status = end_pause(summary, false);
     file->earlier = *totals;
-    file->start = 0;
+    file->start = file->repeats_until = 0;
+    file->others_have_waits = false;
     return status;
 }
 

@@ -27,6 +27,14 @@ struct summary_event {
     bool rate_changes;
 };
 
+/* What was left out of the range, since several traces have it. */
+struct summary_repeats {
+    uint64_t copies; /* whole files, which the other numbers do not include */
+    uint64_t samples;
+    uint64_t waiting;   /* nanoseconds, of threads and tasks */
+    bool are_in_totals; /* perhaps: files that overlap outside the range were not read */
+};
+
 /* The file that is being read. */
 struct summary_file {
     uint64_t start;
@@ -39,7 +47,9 @@ struct summary_file {
     bool is_timed;      /* its samples' weights are nanoseconds */
     uint64_t paused_at; /* 0 while sampling */
     uint64_t pause_number;
-    bool pause_goes_on;                    /* from the file before */
+    uint64_t repeats_until; /* an earlier file has this recording's pauses and changes up to here */
+    bool others_have_waits; /* another file has those of the latest sample's process and time */
+    bool pause_goes_on;     /* from the file before */
     struct trace_totals earlier;           /* of the files before */
     ARRAY(struct trace_counters) counters; /* the latest of each CPU */
 };
@@ -82,6 +92,7 @@ struct summary {
 
     struct summary_range range;
     ARRAY(struct summary_event) events;
+    struct summary_repeats repeats;
     struct marks marks;     /* in the range */
     bool waits_are_partial; /* some samples in the range were taken with waits off */
     bool listed;            /* the files came from a catalog */
@@ -89,7 +100,7 @@ struct summary {
     bool has_several_hosts;
     size_t files;
     size_t unreadable;
-    uint32_t boots; /* of hosts; 0 for a single trace */
+    uint32_t boots; /* as in the catalog; 0 for a single trace */
     struct summary_file file;
 };
 
@@ -109,6 +120,8 @@ int summary_show_event(struct summary *summary, const char *name);
 const struct summary_event *summary_shown_event(const struct summary *summary);
 /* Appends a sentence if samples of other events are in the range. Returns whether it did. */
 bool summary_explain_events(const struct summary *summary, struct buffer *out);
+/* Appends a list such as "12 samples and 1 copied file". Returns false if nothing was left out. */
+bool summary_explain_repeats(const struct summary *summary, struct buffer *out);
 
 /* Nanoseconds from the first record to the last, whatever the range. */
 static inline uint64_t summary_duration(const struct summary *summary)

@@ -43,7 +43,9 @@ static void add_end(struct task_kinds *kinds, const struct stream *stream,
                     const struct trace_task_end *end)
 {
     struct task_kind *kind = meet(kinds, stream, end->pid, end->task, end->kind);
-    map_remove(&kinds->live, key_of(stream, end->pid, end->task));
+    /* An overlapping file may yet give an earlier part of the task's life. */
+    if (!stream->series.overlaps)
+        map_remove(&kinds->live, key_of(stream, end->pid, end->task));
     if (!kind)
         return;
     kind->failed += end->outcome == TRACE_TASK_FAILED;

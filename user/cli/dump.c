@@ -155,7 +155,7 @@ int cli_dump(int argc, char **argv)
     CLEANUP(summary_deinit) struct summary summary = {0};
     CLEANUP(series_deinit) struct series series;
     struct error error;
-    if (series_init(&series, paths, &(struct series_options){.own_clocks = true}, &summary, &error))
+    if (series_init(&series, paths, &(struct series_options){.verbatim = true}, &summary, &error))
         return selection_fail(paths, &error);
     struct dump dump = {.definitions = trace_reader_definitions(series.reader),
                         .allowance = paths.allowance};

@@ -92,6 +92,9 @@ static void set_counts(json_t *info, const struct summary *summary)
         {"gaps", summary->progress.gaps},
         {"gap_bytes", summary->progress.passed_over},
         {"files", summary->files},
+        {"repeated_files", summary->repeats.copies},
+        {"repeated_samples", summary->repeats.samples},
+        {"repeated_wait_ns", summary->repeats.waiting},
         {"pauses", summary->marks.counts[MARK_PAUSE]},
         {"paused_ns", summary->marks.paused},
         {"changes", summary->marks.counts[MARK_CHANGE]},
@@ -159,7 +162,7 @@ static void print_origin(const struct summary *summary)
     printf("%-20s%s, Linux %s, %s, %" PRIu64 " CPUs\n", "Host", summary->host, summary->kernel,
            summary->machine, summary->cpus);
     if (summary->boots > 1)
-        printf("%-20sthe first of %u boots or hosts\n", "", summary->boots);
+        printf("%-20sthe first of %u boots, hosts or PID namespaces\n", "", summary->boots);
     if (summary->frequency)
         printf("%-20s%s at %" PRIu64 " Hz, unwinding: %s\n", "Event", summary->event,
                summary->frequency, summary->unwind);
@@ -237,6 +240,9 @@ static void print_text(const struct summary *summary)
         printf("%-20sincomplete\n", "Rundown");
     if (summary->listed)
         printf("%-20s%s\n", "Files", text_count(summary->files).text);
+    CLEANUP(buffer_deinit) struct buffer repeats = {0};
+    if (summary_explain_repeats(summary, &repeats))
+        printf("%-20s%s, since the traces overlap\n", "Left out", buffer_text(&repeats));
     printf("%-20s%s in %s chunks, format %u\n", "Size", text_size(summary->progress.bytes).text,
            text_count(summary->progress.chunks).text, summary->progress.version);
     if (summary->progress.gaps)

@@ -10,6 +10,7 @@
 
 #define DEFAULT_MIN_PERCENT 1
 #define MAX_SUGGESTIONS 4
+#define MAX_FUNCTION_TREES 16
 
 enum view {
     VIEW_FUNCTION,
@@ -36,6 +37,12 @@ enum {
     OPTION_TASKS,
 };
 
+/* What one --callers or --callees asks for. */
+struct function_tree {
+    enum tree_kind kind;
+    const char *name;
+};
+
 struct report_options {
     struct selection selection;
     size_t limit;
@@ -44,8 +51,8 @@ struct report_options {
     bool tree;
     bool tasks;
     char label[512]; /* the key that VIEW_LABEL is by */
-    const char *callers;
-    const char *callees;
+    struct function_tree trees[MAX_FUNCTION_TREES];
+    size_t tree_count;
     double min_percent;
     uint32_t depth;
 };
@@ -60,8 +67,9 @@ static const struct argp_option option_list[] = {
     {"tree", OPTION_TREE, NULL, 0, "The call tree", 1},
     {"tasks", OPTION_TASKS, NULL, 0,
      "After `record --async`: the count and times of each kind of task", 1},
-    {"callers", OPTION_CALLERS, "FUNCTION", 0, "Who calls a function; part of its name will do", 1},
-    {"callees", OPTION_CALLEES, "FUNCTION", 0, "What a function calls", 1},
+    {"callers", OPTION_CALLERS, "FUNCTION", 0,
+     "Who calls a function; part of its name will do. May be repeated", 1},
+    {"callees", OPTION_CALLEES, "FUNCTION", 0, "What a function calls; may be repeated", 1},
     {NULL, 0, NULL, 0, "How much:", 2},
     {"limit", 'n', "COUNT", 0, "Rows in each table (25); 0 shows all", 2},
     {"min-percent", OPTION_MIN_PERCENT, "PERCENT", 0, "Leave out smaller branches of a tree (1)",
@@ -112,7 +120,10 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return 0;
     case OPTION_CALLERS:
     case OPTION_CALLEES:
-        *(key == OPTION_CALLERS ? &options->callers : &options->callees) = argument;
+        if (options->tree_count == MAX_FUNCTION_TREES)
+            cli_usage_error("give --callers and --callees at most %d times", MAX_FUNCTION_TREES);
+        options->trees[options->tree_count++] =
+            (struct function_tree){key == OPTION_CALLERS ? TREE_CALLERS : TREE_CALLEES, argument};
         options->has_view = true;
         return 0;
     case 'n':
@@ -152,6 +163,7 @@ static void prepare(struct report_options *options, struct profile *profile)
         selection_want_lines(selection);
     if (views[VIEW_WAKER] && !selection->has_measure)
         selection->measure = MEASURE_OFF_CPU;
+    profile->with_heading = true;
     profile->by_line = views[VIEW_LINE];
     profile->with_wakeups = views[VIEW_WAKER];
     profile->with_tasks = options->tasks;
@@ -168,6 +180,14 @@ static void print_marks(const struct report *report)
     marks_sum_up(marks, &text);
     if (text.size)
         terminal_printf(report->terminal, "With %s; `ringside info` says more", buffer_text(&text));
+}
+
+static void print_repeats(const struct report *report)
+{
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    if (summary_explain_repeats(&report->profile->summary, &text))
+        terminal_printf(report->terminal, "Left out, since the traces overlap: %s",
+                        buffer_text(&text));
 }
 
 static void print_totals(const struct report *report)
@@ -194,6 +214,7 @@ static void print_heading(const struct report *report)
         terminal_print_title(report->terminal, STYLE_BOLD, buffer_text(&title));
     }
     print_totals(report);
+    print_repeats(report);
     print_marks(report);
     if (summary->throttles)
         terminal_printf(report->terminal,
@@ -292,12 +313,10 @@ static enum match match_of(const char *label, const char *name)
     return !*rest ? MATCH_EXACT : strncmp(rest, "_[", 2) == 0 ? MATCH_WITHOUT_SUFFIX : MATCH_PART;
 }
 
-/* Gives the label of the one function that matches best. `name` may be NULL. */
+/* Gives the label of the one function that matches best. */
 static int find_function(const struct report *report, const char *name, size_t *label,
                          struct error *error)
 {
-    if (!name)
-        return 0;
     const struct profile *profile = report->profile;
     CLEANUP(ranking_deinit) struct ranking ranking = {0};
     if (ranking_init_by(&ranking, profile, report->measure, RANK_LABELS))
@@ -340,23 +359,22 @@ static int print_report(const struct report *report, const struct report_options
                    ? error_system(error, -ENOMEM, "make the report")
                    : 0;
     }
-    size_t callers = 0;
-    size_t callees = 0;
-    int status = find_function(report, options->callers, &callers, error);
-    status = status ? status : find_function(report, options->callees, &callees, error);
-    if (status)
-        return status;
+    size_t labels[MAX_FUNCTION_TREES] = {0};
+    for (size_t i = 0; i < options->tree_count; i++) {
+        int found = find_function(report, options->trees[i].name, &labels[i], error);
+        if (found)
+            return found;
+    }
     print_heading(report);
+    int status = 0;
     for (enum view view = 0; view < VIEW_COUNT && status == 0; view++)
         status = options->views[view] ? print_view(report, view) : 0;
     if (status == 0 && options->tasks)
         status = print_tasks(report);
     if (status == 0 && options->tree)
         status = print_tree(report, options, TREE_WHOLE, 0);
-    if (status == 0 && options->callers)
-        status = print_tree(report, options, TREE_CALLERS, callers);
-    if (status == 0 && options->callees)
-        status = print_tree(report, options, TREE_CALLEES, callees);
+    for (size_t i = 0; i < options->tree_count && status == 0; i++)
+        status = print_tree(report, options, options->trees[i].kind, labels[i]);
     return status ? error_system(error, status, "make the report") : 0;
 }
 

@@ -73,12 +73,13 @@ void report_put_samples(const struct profile *profile, struct buffer *out)
     const char *event = report_event_name(profile);
     uint64_t all = profile->summary.totals.samples;
     buffer_put_text(out, text_count(profile->samples).text);
+    const char *bound = profile->summary.repeats.are_in_totals ? "at most " : "";
     if (profile->samples == all)
         buffer_printf(out, " samples of %s", event);
     else if (profile->summary.events.count > 1)
-        buffer_printf(out, " samples of %s, of %s in all,", event, text_count(all).text);
+        buffer_printf(out, " samples of %s, of %s%s in all,", event, bound, text_count(all).text);
     else
-        buffer_printf(out, " of %s samples of %s", text_count(all).text, event);
+        buffer_printf(out, " of %s%s samples of %s", bound, text_count(all).text, event);
 }
 
 void report_put_losses(const struct profile *profile, struct buffer *out)

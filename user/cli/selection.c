@@ -3,6 +3,8 @@
 #include <math.h>
 #include <sys/stat.h>
 
+#include "base/cleanup.h"
+#include "cli/pids.h"
 #include "os/file.h"
 
 enum {
@@ -26,13 +28,17 @@ static const struct argp_option options[] = {
      0},
     {"waits", OPTION_WAITS, "WHOSE", 0,
      "Whose waits off-cpu and wall have: all (default), threads or tasks", 0},
-    {"pid", OPTION_PID, "PID", 0, "Only this process", 0},
-    {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id", 0},
+    {"pid", OPTION_PID, "PID[,PID...]", 0, "Only these processes; may be repeated", 0},
+    {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id; may be repeated", 0},
     {"container", OPTION_CONTAINER, "CONTAINER", 0,
-     "Only the container with this name, or whose id starts with these 6 or more digits", 0},
-    {"pod", OPTION_POD, "POD", 0, "Only this pod: NAME, or NAMESPACE/NAME", 0},
+     "Only the container with this name, or whose id starts with these 6 or more digits; may be "
+     "repeated",
+     0},
+    {"pod", OPTION_POD, "POD", 0, "Only this pod: NAME, or NAMESPACE/NAME; may be repeated", 0},
     {"where", OPTION_WHERE, "LABEL", 0,
-     "Only tasks and threads with this label, as KEY=VALUE or KEY; may be repeated", 0},
+     "Only tasks and threads with this label, as KEY=VALUE or KEY. If repeated, each KEY must "
+     "have one of its values",
+     0},
     {"event", 'e', "EVENT", 0, "Where several events were sampled: this one, and not the first", 0},
     {"from", OPTION_FROM, "TIME", 0, "Start this long into the trace, such as 1.5 or 500ms", 0},
     {"to", OPTION_TO, "TIME", 0, "End this long into the trace", 0},
@@ -64,14 +70,17 @@ static enum stream_waits find_waits(const char *name)
     cli_usage_error("--waits takes all, threads or tasks, not '%s'", name);
 }
 
-static void add_label(struct selection *selection, const char *label)
+static void add_name(struct filter_names *list, const char *option, const char *name)
+{
+    if (array_push(&list->names, name))
+        cli_usage_error("%s was given too many values", option);
+}
+
+static void add_label(struct filter_names *labels, const char *label)
 {
     if (strcspn(label, "=") == 0)
         cli_usage_error("--where takes KEY or KEY=VALUE, not '%s'", label);
-    if (selection->filter.label_count == SELECTION_MAX_LABELS)
-        cli_usage_error("give --where at most %d times", SELECTION_MAX_LABELS);
-    selection->labels[selection->filter.label_count++] = label;
-    selection->filter.labels = selection->labels;
+    add_name(labels, "--where", label);
 }
 
 static const char *parse_name(const char *option, const char *text)
@@ -79,6 +88,40 @@ static const char *parse_name(const char *option, const char *text)
     if (!*text)
         cli_usage_error("%s takes a name, and this one is empty", option);
     return text;
+}
+
+void selection_add_thread(struct filter_names *threads, const char *text)
+{
+    add_name(threads, "--thread", parse_name("--thread", text));
+}
+
+/* No container's or pod's name has a comma or a space, so `docker ps -q` can give several. */
+static void add_names(struct filter_names *list, const char *option, char *text)
+{
+    static const char separators[] = ", \t\r\n";
+    parse_name(option, text + strspn(text, separators));
+    char *rest;
+    for (char *name = strtok_r(text, separators, &rest); name;
+         name = strtok_r(NULL, separators, &rest))
+        add_name(list, option, name);
+}
+
+char *selection_next_id(struct argp_state *state)
+{
+    if (state->next >= state->argc)
+        return NULL;
+    char *word = state->argv[state->next];
+    CLEANUP(pid_list_deinit) struct pid_list ids = {0};
+    if (pid_list_parse(&ids, word) || access(word, F_OK) == 0)
+        return NULL;
+    state->next++;
+    return word;
+}
+
+static void refuse_if(bool conflicts, const char *option, const char *reason)
+{
+    if (conflicts)
+        cli_usage_error("%s is given twice, with different values; %s", option, reason);
 }
 
 static void add_folder(struct selection *selection, const char *folder)
@@ -99,43 +142,96 @@ void selection_want_lines(struct selection *selection)
     file_raise_limit();
 }
 
+/* Returns false if the key is not that of an option whose values add up. */
+static bool parse_list(int key, char *argument, struct argp_state *state)
+{
+    static struct profile_filter lists;
+    struct profile_filter *filter = &((struct selection *)state->input)->filter;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        lists.pids.pids.count = lists.threads.names.count = lists.containers.names.count = 0;
+        lists.pods.names.count = lists.labels.names.count = 0;
+        return true;
+    case OPTION_PID:
+        for (; argument; argument = selection_next_id(state))
+            cli_add_pids(&lists.pids, "--pid", argument);
+        filter->pids = lists.pids;
+        return true;
+    case OPTION_THREAD:
+        for (; argument; argument = selection_next_id(state))
+            selection_add_thread(&lists.threads, argument);
+        filter->threads = lists.threads;
+        return true;
+    case OPTION_CONTAINER:
+        add_names(&lists.containers, "--container", argument);
+        filter->containers = lists.containers;
+        return true;
+    case OPTION_POD:
+        add_names(&lists.pods, "--pod", argument);
+        filter->pods = lists.pods;
+        return true;
+    case OPTION_WHERE:
+        add_label(&lists.labels, argument);
+        filter->labels = lists.labels;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void set_measure(struct selection *selection, enum measure measure)
+{
+    refuse_if(selection->has_measure && selection->measure != measure, "--measure",
+              "choose one, such as wall for both running and waiting");
+    selection->measure = measure;
+    selection->has_measure = true;
+}
+
+static void add_waits(struct selection *selection, enum stream_waits waits)
+{
+    bool adds_others = selection->has_waits && selection->filter.waits != waits;
+    selection->filter.waits = adds_others ? STREAM_ALL_WAITS : waits;
+    selection->has_waits = true;
+}
+
+static void set_from(struct selection *selection, uint64_t from)
+{
+    refuse_if(selection->has_from && selection->filter.from != from, "--from", "give one range");
+    selection->filter.from = from;
+    selection->has_from = true;
+}
+
+static void set_to(struct profile_filter *filter, uint64_t to)
+{
+    if (to == 0)
+        cli_usage_error("--to must be later than the start");
+    refuse_if(filter->to && filter->to != to, "--to", "give one range");
+    filter->to = to;
+}
+
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct selection *selection = state->input;
     struct profile_filter *filter = &selection->filter;
+    if (parse_list(key, argument, state))
+        return 0;
     switch (key) {
     case OPTION_MEASURE:
-        selection->measure = find_measure(argument);
-        selection->has_measure = true;
+        set_measure(selection, find_measure(argument));
         return 0;
     case OPTION_WAITS:
-        filter->waits = find_waits(argument);
-        return 0;
-    case OPTION_WHERE:
-        add_label(selection, argument);
-        return 0;
-    case OPTION_PID:
-        filter->pid = cli_count("--pid", argument, 1, INT32_MAX);
-        return 0;
-    case OPTION_THREAD:
-        filter->thread = argument;
-        return 0;
-    case OPTION_CONTAINER:
-        filter->container = parse_name("--container", argument);
-        return 0;
-    case OPTION_POD:
-        filter->pod = parse_name("--pod", argument);
+        add_waits(selection, find_waits(argument));
         return 0;
     case 'e':
+        refuse_if(filter->event && strcmp(filter->event, argument) != 0, "--event",
+                  "samples of different events cannot be added");
         filter->event = parse_name("--event", argument);
         return 0;
     case OPTION_FROM:
-        filter->from = cli_duration("--from", argument);
+        set_from(selection, cli_duration("--from", argument));
         return 0;
     case OPTION_TO:
-        filter->to = cli_duration("--to", argument);
-        if (filter->to == 0)
-            cli_usage_error("--to must be later than the start");
+        set_to(filter, cli_duration("--to", argument));
         return 0;
     case OPTION_DEBUG_DIR:
         add_folder(selection, argument);

@@ -1,6 +1,6 @@
 /*
- * The trace and the part of it that `report`, `diff` and `export` work on. It points into `argv`.
- * The main thread's.
+ * The trace and the part of it that `report`, `diff` and `export` work on. It points into `argv`,
+ * and at lists that the parsers keep until they are next used. The main thread's.
  */
 #pragma once
 
@@ -9,17 +9,17 @@
 #include "symbols/lines.h"
 
 #define SELECTION_MAX_FOLDERS 16
-#define SELECTION_MAX_LABELS 16
 #define SELECTION_DEFAULT_LIMIT 25
 
 struct selection {
     struct trace_paths paths;
     struct profile_filter filter;
     enum measure measure;
-    bool has_measure;           /* the user chose it */
+    bool has_measure; /* the user chose it */
+    bool has_waits;
+    bool has_from;
     struct lines_options lines; /* the filter points here, so a selection must not move */
     const char *folders[SELECTION_MAX_FOLDERS];
-    const char *labels[SELECTION_MAX_LABELS];
 };
 
 /* How the help of a command with FILE explains it. */
@@ -42,6 +42,15 @@ extern const struct argp selection_limits_parser;
 
 /* As cli_fail, for an error in reading these. */
 int selection_fail(struct trace_paths paths, struct error *error);
+
+/*
+ * Takes the command line's next word if it goes on with a list of ids, as after `--pid $(pidof
+ * nginx)`, and is not the name of a file. Returns NULL otherwise.
+ */
+char *selection_next_id(struct argp_state *state);
+
+/* Takes one more value of --thread. */
+void selection_add_thread(struct filter_names *threads, const char *text);
 
 /* What --lines does. */
 void selection_want_lines(struct selection *selection);

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/record_options.h"
+#include "cli/selection.h"
 #include "cli/top_screen.h"
 #include "cli/top_source.h"
 
@@ -53,7 +54,7 @@ static const struct argp_option option_list[] = {
     {NULL, 0, NULL, 0, "What to watch:", GROUP_TARGET},
     RECORD_TARGET_OPTIONS(OPTION_CGROUP, GROUP_TARGET),
     {NULL, 0, NULL, 0, "What to show:", 2},
-    {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id", 2},
+    {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id; may be repeated", 2},
     {"window", OPTION_WINDOW, "DURATION", 0, "How far back the numbers go (5s)", 2},
     {NULL, 0, NULL, 0, "As for `ringside record`:", 3},
     {"freq", 'F', "HZ", 0, "Samples a second on each CPU", 3},
@@ -89,7 +90,12 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     struct top_options *options = state->input;
     switch (key) {
     case OPTION_THREAD:
-        options->filter.thread = argument;
+        for (; argument; argument = selection_next_id(state))
+            selection_add_thread(&options->filter.threads, argument);
+        return 0;
+    case 'p':
+        for (; argument; argument = selection_next_id(state))
+            pass_on(options, key, argument);
         return 0;
     case OPTION_WINDOW:
         options->window = cli_duration("--window", argument);
@@ -205,8 +211,10 @@ int cli_top(int argc, char **argv)
     cli_parse(&parser, argc, argv, &options);
     struct top top = {.signals = -1};
     struct error error;
-    if (top_source_start(&top.source, options.arguments, &error))
+    if (top_source_start(&top.source, options.arguments, &error)) {
+        array_free(&options.filter.threads.names);
         return cli_fail(&error);
+    }
     int status = stream_follow(fcntl(top.source.trace, F_DUPFD_CLOEXEC, 0), &options.filter,
                                &top.stream, &error);
     status = status ? status : open_screen(&top, &options, &error);
@@ -219,6 +227,7 @@ int cli_top(int argc, char **argv)
                 text_count(top.stream->summary.totals.samples).text);
     window_deinit(&top.window);
     stream_close(top.stream);
+    array_free(&options.filter.threads.names);
     cleanup_close(&top.signals);
     return recorder ? recorder : status ? cli_fail(&error) : EXIT_DONE;
 }

@@ -1,0 +1,58 @@
+/* What the user wants to see of a trace. All that a filter points to is borrowed. No state. */
+#pragma once
+
+#include "analysis/series.h"
+#include "os/pid_list.h"
+
+enum stream_waits {
+    STREAM_ALL_WAITS,
+    STREAM_THREADS_WAITS,
+    STREAM_TASKS_WAITS,
+};
+
+/* Where a process runs. */
+enum stream_home {
+    HOME_CONTAINER, /* its id */
+    HOME_CONTAINER_NAME,
+    HOME_POD,
+    HOME_NAMESPACE,
+    HOME_NODE,
+    HOME_COUNT,
+};
+
+struct filter_names {
+    ARRAY(const char *) names;
+};
+
+/* Zeroed keeps all. Any value of one kind will do, and each kind that has values must match. */
+struct profile_filter {
+    struct pid_list pids;
+    uint64_t pid;                      /* one more for `pids`, or 0 */
+    struct filter_names threads;       /* names or ids */
+    const char *thread;                /* one more for `threads`, or NULL */
+    struct filter_names containers;    /* names, or the starts of ids */
+    struct filter_names pods;          /* each NAME or NAMESPACE/NAME */
+    struct filter_names labels;        /* each `KEY` or `KEY=VALUE`; each key is a kind */
+    const char *event;                 /* NULL for that of the first sample in the range */
+    uint64_t from;                     /* nanoseconds from the start of the trace */
+    uint64_t to;                       /* 0 for no end */
+    const struct lines_options *lines; /* NULL for no source lines and inlined frames */
+    enum series_skip skip;
+    enum stream_waits waits;
+    const char *split_by; /* a label's key, or "" for all: a thread has an entry for each value */
+};
+
+static inline bool filter_names_threads(const struct profile_filter *filter)
+{
+    return filter->thread || filter->threads.names.count;
+}
+
+static inline bool filter_names_homes(const struct profile_filter *filter)
+{
+    return filter->containers.names.count || filter->pods.names.count;
+}
+
+bool filter_keeps_thread(const struct profile_filter *filter, uint64_t pid, uint64_t tid,
+                         const char *name);
+bool filter_keeps_home(const struct profile_filter *filter, const char *const home[HOME_COUNT]);
+bool filter_keeps_labels(const struct profile_filter *filter, struct trace_bytes labels);
