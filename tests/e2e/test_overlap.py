@@ -195,12 +195,28 @@ def test_a_process_that_leaves_a_cgroup_is_not_covered_by_its_trace(tells):
     group = begin(0, target="cgroup /app").sample("main", 30)
     if tells:
         group.event("process", pid=10, cgroup="/other")
-    group.idle(70).save("a")
+        group.idle(69).wait("sleep", blocked=99)
+    group.idle(1 if tells else 70).save("a")
     process = begin(10).sample("main", 20)
     process.event("process", pid=10, cgroup="/other")
     process.sample("main", 70).save("b")
     assert tables("--by=container", "a", "b")["By container"] == [
         "70.00% 70 [none] /other", "30.00% 30 [none] /app"]
+
+
+def test_the_last_wait_of_a_process_that_leaves_does_not_keep_it_covered():
+    group = begin(0, target="cgroup /app", off_cpu=True).idle(30)
+    group.event("process", pid=10, cgroup="/other")
+    group.idle(1).wait("sleep", blocked=31).idle(39).event("process", pid=10, cgroup="/app")
+    group.idle(30).wait("sleep", blocked=30).save("a")
+    for name, start in ("b", 10), ("c", 5):
+        process = begin(start, off_cpu=True).idle(30 - start)
+        for cgroup, length in ("/other", 40), ("/app", 30):
+            process.event("process", pid=10, cgroup=cgroup)
+            process.idle(length)
+        process.wait("sleep", blocked=100 - start).save(name)
+    assert folded("--measure=off-cpu", "a", "b")["app;sleep"] == pytest.approx(100_000, abs=1000)
+    assert folded("--measure=off-cpu", "b", "c") == {"app;sleep": 95_000}
 
 
 def test_a_process_that_joins_a_cgroup_is_covered_from_then_on():

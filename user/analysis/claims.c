@@ -45,7 +45,8 @@ static bool rival_wins(const struct contest *contest, const struct coverage_phas
 }
 
 /* The rival was watching the process for all of `time`, which is within its phase. */
-static void claim(struct contest *contest, const struct coverage_phase *other, struct stretch time)
+static void claim(struct contest *contest, const struct coverage_stay *stay,
+                  const struct coverage_phase *other, struct stretch time)
 {
     array_for_each(own, &contest->own->phases) {
         struct stretch common = stretch_common(time, own->time);
@@ -54,8 +55,8 @@ static void claim(struct contest *contest, const struct coverage_phase *other, s
         if (stretch_is_empty(common))
             continue;
         const bool claimed[CLAIM_KINDS] = {
-            [CLAIM_SAMPLES] =
-                other->event == own->event && rival_wins(contest, own, other, CLAIM_SAMPLES),
+            [CLAIM_SAMPLES] = !stay->only_waits && other->event == own->event &&
+                              rival_wins(contest, own, other, CLAIM_SAMPLES),
             [CLAIM_WAITS] = other->off_cpu && rival_wins(contest, own, other, CLAIM_WAITS),
             [CLAIM_TASKS] = other->async && rival_wins(contest, own, other, CLAIM_TASKS),
             [CLAIM_ANY_WAITS] = other->off_cpu};
@@ -107,7 +108,7 @@ int claims_add(struct claims *claims, uint64_t pid, const struct coverage *own, 
             if (!may_compare(&contest))
                 break;
             if (phase->target == stay->target && !stretch_is_empty(time))
-                claim(&contest, phase, time);
+                claim(&contest, stay, phase, time);
         }
     }
     return contest.failed ? -ENOMEM : 0;

@@ -5,6 +5,11 @@
 #include "analysis/names.h"
 #include "base/text.h"
 
+/* A process that leaves the target gets its last records just after the move. */
+#define LEAVING_NS (5 * NS_PER_MS)
+/* A bound for what a hostile file could otherwise make slow. */
+#define MAX_MOVES_IN_A_WAIT 64
+
 struct survey {
     struct coverage *coverage;
     struct coverage_phase
@@ -85,32 +90,43 @@ static void begin_stay(struct survey *survey, uint64_t pid, struct coverage_stay
                       map_put(&coverage->latest, pid, coverage->stays.count);
 }
 
-/* The process is being watched, and has been since `since` at least. */
-static void prove(struct survey *survey, uint64_t pid, uint64_t since)
+/* The process was being watched for all of `time`. */
+static void prove(struct survey *survey, uint64_t pid, struct stretch time, bool by_wait)
 {
     struct coverage_stay *stay = current_stay(survey, pid);
     if (!stay) {
         begin_stay(survey, pid,
-                   (struct coverage_stay){.time.start = since, .last_proof = survey->now});
+                   (struct coverage_stay){.time.start = time.start, .last_proof = survey->now});
         return;
     }
-    stay->last_proof = survey->now;
+    for (int i = 0; i < MAX_MOVES_IN_A_WAIT && stay->cause == COVERAGE_MOVE; i++) {
+        uint64_t end = MIN(time.end, stay->time.end);
+        if (end > stay->time.start + LEAVING_NS) {
+            stay->only_waits = by_wait && (stay->only_waits || !stay->last_proof);
+            stay->last_proof = MAX(stay->last_proof, end);
+        }
+        if (time.start + LEAVING_NS >= stay->time.start)
+            return;
+        stay = coverage_stay(survey->coverage, stay->earlier);
+    }
+    stay->last_proof = MAX(stay->last_proof, MIN(time.end, stay->time.end));
     if (stay->cause == COVERAGE_FOUND)
-        stay->time.start = MIN(stay->time.start, since);
+        stay->time.start = MIN(stay->time.start, time.start);
 }
 
-static void take_instant(struct survey *survey, uint64_t pid)
+static void take_instant(struct survey *survey, uint64_t pid, const struct trace_record *record)
 {
-    prove(survey, pid, survey->now);
+    uint64_t time = survey->now - MIN(record->late, survey->now);
+    prove(survey, pid, (struct stretch){time, time}, false);
     survey->first_activity = MIN(survey->first_activity, survey->now);
     survey->past_activity = survey->now + 1;
 }
 
 static void take_stretch(struct survey *survey, uint64_t pid, const struct trace_record *record)
 {
-    uint64_t start = stretch_of(record).start;
-    prove(survey, pid, start);
-    survey->first_activity = MIN(survey->first_activity, start);
+    struct stretch time = stretch_of(record);
+    prove(survey, pid, time, true);
+    survey->first_activity = MIN(survey->first_activity, time.start);
 }
 
 static void take_process(struct survey *survey, const struct trace_process *process)
@@ -121,7 +137,8 @@ static void take_process(struct survey *survey, const struct trace_process *proc
         begin_stay(survey, process->pid,
                    (struct coverage_stay){.time.start = survey->now, .cause = COVERAGE_MOVE});
     if (!stay || survey->in_rundown)
-        prove(survey, process->pid, survey->lists_target ? 0 : survey->now);
+        prove(survey, process->pid,
+              (struct stretch){survey->lists_target ? 0 : survey->now, survey->now}, false);
     stay = current_stay(survey, process->pid);
     if (stay && cgroup)
         stay->cgroup = cgroup;
@@ -169,16 +186,16 @@ static void take_record(struct survey *survey, const struct trace_record *record
     switch (record->type) {
     case TRACE_SAMPLE:
         survey->samples++;
-        take_instant(survey, record->sample.pid);
+        take_instant(survey, record->sample.pid, record);
         break;
     case TRACE_LOST:
         survey->lost += record->lost.count;
         break;
     case TRACE_TASK:
-        take_instant(survey, record->task.pid);
+        take_instant(survey, record->task.pid, record);
         break;
     case TRACE_TASK_END:
-        take_instant(survey, record->task_end.pid);
+        take_instant(survey, record->task_end.pid, record);
         break;
     case TRACE_WAIT:
         take_stretch(survey, record->wait.pid, record);

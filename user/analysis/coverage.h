@@ -31,6 +31,7 @@ struct coverage_stay {
     uint32_t target;
     enum coverage_cause cause;
     uint64_t last_proof; /* that it was watched, as a time; 0 if it may have left the target */
+    bool only_waits;     /* are the proof, and a thread's wait can go on after it left the target */
     uint64_t cgroup;     /* a hash, or 0 */
     uint32_t earlier;    /* the index, plus one, of the PID's stay before this one */
 };

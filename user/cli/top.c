@@ -81,7 +81,7 @@ static error_t pass_on(struct top_options *options, int key, char *argument)
     options->arguments[options->count++] = flag;
     if (argument)
         options->arguments[options->count++] = argument;
-    options->has_target |= option->group == GROUP_TARGET;
+    options->has_target |= option->group == GROUP_TARGET && key != OPTION_NO_INHERIT;
     return 0;
 }
 
