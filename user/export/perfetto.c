@@ -105,7 +105,9 @@ static void put_wakeup(struct perfetto *perfetto, const struct stream_event *eve
     const struct trace_wait *wait = &event->record.wait;
     struct stream *stream = perfetto->stream;
     uint64_t time = event->record.time - wait->age - wait->runnable;
-    if (!wait->blocked || !(wait->interrupt || wait->waker_tid) || !stream_covers(stream, time))
+    /* Of a wait that was cut, only the part in which the block ends has a count. */
+    if (!wait->count || !wait->blocked || !(wait->interrupt || wait->waker_tid) ||
+        !stream_covers(stream, time))
         return;
     struct track_event woken = {.type = INSTANT, .track = track, .name = "woken by an interrupt"};
     if (!wait->interrupt) {

@@ -1,5 +1,6 @@
 #include "record/describe.h"
 
+#include "os/boot.h"
 #include "os/cpus.h"
 
 void describe_host(struct trace_start *start, struct utsname *system)
@@ -8,6 +9,8 @@ void describe_host(struct trace_start *start, struct utsname *system)
     cpus_online(&online);
     uname(system);
     start->host = trace_text(system->nodename);
+    start->boot = trace_text(boot_describe()->id);
+    start->pid_namespace = boot_describe()->pid_namespace;
     start->kernel = trace_text(system->release);
     start->machine = trace_text(system->machine);
     start->cpus = cpus_count(&online);
