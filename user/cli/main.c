@@ -45,7 +45,7 @@ static void fill_standard_descriptors(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0)
-            open("/dev/null", O_RDONLY);
+            open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
 static void do_nothing(int signal __attribute__((unused)))

@@ -1,17 +1,16 @@
 /* ringside record: runs one recording, and looks after the command and the signals meanwhile. */
 #include <errno.h>
-#include <poll.h>
-#include <signal.h>
-#include <sys/signalfd.h>
+#include <termios.h>
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
 #include "cli/record_export.h"
 #include "os/clock.h"
 #include "os/output.h"
+#include "os/relay.h"
 
 #define TICK_MS 250
-/* How long a command gets to end by itself, and then after SIGTERM. */
+/* How long a command gets to end after the SIGTERM of -d. */
 #define COMMAND_PATIENCE_NS (2 * NS_PER_SECOND)
 /* One Ctrl-C can arrive twice, by way of sudo; a later one means that the user gives up waiting. */
 #define REPEAT_SIGNAL_NS NS_PER_SECOND
@@ -20,18 +19,18 @@ struct session {
     struct record_options options;
     struct record_export export;
     struct command command;
-    int command_status;
+    struct relay relay;
     struct target target;
     struct engine *engine;
     struct recording *recording;
     struct outlet *outlet;
     uint64_t service_due;
     int output;
-    int signals;
     uint64_t started_at;
-    uint64_t signalled_at;
+    uint64_t signalled_at; /* when we were first asked to end, or 0 */
+    uint64_t closing_at;   /* since when only the output has been waited for, or 0 */
+    sigset_t received;     /* every signal so far */
     bool gave_up;
-    bool timed_out;
     bool shows_progress;
     struct sink_progress progress;
 };
@@ -45,42 +44,65 @@ static void stop_recorder(struct session *session)
 static void session_deinit(struct session *session)
 {
     stop_recorder(session);
+    relay_deinit(&session->relay);
     command_abandon(&session->command);
     target_deinit(&session->target);
     cleanup_close(&session->output);
-    cleanup_close(&session->signals);
     record_export_deinit(&session->export);
     record_options_deinit(&session->options);
 }
 
-static void take_signals(struct session *session)
+static bool has_command(const struct session *session)
 {
-    for (struct signalfd_siginfo signal;
-         read(session->signals, &signal, sizeof(signal)) == sizeof(signal);) {
-        if (signal.ssi_signo == SIGCHLD)
-            continue;
-        /* The terminal has sent its own to the command as well. */
-        if (session->command.pid && signal.ssi_code != SI_KERNEL)
-            kill(session->command.pid, (int)signal.ssi_signo);
-        session->gave_up |=
-            session->signalled_at && clock_now() - session->signalled_at > REPEAT_SIGNAL_NS;
-        session->signalled_at = session->signalled_at ? session->signalled_at : clock_now();
-    }
-    command_reap(&session->command, &session->command_status);
+    return session->options.scope == RS_SCOPE_COMMAND;
 }
 
-/* Waits for anything to happen, until the deadline (if not 0) or the next tick. */
+static bool asks_us_to_end(const struct session *session, int number)
+{
+    /* A script's background jobs ignore SIGINT, and are stopped with it all the same. */
+    if (number == SIGINT || number == SIGTERM)
+        return true;
+    /* Under nohup, a hang-up is to change nothing. */
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) || action.sa_handler == SIG_IGN)
+        return false;
+    if (has_command(session))
+        return number == SIGHUP || number == SIGQUIT;
+    return number != SIGCHLD && number != SIGCONT && number != SIGURG && number != SIGWINCH;
+}
+
+static void take_request_to_end(struct session *session)
+{
+    uint64_t now = clock_now();
+    if (!session->signalled_at)
+        session->signalled_at = now;
+    if (session->closing_at &&
+        now - MAX(session->signalled_at, session->closing_at) > REPEAT_SIGNAL_NS)
+        session->gave_up = true;
+}
+
+static void take_signals(struct session *session)
+{
+    sigset_t received;
+    relay_service(&session->relay, &received);
+    sigorset(&session->received, &session->received, &received);
+    for (int number = 1; number < NSIG; number++)
+        if (sigismember(&received, number) == 1 && asks_us_to_end(session, number))
+            take_request_to_end(session);
+}
+
+/* Waits for anything to happen, until the deadline or the next tick. */
 static void wait_for_news(struct session *session, uint64_t deadline)
 {
     uint64_t now = clock_now();
-    uint64_t until = MIN(deadline ? deadline : UINT64_MAX, now + TICK_MS * NS_PER_MS);
+    uint64_t until = MIN(MIN(deadline, relay_due(&session->relay)), now + TICK_MS * NS_PER_MS);
     until = session->recording ? MIN(until, session->service_due) : until;
     struct timespec timeout = clock_timespec(until - MIN(now, until));
-    struct pollfd sources[] = {
-        {.fd = session->signals, .events = POLLIN},
+    struct pollfd sources[2 + RELAY_SOURCES] = {
         {.fd = session->target.poller, .events = POLLIN},
         {.fd = session->recording ? engine_fd(session->engine) : -1, .events = POLLIN},
     };
+    relay_sources(&session->relay, sources + 2);
     ppoll(sources, COUNT_OF(sources), &timeout, NULL);
     target_has_ended(&session->target);
     take_signals(session);
@@ -108,16 +130,21 @@ static int prepare(struct session *session)
     struct target_options target = {options->scope, options->pids.pids.items,
                                     options->pids.pids.count, options->cgroup, options->no_inherit};
     struct error error;
-    if (options->scope == RS_SCOPE_COMMAND) {
+    if (has_command(session)) {
         int status = command_spawn(&session->command, &options->command, &error);
         if (status)
             return cli_fail_to_run(status, &error);
         target.pids = &session->command.pid;
         target.pid_count = 1;
     }
+    int status = relay_init(&session->relay, &session->command, options->command.arguments);
+    if (status) {
+        error_system(&error, status, "start the command");
+        return cli_fail(&error);
+    }
     if (target_init(&session->target, &target, &error))
         return cli_fail(&error);
-    int status = engine_create(&options->engine, &session->engine, &error);
+    status = engine_create(&options->engine, &session->engine, &error);
     if (status) {
         cli_fail(&error);
         return status == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
@@ -154,27 +181,50 @@ static int begin(struct session *session)
     session->output = output_open(session->options.output, &error);
     if (session->output < 0)
         return cli_fail(&error);
-    session->signals = cli_catch_endings(SIGCHLD);
-    int status = session->signals < 0 ? -errno : start_recording(session);
+    int status = relay_catch(&session->relay);
+    if (status == 0)
+        status = start_recording(session);
     if (status)
         return fail_to_write(session, status);
     session->started_at = clock_now();
     session->shows_progress = !session->options.quiet && isatty(STDERR_FILENO);
     status = session->command.pid ? command_release(&session->command, &error) : 0;
-    return status ? cli_fail_to_run(status, &error) : EXIT_DONE;
+    if (status == -EINTR && command_fatal_signal(&session->command))
+        return command_exit_status(&session->command);
+    if (status)
+        return cli_fail_to_run(status, &error);
+    relay_follow_stops(&session->relay);
+    return EXIT_DONE;
+}
+
+static uint64_t end_time(const struct session *session)
+{
+    return session->options.duration ? session->started_at + session->options.duration : UINT64_MAX;
 }
 
 static const char *reason_to_stop(struct session *session)
 {
     if (session->progress.status)
         return "output failed";
-    if (session->signalled_at)
+    if (has_command(session) && !session->command.pid) {
+        int number = command_fatal_signal(&session->command);
+        return number && sigismember(&session->received, number) ? "interrupted" : "command ended";
+    }
+    /* With a command, what a signal means is for the command to say. */
+    if (!has_command(session) && session->signalled_at)
         return "interrupted";
-    if (target_has_ended(&session->target))
-        return session->options.scope == RS_SCOPE_COMMAND ? "command ended" : "targets ended";
-    session->timed_out =
-        session->options.duration && clock_now() - session->started_at >= session->options.duration;
-    return session->timed_out ? "time was up" : NULL;
+    if (!has_command(session) && target_has_ended(&session->target))
+        return "targets ended";
+    return clock_now() >= end_time(session) ? "time was up" : NULL;
+}
+
+/* Not from the background, and not over a prompt or an editor, which take keys one by one. */
+static bool may_use_terminal(void)
+{
+    pid_t foreground = tcgetpgrp(STDERR_FILENO);
+    struct termios modes;
+    return (foreground < 0 || foreground == getpgrp()) && tcgetattr(STDERR_FILENO, &modes) == 0 &&
+           modes.c_lflag & ICANON;
 }
 
 static void show_progress(const struct session *session)
@@ -193,19 +243,21 @@ static void record_until_done(struct session *session)
     uint64_t shown_at = session->started_at;
     while (!(reason = reason_to_stop(session))) {
         if (session->shows_progress && clock_now() - shown_at >= TICK_MS * NS_PER_MS) {
-            show_progress(session);
+            if (may_use_terminal())
+                show_progress(session);
             shown_at = clock_now();
         }
-        wait_for_news(session, session->options.duration
-                                   ? session->started_at + session->options.duration
-                                   : 0);
+        wait_for_news(session, end_time(session));
     }
     recording_stop(session->recording, reason);
     session->service_due = 0;
-    if (session->shows_progress)
+    if (session->shows_progress && may_use_terminal())
         fputs("\033[K", stderr);
-    while (!session->progress.done && !session->gave_up)
-        wait_for_news(session, 0);
+    while (!session->progress.done && !session->gave_up) {
+        if (!session->closing_at && !session->command.pid)
+            session->closing_at = clock_now();
+        wait_for_news(session, UINT64_MAX);
+    }
     if (!session->progress.done) {
         /* The writer is stuck in its output, so there is nothing to take down in order. */
         fputs("ringside: gave up waiting for the output; the trace is not closed\n", stderr);
@@ -216,7 +268,7 @@ static void record_until_done(struct session *session)
 
 static void wait_for_command(struct session *session, uint64_t deadline)
 {
-    while (session->command.pid && (deadline ? clock_now() < deadline : !session->signalled_at))
+    while (session->command.pid && clock_now() < deadline)
         wait_for_news(session, deadline);
 }
 
@@ -225,17 +277,14 @@ static int end_command(struct session *session)
 {
     take_signals(session);
     /* A failure of ours is no reason to disturb it. */
-    if (!session->timed_out)
-        wait_for_command(session, 0);
-    if (session->signalled_at)
-        wait_for_command(session, clock_now() + COMMAND_PATIENCE_NS);
+    wait_for_command(session, end_time(session));
     if (!session->command.pid)
-        return session->command_status;
+        return command_exit_status(&session->command);
     kill(session->command.pid, SIGTERM);
     wait_for_command(session, clock_now() + COMMAND_PATIENCE_NS);
     if (session->command.pid)
         log_warning("the command is still running, as process %d", session->command.pid);
-    return session->timed_out ? EXIT_DONE : session->command_status;
+    return EXIT_DONE;
 }
 
 static void print_summary(const struct session *session)
@@ -271,26 +320,39 @@ static void print_summary(const struct session *session)
                 program_invocation_name, path);
 }
 
-int cli_record(int argc, char **argv)
+static int run(struct session *session)
 {
-    CLEANUP(session_deinit)
-    struct session session = {.output = -1, .signals = -1, .target = {.cgroup = -1, .poller = -1}};
-    record_options_parse(&session.options, argc, argv);
-    int status = record_export_init(&session.export, &session.options);
-    status = status ? status : prepare(&session);
-    status = status ? status : begin(&session);
+    int status = record_export_init(&session->export, &session->options);
     if (status)
         return status;
-    record_until_done(&session);
-    if (session.progress.status) {
-        fail_to_write(&session, session.progress.status);
-        end_command(&session);
+    status = prepare(session);
+    if (status)
+        return status;
+    status = begin(session);
+    if (status)
+        return status;
+    record_until_done(session);
+    if (session->progress.status) {
+        fail_to_write(session, session->progress.status);
+        end_command(session);
         return EXIT_FAILED;
     }
-    status = end_command(&session);
-    if (record_export_finish(&session.export, &session.options))
+    status = end_command(session);
+    if (record_export_finish(&session->export, &session->options))
         return EXIT_FAILED;
-    if (!session.options.quiet)
-        print_summary(&session);
+    if (!session->options.quiet)
+        print_summary(session);
+    return status;
+}
+
+int cli_record(int argc, char **argv)
+{
+    struct session session = {.output = -1, .target = {.cgroup = -1, .poller = -1}};
+    record_options_parse(&session.options, argc, argv);
+    int status = run(&session);
+    session_deinit(&session);
+    /* A shell ends its loop or script at Ctrl-C only if its child died of that, not for a 130. */
+    if (command_fatal_signal(&session.command) == SIGINT)
+        relay_die_of(SIGINT);
     return status;
 }
