@@ -137,7 +137,8 @@ def test_outputs_that_cannot_be_what_was_meant(daemon):
         assert daemon.refusal("start", "web", "-p", target.pid, "--keep=1m",
                               "--save-dir", folder) == "failed"
     daemon.start("web", "-p", target.pid, "--keep=1m", "--save-dir=later")
-    assert "ringside export" in daemon.ctl("save", "web", "-o", "web.html", status=2).stderr
+    assert "ringside export" in daemon.ctl("start", "page", "-p", target.pid, "-o", "web.html",
+                                           status=2).stderr
     assert not os.path.exists("web.html")
 
 

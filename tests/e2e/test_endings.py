@@ -16,7 +16,8 @@ from harness import (RINGSIDE, Worker, after_mounting, cc, finish, program, ring
 from traces import MAIN, TRACE, Recorder, Trace, record
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT,
+                                    signal.SIGUSR1])
 def test_signal_closes_the_trace_and_spares_the_process(number):
     worker = Worker(program())
     recorder = Recorder("-p", worker.pid)
@@ -50,7 +51,7 @@ def test_terminal_shows_progress_until_ctrl_c():
                "the progress line")
     os.write(master, b"\x03")
     wait_until(lambda: shows(rb"Next: .* report"), "the summary")
-    finish(process, 128 + signal.SIGINT)
+    finish(process, -signal.SIGINT)
     os.close(master)
     Trace().check().expect_work()
 
@@ -115,9 +116,29 @@ def test_duration_ends_the_command():
     assert not Path(f"/proc/{trace.of_type('exec')[0]['pid']}").exists()
 
 
-def test_command_inherits_nothing_of_the_recorder():
-    probe = ["sh", "-c", "ls /proc/$$/fd; exec grep -E '^Sig(Blk|Ign)' /proc/self/status"]
-    assert ringside("record", *probe).stdout == run(*probe).stdout
+@pytest.mark.parametrize("setting", [
+    [], ["env", "--ignore-signal=HUP,INT,CHLD,PIPE,XFSZ,TSTP", "--block-signal=USR1,TERM"],
+    ["sh", "-c", 'ulimit -Sn 500; ulimit -Sl 64; exec "$@" <&- 7</dev/null', "-"]],
+    ids=["plain", "signals", "descriptors"])
+def test_command_inherits_nothing_of_the_recorder(setting):
+    for probe in (["ls", "/proc/self/fd"],
+                  ["grep", "-hE", "^(SigBlk|SigIgn|Max [^p])", "/proc/self/status",
+                   "/proc/self/limits"]):
+        assert run(*setting, RINGSIDE, "record", *probe).stdout == run(*setting, *probe).stdout
+
+
+@pytest.mark.parametrize("user, shown", [
+    ("54321", "54321 54321 /"), ("54321:4321", "54321 4321 /"), ("root:4321", "0 4321 /root"),
+    ("54321:root", "54321 0 /"), ("65534:", "65534 65534 /nonexistent")])
+def test_user_and_group_need_no_entry(user, shown):
+    probe = ["sh", "-c", "echo $(id -u) $(id -G) $HOME"]
+    assert ringside("record", "--user", user, *probe, extra_groups=[7]).stdout == f"{shown}\n"
+
+
+@pytest.mark.parametrize("user, cause", [("root:absent", "no group 'absent'"),
+                                         ("4294967295", "no user"), ("0:4294967295", "no group")])
+def test_unknown_user_or_group(user, cause):
+    assert cause in ringside("record", "--user", user, "true", status=1).stderr
 
 
 def test_summary():

@@ -18,6 +18,7 @@ from traces import ENOUGH, TRACE, Trace
 ENDINGS = {"html": ".html", "pprof": ".pb.gz", "perfetto": ".pftrace", "folded": ".folded",
            "perf-script": ".perf", "otlp": ".otlp"}
 every_format = pytest.mark.parametrize("name", ENDINGS)
+EARLIER = "app;main;precious 1\n"
 
 
 @every_format
@@ -61,13 +62,13 @@ def test_an_empty_recording_says_why(name):
 @every_format
 def test_a_failed_write_keeps_the_earlier_file(name):
     cases.server()
-    Path("earlier").write_text("precious")
+    Path("earlier").write_text(EARLIER)
     for path in "earlier", "new":
         result = ringside("export", f"--format={name}", "-o", path, status=1, preexec_fn=lambda:
                           resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)))
         assert result.stderr == f"ringside: cannot write {path}: File too large\n"
     assert sorted(os.listdir()) == ["earlier", TRACE]
-    assert Path("earlier").read_text() == "precious"
+    assert Path("earlier").read_text() == EARLIER
 
 
 @every_format
@@ -79,21 +80,67 @@ def test_a_missing_measure_writes_nothing(name):
     assert os.listdir() == [TRACE]
 
 
+def has_written(process):
+    if state_of(process.pid) != "S":
+        return False
+    files = [path.stat() for path in Path(f"/proc/{process.pid}/fd").iterdir()]
+    return any(stat.S_ISREG(file.st_mode) and file.st_size and not file.st_nlink for file in files)
+
+
 def test_a_kill_leaves_nothing():
     cases.server()
-    Path("out.perf").write_text("precious")
+    Path("out.perf").write_text(EARLIER)
     process = spawn(RINGSIDE, "export", "-o", "out.perf", "-")
     # All but the end, for which it then waits.
     os.write(process.stdin.fileno(), Path(TRACE).read_bytes()[:-30])
-
-    def has_written():
-        files = [path.stat() for path in Path(f"/proc/{process.pid}/fd").iterdir()]
-        return any(stat.S_ISREG(file.st_mode) and file.st_size and not file.st_nlink
-                   for file in files)
-
-    wait_until(lambda: state_of(process.pid) == "S" and has_written(), "part of the export")
+    wait_until(lambda: has_written(process), "part of the export")
     process.kill()
     finish(process, -signal.SIGKILL)
+    assert sorted(os.listdir()) == ["out.perf", TRACE]
+    assert Path("out.perf").read_text() == EARLIER
+
+
+@every_format
+def test_an_earlier_export_is_replaced(name):
+    cases.server()
+    ringside("export", f"--format={name}", "-o", "out")
+    cases.hostile()
+    ringside("export", f"--format={name}", "-o", "out")
+    cases.Made().finish(10)
+    ringside("export", f"--format={name}", "-o", "out")
+    ringside("export", "--format=html", "-o", "out")
+
+
+def test_an_earlier_comparison_is_replaced():
+    cases.server()
+    for command in ["export"], ["diff", TRACE, TRACE], ["export"]:
+        ringside(*command, "-o", "out.html")
+
+
+def test_no_other_file_is_replaced():
+    cases.server()
+    trace = Path(TRACE).read_bytes()
+    run("sh", "-c", f"gzip -n <{TRACE} >zipped")
+    for contents in (trace, Path("zipped").read_bytes(), Path("/bin/true").read_bytes(),
+                     b"<!DOCTYPE html>\n<title>Home</title>\n", b"\nnotes\n", b"apples 3\n",
+                     b"int a; // 1\nint b;\n"):
+        Path("out.html").write_bytes(contents)
+        for command in ["export"], ["diff", TRACE, TRACE], ["record", "-p", os.getpid(), "-d", 60]:
+            result = ringside(*command, "-o", "out.html", status=None)
+            assert result.returncode and "out.html exists and is" in result.stderr
+        assert Path("out.html").read_bytes() == contents
+    assert sorted(os.listdir()) == ["out.html", TRACE, "zipped"]
+
+
+def test_a_file_that_appears_during_an_export_is_kept():
+    cases.server()
+    trace = Path(TRACE).read_bytes()
+    process = spawn(RINGSIDE, "export", "-o", "out.perf", "-")
+    os.write(process.stdin.fileno(), trace[:-30])
+    wait_until(lambda: has_written(process), "part of the export")
+    Path("out.perf").write_text("precious")
+    os.write(process.stdin.fileno(), trace[-30:])
+    assert "out.perf exists" in finish(process, 1).stderr
     assert sorted(os.listdir()) == ["out.perf", TRACE]
     assert Path("out.perf").read_text() == "precious"
 
@@ -138,7 +185,7 @@ def test_record_in_one_step_ends_with_ctrl_c():
     process = spawn(RINGSIDE, "record", "-o", "profile.html", "sh", "-c", "echo; exec sleep 90")
     process.stdout.readline()
     process.send_signal(signal.SIGINT)
-    finish(process, 128 + signal.SIGINT)
+    finish(process, -signal.SIGINT)
     assert os.listdir() == ["profile.html"]
 
 

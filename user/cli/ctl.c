@@ -1,16 +1,15 @@
 /* ringside ctl: sends one request, and shows its reply. */
 #include <errno.h>
 #include <signal.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
 #include "cli/ctl_options.h"
 #include "cli/ctl_status.h"
+#include "cli/result.h"
 #include "control/client.h"
 #include "os/file.h"
-#include "os/output.h"
 #include "trace/codec.h"
 
 #define TRAILER_MAGIC_SIZE (sizeof(TRACE_TRAILER_MAGIC) - 1)
@@ -56,19 +55,13 @@ static int copy_trace(int connection, int output)
     }
 }
 
-/* The daemon locks what it writes. Moving that aside twice would delete it. */
-static bool is_being_recorded(const char *path)
-{
-    AUTO_CLOSE int fd = strcmp(path, "-") == 0 ? -1 : file_open_regular(-1, path);
-    return fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
-}
-
-static int receive_trace(const struct ctl_options *options, int connection)
+static int receive_trace(const struct ctl_options *options, struct result *result, int connection)
 {
     struct error error;
-    AUTO_CLOSE int output = output_open(options->output, &error);
+    AUTO_CLOSE int output = result_open(result, false, &error);
     if (output < 0)
         return fail("failed: ", &error);
+    result_settle(result);
     if (strcmp(options->verb, "stream") == 0)
         end_stream_on_signal(connection);
     int status = copy_trace(connection, output);
@@ -79,7 +72,7 @@ static int receive_trace(const struct ctl_options *options, int connection)
                              "what came before can be read");
     else if (status)
         error_format(&error, "cannot write the trace: %s", strerror(-status));
-    return status ? fail("failed: ", &error) : EXIT_DONE;
+    return status ? fail("failed: ", &error) : result_finish(result, MEASURE_CPU);
 }
 
 static int show(const struct ctl_options *options, json_t *reply)
@@ -112,11 +105,9 @@ int cli_ctl(int argc, char **argv)
     if (status)
         return cli_fail_to_run(status, &error);
 
-    if (options.output && is_being_recorded(options.output)) {
-        error_format(&error, "a recording is writing %s; choose another file with -o",
-                     options.output);
-        return fail("failed: ", &error);
-    }
+    CLEANUP(result_deinit) struct result result = {0};
+    if (options.output)
+        result_init(&result, options.output);
 
     AUTO_JSON json_t *reply = NULL;
     AUTO_CLOSE int connection = control_call(options.socket, TAKE(options.request), &reply, &error);
@@ -124,5 +115,5 @@ int cli_ctl(int argc, char **argv)
         return fail("", &error);
     if (command->arguments)
         return cli_fail_to_run(command_become(command, &error), &error);
-    return options.output ? receive_trace(&options, connection) : show(&options, reply);
+    return options.output ? receive_trace(&options, &result, connection) : show(&options, reply);
 }

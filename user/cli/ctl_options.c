@@ -5,7 +5,6 @@
 #include "cli/pids.h"
 #include "cli/variables.h"
 #include "daemon/settings.h"
-#include "export/export.h"
 
 enum {
     OPTION_SOCKET = 0x300,
@@ -49,7 +48,8 @@ static const struct verb verbs[] = {
      NULL},
     {"save", "NAME", "Write what its flight recorder holds", "save web --last 30s -o slow.trace",
      OPTIONS({"last", OPTION_LAST, "DURATION", 0, "Only this much of the past", 0},
-             {"output", 'o', "FILE", 0, "The trace; - is standard output", 0}),
+             {"output", 'o', "FILE", 0,
+              "The trace, or an export such as slow.html; - is standard output", 0}),
      NULL},
     {"suspend", "-p PID", "Hold every thread of a process", "suspend -p 1234 -d 10s",
      OPTIONS(PID_OPTION,
@@ -243,10 +243,6 @@ static void check_outputs(const struct ctl_options *options)
     if (recorded && names_our_descriptor(recorded))
         cli_usage_error("the daemon cannot reach your %s; use `ringside ctl stream %s`", recorded,
                         options->name);
-    struct error none;
-    if (options->output && export_format_of_file(options->output, &none))
-        cli_usage_error("the daemon writes traces; make %s from one with `ringside export`",
-                        options->output);
     if (options->output && strcmp(options->output, "-") == 0)
         cli_refuse_terminal();
 }

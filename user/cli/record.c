@@ -4,22 +4,23 @@
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
-#include "cli/record_export.h"
+#include "cli/endings.h"
+#include "cli/record_options.h"
+#include "cli/result.h"
 #include "os/clock.h"
-#include "os/output.h"
 #include "os/relay.h"
 
 #define TICK_MS 250
 /* How long a command gets to end after the SIGTERM of -d. */
 #define COMMAND_PATIENCE_NS (2 * NS_PER_SECOND)
-/* One Ctrl-C can arrive twice, by way of sudo; a later one means that the user gives up waiting. */
-#define REPEAT_SIGNAL_NS NS_PER_SECOND
 
 struct session {
     struct record_options options;
-    struct record_export export;
+    struct result result;
+    bool output_is_default;
     struct command command;
     struct relay relay;
+    struct endings endings;
     struct target target;
     struct engine *engine;
     struct recording *recording;
@@ -27,10 +28,6 @@ struct session {
     uint64_t service_due;
     int output;
     uint64_t started_at;
-    uint64_t signalled_at; /* when we were first asked to end, or 0 */
-    uint64_t closing_at;   /* since when only the output has been waited for, or 0 */
-    sigset_t received;     /* every signal so far */
-    bool gave_up;
     bool shows_progress;
     struct sink_progress progress;
 };
@@ -48,7 +45,7 @@ static void session_deinit(struct session *session)
     command_abandon(&session->command);
     target_deinit(&session->target);
     cleanup_close(&session->output);
-    record_export_deinit(&session->export);
+    result_deinit(&session->result);
     record_options_deinit(&session->options);
 }
 
@@ -57,38 +54,11 @@ static bool has_command(const struct session *session)
     return session->options.scope == RS_SCOPE_COMMAND;
 }
 
-static bool asks_us_to_end(const struct session *session, int number)
-{
-    /* A script's background jobs ignore SIGINT, and are stopped with it all the same. */
-    if (number == SIGINT || number == SIGTERM)
-        return true;
-    /* Under nohup, a hang-up is to change nothing. */
-    struct sigaction action;
-    if (sigaction(number, NULL, &action) || action.sa_handler == SIG_IGN)
-        return false;
-    if (has_command(session))
-        return number == SIGHUP || number == SIGQUIT;
-    return number != SIGCHLD && number != SIGCONT && number != SIGURG && number != SIGWINCH;
-}
-
-static void take_request_to_end(struct session *session)
-{
-    uint64_t now = clock_now();
-    if (!session->signalled_at)
-        session->signalled_at = now;
-    if (session->closing_at &&
-        now - MAX(session->signalled_at, session->closing_at) > REPEAT_SIGNAL_NS)
-        session->gave_up = true;
-}
-
 static void take_signals(struct session *session)
 {
     sigset_t received;
     relay_service(&session->relay, &received);
-    sigorset(&session->received, &session->received, &received);
-    for (int number = 1; number < NSIG; number++)
-        if (sigismember(&received, number) == 1 && asks_us_to_end(session, number))
-            take_request_to_end(session);
+    endings_take(&session->endings, &received);
 }
 
 /* Waits for anything to happen, until the deadline or the next tick. */
@@ -117,7 +87,7 @@ static int fail_to_write(const struct session *session, int status)
 {
     struct error error;
     const char *name =
-        session->options.command.stdout_to_stderr ? "the trace" : session->options.output;
+        session->options.command.stdout_to_stderr ? "the trace" : session->result.trace.path;
     error_format(&error, "cannot write %s: %s%s", name, strerror(-status),
                  session->started_at ? "; what came before can still be read" : "");
     return cli_fail(&error);
@@ -178,7 +148,7 @@ static int begin(struct session *session)
 {
     struct error error;
     /* Before signals are blocked: opening a FIFO waits for its reader. */
-    session->output = output_open(session->options.output, &error);
+    session->output = result_open(&session->result, session->output_is_default, &error);
     if (session->output < 0)
         return cli_fail(&error);
     int status = relay_catch(&session->relay);
@@ -193,6 +163,7 @@ static int begin(struct session *session)
         return command_exit_status(&session->command);
     if (status)
         return cli_fail_to_run(status, &error);
+    result_settle(&session->result);
     relay_follow_stops(&session->relay);
     return EXIT_DONE;
 }
@@ -208,10 +179,11 @@ static const char *reason_to_stop(struct session *session)
         return "output failed";
     if (has_command(session) && !session->command.pid) {
         int number = command_fatal_signal(&session->command);
-        return number && sigismember(&session->received, number) ? "interrupted" : "command ended";
+        return number && sigismember(&session->endings.received, number) ? "interrupted"
+                                                                         : "command ended";
     }
     /* With a command, what a signal means is for the command to say. */
-    if (!has_command(session) && session->signalled_at)
+    if (!has_command(session) && session->endings.asked_at)
         return "interrupted";
     if (!has_command(session) && target_has_ended(&session->target))
         return "targets ended";
@@ -253,9 +225,9 @@ static void record_until_done(struct session *session)
     session->service_due = 0;
     if (session->shows_progress && may_use_terminal())
         fputs("\033[K", stderr);
-    while (!session->progress.done && !session->gave_up) {
-        if (!session->closing_at && !session->command.pid)
-            session->closing_at = clock_now();
+    while (!session->progress.done && !session->endings.gave_up) {
+        if (!session->endings.closing_at && !session->command.pid)
+            session->endings.closing_at = clock_now();
         wait_for_news(session, UINT64_MAX);
     }
     if (!session->progress.done) {
@@ -290,14 +262,14 @@ static int end_command(struct session *session)
 static void print_summary(const struct session *session)
 {
     const struct trace_totals *totals = &session->progress.totals;
-    const char *path = session->export.path;
-    uint64_t size = session->export.format ? session->export.size : session->progress.bytes;
+    const char *path = session->result.path;
+    uint64_t size = session->result.format ? session->result.size : session->progress.bytes;
     bool piped = session->options.command.stdout_to_stderr;
     fprintf(stderr, "ringside: %s samples, %s lost, %s incomplete; wrote %s to %s\n",
             text_count(totals->samples).text, text_count(totals->lost).text,
             text_count(totals->incomplete).text, text_size(size).text,
             piped ? "standard output" : path);
-    if (session->options.engine.waits && !session->export.format)
+    if (session->options.engine.waits && !session->result.format)
         fprintf(stderr, "Also %s waits, which --measure off-cpu and --measure wall show.\n",
                 text_count(session->progress.waits).text);
     const struct task_counts *tasks = &session->progress.task_events;
@@ -309,7 +281,7 @@ static void print_summary(const struct session *session)
                 text_count(tasks->events).text, text_count(tasks->lost).text);
     if (totals->lost)
         fputs("To lose fewer, raise --ring-size or --memory, or lower -F.\n", stderr);
-    if (piped || session->export.format)
+    if (piped || session->result.format)
         return;
     bool plain =
         !path[strspn(path, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+")];
@@ -322,10 +294,7 @@ static void print_summary(const struct session *session)
 
 static int run(struct session *session)
 {
-    int status = record_export_init(&session->export, &session->options);
-    if (status)
-        return status;
-    status = prepare(session);
+    int status = prepare(session);
     if (status)
         return status;
     status = begin(session);
@@ -338,17 +307,31 @@ static int run(struct session *session)
         return EXIT_FAILED;
     }
     status = end_command(session);
-    if (record_export_finish(&session->export, &session->options))
+    if (session->result.format)
+        endings_allow_interruption(session->result.trace.path);
+    if (result_finish(&session->result, session->options.engine.waits ? MEASURE_WALL : MEASURE_CPU))
         return EXIT_FAILED;
     if (!session->options.quiet)
         print_summary(session);
     return status;
 }
 
+/* Whether the text is part of one of the arguments, rather than a default that reads the same. */
+static bool was_typed(const char *text, int argc, char **argv)
+{
+    for (int i = 1; i < argc; i++)
+        if ((uintptr_t)text - (uintptr_t)argv[i] <= strlen(argv[i]))
+            return true;
+    return false;
+}
+
 int cli_record(int argc, char **argv)
 {
     struct session session = {.output = -1, .target = {.cgroup = -1, .poller = -1}};
     record_options_parse(&session.options, argc, argv);
+    session.output_is_default = !was_typed(session.options.output, argc, argv);
+    session.endings.has_command = has_command(&session);
+    result_init(&session.result, session.options.output);
     int status = run(&session);
     session_deinit(&session);
     /* A shell ends its loop or script at Ctrl-C only if its child died of that, not for a 130. */

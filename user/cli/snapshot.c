@@ -7,8 +7,8 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/result.h"
 #include "os/file.h"
-#include "os/output.h"
 #include "record/snapshot_report.h"
 
 #define OUTPUT_PATIENCE_MS 10000
@@ -46,7 +46,9 @@ static const struct argp_option option_list[] = {
     {"pid", 'p', "PID", 0, "The process", 0},
     {"json", 'j', NULL, 0, "Print one JSON object", 0},
     {"output", 'o', "FILE", 0,
-     "Also write a trace, with one sample for each thread; with -, only that", 0},
+     "Also write a trace, with one sample for each thread; with -, only that. A name such as "
+     "threads.html gets that export",
+     0},
     {"no-runtimes", OPTION_NO_RUNTIMES, NULL, 0, "Ask no interpreter or JIT for its frames", 0},
     {0},
 };
@@ -80,20 +82,35 @@ static int send_out(int fd, const struct buffer *data, const char *name, struct 
     return status ? error_set(error, status, "cannot write %s: %s", name, strerror(-status)) : 0;
 }
 
-static int write_results(const struct snapshot_options *options, const struct snapshot *snapshot,
-                         struct error *error)
+static int write_trace(struct result *result, const struct snapshot *snapshot, struct error *error)
 {
+    AUTO_CLOSE int fd = result_open(result, false, error);
+    if (fd < 0)
+        return fd;
+    int status = send_out(fd, &snapshot->trace, "the trace", error);
+    if (status)
+        return status;
+    if (close(TAKE_FD(fd)))
+        return error_system(error, -errno, "write the trace");
+    result_settle(result);
+    return 0;
+}
+
+/* Returns an exit status. */
+static int write_results(const struct snapshot_options *options, struct result *result,
+                         const struct snapshot *snapshot)
+{
+    struct error error;
     if (options->output) {
-        AUTO_CLOSE int fd = output_open(options->output, error);
-        int status = fd < 0 ? fd : send_out(fd, &snapshot->trace, "the trace", error);
-        if (status == 0 && close(TAKE_FD(fd)))
-            status = error_system(error, -errno, "write the trace");
+        if (write_trace(result, snapshot, &error))
+            return cli_fail(&error);
+        int status = result_finish(result, MEASURE_CPU);
         if (status || strcmp(options->output, "-") == 0)
             return status;
     }
     CLEANUP(buffer_deinit) struct buffer text = {0};
     (options->json ? put_json : snapshot_put_text)(&text, snapshot);
-    return send_out(STDOUT_FILENO, &text, "the snapshot", error);
+    return send_out(STDOUT_FILENO, &text, "the snapshot", &error) ? cli_fail(&error) : EXIT_DONE;
 }
 
 static void give_up(union sigval unused __attribute__((unused)))
@@ -130,6 +147,9 @@ int cli_snapshot(int argc, char **argv)
         (options.json || isatty(STDOUT_FILENO)))
         cli_usage_error(
             "-o - puts a binary trace on standard output; redirect it, and leave out --json");
+    CLEANUP(result_deinit) struct result result = {0};
+    if (options.output)
+        result_init(&result, options.output);
     signal(SIGCHLD, SIG_DFL);
 
     CLEANUP(snapshot_deinit) struct snapshot snapshot = {0};
@@ -138,5 +158,5 @@ int cli_snapshot(int argc, char **argv)
         return cli_fail(&error);
     if (!snapshot.exact)
         log_warning("the threads never all came to rest, so these stacks are not of one instant");
-    return write_results(&options, &snapshot, &error) ? cli_fail(&error) : EXIT_DONE;
+    return write_results(&options, &result, &snapshot);
 }

@@ -3,12 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/epoll.h>
-#include <sys/file.h>
 
 #include "base/cleanup.h"
 #include "daemon/archive.h"
+#include "export/trace_name.h"
 #include "os/cgroup.h"
 #include "os/clock.h"
+#include "os/output_claim.h"
 
 #define CGROUP_CHECK_NS (500 * NS_PER_MS)
 
@@ -95,16 +96,21 @@ static int open_destination(const struct job *job, struct destination **result, 
         return archive_create(
             &(struct archive_options){plan->output, job->name, false, plan->retention, plan->owner},
             result, error);
-    int fd = output_open_for(plan->output, plan->owner, O_NONBLOCK, error);
-    if (fd == -ENXIO)
-        return error_set(error, fd,
+    int status = trace_name_check(plan->output, error);
+    if (status)
+        return status;
+    /* The claim's lock also tells recovery that the file is not a leftover. */
+    CLEANUP(output_claim_deinit) struct output_claim claim = {0};
+    struct output_claim_options options = {plan->owner, .stream_flags = O_NONBLOCK};
+    status = output_claim_init(&claim, plan->output, &options, error);
+    if (status == -ENXIO)
+        return error_set(error, status,
                          "nothing reads %s; start its reader first, or use `ringside ctl stream`",
                          plan->output);
-    if (fd < 0)
-        return fd;
-    /* It tells recovery that the file is not a leftover. */
-    flock(fd, LOCK_EX | LOCK_NB);
-    *result = destination_for_fd(fd, true);
+    if (status)
+        return status;
+    output_claim_settle(&claim);
+    *result = destination_for_fd(TAKE_FD(claim.fd), true);
     return 0;
 }
 

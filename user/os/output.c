@@ -2,14 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <libgen.h>
 #include <string.h>
-#include <sys/random.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "os/output_name.h"
 
 struct output_owner output_sudo_user(void)
 {
@@ -31,57 +31,49 @@ void output_give(int fd, const char *path, struct output_owner owner)
 }
 
 /* /dev/stdout and its like may lead to a regular file, but are not ours to rename. */
-static bool is_stream(const char *path)
+bool output_is_stream(const char *path)
 {
     struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+    if (strcmp(path, "-") == 0 || (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))
         return true;
     bool system = strncmp(path, "/dev/", 5) == 0 || strncmp(path, "/proc/", 6) == 0;
     return system && lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
 }
 
-static int keep_earlier(const char *path, struct error *error)
+int output_open_stream(const char *path, int flags, struct error *error)
 {
+    bool standard = strcmp(path, "-") == 0;
     struct stat status;
-    if (lstat(path, &status))
-        return 0;
-    /* An empty file, as from mktemp, is no reason to lose the trace before it. */
-    if (status.st_size == 0 && unlink(path) == 0)
-        return 0;
-    AUTO_FREE char *old = NULL;
-    if (asprintf(&old, "%s.old", path) < 0)
-        return error_system(error, -ENOMEM, "keep the earlier trace");
-    if (rename(path, old))
-        return error_set(error, -errno,
-                         "cannot keep the earlier %s as %s: %m; choose another file with -o", path,
-                         old);
-    return 0;
+    if (!standard && stat(path, &status) == 0 && S_ISBLK(status.st_mode))
+        return error_set(error, -EEXIST, "%s is a disk; choose another file with -o", path);
+    /* Opened anew, the file behind /dev/stdout would be written over from its start. */
+    int fd = standard ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
+                      : open(path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC | flags);
+    return fd < 0 ? output_name_refuse(path, -errno, error) : fd;
 }
 
-int output_open(const char *path, struct error *error)
+/*
+ * Returns a descriptor that keeps recordings away from the earlier export, or -ENOENT if there is
+ * none. The lock is shared, since of two exports the later simply wins.
+ */
+static int seize_earlier(const struct output_file *file, struct error *error)
 {
-    return output_open_for(path, output_sudo_user(), 0, error);
-}
-
-int output_open_for(const char *path, struct output_owner owner, int flags, struct error *error)
-{
-    int fd;
-    if (strcmp(path, "-") == 0) {
-        fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    } else if (is_stream(path)) {
-        fd = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC | flags);
-    } else {
-        int status = keep_earlier(path, error);
-        if (status)
-            return status;
-        /* Only a file that we made is given away, so a planted link gains nothing. */
-        fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        if (fd >= 0)
-            output_give(fd, path, owner);
-    }
+    enum output_kind kind;
+    int found = -ESTALE;
+    for (int attempt = 0; found == -ESTALE && attempt < OUTPUT_ATTEMPTS; attempt++)
+        found = output_name_seize(file->path, LOCK_SH, &kind);
+    AUTO_CLOSE int fd = found;
+    if (fd == -ELOOP)
+        return error_set(error, fd,
+                         "%s is a link to nothing; remove it, or choose another file with -o",
+                         file->name);
     if (fd < 0)
-        return error_set(error, -errno, "cannot write %s: %m; choose another file with -o", path);
-    return fd;
+        return output_name_refuse(file->name, fd, error);
+    if (kind == OUTPUT_TRACE || kind == OUTPUT_FOREIGN)
+        return error_set(error, -EEXIST,
+                         "%s exists and is %s; remove it, or choose another file with -o",
+                         file->name, kind == OUTPUT_TRACE ? "a trace" : "not an earlier export");
+    return TAKE_FD(fd);
 }
 
 /* Opening the earlier file first leaves it to the kernel whether we may, and may follow a link. */
@@ -102,19 +94,15 @@ static int find_destination(struct output_file *file, const char *path, struct s
 static int create_temporary(struct output_file *file, mode_t mode)
 {
     AUTO_FREE char *copy = strdup(file->path);
-    uint64_t random;
-    if (!copy || getrandom(&random, sizeof(random), 0) < 0)
+    file->temporary = output_name_beside(file->path);
+    if (!copy || !file->temporary)
         return -errno;
     const char *folder = dirname(copy);
-    char *temporary;
-    if (asprintf(&temporary, "%s/.ringside-%016" PRIx64, folder, random) < 0)
-        return -ENOMEM;
-    file->temporary = temporary;
     bool can_link = access("/proc/self/fd", F_OK) == 0;
     int fd = can_link ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode) : -1;
     if (fd >= 0)
         return fd;
-    fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    fd = open(file->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     file->has_temporary = fd >= 0;
     return fd < 0 ? -errno : fd;
 }
@@ -122,11 +110,19 @@ static int create_temporary(struct output_file *file, mode_t mode)
 static int open_replacement(struct output_file *file, const char *path, struct error *error)
 {
     struct stat earlier = {0};
-    int fd = find_destination(file, path, &earlier);
-    fd = fd ? fd : create_temporary(file, earlier.st_mode ? 0600 : 0666);
+    int status = -ESTALE;
+    for (int attempt = 0; status == -ESTALE && attempt < OUTPUT_ATTEMPTS; attempt++) {
+        free(TAKE(file->path));
+        status = find_destination(file, path, &earlier);
+    }
+    if (status)
+        return output_name_refuse(path, status, error);
+    AUTO_CLOSE int replaced = seize_earlier(file, error);
+    if (replaced < 0 && replaced != -ENOENT)
+        return replaced;
+    int fd = create_temporary(file, earlier.st_mode ? 0600 : 0666);
     if (fd < 0)
-        return error_set(error, fd, "cannot write %s: %s; choose another file with -o", path,
-                         strerror(-fd));
+        return output_name_refuse(path, fd, error);
     if (!earlier.st_mode)
         output_give(fd, path, output_sudo_user());
     else if (fchmod(fd, earlier.st_mode & ACCESSPERMS) ||
@@ -139,8 +135,8 @@ int output_file_open(struct output_file *file, const char *path, struct error *e
 {
     bool standard = strcmp(path, "-") == 0;
     *file = (struct output_file){.name = standard ? "standard output" : path};
-    AUTO_CLOSE int fd = standard || is_stream(path) ? output_open(path, error)
-                                                    : open_replacement(file, path, error);
+    AUTO_CLOSE int fd = output_is_stream(path) ? output_open_stream(path, 0, error)
+                                               : open_replacement(file, path, error);
     if (fd < 0)
         return fd;
     file->stream = fdopen(fd, "w");
@@ -159,6 +155,22 @@ static int name_temporary(struct output_file *file)
     return file->has_temporary ? 0 : -errno;
 }
 
+/* Looks again, since a recording may have taken the name while the export was being written. */
+static int take_name(const struct output_file *file, struct error *error)
+{
+    int status = -EEXIST;
+    for (int attempt = 0; status == -EEXIST && attempt < OUTPUT_ATTEMPTS; attempt++) {
+        AUTO_CLOSE int earlier = seize_earlier(file, error);
+        if (earlier == -ENOENT)
+            status = output_name_move(file->temporary, file->path);
+        else if (earlier >= 0)
+            status = rename(file->temporary, file->path) ? -errno : 0;
+        else
+            return earlier;
+    }
+    return status ? output_name_refuse(file->name, status, error) : 0;
+}
+
 int output_file_commit(struct output_file *file, struct error *error)
 {
     int status = fflush(file->stream) || ferror(file->stream) ? -(errno ? errno : EIO) : 0;
@@ -166,12 +178,12 @@ int output_file_commit(struct output_file *file, struct error *error)
         status = name_temporary(file);
     if (fclose(TAKE(file->stream)) && status == 0)
         status = -errno;
-    if (status == 0 && file->path && rename(file->temporary, file->path))
-        status = -errno;
     if (status)
         return error_set(error, status, "cannot write %s: %s", file->name, strerror(-status));
-    file->has_temporary = false;
-    return 0;
+    status = file->path ? take_name(file, error) : 0;
+    if (status == 0)
+        file->has_temporary = false;
+    return status;
 }
 
 void output_file_deinit(struct output_file *file)

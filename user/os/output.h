@@ -7,12 +7,6 @@
 
 #include "base/error.h"
 
-/*
- * Returns a descriptor for a trace. "-" is standard output. Devices and FIFOs are opened as they
- * are. A file gets mode 0600, and an earlier one is kept as PATH.old.
- */
-int output_open(const char *path, struct error *error);
-
 struct output_owner {
     uid_t uid;
     gid_t gid;
@@ -23,10 +17,13 @@ struct output_owner {
 struct output_owner output_sudo_user(void);
 /* Only for a file that we made. A failure is a warning. */
 void output_give(int fd, const char *path, struct output_owner owner);
-/* output_open on another's behalf. `flags` are added for a device or a FIFO. */
-int output_open_for(const char *path, struct output_owner owner, int flags, struct error *error);
 
-/* A result that takes its name only once it is whole. Zeroed is closed. */
+/* Whether it is "-" for standard output, or a device or a FIFO: written to, and never replaced. */
+bool output_is_stream(const char *path);
+/* Returns a descriptor. `flags` are added to those of open. */
+int output_open_stream(const char *path, int flags, struct error *error);
+
+/* An export, which takes its name only once it is whole. Zeroed is closed. */
 struct output_file {
     FILE *stream;
     const char *name; /* for messages; borrowed */
@@ -35,9 +32,12 @@ struct output_file {
     bool has_temporary;
 };
 
-/* Takes the same paths. A file gets the usual mode, or the mode and owner of an earlier one. */
+/*
+ * Fails if a file has the name and is neither empty nor an earlier export. A new file gets the
+ * usual mode, or the mode and owner of the earlier one.
+ */
 int output_file_open(struct output_file *file, const char *path, struct error *error);
-/* Closes the stream and, if all of it was written, replaces any earlier file. */
+/* Closes the stream and, if all of it was written, replaces any earlier export. */
 int output_file_commit(struct output_file *file, struct error *error);
 /* Leaves nothing of a file that was not committed. */
 void output_file_deinit(struct output_file *file);

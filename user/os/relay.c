@@ -8,8 +8,10 @@
 #include "base/cleanup.h"
 #include "os/clock.h"
 
-/* How far apart one sender's signals to us and to the witness may be. */
-#define WINDOW_NS (200 * NS_PER_MS)
+/* How long a sender that began with us has to reach the witness. */
+#define HOLD_NS (200 * NS_PER_MS)
+/* How long a sender that began with the witness has to reach us. */
+#define SIGHTING_NS NS_PER_SECOND
 
 static const int stop_signals[] = {SIGTSTP, SIGTTIN, SIGTTOU};
 
@@ -158,9 +160,10 @@ static bool was_sighted(struct relay *relay, int number, pid_t sender)
     if (!sighting->until)
         return false;
     /* A parent such as sudo, which was among those signalled, passes its own copy on to us. */
-    if (sender != sighting->sender && sender == getppid())
+    const struct witness_report *seen = &sighting->report;
+    if (sender == getppid() && sender != seen->sender && seen->code != SI_KERNEL)
         return true;
-    if (!sighting->awaited)
+    if (sighting->awaited <= 0)
         return false;
     sighting->awaited--;
     return true;
@@ -177,7 +180,7 @@ static void hold(struct relay *relay, const struct signalfd_siginfo *got)
     /* If the witness was killed, the best guess is that the terminal has reached the command. */
     if (!relay->witness.pid && !relay->apart && got->ssi_code == SI_KERNEL)
         return;
-    struct held_signal held = {number, got->ssi_code, .due = clock_now() + WINDOW_NS};
+    struct held_signal held = {number, got->ssi_code, .due = clock_now() + HOLD_NS};
     memcpy(&held.value, &got->ssi_ptr, sizeof(held.value));
     if (array_push(&relay->held, held))
         pass_on(relay, &held);
@@ -207,10 +210,9 @@ static void take_sighting(struct relay *relay, struct witness_report report)
     if (report.sender == getpid() || report.sender == relay->command->pid)
         return;
     struct sighting *sighting = &relay->sightings[report.signal];
-    sighting->until = clock_now() + WINDOW_NS;
-    sighting->sender = report.sender;
-    if (drop_held(relay, report.signal) == 0)
-        sighting->awaited++;
+    sighting->until = clock_now() + SIGHTING_NS;
+    sighting->report = report;
+    sighting->awaited += 1 - (long)drop_held(relay, report.signal);
 }
 
 static void pass_on_until(struct relay *relay, uint64_t time)

@@ -33,8 +33,8 @@ struct held_signal {
 /* The witness's latest report of one signal. */
 struct sighting {
     uint64_t until; /* when it stops counting */
-    pid_t sender;
-    unsigned awaited; /* how many of that signal have yet to reach the recorder */
+    struct witness_report report;
+    long awaited; /* how many more of that signal the witness has had than the recorder */
 };
 
 struct relay {

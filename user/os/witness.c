@@ -44,7 +44,8 @@ static _Noreturn void watch(int channel, int signals)
         if (asked == 0 || (asked < 0 && errno != EAGAIN))
             _exit(0);
         for (struct signalfd_siginfo got; read(signals, &got, sizeof(got)) == sizeof(got);)
-            tell(channel, (struct witness_report){(int)got.ssi_signo, (pid_t)got.ssi_pid});
+            tell(channel,
+                 (struct witness_report){(int)got.ssi_signo, (pid_t)got.ssi_pid, got.ssi_code});
         if (asked > 0)
             tell(channel, (struct witness_report){0});
     }

@@ -16,6 +16,7 @@ struct witness {
 struct witness_report {
     int signal; /* 0 is the answer to witness_ask */
     pid_t sender;
+    int code; /* as in siginfo_t */
 };
 
 /* Call before any thread is started or any file opened. `arguments` are the end of our argv. */
