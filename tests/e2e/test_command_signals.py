@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import os
 import re
+import select
 import signal
 import termios
 import time
@@ -12,8 +13,8 @@ from signal import SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGRTMIN, SIGTERM, SIGTSTP,
 
 import pytest
 
-from harness import (RINGSIDE, Worker, after_mounting, cc, children_of, finish, need, only_child,
-                     program, run, spawn, state_of, wait_until)
+from harness import (PATIENCE, RINGSIDE, Worker, after_mounting, cc, children_of, finish, need,
+                     only_child, program, run, spawn, state_of, wait_until)
 from traces import Trace
 
 # The workload leaves job control alone, and ends at SIGRTMAX.
@@ -27,6 +28,17 @@ def parent_of(pid):
 
 def tree_of(pid):
     return [pid, *(each for child in children_of(pid) for each in tree_of(child))]
+
+
+def next_line(process):
+    """Unbuffered, so that a signal which never comes is a failure rather than a hang."""
+    line = b""
+    while not line.endswith(b"\n"):
+        assert select.select([process.stdout], [], [], PATIENCE)[0], "gave up waiting for a line"
+        byte = os.read(process.stdout.fileno(), 1)
+        assert byte, process.stderr.read()
+        line += byte
+    return line.decode()
 
 
 class Terminal:
@@ -74,17 +86,17 @@ class Recorded:
     def __init__(self, *arguments, prefix=(), **options):
         self.process = spawn(*prefix, RINGSIDE, "record", "-q", cc("signals", "signals.c"),
                              *arguments, **options)
-        self.pid = int(self.process.stdout.readline())
+        self.pid = int(next_line(self.process))
         self.recorder = parent_of(self.pid)
 
     def expect(self, number, value=0):
-        assert self.process.stdout.readline().split() == [str(int(number)), str(value)]
+        assert next_line(self.process).split() == [str(int(number)), str(value)]
 
     def finish(self, status=7):
         """Signals are passed on in order, so one too many would come before this last one."""
         os.kill(self.recorder, signal.SIGRTMAX)
-        assert self.process.stdout.read() == ""
-        assert finish(self.process, status).stderr == ""
+        result = finish(self.process, status)
+        assert result.stdout == result.stderr == ""
         assert Trace().check().info["stop_reason"] == "command ended"
 
 
@@ -93,7 +105,7 @@ def test_every_signal_arrives_once(send):
     recorded = Recorded()
     for number in CATCHABLE:
         send(recorded.recorder, number)
-    arrived = [int(recorded.process.stdout.readline().split()[0]) for _ in CATCHABLE]
+    arrived = [int(next_line(recorded.process).split()[0]) for _ in CATCHABLE]
     assert sorted(arrived) == CATCHABLE
     recorded.finish()
 
@@ -196,7 +208,7 @@ def test_sudo(terminal, setting):
 def test_signal_to_the_parent_does_not_come_back():
     process = spawn(RINGSIDE, "record", "sh", "-c",
                     f"kill -USR1 $PPID; exec {cc('signals', 'signals.c')}")
-    process.stdout.readline()
+    next_line(process)
     process.send_signal(signal.SIGRTMAX)
     assert finish(process, 7).stdout == ""
 
@@ -261,7 +273,7 @@ def test_stopping_only_the_command_leaves_the_recorder_running():
 def test_ctrl_c_ends_a_loop(terminal):
     script = 'for turn in 1 2; do "$0" record -q sh -c "echo turn; exec sleep 600"; done'
     process = spawn("bash", "-c", script, RINGSIDE, **terminal.options)
-    process.stdout.readline()
+    next_line(process)
     terminal.type("\x03")
     assert finish(process, -SIGINT).stdout == ""
     assert Trace().check().info["stop_reason"] == "interrupted"
@@ -270,7 +282,7 @@ def test_ctrl_c_ends_a_loop(terminal):
 def test_first_process_of_a_container():
     process = spawn("unshare", "--pid", "--fork", "--mount-proc", RINGSIDE, "record", "-q", "sh",
                     "-c", "(sleep 600 &); echo; exec sleep 600")
-    process.stdout.readline()
+    next_line(process)
     recorder = only_child(process.pid)
     *_, orphan = children_of(recorder)
     os.kill(orphan, signal.SIGKILL)
@@ -294,13 +306,13 @@ def test_stuck_output_is_given_up_only_after_the_command():
     os.mkfifo("stuck")
     pipe = os.open("stuck", os.O_RDWR | os.O_NONBLOCK)
     process = spawn(RINGSIDE, "record", "-o", "stuck", cc("signals", "signals.c"))
-    pid = int(process.stdout.readline())
+    pid = int(next_line(process))
     with contextlib.suppress(BlockingIOError):
         while True:
             os.write(pipe, b"x")
     for _ in range(2):
         process.send_signal(SIGINT)
-        assert process.stdout.readline() == f"{SIGINT:d} 0\n"
+        assert next_line(process) == f"{SIGINT:d} 0\n"
     os.kill(pid, signal.SIGRTMAX)
     wait_until(lambda: process.send_signal(SIGINT) or time.sleep(0.1) or process.poll(), "the end")
     assert "gave up waiting for the output" in finish(process, 1).stderr

@@ -93,7 +93,7 @@ static int fail_to_write(const struct session *session, int status)
     return cli_fail(&error);
 }
 
-/* Does all that can fail before an earlier trace is moved aside. Returns an exit status. */
+/* Does most of what can fail, before the output is touched. Returns an exit status. */
 static int prepare(struct session *session)
 {
     struct record_options *options = &session->options;
@@ -164,7 +164,6 @@ static int begin(struct session *session)
     if (status)
         return cli_fail_to_run(status, &error);
     result_settle(&session->result);
-    relay_follow_stops(&session->relay);
     return EXIT_DONE;
 }
 

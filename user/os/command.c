@@ -1,6 +1,7 @@
 #include "os/command.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -153,6 +154,17 @@ static void wait_for_end(struct command *command)
     command->pid = 0;
 }
 
+/* If Ctrl-Z stopped the child before its exec, and not us, we would wait for it for ever. */
+static void wait_stoppably(int channel)
+{
+    sigset_t mask;
+    sigprocmask(SIG_SETMASK, NULL, &mask);
+    sigdelset(&mask, SIGTSTP);
+    sigdelset(&mask, SIGTTIN);
+    sigdelset(&mask, SIGTTOU);
+    ppoll(&(struct pollfd){.fd = channel, .events = POLLIN}, 1, NULL, &mask);
+}
+
 int command_release(struct command *command, struct error *error)
 {
     AUTO_CLOSE int channel = TAKE_FD(command->channel);
@@ -161,6 +173,7 @@ int command_release(struct command *command, struct error *error)
         wait_for_end(command);
         return error_set(error, -EINTR, "%s was ended before it could start", command->name);
     }
+    wait_stoppably(channel);
     int code;
     if (file_read_all(channel, &code, sizeof(code)) != sizeof(code))
         return 0;

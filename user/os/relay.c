@@ -13,6 +13,11 @@
 /* How long a sender that began with the witness has to reach us. */
 #define SIGHTING_NS NS_PER_SECOND
 
+enum question {
+    QUESTION_DUE,   /* its answer releases the signals that were due */
+    QUESTION_MOVED, /* the reports before its answer may be from the wrong process group */
+};
+
 static const int stop_signals[] = {SIGTSTP, SIGTTIN, SIGTTOU};
 
 static bool is_stop(int number)
@@ -74,17 +79,10 @@ int relay_catch(struct relay *relay)
     relay->signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
     if (relay->signals < 0)
         return -errno;
-    /* If Ctrl-Z stopped the command before its exec, and not us, we would wait for it for ever. */
-    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
-        sigdelset(&caught, stop_signals[i]);
     sigprocmask(SIG_BLOCK, &caught, NULL);
+    if (!relay->command->pid)
+        mask_stops(SIG_UNBLOCK);
     return 0;
-}
-
-void relay_follow_stops(struct relay *relay)
-{
-    if (relay->command->pid)
-        mask_stops(SIG_BLOCK);
 }
 
 void relay_sources(const struct relay *relay, struct pollfd sources[RELAY_SOURCES])
@@ -207,7 +205,7 @@ static void read_signals(struct relay *relay, sigset_t *received)
 
 static void take_sighting(struct relay *relay, struct witness_report report)
 {
-    if (report.sender == getpid() || report.sender == relay->command->pid)
+    if (relay->moves || report.sender == getpid() || report.sender == relay->command->pid)
         return;
     struct sighting *sighting = &relay->sightings[report.signal];
     sighting->until = clock_now() + SIGHTING_NS;
@@ -229,30 +227,34 @@ static void pass_on_until(struct relay *relay, uint64_t time)
 
 /*
  * A command that leaves our process group, as timeout(1) does, no longer gets that group's signals,
- * so the witness leaves too. Returns whether it had to move.
+ * so the witness leaves too.
  */
-static bool keep_witness_beside_command(struct relay *relay)
+static void keep_witness_beside_command(struct relay *relay)
 {
     bool apart = getpgid(relay->command->pid) != getpgrp();
     if (apart == relay->apart)
-        return false;
+        return;
     relay->apart = apart;
-    if (relay->witness.pid)
-        setpgid(relay->witness.pid, apart ? 0 : getpgrp());
-    return true;
+    if (!relay->witness.pid)
+        return;
+    setpgid(relay->witness.pid, apart ? 0 : getpgrp());
+    witness_ask(&relay->witness, QUESTION_MOVED);
+    relay->moves++;
 }
 
 static void hear_witness(struct relay *relay, sigset_t *received)
 {
-    bool was_misplaced = keep_witness_beside_command(relay);
     for (struct witness_report report; witness_read(&relay->witness, &report);) {
         /* First, so that our own copy of a group's signal is there to be dropped. */
         read_signals(relay, received);
-        if (report.signal == 0) {
+        keep_witness_beside_command(relay);
+        if (report.signal) {
+            take_sighting(relay, report);
+        } else if (report.code == QUESTION_MOVED) {
+            relay->moves--;
+        } else {
             pass_on_until(relay, relay->asked_at);
             relay->asked_at = 0;
-        } else if (!was_misplaced) {
-            take_sighting(relay, report);
         }
     }
 }
@@ -275,7 +277,7 @@ static void ask_if_due(struct relay *relay, uint64_t now)
         return;
     }
     relay->asked_at = now;
-    witness_ask(&relay->witness);
+    witness_ask(&relay->witness, QUESTION_DUE);
 }
 
 /* The shell sees only us. Returns once we are continued. */
@@ -311,6 +313,7 @@ void relay_service(struct relay *relay, sigset_t *received)
         return;
     }
     forget_sightings(relay, now);
+    keep_witness_beside_command(relay);
     hear_witness(relay, received);
     ask_if_due(relay, now);
     /* hear_witness may have read the SIGCHLD that would have woken the caller. */

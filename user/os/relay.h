@@ -6,10 +6,9 @@
  * to process, as systemd does, or that signal their child and then its group, as timeout(1) does.
  * The relay also reaps every child, and stops the recorder when Ctrl-Z has stopped the command.
  *
- *     init          right after command_spawn. Until `catch`, signals act as on any process
- *     catch         before the trace begins
- *     follow_stops  once the command is released
- *     service       when a source is readable, when relay_due comes, and a few times a second
+ *     init     right after command_spawn. Until `catch`, signals act as on any process
+ *     catch    before the trace begins, and so before command_release
+ *     service  when a source is readable, when relay_due comes, and a few times a second
  *
  * Zeroed is safe to deinit. It borrows the command. The main thread's.
  */
@@ -42,6 +41,7 @@ struct relay {
     int signals;
     struct witness witness;
     bool apart;                     /* the command has left our process group */
+    unsigned moves;                 /* of the witness, which it has yet to confirm */
     ARRAY(struct held_signal) held; /* oldest first */
     struct sighting sightings[NSIG];
     uint64_t asked_at; /* 0 unless the witness owes an answer */
@@ -52,10 +52,11 @@ struct relay {
 int relay_init(struct relay *relay, struct command *command, char **arguments);
 void relay_deinit(struct relay *relay);
 
-/* From now on no signal that can be caught ends this process. */
+/*
+ * From now on no signal that can be caught ends this process. While there is a command, job control
+ * stops this process only along with it.
+ */
 int relay_catch(struct relay *relay);
-/* From now on, and until the command ends, job control stops this process only along with it. */
-void relay_follow_stops(struct relay *relay);
 
 void relay_sources(const struct relay *relay, struct pollfd sources[RELAY_SOURCES]);
 uint64_t relay_due(const struct relay *relay);

@@ -39,7 +39,7 @@ static _Noreturn void watch(int channel, int signals)
         struct pollfd sources[] = {{.fd = channel, .events = POLLIN},
                                    {.fd = signals, .events = POLLIN}};
         poll(sources, COUNT_OF(sources), -1);
-        char question;
+        uint8_t question;
         ssize_t asked = recv(channel, &question, 1, MSG_DONTWAIT);
         if (asked == 0 || (asked < 0 && errno != EAGAIN))
             _exit(0);
@@ -47,7 +47,7 @@ static _Noreturn void watch(int channel, int signals)
             tell(channel,
                  (struct witness_report){(int)got.ssi_signo, (pid_t)got.ssi_pid, got.ssi_code});
         if (asked > 0)
-            tell(channel, (struct witness_report){0});
+            tell(channel, (struct witness_report){.code = question});
     }
 }
 
@@ -89,9 +89,9 @@ void witness_deinit(struct witness *witness)
     *witness = (struct witness){0};
 }
 
-void witness_ask(const struct witness *witness)
+void witness_ask(const struct witness *witness, uint8_t question)
 {
-    send(witness->channel, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    send(witness->channel, &question, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 bool witness_read(const struct witness *witness, struct witness_report *report)

@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <stdint.h>
+
 #include "os/command.h"
 
 struct witness {
@@ -16,7 +18,7 @@ struct witness {
 struct witness_report {
     int signal; /* 0 is the answer to witness_ask */
     pid_t sender;
-    int code; /* as in siginfo_t */
+    int code; /* as in siginfo_t; in an answer, the question */
 };
 
 /* Call before any thread is started or any file opened. `arguments` are the end of our argv. */
@@ -24,6 +26,6 @@ int witness_start(struct witness *witness, const struct command *command, char *
 void witness_deinit(struct witness *witness);
 
 /* The answer follows the reports of all signals that were sent before the question. */
-void witness_ask(const struct witness *witness);
+void witness_ask(const struct witness *witness, uint8_t question);
 /* Returns false if there is no report now. */
 bool witness_read(const struct witness *witness, struct witness_report *report);
