@@ -111,6 +111,7 @@ def test_which_recording_and_wrong_questions():
             assert re.fullmatch("bad-request: .+\n", answer.body.decode())
         server.fetch("/trace?recording=%ff%22", 404)
         server.fetch(f"/snapshot?pid={first.pid}&format=xml", 400)
+        assert b"one process" in server.fetch(f"/snapshot?pid={first.pid},1", 400)
         assert server.fetch(f"/snapshot?pid={2 ** 31 - 1}", 404).startswith(b"no-such-process: ")
         server.fetch("/debug/pprof/heap", 404)
         server.fetch("/trace", 405, method="POST")

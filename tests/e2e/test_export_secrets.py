@@ -63,6 +63,8 @@ def test_a_command(command, shown, monkeypatch):
 def test_recording_straight_to_a_page():
     ringside("record", "-o", "out.html", program(), 50, SECRET)
     assert title() == "./app" and SECRET.encode() not in contents("out.html")
+    ringside("record", "--arguments", "-o", "out.html", program(), 50, SECRET)
+    assert SECRET in title()
 
 
 def test_a_process_that_was_running():

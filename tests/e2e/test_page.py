@@ -169,6 +169,20 @@ def test_containers(page, export):
         "All processes (2)", "app (10) · 41.00%", "app (11) · 30.00%"]
 
 
+def test_a_process_that_changes_container_is_one_choice(export):
+    trace = Written()
+    for name, samples in ("web", 10), ("db", 30):
+        trace.event("process", pid=10, cgroup=f"/docker/{name[-2] * 64}", container_name=name)
+        trace.sample(f"in_{name}", samples)
+    trace.save()
+    page = export()
+    assert page.texts("#process option") == ["All processes (1)", "app (10) · 100.00%"]
+    assert page.texts("#thread option") == ["All threads (1)", "app (10) · 100.00%"]
+    page.choose("#container", "db")
+    page.choose("#thread", "app")
+    assert table(page) == report("--container=db", "--thread=10")
+
+
 def test_settings_that_change(export):
     trace = Written(recording="web", frequency=1000).sample("before", 100)
     trace.change(frequency=500, off_cpu=True).sample("during", 100, weight=2 * MS)

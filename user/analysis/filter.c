@@ -8,9 +8,7 @@
 
 static bool keeps_process(const struct profile_filter *filter, uint64_t pid)
 {
-    if (!filter->pid && !filter->pids.pids.count)
-        return true;
-    return (filter->pid && filter->pid == pid) ||
+    return !filter->pids.pids.count ||
            (pid <= INT32_MAX && pid_list_has(&filter->pids, (pid_t)pid));
 }
 
@@ -31,7 +29,7 @@ bool filter_keeps_thread(const struct profile_filter *filter, uint64_t pid, uint
     array_for_each(wanted, &filter->threads.names)
         if (is_thread(*wanted, tid, name))
             return true;
-    return filter->thread ? is_thread(filter->thread, tid, name) : !filter_names_threads(filter);
+    return !filter_names_threads(filter);
 }
 
 static bool is_container(const char *wanted, const char *const home[HOME_COUNT])

@@ -27,9 +27,7 @@ struct filter_names {
 /* Zeroed keeps all. Any value of one kind will do, and each kind that has values must match. */
 struct profile_filter {
     struct pid_list pids;
-    uint64_t pid;                      /* one more for `pids`, or 0 */
     struct filter_names threads;       /* names or ids */
-    const char *thread;                /* one more for `threads`, or NULL */
     struct filter_names containers;    /* names, or the starts of ids */
     struct filter_names pods;          /* each NAME or NAMESPACE/NAME */
     struct filter_names labels;        /* each `KEY` or `KEY=VALUE`; each key is a kind */
@@ -44,7 +42,7 @@ struct profile_filter {
 
 static inline bool filter_names_threads(const struct profile_filter *filter)
 {
-    return filter->thread || filter->threads.names.count;
+    return filter->threads.names.count;
 }
 
 static inline bool filter_names_homes(const struct profile_filter *filter)

@@ -17,7 +17,6 @@
 struct session {
     struct record_options options;
     struct result result;
-    bool output_is_default;
     struct command command;
     struct relay relay;
     struct endings endings;
@@ -148,7 +147,7 @@ static int begin(struct session *session)
 {
     struct error error;
     /* Before signals are blocked: opening a FIFO waits for its reader. */
-    session->output = result_open(&session->result, session->output_is_default, &error);
+    session->output = result_open(&session->result, session->options.output_is_default, &error);
     if (session->output < 0)
         return cli_fail(&error);
     int status = relay_catch(&session->relay);
@@ -315,22 +314,13 @@ static int run(struct session *session)
     return status;
 }
 
-/* Whether the text is part of one of the arguments, rather than a default that reads the same. */
-static bool was_typed(const char *text, int argc, char **argv)
-{
-    for (int i = 1; i < argc; i++)
-        if ((uintptr_t)text - (uintptr_t)argv[i] <= strlen(argv[i]))
-            return true;
-    return false;
-}
-
 int cli_record(int argc, char **argv)
 {
     struct session session = {.output = -1, .target = {.cgroup = -1, .poller = -1}};
     record_options_parse(&session.options, argc, argv);
-    session.output_is_default = !was_typed(session.options.output, argc, argv);
     session.endings.has_command = has_command(&session);
     result_init(&session.result, session.options.output);
+    session.result.options.arguments = session.options.arguments;
     int status = run(&session);
     session_deinit(&session);
     /* A shell ends its loop or script at Ctrl-C only if its child died of that, not for a 130. */

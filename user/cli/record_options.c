@@ -10,8 +10,7 @@
 #include "cli/pids.h"
 
 enum {
-    OPTION_CGROUP = 0x100,
-    OPTION_USER,
+    OPTION_USER = 0x100,
     OPTION_OFF_CPU,
     OPTION_ASYNC,
     OPTION_ASYNC_EVENTS,
@@ -19,11 +18,12 @@ enum {
     OPTION_MEMORY,
     OPTION_RING_SIZE,
     OPTION_NO_RUNTIMES,
+    OPTION_ARGUMENTS,
 };
 
 static const struct argp_option setting_list[] = {
     {NULL, 0, NULL, 0, "What to record:", 1},
-    RECORD_TARGET_OPTIONS(OPTION_CGROUP, 1),
+    RECORD_TARGET_OPTIONS(1),
     {NULL, 0, NULL, 0, "How:", 2},
     {"freq", 'F', "HZ", 0, "Samples a second on each CPU (999)", 2},
     {"count", 'c', "EVENTS", 0, "Instead of -F: a sample every so many events", 2},
@@ -48,7 +48,8 @@ static const struct argp_option option_list[] = {
     {"duration", 'd', "DURATION", 0,
      "Such as 0.6, 500ms, 30s or 5m; else until the targets end, or it is stopped", 2},
     {"output", 'o', "FILE", 0, "Where the trace goes; see below", 2},
-    {"user", OPTION_USER, "NAME", 0, "Run the command as this user", 2},
+    {"user", OPTION_USER, "NAME", 0, "Run the command as this user or USER:GROUP; numbers will do",
+     2},
     {"memory", OPTION_MEMORY, "SIZE", 0, "The memory budget; see below", 2},
     {"ring-size", OPTION_RING_SIZE, "SIZE", 0, "Each CPU's ring (chosen from the budget)", 2},
     {"no-runtimes", OPTION_NO_RUNTIMES, NULL, 0, "Ask no interpreter or JIT for its frames", 2},
@@ -228,32 +229,45 @@ void record_options_check(const struct record_options *options)
         cli_usage_error("give only one of -F and -c");
 }
 
+/* The daemon has an --arguments of its own, so `record` does not share this. */
+static const struct argp_option own_list[] = {
+    {"arguments", OPTION_ARGUMENTS, NULL, 0,
+     "If -o names an export: include the arguments of commands, which can hold passwords", 2},
+    {0},
+};
+
 /* NOLINTNEXTLINE(readability-non-const-parameter): argp's type */
-static error_t pass_input_on(int key, char *argument __attribute__((unused)),
-                             struct argp_state *state)
+static error_t parse_own_option(int key, char *argument __attribute__((unused)),
+                                struct argp_state *state)
 {
+    struct record_options *options = state->input;
     if (key == ARGP_KEY_INIT)
-        state->child_inputs[0] = state->input;
-    return ARGP_ERR_UNKNOWN;
+        state->child_inputs[0] = options;
+    if (key != OPTION_ARGUMENTS)
+        return ARGP_ERR_UNKNOWN;
+    options->arguments = true;
+    return 0;
 }
 
 void record_options_parse(struct record_options *options, int argc, char **argv)
 {
     const struct argp parser = {
-        .parser = pass_input_on,
+        .options = own_list,
+        .parser = parse_own_option,
         .args_doc = "-- COMMAND...\n-p PID[,PID...]\n--cgroup PATH\n-a",
         .doc =
-            "Sample whole stacks into a trace. With a command, exits with the command's "
-            "status.\vThe trace is " DEFAULT_TRACE
-            " unless -o is given; - is standard output, and a name such as profile.html, .pb.gz or "
-            ".folded gets that export instead. --memory (256M) is the whole budget."
-            "\n\nExamples:\n  sudo ringside record -- make -j8\n  sudo ringside record -p "
-            "1234 -d 30s -o server.trace",
+            "Sample whole stacks into a trace. A command gets each signal once, and record exits "
+            "with its status.\vThe trace is " DEFAULT_TRACE " unless -o is given, or "
+            "ringside.2.trace if another run is writing that. - is standard output, and a "
+            "name such as profile.html, .pb.gz or .folded gets that export instead. --memory "
+            "(256M) is the whole budget.\n\nExamples:\n  sudo ringside record -- make -j8\n"
+            "  sudo ringside record -p 1234 -d 30s -o server.trace",
         .children = (const struct argp_child[]){{.argp = &record_options_parser}, {0}},
     };
-    *options =
-        (struct record_options){.engine.memory = ENGINE_DEFAULT_MEMORY, .output = DEFAULT_TRACE};
+    *options = (struct record_options){.engine.memory = ENGINE_DEFAULT_MEMORY};
     cli_parse(&parser, argc, argv, options);
+    options->output_is_default = !options->output;
+    options->output = options->output ? options->output : DEFAULT_TRACE;
     if (!options->has_target)
         cli_usage_error("nothing to record; give `-- COMMAND`, -p PID, --cgroup PATH or -a");
     record_options_check(options);

@@ -9,14 +9,17 @@
 #include "os/command.h"
 #include "record/recording.h"
 
-#define OPTION_NO_INHERIT 0x180
+enum record_target_key {
+    OPTION_CGROUP = 0x180,
+    OPTION_NO_INHERIT,
+};
 
 /* The rows of an argp_option list that choose running processes; `top` has them too. */
 /* clang-format off */
-#define RECORD_TARGET_OPTIONS(cgroup_key, group)                                                   \
+#define RECORD_TARGET_OPTIONS(group)                                                               \
     {"pid", 'p', "PID[,PID...]", 0, "Running processes, and all their descendants", group},        \
     {"no-inherit", OPTION_NO_INHERIT, NULL, 0, "Leave those descendants out", group},              \
-    {"cgroup", cgroup_key, "PATH", 0, "A cgroup or systemd unit, and those below it", group},      \
+    {"cgroup", OPTION_CGROUP, "PATH", 0, "A cgroup or systemd unit, and those below it", group},   \
     {"all-cpus", 'a', NULL, 0, "Every process in this PID namespace and those below it", group}
 /* clang-format on */
 
@@ -35,6 +38,8 @@ struct record_options {
     struct command_options command;
     uint64_t duration; /* 0 for no limit */
     const char *output;
+    bool output_is_default;
+    bool arguments; /* as in export_options */
     bool quiet;
     bool has_target;
     struct buffer description; /* of the target */

@@ -91,7 +91,7 @@ int result_finish(struct result *result, enum measure measure)
         return EXIT_DONE;
     const char *trace = result->trace.path;
     struct selection selection = {.paths = TRACE_PATH(trace), .measure = measure};
-    if (export_selection(&selection, result->format, &(struct export_options){0}, result->path)) {
+    if (export_selection(&selection, result->format, &result->options, result->path)) {
         log_warning("the recording is kept as %s; `%s export` can try again", trace,
                     program_invocation_name);
         return EXIT_FAILED;

@@ -14,6 +14,7 @@
 struct result {
     const char *path;                   /* borrowed; once it is open, where the result will be */
     const struct export_format *format; /* NULL if the result is the trace */
+    struct export_options options;
     struct output_claim trace;
     uint64_t size; /* of the export, once it is finished */
 };

@@ -7,6 +7,7 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/pids.h"
 #include "cli/result.h"
 #include "os/file.h"
 #include "record/snapshot_report.h"
@@ -30,7 +31,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct snapshot_options *options = state->input;
     if (key == 'p')
-        options->pid = (pid_t)cli_count("-p", argument, 1, INT32_MAX);
+        options->pid = cli_one_pid("-p", argument, options->pid);
     else if (key == 'j')
         options->json = true;
     else if (key == OPTION_NO_RUNTIMES)

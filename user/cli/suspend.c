@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 #include "cli/cli.h"
+#include "cli/pids.h"
 #include "os/clock.h"
 #include "suspend/hold.h"
 
@@ -23,7 +24,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct suspend_options *options = state->input;
     if (key == 'p')
-        options->pid = (pid_t)cli_count("-p", argument, 1, INT32_MAX);
+        options->pid = cli_one_pid("-p", argument, options->pid);
     else if (key == 'd')
         options->duration = cli_positive_duration("-d", argument);
     else

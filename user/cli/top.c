@@ -20,8 +20,7 @@
 #define GROUP_TARGET 1
 
 enum {
-    OPTION_CGROUP = 0x100,
-    OPTION_UNWIND,
+    OPTION_UNWIND = 0x100,
     OPTION_MEMORY,
     OPTION_RING_SIZE,
     OPTION_NO_RUNTIMES,
@@ -52,7 +51,7 @@ struct top {
 
 static const struct argp_option option_list[] = {
     {NULL, 0, NULL, 0, "What to watch:", GROUP_TARGET},
-    RECORD_TARGET_OPTIONS(OPTION_CGROUP, GROUP_TARGET),
+    RECORD_TARGET_OPTIONS(GROUP_TARGET),
     {NULL, 0, NULL, 0, "What to show:", 2},
     {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id; may be repeated", 2},
     {"window", OPTION_WINDOW, "DURATION", 0, "How far back the numbers go (5s)", 2},

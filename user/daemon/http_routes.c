@@ -85,17 +85,15 @@ static int read_time(const struct http_question *question, const char *name, uin
     return 0;
 }
 
-static int read_pid(const struct http_question *question, uint64_t *pid, struct error *error)
+static int read_pids(const struct http_question *question, struct pid_list *pids,
+                     struct error *error)
 {
     const char *text = parameter(question, "pid");
-    if (!text)
-        return 0;
-    /* A PID that is pasted from a list brings its padding. */
-    AUTO_FREE char *copy = strdup(text);
-    if (!copy)
-        return error_system(error, -ENOMEM, "read the PID");
-    if (text_parse_count(text_trim(copy), pid) || !*pid || *pid > INT32_MAX)
-        return error_set(error, -EINVAL, "bad-request: pid takes one process's id, not '%s'", text);
+    int status = text ? pid_list_parse(pids, text) : 0;
+    if (status == -ENOMEM)
+        return error_system(error, status, "read the PIDs");
+    if (status)
+        return error_set(error, -EINVAL, "bad-request: pid takes processes' ids, not '%s'", text);
     return 0;
 }
 
@@ -148,12 +146,18 @@ static void answer_export(struct http_question *question, const char *format, ui
                           struct http_answer *answer)
 {
     struct error error;
-    struct service_export export = {.format = format,
-                                    .filter.thread = parameter(question, "thread"),
-                                    .options = {.labels = question->service->labels,
-                                                .label_count = question->service->label_count}};
+    CLEANUP(pid_list_deinit) struct pid_list pids = {0};
+    if (read_pids(question, &pids, &error)) {
+        say_error(answer, &error);
+        return;
+    }
+    const char *thread = parameter(question, "thread");
+    struct service_export export = {
+        .format = format,
+        .filter = {.pids = pids, .threads.names = {.items = &thread, .count = thread != NULL}},
+        .options = {.labels = question->service->labels,
+                    .label_count = question->service->label_count}};
     if (read_measure(question, &export.measure, &error) ||
-        read_pid(question, &export.filter.pid, &error) ||
         open_trace(question, seconds, export.measure, &error) ||
         service_export(question->service, question->line->fd, &export, &answer->body, &error))
         say_error(answer, &error);
@@ -208,18 +212,21 @@ static void ask_for_pid(struct http_answer *answer)
 static int take_snapshot(struct http_question *question, struct http_answer *answer,
                          struct error *error)
 {
-    uint64_t pid = 0;
-    if (read_pid(question, &pid, error))
+    CLEANUP(pid_list_deinit) struct pid_list pids = {0};
+    if (read_pids(question, &pids, error))
         return -EINVAL;
+    if (pids.pids.count != 1)
+        return error_set(error, -EINVAL, "bad-request: pid takes one process's id here");
     const char *format = parameter(question, "format");
     bool as_json = format && strcmp(format, "json") == 0;
     if (format && !as_json && strcmp(format, "text") != 0)
         return error_set(error, -EINVAL, "bad-request: format takes text or json, not '%s'",
                          format);
     AUTO_JSON json_t *reply = NULL;
-    AUTO_CLOSE int fd = control_call(
-        question->service->socket_path,
-        json_pack("{sssI}", "verb", "snapshot", "pid", (json_int_t)pid), &reply, error);
+    AUTO_CLOSE int fd =
+        control_call(question->service->socket_path,
+                     json_pack("{sssI}", "verb", "snapshot", "pid", (json_int_t)pids.pids.items[0]),
+                     &reply, error);
     if (fd < 0)
         return fd;
     *answer = (struct http_answer){.code = 200, .type = as_json ? "application/json" : PLAIN_TEXT};

@@ -41,6 +41,10 @@ static json_t *list_warnings(const struct summary *summary)
     if (summary->off_cpu && summary->waits_are_partial)
         append(&list,
                json_string("Off-CPU and wall cover only the time when waits were recorded."));
+    CLEANUP(buffer_deinit) struct buffer repeats = {0};
+    if (summary_explain_repeats(summary, &repeats))
+        append(&list,
+               json_sprintf("Left out, since the traces overlap: %s.", buffer_text(&repeats)));
     CLEANUP(buffer_deinit) struct buffer text = {0};
     if (summary_explain_events(summary, &text))
         append(&list, json_sprintf("Of several events, %s.", buffer_text(&text)));
@@ -140,8 +144,9 @@ static json_t *describe_tables(const struct profile *profile)
     CLEANUP(map_deinit) struct map index = {0};
     array_for_each(process, &profile->processes)
         append(&processes,
-               json_pack("{sf ss sf}", "pid", NUMBER(process->pid), "name",
-                         profile_text(profile, process->name), "container",
+               json_pack("{sf sf ss sf}", "pid", NUMBER(process->pid), "first",
+                         NUMBER(process->first), "name", profile_text(profile, process->name),
+                         "container",
                          NUMBER(list_container(&containers, &index, profile, process))));
     json_t *threads = json_array();
     array_for_each(thread, &profile->threads)

@@ -32,7 +32,8 @@ const KIND = { kernel: 1, incomplete: 2 };
  * @property {Timeline} timeline
  * @property {[string, string, number][]} functions
  * @property {string[]} containers
- * @property {{pid: number, name: string, container: number}[]} processes
+ * @property {{pid: number, first: number, name: string, container: number}[]} processes one for each
+ *   cgroup that a process was in; `first` is the index of its first
  * @property {Thread[]} threads
  * @property {number} nodes
  * @property {number} entries
@@ -121,15 +122,16 @@ class Profile {
    */
   wantedThreads(filter) {
     const chosen = this.about.threads[filter.thread];
+    if (chosen) filter = { ...filter, process: this.about.processes[chosen.process].first };
     return this.about.threads.map((thread) =>
-      chosen ? thread.process === chosen.process && thread.tid === chosen.tid
-             : this.wantsProcess(filter, thread.process));
+      (!chosen || thread.tid === chosen.tid) && this.wantsProcess(filter, thread.process));
   }
 
   /** @param {Filter} filter @param {number} process */
   wantsProcess(filter, process) {
-    if (filter.process >= 0) return process === filter.process;
-    return filter.container < 0 || this.about.processes[process].container === filter.container;
+    const { first, container } = this.about.processes[process];
+    return (filter.process < 0 || first === filter.process) &&
+      (filter.container < 0 || container === filter.container);
   }
 
   /**

@@ -149,16 +149,17 @@ class SingleSubject {
     const byContainer = containers.map((text, index) => ({ index, text, value: 0 }));
     const byId = new Map();
     threads.forEach(({ process, tid, name }, index) => {
-      byProcess[process].value += byThread[index];
-      byContainer[processes[process].container].value += byThread[index];
+      const { first, container } = processes[process];
+      byContainer[container].value += byThread[index];
+      if (this.profile.wantsProcess({ ...state, process: -1 }, process))
+        byProcess[first].value += byThread[index];
       if (!this.profile.wantsProcess(state, process)) return;
-      const id = `${process} ${tid}`;
+      const id = `${first} ${tid}`;
       const value = byThread[index] + (byId.has(id) ? byId.get(id).value : 0);
       byId.set(id, { index, text: `${name} (${tid})`, value });
     });
     fill(this.containers, "All containers", state.container, byContainer);
-    fill(this.processes, "All processes", state.process, byProcess.filter(({ index }) =>
-      this.profile.wantsProcess({ ...state, process: -1 }, index)));
+    fill(this.processes, "All processes", state.process, byProcess);
     fill(this.threads, "All threads", state.thread, [...byId.values()]);
   }
 
