@@ -319,6 +319,20 @@ def test_two_hosts_in_one_folder_lose_nothing():
     assert sum(len(trace.samples) for trace in kept) == final["samples"]
 
 
+def test_a_neighbour_that_restarts_keeps_its_files():
+    target = worker()
+    with on_host("one") as restarting, on_host("other") as deleting:
+        restarting.start("web", "-p", target.pid, "--rotate=1h")
+        deleting.start("web", "-p", target.pid, "--rotate=100ms", "--retain=1s")
+        target.burn(100)
+        restarting.ctl("flush", "web")
+        [part] = Path("web").glob("*-000001.trace.part")
+        restarting.kill()
+        wait_until(part.with_suffix("").exists, "the recovery")
+        wait_for_files(deleting, deleting.recording("web")["files"] + 4)
+        assert part.with_suffix("").exists()
+
+
 def test_where_locks_may_not_reach_another_hosts_file_must_long_be_still():
     """ramfs stands for a network file system, and a dead writer for one whose lock is not seen."""
     target = worker()

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "base/cleanup.h"
@@ -11,6 +12,8 @@
 #define ENDING ".trace"
 #define STAMP_LENGTH (sizeof("20260131T120000Z") - 1)
 #define SCAN_EVERY_NS (60 * NS_PER_SECOND)
+/* A host that has written beside us may only be restarting, and keeps its files for this long. */
+#define RESTART_NS (600 * NS_PER_SECOND)
 
 struct kept_file {
     uint64_t number;
@@ -29,7 +32,8 @@ struct usage {
 
 void upkeep_init(struct upkeep *upkeep, const struct archive_options *options, int folder)
 {
-    *upkeep = (struct upkeep){.options = *options, .folder = folder};
+    *upkeep =
+        (struct upkeep){.options = *options, .folder = folder, .started_at = clock_read_pair().utc};
     snprintf(upkeep->prefix, sizeof(upkeep->prefix), "%s%s-", options->recording,
              options->saves ? ".saved" : "");
 }
@@ -236,6 +240,31 @@ static bool spare_the_living(struct upkeep *upkeep, uint64_t quiet_time, bool di
     return any;
 }
 
+/* Returns whether any file is spared. A host that stopped before ours began was a predecessor. */
+static bool spare_neighbours(struct upkeep *upkeep)
+{
+    uint64_t here_since = upkeep->started_at;
+    array_for_each(file, &upkeep->files)
+        if (file->facts.host == RECOVERY_THIS_HOST)
+            here_since = MIN(here_since, file->facts.changed_at);
+    uint64_t recent = MAX(here_since, clock_read_pair().utc - RESTART_NS);
+    bool any = false;
+    array_for_each(file, &upkeep->files) {
+        if (!counts(file) || file->facts.host == RECOVERY_THIS_HOST ||
+            file->facts.changed_at <= recent)
+            continue;
+        spare_host(upkeep, file->facts.host);
+        any = true;
+    }
+    return any;
+}
+
+static uint64_t last_change(int folder)
+{
+    struct stat status;
+    return fstat(folder, &status) ? 0 : clock_nanoseconds(status.st_mtim);
+}
+
 static void recover(struct upkeep *upkeep, struct kept_file *file)
 {
     struct file_name name = present_name(file);
@@ -255,8 +284,15 @@ static void recover(struct upkeep *upkeep, struct kept_file *file)
 static void scan(struct upkeep *upkeep, bool disk_is_full)
 {
     uint64_t quiet_time = recovery_quiet_time(upkeep->folder);
+    uint64_t changed_at = last_change(upkeep->folder);
     list_files(upkeep);
     bool is_shared = spare_the_living(upkeep, quiet_time, disk_is_full);
+    is_shared |= spare_neighbours(upkeep);
+    /* A listing can miss a file that is renamed meanwhile, and with it its host's sign of life. */
+    if (last_change(upkeep->folder) != changed_at) {
+        spare_host(upkeep, RECOVERY_UNKNOWN_HOST);
+        is_shared = true;
+    }
     /* First, since recovery needs room for a copy. */
     prune(upkeep);
     array_for_each(file, &upkeep->files) {

@@ -23,6 +23,7 @@ struct upkeep {
     uint64_t number;               /* the highest that a file has had */
     struct file_name in_hand;      /* the final name of the file being written, or "" */
     ARRAY(struct kept_file) files; /* oldest first */
+    uint64_t started_at;           /* UTC */
     uint64_t scan_due;
     int recovery_fault; /* the last that was logged */
     bool has_told_of_full_disk;
