@@ -178,3 +178,16 @@ def test_real_builds():
                                       (second, 600, 1)]:
         ringside("record", "-o", "b", app, milliseconds)
         check(limit=15, status=status)
+
+
+def test_other_traces_in_a_folder_are_not_runs():
+    folder("a", 1)
+    folder("b", 2)
+    for side in "ab":
+        ran(f"{side}/now.trace", NAMED, weight=1, event="snapshot", target="process 10",
+            origin=ORIGIN * 500)
+    for options in [], ["--absolute"]:
+        check(*options, status=1)
+    ran("b/server.trace", NAMED, target="process 10", reason="targets ended", origin=ORIGIN * 600)
+    assert "among other recordings" in check(status=2)
+    check("--shares")

@@ -316,3 +316,19 @@ def test_two_real_recordings_of_one_process():
     [start] = Trace("a").of_type("start")
     assert start["boot"] == open("/proc/sys/kernel/random/boot_id").read().strip()
     assert start["pid_namespace"] == os.stat("/proc/self/ns/pid").st_ino
+
+
+@pytest.mark.parametrize("lives_on, total", [(False, 505), (True, 10)])
+def test_a_pid_is_free_once_its_process_has_ended(lives_on, total):
+    build = begin(0)
+    build.event("fork", pid=500, tid=500, parent=10, parent_tid=10)
+    build.sample("compile", 5, tid=500).event("exit", pid=500, tid=500)
+    build.idle(10000).sample("main", 5, tid=500 if lives_on else 10).save("a.trace")
+    begin(5000, 500).sample("serve", 500, tid=500).save("b.trace")
+    assert dict(by_process("."))[500] == total
+
+
+def test_machines_that_were_restored_from_one_image():
+    for host, step in ("one", 0), ("other", 60_000):
+        begin(step, step=-step, host=host, boot="same").sample("main", 100).save(f"{host}.trace")
+    assert Trace(".").info["samples"] == 200

@@ -198,12 +198,16 @@ static int compare_files(const void *left, const void *right)
     return a->named != b->named ? COMPARE(b->named, a->named) : strcmp(a->path, b->path);
 }
 
-/* Without a boot's id, a host's name and its clocks must do. */
+/*
+ * Containers on one machine differ in their host names, and a clock can be stepped. But machines
+ * that were restored from one image of memory share a boot's id, and differ in both.
+ */
 static bool is_same_boot(const struct catalog_file *a, const struct catalog_file *b)
 {
+    bool has_same_clocks = a->shift - b->shift + SAME_BOOT_NS < 2 * SAME_BOOT_NS;
     if (a->boot_id && b->boot_id)
-        return a->boot_id == b->boot_id;
-    return a->host == b->host && a->shift - b->shift + SAME_BOOT_NS < 2 * SAME_BOOT_NS;
+        return a->boot_id == b->boot_id && (a->host == b->host || has_same_clocks);
+    return a->host == b->host && has_same_clocks;
 }
 
 static bool has_same_pids(const struct catalog_file *a, const struct catalog_file *b)

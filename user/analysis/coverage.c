@@ -7,6 +7,8 @@
 
 /* A process that leaves the target gets its last records just after the move. */
 #define LEAVING_NS (5 * NS_PER_MS)
+/* A process is still sampled for a while after its exit is reported. */
+#define EXITING_NS (100 * NS_PER_MS)
 /* A bound for what a hostile file could otherwise make slow. */
 #define MAX_MOVES_IN_A_WAIT 64
 
@@ -82,7 +84,7 @@ static void begin_stay(struct survey *survey, uint64_t pid, struct coverage_stay
     struct coverage *coverage = survey->coverage;
     struct coverage_stay *earlier = current_stay(survey, pid);
     if (earlier)
-        earlier->time.end = stay.time.start;
+        earlier->time.end = MIN(earlier->time.end, stay.time.start);
     stay.time.end = UINT64_MAX;
     stay.target = survey->phase.target;
     stay.earlier = (uint32_t)map_get(&coverage->latest, pid);
@@ -99,6 +101,9 @@ static void prove(struct survey *survey, uint64_t pid, struct stretch time, bool
                    (struct coverage_stay){.time.start = time.start, .last_proof = survey->now});
         return;
     }
+    /* Only its main thread has exited. */
+    if (time.end > stay->time.end)
+        stay->time.end = UINT64_MAX;
     for (int i = 0; i < MAX_MOVES_IN_A_WAIT && stay->cause == COVERAGE_MOVE; i++) {
         uint64_t end = MIN(time.end, stay->time.end);
         if (end > stay->time.start + LEAVING_NS) {
@@ -156,6 +161,14 @@ static void take_fork(struct survey *survey, const struct trace_fork *fork)
                                       .cgroup = parent ? parent->cgroup : 0});
 }
 
+/* From then on the PID may be another process's, which this trace need not be watching. */
+static void take_exit(const struct survey *survey, const struct trace_exit *exit)
+{
+    struct coverage_stay *stay = exit->pid == exit->tid ? current_stay(survey, exit->pid) : NULL;
+    if (stay)
+        stay->time.end = survey->now + EXITING_NS;
+}
+
 static bool says(struct trace_bytes text, const char *word)
 {
     return text.size == strlen(word) && memcmp(text.data, word, text.size) == 0;
@@ -208,6 +221,9 @@ static void take_record(struct survey *survey, const struct trace_record *record
         break;
     case TRACE_FORK:
         take_fork(survey, &record->fork);
+        break;
+    case TRACE_EXIT:
+        take_exit(survey, &record->exit);
         break;
     case TRACE_RUNDOWN:
         take_rundown(survey, &record->rundown);

@@ -7,7 +7,8 @@
 /* The trace that is being read. */
 struct run {
     bool is_open;
-    bool has_start; /* of the command */
+    char target[64]; /* enough of it to tell a command */
+    bool has_start;  /* of the command */
     bool has_end;
     bool has_hole;
     uint64_t first_pid;
@@ -23,7 +24,10 @@ static int close_run(struct side *side, const struct run *run)
 {
     if (!run->is_open)
         return 0;
-    if (!run->has_start || run->has_hole)
+    bool is_command = programs_is_command(&side->programs, run->target);
+    side->has_commands |= is_command;
+    side->has_others |= !is_command;
+    if (!is_command || !run->has_start || run->has_hole)
         side->kind = SIDE_PERIOD;
     else if (!run->has_end)
         side->kind = MAX(side->kind, SIDE_CUT_RUNS);
@@ -47,7 +51,11 @@ static int follow_run(struct side *side, struct run *run, const struct trace_rec
         if (close_run(side, run))
             return -ENOMEM;
         /* A daemon's trace can begin at any time; it has the start if it has the command's exec. */
-        *run = (struct run){.is_open = true, .has_start = !record->start.recording.size};
+        *run = (struct run){.is_open = !text_is(record->start.event, "snapshot"),
+                            .has_start = !record->start.recording.size};
+        if (record->start.target.size)
+            memcpy(run->target, record->start.target.data,
+                   MIN(record->start.target.size, sizeof(run->target) - 1));
         break;
     case TRACE_PROCESS:
         run->first_pid = run->first_pid ? run->first_pid : record->process.pid;
@@ -100,8 +108,7 @@ int side_load(struct side *side, struct trace_paths paths, const struct profile_
         return error_system(error, -ENOMEM, "read the trace");
     status = read_events(side, builder, measure, error);
     profile_builder_destroy(builder);
-    const char *target = side->profile.summary.target;
-    if (!target || !programs_is_command(&side->programs, target) || filter->from || filter->to)
+    if (!side->has_commands || filter->from || filter->to)
         side->kind = SIDE_PERIOD;
     return status;
 }

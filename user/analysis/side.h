@@ -19,7 +19,9 @@ struct side {
     struct stream *stream; /* at its end; its places know the builds */
     struct programs programs;
     enum side_kind kind;
-    ARRAY(double) runs; /* each trace's total of the measure */
+    bool has_commands;  /* some traces are of a command */
+    bool has_others;    /* some are of other targets */
+    ARRAY(double) runs; /* each trace's total of the measure; snapshots are left out */
 };
 
 /* Call side_deinit after a failure too. */

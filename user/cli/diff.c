@@ -157,6 +157,9 @@ static int load(struct diff_options *options, size_t index, struct side *side)
     }
     if (options->fail_above >= 0 && profile->summary.progress.ending == TRACE_CUT_SHORT) {
         error_format(&cause, "it was not closed, and --fail-above needs a whole trace");
+    } else if (side->has_commands && side->has_others && options->changes.scale != CHANGES_SHARES) {
+        error_format(&cause, "it has runs of a command among other recordings; move those out, or "
+                             "give --shares");
     } else if (summary_check_ending(&profile->summary, &cause) == 0) {
         profile_warn_of_omissions(profile, selection->measure);
         if (profile->total[selection->measure])
