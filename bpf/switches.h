@@ -21,6 +21,14 @@ static __always_inline void note_thread(struct task_struct *task, __u32 kind)
         shared.missed_switches = true;
 }
 
+/* A new thread counts as having come onto a CPU, so that it is known before it has run. */
+SEC("tp_btf/sched_process_fork")
+int on_watched_fork(const __u64 *arguments)
+{
+    note_thread((void *)arguments[1], RS_SWITCH_IN);
+    return 0;
+}
+
 SEC("tp_btf/sched_switch")
 int on_watched_switch(const __u64 *arguments)
 {

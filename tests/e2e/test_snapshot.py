@@ -70,6 +70,15 @@ def test_sleepers_that_keep_waking_are_not_stopped(without, monkeypatch):
     assert not named(snapshot(crowd.pid), "interrupted")
 
 
+@pytest.mark.parametrize("scene", ["churn", "jit"])
+def test_new_threads_and_changing_code_disturb_no_sleeper(scene):
+    crowd = Crowd(scene, 2, wakers=2000)
+    for _ in range(4):
+        taken = snapshot(crowd.pid)
+        assert taken["exact"] and not named(taken, "interrupted")
+        assert all(re.match(f"{THREAD};waker", path_of(thread)) for thread in named(taken, "waker"))
+
+
 def test_a_thread_that_is_stopped_as_it_enters_a_wait_gets_no_eintr():
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two CPUs")

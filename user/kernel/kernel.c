@@ -113,6 +113,7 @@ static void choose_programs(const struct object *bpf, const struct kernel_option
     for (size_t i = 0; i < COUNT_OF(for_recording); i++)
         bpf_program__set_autoload(for_recording[i], recording);
     bpf_program__set_autoload(bpf->progs.on_watched_switch, options->watched_threads > 0);
+    bpf_program__set_autoload(bpf->progs.on_watched_fork, options->watched_threads > 0);
     if (options->watched_threads)
         bpf_program__set_autoload(bpf->progs.on_choose_address, true);
     bpf_program__set_autoload(bpf->progs.identify_recorder, true);
@@ -182,7 +183,7 @@ int kernel_create(const struct kernel_options *options, struct kernel **result, 
 {
     int status = kernel_check_privileges(error);
     /* For the programs, maps and links, each CPU's ring and events, and a few files. */
-    unsigned descriptors = options->listing_only ? 42 : 68 + 3 * cpus_count(options->online);
+    unsigned descriptors = options->listing_only ? 44 : 68 + 3 * cpus_count(options->online);
     status = status ? status : file_check_spare(descriptors, error);
     status = status ? status : kernel_check_btf(error);
     if (status)

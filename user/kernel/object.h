@@ -25,6 +25,7 @@
     X(on_hotplug)              \
     X(on_migrate)              \
     X(on_first_placing)        \
+    X(on_watched_fork)         \
     X(on_watched_switch)       \
     X(on_switch)               \
     X(on_resume)               \

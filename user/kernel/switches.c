@@ -13,8 +13,8 @@ int kernel_watch(struct kernel *kernel, pid_t pid)
     if (!bpf_program__autoload(bpf->progs.on_watched_switch))
         return -ENOTSUP;
     bpf->shared->watched_pid = (uint32_t)pid;
-    const struct bpf_program *programs[] = {bpf->progs.on_watched_switch,
-                                            bpf->progs.on_choose_address};
+    const struct bpf_program *programs[] = {
+        bpf->progs.on_watched_switch, bpf->progs.on_watched_fork, bpf->progs.on_choose_address};
     return shared_links_join(&kernel->watch, 0, programs, COUNT_OF(programs));
 }
 

@@ -22,6 +22,10 @@ int kernel_list_chosen_threads(struct kernel *kernel, pid_t pid, const struct pi
 /* The next thread of a listing, or NULL. */
 const struct rs_thread *kernel_next_thread(struct cursor *listing);
 
+#define for_each_listed(thread, listing)                                    \
+    for (struct cursor in_ = cursor_over((listing)->data, (listing)->size); \
+         ((thread) = kernel_next_thread(&in_));)
+
 struct wait_losses {
     uint64_t dropped;     /* records that found a ring full */
     uint64_t unaccounted; /* events of threads for which there was no room */

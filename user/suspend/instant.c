@@ -5,6 +5,7 @@
 #include "base/cleanup.h"
 #include "kernel/switches.h"
 #include "os/clock.h"
+#include "suspend/confirm.h"
 #include "suspend/haste.h"
 #include "suspend/restart.h"
 #include "suspend/roster.h"
@@ -21,7 +22,9 @@
  * each of the rounds above counts only once it has had this much CPU time for every thread.
  */
 #define PATIENCE_PER_THREAD_NS 1000
-#define WATCHED_ATTEMPTS 3
+/* Under a watch, stopping those that move is nearly always enough, so all are stopped this late. */
+#define WATCHED_ROUNDS_TO_STOP_ALL 48
+#define WATCHED_ATTEMPTS 4
 /* Listing one thread by itself costs about as much as this many in a listing of all. */
 #define LONE_LISTING_COST 8
 
@@ -30,6 +33,7 @@ struct capture {
     struct kernel *kernel;
     struct hold *hold;
     bool watched;
+    struct buffer *outdated_maps; /* of an earlier attempt; empty if none has failed for them */
     struct roster roster;
     struct buffer listing;
     uint64_t listings;
@@ -66,6 +70,12 @@ static bool has_lost_patience(const struct capture *capture, unsigned rounds)
            capture->spoilt_time >= rounds * capture->roster.threads.count * PATIENCE_PER_THREAD_NS;
 }
 
+static bool stops_all(const struct capture *capture)
+{
+    return has_lost_patience(capture,
+                             capture->watched ? WATCHED_ROUNDS_TO_STOP_ALL : ROUNDS_TO_STOP_ALL);
+}
+
 static bool is_held(const struct capture *capture, uint32_t tid)
 {
     return map_get(&capture->hold->stopped, tid);
@@ -77,7 +87,7 @@ static bool keeps_its_copy(const struct capture *capture, const struct roster_th
     /* A held thread may still switch on its way to the stop, but it runs none of its own code. */
     if (!known->copy || known->held)
         return known->copy;
-    if (has_lost_patience(capture, ROUNDS_TO_STOP_ALL) && thread->state == RS_THREAD_SLEEPING)
+    if (stops_all(capture) && thread->state == RS_THREAD_SLEEPING)
         return false;
     return sleeper_is_undisturbed(known->copy, thread);
 }
@@ -94,8 +104,7 @@ static int settle_held(struct capture *capture, const struct roster_thread *know
     int status = settle(capture, thread);
     /* Once all are stopped, one may have been long in its wait, whose time limit would start anew.
      */
-    if (status || has_lost_patience(capture, ROUNDS_TO_STOP_ALL) ||
-        !restart_is_needed(&known->copy->thread))
+    if (status || stops_all(capture) || !restart_is_needed(&known->copy->thread))
         return status;
     return hold_restart_call(capture->hold,
                              (struct hold_restart){(pid_t)thread->tid, thread->first_argument});
@@ -140,10 +149,6 @@ static int look_at(struct capture *capture, const struct rs_thread *thread, bool
         return -ENOMEM;
     return has_frames ? decide(capture, known, thread) : 0;
 }
-
-#define for_each_listed(thread, listing)                                    \
-    for (struct cursor in_ = cursor_over((listing)->data, (listing)->size); \
-         ((thread) = kernel_next_thread(&in_));)
 
 static int look_at_listing(struct capture *capture, bool has_frames)
 {
@@ -200,7 +205,7 @@ static int find_movers(struct capture *capture)
     if (!capture->watched)
         return list_all(capture, false);
     int status = kernel_take_switches(capture->kernel, &capture->switches);
-    if (status == -E2BIG || capture->wants_census || has_lost_patience(capture, ROUNDS_TO_STOP_ALL))
+    if (status == -E2BIG || capture->wants_census || stops_all(capture))
         return list_all(capture, false);
     if (status)
         return status;
@@ -224,7 +229,7 @@ static int list_unsettled(struct capture *capture)
     return list_chosen(capture, true);
 }
 
-/* A thread that has been created and has never run shows only in the kernel's count. */
+/* A thread whose creation the watch has not told of yet shows only in the kernel's count. */
 static int check_count(struct capture *capture)
 {
     struct roster *roster = &capture->roster;
@@ -347,45 +352,35 @@ static int run_round(struct capture *capture, struct error *error)
     return 1;
 }
 
-/* Whether each thread that has run since the instant was seen to start only after it. */
-static bool were_all_at_rest(struct capture *capture)
-{
-    if (kernel_take_switches(capture->kernel, &capture->switches))
-        return false;
-    map_for_each(entry, &capture->switches) {
-        const struct roster_thread *known = roster_find(&capture->roster, (uint32_t)entry->key);
-        if (known && !known->held && entry->value != RS_SWITCH_IN)
-            return false;
-    }
-    const struct rs_thread *thread;
-    for_each_listed(thread, &capture->listing) {
-        const struct roster_thread *known = roster_find(&capture->roster, thread->tid);
-        if (known && !known->held && thread->image == capture->image &&
-            !sleeper_is_undisturbed(known->copy, thread) &&
-            !map_get(&capture->switches, thread->tid))
-            return false;
-    }
-    return true;
-}
-
-/* After the release: reads the maps, and returns whether they and the watch's word hold. */
-static bool confirm(struct capture *capture)
+/* The process has unmapped code after an earlier attempt's release, so this one holds it longer. */
+static int load_maps_in_hold(struct capture *capture)
 {
     load_maps(capture);
-    if (kernel_list_threads(capture->kernel, capture->hold->pid, (struct rs_listing){0},
-                            &capture->listing))
+    /* A sleeper may have woken to do it again. */
+    if (!kernel_saw_code_replaced(capture->kernel))
+        return 0;
+    return confirm_keep_common_files(&capture->instant->maps, capture->outdated_maps);
+}
+
+/* After the release. Returns whether the watch's word holds, and the maps are of the instant. */
+static bool confirm(struct capture *capture)
+{
+    struct buffer *maps = &capture->instant->maps;
+    bool has_maps = capture->outdated_maps->size;
+    if (!has_maps)
+        load_maps(capture);
+    struct confirm_subject subject = {capture->hold->pid, capture->image, capture->code_pages,
+                                      &capture->roster};
+    struct confirmation found = confirm_instant(capture->kernel, &subject);
+    if (has_maps || !found.has_unmapped_code)
+        return found.were_at_rest;
+    if (!found.has_ended) {
+        buffer_put_text(capture->outdated_maps, buffer_text(maps));
         return false;
-    uint64_t code_pages = 0;
-    const struct rs_thread *thread;
-    for_each_listed(thread, &capture->listing)
-        if (thread->image == capture->image && thread->code_pages)
-            code_pages = thread->code_pages;
-    /* The program has ended since, so the caller's earlier reading is the last that there is. */
-    if (code_pages == 0)
-        capture->instant->maps.size = 0;
-    else if (code_pages < capture->code_pages || kernel_saw_code_replaced(capture->kernel))
-        return false;
-    return were_all_at_rest(capture);
+    }
+    /* The caller's earlier reading is the last that there is. */
+    maps->size = 0;
+    return found.were_at_rest;
 }
 
 static int compare_ids(const void *left, const void *right)
@@ -426,6 +421,8 @@ static int attempt(struct capture *capture, struct error *error)
     if (status == 1) {
         load_maps(capture);
         status = roster_read_mutexes(&capture->roster) ? explain(capture, -ENOMEM, error) : 0;
+    } else if (status == 0 && capture->watched && capture->outdated_maps->size) {
+        status = load_maps_in_hold(capture) ? explain(capture, -ENOMEM, error) : 0;
     }
     hold_release_threads(capture->hold);
     instant->paused += capture->first_stop ? clock_now() - capture->first_stop : 0;
@@ -441,11 +438,15 @@ int instant_capture(struct instant *instant, struct kernel *kernel, struct hold 
                     struct runtime_reader *reader, struct error *error)
 {
     *instant = (struct instant){0};
+    CLEANUP(buffer_deinit) struct buffer outdated_maps = {0};
     int status = 1;
     for (unsigned attempts = 0; status == 1; attempts++) {
         CLEANUP(capture_deinit)
-        struct capture capture = {
-            .instant = instant, .kernel = kernel, .hold = hold, .roster.reader = reader};
+        struct capture capture = {.instant = instant,
+                                  .kernel = kernel,
+                                  .hold = hold,
+                                  .outdated_maps = &outdated_maps,
+                                  .roster.reader = reader};
         capture.watched = attempts < WATCHED_ATTEMPTS && kernel_watch(kernel, hold->pid) == 0;
         /* A fork takes longer once there are copies. If it fails, a stop tries again. */
         if (capture.watched)

@@ -11,7 +11,7 @@
 
 #include "abi/threads.h"
 
-/* Whether the thread is in one of those calls. Each has done nothing if it fails with EINTR. */
+/* Whether the thread is in one of those calls. Each can be made again after an EINTR. */
 bool restart_is_needed(const struct rs_thread *thread);
 
 /*

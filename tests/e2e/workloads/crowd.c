@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -209,6 +210,20 @@ static FRAME void *churn(void *unused)
     return unused;
 }
 
+/* As a JIT does whose code is never writable and executable at once. */
+static FRAME void *jit(void *unused)
+{
+    void *code = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    take_name("jit");
+    for (;; progress++) {
+        CHECK(mprotect(code, 4096, PROT_READ | PROT_EXEC) == 0);
+        usleep(1000);
+        CHECK(mprotect(code, 4096, PROT_READ | PROT_WRITE) == 0);
+        munmap(mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+    }
+    return unused;
+}
+
 /* The parent's sleep is uninterruptible for as long as the child lives. */
 static FRAME void *in_vfork(void *unused)
 {
@@ -256,7 +271,8 @@ int main(int argc, char **argv)
     } scenes[] = {{"epoll", idle},    {"orphans", idle},    {"quiet", idle},
                   {"tick", tick},     {"deep", deep},       {"names", odd_name},
                   {"token", player},  {"churn", churn},     {"vfork", in_vfork},
-                  {"fitful", fitful}, {"exec", exec_again}, {"handler", on_signal_stack}};
+                  {"fitful", fitful}, {"exec", exec_again}, {"handler", on_signal_stack},
+                  {"jit", jit}};
     CHECK(argc == 3);
     count = atoi(argv[2]);
     signal(SIGRTMIN, count_signal);
