@@ -270,6 +270,20 @@ def test_stopping_only_the_command_leaves_the_recorder_running():
     recorded.finish()
 
 
+def test_a_stop_signal_that_the_command_ignored_is_forgotten(shell):
+    shell.type(f"{RINGSIDE} record -q sh -c 'trap \"\" TSTP; echo $$; read line; exit 7'\n")
+    pid = int(shell.wait_for(r"(?m)(?:^|# )(\d+)\r")[1])
+    shell.type("\x1a")
+    time.sleep(4)  # twice what a command gets to obey it
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: state_of(pid) == "T", "the stop")
+    time.sleep(0.5)
+    os.kill(pid, SIGCONT)
+    assert state_of(parent_of(pid)) != "T"
+    shell.type("\necho status $?\n")
+    shell.wait_for("status 7")
+
+
 def test_ctrl_c_ends_a_loop(terminal):
     script = 'for turn in 1 2; do "$0" record -q sh -c "echo turn; exec sleep 600"; done'
     process = spawn("bash", "-c", script, RINGSIDE, **terminal.options)

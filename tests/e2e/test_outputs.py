@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import RINGSIDE, Worker, finish, program, ringside, run, spawn
+from harness import RINGSIDE, Worker, after_mounting, finish, program, ringside, run, spawn
 from traces import TRACE, Trace
 
 
@@ -161,3 +161,23 @@ def test_the_name_of_another_format_gets_no_trace(daemon):
         os.unlink("out.HTML")
     ringside("record", "-o", "db.example.v2", "true")
     Trace("db.example.v2").check()
+
+
+def test_a_link_under_dev_is_no_device():
+    Path("notes").write_text("precious")
+    script = 'mount -t tmpfs none /dev/shm; ln -s "$PWD/notes" /dev/shm/link'
+    run(*after_mounting(script), RINGSIDE, "record", "-o", "/dev/shm/link", "true", status=1)
+    assert Path("notes").read_text() == "precious"
+
+
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"])
+def test_other_names_for_standard_output(name):
+    with open(TRACE, "wb") as output:
+        result = ringside("record", "-o", name, "echo", "hello", stdout=output)
+    assert result.stderr.startswith("hello\n")
+    Trace().check()
+
+
+def test_a_snapshot_is_refused_before_it_is_taken():
+    Path("notes").write_text("precious")
+    assert "not a trace" in ringside("snapshot", "-p", 2**31 - 1, "-o", "notes", status=1).stderr

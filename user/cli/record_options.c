@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/pids.h"
+#include "os/output.h"
 
 enum {
     OPTION_USER = 0x100,
@@ -272,7 +273,7 @@ void record_options_parse(struct record_options *options, int argc, char **argv)
         cli_usage_error("nothing to record; give `-- COMMAND`, -p PID, --cgroup PATH or -a");
     record_options_check(options);
     perf_complete(&options->sampling);
-    options->command.stdout_to_stderr = strcmp(options->output, "-") == 0;
+    options->command.stdout_to_stderr = output_is_standard(options->output);
     if (options->command.stdout_to_stderr)
         cli_refuse_terminal();
 }

@@ -106,7 +106,7 @@ static int write_results(const struct snapshot_options *options, struct result *
         if (write_trace(result, snapshot, &error))
             return cli_fail(&error);
         int status = result_finish(result, MEASURE_CPU);
-        if (status || strcmp(options->output, "-") == 0)
+        if (status || output_is_standard(options->output))
             return status;
     }
     CLEANUP(buffer_deinit) struct buffer text = {0};
@@ -138,13 +138,24 @@ static int take_in_time(struct snapshot *snapshot, const struct snapshot_options
     return status;
 }
 
+/* The claim is undone, so that a snapshot which is cut short leaves the folder as it was. */
+static int try_output(const char *path, struct error *error)
+{
+    if (!path || output_is_stream(path))
+        return 0;
+    CLEANUP(result_deinit) struct result trial;
+    result_init(&trial, path);
+    AUTO_CLOSE int fd = result_open(&trial, false, error);
+    return MIN(fd, 0);
+}
+
 int cli_snapshot(int argc, char **argv)
 {
     struct snapshot_options options = {0};
     cli_parse(&parser, argc, argv, &options);
     if (!options.pid)
         cli_usage_error("snapshot needs a process; give -p PID");
-    if (options.output && strcmp(options.output, "-") == 0 &&
+    if (options.output && output_is_standard(options.output) &&
         (options.json || isatty(STDOUT_FILENO)))
         cli_usage_error(
             "-o - puts a binary trace on standard output; redirect it, and leave out --json");
@@ -155,7 +166,7 @@ int cli_snapshot(int argc, char **argv)
 
     CLEANUP(snapshot_deinit) struct snapshot snapshot = {0};
     struct error error;
-    if (take_in_time(&snapshot, &options, &error))
+    if (try_output(options.output, &error) || take_in_time(&snapshot, &options, &error))
         return cli_fail(&error);
     if (!snapshot.exact)
         log_warning("the threads never all came to rest, so these stacks are not of one instant");

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/file.h>
@@ -36,8 +37,19 @@ bool output_is_stream(const char *path)
     struct stat status;
     if (strcmp(path, "-") == 0 || (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))
         return true;
-    bool system = strncmp(path, "/dev/", 5) == 0 || strncmp(path, "/proc/", 6) == 0;
-    return system && lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+    return fnmatch("@(/dev/std@(in|out|err)|/dev/fd/*|/proc/*/fd/*)", path,
+                   FNM_EXTMATCH | FNM_PATHNAME) == 0;
+}
+
+bool output_is_standard(const char *path)
+{
+    struct stat named;
+    struct stat standard;
+    if (strcmp(path, "-") == 0)
+        return true;
+    return output_is_stream(path) && stat(path, &named) == 0 && !S_ISCHR(named.st_mode) &&
+           fstat(STDOUT_FILENO, &standard) == 0 && named.st_dev == standard.st_dev &&
+           named.st_ino == standard.st_ino;
 }
 
 int output_open_stream(const char *path, int flags, struct error *error)

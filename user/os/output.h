@@ -20,6 +20,8 @@ void output_give(int fd, const char *path, struct output_owner owner);
 
 /* Whether it is "-" for standard output, or a device or a FIFO: written to, and never replaced. */
 bool output_is_stream(const char *path);
+/* Whether it is "-", or another name for the file or pipe of standard output. */
+bool output_is_standard(const char *path);
 /* Returns a descriptor. `flags` are added to those of open. */
 int output_open_stream(const char *path, int flags, struct error *error);
 

@@ -12,6 +12,8 @@
 #define HOLD_NS (200 * NS_PER_MS)
 /* How long a sender that began with the witness has to reach us. */
 #define SIGHTING_NS NS_PER_SECOND
+/* How long a command has to obey a stop signal. A later stop is by someone who aims at it alone. */
+#define STOP_NS (2 * NS_PER_SECOND)
 
 enum question {
     QUESTION_DUE,   /* its answer releases the signals that were due */
@@ -132,6 +134,7 @@ static void note_job_control(struct relay *relay, int number)
 {
     if (is_stop(number)) {
         relay->stop_signal = number;
+        relay->stop_expires_at = clock_now() + STOP_NS;
         drop_held(relay, SIGCONT);
     } else if (number == SIGCONT) {
         relay->stop_signal = 0;
@@ -320,6 +323,8 @@ void relay_service(struct relay *relay, sigset_t *received)
     reap(relay);
     if (relay->stop_signal && relay->command->stopped && relay->held.count == 0)
         stop_with_command(relay);
+    else if (now > relay->stop_expires_at && relay->held.count == 0)
+        relay->stop_signal = 0;
 }
 
 void relay_die_of(int number)

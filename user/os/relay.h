@@ -46,6 +46,7 @@ struct relay {
     struct sighting sightings[NSIG];
     uint64_t asked_at; /* 0 unless the witness owes an answer */
     int stop_signal;   /* one that we got, and have not yet obeyed; or 0 */
+    uint64_t stop_expires_at;
 };
 
 /* The command's pid is 0 if there is none; else `arguments` are its own, at the end of our argv. */
