@@ -44,7 +44,7 @@ endif
 SOURCES := $(filter-out user/sdk/%,$(wildcard user/*/*.c user/*/$(ARCH)/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 CLI_OBJECTS := $(filter $(BUILD)/user/cli/%,$(OBJECTS))
-BPF_OBJECTS := $(addprefix $(BUILD)/bpf/,ringside.bpf.o ringside-basic.bpf.o probes.bpf.o)
+BPF_OBJECTS := $(addprefix $(BUILD)/bpf/,ringside.bpf.o ringside-basic.bpf.o probes.bpf.o jvm.bpf.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*_test.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 

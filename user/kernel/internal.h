@@ -39,7 +39,8 @@ struct shared_links {
 struct kernel {
     enum kernel_tier tier;
     struct object bpf;
-    int names_link; /* only in the basic tier */
+    struct bpf_object *jvm; /* NULL until a JVM's threads are first listed */
+    int names_link;         /* only in the basic tier */
     unsigned cpu_count;
     size_t ring_size;
     struct rs_cpu *cpus; /* shared with the programs */

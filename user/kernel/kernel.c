@@ -216,6 +216,7 @@ void kernel_destroy(struct kernel *kernel)
         munmap(kernel->cpus, kernel->cpu_count * sizeof(struct rs_cpu));
     cleanup_close(&kernel->names_link);
     object_deinit(&kernel->bpf);
+    bpf_object__close(kernel->jvm);
     free(kernel);
 }
 
@@ -241,6 +242,9 @@ void kernel_unload(struct kernel *kernel, uint64_t timeout)
     struct bpf_map *map;
     bpf_object__for_each_program(program, kernel->bpf.handle)
         (void)array_push(&objects, identify(bpf_program__fd(program), bpf_prog_get_next_id));
+    if (kernel->jvm)
+        bpf_object__for_each_program(program, kernel->jvm)
+            (void)array_push(&objects, identify(bpf_program__fd(program), bpf_prog_get_next_id));
     bpf_object__for_each_map(map, kernel->bpf.handle)
         (void)array_push(&objects, identify(bpf_map__fd(map), bpf_map_get_next_id));
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)

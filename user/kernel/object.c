@@ -19,6 +19,7 @@
 EMBED(full_object, "ringside.bpf.o");
 EMBED(basic_object, "ringside-basic.bpf.o");
 EMBED(probes_object, "probes.bpf.o");
+EMBED(jvm_object, "jvm.bpf.o");
 
 /* A probe that is refused is an answer, and would only mislead in the log. */
 static _Thread_local bool is_probing;
@@ -66,6 +67,15 @@ int object_probe(const char *program_name, const char *map_name)
     is_probing = true;
     int status = probe(program_name, map_name);
     is_probing = false;
+    return status;
+}
+
+int object_load_jvm(struct bpf_object **result)
+{
+    CLEANUP(close_object) struct bpf_object *object = open_bytes(jvm_object_start, jvm_object_end);
+    int status = object ? bpf_object__load(object) : -errno;
+    if (status == 0)
+        *result = TAKE(object);
     return status;
 }
 

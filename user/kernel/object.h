@@ -79,3 +79,6 @@ void object_deinit(struct object *object);
  * kind that can be run. Returns 0, or the kernel's refusal.
  */
 int object_probe(const char *program_name, const char *map_name);
+
+/* Loads bpf/jvm.bpf.c, which has one program. */
+int object_load_jvm(struct bpf_object **result);

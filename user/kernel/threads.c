@@ -81,6 +81,15 @@ const struct rs_thread *kernel_next_thread(struct cursor *listing)
     return thread && cursor_take(listing, thread->kernel_frames * sizeof(uint64_t)) ? thread : NULL;
 }
 
+int kernel_list_jvm_threads(struct kernel *kernel, pid_t pid, struct buffer *out)
+{
+    int status = kernel->jvm ? 0 : object_load_jvm(&kernel->jvm);
+    if (status)
+        return status;
+    const struct bpf_program *program = bpf_object__next_program(kernel->jvm, NULL);
+    return iterate(program, kernel->tier == KERNEL_TIER_FULL ? pid : 0, out);
+}
+
 int kernel_prepare_waits(struct kernel *kernel, unsigned slot)
 {
     const struct object *bpf = &kernel->bpf;

@@ -26,6 +26,12 @@ const struct rs_thread *kernel_next_thread(struct cursor *listing);
     for (struct cursor in_ = cursor_over((listing)->data, (listing)->size); \
          ((thread) = kernel_next_thread(&in_));)
 
+/*
+ * Fills `out` with a struct rs_jvm_thread for each of HotSpot's own threads, perhaps of other
+ * processes too. Any thread, one at a time.
+ */
+int kernel_list_jvm_threads(struct kernel *kernel, pid_t pid, struct buffer *out);
+
 struct wait_losses {
     uint64_t dropped;     /* records that found a ring full */
     uint64_t unaccounted; /* events of threads for which there was no room */
