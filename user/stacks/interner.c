@@ -216,6 +216,36 @@ static uint32_t frame_id(struct interner *interner, const struct stack_view *sta
     return define(interner, &interner->frames, key, &record);
 }
 
+static uint64_t identify(const struct place *place, const struct naming *naming)
+{
+    struct code_names *names = place->module->names;
+    return names->identify(names, place->address, naming) & ((1ull << MODULE_SHIFT) - 1);
+}
+
+/*
+ * The key of a frame in generated code, which it defines if that is new. News can change the name
+ * between identifying and describing, and every later frame with the key would get the wrong one.
+ * So a description counts only if the identity is the same after it.
+ */
+static uint64_t generated_key(struct interner *interner, const struct place *place,
+                              uint64_t module_bits, const struct naming *naming)
+{
+    uint64_t key = module_bits ^ identify(place, naming);
+    while (!map_get(&interner->frames.ids, key)) {
+        interner->name.size = 0;
+        struct trace_record record = {.type = TRACE_FRAME,
+                                      .frame = describe_by_runtime(interner, place, naming->time)};
+        uint64_t before = key;
+        key = module_bits ^ identify(place, naming);
+        if (key != before)
+            continue;
+        record.frame.name = string_id(interner, buffer_text(&interner->name));
+        define(interner, &interner->frames, key, &record);
+        break;
+    }
+    return key;
+}
+
 /* Returns the depth. */
 static size_t make_keys(struct interner *interner, const struct stack_view *stack)
 {
@@ -230,11 +260,10 @@ static size_t make_keys(struct interner *interner, const struct stack_view *stac
             module = stack->user[i].module;
             module_bits = (uint64_t)interner_module(interner, module) << MODULE_SHIFT;
         }
-        uint64_t identity = stack->user[i].address;
         if (module && module->names && module->names->identify)
-            identity = module->names->identify(module->names, identity, &stack->naming) &
-                       ((1ull << MODULE_SHIFT) - 1);
-        *key++ = module_bits ^ identity;
+            *key++ = generated_key(interner, &stack->user[i], module_bits, &stack->naming);
+        else
+            *key++ = module_bits ^ stack->user[i].address;
     }
     /* All but the leaf are return addresses, which may lie just past their function. */
     for (size_t i = stack->kernel_count; i-- > 0;)

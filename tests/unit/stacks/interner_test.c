@@ -111,10 +111,62 @@ static void stacks_come_back_through_the_reader_across_resets(void **state)
     assert_true(strcmp(buffer_text(&got), buffer_text(&expected)) == 0);
 }
 
+static unsigned descriptions;
+
+/* The code is "a" at even times and "b" at odd ones, which is learnt as it is first described. */
+static const char *name_as_known(uint64_t time)
+{
+    return time % 2 && descriptions ? "b" : "a";
+}
+
+static uint64_t identify_code(struct code_names *names, uint64_t address,
+                              const struct naming *naming)
+{
+    (void)names;
+    return address + (uint8_t)*name_as_known(naming->time);
+}
+
+static struct code_place describe_code(struct code_names *names, uint64_t address, uint64_t time,
+                                       struct buffer *name)
+{
+    (void)names;
+    descriptions++;
+    buffer_put_text(name, name_as_known(time));
+    return (struct code_place){CODE_COMPILED, address, 0};
+}
+
+static void a_name_that_changes_while_it_is_defined_is_not_kept_for_the_old(void **state)
+{
+    (void)state;
+    struct code_names names = {.identify = identify_code, .describe = describe_code};
+    struct module module = {.serial = 1, .path = "[anon]", .names = &names};
+    AUTO_CLOSE int fd =
+        open(scratch_path("trace").text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    struct trace_writer *writer = NULL;
+    struct interner *interner = NULL;
+    require(trace_writer_create(write_to_fd, &fd, &writer) == 0 &&
+            interner_create(writer, NULL, &interner) == 0);
+    for (uint64_t time = 1; time <= 3; time++) {
+        struct stack_view view = {
+            .user = &(struct place){&module, 0x1000}, .user_count = 1, .naming.time = time};
+        uint32_t stack = interner_stack(interner, &view);
+        trace_writer_put(writer, &(struct trace_record){
+                                     .type = TRACE_SAMPLE, .time = time, .sample.stack = stack});
+    }
+    assert_int_equal(trace_writer_flush(writer, NULL, 0), 0);
+    interner_destroy(interner);
+    trace_writer_destroy(writer);
+
+    CLEANUP(buffer_deinit) struct buffer got = {0};
+    read_stacks(&got);
+    assert_string_equal(buffer_text(&got), "b_[j];\na_[j];\nb_[j];\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         seeded_test(stacks_come_back_through_the_reader_across_resets),
+        cmocka_unit_test(a_name_that_changes_while_it_is_defined_is_not_kept_for_the_old),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
