@@ -93,7 +93,7 @@ def node(package=None, flags=tuple(NODE_FLAGS)):
 @functools.cache
 def java_classes():
     folder = new_folder()
-    run("javac", "--release", "17", "-d", folder, SOURCES / "Chain.java")
+    run("javac", "--release", "17", "-d", folder, SOURCES / "Chain.java", SOURCES / "Churn.java")
     return folder
 
 

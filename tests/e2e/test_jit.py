@@ -4,18 +4,21 @@ import os
 import socket
 import struct
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from harness import only_child, program, ringside, run, spawn, wait_until
-from runtimes import Language, Service, command_of, expect_share, new_folder, python, stacks_of
-from traces import MAIN, Recorder
+from runtimes import (JAVA_FLAGS, Language, Service, command_of, expect_share, java, new_folder,
+                      python, stacks_of)
+from traces import MAIN, Recorder, record
 
 FIRST, SECOND = 0x7000000, 0x7000100
 MAP = Path("tmp/perf-1.map")
 UNNAMED = f"[anon]+{FIRST + 5:#x}"
 NOBODY = 65534
+UNCERTAIN = "[uncertain: address reused]_[j]"
 
 
 class Jit:
@@ -55,16 +58,51 @@ def test_map_is_followed_and_names_go_by_time():
     append(MAP, b"t at first\n")
     jit.tell("run 0 100")
     jit.process.communicate()
-    assert names_in_order(recorder.finish()) == ["early one_[j]", "two\\x0alines_[j]",
-                                                 "cut at first_[j]"]
+    names = names_in_order(recorder.finish())
+    assert names[:2] == ["early one_[j]", "two\\x0alines_[j]"]
+    assert names[2:] in (["cut at first_[j]"], [UNCERTAIN, "cut at first_[j]"])
+
+
+@pytest.mark.parametrize("mode, turns, ms, share", [
+    ("early", 500, 1, 0), ("early", 6, 200, 0.5), ("late", 6, 200, 0.5), ("buffered", 40, 20, 0)])
+def test_reused_address_never_has_the_other_name(mode, turns, ms, share):
+    files = new_folder(program(main="jit_reuse.c"))
+    os.remove("app")
+    trace = record("--", *command_of(Language(["./app"], files, "", "", ""), mode, turns, ms))
+    pairs = [sample["stack"][sample["stack"].index("work") - 2:][:2]
+             for sample in trace.within("crunch")]
+    named = [(caller[-1], name[5]) for caller, name in pairs if name.startswith("made_")]
+    assert len(pairs) > 100 and all(ran == said for ran, said in named)
+    assert len(named) >= share * len(pairs)
+    assert any(name == UNCERTAIN for _, name in pairs)
+
+
+@pytest.mark.runtimes
+def test_jvm_method_in_the_place_of_a_freed_one_has_its_own_name():
+    language = java("jdk")
+    command = [language.command[0], *JAVA_FLAGS, "-Xcomp", "-XX:TieredStopAtLevel=1",
+               "-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,Churn$*::*", "Churn"]
+    trace = record("--", *command_of(replace(language, command=command), 4, 2500))
+    threads = {each["tid"]: each["name"] for each in trace.of_type("thread")}
+    for name in "AB":
+        named = trace.within(f"void Churn${name}.accept(long)_[j]")
+        assert len(named) > 100 and {threads[sample["tid"]] for sample in named} == {name}
+
+
+def test_reuse_before_the_recording_leaves_no_doubt():
+    jit = Jit()
+    append(MAP, b"7000000 8 first\n7000000 8 second\n7000000 8 last\n")
+    recorder = Recorder("-p", jit.pid)
+    jit.tell("run 0 100")
+    assert names_in_order(recorder.stop()) == ["last_[j]"]
 
 
 def test_jitdump_moves_by_its_own_times():
-    def record(kind, body):
+    def entry(kind, body):
         return struct.pack("<IIQ", kind, 16 + len(body), time.monotonic_ns()) + body
 
     def load(address, name):
-        return record(0, struct.pack("<IIQQQQ", 1, 1, address, address, 8, 0) + name + bytes(9))
+        return entry(0, struct.pack("<IIQQQQ", 1, 1, address, address, 8, 0) + name + bytes(9))
 
     jit = Jit()
     dump = Path("tmp/jit-1.dump")
@@ -72,10 +110,10 @@ def test_jitdump_moves_by_its_own_times():
     jit.tell("map /tmp/jit-1.dump")
     recorder = Recorder("-p", jit.pid)
     jit.tell("run 0 100")
-    append(dump, record(1, struct.pack("<IIQQQQQ", 1, 1, SECOND, FIRST, SECOND, 8, 0)))
+    append(dump, entry(1, struct.pack("<IIQQQQQ", 1, 1, SECOND, FIRST, SECOND, 8, 0)))
     jit.tell("run 0 100")
     jit.tell("run 1 100")
-    append(dump, record(2, bytes(5000)) + load(FIRST, b"newcomer") + load(FIRST, b"cut short")[:-4])
+    append(dump, entry(2, bytes(5000)) + load(FIRST, b"newcomer") + load(FIRST, b"cut short")[:-4])
     jit.tell("run 0 100")
     assert names_in_order(recorder.stop()) == ["mover_[j]", UNNAMED, "mover_[j]", "newcomer_[j]"]
 

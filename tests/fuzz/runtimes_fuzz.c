@@ -75,11 +75,16 @@ static void move_code(void *map, uint64_t from, const struct code_entry *entry)
     code_map_move(map, from, entry);
 }
 
+static void end_listing(void *map, uint64_t time)
+{
+    code_map_end_listing(map, time);
+}
+
 /* The file grows by a part at a time. */
 static void follow_file(struct cursor in, bool is_jitdump)
 {
     CLEANUP(code_map_deinit) struct code_map map = {0};
-    struct code_sink sink = {&map, add_code, move_code};
+    struct code_sink sink = {&map, add_code, move_code, end_listing};
     struct perf_map text = {0};
     struct jitdump dump = {0};
     int fd = fuzz_file(cursor_over(NULL, 0));
@@ -90,6 +95,8 @@ static void follow_file(struct cursor in, bool is_jitdump)
             jitdump_read(&dump, fd, time, &sink);
         else
             perf_map_read(&text, fd, time, &sink);
+        if (time % 3 == 0)
+            sink.end_listing(&map, time);
     }
 }
 
@@ -108,7 +115,7 @@ static void read_dotnet_methods(struct cursor in)
     stream = in;
     CLEANUP(code_map_deinit) struct code_map map = {0};
     struct inquiry inquiry = {
-        .subject = &subject, .cancel = -1, .names = {&map, add_code, move_code}};
+        .subject = &subject, .cancel = -1, .names = {&map, add_code, move_code, end_listing}};
     struct error problem;
     dotnet_runtime.names->refresh(&inquiry, &problem);
     dotnet_runtime.names->close(inquiry.state);

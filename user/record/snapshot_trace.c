@@ -112,9 +112,9 @@ int snapshot_write_trace(const struct snapshot_source *source, struct binary_cac
     struct kallsyms_source names = {source->kernel, kernel_describe_address};
     status = status ? status : kallsyms_create(source->procfs, names, &writing.kallsyms);
     if (status == 0 && !source->no_runtimes)
-        status = runtimes_create(
-            &(struct runtimes_options){source->procfs, binaries->budget, NAMES_LIMIT, NULL},
-            &writing.context.runtimes);
+        status = runtimes_create(&(struct runtimes_options){source->procfs, binaries->budget,
+                                                            NAMES_LIMIT, source->kernel},
+                                 &writing.context.runtimes);
     struct sink_options options = {.destination = writing.destination,
                                    .cpu_count = 1,
                                    .budget = binaries->budget,

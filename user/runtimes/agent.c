@@ -16,6 +16,9 @@
 #define IDLE_WHEN_TIGHT_NS (10 * NS_PER_SECOND)
 #define FIRST_BACKOFF_NS (50 * NS_PER_MS)
 #define MAX_BACKOFF_NS (30 * NS_PER_SECOND)
+/* After a reuse, refreshes are this fraction of the time since then apart. */
+#define WARY_FRACTION 40
+#define WARY_NS (40 * NS_PER_SECOND)
 #define REFETCH_NS NS_PER_SECOND
 #define THREAD_BYTES (64 * KIB)
 
@@ -37,6 +40,8 @@ struct agent {
     struct code_map map;
     size_t charged;
     uint64_t known_until;
+    uint64_t flushed_until;
+    uint64_t wary_until;
     uint64_t busy_since; /* on a refresh that has not caught up; else 0 */
     uint64_t woken_at;
     uint64_t rest_until;
@@ -67,6 +72,8 @@ struct agent *agent_create(struct commons *commons, const struct subject *subjec
                             .source = source,
                             .module = module ? module_hold(module) : NULL,
                             .bias = bias,
+                            .flushed_until = UINT64_MAX,
+                            .wary_until = source->starts_wary ? clock_now() + WARY_NS / 2 : 0,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .work = PTHREAD_COND_INITIALIZER,
                             .news = PTHREAD_COND_INITIALIZER};
@@ -153,6 +160,15 @@ static void move_name(void *context, uint64_t from, const struct code_entry *ent
     pthread_mutex_unlock(&agent->lock);
 }
 
+static void end_listing(void *context, uint64_t time)
+{
+    struct agent *agent = context;
+    pthread_mutex_lock(&agent->lock);
+    code_map_end_listing(&agent->map, time);
+    account(agent);
+    pthread_mutex_unlock(&agent->lock);
+}
+
 /* Called with the lock, and lets go of it meanwhile. */
 static void refresh(struct agent *agent, struct inquiry *inquiry, uint64_t now)
 {
@@ -160,6 +176,8 @@ static void refresh(struct agent *agent, struct inquiry *inquiry, uint64_t now)
     agent->busy_since = agent->busy_since ? agent->busy_since : now;
     inquiry->known_until = agent->known_until;
     inquiry->rest = 0;
+    inquiry->flushed_until = UINT64_MAX;
+    uint64_t reuses = agent->map.reuses;
     /* A source with no state gives every name again. */
     bool refetch =
         agent->refetch_at && now > agent->refetch_at && !commons_is_tight(agent->commons);
@@ -174,6 +192,8 @@ static void refresh(struct agent *agent, struct inquiry *inquiry, uint64_t now)
         commons_warn(agent->commons, agent->subject.pid, problem.text);
     pthread_mutex_lock(&agent->lock);
 
+    if (agent->map.reuses != reuses)
+        agent->wary_until = now + WARY_NS;
     if (status == -EAGAIN) {
         agent->wanted = true;
     } else {
@@ -181,21 +201,36 @@ static void refresh(struct agent *agent, struct inquiry *inquiry, uint64_t now)
         agent->finished |= !alive;
         agent->backoff =
             status ? MIN(MAX(agent->backoff * 2, FIRST_BACKOFF_NS), MAX_BACKOFF_NS) : 0;
-        agent->known_until = status ? agent->known_until : now - agent->source->lag;
+    }
+    if (status == 0) {
+        /* A process that has ended has nothing more to tell. */
+        agent->known_until = alive ? now - agent->source->lag : now;
+        agent->flushed_until = inquiry->flushed_until;
     }
     agent->rest_until = clock_now() + MAX(inquiry->rest, agent->backoff);
     pthread_cond_broadcast(&agent->news);
+}
+
+/* With the lock. */
+static uint64_t interval_at(const struct agent *agent, uint64_t now)
+{
+    const struct name_source *source = agent->source;
+    if (now >= agent->wary_until)
+        return source->interval;
+    uint64_t calm = now + WARY_NS - agent->wary_until;
+    return MIN(MAX(calm / WARY_FRACTION, source->wary_interval), source->interval);
 }
 
 static void *run(void *argument)
 {
     struct agent *agent = argument;
     const struct name_source *source = agent->source;
-    struct inquiry inquiry = {.subject = &agent->subject,
+    struct inquiry inquiry = {.commons = agent->commons,
+                              .subject = &agent->subject,
                               .module = agent->module,
                               .bias = agent->bias,
                               .cancel = agent->commons->cancel,
-                              .names = {agent, add_name, move_name}};
+                              .names = {agent, add_name, move_name, end_listing}};
     subject_confirm(&agent->subject, agent->landmark);
     pthread_mutex_lock(&agent->lock);
     for (uint64_t refreshed_at = 0; !agent->finished && !agent->commons->stopping;) {
@@ -207,7 +242,8 @@ static void *run(void *argument)
             break;
         }
         agent->awake = unused < QUIET_NS;
-        uint64_t due = MAX(agent->rest_until, agent->wanted ? 0 : refreshed_at + source->interval);
+        uint64_t interval = interval_at(agent, now);
+        uint64_t due = MAX(agent->rest_until, agent->wanted ? 0 : refreshed_at + interval);
         if (!agent->awake && !agent->wanted && !source->streams)
             wait_for(agent, &agent->work, IDLE_WHEN_TIGHT_NS);
         else if (now < due)
@@ -267,17 +303,26 @@ void agent_touch(struct agent *agent)
     pthread_mutex_unlock(&agent->lock);
 }
 
+/* With the lock. Whether a name that the map has may be used for a sample of this time. */
+static bool is_believed(const struct agent *agent, uint64_t time)
+{
+    return agent->known_until + agent->source->lifetime >= time;
+}
+
 /* With the lock. */
 static const struct code_symbol *await_name(struct agent *agent, uint64_t address,
                                             const struct naming *naming)
 {
     for (;;) {
         const struct code_symbol *symbol = code_map_find(&agent->map, address, naming->time);
-        if (agent->known_until + (symbol ? agent->source->lifetime : 0) >= naming->time &&
-            (agent->known_until || symbol))
+        bool is_usable = symbol && is_believed(agent, naming->time);
+        if (agent->known_until && agent->known_until >= naming->time)
+            return symbol;
+        if (is_usable && naming->time >= agent->wary_until)
             return symbol;
         uint64_t now = clock_now();
-        agent->wanted = true;
+        /* To confirm a name, the next regular refresh is soon enough. */
+        agent->wanted |= !is_usable;
         wake(agent, now);
         uint64_t since = MAX(naming->time, agent->woken_at);
         uint64_t deadline = MIN(since, agent->busy_since ? agent->busy_since : since) + PATIENCE_NS;
@@ -288,13 +333,22 @@ static const struct code_symbol *await_name(struct agent *agent, uint64_t addres
     }
 }
 
+/* With the lock. Whether an entry that has not been read yet may have replaced the symbol. */
+static bool is_doubtful(const struct agent *agent, const struct code_symbol *symbol, uint64_t time)
+{
+    return symbol != &code_uncertain && agent->map.reuses &&
+           (time > agent->flushed_until || !is_believed(agent, time));
+}
+
 static uint64_t shadow_identify(struct code_names *names, uint64_t address,
                                 const struct naming *naming)
 {
     const struct shadow *shadow = (struct shadow *)names;
     pthread_mutex_lock(&shadow->agent->lock);
     const struct code_symbol *symbol = await_name(shadow->agent, address + shadow->bias, naming);
-    uint64_t identity = symbol ? symbol->hash + address : address;
+    uint64_t identity = address;
+    if (symbol)
+        identity += is_doubtful(shadow->agent, symbol, naming->time) ? ~symbol->hash : symbol->hash;
     pthread_mutex_unlock(&shadow->agent->lock);
     return identity;
 }
@@ -310,7 +364,10 @@ static struct code_place shadow_describe(struct code_names *names, uint64_t addr
     if (symbol) {
         uint64_t offset = MIN(address + shadow->bias - symbol->start, address);
         place = (struct code_place){CODE_COMPILED, address - offset, offset};
-        buffer_put_text(name, symbol->name);
+        if (is_doubtful(shadow->agent, symbol, time))
+            buffer_printf(name, "[uncertain: perhaps %s]", symbol->name);
+        else
+            buffer_put_text(name, symbol->name);
     }
     pthread_mutex_unlock(&shadow->agent->lock);
     return place;

@@ -5,6 +5,10 @@
  * A sample can reach its trace before its code's name has come. Naming it then waits, but never
  * past a fixed time after the sample, and not for a source that has failed since it last worked.
  *
+ * A name that has come may be outdated by one that has not. So while a process is reusing
+ * addresses the agent is *wary*: it refreshes more often, and each sample waits for a refresh that
+ * covers its time. Where none can, the name says that it is uncertain.
+ *
  * A counted reference. Any thread may use it.
  */
 #pragma once
@@ -20,6 +24,7 @@ struct agent;
 
 /* What a source works with, on the agent's thread. */
 struct inquiry {
+    struct commons *commons;
     const struct subject *subject;
     struct module *module; /* of the runtime, or the jitdump; may be NULL */
     uint64_t bias;
@@ -27,17 +32,21 @@ struct inquiry {
     struct code_sink names;
     uint64_t known_until; /* anything new has come about since then; 0 at first */
     uint64_t rest;        /* the source may set how long to leave the process alone */
-    void *state;          /* the source's own; NULL at first */
+    /* The source may lower this to the time from which the process holds entries in a buffer. */
+    uint64_t flushed_until;
+    void *state; /* the source's own; NULL at first */
 };
 
 struct name_source {
     /* Fetches what is new. -EAGAIN: there is more to come at once. A `problem` is told once. */
     int (*refresh)(struct inquiry *inquiry, struct error *problem);
     void (*close)(void *state);
-    uint64_t interval; /* between refreshes that nobody asked for */
-    uint64_t lifetime; /* how long a name is believed without one */
-    uint64_t lag;      /* how long the runtime may sit on a new name */
-    bool streams;      /* it must be refreshed even while nothing is sampled */
+    uint64_t interval;      /* between refreshes that nobody asked for */
+    uint64_t wary_interval; /* the least that it shrinks to */
+    uint64_t lifetime;      /* how long a name is believed without a refresh */
+    uint64_t lag;           /* how long the runtime may sit on a new name */
+    bool starts_wary;       /* a reuse could go unnoticed for long */
+    bool streams;           /* it must be refreshed even while nothing is sampled */
 };
 
 /*

@@ -1,5 +1,6 @@
 #include "runtimes/commons.h"
 
+#include <errno.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -17,7 +18,8 @@ struct commons *commons_create(size_t limit)
         *commons = (struct commons){.references = 1,
                                     .limit = limit,
                                     .cancel = TAKE_FD(cancel),
-                                    .lock = PTHREAD_MUTEX_INITIALIZER};
+                                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .kernel_lock = PTHREAD_MUTEX_INITIALIZER};
     return commons;
 }
 
@@ -34,6 +36,21 @@ void commons_release(struct commons *commons)
     close(commons->cancel);
     map_deinit(&commons->warned);
     free(commons);
+}
+
+void commons_set_kernel(struct commons *commons, struct kernel *kernel)
+{
+    pthread_mutex_lock(&commons->kernel_lock);
+    commons->kernel = kernel;
+    pthread_mutex_unlock(&commons->kernel_lock);
+}
+
+int commons_list_jvm_threads(struct commons *commons, pid_t pid, struct buffer *out)
+{
+    pthread_mutex_lock(&commons->kernel_lock);
+    int status = commons->kernel ? kernel_list_jvm_threads(commons->kernel, pid, out) : -ECANCELED;
+    pthread_mutex_unlock(&commons->kernel_lock);
+    return status;
 }
 
 void commons_charge(struct commons *commons, size_t *charged, size_t bytes)

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "base/map.h"
+#include "kernel/threads.h"
 
 struct commons {
     atomic_uint references;
@@ -19,12 +20,19 @@ struct commons {
     int cancel; /* readable from then on */
     pthread_mutex_t lock;
     struct map warned;
+    pthread_mutex_t kernel_lock;
+    struct kernel *kernel; /* borrowed, so NULL once the recorder has stopped */
 };
 
 /* NULL on failure. */
 struct commons *commons_create(size_t limit);
 struct commons *commons_hold(struct commons *commons);
 void commons_release(struct commons *commons);
+
+/* Waits for a listing that is under way. */
+void commons_set_kernel(struct commons *commons, struct kernel *kernel);
+/* As kernel_list_jvm_threads; -ECANCELED without a kernel. */
+int commons_list_jvm_threads(struct commons *commons, pid_t pid, struct buffer *out);
 
 /* Moves a charge that its owner keeps in `charged` to a new amount. */
 void commons_charge(struct commons *commons, size_t *charged, size_t bytes);

@@ -40,7 +40,7 @@ static void take_method(void *context, const struct nettrace_event *event)
     if (!is_new && (event->provider != NETTRACE_RUNDOWN || event->id != METHOD_AT_RUNDOWN))
         return;
     struct cursor in = event->payload;
-    struct code_entry entry = {.time = watch->inquiry->known_until};
+    struct code_entry entry = {.time = watch->inquiry->known_until, .latest = clock_now()};
     cursor_take(&in, 8);
     if (!is_precompiled) {
         cursor_take(&in, 8);
@@ -60,7 +60,7 @@ static void take_method(void *context, const struct nettrace_event *event)
     entry.name = buffer_text(&watch->name);
     entry.length = strlen(entry.name);
     if (is_new && clock_now() - event->time < MAX_EVENT_AGE_NS)
-        entry.time = event->time;
+        entry.time = entry.latest = event->time;
     if (!in.failed)
         watch->inquiry->names.add(watch->inquiry->names.context, &entry);
 }

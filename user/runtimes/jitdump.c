@@ -38,16 +38,18 @@ static int read_header(struct jitdump *dump, int fd)
     cursor_take(&in, 20);
     if (magic != MAGIC || size < FILE_HEADER_SIZE)
         return -EBADMSG;
-    *dump = (struct jitdump){size, !(cursor_fixed(&in, 8) & FLAG_OTHER_CLOCK)};
+    *dump =
+        (struct jitdump){.offset = size, .has_times = !(cursor_fixed(&in, 8) & FLAG_OTHER_CLOCK)};
     return 0;
 }
 
-static void take_record(uint64_t kind, struct cursor in, uint64_t time,
+/* `entry` brings the times. */
+static void take_record(uint64_t kind, struct cursor in, struct code_entry entry,
                         const struct code_sink *names)
 {
     cursor_take(&in, 16);
     uint64_t from = kind == CODE_MOVE ? cursor_fixed(&in, 8) : 0;
-    struct code_entry entry = {.start = cursor_fixed(&in, 8), .time = time};
+    entry.start = cursor_fixed(&in, 8);
     entry.size = cursor_fixed(&in, 8);
     cursor_take(&in, 8);
     entry.name = (const char *)in.at;
@@ -65,6 +67,7 @@ int jitdump_read(struct jitdump *dump, int fd, uint64_t time, const struct code_
         return -errno;
     int status = dump->offset ? 0 : read_header(dump, fd);
     uint64_t now = clock_now();
+    uint64_t latest = perf_file_written_by(fd, time);
     for (unsigned count = 0; dump->offset && dump->offset < (uint64_t)file.st_size; count++) {
         if (count == MAX_RECORDS_A_CALL)
             return -EAGAIN;
@@ -82,9 +85,13 @@ int jitdump_read(struct jitdump *dump, int fd, uint64_t time, const struct code_
         if (size > left)
             break;
         /* Some JITs use the time of day. */
-        take_record(kind, cursor_split(&in, MIN(size, got) - RECORD_HEADER_SIZE),
-                    dump->has_times && own_time <= now ? own_time : time, names);
+        struct code_entry entry = {.time = time, .latest = latest};
+        if (dump->has_times && own_time <= now)
+            entry.time = entry.latest = own_time;
+        take_record(kind, cursor_split(&in, MIN(size, got) - RECORD_HEADER_SIZE), entry, names);
+        dump->last_time = entry.time;
         dump->offset += size;
     }
+    dump->is_cut = dump->offset < (uint64_t)file.st_size;
     return status;
 }

@@ -110,8 +110,11 @@ int jvm_read_flags(const struct subject *subject, struct library library, struct
         value[i] = subject_word(subject, value[i]);
     struct flag_table table = find_table(subject, value);
 
+    /* The last came with the command that writes the map, and is the only one that may be absent.
+     */
     static const char *const names[] = {"PreserveFramePointer", "DisableAttachMechanism",
-                                        "ReduceSignalUsage"};
+                                        "ReduceSignalUsage", "StartAttachListener",
+                                        "DumpPerfMapAtExit"};
     uint8_t settings[COUNT_OF(names)] = {0};
     unsigned found = 0;
     struct entry entry;
@@ -123,6 +126,10 @@ int jvm_read_flags(const struct subject *subject, struct library library, struct
                 subject_read(subject, member(&entry, table.value), &settings[k], 1))
                 found |= 1u << k;
     }
-    *flags = (struct jvm_flags){settings[0], settings[1], settings[2]};
-    return found == (1u << COUNT_OF(names)) - 1 ? 0 : -ENOTSUP;
+    unsigned last = 1u << (COUNT_OF(names) - 1);
+    *flags = (struct jvm_flags){.preserve_frame_pointer = settings[0],
+                                .disable_attach = settings[1],
+                                .listens_from_start = settings[2] || settings[3],
+                                .writes_perf_map = found & last};
+    return (found & ~last) == last - 1 ? 0 : -ENOTSUP;
 }

@@ -50,6 +50,7 @@ static void add_plain_name(void *context, const struct code_entry *entry)
         "JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Script:", "Eval:"};
     const struct code_sink *names = context;
     struct code_entry plain = *entry;
+    plain.nests = false;
     char name[CODE_MAX_NAME];
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
         size_t skip = strlen(prefixes[i]);
@@ -79,14 +80,18 @@ static int refresh(struct inquiry *inquiry, struct error *problem)
     if (!inquiry->state && !jitdump_is_path(inquiry->module->path))
         check(inquiry->subject, (struct library){0}, problem);
     struct code_sink names = inquiry->names;
-    inquiry->names = (struct code_sink){&names, add_plain_name, move_name};
-    int status = perf_files_refresh(inquiry, problem);
+    inquiry->names =
+        (struct code_sink){.context = &names, .add = add_plain_name, .move = move_name};
+    /* V8 writes and flushes each line of its map before the code can run. */
+    int status = perf_files_refresh(inquiry, false, problem);
     inquiry->names = names;
     return status;
 }
 
-static const struct name_source names = {
-    .refresh = refresh, .close = perf_files_close, .interval = PERF_FILES_INTERVAL_NS};
+static const struct name_source names = {.refresh = refresh,
+                                         .close = perf_files_close,
+                                         .interval = PERF_FILES_INTERVAL_NS,
+                                         .wary_interval = PERF_FILES_WARY_INTERVAL_NS};
 
 const struct runtime_kind node_runtime = {.name = "Node.js",
                                           .export = "node_module_register",

@@ -14,6 +14,14 @@
 #define LOWEST_CODE 0x10000
 /* A file that grows without end gets at most a fifth of a CPU. */
 #define REST_FACTOR 4
+#define MIN_REST_NS (2 * NS_PER_MS)
+/* A file's time comes from the kernel's last tick, and some file systems round it to 2 seconds. */
+#define TICK_SLACK_NS (20 * NS_PER_MS)
+#define ROUNDING_SLACK_NS (2 * NS_PER_SECOND)
+/* A full buffer of stdio is a multiple of this. */
+#define FLUSH_SIZE 4096
+/* Some JITs write a line only once the code is running. */
+#define LATE_LINE_NS (20 * NS_PER_MS)
 
 static bool skip_blanks(struct cursor *in)
 {
@@ -42,12 +50,13 @@ static void extend_name(struct perf_map *map, const void *text, size_t size)
     map->last.length += size;
 }
 
-static void take_line(struct perf_map *map, struct cursor line, uint64_t time,
+/* `entry` brings the times. */
+static void take_line(struct perf_map *map, struct cursor line, struct code_entry entry,
                       const struct code_sink *names)
 {
     line.end -= cursor_left(&line) && line.end[-1] == '\r';
     struct cursor in = line;
-    struct code_entry entry = {.time = time, .name = map->name};
+    entry.name = map->name;
     skip_blanks(&in);
     if (!cursor_left(&in))
         return;
@@ -55,6 +64,7 @@ static void take_line(struct perf_map *map, struct cursor line, uint64_t time,
         map->last = entry;
         extend_name(map, in.at, cursor_left(&in));
     } else if (map->last.length < sizeof(map->name)) {
+        map->last.renames = true;
         extend_name(map, "\n", 1);
         extend_name(map, line.at, cursor_left(&line));
     } else {
@@ -72,22 +82,35 @@ static uint64_t bytes_before(int fd, uint64_t offset)
 }
 
 /* Returns the bytes used. A last line with no end may be cut, so it waits for the rest. */
-static size_t take_block(struct perf_map *map, const uint8_t *block, size_t size, uint64_t time,
-                         const struct code_sink *names)
+static size_t take_block(struct perf_map *map, const uint8_t *block, size_t size,
+                         struct code_entry entry, const struct code_sink *names)
 {
     size_t used = 0;
     for (const uint8_t *end; (end = memchr(block + used, '\n', size - used));) {
         if (!map->in_long_line)
-            take_line(map, cursor_over(block + used, (size_t)(end - block) - used), time, names);
+            take_line(map, cursor_over(block + used, (size_t)(end - block) - used), entry, names);
         map->in_long_line = false;
         used = (size_t)(end - block) + 1;
     }
     if (used || size < BLOCK_SIZE)
         return used;
     if (!map->in_long_line)
-        take_line(map, cursor_over(block, size), time, names);
+        take_line(map, cursor_over(block, size), entry, names);
     map->in_long_line = true;
     return size;
+}
+
+uint64_t perf_file_written_by(int fd, uint64_t earliest)
+{
+    struct stat status;
+    if (fstat(fd, &status))
+        return clock_now();
+    struct clock_pair now = clock_read_pair();
+    uint64_t written = clock_nanoseconds(status.st_mtim) + TICK_SLACK_NS +
+                       (status.st_mtim.tv_nsec ? 0 : ROUNDING_SLACK_NS);
+    uint64_t age = now.utc - MIN(now.utc, written);
+    /* A time before `earliest` shows that the file's clock is not ours. */
+    return age < now.monotonic - MIN(now.monotonic, earliest) ? now.monotonic - age : now.monotonic;
 }
 
 int perf_map_read(struct perf_map *map, int fd, uint64_t time, const struct code_sink *names)
@@ -100,7 +123,9 @@ int perf_map_read(struct perf_map *map, int fd, uint64_t time, const struct code
         ssize_t got = pread(fd, block, sizeof(block), (off_t)map->offset);
         if (got < 0)
             return -errno;
-        map->offset += take_block(map, block, (size_t)got, time, names);
+        struct code_entry entry = {
+            .time = time, .latest = perf_file_written_by(fd, time), .nests = true};
+        map->offset += take_block(map, block, (size_t)got, entry, names);
         status = (size_t)got < sizeof(block) ? 0 : -EAGAIN;
     }
     map->last_bytes = bytes_before(fd, map->offset);
@@ -137,6 +162,9 @@ struct following {
     int fd;
     struct perf_map map;
     struct jitdump dump;
+    uint64_t size;       /* of the map, at the last look */
+    uint64_t grew_after; /* the map's latest growth came after this time */
+    bool is_buffered;    /* at the last look */
 };
 
 static bool was_deleted(int fd)
@@ -145,14 +173,46 @@ static bool was_deleted(int fd)
     return fstat(fd, &status) == 0 && status.st_nlink == 0;
 }
 
-static int follow_map(struct following *following, struct inquiry *inquiry, struct error *problem)
+/* A writer that flushes only when its buffer is full stops anywhere, and holds back the rest. */
+static bool ends_like_a_buffer(int fd, uint64_t size)
+{
+    char last;
+    return size % FLUSH_SIZE == 0 || file_read_at(fd, &last, 1, size - 1) || last != '\n';
+}
+
+/* Lines that come out of a buffer may be as old as the flush before them. */
+static int read_buffered_map(struct following *following, struct inquiry *inquiry)
+{
+    struct stat status;
+    if (fstat(following->fd, &status))
+        return -errno;
+    uint64_t size = (uint64_t)status.st_size;
+    bool is_buffered = ends_like_a_buffer(following->fd, size);
+    uint64_t time =
+        is_buffered || following->is_buffered ? following->grew_after : inquiry->known_until;
+    int result = perf_map_read(&following->map, following->fd, time, &inquiry->names);
+    if (result)
+        return result;
+    if (size != following->size)
+        following->grew_after = inquiry->known_until;
+    following->size = size;
+    following->is_buffered = is_buffered;
+    if (is_buffered)
+        inquiry->flushed_until = following->grew_after;
+    return 0;
+}
+
+static int follow_map(struct following *following, struct inquiry *inquiry, bool may_buffer,
+                      struct error *problem)
 {
     int fd =
         following->fd < 0 || was_deleted(following->fd) ? perf_map_open(inquiry->subject) : -ENOENT;
     if (fd >= 0) {
         cleanup_close(&following->fd);
-        *following = (struct following){.fd = fd};
+        *following = (struct following){.fd = fd, .grew_after = inquiry->known_until};
     }
+    if (following->fd >= 0 && may_buffer)
+        return read_buffered_map(following, inquiry);
     if (following->fd >= 0)
         return perf_map_read(&following->map, following->fd, inquiry->known_until, &inquiry->names);
     if (fd != -ENOENT && fd != -ESTALE)
@@ -161,7 +221,7 @@ static int follow_map(struct following *following, struct inquiry *inquiry, stru
     return 0;
 }
 
-int perf_files_refresh(struct inquiry *inquiry, struct error *problem)
+int perf_files_refresh(struct inquiry *inquiry, bool may_buffer, struct error *problem)
 {
     if (!inquiry->state && (inquiry->state = calloc(1, sizeof(struct following))))
         ((struct following *)inquiry->state)->fd = -1;
@@ -169,13 +229,16 @@ int perf_files_refresh(struct inquiry *inquiry, struct error *problem)
     if (!following)
         return -ENOMEM;
     uint64_t start = clock_now();
+    inquiry->rest = MIN_REST_NS;
     bool has_dump = inquiry->module && jitdump_is_path(inquiry->module->path);
     if (has_dump && following->dump.offset == 0 &&
         jitdump_check(inquiry->subject, inquiry->module->fd, problem))
         return -EPERM;
     int status = has_dump ? jitdump_read(&following->dump, inquiry->module->fd,
                                          inquiry->known_until, &inquiry->names)
-                          : follow_map(following, inquiry, problem);
+                          : follow_map(following, inquiry, may_buffer, problem);
+    if (has_dump && following->dump.is_cut)
+        inquiry->flushed_until = following->dump.last_time;
     if (status == -EBADMSG)
         error_format(problem, "its jitdump is damaged, so some of its code will have no names");
     if (status == -EAGAIN)
@@ -189,5 +252,13 @@ void perf_files_close(void *state)
     free(state);
 }
 
-const struct name_source perf_files = {
-    .refresh = perf_files_refresh, .close = perf_files_close, .interval = PERF_FILES_INTERVAL_NS};
+static int refresh_any_jit(struct inquiry *inquiry, struct error *problem)
+{
+    return perf_files_refresh(inquiry, true, problem);
+}
+
+const struct name_source perf_files = {.refresh = refresh_any_jit,
+                                       .close = perf_files_close,
+                                       .interval = PERF_FILES_INTERVAL_NS,
+                                       .wary_interval = PERF_FILES_WARY_INTERVAL_NS,
+                                       .lag = LATE_LINE_NS};

@@ -14,7 +14,10 @@ struct perf_map {
     char name[CODE_MAX_NAME];
 };
 
-/* Entries get this time. Returns -EAGAIN if it stopped short of the end. */
+/* A time by which all that was read from the file had been written, which was after `earliest`. */
+uint64_t perf_file_written_by(int fd, uint64_t earliest);
+
+/* New entries are no older than `time`. Returns -EAGAIN if it stopped short of the end. */
 int perf_map_read(struct perf_map *map, int fd, uint64_t time, const struct code_sink *names);
 int perf_map_open(const struct subject *subject);
 /* Says what a failure of that means. Returns the code. */
@@ -23,6 +26,8 @@ int perf_map_explain(int code, struct error *problem);
 struct jitdump {
     uint64_t offset;
     bool has_times;
+    bool is_cut;        /* the file ends inside a record, as a flushed buffer does */
+    uint64_t last_time; /* of the last whole record */
 };
 
 /* As above, for entries without a time of their own. Returns -EBADMSG if no more can be read. */
@@ -31,9 +36,11 @@ bool jitdump_is_path(const char *path);
 /* Returns -EPERM if the process has mapped one that is not its own. */
 int jitdump_check(const struct subject *subject, int fd, struct error *problem);
 
-/* Follows the inquiry's module if that is a jitdump, and else the map. */
-int perf_files_refresh(struct inquiry *inquiry, struct error *problem);
+/* Follows the inquiry's module if that is a jitdump, and else the map. `may_buffer` is false for a
+ * runtime that is known to flush each line of its map. */
+int perf_files_refresh(struct inquiry *inquiry, bool may_buffer, struct error *problem);
 void perf_files_close(void *state);
 
 #define PERF_FILES_INTERVAL_NS (50 * NS_PER_MS)
+#define PERF_FILES_WARY_INTERVAL_NS (5 * NS_PER_MS)
 extern const struct name_source perf_files;

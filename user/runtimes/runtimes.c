@@ -61,6 +61,7 @@ int runtimes_create(const struct runtimes_options *options, struct runtimes **re
     if (!runtimes || !(runtimes->commons = commons_create(options->limit)))
         return -ENOMEM;
     runtimes->options = *options;
+    commons_set_kernel(runtimes->commons, options->kernel);
     runtimes->sources.commons = runtimes->commons;
     *result = TAKE(runtimes);
     return 0;
@@ -105,6 +106,7 @@ void runtimes_destroy(struct runtimes *runtimes)
     /* A thread that is stuck in a file system holds only its own references. */
     for (uint64_t deadline = clock_now() + STOP_NS; commons->threads && clock_now() < deadline;)
         clock_sleep(NS_PER_MS / 5);
+    commons_set_kernel(commons, NULL);
     budget_return(runtimes->options.budget, runtimes->charged);
     commons_release(commons);
     free(runtimes);

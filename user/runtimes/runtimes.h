@@ -21,8 +21,8 @@
 struct runtimes_options {
     int procfs;
     struct budget *budget;
-    size_t limit;          /* of that, for names */
-    struct kernel *kernel; /* NULL if BPF takes no samples */
+    size_t limit; /* of that, for names */
+    struct kernel *kernel;
 };
 
 struct runtimes;

@@ -9,6 +9,7 @@
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/vfs.h>
@@ -46,7 +47,7 @@ const char *subject_status_field(const char *status, const char *name)
     return found ? found + length : "";
 }
 
-static uint32_t effective_id(const char *status, const char *field)
+uint32_t subject_effective_id(const char *status, const char *field)
 {
     const char *second = strchr(subject_status_field(status, field), '\t');
     return second ? (uint32_t)strtoul(second, NULL, 10) : 0;
@@ -56,7 +57,7 @@ static int read_identity(struct subject *subject)
 {
     CLEANUP(buffer_deinit) struct buffer text = {0};
     int status = subject_load(subject, "status", &text);
-    subject->user = effective_id(buffer_text(&text), "Uid");
+    subject->user = subject_effective_id(buffer_text(&text), "Uid");
     char *next = (char *)subject_status_field(buffer_text(&text), "NSpid");
     for (subject->inner_pid = subject->pid; *next >= '0' && *next <= '9'; next += *next == '\t')
         subject->inner_pid = (pid_t)strtol(next, &next, 10);
@@ -182,9 +183,10 @@ bool subject_sees_us_as_own(const struct subject *subject)
     subject_load(subject, "status", &text);
     const char *status = buffer_text(&text);
     uint64_t user = inner_id(subject, "uid_map", geteuid());
-    return user == 0 || (user == inner_id(subject, "uid_map", effective_id(status, "Uid")) &&
-                         inner_id(subject, "gid_map", getegid()) ==
-                             inner_id(subject, "gid_map", effective_id(status, "Gid")));
+    return user == 0 ||
+           (user == inner_id(subject, "uid_map", subject_effective_id(status, "Uid")) &&
+            inner_id(subject, "gid_map", getegid()) ==
+                inner_id(subject, "gid_map", subject_effective_id(status, "Gid")));
 }
 
 static int open_inside(const struct subject *subject, const char *path, unsigned flags)
@@ -218,6 +220,9 @@ int subject_open_folder(const struct subject *subject, const char *path)
     struct stat status;
     if (folder < 0 || fstat(folder, &status))
         return folder < 0 ? folder : -errno;
+    struct statvfs system;
+    if (fstatvfs(folder, &system) == 0 && system.f_flag & ST_RDONLY)
+        return -EROFS;
     bool may_write = subject->user == 0 || status.st_uid == subject->user ||
                      status.st_mode & S_IWOTH ||
                      (status.st_mode & S_IWGRP && is_in_group(subject, status.st_gid));
@@ -239,7 +244,7 @@ static bool is_trusted_owner(const struct subject *subject, uid_t owner)
         return true;
     CLEANUP(buffer_deinit) struct buffer text = {0};
     return subject_load(subject, "status", &text) == 0 &&
-           owner == effective_id(buffer_text(&text), "Uid");
+           owner == subject_effective_id(buffer_text(&text), "Uid");
 }
 
 bool subject_owns(const struct subject *subject, int fd)

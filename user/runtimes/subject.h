@@ -48,6 +48,8 @@ const char *subject_variable(const struct subject *subject, const char *name,
                              struct buffer *storage);
 /* What follows "\nNAME:\t" in the text of a status file, or "". */
 const char *subject_status_field(const char *status, const char *name);
+/* The effective one of a status file's "Uid" or "Gid". */
+uint32_t subject_effective_id(const char *status, const char *field);
 
 /* Whether, in its user namespace, we are root or have its own user and group. */
 bool subject_sees_us_as_own(const struct subject *subject);

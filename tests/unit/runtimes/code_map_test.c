@@ -1,3 +1,4 @@
+#include "os/clock.h"
 #include "runtimes/perf_map.h"
 #include "support/test.h"
 
@@ -17,12 +18,24 @@ static void move(void *context, uint64_t from, const struct code_entry *entry)
     code_map_move(context, from, entry);
 }
 
-static const struct code_sink sink = {&names, add, move};
+static const struct code_sink sink = {.context = &names, .add = add, .move = move};
 
 static const char *name_at(uint64_t address, uint64_t time)
 {
     const struct code_symbol *symbol = code_map_find(&names, address, time);
     return symbol ? symbol->name : "";
+}
+
+static int add_between(uint64_t offset, uint64_t size, const char *name, uint64_t time,
+                       uint64_t latest)
+{
+    return code_map_add(&names, &(struct code_entry){.start = BASE + offset,
+                                                     .size = size,
+                                                     .time = time,
+                                                     .name = name,
+                                                     .length = strlen(name),
+                                                     .latest = latest,
+                                                     .nests = true});
 }
 
 static int read_map(struct perf_map *map, const void *text, size_t size, uint64_t time)
@@ -32,27 +45,52 @@ static int read_map(struct perf_map *map, const void *text, size_t size, uint64_
     return perf_map_read(map, fd, time, &sink);
 }
 
+/* An owner that the range cuts, rather than lies inside, loses the rest of that run of bytes. */
+static void overwrite(unsigned *owner, const uint64_t *starts, unsigned added, uint64_t end)
+{
+    uint64_t start = starts[added];
+    unsigned first = owner[start];
+    unsigned last = owner[end - 1];
+    bool is_inside = first && starts[first] < start;
+    for (uint64_t at = start; at < end; at++) {
+        is_inside &= owner[at] == first;
+        owner[at] = added;
+    }
+    for (uint64_t at = start; !is_inside && at > 0 && first && owner[at - 1] == first; at--)
+        owner[at - 1] = 0;
+    for (uint64_t at = end; !is_inside && at < SPACE && last && owner[at] == last; at++)
+        owner[at] = 0;
+}
+
+/* Entry N takes effect at time 2N or 2N + 1. An owner of 0 is none. */
 static void overlaps_agree_with_a_table_of_every_byte(void **state)
 {
     (void)state;
     for (int round = 0; round < 20; round++) {
         static unsigned owner[TIMES][SPACE];
+        uint64_t starts[TIMES] = {0};
         memset(owner, 0, sizeof(owner));
-        code_map_add(&names, &(struct code_entry){BASE, SPACE, 0, "0", 1});
-        for (unsigned time = 1; time < TIMES; time++) {
-            uint64_t start = random_below(SPACE);
-            uint64_t size = 1 + random_below(MIN(SPACE - start, 16));
+        for (unsigned n = 1; n < TIMES; n++) {
+            starts[n] = n > 1 ? random_below(SPACE) : 0;
+            uint64_t size = n > 1 ? 1 + random_below(MIN(SPACE - starts[n], 16)) : SPACE;
             char name[8];
-            size_t length = (size_t)snprintf(name, sizeof(name), "%u", time);
-            assert_int_equal(
-                code_map_add(&names, &(struct code_entry){BASE + start, size, time, name, length}),
-                0);
-            for (uint64_t at = 0; at < SPACE; at++)
-                owner[time][at] = at - start < size ? time : owner[time - 1][at];
+            snprintf(name, sizeof(name), "%u", n);
+            assert_int_equal(add_between(starts[n], size, name, 2ul * n, 2ul * n + 1), 0);
+            memcpy(owner[n], owner[n - 1], sizeof(owner[n]));
+            overwrite(owner[n], starts, n, starts[n] + size);
         }
-        for (unsigned time = 0; time < TIMES; time++)
-            for (uint64_t at = 0; at < SPACE; at++)
-                assert_int_equal(strtol(name_at(BASE + at, time), NULL, 10), owner[time][at]);
+        for (uint64_t n = 1; n < TIMES; n++) {
+            for (uint64_t at = 0; at < SPACE; at++) {
+                unsigned before = owner[n - 1][at];
+                unsigned after = owner[n][at];
+                assert_int_equal(strtol(name_at(BASE + at, 2 * n + 1), NULL, 10), after);
+                if (before && after && before != after)
+                    assert_ptr_equal(code_map_find(&names, BASE + at, 2 * n), &code_uncertain);
+                else
+                    assert_int_equal(strtol(name_at(BASE + at, 2 * n), NULL, 10),
+                                     MAX(before, after));
+            }
+        }
         assert_string_equal(name_at(BASE + SPACE, TIMES), "");
         code_map_deinit(&names);
     }
@@ -62,11 +100,40 @@ static void endless_replacement_takes_bounded_memory_and_gives_no_wrong_name(voi
 {
     (void)state;
     for (uint64_t time = 1; time <= 100000; time++)
-        code_map_add(&names, &(struct code_entry){BASE, 8, time, time % 2 ? "a" : "b", 1});
+        add_between(0, 8, time % 2 ? "a" : "b", time, 0);
     assert_true(names.bytes < MIB);
     assert_string_equal(name_at(BASE, 99999), "a");
     assert_string_equal(name_at(BASE, 100000), "b");
     assert_string_equal(name_at(BASE, 5), "");
+    code_map_deinit(&names);
+}
+
+static void a_name_is_uncertain_only_if_a_rival_differs(void **state)
+{
+    (void)state;
+    add_between(0, 8, "a", 0, 5);
+    add_between(0, 8, "b", 10, 20);
+    add_between(0, 8, "a", 10, 20);
+    add_between(4, 16, "a", 30, 40);
+    assert_string_equal(name_at(BASE + 4, 9), "a");
+    assert_string_equal(name_at(BASE + 4, 15), code_uncertain.name);
+    assert_string_equal(name_at(BASE + 4, 35), "a");
+    code_map_deinit(&names);
+}
+
+static void what_a_listing_leaves_out_has_no_name_from_then_on(void **state)
+{
+    (void)state;
+    add_between(0, 8, "stays", 0, 5);
+    add_between(8, 8, "goes", 0, 5);
+    code_map_end_listing(&names, 5);
+    add_between(0, 8, "stays", 5, 10);
+    code_map_end_listing(&names, 10);
+    assert_string_equal(name_at(BASE, 12), "stays");
+    assert_string_equal(name_at(BASE + 8, 12), "");
+    add_between(8, 8, "comes", 10, 15);
+    assert_string_equal(name_at(BASE + 8, 9), "goes");
+    assert_string_equal(name_at(BASE + 8, 12), "comes");
     code_map_deinit(&names);
 }
 
@@ -95,7 +162,7 @@ static void every_spelling_of_a_map_is_read(void **state)
         assert_int_equal(read_map(&map, text, part, 0), 0);
         assert_int_equal(read_map(&map, text, sizeof(text) - 1, 1), 0);
         for (size_t i = 0; i < COUNT_OF(expected); i++)
-            assert_string_equal(name_at(BASE + 16 * i + 15, 2), expected[i]);
+            assert_string_equal(name_at(BASE + 16 * i + 15, clock_now()), expected[i]);
         assert_string_equal(name_at(0, 2), "");
         code_map_deinit(&names);
     }
@@ -107,11 +174,15 @@ static void a_map_that_is_written_afresh_is_read_afresh(void **state)
     struct perf_map map = {0};
     static const char *const texts[] = {"100000 8 one\n", "100000 8 longer\n100008 8 x\n",
                                         "100000 8 z\n"};
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        read_map(&map, texts[i], strlen(texts[i]), i * 10);
-    assert_string_equal(name_at(BASE, 5), "one");
-    assert_string_equal(name_at(BASE, 15), "longer");
-    assert_string_equal(name_at(BASE, 25), "z");
+    uint64_t times[COUNT_OF(texts)];
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        read_map(&map, texts[i], strlen(texts[i]), clock_now());
+        clock_sleep(NS_PER_MS);
+        times[i] = clock_now() - 1;
+    }
+    assert_string_equal(name_at(BASE, times[0]), "one");
+    assert_string_equal(name_at(BASE, times[1]), "longer");
+    assert_string_equal(name_at(BASE, times[2]), "z");
     code_map_deinit(&names);
 }
 
@@ -160,6 +231,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         seeded_test(overlaps_agree_with_a_table_of_every_byte),
         cmocka_unit_test(endless_replacement_takes_bounded_memory_and_gives_no_wrong_name),
+        cmocka_unit_test(a_name_is_uncertain_only_if_a_rival_differs),
+        cmocka_unit_test(what_a_listing_leaves_out_has_no_name_from_then_on),
         cmocka_unit_test(every_spelling_of_a_map_is_read),
         cmocka_unit_test(a_map_that_is_written_afresh_is_read_afresh),
         cmocka_unit_test(a_long_line_is_cut_and_the_next_is_read),

@@ -111,7 +111,9 @@ static int offer_name(struct inquiry *inquiry, struct error *problem)
     (void)problem;
     if (!inquiry->state) {
         inquiry->state = malloc(1);
-        inquiry->names.add(inquiry->names.context, &(struct code_entry){4096, 8, 0, "name", 4});
+        inquiry->names.add(
+            inquiry->names.context,
+            &(struct code_entry){.start = 4096, .size = 8, .name = "name", .length = 4});
         offers++;
     }
     return 0;

@@ -23,7 +23,8 @@ public class Chain {
     }
 
     static void outer(String mode, long ms) throws Exception {
-        if (mode.equals("nap")) nap();
+        if (mode.equals("collect")) System.gc();
+        if (mode.equals("nap") || mode.equals("collect")) nap();
         long end = THREADS.getCurrentThreadCpuTime() + ms * 1000000;
         while (THREADS.getCurrentThreadCpuTime() < end) work();
     }
