@@ -46,7 +46,7 @@ spec:
                 - DAC_READ_SEARCH     # read their programs, for unwind data and names
                 - CHECKPOINT_RESTORE  # optional: read programs that are deleted or only in memory
                 - SYSLOG              # optional: name kernel frames
-                # To name another user's .NET or JVM frames, add DAC_OVERRIDE; for the JVM, KILL too.
+                # To name another user's .NET or JVM frames, add DAC_OVERRIDE; for the JVM, FOWNER and KILL.
           volumeMounts:
             - {name: ringside-traces, mountPath: /var/lib/ringside}
             - {name: ringside-run, mountPath: /run/ringside}

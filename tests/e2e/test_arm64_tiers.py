@@ -8,6 +8,7 @@ import pytest
 
 import arm64
 import compilers
+from crowd import named, with_wakers
 from traces import MAIN, TRACE, Trace
 
 pytestmark = pytest.mark.arm64
@@ -18,7 +19,7 @@ SCRIPT = """
     by-{compiler} doctor
     by-{compiler} record -q -F 199 --off-cpu sh -c 'game 20 1 0 >/dev/null; alpha 500'
     alpha 600000 &
-    sleep 0.5
+    sleep 2
     by-{compiler} snapshot --json -p $! >snapshot.json
     kill $!"""
 
@@ -28,7 +29,7 @@ def results(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("guest"))
         Path("files").mkdir()
-        arm64.cc("files/alpha", "main.c", "work.c", "-DLEAF=alpha")
+        arm64.cc("files/alpha", "main.c", "work.c", "-DLEAF=alpha", *with_wakers(70))
         arm64.cc("files/game", "ping_pong.c")
         for compiler in compilers.NAMES:
             shutil.copy(compilers.build(compiler, "build/arm64", "CROSS=arm64"),
@@ -44,13 +45,15 @@ def test_samples_waits_and_snapshot(results, compiler, tier):
     folder = results / f"{compiler}-{tier}"
     assert (folder / "status").read_text() == "0\n", (folder / "stderr").read_text()
     assert re.search(f"^ok +{tier} tier", (folder / "stdout").read_text(), re.M)
+    assert re.search("^ok +snapshots and JVMs", (folder / "stdout").read_text(), re.M)
     trace = Trace(folder / TRACE).check()
     trace.expect_work("alpha")
     assert any(sample["unwinder"] == 1 for sample in trace.within("alpha"))
     assert sum("nap" in wait["stack"] and "hrtimer_nanosleep_[k]" in wait["stack"]
                and wait["blocked"] > 0 for wait in trace.of_type("wait")) == 20
-    [thread] = json.loads((folder / "snapshot.json").read_text())["threads"]
-    assert re.match(f"{MAIN};work;alpha", ";".join(thread["stack"]))
+    taken = json.loads((folder / "snapshot.json").read_text())
+    assert taken["exact"] and len(named(taken, "waker")) == 70
+    assert re.match(f"{MAIN};work;alpha", ";".join(taken["threads"][0]["stack"]))
 
 
 def test_a_kernel_below_the_floor_is_named():

@@ -11,11 +11,14 @@ import pytest
 
 import compilers
 import qemu
+from crowd import named, with_wakers
 from harness import STRACE, cc, program, run
 from traces import MAIN
 
 TIERS = {"ringside.bpf.o": "", "ringside-basic.bpf.o": "loop"}
 KERNEL_NAME_LENGTH = 15
+# Enough for a snapshot to watch the scheduler.
+WAKERS = 70
 
 
 def case(compiler, series=None):
@@ -28,8 +31,10 @@ def case(compiler, series=None):
 def programs_in(bpf_object):
     """Its functions, but for those in .text, which are only called."""
     symbols = run("objdump", "--syms", bpf_object).stdout
-    return sorted(name[:KERNEL_NAME_LENGTH] for section, name in
-                  re.findall(r" F (\S+)\s+\w+ (\w+)$", symbols, re.M) if section != ".text")
+    names = [name[:KERNEL_NAME_LENGTH] for section, name in
+             re.findall(r" F (\S+)\s+\w+ (\w+)$", symbols, re.M) if section != ".text"]
+    assert len(names) == len(set(names)), "the kernel would give two programs one name"
+    return set(names)
 
 
 @pytest.mark.parametrize("tier", TIERS)
@@ -38,9 +43,9 @@ def test_doctor_loads_every_program(monkeypatch, compiler, tier):
     built = compilers.build(compiler)
     monkeypatch.setenv("RINGSIDE_WITHOUT", TIERS[tier])
     run(*STRACE, "-o", "calls", "-e", "trace=bpf", "--successful-only", built, "doctor")
-    wanted = programs_in(built.parent / "bpf" / tier)
+    wanted = programs_in(built.parent / "bpf" / tier) | programs_in(built.parent / "bpf/jvm.bpf.o")
     loaded = re.findall(r'BPF_PROG_LOAD.* prog_name="(\w+)"', Path("calls").read_text())
-    assert "on_sample" in wanted and sorted(name for name in loaded if name in wanted) == wanted
+    assert "on_sample" in wanted and wanted <= set(loaded)
 
 
 def expect_everything(results, name):
@@ -52,16 +57,20 @@ def expect_everything(results, name):
             and wait["blocked"]]
     assert len(naps) == 20 and all("hrtimer_nanosleep_[k]" in stack for stack in naps)
     assert any("doze_[j]" in wait["stack"] and wait["blocked"] for wait in trace.of_type("wait"))
-    [thread] = json.loads((results / name / "snapshot.json").read_text())["threads"]
-    assert re.match(f"{MAIN};work;alpha", ";".join(thread["stack"]))
-    return re.search(r"^ok +(\w+) tier", (results / name / "doctor.txt").read_text(), re.M)[1]
+    assert "/moved" in {process["cgroup"] for process in trace.of_type("process")}
+    taken = json.loads((results / name / "snapshot.json").read_text())
+    assert taken["exact"] and len(named(taken, "waker")) == WAKERS
+    assert re.match(f"{MAIN};work;alpha", ";".join(taken["threads"][0]["stack"]))
+    doctor = (results / name / "doctor.txt").read_text()
+    assert re.search("^ok +snapshots and JVMs", doctor, re.M)
+    return re.search(r"^ok +(\w+) tier", doctor, re.M)[1]
 
 
 @pytest.mark.parametrize("compiler, series", [case(compiler, series) for series in qemu.SERIES
                                               for compiler in compilers.NAMES])
 def test_samples_waits_python_and_snapshot(compiler, series):
     shutil.copy(compilers.build(compiler), "ringside")
-    programs = ["./ringside", program(output="alpha", leaf="alpha"),
+    programs = ["./ringside", program(*with_wakers(WAKERS), output="alpha", leaf="alpha"),
                 program(output="omega", leaf="omega"), cc("game", "ping_pong.c"), *qemu.python()]
     results = qemu.boot(series, "short", programs, "-smp", 1, *qemu.OWN_CLOCK)
     if series == "5.10":

@@ -107,9 +107,9 @@ def test_refusals_leave_an_earlier_file(daemon):
     target = worker()
     daemon.start("plain", "-p", target.pid)
     daemon.start("web", "-p", target.pid, "--keep=1m")
-    Path("saved.trace").write_text("earlier")
+    earlier = Path(daemon.save("web").path).read_bytes()
     assert daemon.refusal("save", "plain", "-o", "saved.trace") == "not-kept"
-    assert Path("saved.trace").read_text() == "earlier"
+    assert Path("saved.trace").read_bytes() == earlier
     assert daemon.refusal("save", "web", "-o", "absent/saved.trace") == "failed"
     assert daemon.refusal("save", "web", "-o", "/dev/full") == "failed"
     daemon.save("web")

@@ -150,13 +150,14 @@ def test_no_such_recording(daemon, verb, options):
 
 def test_a_start_that_fails_leaves_nothing(daemon):
     target = worker()
-    Path("web.trace").write_text("earlier")
+    ringside("record", "-o", "web.trace", "true")
+    earlier = Path("web.trace").read_bytes()
     assert daemon.refusal("start", "web", "-p", f"{target.pid},{2**31 - 1}") == "no-such-process"
     assert daemon.refusal("start", "web", "--cgroup", "/no/such/cgroup") == "failed"
     assert daemon.refusal("start", "web", "-p", target.pid, "-o", "absent/web.trace") == "failed"
     assert daemon.refusal("start", "web", "-p", target.pid, "--memory=1G") in ("bad-request",
                                                                                "failed")
-    assert daemon.status()["recordings"] == [] and Path("web.trace").read_text() == "earlier"
+    assert daemon.status()["recordings"] == [] and Path("web.trace").read_bytes() == earlier
     other = worker("omega")
     daemon.start("web", "-p", other.pid)
     target.burn(50)

@@ -110,7 +110,7 @@ def test_set_the_target_forgets_the_old_ones_children(daemon):
     daemon.start("web", "-p", f"{gate.pid},{dropped.pid}")
     gate.begin(0)
     gate.burn(100)
-    daemon.ctl("set", "web", "-p", f"{omega.pid},{gate.pid}")
+    daemon.ctl("set", "web", "-p", f"{omega.pid},{gate.pid}", "--no-inherit")
     assert str(omega.pid) in daemon.recording("web")["target"]
     gate.burn(100)
     omega.burn(100)
@@ -120,6 +120,16 @@ def test_set_the_target_forgets_the_old_ones_children(daemon):
     before, mark, after = around_settings(trace)
     assert str(omega.pid) in mark["target"] and omega.pid in pids(trace.of_type("process"))
     assert omega.pid not in pids(before) and pids(after) == {omega.pid}
+
+
+def test_set_the_target_takes_in_the_new_ones_children(daemon):
+    program(output="child", leaf="alpha")
+    gate = Worker("sh", "-c", "./child; true")
+    old = worker("omega")
+    daemon.start("web", "-p", old.pid, "--no-inherit")
+    daemon.ctl("set", "web", "-p", gate.pid)
+    gate.burn(100)
+    daemon.stop("web").expect_work("alpha")
 
 
 def test_the_recording_ends_with_its_new_target(daemon):

@@ -140,7 +140,7 @@ def test_a_dead_recorder_is_reported():
 
 
 @pytest.mark.parametrize("arguments, status, message", [
-    (["-p", 2**31 - 2], 1, "2147483646"), (["-p", 2**31 - 2, "-F", 0], 2, "-F takes"),
+    (["-p", 2**31 - 2], 1, "2147483646"), (["-p", 2**31 - 2, "-F", 0], 2, "-F must be from 1"),
     ([], 2, "nothing to watch")])
 def test_errors_are_left_on_the_screen(arguments, status, message):
     screen = Screen(*arguments)

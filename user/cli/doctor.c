@@ -8,6 +8,7 @@
 #include "cli/cli.h"
 #include "cli/pids.h"
 #include "kernel/kernel.h"
+#include "kernel/threads.h"
 #include "kernel/tier.h"
 #include "os/perf.h"
 #include "os/procfs.h"
@@ -49,6 +50,20 @@ static int check_programs(struct error *error)
     return status;
 }
 
+/* A recording loads neither those of a snapshot nor, at its start, the one for JVMs. */
+static int check_other_programs(struct error *error)
+{
+    struct kernel *kernel;
+    int status = kernel_create(&(struct kernel_options){.listing_only = true, .watched_threads = 1},
+                               &kernel, error);
+    if (status)
+        return status;
+    CLEANUP(buffer_deinit) struct buffer listing = {0};
+    status = kernel_list_jvm_threads(kernel, getpid(), &listing);
+    kernel_destroy(kernel);
+    return status ? error_system(error, status, "look at a JVM before asking for its names") : 0;
+}
+
 static int check_other_processes(struct error *error)
 {
     if (procfs_has_capability(CAP_SYS_PTRACE) &&
@@ -88,6 +103,7 @@ static const struct {
     {"/proc", true, check_procfs},
     {"perf events", true, check_clock},
     {"BPF programs", true, check_programs},
+    {"snapshots and JVMs", false, check_other_programs},
     {"unwinding in the kernel", false, kernel_check_privileges},
     {"other users' processes", false, check_other_processes},
     {"deleted and memfd files", false, check_deleted_files},

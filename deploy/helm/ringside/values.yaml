@@ -8,7 +8,7 @@ imagePullSecrets: []
 
 # Set this where kernel.perf_event_paranoid is above 2, as on Debian.
 sysAdmin: false
-# To name other users' .NET or JVM frames: DAC_OVERRIDE, and for the JVM also KILL.
+# To name other users' .NET or JVM frames: DAC_OVERRIDE, and for the JVM also FOWNER and KILL.
 # On Linux 5.10: SYS_RESOURCE.
 extraCapabilities: []
 

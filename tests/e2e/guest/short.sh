@@ -13,15 +13,18 @@ outer()'
 record_and_look() {
     ringside doctor >doctor.txt
     # shellcheck disable=SC2016 # the inner shell expands it
-    ringside record -q -F 199 --off-cpu sh -c 'game 20 1 >/dev/null; omega 500; python3 -S -c "$1"' \
-        - "$SCRIPT"
+    ringside record -q -F 199 --off-cpu sh -c 'game 20 1 >/dev/null; omega 500
+        echo 0 >/cgroups/moved/cgroup.procs; python3 -S -c "$1"' - "$SCRIPT"
     alpha 600000 &
     busy=$!
-    sleep 0.2
+    sleep 1
     ringside snapshot --json -p $busy >snapshot.json
     kill $busy
 }
 
+mkdir /cgroups
+mount -t cgroup2 none /cgroups
+mkdir /cgroups/moved
 scenario chosen record_and_look
 # The kernels between 5.10 and 6.1 get the basic tier, so the verifiers on both sides must take it.
 if grep -q 'full tier' /results/chosen/doctor.txt; then
