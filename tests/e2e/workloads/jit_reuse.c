@@ -4,25 +4,8 @@
  */
 #include <sys/mman.h>
 
+#include "jit_code.h"
 #include "workload.h"
-
-#ifdef __aarch64__
-static const unsigned code[] = {
-    0xa9bf7bfd, /* stp x29, x30, [sp, #-16]! */
-    0x910003fd, /* mov x29, sp */
-    0xd63f0020, /* blr x1 */
-    0xa8c17bfd, /* ldp x29, x30, [sp], #16 */
-    0xd65f03c0, /* ret */
-};
-#else
-static const unsigned char code[] = {
-    0x55,             /* push %rbp */
-    0x48, 0x89, 0xe5, /* mov %rsp, %rbp */
-    0xff, 0xd6,       /* call *%rsi */
-    0x5d,             /* pop %rbp */
-    0xc3,             /* ret */
-};
-#endif
 
 static FILE *map;
 static char *page;
