@@ -187,10 +187,10 @@ def test_only_a_clear_yes_turns_authentication_off():
         return ringside("daemon", "--socket=ctl.sock", "--listen=0", *options, status=2,
                         env=environment(**variables)).stderr
 
-    for value in "off", "disabled", "N", "false ", "0\r":
+    for value in "off", "disabled", "N", "false ", "0\r", '"false"':
         with Server(variables={"RINGSIDE_NO_AUTH": value}, until=None) as server:
             server.fetch("/", 401, headers={})
-    for value in "never", "2", '"false"':
+    for value in "never", "2", '"false':
         assert re.fullmatch(f"ringside: RINGSIDE_NO_AUTH takes .* not '{value}'.*\n",
                             refusal(RINGSIDE_NO_AUTH=value))
     assert "--token-file" in refusal("--token-file=token", RINGSIDE_NO_AUTH="1")

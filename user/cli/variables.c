@@ -36,10 +36,14 @@ char *variables_get(const char *name)
     return NULL;
 }
 
-static bool is_one_of(const char *word, const char *const *words)
+/* `docker run --env-file` leaves quotes in a value, and they make a word no less clear. */
+static bool is_one_of(const char *value, const char *const *words)
 {
+    size_t length = strlen(value);
+    size_t quotes = length > 2 && strchr("\"'", *value) && value[length - 1] == *value;
     for (; *words; words++)
-        if (strcasecmp(word, *words) == 0)
+        if (strlen(*words) == length - 2 * quotes &&
+            strncasecmp(value + quotes, *words, strlen(*words)) == 0)
             return true;
     return false;
 }
@@ -52,8 +56,7 @@ static bool means_yes(struct arguments *arguments, const char *name, const char 
         return true;
     if (!is_one_of(value, no))
         error_format(&arguments->fault,
-                     "%s takes 1, yes, true or on, or 0, no, false or off, not '%s'%s", name, value,
-                     strchr("\"'", *value) ? ": the quotes are part of its value" : "");
+                     "%s takes 1, yes, true or on, or 0, no, false or off, not '%s'", name, value);
     return false;
 }
 
