@@ -97,6 +97,16 @@ def test_reuse_before_the_recording_leaves_no_doubt():
     assert names_in_order(recorder.stop()) == ["last_[j]"]
 
 
+def test_a_line_in_a_buffer_casts_doubt_only_on_addresses_that_have_changed_hands():
+    jit = Jit()
+    append(MAP, b"7000000 8 first\n7000100 8 steady\n7000000 8 second\n7000")
+    recorder = Recorder("-p", jit.pid)
+    jit.tell("run 0 100")
+    time.sleep(4)  # twice as long as a reuse casts doubt on every address
+    jit.tell("run 1 100")
+    assert names_in_order(recorder.stop())[-2:] == ["[uncertain: perhaps second]_[j]", "steady_[j]"]
+
+
 def test_jitdump_moves_by_its_own_times():
     def entry(kind, body):
         return struct.pack("<IIQ", kind, 16 + len(body), time.monotonic_ns()) + body

@@ -19,6 +19,8 @@
 /* After a reuse, refreshes are this fraction of the time since then apart. */
 #define WARY_FRACTION 40
 #define WARY_NS (40 * NS_PER_SECOND)
+/* For this long after a reuse, any address may be reused by an entry that is still in a buffer. */
+#define CHURN_NS (2 * NS_PER_SECOND)
 #define REFETCH_NS NS_PER_SECOND
 #define THREAD_BYTES (64 * KIB)
 
@@ -131,17 +133,12 @@ static void note_refusal(struct agent *agent)
 static void add_name(void *context, const struct code_entry *entry)
 {
     struct agent *agent = context;
-    struct code_entry kept = *entry;
     bool has_room = commons_has_room(agent->commons, agent->charged);
     pthread_mutex_lock(&agent->lock);
     /* Without room, an outdated name must still go. */
-    const struct code_symbol *old =
-        has_room ? NULL : code_map_find(&agent->map, entry->start, UINT64_MAX);
-    if (old && strlen(old->name) < entry->length)
-        kept.length = 0;
-    if (has_room || old)
-        code_map_add(&agent->map, &kept);
-    if (!has_room && (!old || !kept.length))
+    if (has_room)
+        code_map_add(&agent->map, entry);
+    else if (code_map_replace(&agent->map, entry) == -ENOSPC)
         note_refusal(agent);
     account(agent);
     pthread_mutex_unlock(&agent->lock);
@@ -321,8 +318,9 @@ static const struct code_symbol *await_name(struct agent *agent, uint64_t addres
         if (is_usable && naming->time >= agent->wary_until)
             return symbol;
         uint64_t now = clock_now();
-        /* To confirm a name, the next regular refresh is soon enough. */
-        agent->wanted |= !is_usable;
+        /* Even to confirm a name: samples of new code wait behind this one, and the process may
+         * end. */
+        agent->wanted = true;
         wake(agent, now);
         uint64_t since = MAX(naming->time, agent->woken_at);
         uint64_t deadline = MIN(since, agent->busy_since ? agent->busy_since : since) + PATIENCE_NS;
@@ -336,8 +334,16 @@ static const struct code_symbol *await_name(struct agent *agent, uint64_t addres
 /* With the lock. Whether an entry that has not been read yet may have replaced the symbol. */
 static bool is_doubtful(const struct agent *agent, const struct code_symbol *symbol, uint64_t time)
 {
-    return symbol != &code_uncertain && agent->map.reuses &&
-           (time > agent->flushed_until || !is_believed(agent, time));
+    const struct code_map *map = &agent->map;
+    if (symbol == &code_uncertain || !map->reuses)
+        return false;
+    /* Most code stays for good. An address that has changed hands is the likeliest to do so again.
+     */
+    if (time > agent->flushed_until)
+        return symbol->has_predecessor || time < map->reused_at + CHURN_NS;
+    if (time > agent->known_until && time < agent->wary_until && symbol->has_predecessor)
+        return true;
+    return !is_believed(agent, time);
 }
 
 static uint64_t shadow_identify(struct code_names *names, uint64_t address,

@@ -7,7 +7,8 @@
  *
  * A name that has come may be outdated by one that has not. So while a process is reusing
  * addresses the agent is *wary*: it refreshes more often, and each sample waits for a refresh that
- * covers its time. Where none can, the name says that it is uncertain.
+ * covers its time. Where none can, and the address has changed hands before, the name says that
+ * it is uncertain.
  *
  * A counted reference. Any thread may use it.
  */

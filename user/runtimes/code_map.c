@@ -134,7 +134,10 @@ static bool clear(struct code_map *map, const struct code_piece *added, bool nes
         (void)insert(map, rest, old->start, added->start);
         (void)insert(map, rest, added->end, old->end);
         remember_replaced(map, gone, added->settled);
-        map->reuses += old->symbol && strcmp(old->symbol->name, added->symbol->name) != 0;
+        if (old->symbol && strcmp(old->symbol->name, added->symbol->name) != 0) {
+            map->reuses++;
+            map->reused_at = MAX(map->reused_at, added->settled);
+        }
         release(map, old->symbol);
         free(old);
     }
@@ -162,10 +165,11 @@ int code_map_add(struct code_map *map, const struct code_entry *entry)
     struct code_symbol *symbol = calloc(1, sizeof(*symbol) + length + 1);
     if (!symbol)
         return -ENOMEM;
-    *symbol = (struct code_symbol){entry->start, hash, 1};
+    *symbol = (struct code_symbol){.start = entry->start, .hash = hash, .references = 1};
     memcpy(symbol->name, entry->name, length);
     map->bytes += SYMBOL_BYTES(length);
     if (same && entry->renames) {
+        symbol->has_predecessor = same->symbol->has_predecessor;
         release(map, same->symbol);
         same->symbol = symbol;
         return 0;
@@ -177,11 +181,40 @@ int code_map_add(struct code_map *map, const struct code_entry *entry)
                                .symbol = symbol,
                                .is_listed = true};
     /* The first code at an address has no rival, however late its entry came. */
-    if (!clear(map, &piece, entry->nests))
+    symbol->has_predecessor = clear(map, &piece, entry->nests);
+    if (!symbol->has_predecessor)
         piece.since = piece.settled = 0;
     int status = insert(map, piece, entry->start, end);
     release(map, symbol);
     return status;
+}
+
+int code_map_replace(struct code_map *map, const struct code_entry *entry)
+{
+    uint64_t end = entry->start + entry->size;
+    if (entry->size > MAX_CODE_SIZE || end <= entry->start)
+        return -EINVAL;
+    struct code_piece *old = find_overlap(map, entry->start, end);
+    if (!old)
+        return -ENOSPC;
+    if (old->start == entry->start && old->end == end && old->symbol &&
+        entry->length <= strlen(old->symbol->name))
+        return code_map_add(map, entry);
+    /* One piece takes the place of all, since to split any would add to the map. */
+    struct code_piece freed = {entry->start, end, .since = entry->time,
+                               .settled = MAX(entry->time, entry->latest)};
+    for (; old; old = find_overlap(map, entry->start, end)) {
+        tdelete(old, &map->pieces, compare);
+        map->bytes -= PIECE_BYTES;
+        freed.start = MIN(freed.start, old->start);
+        freed.end = MAX(freed.end, old->end);
+        remember_replaced(map, *old, freed.settled);
+        release(map, old->symbol);
+        free(old);
+    }
+    map->replacements++;
+    (void)insert(map, freed, freed.start, freed.end);
+    return -ENOSPC;
 }
 
 static void mark_freed(struct code_map *map, struct code_piece *piece, uint64_t time,

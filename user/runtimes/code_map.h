@@ -31,6 +31,7 @@ struct code_symbol {
     uint64_t start;
     uint64_t hash; /* of the start and the name */
     size_t references;
+    bool has_predecessor; /* other code had been at its address */
     char name[];
 };
 
@@ -49,7 +50,8 @@ struct code_map {
     ARRAY(struct code_piece) replaced; /* the latest few thousand, oldest first */
     uint64_t forgotten_until;          /* `replaced` lacks pieces from before this time */
     uint64_t replacements;
-    uint64_t reuses; /* those replacements in which the name changed */
+    uint64_t reuses;    /* those replacements in which the name changed */
+    uint64_t reused_at; /* the last of those had happened by this time */
     size_t bytes;
 };
 
@@ -57,6 +59,11 @@ void code_map_deinit(struct code_map *map);
 
 /* Returns -EINVAL for a range that cannot be code. */
 int code_map_add(struct code_map *map, const struct code_entry *entry);
+/*
+ * For want of room: adds the entry only if that takes no more memory. Otherwise it returns -ENOSPC,
+ * and whatever the entry overlaps loses its name.
+ */
+int code_map_replace(struct code_map *map, const struct code_entry *entry);
 /* For a source that lists all its code each time: what it left out was freed by this time. */
 void code_map_end_listing(struct code_map *map, uint64_t time);
 

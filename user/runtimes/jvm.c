@@ -223,7 +223,10 @@ static void close_attachment(void *state)
 {
     struct attachment *attachment = state;
     jvm_attach_tidy(&attachment->attach, attachment->inquiry);
-    give_way(attachment);
+    /* A request that the JVM's exit cut short must not cost the user the map that was written then.
+     */
+    if (!attachment->flags.writes_map_at_exit || subject_is_alive(attachment->inquiry->subject))
+        give_way(attachment);
     cleanup_close(&attachment->fd);
     free(state);
 }

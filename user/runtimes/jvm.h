@@ -14,6 +14,7 @@ struct jvm_flags {
     bool disable_attach;
     bool listens_from_start; /* so it needs no signal, and may have no handler */
     bool writes_perf_map;
+    bool writes_map_at_exit;
 };
 
 /* Only reads memory. Returns -ENOTSUP unless it found them, which only a JVM can have. */

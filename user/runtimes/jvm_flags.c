@@ -130,6 +130,7 @@ int jvm_read_flags(const struct subject *subject, struct library library, struct
     *flags = (struct jvm_flags){.preserve_frame_pointer = settings[0],
                                 .disable_attach = settings[1],
                                 .listens_from_start = settings[2] || settings[3],
-                                .writes_perf_map = found & last};
+                                .writes_perf_map = found & last,
+                                .writes_map_at_exit = settings[4]};
     return (found & ~last) == last - 1 ? 0 : -ENOTSUP;
 }

@@ -226,6 +226,26 @@ static void damaged_files_come_to_an_end(void **state)
     }
 }
 
+static void without_room_a_name_can_go_but_the_map_never_grows(void **state)
+{
+    (void)state;
+    add_between(0, 1 << 20, "region", 0, 0);
+    add_between(1 << 21, 16, "first", 0, 0);
+    size_t bytes = names.bytes + 3 * sizeof(struct code_piece);
+    struct code_entry entry = {BASE + (1 << 21), 16, 10, "other", 5, .nests = true};
+    assert_int_equal(code_map_replace(&names, &entry), 0);
+    assert_string_equal(name_at(entry.start, 10), "other");
+    assert_true(code_map_find(&names, entry.start, 10)->has_predecessor);
+    assert_false(code_map_find(&names, BASE, 10)->has_predecessor);
+    for (entry.start = BASE + 32; entry.start < BASE + (1 << 20); entry.start += 32) {
+        assert_int_equal(code_map_replace(&names, &entry), -ENOSPC);
+        assert_string_equal(name_at(entry.start, 10), "");
+    }
+    assert_string_equal(name_at(BASE + 32, 9), "region");
+    assert_true(names.bytes <= bytes + 64);
+    code_map_deinit(&names);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -233,6 +253,7 @@ int main(void)
         cmocka_unit_test(endless_replacement_takes_bounded_memory_and_gives_no_wrong_name),
         cmocka_unit_test(a_name_is_uncertain_only_if_a_rival_differs),
         cmocka_unit_test(what_a_listing_leaves_out_has_no_name_from_then_on),
+        cmocka_unit_test(without_room_a_name_can_go_but_the_map_never_grows),
         cmocka_unit_test(every_spelling_of_a_map_is_read),
         cmocka_unit_test(a_map_that_is_written_afresh_is_read_afresh),
         cmocka_unit_test(a_long_line_is_cut_and_the_next_is_read),
