@@ -57,6 +57,6 @@ def ping_pong(rig):
 def run(rig):
     source = "e2e/workloads/crowd.c"
     snapshots(rig, "200 asleep", [rig.compile("crowd", source), "epoll", 200], 1 / 50)
-    waking = rig.compile("waking", source, rig.root / "tests/e2e/workloads/wakers.c", "-DWAKERS=2000")
+    waking = rig.compile("waking", source, rig.root / "tests/e2e/workloads/wakers.c")
     snapshots(rig, "2,000 waking", [waking, "epoll", 0], 1 / 100)
     ping_pong(rig)

@@ -36,7 +36,7 @@ def named(taken, name):
 
 
 def with_wakers(count):
-    """Arguments for the compiler, which give a workload that many threads that wake now and then."""
+    """Compiler arguments that give a workload this many threads that wake now and then."""
     return ["wakers.c", f"-DWAKERS={count}"] if count else []
 
 

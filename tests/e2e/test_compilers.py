@@ -5,6 +5,7 @@ they need. Part of this runs every day, and the whole table in the kernels suite
 import json
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -31,10 +32,8 @@ def case(compiler, series=None):
 def programs_in(bpf_object):
     """Its functions, but for those in .text, which are only called."""
     symbols = run("objdump", "--syms", bpf_object).stdout
-    names = [name[:KERNEL_NAME_LENGTH] for section, name in
-             re.findall(r" F (\S+)\s+\w+ (\w+)$", symbols, re.M) if section != ".text"]
-    assert len(names) == len(set(names)), "the kernel would give two programs one name"
-    return set(names)
+    return Counter(name[:KERNEL_NAME_LENGTH] for section, name in
+                   re.findall(r" F (\S+)\s+\w+ (\w+)$", symbols, re.M) if section != ".text")
 
 
 @pytest.mark.parametrize("tier", TIERS)
@@ -43,9 +42,9 @@ def test_doctor_loads_every_program(monkeypatch, compiler, tier):
     built = compilers.build(compiler)
     monkeypatch.setenv("RINGSIDE_WITHOUT", TIERS[tier])
     run(*STRACE, "-o", "calls", "-e", "trace=bpf", "--successful-only", built, "doctor")
-    wanted = programs_in(built.parent / "bpf" / tier) | programs_in(built.parent / "bpf/jvm.bpf.o")
+    wanted = programs_in(built.parent / "bpf" / tier) + programs_in(built.parent / "bpf/jvm.bpf.o")
     loaded = re.findall(r'BPF_PROG_LOAD.* prog_name="(\w+)"', Path("calls").read_text())
-    assert "on_sample" in wanted and wanted <= set(loaded)
+    assert "on_sample" in wanted and not wanted - Counter(loaded)
 
 
 def expect_everything(results, name):

@@ -106,8 +106,8 @@ def test_lists_as_tools_print_them():
     listings = [run(*tool).stdout for tool in (["pidof", f"app-{os.getpid()}"],
                                                ["pgrep", "-x", f"app-{os.getpid()}"],
                                                ["ps", "-o", "pid", "-p", both])]
-    for words in [*([text] for text in listings), listings[0].split(), [f"{first.pid},", second.pid],
-                  [first.pid, "-p", both]]:
+    for words in [*([text] for text in listings), listings[0].split(),
+                  [f"{first.pid},", second.pid], [first.pid, "-p", both]]:
         target = record("-d", "10ms", "-p", *words).info["target"]
         assert sorted(map(int, re.findall(r"\d+", target))) == sorted([first.pid, second.pid])
     assert "no PID" in ringside("record", "-p", "", status=2).stderr

@@ -191,3 +191,14 @@ def test_other_traces_in_a_folder_are_not_runs():
     ran("b/server.trace", NAMED, target="process 10", reason="targets ended", origin=ORIGIN * 600)
     assert "among other recordings" in check(status=2)
     check("--shares")
+
+
+@pytest.mark.parametrize("ending, status", [("exit 3", 3), ("kill -SEGV $$", 139)])
+def test_a_run_that_failed_hides_nothing(ending, status):
+    Path("b").mkdir()
+    for path, ms, then, code in [("a", 100, "exit 0", 0), ("b/good", 300, "exit 0", 0),
+                                 ("b/bad", 20, ending, status)]:
+        ringside("record", "-o", path, "sh", "-c", f"{program()} {ms}; {then}", status=code)
+    complaint = f"one run exited with 0 and another with {status},"
+    assert complaint in check(status=2) and complaint in ringside("diff", "a", "b").stderr
+    ringside("diff", "b/bad", "b/bad", "--fail-above=5")

@@ -36,7 +36,9 @@ def test_sigterm_reaches_the_command():
 
 def test_terminal_shows_progress_until_ctrl_c():
     master, slave = os.openpty()
-    process = spawn(RINGSIDE, "record", program(), 60_000, stdin=slave, stdout=slave, stderr=slave,
+    worker = Worker(program())
+    worker.begin(60_000)
+    process = spawn(RINGSIDE, "record", "-p", worker.pid, stdin=slave, stdout=slave, stderr=slave,
                     preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
     os.close(slave)
     os.set_blocking(master, False)
@@ -51,9 +53,18 @@ def test_terminal_shows_progress_until_ctrl_c():
                "the progress line")
     os.write(master, b"\x03")
     wait_until(lambda: shows(rb"Next: .* report"), "the summary")
-    finish(process, -signal.SIGINT)
+    finish(process)
     os.close(master)
     Trace().check().expect_work()
+
+
+def test_a_command_has_the_terminal_to_itself():
+    master, slave = os.openpty()
+    run(RINGSIDE, "record", "sh", "-c", "printf 'Sure? '; sleep 1; echo yes", stdin=slave,
+        stdout=slave, stderr=slave, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+    assert os.read(master, 65536).startswith(b"Sure? yes\r\n")
+    os.close(master)
+    os.close(slave)
 
 
 def test_sigkill_leaves_a_readable_trace_and_nothing_else():

@@ -45,7 +45,9 @@ def title(path="out.html"):
     (["env", f"URL=//{SECRET}/env", "./app", 100], "env"),
     (["./my tools/my app", 100, SECRET], "my app"),
     (["cgroup", 100, SECRET], "cgroup"),
-    (["perl", "-e", TITLED], "perl")])
+    (["perl", "-e", TITLED], "perl"),
+    (["perl", "-e", TITLED.replace("db ", "-p")], "perl"),
+    (["perl", "-e", TITLED.replace(f"db {SECRET}", f"me:{SECRET}@db")], "perl")])
 def test_a_command(command, shown, monkeypatch):
     Path("my tools").mkdir()
     app = Path(program()).resolve()

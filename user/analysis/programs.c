@@ -19,13 +19,18 @@ static bool was_executed(const struct programs *programs, const char *name, size
     return map_get(&programs->executed, names_hash(name, length));
 }
 
-/* The name itself if it is one word, or that of a program's file. */
+/* The name itself if it is one plain word, or that of a program's file. */
 static size_t first_word(const struct programs *programs, struct places *places, size_t name)
 {
     const char *text = places_text(places, name);
     size_t indent = strspn(text, " ");
     size_t length = indent + strcspn(text + indent, " ");
-    if (!text[length] || was_executed(programs, text, strlen(text)))
+    if (was_executed(programs, text, strlen(text)))
+        return name;
+    /* An option, a setting or a login is an argument, even where a title starts with it. */
+    if (text[indent] == '-' || strcspn(text, "=@") < length)
+        return places_intern_raw(places, trace_text("[title]"));
+    if (!text[length])
         return name;
     return places_intern_raw(places, (struct trace_bytes){text, length});
 }

@@ -44,6 +44,12 @@ static uint64_t amount_of(const struct stream_event *event, enum measure measure
            (measure == MEASURE_WALL ? stream_span_length(event->running) : 0);
 }
 
+static void note_status(struct side *side, uint64_t status)
+{
+    if (side->status_count == 0 || (side->status_count == 1 && status != side->statuses[0]))
+        side->statuses[side->status_count++] = status;
+}
+
 static int follow_run(struct side *side, struct run *run, const struct trace_record *record)
 {
     switch (record->type) {
@@ -70,6 +76,8 @@ static int follow_run(struct side *side, struct run *run, const struct trace_rec
     case TRACE_STOP:
         run->has_end = text_is(record->stop.reason, "command ended") ||
                        text_is(record->stop.reason, "targets ended");
+        if (run->has_end && record->stop.has_status)
+            note_status(side, record->stop.status);
         break;
     default:
         break;

@@ -19,6 +19,8 @@ struct side {
     struct stream *stream; /* at its end; its places know the builds */
     struct programs programs;
     enum side_kind kind;
+    uint64_t statuses[2]; /* the first two exit statuses of its runs that differ */
+    size_t status_count;
     bool has_commands;  /* some traces are of a command */
     bool has_others;    /* some are of other targets */
     ARRAY(double) runs; /* each trace's total of the measure; snapshots are left out */

@@ -1,5 +1,6 @@
 /* ringside diff */
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <signal.h>
 
@@ -329,6 +330,20 @@ static void warn_of_scale(const struct diff_options *options, const struct side 
                         options->paths[!side]);
 }
 
+/* A run that failed did other work, and often so little that it would hide a regression. */
+static int check_statuses(const struct side sides[2], struct error *error)
+{
+    const struct side *first = &sides[sides[0].status_count ? 0 : 1];
+    for (size_t side = 0; side < 2; side++)
+        for (size_t i = 0; i < sides[side].status_count; i++)
+            if (sides[side].statuses[i] != first->statuses[0])
+                return error_set(error, -EINVAL,
+                                 "one run exited with %" PRIu64 " and another with %" PRIu64
+                                 ", so they did not do the same work; record the failed one again",
+                                 first->statuses[0], sides[side].statuses[i]);
+    return 0;
+}
+
 static int compare(const struct diff_options *options, const struct side sides[2])
 {
     struct error error;
@@ -338,6 +353,11 @@ static int compare(const struct diff_options *options, const struct side sides[2
         error_format(&error, "cannot compare %s with %s; record both with the same -e", events[0],
                      events[1]);
         return trouble(&error);
+    }
+    if (check_statuses(sides, &error)) {
+        if (options->fail_above >= 0)
+            return trouble(&error);
+        log_warning("%s", error.text);
     }
     CLEANUP(changes_deinit) struct changes changes = {0};
     if (changes_init(&changes, sides, &options->changes)) {

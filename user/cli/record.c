@@ -156,7 +156,10 @@ static int begin(struct session *session)
     if (status)
         return fail_to_write(session, status);
     session->started_at = clock_now();
-    session->shows_progress = !session->options.quiet && isatty(STDERR_FILENO);
+    /* A command has the terminal to itself: the line would wipe out a question that it has asked.
+     */
+    session->shows_progress =
+        !session->options.quiet && !has_command(session) && isatty(STDERR_FILENO);
     status = session->command.pid ? command_release(&session->command, &error) : 0;
     if (status == -EINTR && command_fatal_signal(&session->command))
         return command_exit_status(&session->command);
@@ -199,7 +202,7 @@ static bool may_use_terminal(void)
 
 static void show_progress(const struct session *session)
 {
-    /* The cursor goes back to the start, so that the command's own output overwrites the line. */
+    /* The cursor goes back to the start, so that a warning overwrites the line. */
     const struct sink_progress *progress = &session->progress;
     fprintf(stderr, "\033[KRecording: %.1f s, %s samples, %s lost, %s. Ctrl-C stops.\r",
             (double)(clock_now() - session->started_at) / NS_PER_SECOND,
@@ -219,7 +222,11 @@ static void record_until_done(struct session *session)
         }
         wait_for_news(session, end_time(session));
     }
-    recording_stop(session->recording, reason);
+    if (has_command(session) && !session->command.pid)
+        recording_stop_after_command(session->recording, reason,
+                                     command_exit_status(&session->command));
+    else
+        recording_stop(session->recording, reason);
     session->service_due = 0;
     if (session->shows_progress && may_use_terminal())
         fputs("\033[K", stderr);

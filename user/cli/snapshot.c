@@ -145,8 +145,10 @@ static int try_output(const char *path, struct error *error)
         return 0;
     CLEANUP(result_deinit) struct result trial;
     result_init(&trial, path);
-    AUTO_CLOSE int fd = result_open(&trial, false, error);
-    return MIN(fd, 0);
+    int fd = result_open(&trial, false, error);
+    if (fd < 0)
+        return fd;
+    return close(fd) ? error_system(error, -errno, "write the trace") : 0;
 }
 
 int cli_snapshot(int argc, char **argv)

@@ -143,7 +143,7 @@ static void end_trace(struct outlet *outlet, enum message_kind kind, const char 
     if (reason)
         engine_push_record(
             engine, time, outlet->bit,
-            &(struct trace_record){.type = TRACE_STOP, .stop = {trace_text(reason)}});
+            &(struct trace_record){.type = TRACE_STOP, .stop = {.reason = trace_text(reason)}});
     engine_push(engine, time, kind, capture->slot, outlet->bit, 0);
     if (kind == MESSAGE_CUT)
         push_start(outlet, time);

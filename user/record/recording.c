@@ -222,14 +222,24 @@ void recording_seal(struct recording *recording)
     recording->state = RECORDING_SEALED;
 }
 
-void recording_stop(struct recording *recording, const char *reason)
+static void stop(struct recording *recording, struct trace_stop fields)
 {
     if (recording->state >= RECORDING_STOPPING)
         return;
     capture_disable(&recording->outlets.capture);
-    mark(recording, (struct trace_record){.type = TRACE_STOP, .stop = {trace_text(reason)}});
+    mark(recording, (struct trace_record){.type = TRACE_STOP, .stop = fields});
     outlets_survey(&recording->outlets, SURVEY_STOP);
     recording->state = RECORDING_STOPPING;
+}
+
+void recording_stop(struct recording *recording, const char *reason)
+{
+    stop(recording, (struct trace_stop){.reason = trace_text(reason)});
+}
+
+void recording_stop_after_command(struct recording *recording, const char *reason, int status)
+{
+    stop(recording, (struct trace_stop){trace_text(reason), true, (uint64_t)status});
 }
 
 enum recording_state recording_state(const struct recording *recording)

@@ -70,6 +70,8 @@ bool recording_list_tasks(struct recording *recording, pid_t pid, struct task_li
 /* Closes its entry points, and waits for nothing. */
 void recording_seal(struct recording *recording);
 void recording_stop(struct recording *recording, const char *reason);
+/* recording_stop, with the exit status of the command that was recorded. */
+void recording_stop_after_command(struct recording *recording, const char *reason, int status);
 
 enum recording_state recording_state(const struct recording *recording);
 struct recording_counts recording_counts(const struct recording *recording);

@@ -46,7 +46,7 @@ install-sdk: sdk
 # The library's tests from only the objects that they need, so that a TSan build of them is quick.
 LIBRARY_TEST_SOURCES := tests/unit/sdk/library_test.c tests/unit/support/listener.c \
 	tests/unit/support/test.c user/os/clock.c user/os/file.c user/os/procfs.c user/os/thread.c \
-	$(wildcard user/async/*.c user/base/*.c)
+	user/os/pid_list.c $(wildcard user/async/*.c user/base/*.c)
 
 $(BUILD)/library_test: $(LIBRARY_TEST_SOURCES:%.c=$(BUILD)/%.o) $(SDK_OBJECTS)
 	$(call say,LINK)

@@ -32,7 +32,7 @@
     T(16, 1, rundown,  RUNDOWN)  \
     T(17, 1, kernel_module, KERNEL_MODULE) \
     T(18, 1, lost_events,   LOST_EVENTS)   \
-    T(19, 1, stop,     STOP)     \
+    T(19, 2, stop,     STOP)     \
     T(20, 1, index,    INDEX)    \
     T(21, 1, totals,   TOTALS)   \
     T(22, 2, wait,     WAIT)     \
@@ -85,7 +85,7 @@
 #define TRACE_RUNDOWN_FIELDS(F, s)  F(s, TEXT, reason) F(s, FLAG, end) F(s, FLAG, complete)
 #define TRACE_KERNEL_MODULE_FIELDS(F, s) F(s, TEXT, name) F(s, UINT, size)
 #define TRACE_LOST_EVENTS_FIELDS(F, s)   F(s, TEXT, what) F(s, UINT, count)
-#define TRACE_STOP_FIELDS(F, s)     F(s, TEXT, reason)
+#define TRACE_STOP_FIELDS(F, s)     F(s, TEXT, reason) F(s, FLAG, has_status) F(s, UINT, status)
 #define TRACE_INDEX_FIELDS(F, s)    F(s, UINT, offset) F(s, UINT, first) F(s, UINT, last) \
                                     F(s, FLAG, reset)
 #define TRACE_TOTALS_FIELDS(F, s)   F(s, UINT, taken) F(s, UINT, samples) F(s, UINT, lost) \

@@ -183,7 +183,8 @@ int splice_finish(struct splice *splice, const char *stop_reason)
 {
     if (!splice->time)
         return -ENODATA;
-    put(splice, &(struct trace_record){
-                    .type = TRACE_STOP, .time = splice->time, .stop = {trace_text(stop_reason)}});
+    put(splice, &(struct trace_record){.type = TRACE_STOP,
+                                       .time = splice->time,
+                                       .stop = {.reason = trace_text(stop_reason)}});
     return tally_close(&splice->tally, splice->writer, splice->time);
 }

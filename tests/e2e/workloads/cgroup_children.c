@@ -41,6 +41,7 @@ int main(int argc, char **argv)
         snprintf(path, sizeof(path), "%s/child-%d", argv[2], number);
         CHECK(mkdir(path, 0755) == 0);
         int cgroup = open(path, O_RDONLY | O_DIRECTORY);
+        CHECK(cgroup >= 0);
         pid_t child = start_in(cgroup, argv[1]);
         if (child == 0) {
             in_child();

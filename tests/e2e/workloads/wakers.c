@@ -9,6 +9,10 @@
 
 #include "workload.h"
 
+#ifndef WAKERS
+#define WAKERS 2000
+#endif
+
 static int poller;
 static pthread_barrier_t named;
 

@@ -32,8 +32,8 @@ const KIND = { kernel: 1, incomplete: 2 };
  * @property {Timeline} timeline
  * @property {[string, string, number][]} functions
  * @property {string[]} containers
- * @property {{pid: number, first: number, name: string, container: number}[]} processes one for each
- *   cgroup that a process was in; `first` is the index of its first
+ * @property {{pid: number, first: number, name: string, container: number}[]} processes one for
+ *   each cgroup that a process was in; `first` is the index of its first
  * @property {Thread[]} threads
  * @property {number} nodes
  * @property {number} entries
