@@ -156,8 +156,7 @@ static int begin(struct session *session)
     if (status)
         return fail_to_write(session, status);
     session->started_at = clock_now();
-    /* A command has the terminal to itself: the line would wipe out a question that it has asked.
-     */
+    /* A command has the terminal to itself: the line would wipe out its prompts. */
     session->shows_progress =
         !session->options.quiet && !has_command(session) && isatty(STDERR_FILENO);
     status = session->command.pid ? command_release(&session->command, &error) : 0;

@@ -30,8 +30,7 @@ struct command {
 /* Returns -ENOENT if there is no such command, and -ENOEXEC if it cannot be run. */
 int command_spawn(struct command *command, const struct command_options *options,
                   struct error *error);
-/* Lets it exec, and waits until it has. Fails as command_spawn does, or with -EINTR if it is dead.
- */
+/* Lets it exec, and waits until it has. Fails as command_spawn does, or with -EINTR if dead. */
 int command_release(struct command *command, struct error *error);
 /* Ends a child that was never released; leaves any other running. */
 void command_abandon(struct command *command);

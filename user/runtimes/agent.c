@@ -318,8 +318,7 @@ static const struct code_symbol *await_name(struct agent *agent, uint64_t addres
         if (is_usable && naming->time >= agent->wary_until)
             return symbol;
         uint64_t now = clock_now();
-        /* Even to confirm a name: samples of new code wait behind this one, and the process may
-         * end. */
+        /* Even to confirm a name: new code waits behind this sample, and the process may end. */
         agent->wanted = true;
         wake(agent, now);
         uint64_t since = MAX(naming->time, agent->woken_at);
@@ -337,8 +336,7 @@ static bool is_doubtful(const struct agent *agent, const struct code_symbol *sym
     const struct code_map *map = &agent->map;
     if (symbol == &code_uncertain || !map->reuses)
         return false;
-    /* Most code stays for good. An address that has changed hands is the likeliest to do so again.
-     */
+    /* Most code stays for good. An address that has changed hands may well do so again. */
     if (time > agent->flushed_until)
         return symbol->has_predecessor || time < map->reused_at + CHURN_NS;
     if (time > agent->known_until && time < agent->wary_until && symbol->has_predecessor)

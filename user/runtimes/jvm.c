@@ -223,8 +223,7 @@ static void close_attachment(void *state)
 {
     struct attachment *attachment = state;
     jvm_attach_tidy(&attachment->attach, attachment->inquiry);
-    /* A request that the JVM's exit cut short must not cost the user the map that was written then.
-     */
+    /* After a request that its exit cut short, the map may be the one that the user wanted. */
     if (!attachment->flags.writes_map_at_exit || subject_is_alive(attachment->inquiry->subject))
         give_way(attachment);
     cleanup_close(&attachment->fd);

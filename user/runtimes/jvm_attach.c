@@ -167,8 +167,7 @@ static void delete_trigger(struct jvm_attach *attach, const struct subject *subj
     attach->has_trigger = false;
 }
 
-/* The dispatcher may have another root by now, and a file system may give the file another owner.
- */
+/* The dispatcher may have another root by now, and the file system may change the owner. */
 static bool will_be_accepted(const struct subject *subject, pid_t dispatcher, int trigger)
 {
     AUTO_CLOSE int root = openat(subject->folder, thread_file(dispatcher, "root").text,
@@ -233,8 +232,7 @@ static int send_signal(struct jvm_attach *attach, const struct inquiry *inquiry,
         return status;
     if (!subject_is_alive(subject))
         return -ESRCH;
-    /* A signal for the whole process could interrupt a thread of the program, or end its sigwait.
-     */
+    /* A signal for the whole process could interrupt a program's thread, or end its sigwait. */
     pid_t taker = (pid_t)threads[RS_JVM_VM_THREAD].tid;
     if (tgkill(subject->pid, taker, SIGQUIT))
         return -errno;

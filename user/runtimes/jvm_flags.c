@@ -110,8 +110,7 @@ int jvm_read_flags(const struct subject *subject, struct library library, struct
         value[i] = subject_word(subject, value[i]);
     struct flag_table table = find_table(subject, value);
 
-    /* The last came with the command that writes the map, and is the only one that may be absent.
-     */
+    /* Only DumpPerfMapAtExit may be absent. It came with the command that writes the map. */
     static const char *const names[] = {"PreserveFramePointer", "DisableAttachMechanism",
                                         "ReduceSignalUsage", "StartAttachListener",
                                         "DumpPerfMapAtExit"};

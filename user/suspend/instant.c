@@ -102,8 +102,7 @@ static int settle_held(struct capture *capture, const struct roster_thread *know
                        const struct rs_thread *thread)
 {
     int status = settle(capture, thread);
-    /* Once all are stopped, one may have been long in its wait, whose time limit would start anew.
-     */
+    /* When all are stopped, one may have waited long, and its time limit would start anew. */
     if (status || stops_all(capture) || !restart_is_needed(&known->copy->thread))
         return status;
     return hold_restart_call(capture->hold,
