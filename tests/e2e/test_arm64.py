@@ -281,7 +281,8 @@ def test_snapshot(results):
 
 
 def test_a_snapshot_causes_no_eintr(results):
-    taken = [json.loads(line) for line in output(results, "impatient").splitlines()]
+    texts = re.findall(r"^{.*?^}", output(results, "impatient"), re.M | re.S)
+    taken = [json.loads(text) for text in texts]
     assert len(taken) == 10 and any(snapshot["paused_ns"] for snapshot in taken)
     assert len(taken[-1]["threads"]) == 2
 

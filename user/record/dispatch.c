@@ -229,6 +229,8 @@ static void on_message(struct dispatch *dispatch, const struct message *message,
     case MESSAGE_NOTICE:
         tracker_notice(tracker, message);
         tasks_notice(&dispatch->tasks, message);
+        if (message->notice.module)
+            runtimes_foresee(dispatch->runtimes, message->notice.module);
         module_release(message->notice.module);
         break;
     case MESSAGE_FLUSH:
@@ -266,6 +268,8 @@ static void on_message(struct dispatch *dispatch, const struct message *message,
         break;
     case MESSAGE_FACTS:
         tracker_facts(tracker, message->outlets, message->facts);
+        array_for_each(mapping, &message->facts->mappings)
+            runtimes_foresee(dispatch->runtimes, mapping->module);
         runtimes_meet(dispatch->runtimes, message->facts, time);
         process_facts_destroy(message->facts);
         break;

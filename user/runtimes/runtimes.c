@@ -53,6 +53,7 @@ struct runtimes {
     struct map guests; /* by PID */
     size_t charged;
     uint64_t checked_at;
+    bool has_seen_jvm;
 };
 
 int runtimes_create(const struct runtimes_options *options, struct runtimes **result)
@@ -273,6 +274,16 @@ struct visit runtimes_visit(struct runtimes *runtimes, struct process *process,
         guest->managed_replacements = agent_replacements(guest->agent);
     }
     return visit;
+}
+
+void runtimes_foresee(struct runtimes *runtimes, const struct module *module)
+{
+    if (!runtimes || runtimes->has_seen_jvm || !strstr(module->path, "/libjvm.so"))
+        return;
+    /* The first listing loads a BPF program, which a JVM that soon exits would not outlast. */
+    runtimes->has_seen_jvm = true;
+    CLEANUP(buffer_deinit) struct buffer unused = {0};
+    commons_list_jvm_threads(runtimes->commons, getpid(), &unused);
 }
 
 void runtimes_meet(struct runtimes *runtimes, const struct process_facts *facts, uint64_t time)

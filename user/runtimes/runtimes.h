@@ -38,6 +38,8 @@ void runtimes_sweep(struct runtimes *runtimes);
  * image.
  */
 void runtimes_meet(struct runtimes *runtimes, const struct process_facts *facts, uint64_t time);
+/* Tells of a file that a process has mapped, so that a runtime's first contact can be prepared. */
+void runtimes_foresee(struct runtimes *runtimes, const struct module *module);
 /* Takes an RS_RECORD_PYTHON_CODE. */
 void runtimes_take_code(struct runtimes *runtimes, const struct rs_sample *record);
 
