@@ -284,7 +284,7 @@ def test_a_snapshot_causes_no_eintr(results):
     texts = re.findall(r"^{.*?^}", output(results, "impatient"), re.M | re.S)
     taken = [json.loads(text) for text in texts]
     assert len(taken) == 10 and any(snapshot["paused_ns"] for snapshot in taken)
-    assert len(taken[-1]["threads"]) == 2
+    assert len(taken[-1]["threads"]) == 3
 
 
 @pytest.mark.parametrize("name", ["locks", "stopped-locks"])

@@ -11,8 +11,11 @@ void cli_add_pids(struct pid_list *list, const char *option, const char *text)
     if (status == -ENODATA)
         cli_usage_error("%s was given no PID; did the command that lists them find nothing?",
                         option);
-    if (status == -ENOMEM)
-        cli_usage_error("%s was given too many PIDs", option);
+    if (status == -ENOMEM) {
+        struct error error;
+        error_system(&error, status, "read the PIDs");
+        exit(cli_fail(&error));
+    }
     if (status)
         cli_usage_error("%s takes process ids, with commas or spaces between them, not '%s'",
                         option, text);

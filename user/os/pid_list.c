@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/shortage.h"
 #include "base/text.h"
 
 #define SEPARATORS ", \t\r\n"
@@ -25,7 +26,7 @@ int pid_list_parse(struct pid_list *list, const char *text)
 {
     AUTO_FREE char *copy = strdup(text);
     if (!copy)
-        return -ENOMEM;
+        return shortage_note();
     char *rest;
     const char *word = strtok_r(copy, SEPARATORS, &rest);
     if (word && strcmp(word, "PID") == 0)
