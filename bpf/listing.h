@@ -45,9 +45,11 @@ static __always_inline bool is_chosen(struct task_struct *task)
     if (!shared.listing.chosen[0])
         return true;
     __u32 tid = task_tid(task);
-    for (__u64 i = 0; tid && i < RS_CHOSEN_THREADS; i++)
-        if (shared.listing.chosen[at_most(i, RS_CHOSEN_THREADS - 1)] == tid)
-            return true;
+    for (__u64 i = 0; i < RS_CHOSEN_THREADS; i++) {
+        __u32 chosen = shared.listing.chosen[at_most(i, RS_CHOSEN_THREADS - 1)];
+        if (!chosen || chosen == tid)
+            return chosen;
+    }
     return false;
 }
 

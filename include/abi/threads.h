@@ -60,7 +60,7 @@ enum rs_switch {
     RS_SWITCH_OUT,
 };
 
-#define RS_CHOSEN_THREADS 16
+#define RS_CHOSEN_THREADS 64
 
 /* What a listing is to hold. */
 struct rs_listing {

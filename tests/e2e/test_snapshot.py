@@ -61,6 +61,8 @@ def test_stacks_agree_with_gdb():
 @pytest.mark.parametrize("without", ["", "process-iterator"], ids=["full", "basic"])
 def test_sleepers_that_keep_waking_are_not_stopped(without, monkeypatch):
     monkeypatch.setenv("RINGSIDE_WITHOUT", without)
+    # The basic tier passes over other processes' threads too.
+    spawn(cc("others", "crowd.c"), "quiet", 5000 if without else 0).stdout.readline()
     crowd = Crowd("epoll", 0, wakers=2000)
     for _ in range(3):
         taken = snapshot(crowd.pid)
@@ -90,8 +92,9 @@ def test_a_thread_that_is_stopped_as_it_enters_a_wait_gets_no_eintr():
     assert process.poll() is None, process.stderr.read()
 
 
-@pytest.mark.parametrize("wakers", [0, 500])
-def test_a_token_is_seen_with_exactly_one_thread(wakers):
+@pytest.mark.parametrize("wakers, without", [(0, ""), (500, ""), (500, "process-iterator")])
+def test_a_token_is_seen_with_exactly_one_thread(wakers, without, monkeypatch):
+    monkeypatch.setenv("RINGSIDE_WITHOUT", without)
     players = 8
     crowd = Crowd("token", players, wakers=wakers)
     seen = set()

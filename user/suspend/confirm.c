@@ -35,6 +35,9 @@ struct confirmation confirm_instant(struct kernel *kernel, const struct confirm_
     if (kernel_list_threads(kernel, subject->pid, (struct rs_listing){0}, &listing) ||
         kernel_take_switches(kernel, &switches))
         return (struct confirmation){0};
+    map_for_each(entry, subject->switches)
+        if (map_put(&switches, entry->key, entry->value))
+            return (struct confirmation){0};
     uint64_t code_pages = 0;
     const struct rs_thread *thread;
     for_each_listed(thread, &listing)

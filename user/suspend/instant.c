@@ -22,8 +22,9 @@
  * each of the rounds above counts only once it has had this much CPU time for every thread.
  */
 #define PATIENCE_PER_THREAD_NS 1000
-/* Under a watch, stopping those that move is nearly always enough, so all are stopped this late. */
-#define WATCHED_ROUNDS_TO_STOP_ALL 48
+/* Under a watch a sleeper that moves seldom spoils a round, but one that is stopped always does. */
+#define WATCHED_ROUNDS_TO_STOP_MOVERS 24
+#define WATCHED_ROUNDS_TO_STOP_ALL 96
 #define WATCHED_ATTEMPTS 4
 /* Listing one thread by itself costs about as much as this many in a listing of all. */
 #define LONE_LISTING_COST 8
@@ -43,6 +44,8 @@ struct capture {
     uint64_t image;        /* of the first thread seen */
     uint32_t thread_count; /* as the kernel had it at the last thread seen, like `code_pages` */
     uint64_t code_pages;
+    uint64_t watched_pages; /* what kernel_watch_code was last given */
+    uint64_t rounds;
     bool wants_census; /* some thread is unknown, so the next round must list them all */
     struct haste haste;
     uint64_t deadline; /* 0 while sleepers are still being caught up with, and none is stopped */
@@ -51,7 +54,8 @@ struct capture {
     uint64_t first_stop;
     /* Of the round in hand. */
     size_t copied;
-    bool pending; /* a thread that we hold has not come to rest */
+    bool pending;  /* a thread that we hold has not come to rest */
+    bool is_sound; /* what it read was so at its start too, unless a thread that it copied moves */
 };
 
 static void capture_deinit(struct capture *capture)
@@ -68,6 +72,12 @@ static bool has_lost_patience(const struct capture *capture, unsigned rounds)
 {
     return capture->spoilt_rounds >= rounds &&
            capture->spoilt_time >= rounds * capture->roster.threads.count * PATIENCE_PER_THREAD_NS;
+}
+
+static bool stops_movers(const struct capture *capture)
+{
+    return has_lost_patience(capture, capture->watched ? WATCHED_ROUNDS_TO_STOP_MOVERS
+                                                       : ROUNDS_TO_STOP_MOVERS);
 }
 
 static bool stops_all(const struct capture *capture)
@@ -95,12 +105,15 @@ static bool keeps_its_copy(const struct capture *capture, const struct roster_th
 static int settle(struct capture *capture, const struct rs_thread *thread)
 {
     capture->copied++;
+    roster_find(&capture->roster, thread->tid)->copied_in = capture->rounds;
     return roster_settle(&capture->roster, thread);
 }
 
 static int settle_held(struct capture *capture, const struct roster_thread *known,
                        const struct rs_thread *thread)
 {
+    /* It may have run on for a moment after it was told to stop. */
+    capture->is_sound = false;
     int status = settle(capture, thread);
     /* When all are stopped, one may have waited long, and its time limit would start anew. */
     if (status || stops_all(capture) || !restart_is_needed(&known->copy->thread))
@@ -122,8 +135,8 @@ static int decide(struct capture *capture, struct roster_thread *known,
     /* One that has been woken and waits for a CPU is still where it slept. */
     bool runs = !thread->still || (thread->state == RS_THREAD_RUNNING && thread->system_call < 0);
     /* Most sleepers that wake are asleep again by the next round, and need never be stopped. */
-    bool is_restless = (runs && known->was_running) || known->moves >= MOVES_TO_STOP ||
-                       has_lost_patience(capture, ROUNDS_TO_STOP_MOVERS);
+    bool is_restless =
+        (runs && known->was_running) || known->moves >= MOVES_TO_STOP || stops_movers(capture);
     known->was_running = runs;
     bool is_stoppable = thread->state != RS_THREAD_ZOMBIE && thread->state != RS_THREAD_TRACED;
     if (capture->deadline && is_restless && is_stoppable)
@@ -198,22 +211,54 @@ static int list_chosen(struct capture *capture, bool with_frames)
     return 0;
 }
 
-/* Unsettles each thread that has been on a CPU since its copy, and finds those that are new. */
-static int find_movers(struct capture *capture)
+/* Whether the threads that have moved since the last round began all had their copies by then. */
+static bool spares_last_round(const struct capture *capture)
 {
-    if (!capture->watched)
-        return list_all(capture, false);
-    int status = kernel_take_switches(capture->kernel, &capture->switches);
-    if (status == -E2BIG || capture->wants_census || stops_all(capture))
-        return list_all(capture, false);
-    if (status)
-        return status;
+    if (!capture->is_sound || capture->roster.unsettled.count)
+        return false;
+    map_for_each(entry, &capture->switches) {
+        const struct roster_thread *known = roster_find(&capture->roster, (uint32_t)entry->key);
+        if (!known || (!known->held && known->copied_in == capture->rounds))
+            return false;
+    }
+    return true;
+}
+
+static int unsettle_switched(struct capture *capture)
+{
     map_for_each(entry, &capture->switches) {
         const struct roster_thread *known = roster_find(&capture->roster, (uint32_t)entry->key);
         if (!(known && known->held) && roster_unsettle(&capture->roster, (uint32_t)entry->key))
             return -ENOMEM;
     }
     return 0;
+}
+
+/*
+ * Unsettles each thread that has been on a CPU since its copy, and finds those that are new.
+ * Returns 1 instead if every copy was right as the last round began.
+ */
+static int find_movers(struct capture *capture)
+{
+    int status = capture->watched ? kernel_take_switches(capture->kernel, &capture->switches) : 0;
+    if (!capture->watched || status == -E2BIG || capture->wants_census || stops_all(capture)) {
+        map_deinit(&capture->switches);
+        return list_all(capture, false);
+    }
+    if (status)
+        return status;
+    if (spares_last_round(capture))
+        return 1;
+    return unsettle_switched(capture);
+}
+
+/* Switches are not taken all at once, so only a look that finds none marks an exact moment. */
+static int mark_start(struct capture *capture)
+{
+    int status = kernel_take_switches(capture->kernel, &capture->switches);
+    capture->is_sound = status == 0 && capture->switches.count == 0;
+    capture->wants_census |= status != 0;
+    return unsettle_switched(capture);
 }
 
 static int list_unsettled(struct capture *capture)
@@ -259,25 +304,35 @@ static int read_shared_state(struct capture *capture)
     if (roster_read_mutexes(&capture->roster))
         return -ENOMEM;
     /* Each thread's stack is a mapping, so with many threads the maps are read after the hold. */
-    if (capture->watched)
-        return kernel_watch_code(capture->kernel, capture->code_pages);
-    load_maps(capture);
-    return 0;
+    if (!capture->watched) {
+        load_maps(capture);
+        return 0;
+    }
+    /* Any thread that wakes may take a mutex, or change the code. */
+    capture->is_sound &= capture->roster.mutex_waiters.count == 0 &&
+                         capture->code_pages == capture->watched_pages &&
+                         !kernel_saw_code_replaced(capture->kernel);
+    capture->watched_pages = capture->code_pages;
+    return kernel_watch_code(capture->kernel, capture->code_pages);
 }
 
 /* Returns 1 unless it finds every thread settled. */
 static int catch_up(struct capture *capture)
 {
-    capture->instant->time = clock_now();
+    uint64_t start = clock_now();
     /* The first listing is needed with its frames. */
     size_t known = capture->roster.threads.count;
     bool was_complete = known && !capture->wants_census;
     int status = known ? find_movers(capture) : 0;
     if (status)
-        return status;
+        return MIN(status, 0);
+    capture->instant->time = start;
     if (was_complete && !capture->wants_census && capture->roster.unsettled.count == 0 &&
         capture->roster.threads.count == known)
         return 0;
+    capture->rounds++;
+    if (capture->watched && mark_start(capture))
+        return -ENOMEM;
     status = list_unsettled(capture);
     if (status == 0 && capture->roster.unsettled.count == 0)
         status = check_count(capture);
@@ -369,7 +424,7 @@ static bool confirm(struct capture *capture)
     if (!has_maps)
         load_maps(capture);
     struct confirm_subject subject = {capture->hold->pid, capture->image, capture->code_pages,
-                                      &capture->roster};
+                                      &capture->roster, &capture->switches};
     struct confirmation found = confirm_instant(capture->kernel, &subject);
     if (has_maps || !found.has_unmapped_code)
         return found.were_at_rest;
@@ -380,33 +435,6 @@ static bool confirm(struct capture *capture)
     /* The caller's earlier reading is the last that there is. */
     maps->size = 0;
     return found.were_at_rest;
-}
-
-static int compare_ids(const void *left, const void *right)
-{
-    const struct instant_thread *a = left;
-    const struct instant_thread *b = right;
-    return COMPARE(a->copy->thread.tid, b->copy->thread.tid);
-}
-
-static int collect(struct capture *capture)
-{
-    struct instant *instant = capture->instant;
-    if (array_reserve(&instant->threads, capture->roster.threads.count))
-        return -ENOMEM;
-    map_for_each(entry, &capture->roster.threads) {
-        struct roster_thread *known = entry->pointer;
-        struct instant_thread taken = {known->copy, known->copy, known->held, known->mutex};
-        known->copy = NULL;
-        /* `seen` is without the frames that followed it in its listing. */
-        known->seen.kernel_frames = 0;
-        taken.copy = taken.copy ? taken.copy : sleeper_copy(&known->seen, 0);
-        if (!taken.copy)
-            return -ENOMEM;
-        instant->threads.items[instant->threads.count++] = taken;
-    }
-    array_sort(&instant->threads, compare_ids);
-    return 0;
 }
 
 /* Returns 1 if what the watch told could not be confirmed. */
@@ -430,7 +458,7 @@ static int attempt(struct capture *capture, struct error *error)
         return status;
     if (capture->watched && instant->exact && !confirm(capture))
         return 1;
-    return collect(capture) ? explain(capture, -ENOMEM, error) : 0;
+    return roster_collect(&capture->roster, instant) ? explain(capture, -ENOMEM, error) : 0;
 }
 
 int instant_capture(struct instant *instant, struct kernel *kernel, struct hold *hold,

@@ -9,10 +9,11 @@
  *
  * With few threads, a round lists them all and compares their counts of switches. With thousands,
  * some would wake during every such listing. So the scheduler is watched (kernel/switches.h), and a
- * round costs only as much as there are threads that have moved. The watch can miss a thread's
- * arrival on a CPU, so one listing after the release confirms it. If that fails, the capture
- * starts again, and in the end does without the watch. The maps are read after the release too,
- * unless a first attempt has shown that the process keeps unmapping code.
+ * round costs only as much as there are threads that have moved. Nor does a thread spoil a round by
+ * waking after it began, unless that round copied it. The watch can miss a thread's arrival on a
+ * CPU, so one listing after the release confirms it. If that fails, the capture starts again, and
+ * in the end does without the watch. The maps are read after the release too, unless a first
+ * attempt has shown that the process keeps unmapping code.
  *
  * One thread at a time.
  */

@@ -142,3 +142,29 @@ pid_t roster_find_living(struct roster *roster)
             roster->living = (pid_t)entry->key;
     return roster->living;
 }
+
+static int compare_ids(const void *left, const void *right)
+{
+    const struct instant_thread *a = left;
+    const struct instant_thread *b = right;
+    return COMPARE(a->copy->thread.tid, b->copy->thread.tid);
+}
+
+int roster_collect(struct roster *roster, struct instant *instant)
+{
+    if (array_reserve(&instant->threads, roster->threads.count))
+        return -ENOMEM;
+    map_for_each(entry, &roster->threads) {
+        struct roster_thread *known = entry->pointer;
+        struct instant_thread taken = {known->copy, known->copy, known->held, known->mutex};
+        known->copy = NULL;
+        /* `seen` is without the frames that followed it in its listing. */
+        known->seen.kernel_frames = 0;
+        taken.copy = taken.copy ? taken.copy : sleeper_copy(&known->seen, 0);
+        if (!taken.copy)
+            return -ENOMEM;
+        instant->threads.items[instant->threads.count++] = taken;
+    }
+    array_sort(&instant->threads, compare_ids);
+    return 0;
+}

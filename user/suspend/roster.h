@@ -8,14 +8,15 @@
 
 #include "base/map.h"
 #include "runtimes/reader.h"
-#include "suspend/mutex.h"
+#include "suspend/instant.h"
 
 struct roster_thread {
     struct rs_thread seen; /* by the last listing that looked at it */
     struct sleeper *copy;  /* NULL while it is unsettled */
     struct mutex_sighting mutex;
-    uint64_t listing; /* the number of the last listing that had it */
-    unsigned moves;   /* copies that it has outdated */
+    uint64_t listing;   /* the number of the last listing that had it */
+    uint64_t copied_in; /* the number of the round that made the copy */
+    unsigned moves;     /* copies that it has outdated */
     bool was_running;
     bool held;
 };
@@ -46,3 +47,6 @@ int roster_settle(struct roster *roster, const struct rs_thread *thread);
 int roster_read_mutexes(struct roster *roster);
 /* A thread through which the process's memory can be read, or 0 if all have exited. */
 pid_t roster_find_living(struct roster *roster);
+
+/* Moves the threads to the instant, after which the roster is only fit for deinit. */
+int roster_collect(struct roster *roster, struct instant *instant);
