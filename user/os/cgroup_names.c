@@ -8,10 +8,10 @@
 #include <sys/vfs.h>
 
 #include "base/cleanup.h"
+#include "base/text.h"
 #include "os/cgroup.h"
 
 #define MOUNTS "/sys/fs/cgroup/"
-#define SPACES " \t\r\n"
 
 /* Where v2 is mounted, and then the usual v1 hierarchies. */
 static const char *const hierarchies[] = {"", "unified/", "perf_event/", "cpu/", "systemd/"};
@@ -144,12 +144,11 @@ static int open_any_spelling(const char *path)
 
 int cgroup_open(const char *name, struct error *error)
 {
-    char path[PATH_MAX];
-    size_t length = (size_t)snprintf(path, sizeof(path), "%s", name + strspn(name, SPACES));
-    if (length >= sizeof(path))
+    char copy[PATH_MAX];
+    if ((size_t)snprintf(copy, sizeof(copy), "%s", name) >= sizeof(copy))
         return error_set(error, -ENAMETOOLONG, "the cgroup's path is too long");
-    while (length && strchr(SPACES, path[length - 1]))
-        path[--length] = '\0';
+    char *path = text_trim(copy);
+    size_t length = strlen(path);
     if (length == 0)
         return error_set(error, -EINVAL, "the cgroup's path is empty");
     if (ends_with(path, "/cgroup.procs"))
