@@ -169,17 +169,13 @@ static void take_exit(const struct survey *survey, const struct trace_exit *exit
         stay->time.end = survey->now + EXITING_NS;
 }
 
-static bool says(struct trace_bytes text, const char *word)
-{
-    return text.size == strlen(word) && memcmp(text.data, word, text.size) == 0;
-}
-
 static void take_rundown(struct survey *survey, const struct trace_rundown *rundown)
 {
     /* A save has the first rundown of each of the traces that it was spliced from. */
-    bool is_first = says(rundown->reason, "start") && !survey->first_rundown_end;
+    bool is_first = trace_text_is(rundown->reason, "start") && !survey->first_rundown_end;
     survey->in_rundown = !rundown->end;
-    survey->lists_target = !rundown->end && (is_first || says(rundown->reason, "settings"));
+    survey->lists_target =
+        !rundown->end && (is_first || trace_text_is(rundown->reason, "settings"));
     if (is_first && rundown->end)
         survey->first_rundown_end = survey->now;
 }

@@ -33,7 +33,6 @@ bool labels_have(struct trace_bytes labels, const char *wanted)
     struct cursor in = cursor_over(labels.data, labels.size);
     for (struct label label; labels_next(&in, &label);)
         if (label_has_key(&label, wanted, size))
-            return !value || (label.value.size == strlen(value) &&
-                              memcmp(label.value.data, value, label.value.size) == 0);
+            return !value || trace_text_is(label.value, value);
     return false;
 }

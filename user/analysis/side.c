@@ -15,11 +15,6 @@ struct run {
     double total;
 };
 
-static bool text_is(struct trace_bytes bytes, const char *text)
-{
-    return bytes.size == strlen(text) && memcmp(bytes.data, text, bytes.size) == 0;
-}
-
 static int close_run(struct side *side, const struct run *run)
 {
     if (!run->is_open)
@@ -57,7 +52,7 @@ static int follow_run(struct side *side, struct run *run, const struct trace_rec
         if (close_run(side, run))
             return -ENOMEM;
         /* A daemon's trace can begin at any time; it has the start if it has the command's exec. */
-        *run = (struct run){.is_open = !text_is(record->start.event, "snapshot"),
+        *run = (struct run){.is_open = !trace_text_is(record->start.event, "snapshot"),
                             .has_start = !record->start.recording.size};
         if (record->start.target.size)
             memcpy(run->target, record->start.target.data,
@@ -74,8 +69,8 @@ static int follow_run(struct side *side, struct run *run, const struct trace_rec
         run->has_hole = true;
         break;
     case TRACE_STOP:
-        run->has_end = text_is(record->stop.reason, "command ended") ||
-                       text_is(record->stop.reason, "targets ended");
+        run->has_end = trace_text_is(record->stop.reason, "command ended") ||
+                       trace_text_is(record->stop.reason, "targets ended");
         if (run->has_end && record->stop.has_status)
             note_status(side, record->stop.status);
         break;

@@ -269,8 +269,7 @@ static int add_sample(struct summary *summary, const struct trace_record *record
 static void add_lost_events(struct summary *summary, const struct trace_lost_events *lost)
 {
     summary->lost_events += MAX(lost->count, 1);
-    if (lost->what.size == strlen("tasks") &&
-        memcmp(lost->what.data, "tasks", strlen("tasks")) == 0)
+    if (trace_text_is(lost->what, "tasks"))
         summary->task_records_lost += lost->count;
 }
 

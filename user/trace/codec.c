@@ -21,7 +21,7 @@ static struct trace_bytes get_bytes(struct cursor *in)
 static bool next_name_is(struct cursor *in, const char *name)
 {
     struct trace_bytes found = get_bytes(in);
-    return name && found.size == strlen(name) && memcmp(found.data, name, found.size) == 0;
+    return name && trace_text_is(found, name);
 }
 
 void trace_encode_manifest(struct buffer *out)

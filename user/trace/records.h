@@ -171,6 +171,11 @@ static inline struct trace_bytes trace_text(const char *text)
     return (struct trace_bytes){text, text ? strlen(text) : 0};
 }
 
+static inline bool trace_text_is(struct trace_bytes bytes, const char *text)
+{
+    return bytes.size == strlen(text) && (!bytes.size || memcmp(bytes.data, text, bytes.size) == 0);
+}
+
 #define TRACE_C_TYPE_UINT uint64_t
 #define TRACE_C_TYPE_FLAG uint64_t
 #define TRACE_C_TYPE_TEXT struct trace_bytes
