@@ -12,6 +12,7 @@
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "os/output_name.h"
 #include "trace/splice.h"
 
 /* On a disk of this machine every writer's lock is seen. This covers its step to the next file. */
@@ -25,11 +26,6 @@
 struct copy_name {
     char text[48];
 };
-
-static bool says(struct trace_bytes bytes, const char *text)
-{
-    return bytes.size == strlen(text) && (!bytes.size || memcmp(bytes.data, text, bytes.size) == 0);
-}
 
 static struct trace_reader *read_from_start(int fd)
 {
@@ -61,7 +57,7 @@ static bool is_locked_by_another(int fd, int operation)
 static uint64_t host_of(const struct trace_start *start)
 {
     struct utsname system;
-    if (uname(&system) == 0 && says(start->host, system.nodename))
+    if (uname(&system) == 0 && trace_text_is(start->host, system.nodename))
         return RECOVERY_THIS_HOST;
     return MAX(XXH3_64bits(start->host.data, start->host.size), RECOVERY_UNKNOWN_HOST + 1);
 }
@@ -77,8 +73,8 @@ static bool read_origin(int fd, const struct provenance *provenance, struct file
     int count = trace_reader_next(reader, &first, &error);
     facts->is_blank = count == 0 && trace_reader_progress(reader)->ending == TRACE_CUT_SHORT;
     bool is_ours = count == 1 && first.type == TRACE_START &&
-                   says(first.start.recording, provenance->recording) &&
-                   says(first.start.file, provenance->file);
+                   trace_text_is(first.start.recording, provenance->recording) &&
+                   trace_text_is(first.start.file, provenance->file);
     if (is_ours)
         facts->host = host_of(&first.start);
     trace_reader_close(reader);
@@ -215,10 +211,7 @@ int recovery_delete(int folder, const char *name)
 
 int recovery_rename(int folder, const char *name, const char *final_name)
 {
-    int status = renameat2(folder, name, folder, final_name, RENAME_NOREPLACE) ? -errno : 0;
-    /* NFS, for one, lacks the flag. */
-    if (status == -EINVAL && faccessat(folder, final_name, F_OK, AT_SYMLINK_NOFOLLOW))
-        status = renameat(folder, name, folder, final_name) ? -errno : 0;
+    int status = output_name_move(folder, name, final_name);
     if (status == 0)
         fsync(folder);
     return status;

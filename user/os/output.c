@@ -174,7 +174,7 @@ static int take_name(const struct output_file *file, struct error *error)
     for (int attempt = 0; status == -EEXIST && attempt < OUTPUT_ATTEMPTS; attempt++) {
         AUTO_CLOSE int earlier = seize_earlier(file, error);
         if (earlier == -ENOENT)
-            status = output_name_move(file->temporary, file->path);
+            status = output_name_move(AT_FDCWD, file->temporary, file->path);
         else if (earlier >= 0)
             status = rename(file->temporary, file->path) ? -errno : 0;
         else

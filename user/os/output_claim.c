@@ -39,13 +39,13 @@ static int keep_earlier(struct output_claim *claim, struct error *error)
         return error_system(error, -ENOMEM, "keep the earlier trace");
     int status = hide_oldest(claim, old);
     if (status == 0)
-        status = output_name_move(claim->path, old);
+        status = output_name_move(AT_FDCWD, claim->path, old);
     if (status == 0) {
         claim->old = TAKE(old);
         return 0;
     }
     if (claim->oldest)
-        output_name_move(claim->oldest, old);
+        output_name_move(AT_FDCWD, claim->oldest, old);
     free(TAKE(claim->oldest));
     const char *reason = status == -EEXIST || status == -ELOOP ? "that exists and is not a trace"
                          : status == -EBUSY                    ? "that is being written"
@@ -144,8 +144,8 @@ static void undo(const struct output_claim *claim)
 {
     if (claim->created)
         unlink(claim->path);
-    if (claim->old && output_name_move(claim->old, claim->path) == 0 && claim->oldest)
-        output_name_move(claim->oldest, claim->old);
+    if (claim->old && output_name_move(AT_FDCWD, claim->old, claim->path) == 0 && claim->oldest)
+        output_name_move(AT_FDCWD, claim->oldest, claim->old);
 }
 
 void output_claim_deinit(struct output_claim *claim)

@@ -47,16 +47,16 @@ int output_name_seize(const char *path, int how, enum output_kind *kind)
     return TAKE_FD(fd);
 }
 
-int output_name_move(const char *from, const char *to)
+int output_name_move(int folder, const char *from, const char *to)
 {
-    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
+    if (renameat2(folder, from, folder, to, RENAME_NOREPLACE) == 0)
         return 0;
     if (errno != EINVAL)
         return -errno;
     /* NFS, for one, lacks the flag. */
-    if (faccessat(AT_FDCWD, to, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+    if (faccessat(folder, to, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         return -EEXIST;
-    return rename(from, to) ? -errno : 0;
+    return renameat(folder, from, folder, to) ? -errno : 0;
 }
 
 char *output_name_beside(const char *path)

@@ -21,8 +21,8 @@ int output_name_lock(int fd, const char *path, int how);
  * does; or with -ENOENT if there is none, and -ELOOP if it is a link.
  */
 int output_name_seize(const char *path, int how, enum output_kind *kind);
-/* Returns -EEXIST rather than replace `to`. */
-int output_name_move(const char *from, const char *to);
+/* Both names are relative to `folder`. Returns -EEXIST rather than replace `to`. */
+int output_name_move(int folder, const char *from, const char *to);
 /* An unused, hidden name in the same folder; or NULL, with errno. The caller frees it. */
 char *output_name_beside(const char *path);
 /* Fills in why `path` cannot be written, and returns the code. */
