@@ -193,14 +193,12 @@ void cli_refuse_terminal(void)
             "a trace is binary, and standard output is a terminal; redirect it, or give -o FILE");
 }
 
-int cli_catch_endings(int other)
+int cli_catch_endings(void)
 {
     sigset_t caught;
     sigemptyset(&caught);
     sigaddset(&caught, SIGINT);
     sigaddset(&caught, SIGTERM);
-    if (other)
-        sigaddset(&caught, other);
     /* Under nohup, a hang-up is to change nothing. */
     struct sigaction hangup;
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)

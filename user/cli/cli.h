@@ -66,10 +66,10 @@ uint64_t cli_size_with_unit(const char *option, const char *text);
 void cli_refuse_terminal(void);
 
 /*
- * Returns a signalfd for those that ask us to end, and for `other` unless it is 0. A closed pipe or
- * a file's size limit becomes an error of writing.
+ * Returns a signalfd for those that ask us to end. A closed pipe or a file's size limit
+ * becomes an error of writing.
  */
-int cli_catch_endings(int other);
+int cli_catch_endings(void);
 
 /* Closes the stream that results went to, and reports any failure to write them. */
 int cli_close_output(FILE *out, const char *name);

@@ -135,7 +135,7 @@ int cli_daemon(int argc, char **argv)
     CLEANUP(command_line_deinit) struct command_line line = {0};
     parse(&line, argc, argv);
     signal(SIGCHLD, SIG_DFL);
-    AUTO_CLOSE int signals = line.daemon.quit_fd = cli_catch_endings(0);
+    AUTO_CLOSE int signals = line.daemon.quit_fd = cli_catch_endings();
 
     struct daemon *daemon = NULL;
     struct error error;

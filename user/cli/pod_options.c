@@ -64,7 +64,7 @@ static void wait_instead_of_failing(int status, void *unused __attribute__((unus
 {
     if (status == EXIT_DONE || !is_setting_up)
         return;
-    int endings = cli_catch_endings(0);
+    int endings = cli_catch_endings();
     log_notice(IDLE);
     struct pollfd ending = {.fd = endings, .events = POLLIN};
     while (poll(&ending, 1, -1) < 0)
