@@ -140,13 +140,15 @@ uint32_t places_location(struct places *places, uint64_t frame)
         return *known;
     const struct trace_frame *entry = &places->definitions->frames.items[frame];
     struct place_frame recorded = recorded_frame(places, (uint32_t)frame);
-    struct place_location location = {.kind = (enum trace_frame_kind)entry->kind,
-                                      .module = module_of(places, entry->module),
-                                      .function = entry->function,
-                                      .address = entry->function + entry->offset,
-                                      .first = (uint32_t)places->frames.count};
+    struct place_location location = {
+        .kind = (enum trace_frame_kind)entry->kind,
+        .module = module_of(places, entry->module),
+        .language = intern_defined(places, places->definitions->strings.items[entry->language]),
+        .function = entry->function,
+        .address = entry->function + entry->offset,
+        .first = (uint32_t)places->frames.count};
     uint64_t identity[] = {entry->kind,   location.module, recorded.label, entry->function,
-                           entry->offset, recorded.file,   recorded.line};
+                           entry->offset, recorded.file,   recorded.line,  location.language};
     uint64_t key = names_hash(identity, sizeof(identity));
     if (!map_get(&places->location_index, key))
         add_frames(places, entry, recorded);

@@ -31,6 +31,7 @@ struct place_frame {
 struct place_location {
     enum trace_frame_kind kind;
     uint32_t module;
+    size_t language;   /* as in docs/trace-format.md */
     uint64_t function; /* where its function starts, as in docs/trace-format.md */
     uint64_t address;  /* inside the running or calling instruction */
     uint32_t first;    /* in `frames`: the real function, then each one inlined into the last */

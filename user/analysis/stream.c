@@ -294,6 +294,10 @@ static bool take_record(struct stream *stream, struct stream_event *event)
             map_deinit(&stream->current_processes);
         }
         break;
+    case TRACE_MAPPING:
+        if (record->mapping.program)
+            stream_map_program(stream, &record->mapping);
+        break;
     case TRACE_EXEC:
         stream_exec_process(stream, &record->exec);
         break;

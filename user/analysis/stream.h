@@ -30,6 +30,7 @@ struct stream_process {
     uint64_t pid;
     size_t name;    /* the latest of its first thread; "" if unknown, as are the others */
     size_t command; /* of a process that existed before the recording, until its next exec */
+    size_t program; /* the last part of the path of the file that it now executes */
     size_t cgroup;
     size_t home[HOME_COUNT];
     uint32_t boot;  /* as in the catalog */

@@ -163,6 +163,7 @@ void stream_fork_process(struct stream *stream, const struct trace_fork *record)
     const struct stream_process *stay = &stream->processes.items[parent->stay];
     child->name = parent->name;
     child->command = parent->command;
+    child->program = parent->program;
     child->cgroup = stay->cgroup;
     memcpy(child->home, stay->home, sizeof(child->home));
     child->selected = stay->selected;
@@ -175,6 +176,17 @@ void stream_exec_process(struct stream *stream, const struct trace_exec *record)
         return;
     process->name = places_intern_raw(&stream->places, record->name);
     process->command = 0;
+    process->program = 0;
+}
+
+void stream_map_program(struct stream *stream, const struct trace_mapping *record)
+{
+    const struct trace_definitions *definitions = stream->places.definitions;
+    size_t name = definitions->modules.items[record->module].name;
+    size_t program = places_intern(&stream->places, trace_definitions_text(definitions, name));
+    struct stream_process *process = stream_process(stream, record->pid);
+    if (process && stream_is_news(stream, process))
+        process->program = program;
 }
 
 uint32_t stream_stay_during(const struct stream *stream, uint32_t process, struct stretch *time)

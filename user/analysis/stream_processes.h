@@ -21,6 +21,7 @@ bool stream_is_news(const struct stream *stream, struct stream_process *process)
 void stream_describe_process(struct stream *stream, const struct trace_process *record);
 void stream_fork_process(struct stream *stream, const struct trace_fork *record);
 void stream_exec_process(struct stream *stream, const struct trace_exec *record);
+void stream_map_program(struct stream *stream, const struct trace_mapping *record);
 
 /* The stay that a process was in at the start of `*time`. Cuts `*time` at the next move. */
 uint32_t stream_stay_during(const struct stream *stream, uint32_t process, struct stretch *time);

@@ -201,6 +201,18 @@ uint64_t binary_find_function(struct module *module, uint64_t address, bool *nam
     return start;
 }
 
+const char *binary_language(struct module *module, uint64_t address)
+{
+    struct binary *binary = module->binary;
+    if (!binary)
+        return "";
+    pthread_mutex_lock(&binary->names_lock);
+    const struct symbol *symbol = symbol_table_find(&binary->symbols, address);
+    const char *language = symbol ? symbol_language(&binary->symbols, symbol) : "";
+    pthread_mutex_unlock(&binary->names_lock);
+    return language;
+}
+
 bool binary_read_code(const struct module *module, uint64_t address, void *bytes, size_t size)
 {
     array_for_each(segment, &module->elf.code) {

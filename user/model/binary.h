@@ -67,4 +67,7 @@ const struct cfi *binary_cfi(struct module *module);
 uint64_t binary_find_function(struct module *module, uint64_t address, bool *named,
                               struct buffer *name);
 
+/* As symbol_language, for the code at that address. Call it after binary_find_function. */
+const char *binary_language(struct module *module, uint64_t address);
+
 bool binary_read_code(const struct module *module, uint64_t address, void *bytes, size_t size);

@@ -92,6 +92,12 @@ static size_t length_before_deleted(const char *path)
     return deleted ? length - strlen(DELETED) : length;
 }
 
+bool module_has_path(const struct module *module, const char *path)
+{
+    return strlen(module->path) == length_before_deleted(path) &&
+           strncmp(module->path, path, strlen(module->path)) == 0;
+}
+
 static struct module *create(const char *path, enum module_kind kind)
 {
     static atomic_uint_fast64_t serials;
@@ -267,8 +273,7 @@ static struct module *find_cached(struct module_cache *cache, const struct modul
     /* Btrfs subvolumes share a device and repeat inode numbers, so the path has to agree as well.
      */
     bool same = module->inode == mapping->inode && module->device == mapping->device &&
-                strlen(module->path) == length_before_deleted(mapping->path) &&
-                strncmp(module->path, mapping->path, strlen(module->path)) == 0;
+                module_has_path(module, mapping->path);
     if (same && (module->kind == MODULE_GENERATED || seems_untouched(module)))
         return module;
     module_release(module);

@@ -47,6 +47,7 @@ struct code_names {
     struct code_place (*describe)(struct code_names *names, uint64_t address, uint64_t time,
                                   struct buffer *name);
     void (*destroy)(struct code_names *names);
+    const char *language; /* as in a trace's frames; NULL if unknown */
 };
 
 struct module {
@@ -103,6 +104,8 @@ static inline int module_content(const struct module *module)
     return module->copy >= 0 ? module->copy : module->fd;
 }
 
+/* `path` is as /proc gives it, which marks a deleted file. */
+bool module_has_path(const struct module *module, const char *path);
 /* Whether the file's size and time are still those at its opening. */
 bool module_is_unchanged(const struct module *module);
 /* Stricter: whether its change time is, which nothing can set back. */

@@ -153,6 +153,7 @@ int process_map(struct process *process, const struct mapping *mapping, uint64_t
         bool same = is_same_code(old, &added);
         added.since = MAX(added.since, same ? old->since : time);
         added.sampled |= same && old->sampled;
+        added.is_program |= same && old->is_program;
         process->table.outdated |=
             old->sampled && (!same || added.start < old->start || added.end > old->end);
     }

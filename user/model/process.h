@@ -18,6 +18,7 @@ struct mapping {
     struct module *module; /* a reference */
     bool sampled;          /* so it belongs in the kernel's table */
     bool retried;          /* its file was looked for a second time */
+    bool is_program;       /* of the file that the process executed */
 };
 
 struct thread_name {
@@ -55,6 +56,7 @@ struct process {
     uint64_t exited_at;
     uint64_t refreshed_at;
     uint64_t unmapped_at; /* as in rs_process */
+    bool awaits_program;  /* it has made an exec, and has mapped no file since */
     bool may_have_moved_code;
     bool searched_for_runtimes; /* since it last mapped a file */
     uint64_t move_check_due;

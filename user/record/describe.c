@@ -35,7 +35,10 @@ struct trace_record describe_process(const struct process_facts *facts,
 
 struct trace_record describe_mapping(pid_t pid, const struct mapping *mapping)
 {
-    struct trace_mapping fields = {(uint64_t)pid, 0, mapping->start, mapping->end - mapping->start,
-                                   mapping->module->inode ? mapping->offset : 0};
+    struct trace_mapping fields = {.pid = (uint64_t)pid,
+                                   .start = mapping->start,
+                                   .size = mapping->end - mapping->start,
+                                   .offset = mapping->module->inode ? mapping->offset : 0,
+                                   .program = mapping->is_program};
     return (struct trace_record){.type = TRACE_MAPPING, .mapping = fields};
 }

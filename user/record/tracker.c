@@ -155,6 +155,7 @@ static void on_exec(struct tracker *tracker, const struct sideband_event *event)
     if (!process)
         return;
     start_image(tracker, process);
+    process->awaits_program = true;
     map_deinit(&process->threads);
     process->uncertain = map_put(&process->threads, (uint64_t)event->pid, true) != 0 ||
                          tracker->time < tracker->uncertain_until;
@@ -199,6 +200,9 @@ static struct process_facts *read_facts(const struct tracker *tracker,
         free(facts->cgroup);
         facts->cgroup = strdup(process->cgroup);
     }
+    if (facts && !process->uncertain && !runs_same_program(process, facts))
+        array_for_each(mapping, &facts->mappings)
+            mapping->is_program = false;
     return facts;
 }
 
@@ -234,6 +238,11 @@ static void on_mapping(struct tracker *tracker, struct process *process,
 {
     struct module *module = module_cache_settle(tracker->engine->modules, message->notice.module);
     struct mapping mapping = mapping_make(&message->notice.event.mapping, module);
+    /* The kernel maps a program before its interpreter. A lost notice could be the program's. */
+    if (process->awaits_program && message->notice.event.mapping.inode) {
+        mapping.is_program = !process->uncertain;
+        process->awaits_program = false;
+    }
     process->uncertain |= process_map(process, &mapping, tracker->time) == -ENOMEM;
     tell_mapping(tracker, process->recorded_by, process->pid, &mapping, SINK_DROPPABLE);
     process->may_have_moved_code |= mapping.module->kind == MODULE_ELF;

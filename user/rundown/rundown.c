@@ -1,6 +1,7 @@
 #include "rundown/rundown.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/cleanup.h"
@@ -60,6 +61,17 @@ int rundown_parse_mappings(struct module_cache *modules, pid_t tid, char *text,
     return 0;
 }
 
+static void mark_program(int procfs, pid_t tid, struct process_facts *facts)
+{
+    char link[32];
+    char path[PATH_MAX] = {0};
+    snprintf(link, sizeof(link), "%d/exe", tid);
+    if (readlinkat(procfs, link, path, sizeof(path) - 1) <= 0)
+        return;
+    array_for_each(mapping, &facts->mappings)
+        mapping->is_program = module_has_path(mapping->module, path);
+}
+
 static char *read_command(int procfs, pid_t tid, struct buffer *text)
 {
     procfs_load(procfs, tid, "cmdline", text);
@@ -107,6 +119,7 @@ static int read_facts(int procfs, struct module_cache *modules, struct process_f
     /* The main thread's exit has been and gone, so no notice will take it off the list. */
     if (status.state == 'Z' && facts->threads.count && facts->threads.items[0].tid == facts->pid)
         facts->threads.items[0] = facts->threads.items[--facts->threads.count];
+    mark_program(procfs, tid, facts);
     facts->command = read_command(procfs, tid, &text);
     facts->cgroup = rundown_read_cgroup(procfs, tid);
     return 0;

@@ -383,12 +383,14 @@ static void shadow_destroy(struct code_names *names)
     free(names);
 }
 
-struct module *agent_module(struct agent *agent, const struct module *real, uint64_t bias)
+struct module *agent_module(struct agent *agent, const struct module *real, uint64_t bias,
+                            const char *language)
 {
     struct shadow *shadow = malloc(sizeof(*shadow));
     if (!shadow)
         return NULL;
     agent->references++;
-    *shadow = (struct shadow){{shadow_identify, shadow_describe, shadow_destroy}, agent, bias};
+    *shadow =
+        (struct shadow){{shadow_identify, shadow_describe, shadow_destroy, language}, agent, bias};
     return module_create_named(real->path, &shadow->names);
 }

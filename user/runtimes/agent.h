@@ -66,4 +66,5 @@ void agent_touch(struct agent *agent);
 uint64_t agent_replacements(const struct agent *agent);
 
 /* A module that stands for `real` in this process, and takes its names from the agent. */
-struct module *agent_module(struct agent *agent, const struct module *real, uint64_t bias);
+struct module *agent_module(struct agent *agent, const struct module *real, uint64_t bias,
+                            const char *language);

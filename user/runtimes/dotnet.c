@@ -169,5 +169,6 @@ static enum visit_unwinding unwinding(const struct subject *subject, struct libr
 const struct runtime_kind dotnet_runtime = {.name = ".NET",
                                             .export = "g_dacTable",
                                             .check = check,
+                                            .language = "dotnet",
                                             .names = &names,
                                             .unwinding = unwinding};

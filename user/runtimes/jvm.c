@@ -252,6 +252,7 @@ static enum visit_unwinding unwinding(const struct subject *subject, struct libr
 const struct runtime_kind jvm_runtime = {.name = "JVM",
                                          .export = "gHotSpotVMStructs",
                                          .check = check,
+                                         .language = "jvm",
                                          .names = &names,
                                          .jitdump_names = &perf_files,
                                          .unwinding = unwinding};

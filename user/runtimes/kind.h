@@ -36,6 +36,7 @@ struct runtime_kind {
     int (*check)(const struct subject *subject, struct library library, struct error *problem);
 
     /* The rest is for those that generate code. */
+    const char *language; /* as in a trace's frames */
     const struct name_source *names;
     const struct name_source *jitdump_names; /* instead, if it writes one; NULL to ignore that */
     /*

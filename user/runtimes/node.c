@@ -96,5 +96,6 @@ static const struct name_source names = {.refresh = refresh,
 const struct runtime_kind node_runtime = {.name = "Node.js",
                                           .export = "node_module_register",
                                           .check = check,
+                                          .language = "v8js",
                                           .names = &names,
                                           .jitdump_names = &names};

@@ -113,7 +113,7 @@ static struct module *find_source(struct python_sources *sources, const char *pa
     struct source *source = malloc(sizeof(*source));
     if (!source)
         return NULL;
-    *source = (struct source){.names = {NULL, describe, destroy_source},
+    *source = (struct source){.names = {NULL, describe, destroy_source, "cpython"},
                               .commons = commons_hold(sources->commons),
                               .lock = PTHREAD_MUTEX_INITIALIZER};
     struct module *module = module_create_named(path, &source->names);

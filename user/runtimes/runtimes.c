@@ -377,7 +377,9 @@ struct module *visit_module(struct visit *visit, const struct mapping *mapping, 
     struct module *shadow = map_get_pointer(&guest->shadows, key);
     if (shadow)
         return shadow;
-    shadow = agent_module(guest->agent, mapping->module, mapping->bias);
+    const char *language =
+        guest->generator < RUNTIME_COUNT ? runtime_kinds[guest->generator]->language : NULL;
+    shadow = agent_module(guest->agent, mapping->module, mapping->bias, language);
     if (shadow && map_put_pointer(&guest->shadows, key, shadow) == 0)
         return shadow;
     module_release(shadow);

@@ -141,7 +141,8 @@ static struct trace_frame describe_by_runtime(struct interner *interner, const s
                                 .function = found.function,
                                 .offset = found.offset,
                                 .file = has_line ? string_id(interner, place->module->path) : 0,
-                                .line = has_line ? found.function + found.offset : 0};
+                                .line = has_line ? found.function + found.offset : 0,
+                                .language = string_id(interner, names->language ?: "")};
 }
 
 static struct trace_frame describe_user(struct interner *interner, const struct place *place,
@@ -153,10 +154,12 @@ static struct trace_frame describe_user(struct interner *interner, const struct 
     uint64_t start =
         place->module ? binary_find_function(place->module, place->address, &named, &interner->name)
                       : place->address;
+    const char *language = place->module ? binary_language(place->module, place->address) : "";
     return (struct trace_frame){.kind = TRACE_FRAME_NATIVE,
                                 .module = interner_module(interner, place->module),
                                 .function = start,
-                                .offset = place->address - start};
+                                .offset = place->address - start,
+                                .language = string_id(interner, language)};
 }
 
 static struct trace_frame describe_kernel(struct interner *interner, uint64_t address)

@@ -130,12 +130,22 @@ static bool is_cheap_cxx(const char *name)
     return root && has_few_parts(root, &parts);
 }
 
+static bool print_rust(const char *name, struct buffer *out)
+{
+    return name[0] == '_' && is_cheap_rust(name) && print(rust_demangle_callback, name, out);
+}
+
+bool demangle_is_rust(const char *name)
+{
+    CLEANUP(buffer_deinit) struct buffer unused = {0};
+    return print_rust(name, &unused);
+}
+
 void demangle_put(const char *name, struct buffer *out)
 {
     /* Rust first: its older names are also valid C++ ones. */
-    bool demangled =
-        name[0] == '_' && ((is_cheap_rust(name) && print(rust_demangle_callback, name, out)) ||
-                           (is_cheap_cxx(name) && print(cplus_demangle_v3_callback, name, out)));
+    bool demangled = print_rust(name, out) || (name[0] == '_' && is_cheap_cxx(name) &&
+                                               print(cplus_demangle_v3_callback, name, out));
     if (!demangled)
         buffer_put_text(out, name);
 }

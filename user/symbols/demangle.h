@@ -10,3 +10,4 @@
 
 /* Appends the name, with no parameter list; unchanged if it is not one that can be demangled. */
 void demangle_put(const char *name, struct buffer *out);
+bool demangle_is_rust(const char *name);

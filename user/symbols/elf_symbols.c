@@ -185,9 +185,12 @@ static int add_go_functions(struct symbol_table *table, const struct elf_file *f
     int status = 0;
     for (uint64_t i = 0; status == 0 && i < go.function_count; i++) {
         struct go_function function;
-        if (go_table_function(&go, i, &function))
-            status = symbol_table_add(table, function.start, function.size, SYMBOL_GLOBAL,
-                                      function.name, strnlen(function.name, GO_MAX_NAME));
+        if (!go_table_function(&go, i, &function))
+            continue;
+        table->go_start = table->go_end ? table->go_start : function.start;
+        table->go_end = function.start + function.size;
+        status = symbol_table_add(table, function.start, function.size, SYMBOL_GLOBAL,
+                                  function.name, strnlen(function.name, GO_MAX_NAME));
     }
     return status;
 }

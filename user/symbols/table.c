@@ -83,6 +83,13 @@ const struct symbol *symbol_table_find(const struct symbol_table *table, uint64_
     return NULL;
 }
 
+const char *symbol_language(const struct symbol_table *table, const struct symbol *symbol)
+{
+    if (symbol->start >= table->go_start && symbol->start < table->go_end)
+        return "go";
+    return demangle_is_rust(symbol_name(table, symbol)) ? "rust" : "";
+}
+
 void symbol_put_name(const struct symbol_table *table, const struct symbol *symbol,
                      struct buffer *out)
 {

@@ -23,6 +23,8 @@ struct symbol {
 struct symbol_table {
     ARRAY(struct symbol) symbols;
     struct buffer names;
+    uint64_t go_start; /* the addresses that Go's own table of functions covers */
+    uint64_t go_end;
     bool has_locals; /* no function lacks a symbol, so an unsized one really reaches the next */
 };
 
@@ -40,6 +42,9 @@ static inline const char *symbol_name(const struct symbol_table *table, const st
 {
     return (const char *)table->names.data + symbol->name;
 }
+
+/* "go" or "rust", or "" for any other. */
+const char *symbol_language(const struct symbol_table *table, const struct symbol *symbol);
 
 /* Appends the name as it is shown: C++ and Rust demangled, and `@plt` after a stub's. */
 void symbol_put_name(const struct symbol_table *table, const struct symbol *symbol,

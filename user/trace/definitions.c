@@ -95,7 +95,8 @@ int trace_definitions_apply(struct trace_definitions *definitions,
     case TRACE_FRAME:
         if (record->frame.module >= definitions->modules.count ||
             record->frame.name >= definitions->strings.count ||
-            record->frame.file >= definitions->strings.count)
+            record->frame.file >= definitions->strings.count ||
+            record->frame.language >= definitions->strings.count)
             return -EBADMSG;
         return array_push(&definitions->frames, record->frame);
     case TRACE_STACK:

@@ -96,6 +96,8 @@ static void mend_frame(const struct mend *mend, struct trace_frame *frame)
         frame->name = mend->stand_in[TRACE_STRING];
     if (!replace(mend, TRACE_STRING, &frame->file))
         frame->file = frame->line = 0;
+    if (!replace(mend, TRACE_STRING, &frame->language))
+        frame->language = 0;
 }
 
 static int mend_stack(struct mend *mend, struct trace_stack *stack)
@@ -120,8 +122,8 @@ int mend_record(struct mend *mend, struct trace_record *record)
         return mend_stack(mend, &record->stack);
     if (record->type == TRACE_FRAME)
         mend_frame(mend, &record->frame);
-    if (record->type == TRACE_MAPPING)
-        replace(mend, TRACE_MODULE, &record->mapping.module);
+    if (record->type == TRACE_MAPPING && !replace(mend, TRACE_MODULE, &record->mapping.module))
+        record->mapping.program = false;
     struct trace_references uses = trace_references_of(record);
     if (uses.kind)
         replace(mend, TRACE_STRING, uses.kind);

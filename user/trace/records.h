@@ -16,7 +16,7 @@
 #define TRACE_TYPES(T) \
     T( 1, 1, string,   STRING)   \
     T( 2, 1, module,   MODULE)   \
-    T( 3, 2, frame,    FRAME)    \
+    T( 3, 3, frame,    FRAME)    \
     T( 4, 1, stack,    STACK)    \
     T( 5, 4, start,    START)    \
     T( 6, 1, clock,    CLOCK)    \
@@ -25,7 +25,7 @@
     T( 9, 1, counters, COUNTERS) \
     T(10, 2, process,  PROCESS)  \
     T(11, 1, thread,   THREAD)   \
-    T(12, 1, mapping,  MAPPING)  \
+    T(12, 2, mapping,  MAPPING)  \
     T(13, 1, fork,     FORK)     \
     T(14, 1, exec,     EXEC)     \
     T(15, 1, exit,     EXIT)     \
@@ -55,7 +55,7 @@
 #define TRACE_MODULE_FIELDS(F, s)   F(s, TEXT, path) F(s, BYTES, build_id)
 #define TRACE_FRAME_FIELDS(F, s)    F(s, UINT, kind) F(s, UINT, module) F(s, UINT, name) \
                                     F(s, UINT, function) F(s, UINT, offset) \
-                                    F(s, UINT, file) F(s, UINT, line)
+                                    F(s, UINT, file) F(s, UINT, line) F(s, UINT, language)
 #define TRACE_STACK_FIELDS(F, s)    F(s, UINT, parent) F(s, UINTS, frames)
 #define TRACE_START_FIELDS(F, s)    F(s, TEXT, event) F(s, UINT, frequency) F(s, UINT, period) \
                                     F(s, TEXT, unwind) F(s, TEXT, target) F(s, TEXT, host) \
@@ -77,7 +77,7 @@
                                     F(s, TEXT, namespace) F(s, TEXT, node)
 #define TRACE_THREAD_FIELDS(F, s)   F(s, UINT, pid) F(s, UINT, tid) F(s, TEXT, name)
 #define TRACE_MAPPING_FIELDS(F, s)  F(s, UINT, pid) F(s, UINT, module) F(s, UINT, start) \
-                                    F(s, UINT, size) F(s, UINT, offset)
+                                    F(s, UINT, size) F(s, UINT, offset) F(s, FLAG, program)
 #define TRACE_FORK_FIELDS(F, s)     F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, parent) \
                                     F(s, UINT, parent_tid)
 #define TRACE_EXEC_FIELDS(F, s)     F(s, UINT, pid) F(s, TEXT, name)

@@ -126,7 +126,7 @@ static void a_refused_name_is_fetched_once_there_is_room(void **state)
     size_t charged = 0;
     commons_charge(own.commons, &charged, own.commons->limit);
     struct agent *agent = agent_create(own.commons, &own.subject, 0, &source, NULL, 0);
-    struct module *module = agent_module(agent, &(struct module){.path = "code"}, 0);
+    struct module *module = agent_module(agent, &(struct module){.path = "code"}, 0, NULL);
     CLEANUP(buffer_deinit) struct buffer name = {0};
     for (int turn = 0; !name.size && turn < PATIENCE_MS / 10; turn++) {
         agent_touch(agent);
