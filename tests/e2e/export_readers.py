@@ -1,8 +1,10 @@
 """Reads the exports with protoc and Google's protobuf library, and checks their references."""
+import functools
 import gzip
 import os
 import re
-from collections import defaultdict, namedtuple
+import tempfile
+from collections import Counter, defaultdict, namedtuple
 from pathlib import Path
 
 from google.protobuf import descriptor_pb2, message_factory
@@ -20,16 +22,21 @@ Event = namedtuple("Event", "name start end stack arguments")
 Sample = namedtuple("Sample", "time tid weight stack")
 
 
+@functools.cache
+def message_class(schema, name):
+    with tempfile.NamedTemporaryFile() as compiled:
+        run("protoc", f"-I{schema.parent}", schema, "-o", compiled.name)
+        files = descriptor_pb2.FileDescriptorSet.FromString(Path(compiled.name).read_bytes()).file
+    return message_factory.GetMessages(files)[name]
+
+
 def decode(schema, name, data):
     Path("message").write_bytes(data)
-    protoc = ["protoc", f"-I{schema.parent}", schema]
     with open("message", "rb") as source:
-        text = run(*protoc, f"--decode={name}", stdin=source)
+        text = run("protoc", f"-I{schema.parent}", schema, f"--decode={name}", stdin=source)
     assert "UTF-8" not in text.stderr
     assert not re.search(r"^ *\d+[: ]", text.stdout, re.M), "a field that the schema does not have"
-    run(*protoc, "-o", "schema")
-    files = descriptor_pb2.FileDescriptorSet.FromString(Path("schema").read_bytes()).file
-    return message_factory.GetMessages(files)[name].FromString(data)
+    return message_class(schema, name).FromString(data)
 
 
 def names(stack):
@@ -37,14 +44,21 @@ def names(stack):
 
 
 def by_id(messages):
-    table = {message.id: message for message in messages}
-    assert len(table) == len(messages) and 0 not in table
-    return table
+    """Parca takes a pprof table only if its ids are 1, 2, 3 and so on."""
+    assert [message.id for message in messages] == list(range(1, len(messages) + 1))
+    return {message.id: message for message in messages}
 
 
 class Profile:
     def total(self, kind, **labels):
         return sum(value for value, _ in self.stacks(kind, **labels))
+
+    def folded(self, kind, **labels):
+        """Each stack's value, by its names from the root."""
+        sums = Counter()
+        for value, stack in self.stacks(kind, **labels):
+            sums[";".join(names(stack))] += value
+        return +sums
 
 
 class Pprof(Profile):
@@ -63,6 +77,7 @@ class Pprof(Profile):
                 Frame(text[functions[line.function_id].name], location.address, *module,
                       text[functions[line.function_id].filename], line.line)
                 for line in reversed(location.line)]
+        assert {at for sample in self.profile.sample for at in sample.location_id} == {*self.frames}
 
     def stacks(self, kind, **labels):
         """Pairs of a value and frames from the root, for the samples with these labels."""
@@ -70,7 +85,7 @@ class Pprof(Profile):
         for sample in self.profile.sample:
             assert len(sample.value) == len(self.types)
             own = {self.text[each.key]: self.text[each.str] or each.num for each in sample.label}
-            assert len(own) == len(sample.label)
+            assert len(own) == len(sample.label) and "" not in own
             if labels.items() <= own.items():
                 stack = [frame for at in reversed(sample.location_id) for frame in self.frames[at]]
                 result.append((sample.value[column], stack))
@@ -83,14 +98,20 @@ class Otlp(Profile):
     def __init__(self, path):
         self.data = decode(OTLP_PROTO, "otlp.Data", Path(path).read_bytes())
         self.text, self.used = list(self.data.dictionary.string_table), defaultdict(set)
-        [group] = self.data.resource_profiles
-        self.resource = {pair.key: pair.value.string_value for pair in group.resource.attributes}
-        assert len(self.resource) == len(group.resource.attributes)
-        [scope] = group.scope_profiles
-        self.types = [self.type(profile.sample_type) for profile in scope.profiles]
-        self.profiles = {kind: profile for (kind, _), profile in zip(self.types, scope.profiles)}
-        for kind, profile in self.profiles.items():
-            self.type(profile.period_type), self.attributes(profile), self.stacks(kind)
+        # Each resource's attributes, and its profiles by their type's name.
+        self.groups = []
+        self.frame_types = {}
+        for group in self.data.resource_profiles:
+            resource = {pair.key: pair.value.string_value for pair in group.resource.attributes}
+            assert len(resource) == len(group.resource.attributes)
+            [scope] = group.scope_profiles
+            self.types = [self.type(profile.sample_type) for profile in scope.profiles]
+            self.groups.append((resource, dict(zip(dict(self.types), scope.profiles, strict=True))))
+            for profile in scope.profiles:
+                self.type(profile.period_type), self.attributes(profile)
+        self.resource, self.profiles = self.groups[0]
+        for kind in self.profiles:
+            self.stacks(kind)
         assert len(self.data.dictionary.ListFields()) == 7
         for field, entries in self.data.dictionary.ListFields():
             null, *_ = shown = list(map(str, entries))
@@ -120,14 +141,17 @@ class Otlp(Profile):
         assert kind == "kernel" or module[0] != "[kernel]"
         for line in reversed(location.lines):
             function = self.get("function", line.function_index)
+            self.frame_types[self.text[function.name_strindex]] = kind
             yield Frame(self.get("string", function.name_strindex), location.address, *module,
                         self.get("string", function.filename_strindex), line.line)
 
     def stacks(self, kind, **labels):
         result = []
-        for sample in self.profiles[kind].samples:
-            [value] = sample.values
-            if labels.items() <= self.attributes(sample).items():
+        for resource, sample in ((resource, sample) for resource, profiles in self.groups
+                                 for sample in profiles[kind].samples):
+            [value], own = sample.values, self.attributes(sample)
+            assert not own.keys() & resource.keys()
+            if labels.items() <= {**resource, **own}.items():
                 locations = self.get("stack", sample.stack_index).location_indices
                 result.append((value, [frame for at in reversed(locations)
                                        for frame in self.frames(self.get("location", at))]))

@@ -19,6 +19,7 @@ from harness import PATIENCE, run, wait_until
 TOKEN = "s3cret:with-a-colon"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 SILENCE = "silence"
+SENT = "ringside_push_sent_total"
 
 Answer = namedtuple("Answer", "status headers body")
 Push = namedtuple("Push", "path query headers body time status")
@@ -92,6 +93,22 @@ class Server(Daemon):
         self.wait_for(name, lambda each: len(each["streams"]) == count, f"{count} streams")
 
 
+def pusher(url, worker, *options, every="1s"):
+    server = Server("--push", url, "--push-every", every, "-p", worker.pid, "-o", "main.trace",
+                    *options)
+    server.wait_for_streams(1)
+    return server
+
+
+def dropped(reason):
+    return f'ringside_push_dropped_total{{reason="{reason}"}}'
+
+
+def final_counts(server):
+    line = re.search(r"(\d+) sent, (\d+) retried, (\d+) dropped in all", server.log.read_text())
+    return tuple(map(int, line.groups()))
+
+
 def make_certificate(name, subject="IP:127.0.0.1"):
     run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1",
         "-nodes", "-days", "1", "-subj", f"/CN={name}", "-addext", f"subjectAltName={subject}",
@@ -102,7 +119,7 @@ def make_certificate(name, subject="IP:127.0.0.1"):
 class Store:
     """
     Answers with each of `script` in turn, and then with `then`. An answer is SILENCE, a status,
-    a status with headers and a body, or a function of the request's body that gives one of those.
+    or a status with headers and a body.
     """
 
     def __init__(self, *script, then=200, certificate=None):
@@ -119,6 +136,7 @@ class Store:
                 pass
 
         self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server.socket.listen(128)
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(f"{certificate}.pem", f"{certificate}.key")
@@ -133,14 +151,16 @@ class Store:
         self.server.shutdown()
         self.server.server_close()
 
+    def answer(self, path, query, body):
+        return self.script.pop(0) if self.script else self.then
+
     def _serve(self, request):
         body = request.rfile.read(int(request.headers["Content-Length"]))
-        answer = self.script.pop(0) if self.script else self.then
-        answer = answer(body) if callable(answer) else answer
-        status, headers, text = answer if isinstance(answer, tuple) else (answer, {}, b"")
         url = urlsplit(request.path)
-        self.pushes.append(Push(url.path, dict(parse_qsl(url.query)), request.headers, body,
-                                time.monotonic(), status))
+        query = dict(parse_qsl(url.query))
+        answer = self.answer(url.path, query, body)
+        status, headers, text = answer if isinstance(answer, tuple) else (answer, {}, b"")
+        self.pushes.append(Push(url.path, query, request.headers, body, time.monotonic(), status))
         if status == SILENCE:
             request.rfile.read()
             request.close_connection = True

@@ -11,23 +11,12 @@ import pytest
 
 from export_readers import Otlp
 from harness import Worker, cc, program, wait_until
-from services import SILENCE, Server, Store, make_certificate, read_pprof, samples_in
+from services import (SENT, SILENCE, Server, Store, dropped, final_counts, make_certificate, pusher,
+                      read_pprof, samples_in)
 from traces import ENOUGH, Trace
 
-SENT = "ringside_push_sent_total"
 RETRIED = "ringside_push_retried_total"
 WORK = "main", "work", "crunch"
-
-
-def dropped(reason):
-    return f'ringside_push_dropped_total{{reason="{reason}"}}'
-
-
-def pusher(url, worker, *options, every="1s"):
-    server = Server("--push", url, "--push-every", every, "-p", worker.pid, "-o", "main.trace",
-                    *options)
-    server.wait_for_streams(1)
-    return server
 
 
 def read_push(push):
@@ -47,11 +36,6 @@ def recorded(function="crunch", path="main.trace"):
     samples = Trace(path).check().within(function)
     assert len(samples) >= ENOUGH
     return sum(sample["weight"] for sample in samples)
-
-
-def final_counts(server):
-    line = re.search(r"(\d+) sent, (\d+) retried, (\d+) dropped in all", server.log.read_text())
-    return tuple(map(int, line.groups()))
 
 
 def test_pyroscope_gets_every_sample_once_and_the_last_on_sigterm():
@@ -76,7 +60,7 @@ def test_pyroscope_gets_every_sample_once_and_the_last_on_sigterm():
     assert last.headers["Authorization"] == "Bearer new-token"
     for push in store.pushes:
         assert push.path == "/prefix/ingest" and push.headers["X-Scope-OrgID"] == "blue"
-        assert push.query["name"] == "web_shop{k8s_zone=a&b _c_}"
+        assert push.query["name"] == f"web_shop{{k8s_zone=a&b _c_,host={socket.gethostname()}}}"
         assert (push.query["format"], push.query["key"]) == ("pprof", "1")
         profile = read_push(push)
         assert profile.types == [("samples", "count"), ("cpu", "nanoseconds")]
@@ -88,11 +72,11 @@ def test_pyroscope_gets_every_sample_once_and_the_last_on_sigterm():
 def test_pyroscope_gets_waits_apart_and_no_dash_in_a_type():
     worker = Worker(program())
     with Store() as store, pusher(f" {store.url.upper()}/ingest\r", worker, "--off-cpu",
-                                  "--label=a=b, c=d\r", every="1h"):
+                                  "--label=a=b, host=d\r", every="1h"):
         worker.burn(200)
         time.sleep(0.1)
     assert [push.path for push in store.pushes] == ["/ingest"] * 2
-    assert store.pushes[0].query["name"] == "ringside{a=b,c=d}"
+    assert store.pushes[0].query["name"] == "app{a=b,host=d}"
     cpu, waits = map(read_push, store.pushes)
     assert cpu.types == [("samples", "count"), ("cpu", "nanoseconds")]
     assert waits.types == [("off_cpu", "nanoseconds")]
@@ -112,9 +96,10 @@ def test_otlp_and_what_it_may_not_try_again():
     assert (metrics[RETRIED], metrics[dropped("refused")]) == (1, 2)
     assert "answered 200: too ugly" in server.log.read_text()
     bodies = [push.body for push in store.pushes]
-    assert bodies[0] == bodies[1] and len(set(bodies)) == len(bodies) - 1
+    assert bodies.count(bodies[0]) == 2 and len(set(bodies)) == len(bodies) - 1
     profiles = [read_push(push) for push in store.pushes[1:]]
-    assert sum(samples_in(profile, *WORK, kind="cpu") for profile in profiles) == recorded()
+    assert sum(samples_in(profile, *WORK) * profile.profiles["samples"].period
+               for profile in profiles) == recorded()
     assert {"service.name": "web", "k8s.zone": "a"}.items() <= profiles[0].resource.items()
     for push in store.pushes:
         assert push.path == "/v1development/profiles" and "Authorization" not in push.headers
@@ -150,28 +135,24 @@ def test_a_full_queue_drops_the_oldest_and_a_long_retry_after_holds_up_no_exit()
     assert Trace("main.trace").check().info["lost"] == 0
 
 
-@pytest.mark.parametrize("kind, refusal", [
-    ("otlp", 413),
-    ("pyroscope", (400, {}, b"exceeds the size limit (max_profile_size_byte, ...)"))])
-def test_size_limits(kind, refusal):
-    def answer(body):
-        return refusal if len(gzip.decompress(body)) > 12000 else 200
+def test_413_has_a_profile_cut_up():
+    class Small(Store):
+        def answer(self, path, query, body):
+            return 413 if len(gzip.decompress(body)) > 12000 else 200
 
     worker = Worker(cc("app", "main.c", "tangle.c"))
-    with Store(then=answer) as store, pusher(store.url, worker, "--push-format", kind, "-F", "5000",
-                                             "--push-max-size=32K", every="1h") as server:
+    with Small() as store, pusher(store.url, worker, "-F", "5000", "--push-max-size=32K",
+                                  every="1h") as server:
         worker.burn(300)
     sizes = [len(gzip.decompress(push.body)) for push in store.pushes]
-    assert 32768 >= sizes[0] > 12000 >= sizes[-1] > 3000
-    profile = read_push(store.pushes[-1])
-    assert all(samples_in(profile, frame, kind="cpu") for frame in ("crunch", "[truncated]"))
-    assert profile.total("cpu") == sum(sample["weight"] for sample in Trace("main.trace").samples)
-    assert final_counts(server) == (1, len(sizes) - 1, 0)
+    assert 32768 >= sizes[0] > 12000 and pushed(store, "crunch") == recorded()
+    assert final_counts(server)[::2] == (len(store.taken), 0)
 
 
 @pytest.mark.services
 @pytest.mark.parametrize("answer, options, complaint", [
-    (413, [], r"\(too-large\): it cannot be made to fit"),
+    (413, [], r"\(too-large\): the server answered 413"),
+    (200, ["--push-max-size=100B"], r"\(too-large\): it cannot be made to fit"),
     (200, ["--push-queue=1K"], r"\(too-large\): .* raise --push-queue"),
     ((401, {}, b"who\x1b\xff?\n"), [], r"\(refused\): .* 401: who\\x1b\\xff\?; check --push-cred"),
     ((307, {"Location": "/elsewhere"}, b""), [], r"\(refused\): .* 307; check --push "),

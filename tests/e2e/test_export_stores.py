@@ -3,13 +3,15 @@ import json
 import random
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from google.protobuf import json_format
 
 import export_cases as cases
 from export_readers import Otlp, Pprof, names
-from harness import BUILD, cc, need, ringside, run
+from harness import BUILD, Worker, cc, need, program, ringside, run, spawn
+from services import samples_in
 from traces import record
 from written import MS, Written, folded, tables
 
@@ -40,8 +42,11 @@ def by_stack(profile, kind="cpu", **labels):
 def test_otlp_equals_report():
     cases.server()
     otlp = export("otlp", "--measure=wall")
-    assert otlp.types == [(kind, "nanoseconds") for kind in ("wall", "cpu", "off_cpu")]
-    for kind, _ in otlp.types:
+    assert otlp.types == [(kind, "nanoseconds") for kind in ("wall", "cpu", "off_cpu")] + [
+        ("samples", "count")]
+    assert otlp.total("samples") == 1000 and otlp.profiles["samples"].period == MS
+    assert not otlp.profiles["off_cpu"].HasField("period_type")
+    for kind, _ in otlp.types[:3]:
         cases.expect_as_reported([(value, names(stack)) for value, stack in otlp.stacks(kind)],
                                  f"--measure={kind.replace('_', '-')}")
     worker = {"process.pid": 10, "thread.id": 11, "thread.name": "worker",
@@ -62,6 +67,54 @@ def test_otlp_of_a_real_program_has_lines():
     _, stack = max(otlp.stacks("cpu"))
     assert stack[-1].name == "mix" and stack[-1].file.endswith("inlined.c") and stack[-1].line
     assert stack[-1].address == stack[-2].address
+
+
+def test_otlp_counts_samples_in_a_unit_that_keeps_the_time_exact():
+    Written().sample("main;a", 3, weight=6 * MS).sample("main;b", 2, weight=4 * MS).save()
+    otlp = export("otlp")
+    assert otlp.profiles["samples"].period == 2 * MS
+    assert otlp.folded("samples") == {"main;a": 9, "main;b": 4}
+
+
+def test_otlp_has_a_resource_for_each_container():
+    cases.pods()
+    otlp = export("otlp")
+    assert [(each["container.id"][:2], each.get("service.name"), each["host.name"])
+            for each, _ in otlp.groups] == [("a1", "shop/redis", "node-1"),
+                                            ("b2", "shop/proxy", "node-1"),
+                                            ("d4", "test/proxy", "node-1"), ("c3", None, "node-1")]
+    docker = {"process.linux.cgroup": f"0::/docker/{'c3' * 32}", "service.name": "app"}
+    assert by_stack(otlp, **docker) == {"main;build": 4}
+
+
+def test_otlp_names_the_kernels_own_threads_as_one_service():
+    Written().thread(7, 7, "kworker/0:1").sample("ret_from_fork_[k];work_[k]", 2, tid=7) \
+        .sample("main;write_[k]").save()
+    assert by_stack(export("otlp"), **{"service.name": "kernel"}) == {"ret_from_fork;work": 2}
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_otlp_names_a_process_after_the_file_that_it_executes(attached):
+    Path("link").symlink_to(program(output="a-program-with-a-long-name"))
+    if attached:
+        worker = Worker("./link")
+        Path("a-program-with-a-long-name").unlink()
+        worker.begin(60000)
+        ringside("record", "-p", worker.pid, "-d", "0.5")
+    else:
+        record("sh", "-c", "exec ./link 100")
+    otlp = export("otlp")
+    own = {"process.executable.name": "a-program-with-a-long-name", "thread.name": "link"}
+    assert samples_in(otlp, "crunch", **own) == samples_in(otlp, "crunch") > 0
+
+
+@pytest.mark.parametrize("mangling", [[], ["-Csymbol-mangling-version=v0"]])
+def test_otlp_tells_rust_from_other_native_code(mangling):
+    Path("spin.rs").write_text("fn spin() { loop {} } fn main() { spin() }")
+    run("rustc", *mangling, "spin.rs")
+    ringside("record", "-p", spawn("./spin").pid, "-d", "0.2")
+    types = export("otlp").frame_types
+    assert (types["spin::spin"], types["_start"]) == ("rust", "native")
 
 
 def test_otlp_keeps_hostile_names():

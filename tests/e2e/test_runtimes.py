@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from export_readers import Otlp
 from harness import ringside, state_of, wait_until
 from runtimes import (NOBODY, Service, busiest_thread, command_of, dotnet, expect_share, go, java,
                       node, python, stacks_of)
@@ -26,6 +27,8 @@ OTHERS = {
     **{name: partial(python, name) for name in ["python-3.12", "python-3.13", "python-3.14"]},
     **{name: partial(dotnet, name) for name in ["dotnet-8", "dotnet-9", "dotnet-10"]},
 }
+FRAME_TYPES = {"./chain": "go", "python": "cpython", "node": "v8js", "java": "jvm",
+               "dotnet": "dotnet"}
 
 
 @pytest.fixture(params=[*DEBIAN, *(pytest.param(name, marks=slow) for name in OTHERS)])
@@ -47,6 +50,12 @@ def test_chain_of_a_running_service(language, confined):
     expect_share(work_of(language, trace), f"{language.outer};{language.work}")
     assert service.warnings == ""
     assert ringside("doctor", "-p", service.pid).stdout.count("\nlimited  process") == 0
+
+    ringside("export", "-o", "out.otlp", trace.path)
+    types = Otlp("out.otlp").frame_types
+    [kind] = [kind for word, kind in FRAME_TYPES.items() if word in language.command[0]]
+    assert {types[name] for name in types if re.search(r"\bcrunch\b", name, re.I)} == {kind}
+    assert types.get("__libc_start_main", "native") == "native"
 
 
 @slow

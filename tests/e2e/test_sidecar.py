@@ -132,11 +132,16 @@ class Sidecar:
 
 
 @pytest.fixture
-def pod(image, folder):
-    cgroups = find_hierarchy("v2") / folder.name
-    yield Pod(image, cgroups)
+def pod(image, cgroups):
+    return Pod(image, cgroups)
+
+
+@pytest.fixture
+def cgroups(folder):
+    root = find_hierarchy("v2") / folder.name
+    yield root
     end_processes()
-    for path, _, _ in os.walk(cgroups, topdown=False):
+    for path, _, _ in os.walk(root, topdown=False):
         # cgroup.procs is empty sooner, while the last threads are still on their way out.
         wait_until(lambda: "populated 0" in Path(path, "cgroup.events").read_text(),
                    "the pod to end")
@@ -184,9 +189,9 @@ def test_records_its_own_pod_through_a_restart_until_it_is_terminated(pod, store
         assert (described[pid]["container"], described[pid]["container_name"]) == (container, "app")
     assert {(each["pod"], each["namespace"], each["node"])
             for each in trace.of_type("process")} == {tuple(FIELDS.values())}
-    [push] = store.pushes
-    assert samples_in(read_pprof(push.body), "later", container_id=second, container="app",
-                      pod="shop-1") == len(trace.within("later"))
+    assert sum(samples_in(read_pprof(push.body), "later", container_id=second, container="app",
+                          pod="shop-1") for push in store.pushes
+               if push.query["name"] == "retail/app{host=node-7}") == len(trace.within("later"))
 
 
 def without(*names):

@@ -77,6 +77,23 @@ uint32_t places_path(struct places *places, uint64_t stack);
 /* Fills `locations`, which has room for TRACE_MAX_DEPTH, root first. Returns how many. */
 size_t places_stack(struct places *places, uint64_t stack, uint32_t *locations);
 
+/* How many locations a path has. */
+static inline size_t places_depth(const struct places *places, uint32_t path)
+{
+    size_t depth = 0;
+    for (; path; path = places->paths.items[path].parent)
+        depth++;
+    return depth;
+}
+
+/* The outermost location of a path. */
+static inline const struct place_location *places_root(const struct places *places, uint32_t path)
+{
+    while (places->paths.items[path].parent)
+        path = places->paths.items[path].parent;
+    return &places->locations.items[places->paths.items[path].location];
+}
+
 /* For what is made of the places. Returns false, and fails them, if that is too much. */
 static inline bool places_spend(struct places *places, enum allowance_meter meter, uint64_t amount)
 {

@@ -280,6 +280,14 @@ void text_put_escaped(struct buffer *out, const void *text, size_t size)
         buffer_put(out, bytes + clean, size - clean);
 }
 
+size_t text_cut_length(const char *text, size_t limit)
+{
+    size_t length = strnlen(text, limit);
+    while (length && (text[length] & 0xc0) == 0x80)
+        length--;
+    return length;
+}
+
 void text_put_code_point(struct buffer *out, uint32_t point)
 {
     static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};

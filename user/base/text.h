@@ -41,6 +41,8 @@ struct short_text text_count(uint64_t count); /* "12,345" */
 
 /* Appends valid UTF-8: control characters and stray bytes become \xNN. */
 void text_put_escaped(struct buffer *out, const void *text, size_t size);
+/* The length of as much of a UTF-8 text as fits in `limit` bytes, with no part of a character. */
+size_t text_cut_length(const char *text, size_t limit);
 /* Appends a character as UTF-8; U+FFFD if there is none of that number. */
 void text_put_code_point(struct buffer *out, uint32_t point);
 void text_put_hex(struct buffer *out, const void *data, size_t size);

@@ -9,6 +9,7 @@
 #include "cli/export.h"
 #include "cli/variables.h"
 #include "daemon/push_formats.h"
+#include "export/store_limits.h"
 
 #define MAX_LABEL_SIZE 1024
 /* Each is on top of the budget. */
@@ -53,14 +54,6 @@ static bool is_key(const char *text, size_t length)
     return isalpha((unsigned char)text[0]);
 }
 
-/* Pyroscope has no '.' in a key, so there these would be one. */
-static bool is_same_key(const char *left, const char *right)
-{
-    while (*left && *right && (*left == *right || (ispunct(*left) && ispunct(*right))))
-        left++, right++;
-    return !*left && !*right;
-}
-
 /* A later one replaces an earlier one, and an empty value removes it. */
 static void add_label(struct daemon_services *services, const char *text)
 {
@@ -75,7 +68,7 @@ static void add_label(struct daemon_services *services, const char *text)
     key[length] = 0;
     size_t *count = &services->service.label_count;
     for (size_t i = 0; i < *count; i++) {
-        if (is_same_key(services->labels[i].key, key)) {
+        if (export_is_same_key(services->labels[i].key, key)) {
             free((char *)services->labels[i].key);
             services->labels[i] = services->labels[--*count];
         }
@@ -217,9 +210,9 @@ static const struct argp_option option_list[] = {
     {"push-queue", OPTION_PUSH_QUEUE, "SIZE", 0,
      "Memory for profiles that wait (a sixteenth of the budget)", 0},
     {"push-max-size", OPTION_PUSH_MAX_SIZE, "SIZE", 0,
-     "The store's limit on a profile, uncompressed (4M)", 0},
+     "The store's limit on a profile, uncompressed (2M)", 0},
     {"label", OPTION_LABEL, "LABELS", 0,
-     "KEY=VALUE[,...] for pushed and served profiles; service_name names the service", 0},
+     "KEY=VALUE[,...] for pushed and served profiles; service_name makes them one service", 0},
     {"arguments", OPTION_ARGUMENTS, NULL, 0, EXPORT_ARGUMENTS_HELP, 0},
     {0},
 };
@@ -250,7 +243,7 @@ int daemon_services_start(struct daemon_services *services, const struct daemon_
     push->every = push->every ? push->every : 15 * NS_PER_SECOND;
     push->timeout = push->timeout ? push->timeout : 10 * NS_PER_SECOND;
     push->queue_size = push->queue_size ? push->queue_size : daemon->engine.memory / QUEUE_SHARE;
-    push->max_size = push->max_size ? push->max_size : 4 * MIB;
+    push->max_size = push->max_size ? push->max_size : STORE_MAX_SIZE;
     int status = push->url ? push_create(push, &services->push, error) : 0;
     if (status || !services->listens)
         return status;

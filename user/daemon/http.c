@@ -194,6 +194,12 @@ static void begin_status(struct http_connection *connection, const struct http_r
         refuse(connection, 503, "failed: cannot start a thread");
 }
 
+static bool is_from_alloy(struct evhttp_request *request)
+{
+    const char *agent = evhttp_find_header(evhttp_request_get_input_headers(request), "User-Agent");
+    return agent && strncmp(agent, "Alloy", strlen("Alloy")) == 0;
+}
+
 static void begin_work(struct http_connection *connection, struct place *place)
 {
     struct http *http = server_of(connection);
@@ -204,6 +210,7 @@ static void begin_work(struct http_connection *connection, struct place *place)
                             .line = SERVICE_LINE_INIT};
     connection->place = place;
     read_query(connection->request, &place->question.query);
+    place->question.is_from_alloy = is_from_alloy(connection->request);
     if (thread_start(&place->task.thread, "http-work", run_work, place))
         refuse(connection, 503, "failed: cannot start a thread");
 }

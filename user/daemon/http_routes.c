@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "control/client.h"
 #include "daemon/metrics.h"
+#include "export/store_limits.h"
 #include "os/procfs.h"
 
 #define MAX_SECONDS 600
@@ -17,6 +18,7 @@
 #define PPROF_SECONDS 30
 #define PAGE_SECONDS 10
 #define MAX_LISTED 500
+#define SCRAPERS_LABELS_SIZE (STORE_MAX_LABELS * STORE_MAX_LABEL_VALUE)
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 #define HTML "text/html; charset=utf-8"
@@ -142,7 +144,8 @@ static int open_trace(struct http_question *question, uint64_t seconds, enum mea
     return service_line_open(question->line, question->service, request, error);
 }
 
-static void answer_export(struct http_question *question, const char *format, uint64_t seconds,
+static void answer_export(struct http_question *question, const char *format,
+                          struct export_options options, uint64_t seconds,
                           struct http_answer *answer)
 {
     struct error error;
@@ -153,26 +156,31 @@ static void answer_export(struct http_question *question, const char *format, ui
     }
     const char *thread = parameter(question, "thread");
     struct service_export export = {
-        .format = format,
         .filter = {.pids = pids, .threads.names = {.items = &thread, .count = thread != NULL}},
-        .options = {.labels = question->service->labels,
-                    .label_count = question->service->label_count}};
+        .options = options};
     if (read_measure(question, &export.measure, &error) ||
         open_trace(question, seconds, export.measure, &error) ||
-        service_export(question->service, question->line->fd, &export, &answer->body, &error))
+        service_export(question->service, question->line->fd, format, &export, &answer->body,
+                       &error))
         say_error(answer, &error);
 }
 
 static void answer_pprof(struct http_question *question, struct http_answer *answer)
 {
     *answer = (struct http_answer){.code = 200, .type = BINARY, .file_name = "profile.pb.gz"};
-    answer_export(question, "pprof", PPROF_SECONDS, answer);
+    struct export_options options = {.audience = EXPORT_SERVED};
+    if (question->is_from_alloy)
+        options = (struct export_options){.audience = EXPORT_SCRAPED,
+                                          .max_depth = STORE_MAX_DEPTH,
+                                          .max_samples = STORE_MAX_SAMPLES,
+                                          .max_size = STORE_MAX_SIZE - SCRAPERS_LABELS_SIZE};
+    answer_export(question, "pprof", options, PPROF_SECONDS, answer);
 }
 
 static void answer_flamegraph(struct http_question *question, struct http_answer *answer)
 {
     *answer = (struct http_answer){.code = 200, .type = HTML};
-    answer_export(question, "html", 0, answer);
+    answer_export(question, "html", (struct export_options){0}, 0, answer);
 }
 
 static void answer_trace(struct http_question *question, struct http_answer *answer)
@@ -305,6 +313,15 @@ static void answer_index(struct http_question *question __attribute__((unused)),
         "<code>recording=NAME</code> picks one of several.\n");
 }
 
+/* Alloy logs the answer, and so tells its user what to change. */
+static void answer_other_pprof(struct http_question *question __attribute__((unused)),
+                               struct http_answer *answer)
+{
+    http_say(answer, 404,
+             "bad-request: of Go's routes there is only /debug/pprof/profile; turn off the "
+             "scraper's memory, block, goroutine and mutex profiles");
+}
+
 #define PARAMETERS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define OF_A_TRACE "seconds", "last", "recording"
 #define OF_AN_EXPORT OF_A_TRACE, "measure", "pid", "thread"
@@ -314,6 +331,10 @@ static void answer_index(struct http_question *question __attribute__((unused)),
 static const struct http_route routes[] = {
     {"/", HTTP_KIND_PAGE, answer_index, NULL},
     {"/debug/pprof/profile", HTTP_KIND_WORK, answer_pprof, PARAMETERS(OF_AN_EXPORT, OF_GO)},
+    {"/debug/pprof/allocs", HTTP_KIND_PAGE, answer_other_pprof, PARAMETERS("seconds", OF_GO)},
+    {"/debug/pprof/block", HTTP_KIND_PAGE, answer_other_pprof, PARAMETERS("seconds", OF_GO)},
+    {"/debug/pprof/goroutine", HTTP_KIND_PAGE, answer_other_pprof, PARAMETERS("seconds", OF_GO)},
+    {"/debug/pprof/mutex", HTTP_KIND_PAGE, answer_other_pprof, PARAMETERS("seconds", OF_GO)},
     {"/flamegraph", HTTP_KIND_WORK, answer_flamegraph, PARAMETERS(OF_AN_EXPORT)},
     {"/trace", HTTP_KIND_WORK, answer_trace, PARAMETERS(OF_A_TRACE)},
     {"/snapshot", HTTP_KIND_WORK, answer_snapshot, PARAMETERS("pid", "format")},

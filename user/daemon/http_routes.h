@@ -14,9 +14,10 @@ enum http_kind {
 struct http_question {
     const struct service *service;
     struct evkeyvalq query;
-    struct service_line *line; /* for work */
-    const json_t *status;      /* these two are for status routes */
-    struct push *push;         /* may be NULL */
+    struct service_line *line; /* for work, as is `is_from_alloy` */
+    bool is_from_alloy;   /* which hands a profile to Pyroscope as it is, so it has to fit there */
+    const json_t *status; /* these two are for status routes */
+    struct push *push;    /* may be NULL */
 };
 
 struct http_answer {

@@ -30,6 +30,8 @@ enum push_drop {
     PUSH_DROP_QUEUE_FULL,
     PUSH_DROP_REFUSED,
     PUSH_DROP_TOO_LARGE,
+    PUSH_DROP_TOO_OLD,
+    PUSH_DROP_RATE_LIMITED,
     PUSH_DROP_FAILED, /* to be read or converted */
     PUSH_DROP_EXITING,
     PUSH_DROP_COUNT,
@@ -49,7 +51,7 @@ struct push_counts {
 struct push;
 
 int push_create(const struct push_options *options, struct push **result, struct error *error);
-/* Call once the daemon has closed its streams. What is left has five seconds to be sent. */
+/* Call once the daemon has closed its streams. What is left then has a few seconds. */
 void push_stop(struct push *push);
 /* Stops it if need be, waits for that, and logs the counts. */
 void push_destroy(struct push *push);

@@ -11,27 +11,43 @@
 
 #define MAX_RETRY_AFTER 3600
 #define POLL_MS 200
+/* Pyroscope quotes all of a profile's labels before it says what is wrong. */
+#define MAX_ANSWER_SIZE (128 * KIB)
 
 /* clang-format off */
 #define FUNCTIONS(F) \
     F(global_init) F(global_cleanup) F(easy_init) F(easy_cleanup) F(easy_reset) F(easy_setopt) \
     F(easy_getinfo) F(easy_strerror) F(multi_init) F(multi_cleanup) F(multi_add_handle) \
     F(multi_remove_handle) F(multi_perform) F(multi_poll) F(multi_info_read) F(slist_append) \
-    F(slist_free_all)
+    F(slist_free_all) F(multi_setopt)
 /* clang-format on */
 #define DECLARE(name) __typeof__(curl_##name) *(name);
 #define LOAD(name) complete &= (curl->name = dlsym(library, "curl_" #name)) != NULL;
-#define SET(option, value) (refused |= curl->easy_setopt(curl->easy, CURLOPT_##option, value) != 0)
+#define SET(option, value) \
+    (refused |= curl->easy_setopt(transfer->easy, CURLOPT_##option, value) != 0)
+
+struct transfer {
+    CURL *easy; /* NULL until it is first needed */
+    struct curl_slist *headers;
+    CURLcode result;
+    char reason[CURL_ERROR_SIZE];
+};
 
 struct push_curl {
     FUNCTIONS(DECLARE)
     const struct push_options *options;
     const _Atomic uint64_t *give_up;
-    CURL *easy;
-    CURLM *multi; /* keeps the connection from one request to the next */
-    struct curl_slist *headers;
-    char reason[CURL_ERROR_SIZE];
+    CURLM *multi; /* keeps the connections from one request to the next */
+    struct transfer transfers[PUSH_MAX_AT_ONCE];
 };
+
+void push_exchange_deinit(struct push_exchange *exchange)
+{
+    buffer_deinit(&exchange->url);
+    buffer_deinit(&exchange->body);
+    buffer_deinit(&exchange->answer);
+    *exchange = (struct push_exchange){0};
+}
 
 static int load(struct push_curl *curl, struct error *error)
 {
@@ -58,12 +74,12 @@ int push_curl_create(const struct push_options *options, const _Atomic uint64_t 
         return status;
     curl->options = options;
     curl->give_up = give_up;
-    curl->easy = curl->easy_init();
     curl->multi = curl->multi_init();
-    if (!curl->easy || !curl->multi) {
+    if (!curl->multi) {
         push_curl_destroy(TAKE(curl));
         return error_system(error, -ENOMEM, "start libcurl");
     }
+    curl->multi_setopt(curl->multi, CURLMOPT_MAXCONNECTS, (long)PUSH_MAX_AT_ONCE);
     *result = TAKE(curl);
     return 0;
 }
@@ -72,120 +88,132 @@ void push_curl_destroy(struct push_curl *curl)
 {
     if (!curl)
         return;
-    curl->easy_cleanup(curl->easy);
+    for (size_t i = 0; i < PUSH_MAX_AT_ONCE; i++) {
+        curl->easy_cleanup(curl->transfers[i].easy);
+        curl->slist_free_all(curl->transfers[i].headers);
+    }
     curl->multi_cleanup(curl->multi);
-    curl->slist_free_all(curl->headers);
     curl->global_cleanup();
     free(curl);
 }
 
 static size_t keep_start(char *data, size_t size, size_t count, void *argument)
 {
-    struct push_response *response = argument;
-    size_t kept = MIN(size * count, sizeof(response->body) - 1 - response->size);
-    memcpy(response->body + response->size, data, kept);
-    response->size += kept;
+    struct buffer *answer = argument;
+    buffer_put(answer, data, MIN(size * count, MAX_ANSWER_SIZE - answer->size));
     return size * count;
 }
 
 /* Returns whether it failed. */
-static bool add_header(struct push_curl *curl, const char *start, const char *value)
+static bool add_header(struct push_curl *curl, struct transfer *transfer, const char *start,
+                       const char *value)
 {
     CLEANUP(buffer_deinit) struct buffer line = {0};
     buffer_printf(&line, "%s%s", start, value);
     const char *text = buffer_text(&line);
-    struct curl_slist *longer = line.failed ? NULL : curl->slist_append(curl->headers, text);
-    curl->headers = longer ? longer : curl->headers;
+    struct curl_slist *longer = line.failed ? NULL : curl->slist_append(transfer->headers, text);
+    transfer->headers = longer ? longer : transfer->headers;
     return !longer;
 }
 
-static bool add_credentials(struct push_curl *curl, const char *text)
+static bool add_credentials(struct push_curl *curl, struct transfer *transfer, const char *text)
 {
     bool refused = false;
     if (strncasecmp(text, "Bearer ", 7) == 0 || strncasecmp(text, "Basic ", 6) == 0)
-        return add_header(curl, "Authorization: ", text);
+        return add_header(curl, transfer, "Authorization: ", text);
     if (strchr(text, ':'))
         return SET(USERPWD, text);
-    return add_header(curl, "Authorization: Bearer ", text);
+    return add_header(curl, transfer, "Authorization: Bearer ", text);
 }
 
-static int prepare(struct push_curl *curl, struct push_request *request,
-                   struct push_response *response, struct error *error)
+static int start(struct push_curl *curl, struct transfer *transfer, struct push_exchange *exchange)
 {
     const struct push_options *options = curl->options;
     struct service_secret secret;
-    int status = options->credentials_path
-                     ? service_secret_load(&secret, options->credentials_path, error)
-                     : 0;
-    if (status)
-        return status;
-    curl->easy_reset(curl->easy);
-    curl->slist_free_all(TAKE(curl->headers));
-    curl->reason[0] = 0;
-    bool refused = add_header(curl, "Content-Type: ", request->content_type);
-    refused |= add_header(curl, "Expect:", "");
-    refused |= request->gzip_encoded && add_header(curl, "Content-Encoding: ", "gzip");
-    refused |= options->tenant && add_header(curl, "X-Scope-OrgID: ", options->tenant);
-    refused |= options->credentials_path && add_credentials(curl, secret.text);
-    SET(HTTPHEADER, curl->headers);
-    SET(URL, buffer_text(&request->url));
+    if (options->credentials_path &&
+        service_secret_load(&secret, options->credentials_path, &exchange->fault))
+        return -EINVAL;
+    transfer->easy = transfer->easy ? transfer->easy : curl->easy_init();
+    if (!transfer->easy)
+        return error_system(&exchange->fault, -ENOMEM, "start libcurl");
+    curl->easy_reset(transfer->easy);
+    curl->slist_free_all(TAKE(transfer->headers));
+    transfer->reason[0] = 0;
+    transfer->result = CURLE_OPERATION_TIMEDOUT;
+    bool refused = add_header(curl, transfer, "Content-Type: ", exchange->content_type);
+    refused |= add_header(curl, transfer, "Expect:", "");
+    refused |= exchange->gzip_encoded && add_header(curl, transfer, "Content-Encoding: ", "gzip");
+    refused |= options->tenant && add_header(curl, transfer, "X-Scope-OrgID: ", options->tenant);
+    refused |= options->credentials_path && add_credentials(curl, transfer, secret.text);
+    SET(HTTPHEADER, transfer->headers);
+    SET(URL, buffer_text(&exchange->url));
     SET(USERAGENT, "ringside/" RINGSIDE_VERSION);
-    SET(POSTFIELDS, request->body.data);
-    SET(POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);
+    SET(POSTFIELDS, exchange->body.data);
+    SET(POSTFIELDSIZE_LARGE, (curl_off_t)exchange->body.size);
     SET(WRITEFUNCTION, keep_start);
-    SET(WRITEDATA, response);
-    SET(ERRORBUFFER, curl->reason);
+    SET(WRITEDATA, &exchange->answer);
+    SET(ERRORBUFFER, transfer->reason);
     SET(NOSIGNAL, 1L);
     SET(TIMEOUT_MS, (long)MAX(options->timeout / NS_PER_MS, 1));
     SET(SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
+    /* With HTTP/2, which TLS agrees on, the requests then share one connection. */
+    SET(PIPEWAIT, (long)(strncasecmp(options->url, "https:", 6) == 0));
     if (options->ca_path) {
         SET(CAINFO, options->ca_path);
-        curl->easy_setopt(curl->easy, CURLOPT_CAPATH, NULL);
+        curl->easy_setopt(transfer->easy, CURLOPT_CAPATH, NULL);
     }
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     /* The first sees a replaced file of certificates. The second abandons a hung DNS look-up. */
-    curl->easy_setopt(curl->easy, CURLOPT_CA_CACHE_TIMEOUT, 0L);
-    curl->easy_setopt(curl->easy, CURLOPT_QUICK_EXIT, 1L);
+    curl->easy_setopt(transfer->easy, CURLOPT_CA_CACHE_TIMEOUT, 0L);
+    curl->easy_setopt(transfer->easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
-    return refused ? error_set(error, -EINVAL, "libcurl refused the request's settings") : 0;
+    if (refused || curl->multi_add_handle(curl->multi, transfer->easy))
+        return error_set(&exchange->fault, -EINVAL, "libcurl refused the request's settings");
+    return 0;
 }
 
-static CURLcode transfer(struct push_curl *curl)
+static void await_answers(struct push_curl *curl)
 {
-    for (int running; curl->multi_perform(curl->multi, &running) == CURLM_OK;) {
-        const CURLMsg *message = curl->multi_info_read(curl->multi, &running);
-        if (message)
-            return message->data.result;
+    for (int running; curl->multi_perform(curl->multi, &running) == CURLM_OK && running;) {
         uint64_t give_up = atomic_load(curl->give_up);
-        if (give_up && clock_now() >= give_up)
-            return CURLE_OPERATION_TIMEDOUT;
-        if (curl->multi_poll(curl->multi, NULL, 0, POLL_MS, NULL))
+        if ((give_up && clock_now() >= give_up) ||
+            curl->multi_poll(curl->multi, NULL, 0, POLL_MS, NULL))
             break;
     }
-    return CURLE_OUT_OF_MEMORY;
+    int left;
+    for (const CURLMsg *message; (message = curl->multi_info_read(curl->multi, &left));)
+        for (size_t i = 0; i < PUSH_MAX_AT_ONCE; i++)
+            if (curl->transfers[i].easy == message->easy_handle)
+                curl->transfers[i].result = message->data.result;
 }
 
-int push_curl_post(struct push_curl *curl, struct push_request *request,
-                   struct push_response *response, struct error *error)
+static void finish(struct push_curl *curl, struct transfer *transfer,
+                   struct push_exchange *exchange)
 {
-    *response = (struct push_response){0};
-    int status = prepare(curl, request, response, error);
-    if (status)
-        return status;
-    CURLcode result =
-        curl->multi_add_handle(curl->multi, curl->easy) ? CURLE_OUT_OF_MEMORY : transfer(curl);
     curl_off_t seconds = 0;
-    curl->easy_getinfo(curl->easy, CURLINFO_RESPONSE_CODE, &response->code);
-    curl->easy_getinfo(curl->easy, CURLINFO_RETRY_AFTER, &seconds);
-    response->retry_after =
+    curl->easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &exchange->code);
+    curl->easy_getinfo(transfer->easy, CURLINFO_RETRY_AFTER, &seconds);
+    exchange->retry_after =
         seconds > 0 ? (uint64_t)MIN(seconds, MAX_RETRY_AFTER) * NS_PER_SECOND : 0;
-    curl->multi_remove_handle(curl->multi, curl->easy);
+    curl->multi_remove_handle(curl->multi, transfer->easy);
     /* A server may answer and hang up before it has the whole body, as with 413. */
-    if (response->code >= 200)
-        return 0;
-    return error_set(error, -EIO, "%s%s",
-                     curl->reason[0] ? curl->reason : curl->easy_strerror(result),
-                     result == CURLE_PEER_FAILED_VERIFICATION
-                         ? "; check the host's name, or give its authority with --push-ca"
-                         : "");
+    if (exchange->code >= 200)
+        return;
+    exchange->code = 0;
+    error_format(&exchange->fault, "%s%s",
+                 transfer->reason[0] ? transfer->reason : curl->easy_strerror(transfer->result),
+                 transfer->result == CURLE_PEER_FAILED_VERIFICATION
+                     ? "; check the host's name, or give its authority with --push-ca"
+                     : "");
+}
+
+void push_curl_post(struct push_curl *curl, struct push_exchange *exchanges, size_t count)
+{
+    bool started[PUSH_MAX_AT_ONCE] = {0};
+    for (size_t i = 0; i < count; i++)
+        started[i] = start(curl, &curl->transfers[i], &exchanges[i]) == 0;
+    await_answers(curl);
+    for (size_t i = 0; i < count; i++)
+        if (started[i])
+            finish(curl, &curl->transfers[i], &exchanges[i]);
 }

@@ -8,19 +8,22 @@
 
 #include "daemon/push.h"
 
-struct push_request {
+#define PUSH_MAX_AT_ONCE 32
+
+/* The caller zeroes it, and then sets the first four members. */
+struct push_exchange {
     struct buffer url;
     const char *content_type;
     bool gzip_encoded;
     struct buffer body;
+
+    long code;            /* 0 if no answer came, and `fault` says why */
+    uint64_t retry_after; /* nanoseconds; 0 if not given */
+    struct buffer answer; /* its start */
+    struct error fault;
 };
 
-struct push_response {
-    long code;
-    uint64_t retry_after; /* nanoseconds; 0 if not given */
-    size_t size;
-    char body[1024]; /* its start, and a zero after that */
-};
+void push_exchange_deinit(struct push_exchange *exchange);
 
 struct push_curl;
 
@@ -29,6 +32,5 @@ int push_curl_create(const struct push_options *options, const _Atomic uint64_t 
                      struct push_curl **result, struct error *error);
 void push_curl_destroy(struct push_curl *curl);
 
-/* Fails if no response came. */
-int push_curl_post(struct push_curl *curl, struct push_request *request,
-                   struct push_response *response, struct error *error);
+/* Makes up to PUSH_MAX_AT_ONCE requests side by side, and waits for them all. */
+void push_curl_post(struct push_curl *curl, struct push_exchange *exchanges, size_t count);

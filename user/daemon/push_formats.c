@@ -5,12 +5,17 @@
 #include <strings.h>
 
 #include "base/cleanup.h"
-#include "base/cursor.h"
 #include "base/text.h"
 #include "export/gzip.h"
-#include "os/file.h"
+#include "export/otlp.h"
+#include "export/pprof.h"
+#include "export/store_limits.h"
 
-#define DEFAULT_SERVICE "ringside"
+/* Bytes in pprof: of a sample's heading and values, a frame, a label, and a mapping. */
+#define SAMPLE_SIZE 16
+#define FRAME_SIZE 2
+#define LABEL_SIZE 8
+#define MAPPING_SIZE 32
 
 /* What follows the scheme, or NULL. */
 static const char *authority_of(const char *url)
@@ -61,178 +66,100 @@ static void put_series_part(struct buffer *out, const char *text, const char *pu
     }
 }
 
-static bool is_service_name(const struct export_label *label)
+static void put_series_label(struct buffer *out, const char **separator, const char *key,
+                             const char *value)
 {
-    return strcmp(label->key, "service_name") == 0 || strcmp(label->key, "service.name") == 0;
+    buffer_put_text(out, *separator);
+    put_series_part(out, key, "");
+    buffer_put_text(out, "%3D");
+    put_series_part(out, value, NULL);
+    *separator = "%2C";
 }
 
 /* SERVICE{KEY=VALUE,...} */
-static void put_series(struct buffer *out, const struct service *service)
+static void put_series(struct buffer *out, const struct samples *samples, uint32_t group)
 {
-    const struct export_label *end = service->labels + service->label_count;
-    const char *name = DEFAULT_SERVICE;
-    for (const struct export_label *label = service->labels; label < end; label++)
-        name = is_service_name(label) ? label->value : name;
-    put_series_part(out, name, "-.");
+    const struct export_job *job = samples->job;
+    const struct places *places = &job->stream->places;
+    put_series_part(out, places_text(places, samples->owners.all.items[group].service), "-./");
     buffer_put_text(out, "%7B");
     const char *separator = "";
-    for (const struct export_label *label = service->labels; label < end; label++) {
-        if (is_service_name(label))
-            continue;
-        buffer_put_text(out, separator);
-        put_series_part(out, label->key, "");
-        buffer_put_text(out, "%3D");
-        put_series_part(out, label->value, NULL);
-        separator = "%2C";
+    for (size_t i = 0; i < job->options.label_count; i++) {
+        const struct export_label *label = &job->options.labels[i];
+        if (!export_is_same_key(label->key, "service_name"))
+            put_series_label(out, &separator, label->key, label->value);
     }
+    if (samples->owners.host && !export_label_value(job, "host"))
+        put_series_label(out, &separator, "host", places_text(places, samples->owners.host));
     buffer_put_text(out, "%7D");
 }
 
-static int make_pyroscope(struct push_profile *profile, const struct push_options *options, int fd,
-                          struct error *error)
+/* A store counts a profile's age from its start, and some time must be left for an outage. */
+uint64_t push_profile_length(uint64_t asked)
 {
-    struct push_request *request = &profile->request;
-    struct service_export *export = &profile->export;
-    /* It files a profile under one kind, and refuses a '-' in a type's name. */
-    export->format = "pprof";
-    export->options.one_measure = true;
-    int status = service_export(options->service, fd, export, &request->body, error);
-    if (status)
-        return status;
-    /* gzip ends with the size of its contents. */
-    struct cursor trailer = cursor_over(request->body.data + request->body.size - 4, 4);
-    profile->size = cursor_fixed(&trailer, 4);
-    profile->empty = !export->total;
-    profile->has_next = export->has_waits && export->measure == MEASURE_CPU;
-    request->content_type = "application/octet-stream";
-    bool has_query = put_endpoint(&request->url, options->url, "/ingest", "/ingest");
-    buffer_printf(&request->url, "%cformat=pprof&spyName=ringside&from=%llu&until=%llu&name=",
-                  has_query ? '&' : '?', export->from / NS_PER_SECOND,
-                  (export->until + NS_PER_SECOND - 1) / NS_PER_SECOND);
-    put_series(&request->url, options->service);
-    return 0;
+    return asked > STORE_MAX_AGE / 2 ? asked / 2 : asked;
 }
 
-static int make_otlp(struct push_profile *profile, const struct push_options *options, int fd,
-                     struct error *error)
+bool push_has_measure(enum push_format format, enum measure measure)
 {
-    const struct service *service = options->service;
-    AUTO_FREE struct export_label *labels = calloc(service->label_count + 1, sizeof(*labels));
-    struct push_request *request = &profile->request;
-    AUTO_FCLOSE FILE *out = service_open_buffer(&request->body);
-    if (!labels || !out)
-        return error_system(error, -ENOMEM, "export the trace");
-    for (size_t i = 0; i < service->label_count; i++) {
-        labels[i] = service->labels[i];
-        labels[i].key = is_service_name(&labels[i]) ? "service.name" : labels[i].key;
-    }
-    struct service_export *export = &profile->export;
-    export->format = "otlp";
-    export->options.labels = labels;
-    export->options.label_count = service->label_count;
-    CLEANUP(gzip_deinit) struct gzip gzip = {.out = out};
-    int status = service_export(options->service, fd, export, &gzip.pending, error);
-    export->options.labels = NULL;
-    if (status)
-        return status;
-    profile->size = gzip.pending.size;
-    profile->empty = !export->samples && !export->has_waits;
-    request->content_type = "application/x-protobuf";
-    request->gzip_encoded = true;
-    put_endpoint(&request->url, options->url, "/v1development/profiles", "/profiles");
-    return gzip_finish(&gzip) || fflush(out) ? error_system(error, -ENOMEM, "export the trace") : 0;
+    return format == PUSH_OTLP || measure != MEASURE_WALL;
 }
 
-int push_profile_make(struct push_profile *profile, const struct push_options *options,
-                      const struct push_item *item, size_t max_size, struct error *error)
+size_t push_sample_size(const struct samples *samples, const struct sample *sample)
 {
-    AUTO_CLOSE int fd = file_from_memory(item->trace.data, item->trace.size);
-    if (fd < 0)
-        return error_system(error, fd, "export the trace");
-    for (size_t most = PUSH_MAX_SAMPLES; most;) {
-        push_profile_deinit(profile);
-        profile->export = (struct service_export){
-            .measure = item->measure,
-            .filter = {.from = item->from, .to = item->span ? item->from + item->span : 0},
-            .options = {.max_depth = PUSH_MAX_DEPTH, .max_samples = most}};
-        lseek(fd, 0, SEEK_SET);
-        int status = options->format == PUSH_OTLP ? make_otlp(profile, options, fd, error)
-                                                  : make_pyroscope(profile, options, fd, error);
-        if (!status && profile->request.url.failed)
-            status = error_system(error, -ENOMEM, "export the trace");
-        if (status || profile->empty || profile->size <= max_size)
-            return status;
-        most = MIN(most, profile->export.entries) * max_size / profile->size * 7 / 8;
-    }
-    return error_set(error, -EFBIG, "it cannot be made to fit in %s", text_size(max_size).text);
+    return SAMPLE_SIZE +
+           FRAME_SIZE * places_depth(&samples->job->stream->places, sample->key.path) +
+           LABEL_SIZE * (size_t)samples->owners.all.items[sample->key.owner].count;
 }
 
-void push_profile_deinit(struct push_profile *profile)
+/* Pyroscope counts OTLP as the pprof that it makes of it, where each sample adds its mappings. */
+static size_t size_once_converted(const struct samples *samples, const struct sample *sample)
 {
-    buffer_deinit(&profile->request.url);
-    buffer_deinit(&profile->request.body);
-    *profile = (struct push_profile){0};
+    const struct places *places = &samples->job->stream->places;
+    uint64_t modules = 1;
+    for (uint32_t path = sample->key.path; path; path = places->paths.items[path].parent)
+        modules |= 1ull << places->locations.items[places->paths.items[path].location].module % 64;
+    return push_sample_size(samples, sample) + MAPPING_SIZE * (size_t)__builtin_popcountll(modules);
 }
 
-/* The last field of this number: its bytes, or none and its value. */
-static struct cursor find_field(struct cursor in, uint64_t field, uint64_t *value)
+static ssize_t make_pyroscope(struct push_exchange *exchange, const char *url,
+                              const struct samples *samples, struct samples_range range, FILE *body)
 {
-    struct cursor found = cursor_over(NULL, 0);
-    while (cursor_left(&in)) {
-        uint64_t tag = cursor_uleb(&in);
-        uint64_t number = cursor_uleb(&in);
-        if ((tag & 7) != 0 && (tag & 7) != 2)
-            break;
-        struct cursor bytes = cursor_split(&in, tag & 7 ? MIN(number, cursor_left(&in)) : 0);
-        if (tag >> 3 == field && tag & 7)
-            found = bytes;
-        else if (tag >> 3 == field && value)
-            *value = number;
-    }
-    return found;
+    exchange->content_type = "application/octet-stream";
+    bool has_query = put_endpoint(&exchange->url, url, "/ingest", "/ingest");
+    buffer_printf(&exchange->url, "%cformat=pprof&spyName=ringside&from=%llu&until=%llu&name=",
+                  has_query ? '&' : '?', range.span.utc / NS_PER_SECOND,
+                  (range.span.utc + range.span.duration + NS_PER_SECOND - 1) / NS_PER_SECOND);
+    put_series(&exchange->url, samples, samples_group(samples, range.items));
+    ssize_t size = pprof_write(samples, range, body);
+    /* The series' labels count too, and are shorter than the URL. */
+    return size < 0 ? size : size + (ssize_t)exchange->url.size;
 }
 
-static enum push_verdict verdict_of(enum push_format format, const struct push_response *response)
+static ssize_t make_otlp(struct push_exchange *exchange, const char *url,
+                         const struct samples *samples, struct samples_range range, FILE *body)
 {
-    long code = response->code;
-    if (code / 100 == 2)
-        return PUSH_TAKEN;
-    /* Pyroscope has no status of its own for its limits on a profile, but names them. */
-    if (code == 413 || ((code == 400 || code == 422) &&
-                        (strstr(response->body, "max_profile_size") ||
-                         strstr(response->body, "max_profile_stacktrace_samples"))))
-        return PUSH_TRY_SMALLER;
-    /* OTLP forbids another try after any other status. */
-    if (code == 429 || (code >= 502 && code <= 504))
-        return PUSH_TRY_LATER;
-    return format == PUSH_PYROSCOPE && (code == 408 || code >= 500) ? PUSH_TRY_LATER : PUSH_REFUSED;
+    exchange->content_type = "application/x-protobuf";
+    exchange->gzip_encoded = true;
+    put_endpoint(&exchange->url, url, "/v1development/profiles", "/profiles");
+    CLEANUP(gzip_deinit) struct gzip gzip = {.out = body};
+    if (otlp_write(samples, range, &gzip.pending) || gzip_finish(&gzip))
+        return -ENOMEM;
+    size_t size = gzip.size;
+    array_for_each(sample, &range)
+        size += samples_is_written(samples, sample) ? size_once_converted(samples, sample) : 0;
+    return (ssize_t)size;
 }
 
-enum push_verdict push_judge(enum push_format format, const struct push_response *response,
-                             struct error *why)
+ssize_t push_make_request(struct push_exchange *exchange, const struct push_options *options,
+                          const struct samples *samples, struct samples_range range)
 {
-    enum push_verdict verdict = verdict_of(format, response);
-    struct cursor text = cursor_over(response->body, response->size);
-    uint64_t rejected = 0;
-    /*
-     * A success has a partial_success first, and a failure is a Status. Both have a message second.
-     */
-    if (format == PUSH_OTLP && verdict == PUSH_TAKEN) {
-        text = find_field(text, 1, NULL);
-        find_field(text, 1, &rejected);
-    }
-    if (format == PUSH_OTLP && (rejected || response->body[0] == 0x08 || response->body[0] == 0x12))
-        text = find_field(text, 2, NULL);
-    while (cursor_left(&text) && isspace(text.end[-1]))
-        text.end--;
-    CLEANUP(buffer_deinit) struct buffer escaped = {0};
-    text_put_escaped(&escaped, text.at, MIN(cursor_left(&text), 200));
-    const char *remedy = response->code == 401 || response->code == 403
-                             ? "; check --push-credentials and --push-tenant"
-                         : response->code == 404 || response->code / 100 == 3
-                             ? "; check --push and --push-format"
-                             : "";
-    error_format(why, "the server answered %ld%s%s%s", response->code, escaped.size ? ": " : "",
-                 buffer_text(&escaped), remedy);
-    return rejected ? PUSH_REFUSED : verdict;
+    push_exchange_deinit(exchange);
+    AUTO_FCLOSE FILE *body = service_open_buffer(&exchange->body);
+    if (!body)
+        return -ENOMEM;
+    ssize_t size = options->format == PUSH_OTLP
+                       ? make_otlp(exchange, options->url, samples, range, body)
+                       : make_pyroscope(exchange, options->url, samples, range, body);
+    return fflush(body) || exchange->body.failed || exchange->url.failed ? -ENOMEM : size;
 }

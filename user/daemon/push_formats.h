@@ -1,39 +1,24 @@
-/* What each kind of store is sent, and what its responses mean. No state. */
+/* What each kind of store is sent. No state. */
 #pragma once
 
 #include "daemon/push_curl.h"
-#include "daemon/push_queue.h"
-
-/* Pyroscope's default limits. */
-#define PUSH_MAX_SAMPLES 16000
-#define PUSH_MAX_DEPTH 1000
-
-/* Zeroed is empty. */
-struct push_profile {
-    struct push_request request;
-    struct service_export export;
-    size_t size;   /* uncompressed */
-    bool empty;    /* so not worth sending */
-    bool has_next; /* the trace has waits, which are sent apart */
-};
-
-enum push_verdict {
-    PUSH_TAKEN,
-    PUSH_TRY_LATER,
-    PUSH_TRY_SMALLER,
-    PUSH_REFUSED,
-};
+#include "export/samples.h"
 
 /* Fails unless it is an http or https URL with no password in it. */
 int push_check_url(const char *url, struct error *error);
 
-/*
- * Merges the lightest stacks until it has at most `max_size` bytes. -EFBIG if that cannot be done.
- */
-int push_profile_make(struct push_profile *profile, const struct push_options *options,
-                      const struct push_item *item, size_t max_size, struct error *error);
-void push_profile_deinit(struct push_profile *profile);
+/* How long each profile is to be, in nanoseconds, if the user asks for this. */
+uint64_t push_profile_length(uint64_t asked);
 
-/* `why` is filled in unless the profile was taken. */
-enum push_verdict push_judge(enum push_format format, const struct push_response *response,
-                             struct error *why);
+/* Whether a store of this kind is sent a measure. */
+bool push_has_measure(enum push_format format, enum measure measure);
+
+/* About what a sample adds to a profile in pprof, apart from the names that it shares. */
+size_t push_sample_size(const struct samples *samples, const struct sample *sample);
+
+/*
+ * Makes the request for some samples of one group, in the measure of their job. Returns the size
+ * that Pyroscope would count against its limits, or -ENOMEM.
+ */
+ssize_t push_make_request(struct push_exchange *exchange, const struct push_options *options,
+                          const struct samples *samples, struct samples_range range);

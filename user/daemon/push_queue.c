@@ -51,6 +51,8 @@ int push_item_read(int fd, size_t limit, struct push_item **result)
     struct intake in = {.fd = fd, .limit = limit};
     int status = take_trace(&in);
     struct push_item *item = status ? NULL : calloc(1, sizeof(*item));
+    if (item && push_item_put_part(item, (struct push_part){0}))
+        push_item_destroy(TAKE(item));
     *result = item;
     if (!item) {
         buffer_deinit(&in.trace);
@@ -65,32 +67,76 @@ int push_item_read(int fd, size_t limit, struct push_item **result)
 
 void push_item_destroy(struct push_item *item)
 {
-    if (item)
-        buffer_deinit(&item->trace);
+    if (!item)
+        return;
+    buffer_deinit(&item->trace);
+    array_free(&item->parts);
     free(item);
 }
 
-size_t push_queue_put(struct push_queue *queue, struct push_item *item, bool as_oldest)
+struct push_part push_item_take_part(struct push_item *item)
 {
-    if (as_oldest || !queue->count)
-        STAILQ_INSERT_HEAD(&queue->items, item, link);
-    else
-        STAILQ_INSERT_TAIL(&queue->items, item, link);
-    queue->count++;
+    struct push_part *parts = item->parts.items;
+    struct push_part first = parts[0];
+    memmove(parts, parts + 1, --item->parts.count * sizeof(*parts));
+    return first;
+}
+
+int push_item_put_part(struct push_item *item, struct push_part part)
+{
+    if (array_push(&item->parts, part))
+        return -ENOMEM;
+    if (!part.failed) {
+        struct push_part *parts = item->parts.items;
+        memmove(parts + 1, parts, (item->parts.count - 1) * sizeof(*parts));
+        parts[0] = part;
+    }
+    return 0;
+}
+
+static struct push_item *remove_at(struct push_queue *queue, size_t at)
+{
+    struct push_item *item = queue->items[at];
+    queue->bytes -= item->trace.size;
+    for (queue->count--; at < queue->count; at++)
+        queue->items[at] = queue->items[at + 1];
+    return item;
+}
+
+size_t push_queue_put(struct push_queue *queue, struct push_item *item)
+{
+    if (!item->serial)
+        item->serial = ++queue->serials;
+    size_t at = queue->count++;
+    for (; at > 0 && queue->items[at - 1]->serial > item->serial; at--)
+        queue->items[at] = queue->items[at - 1];
+    queue->items[at] = item;
     queue->bytes += item->trace.size;
     size_t dropped = 0;
-    for (; queue->bytes > queue->limit || queue->count > PUSH_QUEUE_MAX_COUNT; dropped++)
-        push_item_destroy(push_queue_take(queue));
+    while (queue->bytes > queue->limit || queue->count > PUSH_QUEUE_MAX_COUNT) {
+        struct push_item *oldest = remove_at(queue, 0);
+        dropped += oldest->parts.count;
+        push_item_destroy(oldest);
+    }
     return dropped;
 }
 
-struct push_item *push_queue_take(struct push_queue *queue)
+struct push_item *push_queue_take(struct push_queue *queue, bool with_failed)
 {
-    struct push_item *item = STAILQ_FIRST(&queue->items);
-    if (item) {
-        STAILQ_REMOVE_HEAD(&queue->items, link);
-        queue->count--;
-        queue->bytes -= item->trace.size;
+    size_t longest = 0;
+    for (size_t at = 0; at < queue->count; at++) {
+        if (!queue->items[at]->parts.items[0].failed)
+            return remove_at(queue, at);
+        if (queue->items[at]->tried_at < queue->items[longest]->tried_at)
+            longest = at;
     }
-    return item;
+    return with_failed && queue->count ? remove_at(queue, longest) : NULL;
+}
+
+size_t push_queue_count_parts(const struct push_queue *queue)
+{
+    size_t count = 0;
+    for (size_t at = 0; at < queue->count; at++)
+        count += queue->items[at]->parts.count;
+    return count;
 }

@@ -8,7 +8,6 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "control/client.h"
-#include "export/samples.h"
 #include "os/file.h"
 
 bool service_error_is(const struct error *error, const char *code)
@@ -115,33 +114,45 @@ void service_line_close(struct service_line *line)
     pthread_mutex_unlock(&line->lock);
 }
 
-static int write_export(const struct service *service, struct stream *stream,
-                        struct service_export *export, FILE *out, struct error *error)
+int service_job_begin(struct export_job *job, const struct service *service, int fd,
+                      const struct service_export *export, struct error *error)
 {
-    CLEANUP(export_job_deinit)
-    struct export_job job = {.stream = stream,
-                             .measure = export->measure,
-                             .error = error,
-                             .options = export->options,
-                             .budget = service->budget};
-    job.options.arguments = service->arguments;
-    const struct export_format *format = export_find_format(export->format, error);
-    int status = format ? export_write(format, &job, out) : -EINVAL;
-    if (status)
-        return status;
-    const struct summary *summary = &job.profile.summary;
-    if (summary->progress.ending != TRACE_CLOSED)
-        return error_set(error, -EBADMSG, "the daemon cut the trace short");
-    export->total = job.profile.total[export->measure];
-    export->samples = job.profile.samples;
-    export->entries = job.profile.entries.count;
-    export->lost = summary->totals.lost;
-    struct samples_span span = samples_span(&job.profile);
-    export->from = span.utc;
-    export->until = span.utc + span.duration;
-    export->length = summary_duration(summary);
-    export->has_waits = summary->off_cpu;
+    *job = (struct export_job){.measure = export->measure,
+                               .error = error,
+                               .options = export->options,
+                               .budget = service->budget};
+    job->options.arguments = service->arguments;
+    job->options.labels = service->labels;
+    job->options.label_count = service->label_count;
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return -errno;
+    int status = stream_adopt(copy, &export->filter, &job->stream, error);
+    job->read_failed = status;
+    return status ? status : export_begin(job);
+}
+
+int service_job_end(struct export_job *job, int status)
+{
+    status = export_end(job, status);
+    if (status == -E2BIG)
+        return error_set(job->error, status,
+                         "too-large: the profile has more distinct stacks than fit in memory; "
+                         "ask for less time, or raise --memory");
+    if (status) {
+        struct error cause = *job->error;
+        return error_set(job->error, status, "failed: %s", cause.text);
+    }
+    if (job->profile.summary.progress.ending != TRACE_CLOSED)
+        return error_set(job->error, -EBADMSG, "failed: the daemon cut the trace short");
     return 0;
+}
+
+void service_job_deinit(struct export_job *job)
+{
+    export_job_deinit(job);
+    stream_close(job->stream);
+    *job = (struct export_job){0};
 }
 
 static ssize_t append(void *cookie, const char *data, size_t size)
@@ -157,24 +168,23 @@ FILE *service_open_buffer(struct buffer *out)
     return fopencookie(out, "w", (cookie_io_functions_t){.write = append});
 }
 
-int service_export(const struct service *service, int fd, struct service_export *export,
-                   struct buffer *out, struct error *error)
+static int write_to_buffer(const struct export_format *format, struct export_job *job,
+                           struct buffer *out)
 {
-    struct error cause;
-    struct stream *stream = NULL;
     AUTO_FCLOSE FILE *file = service_open_buffer(out);
-    int copy = file ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
-    int status = copy < 0 ? error_system(&cause, -errno, "read the trace")
-                          : stream_adopt(copy, &export->filter, &stream, &cause);
-    status = status ? status : write_export(service, stream, export, file, &cause);
-    stream_close(stream);
-    if (!status && (fflush(file) || out->failed))
-        status = error_system(&cause, -ENOMEM, "export the trace");
-    if (status == -E2BIG)
-        return error_set(error, status,
-                         "too-large: the profile has more distinct stacks than fit in memory; "
-                         "ask for less time, or raise --memory");
-    return status ? error_set(error, status, "failed: %s", cause.text) : 0;
+    int status = file ? format->write(job, file) : -ENOMEM;
+    return !status && (fflush(file) || out->failed) ? -ENOMEM : status;
+}
+
+int service_export(const struct service *service, int fd, const char *format,
+                   const struct service_export *export, struct buffer *out, struct error *error)
+{
+    const struct export_format *found = export_find_format(format, error);
+    if (!found)
+        return -EINVAL;
+    CLEANUP(service_job_deinit) struct export_job job;
+    int status = service_job_begin(&job, service, fd, export, error);
+    return service_job_end(&job, status ? status : write_to_buffer(found, &job, out));
 }
 
 static int set_secret(struct service_secret *secret, const char *text, size_t size,

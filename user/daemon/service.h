@@ -47,30 +47,26 @@ void service_line_cut(struct service_line *line);
 void service_line_close(struct service_line *line);
 
 struct service_export {
-    const char *format;
     enum measure measure;
     struct profile_filter filter;
     struct export_options options;
-
-    /* The rest is filled in. */
-    uint64_t total; /* of the measure */
-    uint64_t samples;
-    uint64_t entries; /* about how many distinct ones */
-    uint64_t lost;
-    uint64_t from; /* UTC, in nanoseconds */
-    uint64_t until;
-    uint64_t length; /* of the whole trace */
-    bool has_waits;
 };
+
+/*
+ * A job that reads the one whole trace that `fd` gives, within the service's budget: begin; read
+ * it; end, with the status so far; deinit. service_job_end returns the final status, which is
+ * -E2BIG if the budget was too small. The job keeps `error`.
+ */
+int service_job_begin(struct export_job *job, const struct service *service, int fd,
+                      const struct service_export *export, struct error *error);
+int service_job_end(struct export_job *job, int status);
+void service_job_deinit(struct export_job *job);
 
 /* A stream that replaces the contents of `out`, or NULL. */
 FILE *service_open_buffer(struct buffer *out);
-/*
- * Converts the one whole trace that `fd` gives, and replaces the contents of `out`. Returns -E2BIG
- * if that would take more than the budget.
- */
-int service_export(const struct service *service, int fd, struct service_export *export,
-                   struct buffer *out, struct error *error);
+/* Runs such a job in a format, and replaces the contents of `out`. */
+int service_export(const struct service *service, int fd, const char *format,
+                   const struct service_export *export, struct buffer *out, struct error *error);
 
 /* One line of text, padded with zeroes. */
 struct service_secret {

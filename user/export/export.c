@@ -42,15 +42,24 @@ const struct export_format *export_format_of_file(const char *path, struct error
     return NULL;
 }
 
-int export_write(const struct export_format *format, struct export_job *job, FILE *out)
+int export_begin(struct export_job *job)
 {
-    unsigned shortages = shortage_count();
-    int status = profile_builder_create(&job->profile, job->stream, &job->builder);
-    status = status ? status : format->write(job, out);
-    if (status == 0 && shortage_count() != shortages)
+    job->shortages = shortage_count();
+    return profile_builder_create(&job->profile, job->stream, &job->builder);
+}
+
+int export_end(struct export_job *job, int status)
+{
+    if (status == 0 && shortage_count() != job->shortages)
         status = -ENOMEM;
     return status && !job->read_failed ? error_system(job->error, status, "export the trace")
                                        : status;
+}
+
+int export_write(const struct export_format *format, struct export_job *job, FILE *out)
+{
+    int status = export_begin(job);
+    return export_end(job, status ? status : format->write(job, out));
 }
 
 void export_job_deinit(struct export_job *job)
@@ -134,12 +143,19 @@ bool export_has_measure(const struct export_job *job, enum measure measure)
                : measure == MEASURE_CPU || summary_has_waits(&job->profile.summary);
 }
 
-bool export_has_label(const struct export_job *job, const char *key)
+bool export_is_same_key(const char *left, const char *right)
+{
+    while (*left && *right && (*left == *right || (strchr("._", *left) && strchr("._", *right))))
+        left++, right++;
+    return !*left && !*right;
+}
+
+const char *export_label_value(const struct export_job *job, const char *key)
 {
     for (size_t i = 0; i < job->options.label_count; i++)
-        if (strcmp(job->options.labels[i].key, key) == 0)
-            return true;
-    return false;
+        if (export_is_same_key(job->options.labels[i].key, key))
+            return job->options.labels[i].value;
+    return NULL;
 }
 
 void export_put_type_name(const struct summary *summary, enum measure measure, char dash,

@@ -17,16 +17,26 @@ struct export_label {
     const char *value;
 };
 
+/* Who a pprof or OTLP profile is for, which decides its labels and the names of its types. */
+enum export_audience {
+    EXPORT_FILE,
+    EXPORT_SERVED,  /* over HTTP, to a person or a scraper */
+    EXPORT_SCRAPED, /* by a scraper that is known to hand it to Pyroscope */
+    EXPORT_PUSHED,
+};
+
 /* Zeroed is safe to pass on. */
 struct export_options {
     bool arguments; /* of commands, which can hold passwords; else only programs are named */
 
     /* The rest is what a store of profiles may ask for. Only formats `for_stores` heed it. */
+    enum export_audience audience;
     const struct export_label *labels; /* borrowed; the keys differ, and replace our own */
     size_t label_count;
     /* 0 for no limit. What is cut keeps its value, under a `[truncated]` frame. */
     size_t max_depth;
     size_t max_samples;
+    size_t max_size;  /* of pprof, uncompressed */
     bool one_measure; /* only the job's, under a name that has no `-` */
 };
 
@@ -38,6 +48,7 @@ struct export_job {
     struct export_options options;
     struct budget *budget; /* shared with other jobs, or NULL. Past it, a job fails with -E2BIG */
     size_t charged;
+    unsigned shortages;     /* their count when it began */
     struct profile profile; /* of the events read; whole once export_next has returned 0 */
     struct profile_builder *builder;
     struct programs programs;
@@ -59,6 +70,12 @@ const struct export_format *export_format_of_file(const char *path, struct error
 
 /* Runs the format's function, and fills in the job's error if it fails. */
 int export_write(const struct export_format *format, struct export_job *job, FILE *out);
+/*
+ * What export_write does before and after that function, for a caller that reads the job itself.
+ * export_end takes the status so far, even that of export_begin, and returns the final one.
+ */
+int export_begin(struct export_job *job);
+int export_end(struct export_job *job, int status);
 void export_job_deinit(struct export_job *job);
 
 /* Returns 1 and an event, or 0 at the end, or an error. Do not call it again after those. */
@@ -74,7 +91,18 @@ bool export_is_timed(const struct summary *summary);
 
 /* Whether a format that can hold several measures should have this one. Call after reading. */
 bool export_has_measure(const struct export_job *job, enum measure measure);
-bool export_has_label(const struct export_job *job, const char *key);
+
+/* Some stores make each `.` in a key a `_`, so those two are the same. */
+bool export_is_same_key(const char *left, const char *right);
+/* The value that the job's options give a key, or NULL. */
+const char *export_label_value(const struct export_job *job, const char *key);
+
+/* Whether a store will make a series of each set of labels. */
+static inline bool export_is_for_series(const struct export_job *job)
+{
+    return job->options.audience == EXPORT_SCRAPED || job->options.audience == EXPORT_PUSHED;
+}
+
 /* Appends the measure's name, or the event's if it is not timed, with `dash` for each `-`. */
 void export_put_type_name(const struct summary *summary, enum measure measure, char dash,
                           struct buffer *out);

@@ -13,6 +13,11 @@
 
 static void compress_pending(struct gzip *gzip, int flush)
 {
+    gzip->size += gzip->pending.size;
+    if (!gzip->out) {
+        gzip->pending.size = 0;
+        return;
+    }
     z_stream *stream = &gzip->stream;
     if (!gzip->started)
         gzip->started = deflateInit2(stream, LEVEL, Z_DEFLATED, MAX_WBITS + WITH_GZIP_HEADER,

@@ -10,7 +10,8 @@
 #include "base/buffer.h"
 
 struct gzip {
-    FILE *out;
+    FILE *out;             /* NULL to only count */
+    size_t size;           /* of what was taken from `pending` */
     struct buffer pending; /* the caller appends to this */
     z_stream stream;
     bool started;

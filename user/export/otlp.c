@@ -1,13 +1,10 @@
-/*
- * OpenTelemetry's ProfilesData, which is also the body of an OTLP export request: one resource,
- * with a profile for each measure.
- */
+#include "export/otlp.h"
+
 #include <errno.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "export/protobuf.h"
-#include "export/samples.h"
 
 /* From opentelemetry-proto 1.10.0: profiles/v1development, common/v1 and resource/v1. */
 /* clang-format off */
@@ -31,27 +28,26 @@ enum { VALUE_TEXT = 1, VALUE_NUMBER = 3 };
 /* clang-format on */
 
 struct otlp {
+    const struct samples *samples;
     const struct export_job *job;
     struct places *places;
-    struct samples samples;
-    struct buffer resource;
+    struct samples_span span;
+    struct buffer *out;
     /* An entry is added whole, after all that it refers to, so the tables can be interleaved. */
     struct buffer dictionary;
-    struct buffer entry[TABLE_LIMIT];  /* the one of each table that is being made */
-    struct map index[TABLE_LIMIT];     /* by the hash of an entry */
-    ARRAY(uint32_t) index_of_location; /* by the places' index; 0 if not yet added */
+    struct buffer entry[TABLE_LIMIT]; /* the one of each table that is being made */
+    struct map index[TABLE_LIMIT];    /* by the hash of an entry */
+    uint32_t *index_of_location;      /* by the places' index; 0 if not yet added */
 };
 
 static void otlp_deinit(struct otlp *otlp)
 {
-    samples_deinit(&otlp->samples);
-    buffer_deinit(&otlp->resource);
     buffer_deinit(&otlp->dictionary);
     for (enum table table = MAPPINGS; table < TABLE_LIMIT; table++) {
         buffer_deinit(&otlp->entry[table]);
         map_deinit(&otlp->index[table]);
     }
-    array_free(&otlp->index_of_location);
+    free(otlp->index_of_location);
 }
 
 /* Adds the table's entry, unless it has an equal one. Returns its index. */
@@ -135,9 +131,19 @@ static void put_line(struct otlp *otlp, const struct place_frame *frame)
     protobuf_end(out, line);
 }
 
+/* NULL for a frame that is not code, or that an unknown runtime made. */
+static const char *frame_type(const struct places *places, const struct place_location *location)
+{
+    if (location->language)
+        return places_text(places, location->language);
+    if (location->kind == TRACE_FRAME_KERNEL)
+        return "kernel";
+    return location->kind == TRACE_FRAME_NATIVE ? "native" : NULL;
+}
+
 static uint32_t location_of(struct otlp *otlp, uint32_t index)
 {
-    uint32_t *known = &otlp->index_of_location.items[index];
+    uint32_t *known = &otlp->index_of_location[index];
     if (*known || index == 0)
         return *known;
     const struct places *places = otlp->places;
@@ -149,11 +155,10 @@ static uint32_t location_of(struct otlp *otlp, uint32_t index)
     protobuf_number(out, LOCATION_ADDRESS, location->address);
     for (uint32_t i = location->count; i-- > 0;)
         put_line(otlp, &places->frames.items[location->first + i]);
-    if (location->kind == TRACE_FRAME_NATIVE || location->kind == TRACE_FRAME_KERNEL)
+    const char *type = frame_type(places, location);
+    if (type)
         put_list_of_one(out, LOCATION_ATTRIBUTES,
-                        attribute_of(otlp, "profile.frame.type",
-                                     location->kind == TRACE_FRAME_KERNEL ? "kernel" : "native",
-                                     0));
+                        attribute_of(otlp, "profile.frame.type", type, 0));
     return *known = commit(otlp, LOCATIONS);
 }
 
@@ -175,55 +180,90 @@ static uint32_t stack_of(struct otlp *otlp, struct sample_key key)
     return commit(otlp, STACKS);
 }
 
-static void put_sample(struct otlp *otlp, const struct sample *sample, enum measure measure)
+/* One profile of a resource. */
+struct kind {
+    enum measure measure;
+    bool is_counted; /* CPU time as a number of periods, which Pyroscope alone files as CPU time */
+};
+
+static void put_sample(struct otlp *otlp, const struct sample *sample, struct kind kind)
 {
-    struct buffer *out = &otlp->resource;
+    struct buffer *out = otlp->out;
     size_t message = protobuf_begin(out, PROFILE_SAMPLE);
     protobuf_number(out, SAMPLE_STACK, stack_of(otlp, sample->key));
-    struct sample_label labels[SAMPLES_MAX_LABELS];
-    size_t count = samples_labels(&otlp->job->profile, sample->key, labels);
+    const struct owners *owners = &otlp->samples->owners;
+    const struct owner *owner = &owners->all.items[sample->key.owner];
     size_t list = protobuf_begin(out, SAMPLE_ATTRIBUTES);
-    for (const struct sample_label *label = labels; label < labels + count; label++)
-        if (!export_has_label(otlp->job, label->otlp_key))
-            buffer_put_uleb(out, attribute_of(otlp, label->otlp_key, label->text, label->number));
+    for (uint32_t i = owners->all.items[owner->group].count; i < owner->count; i++) {
+        const struct owner_label *label = &owners->labels.items[owner->first + i];
+        const char *text = label->text ? places_text(otlp->places, label->text) : NULL;
+        buffer_put_uleb(
+            out, attribute_of(otlp, places_text(otlp->places, label->key), text, label->number));
+    }
     protobuf_end(out, list);
-    put_list_of_one(out, SAMPLE_VALUES, sample->value[measure]);
+    put_list_of_one(out, SAMPLE_VALUES,
+                    sample->value[kind.measure] / (kind.is_counted ? otlp->samples->unit : 1));
     protobuf_end(out, message);
 }
 
-static void put_type(struct otlp *otlp, unsigned field, enum measure measure)
+static void put_type(struct otlp *otlp, unsigned field, struct kind kind)
 {
     const struct summary *summary = &otlp->job->profile.summary;
     CLEANUP(buffer_deinit) struct buffer name = {0};
-    export_put_type_name(summary, measure, '_', &name);
-    bool timed = measure != MEASURE_CPU || export_is_timed(summary);
-    size_t type = protobuf_begin(&otlp->resource, field);
-    protobuf_number(&otlp->resource, TYPE_NAME, string_of(otlp, buffer_text(&name)));
-    protobuf_number(&otlp->resource, TYPE_UNIT, string_of(otlp, timed ? "nanoseconds" : "count"));
-    protobuf_end(&otlp->resource, type);
-    otlp->resource.failed |= name.failed;
+    if (kind.is_counted)
+        buffer_put_text(&name, "samples");
+    else
+        export_put_type_name(summary, kind.measure, '_', &name);
+    bool timed = !kind.is_counted && (kind.measure != MEASURE_CPU || export_is_timed(summary));
+    size_t type = protobuf_begin(otlp->out, field);
+    protobuf_number(otlp->out, TYPE_NAME, string_of(otlp, buffer_text(&name)));
+    protobuf_number(otlp->out, TYPE_UNIT, string_of(otlp, timed ? "nanoseconds" : "count"));
+    protobuf_end(otlp->out, type);
+    otlp->out->failed |= name.failed;
 }
 
-static void put_profile(struct otlp *otlp, enum measure measure)
+/* Pyroscope names a profile after its period's type, but knows `off_cpu` by its having none. */
+static void put_period(struct otlp *otlp, struct kind kind)
 {
-    struct buffer *out = &otlp->resource;
+    if (kind.measure == MEASURE_OFF_CPU)
+        return;
+    put_type(otlp, PROFILE_PERIOD_TYPE, (struct kind){.measure = kind.measure});
+    uint64_t period = kind.is_counted ? otlp->samples->unit : otlp->span.period;
+    protobuf_number(otlp->out, PROFILE_PERIOD, kind.measure == MEASURE_CPU ? MAX(period, 1) : 1);
+}
+
+static void put_profile(struct otlp *otlp, struct samples_range range, struct kind kind)
+{
+    struct buffer *out = otlp->out;
     const struct trace_totals *totals = &otlp->job->profile.summary.totals;
-    struct samples_span span = samples_span(&otlp->job->profile);
     size_t profile = protobuf_begin(out, GROUP_MEMBER);
-    put_type(otlp, PROFILE_TYPE, measure);
-    array_for_each(sample, &otlp->samples.all)
-        if (sample->value[measure])
-            put_sample(otlp, sample, measure);
-    protobuf_fixed64(out, PROFILE_TIME, span.utc);
-    protobuf_number(out, PROFILE_DURATION, span.duration);
-    put_type(otlp, PROFILE_PERIOD_TYPE, measure);
-    protobuf_number(out, PROFILE_PERIOD, measure == MEASURE_CPU ? span.period : 1);
+    put_type(otlp, PROFILE_TYPE, kind);
+    array_for_each(sample, &range)
+        if (sample->value[kind.measure])
+            put_sample(otlp, sample, kind);
+    protobuf_fixed64(out, PROFILE_TIME, otlp->span.utc);
+    protobuf_number(out, PROFILE_DURATION, otlp->span.duration);
+    put_period(otlp, kind);
     size_t list = protobuf_begin(out, PROFILE_ATTRIBUTES);
     buffer_put_uleb(out, attribute_of(otlp, "ringside.samples.lost", NULL, totals->lost));
     buffer_put_uleb(out,
                     attribute_of(otlp, "ringside.samples.incomplete", NULL, totals->incomplete));
     protobuf_end(out, list);
     protobuf_end(out, profile);
+}
+
+/* Viewers open with the first. A store is pushed CPU time in one form, and a file has both. */
+static void put_profiles(struct otlp *otlp, struct samples_range range)
+{
+    const struct export_job *job = otlp->job;
+    bool has_count = export_has_measure(job, MEASURE_CPU) && export_is_timed(&job->profile.summary);
+    if (!has_count || job->options.audience != EXPORT_PUSHED)
+        put_profile(otlp, range, (struct kind){.measure = job->measure});
+    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+        if (measure != job->measure && export_has_measure(job, measure))
+            put_profile(otlp, range, (struct kind){.measure = measure});
+    if (has_count)
+        put_profile(otlp, range, (struct kind){MEASURE_CPU, .is_counted = true});
 }
 
 static void put_escaped(struct buffer *out, unsigned field, const char *text)
@@ -233,27 +273,45 @@ static void put_escaped(struct buffer *out, unsigned field, const char *text)
     protobuf_end(out, mark);
 }
 
-static void put_resource_attribute(struct buffer *out, struct export_label label)
+static void put_resource_attribute(struct buffer *out, const char *key, const char *text)
 {
     size_t pair = protobuf_begin(out, RESOURCE_ATTRIBUTE);
-    put_escaped(out, PAIR_KEY, label.key);
+    put_escaped(out, PAIR_KEY, key);
     size_t value = protobuf_begin(out, PAIR_VALUE);
-    put_escaped(out, VALUE_TEXT, label.value);
+    put_escaped(out, VALUE_TEXT, text);
     protobuf_end(out, value);
     protobuf_end(out, pair);
 }
 
-static void put_resource(struct otlp *otlp)
+static void put_resource_attributes(struct otlp *otlp, const struct owner *group)
 {
     const struct export_job *job = otlp->job;
-    const struct summary *summary = &job->profile.summary;
-    struct buffer *out = &otlp->resource;
+    const struct owners *owners = &otlp->samples->owners;
+    const struct places *places = otlp->places;
+    if (group->service)
+        put_resource_attribute(otlp->out, "service.name", places_text(places, group->service));
+    for (size_t i = 0; i < job->options.label_count; i++) {
+        const struct export_label *label = &job->options.labels[i];
+        if (!group->service || !export_is_same_key(label->key, "service.name"))
+            put_resource_attribute(otlp->out, label->key, label->value);
+    }
+    if (owners->host && !export_label_value(job, "host.name"))
+        put_resource_attribute(otlp->out, "host.name", places_text(places, owners->host));
+    for (uint32_t i = 0; i < group->count; i++) {
+        const struct owner_label *label = &owners->labels.items[group->first + i];
+        put_resource_attribute(otlp->out, places_text(places, label->key),
+                               places_text(places, label->text));
+    }
+}
+
+/* The samples are of one group. */
+static void put_resource(struct otlp *otlp, struct samples_range range)
+{
+    struct buffer *out = otlp->out;
+    uint32_t group = range.count ? samples_group(otlp->samples, range.items) : 0;
+    size_t resource = protobuf_begin(out, DATA_RESOURCE);
     size_t heading = protobuf_begin(out, GROUP_HEADING);
-    for (size_t i = 0; i < job->options.label_count; i++)
-        put_resource_attribute(out, job->options.labels[i]);
-    if (summary->host && *summary->host && !summary->has_several_hosts &&
-        !export_has_label(job, "host.name"))
-        put_resource_attribute(out, (struct export_label){"host.name", summary->host});
+    put_resource_attributes(otlp, &otlp->samples->owners.all.items[group]);
     protobuf_end(out, heading);
 
     size_t scope = protobuf_begin(out, GROUP_MEMBER);
@@ -261,28 +319,44 @@ static void put_resource(struct otlp *otlp)
     protobuf_text(out, SCOPE_NAME, "ringside");
     protobuf_text(out, SCOPE_VERSION, RINGSIDE_VERSION);
     protobuf_end(out, heading);
-    /* Viewers open with the first. */
-    put_profile(otlp, job->measure);
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
-        if (measure != job->measure && export_has_measure(job, measure))
-            put_profile(otlp, measure);
+    put_profiles(otlp, range);
     protobuf_end(out, scope);
+    protobuf_end(out, resource);
+}
+
+int otlp_write(const struct samples *samples, struct samples_range range, struct buffer *out)
+{
+    struct places *places = &samples->job->stream->places;
+    CLEANUP(otlp_deinit)
+    struct otlp otlp = {.samples = samples,
+                        .job = samples->job,
+                        .places = places,
+                        .span = range.span,
+                        .out = out,
+                        .index_of_location = calloc(places->locations.count, sizeof(uint32_t))};
+    if (!otlp.index_of_location)
+        return -ENOMEM;
+    add_null_entries(&otlp);
+    if (!range.count)
+        put_resource(&otlp, range);
+    for (size_t at = 0; at < range.count;) {
+        struct samples_range group = {.items = range.items + at};
+        group.count = samples_count_group(samples, group.items, range.items + range.count);
+        put_resource(&otlp, group);
+        at += group.count;
+    }
+    protobuf_bytes(out, DATA_DICTIONARY, otlp.dictionary.data, otlp.dictionary.size);
+    return out->failed || otlp.dictionary.failed || places->failed ? -ENOMEM : 0;
 }
 
 int export_otlp(struct export_job *job, FILE *out)
 {
-    CLEANUP(otlp_deinit) struct otlp otlp = {.job = job, .places = &job->stream->places};
-    int status = samples_collect(&otlp.samples, job);
-    status = status ? status : ZERO_EXTEND(&otlp.index_of_location, otlp.places->locations.count);
+    CLEANUP(samples_deinit) struct samples samples = {0};
+    int status = samples_collect(&samples, job, OWNER_KEYS_OTLP);
     if (status)
         return status;
-    add_null_entries(&otlp);
-    put_resource(&otlp);
-
     CLEANUP(buffer_deinit) struct buffer data = {0};
-    protobuf_bytes(&data, DATA_RESOURCE, otlp.resource.data, otlp.resource.size);
-    protobuf_bytes(&data, DATA_DICTIONARY, otlp.dictionary.data, otlp.dictionary.size);
-    if (data.failed || otlp.resource.failed || otlp.dictionary.failed || otlp.places->failed)
+    if (samples_sort_by_group(&samples) || otlp_write(&samples, samples_whole(&samples), &data))
         return -ENOMEM;
     fwrite(data.data, 1, data.size, out);
     return 0;

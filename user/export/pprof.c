@@ -1,11 +1,11 @@
-/* pprof's profile.proto, in gzip: a sample for each thread, stack and state, with every measure. */
+#include "export/pprof.h"
+
 #include <errno.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "export/gzip.h"
 #include "export/protobuf.h"
-#include "export/samples.h"
 
 /* clang-format off */
 enum { PROFILE_SAMPLE_TYPE = 1, PROFILE_SAMPLE, PROFILE_MAPPING, PROFILE_LOCATION, PROFILE_FUNCTION,
@@ -21,26 +21,32 @@ enum { LINE_FUNCTION = 1, LINE_NUMBER };
 enum { FUNCTION_ID = 1, FUNCTION_NAME, FUNCTION_FILE = 4 };
 /* clang-format on */
 
+/* Parca wants the ids in each table to be 1, 2, 3 and so on, in the order of its entries. */
 struct pprof {
+    const struct samples *samples;
     const struct export_job *job;
     const struct profile *profile;
     struct places *places;
+    struct samples_range range;
     struct gzip gzip;
-    struct samples samples;
     /* Each gives an id. */
     struct map strings;
     struct map functions;
-    ARRAY(size_t) string_offsets; /* of the places' text, by id less one */
-    ARRAY(bool) is_used;          /* by a location's id less one; the states' follow the places' */
+    uint32_t *location_ids; /* by a location's index; the states' indexes follow the places' */
+    uint32_t *mapping_ids;  /* by a module's index */
+    /* Each is by id less one. */
+    ARRAY(size_t) string_offsets; /* of the places' text */
+    ARRAY(uint32_t) locations;    /* their indexes */
     bool failed;
 };
 
 static void pprof_deinit(struct pprof *pprof)
 {
     gzip_deinit(&pprof->gzip);
-    samples_deinit(&pprof->samples);
+    free(pprof->location_ids);
+    free(pprof->mapping_ids);
     array_free(&pprof->string_offsets);
-    array_free(&pprof->is_used);
+    array_free(&pprof->locations);
     map_deinit(&pprof->strings);
     map_deinit(&pprof->functions);
 }
@@ -70,7 +76,10 @@ static void put_measure(struct pprof *pprof, unsigned field, enum measure measur
 {
     const struct summary *summary = &pprof->profile->summary;
     CLEANUP(buffer_deinit) struct buffer name = {0};
-    export_put_type_name(summary, measure, pprof->job->options.one_measure ? '_' : '-', &name);
+    /* Pyroscope refuses a whole profile for a '-' in the name of one type. */
+    const struct export_options *options = &pprof->job->options;
+    bool for_store = options->one_measure || options->audience != EXPORT_FILE;
+    export_put_type_name(summary, measure, for_store ? '_' : '-', &name);
     if (field == PROFILE_DEFAULT_TYPE)
         put_string(pprof, field, buffer_text(&name));
     else
@@ -91,7 +100,7 @@ static void put_heading(struct pprof *pprof)
             put_measure(pprof, PROFILE_SAMPLE_TYPE, measure);
     put_measure(pprof, PROFILE_DEFAULT_TYPE, job->measure);
     put_measure(pprof, PROFILE_PERIOD_TYPE, MEASURE_CPU);
-    struct samples_span span = samples_span(pprof->profile);
+    struct samples_span span = pprof->range.span;
     protobuf_number(out, PROFILE_PERIOD, span.period);
     if (span.utc)
         protobuf_number(out, PROFILE_TIME, span.utc);
@@ -106,35 +115,42 @@ static void put_heading(struct pprof *pprof)
     put_string(pprof, PROFILE_COMMENT, buffer_text(&comment));
 }
 
-/* `text` is NULL for a number. */
-static void put_label(struct pprof *pprof, const char *key, const char *text, uint64_t number)
+static void put_label(struct pprof *pprof, struct owner_label label)
 {
-    size_t label = protobuf_begin(&pprof->gzip.pending, SAMPLE_LABEL);
-    put_offset(pprof, LABEL_KEY, places_intern_raw(pprof->places, trace_text(key)));
-    if (text)
-        put_offset(pprof, LABEL_TEXT, places_intern_raw(pprof->places, trace_text(text)));
+    size_t message = protobuf_begin(&pprof->gzip.pending, SAMPLE_LABEL);
+    put_offset(pprof, LABEL_KEY, label.key);
+    if (label.text)
+        put_offset(pprof, LABEL_TEXT, label.text);
     else
-        protobuf_number(&pprof->gzip.pending, LABEL_NUMBER, number);
-    protobuf_end(&pprof->gzip.pending, label);
+        protobuf_number(&pprof->gzip.pending, LABEL_NUMBER, label.number);
+    protobuf_end(&pprof->gzip.pending, message);
 }
 
 static void put_labels(struct pprof *pprof, struct sample_key key)
 {
+    const struct owners *owners = &pprof->samples->owners;
+    const struct owner *owner = &owners->all.items[key.owner];
+    for (uint32_t i = 0; i < owner->count; i++)
+        put_label(pprof, owners->labels.items[owner->first + i]);
+    /* A push has the options' labels in its URL. */
     const struct export_options *options = &pprof->job->options;
-    struct sample_label labels[SAMPLES_MAX_LABELS];
-    size_t count = samples_labels(pprof->profile, key, labels);
-    for (const struct sample_label *label = labels; label < labels + count; label++)
-        if (!export_has_label(pprof->job, label->pprof_key))
-            put_label(pprof, label->pprof_key, label->text, label->number);
-    for (size_t i = 0; i < options->label_count; i++)
-        if (*options->labels[i].value)
-            put_label(pprof, options->labels[i].key, options->labels[i].value, 0);
+    for (size_t i = 0; i < options->label_count && options->audience != EXPORT_PUSHED; i++) {
+        struct owner_label label = {
+            .key = places_intern_raw(pprof->places, trace_text(options->labels[i].key))};
+        label.text = places_intern_raw(pprof->places, trace_text(options->labels[i].value));
+        if (label.text)
+            put_label(pprof, label);
+    }
 }
 
-static void use_location(struct pprof *pprof, size_t id)
+static void use_location(struct pprof *pprof, size_t index)
 {
-    pprof->is_used.items[id - 1] = true;
-    buffer_put_uleb(&pprof->gzip.pending, id);
+    uint32_t *id = &pprof->location_ids[index];
+    if (!*id) {
+        pprof->failed |= array_push(&pprof->locations, (uint32_t)index) != 0;
+        *id = (uint32_t)pprof->locations.count;
+    }
+    buffer_put_uleb(&pprof->gzip.pending, *id);
 }
 
 static void put_sample(struct pprof *pprof, const struct sample *sample)
@@ -146,7 +162,7 @@ static void put_sample(struct pprof *pprof, const struct sample *sample)
     if (sample->key.state)
         use_location(pprof, pprof->places->locations.count + sample->key.state);
     for (uint32_t path = sample->key.path; path; path = paths[path].parent)
-        use_location(pprof, paths[path].location + 1ull);
+        use_location(pprof, paths[path].location);
     protobuf_end(out, list);
 
     list = protobuf_begin(out, SAMPLE_VALUES);
@@ -186,7 +202,7 @@ static void put_location(struct pprof *pprof, uint64_t id, const struct place_lo
         function_id(pprof, &frames[i]);
     size_t message = protobuf_begin(out, PROFILE_LOCATION);
     protobuf_number(out, LOCATION_ID, id);
-    protobuf_number(out, LOCATION_MAPPING, location->module);
+    protobuf_number(out, LOCATION_MAPPING, pprof->mapping_ids[location->module]);
     protobuf_number(out, LOCATION_ADDRESS, location->address);
     for (uint32_t i = location->count; i-- > 0;) {
         size_t line = protobuf_begin(out, LOCATION_LINE);
@@ -201,26 +217,30 @@ static void put_location(struct pprof *pprof, uint64_t id, const struct place_lo
 static void put_locations(struct pprof *pprof)
 {
     struct places *places = pprof->places;
-    for (size_t i = 0; i < places->locations.count; i++)
-        if (pprof->is_used.items[i])
-            put_location(pprof, i + 1, &places->locations.items[i],
-                         &places->frames.items[places->locations.items[i].first]);
-    for (enum sample_state state = STATE_RUNNABLE; state < STATE_COUNT; state++)
-        if (pprof->is_used.items[places->locations.count + state - 1])
-            put_location(
-                pprof, places->locations.count + state, &(struct place_location){.count = 1},
-                &(struct place_frame){.name = places_intern(places, samples_state_name(state))});
+    array_for_each(index, &pprof->locations) {
+        uint32_t id = pprof->location_ids[*index];
+        if (*index < places->locations.count) {
+            const struct place_location *location = &places->locations.items[*index];
+            put_location(pprof, id, location, &places->frames.items[location->first]);
+            continue;
+        }
+        const char *name =
+            samples_state_name((enum sample_state)(*index - places->locations.count));
+        put_location(pprof, id, &(struct place_location){.count = 1},
+                     &(struct place_frame){.name = places_intern(places, name)});
+    }
 }
 
 /* Addresses are already the file's own, which pprof takes from a mapping that spans everything. */
-static void put_mapping(struct pprof *pprof, uint32_t id, bool has_lines)
+static void put_mapping(struct pprof *pprof, uint32_t module, uint32_t id, bool has_lines)
 {
+    pprof->mapping_ids[module] = id;
     struct buffer *out = &pprof->gzip.pending;
     size_t mapping = protobuf_begin(out, PROFILE_MAPPING);
     protobuf_number(out, MAPPING_ID, id);
     protobuf_number(out, MAPPING_LIMIT, UINT64_MAX);
-    put_offset(pprof, MAPPING_FILE, pprof->places->modules.items[id].path);
-    put_offset(pprof, MAPPING_BUILD_ID, pprof->places->modules.items[id].build_id);
+    put_offset(pprof, MAPPING_FILE, pprof->places->modules.items[module].path);
+    put_offset(pprof, MAPPING_BUILD_ID, pprof->places->modules.items[module].build_id);
     protobuf_number(out, MAPPING_HAS_FUNCTIONS, true);
     for (unsigned field = MAPPING_HAS_FILES; field <= MAPPING_HAS_INLINED; field++)
         protobuf_number(out, field, has_lines);
@@ -240,55 +260,84 @@ static void put_mappings(struct pprof *pprof)
     };
     AUTO_FREE struct use *uses = calloc(places->modules.count, sizeof(*uses));
     pprof->failed |= !uses;
-    if (pprof->failed || places->modules.count == 1)
+    if (pprof->failed)
         return;
-    array_for_each(location, &places->locations) {
+    array_for_each(index, &pprof->locations) {
+        if (*index >= places->locations.count)
+            continue;
+        const struct place_location *location = &places->locations.items[*index];
         uses[location->module].has_lines |= places->frames.items[location->first].file != 0;
-        uses[location->module].is_used |= pprof->is_used.items[location - places->locations.items];
+        uses[location->module].is_used = true;
     }
-    array_for_each(sample, &pprof->samples.all) {
-        const struct place_path *root = &places->paths.items[sample->key.path];
-        while (root->parent)
-            root = &places->paths.items[root->parent];
-        uses[places->locations.items[root->location].module].roots += sample->count + 1;
+    array_for_each(sample, &pprof->range)
+        uses[places_root(places, sample->key.path)->module].roots += sample->count + 1;
+    uint32_t program = 0;
+    for (uint32_t module = 1; module < places->modules.count; module++) {
+        const char *name = places_text(places, places->modules.items[module].name);
+        if (uses[module].is_used && name[0] != '[' && !strstr(name, ".so") &&
+            (!program || uses[module].roots >= uses[program].roots))
+            program = module;
     }
-    uint32_t program = 1;
-    uint64_t most = 0;
-    for (uint32_t id = 1; id < places->modules.count; id++) {
-        const char *name = places_text(places, places->modules.items[id].name);
-        if (name[0] != '[' && !strstr(name, ".so") && uses[id].roots >= most) {
-            program = id;
-            most = uses[id].roots;
-        }
+    uint32_t id = 0;
+    if (program)
+        put_mapping(pprof, program, ++id, uses[program].has_lines);
+    for (uint32_t module = 1; module < places->modules.count; module++)
+        if (module != program && uses[module].is_used)
+            put_mapping(pprof, module, ++id, uses[module].has_lines);
+}
+
+ssize_t pprof_write(const struct samples *samples, struct samples_range range, FILE *out)
+{
+    struct places *places = &samples->job->stream->places;
+    CLEANUP(pprof_deinit)
+    struct pprof pprof = {.samples = samples,
+                          .job = samples->job,
+                          .profile = &samples->job->profile,
+                          .places = places,
+                          .range = range,
+                          .gzip.out = out,
+                          .location_ids =
+                              calloc(places->locations.count + STATE_COUNT, sizeof(uint32_t)),
+                          .mapping_ids = calloc(places->modules.count, sizeof(uint32_t))};
+    if (!pprof.location_ids || !pprof.mapping_ids)
+        return -ENOMEM;
+
+    put_heading(&pprof);
+    array_for_each(sample, &range)
+        if (samples_is_written(samples, sample))
+            put_sample(&pprof, sample);
+    put_mappings(&pprof);
+    put_locations(&pprof);
+    if (pprof.failed || places->failed)
+        return -ENOMEM;
+    protobuf_text(&pprof.gzip.pending, PROFILE_STRING, "");
+    array_for_each(offset, &pprof.string_offsets) {
+        protobuf_text(&pprof.gzip.pending, PROFILE_STRING, places_text(places, *offset));
+        gzip_drain(&pprof.gzip);
     }
-    put_mapping(pprof, program, uses[program].has_lines);
-    for (uint32_t id = 1; id < places->modules.count; id++)
-        if (id != program && uses[id].is_used)
-            put_mapping(pprof, id, uses[id].has_lines);
+    return gzip_finish(&pprof.gzip) ?: (ssize_t)pprof.gzip.size;
+}
+
+static int limit_size(struct samples *samples, size_t limit)
+{
+    while (samples->all.count > 1) {
+        ssize_t size = pprof_write(samples, samples_whole(samples), NULL);
+        if (size <= (ssize_t)limit)
+            return (int)MIN(size, 0);
+        size_t count = samples->all.count * limit / (size_t)size * 15 / 16;
+        if (samples_limit_count(samples, MAX(count, 1)))
+            return -ENOMEM;
+    }
+    return 0;
 }
 
 int export_pprof(struct export_job *job, FILE *out)
 {
-    CLEANUP(pprof_deinit)
-    struct pprof pprof = {
-        .job = job, .profile = &job->profile, .places = &job->stream->places, .gzip.out = out};
-    int status = samples_collect(&pprof.samples, job);
-    status =
-        status ? status : ZERO_EXTEND(&pprof.is_used, pprof.places->locations.count + STATE_COUNT);
+    CLEANUP(samples_deinit) struct samples samples = {0};
+    int status = samples_collect(&samples, job, OWNER_KEYS_PPROF);
     if (status)
         return status;
-
-    put_heading(&pprof);
-    array_for_each(sample, &pprof.samples.all)
-        put_sample(&pprof, sample);
-    put_mappings(&pprof);
-    put_locations(&pprof);
-    if (pprof.failed || pprof.places->failed)
+    if (job->options.max_size && limit_size(&samples, job->options.max_size))
         return -ENOMEM;
-    protobuf_text(&pprof.gzip.pending, PROFILE_STRING, "");
-    array_for_each(offset, &pprof.string_offsets) {
-        protobuf_text(&pprof.gzip.pending, PROFILE_STRING, places_text(pprof.places, *offset));
-        gzip_drain(&pprof.gzip);
-    }
-    return gzip_finish(&pprof.gzip);
+    return pprof_write(&samples, samples_whole(&samples), out) < 0 ? -ENOMEM : 0;
 }

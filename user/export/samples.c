@@ -7,6 +7,8 @@
 void samples_deinit(struct samples *samples)
 {
     array_free(&samples->all);
+    array_free(&samples->clues);
+    owners_deinit(&samples->owners);
     map_deinit(&samples->index);
 }
 
@@ -32,10 +34,36 @@ static void add_wait(struct samples *samples, struct places *places,
     if (!length)
         return;
     uint32_t path = places_path(places, event->record.wait.stack);
-    struct sample *sample =
-        sample_of(samples, (struct sample_key){event->thread, path, state, OWNER_THREAD});
+    struct sample *sample = sample_of(samples, (struct sample_key){event->thread, path, state});
     sample->value[MEASURE_OFF_CPU] += length;
     sample->value[MEASURE_WALL] += length;
+}
+
+static uint64_t common_divisor(uint64_t a, uint64_t b)
+{
+    while (b) {
+        uint64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+static struct owner_clues *clues_of(struct samples *samples, uint32_t thread)
+{
+    while (samples->clues.count <= thread && !samples->failed)
+        samples->failed = array_push(&samples->clues, (struct owner_clues){0});
+    return samples->failed ? NULL : &samples->clues.items[thread];
+}
+
+/* A process has only its latest program, but a thread gets another entry when an exec renames it.
+ */
+static void note_program(struct samples *samples, uint32_t thread)
+{
+    const struct stream *stream = samples->job->stream;
+    struct owner_clues *clues = clues_of(samples, thread);
+    if (clues && !clues->program)
+        clues->program = stream->processes.items[stream->threads.items[thread].process].program;
 }
 
 static void add_event(struct samples *samples, struct places *places,
@@ -44,11 +72,15 @@ static void add_event(struct samples *samples, struct places *places,
     if (event->record.type == TRACE_SAMPLE) {
         uint32_t path = places_path(places, event->record.sample.stack);
         struct sample *sample =
-            sample_of(samples, (struct sample_key){.thread = event->thread, .path = path});
+            sample_of(samples, (struct sample_key){.owner = event->thread, .path = path});
+        if (event->record.sample.weight != samples->unit)
+            samples->unit = common_divisor(event->record.sample.weight, samples->unit);
+        note_program(samples, event->thread);
         sample->count++;
         sample->value[MEASURE_CPU] += event->record.sample.weight;
         sample->wall_weight += event->with_waits ? event->record.sample.weight : 0;
     } else if (event->record.type == TRACE_WAIT) {
+        note_program(samples, event->thread);
         add_wait(samples, places, event, STATE_NONE);
         add_wait(samples, places, event, STATE_RUNNABLE);
     }
@@ -73,7 +105,7 @@ static void share_out_running_time(struct samples *samples, const struct profile
         left->weight += entry->wall_weight;
     }
     array_for_each(sample, &samples->all) {
-        struct left *left = &threads[sample->key.thread];
+        struct left *left = &threads[sample->key.owner];
         uint64_t share = measure_share(left->time, sample->wall_weight, left->weight);
         sample->value[MEASURE_WALL] += share;
         left->time -= share;
@@ -81,19 +113,19 @@ static void share_out_running_time(struct samples *samples, const struct profile
     }
     for (uint32_t thread = 0; thread < profile->threads.count; thread++)
         if (threads[thread].unsampled)
-            sample_of(samples, (struct sample_key){.thread = thread, .state = STATE_NEVER_SAMPLED})
+            sample_of(samples, (struct sample_key){.owner = thread, .state = STATE_NEVER_SAMPLED})
                 ->value[MEASURE_WALL] = threads[thread].unsampled;
 }
 
 /* In place. Samples whose keys have become equal are joined, and unwanted ones go. */
-static void add_again(struct samples *samples, const struct export_job *job)
+static void add_again(struct samples *samples)
 {
     size_t count = samples->all.count;
     samples->all.count = 0;
     map_deinit(&samples->index);
     for (size_t i = 0; i < count; i++) {
         struct sample old = samples->all.items[i];
-        if (job->options.one_measure && !old.value[job->measure])
+        if (!samples_is_written(samples, &old))
             continue;
         struct sample *sum = sample_of(samples, old.key);
         sum->count += old.count;
@@ -144,61 +176,125 @@ static int compare_samples(const void *left, const void *right, void *job)
     return order ? order : memcmp(&a->key, &b->key, sizeof(a->key));
 }
 
-/* Gives the first thread that was asked about, of those that run in the same place. */
-static uint32_t first_neighbour(struct samples *samples, struct map *firsts,
-                                const struct profile *profile, uint32_t thread)
+int samples_limit_count(struct samples *samples, size_t limit)
 {
-    const size_t *home = profile->processes.items[profile->threads.items[thread].process].home;
-    uint64_t key = names_hash(home, HOME_COUNT * sizeof(*home));
-    uint64_t first = map_get(firsts, key);
-    if (!first)
-        samples->failed |= map_put(firsts, key, thread + 1ull) != 0;
-    return first ? (uint32_t)first - 1 : thread;
+    if (samples->all.count <= limit)
+        return 0;
+    qsort_r(samples->all.items, samples->all.count, sizeof(struct sample), compare_samples,
+            samples->job);
+    CLEANUP(map_deinit) struct map groups = {0};
+    size_t kept = samples->all.count;
+    while (kept > 0 && kept + groups.count > limit && groups.count <= (limit + 1) / 2)
+        if (map_put(&groups, samples_group(samples, &samples->all.items[--kept]), true))
+            return -ENOMEM;
+    bool by_group = groups.count <= (limit + 1) / 2;
+    for (size_t i = by_group ? kept : limit - 1; i < samples->all.count; i++) {
+        struct sample *sample = &samples->all.items[i];
+        sample->key = (struct sample_key){.owner = by_group ? samples_group(samples, sample) : 0,
+                                          .state = STATE_TRUNCATED};
+    }
+    add_again(samples);
+    return samples->failed ? -ENOMEM : 0;
 }
 
-/* The lightest are joined: by container, unless that would take over half of the room. */
-static void limit_count(struct samples *samples, struct export_job *job)
+struct grouping {
+    const struct samples *samples;
+    uint64_t *weights; /* by owner, for those that are groups */
+};
+
+static int compare_by_group(const void *left, const void *right, void *context)
 {
-    size_t limit = job->options.max_samples;
-    qsort_r(samples->all.items, samples->all.count, sizeof(struct sample), compare_samples, job);
-    CLEANUP(map_deinit) struct map firsts = {0};
-    size_t kept = samples->all.count;
-    while (kept > 0 && kept + firsts.count > limit && firsts.count <= (limit + 1) / 2)
-        first_neighbour(samples, &firsts, &job->profile, samples->all.items[--kept].key.thread);
-    bool by_container = firsts.count <= (limit + 1) / 2;
-    for (size_t i = by_container ? kept : limit - 1; i < samples->all.count; i++) {
-        struct sample_key *key = &samples->all.items[i].key;
-        *key = (struct sample_key){
-            .thread =
-                by_container ? first_neighbour(samples, &firsts, &job->profile, key->thread) : 0,
-            .state = STATE_TRUNCATED,
-            .owner = by_container ? OWNER_CONTAINER : OWNER_NONE};
+    const struct grouping *grouping = context;
+    const struct sample *a = left;
+    const struct sample *b = right;
+    uint32_t a_group = samples_group(grouping->samples, a);
+    uint32_t b_group = samples_group(grouping->samples, b);
+    if (a_group != b_group)
+        return COMPARE(grouping->weights[b_group], grouping->weights[a_group])
+                   ?: COMPARE(a_group, b_group);
+    return COMPARE(a->key.path, b->key.path) ?: memcmp(&a->key, &b->key, sizeof(a->key));
+}
+
+int samples_sort_by_group(struct samples *samples)
+{
+    AUTO_FREE uint64_t *weights = calloc(samples->owners.all.count, sizeof(*weights));
+    if (!weights)
+        return -ENOMEM;
+    array_for_each(sample, &samples->all)
+        weights[samples_group(samples, sample)] += sample->value[samples->job->measure];
+    if (samples->all.count)
+        qsort_r(samples->all.items, samples->all.count, sizeof(struct sample), compare_by_group,
+                &(struct grouping){samples, weights});
+    return 0;
+}
+
+size_t samples_count_group(const struct samples *samples, const struct sample *first,
+                           const struct sample *end)
+{
+    const struct sample *at = first;
+    while (at < end && samples_group(samples, at) == samples_group(samples, first))
+        at++;
+    return (size_t)(at - first);
+}
+
+bool samples_halve_stack(const struct samples *samples, struct sample *sample)
+{
+    const struct places *places = &samples->job->stream->places;
+    size_t depth = places_depth(places, sample->key.path);
+    for (size_t cut = 0; cut < (depth + 1) / 2; cut++)
+        sample->key.path = places->paths.items[sample->key.path].parent;
+    if (depth)
+        sample->key.state = STATE_TRUNCATED;
+    return depth;
+}
+
+/* The kernel's own threads execute no file, and all their stacks start in the kernel. */
+static void note_user_frames(struct samples *samples, const struct places *places)
+{
+    array_for_each(sample, &samples->all) {
+        struct owner_clues *clues = clues_of(samples, sample->key.owner);
+        if (clues && !clues->program && !clues->has_user_frames && sample->key.path)
+            clues->has_user_frames =
+                places_root(places, sample->key.path)->kind != TRACE_FRAME_KERNEL;
     }
-    add_again(samples, job);
+}
+
+static void replace_threads_by_owners(struct samples *samples, struct places *places)
+{
+    note_user_frames(samples, places);
+    AUTO_FREE uint32_t *known = calloc(samples->clues.count + 1, sizeof(*known));
+    samples->failed |= !known;
+    for (size_t i = 0; i < samples->all.count && !samples->failed && !places->failed; i++) {
+        uint32_t *owner = &samples->all.items[i].key.owner;
+        if (!known[*owner])
+            known[*owner] = owners_add(&samples->owners, *owner, samples->clues.items[*owner]) + 1;
+        *owner = known[*owner] - 1;
+    }
 }
 
 /* Each is written with its whole stack and all its labels, and OTLP keeps the stacks in memory. */
-static void pay_for_writing(const struct samples *samples, const struct export_job *job)
+static void pay_for_writing(const struct samples *samples, struct places *places)
 {
-    struct places *places = &job->stream->places;
     for (size_t i = 0; places->allowance && !places->failed && i < samples->all.count; i++) {
         struct sample_key key = samples->all.items[i].key;
-        uint64_t depth = 0;
-        for (uint32_t path = key.path; path; path = places->paths.items[path].parent)
-            depth++;
-        places_spend(places, ALLOWANCE_MEMORY, sizeof(struct sample) + 2 * depth);
-        struct sample_label labels[SAMPLES_MAX_LABELS];
-        for (size_t k = samples_labels(&job->profile, key, labels); k-- > 0;)
+        places_spend(places, ALLOWANCE_MEMORY,
+                     sizeof(struct sample) + 2 * places_depth(places, key.path));
+        const struct owner *owner = &samples->owners.all.items[key.owner];
+        for (uint32_t k = owner->first; k < owner->first + owner->count; k++) {
+            const struct owner_label *label = &samples->owners.labels.items[k];
             places_spend(places, ALLOWANCE_WORK,
-                         strlen(labels[k].otlp_key) + trace_text(labels[k].text).size);
+                         strlen(places_text(places, label->key)) +
+                             strlen(places_text(places, label->text)));
+        }
     }
 }
 
-int samples_collect(struct samples *samples, struct export_job *job)
+int samples_collect(struct samples *samples, struct export_job *job, enum owner_keys keys)
 {
     struct places *places = &job->stream->places;
     struct stream_event event;
     int status;
+    samples->job = job;
     job->stream->filter.split_by = "";
     while ((status = export_next(job, &event)) == 1)
         add_event(samples, places, &event);
@@ -206,64 +302,20 @@ int samples_collect(struct samples *samples, struct export_job *job)
         return status;
     if (summary_has_waits(&job->profile.summary))
         share_out_running_time(samples, &job->profile);
+    owners_init(&samples->owners, job, keys);
+    replace_threads_by_owners(samples, places);
+    if (samples->failed || places->failed)
+        return -ENOMEM;
 
     const struct export_options *options = &job->options;
     if (options->max_depth)
         limit_depth(samples, places, options->max_depth);
-    if (options->max_depth || options->one_measure)
-        add_again(samples, job);
-    if (options->max_samples && samples->all.count > options->max_samples && !samples->failed)
-        limit_count(samples, job);
-    pay_for_writing(samples, job);
-    return samples->failed || places->failed ? -ENOMEM : 0;
-}
-
-static bool is_taken(const struct sample_label *labels, size_t count, const char *key)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(labels[i].pprof_key, key) == 0 || strcmp(labels[i].otlp_key, key) == 0)
-            return true;
-    return false;
-}
-
-size_t samples_labels(const struct profile *profile, struct sample_key key,
-                      struct sample_label *labels)
-{
-    const struct profile_thread *thread = &profile->threads.items[key.thread];
-    const struct stream_process *process = &profile->processes.items[thread->process];
-    /* The OTLP keys are from OpenTelemetry's semantic conventions. */
-    const struct {
-        const char *pprof_key;
-        const char *otlp_key;
-        enum sample_owner widest;
-        size_t text;
-        uint64_t number;
-    } all[] = {
-        {"process", "process.executable.name", OWNER_THREAD, process->name, 0},
-        {"thread", "thread.name", OWNER_THREAD, thread->name, 0},
-        {"cgroup", "process.linux.cgroup", OWNER_THREAD, process->cgroup, 0},
-        {"pid", "process.pid", OWNER_THREAD, 0, thread->pid},
-        {"tid", "thread.id", OWNER_THREAD, 0, thread->tid},
-        {"container_id", "container.id", OWNER_CONTAINER, process->home[HOME_CONTAINER], 0},
-        {"container", "k8s.container.name", OWNER_CONTAINER, process->home[HOME_CONTAINER_NAME], 0},
-        {"pod", "k8s.pod.name", OWNER_CONTAINER, process->home[HOME_POD], 0},
-        {"namespace", "k8s.namespace.name", OWNER_CONTAINER, process->home[HOME_NAMESPACE], 0},
-        {"node", "k8s.node.name", OWNER_CONTAINER, process->home[HOME_NODE], 0},
-    };
-    size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(all); i++)
-        if (key.owner <= all[i].widest && (all[i].text || all[i].number))
-            labels[count++] = (struct sample_label){
-                all[i].pprof_key, all[i].otlp_key,
-                all[i].text ? profile_text(profile, all[i].text) : NULL, all[i].number};
-    for (uint32_t i = 0; key.owner == OWNER_THREAD && i < thread->labels.count; i++) {
-        const struct stream_label *label = &profile->labels.items[thread->labels.first + i];
-        const char *name = profile_text(profile, label->key);
-        if (label->value && !is_taken(labels, count, name))
-            labels[count++] =
-                (struct sample_label){name, name, profile_text(profile, label->value), 0};
-    }
-    return count;
+    add_again(samples);
+    if (samples->failed ||
+        (options->max_samples && samples_limit_count(samples, options->max_samples)))
+        return -ENOMEM;
+    pay_for_writing(samples, places);
+    return places->failed ? -ENOMEM : 0;
 }
 
 struct samples_span samples_span(const struct profile *profile)

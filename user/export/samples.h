@@ -1,10 +1,10 @@
 /*
- * What pprof and OTLP both hold: a sample for each thread, stack and state, with every measure and
- * its labels, within the job's limits. Zeroed is empty. One thread at a time.
+ * What pprof and OTLP both hold: a sample for each owner, stack and state, with every measure,
+ * within the job's limits. Zeroed is empty. One thread at a time.
  */
 #pragma once
 
-#include "export/export.h"
+#include "export/owners.h"
 
 /* A leaf that stands for a state, not for code. */
 enum sample_state {
@@ -15,18 +15,10 @@ enum sample_state {
     STATE_COUNT,
 };
 
-/* Whose sample it is. Past the limit on samples, the rest are joined and keep fewer labels. */
-enum sample_owner {
-    OWNER_THREAD,
-    OWNER_CONTAINER,
-    OWNER_NONE,
-};
-
 struct sample_key {
-    uint32_t thread;
+    uint32_t owner; /* the thread, until the stream has been read */
     uint32_t path;
     uint32_t state;
-    uint32_t owner;
 };
 
 struct sample {
@@ -37,33 +29,36 @@ struct sample {
 };
 
 struct samples {
+    struct export_job *job;
     ARRAY(struct sample) all;
+    struct owners owners;
+    uint64_t unit; /* the largest number that divides the weight of every sample that was taken */
 
     /* The rest is private. */
     struct map index;
-    struct sample discarded; /* stands in after a failure */
+    ARRAY(struct owner_clues) clues; /* by thread */
+    struct sample discarded;         /* stands in after a failure */
     bool failed;
 };
 
-/* Reads the job's stream to its end. */
-int samples_collect(struct samples *samples, struct export_job *job);
+/* Reads the job's stream to its end. The job is borrowed. */
+int samples_collect(struct samples *samples, struct export_job *job, enum owner_keys keys);
 void samples_deinit(struct samples *samples);
+
+/* Joins the lightest under `[truncated]`: by group, unless that takes over half of the room. */
+int samples_limit_count(struct samples *samples, size_t limit);
+/* Puts each group's samples together, the heaviest group first, and like stacks side by side. */
+int samples_sort_by_group(struct samples *samples);
+/* Replaces the leaf's half of a stack with `[truncated]`. Returns false if none is left. */
+bool samples_halve_stack(const struct samples *samples, struct sample *sample);
+
+static inline uint32_t samples_group(const struct samples *samples, const struct sample *sample)
+{
+    return samples->owners.all.items[sample->key.owner].group;
+}
 
 /* The name of a state's frame. */
 const char *samples_state_name(enum sample_state state);
-
-#define SAMPLES_MAX_LABELS (5 + HOME_COUNT + STREAM_MAX_LABELS)
-
-struct sample_label {
-    const char *pprof_key;
-    const char *otlp_key;
-    const char *text; /* the profile's; NULL for a number */
-    uint64_t number;
-};
-
-/* Fills `labels`, which has room for SAMPLES_MAX_LABELS, with those known. Returns how many. */
-size_t samples_labels(const struct profile *profile, struct sample_key key,
-                      struct sample_label *labels);
 
 struct samples_span {
     uint64_t utc; /* of its start; 0 if unknown */
@@ -72,3 +67,26 @@ struct samples_span {
 };
 
 struct samples_span samples_span(const struct profile *profile);
+
+/* Neighbouring samples, to be written as one profile. */
+struct samples_range {
+    const struct sample *items;
+    size_t count;
+    struct samples_span span;
+};
+
+static inline struct samples_range samples_whole(const struct samples *samples)
+{
+    return (struct samples_range){samples->all.items, samples->all.count,
+                                  samples_span(&samples->job->profile)};
+}
+
+/* How many from `first` on, and before `end`, are of its group. */
+size_t samples_count_group(const struct samples *samples, const struct sample *first,
+                           const struct sample *end);
+
+/* With the option `one_measure`, a sample that has none of it is left out. */
+static inline bool samples_is_written(const struct samples *samples, const struct sample *sample)
+{
+    return !samples->job->options.one_measure || sample->value[samples->job->measure];
+}

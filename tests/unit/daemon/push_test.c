@@ -1,5 +1,7 @@
 /* The queue of traces, and what a store's responses mean. */
 #include "daemon/push_formats.h"
+#include "daemon/push_queue.h"
+#include "daemon/push_verdict.h"
 #include "os/file.h"
 #include "support/test.h"
 #include "trace/writer.h"
@@ -48,7 +50,16 @@ static struct push_item *item_of(size_t size)
 {
     struct push_item *item = calloc(1, sizeof(*item));
     require(item && buffer_extend(&item->trace, size));
+    require(push_item_put_part(item, (struct push_part){0}) == 0);
     return item;
+}
+
+static void empty(struct push_queue *queue)
+{
+    while (queue->count)
+        push_item_destroy(push_queue_take(queue, true));
+    assert_int_equal(queue->bytes, 0);
+    assert_null(push_queue_take(queue, true));
 }
 
 static void the_oldest_make_room(void **state)
@@ -56,23 +67,65 @@ static void the_oldest_make_room(void **state)
     (void)state;
     struct push_queue queue = {.limit = 1000};
     for (size_t size = 301; size <= 303; size++)
-        assert_int_equal(push_queue_put(&queue, item_of(size), false), 0);
-    struct push_item *tried = push_queue_take(&queue);
+        assert_int_equal(push_queue_put(&queue, item_of(size)), 0);
+    struct push_item *tried = push_queue_take(&queue, false);
     assert_int_equal(tried->trace.size, 301);
-    assert_int_equal(push_queue_put(&queue, tried, true), 0);
-    assert_ptr_equal(push_queue_take(&queue), tried);
-    assert_int_equal(push_queue_put(&queue, item_of(600), false), 1);
-    assert_int_equal(push_queue_put(&queue, tried, true), 1);
+    assert_int_equal(push_queue_put(&queue, tried), 0);
+    assert_ptr_equal(push_queue_take(&queue, false), tried);
+    assert_int_equal(push_queue_put(&queue, item_of(600)), 1);
+    require(push_item_put_part(tried, (struct push_part){0}) == 0);
+    assert_int_equal(push_queue_put(&queue, tried), 2);
     assert_int_equal(queue.bytes, 303 + 600);
 
     size_t dropped = 0;
     for (size_t i = 0; i < 2 * PUSH_QUEUE_MAX_COUNT; i++)
-        dropped += push_queue_put(&queue, item_of(1), false);
+        dropped += push_queue_put(&queue, item_of(1));
     assert_int_equal(dropped, 2 + PUSH_QUEUE_MAX_COUNT);
-    while (queue.count)
-        push_item_destroy(push_queue_take(&queue));
-    assert_int_equal(queue.bytes, 0);
-    assert_null(push_queue_take(&queue));
+    assert_int_equal(push_queue_count_parts(&queue), PUSH_QUEUE_MAX_COUNT);
+    empty(&queue);
+}
+
+static void what_has_failed_comes_last_and_takes_turns(void **state)
+{
+    (void)state;
+    struct push_queue queue = {.limit = 1000};
+    for (size_t size = 1; size <= 3; size++)
+        push_queue_put(&queue, item_of(size));
+    for (uint64_t turn = 0; turn < 9; turn++) {
+        struct push_item *item = push_queue_take(&queue, false);
+        assert_int_equal(item != NULL, turn < 3);
+        item = item ? item : push_queue_take(&queue, true);
+        assert_int_equal(item->trace.size, turn % 3 + 1);
+        item->parts.items[0].failed = true;
+        item->tried_at = turn + 1;
+        push_queue_put(&queue, item);
+    }
+    push_queue_put(&queue, item_of(4));
+    struct push_item *item = push_queue_take(&queue, true);
+    assert_int_equal(item->trace.size, 4);
+
+    require(push_item_put_part(item, (struct push_part){.number = 1, .failed = true}) == 0);
+    require(push_item_put_part(item, (struct push_part){.number = 2}) == 0);
+    for (uint32_t turn = 0; turn < 3; turn++)
+        assert_int_equal(push_item_take_part(item).number, (turn + 2) % 3);
+    push_item_destroy(item);
+    empty(&queue);
+}
+
+static void no_profile_is_too_old_when_it_ends(void **state)
+{
+    (void)state;
+    assert_int_equal(push_profile_length(15 * NS_PER_SECOND), 15 * NS_PER_SECOND);
+    assert_int_equal(push_profile_length(1800 * NS_PER_SECOND), 1800 * NS_PER_SECOND);
+    assert_int_equal(push_profile_length(3600 * NS_PER_SECOND), 1800 * NS_PER_SECOND);
+}
+
+static enum push_verdict judge(enum push_format format, long code, const char *answer,
+                               struct error *why)
+{
+    struct push_exchange exchange = {.code = code,
+                                     .answer = {.data = (uint8_t *)answer, .size = strlen(answer)}};
+    return push_judge(format, &exchange, why);
 }
 
 static void statuses_are_judged_by_each_protocol(void **state)
@@ -83,36 +136,59 @@ static void statuses_are_judged_by_each_protocol(void **state)
         enum push_verdict pyroscope;
         enum push_verdict otlp;
     } cases[] = {
-        {200, PUSH_TAKEN, PUSH_TAKEN},         {204, PUSH_TAKEN, PUSH_TAKEN},
-        {302, PUSH_REFUSED, PUSH_REFUSED},     {400, PUSH_REFUSED, PUSH_REFUSED},
-        {408, PUSH_TRY_LATER, PUSH_REFUSED},   {413, PUSH_TRY_SMALLER, PUSH_TRY_SMALLER},
-        {429, PUSH_TRY_LATER, PUSH_TRY_LATER}, {500, PUSH_TRY_LATER, PUSH_REFUSED},
-        {502, PUSH_TRY_LATER, PUSH_TRY_LATER}, {504, PUSH_TRY_LATER, PUSH_TRY_LATER},
+        {200, PUSH_TAKEN, PUSH_TAKEN},           {204, PUSH_TAKEN, PUSH_TAKEN},
+        {302, PUSH_REFUSED, PUSH_REFUSED},       {400, PUSH_REFUSED, PUSH_REFUSED},
+        {408, PUSH_TRY_LATER, PUSH_REFUSED},     {413, PUSH_TRY_SMALLER, PUSH_TRY_SMALLER},
+        {429, PUSH_TRY_SLOWER, PUSH_TRY_SLOWER}, {500, PUSH_TRY_LATER, PUSH_REFUSED},
+        {502, PUSH_TRY_LATER, PUSH_TRY_LATER},   {504, PUSH_TRY_LATER, PUSH_TRY_LATER},
+        {0, PUSH_TRY_LATER, PUSH_TRY_LATER},     {422, PUSH_REFUSED, PUSH_REFUSED},
     };
     struct error why;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct push_response response = {.code = cases[i].code};
-        assert_int_equal(push_judge(PUSH_PYROSCOPE, &response, &why), cases[i].pyroscope);
-        assert_int_equal(push_judge(PUSH_OTLP, &response, &why), cases[i].otlp);
+        assert_int_equal(judge(PUSH_PYROSCOPE, cases[i].code, "", &why), cases[i].pyroscope);
+        assert_int_equal(judge(PUSH_OTLP, cases[i].code, "", &why), cases[i].otlp);
     }
     /* A google.rpc.Status, and a partial success that rejects nothing. */
-    struct push_response status = {.code = 400, .size = 7, .body = "\x08\x03\x12\x03odd"};
-    push_judge(PUSH_OTLP, &status, &why);
+    judge(PUSH_OTLP, 400, "\x08\x03\x12\x03odd", &why);
     assert_string_equal(why.text, "the server answered 400: odd");
-    struct push_response hint = {.code = 200, .size = 7, .body = "\x0a\x05\x12\x03odd"};
-    assert_int_equal(push_judge(PUSH_OTLP, &hint, &why), PUSH_TAKEN);
+    assert_int_equal(judge(PUSH_OTLP, 200, "\x0a\x05\x12\x03odd", &why), PUSH_TAKEN);
+}
+
+static void pyroscope_is_judged_by_its_words_but_not_by_labels(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *answer;
+        enum push_verdict verdict;
+    } cases[] = {
+        {"invalid_argument: decompressed size exceeds maximum allowed size of 9", PUSH_TRY_SMALLER},
+        {"invalid_argument: '{a=\"b\"}' (max_profile_stacktrace_samples, ...)", PUSH_TRY_SMALLER},
+        {"failed: resource_exhausted: push rate limit (4.0 MiB) exceeded", PUSH_TRY_SLOWER},
+        {"failed: resource_exhausted: Maximum active series limit exceeded", PUSH_REFUSED},
+        {"failed: unavailable: service is unavailable", PUSH_TRY_LATER},
+        {"failed: unknown: too few replicas", PUSH_TRY_LATER},
+        {"failed: unknown: series '{a=\"}' size exceeds\"}' has 31 label names", PUSH_REFUSED},
+        {"invalid_argument: '{a=\"unavailable\"}' is outside of ingestion window", PUSH_TOO_OLD},
+        {"invalid_argument: sample type contains -", PUSH_REFUSED},
+    };
+    struct error why;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_int_equal(judge(PUSH_PYROSCOPE, 422, cases[i].answer, &why), cases[i].verdict);
+        assert_int_equal(judge(PUSH_OTLP, 500, cases[i].answer, &why), cases[i].verdict);
+    }
 }
 
 static void any_body_gives_one_line(void **state)
 {
     (void)state;
     for (int round = 0; round < 5000; round++) {
-        struct push_response response = {.code = round % 2 ? 200 : 400,
-                                         .size = 1 + random_below(20),
-                                         .body = "\x0a\x0c\x08\x01\x12\x08too ugly"};
-        random_damage((uint8_t *)response.body, response.size);
+        uint8_t answer[] = "\x0a\x0c\x08\x01\x12\x08'{too}' ugly";
+        struct push_exchange exchange = {
+            .code = round % 2 ? 200 : 400,
+            .answer = {.data = answer, .size = 1 + random_below(sizeof(answer))}};
+        random_damage(answer, exchange.answer.size);
         struct error why;
-        push_judge(PUSH_OTLP, &response, &why);
+        push_judge(PUSH_OTLP, &exchange, &why);
         assert_memory_equal(why.text, "the server answered ", 20);
         assert_null(strpbrk(why.text, "\n\r\033"));
     }
@@ -123,7 +199,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         seeded_test(traces_are_cut_apart_and_a_large_one_is_skipped),
         cmocka_unit_test(the_oldest_make_room),
+        cmocka_unit_test(what_has_failed_comes_last_and_takes_turns),
+        cmocka_unit_test(no_profile_is_too_old_when_it_ends),
         cmocka_unit_test(statuses_are_judged_by_each_protocol),
+        cmocka_unit_test(pyroscope_is_judged_by_its_words_but_not_by_labels),
         seeded_test(any_body_gives_one_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

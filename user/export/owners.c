@@ -1,0 +1,280 @@
+#include "export/owners.h"
+
+#include <ctype.h>
+
+#include "analysis/workload.h"
+#include "base/cleanup.h"
+#include "export/store_limits.h"
+
+/* What a store adds to a pushed series: its name, kind, source, host, and its service twice. */
+#define LABELS_OF_STORE 6
+/* Alloy's own six, and a few from its configuration. */
+#define LABELS_OF_SCRAPER 10
+
+/* An owner that is being made. */
+struct draft {
+    struct owners *owners;
+    struct places *places;
+    struct owner owner;
+    size_t room; /* for more labels */
+    struct buffer key;
+    struct buffer text;
+};
+
+static void draft_deinit(struct draft *draft)
+{
+    draft->places->failed |= draft->key.failed || draft->text.failed;
+    buffer_deinit(&draft->key);
+    buffer_deinit(&draft->text);
+}
+
+static bool is_taken(const struct draft *draft, const char *key)
+{
+    const struct owners *owners = draft->owners;
+    for (size_t i = draft->owner.first; i < owners->labels.count; i++)
+        if (export_is_same_key(places_text(draft->places, owners->labels.items[i].key), key))
+            return true;
+    return export_label_value(owners->job, key);
+}
+
+/* Where there is no text and no number, there is no label. */
+static void add_label(struct draft *draft, const char *key, const char *text, uint64_t number)
+{
+    struct owners *owners = draft->owners;
+    if ((!*text && !number) || is_taken(draft, key))
+        return;
+    struct owner_label label = {.key = places_intern(draft->places, key), .number = number};
+    if (!draft->room) {
+        owners->refused_key = label.key;
+        return;
+    }
+    draft->room--;
+    size_t length = export_is_for_series(owners->job) ? text_cut_length(text, STORE_MAX_LABEL_VALUE)
+                                                      : strlen(text);
+    label.text = places_intern_raw(draft->places, (struct trace_bytes){text, length});
+    draft->places->failed |= array_push(&owners->labels, label) != 0;
+}
+
+/* The OTLP keys are from OpenTelemetry's semantic conventions. */
+static const char *key_of(const struct draft *draft, const char *pprof, const char *otlp)
+{
+    return draft->owners->keys == OWNER_KEYS_OTLP ? otlp : pprof;
+}
+
+/* Makes an owner of the labels so far, unless there is an equal one. Returns its index. */
+static uint32_t commit(struct draft *draft)
+{
+    struct owners *owners = draft->owners;
+    struct owner *owner = &draft->owner;
+    owner->count = (uint32_t)owners->labels.count - owner->first;
+    uint64_t key = owner->service;
+    if (owner->count)
+        key ^= names_hash(&owners->labels.items[owner->first],
+                          owner->count * sizeof(struct owner_label));
+    return INTERN(draft->places->failed, &owners->index, key, &owners->all, *owner);
+}
+
+/* The threads of a pool, and the kernel's for each CPU, differ in numbers: `pool-1-thread-7`. */
+static const char *without_numbers(struct draft *draft, const char *name, const char *program)
+{
+    if (!export_is_for_series(draft->owners->job) || strncmp(program, name, strlen(name)) == 0)
+        return name;
+    draft->text.size = 0;
+    for (const char *at = name; *at;) {
+        size_t digits = strspn(at, "0123456789");
+        bool follows_letter = at > name && isalpha((unsigned char)at[-1]);
+        if (digits && (!follows_letter || !at[digits]))
+            buffer_put_text(&draft->text, "*");
+        else
+            buffer_put(&draft->text, at, MAX(digits, 1));
+        at += MAX(digits, 1);
+    }
+    return buffer_text(&draft->text);
+}
+
+/* A store refuses a whole profile for one key of other characters, and keeps `__` for itself. */
+static const char *plain_key(struct draft *draft, const char *key)
+{
+    if (!export_is_for_series(draft->owners->job))
+        return key;
+    draft->key.size = 0;
+    buffer_put_text(&draft->key, isalpha((unsigned char)*key) ? "" : "label_");
+    for (; *key && draft->key.size < STORE_MAX_LABEL_KEY; key++)
+        buffer_put(&draft->key, isalnum((unsigned char)*key) ? key : "_", 1);
+    return buffer_text(&draft->key);
+}
+
+/* What is known of a thread. The texts are the profile's, and "" if unknown. */
+struct subject {
+    const struct profile_thread *thread;
+    const char *home[HOME_COUNT];
+    const char *cgroup;
+    const char *process;
+    struct buffer program;
+    struct buffer service;
+};
+
+static void subject_deinit(struct subject *subject)
+{
+    buffer_deinit(&subject->program);
+    buffer_deinit(&subject->service);
+}
+
+static void subject_init(struct subject *subject, const struct owners *owners, uint32_t thread,
+                         struct owner_clues clues)
+{
+    struct export_job *job = owners->job;
+    const struct profile *profile = &job->profile;
+    subject->thread = &profile->threads.items[thread];
+    const struct stream_process *process = &profile->processes.items[subject->thread->process];
+    /* The processes that set a container up can end before anything shows its name. */
+    uint64_t named = map_get(&owners->named, process->home[HOME_CONTAINER]);
+    const size_t *home = named && !process->home[HOME_CONTAINER_NAME]
+                             ? profile->processes.items[named - 1].home
+                             : process->home;
+    for (size_t i = 0; i < HOME_COUNT; i++)
+        subject->home[i] = profile_text(profile, home[i]);
+    subject->cgroup = profile_text(profile, process->cgroup);
+    subject->process = profile_text(profile, process->name);
+    struct places *places = &job->stream->places;
+    buffer_put_text(&subject->program, places_text(places, clues.program));
+
+    struct workload workload = {subject->home[HOME_NAMESPACE], subject->home[HOME_CONTAINER_NAME],
+                                subject->home[HOME_CONTAINER], subject->cgroup,
+                                buffer_text(&subject->program)};
+    if (!clues.program)
+        workload.program = clues.has_user_frames ? subject->process : "kernel";
+    workload_put_name(&workload, &subject->service);
+    places->failed |= subject->program.failed || subject->service.failed;
+}
+
+static void add_group_labels(struct draft *draft, struct subject *subject)
+{
+    const struct export_job *job = draft->owners->job;
+    const char *const *home = subject->home;
+    const char *service = buffer_text(&subject->service);
+    if (job->options.audience == EXPORT_PUSHED) {
+        const char *given = export_label_value(job, "service_name");
+        draft->owner.service = places_intern_raw(draft->places, trace_text(given ?: service));
+    } else if (job->options.audience != EXPORT_FILE) {
+        buffer_put_text(&draft->text, places_text(draft->places, draft->owners->host));
+        add_label(draft, "host", buffer_text(&draft->text), 0);
+        add_label(draft, "workload", service, 0);
+    } else if (draft->owners->keys == OWNER_KEYS_OTLP && *home[HOME_CONTAINER_NAME]) {
+        add_label(draft, "service.name", service, 0);
+    }
+    add_label(draft, key_of(draft, "container_id", "container.id"), home[HOME_CONTAINER], 0);
+    add_label(draft, key_of(draft, "container", "k8s.container.name"), home[HOME_CONTAINER_NAME],
+              0);
+    add_label(draft, key_of(draft, "pod", "k8s.pod.name"), home[HOME_POD], 0);
+    add_label(draft, key_of(draft, "namespace", "k8s.namespace.name"), home[HOME_NAMESPACE], 0);
+    add_label(draft, key_of(draft, "node", "k8s.node.name"), home[HOME_NODE], 0);
+    /* A scraper names the daemon's own pod under the usual keys, and its labels win. */
+    if (job->options.audience == EXPORT_SERVED || job->options.audience == EXPORT_SCRAPED) {
+        add_label(draft, "workload_container", home[HOME_CONTAINER_NAME], 0);
+        add_label(draft, "workload_pod", home[HOME_POD], 0);
+        add_label(draft, "workload_namespace", home[HOME_NAMESPACE], 0);
+    }
+}
+
+static void add_process_labels(struct draft *draft, struct subject *subject)
+{
+    const char *program = buffer_text(&subject->program);
+    if (draft->owners->keys == OWNER_KEYS_PPROF) {
+        add_label(draft, "process", without_numbers(draft, subject->process, program), 0);
+        add_label(draft, "cgroup", subject->cgroup, 0);
+        return;
+    }
+    if (draft->owners->job->options.audience == EXPORT_FILE)
+        add_label(draft, "service.name", buffer_text(&subject->service), 0);
+    add_label(draft, "process.executable.name",
+              *program ? program : without_numbers(draft, subject->process, ""), 0);
+    /* The conventions ask for a line of /proc/PID/cgroup. */
+    draft->text.size = 0;
+    if (*subject->cgroup)
+        buffer_printf(&draft->text, "0::%s", subject->cgroup);
+    add_label(draft, "process.linux.cgroup", buffer_text(&draft->text), 0);
+}
+
+static void add_thread_labels(struct draft *draft, struct subject *subject)
+{
+    const struct export_job *job = draft->owners->job;
+    const struct profile *profile = &job->profile;
+    const struct profile_thread *thread = subject->thread;
+    const char *name = profile_text(profile, thread->name);
+    add_label(draft, key_of(draft, "thread", "thread.name"),
+              without_numbers(draft, name, buffer_text(&subject->program)), 0);
+    if (!export_is_for_series(job)) {
+        add_label(draft, key_of(draft, "pid", "process.pid"), "", thread->pid);
+        add_label(draft, key_of(draft, "tid", "thread.id"), "", thread->tid);
+    }
+    for (uint32_t i = 0; i < thread->labels.count; i++) {
+        const struct stream_label *label = &profile->labels.items[thread->labels.first + i];
+        const char *key = plain_key(draft, profile_text(profile, label->key));
+        if (!draft->owner.service || !export_is_same_key(key, "service_name"))
+            add_label(draft, key, profile_text(profile, label->value), 0);
+    }
+}
+
+static size_t room_for_labels(const struct export_job *job)
+{
+    if (!export_is_for_series(job))
+        return SIZE_MAX;
+    size_t taken = job->options.audience == EXPORT_PUSHED ? LABELS_OF_STORE : LABELS_OF_SCRAPER;
+    return STORE_MAX_LABELS - MIN(taken + job->options.label_count, STORE_MAX_LABELS);
+}
+
+uint32_t owners_add(struct owners *owners, uint32_t thread, struct owner_clues clues)
+{
+    struct places *places = &owners->job->stream->places;
+    CLEANUP(subject_deinit) struct subject subject = {0};
+    subject_init(&subject, owners, thread, clues);
+    size_t known = owners->all.count;
+    CLEANUP(draft_deinit)
+    struct draft draft = {
+        .owners = owners,
+        .places = places,
+        .owner = {.first = (uint32_t)owners->labels.count, .group = (uint32_t)known},
+        .room = room_for_labels(owners->job)};
+    add_group_labels(&draft, &subject);
+    draft.owner.group = commit(&draft);
+    add_process_labels(&draft, &subject);
+    add_thread_labels(&draft, &subject);
+    uint32_t index = commit(&draft);
+    if (owners->all.count == known)
+        owners->labels.count = draft.owner.first;
+    places_spend(places, ALLOWANCE_MEMORY,
+                 (owners->labels.count - draft.owner.first) * sizeof(struct owner_label));
+    return index;
+}
+
+/* In a pod, the kernel's name for the host is that of the pod. */
+static const char *host_of(const struct profile *profile)
+{
+    if (profile->summary.has_several_hosts)
+        return NULL;
+    array_for_each(process, &profile->processes)
+        if (process->home[HOME_NODE])
+            return profile_text(profile, process->home[HOME_NODE]);
+    return profile->summary.host;
+}
+
+void owners_init(struct owners *owners, struct export_job *job, enum owner_keys keys)
+{
+    struct places *places = &job->stream->places;
+    *owners = (struct owners){.job = job, .keys = keys};
+    owners->host = places_intern_raw(places, trace_text(host_of(&job->profile)));
+    array_for_each(process, &job->profile.processes)
+        if (process->home[HOME_CONTAINER] && process->home[HOME_CONTAINER_NAME])
+            places->failed |= map_put(&owners->named, process->home[HOME_CONTAINER],
+                                      (uint64_t)(process - job->profile.processes.items) + 1) != 0;
+    commit(&(struct draft){.owners = owners, .places = places});
+}
+
+void owners_deinit(struct owners *owners)
+{
+    array_free(&owners->all);
+    array_free(&owners->labels);
+    map_deinit(&owners->index);
+    map_deinit(&owners->named);
+}

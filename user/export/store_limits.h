@@ -1,0 +1,18 @@
+/* What Pyroscope takes by default (its pkg/validation), which is less than other stores do. */
+#pragma once
+
+#include "base/text.h"
+
+/* Of a profile. The size is uncompressed, with its labels: its rate limit lets no more in at once.
+ */
+#define STORE_MAX_SIZE (2 * MIB)
+#define STORE_MAX_SAMPLES 16000
+#define STORE_MAX_DEPTH 1000
+
+/* Of a series. Lengths are in bytes. */
+#define STORE_MAX_LABELS 30
+#define STORE_MAX_LABEL_KEY 1024
+#define STORE_MAX_LABEL_VALUE 2048
+
+/* From a profile's start to its arrival. */
+#define STORE_MAX_AGE (3600 * NS_PER_SECOND)
