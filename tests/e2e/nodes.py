@@ -15,7 +15,8 @@ class Node:
         self.root, self.containers = root, {}
         Path("pod-logs").mkdir()
         Path("termination-log").touch()
-        logs = "mount -t tmpfs none /var/log; mkdir /var/log/pods; mount --bind pod-logs /var/log/pods"
+        logs = ("mount -t tmpfs none /var/log; mkdir /var/log/pods; "
+                "mount --bind pod-logs /var/log/pods")
         self.server = Server("-a", "--freq=99", "--keep=5m", "--memory=256M", "--node=node-7",
                              "-o", "main.trace", *options,
                              prefix=[*after_mounting(logs), *OWN_PIDS])
@@ -23,8 +24,8 @@ class Node:
 
     def start(self, cgroup, *command, set_up="true"):
         (self.root / cgroup).mkdir(parents=True, exist_ok=True)
-        return Worker(*self.server.inside,
-                      *after_mounting(f"echo 0 >{self.root / cgroup}/cgroup.procs; {set_up}"), *command)
+        script = f"echo 0 >{self.root / cgroup}/cgroup.procs; {set_up}"
+        return Worker(*self.server.inside, *after_mounting(script), *command)
 
     def start_pod(self, namespace, pod, container, *command):
         """A pod of one container, whose id goes in `containers`."""

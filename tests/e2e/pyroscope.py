@@ -78,7 +78,7 @@ class Converter:
         return self.string(self.tables.string_table[index])
 
     def add_sample(self, sample, scale):
-        stack = self.tables.stack_table[sample.stack_index].location_indices
+        stack = self.tables.stack_table[sample.stack_index].location_indices[:]
         for index in {self.tables.location_table[at].mapping_index for at in set(stack)}:
             mapping = self.tables.mapping_table[index]
             self.mappings[index] = len(self.result.mapping) + 1
@@ -187,7 +187,8 @@ class Pyroscope(Store):
         self.tokens = min(self.burst, self.tokens + (now - self.filled_at) * self.rate)
         self.filled_at = now
         if size > self.tokens:
-            raise Refusal("resource_exhausted", f"push rate limit (...) exceeded while adding {size}")
+            raise Refusal("resource_exhausted",
+                          f"push rate limit (...) exceeded while adding {size}")
         self.tokens -= size
 
     def check_labels(self, labels):
@@ -217,7 +218,7 @@ class Pyroscope(Store):
                  for each in profile.sample_type]
         found = defaultdict(Counter)
         for sample in profile.sample:
-            own = {**{text[each.key]: text[each.str] for each in sample.label if each.str}, **labels}
+            own = {text[each.key]: text[each.str] for each in sample.label if each.str} | labels
             stack = ";".join(map(frames.get, reversed(sample.location_id[-1000:])))
             for name, value in zip(types, sample.value, strict=True):
                 if value:

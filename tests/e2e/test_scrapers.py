@@ -37,7 +37,7 @@ def test_a_scrapers_labels_hide_none_of_ours(cgroups):  # noqa: F811
         bodies = [server.fetch("/debug/pprof/profile?last=5m", headers=each)
                   for each in (ALLOY, BEARER)]
     own = {"service_name": "tools/ringside", "pod": "ringside-x7k2p", "namespace": "tools",
-           "container": "ringside", "node": "node-7", "job": "ringside", "instance": "10.0.0.7:7464",
+           "container": "ringside", "node": "node-7", "job": "ringside", "instance": "node-7:7464",
            "otel.scope.name": "alloy", "otel.scope.version": "1", "__name__": "process_cpu"}
     for body in bodies:
         profile = read_pprof(body)

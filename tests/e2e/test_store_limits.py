@@ -32,7 +32,8 @@ def within(stacks, frame):
     return Counter({stack: value for stack, value in stacks.items() if f";{frame};" in f"{stack};"})
 
 
-@pytest.mark.parametrize("protocol", ["pyroscope", pytest.param("otlp", marks=pytest.mark.services)])
+@pytest.mark.parametrize("protocol",
+                         ["pyroscope", pytest.param("otlp", marks=pytest.mark.services)])
 def test_a_node_with_16000_deep_stacks_delivers_every_sample(cgroups, protocol):  # noqa: F811
     maze, app = cc("maze", "main.c", "maze.c"), program()
     with Pyroscope() as store:
@@ -96,12 +97,12 @@ def test_labels_of_the_user_and_of_the_program(cgroups, protocol, count):  # noq
     labels = ",".join(f"key.{number}={'x' * 900}" for number in range(count)) + ",host_name=mine"
     own = cc("labelled", "main.c", "labelled.c", *LIBRARY)
     with Pyroscope(old=True) as store:
-        node = Node(cgroups, "--push", store.url, f"--push-format={protocol}", "--async", "--push-every=1s",
-                    f"--label={labels}")
+        node = Node(cgroups, "--push", store.url, f"--push-format={protocol}", "--async",
+                    "--push-every=1s", f"--label={labels}")
         with node.server as server:
             node.start_pod("shop", "web-1", "api", own).begin(60000)
-            wait_until(lambda: store.values("label_0_first") or "left out" in server.log.read_text(),
-                       "the program's labels")
+            wait_until(lambda: store.values("label_0_first")
+                       or "left out" in server.log.read_text(), "the program's labels")
     assert not store.refusals and final_counts(server)[1:] == (0, 0)
     assert within(store.stacks(type=CPU, service_name="shop/api"), "crunch") == within(
         *in_trace(), "crunch") != {}
@@ -165,7 +166,8 @@ def test_a_service_that_is_never_taken_holds_up_no_other(fault, reason):
         wait_until(lambda: server.metrics()["ringside_push_queued_profiles"] == 0, "the queue")
     assert store.stacks(type=CPU) == in_trace(f"--pid={worker.pid}")[0]
     assert metrics[SENT] >= len(store.refusals) / 10 - 1 and metrics[dropped("queue-full")] == 0
-    assert re.search(rf"dropped a profile \({reason}\): .*{fault.message[:11]}", server.log.read_text())
+    assert re.search(rf"dropped a profile \({reason}\): .*{fault.message[:11]}",
+                     server.log.read_text())
 
 
 def test_new_profiles_go_ahead_of_one_that_fails():
@@ -184,7 +186,8 @@ def test_new_profiles_go_ahead_of_one_that_fails():
 
 def test_a_profile_that_is_too_old_is_counted_so():
     worker = Worker(program())
-    with Pyroscope(max_age=0) as store, pusher(store.url, worker, "--label=note=rate limit") as server:
+    with Pyroscope(max_age=0) as store, \
+            pusher(store.url, worker, "--label=note=rate limit") as server:
         worker.burn(100)
         metrics = server.wait_for_metric(dropped("too-old"))
     assert metrics["ringside_push_retried_total"] == metrics[dropped("refused")] == 0
