@@ -163,8 +163,9 @@ static int start(struct push_curl *curl, struct transfer *transfer, struct push_
         curl->easy_setopt(transfer->easy, CURLOPT_CAPATH, NULL);
     }
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
-    /* The first sees a replaced file of certificates. The second abandons a hung DNS look-up. */
-    curl->easy_setopt(transfer->easy, CURLOPT_CA_CACHE_TIMEOUT, 0L);
+    /* Connections that open together share the authorities, and a replaced file is soon seen. */
+    curl->easy_setopt(transfer->easy, CURLOPT_CA_CACHE_TIMEOUT, 1L);
+    /* A DNS look-up that hangs is abandoned. */
     curl->easy_setopt(transfer->easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
     if (refused || curl->multi_add_handle(curl->multi, transfer->easy))

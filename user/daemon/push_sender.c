@@ -18,6 +18,8 @@
 /* Pyroscope's default rate fills its burst this often. */
 #define BURSTS_A_SECOND 2
 #define TIME_FOR_A_TRACE (2 * NS_PER_SECOND)
+/* With TLS, each can hold a megabyte of authorities' certificates. */
+#define BUDGET_FOR_A_CONNECTION (4 * MIB)
 
 struct round {
     struct push_item *item;
@@ -89,7 +91,8 @@ static size_t requests_at_once(const struct push_sender *sender, const struct pu
 {
     uint64_t time = MIN(sender->options->every / 4, TIME_FOR_A_TRACE);
     size_t parts = MAX(sender->most_parts, item->parts.count);
-    return MIN(1 + parts * sender->round_time / time, PUSH_MAX_AT_ONCE);
+    size_t affordable = sender->options->service->budget->limit / BUDGET_FOR_A_CONNECTION;
+    return MAX(MIN(MIN(1 + parts * sender->round_time / time, affordable), PUSH_MAX_AT_ONCE), 1);
 }
 
 static size_t burst_size(const struct push_sender *sender)

@@ -137,13 +137,15 @@ static void subject_init(struct subject *subject, const struct owners *owners, u
     subject->cgroup = profile_text(profile, process->cgroup);
     subject->process = profile_text(profile, process->name);
     struct places *places = &job->stream->places;
-    buffer_put_text(&subject->program, places_text(places, clues.program));
+    size_t program = clues.program ?: job->stream->processes.items[process->first].program;
+    buffer_put_text(&subject->program, places_text(places, program));
 
     struct workload workload = {subject->home[HOME_NAMESPACE], subject->home[HOME_CONTAINER_NAME],
                                 subject->home[HOME_CONTAINER], subject->cgroup,
                                 buffer_text(&subject->program)};
-    if (!clues.program)
-        workload.program = clues.has_user_frames ? subject->process : "kernel";
+    bool is_kernel = !clues.has_user_frames && !process->command && strlen(subject->cgroup) <= 1;
+    if (!program)
+        workload.program = is_kernel ? "kernel" : subject->process;
     workload_put_name(&workload, &subject->service);
     places->failed |= subject->program.failed || subject->service.failed;
 }
