@@ -61,7 +61,7 @@ static void add_plain_name(void *context, const struct code_entry *entry)
         while (is_mark(entry, skip))
             skip++;
         bool anonymous = skip < entry->length && entry->name[skip] == ' ';
-        snprintf(name, sizeof(name), "%s%.*s", anonymous ? "(anonymous)" : "",
+        snprintf(name, sizeof(name), "%s%.*s", anonymous ? "{anonymous}" : "",
                  (int)(entry->length - skip), entry->name + skip);
         plain.name = name;
         plain.length = strlen(name);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/cursor.h"
 #include "base/text.h"
@@ -131,6 +132,16 @@ const struct trace_frame *trace_stack_root(const struct trace_definitions *defin
     return &definitions->frames.items[root->frame];
 }
 
+void trace_brace_name(struct buffer *text, size_t start)
+{
+    if (start >= text->size || text->data[start] != '(')
+        return;
+    text->data[start] = '{';
+    uint8_t *end = memchr(text->data + start, ')', text->size - start);
+    if (end)
+        *end = '}';
+}
+
 void trace_frame_name(const struct trace_definitions *definitions, uint32_t frame,
                       struct buffer *out)
 {
@@ -138,12 +149,14 @@ void trace_frame_name(const struct trace_definitions *definitions, uint32_t fram
     const char *name = trace_definitions_text(definitions, definitions->strings.items[entry->name]);
     const char *module =
         trace_definitions_text(definitions, definitions->modules.items[entry->module].name);
+    size_t start = out->size;
     if (entry->kind == TRACE_FRAME_INCOMPLETE)
         buffer_printf(out, "[incomplete: %s]", name);
     else if (*name)
         buffer_put_text(out, name);
     else
         buffer_printf(out, "%s+0x%" PRIx64, *module ? module : "[unknown]", entry->function);
+    trace_brace_name(out, start);
 }
 
 void trace_frame_label(const struct trace_definitions *definitions, uint32_t frame,

@@ -81,6 +81,11 @@ static inline const char *trace_definitions_text(const struct trace_definitions 
     return (const char *)definitions->text.data + offset;
 }
 
+/*
+ * Flame graph tools drop a frame whose name starts with `(`. So the name that `text` has from
+ * `start` on gets braces there, as in `{anonymous namespace}::parse`.
+ */
+void trace_brace_name(struct buffer *text, size_t start);
 /* Appends a frame's label without its suffix. */
 void trace_frame_name(const struct trace_definitions *definitions, uint32_t frame,
                       struct buffer *out);
