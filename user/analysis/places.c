@@ -103,7 +103,10 @@ static void add_source_frame(struct places *places, const struct source_frame *s
                              struct place_frame frame)
 {
     if (*source->name) {
-        frame.name = places_intern_raw(places, trace_text(source->name));
+        places->scratch.size = 0;
+        text_put_escaped(&places->scratch, source->name, places->failed ? 0 : strlen(source->name));
+        trace_brace_name(&places->scratch, 0);
+        frame.name = places_intern(places, buffer_text(&places->scratch));
         buffer_put_text(&places->scratch, frame.inlined ? "_[i]" : "");
         frame.label = places_intern(places, buffer_text(&places->scratch));
     }
