@@ -138,7 +138,7 @@ def expect_as_reported(stacks, *options):
             total[name] = total.get(name, 0) + weight
             own[name] = own.get(name, 0) + weight * (name == names[-1])
     rows = report_rows(*options)
-    plain = [re.sub(r"_\[[ki]\]$", "", label) for _, _, label in rows]
+    plain = [re.sub(r"_\[[kiaj]\]$", "", label) for _, _, label in rows]
     assert rows and set(plain) == set(total)
     for name, shares in zip(plain, rows):
         # Functions of different modules that share a name are one here, and several there.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2, message_factory
 
+import perf_script_rules
 from harness import HERE, run
 
 PPROF_PROTO = Path("/usr/share/gocode/src/github.com/google/pprof/proto/profile.proto")
@@ -168,9 +169,12 @@ class Perfetto:
         self.threads, self.processes, self.flows = {}, {}, defaultdict(list)
         self.slices, self.instants = defaultdict(list), defaultdict(list)
         self.samples, self.lost = [], 0
-        for index, packet in enumerate(self.packets):
-            assert packet.trusted_packet_sequence_id == 1
-            assert packet.sequence_flags == (NEEDS_STATE if index else STATE_CLEARED)
+        sequence = 0
+        for packet in self.packets:
+            assert packet.sequence_flags in (STATE_CLEARED, NEEDS_STATE)
+            if packet.sequence_flags == STATE_CLEARED:
+                sequence, self.tables, self.counts = sequence + 1, defaultdict(dict), {}
+            assert packet.trusted_packet_sequence_id == sequence > 0
             for field, entries in packet.interned_data.ListFields():
                 for entry in entries:
                     assert entry.iid and entry.iid not in self.tables[field.name]
@@ -247,4 +251,5 @@ def read_perf_script(path):
                   for line in lines]
         events.append((heading.groupdict(), [Frame(frame[2], int(frame[1], 16), frame[3], "", "", 0)
                                              for frame in reversed(frames)]))
+    perf_script_rules.check(events)
     return events
