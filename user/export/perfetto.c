@@ -71,6 +71,20 @@ static void put_defaults_if_new(struct perfetto *perfetto)
 }
 
 /*
+ * A sample's weight is the rise of its CPU's counter, and Perfetto sorts counts by time. So a file
+ * that overlaps the one before needs counters of its own, which each sequence of packets has.
+ */
+static void begin_file(struct perfetto *perfetto, uint64_t start)
+{
+    if (start >= perfetto->last_sample)
+        return;
+    perfetto_packets_next_sequence(&perfetto->packets);
+    map_deinit(&perfetto->weights);
+    perfetto->timebase = perfetto->last_sample = 0;
+    put_defaults_if_new(perfetto);
+}
+
+/*
  * From glibc 2.41, `read`, `poll` and most other calls that block share the same inner functions,
  * which have names only where the C library's debug file is found.
  */
@@ -167,9 +181,9 @@ static void put_sample(struct perfetto *perfetto, const struct stream_event *eve
     struct buffer *out = &perfetto->packets.out;
     struct places *places = &perfetto->stream->places;
     const struct trace_sample *sample = &event->record.sample;
-    if (!perfetto->has_samples)
+    if (!perfetto->last_sample)
         put_defaults_if_new(perfetto);
-    perfetto->has_samples = true;
+    perfetto->last_sample = event->record.time;
     perfetto_track_of(perfetto, event->thread);
     uint32_t path = places_path(places, sample->stack);
     uint64_t stack = perfetto_intern_stack(&perfetto->packets, path);
@@ -268,8 +282,10 @@ static void put_snapshot_thread(struct perfetto *perfetto, const struct stream_e
 static void put_record(struct perfetto *perfetto, const struct stream_event *event)
 {
     const struct trace_record *record = &event->record;
-    if (record->type == TRACE_START)
+    if (record->type == TRACE_START) {
         end_pause(perfetto);
+        begin_file(perfetto, record->time);
+    }
     perfetto->last_time = record->time;
     switch (record->type) {
     case TRACE_SAMPLE:
@@ -281,6 +297,9 @@ static void put_record(struct perfetto *perfetto, const struct stream_event *eve
     case TRACE_TASK:
     case TRACE_TASK_END:
         perfetto_put_task(perfetto, event);
+        break;
+    case TRACE_PROCESS:
+        perfetto_update_process(perfetto, record->process.pid);
         break;
     case TRACE_CLOCK:
         put_clocks(perfetto, record->clock.monotonic, record->clock.utc);

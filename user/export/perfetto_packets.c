@@ -1,6 +1,7 @@
 #include "export/perfetto_packets.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "export/protobuf.h"
@@ -18,7 +19,6 @@ enum { FRAME_FUNCTION = 2, FRAME_MAPPING, FRAME_ADDRESS, FRAME_SOURCE, FRAME_LIN
 enum { STACK_FRAME = 2 };
 /* clang-format on */
 
-#define SEQUENCE 1
 #define WRITE_AT (64 * KIB)
 
 void perfetto_packets_deinit(struct perfetto_packets *packets)
@@ -34,7 +34,7 @@ void perfetto_packet_begin(struct perfetto_packets *packets, uint64_t time)
     packets->mark = protobuf_begin(out, TRACE_PACKET);
     if (time)
         protobuf_number(out, PACKET_TIME, time);
-    protobuf_number(out, PACKET_SEQUENCE, SEQUENCE);
+    protobuf_number(out, PACKET_SEQUENCE, packets->earlier_sequences + 1ull);
     protobuf_number(out, PACKET_FLAGS, packets->started ? NEEDS_STATE : STATE_CLEARED);
     packets->started = true;
     if (packets->interned.size)
@@ -57,6 +57,13 @@ void perfetto_packet_end(struct perfetto_packets *packets)
     protobuf_end(&packets->out, packets->mark);
     if (packets->out.size >= WRITE_AT)
         write_out(packets);
+}
+
+void perfetto_packets_next_sequence(struct perfetto_packets *packets)
+{
+    packets->earlier_sequences++;
+    packets->started = false;
+    map_deinit(&packets->known);
 }
 
 int perfetto_packets_finish(struct perfetto_packets *packets)
@@ -106,18 +113,27 @@ static void put_build_id(struct perfetto_packets *packets, uint32_t module, cons
     protobuf_end(&packets->interned, entry);
 }
 
+/* Perfetto puts a slash before each part of a path, so the whole less its first is one part. */
+static uint64_t intern_path(struct perfetto_packets *packets, size_t path)
+{
+    const char *text = places_text(packets->places, path);
+    /* Perfetto knows the kernel's mapping by the name /kernel. */
+    if (strcmp(text, "[kernel]") == 0)
+        return intern_text(packets, INTERNED_PATH, places_intern(packets->places, "kernel"));
+    return *text ? intern_text(packets, INTERNED_PATH, path + (*text == '/')) : 0;
+}
+
 static uint64_t intern_mapping(struct perfetto_packets *packets, uint32_t index)
 {
     if (!is_new(packets, INTERNED_MAPPING, index))
         return index + 1ull;
     const struct place_module *module = &packets->places->modules.items[index];
     put_build_id(packets, index, places_text(packets->places, module->build_id));
-    /* A reader puts a slash before each part of a path, so the whole less its first is one part. */
-    size_t rest = module->path + (*places_text(packets->places, module->path) == '/');
-    uint64_t path = intern_text(packets, INTERNED_PATH, rest);
+    uint64_t path = intern_path(packets, module->path);
     size_t entry = begin_entry(packets, INTERNED_MAPPING, index);
     protobuf_number(&packets->interned, MAPPING_BUILD_ID, index + 1ull);
-    protobuf_number(&packets->interned, MAPPING_PATH, path);
+    if (path)
+        protobuf_number(&packets->interned, MAPPING_PATH, path);
     protobuf_end(&packets->interned, entry);
     return index + 1ull;
 }

@@ -1,5 +1,5 @@
 /*
- * Perfetto's trace packets, on one sequence, and the names and stacks that they share. What a
+ * Perfetto's trace packets, and the names and stacks that those of one sequence share. What a
  * packet refers to is interned before the packet is begun, and travels in it. One thread at a time.
  */
 #pragma once
@@ -16,7 +16,8 @@ struct perfetto_packets {
     struct buffer interned; /* for the next packet */
     struct map known;
     size_t mark;
-    bool started;
+    uint32_t earlier_sequences;
+    bool started; /* the sequence has a packet */
 };
 
 void perfetto_packets_deinit(struct perfetto_packets *packets);
@@ -24,6 +25,8 @@ void perfetto_packets_deinit(struct perfetto_packets *packets);
 /* Between these two, append the packet's fields to `out`. A time of 0 is left out. */
 void perfetto_packet_begin(struct perfetto_packets *packets, uint64_t time);
 void perfetto_packet_end(struct perfetto_packets *packets);
+/* Later packets share nothing with earlier ones but their tracks. */
+void perfetto_packets_next_sequence(struct perfetto_packets *packets);
 /* Writes what is left. Returns -ENOMEM if memory ran out at any point. */
 int perfetto_packets_finish(struct perfetto_packets *packets);
 

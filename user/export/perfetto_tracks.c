@@ -1,12 +1,16 @@
 #include "export/perfetto_tracks.h"
 
+#include <string.h>
+
 #include "export/protobuf.h"
 
 /* From protos/perfetto/trace/perfetto_trace.proto in Perfetto's source. */
 /* clang-format off */
-enum { PACKET_EVENT = 11, PACKET_TRACK = 60 };
+enum { PACKET_PROCESS_TREE = 2, PACKET_EVENT = 11, PACKET_TRACK = 60 };
 enum { TRACK_UUID = 1, TRACK_NAME, TRACK_PROCESS, TRACK_THREAD, TRACK_PARENT };
-enum { PROCESS_PID = 1, PROCESS_COMMAND, PROCESS_NAME = 6 };
+enum { PROCESS_PID = 1, PROCESS_NAME = 6 };
+enum { TREE_PROCESS = 1 };
+enum { TREE_PROCESS_PID = 1, TREE_PROCESS_WORD = 3 };
 enum { THREAD_PID = 1, THREAD_TID, THREAD_NAME = 5 };
 enum { EVENT_ARGUMENT = 4, EVENT_TYPE = 9, EVENT_NAME, EVENT_TRACK, EVENT_FLOW = 47, EVENT_FLOW_END,
        EVENT_STACK = 56 };
@@ -51,7 +55,7 @@ uint64_t perfetto_shown_id(const struct perfetto *perfetto, uint64_t id)
 }
 
 /* Begins a track's description, unless it was already given under this name. */
-static bool begin_track(struct perfetto *perfetto, uint64_t track, size_t name, size_t *mark)
+static bool begin_track(struct perfetto *perfetto, uint64_t track, uint64_t name, size_t *mark)
 {
     if (map_get(&perfetto->track_names, track) == name + 1)
         return false;
@@ -61,24 +65,61 @@ static bool begin_track(struct perfetto *perfetto, uint64_t track, size_t name, 
     return true;
 }
 
+/*
+ * Perfetto takes a command line only from a process tree, and calls the process after its first
+ * word. That is also the only way to rename a process after an exec, in versions such as v47.
+ */
+static void put_process_tree(struct perfetto *perfetto, const struct stream_process *process,
+                             size_t command)
+{
+    struct buffer *out = &perfetto->packets.out;
+    const char *text = places_text(&perfetto->stream->places, command ? command : process->name);
+    if (!*text)
+        return;
+    size_t tree = perfetto_begin_message(perfetto, 0, PACKET_PROCESS_TREE);
+    size_t entry = protobuf_begin(out, TREE_PROCESS);
+    protobuf_number(out, TREE_PROCESS_PID, perfetto_shown_id(perfetto, process->pid));
+    protobuf_text(out, TREE_PROCESS_WORD, text);
+    /* A lone word is cut at its first space, which suits a command line and not a name. */
+    if (!command && strchr(text, ' '))
+        protobuf_text(out, TREE_PROCESS_WORD, "");
+    protobuf_end(out, entry);
+    perfetto_end_message(perfetto, tree);
+}
+
+static uint64_t process_track_id(const struct perfetto *perfetto, uint32_t thread)
+{
+    return (perfetto->stream->threads.items[thread].process + 1ull) << 32 | UINT32_MAX;
+}
+
 uint64_t perfetto_process_track(struct perfetto *perfetto, uint32_t index)
 {
     struct buffer *out = &perfetto->packets.out;
     const struct places *places = &perfetto->stream->places;
     const struct stream_thread *thread = &perfetto->stream->threads.items[index];
     const struct stream_process *process = &perfetto->stream->processes.items[thread->process];
-    uint64_t high = (thread->process + 1ull) << 32;
+    size_t command = perfetto->job->options.arguments ? process->command : 0;
+    uint64_t id = process_track_id(perfetto, index);
     size_t track;
-    if (begin_track(perfetto, high | UINT32_MAX, process->name, &track)) {
-        size_t inner = protobuf_begin(out, TRACK_PROCESS);
-        protobuf_number(out, PROCESS_PID, perfetto_shown_id(perfetto, process->pid));
-        if (process->command && perfetto->job->options.arguments)
-            protobuf_text(out, PROCESS_COMMAND, places_text(places, process->command));
-        protobuf_text(out, PROCESS_NAME, places_text(places, process->name));
-        protobuf_end(out, inner);
-        perfetto_end_message(perfetto, track);
-    }
-    return high | UINT32_MAX;
+    if (!begin_track(perfetto, id, (uint64_t)command << 32 | process->name, &track))
+        return id;
+    size_t inner = protobuf_begin(out, TRACK_PROCESS);
+    protobuf_number(out, PROCESS_PID, perfetto_shown_id(perfetto, process->pid));
+    protobuf_text(out, PROCESS_NAME, places_text(places, process->name));
+    protobuf_end(out, inner);
+    perfetto_end_message(perfetto, track);
+    put_process_tree(perfetto, process, command);
+    return id;
+}
+
+void perfetto_update_process(struct perfetto *perfetto, uint64_t pid)
+{
+    if (!perfetto->job->options.arguments)
+        return;
+    uint32_t thread = stream_thread(perfetto->stream, pid, pid);
+    if (!perfetto->stream->places.failed &&
+        map_get(&perfetto->track_names, process_track_id(perfetto, thread)))
+        perfetto_process_track(perfetto, thread);
 }
 
 uint64_t perfetto_track_of(struct perfetto *perfetto, uint32_t index)

@@ -17,7 +17,7 @@ struct perfetto {
     const struct export_job *job;
     struct stream *stream; /* the job's */
     struct perfetto_packets packets;
-    struct map track_names; /* by track: the offset of the name last written, plus one */
+    struct map track_names; /* by track: the offsets of the texts last written, plus one */
     struct map track_ends;  /* by track: when its last slice ended */
     struct map weights;     /* by CPU: of its samples so far */
     struct map unstarted;   /* by track: tasks whose creation has a flow that has not ended */
@@ -25,10 +25,10 @@ struct perfetto {
     uint64_t flows;
     uint64_t last_clock;
     uint64_t last_time;
+    uint64_t last_sample; /* the time of the latest in this sequence of packets */
     uint64_t paused_at;   /* 0 while sampling */
     uint64_t snapshot_at; /* of the latest snapshot */
     uint64_t timebase;    /* a hash of the one last written */
-    bool has_samples;
 };
 
 struct argument {
@@ -69,6 +69,8 @@ uint64_t perfetto_named_track(struct perfetto *perfetto, uint64_t track, const c
 
 /* The track of the process that has this thread. */
 uint64_t perfetto_process_track(struct perfetto *perfetto, uint32_t index);
+/* Gives a process that has a track its command line, which can come after its last sample. */
+void perfetto_update_process(struct perfetto *perfetto, uint64_t pid);
 void perfetto_child_track(struct perfetto *perfetto, uint64_t track, uint64_t parent,
                           const char *name);
 
