@@ -87,9 +87,9 @@ def test_a_real_recording_in_every_format():
     assert any("nanosleep" in each.name and each.end - each.start > 40 * MS for each in slices)
     assert timeline.flows and all(len(ends) == 2 for ends in timeline.flows.values())
 
-    events = perf_script()
-    assert len(events) == trace.info["samples"]
-    expect_as_reported(periods(events))
+    assert len(perf_script()) == trace.info["samples"]
+    for measure in MEASURES:
+        expect_as_reported(periods(perf_script(f"--measure={measure}")), f"--measure={measure}")
 
 
 def test_lines_and_inlined_frames():
@@ -123,8 +123,11 @@ def test_filters_agree_with_report(filters):
         expect_as_reported(named(profile.stacks(measure)), f"--measure={measure}", *filters)
     expect_as_reported([(each.weight, names(each.stack)) for each in perfetto(*filters).samples],
                        *filters)
-    for measure in "--measure=cpu", "--measure=off-cpu":
-        expect_as_reported(periods(perf_script(measure, *filters)), measure, *filters)
+    for measure in MEASURES:
+        options = f"--measure={measure}", *filters
+        events = periods(perf_script(*options))
+        expect_as_reported(events, *options)
+        assert sum(period for period, _ in events) == profile.total(measure)
 
 
 def test_pprof_measures_labels_and_heading():
@@ -200,6 +203,15 @@ def test_perfetto_cuts_slices_to_the_range():
     assert not trace.flows and not trace.lost
 
 
+def test_perfetto_gets_the_kernel_and_processes_as_it_wants_them():
+    cases.server()
+    trace = perfetto()
+    assert {frame.module for each in trace.samples for frame in each.stack} == {
+        "/opt/app", "/kernel", ""}
+    assert [(process.pid, *process.cmdline) for packet in trace.packets
+            for process in packet.process_tree.processes] == [(10, "server"), (20, "cron")]
+
+
 def test_perf_script_has_the_layout_of_perf():
     cases.server()
     text = ringside("export", "--format=perf-script", "--from=700ms", "--to=701ms").stdout
@@ -207,17 +219,6 @@ def test_perf_script_has_the_layout_of_perf():
                         r"\t {15}4 write\+0x4 \(\[kernel.kallsyms\]\)\n"
                         r"\t {12}\w{4} render\+0x4 \(/opt/app\)\n"
                         r"\t {12}\w{4} main\+0x4 \(/opt/app\)\n\n", text)
-    events = Counter(heading["event"] for heading, _ in perf_script("--measure=wall"))
-    assert events == {"cpu-clock": 1000, "offcpu-time": 5}
-
-
-def test_perf_script_does_not_let_a_thread_pass_for_a_comment_or_a_frame():
-    made = cases.Made()
-    for tid, name in (1, "#1"), (2, " indented"):
-        made.name(10, tid, name)
-        made.run(tid, 1, "main", tid=tid)
-    made.finish(3)
-    assert [heading["thread"] for heading, _ in perf_script()] == ["\\x231", "\\x20indented"]
 
 
 def test_hostile_names_stay_text():
@@ -230,7 +231,8 @@ def test_hostile_names_stay_text():
     assert list(trace.threads.values()) == shown
     assert Counter(sample.stack[0].name for sample in trace.samples) == dict.fromkeys(shown, 10)
     assert Counter((heading["thread"], *names(stack)) for heading, stack
-                   in perf_script("--arguments")) == {(name, name): 10 for name in shown}
+                   in perf_script("--arguments")) == {
+        (name.replace(";", ":"), name.replace("(", "{")): 10 for name in shown}
     ringside("export", "--arguments", "-o", "out.folded")
     folded = [name.replace(";", ":") for name in shown]
     assert sorted(Path("out.folded").read_text(encoding="utf-8").splitlines()) == sorted(

@@ -1,6 +1,7 @@
 /* Folded stacks: `thread;root;...;leaf VALUE`, in samples or microseconds; each path once. */
 #include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/cleanup.h"
 #include "export/export.h"
@@ -40,6 +41,14 @@ static void folding_deinit(struct folding *folding)
     array_free(&folding->lines);
 }
 
+/* In a line that ends in two numbers, flamegraph.pl takes both for values. */
+static void join_final_number(char *name)
+{
+    char *space = strrchr(name, ' ');
+    if (space && space[1] && !space[1 + strspn(space + 1, "0123456789.")])
+        *space = '_';
+}
+
 static uint32_t word_of(struct folding *folding, size_t name, bool is_last)
 {
     struct buffer *text = &folding->text;
@@ -53,6 +62,8 @@ static uint32_t word_of(struct folding *folding, size_t name, bool is_last)
     for (size_t i = start; i < text->size; i++)
         text->data[i] = text->data[i] == ';' ? ':' : text->data[i];
     buffer_put(text, is_last ? "" : ";", is_last ? 1 : 2);
+    if (is_last && !text->failed)
+        join_final_number((char *)text->data + start);
     return number;
 }
 

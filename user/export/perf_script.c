@@ -1,91 +1,283 @@
-/* The text of `perf script`: a heading for each sample or wait, then its frames from the leaf. */
+/*
+ * The text of `perf script`: a heading for each sample or wait, then its frames from the leaf.
+ *
+ * Readers keep only the events that have the first one's name, and speedscope refuses a thread
+ * whose time goes back. Samples come in order, and are written as they come. But a wait comes when
+ * it ends, and a sample's part of the wall time is known only at the end of the trace. So the
+ * events of those measures are kept, and then sorted.
+ */
+#include <errno.h>
 #include <inttypes.h>
 
+#include "base/cleanup.h"
 #include "base/text.h"
 #include "export/export.h"
+#include "export/perf_script_names.h"
 
 /* What perf calls the samples of its own --off-cpu. */
 #define WAIT_EVENT "offcpu-time"
+#define WALL_EVENT "wall-clock"
+#define NS_PER_US 1000
+#define GENERATED_CODE "[anon]"
+/* The line of a frame that stands for a state, not for code. */
+#define STATE_FRAME(name, module) "\t               0 " name "+0x0 (" module ")\n"
 
-struct heading {
-    uint32_t thread;
-    uint64_t cpu;
-    uint64_t time;
-    uint64_t period;
-    const char *event;
+enum state {
+    SAMPLED,
+    BLOCKED,
+    RUNNABLE,
+    NEVER_SAMPLED,
 };
 
-static void put_heading(struct stream *stream, struct heading heading, FILE *out)
+struct event {
+    uint64_t time;
+    uint64_t period;
+    uint32_t thread;
+    uint32_t path;
+    uint32_t cpu;
+    enum state state;
+};
+
+/* The time for which a thread ran, by the profile. Each member is in nanoseconds but the weights.
+ */
+struct running {
+    uint64_t since;
+    uint64_t never_sampled;
+    uint64_t time_left;   /* to be shared out over its samples that are not yet written */
+    uint64_t weight_left; /* of those samples */
+};
+
+struct script {
+    struct export_job *job;
+    struct places *places;
+    FILE *out;
+    struct buffer heading;
+    struct buffer lines;    /* of locations, each with a NUL after its last */
+    struct map lines_index; /* an offset in `lines`, plus one */
+    ARRAY(struct event) events;
+    ARRAY(struct running) threads; /* as in the stream */
+};
+
+static void script_deinit(struct script *script)
 {
-    const struct stream_thread *thread = &stream->threads.items[heading.thread];
-    const char *name = places_text(&stream->places, thread->name);
-    /* Readers take a line that starts with # for a comment, and with a space for a frame. */
-    if (*name == '#' || *name == ' ')
-        fprintf(out, "\\x%02x", (unsigned)*name++);
-    int size =
-        fprintf(out, "%s %" PRIu64 "/%" PRIu64 " [%03" PRIu64 "] %llu.%06llu: %10" PRIu64 " %s: \n",
-                name, thread->pid, thread->tid, heading.cpu, heading.time / NS_PER_SECOND,
-                heading.time % NS_PER_SECOND / 1000, heading.period, heading.event);
-    places_spend(&stream->places, ALLOWANCE_WORK, (uint64_t)MAX(size, 0));
+    buffer_deinit(&script->heading);
+    buffer_deinit(&script->lines);
+    map_deinit(&script->lines_index);
+    array_free(&script->events);
+    array_free(&script->threads);
 }
 
-static void put_location(struct places *places, const struct place_location *location, FILE *out)
+static void put_text(struct script *script, const char *text)
+{
+    size_t size = strlen(text);
+    if (places_spend(script->places, ALLOWANCE_WORK, size))
+        fwrite_unlocked(text, 1, size, script->out);
+}
+
+/* The kernel and generated code get perf's names, by which readers colour them. */
+static void format_module(const char *path, uint64_t pid, struct buffer *out)
+{
+    if (strcmp(path, "[kernel]") == 0)
+        buffer_put_text(out, "[kernel.kallsyms]");
+    else if (strcmp(path, GENERATED_CODE) == 0)
+        buffer_printf(out, "/tmp/perf-%" PRIu64 ".map", pid);
+    else
+        perf_script_put_module(*path ? path : "[unknown]", out);
+}
+
+static void format_location(struct places *places, const struct place_location *location,
+                            uint64_t pid, struct buffer *out)
 {
     const char *module = places_text(places, places->modules.items[location->module].path);
-    if (strcmp(module, "[kernel]") == 0)
-        module = "[kernel.kallsyms]";
     for (uint32_t i = location->count; i-- > 0 && !places->failed;) {
         const struct place_frame *frame = &places->frames.items[location->first + i];
-        int size = fprintf(out, "\t%16" PRIx64 " %s+0x%" PRIx64 " (%s)\n", location->address,
-                           places_text(places, frame->name), location->address - location->function,
-                           frame->inlined ? "inlined"
-                           : *module      ? module
-                                          : "[unknown]");
-        places_spend(places, ALLOWANCE_WORK, (uint64_t)MAX(size, 0));
+        size_t start = out->size;
+        buffer_printf(out, "\t%16" PRIx64 " ", location->address);
+        perf_script_put_function(places_text(places, frame->name), out);
+        buffer_printf(out, "+0x%" PRIx64 " (", location->address - location->function);
+        format_module(frame->inlined ? "inlined" : module, pid, out);
+        buffer_put_text(out, ")\n");
+        places_spend(places, ALLOWANCE_MEMORY, out->size - start);
     }
+    buffer_put(out, "", 1);
 }
 
-static void put_stack(struct places *places, uint64_t stack, FILE *out)
+/* Each location's lines are formatted once; those of generated code, once for each process. */
+static void put_location(struct script *script, uint32_t index, uint64_t pid)
 {
-    uint32_t locations[TRACE_MAX_DEPTH];
-    for (size_t depth = places_stack(places, stack, locations); depth-- > 0;)
-        put_location(places, &places->locations.items[locations[depth]], out);
-    fputc('\n', out);
+    struct places *places = script->places;
+    const struct place_location *location = &places->locations.items[index];
+    const char *module = places_text(places, places->modules.items[location->module].path);
+    uint64_t key = names_pair(index, strcmp(module, GENERATED_CODE) == 0 ? (uint32_t)pid : 0);
+    uint64_t known = map_get(&script->lines_index, key);
+    if (!known) {
+        known = script->lines.size + 1;
+        format_location(places, location, pid, &script->lines);
+        places->failed |= map_put(&script->lines_index, key, known) || script->lines.failed;
+    }
+    if (!places->failed)
+        put_text(script, (const char *)script->lines.data + known - 1);
 }
 
-static void put_wait(struct stream *stream, const struct stream_event *event, bool runnable,
-                     FILE *out)
+static void put_heading(struct script *script, const struct event *event, const char *name)
 {
-    struct stream_span span = runnable ? event->runnable : event->blocked;
-    if (!stream_span_length(span))
+    const struct stream_thread *thread = &script->job->stream->threads.items[event->thread];
+    struct buffer *heading = &script->heading;
+    heading->size = 0;
+    perf_script_put_thread(places_text(script->places, thread->name), heading);
+    buffer_printf(heading,
+                  " %" PRIu64 "/%" PRIu64 " [%03" PRIu32 "] %llu.%06llu: %10" PRIu64 " %s: \n",
+                  thread->pid, thread->tid, event->cpu, event->time / NS_PER_SECOND,
+                  event->time % NS_PER_SECOND / NS_PER_US, event->period, name);
+    put_text(script, buffer_text(heading));
+    script->places->failed |= heading->failed;
+}
+
+static void put_event(struct script *script, const struct event *event, const char *name)
+{
+    const struct places *places = script->places;
+    put_heading(script, event, name);
+    if (event->state == RUNNABLE)
+        put_text(script, STATE_FRAME("[waiting for a CPU]", "[kernel.kallsyms]"));
+    else if (event->state == NEVER_SAMPLED)
+        put_text(script, STATE_FRAME("[running, never sampled]", "[unknown]"));
+    else if (!event->path) /* inferno and the Firefox Profiler drop an event with no frame */
+        put_text(script, STATE_FRAME("[no stack]", "[unknown]"));
+    uint64_t pid = script->job->stream->threads.items[event->thread].pid;
+    for (uint32_t at = event->path; at && !places->failed; at = places->paths.items[at].parent)
+        put_location(script, places->paths.items[at].location, pid);
+    put_text(script, "\n");
+}
+
+static struct event event_of_sample(struct script *script, const struct stream_event *event)
+{
+    const struct trace_sample *sample = &event->record.sample;
+    return (struct event){.time = event->record.time,
+                          .period = sample->weight,
+                          .thread = event->thread,
+                          .path = places_path(script->places, sample->stack),
+                          .cpu = (uint32_t)sample->cpu};
+}
+
+static int write_samples(struct script *script)
+{
+    const struct summary *summary = &script->job->stream->summary;
+    struct stream_event event;
+    int status = 0;
+    while (!ferror(script->out) && (status = export_next(script->job, &event)) == 1) {
+        if (event.record.type != TRACE_SAMPLE)
+            continue;
+        struct event sample = event_of_sample(script, &event);
+        put_event(script, &sample, summary->event ? summary->event : "cpu-clock");
+    }
+    return MIN(status, 0);
+}
+
+static void keep(struct script *script, struct event event)
+{
+    if (event.period && places_spend(script->places, ALLOWANCE_MEMORY, 2 * sizeof(event)))
+        script->places->failed |= array_push(&script->events, event) != 0;
+}
+
+/*
+ * speedscope ignores periods, and gives an event half of the time to each of its neighbours. So a
+ * thread's long wait among samples is two events, one at each end. Tasks' waits overlap anyway.
+ */
+static void keep_wait(struct script *script, const struct stream_event *event, enum state state)
+{
+    struct stream_span span = state == RUNNABLE ? event->runnable : event->blocked;
+    uint64_t length = stream_span_length(span);
+    if (!length)
         return;
-    put_heading(
-        stream,
-        (struct heading){event->thread, 0, span.start, stream_span_length(span), WAIT_EVENT}, out);
-    if (runnable)
-        fprintf(out, "\t%16x [waiting for a CPU]+0x0 ([kernel.kallsyms])\n", 0);
-    put_stack(&stream->places, event->record.wait.stack, out);
+    bool is_two = script->job->measure == MEASURE_WALL && length > NS_PER_MS && !event->span.task;
+    uint64_t later = is_two ? length / 2 : 0;
+    uint32_t path = places_path(script->places, event->record.wait.stack);
+    keep(script, (struct event){span.start, length - later, event->thread, path, 0, state});
+    keep(script, (struct event){span.end - 1, later, event->thread, path, 0, state});
+}
+
+static void note_thread(struct script *script, uint32_t thread, uint64_t time)
+{
+    while (script->threads.count <= thread && !script->places->failed)
+        script->places->failed = array_push(&script->threads, (struct running){0}) != 0;
+    if (!script->places->failed && !script->threads.items[thread].since)
+        script->threads.items[thread].since = time;
+}
+
+static int keep_events(struct script *script)
+{
+    struct stream_event event;
+    int status;
+    while ((status = export_next(script->job, &event)) == 1) {
+        if (event.record.type == TRACE_WAIT) {
+            note_thread(script, event.thread, event.running.start);
+            keep_wait(script, &event, BLOCKED);
+            keep_wait(script, &event, RUNNABLE);
+        } else if (event.record.type == TRACE_SAMPLE) {
+            note_thread(script, event.thread, event.record.time);
+            if (script->job->measure == MEASURE_WALL && event.with_waits)
+                keep(script, event_of_sample(script, &event));
+        }
+    }
+    return status;
+}
+
+/* Takes each thread's running time from the profile, so that the totals are those of a report. */
+static void add_running_time(struct script *script)
+{
+    array_for_each(entry, &script->job->profile.entries) {
+        struct running *thread = &script->threads.items[entry->thread];
+        uint64_t time = entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU];
+        thread->weight_left += entry->wall_weight;
+        *(entry->wall_weight ? &thread->time_left : &thread->never_sampled) += time;
+    }
+    array_for_each(event, &script->events) {
+        if (event->state != SAMPLED)
+            continue;
+        struct running *thread = &script->threads.items[event->thread];
+        uint64_t weight = event->period;
+        event->period = measure_share(thread->time_left, weight, thread->weight_left);
+        thread->time_left -= event->period;
+        thread->weight_left -= weight;
+    }
+    for (uint32_t i = 0; i < script->threads.count; i++)
+        keep(script, (struct event){.time = script->threads.items[i].since,
+                                    .period = script->threads.items[i].never_sampled,
+                                    .thread = i,
+                                    .state = NEVER_SAMPLED});
+}
+
+static int compare_events(const void *left, const void *right)
+{
+    const struct event *a = left;
+    const struct event *b = right;
+    if (a->time != b->time)
+        return COMPARE(a->time, b->time);
+    return a->thread != b->thread ? COMPARE(a->thread, b->thread) : COMPARE(a->path, b->path);
+}
+
+static int write_sorted(struct script *script)
+{
+    int status = keep_events(script);
+    if (status)
+        return status;
+    bool is_wall = script->job->measure == MEASURE_WALL;
+    if (is_wall && script->threads.count && !script->places->failed)
+        add_running_time(script);
+    array_sort(&script->events, compare_events);
+    array_for_each(event, &script->events) {
+        if (ferror(script->out) || script->places->failed)
+            break;
+        /* FlameGraph counts a period of 0 as 1. */
+        if (event->period)
+            put_event(script, event, is_wall ? WALL_EVENT : WAIT_EVENT);
+    }
+    return script->places->failed ? -ENOMEM : 0;
 }
 
 int export_perf_script(struct export_job *job, FILE *out)
 {
-    struct stream *stream = job->stream;
-    struct stream_event event;
-    int status = 0;
-    while (!ferror(out) && (status = export_next(job, &event)) == 1) {
-        const struct trace_record *record = &event.record;
-        if (record->type == TRACE_SAMPLE &&
-            (job->measure == MEASURE_CPU || (job->measure == MEASURE_WALL && event.with_waits))) {
-            const char *name = stream->summary.event ? stream->summary.event : "cpu-clock";
-            put_heading(stream,
-                        (struct heading){event.thread, record->sample.cpu, record->time,
-                                         record->sample.weight, name},
-                        out);
-            put_stack(&stream->places, record->sample.stack, out);
-        } else if (record->type == TRACE_WAIT && job->measure != MEASURE_CPU) {
-            put_wait(stream, &event, false, out);
-            put_wait(stream, &event, true, out);
-        }
-    }
-    return MIN(status, 0);
+    CLEANUP(script_deinit)
+    struct script script = {.job = job, .places = &job->stream->places, .out = out};
+    return job->measure == MEASURE_CPU ? write_samples(&script) : write_sorted(&script);
 }

@@ -1,6 +1,7 @@
 #include "trace/ballast.h"
 
 #include "base/cursor.h"
+#include "base/text.h"
 #include "trace/allowance.h"
 #include "trace/definitions.h"
 
@@ -61,12 +62,19 @@ static void add_stack(struct ballast *ballast, const struct trace_stack *stack)
         define(ballast, TRACE_STACK, length += length_of(ballast, TRACE_FRAME, cursor_uleb(&in)));
 }
 
+/* perf-script has a wait as blocked and as waiting for a CPU, and a long part at both its ends. */
+static uint64_t times_printed(const struct trace_record *record)
+{
+    if (record->type != TRACE_WAIT)
+        return 1;
+    return 2u + (record->wait.blocked > NS_PER_MS) + (record->wait.runnable > NS_PER_MS);
+}
+
 void ballast_add(struct ballast *ballast, const struct trace_record *record)
 {
     const uint64_t *stack = trace_references_of(record).stack;
-    /* A wait is printed twice: as blocked, and as waiting for a CPU. */
     if (stack)
-        ballast->text += length_of(ballast, TRACE_STACK, *stack) << (record->type == TRACE_WAIT);
+        ballast->text += length_of(ballast, TRACE_STACK, *stack) * times_printed(record);
     else if (record->type == TRACE_STRING)
         define(ballast, TRACE_STRING, shown_length(record->string.text));
     else if (record->type == TRACE_MODULE)
