@@ -1,6 +1,7 @@
 #include "model/process.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/cleanup.h"
@@ -186,6 +187,12 @@ bool process_describe(struct process *process, const char *command, const char *
     return replace_text(&process->cgroup, cgroup) || changed;
 }
 
+void process_name_thread(struct process *process, pid_t tid, const char *name)
+{
+    if (tid == process->pid)
+        snprintf(process->name, sizeof(process->name), "%s", name);
+}
+
 int process_inherit(struct process *child, const struct process *parent)
 {
     process_describe(child, parent->command, parent->cgroup);
@@ -256,6 +263,8 @@ int process_apply_facts(struct process *process, const struct process_facts *fac
         status = status ? status : fill_gaps(process, mapping, facts->read_at, time);
     array_for_each(thread, &facts->threads)
         status = status ? status : map_put(&process->threads, (uint64_t)thread->tid, true);
+    array_for_each(thread, &facts->threads)
+        process_name_thread(process, thread->tid, thread->name);
     process->parent = facts->parent;
     process_describe(process, facts->command, facts->cgroup);
     process->uncertain = status != 0;

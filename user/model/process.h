@@ -49,6 +49,7 @@ struct process_table {
 struct process {
     pid_t pid;
     pid_t parent;
+    char name[16]; /* of its main thread; "" if it is not known */
     char *command; /* NULL if it is not known, as is the next */
     char *cgroup;
     uint64_t image; /* as in rs_sample; 0 until the first sample */
@@ -83,6 +84,8 @@ void process_clear_mappings(struct process *process);
 void process_note_unmapping(struct process *process, uint64_t time);
 /* Takes the command and the cgroup. Returns whether either has changed. */
 bool process_describe(struct process *process, const char *command, const char *cgroup);
+/* Takes the name if it is the main thread's. */
+void process_name_thread(struct process *process, pid_t tid, const char *name);
 int process_inherit(struct process *child, const struct process *parent);
 
 /*

@@ -130,6 +130,8 @@ static void on_fork(struct tracker *tracker, const struct sideband_event *event)
         process->recorded_by = heirs_of(tracker, parent);
         if (parent && parent != process)
             process_inherit(process, parent);
+        if (parent && event->parent_tid == event->parent)
+            process_name_thread(process, event->pid, parent->name);
     }
     process->uncertain |= map_put(&process->threads, (uint64_t)event->tid, true) != 0;
     struct trace_fork fields = {(uint64_t)event->pid, (uint64_t)event->tid, (uint64_t)event->parent,
@@ -156,6 +158,7 @@ static void on_exec(struct tracker *tracker, const struct sideband_event *event)
         return;
     start_image(tracker, process);
     process->awaits_program = true;
+    process_name_thread(process, event->pid, event->name);
     map_deinit(&process->threads);
     process->uncertain = map_put(&process->threads, (uint64_t)event->pid, true) != 0 ||
                          tracker->time < tracker->uncertain_until;
@@ -252,6 +255,13 @@ static void on_mapping(struct tracker *tracker, struct process *process,
         tables_update(tracker->tables, process);
 }
 
+static void on_name(const struct tracker *tracker, struct process *process,
+                    const struct sideband_event *event)
+{
+    process_name_thread(process, event->tid, event->name);
+    tell_thread(tracker, process->recorded_by, event->pid, event->tid, event->name, SINK_DROPPABLE);
+}
+
 /* The loss names no process, so none can be trusted until it has been read again. */
 static void on_loss(struct tracker *tracker, uint64_t until)
 {
@@ -285,8 +295,7 @@ void tracker_notice(struct tracker *tracker, const struct message *message)
     else if (process && event->kind == SIDEBAND_MAPPING)
         on_mapping(tracker, process, message);
     else if (process && event->kind == SIDEBAND_NAME)
-        tell_thread(tracker, process->recorded_by, event->pid, event->tid, event->name,
-                    SINK_DROPPABLE);
+        on_name(tracker, process, event);
 }
 
 void tracker_facts(struct tracker *tracker, uint64_t outlets, const struct process_facts *facts)
@@ -325,6 +334,9 @@ static void introduce(const struct tracker *tracker, struct process *process, ui
     outlets = those_with_room(tracker, outlets);
     process->recorded_by |= outlets;
     tell_process(tracker, outlets, process);
+    /* A process goes by the name of its main thread, which may sleep through the whole trace. */
+    if (*process->name)
+        tell_thread(tracker, outlets, process->pid, process->pid, process->name, SINK_DROPPABLE);
     array_for_each(mapping, &process->mappings)
         tell_mapping(tracker, outlets, process->pid, mapping, SINK_DROPPABLE);
 }
