@@ -93,9 +93,10 @@ class Server(Daemon):
         self.wait_for(name, lambda each: len(each["streams"]) == count, f"{count} streams")
 
 
-def pusher(url, worker, *options, every="1s"):
-    server = Server("--push", url, "--push-every", every, "-p", worker.pid, "-o", "main.trace",
-                    *options)
+def pusher(url, *arguments, every="1s"):
+    """The arguments are processes to record, and options."""
+    words = [f"--pid={each.pid}" if hasattr(each, "pid") else each for each in arguments]
+    server = Server("--push", url, "--push-every", every, "-o", "main.trace", *words)
     server.wait_for_streams(1)
     return server
 

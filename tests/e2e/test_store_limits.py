@@ -1,17 +1,19 @@
 """Pushes to a store with Pyroscope's rules: what is delivered, under which names, and what not."""
+import gzip
 import re
 import socket
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 import pytest
 
 from async_tasks import LIBRARY
 from export_readers import Pprof
-from harness import Worker, cc, program, ringside, wait_until
+from harness import Worker, cc, program, ringside, spawn, wait_until
 from nodes import Node
 from pyroscope import Pyroscope, Refusal
-from services import SENT, dropped, final_counts, pusher
+from services import SENT, SILENCE, Store, dropped, final_counts, pusher, read_pprof, samples_in
 from test_sidecar import cgroups  # noqa: F401
 from traces import Trace
 
@@ -30,6 +32,13 @@ def in_trace(*filters, kinds=("cpu",)):
 
 def within(stacks, frame):
     return Counter({stack: value for stack, value in stacks.items() if f";{frame};" in f"{stack};"})
+
+
+def many_programs(count):
+    app = program()
+    for number in range(count):
+        Path(f"app{number}").hardlink_to(app)
+    return [Worker(f"./app{number}") for number in range(count)]
 
 
 @pytest.mark.parametrize("protocol",
@@ -77,6 +86,7 @@ def test_a_host_has_a_service_for_each_unit_or_program(cgroups, protocol):  # no
              "system.slice/system-sshd.slice/sshd@4-10.0.0.1:22.service/payload": "sshd.service",
              "user.slice/user@0.service/app.slice/backup.service": "backup.service",
              "user.slice/user@0.service/app.slice/terminal-1.scope": "a-program-with-a-long-name",
+             "system.slice/run-reports.service": "run-reports.service",
              "system.slice/run-u17.service": "a-program-with-a-long-name",
              f"system.slice/docker.service/{'d0' * 32}": "a-program-with-a-long-name"}
     with Pyroscope() as store:
@@ -94,7 +104,8 @@ def test_a_host_has_a_service_for_each_unit_or_program(cgroups, protocol):  # no
 @both_protocols
 @pytest.mark.parametrize("count", [3, 15])
 def test_labels_of_the_user_and_of_the_program(cgroups, protocol, count):  # noqa: F811
-    labels = ",".join(f"key.{number}={'x' * 900}" for number in range(count)) + ",host_name=mine"
+    labels = ",".join(f"key.{number}={'x' * 900}" for number in range(count))
+    labels += ",host_name=mine" * (count == 15)
     own = cc("labelled", "main.c", "labelled.c", *LIBRARY)
     with Pyroscope(old=True) as store:
         node = Node(cgroups, "--push", store.url, f"--push-format={protocol}", "--async",
@@ -106,7 +117,7 @@ def test_labels_of_the_user_and_of_the_program(cgroups, protocol, count):  # noq
     assert not store.refusals and final_counts(server)[1:] == (0, 0)
     assert within(store.stacks(type=CPU, service_name="shop/api"), "crunch") == within(
         *in_trace(), "crunch") != {}
-    assert ("some are left out" in server.log.read_text()) == (count == 15 or protocol == "otlp")
+    assert ("some are left out" in server.log.read_text()) == (count == 15)
     assert store.values("label_0_first") == ({"0 first"} if count == 3 else set())
 
 
@@ -159,7 +170,7 @@ def test_a_service_that_is_never_taken_holds_up_no_other(fault, reason):
             raise fault
 
     worker, cursed = Worker(program()), Worker(program(output="cursed", leaf="chew"))
-    with Pyroscope(refuse) as store, pusher(store.url, worker, "-p", cursed.pid) as server:
+    with Pyroscope(refuse) as store, pusher(store.url, worker, cursed) as server:
         worker.begin(600000)
         cursed.burn(100)
         metrics = server.wait_for_metric(dropped(reason))
@@ -176,12 +187,82 @@ def test_new_profiles_go_ahead_of_one_that_fails():
             raise Refusal("unavailable", "service is unavailable")
 
     worker, cursed = Worker(program()), Worker(program(output="cursed", leaf="chew"))
-    with Pyroscope(refuse) as store, pusher(store.url, worker, "-p", cursed.pid) as server:
+    with Pyroscope(refuse) as store, pusher(store.url, worker, cursed) as server:
         cursed.burn(100)
         wait_until(lambda: store.refusals, "a refusal")
         worker.begin(600000)
         server.wait_for_metric(SENT, 2)
     assert store.stacks(type=CPU) == in_trace(f"--pid={worker.pid}")[0]
+
+
+@pytest.mark.services
+def test_a_service_that_gets_no_answer_holds_up_the_others_only_once():
+    class Deaf(Store):
+        def answer(self, path, query, body):
+            return SILENCE if query["name"].startswith("cursed") else 200
+
+    def count(service):
+        return sum(push.query["name"].startswith(service) for push in store.pushes)
+
+    worker, cursed = Worker(program()), Worker(program(output="cursed", leaf="chew"))
+    with Deaf() as store, pusher(store.url, worker, cursed, "-F", "99") as server:
+        worker.begin(600000)
+        cursed.begin(600000)
+        wait_until(lambda: count("app") >= 20, "20 profiles")
+        # With a whole time-out for each, there would be as many of these.
+        assert count("cursed") <= 10
+        cursed.process.kill()
+    delivered = sum(samples_in(read_pprof(push.body), "crunch") for push in store.taken)
+    assert delivered == len(Trace("main.trace").within("crunch")) and final_counts(server)[2]
+
+
+def test_a_backlog_is_sent_a_trace_at_a_time():
+    workers = many_programs(6)
+    with Store(then=503) as store, pusher(store.url, *workers) as server:
+        for worker in workers:
+            worker.begin(600000)
+        server.wait_for_metric("ringside_push_retried_total", 2)
+        wait_until(lambda: len({push.query["from"] for push in store.pushes}) >= 4, "a backlog")
+        server.ctl("stop", "main")
+        store.then = 200
+        wait_until(lambda: not server.metrics()["ringside_push_queued_profiles"], "the queue")
+    # Each return to a trace means reading it again. One return is for those that had failed.
+    runs = Counter(start for start, _ in groupby(read_pprof(push.body).profile.time_nanos
+                                                 for push in store.taken))
+    assert max(runs.values()) <= 2 and final_counts(server)[2] == 0
+
+
+def test_a_passing_rate_limit_cuts_up_no_profile_of_a_size_that_was_taken():
+    worker = Worker(cc("app", "main.c", "tangle.c"))
+    with Store(200, 429, 429, 429) as store, pusher(store.url, worker, "-F", "5000",
+                                                    every="30m") as server:
+        for milliseconds in 600, 300:
+            worker.burn(milliseconds)
+            server.ctl("stop", "main")
+            server.wait_for_metric(SENT, 1 if milliseconds == 600 else 2)
+            server.start("main", "-p", worker.pid, "-F", "5000", "--keep=1s")
+            server.wait_for_streams(1)
+    assert len(gzip.decompress(store.pushes[1].body)) > 64 << 10
+    assert len({push.body for push in store.pushes[1:5]}) == 1
+
+
+def test_programs_and_processes_keep_their_names():
+    Path("bin").mkdir()
+    program(output="bin/server")
+    Path("server").write_text("#!/bin/sh\nread go; i=0\n"
+                              "while [ $i -lt 30000 ]; do i=$((i+1)); done\n"
+                              "exec bin/server 100\n")
+    Path("server").chmod(0o755)
+    wrapped, pool = spawn("./server"), Worker(cc("maze", "main.c", "maze.c"))
+    with Pyroscope() as store, pusher(store.url, pool, wrapped):
+        pool.begin(10 ** 6)
+        wrapped.communicate("go\n")
+        wait_until(lambda: sum(len(each) for _, each in store.select(type=CPU, service_name="maze"))
+                   > 4, "intervals in which the main thread only sleeps")
+    assert within(store.stacks(service_name="server"), "crunch")
+    assert not within(store.stacks(service_name="dash"), "crunch") and store.stacks(
+        service_name="dash")
+    assert store.values("process", service_name="maze") == {"maze"}
 
 
 def test_a_profile_that_is_too_old_is_counted_so():
@@ -195,14 +276,8 @@ def test_a_profile_that_is_too_old_is_counted_so():
 
 
 def test_many_services_are_sent_side_by_side_to_a_store_that_takes_its_time():
-    app = Path(program())
-    workers = []
-    for number in range(60):
-        Path(f"app{number}").hardlink_to(app)
-        workers.append(Worker(f"./app{number}"))
-    pids = ",".join(str(worker.pid) for worker in workers)
-    with Pyroscope(write_time=0.5) as store, \
-            pusher(store.url, workers[0], "-p", pids, every="30m") as server:
+    workers = many_programs(60)
+    with Pyroscope(write_time=0.5) as store, pusher(store.url, *workers, every="30m") as server:
         for worker in workers:
             worker.burn(10)
     assert final_counts(server) == (60, 0, 0) and 4 < store.most_in_flight <= 32

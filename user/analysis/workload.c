@@ -6,15 +6,19 @@
 
 #define UNIT_ENDING ".service"
 
-/* A user's manager holds whatever that user starts, and systemd-run makes a name for each run. */
+/*
+ * A user's manager holds whatever that user starts, and systemd-run makes up a name for each run:
+ * user@1000, run-u17, run-p4242-i4243, or run-r and 32 digits.
+ */
 static bool names_a_workload(const char *unit)
 {
     static const char *const others[] = {"user@", "run-u", "run-r", "run-p"};
     for (size_t i = 0; i < COUNT_OF(others); i++) {
-        size_t length = strlen(others[i]);
-        if (strncmp(unit, others[i], length) == 0 && unit[length] &&
-            strchr("0123456789abcdef", unit[length]))
-            return false;
+        if (strncmp(unit, others[i], strlen(others[i])) != 0)
+            continue;
+        const char *number = unit + strlen(others[i]);
+        size_t length = strspn(number, "0123456789abcdef-i");
+        return number[length] != '.' || strcspn(number, "0123456789") >= length;
     }
     return true;
 }

@@ -46,12 +46,19 @@ struct push_counts push_count(struct push *push)
     return counts;
 }
 
+/* Takes over a new item, or the one in hand. */
 static void enqueue(struct push *push, struct push_item *item)
 {
     pthread_mutex_lock(&push->lock);
     if (item->serial)
         push->bytes_in_hand = push->parts_in_hand = 0;
-    size_t dropped = push_queue_put(&push->queue, item);
+    else
+        atomic_store(&push->sender.has_news, true);
+    size_t dropped = 0;
+    if (item->parts.count)
+        dropped = push_queue_put(&push->queue, item);
+    else
+        push_item_destroy(item);
     pthread_mutex_unlock(&push->lock);
     push_tally_drop(&push->tally, PUSH_DROP_QUEUE_FULL, dropped, "the oldest made room");
 }
@@ -61,6 +68,7 @@ static struct push_item *dequeue(struct push *push, bool with_failed, bool *is_e
 {
     pthread_mutex_lock(&push->lock);
     *is_empty = push->queue.count == 0;
+    atomic_store(&push->sender.has_news, false);
     struct push_item *item = push_queue_take(&push->queue, with_failed);
     push->bytes_in_hand = item ? item->trace.size : 0;
     push->parts_in_hand = item ? item->parts.count : 0;
@@ -157,10 +165,7 @@ static void rest(struct push *push, uint64_t nanoseconds)
 static bool send_round(struct push *push, struct push_item *item)
 {
     bool has_progress = push_sender_send(&push->sender, item);
-    if (item->parts.count)
-        enqueue(push, item);
-    else
-        push_item_destroy(item);
+    enqueue(push, item);
     return has_progress;
 }
 

@@ -173,12 +173,15 @@ static int start(struct push_curl *curl, struct transfer *transfer, struct push_
     return 0;
 }
 
-static void await_answers(struct push_curl *curl)
+static void await_answers(struct push_curl *curl, const atomic_bool *yield)
 {
+    uint64_t yield_from = clock_now() + PUSH_PATIENCE;
     for (int running; curl->multi_perform(curl->multi, &running) == CURLM_OK && running;) {
         uint64_t give_up = atomic_load(curl->give_up);
-        if ((give_up && clock_now() >= give_up) ||
-            curl->multi_poll(curl->multi, NULL, 0, POLL_MS, NULL))
+        uint64_t now = clock_now();
+        if ((give_up && now >= give_up) || (yield && now >= yield_from && atomic_load(yield)))
+            break;
+        if (curl->multi_poll(curl->multi, NULL, 0, POLL_MS, NULL))
             break;
     }
     int left;
@@ -208,12 +211,13 @@ static void finish(struct push_curl *curl, struct transfer *transfer,
                      : "");
 }
 
-void push_curl_post(struct push_curl *curl, struct push_exchange *exchanges, size_t count)
+void push_curl_post(struct push_curl *curl, struct push_exchange *exchanges, size_t count,
+                    const atomic_bool *yield)
 {
     bool started[PUSH_MAX_AT_ONCE] = {0};
     for (size_t i = 0; i < count; i++)
         started[i] = start(curl, &curl->transfers[i], &exchanges[i]) == 0;
-    await_answers(curl);
+    await_answers(curl, yield);
     for (size_t i = 0; i < count; i++)
         if (started[i])
             finish(curl, &curl->transfers[i], &exchanges[i]);

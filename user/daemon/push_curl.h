@@ -6,9 +6,12 @@
 
 #include <stdatomic.h>
 
+#include "base/text.h"
 #include "daemon/push.h"
 
 #define PUSH_MAX_AT_ONCE 32
+/* A store that works has answered by then. */
+#define PUSH_PATIENCE (2 * NS_PER_SECOND)
 
 /* The caller zeroes it, and then sets the first four members. */
 struct push_exchange {
@@ -32,5 +35,9 @@ int push_curl_create(const struct push_options *options, const _Atomic uint64_t 
                      struct push_curl **result, struct error *error);
 void push_curl_destroy(struct push_curl *curl);
 
-/* Makes up to PUSH_MAX_AT_ONCE requests side by side, and waits for them all. */
-void push_curl_post(struct push_curl *curl, struct push_exchange *exchanges, size_t count);
+/*
+ * Makes up to PUSH_MAX_AT_ONCE requests side by side, and waits for them all. After PUSH_PATIENCE,
+ * it gives up as soon as `yield` is set, unless that is NULL.
+ */
+void push_curl_post(struct push_curl *curl, struct push_exchange *exchanges, size_t count,
+                    const atomic_bool *yield);

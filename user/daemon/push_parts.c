@@ -76,11 +76,16 @@ static int put_groups(const struct push_parts *parts, struct push_item *item)
         size_t first = end;
         while (first > 0 && samples_group(samples, &samples->all.items[first - 1]) == group)
             first--;
+        const char *name =
+            places_text(&parts->job.stream->places, samples->owners.all.items[group].service);
+        uint64_t service = names_hash(name, strlen(name));
         for (unsigned measure = MEASURE_COUNT; measure-- > 0;) {
             struct push_part part = {.slice = parts->slice,
                                      .first = first,
                                      .count = end - first,
                                      .group = group,
+                                     .service = service,
+                                     .failed = map_get(&parts->silenced, service),
                                      .measure = (enum measure)measure};
             if (push_has_measure(parts->options->format, part.measure) && trim(samples, &part) &&
                 push_item_put_part(item, part))
@@ -189,12 +194,14 @@ int push_parts_make(struct push_parts *parts, struct push_item *item, size_t max
     return 0;
 }
 
-void push_parts_remove_siblings(struct push_item *item, const struct push_part *part)
+size_t push_parts_remove_siblings(struct push_item *item, const struct push_part *part)
 {
     size_t kept = 0;
     array_for_each(other, &item->parts)
         if (!other->count || other->slice.from != part->slice.from || other->group != part->group ||
             other->measure != part->measure)
             item->parts.items[kept++] = *other;
+    size_t removed = item->parts.count - kept;
     item->parts.count = kept;
+    return removed;
 }

@@ -16,6 +16,7 @@
 
 struct push_parts {
     const struct push_options *options;
+    struct map silenced; /* the caller's: services, as in a part, whose parts start out as failed */
 
     /* The rest is private. */
     uint64_t serial; /* of the item that `job` has read; 0 for none */
@@ -49,5 +50,5 @@ int push_parts_make(struct push_parts *parts, struct push_item *item, size_t max
                     struct push_profile *profile, struct push_exchange *exchange,
                     struct error *error);
 
-/* Removes the parts that were cut from the same profile as this one. */
-void push_parts_remove_siblings(struct push_item *item, const struct push_part *part);
+/* Removes the parts that were cut from the same profile as this one. Returns how many. */
+size_t push_parts_remove_siblings(struct push_item *item, const struct push_part *part);

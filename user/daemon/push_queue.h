@@ -23,12 +23,13 @@ struct push_part {
     size_t first;
     size_t count; /* 0 for all of the trace from `slice.from` on, which has not been read yet */
     uint32_t group;
+    uint64_t service; /* a hash of its name */
     enum measure measure;
     uint32_t number; /* differs between the parts of one group and measure */
 
     bool was_tried;
     bool failed;        /* at its last try; so it comes after those that have not */
-    bool was_throttled; /* at its last try */
+    unsigned throttles; /* tries in a row that met a rate limit */
     unsigned strikes;   /* failures after which the store took other profiles */
     uint64_t sent_then; /* how many the store had taken at its last failure */
 };
@@ -39,7 +40,7 @@ struct push_item {
     ARRAY(struct push_part) parts; /* in the order to try them */
     uint64_t span;                 /* of a slice; 0 for as long as the trace */
     uint32_t numbers;              /* given to its parts so far */
-    uint64_t tried_at;
+    uint64_t tried_at;             /* when a round of its parts last failed */
 };
 
 struct push_queue {

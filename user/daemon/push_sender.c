@@ -15,6 +15,9 @@
 #define SMALLEST_LIMIT (4 * KIB)
 /* A rate limit that stops a profile of this size is not about its size. */
 #define SMALLEST_BURST (64 * KIB)
+/* With the pauses between them, these take about a minute. */
+#define THROTTLES_OF_A_LOWERED_BURST 7
+#define MAX_SILENCED 4096
 /* Pyroscope's default rate fills its burst this often. */
 #define BURSTS_A_SECOND 2
 #define TIME_FOR_A_TRACE (2 * NS_PER_SECOND)
@@ -35,6 +38,7 @@ struct round {
     size_t struck; /* of those, since the store has taken others */
     bool was_throttled;
     bool was_answered;
+    bool was_slow;
     uint64_t asked; /* the longest Retry-After */
     struct error why;
 };
@@ -52,6 +56,7 @@ int push_sender_init(struct push_sender *sender, const struct push_options *opti
 void push_sender_deinit(struct push_sender *sender)
 {
     push_parts_release(&sender->parts);
+    map_deinit(&sender->parts.silenced);
     push_curl_destroy(sender->curl);
 }
 
@@ -65,8 +70,8 @@ static void put_back(struct push_sender *sender, struct push_item *item, struct 
 static void drop_as_too_large(struct push_sender *sender, struct push_item *item,
                               const struct push_part *part, const char *why)
 {
-    push_parts_remove_siblings(item, part);
-    push_tally_drop(sender->tally, PUSH_DROP_TOO_LARGE, 1, why);
+    push_tally_drop(sender->tally, PUSH_DROP_TOO_LARGE, 1 + push_parts_remove_siblings(item, part),
+                    why);
     sender->max_size = sender->options->max_size;
 }
 
@@ -138,21 +143,34 @@ static void fill(struct push_sender *sender, struct round *round)
         continue;
 }
 
-static void lower_size(struct push_sender *sender, size_t refused, const struct error *why)
+static void lower_size(struct push_sender *sender, size_t size, const struct error *why)
 {
-    sender->max_size = MIN(sender->max_size, MAX(refused / 2, SMALLEST_LIMIT));
-    if (push_log_is_due(&sender->next_failure_log))
+    sender->max_size = MIN(sender->max_size, size);
+    sender->largest_taken = MIN(sender->largest_taken, size);
+    if (push_log_is_due(&sender->next_size_log))
         log_warning("push: %s; cutting profiles to fit in %s (--push-max-size sets that)",
                     why->text, text_size(sender->max_size).text);
+}
+
+/*
+ * A rate limit stops a profile that is larger than its burst for good, and any other for a while.
+ * Smaller ones repeat their names and so add to the load, which is worth it only in the first case.
+ */
+static bool seems_over_burst(const struct push_sender *sender, const struct push_profile *profile)
+{
+    if (profile->size <= sender->largest_taken)
+        return profile->part.throttles >= THROTTLES_OF_A_LOWERED_BURST;
+    return profile->size > STORE_MAX_SIZE || profile->part.throttles >= 2;
 }
 
 static void try_later(struct push_sender *sender, struct round *round, struct push_profile *profile,
                       bool is_throttled, const struct error *why)
 {
     struct push_part *part = &profile->part;
+    part->throttles = is_throttled ? part->throttles + 1 : 0;
     bool may_be_too_large = is_throttled && profile->size > SMALLEST_BURST;
-    if (may_be_too_large && (part->was_throttled || profile->size > STORE_MAX_SIZE))
-        lower_size(sender, profile->size, why);
+    if (may_be_too_large && seems_over_burst(sender, profile))
+        lower_size(sender, MAX(profile->size / 2, SMALLEST_BURST), why);
     uint64_t sent = push_tally_read(sender->tally).sent;
     bool is_strike = part->failed && sent != part->sent_then && !may_be_too_large;
     part->strikes += is_strike;
@@ -162,7 +180,6 @@ static void try_later(struct push_sender *sender, struct round *round, struct pu
         return;
     }
     part->failed = true;
-    part->was_throttled = is_throttled;
     part->sent_then = sent;
     put_back(sender, round->item, *part);
     round->failed++;
@@ -177,13 +194,19 @@ static void settle(struct push_sender *sender, struct round *round, struct push_
     push_tally_add(sender->tally, (struct push_counts){.retried = profile->part.was_tried});
     profile->part.was_tried = true;
     round->was_answered |= exchange->code != 0;
-    round->asked = MAX(round->asked, exchange->retry_after);
+    if (exchange->code)
+        map_remove(&sender->parts.silenced, profile->part.service);
+    else if (round->was_slow && sender->parts.silenced.count < MAX_SILENCED)
+        (void)map_put(&sender->parts.silenced, profile->part.service, true);
     struct error why;
     enum push_verdict verdict = push_judge(sender->options->format, exchange, &why);
+    if (verdict != PUSH_REFUSED && verdict != PUSH_TOO_OLD)
+        round->asked = MAX(round->asked, exchange->retry_after);
     switch (verdict) {
     case PUSH_TAKEN:
         push_tally_add(sender->tally,
                        (struct push_counts){.sent = 1, .sent_samples = profile->samples});
+        sender->largest_taken = MAX(sender->largest_taken, profile->size);
         round->taken++;
         return;
     case PUSH_TRY_LATER:
@@ -195,7 +218,7 @@ static void settle(struct push_sender *sender, struct round *round, struct push_
             drop_as_too_large(sender, round->item, &profile->part, why.text);
             return;
         }
-        lower_size(sender, profile->size, &why);
+        lower_size(sender, MAX(profile->size / 2, SMALLEST_LIMIT), &why);
         profile->part.failed = false;
         put_back(sender, round->item, profile->part);
         return;
@@ -246,7 +269,7 @@ static void note_success(struct push_sender *sender, const struct round *round)
     sender->backoff = sender->retry_at = sender->failures = 0;
     /* A store's limit may have been raised, or have been a passing fault. */
     if (!round->item->parts.count)
-        sender->max_size = MIN(sender->max_size + sender->max_size / 16, sender->options->max_size);
+        sender->max_size = MIN(sender->max_size + sender->max_size / 8, sender->options->max_size);
     if (!sender->is_working && !round->failed) {
         log_notice("push: the server is taking profiles (%s so far)",
                    push_tally_describe(sender->tally).text);
@@ -263,8 +286,12 @@ bool push_sender_send(struct push_sender *sender, struct push_item *item)
     struct round round = {.item = item};
     fill(sender, &round);
     uint64_t start = clock_now();
-    push_curl_post(sender->curl, round.exchanges, round.count);
-    uint64_t now = item->tried_at = clock_now();
+    bool may_yield = round.is_retry && round.count &&
+                     map_get(&sender->parts.silenced, round.profiles[0].part.service);
+    push_curl_post(sender->curl, round.exchanges, round.count,
+                   may_yield ? &sender->has_news : NULL);
+    uint64_t now = clock_now();
+    round.was_slow = now - start >= PUSH_PATIENCE;
     for (size_t i = 0; i < round.count; i++)
         settle(sender, &round, &round.profiles[i], &round.exchanges[i]);
     for (size_t i = 0; i < PUSH_MAX_AT_ONCE; i++)
@@ -272,8 +299,11 @@ bool push_sender_send(struct push_sender *sender, struct push_item *item)
 
     uint64_t refill = round.size * NS_PER_SECOND / (BURSTS_A_SECOND * burst_size(sender));
     sender->asked_end = now + MAX(round.asked, refill);
+    /* An item keeps its turn while the store takes its parts, so that it is read only once. */
     if (round.taken)
         note_success(sender, &round);
+    else
+        item->tried_at = now;
     if (round.failed)
         back_off(sender, &round, now);
     sender->round_time = MAX(now, sender->pause_end) - start;

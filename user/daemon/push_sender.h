@@ -1,7 +1,9 @@
 /*
  * Sends an item's profiles, a round of them at a time, and decides from the answers what is tried
  * again and when. A profile that fails goes behind all that have not, and only such profiles wait
- * out a growing pause. So one that a store never takes holds up no other. One thread at a time.
+ * out a growing pause. So one that a store never takes holds up no other. A request that gets no
+ * answer takes a whole time-out, so that service's later profiles count as failed from the start,
+ * and their requests give way to new profiles. One thread at a time.
  */
 #pragma once
 
@@ -15,16 +17,20 @@ struct push_sender {
     uint64_t retry_at;  /* what has failed is to wait until this */
     unsigned failures;  /* rounds in a row which suggest that the store is down */
     struct push_parts parts;
+    atomic_bool
+        has_news; /* any thread sets it when a trace comes; clear it before taking an item */
 
     /* The rest is private. */
     const struct push_options *options;
     struct push_tally *tally;
     struct push_curl *curl;
     size_t max_size; /* lowered when the store asks for less */
+    size_t largest_taken;
     uint64_t backoff;
     uint64_t round_time; /* of the last round, with the pause after it */
     size_t most_parts;   /* that the item in `parts` has had */
     uint64_t next_failure_log;
+    uint64_t next_size_log;
     bool is_working; /* as far as the log has said */
 };
 

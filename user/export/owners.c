@@ -198,6 +198,15 @@ static void add_process_labels(struct draft *draft, struct subject *subject)
     add_label(draft, "process.linux.cgroup", buffer_text(&draft->text), 0);
 }
 
+/* Whether the URL or the resource has a label of this key, which is then not among the owner's. */
+static bool is_given_apart(const struct draft *draft, const char *key)
+{
+    const struct owners *owners = draft->owners;
+    return (draft->owner.service && export_is_same_key(key, "service_name")) ||
+           (owners->keys == OWNER_KEYS_OTLP && owners->host &&
+            export_is_same_key(key, "host.name"));
+}
+
 static void add_thread_labels(struct draft *draft, struct subject *subject)
 {
     const struct export_job *job = draft->owners->job;
@@ -213,7 +222,7 @@ static void add_thread_labels(struct draft *draft, struct subject *subject)
     for (uint32_t i = 0; i < thread->labels.count; i++) {
         const struct stream_label *label = &profile->labels.items[thread->labels.first + i];
         const char *key = plain_key(draft, profile_text(profile, label->key));
-        if (!draft->owner.service || !export_is_same_key(key, "service_name"))
+        if (!is_given_apart(draft, key))
             add_label(draft, key, profile_text(profile, label->value), 0);
     }
 }

@@ -40,9 +40,9 @@ struct owners {
     struct map named; /* by a container's id: one of its processes that has its name, plus one */
 };
 
-/* What a thread's samples showed of it. */
+/* What samples showed of their thread. */
 struct owner_clues {
-    size_t program; /* the first that its process was seen to execute; 0 if unknown */
+    size_t program; /* that its process was executing; 0 if unknown */
     bool has_user_frames;
 };
 

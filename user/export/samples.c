@@ -7,7 +7,6 @@
 void samples_deinit(struct samples *samples)
 {
     array_free(&samples->all);
-    array_free(&samples->clues);
     owners_deinit(&samples->owners);
     map_deinit(&samples->index);
 }
@@ -27,6 +26,15 @@ static struct sample *sample_of(struct samples *samples, struct sample_key key)
     return samples->failed ? &samples->discarded : &samples->all.items[index];
 }
 
+/* An exec need not rename a thread: a wrapper script often has the name of its program. */
+static struct sample *sample_now(struct samples *samples, uint32_t thread, uint32_t path,
+                                 enum sample_state state)
+{
+    const struct stream *stream = samples->job->stream;
+    size_t program = stream->processes.items[stream->threads.items[thread].process].program;
+    return sample_of(samples, (struct sample_key){thread, path, state, (uint32_t)program});
+}
+
 static void add_wait(struct samples *samples, struct places *places,
                      const struct stream_event *event, enum sample_state state)
 {
@@ -34,7 +42,7 @@ static void add_wait(struct samples *samples, struct places *places,
     if (!length)
         return;
     uint32_t path = places_path(places, event->record.wait.stack);
-    struct sample *sample = sample_of(samples, (struct sample_key){event->thread, path, state});
+    struct sample *sample = sample_now(samples, event->thread, path, state);
     sample->value[MEASURE_OFF_CPU] += length;
     sample->value[MEASURE_WALL] += length;
 }
@@ -49,38 +57,18 @@ static uint64_t common_divisor(uint64_t a, uint64_t b)
     return a;
 }
 
-static struct owner_clues *clues_of(struct samples *samples, uint32_t thread)
-{
-    while (samples->clues.count <= thread && !samples->failed)
-        samples->failed = array_push(&samples->clues, (struct owner_clues){0});
-    return samples->failed ? NULL : &samples->clues.items[thread];
-}
-
-/* A process has only its latest program, but a thread gets another entry when an exec renames it.
- */
-static void note_program(struct samples *samples, uint32_t thread)
-{
-    const struct stream *stream = samples->job->stream;
-    struct owner_clues *clues = clues_of(samples, thread);
-    if (clues && !clues->program)
-        clues->program = stream->processes.items[stream->threads.items[thread].process].program;
-}
-
 static void add_event(struct samples *samples, struct places *places,
                       const struct stream_event *event)
 {
     if (event->record.type == TRACE_SAMPLE) {
         uint32_t path = places_path(places, event->record.sample.stack);
-        struct sample *sample =
-            sample_of(samples, (struct sample_key){.owner = event->thread, .path = path});
+        struct sample *sample = sample_now(samples, event->thread, path, STATE_NONE);
         if (event->record.sample.weight != samples->unit)
             samples->unit = common_divisor(event->record.sample.weight, samples->unit);
-        note_program(samples, event->thread);
         sample->count++;
         sample->value[MEASURE_CPU] += event->record.sample.weight;
         sample->wall_weight += event->with_waits ? event->record.sample.weight : 0;
     } else if (event->record.type == TRACE_WAIT) {
-        note_program(samples, event->thread);
         add_wait(samples, places, event, STATE_NONE);
         add_wait(samples, places, event, STATE_RUNNABLE);
     }
@@ -249,26 +237,33 @@ bool samples_halve_stack(const struct samples *samples, struct sample *sample)
 }
 
 /* The kernel's own threads execute no file, and all their stacks start in the kernel. */
-static void note_user_frames(struct samples *samples, const struct places *places)
+static bool *find_user_frames(const struct samples *samples, const struct places *places)
 {
-    array_for_each(sample, &samples->all) {
-        struct owner_clues *clues = clues_of(samples, sample->key.owner);
-        if (clues && !clues->program && !clues->has_user_frames && sample->key.path)
-            clues->has_user_frames =
-                places_root(places, sample->key.path)->kind != TRACE_FRAME_KERNEL;
+    bool *by_thread = calloc(samples->job->profile.threads.count + 1, sizeof(*by_thread));
+    for (size_t i = 0; by_thread && i < samples->all.count; i++) {
+        struct sample_key key = samples->all.items[i].key;
+        if (key.path && !by_thread[key.owner])
+            by_thread[key.owner] = places_root(places, key.path)->kind != TRACE_FRAME_KERNEL;
     }
+    return by_thread;
 }
 
 static void replace_threads_by_owners(struct samples *samples, struct places *places)
 {
-    note_user_frames(samples, places);
-    AUTO_FREE uint32_t *known = calloc(samples->clues.count + 1, sizeof(*known));
-    samples->failed |= !known;
+    AUTO_FREE bool *has_user_frames = find_user_frames(samples, places);
+    CLEANUP(map_deinit) struct map known = {0};
+    samples->failed |= !has_user_frames;
     for (size_t i = 0; i < samples->all.count && !samples->failed && !places->failed; i++) {
-        uint32_t *owner = &samples->all.items[i].key.owner;
-        if (!known[*owner])
-            known[*owner] = owners_add(&samples->owners, *owner, samples->clues.items[*owner]) + 1;
-        *owner = known[*owner] - 1;
+        struct sample_key *key = &samples->all.items[i].key;
+        uint64_t pair = names_pair(key->owner, key->program);
+        uint64_t found = map_get(&known, pair);
+        if (!found) {
+            struct owner_clues clues = {key->program, has_user_frames[key->owner]};
+            found = owners_add(&samples->owners, key->owner, clues) + 1ull;
+            samples->failed = map_put(&known, pair, found);
+        }
+        key->owner = (uint32_t)found - 1;
+        key->program = 0;
     }
 }
 

@@ -19,6 +19,7 @@ struct sample_key {
     uint32_t owner; /* the thread, until the stream has been read */
     uint32_t path;
     uint32_t state;
+    uint32_t program; /* as in owner_clues, until the stream has been read; then 0 */
 };
 
 struct sample {
@@ -36,8 +37,7 @@ struct samples {
 
     /* The rest is private. */
     struct map index;
-    ARRAY(struct owner_clues) clues; /* by thread */
-    struct sample discarded;         /* stands in after a failure */
+    struct sample discarded; /* stands in after a failure */
     bool failed;
 };
 

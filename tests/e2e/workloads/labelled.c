@@ -13,7 +13,7 @@ FRAME void work(int ms)
 {
     static const char *const keys[] = {"0 first", "__name__", "service.name",
                                        "a.b",     "a_b",      "a-b",
-                                       "é",       "pod",      "i",
+                                       "é",       "pod",      "host.name",
                                        "j",       "k",        "l",
                                        "m",       "n",        "o",
                                        "p"};
