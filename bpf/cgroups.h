@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "abi/cgroups.h"
 #include "target.h"
 
 /* A fork's program may be preempted by a move's, so each has its own space. */
@@ -17,7 +18,8 @@ struct move_space {
     struct rs_cgroup_path path;
     /* The state of the loops. */
     __u32 index;
-    __u32 best_rank;
+    __u32 containers; /* how many names of `path` are containers' */
+    __u64 best_rank;
     struct cgroup *best;
     struct cgroup *cgroup;
     struct cgroup *root; /* of the recorder's cgroup namespace, in the hierarchy of `cgroup` */
@@ -38,6 +40,11 @@ static __always_inline struct move_space *move_space_of(__u32 index)
     return bpf_map_lookup_elem(&move_spaces, &index);
 }
 
+static __always_inline void cgroup_name_read(void *to, __u32 size, const char *from)
+{
+    bpf_probe_read_kernel(to, size, from);
+}
+
 /* Takes the cgroup or the root, whichever is deeper, to its parent. Returns whether that is all. */
 GLOBAL int path_climb(__u32 index)
 {
@@ -52,11 +59,13 @@ GLOBAL int path_climb(__u32 index)
         return false;
     }
     char *end = &space->path.names[at_most(space->path.size, RS_CGROUP_PATH_SIZE)];
-    int size = bpf_probe_read_kernel_str(end, RS_CGROUP_NAME_SIZE, BPF_CORE_READ(cgroup, kn, name));
+    const char *name = BPF_CORE_READ(cgroup, kn, name);
+    int size = bpf_probe_read_kernel_str(end, RS_CGROUP_NAME_SIZE, name);
     if (size <= 0)
         return true;
     space->path.size += size;
     space->cgroup = cgroup_parent(cgroup);
+    space->containers += cgroup_name_find_id(name, size - 1) >= 0;
     return false;
 }
 
@@ -85,16 +94,13 @@ GLOBAL int path_describe(__u32 index, __u64 cgroup)
         return false;
     space->cgroup = (struct cgroup *)cgroup;
     space->root_link = css_set_links((struct css_set *)shared.recorder.cgroup_roots);
-    space->path.ups = space->path.size = 0;
+    space->path.ups = space->path.size = space->containers = 0;
     find_root(space);
     climb_to_root(space);
     return space->cgroup == space->root;
 }
 
-/*
- * Keeps the best of a process's cgroups, as rundown_read_cgroup chooses: that of v2 unless it is
- * the root, else the longest path, and of those the newest hierarchy's. Returns true at the end.
- */
+/* Keeps the best of a process's cgroups, by cgroup_rank. Returns true at the end. */
 GLOBAL int move_rank_next(__u32 index)
 {
     struct move_space *space = move_space_of(index);
@@ -107,8 +113,7 @@ GLOBAL int move_rank_next(__u32 index)
     struct cgroup *cgroup = cgroup_of_link(link);
     path_describe(index, (__u64)cgroup);
     __u32 length = space->path.size + space->path.ups * (sizeof("/..") - 1);
-    __u32 hierarchy = BPF_CORE_READ(cgroup, root, hierarchy_id);
-    __u32 rank = length && !hierarchy ? ~0u : length << 16 | (__u16)hierarchy;
+    __u64 rank = cgroup_rank(space->containers, length, BPF_CORE_READ(cgroup, root, hierarchy_id));
     if (rank >= space->best_rank) {
         space->best_rank = rank;
         space->best = cgroup;

@@ -93,6 +93,7 @@ enum rs_record_kind {
     RS_RECORD_CGROUP,      /* an rs_sample with no frames, and then an rs_cgroup_path */
 };
 
+#define RS_CONTAINER_ID_LENGTH 64
 #define RS_CGROUP_NAME_SIZE 256
 #define RS_CGROUP_PATH_SIZE 1024 /* no name starts past this */
 

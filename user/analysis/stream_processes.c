@@ -1,6 +1,8 @@
 #include "analysis/stream_processes.h"
 
-#define CONTAINER_ID_LENGTH 64
+#include "abi/capture.h"
+#include "os/cgroup_paths.h"
+
 /* A bound for what a hostile file could otherwise make slow. */
 #define MAX_MOVES_IN_A_WAIT 64
 
@@ -24,18 +26,10 @@ bool stream_is_news(const struct stream *stream, struct stream_process *process)
     return process->updated_at == stream->summary.file.end;
 }
 
-/* Docker, containerd, CRI-O and Podman all name a container's cgroup after its hexadecimal id. */
 static struct trace_bytes container_in(struct trace_bytes cgroup)
 {
-    const char *text = cgroup.data;
-    struct trace_bytes id = {0};
-    for (size_t at = 0, length = 0; at <= cgroup.size; at++) {
-        bool is_digit = at < cgroup.size && text[at] && strchr("0123456789abcdef", text[at]);
-        if (!is_digit && length == CONTAINER_ID_LENGTH)
-            id = (struct trace_bytes){text + at - length, length};
-        length = is_digit ? length + 1 : 0;
-    }
-    return id;
+    const char *id = cgroup_path_find_container(cgroup.data, cgroup.size);
+    return (struct trace_bytes){id, id ? RS_CONTAINER_ID_LENGTH : 0};
 }
 
 static uint64_t key_of_stay(const struct stream_process *stay)

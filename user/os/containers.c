@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "base/cleanup.h"
+#include "os/cgroup_paths.h"
 #include "os/procfs.h"
 
 #define HEX_DIGITS "0123456789abcdef"
@@ -22,24 +23,6 @@ struct entry {
 };
 
 #define SET_TEXT(array, text, length) snprintf(array, sizeof(array), "%.*s", (int)(length), text)
-
-static bool follows(const char *start, const char *at, const char *word)
-{
-    size_t length = strlen(word);
-    return (size_t)(at - start) >= length && memcmp(at - length, word, length) == 0;
-}
-
-/* As in /docker/ID or /cri-containerd-ID.scope. Of containers within containers, the innermost. */
-static void read_id(const char *cgroup, struct container *container)
-{
-    for (const char *at = cgroup; *at;) {
-        size_t length = strspn(at, HEX_DIGITS);
-        /* CRI-O's and Podman's monitor has a cgroup named after the container that it watches. */
-        if (length == CONTAINER_ID_LENGTH && !follows(cgroup, at, "conmon-"))
-            SET_TEXT(container->id, at, length);
-        at += length ?: 1;
-    }
-}
 
 static bool is_uid_length(size_t length)
 {
@@ -128,7 +111,8 @@ static struct entry *add_entry(struct containers *containers, uint64_t key, cons
     AUTO_FREE struct entry *entry = calloc(1, sizeof(*entry));
     if (!entry || map_put_pointer(&containers->known, key, entry))
         return NULL;
-    read_id(cgroup, &entry->container);
+    SET_TEXT(entry->container.id, cgroup_path_find_container(cgroup, strlen(cgroup)) ?: "",
+             RS_CONTAINER_ID_LENGTH);
     read_pod_uid(cgroup, entry);
     const struct containers_options *options = &containers->options;
     SET_TEXT(entry->container.pod, options->pod ?: "", KUBERNETES_NAME_LENGTH);

@@ -8,9 +8,9 @@
 
 #include <sys/types.h>
 
+#include "abi/capture.h"
 #include "base/map.h"
 
-#define CONTAINER_ID_LENGTH 64
 #define KUBERNETES_NAME_LENGTH 253
 #define KUBERNETES_LABEL_LENGTH 63
 
@@ -24,7 +24,7 @@ struct containers_options {
 
 /* Each text is empty if it is unknown. */
 struct container {
-    char id[CONTAINER_ID_LENGTH + 1];
+    char id[RS_CONTAINER_ID_LENGTH + 1];
     char name[KUBERNETES_LABEL_LENGTH + 1];
     char pod[KUBERNETES_NAME_LENGTH + 1];
     char namespace[KUBERNETES_LABEL_LENGTH + 1];

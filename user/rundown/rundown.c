@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/shortage.h"
+#include "os/cgroup_paths.h"
 #include "os/clock.h"
 
 #define MAX_COMMAND_SIZE 1024
@@ -83,22 +84,12 @@ static char *read_command(int procfs, pid_t tid, struct buffer *text)
     return strdup(buffer_text(text));
 }
 
-/* The v2 path if it says anything, else the longest: v1 runtimes leave other hierarchies at "/". */
 char *rundown_read_cgroup(int procfs, pid_t tid)
 {
     CLEANUP(buffer_deinit) struct buffer text = {0};
-    const char *best = "";
     if (procfs_load(procfs, tid, "cgroup", &text) || !*buffer_text(&text))
-        return strdup(best);
-    char *rest = (char *)text.data;
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        const char *path = strchr(line, '/');
-        if (path && path[1] && strncmp(line, "0::", 3) == 0)
-            return strdup(path);
-        if (path && strlen(path) > strlen(best))
-            best = path;
-    }
-    return strdup(best);
+        return strdup("");
+    return strdup(cgroup_path_choose((char *)text.data));
 }
 
 static int read_facts(int procfs, struct module_cache *modules, struct process_facts *facts)

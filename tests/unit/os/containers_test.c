@@ -1,7 +1,9 @@
 /* The scratch folder stands for /proc, for the kubelet's logs and for the cgroup mounts. */
 #include "os/containers.h"
 
+#include "base/cleanup.h"
 #include "base/text.h"
+#include "os/cgroup_paths.h"
 #include "os/memory_limit.h"
 #include "support/test.h"
 
@@ -10,6 +12,7 @@
 #define UID "6f1c2a9e-07b3-4d55-9c10-3e2f8a7b6c5d"
 #define SLICE "6f1c2a9e_07b3_4d55_9c10_3e2f8a7b6c5d"
 #define STATIC_UID "00112233445566778899aabbccddeeff"
+#define ROOTLESS "/user.slice/user-1000.slice/user@1000.service/user.slice/"
 #define IN_POD "/kubepods/burstable/pod" UID "/" ID
 #define MOUNT(source) "7 1 8:1 " source " /dev/termination-log rw - ext4 /dev/sda1 rw\n"
 #define OTHER_MOUNTS                                                                          \
@@ -58,13 +61,58 @@ static void each_runtime_gives_its_id(void **state)
         "/../crio-" ID ".scope",
         "/system.slice/containerd.service/kubepods.slice:cri-containerd:" ID,
         "/docker/" OUTER "/kubelet/" ID "/init.scope",
+        "/default/" ID,
+        "/system.slice/nerdctl-" ID ".scope",
+        "/system.slice/web.service/libpod-payload-" ID,
+        "/libpod_parent/" OUTER "/libpod-" ID,
+        "/machine.slice/machine-libpod_pod_" OUTER ".slice/libpod-" ID ".scope/container",
+        ROOTLESS "docker-" ID ".scope",
+        ROOTLESS "user-libpod_pod_" OUTER ".slice/libpod-" ID ".scope",
+        "/system.slice/docker-" OUTER ".scope/kubelet.slice/cri-containerd-" ID ".scope",
+        /* What serves an inner container is in the outer one. */
+        "/docker/" ID "/libpod_parent/" OUTER "/conmon",
+        "/system.slice/docker-" ID ".scope/system.slice/crio-conmon-" OUTER ".scope",
     };
     static const char *const others[] = {
-        NULL, "", "/", "/user.slice/session-1.scope", "/crio-conmon-" ID ".scope", "/" ID "0"};
+        NULL,
+        "",
+        "/",
+        "/user.slice/session-1.scope",
+        "/" ID "0",
+        "/0" ID,
+        "/crio-conmon-" ID,
+        "/crio-conmon-" ID ".scope",
+        "/libpod_parent/" OUTER "/conmon",
+        "/machine.slice/machine-libpod_pod_" OUTER ".slice/libpod-conmon-" ID ".scope",
+        ROOTLESS "user-libpod_pod_" OUTER ".slice/libpod-conmon-" ID ".scope",
+        "/system.slice/" ID "-5f1d2c3b4a697887.service",
+        "/system.slice/container-" ID ".service",
+        "/system.slice/var-lib-docker-overlay2-" ID "-merged.mount",
+    };
     for (size_t i = 0; i < COUNT_OF(contained); i++)
         expect(contained[i], ID, "//");
     for (size_t i = 0; i < COUNT_OF(others); i++)
         expect(others[i], "", "//");
+}
+
+static void the_path_that_is_deepest_in_containers_is_chosen(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"", ""},
+        {"1:cpu:/\n0::/\n", "/"},
+        {"2:pids:/a/longer/one\n0::/a\n", "/a"},
+        {"3:cpu:/a\n2:pids:/b/c\n1:memory:/d/e\n0::/\n", "/b/c"},
+        {"2:pids:/docker/" ID "\n0::/system.slice/containerd.service\n", "/docker/" ID},
+        {"2:pids:/docker/" ID "\n0::/" ID "\n", "/" ID},
+        {"2:pids:/crio-" ID "\n1:rdma:/crio-conmon-" ID "\n0::/crio-conmon-" ID ".scope\n",
+         "/crio-" ID},
+        {"2:pids:/" OUTER "/" ID "\n0::/" OUTER "/containerd.service\n", "/" OUTER "/" ID},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_FREE char *lines = strdup(cases[i][0]);
+        assert_string_equal(cgroup_path_choose(lines), cases[i][1]);
+    }
 }
 
 static void the_node_names_the_pod(void **state)
@@ -117,7 +165,7 @@ static void damaged_input_gives_only_valid_names_in_bounded_memory(void **state)
         random_damage((uint8_t *)cgroup, sizeof(cgroup) - 1);
         scratch_write("7/mountinfo", mounts, 1 + random_below(sizeof(mounts)));
         const struct container *found = containers_find(&containers, procfs, 7, cgroup);
-        assert_true(!*found->id || strspn(found->id, "0123456789abcdef") == CONTAINER_ID_LENGTH);
+        assert_true(!*found->id || strspn(found->id, "0123456789abcdef") == RS_CONTAINER_ID_LENGTH);
         assert_null(strpbrk(found->name, "/ \n"));
         assert_true(containers.known.count <= 1024);
     }
@@ -166,6 +214,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         node_test(each_runtime_gives_its_id),
+        node_test(the_path_that_is_deepest_in_containers_is_chosen),
         node_test(the_node_names_the_pod),
         node_test(a_name_can_come_late_and_outlives_its_process),
         node_test(a_given_pod_holds_for_every_process),
