@@ -44,14 +44,14 @@ def read_all(connection):
 
 def test_the_next_seconds():
     worker = Worker(program())
-    with Server("-p", worker.pid, "--label", "team=red,zone=a", "--label=zone=b") as server:
+    with Server("-p", worker.pid, "--label", r"team=r\,d,zone=a", "--label=zone=b") as server:
         worker.begin(60000)
         asked = [server.begin(f"{route}seconds=1")
                  for route in ("/debug/pprof/profile?debug=0&gc=1&", "/trace?", "/flamegraph?")]
         pprof, trace, page = map(server.answer, asked)
     assert pprof.status == trace.status == page.status == 200
     profile = read_pprof(pprof.body)
-    assert samples_in(profile, "main", "work", "crunch", team="red", zone="b") >= ENOUGH
+    assert samples_in(profile, "main", "work", "crunch", team="r,d", zone="b") >= ENOUGH
     assert profile.profile.duration_nanos >= 0.95e9
     assert all(names(stack)[0] == "_start" for _, stack in profile.stacks("samples")
                if "crunch" in names(stack))

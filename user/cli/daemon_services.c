@@ -80,10 +80,27 @@ static void add_label(struct daemon_services *services, const char *text)
         services->labels[(*count)++] = (struct export_label){TAKE(key), value};
 }
 
+/* As strsep at a comma, but `\,` stands for a comma within the label. */
+static char *cut_label(char **rest)
+{
+    char *label = *rest;
+    if (!label)
+        return NULL;
+    char *from = label;
+    char *to = label;
+    while (*from && *from != ',') {
+        from += from[0] == '\\' && from[1] == ',';
+        *to++ = *from++;
+    }
+    *rest = *from ? from + 1 : NULL;
+    *to = '\0';
+    return label;
+}
+
 static void add_labels(struct daemon_services *services, const char *list)
 {
     AUTO_FREE char *copy = strdup(list);
-    for (char *rest = copy, *label; (label = strsep(&rest, ","));) {
+    for (char *rest = copy, *label; (label = cut_label(&rest));) {
         label = text_trim(label);
         if (*label)
             add_label(services, label);
