@@ -108,9 +108,12 @@ static void check_perf_events(enum kubernetes_role role, struct buffer *faults)
                       " (%s), or set it to 2 on the node",
                       level, remedies[role].sys_admin);
     else
-        buffer_put_text(faults, "a security policy forbids perf_event_open; set `seccompProfile: "
-                                "{type: Unconfined}` in the container's securityContext, or on a "
-                                "node with SELinux `seLinuxOptions: {type: spc_t}`");
+        buffer_printf(faults,
+                      "a security policy forbids perf_event_open; set `seccompProfile: "
+                      "{type: Unconfined}` in %s, or on a node with SELinux "
+                      "`seLinuxOptions: {type: spc_t}`",
+                      role == KUBERNETES_NODE ? "the chart's value securityContext"
+                                              : "the container's securityContext");
 }
 
 int kubernetes_check(enum kubernetes_role role, bool everything, struct error *error)
