@@ -48,6 +48,12 @@ def test_a_forbidden_system_call_is_not_our_bug(code):
     assert re.fullmatch("ringside: .*not allowed to load BPF programs; .*seccomp.*\n", message)
 
 
+def test_in_a_pod_the_remedy_names_the_fields():
+    message = run(*STRACE, "-o", "/dev/null", "-e", "inject=bpf:error=EPERM", RINGSIDE, "record",
+                  "true", status=1, env={"KUBERNETES_SERVICE_HOST": "127.0.0.1"}).stderr
+    assert re.search("securityContext.*chart.*seccompProfile.*appArmorProfile.*spc_t}`$", message)
+
+
 def test_a_failure_after_the_load_is_not_blamed_on_the_verifier():
     run(*STRACE, "-o", "calls", "-e", "trace=bpf", RINGSIDE, "record", "true")
     first = next(number for number, call in enumerate(Path("calls").read_text().splitlines(), 1)

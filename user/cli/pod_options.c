@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "os/containers.h"
 
 #define IDLE "the sidecar stays up, idle, so that the pod can run"
 
@@ -95,8 +96,7 @@ static enum kubernetes_role role_of(const struct pod_options *options)
 {
     if (options->sidecar)
         return KUBERNETES_SIDECAR;
-    /* The kubelet sets this in every container. */
-    if (!getenv("KUBERNETES_SERVICE_HOST"))
+    if (!containers_in_kubernetes())
         return KUBERNETES_NONE;
     return options->place.pod    ? KUBERNETES_DEBUG
            : options->place.node ? KUBERNETES_NODE

@@ -8,11 +8,21 @@
 #include "base/shortage.h"
 #include "base/text.h"
 #include "kernel/object.h"
+#include "os/containers.h"
 #include "os/locked_memory.h"
 
 static bool is_denial(int code)
 {
     return code == -EPERM || code == -EACCES || code == -ENOSYS;
+}
+
+static const char *policy_remedy(void)
+{
+    if (!containers_in_kubernetes())
+        return "check seccomp and security modules such as SELinux";
+    return "in the container's securityContext, which is also a value of the chart, set "
+           "`seccompProfile: {type: Unconfined}`, `appArmorProfile: {type: Unconfined}` or "
+           "`seLinuxOptions: {type: spc_t}`";
 }
 
 /* The limit too gives EPERM. But loading BTF needs the same rights, and no locked memory. */
@@ -46,8 +56,10 @@ int refusal_explain_start(int code, struct error *error)
 {
     if (explain_limits(code, error))
         return code;
-    return error_set(error, code, "cannot start the BPF programs: %s%s", strerror(-code),
-                     is_denial(code) ? "; check seccomp and security modules such as SELinux" : "");
+    if (is_denial(code))
+        return error_set(error, code, "cannot start the BPF programs: %s; %s", strerror(-code),
+                         policy_remedy());
+    return error_set(error, code, "cannot start the BPF programs: %s", strerror(-code));
 }
 
 int refusal_explain_load(int code, enum kernel_tier tier, const char *compiler, struct error *error)
@@ -64,7 +76,8 @@ int refusal_explain_load(int code, enum kernel_tier tier, const char *compiler, 
     if (code == -EPERM || is_denial(basic))
         return error_set(error, code,
                          "not allowed to load BPF programs; run as root outside any user "
-                         "namespace, and check seccomp and security modules such as SELinux");
+                         "namespace, and %s",
+                         policy_remedy());
     if (shortage_explains(basic))
         return explain_shortage(basic, error);
     struct utsname system;

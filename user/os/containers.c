@@ -97,6 +97,12 @@ static void read_pod_logs(const char *path, struct entry *entry)
     }
 }
 
+bool containers_in_kubernetes(void)
+{
+    /* The kubelet sets this in every container. */
+    return getenv("KUBERNETES_SERVICE_HOST") != NULL;
+}
+
 void containers_deinit(struct containers *containers)
 {
     map_for_each(known, &containers->known)

@@ -36,6 +36,9 @@ struct containers {
     struct map known; /* by the hash of the cgroup's path */
 };
 
+/* Whether this process is in a container of a Kubernetes pod. */
+bool containers_in_kubernetes(void);
+
 void containers_deinit(struct containers *containers);
 
 /*

@@ -116,14 +116,21 @@ static void send_marker(const struct survey *survey, bool end)
                        &(struct trace_record){.type = TRACE_RUNDOWN, .rundown = marker});
 }
 
+static const char *remedy_for_forbidden(void)
+{
+    if (!procfs_has_capability(CAP_SYS_PTRACE))
+        return "grant CAP_SYS_PTRACE";
+    if (!containers_in_kubernetes())
+        return "see whether AppArmor or SELinux confines Ringside";
+    return "in the container's securityContext, which is also a value of the chart, set "
+           "`appArmorProfile: {type: Unconfined}` or `seLinuxOptions: {type: spc_t}`";
+}
+
 static void warn_of_forbidden(size_t count)
 {
     log_warning("not allowed to read the mappings of %zu processes, so their stacks will be "
                 "incomplete; %s",
-                count,
-                procfs_has_capability(CAP_SYS_PTRACE)
-                    ? "see whether AppArmor or SELinux confines Ringside"
-                    : "grant CAP_SYS_PTRACE");
+                count, remedy_for_forbidden());
 }
 
 void survey_begin(struct survey *survey, const struct capture *capture, uint64_t outlet,
