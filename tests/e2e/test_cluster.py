@@ -17,11 +17,12 @@ import yaml
 from cluster import NODE, PATIENCE, RECEIVER_ADDRESS, REPOSITORY, Cluster, eventually, start_cluster
 from harness import BUILD, end_processes, finish, program, run, spawn
 from services import read_pprof, samples_in
+from test_chart import CHART, UNQUOTED
 from traces import ENOUGH, MAIN, Trace
 
 pytestmark = pytest.mark.cluster
 
-MANIFESTS, CHART = REPOSITORY / "deploy/kubernetes", REPOSITORY / "deploy/helm/ringside"
+MANIFESTS = REPOSITORY / "deploy/kubernetes"
 IMAGE, PORT, TOKEN = "ringside:0.1.0", 7464, secrets.token_hex()
 REDIS = {"name": "app", "image": "redis:test", "args": ["--save", ""],
          "securityContext": {"runAsUser": 999}}
@@ -310,6 +311,38 @@ def test_daemonset_tells_pods_apart(cluster, paranoid):
     assert "warning" not in agent.log() and not agent.container("ringside")["restartCount"]
 
 
+def test_the_charts_values_reach_the_running_daemon(cluster):
+    """A seccomp profile stops it, and the remedy that it gives is a value of the chart."""
+    denying = {"defaultAction": "SCMP_ACT_ALLOW",
+               "syscalls": [{"names": ["perf_event_open"], "action": "SCMP_ACT_ERRNO"}]}
+    cluster.on_node("mkdir -p /var/lib/kubelet/seccomp; cp /run/input /var/lib/kubelet/seccomp/no",
+                    json.dumps(denying).encode())
+    text = """a,b=c "d" 'e' $(UNSET) pa$$word"""
+    Path("values.yaml").write_text(f"""
+        securityContext: {{seccompProfile: {{type: Localhost, localhostProfile: "no"}}}}
+        serviceAccount: {{create: true}}
+        updateStrategy: {{rollingUpdate: {{maxUnavailable: 100%}}}}
+        push:
+          url: http://{RECEIVER_ADDRESS}
+          every: 30m
+          labels: {{build: 1234567, text: {json.dumps(text)}, machine: $(RINGSIDE_NODE)}}""")
+    notes = cluster.helm("install", "ringside", CHART, "-f", "values.yaml").stdout
+    assert "push.labels.build: 1234567" in notes
+    label = "app.kubernetes.io/name=ringside"
+    remedy = "set `seccompProfile: {type: Unconfined}` in the chart's value securityContext"
+    eventually(lambda: remedy in cluster.kubectl("logs", "-l", label, status=None).stdout, remedy)
+
+    cluster.helm("upgrade", "ringside", CHART, "--reuse-values", "--set",
+                 "securityContext.seccompProfile.type=Unconfined,"
+                 "securityContext.seccompProfile.localhostProfile=null")
+    cluster.kubectl("rollout", "status", "daemonset/ringside", f"--timeout={PATIENCE}s")
+    agent = Pod.labelled(cluster, label)
+    assert cluster.get("pod", agent.name)["spec"]["serviceAccountName"] == "ringside"
+    profile = read_pprof(agent.fetch("/debug/pprof/profile?seconds=3"))
+    labelled = profile.total("samples", build="1234567", text=text, machine=NODE)
+    assert 0 < labelled == profile.total("samples")
+
+
 def test_debug_profile_on_a_running_pod(cluster):
     start_other_pod(cluster)
     create(cluster, pod("plain", REDIS))
@@ -342,18 +375,15 @@ def test_every_manifest_passes_the_server_and_needs_the_privileged_level(cluster
     profile = (MANIFESTS / "debug-profile.yaml").read_text()
     create(cluster, pod("debug", {"name": "a", "image": IMAGE, **yaml.safe_load(profile)}), *dry)
 
-    cluster.helm("lint", "--strict", CHART)
-    for value in "sysAdmin=off", "files.retainSize=500", "keep=5":
-        assert "schema" in cluster.helm("template", CHART, f"--set={value}", status=1).stderr
-    Path("numbers.yaml").write_text("push: {url: 'http://store', tenant: 1234567}")
-    assert "--push-tenant=1234567" in cluster.helm("template", CHART, "-fnumbers.yaml").stdout
     everything = ("sysAdmin=true,files.hostPath=/traces,push.url=http://store,push.format=otlp,"
                   "push.every=30s,push.tenant=7,push.credentialsKey=push,push.caKey=ca.crt,"
                   "push.labels.zone=a,extraArgs={--off-cpu},extraEnv[0].name=A,podLabels.a=b,"
                   "podAnnotations.c=d,imagePullSecrets[0].name=pull,image.tag=2,"
-                  "extraCapabilities={KILL}")
-    for values in [], ["--set", everything]:
-        Path("chart.yaml").write_text(cluster.helm("template", CHART, *values).stdout)
+                  "extraCapabilities={KILL},updateStrategy.type=OnDelete,serviceAccount.name=7")
+    Path("unquoted.yaml").write_text(UNQUOTED)
+    for values in [], ["--set", everything], ["-f", "unquoted.yaml"]:
+        rendered = cluster.helm("template", CHART, "-n", cluster.namespace, *values).stdout
+        Path("chart.yaml").write_text(rendered)
         cluster.kubectl("apply", "-f", "chart.yaml", *dry)
 
     cluster.kubectl("label", "namespace", cluster.namespace,

@@ -11,6 +11,21 @@ sysAdmin: false
 # To name other users' .NET or JVM frames: DAC_OVERRIDE, and for the JVM also FOWNER and KILL.
 # On Linux 5.10: SYS_RESOURCE.
 extraCapabilities: []
+# Fields of the container's securityContext. Each replaces the chart's own, but `capabilities.add` adds to it.
+securityContext: {}
+  # seccompProfile: {type: Unconfined}                            # the chart's is RuntimeDefault
+  # seLinuxOptions: {type: spc_t}                                 # the chart sets none
+  # appArmorProfile: {type: Localhost, localhostProfile: NAME}    # the chart's is Unconfined
+
+# For a policy that grants rights to an account, as OpenShift's does. Its token is never mounted.
+serviceAccount:
+  create: false
+  # If empty: the DaemonSet's name with `create`, and else the namespace's default account.
+  name: ""
+  annotations: {}
+
+# The DaemonSet's, such as {type: OnDelete} or {rollingUpdate: {maxUnavailable: 10%}}. If empty, one node at a time.
+updateStrategy: {}
 
 # Samples a second on each CPU.
 frequency: 99

@@ -1,13 +1,15 @@
+{{- $values := include "ringside.values" . | fromJson -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ include "ringside.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ toJson .Release.Namespace }}
   labels:
-    {{- include "ringside.selector" . | nindent 4 }}
-    app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-    app.kubernetes.io/managed-by: {{ .Release.Service }}
+    {{- include "ringside.labels" . | nindent 4 }}
 spec:
+  {{- with .Values.updateStrategy }}
+  updateStrategy: {{ toJson . }}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "ringside.selector" . | nindent 6 }}
@@ -15,69 +17,74 @@ spec:
     metadata:
       labels:
         {{- include "ringside.selector" . | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
+        {{- range $name, $value := $values.podLabels }}
+        {{ toJson $name }}: {{ toJson $value }}
         {{- end }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      annotations: {{ toJson $values.podAnnotations }}
     spec:
       # To see every process of the node.
       hostPID: true
+      {{- with include "ringside.serviceAccount" . }}
+      serviceAccountName: {{ toJson . }}
+      {{- end }}
       # It never calls the API server.
       automountServiceAccountToken: false
       # A Service named like the chart would set variables that start with RINGSIDE_.
       enableServiceLinks: false
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      affinity: {{ toJson .Values.affinity }}
-      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson $values.imagePullSecrets }}
+      nodeSelector: {{ toJson $values.nodeSelector }}
+      tolerations: {{ toJson $values.tolerations }}
+      affinity: {{ toJson $values.affinity }}
+      priorityClassName: {{ toJson $values.priorityClassName }}
       containers:
         - name: ringside
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .Chart.AppVersion) | toJson }}
+          imagePullPolicy: {{ toJson $values.image.pullPolicy }}
           args:
             - daemon
             - --all-cpus
-            - --freq={{ .Values.frequency }}
-            - --keep={{ .Values.keep }}
+            - {{ include "ringside.option" (list "freq" $values.frequency) }}
+            - {{ include "ringside.option" (list "keep" $values.keep) }}
             - --output=/var/lib/ringside
             - --save-dir=/var/lib/ringside
-            - --rotate={{ .Values.files.rotate }}
-            - --retain-size={{ .Values.files.retainSize }}
+            - {{ include "ringside.option" (list "rotate" $values.files.rotate) }}
+            - {{ include "ringside.option" (list "retain-size" $values.files.retainSize) }}
             # On a whole node, something is always being killed.
             - --no-save-on-signal
-            - --listen=:{{ .Values.port }}
+            - --listen=:{{ atoi $values.port }}
             - --token-file=/etc/ringside/token
-            {{- if .Values.push.url }}
-            {{- with .Values.push }}
-            - {{ printf "--push=%s" .url | quote }}
+            {{- if $values.push.url }}
+            {{- with $values.push }}
+            - {{ include "ringside.option" (list "push" .url) }}
             {{- range $name := list "format" "every" "tenant" }}
-            {{- with include "ringside.text" (get $.Values.push $name) }}
-            - {{ printf "--push-%s=%s" $name . | quote }}
+            {{- with get $values.push $name }}
+            - {{ include "ringside.option" (list (print "push-" $name) .) }}
             {{- end }}
             {{- end }}
             {{- with .credentialsKey }}
-            - --push-credentials=/etc/ringside/{{ . }}
+            - {{ include "ringside.option" (list "push-credentials" (print "/etc/ringside/" .)) }}
             {{- end }}
             {{- with .caKey }}
-            - --push-ca=/etc/ringside/{{ . }}
+            - {{ include "ringside.option" (list "push-ca" (print "/etc/ringside/" .)) }}
             {{- end }}
             {{- range $name, $value := .labels }}
-            - {{ printf "--label=%s=%s" $name (include "ringside.text" $value) | quote }}
+            {{- /* A bare comma would start another label. */}}
+            {{- $label := printf "%s=%s" $name ($value | default "") | replace "," `\,` }}
+            - {{ include "ringside.option" (list "label" $label) }}
             {{- end }}
             {{- end }}
             {{- end }}
-            {{- range .Values.extraArgs }}
-            - {{ quote . }}
+            {{- range $values.extraArgs }}
+            - {{ toJson . }}
             {{- end }}
           env:
             - {name: RINGSIDE_SOCKET, value: /run/ringside/control.sock}
             - {name: RINGSIDE_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            {{- with .Values.extraEnv }}
-            {{- toYaml . | nindent 12 }}
+            {{- range $values.extraEnv }}
+            - {{ toJson . }}
             {{- end }}
           ports:
-            - {name: http, containerPort: {{ .Values.port }}}
+            - {name: http, containerPort: {{ atoi $values.port }}}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
@@ -87,29 +94,7 @@ spec:
             timeoutSeconds: 10
           resources: {{ toJson .Values.resources }}
           securityContext:
-            # Kubernetes gives added capabilities only to root.
-            runAsUser: 0
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            seccompProfile: {type: RuntimeDefault}
-            # The default profile hides the mappings of all that it does not confine itself.
-            appArmorProfile: {type: Unconfined}
-            capabilities:
-              drop: [ALL]
-              add:
-                {{- if .Values.sysAdmin }}
-                - SYS_ADMIN           # open the timers; it includes BPF, PERFMON and CHECKPOINT_RESTORE
-                {{- else }}
-                - BPF                 # load the programs and their maps
-                - PERFMON             # open the timers, and let the programs read stacks
-                - CHECKPOINT_RESTORE  # read programs that are deleted or only in memory
-                {{- end }}
-                - SYS_PTRACE          # see the mappings of other users' processes; snapshots
-                - DAC_READ_SEARCH     # read their programs, for unwind data and names
-                - SYSLOG              # name kernel frames
-                {{- range .Values.extraCapabilities }}
-                - {{ quote . }}
-                {{- end }}
+            {{- include "ringside.securityContext" . | nindent 12 }}
           volumeMounts:
             - {name: traces, mountPath: /var/lib/ringside}
             - {name: run, mountPath: /run/ringside}
@@ -117,13 +102,13 @@ spec:
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
       volumes:
         - name: traces
-          {{- with .Values.files.hostPath }}
-          hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+          {{- with $values.files.hostPath }}
+          hostPath: {path: {{ toJson . }}, type: DirectoryOrCreate}
           {{- else }}
           emptyDir: {}
           {{- end }}
         - {name: run, emptyDir: {}}
         - name: secret
-          secret: {secretName: {{ quote .Values.secretName }}, optional: true, defaultMode: 0400}
+          secret: {secretName: {{ toJson $values.secretName }}, optional: true, defaultMode: 0400}
         - name: pod-logs
-          hostPath: {path: {{ quote .Values.podLogs }}, type: Directory}
+          hostPath: {path: {{ toJson $values.podLogs }}, type: Directory}
