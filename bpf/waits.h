@@ -335,8 +335,6 @@ static __always_inline void resumed(const struct event *event, __u64 slot)
 }
 FOR_OPEN_WINDOWS(resumed)
 
-typedef void (*btf_trace_sched_exit_tp)(void *, bool);
-
 /*
  * sched_switch fires in the thread that leaves, and some kernels run no BPF program in certain
  * threads. The wait of the one that comes next would then count as running time. This fires in
@@ -346,7 +344,7 @@ SEC("raw_tp/sched_exit_tp")
 int on_resume(const __u64 *arguments)
 {
     /* Makes the rest dead code where there is no such tracepoint, and perhaps no typed task. */
-    if (!bpf_core_type_exists(btf_trace_sched_exit_tp))
+    if (!settings.has_sched_exit)
         return 0;
     bool has_switched = (__u8)arguments[0];
     const struct rs_cpu *cpu = shared.wait_slots && has_switched ? this_cpu() : NULL;

@@ -17,6 +17,7 @@ struct rs_settings {
     __u32 private_cpus;
     __u32 first_shared_world;
     __u32 shared_worlds;
+    __u32 has_sched_exit; /* the kernel has that tracepoint */
 };
 
 /* The recorder as the kernel sees it. */

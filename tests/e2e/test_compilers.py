@@ -70,8 +70,10 @@ def expect_everything(results, name):
 def test_samples_waits_python_and_snapshot(compiler, series):
     shutil.copy(compilers.build(compiler), "ringside")
     programs = ["./ringside", program(*with_wakers(WAKERS), output="alpha", leaf="alpha"),
-                program(output="omega", leaf="omega"), cc("game", "ping_pong.c"), *qemu.python()]
+                program(output="omega", leaf="omega"), cc("game", "ping_pong.c"), *qemu.python(),
+                shutil.which("capsh")]
     results = qemu.boot(series, "short", programs, "-smp", 1, *qemu.OWN_CLOCK)
+    qemu.load(results, "confined")
     if series == "5.10":
         assert expect_everything(results, "chosen") == "basic"
     else:

@@ -128,6 +128,17 @@ int program_run(const struct bpf_program *program, uint64_t argument)
     return status == 0 && options.retval ? -EPROTO : status;
 }
 
+/*
+ * BPF cannot ask this with bpf_core_type_exists: libbpf looks in the kernel's modules for a type
+ * that it does not find, and without CAP_SYS_ADMIN that fails the whole load.
+ */
+static int find_sched_exit(struct rs_settings *settings)
+{
+    int id = libbpf_find_vmlinux_btf_id("sched_exit_tp", BPF_TRACE_RAW_TP);
+    settings->has_sched_exit = id > 0;
+    return id == -ENOENT ? 0 : MIN(id, 0);
+}
+
 static int load(struct kernel *kernel, const struct kernel_options *options)
 {
     struct object *bpf = &kernel->bpf;
@@ -138,7 +149,10 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     bpf->settings->copy_pages = options->copy_pages;
     bpf->settings->shared_worlds = options->shared_worlds;
     choose_programs(bpf, options);
-    int status = size_maps(kernel, options);
+    int status = options->waiting_threads ? find_sched_exit(bpf->settings) : 0;
+    if (status)
+        return status;
+    status = size_maps(kernel, options);
     return status ? status : object_load(bpf);
 }
 

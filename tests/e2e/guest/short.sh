@@ -22,10 +22,17 @@ record_and_look() {
     kill $busy
 }
 
+# As in a pod. libbpf needs this capability to look for a type that the kernel itself lacks.
+without_sys_admin() {
+    echo 2 >/proc/sys/kernel/perf_event_paranoid
+    capsh --drop=cap_sys_admin --shell=/bin/ringside -- record -q --off-cpu true
+}
+
 mkdir /cgroups
 mount -t cgroup2 none /cgroups
 mkdir /cgroups/moved
 scenario chosen record_and_look
+scenario confined without_sys_admin
 # The kernels between 5.10 and 6.1 get the basic tier, so the verifiers on both sides must take it.
 if grep -q 'full tier' /results/chosen/doctor.txt; then
     export RINGSIDE_WITHOUT=loop
