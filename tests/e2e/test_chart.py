@@ -150,15 +150,6 @@ def test_other_refusals(values, cause):
     assert cause in helm("template", CHART, file_of(values), status=1).stderr
 
 
-def test_the_notes_list_what_may_have_been_typed_another_way():
-    def notes(*options):
-        return helm("install", "one", CHART, "--dry-run=client", *options).stdout.split("NOTES:")[1]
-
-    assert notes(file_of("podLabels: {country: no, zone: 010}")).endswith(
-        "\n\n  podLabels.country: false\n  podLabels.zone: 8\n")
-    assert "quotes" not in notes("--set=push.tenant=1234567")
-
-
 def test_numbers_and_booleans_stay_where_kubernetes_wants_them():
     objects = render(file_of(UNQUOTED), "--namespace=123")
     daemonset, account = objects["DaemonSet"], objects["ServiceAccount"]

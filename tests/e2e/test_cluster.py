@@ -333,14 +333,23 @@ def test_the_charts_values_reach_the_running_daemon(cluster):
     eventually(lambda: remedy in cluster.kubectl("logs", "-l", label, status=None).stdout, remedy)
 
     cluster.helm("upgrade", "ringside", CHART, "--reuse-values", "--set",
-                 "securityContext.seccompProfile.type=Unconfined,"
-                 "securityContext.seccompProfile.localhostProfile=null")
+                 "securityContext.seccompProfile.type=Unconfined")
     cluster.kubectl("rollout", "status", "daemonset/ringside", f"--timeout={PATIENCE}s")
     agent = Pod.labelled(cluster, label)
     assert cluster.get("pod", agent.name)["spec"]["serviceAccountName"] == "ringside"
     profile = read_pprof(agent.fetch("/debug/pprof/profile?seconds=3"))
     labelled = profile.total("samples", build="1234567", text=text, machine=NODE)
     assert 0 < labelled == profile.total("samples")
+
+
+def test_the_notes_list_what_may_have_been_typed_another_way(cluster):
+    def notes(option):
+        printed = cluster.helm("install", "one", CHART, "--dry-run=server", option).stdout
+        return printed.split("NOTES:")[1]
+
+    Path("bare.yaml").write_text("podLabels: {country: no, zone: 010}")
+    assert notes("-fbare.yaml").endswith("\n\n  podLabels.country: false\n  podLabels.zone: 8\n")
+    assert "quotes" not in notes("--set=push.tenant=1234567")
 
 
 def test_debug_profile_on_a_running_pod(cluster):

@@ -8,6 +8,10 @@ added capabilities join ours. These defaults are not in values.yaml, since `helm
 {{- $given := $values.securityContext | default dict }}
 {{- $context := include "ringside.defaultSecurityContext" . | fromYaml }}
 {{- range $field, $value := omit $given "capabilities" }}
+  {{- /* `--reuse-values` keeps a profile's name when its type changes, which Kubernetes refuses. */}}
+  {{- if and (kindIs "map" $value) (has $value.type (list "Unconfined" "RuntimeDefault")) }}
+    {{- $_ := unset $value "localhostProfile" }}
+  {{- end }}
   {{- $_ := set $context $field $value }}
 {{- end }}
 {{- $added := concat $context.capabilities.add ($values.extraCapabilities | default list)
