@@ -138,6 +138,7 @@ static __always_inline void report_move(__u32 pid, struct css_set *set, enum mov
     space->own_link = space->own_links = css_set_links(set);
     rank_cgroups(space);
     bool is_whole = path_describe(cause, (__u64)space->best);
+    space->path.hierarchy = (__u16)space->best_rank;
     __u64 size = sizeof(space->sample) + __builtin_offsetof(struct rs_cgroup_path, names) +
                  at_most(space->path.size, sizeof(space->path.names));
     writer_enter(cpu);

@@ -99,8 +99,9 @@ enum rs_record_kind {
 
 /* The cgroup that a process is in from now on, from the root of the recorder's cgroup namespace. */
 struct rs_cgroup_path {
-    __u32 ups;  /* how many times the path starts with "/.." */
-    __u32 size; /* of the names, which is all that is sent of them */
+    __u16 hierarchy; /* its id; 0 for v2 */
+    __u16 ups;       /* how many times the path starts with "/.." */
+    __u32 size;      /* of the names, which is all that is sent of them */
     char names[RS_CGROUP_PATH_SIZE + RS_CGROUP_NAME_SIZE]; /* innermost first; each ends in NUL */
 };
 

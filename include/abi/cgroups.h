@@ -60,7 +60,8 @@ static inline __attribute__((always_inline)) int cgroup_name_find_id(const char 
 /*
  * The path of the highest rank stands for the process. A runtime may leave it in the runtime's own
  * cgroup in some hierarchies, v2 among them, so what counts first is how many containers deep a
- * path goes. Next comes v2 (hierarchy 0), unless it is at the root, whose `length` is 0.
+ * path goes. Next comes v2 (hierarchy 0), unless it is at the root, whose `length` is 0. The low
+ * 16 bits are the hierarchy.
  */
 static inline __u64 cgroup_rank(__u16 containers, __u16 length, __u16 hierarchy)
 {

@@ -1,12 +1,14 @@
 """The container is found in whichever hierarchy has it, in cgroups named as runtimes name them."""
-import os
 import secrets
+from pathlib import Path
 
 import pytest
 
-from harness import Worker, cc, end_processes, program, ringside
+from export_readers import Otlp
+from harness import Worker, cc, program, ringside
+from services import samples_in
 from test_cgroup_changes import ONLY_V2, homes
-from test_targets import cgroup, find_hierarchy, join  # noqa: F401
+from test_targets import cgroup, join, own_cgroup  # noqa: F401
 from traces import Recorder, record
 
 ID, OUTER = secrets.token_hex(32), secrets.token_hex(32)
@@ -23,12 +25,7 @@ HYBRIDS = [
 
 @pytest.fixture
 def v1(folder):
-    top = find_hierarchy("v1") / folder.name
-    top.mkdir()
-    yield top
-    end_processes()
-    for path, _, _ in os.walk(top, topdown=False):
-        os.rmdir(path)
+    yield from own_cgroup("v1", folder)
 
 
 def containers_of(trace):
@@ -57,6 +54,13 @@ def test_on_a_hybrid_host(cgroup, v1, when):  # noqa: F811
     assert set(homes(trace, "crunch")) == paths
     assert {containers_of(trace)[path] for path in paths} == {ID}
     assert ID[:12] in ringside("report", "--by", "container").stdout
+
+    ringside("export", "-o", "out.otlp")
+    otlp = Otlp("out.otlp")
+    for worker in workers:
+        assert any(samples_in(otlp, "crunch", **{"process.pid": worker.pid,
+                                                 "process.linux.cgroup": line})
+                   for line in Path(f"/proc/{worker.pid}/cgroup").read_text().split())
 
 
 @ONLY_V2

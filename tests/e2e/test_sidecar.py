@@ -12,10 +12,10 @@ import pytest
 import yaml
 
 from daemons import OWN_PIDS, finished_traces
-from harness import (HERE, RINGSIDE, Worker, after_mounting, cc, children_of, end_processes, finish,
-                     only_child, program, run, spawn, wait_until)
+from harness import (HERE, RINGSIDE, Worker, after_mounting, cc, children_of, finish, only_child,
+                     program, run, spawn, wait_until)
 from services import Store, environment, read_pprof, samples_in
-from test_targets import find_hierarchy
+from test_targets import cgroups  # noqa: F401
 from traces import Trace
 
 REPOSITORY = HERE.parent.parent
@@ -48,9 +48,9 @@ def image(tmp_path_factory):
 
 
 class Pod:
-    def __init__(self, image, cgroups):
+    def __init__(self, image, top):
         self.image, self.uid = image, uuid.uuid4()
-        self.cgroup = cgroups / f"pod{self.uid}"
+        self.cgroup = top / f"pod{self.uid}"
         holder = spawn(*OWN_PIDS, cc("pause", "pause.c")).pid
         [first] = wait_until(lambda: children_of(holder), "the pod")
         self.inside = "nsenter", f"--target={first}", "--pid"
@@ -132,20 +132,8 @@ class Sidecar:
 
 
 @pytest.fixture
-def pod(image, cgroups):
+def pod(image, cgroups):  # noqa: F811
     return Pod(image, cgroups)
-
-
-@pytest.fixture
-def cgroups(folder):
-    root = find_hierarchy("v2") / folder.name
-    yield root
-    end_processes()
-    for path, _, _ in os.walk(root, topdown=False):
-        # cgroup.procs is empty sooner, while the last threads are still on their way out.
-        wait_until(lambda: "populated 0" in Path(path, "cgroup.events").read_text(),
-                   "the pod to end")
-        os.rmdir(path)
 
 
 @pytest.fixture

@@ -116,16 +116,29 @@ def find_hierarchy(kind):
     return mount_of(kind) or pytest.skip(f"no {kind} cgroup hierarchy is mounted")
 
 
-# A new v1 hierarchy would change every process on the host, so only those that it has are used.
-# test_cgroup_versions.py has both kinds in a guest.
-@pytest.fixture(params=[*filter(mount_of, ["v1", "v1-named"]), "v2"])
-def cgroup(request, folder):
-    top = find_hierarchy(request.param) / folder.name
+def own_cgroup(kind, folder):
+    """For a fixture: a new cgroup, which is removed with all that is below it."""
+    top = find_hierarchy(kind) / folder.name
     top.mkdir()
     yield top
     end_processes()
     for path, _, _ in os.walk(top, topdown=False):
+        # cgroup.procs is empty sooner, while the last threads are still on their way out.
+        wait_until(lambda: kind != "v2" or "populated 0" in Path(path, "cgroup.events").read_text(),
+                   "the cgroup to empty")
         os.rmdir(path)
+
+
+# A new v1 hierarchy would change every process on the host, so only those that it has are used.
+# test_cgroup_versions.py has both kinds in a guest.
+@pytest.fixture(params=[*filter(mount_of, ["v1", "v1-named"]), "v2"])
+def cgroup(request, folder):
+    yield from own_cgroup(request.param, folder)
+
+
+@pytest.fixture
+def cgroups(folder):
+    yield from own_cgroup("v2", folder)
 
 
 def join(cgroup, worker):

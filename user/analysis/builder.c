@@ -447,6 +447,7 @@ static void copy_threads(struct profile_builder *builder)
         copy.name = copy_text(builder, first->name);
         copy.command = copy_text(builder, first->command);
         copy.cgroup = copy_text(builder, process->cgroup);
+        copy.hierarchy = copy_text(builder, process->hierarchy);
         for (size_t i = 0; i < HOME_COUNT; i++)
             copy.home[i] = copy_text(builder, process->home[i]);
         builder->failed |= array_push(&profile->processes, copy) != 0;

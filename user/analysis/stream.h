@@ -32,6 +32,7 @@ struct stream_process {
     size_t command; /* of a process that existed before the recording, until its next exec */
     size_t program; /* the last part of the path of the file that it now executes */
     size_t cgroup;
+    size_t hierarchy; /* of a v1 `cgroup`, as in the trace */
     size_t home[HOME_COUNT];
     uint32_t boot;  /* as in the catalog */
     uint32_t first; /* the index of the process's first entry, which is its first stay too */

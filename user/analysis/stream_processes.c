@@ -92,6 +92,8 @@ static void describe_home(struct stream *stream, uint32_t index, const struct tr
 
     struct stream_process *stay = &stream->processes.items[stream->processes.items[index].stay];
     stay->cgroup = wanted.cgroup;
+    if (cgroup)
+        stay->hierarchy = places_intern_raw(places, record->hierarchy);
     for (size_t i = 0; i < HOME_COUNT; i++)
         if (texts[i].size)
             stay->home[i] = places_intern_raw(places, texts[i]);
@@ -159,6 +161,7 @@ void stream_fork_process(struct stream *stream, const struct trace_fork *record)
     child->command = parent->command;
     child->program = parent->program;
     child->cgroup = stay->cgroup;
+    child->hierarchy = stay->hierarchy;
     memcpy(child->home, stay->home, sizeof(child->home));
     child->selected = stay->selected;
 }

@@ -109,6 +109,7 @@ struct subject {
     const struct profile_thread *thread;
     const char *home[HOME_COUNT];
     const char *cgroup;
+    const char *hierarchy; /* "0::" for cgroup v2 */
     const char *process;
     struct buffer program;
     struct buffer service;
@@ -135,6 +136,7 @@ static void subject_init(struct subject *subject, const struct owners *owners, u
     for (size_t i = 0; i < HOME_COUNT; i++)
         subject->home[i] = profile_text(profile, home[i]);
     subject->cgroup = profile_text(profile, process->cgroup);
+    subject->hierarchy = process->hierarchy ? profile_text(profile, process->hierarchy) : "0::";
     subject->process = profile_text(profile, process->name);
     struct places *places = &job->stream->places;
     size_t program = clues.program ?: job->stream->processes.items[process->first].program;
@@ -194,7 +196,7 @@ static void add_process_labels(struct draft *draft, struct subject *subject)
     /* The conventions ask for a line of /proc/PID/cgroup. */
     draft->text.size = 0;
     if (*subject->cgroup)
-        buffer_printf(&draft->text, "0::%s", subject->cgroup);
+        buffer_printf(&draft->text, "%s%s", subject->hierarchy, subject->cgroup);
     add_label(draft, "process.linux.cgroup", buffer_text(&draft->text), 0);
 }
 

@@ -32,7 +32,7 @@ struct process_facts {
     pid_t parent;
     uint64_t read_at; /* when the reading ended */
     char *command;
-    char *cgroup;
+    char *cgroup; /* a line of /proc/PID/cgroup */
     ARRAY(struct thread_name) threads;
     ARRAY(struct mapping) mappings;
     uint64_t image; /* as in rs_sample; 0 unless it is to be met before its first sample */
@@ -49,9 +49,9 @@ struct process_table {
 struct process {
     pid_t pid;
     pid_t parent;
-    char name[16]; /* of its main thread; "" if it is not known */
-    char *command; /* NULL if it is not known, as is the next */
-    char *cgroup;
+    char name[16];  /* of its main thread; "" if it is not known */
+    char *command;  /* NULL if it is not known, as is `cgroup` */
+    char *cgroup;   /* a line of /proc/PID/cgroup */
     uint64_t image; /* as in rs_sample; 0 until the first sample */
     bool uncertain; /* notices about it may have been missed */
     uint64_t exited_at;

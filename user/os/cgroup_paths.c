@@ -35,7 +35,22 @@ static __u64 rank_of(const char *line, const char *path)
     return cgroup_rank(containers, (__u16)length, (__u16)strtoul(line, NULL, 10));
 }
 
-const char *cgroup_path_choose(char *lines)
+const char *cgroup_line_path(const char *line)
+{
+    return line ? line + strcspn(line, "/") : NULL;
+}
+
+const char *cgroup_line_find(const char *lines, unsigned hierarchy)
+{
+    for (const char *line = lines; *line; line += strspn(line, "\n")) {
+        if (strtoul(line, NULL, 10) == hierarchy)
+            return line;
+        line += strcspn(line, "\n");
+    }
+    return NULL;
+}
+
+const char *cgroup_line_choose(char *lines)
 {
     const char *best = "";
     __u64 best_rank = 0;
@@ -45,7 +60,7 @@ const char *cgroup_path_choose(char *lines)
             continue;
         __u64 rank = rank_of(line, path);
         if (rank >= best_rank) {
-            best = path;
+            best = line;
             best_rank = rank;
         }
     }

@@ -1,6 +1,7 @@
 #include "record/describe.h"
 
 #include "os/boot.h"
+#include "os/cgroup_paths.h"
 #include "os/cpus.h"
 
 void describe_host(struct trace_start *start, struct utsname *system)
@@ -20,16 +21,19 @@ void describe_host(struct trace_start *start, struct utsname *system)
 struct trace_record describe_process(const struct process_facts *facts,
                                      struct containers *containers, int procfs)
 {
-    const struct container *home = containers_find(containers, procfs, facts->pid, facts->cgroup);
+    const char *path = cgroup_line_path(facts->cgroup);
+    const struct container *home = containers_find(containers, procfs, facts->pid, path);
     struct trace_process fields = {.pid = (uint64_t)facts->pid,
                                    .parent = (uint64_t)facts->parent,
                                    .command = trace_text(facts->command),
-                                   .cgroup = trace_text(facts->cgroup),
+                                   .cgroup = trace_text(path),
                                    .container = trace_text(home->id),
                                    .container_name = trace_text(home->name),
                                    .pod = trace_text(home->pod),
                                    .namespace = trace_text(home->namespace),
                                    .node = trace_text(containers->options.node)};
+    if (path && *facts->cgroup != '0')
+        fields.hierarchy = (struct trace_bytes){facts->cgroup, (size_t)(path - facts->cgroup)};
     return (struct trace_record){.type = TRACE_PROCESS, .process = fields};
 }
 

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/cleanup.h"
+#include "os/cgroup_paths.h"
 #include "os/clock.h"
 #include "os/thread.h"
 #include "record/describe.h"
@@ -105,6 +106,7 @@ void tracker_deinit(struct tracker *tracker)
     map_for_each(entry, &tracker->processes)
         process_destroy(entry->pointer);
     map_deinit(&tracker->processes);
+    buffer_deinit(&tracker->own_cgroups);
     containers_deinit(&tracker->engine->containers);
 }
 
@@ -376,16 +378,30 @@ static void put_cgroup_path(struct buffer *out, const struct rs_cgroup_path *pat
         end = before ? before + 1 : path->names;
         buffer_printf(out, "/%s", end);
     }
-    if (out->size == 0)
+    if (!path->ups && !path->size)
         buffer_put_text(out, "/");
+}
+
+/* BPF knows a hierarchy by its id. Our own lines in /proc say which controllers that has. */
+static void put_hierarchy(struct tracker *tracker, unsigned id, struct buffer *out)
+{
+    if (id && !cgroup_line_find(buffer_text(&tracker->own_cgroups), id))
+        procfs_load(tracker->engine->procfs, getpid(), "cgroup", &tracker->own_cgroups);
+    const char *line = cgroup_line_find(buffer_text(&tracker->own_cgroups), id);
+    if (line)
+        buffer_put(out, line, (size_t)(cgroup_line_path(line) - line));
+    else
+        buffer_printf(out, "%u::", id);
 }
 
 void tracker_change_cgroup(struct tracker *tracker, const struct rs_sample *change)
 {
     struct process *process = find_or_add(tracker, (pid_t)change->pid);
-    CLEANUP(buffer_deinit) struct buffer path = {0};
-    put_cgroup_path(&path, (const void *)(change + 1));
-    if (!process || !process_describe(process, process->command, buffer_text(&path)))
+    const struct rs_cgroup_path *path = (const void *)(change + 1);
+    CLEANUP(buffer_deinit) struct buffer line = {0};
+    put_hierarchy(tracker, path->hierarchy, &line);
+    put_cgroup_path(&line, path);
+    if (!process || !process_describe(process, process->command, buffer_text(&line)))
         return;
     process->recorded_by = those_with_room(tracker, process->recorded_by);
     tell_process(tracker, process->recorded_by, process);

@@ -12,9 +12,10 @@ struct tracker {
     struct tables *tables;
     struct subscriber *subscribers[RS_SLOTS];
     struct sink *sinks[MAX_OUTLETS];
-    uint64_t outlets;         /* those that have a sink */
-    struct map processes;     /* by PID */
-    uint64_t uncertain_until; /* notices before this may be missing */
+    uint64_t outlets;          /* those that have a sink */
+    struct buffer own_cgroups; /* the text of our /proc/PID/cgroup, once it is needed */
+    struct map processes;      /* by PID */
+    uint64_t uncertain_until;  /* notices before this may be missing */
     uint64_t checked_at;
     /* Of the record in hand. */
     uint64_t time;

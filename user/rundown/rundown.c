@@ -89,7 +89,7 @@ char *rundown_read_cgroup(int procfs, pid_t tid)
     CLEANUP(buffer_deinit) struct buffer text = {0};
     if (procfs_load(procfs, tid, "cgroup", &text) || !*buffer_text(&text))
         return strdup("");
-    return strdup(cgroup_path_choose((char *)text.data));
+    return strdup(cgroup_line_choose((char *)text.data));
 }
 
 static int read_facts(int procfs, struct module_cache *modules, struct process_facts *facts)

@@ -23,7 +23,7 @@
     T( 7, 2, sample,   SAMPLE)   \
     T( 8, 1, lost,     LOST)     \
     T( 9, 1, counters, COUNTERS) \
-    T(10, 2, process,  PROCESS)  \
+    T(10, 3, process,  PROCESS)  \
     T(11, 1, thread,   THREAD)   \
     T(12, 2, mapping,  MAPPING)  \
     T(13, 1, fork,     FORK)     \
@@ -74,7 +74,7 @@
 #define TRACE_PROCESS_FIELDS(F, s)  F(s, UINT, pid) F(s, UINT, parent) F(s, TEXT, command) \
                                     F(s, TEXT, cgroup) F(s, TEXT, container) \
                                     F(s, TEXT, container_name) F(s, TEXT, pod) \
-                                    F(s, TEXT, namespace) F(s, TEXT, node)
+                                    F(s, TEXT, namespace) F(s, TEXT, node) F(s, TEXT, hierarchy)
 #define TRACE_THREAD_FIELDS(F, s)   F(s, UINT, pid) F(s, UINT, tid) F(s, TEXT, name)
 #define TRACE_MAPPING_FIELDS(F, s)  F(s, UINT, pid) F(s, UINT, module) F(s, UINT, start) \
                                     F(s, UINT, size) F(s, UINT, offset) F(s, FLAG, program)

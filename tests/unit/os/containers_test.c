@@ -111,7 +111,7 @@ static void the_path_that_is_deepest_in_containers_is_chosen(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         AUTO_FREE char *lines = strdup(cases[i][0]);
-        assert_string_equal(cgroup_path_choose(lines), cases[i][1]);
+        assert_string_equal(cgroup_line_path(cgroup_line_choose(lines)), cases[i][1]);
     }
 }
 
