@@ -13,6 +13,12 @@ from export_readers import OTLP_PROTO, PPROF_PROTO, message_class
 from services import Store
 
 MIB = 1 << 20
+CPU = "process_cpu:cpu:nanoseconds:cpu:nanoseconds"
+COUNTS = "process_cpu:samples:count:cpu:nanoseconds"
+
+
+def within(stacks, frame):
+    return Counter({stack: value for stack, value in stacks.items() if f";{frame};" in f"{stack};"})
 
 
 class Refusal(Exception):
@@ -116,8 +122,8 @@ class Pyroscope(Store):
     burst, rate, max_size, max_samples, max_series = 2 * MIB, 4 * MIB, 4 * MIB, 16000, 5000
     max_age, write_time, old = 3600, 0, False
 
-    def __init__(self, fault=lambda labels: None, **settings):
-        super().__init__()
+    def __init__(self, fault=lambda labels: None, port=0, **settings):
+        super().__init__(port=port)
         assert all(hasattr(self, name) for name in settings)
         vars(self).update(settings)
         self.fault, self.lock = fault, threading.Lock()

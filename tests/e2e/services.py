@@ -123,7 +123,7 @@ class Store:
     or a status with headers and a body.
     """
 
-    def __init__(self, *script, then=200, certificate=None):
+    def __init__(self, *script, then=200, certificate=None, port=0):
         self.script, self.then, self.pushes = list(script), then, []
         store = self
 
@@ -136,7 +136,7 @@ class Store:
             def log_message(self, *_):
                 pass
 
-        self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server = http.server.ThreadingHTTPServer(("127.0.0.1", port), Handler)
         self.server.socket.listen(128)
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -5,10 +5,8 @@ import os
 import re
 import secrets
 import subprocess
-import threading
 import time
 import urllib.request
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -16,6 +14,7 @@ import yaml
 
 from cluster import NODE, PATIENCE, RECEIVER_ADDRESS, REPOSITORY, Cluster, eventually, start_cluster
 from harness import BUILD, end_processes, finish, program, run, spawn
+from pyroscope import COUNTS, Pyroscope, within
 from services import read_pprof, samples_in
 from test_chart import CHART, UNQUOTED
 from traces import ENOUGH, MAIN, Trace
@@ -191,26 +190,6 @@ def expect_only(profile, own):
     assert not [text for text in profile.text if re.search("omega|burner|kubelet", text)]
 
 
-class Receiver(HTTPServer):
-    """Takes the pushes that the guest sends to its one other address."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.server.bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(200)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-
-    def __init__(self, cluster):
-        super().__init__(("127.0.0.1", cluster.ports["receiver"]), self.Handler)
-        self.bodies = []
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-
 def test_sidecar_from_start_to_deletion(cluster):
     start_other_pod(cluster)
     folder = f"/traces/{cluster.namespace}"
@@ -247,20 +226,20 @@ def test_sidecar_from_start_to_deletion(cluster):
 
     follower = cluster.spawn("kubectl", "logs", "--follow", "example", "-c", "ringside")
     log = follower.stdout.readline()
-    with Receiver(cluster) as receiver:
+    with Pyroscope(port=cluster.ports["receiver"]) as store:
         cluster.kubectl("delete", "pod", "example")
     log += follower.stdout.read()
-    assert "1 sent, 0 retried, 0 dropped in all" in log, log
+    assert f"{len(store.pushes)} sent, 0 retried, 0 dropped in all" in log, log
     cluster.on_node(f"cd {folder}; ! ls *.part")
     Path("files.tar").write_bytes(cluster.on_node(f"tar -c -C {folder} ."))
     run("tar", "-x", "-f", "files.tar")
     traces = [Trace(path).check() for path in sorted(Path().glob("main-*.trace"))]
     assert traces[-1].within(SCRIPT) and not any(trace.within("omega") for trace in traces)
     assert {each["pod"] for trace in traces for each in trace.of_type("process")} == {"example"}
-    [pushed] = map(read_pprof, receiver.bodies)
-    assert samples_in(pushed, SCRIPT, **first) and samples_in(pushed, SCRIPT, **second)
+    pushed = [within(store.stacks(type=COUNTS, service_name=f"{cluster.namespace}/app", host=NODE,
+                                  **labels), SCRIPT).total() for labels in (first, second)]
     # The stream that is pushed joins the recording before the load starts, so it misses none.
-    assert samples_in(pushed, SCRIPT) == sum(len(trace.within(SCRIPT)) for trace in traces)
+    assert all(pushed) and sum(pushed) == sum(len(trace.within(SCRIPT)) for trace in traces)
 
 
 def test_patches_where_perf_events_need_sys_admin(cluster):
@@ -309,6 +288,26 @@ def test_daemonset_tells_pods_apart(cluster, paranoid):
     assert samples_in(profile, "omega") == samples_in(profile, "main", "work", "omega", **burner)
     assert profile.total("samples") == profile.total("samples", node=NODE)
     assert "warning" not in agent.log() and not agent.container("ringside")["restartCount"]
+
+
+def test_daemonset_pushes_a_service_for_each_container(cluster):
+    other = start_other_pod(cluster)
+    with Pyroscope(port=cluster.ports["receiver"]) as store:
+        cluster.helm("install", "ringside", CHART, f"--set=push.url=http://{RECEIVER_ADDRESS}",
+                     "--set=extraArgs={--off-cpu}")
+        cluster.kubectl("rollout", "status", "daemonset/ringside", f"--timeout={PATIENCE}s")
+        agent = Pod.labelled(cluster, "app.kubernetes.io/name=ringside")
+        wanted = {f"{cluster.namespace}/burner", f"{cluster.namespace}/ringside", "kubelet",
+                  "kernel"}
+        eventually(lambda: wanted <= store.values("service_name"), "the services")
+        assert "dropped a profile" not in agent.log() and not store.refusals
+        cluster.helm("uninstall", "ringside", "--wait")
+    burner = other.labels("burner")
+    assert store.values("service_name", **burner) == {f"{cluster.namespace}/burner"}
+    assert within(store.stacks(type=COUNTS, **burner), "omega") and store.values("host") == {NODE}
+    assert any(name.startswith("kworker/*")
+               for name in store.values("thread", service_name="kernel"))
+    assert not store.values("container_id", service_name="kernel")
 
 
 def test_the_charts_values_reach_the_running_daemon(cluster):

@@ -6,9 +6,9 @@ import yaml
 
 from harness import BUILD, Worker, cc, program
 from nodes import Node
-from pyroscope import MIB, Pyroscope
+from pyroscope import COUNTS, MIB, Pyroscope, within
 from services import BEARER, Server, read_pprof, samples_in
-from test_sidecar import cgroups  # noqa: F401
+from test_targets import cgroups  # noqa: F401
 
 SHIPPED = BUILD.parent / "deploy/scrape"
 # What both ask for by default.
@@ -44,10 +44,9 @@ def test_a_scrapers_labels_hide_none_of_ours(cgroups):  # noqa: F811
         assert [name for name, _ in profile.types] == ["samples", "cpu", "off_cpu", "wall"]
         with Pyroscope() as store:
             store.take(own, profile.profile)
-        stacks = store.stacks(type="process_cpu:samples:count:cpu:nanoseconds", host="node-7",
-                              workload="shop/api", workload_namespace="shop", workload_pod="web-1",
-                              workload_container="api")
-        assert sum(count for stack, count in stacks.items() if ";crunch" in stack) \
+        stacks = store.stacks(type=COUNTS, host="node-7", workload="shop/api", workload_pod="web-1",
+                              workload_namespace="shop", workload_container="api")
+        assert within(stacks, "crunch").total() \
             == samples_in(profile, "crunch", pod="web-1", container="api") > 10
 
 

@@ -12,12 +12,11 @@ from async_tasks import LIBRARY
 from export_readers import Pprof
 from harness import Worker, cc, program, ringside, spawn, wait_until
 from nodes import Node
-from pyroscope import Pyroscope, Refusal
+from pyroscope import CPU, Pyroscope, Refusal, within
 from services import SENT, SILENCE, Store, dropped, final_counts, pusher, read_pprof, samples_in
-from test_sidecar import cgroups  # noqa: F401
+from test_targets import cgroups  # noqa: F401
 from traces import Trace
 
-CPU = "process_cpu:cpu:nanoseconds:cpu:nanoseconds"
 OFF_CPU = {"pyroscope": "process_cpu:off_cpu:nanoseconds:cpu:nanoseconds",
            "otlp": "off_cpu:off_cpu:nanoseconds::"}
 both_protocols = pytest.mark.parametrize("protocol", OFF_CPU)
@@ -28,10 +27,6 @@ def in_trace(*filters, kinds=("cpu",)):
     ringside("export", *filters, "-o", "recorded.pb.gz", "main.trace")
     profile = Pprof("recorded.pb.gz")
     return [profile.folded(kind) for kind in kinds]
-
-
-def within(stacks, frame):
-    return Counter({stack: value for stack, value in stacks.items() if f";{frame};" in f"{stack};"})
 
 
 def many_programs(count):
