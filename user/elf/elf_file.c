@@ -13,6 +13,7 @@
 
 #define MAX_SECTION_SIZE (1ull << 30)
 #define MAX_NOTES_SIZE 65536
+#define MAX_GO_NOTE_SIZE 256
 #define MAX_SEGMENTS 4096
 #define COMPRESSED_WITH_ZSTD 2
 
@@ -222,6 +223,22 @@ void elf_read_build_id(const struct elf_file *file, struct elf_build_id *id)
             return;
 }
 
+char *elf_read_go_build_id(const struct elf_file *file)
+{
+    GElf_Shdr section;
+    CLEANUP(elf_data_deinit) struct elf_data note = {0};
+    if (!elf_find_section(file, ".note.go.buildid", &section) ||
+        section.sh_size > MAX_GO_NOTE_SIZE ||
+        elf_read_range(file, section.sh_offset, section.sh_size, &note))
+        return NULL;
+    struct cursor in = elf_data_from(&note, 4);
+    uint64_t size = cursor_fixed(&in, 4);
+    cursor_take(&in, 8);
+    const char *id = (const char *)cursor_take(&in, size);
+    /* The go command joins hashes with slashes. Other builders put a constant: "redacted". */
+    return id && memchr(id, '/', size) ? strndup(id, size) : NULL;
+}
+
 bool elf_same_build_id(const struct elf_build_id *a, const struct elf_build_id *b)
 {
     return a->size && a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
@@ -237,6 +254,7 @@ int elf_summary_init(struct elf_summary *summary, int fd)
     summary->fixed_address = file.header.e_type == ET_EXEC;
     summary->native = elf_file_is_native(&file);
     elf_read_build_id(&file, &summary->build_id);
+    summary->go_build_id = elf_read_go_build_id(&file);
     GElf_Phdr segment;
     for (int i = 0; status == 0 && segment_at(&file, i, &segment); i++)
         if (segment.p_type == PT_LOAD && segment.p_flags & PF_X)
@@ -249,6 +267,7 @@ int elf_summary_init(struct elf_summary *summary, int fd)
 void elf_summary_deinit(struct elf_summary *summary)
 {
     array_free(&summary->code);
+    free(TAKE(summary->go_build_id));
 }
 
 uint64_t elf_summary_bias(const struct elf_summary *summary, uint64_t start, uint64_t end,

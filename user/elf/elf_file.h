@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #include "base/array.h"
+#include "base/cursor.h"
 
 #define ELF_MAX_BUILD_ID 64
 
@@ -43,6 +44,7 @@ struct elf_summary {
     bool fixed_address;
     bool native; /* built for the architecture that we unwind */
     struct elf_build_id build_id;
+    char *go_build_id; /* NULL if it has none */
     ARRAY(struct elf_segment) code;
 };
 
@@ -62,6 +64,13 @@ int elf_read_range(const struct elf_file *file, uint64_t offset, uint64_t size,
                    struct elf_data *data);
 void elf_data_deinit(struct elf_data *data);
 
+static inline struct cursor elf_data_from(const struct elf_data *data, uint64_t offset)
+{
+    struct cursor in = cursor_over(data->bytes, data->size);
+    cursor_take(&in, offset);
+    return in;
+}
+
 /* The most that packed data is believed to hold, so that a small file cannot take much memory. */
 static inline uint64_t elf_unpacked_limit(uint64_t packed_size)
 {
@@ -74,6 +83,11 @@ int elf_read_loaded(const struct elf_file *file, uint64_t address, uint64_t limi
                     struct elf_data *data);
 
 void elf_read_build_id(const struct elf_file *file, struct elf_build_id *id);
+/*
+ * What `go tool buildid` prints; Go's linker adds a GNU build id only since 1.24. The caller frees
+ * it. NULL if there is none that tells builds apart.
+ */
+char *elf_read_go_build_id(const struct elf_file *file);
 bool elf_same_build_id(const struct elf_build_id *a, const struct elf_build_id *b);
 
 int elf_summary_init(struct elf_summary *summary, int fd);

@@ -123,7 +123,8 @@ uint32_t interner_module(struct interner *interner, const struct module *module)
     struct trace_record record = {
         .type = TRACE_MODULE,
         .module = {trace_text(module->path),
-                   {module->elf.build_id.bytes, module->elf.build_id.size}}};
+                   {module->elf.build_id.bytes, module->elf.build_id.size},
+                   trace_text(module->elf.go_build_id)}};
     return define(interner, &interner->modules, module->serial, &record);
 }
 

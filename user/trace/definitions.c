@@ -53,6 +53,7 @@ static int add_module(struct trace_definitions *definitions, const struct trace_
     entry.path = keep(definitions, module->path, text_put_escaped);
     entry.raw_path = keep(definitions, module->path, buffer_put);
     entry.build_id = keep(definitions, module->build_id, text_put_hex);
+    entry.go_build_id = keep(definitions, module->go_build_id, text_put_escaped);
     if (definitions->text.failed)
         return -ENOMEM;
     const char *path = trace_definitions_text(definitions, entry.path);

@@ -18,6 +18,7 @@ struct trace_module_entry {
     size_t raw_path; /* the one text that is not escaped: for opening, never for showing */
     size_t name;     /* the last part of the path */
     size_t build_id;
+    size_t go_build_id;
 };
 
 struct trace_node {

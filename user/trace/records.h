@@ -15,7 +15,7 @@
 /*    id  version  name */
 #define TRACE_TYPES(T) \
     T( 1, 1, string,   STRING)   \
-    T( 2, 1, module,   MODULE)   \
+    T( 2, 2, module,   MODULE)   \
     T( 3, 3, frame,    FRAME)    \
     T( 4, 1, stack,    STACK)    \
     T( 5, 4, start,    START)    \
@@ -52,7 +52,7 @@
     T(36, 1, gap,      GAP)
 
 #define TRACE_STRING_FIELDS(F, s)   F(s, TEXT, text)
-#define TRACE_MODULE_FIELDS(F, s)   F(s, TEXT, path) F(s, BYTES, build_id)
+#define TRACE_MODULE_FIELDS(F, s)   F(s, TEXT, path) F(s, BYTES, build_id) F(s, TEXT, go_build_id)
 #define TRACE_FRAME_FIELDS(F, s)    F(s, UINT, kind) F(s, UINT, module) F(s, UINT, name) \
                                     F(s, UINT, function) F(s, UINT, offset) \
                                     F(s, UINT, file) F(s, UINT, line) F(s, UINT, language)
