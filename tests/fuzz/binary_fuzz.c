@@ -3,6 +3,7 @@
  * exports, PLT stubs, MiniDebugInfo, Go's table and the unwind data; or a PE file. One part.
  */
 #include "elf/exports.h"
+#include "elf/go_lines.h"
 #include "elf/pe_file.h"
 #include "elf/plt.h"
 #include "fuzz.h"
@@ -39,6 +40,18 @@ static void read_symbols(const struct elf_origin *origin)
     }
 }
 
+static void read_go_lines(const struct elf_file *file)
+{
+    CLEANUP(go_lines_deinit) struct go_lines lines;
+    if (go_lines_init(&lines, file))
+        return;
+    for (uint64_t offset = 0; offset < 64; offset += 3) {
+        struct go_scope scopes[GO_MAX_SCOPES];
+        for (size_t i = go_lines_find(&lines, lines.table.text + offset, scopes); i-- > 0;)
+            require(strlen(scopes[i].name) < file->size && strlen(scopes[i].file) < file->size);
+    }
+}
+
 static void read_unwind_data(const struct elf_origin *origin)
 {
     CLEANUP(cfi_deinit) struct cfi cfi;
@@ -63,5 +76,6 @@ void fuzz_one(struct cursor in)
     elf_exports_find(&exports, "exported");
     plt_jump_target(in.end - MIN(cursor_left(&in), 9), MIN(cursor_left(&in), 9), 0x1000);
     read_symbols(&origin);
+    read_go_lines(&file);
     read_unwind_data(&origin);
 }

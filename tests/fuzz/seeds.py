@@ -20,22 +20,29 @@ __attribute__((noipa)) int aligned(int n)
 { _Alignas(64) char c[8]; return n ? leaf(c) + leaf(__builtin_alloca(n)) : 0; }
 int exported(int a, int b) { return a ? framed(a) * aligned(b) + a : puts("") + b; }
 """
-# One function, in the layout of Go 1.20: a real program's table is too large to mutate.
+# One function with an inlined call, as Go 1.20 lays it out: a real table is too large to mutate.
 GO_SOURCE = """
 .text
 code: .fill 32, 1, 0x90
 .section .go.buildinfo, "aw"
 .quad 0
+.section .note.go.buildid, "a", @note
+.long 4, 4, 4
+.ascii "Go\\0\\0a/bc"
 .section .gopclntab, "a"
 head: .long 0xfffffff1, 0x08010000
 .quad 1, 0, 0, names - head, 0, 0, values - head, functions - head
-names: .asciz "runtime.systemstack"
-values: .byte 0, 2, 4, 32, 20, 31, 8, 0
-functions: .long 0, 12, 32, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0
-end:
+names: .asciz "runtime.systemstack", "main.inlined"
+units: .long 0
+files: .asciz "main.go"
+values: .byte 0, 2, 4, 32, 20, 31, 8, 0, 2, 32, 0, 22, 16, 4, 16, 0, 0, 16, 2, 16, 0
+functions: .long 0, 12, 32, 0, 0, 0, 0, 1, 8, 11, 3, 0, 9, 0x04000000, 0, 0, 16, -1, -1, -1, 0
+end: .long 0, 20, 1, 11
 .section .noptrdata, "aw"
-.quad head, names, values - names, values - names, 0, 0, 0, 0, 0, 0
-.quad values, 8, 8, functions, end - functions, end - functions, functions, 2, 2, 0, 0, 0, code
+.quad head, names, units - names, units - names, units, 1, 1, files, 8, 8
+.quad values, 21, 21, functions, end - functions, end - functions, functions, 2, 2, 0, 0, 0, code
+.fill 17, 8, 0
+.quad end, 0, 0, 0, 0, 0
 """
 
 

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "base/cleanup.h"
 #include "base/text.h"
-#include "symbols/lines.h"
 
 int places_init(struct places *places, const struct trace_definitions *definitions,
                 const struct lines_options *lines, struct allowance *allowance)
@@ -67,7 +67,9 @@ static uint32_t module_of(struct places *places, uint64_t module)
     struct place_module kept = {.path = intern_defined(places, entry->path)};
     kept.name = intern_defined(places, entry->name);
     kept.build_id = intern_defined(places, entry->build_id);
-    uint64_t key = names_hash(&kept, sizeof(kept));
+    kept.go_build_id = intern_defined(places, entry->go_build_id);
+    size_t identity[] = {kept.path, kept.build_id, kept.go_build_id};
+    uint64_t key = names_hash(identity, sizeof(identity));
     return INTERN(places->failed, &places->module_index, key, &places->modules, kept);
 }
 
@@ -112,22 +114,29 @@ static void add_source_frame(struct places *places, const struct source_frame *s
     }
     frame.file = places_intern_raw(places, trace_text(source->file));
     frame.line = source->line;
+    frame.is_wrapper = source->is_wrapper;
+    frame.origin = (uint8_t)source->origin;
+    frame.start_line = source->start_line;
     places->failed |= array_push(&places->frames, frame) != 0;
 }
 
-static void add_frames(struct places *places, const struct trace_frame *entry,
+static void add_frames(struct places *places, const struct trace_frame *entry, uint32_t kept_module,
                        struct place_frame recorded)
 {
     const struct trace_definitions *definitions = places->definitions;
     const struct trace_module_entry *module = &definitions->modules.items[entry->module];
     struct lines_query query = {.path = trace_definitions_text(definitions, module->raw_path),
                                 .build_id = trace_definitions_text(definitions, module->build_id),
+                                .go_build_id =
+                                    trace_definitions_text(definitions, module->go_build_id),
                                 .address = entry->function + entry->offset,
                                 .wants_name = entry->name == 0};
     const struct source_frame *found = NULL;
-    int count = places->lines && entry->kind == TRACE_FRAME_NATIVE
-                    ? lines_find(places->lines, &query, &found)
-                    : 0;
+    int count = 0;
+    if (places->lines && entry->kind == TRACE_FRAME_NATIVE) {
+        count = lines_find(places->lines, &query, &found);
+        places->modules.items[kept_module].fault = lines_fault_of(places->lines, &query);
+    }
     if (count <= 0)
         places->failed |= count < 0 || array_push(&places->frames, recorded);
     for (int i = 0; i < count; i++)
@@ -154,7 +163,7 @@ uint32_t places_location(struct places *places, uint64_t frame)
                            entry->offset, recorded.file,   recorded.line,  location.language};
     uint64_t key = names_hash(identity, sizeof(identity));
     if (!map_get(&places->location_index, key))
-        add_frames(places, entry, recorded);
+        add_frames(places, entry, location.module, recorded);
     location.count = (uint32_t)places->frames.count - location.first;
     if (!places->failed)
         *known = INTERN(places->failed, &places->location_index, key, &places->locations, location);
@@ -188,4 +197,38 @@ size_t places_stack(struct places *places, uint64_t stack, uint32_t *locations)
     for (size_t i = 0; i < depth; i++)
         locations[i] = places_location(places, locations[i]);
     return depth;
+}
+
+struct lines_query places_query(const struct places *places, const struct place_location *location)
+{
+    const struct place_module *module = &places->modules.items[location->module];
+    /* The path is escaped, but the file was already found, and is known by its ids. */
+    return (struct lines_query){.path = places_text(places, module->path),
+                                .build_id = places_text(places, module->build_id),
+                                .go_build_id = places_text(places, module->go_build_id),
+                                .address = location->address};
+}
+
+bool places_lack_go_start_lines(const struct places *places)
+{
+    enum {
+        UNKNOWN,
+        IS_GO,
+        HAS_START_LINES
+    };
+    AUTO_FREE uint8_t *states = calloc(places->modules.count, 1);
+    if (!states)
+        return true;
+    array_for_each(location, &places->locations) {
+        const struct place_frame *frame = &places->frames.items[location->first];
+        /* A Go program can be linked with no id, but its whole stacks start in the runtime. */
+        bool is_go = places->modules.items[location->module].go_build_id ||
+                     (location->kind == TRACE_FRAME_NATIVE &&
+                      strcmp(places_text(places, frame->name), "runtime.goexit") == 0);
+        if (frame->origin == SOURCE_GO_TABLE && frame->start_line)
+            states[location->module] = HAS_START_LINES;
+        else if (is_go && states[location->module] == UNKNOWN)
+            states[location->module] = IS_GO;
+    }
+    return memchr(states, IS_GO, places->modules.count);
 }

@@ -6,16 +6,17 @@
 #pragma once
 
 #include "analysis/names.h"
+#include "symbols/lines.h"
 #include "trace/allowance.h"
 #include "trace/definitions.h"
-
-struct lines_options;
 
 /* Text is held as offsets for places_text. */
 struct place_module {
     size_t path;
     size_t name;     /* the last part of the path */
     size_t build_id; /* hexadecimal */
+    size_t go_build_id;
+    enum lines_fault fault; /* with lines */
 };
 
 /* One function that is active at a location. */
@@ -25,6 +26,11 @@ struct place_frame {
     size_t file;  /* "" and 0 without lines, or where there is no debug info */
     uint32_t line;
     bool inlined; /* into the frame before it */
+
+    /* The rest is as in `struct source_frame`, and 0 without lines. */
+    bool is_wrapper;
+    uint8_t origin;
+    uint32_t start_line;
 };
 
 /* What one frame of the trace resolves to. */
@@ -50,12 +56,12 @@ struct places {
     ARRAY(struct place_frame) frames;
     ARRAY(struct place_location) locations;
     ARRAY(struct place_path) paths;
+    struct lines *lines;         /* NULL unless source lines are wanted */
     struct allowance *allowance; /* borrowed; NULL for no limits */
     bool failed;                 /* memory or the allowance ran out; what was returned since is 0 */
 
     /* The rest is private. */
     const struct trace_definitions *definitions;
-    struct lines *lines;
     struct buffer scratch;
     struct map text_index;
     struct map module_index;
@@ -93,6 +99,15 @@ static inline const struct place_location *places_root(const struct places *plac
         path = places->paths.items[path].parent;
     return &places->locations.items[places->paths.items[path].location];
 }
+
+/* For asking `lines` more about a location that has some. Valid until any other call. */
+struct lines_query places_query(const struct places *places, const struct place_location *location);
+
+/*
+ * Whether some Go program has no start lines. Go refuses a profile only if no function at all has
+ * one, and would otherwise misplace every call of that program in silence.
+ */
+bool places_lack_go_start_lines(const struct places *places);
 
 /* For what is made of the places. Returns false, and fails them, if that is too much. */
 static inline bool places_spend(struct places *places, enum allowance_meter meter, uint64_t amount)

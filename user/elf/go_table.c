@@ -30,6 +30,8 @@ struct module_data {
     uint64_t first_address;
     uint64_t last_address;
     uint64_t text;
+    uint64_t bounds[15];
+    uint64_t later_words[GO_LATER_WORDS];
 };
 
 struct header {
@@ -123,9 +125,14 @@ int go_table_init(struct go_table *table, const struct elf_file *file)
         table->names.bytes[table->names.size - 1] = 0;
     table->text = module.text;
     table->function_count = MIN(header.function_count, table->functions.size / 8);
-    table->flags_offset = header.magic == MAGIC_1_18 ? 37 : 41;
+    table->has_start_lines = header.magic == MAGIC_1_20;
     table->depths_address = module.values.address;
     table->depths_size = module.values.count;
+    table->units_address = module.units.address;
+    table->units_size = module.units.count * sizeof(uint32_t);
+    table->files_address = module.files.address;
+    table->files_size = module.files.count;
+    memcpy(table->later_words, module.later_words, sizeof(table->later_words));
     return status;
 }
 
@@ -135,24 +142,18 @@ void go_table_deinit(struct go_table *table)
     elf_data_deinit(&table->functions);
 }
 
-static struct cursor cursor_from(const struct elf_data *data, uint64_t offset)
-{
-    struct cursor in = cursor_over(data->bytes, data->size);
-    cursor_take(&in, offset);
-    return in;
-}
-
 bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function)
 {
-    struct cursor entry = cursor_from(&table->functions, index * 8);
+    struct cursor entry = elf_data_from(&table->functions, index * 8);
     uint64_t start = cursor_fixed(&entry, 4);
-    struct cursor record = cursor_from(&table->functions, cursor_fixed(&entry, 4));
+    struct cursor record = elf_data_from(&table->functions, cursor_fixed(&entry, 4));
     uint64_t end = cursor_fixed(&entry, 4);
     bool agrees = cursor_fixed(&record, 4) == start;
-    struct cursor name = cursor_from(&table->names, cursor_fixed(&record, 4));
+    struct cursor name = elf_data_from(&table->names, cursor_fixed(&record, 4));
     cursor_take(&record, 8);
     uint32_t depths = (uint32_t)cursor_fixed(&record, 4);
-    cursor_take(&record, table->flags_offset - 20);
+    struct cursor rest = record;
+    cursor_take(&record, table->has_start_lines ? 21 : 17);
     uint8_t flags = cursor_byte(&record);
     *function = (struct go_function){.start = table->text + start,
                                      .size = end - start,
@@ -160,7 +161,8 @@ bool go_table_function(const struct go_table *table, uint64_t index, struct go_f
                                      .depths = depths,
                                      .is_root = flags & FLAG_ROOT,
                                      .sets_sp = flags & FLAG_SETS_SP,
-                                     .is_assembly = flags & FLAG_ASSEMBLY};
+                                     .is_assembly = flags & FLAG_ASSEMBLY,
+                                     .rest = rest};
     return agrees && start < end && !entry.failed && !record.failed && !name.failed;
 }
 

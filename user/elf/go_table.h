@@ -7,12 +7,19 @@
 #include "base/cursor.h"
 #include "elf/elf_file.h"
 
+#define GO_LATER_WORDS 8
+
 struct go_table {
     uint64_t text; /* what the functions' offsets count from */
     uint64_t function_count;
-    size_t flags_offset; /* in a function's record */
+    bool has_start_lines; /* the layout of Go 1.20 */
     uint64_t depths_address;
     uint64_t depths_size;
+    uint64_t units_address;
+    uint64_t units_size;
+    uint64_t files_address;
+    uint64_t files_size;
+    uint64_t later_words[GO_LATER_WORDS]; /* of `moduledata`, from where Go 1.18 has `gofunc` */
     struct elf_data names;
     struct elf_data functions;
 };
@@ -27,6 +34,7 @@ struct go_function {
     bool is_root;
     bool sets_sp; /* in a way that its depths do not describe */
     bool is_assembly;
+    struct cursor rest; /* its record, after `depths` */
 };
 
 bool go_file_is_go(const struct elf_file *file);

@@ -9,6 +9,7 @@
 #include "base/cursor.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "elf/go_lines.h"
 #include "symbols/demangle.h"
 #include "symbols/elf_symbols.h"
 #include "symbols/lines_dwarf.h"
@@ -23,6 +24,10 @@ struct debug_module {
     struct dwarf_file shared; /* what dwz moved out of it */
     bool has_symbols;
     struct symbol_table symbols;
+    int go_fd;
+    struct elf_file go_file;
+    struct go_lines go; /* zeroed unless it is a Go program */
+    enum lines_fault fault;
 };
 
 struct lines {
@@ -53,6 +58,9 @@ void lines_destroy(struct lines *lines)
         dwarf_file_close(&module->dwarf);
         dwarf_file_close(&module->shared);
         symbol_table_deinit(&module->symbols);
+        go_lines_deinit(&module->go);
+        elf_file_close(&module->go_file);
+        cleanup_close(&module->go_fd);
         cleanup_close(&module->fd);
         cleanup_close(&module->shared_fd);
         free(module);
@@ -92,18 +100,23 @@ static int open_shared(struct lines *lines, struct debug_module *module)
         put_folder_of(module->fd, &path);
     buffer_put_text(&path, name);
     text_put_hex(&build_id, id, (size_t)size);
-    module->shared_fd = lines_search(&lines->search, buffer_text(&path), buffer_text(&build_id)).fd;
+    struct lines_query query = {.path = buffer_text(&path), .build_id = buffer_text(&build_id)};
+    struct lines_found found = lines_search(&lines->search, &query);
+    cleanup_close(&found.go_fd);
+    module->shared_fd = found.fd;
     if (module->shared_fd < 0 || dwarf_file_open(&module->shared, module->shared_fd))
         return -ENOENT;
     dwarf_setalt(module->dwarf.dwarf, module->shared.dwarf);
     return 0;
 }
 
-static void note_missing(struct lines *lines, const struct lines_query *query, bool other_build)
+static void note_missing(struct lines *lines, const struct lines_query *query,
+                         enum lines_fault fault)
 {
     const char *name = strrchr(query->path, '/');
-    if (!name)
+    if (!name || lines->search.options.for_compiler)
         return;
+    bool other_build = fault == LINES_OTHER_BUILD;
     CLEANUP(buffer_deinit) struct buffer shown = {0};
     const char *text = other_build ? query->path : name + 1;
     text_put_escaped(&shown, text, strlen(text));
@@ -113,7 +126,8 @@ static void note_missing(struct lines *lines, const struct lines_query *query, b
                     buffer_text(&shown));
     else if (lines->missing_count++ < MAX_NAMED_IN_WARNING)
         buffer_printf(&lines->missing, "%s%.80s%s", lines->missing.size ? ", " : "",
-                      buffer_text(&shown), *query->build_id ? "" : " (it has no build id)");
+                      buffer_text(&shown),
+                      fault == LINES_NO_BUILD_ID ? " (it has no build id)" : "");
 }
 
 void lines_warn_of_missing(const struct lines *lines)
@@ -128,10 +142,41 @@ void lines_warn_of_missing(const struct lines *lines)
                     (int)lines->missing.size, (const char *)lines->missing.data, others);
 }
 
+static uint64_t key_of(const struct lines_query *query)
+{
+    const char *identity = *lines_identity(query) ? lines_identity(query) : query->path;
+    return XXH3_64bits(identity, strlen(identity));
+}
+
+static bool open_go(struct debug_module *module)
+{
+    if (module->go_fd < 0 || elf_file_open(&module->go_file, module->go_fd))
+        return false;
+    if (go_lines_init(&module->go, &module->go_file) == 0)
+        return true;
+    go_lines_deinit(&module->go);
+    module->go = (struct go_lines){0};
+    return false;
+}
+
+static enum lines_fault fault_of(const struct lines_query *query, const struct lines_found *found)
+{
+    if (!*lines_identity(query))
+        return LINES_NO_BUILD_ID;
+    if (found->saw_other_build)
+        return LINES_OTHER_BUILD;
+    return found->saw_this_build ? LINES_NO_DEBUG_INFO : LINES_FILE_GONE;
+}
+
+enum lines_fault lines_fault_of(const struct lines *lines, const struct lines_query *query)
+{
+    const struct debug_module *module = map_get_pointer(&lines->modules, key_of(query));
+    return module ? module->fault : LINES_NO_FAULT;
+}
+
 static struct debug_module *module_of(struct lines *lines, const struct lines_query *query)
 {
-    const char *identity = *query->build_id ? query->build_id : query->path;
-    uint64_t key = XXH3_64bits(identity, strlen(identity));
+    uint64_t key = key_of(query);
     struct debug_module *module = map_get_pointer(&lines->modules, key);
     if (module)
         return module;
@@ -140,12 +185,14 @@ static struct debug_module *module_of(struct lines *lines, const struct lines_qu
         free(module);
         return NULL;
     }
-    struct lines_found found = lines_search(&lines->search, query->path, query->build_id);
-    *module = (struct debug_module){.fd = found.fd, .shared_fd = -1};
+    struct lines_found found = lines_search(&lines->search, query);
+    *module = (struct debug_module){.fd = found.fd, .shared_fd = -1, .go_fd = found.go_fd};
     if (found.content != LINES_DWARF || dwarf_file_open(&module->dwarf, module->fd) ||
-        open_shared(lines, module)) {
+        open_shared(lines, module))
         dwarf_file_close(&module->dwarf);
-        note_missing(lines, query, found.saw_other_build);
+    if (!open_go(module) && !module->dwarf.dwarf) {
+        module->fault = fault_of(query, &found);
+        note_missing(lines, query, module->fault);
     }
     return module;
 }
@@ -179,7 +226,10 @@ static void spell_scopes(struct lines *lines, struct debug_module *module,
     lines->text.size = 0;
     array_for_each(scope, &lines->scopes.outermost_first) {
         CLEANUP(buffer_deinit) struct buffer name = {0};
-        if (scope != lines->scopes.outermost_first.items)
+        bool is_inlined = scope != lines->scopes.outermost_first.items;
+        if (is_inlined && lines->search.options.for_compiler)
+            buffer_put_text(&name, "[inlined]");
+        else if (is_inlined)
             demangle_put(scope->name && *scope->name ? scope->name : "[unnamed]", &name);
         else if (query->wants_name)
             put_real_name(module, query, scope, &name);
@@ -189,23 +239,69 @@ static void spell_scopes(struct lines *lines, struct debug_module *module,
     }
 }
 
-int lines_find(struct lines *lines, const struct lines_query *query,
-               const struct source_frame **frames)
+/* Other compilers that write DWARF for Linux are front ends of LLVM, under many names. */
+static enum source_origin origin_of(const char *producer)
 {
-    struct debug_module *module = module_of(lines, query);
-    if (!module || module->fd < 0)
-        return module ? 0 : -ENOMEM;
+    if (!producer)
+        return SOURCE_NONE;
+    bool is_other = strncmp(producer, "GNU ", 4) == 0 || strncmp(producer, "Go ", 3) == 0;
+    return is_other ? SOURCE_OTHER_DWARF : SOURCE_LLVM_DWARF;
+}
+
+static int find_in_dwarf(struct lines *lines, struct debug_module *module,
+                         const struct lines_query *query)
+{
     if (dwarf_file_find(&module->dwarf, query->address, &lines->scopes))
         return -ENOMEM;
     spell_scopes(lines, module, query);
     struct cursor text = cursor_over(lines->text.data, lines->text.size);
-    lines->frames.count = 0;
     array_for_each(scope, &lines->scopes.outermost_first) {
-        struct source_frame frame = {.name = cursor_string(&text), .line = scope->line};
+        struct source_frame frame = {.name = cursor_string(&text),
+                                     .symbol = scope->name ? scope->name : "",
+                                     .line = scope->line,
+                                     .start_line = scope->start_line,
+                                     .discriminator = scope->discriminator,
+                                     .origin = origin_of(lines->scopes.producer)};
         frame.file = cursor_string(&text);
         if (lines->text.failed || array_push(&lines->frames, frame))
             return -ENOMEM;
     }
+    return 0;
+}
+
+/* Even the real function gets its name from the table: in ELF symbols, Go's linker alters some. */
+static int find_in_go(struct lines *lines, const struct debug_module *module, uint64_t address)
+{
+    struct go_scope scopes[GO_MAX_SCOPES];
+    for (size_t i = go_lines_find(&module->go, address, scopes); i-- > 0;) {
+        struct source_frame frame = {.name = scopes[i].name,
+                                     .symbol = scopes[i].name,
+                                     .file = scopes[i].file,
+                                     .line = scopes[i].line,
+                                     .start_line = scopes[i].start_line,
+                                     .origin = SOURCE_GO_TABLE,
+                                     .is_wrapper = scopes[i].is_wrapper};
+        if (array_push(&lines->frames, frame))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+int lines_find(struct lines *lines, const struct lines_query *query,
+               const struct source_frame **frames)
+{
+    struct debug_module *module = module_of(lines, query);
+    lines->frames.count = 0;
+    if (!module || find_in_go(lines, module, query->address))
+        return -ENOMEM;
+    if (lines->frames.count == 0 && module->fd >= 0 && find_in_dwarf(lines, module, query))
+        return -ENOMEM;
     *frames = lines->frames.items;
     return (int)lines->frames.count;
+}
+
+int lines_list_runs(struct lines *lines, const struct lines_query *query, struct lines_runs *runs)
+{
+    struct debug_module *module = module_of(lines, query);
+    return module ? dwarf_file_list_runs(&module->dwarf, query->address, runs) : -ENOMEM;
 }

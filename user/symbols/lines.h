@@ -8,23 +8,54 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/array.h"
+
 struct lines_options {
     const char *const *folders; /* where else to look; borrowed */
     size_t folder_count;
+    bool for_compiler; /* inlined functions need no names to show, and the caller explains what has
+                          no lines */
 };
 
 struct lines_query {
-    const char *path;     /* on the recording host */
-    const char *build_id; /* hexadecimal */
-    uint64_t address;     /* the file's own */
-    bool wants_name;      /* for the real function; inlined ones always get theirs */
+    const char *path;        /* on the recording host */
+    const char *build_id;    /* hexadecimal */
+    const char *go_build_id; /* may be NULL */
+    uint64_t address;        /* the file's own */
+    bool wants_name;         /* for the real function; inlined ones always get theirs */
+};
+
+/* Whose account of the code a frame is. */
+enum source_origin {
+    SOURCE_NONE,
+    SOURCE_GO_TABLE,
+    SOURCE_LLVM_DWARF,
+    SOURCE_OTHER_DWARF,
+};
+
+/* Why a module has no lines. */
+enum lines_fault {
+    LINES_NO_FAULT,
+    LINES_NO_BUILD_ID,
+    LINES_FILE_GONE,
+    LINES_OTHER_BUILD,
+    LINES_NO_DEBUG_INFO,
 };
 
 /* The texts are the file's own, not escaped, and "" if unknown. */
 struct source_frame {
     const char *name;
+    const char *symbol; /* as its compiler knows it; valid until lines_destroy */
     const char *file;
     uint32_t line;
+    uint32_t start_line;    /* where the function's definition begins; 0 if unknown */
+    uint32_t discriminator; /* DWARF's, which tells the parts of one line apart */
+    enum source_origin origin;
+    bool is_wrapper; /* one that Go leaves out of its own stacks */
+};
+
+struct lines_runs {
+    ARRAY(uint64_t) addresses;
 };
 
 struct lines;
@@ -38,6 +69,15 @@ void lines_destroy(struct lines *lines);
  */
 int lines_find(struct lines *lines, const struct lines_query *query,
                const struct source_frame **frames);
+
+/*
+ * Adds an address for each run of instructions that have one place in the source, within the real
+ * function at the query's address. Only DWARF gives any.
+ */
+int lines_list_runs(struct lines *lines, const struct lines_query *query, struct lines_runs *runs);
+
+/* Of a module that lines_find was asked about. The query's address does not matter. */
+enum lines_fault lines_fault_of(const struct lines *lines, const struct lines_query *query);
 
 /* One line for the modules that had no debug info. */
 void lines_warn_of_missing(const struct lines *lines);

@@ -10,6 +10,8 @@
 /* Bounds for what a hostile file could make deep. */
 #define MAX_NESTING 256
 #define COMPRESSED_WITH_ZSTD 2
+/* DW_AT_GNU_discriminator, which elfutils does not name. */
+#define AT_GNU_DISCRIMINATOR 0x2136
 
 static bool uses_zstd(const struct elf_file *file)
 {
@@ -173,6 +175,22 @@ static const char *name_of(Dwarf_Die *die)
     return name ? name : text_of(die, DW_AT_name);
 }
 
+/* 0 if it has no such attribute. */
+static uint32_t number_of(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word number;
+    return dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), &number) ? 0
+                                                                                 : (uint32_t)number;
+}
+
+static struct dwarf_scope scope_of(Dwarf_Die *function, const char *folder)
+{
+    return (struct dwarf_scope){.name = name_of(function),
+                                .folder = folder,
+                                .start_line = number_of(function, DW_AT_decl_line)};
+}
+
 /* Finds the inlined call, directly in `parent` or in its blocks, that covers the address. */
 static bool find_call(Dwarf_Die *parent, uint64_t address, unsigned nesting, Dwarf_Die *call)
 {
@@ -200,8 +218,8 @@ static void place_at_call(struct dwarf_scope *caller, struct dwarf_unit *unit, D
     if (dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &number) == 0 &&
         dwarf_getsrcfiles(&unit->die, &files, NULL) == 0)
         caller->file = dwarf_filesrc(files, number, NULL, NULL);
-    if (dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &number) == 0)
-        caller->line = (uint32_t)number;
+    caller->line = number_of(call, DW_AT_call_line);
+    caller->discriminator = number_of(call, AT_GNU_DISCRIMINATOR);
 }
 
 static int find_in_unit(struct dwarf_unit *unit, uint64_t address, struct dwarf_scopes *scopes)
@@ -209,34 +227,76 @@ static int find_in_unit(struct dwarf_unit *unit, uint64_t address, struct dwarf_
     struct dwarf_scope scope = {.folder = text_of(&unit->die, DW_AT_comp_dir)};
     struct dwarf_range *function = find_range(&unit->functions, address);
     Dwarf_Die die = function ? function->die : unit->die;
-    scope.name = function ? name_of(&die) : NULL;
+    if (function)
+        scope = scope_of(&die, scope.folder);
+    scopes->producer = text_of(&unit->contents, DW_AT_producer);
     for (Dwarf_Die call; function && scopes->outermost_first.count < MAX_NESTING &&
                          find_call(&die, address, 0, &call);
          die = call) {
         place_at_call(&scope, unit, &call);
         if (array_push(&scopes->outermost_first, scope))
             return -ENOMEM;
-        scope = (struct dwarf_scope){.name = name_of(&call), .folder = scope.folder};
+        scope = scope_of(&call, scope.folder);
     }
     Dwarf_Line *row = dwarf_getsrc_die(&unit->die, address);
     int line;
     if (row && dwarf_lineno(row, &line) == 0) {
         scope.file = dwarf_linesrc(row, NULL, NULL);
         scope.line = (uint32_t)line;
+        dwarf_linediscriminator(row, &scope.discriminator);
     }
     return array_push(&scopes->outermost_first, scope);
+}
+
+/* Leaves `unit` NULL if none has the address. */
+static int find_unit(struct dwarf_file *file, uint64_t address, struct dwarf_unit **unit)
+{
+    if (file->dwarf && !file->indexed && index_units(file))
+        return -ENOMEM;
+    const struct dwarf_range *range = find_range(&file->ranges, address);
+    *unit = range ? &file->units.items[range->unit] : NULL;
+    return *unit && !(*unit)->indexed ? index_functions(*unit, file->file.fd) : 0;
 }
 
 int dwarf_file_find(struct dwarf_file *file, uint64_t address, struct dwarf_scopes *scopes)
 {
     scopes->outermost_first.count = 0;
-    if (file->dwarf && !file->indexed && index_units(file))
+    scopes->producer = NULL;
+    struct dwarf_unit *unit;
+    if (find_unit(file, address, &unit))
         return -ENOMEM;
-    const struct dwarf_range *range = find_range(&file->ranges, address);
-    if (!range)
+    if (!unit)
         return array_push(&scopes->outermost_first, (struct dwarf_scope){0});
-    struct dwarf_unit *unit = &file->units.items[range->unit];
-    if (!unit->indexed && index_functions(unit, file->file.fd))
-        return -ENOMEM;
     return find_in_unit(unit, address, scopes);
+}
+
+static uint64_t address_of_row(Dwarf_Lines *rows, size_t index)
+{
+    Dwarf_Addr address;
+    return dwarf_lineaddr(dwarf_onesrcline(rows, index), &address) ? UINT64_MAX : address;
+}
+
+int dwarf_file_list_runs(struct dwarf_file *file, uint64_t address, struct lines_runs *runs)
+{
+    struct dwarf_unit *unit;
+    if (find_unit(file, address, &unit))
+        return -ENOMEM;
+    const struct dwarf_range *function = unit ? find_range(&unit->functions, address) : NULL;
+    Dwarf_Lines *rows;
+    size_t count;
+    if (!function || dwarf_getsrclines(&unit->die, &rows, &count))
+        return 0;
+    /* libdw sorts the rows by address. */
+    size_t low = 0;
+    for (size_t high = count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (address_of_row(rows, middle) < function->start)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (size_t i = low; i < count && address_of_row(rows, i) < function->end; i++)
+        if (array_push(&runs->addresses, address_of_row(rows, i)))
+            return -ENOMEM;
+    return 0;
 }

@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "elf/elf_file.h"
+#include "symbols/lines.h"
 
 /* Addresses that belong to a unit or to a function. */
 struct dwarf_range {
@@ -44,10 +45,13 @@ struct dwarf_scope {
     const char *folder; /* what `file` is relative to */
     const char *file;
     uint32_t line;
+    uint32_t start_line;
+    uint32_t discriminator;
 };
 
 struct dwarf_scopes {
     ARRAY(struct dwarf_scope) outermost_first;
+    const char *producer; /* the compiler's name; may be NULL */
 };
 
 /* `fd` is borrowed. Closing is safe after a failure, and on a zeroed struct. */
@@ -56,3 +60,5 @@ void dwarf_file_close(struct dwarf_file *file);
 
 /* Replaces `scopes` with the function at an address and those inlined into it; at least one. */
 int dwarf_file_find(struct dwarf_file *file, uint64_t address, struct dwarf_scopes *scopes);
+/* As lines_list_runs. */
+int dwarf_file_list_runs(struct dwarf_file *file, uint64_t address, struct lines_runs *runs);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <elfutils/debuginfod.h>
+#include <fcntl.h>
 #include <fts.h>
 #include <xxhash.h>
 
@@ -9,7 +10,7 @@
 #include "base/cursor.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "elf/elf_file.h"
+#include "elf/go_table.h"
 #include "os/file.h"
 #include "os/library.h"
 
@@ -23,9 +24,11 @@
 
 struct hunt {
     const char *path;
-    const char *name; /* the last part of the path */
-    const char *build_id;
-    struct buffer link; /* the name that the file gives for its debug file */
+    const char *name;     /* the last part of the path */
+    const char *build_id; /* or Go's, if it has no other */
+    bool is_go;           /* by the trace */
+    bool is_listed;       /* the id is of the kind that .build-id folders and servers go by */
+    struct buffer link;   /* the name that the file gives for its debug file */
     struct buffer candidate;
     struct lines_found found;
 };
@@ -54,6 +57,14 @@ static void put_build_id(const struct elf_file *file, struct buffer *out)
     struct elf_build_id id;
     elf_read_build_id(file, &id);
     text_put_hex(out, id.bytes, id.size);
+    AUTO_FREE char *go_id = id.size ? NULL : elf_read_go_build_id(file);
+    if (go_id)
+        buffer_put_text(out, go_id);
+}
+
+const char *lines_identity(const struct lines_query *query)
+{
+    return *query->build_id || !query->go_build_id ? query->build_id : query->go_build_id;
 }
 
 static void keep_link(struct hunt *hunt, const struct elf_file *file)
@@ -78,6 +89,9 @@ static bool consider(struct hunt *hunt, int descriptor)
     keep_link(hunt, &file);
     if (strcmp(buffer_text(&id), hunt->build_id) != 0)
         return true;
+    hunt->found.saw_this_build = true;
+    if (hunt->found.go_fd < 0 && go_file_is_go(&file))
+        hunt->found.go_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     enum lines_content content = content_of(&file);
     if (content > hunt->found.content) {
         cleanup_close(&hunt->found.fd);
@@ -87,9 +101,14 @@ static bool consider(struct hunt *hunt, int descriptor)
     return false;
 }
 
+static bool lacks_go_table(const struct hunt *hunt)
+{
+    return hunt->is_go && hunt->found.go_fd < 0;
+}
+
 static bool is_done(const struct hunt *hunt)
 {
-    return hunt->found.content == LINES_DWARF;
+    return hunt->found.content == LINES_DWARF && !lacks_go_table(hunt);
 }
 
 #define TRY(hunt, ...)                                                              \
@@ -114,7 +133,8 @@ static void try_beside(struct hunt *hunt, const char *root)
 
 static void try_folder(struct hunt *hunt, const char *folder)
 {
-    TRY(hunt, "%s/.build-id/%.2s/%s.debug", folder, hunt->build_id, hunt->build_id + 2);
+    if (hunt->is_listed)
+        TRY(hunt, "%s/.build-id/%.2s/%s.debug", folder, hunt->build_id, hunt->build_id + 2);
     try_beside(hunt, folder);
 }
 
@@ -126,9 +146,11 @@ static void scan_file(struct lines_search *search, const char *path)
         return;
     CLEANUP(buffer_deinit) struct buffer id = {0};
     put_build_id(&file, &id);
-    uint64_t key = XXH3_64bits(id.data, id.size);
+    bool is_go = go_file_is_go(&file);
+    uint64_t key = XXH3_64bits_withSeed(id.data, id.size, is_go);
     char *earlier = map_get_pointer(&search->scanned, key);
-    if (content_of(&file) < (earlier ? LINES_DWARF : LINES_SYMBOLS))
+    enum lines_content least = is_go ? LINES_NOTHING : LINES_SYMBOLS;
+    if (content_of(&file) < (earlier ? LINES_DWARF : least))
         return;
     char *copy = strdup(path);
     free(copy && map_put_pointer(&search->scanned, key, copy) == 0 ? earlier : copy);
@@ -154,10 +176,12 @@ static void try_scanned(struct lines_search *search, struct hunt *hunt)
 {
     if (!search->has_scanned)
         scan_folders(search);
-    const char *path =
-        map_get_pointer(&search->scanned, XXH3_64bits(hunt->build_id, strlen(hunt->build_id)));
-    if (path)
-        TRY(hunt, "%s", path);
+    for (unsigned is_go = 0; is_go <= 1; is_go++) {
+        uint64_t key = XXH3_64bits_withSeed(hunt->build_id, strlen(hunt->build_id), is_go);
+        const char *path = map_get_pointer(&search->scanned, key);
+        if (path)
+            TRY(hunt, "%s", path);
+    }
 }
 
 static void try_server(struct lines_search *search, struct hunt *hunt)
@@ -171,16 +195,26 @@ static void try_server(struct lines_search *search, struct hunt *hunt)
             log_warning("DEBUGINFOD_URLS is set, but " CLIENT_LIBRARY " cannot be loaded; %s",
                         library_remedy("install libdebuginfod1"));
     }
-    if (search->client)
-        consider(hunt, CLIENT_FUNCTION(search, debuginfod_find_debuginfo)(
-                           search->client, (const unsigned char *)hunt->build_id, 0, NULL));
+    const unsigned char *id = (const unsigned char *)hunt->build_id;
+    if (search->client && hunt->found.content != LINES_DWARF)
+        consider(hunt,
+                 CLIENT_FUNCTION(search, debuginfod_find_debuginfo)(search->client, id, 0, NULL));
+    if (search->client && lacks_go_table(hunt))
+        consider(hunt,
+                 CLIENT_FUNCTION(search, debuginfod_find_executable)(search->client, id, 0, NULL));
 }
 
-struct lines_found lines_search(struct lines_search *search, const char *path, const char *build_id)
+struct lines_found lines_search(struct lines_search *search, const struct lines_query *query)
 {
+    const char *path = query->path;
+    const char *build_id = lines_identity(query);
     const char *slash = strrchr(path, '/');
-    struct hunt hunt = {
-        .path = path, .name = slash ? slash + 1 : path, .build_id = build_id, .found.fd = -1};
+    struct hunt hunt = {.path = path,
+                        .name = slash ? slash + 1 : path,
+                        .build_id = build_id,
+                        .is_go = query->go_build_id && *query->go_build_id,
+                        .is_listed = *query->build_id,
+                        .found = {.fd = -1, .go_fd = -1}};
     /* Without a build id, nothing could show that a file is the one that ran. */
     if (strlen(build_id) < 4 || strlen(build_id) > 2 * ELF_MAX_BUILD_ID)
         return hunt.found;
@@ -191,7 +225,7 @@ struct lines_found lines_search(struct lines_search *search, const char *path, c
     try_folder(&hunt, SYSTEM_FOLDER);
     if (!is_done(&hunt))
         try_scanned(search, &hunt);
-    if (!is_done(&hunt))
+    if (!is_done(&hunt) && hunt.is_listed)
         try_server(search, &hunt);
     buffer_deinit(&hunt.link);
     buffer_deinit(&hunt.candidate);

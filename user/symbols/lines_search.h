@@ -12,7 +12,7 @@
 struct lines_search {
     struct lines_options options;
     bool has_scanned;
-    struct map scanned; /* by the hash of a build id: the path of such a file in the folders */
+    struct map scanned; /* paths in the folders, by a hash of the build id and of being Go */
     bool has_tried_client;
     void *library;
     struct debuginfod_client *client;
@@ -27,11 +27,15 @@ enum lines_content {
 struct lines_found {
     int fd; /* the caller's to close; -1 if there is nothing */
     enum lines_content content;
+    int go_fd; /* the same, for a file with Go's table, which a separate debug file lacks */
+    bool saw_this_build;
     bool saw_other_build; /* at the file's own path */
 };
 
 void lines_search_deinit(struct lines_search *search);
 
-/* Gives the file with the most in it, among those with exactly this build id. */
-struct lines_found lines_search(struct lines_search *search, const char *path,
-                                const char *build_id);
+/* The query's build id, or else Go's. */
+const char *lines_identity(const struct lines_query *query);
+
+/* Gives the file with the most in it, among those with exactly the query's identity. */
+struct lines_found lines_search(struct lines_search *search, const struct lines_query *query);

@@ -123,8 +123,10 @@ static void compare(const char *build, const char *afterwards)
             CLEANUP(buffer_deinit) struct buffer expected = {0};
             CLEANUP(buffer_deinit) struct buffer found = {0};
             take_expected(&rest, &expected);
-            struct lines_query query = {path.text, buffer_text(&build_id), symbol->start + at,
-                                        true};
+            struct lines_query query = {.path = path.text,
+                                        .build_id = buffer_text(&build_id),
+                                        .address = symbol->start + at,
+                                        .wants_name = true};
             const struct source_frame *frames;
             int count = lines_find(lines, &query, &frames);
             require(count > 0);

@@ -1,0 +1,38 @@
+/*
+ * Files, lines and inlined calls from the table of a Go program, as Go's runtime gives them to its
+ * own profiler. One thread at a time.
+ */
+#pragma once
+
+#include "elf/go_table.h"
+
+struct go_lines {
+    const struct elf_file *file; /* borrowed */
+    struct go_table table;
+    struct elf_data units;
+    struct elf_data files;
+    struct elf_data values;
+    uint64_t data_base;   /* what the offsets of the functions' inline trees count from */
+    uint8_t wrapper_kind; /* the `funcID` of wrappers */
+};
+
+/* The texts belong to the go_lines, and are as long as the file makes them. */
+struct go_scope {
+    const char *name;
+    const char *file;
+    uint32_t line;
+    uint32_t start_line; /* 0 before Go 1.20 */
+    bool is_wrapper;     /* made by the compiler, and hidden from Go's own stacks */
+};
+
+#define GO_MAX_SCOPES 256
+
+/* Fails as go_table_init does. Deinit is safe after a failure, and on a zeroed struct. */
+int go_lines_init(struct go_lines *lines, const struct elf_file *file);
+void go_lines_deinit(struct go_lines *lines);
+
+/*
+ * Fills `scopes`, which has room for GO_MAX_SCOPES, with the functions that are active at an
+ * address, innermost first. Returns how many: 0 if the code is not Go's, or the table is damaged.
+ */
+size_t go_lines_find(const struct go_lines *lines, uint64_t address, struct go_scope *scopes);
