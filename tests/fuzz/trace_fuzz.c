@@ -43,6 +43,8 @@ static const struct {
     {cli_export, {"export", "-fotlp"}},
     {cli_export, {"export", "-fperfetto"}},
     {cli_export, {"export", "-fperf-script", "--measure=wall"}},
+    {cli_export, {"export", "-fgo-pgo"}},
+    {cli_export, {"export", "-fllvm-sample"}},
     {cli_diff, {"diff", "--fail-above=1"}},
 };
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "export/training.h"
 #include "os/output.h"
 
 #define MAX_LABELS 64
@@ -87,6 +88,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
             cli_usage_error("--label, --max-depth, --max-samples and --one-measure are for pprof "
                             "and otlp, not %s",
                             options->format->name);
+        if (training_is_needed(options->format) && options->selection.measure != MEASURE_CPU)
+            cli_usage_error("a compiler can use only CPU time, so %s takes no --measure %s",
+                            options->format->name, measure_name(options->selection.measure));
         if (options->format->binary && strcmp(options->output, "-") == 0 && isatty(STDOUT_FILENO))
             cli_usage_error("%s is binary, and standard output is a terminal; give -o FILE",
                             options->format->name);
@@ -98,9 +102,10 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 
 static const struct argp_option option_list[] = {
     {"format", 'f', "FORMAT", 0,
-     "html, pprof, otlp, perfetto, folded or perf-script. Without it, the end of OUT decides: "
-     ".html, "
-     ".pb.gz, .otlp, .pftrace, .folded or .perf",
+     "html, pprof, otlp, perfetto, folded or perf-script; or for a compiler, go-pgo or "
+     "llvm-sample. "
+     "Without it, the end of OUT decides: .html, .pb.gz, .otlp, .pftrace, .folded, .perf, .pgo or "
+     ".afdo",
      0},
     {"output", 'o', "OUT", 0, "Where to write (standard output)", 0},
     {"arguments", OPTION_ARGUMENTS, NULL, 0, EXPORT_ARGUMENTS_HELP, 0},
@@ -120,6 +125,7 @@ static const struct argp parser = {
     .doc = "Write a trace as a web page, or for another tool. " SELECTION_FILE_HELP
            "\vExamples:\n  ringside export -o profile.html\n"
            "  ringside export --lines -o profile.pb.gz server.trace\n"
+           "  ringside export -o default.pgo\n"
            "  ringside export --format folded --measure off-cpu",
     .children = (const struct argp_child[]){{&selection_parser, 0, "Of which part:", 2}, {0}},
 };
@@ -144,11 +150,19 @@ int export_selection(const struct selection *selection, const struct export_form
     /* So that a limit on file size is an error like a full disk. */
     signal(SIGXFSZ, SIG_IGN);
     struct error error;
+    struct profile_filter filter = selection->filter;
+    struct lines_options lines = selection->lines;
+    enum measure measure = selection->measure;
+    if (training_is_needed(format)) {
+        lines.for_compiler = true;
+        filter.lines = &lines;
+        measure = MEASURE_CPU;
+    }
     CLEANUP(close_stream) struct stream *stream = NULL;
     CLEANUP(output_file_deinit) struct output_file file = {0};
     for (size_t i = 0; i < selection->paths.count; i++)
         refuse_to_replace(selection->paths.items[i], path);
-    if (stream_open(selection->paths, &selection->filter, &stream, &error))
+    if (stream_open(selection->paths, &filter, &stream, &error))
         return selection_fail(selection->paths, &error);
     array_for_each(trace, &stream->series.catalog.files)
         refuse_to_replace(trace->path, path);
@@ -156,7 +170,7 @@ int export_selection(const struct selection *selection, const struct export_form
         return cli_fail(&error);
     CLEANUP(export_job_deinit)
     struct export_job job = {
-        .stream = stream, .measure = selection->measure, .error = &error, .options = *options};
+        .stream = stream, .measure = measure, .error = &error, .options = *options};
     if (export_write(format, &job, file.stream) || output_file_commit(&file, &error) ||
         summary_check_ending(&job.profile.summary, &error))
         return selection_fail(selection->paths, &error);

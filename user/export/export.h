@@ -114,6 +114,8 @@ void export_put_type_name(const struct summary *summary, enum measure measure, c
     X(export_pprof, "pprof", true, true, ".pb.gz", ".pprof")                                 \
     X(export_perfetto, "perfetto", true, false, ".pftrace", ".perfetto-trace", ".perfetto")  \
     X(export_perf_script, "perf-script", false, false, ".perf", ".perf-script", ".perf.txt") \
+    X(export_go_pgo, "go-pgo", true, false, ".pgo")                                          \
+    X(export_llvm_sample, "llvm-sample", false, false, ".afdo")                              \
     X(export_otlp, "otlp", true, true, ".otlp")
 
 #define FORMAT_DECLARATION(write, ...) int write(struct export_job *job, FILE *out);

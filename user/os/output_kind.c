@@ -90,6 +90,11 @@ static bool is_perf_script(struct cursor head)
     return fnmatch("* [0-9]*/[0-9]* \\[[0-9]*] [0-9]*.[0-9]*: *[0-9] *: ", line, 0) == 0;
 }
 
+static bool is_llvm_sample(struct cursor head)
+{
+    return cursor_match_literal(&head, "# Ringside: a sample profile");
+}
+
 int output_kind_of(int fd)
 {
     AUTO_FREE char *bytes = malloc(HEAD_SIZE);
@@ -105,6 +110,6 @@ int output_kind_of(int fd)
         cursor_match_literal(&trace, "\0"))
         return OUTPUT_TRACE;
     bool is_export = is_page(head) || is_pprof(head) || is_otlp(head) || is_perfetto(head) ||
-                     is_folded(head) || is_perf_script(head);
+                     is_folded(head) || is_perf_script(head) || is_llvm_sample(head);
     return is_export ? OUTPUT_EXPORT : OUTPUT_FOREIGN;
 }
