@@ -5,21 +5,8 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "export/gzip.h"
+#include "export/pprof_fields.h"
 #include "export/protobuf.h"
-
-/* clang-format off */
-enum { PROFILE_SAMPLE_TYPE = 1, PROFILE_SAMPLE, PROFILE_MAPPING, PROFILE_LOCATION, PROFILE_FUNCTION,
-       PROFILE_STRING, PROFILE_TIME = 9, PROFILE_DURATION, PROFILE_PERIOD_TYPE, PROFILE_PERIOD,
-       PROFILE_COMMENT, PROFILE_DEFAULT_TYPE };
-enum { VALUE_TYPE = 1, VALUE_UNIT };
-enum { SAMPLE_LOCATIONS = 1, SAMPLE_VALUES, SAMPLE_LABEL };
-enum { LABEL_KEY = 1, LABEL_TEXT, LABEL_NUMBER };
-enum { MAPPING_ID = 1, MAPPING_LIMIT = 3, MAPPING_FILE = 5, MAPPING_BUILD_ID, MAPPING_HAS_FUNCTIONS,
-       MAPPING_HAS_FILES, MAPPING_HAS_LINES, MAPPING_HAS_INLINED };
-enum { LOCATION_ID = 1, LOCATION_MAPPING, LOCATION_ADDRESS, LOCATION_LINE };
-enum { LINE_FUNCTION = 1, LINE_NUMBER };
-enum { FUNCTION_ID = 1, FUNCTION_NAME, FUNCTION_FILE = 4 };
-/* clang-format on */
 
 /* Parca wants the ids in each table to be 1, 2, 3 and so on, in the order of its entries. */
 struct pprof {
@@ -37,6 +24,7 @@ struct pprof {
     /* Each is by id less one. */
     ARRAY(size_t) string_offsets; /* of the places' text */
     ARRAY(uint32_t) locations;    /* their indexes */
+    bool with_start_lines;
     bool failed;
 };
 
@@ -180,7 +168,8 @@ static void put_sample(struct pprof *pprof, const struct sample *sample)
 /* Writes the function if it is new, so no message may be open then. */
 static uint64_t function_id(struct pprof *pprof, const struct place_frame *frame)
 {
-    uint64_t key = names_pair((uint32_t)frame->name, (uint32_t)frame->file);
+    size_t identity[] = {frame->name, frame->file, frame->start_line};
+    uint64_t key = names_hash(identity, sizeof(identity));
     uint64_t id = map_get(&pprof->functions, key);
     if (id || pprof->failed)
         return id;
@@ -190,6 +179,8 @@ static uint64_t function_id(struct pprof *pprof, const struct place_frame *frame
     protobuf_number(&pprof->gzip.pending, FUNCTION_ID, id);
     put_offset(pprof, FUNCTION_NAME, frame->name);
     put_offset(pprof, FUNCTION_FILE, frame->file);
+    if (frame->start_line && pprof->with_start_lines)
+        protobuf_number(&pprof->gzip.pending, FUNCTION_START_LINE, frame->start_line);
     protobuf_end(&pprof->gzip.pending, function);
     return id;
 }
@@ -302,6 +293,7 @@ ssize_t pprof_write(const struct samples *samples, struct samples_range range, F
     if (!pprof.location_ids || !pprof.mapping_ids)
         return -ENOMEM;
 
+    pprof.with_start_lines = pprof.places->lines && !places_lack_go_start_lines(pprof.places);
     put_heading(&pprof);
     array_for_each(sample, &range)
         if (samples_is_written(samples, sample))
