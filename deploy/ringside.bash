@@ -37,7 +37,7 @@ _ringside_value() {
     --name | --push-tenant | --pod | --namespace | --node) return ;;
     esac
     case $1 in
-    FORMAT) _ringside_offer 'html pprof otlp perfetto folded perf-script' ;;
+    FORMAT) _ringside_offer 'html pprof otlp perfetto folded perf-script go-pgo llvm-sample' ;;
     PROTOCOL) _ringside_offer 'pyroscope otlp' ;;
     MEASURE) _ringside_offer 'cpu off-cpu wall' ;;
     WHOSE) _ringside_offer 'all threads tasks' ;;
