@@ -3,6 +3,7 @@ import functools
 import os
 import re
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -170,6 +171,26 @@ def test_a_program_that_is_elsewhere():
         result = ringside("export", "--debug-dir=kept", "-o", "a.pgo")
         assert "the profile is of app" in result.stderr
     assert calls("a.pgo")
+
+
+@slow
+def test_a_debug_file_lacks_the_table_and_a_server_has_it(monkeypatch):
+    trace = record(install("go", SHAPES), 200)
+    [build_id] = {each["build_id"] for each in trace.of_type("module") if each["go_build_id"]}
+    run("objcopy", "--only-keep-debug", "app", "app.debug")
+    os.makedirs(f"served/buildid/{build_id}")
+    os.rename("app", f"served/buildid/{build_id}/executable")
+    monkeypatch.delenv("DEBUGINFOD_URLS", raising=False)
+    assert "only its debug file" in ringside("export", "-o", "a.pgo", status=1).stderr
+    ringside("export", "--debug-dir=served", "-o", "a.pgo")
+
+    server = spawn(sys.executable, "-um", "http.server", 0, "--bind=127.0.0.1", "-d", "served")
+    port = re.search(r"port (\d+)", server.stdout.readline())[1]
+    monkeypatch.setenv("DEBUGINFOD_URLS", f"http://127.0.0.1:{port}")
+    monkeypatch.setenv("DEBUGINFOD_CACHE_PATH", os.path.abspath("cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    ringside("export", "-o", "b.pgo")
+    assert calls("a.pgo") == calls("b.pgo") != Counter()
 
 
 def test_a_stripped_program_has_lines_and_inlined_frames():

@@ -87,7 +87,7 @@ def test_clang_applies_it(version, language):
     counts = applied(remarks, C)
     for hot in "value ^ value >> 7", "value % 13", "steps[i":
         assert counts[line_of(C, hot)] >= 1000, (hot, remarks)
-    assert dict(counts)[line_of(C, "never = ")] == 0
+    assert dict(counts)[line_of(C, "never = value")] == 0
     assert re.search(r"Promote indirect call to \S*usual\S*\.__uniq\.\d+ ", remarks)
     assert "warning" not in remarks
     assert "branch_weights" in Path("calls.ll").read_text()
@@ -181,7 +181,7 @@ def test_a_program_of_which_little_has_debug_info():
             return little(argc, argv);
         }""")
     record(build("little.o", source="main.c"), 2)
-    assert re.search(r"warning: .* samples, since their code in \S+/app has no debug info", export())
+    assert re.search(r"warning: .* since their code in \S+/app has no debug info", export())
 
 
 def test_of_two_functions_with_one_name_the_hotter_is_kept():

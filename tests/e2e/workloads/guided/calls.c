@@ -39,6 +39,6 @@ __attribute__((noinline)) unsigned work(unsigned rounds)
 
 int main(int argc, char **argv)
 {
-    volatile unsigned result = work((unsigned)atoi(argv[argc - 1]) * 1000000);
-    return result & 0;
+    never = work((unsigned)atoi(argv[argc - 1]) * 1000000);
+    return 0;
 }
