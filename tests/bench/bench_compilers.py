@@ -16,8 +16,9 @@ size"""
 TABULATE = """var rows = _.times(12000, function (i) {
     return {id: i, city: "city " + i * 7919 % 211, total: i * 104729 % 1009, tags: [i % 7, i % 5]};
 });
+var copies = _.orderBy(_.map(rows, _.cloneDeep), ["total", "id"]);
 var line = _.template("<%- city %>: <%= count %> orders, <%= sum %>");
-_.map(_.groupBy(_.orderBy(_.cloneDeep(rows), ["total", "id"]), "city"), function (group, city) {
+_.map(_.groupBy(copies, "city"), function (group, city) {
     return line({city: _.startCase(city), count: group.length, sum: _.sumBy(group, "total")});
 }).join()"""
 
