@@ -103,9 +103,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 static const struct argp_option option_list[] = {
     {"format", 'f', "FORMAT", 0,
      "html, pprof, otlp, perfetto, folded or perf-script; or for a compiler, go-pgo or "
-     "llvm-sample. "
-     "Without it, the end of OUT decides: .html, .pb.gz, .otlp, .pftrace, .folded, .perf, .pgo or "
-     ".afdo",
+     "llvm-sample. Without it, the end of OUT decides: .html, .pb.gz, .otlp, .pftrace, .folded, "
+     ".perf, .pgo or .afdo",
      0},
     {"output", 'o', "OUT", 0, "Where to write (standard output)", 0},
     {"arguments", OPTION_ARGUMENTS, NULL, 0, EXPORT_ARGUMENTS_HELP, 0},
