@@ -97,7 +97,7 @@ def test_a_host_has_a_service_for_each_unit_or_program(cgroups, protocol):  # no
 
 
 @both_protocols
-@pytest.mark.parametrize("count", [3, 15])
+@pytest.mark.parametrize("count", [0, 15])
 def test_labels_of_the_user_and_of_the_program(cgroups, protocol, count):  # noqa: F811
     labels = ",".join(f"key.{number}={'x' * 900}" for number in range(count))
     labels += ",host_name=mine" * (count == 15)
@@ -113,7 +113,8 @@ def test_labels_of_the_user_and_of_the_program(cgroups, protocol, count):  # noq
     assert within(store.stacks(type=CPU, service_name="shop/api"), "crunch") == within(
         *in_trace(), "crunch") != {}
     assert ("some are left out" in server.log.read_text()) == (count == 15)
-    assert store.values("label_0_first") == ({"0 first"} if count == 3 else set())
+    for key, value in ("label_0_first", "0 first"), ("label_service_name", "service.name"):
+        assert store.values(key) == ({value} if count == 0 else set())
 
 
 @pytest.mark.parametrize("protocol, limit", [

@@ -237,14 +237,18 @@ static void release(struct push *push)
     cleanup_close(&push->sender_bell);
 }
 
-static int start_threads(struct push *push)
+static int start_sending(struct push *push, struct error *error)
 {
-    if (push->stop_bell < 0 || push->sender_bell < 0)
-        return MIN(push->stop_bell, push->sender_bell);
-    int status = thread_start(&push->reader, "push-read", run_reader, push);
+    int status =
+        push_sender_init(&push->sender, &push->options, &push->tally, &push->give_up, error);
     if (status)
         return status;
-    return thread_start(&push->sending, "push-send", run_sender, push);
+    status = MIN(MIN(push->stop_bell, push->sender_bell), 0);
+    if (!status)
+        status = thread_start(&push->reader, "push-read", run_reader, push);
+    if (!status)
+        status = thread_start(&push->sending, "push-send", run_sender, push);
+    return status ? error_system(error, status, "start pushing") : 0;
 }
 
 int push_create(const struct push_options *options, struct push **result, struct error *error)
@@ -260,10 +264,7 @@ int push_create(const struct push_options *options, struct push **result, struct
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .queue.limit = options->queue_size};
     push->options.every = push_profile_length(options->every);
-    int status =
-        push_sender_init(&push->sender, &push->options, &push->tally, &push->give_up, error);
-    if (!status && (status = start_threads(push)))
-        error_system(error, status, "start pushing");
+    int status = start_sending(push, error);
     if (status) {
         release(push);
         return status;

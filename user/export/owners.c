@@ -10,6 +10,7 @@
 #define LABELS_OF_STORE 6
 /* Alloy's own six, and a few from its configuration. */
 #define LABELS_OF_SCRAPER 10
+#define OWN_PREFIX "label_"
 
 /* An owner that is being made. */
 struct draft {
@@ -28,13 +29,28 @@ static void draft_deinit(struct draft *draft)
     buffer_deinit(&draft->text);
 }
 
+/* Whether the URL or the resource has a label of this key, which is then not among the owner's. */
+static bool is_given_apart(const struct draft *draft, const char *key)
+{
+    const struct owners *owners = draft->owners;
+    bool is_pushed = draft->owner.service;
+    if (owners->host && owners->keys == OWNER_KEYS_OTLP && export_is_same_key(key, "host.name"))
+        return true;
+    if (owners->host && owners->keys == OWNER_KEYS_PPROF && is_pushed && strcmp(key, "host") == 0)
+        return true;
+    return is_pushed && export_is_same_key(key, "service_name");
+}
+
 static bool is_taken(const struct draft *draft, const char *key)
 {
     const struct owners *owners = draft->owners;
-    for (size_t i = draft->owner.first; i < owners->labels.count; i++)
-        if (export_is_same_key(places_text(draft->places, owners->labels.items[i].key), key))
+    for (size_t i = draft->owner.first; i < owners->labels.count; i++) {
+        const char *other = places_text(draft->places, owners->labels.items[i].key);
+        if (export_is_for_series(owners->job) ? export_is_same_key(other, key)
+                                              : !strcmp(other, key))
             return true;
-    return export_label_value(owners->job, key);
+    }
+    return export_label_value(owners->job, key) || is_given_apart(draft, key);
 }
 
 /* Where there is no text and no number, there is no label. */
@@ -92,16 +108,21 @@ static const char *without_numbers(struct draft *draft, const char *name, const 
     return buffer_text(&draft->text);
 }
 
-/* A store refuses a whole profile for one key of other characters, and keeps `__` for itself. */
-static const char *plain_key(struct draft *draft, const char *key)
+/*
+ * The key for a program's own label. A store refuses a whole profile for one key of other
+ * characters, and keeps those that start with `__` for itself.
+ */
+static const char *own_key(struct draft *draft, const char *key)
 {
-    if (!export_is_for_series(draft->owners->job))
-        return key;
+    bool must_be_plain = export_is_for_series(draft->owners->job);
     draft->key.size = 0;
-    buffer_put_text(&draft->key, isalpha((unsigned char)*key) ? "" : "label_");
+    buffer_put_text(&draft->key, OWN_PREFIX);
     for (; *key && draft->key.size < STORE_MAX_LABEL_KEY; key++)
-        buffer_put(&draft->key, isalnum((unsigned char)*key) ? key : "_", 1);
-    return buffer_text(&draft->key);
+        buffer_put(&draft->key, !must_be_plain || isalnum((unsigned char)*key) ? key : "_", 1);
+    const char *prefixed = buffer_text(&draft->key);
+    const char *bare = prefixed + strnlen(prefixed, strlen(OWN_PREFIX));
+    return (must_be_plain && !isalpha((unsigned char)*bare)) || is_taken(draft, bare) ? prefixed
+                                                                                      : bare;
 }
 
 /* What is known of a thread. The texts are the profile's, and "" if unknown. */
@@ -200,15 +221,6 @@ static void add_process_labels(struct draft *draft, struct subject *subject)
     add_label(draft, "process.linux.cgroup", buffer_text(&draft->text), 0);
 }
 
-/* Whether the URL or the resource has a label of this key, which is then not among the owner's. */
-static bool is_given_apart(const struct draft *draft, const char *key)
-{
-    const struct owners *owners = draft->owners;
-    return (draft->owner.service && export_is_same_key(key, "service_name")) ||
-           (owners->keys == OWNER_KEYS_OTLP && owners->host &&
-            export_is_same_key(key, "host.name"));
-}
-
 static void add_thread_labels(struct draft *draft, struct subject *subject)
 {
     const struct export_job *job = draft->owners->job;
@@ -223,9 +235,8 @@ static void add_thread_labels(struct draft *draft, struct subject *subject)
     }
     for (uint32_t i = 0; i < thread->labels.count; i++) {
         const struct stream_label *label = &profile->labels.items[thread->labels.first + i];
-        const char *key = plain_key(draft, profile_text(profile, label->key));
-        if (!is_given_apart(draft, key))
-            add_label(draft, key, profile_text(profile, label->value), 0);
+        add_label(draft, own_key(draft, profile_text(profile, label->key)),
+                  profile_text(profile, label->value), 0);
     }
 }
 
