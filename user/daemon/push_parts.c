@@ -127,8 +127,9 @@ static size_t count_to_try(const struct samples *samples, struct samples_range r
         if (!samples_is_written(samples, &range.items[i]))
             continue;
         size += push_sample_size(samples, &range.items[i]);
-        if (written++ && (size > max_size || written > STORE_MAX_SAMPLES))
+        if (written && (size > max_size || written == STORE_MAX_SAMPLES))
             return i;
+        written++;
     }
     return range.count;
 }

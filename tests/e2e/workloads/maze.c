@@ -1,4 +1,4 @@
-/* work(COUNT) sleeps in that many stacks, each deep and unlike the others, in a pool of threads. */
+/* For each millisecond that is asked for, a thread of a pool sleeps in a new, deep stack. */
 #include <pthread.h>
 
 #include "workload.h"
@@ -47,10 +47,10 @@ static FRAME void *wander(void *unused)
     return unused;
 }
 
-FRAME void work(int count)
+FRAME void work(int ms)
 {
     pthread_t threads[THREADS];
-    ways_left = count;
+    ways_left = ms;
     for (int i = 0; i < THREADS; i++)
         CHECK(pthread_create(&threads[i], NULL, wander, NULL) == 0);
     for (int i = 0; i < THREADS; i++)
