@@ -237,3 +237,37 @@ def test_names_that_the_format_cannot_hold():
     record(build("-g", source="odd.c"), 10)
     export()
     assert functions() == {"main", "work"}
+
+
+def test_entries_of_a_stripped_program_without_unwind_tables():
+    os.mkdir("kept")
+    shutil.copy(build(*FOR_PROFILING, "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"),
+                "kept")
+    run("strip", "app")
+    record("./app", MILLIONS)
+    export("--debug-dir=kept")
+    total, entries = read()["work",]
+    assert entries < total / 10
+
+
+def test_split_debug_info_that_is_gone():
+    build("-g", "-gsplit-dwarf", "-c", output="calls.o")
+    record(build(source="calls.o"), MILLIONS)
+    export()
+    os.unlink("calls.dwo")
+    assert re.search(r"/app lacks its \.dwo files", export(status=1))
+
+
+def test_samples_that_say_little_or_nothing_of_what_runs():
+    written({"main": 100}, event="page-faults")
+    assert "page-faults do not tell the compiler" in export(status=1)
+    written({"libc.so:start;libc.so:read": 3})
+    assert "none of the 3 samples; record for longer" in export(status=1)
+    record("-F", 49, build("-g"), MILLIONS)
+    assert "warning: so few samples" in export()
+
+
+def test_copies_of_one_build_are_one_program():
+    shutil.copy(build("-g"), "copy")
+    record("sh", "-c", f"./app {MILLIONS}; ./copy {MILLIONS}")
+    assert "warning" not in export()

@@ -62,7 +62,8 @@ static const char *refuse(const struct place_frame *frame)
 static const struct training_compiler compiler = {
     .needs_lines =
         "is not from a known version of Go; for C, C++ and Rust, use --format llvm-sample",
-    .needs_build_id = "has no build id; record a build that is linked without -buildid=",
+    .needs_build_id =
+        "has no build id in the trace; record it again, and if its link has -buildid=, remove that",
     .refuse = refuse};
 
 static bool is_shown(const struct places *places, const struct place_location *location)

@@ -52,10 +52,11 @@ struct node {
     uint32_t child_count;
 };
 
-/* Where a location's samples go. Both are 0 if LLVM cannot use it. */
+/* Where a location's samples go. It is zeroed if LLVM cannot use it. */
 struct spot {
     uint32_t function; /* at the top */
     uint32_t line;     /* or the innermost function, for code that has no line */
+    bool is_entry;     /* it is among the function's first instructions */
 };
 
 struct tree {
@@ -86,6 +87,9 @@ static const char *refuse(const struct place_frame *frame)
         return "is Go; use --format go-pgo";
     if (frame->origin == SOURCE_OTHER_DWARF)
         return "was not built by LLVM; " HOW_TO_BUILD;
+    if (frame->origin == SOURCE_SPLIT_DWARF)
+        return "lacks its .dwo files; put them where the build left them, or record a build "
+               "without -gsplit-dwarf";
     if (frame->origin == SOURCE_NONE)
         return "has no debug info; " HOW_TO_BUILD;
     if (!frame->start_line)
@@ -172,7 +176,8 @@ static struct spot add_address(struct tree *tree, struct lines_query query, bool
     if (!name)
         return (struct spot){0};
     struct node_key key = {.name = name, .kind = NODE_FUNCTION, .line = frames->start_line};
-    struct spot spot = {.function = node_of(tree, key, is_unseen)};
+    struct spot spot = {.function = node_of(tree, key, is_unseen),
+                        .is_entry = query.address - frames->entry < ENTRY_BYTES};
     spot.line = spot.function;
     for (int i = 0; i < count && !tree->nodes.items[spot.line].is_unseen; i++) {
         bool is_last = i + 1 == count;
@@ -247,10 +252,9 @@ static int add_paths(struct tree *tree, const struct training *training,
         struct spot spot = tree->spots.items[path.location];
         if (!spot.function)
             continue;
-        const struct place_location *location = &places->locations.items[path.location];
         tree->nodes.items[spot.line].count += own;
         tree->nodes.items[spot.function].seen += whole;
-        if (location->address - location->function < ENTRY_BYTES)
+        if (spot.is_entry)
             tree->nodes.items[spot.function].entries += own;
         add_call(tree, tree->spots.items[places->paths.items[path.parent].location], spot, whole);
     }

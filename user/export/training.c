@@ -6,6 +6,7 @@
 #include "base/text.h"
 
 #define MAX_NAMED 3
+#define FEW_SAMPLES 50
 
 /* The samples that end in one file, and are all used or all left out for one reason. */
 struct part {
@@ -129,9 +130,13 @@ static void tell_of_coverage(const struct coverage *coverage, uint64_t samples)
     CLEANUP(buffer_deinit) struct buffer names = {0};
     size_t files = 0;
     size_t programs = 0;
+    CLEANUP(map_deinit) struct map builds = {0};
     array_for_each(part, &coverage->parts) {
-        if (part->refusal || !part->samples)
+        const struct place_module *module = &coverage->places->modules.items[part->module];
+        size_t build = module->build_id ?: module->go_build_id;
+        if (part->refusal || !part->samples || map_get(&builds, build))
             continue;
+        (void)map_put(&builds, build, true);
         programs += part->is_program;
         if (files++ < MAX_NAMED)
             buffer_printf(&names, "%s%.80s", names.size ? ", " : "",
@@ -142,8 +147,11 @@ static void tell_of_coverage(const struct coverage *coverage, uint64_t samples)
     log_notice("the profile is of %s, where %s of the %s samples are", buffer_text(&names),
                text_count(coverage->used).text, text_count(samples).text);
     if (programs > 1)
-        log_warning("the compiler will weigh these programs against each other; choose one with "
-                    "--pid or --container");
+        log_warning(
+            "the compiler will weigh these programs or builds against each other; choose one with "
+            "--pid, --container or --from");
+    if (coverage->used < FEW_SAMPLES)
+        log_warning("so few samples tell the compiler little; record for longer");
 }
 
 static int check_coverage(const struct training *training, struct export_job *job,
@@ -168,6 +176,10 @@ static int check_coverage(const struct training *training, struct export_job *jo
     }
     job->read_failed = true;
     const struct part *omission = main_omission(&coverage);
+    if (omission && !omission->is_program && job->profile.samples < FEW_SAMPLES)
+        return error_set(job->error, -ENODATA,
+                         "the compiler could use none of the %s samples; record for longer",
+                         text_count(job->profile.samples).text);
     if (omission)
         return error_set(job->error, -ENODATA, "the compiler could use no sample, since %.200s %s",
                          path_of(&coverage, omission), omission->refusal);
@@ -182,6 +194,15 @@ static int follow_paths(struct training *training, const struct places *places)
         if (array_push(&training->by_path, (struct training_amount){0}))
             return -ENOMEM;
     return places->failed ? -ENOMEM : 0;
+}
+
+static bool tells_what_runs(const struct summary *summary)
+{
+    static const char *const events[] = {"cycles", "instructions", "branches"};
+    for (size_t i = 0; summary->event && i < COUNT_OF(events); i++)
+        if (strstr(summary->event, events[i]))
+            return true;
+    return export_is_timed(summary);
 }
 
 int training_collect(struct training *training, struct export_job *job,
@@ -201,5 +222,12 @@ int training_collect(struct training *training, struct export_job *job,
     }
     if (status)
         return status;
+    if (!tells_what_runs(&job->profile.summary)) {
+        job->read_failed = true;
+        return error_set(
+            job->error, -ENODATA,
+            "samples of %.64s do not tell the compiler what runs most; record without -e",
+            job->profile.summary.event);
+    }
     return follow_paths(training, places) ? -ENOMEM : check_coverage(training, job, compiler);
 }

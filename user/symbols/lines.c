@@ -240,8 +240,11 @@ static void spell_scopes(struct lines *lines, struct debug_module *module,
 }
 
 /* Other compilers that write DWARF for Linux are front ends of LLVM, under many names. */
-static enum source_origin origin_of(const char *producer)
+static enum source_origin origin_of(const struct dwarf_scopes *scopes)
 {
+    const char *producer = scopes->producer;
+    if (scopes->lacks_split_part)
+        return SOURCE_SPLIT_DWARF;
     if (!producer)
         return SOURCE_NONE;
     bool is_other = strncmp(producer, "GNU ", 4) == 0 || strncmp(producer, "Go ", 3) == 0;
@@ -261,7 +264,8 @@ static int find_in_dwarf(struct lines *lines, struct debug_module *module,
                                      .line = scope->line,
                                      .start_line = scope->start_line,
                                      .discriminator = scope->discriminator,
-                                     .origin = origin_of(lines->scopes.producer)};
+                                     .entry = lines->scopes.entry,
+                                     .origin = origin_of(&lines->scopes)};
         frame.file = cursor_string(&text);
         if (lines->text.failed || array_push(&lines->frames, frame))
             return -ENOMEM;

@@ -31,6 +31,7 @@ enum source_origin {
     SOURCE_GO_TABLE,
     SOURCE_LLVM_DWARF,
     SOURCE_OTHER_DWARF,
+    SOURCE_SPLIT_DWARF, /* without its .dwo file, so it has only lines */
 };
 
 /* Why a module has no lines. */
@@ -50,6 +51,7 @@ struct source_frame {
     uint32_t line;
     uint32_t start_line;    /* where the function's definition begins; 0 if unknown */
     uint32_t discriminator; /* DWARF's, which tells the parts of one line apart */
+    uint64_t entry;         /* by DWARF, the address at which the real function starts */
     enum source_origin origin;
     bool is_wrapper; /* one that Go leaves out of its own stacks */
 };

@@ -80,6 +80,11 @@ int dwarf_file_open(struct dwarf_file *file, int fd)
 
 void dwarf_file_close(struct dwarf_file *file)
 {
+    map_for_each(entry, &file->calls) {
+        array_free(&((struct dwarf_ranges *)entry->pointer)->sorted);
+        free(entry->pointer);
+    }
+    map_deinit(&file->calls);
     array_for_each(unit, &file->units)
         array_free(&unit->functions.sorted);
     array_free(&file->units);
@@ -151,12 +156,14 @@ static int add_functions(struct dwarf_ranges *functions, Dwarf_Die *parent, unsi
 static int index_functions(struct dwarf_unit *unit, int fd)
 {
     unit->indexed = true;
-    uint8_t type;
+    uint8_t type = 0;
     Dwarf_Die split;
     if (dwarf_cu_info(unit->die.cu, NULL, &type, NULL, NULL, NULL, NULL, NULL) == 0 &&
         type == DW_UT_skeleton && lines_split_is_safe(fd, &unit->die) &&
         dwarf_cu_info(unit->die.cu, NULL, NULL, NULL, &split, NULL, NULL, NULL) == 0 && split.cu)
         unit->contents = split;
+    else
+        unit->lacks_split_part = type == DW_UT_skeleton;
     int status = add_functions(&unit->functions, &unit->contents, 0);
     array_sort(&unit->functions.sorted, compare_ranges);
     return status;
@@ -191,23 +198,37 @@ static struct dwarf_scope scope_of(Dwarf_Die *function, const char *folder)
                                 .start_line = number_of(function, DW_AT_decl_line)};
 }
 
-/* Finds the inlined call, directly in `parent` or in its blocks, that covers the address. */
-static bool find_call(Dwarf_Die *parent, uint64_t address, unsigned nesting, Dwarf_Die *call)
+static int add_calls(struct dwarf_ranges *calls, Dwarf_Die *parent, unsigned nesting)
 {
+    int status = 0;
     Dwarf_Die die;
-    for (int end = nesting < MAX_NESTING ? dwarf_child(parent, &die) : 1; !end;
+    for (int end = nesting < MAX_NESTING ? dwarf_child(parent, &die) : 1; !end && !status;
          end = dwarf_siblingof(&die, &die)) {
         int tag = dwarf_tag(&die);
-        if (tag == DW_TAG_inlined_subroutine && dwarf_haspc(&die, address) > 0) {
-            *call = die;
-            return true;
-        }
+        if (tag == DW_TAG_inlined_subroutine)
+            status = add_ranges(calls, &die, 0);
         /* A block's own ranges may be missing, or leave out some of what it holds. */
-        if ((tag == DW_TAG_lexical_block || tag == DW_TAG_try_block || tag == DW_TAG_catch_block) &&
-            find_call(&die, address, nesting + 1, call))
-            return true;
+        else if (tag == DW_TAG_lexical_block || tag == DW_TAG_try_block ||
+                 tag == DW_TAG_catch_block)
+            status = add_calls(calls, &die, nesting + 1);
     }
-    return false;
+    return status;
+}
+
+/* The calls that were inlined directly into `parent` or its blocks. NULL without memory. */
+static const struct dwarf_ranges *calls_in(struct dwarf_file *file, Dwarf_Die *parent)
+{
+    struct dwarf_ranges *calls = map_get_pointer(&file->calls, (uintptr_t)parent->addr);
+    if (calls)
+        return calls;
+    calls = calloc(1, sizeof(*calls));
+    if (!calls || map_put_pointer(&file->calls, (uintptr_t)parent->addr, calls)) {
+        free(calls);
+        return NULL;
+    }
+    int status = add_calls(calls, parent, 0);
+    array_sort(&calls->sorted, compare_ranges);
+    return status ? NULL : calls;
 }
 
 static void place_at_call(struct dwarf_scope *caller, struct dwarf_unit *unit, Dwarf_Die *call)
@@ -222,7 +243,8 @@ static void place_at_call(struct dwarf_scope *caller, struct dwarf_unit *unit, D
     caller->discriminator = number_of(call, AT_GNU_DISCRIMINATOR);
 }
 
-static int find_in_unit(struct dwarf_unit *unit, uint64_t address, struct dwarf_scopes *scopes)
+static int find_in_unit(struct dwarf_file *file, struct dwarf_unit *unit, uint64_t address,
+                        struct dwarf_scopes *scopes)
 {
     struct dwarf_scope scope = {.folder = text_of(&unit->die, DW_AT_comp_dir)};
     struct dwarf_range *function = find_range(&unit->functions, address);
@@ -230,13 +252,21 @@ static int find_in_unit(struct dwarf_unit *unit, uint64_t address, struct dwarf_
     if (function)
         scope = scope_of(&die, scope.folder);
     scopes->producer = text_of(&unit->contents, DW_AT_producer);
-    for (Dwarf_Die call; function && scopes->outermost_first.count < MAX_NESTING &&
-                         find_call(&die, address, 0, &call);
-         die = call) {
-        place_at_call(&scope, unit, &call);
+    scopes->lacks_split_part = unit->lacks_split_part;
+    if (function && dwarf_entrypc(&die, &scopes->entry))
+        scopes->entry = function->start;
+    while (function && scopes->outermost_first.count < MAX_NESTING) {
+        const struct dwarf_ranges *calls = calls_in(file, &die);
+        if (!calls)
+            return -ENOMEM;
+        const struct dwarf_range *call = find_range(calls, address);
+        if (!call)
+            break;
+        die = call->die;
+        place_at_call(&scope, unit, &die);
         if (array_push(&scopes->outermost_first, scope))
             return -ENOMEM;
-        scope = scope_of(&call, scope.folder);
+        scope = scope_of(&die, scope.folder);
     }
     Dwarf_Line *row = dwarf_getsrc_die(&unit->die, address);
     int line;
@@ -262,12 +292,14 @@ int dwarf_file_find(struct dwarf_file *file, uint64_t address, struct dwarf_scop
 {
     scopes->outermost_first.count = 0;
     scopes->producer = NULL;
+    scopes->entry = 0;
+    scopes->lacks_split_part = false;
     struct dwarf_unit *unit;
     if (find_unit(file, address, &unit))
         return -ENOMEM;
     if (!unit)
         return array_push(&scopes->outermost_first, (struct dwarf_scope){0});
-    return find_in_unit(unit, address, scopes);
+    return find_in_unit(file, unit, address, scopes);
 }
 
 static uint64_t address_of_row(Dwarf_Lines *rows, size_t index)

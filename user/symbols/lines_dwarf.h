@@ -7,6 +7,7 @@
 #include <elfutils/libdw.h>
 
 #include "base/buffer.h"
+#include "base/map.h"
 #include "elf/elf_file.h"
 #include "symbols/lines.h"
 
@@ -26,6 +27,7 @@ struct dwarf_unit {
     Dwarf_Die die;      /* has the lines */
     Dwarf_Die contents; /* has the functions: the same, unless they were split off */
     bool indexed;
+    bool lacks_split_part;
     struct dwarf_ranges functions;
 };
 
@@ -37,6 +39,8 @@ struct dwarf_file {
     bool indexed;
     ARRAY(struct dwarf_unit) units;
     struct dwarf_ranges ranges;
+    struct map
+        calls; /* by the address of a function's or a call's entry: the calls inlined in it */
 };
 
 /* The texts belong to the file, and may be NULL. */
@@ -51,7 +55,9 @@ struct dwarf_scope {
 
 struct dwarf_scopes {
     ARRAY(struct dwarf_scope) outermost_first;
-    const char *producer; /* the compiler's name; may be NULL */
+    const char *producer;  /* the compiler's name; may be NULL */
+    uint64_t entry;        /* where the real function starts; 0 if unknown */
+    bool lacks_split_part; /* the unit's functions are in a .dwo file that was not found */
 };
 
 /* `fd` is borrowed. Closing is safe after a failure, and on a zeroed struct. */
