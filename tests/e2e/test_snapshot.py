@@ -18,8 +18,14 @@ def path_of(thread):
 
 
 def test_sleepers_are_read_in_place():
+    def outside_system_calls():
+        """A thread that has lost its CPU inside one is read in place, as a sleeper is."""
+        taken = snapshot(crowd.pid)
+        return None if "getrusage" in path_of(named(taken, "busy")[0]) else taken
+
     crowd = Crowd("epoll", 200, asleep=201)
-    taken = snapshot(crowd.pid)
+    crowd.expect_running()
+    taken = wait_until(outside_system_calls, "the busy thread's own code")
     assert taken["pid"] == crowd.pid and taken["exact"] and taken["paused_ns"] > 0
     assert len(named(taken, "idle")) == 200
     for thread in named(taken, "idle"):
