@@ -50,12 +50,13 @@ def test_a_node_with_16000_deep_stacks_delivers_every_sample(cgroups, protocol):
             for worker in others:
                 worker.burn(300)
             deep.wait()
+            node.start_pod("last", "last-0", "api", app).burn(100)
             server.ctl("stop", "main")
-            taken = Trace("main.trace").info["taken"]
-            server.wait_for_metric("ringside_push_sent_samples_total", taken)
+            wait_until(lambda: "last/api" in store.values("service_name"), "the last interval")
             wait_until(lambda: not server.metrics()["ringside_push_queued_profiles"], "the queue")
     assert final_counts(server) == (len(store.pushes), 0, 0) and "warning: push" not in (
         server.log.read_text())
+    assert Trace("main.trace").info["lost"] == 0
     pod = "pod" if protocol == "pyroscope" else "k8s.pod.name"
     for name, service in ("web-2", "shop/api"), ("db-0", "bank/api"), ("web-1", "shop/api"):
         assert store.values("service_name", **{pod: name}) == {service}

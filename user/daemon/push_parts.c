@@ -58,8 +58,7 @@ static int read_slice(struct push_parts *parts, const struct push_item *item,
     return status;
 }
 
-/* Leaves out the samples at its start that have none of its measure. Returns whether any is left.
- */
+/* Skips the first samples while they have none of its measure. Returns whether any is left. */
 static bool trim(const struct samples *samples, struct push_part *part)
 {
     while (part->count && !samples->all.items[part->first].value[part->measure])

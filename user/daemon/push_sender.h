@@ -17,8 +17,8 @@ struct push_sender {
     uint64_t retry_at;  /* what has failed is to wait until this */
     unsigned failures;  /* rounds in a row which suggest that the store is down */
     struct push_parts parts;
-    atomic_bool
-        has_news; /* any thread sets it when a trace comes; clear it before taking an item */
+    /* Any thread sets it when a trace comes. It is to be cleared whenever an item is taken. */
+    atomic_bool has_news;
 
     /* The rest is private. */
     const struct push_options *options;

@@ -38,8 +38,7 @@ struct event {
     enum state state;
 };
 
-/* The time for which a thread ran, by the profile. Each member is in nanoseconds but the weights.
- */
+/* The time for which a thread ran, by the profile. All but the weight are nanoseconds. */
 struct running {
     uint64_t since;
     uint64_t never_sampled;

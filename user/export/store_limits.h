@@ -3,8 +3,7 @@
 
 #include "base/text.h"
 
-/* Of a profile. The size is uncompressed, with its labels: its rate limit lets no more in at once.
- */
+/* Of a profile. The size, uncompressed and with labels, is the burst of its rate limit. */
 #define STORE_MAX_SIZE (2 * MIB)
 #define STORE_MAX_SAMPLES 16000
 #define STORE_MAX_DEPTH 1000

@@ -13,8 +13,8 @@
 struct lines_options {
     const char *const *folders; /* where else to look; borrowed */
     size_t folder_count;
-    bool for_compiler; /* inlined functions need no names to show, and the caller explains what has
-                          no lines */
+    /* Inlined functions need no names to show, and the caller explains what has no lines. */
+    bool for_compiler;
 };
 
 struct lines_query {
