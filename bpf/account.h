@@ -14,6 +14,7 @@ struct sent_stack {
 
 struct account {
     __u64 life;
+    __u64 task;    /* its address as a number, which a global function can take */
     __u64 since;   /* the last switch */
     __u64 left_at; /* when it left the cgroup, or 0 */
     __u64 woken_at;
@@ -127,12 +128,11 @@ static __always_inline struct account *account_of(struct task_struct *task, __u6
     account->waiting = first == FIRST_BLOCKED || first == FIRST_RUNNABLE;
     account->preempted = first == FIRST_RUNNABLE;
     account->stop = since == task->start_time ? RS_STOP_NO_STACK : RS_STOP_SENT_EARLIER;
-    /* The verifier lets only a number be multiplied, which reading it back makes it. */
-    __u64 address;
-    bpf_probe_read_kernel(&address, sizeof(address), &key.task);
+    /* The verifier takes a pointer for a number once it has been read back. */
+    bpf_probe_read_kernel(&account->task, sizeof(account->task), &key.task);
     arch_keep_order();
     /* Mixed, so that the record shows no kernel address. */
-    *(volatile __u64 *)&account->life = (address * 0x9e3779b97f4a7c15ull >> 8) + since;
+    *(volatile __u64 *)&account->life = (account->task * 0x9e3779b97f4a7c15ull >> 8) + since;
     return account;
 }
 

@@ -48,6 +48,7 @@ struct walk_world {
     struct task_facts task;
     struct pt_regs raw_registers;
     struct rs_registers registers;
+    struct rs_wait wait; /* from when a switch has chosen it until its record is built */
     __u64 frames_hash;
     __u64 window_start;
     __u32 window_size;

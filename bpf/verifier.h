@@ -33,8 +33,9 @@
 
 /*
  * Defines name(context), which calls step(turn, context) until that returns true, at most `limit`
- * times. The basic tier has no bpf_loop, so the verifier goes through every turn: a long loop's
- * step must do little but call a global function. The opaque counter keeps it from being unrolled.
+ * times. The basic tier has no bpf_loop, so the verifier goes through every turn, and some
+ * verifiers go through a callback many times as well: a step must have few paths, and leave the
+ * rest to a global function. The opaque counter keeps the plain loop from being unrolled.
  */
 #ifdef RS_BASIC
 #define DEFINE_LOOP(name, limit, step, context_type)       \

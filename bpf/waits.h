@@ -178,11 +178,22 @@ static __always_inline void send_wait(__u64 slot, void *record, __u64 size)
         atomic_add(&shared.wait_windows[slot].dropped, 1);
 }
 
+enum direction {
+    SWITCH_IN,
+    SWITCH_IN_SEEN_LATE,
+    SWITCH_OUT_TO_BLOCK,
+    SWITCH_OUT_READY,
+};
+
+static __always_inline bool is_inward(enum direction direction)
+{
+    return direction == SWITCH_IN || direction == SWITCH_IN_SEEN_LATE;
+}
+
 /* What a tracepoint says, for each slot in turn. */
 struct event {
     struct task_struct *task;
-    struct task_struct *next;
-    bool ready;
+    enum direction direction; /* of a switch */
 };
 
 /*
@@ -216,26 +227,23 @@ static __always_inline void account_next_version(struct account *account)
     atomic_add_fenced(&account->version, 1);
 }
 
-enum direction {
-    SWITCH_IN,
-    SWITCH_IN_SEEN_LATE,
-    SWITCH_OUT_TO_BLOCK,
-    SWITCH_OUT_READY,
+enum settled {
+    SETTLED_GOES_ON = 1, /* a new stretch begins */
+    SETTLED_TO_SEND = 2, /* the world has the wait */
 };
 
-static __always_inline bool is_inward(enum direction direction)
-{
-    return direction == SWITCH_IN || direction == SWITCH_IN_SEEN_LATE;
-}
-
 /*
- * Ends the account's present stretch, and sends it if it is chosen. Returns whether a new one
- * begins. Not inline, so that its stack is free again for the walk: all calls share 512 bytes.
+ * Ends the present stretch of a task's account in this slot, and returns flags of enum settled.
+ * `index` is that of a world, or 0 for none. Global, since it has too many paths for a loop's step.
  */
-static __noinline bool settle(struct walk_world *world, struct rs_cpu *cpu,
-                              struct task_struct *task, struct account *account,
-                              enum direction direction)
+GLOBAL int settle(__u32 index, __u64 task, __u64 slot, enum direction direction)
 {
+    struct rs_account_key key = {task, slot};
+    struct account *account = bpf_map_lookup_elem(&accounts, &key);
+    struct walk_world *world = index ? world_of(index) : NULL;
+    struct rs_cpu *cpu = this_cpu();
+    if (!account || !cpu)
+        return 0;
     __u64 now = bpf_ktime_get_ns();
     bool frozen = account_end(account);
     struct rs_wait wait;
@@ -244,11 +252,13 @@ static __noinline bool settle(struct walk_world *world, struct rs_cpu *cpu,
     pace_follow_time(&cpu->pace, now);
     bool chosen = frozen ? world && close_account(account, now, &wait)
                          : end_stretch(cpu, account, now, &wait);
-    if (chosen && world) {
-        wait.under_tracer = direction == SWITCH_IN_SEEN_LATE;
-        send_wait(slot_of(account), &world->sample, wait_record(world, task, account, &wait, now));
-    }
-    return !frozen;
+    int settled = frozen ? 0 : SETTLED_GOES_ON;
+    if (!chosen || !world)
+        return settled;
+    wait.under_tracer = direction == SWITCH_IN_SEEN_LATE;
+    world->wait = wait;
+    world->sample.time = now;
+    return settled | SETTLED_TO_SEND;
 }
 
 static __always_inline void begin_stretch(struct walk_world *world, struct task_struct *task,
@@ -271,9 +281,10 @@ static __always_inline void begin_stretch(struct walk_world *world, struct task_
 }
 
 /* Preemption is off, so only a sample can nest here; and that has another world. */
-static __always_inline void note_switch(struct task_struct *task, __u64 slot,
-                                        enum direction direction)
+static __always_inline void switched(const struct event *event, __u64 slot)
 {
+    struct task_struct *task = event->task;
+    enum direction direction = event->direction;
     struct account *account =
         task->pid ? account_of(task, slot, is_inward(direction) ? FIRST_RUNNABLE : FIRST_RUNNING)
                   : NULL;
@@ -288,7 +299,11 @@ static __always_inline void note_switch(struct task_struct *task, __u64 slot,
     writer_enter(cpu);
     if (gate_is_open(slot)) {
         account_next_version(account);
-        if (settle(world, cpu, task, account, direction))
+        int settled = settle(world ? world->index : 0, account->task, slot, direction);
+        if (world && settled & SETTLED_TO_SEND)
+            send_wait(slot, &world->sample,
+                      wait_record(world, task, account, &world->wait, world->sample.time));
+        if (settled & SETTLED_GOES_ON)
             begin_stretch(world, task, account, direction);
         account_next_version(account);
     }
@@ -299,12 +314,6 @@ static __always_inline void note_switch(struct task_struct *task, __u64 slot,
         struct rs_account_key key = {(__u64)task, slot};
         bpf_map_delete_elem(&accounts, &key);
     }
-}
-
-static __always_inline void switched(const struct event *event, __u64 slot)
-{
-    note_switch(event->task, slot, event->ready ? SWITCH_OUT_READY : SWITCH_OUT_TO_BLOCK);
-    note_switch(event->next, slot, SWITCH_IN);
 }
 FOR_OPEN_WINDOWS(switched)
 
@@ -325,15 +334,10 @@ int on_switch(const __u64 *arguments)
      * that blocks is off its CPU, a wake-up takes it no further than TASK_WAKING.
      */
     bool ready = (__u8)arguments[0] || task_state(task) == TASK_RUNNING;
-    switched_for_all(&(struct event){task, (void *)arguments[2], ready});
+    switched_for_all(&(struct event){task, ready ? SWITCH_OUT_READY : SWITCH_OUT_TO_BLOCK});
+    switched_for_all(&(struct event){(void *)arguments[2], SWITCH_IN});
     return 0;
 }
-
-static __always_inline void resumed(const struct event *event, __u64 slot)
-{
-    note_switch(event->task, slot, SWITCH_IN_SEEN_LATE);
-}
-FOR_OPEN_WINDOWS(resumed)
 
 /*
  * sched_switch fires in the thread that leaves, and some kernels run no BPF program in certain
@@ -350,7 +354,7 @@ int on_resume(const __u64 *arguments)
     const struct rs_cpu *cpu = shared.wait_slots && has_switched ? this_cpu() : NULL;
     if (!cpu || cpu->switched_to == bpf_get_current_task())
         return 0;
-    resumed_for_all(&(struct event){.task = bpf_get_current_task_btf()});
+    switched_for_all(&(struct event){bpf_get_current_task_btf(), SWITCH_IN_SEEN_LATE});
     return 0;
 }
 
