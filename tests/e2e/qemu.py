@@ -17,8 +17,11 @@ from traces import TRACE, Trace
 
 BOOT_LIMIT = 600
 # The releases of Debian that have each kernel.
-RELEASES = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie",
+RELEASES = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie", "6.19": "trixie-backports",
             "newest": "stable-backports unstable"}
+# The last build of a kernel that its release has since moved on from. Of Debian's verifiers, that
+# of 6.19 takes most steps over a bpf_loop.
+SUPERSEDED = {"6.19": "6.19.14+deb13"}
 SERIES = os.environ.get("RINGSIDE_KERNELS", " ".join(RELEASES)).split()
 # In the order of loading. A kernel may have them built in.
 MODULES = ["overlay", "virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev",
@@ -50,8 +53,9 @@ def fetch_kernel(series, flavour="cloud-amd64", architecture="amd64"):
         if not unpacked.exists():
             if "Label: Debian\n" not in run("apt-get", "indextargets").stdout:
                 pytest.skip("apt knows no mirror of Debian")
+            package = "-".join(filter(None, ["linux-image", SUPERSEDED.get(series), flavour]))
             finish(spawn(BUILD.parent / "scripts/make-sysroot", "--kernel-of", RELEASES[series],
-                         architecture, unpacked, f"linux-image-{flavour}"), timeout=BOOT_LIMIT)
+                         architecture, unpacked, package), timeout=BOOT_LIMIT)
     return unpacked
 
 

@@ -20,6 +20,8 @@ TIERS = {"ringside.bpf.o": "", "ringside-basic.bpf.o": "loop"}
 KERNEL_NAME_LENGTH = 15
 # Enough for a snapshot to watch the scheduler.
 WAKERS = 70
+# A fifth of the kernel's limit. One verifier can need several times as many steps as another.
+MOST_VERIFIED = 200_000
 
 
 def case(compiler, series=None):
@@ -45,6 +47,21 @@ def test_doctor_loads_every_program(monkeypatch, compiler, tier):
     wanted = programs_in(built.parent / "bpf" / tier) + programs_in(built.parent / "bpf/jvm.bpf.o")
     loaded = re.findall(r'BPF_PROG_LOAD.* prog_name="(\w+)"', Path("calls").read_text())
     assert "on_sample" in wanted and not wanted - Counter(loaded)
+
+
+def expect_room_in_the_verifier(fdinfo):
+    """`fdinfo` is that of a recorder's descriptors. Linux has the count since 5.16."""
+    counts = [int(count) for count in re.findall(r"^verified_insns:\s+(\d+)", fdinfo, re.M)]
+    assert counts and max(counts) <= MOST_VERIFIED, counts
+
+
+@pytest.mark.parametrize("tier", TIERS)
+@pytest.mark.parametrize("compiler", map(case, compilers.NAMES))
+def test_programs_stay_far_from_the_limit_of_the_verifier(monkeypatch, compiler, tier):
+    built = compilers.build(compiler)
+    monkeypatch.setenv("RINGSIDE_WITHOUT", TIERS[tier])
+    shown = run(built, "record", "--off-cpu", "sh", "-c", "cat /proc/$PPID/fdinfo/*; true")
+    expect_room_in_the_verifier(shown.stdout)
 
 
 def expect_everything(results, name):
@@ -79,3 +96,5 @@ def test_samples_waits_python_and_snapshot(compiler, series):
     else:
         assert expect_everything(results, "chosen") == "full"
         assert expect_everything(results, "forced") == "basic"
+        for name in "chosen", "forced":
+            expect_room_in_the_verifier((results / name / "fdinfo").read_text())

@@ -14,6 +14,7 @@ record_and_look() {
     ringside doctor >doctor.txt
     # shellcheck disable=SC2016 # the inner shell expands it
     ringside record -q -F 199 --off-cpu sh -c 'game 20 1 >/dev/null; omega 500
+        cat /proc/$PPID/fdinfo/* >fdinfo 2>/dev/null
         echo 0 >/cgroups/moved/cgroup.procs; python3 -S -c "$1"' - "$SCRIPT"
     alpha 600000 &
     busy=$!
