@@ -384,6 +384,27 @@ int on_waking(const __u64 *arguments)
     return 0;
 }
 
+/* Sends the last record of the current task, which is exiting, for its account in this slot. */
+GLOBAL int send_last_wait(__u64 slot)
+{
+    struct task_struct *task = current_task();
+    struct rs_account_key key = {(__u64)task, slot};
+    struct account *account = bpf_map_lookup_elem(&accounts, &key);
+    if (!account)
+        return 0;
+    struct {
+        struct rs_sample sample;
+        struct rs_wait wait;
+    } record;
+    /* Odd for good, so that no listing reports the thread after this. */
+    account_next_version(account);
+    wait_header(&record.sample, slot, task, bpf_ktime_get_ns());
+    account_describe_last(account, record.sample.time, &record.wait);
+    record.wait.exited = true;
+    send_wait(slot_of(account), &record, sizeof(record));
+    return 0;
+}
+
 static __always_inline void ended(const struct event *event, __u64 slot)
 {
     struct account *account = account_of(event->task, slot, FIRST_EXITING);
@@ -393,18 +414,8 @@ static __always_inline void ended(const struct event *event, __u64 slot)
     /* Newer kernels may preempt this, and a switch must not report the thread after its end. */
     account->ended = true;
     writer_enter(cpu);
-    if (gate_is_open(slot)) {
-        struct {
-            struct rs_sample sample;
-            struct rs_wait wait;
-        } record;
-        /* Odd for good, so that no listing reports the thread after this. */
-        account_next_version(account);
-        wait_header(&record.sample, slot, event->task, bpf_ktime_get_ns());
-        account_describe_last(account, record.sample.time, &record.wait);
-        record.wait.exited = true;
-        send_wait(slot, &record, sizeof(record));
-    }
+    if (gate_is_open(slot))
+        send_last_wait(slot);
     writer_leave(cpu);
     struct rs_account_key key = {(__u64)event->task, slot};
     bpf_map_delete_elem(&accounts, &key);
