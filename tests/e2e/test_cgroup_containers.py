@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from export_readers import Otlp
+from daemons import OWN_PIDS, Daemon
+from export_readers import Otlp, Pprof
 from harness import Worker, cc, program, ringside
 from services import samples_in
 from test_cgroup_changes import ONLY_V2, homes
 from test_targets import cgroup, join, own_cgroup  # noqa: F401
-from traces import Recorder, record
+from traces import Recorder, Trace, record
 
 ID, OUTER = secrets.token_hex(32), secrets.token_hex(32)
 POD = f"machine.slice/machine-libpod_pod_{OUTER}.slice"
@@ -85,3 +86,20 @@ def test_conmon_is_in_no_container(cgroup):  # noqa: F811
     assert set(containers_of(recorder.stop()).values()) == {""}
     table = ringside("report", "--by", "container").stdout
     assert all(f"/{cgroup.name}/{place}\n" in table for place in places), table
+
+
+@ONLY_V2
+def test_a_filter_keeps_the_first_samples_of_a_process_from_outside(cgroup):  # noqa: F811
+    """As after `kubectl exec`, its parent is in another PID namespace, and is never seen."""
+    app = program()
+    (cgroup / ID).mkdir()
+    enter = "sh", "-ec", f'echo 0 >{cgroup / ID}/cgroup.procs; exec "$@"', "-"
+    with Daemon("-a", "-F", 10000, "-o", "main.trace", prefix=OWN_PIDS) as daemon:
+        for _ in range(20):
+            Worker(*enter, *daemon.inside, app).burn(5)
+    assert "" not in containers_of(Trace("main.trace"))
+    ringside("export", "-o", "all.pb.gz", "main.trace")
+    ringside("export", "--container", ID, "-o", "kept.pb.gz", "main.trace")
+    kept = Pprof("kept.pb.gz").folded("cpu")
+    assert kept == Pprof("all.pb.gz").folded("cpu", container_id=ID)
+    assert any("load_elf_binary" in stack for stack in kept)

@@ -331,11 +331,22 @@ static uint64_t those_with_room(const struct tracker *tracker, uint64_t outlets)
     return outlets;
 }
 
+/* For a process whose parent was never seen. Returns whether its cgroup is now known. */
+static bool learn_cgroup(const struct tracker *tracker, struct process *process)
+{
+    struct process_facts *facts = read_facts(tracker, process);
+    bool learned = facts && process_describe(process, process->command, facts->cgroup);
+    process_facts_destroy(facts);
+    return learned;
+}
+
 static void introduce(const struct tracker *tracker, struct process *process, uint64_t outlets)
 {
     outlets = those_with_room(tracker, outlets);
     process->recorded_by |= outlets;
-    tell_process(tracker, outlets, process);
+    /* A filter by container does not go back for samples that came before the cgroup. */
+    bool is_news = outlets && !process->cgroup && learn_cgroup(tracker, process);
+    tell_process(tracker, is_news ? process->recorded_by : outlets, process);
     /* A process goes by the name of its main thread, which may sleep through the whole trace. */
     if (*process->name)
         tell_thread(tracker, outlets, process->pid, process->pid, process->name, SINK_DROPPABLE);
