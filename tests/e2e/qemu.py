@@ -20,9 +20,11 @@ BOOT_LIMIT = 600
 RELEASES = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie", "6.19": "trixie-backports",
             "newest": "stable-backports unstable"}
 # The last build of a kernel that its release has since moved on from. Of Debian's verifiers, that
-# of 6.19 takes most steps over a bpf_loop.
+# of 6.19 takes most steps over a bpf_loop. Debian keeps its image, but not its modules.
 SUPERSEDED = {"6.19": "6.19.14+deb13"}
-SERIES = os.environ.get("RINGSIDE_KERNELS", " ".join(RELEASES)).split()
+CHOSEN = os.environ.get("RINGSIDE_KERNELS", "").split()
+SERIES = CHOSEN or [series for series in RELEASES if series not in SUPERSEDED]
+VERIFIERS = CHOSEN or list(RELEASES)
 # In the order of loading. A kernel may have them built in.
 MODULES = ["overlay", "virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev",
            "virtio_pci", "fuse", "virtiofs"]

@@ -82,7 +82,7 @@ def expect_everything(results, name):
     return re.search(r"^ok +(\w+) tier", doctor, re.M)[1]
 
 
-@pytest.mark.parametrize("compiler, series", [case(compiler, series) for series in qemu.SERIES
+@pytest.mark.parametrize("compiler, series", [case(compiler, series) for series in qemu.VERIFIERS
                                               for compiler in compilers.NAMES])
 def test_samples_waits_python_and_snapshot(compiler, series):
     shutil.copy(compilers.build(compiler), "ringside")
