@@ -150,13 +150,27 @@ def test_counts_agree_with_llvm_symbolizer():
 
 
 def test_calls_count_entries_and_not_time():
-    record(build(*FOR_PROFILING), MILLIONS)
+    trace = record(build(*FOR_PROFILING), MILLIONS)
     export()
     entries = read()
     targets = {name: count for key, value in entries.items() if len(key) % 2 == 0
                for name, count in value[1].items()}
-    assert targets["usual"] == entries["usual",][1] > 10 * targets.get("rare", 100)
+    assert targets["usual"] >= entries["usual",][1] > 10 * targets.get("rare", 100)
     assert targets["usual"] > 10 * targets["work"] > 0
+    leaves = addresses_in_app(trace)
+    start = int(re.search(r"(\w+) t usual$", run("nm", "app").stdout, re.M)[1], 16)
+    assert entries["usual",][1] == 100 * sum(leaves[start + offset] for offset in range(32))
+
+
+def test_the_targets_of_a_slow_line_add_up_to_it():
+    slow = "(value" + " / (i % 2 + 1)" * 20 + " + i)"
+    Path("slow.c").write_text(C.read_text().replace("(value + i)", slow))
+    record(build(*FOR_PROFILING, source="slow.c"), MILLIONS // 4)
+    export()
+    entries = read()
+    [(count, targets)] = [value for key, value in entries.items()
+                          if len(key) == 2 and "usual" in value[1]]
+    assert sum(targets.values()) == count > 2 * entries["usual",][1]
 
 
 def test_a_program_and_its_libraries_and_no_more():

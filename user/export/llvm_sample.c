@@ -315,9 +315,24 @@ static int sort_nodes(struct tree *tree)
     return 0;
 }
 
-static const struct node *child_of(const struct tree *tree, const struct node *node, uint32_t i)
+static struct node *child_of(const struct tree *tree, const struct node *node, uint32_t i)
 {
     return &tree->nodes.items[tree->order.items[node->first_child + i]];
+}
+
+/* LLVM finds a call through a pointer hot by the sum of its targets, so they add up to the line. */
+static void raise_targets(struct tree *tree, const struct node *line)
+{
+    uint64_t sum = 0, left = line->count;
+    for (uint32_t i = 0; i < line->child_count; i++)
+        sum += child_of(tree, line, i)->count;
+    for (uint32_t i = 0; i < line->child_count; i++) {
+        struct node *target = child_of(tree, line, i);
+        uint64_t share = measure_share(left, target->count, sum);
+        sum -= target->count;
+        left -= share;
+        target->count = share;
+    }
 }
 
 static void put_count(const struct tree *tree, const struct node *node, FILE *out)
@@ -393,6 +408,9 @@ int export_llvm_sample(struct export_job *job, FILE *out)
     if (add_paths(&tree, &training, &job->profile) || add_unseen_lines(&tree) || tree.failed ||
         add_up(&tree) || sort_nodes(&tree))
         return -ENOMEM;
+    array_for_each(node, &tree.nodes)
+        if (node->key.parent && node->key.kind == NODE_LINE)
+            raise_targets(&tree, node);
     warn_of_dots(&tree);
     return put_functions(&tree, out);
 }
