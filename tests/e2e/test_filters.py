@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from export_readers import Perfetto, Pprof
-from harness import ringside
+from harness import RINGSIDE, ringside, run
 from written import MS, Written, folded, tables
 
 WEB, DB = "a1" * 32, "b2" * 32
@@ -93,6 +93,29 @@ def test_samples_belong_to_the_cgroup_of_their_time():
     assert [profile.total("samples", container=name, pid=10) for name in ("web", "db")] == [15, 60]
     ringside("export", "-o", "out.pftrace")
     assert set(Perfetto("out.pftrace").threads) == {10, 20}
+
+
+@pytest.mark.parametrize("wanted", ["--container=web", "--pod=web-0", "--pod=shop/web-0"])
+@pytest.mark.parametrize("given", ["traces/a.trace", "traces"])
+def test_a_filter_keeps_a_container_from_before_its_name_was_known(wanted, given):
+    trace = move(Written(), WEB, "").sample("early", 10)
+    trace.event("fork", pid=20, tid=20, parent=10, parent_tid=10)
+    trace.sample("hook", 3, tid=20)
+    trace.event("process", pid=30, cgroup=f"/docker/{DB}")
+    trace.sample("other", 7, tid=30)
+    trace.event("process", pid=10, cgroup=f"/docker/{WEB}", container_name="web", pod="web-0",
+                namespace="shop")
+    trace.sample("late", 5).save()
+    Path("traces").mkdir()
+    Path("ringside.trace").rename("traces/a.trace")
+    assert folded(wanted, given) == {"app;early": 10, "app;hook": 3, "app;late": 5}
+
+
+def test_a_filter_by_container_reads_a_pipe_only_once():
+    three_processes()
+    shown = run("sh", "-c", 'cat ringside.trace | "$0" export --format folded --container web "$1"'
+                " -o -", RINGSIDE, "/dev/stdin")
+    assert shown.stdout.split()[0::2] == ["web;main;f10"]
 
 
 def test_what_is_learnt_later_is_no_move():

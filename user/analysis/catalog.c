@@ -105,7 +105,7 @@ static int examine(struct catalog_file *file, struct trace_reader *reader, struc
     return MIN(status, 0);
 }
 
-static int open_file(struct trace_reader *reader, const char *path, struct error *error)
+int catalog_open_file(struct trace_reader *reader, const char *path, struct error *error)
 {
     struct stat about;
     /* A pipe cannot be read twice, and opening one could wait for ever. */
@@ -124,7 +124,7 @@ static int add_file(struct catalog *catalog, struct trace_reader *reader, const 
         return -ENOMEM;
     struct catalog_file file = {.path = copy, .named = named};
     struct error cause;
-    int status = open_file(reader, path, &cause);
+    int status = catalog_open_file(reader, path, &cause);
     if (status == 0)
         status = examine(&file, reader, &cause);
     if (status == -ENOMEM)

@@ -47,7 +47,7 @@ void series_deinit(struct series *series)
     catalog_deinit(&series->catalog);
 }
 
-static bool is_outside_range(const struct series *series, const struct catalog_file *file)
+bool series_is_outside_range(const struct series *series, const struct catalog_file *file)
 {
     return file->closed && !summary_range_meets(series->summary, file->start, file->end);
 }
@@ -56,7 +56,7 @@ static bool is_outside_range(const struct series *series, const struct catalog_f
 static int enter_file(struct series *series, const struct catalog_file *file)
 {
     series->in_file = true;
-    series->partial = series->needless = is_outside_range(series, file);
+    series->partial = series->needless = series_is_outside_range(series, file);
     series->boot = file->boot;
     series->file_end = file->end;
     series->shift = series->options.verbatim ? 0 : file->shift;
@@ -79,9 +79,10 @@ static int open_next(struct series *series)
         if (file->left_out)
             continue;
         series->outline = (struct trace_outline){.totals = file->totals, .last_time = file->end};
-        series->summary->repeats.are_in_totals |= file->overlaps && is_outside_range(series, file);
+        series->summary->repeats.are_in_totals |=
+            file->overlaps && series_is_outside_range(series, file);
         /* The first is opened in any case, for what its start and its clock say. */
-        if (is_outside_range(series, file) && series->summary->files) {
+        if (series_is_outside_range(series, file) && series->summary->files) {
             series->summary->off_cpu |= file->off_cpu;
             series->summary->async |= file->async;
             if (summary_end_file(series->summary, &(struct trace_progress){.ending = TRACE_CLOSED},

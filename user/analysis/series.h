@@ -58,5 +58,8 @@ void series_deinit(struct series *series);
  */
 int series_next(struct series *series, struct trace_record *record, struct error *error);
 
+/* Whether none of this file of the catalog is needed. */
+bool series_is_outside_range(const struct series *series, const struct catalog_file *file);
+
 /* Reads everything, for the summary alone. */
 int series_summarize(struct summary *summary, struct trace_paths paths, struct error *error);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "analysis/homes.h"
 #include "analysis/stream_processes.h"
 #include "analysis/stream_tasks.h"
 #include "base/cleanup.h"
@@ -28,7 +29,9 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
     if (status == 0 &&
         (places_init(&stream->places, trace_reader_definitions(stream->series.reader),
                      filter->lines, paths.allowance) ||
-         (filter->event && summary_show_event(&stream->summary, filter->event))))
+         (filter->event && summary_show_event(&stream->summary, filter->event)) ||
+         (filter_names_homes(filter) &&
+          homes_find_wanted(&stream->series, paths, filter, &stream->wanted_containers))))
         status = error_system(error, -ENOMEM, "read the trace");
     if (status) {
         stream_close(stream);
@@ -71,6 +74,7 @@ void stream_close(struct stream *stream)
     map_deinit(&stream->task_threads);
     array_free(&stream->phases);
     map_deinit(&stream->stays);
+    map_deinit(&stream->wanted_containers);
     array_free(&stream->moves);
     series_deinit(&stream->series);
     map_deinit(&stream->thread_index);

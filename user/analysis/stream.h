@@ -119,6 +119,7 @@ struct stream {
     struct map current_processes; /* by boot and pid */
     struct map task_threads;      /* likewise */
     struct map stays;             /* by process, cgroup and container */
+    struct map wanted_containers; /* for homes_is_wanted */
     ARRAY(struct stream_move) moves;
     struct trace_record being_cut; /* a wait or a task's span, in which its process moved */
     struct stretch rest;           /* of `being_cut` */

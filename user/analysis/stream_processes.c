@@ -1,7 +1,6 @@
 #include "analysis/stream_processes.h"
 
-#include "abi/capture.h"
-#include "os/cgroup_paths.h"
+#include "analysis/homes.h"
 
 /* A bound for what a hostile file could otherwise make slow. */
 #define MAX_MOVES_IN_A_WAIT 64
@@ -24,12 +23,6 @@ bool stream_is_news(const struct stream *stream, struct stream_process *process)
 {
     process->updated_at = MAX(process->updated_at, stream->summary.file.end);
     return process->updated_at == stream->summary.file.end;
-}
-
-static struct trace_bytes container_in(struct trace_bytes cgroup)
-{
-    const char *id = cgroup_path_find_container(cgroup.data, cgroup.size);
-    return (struct trace_bytes){id, id ? RS_CONTAINER_ID_LENGTH : 0};
 }
 
 static uint64_t key_of_stay(const struct stream_process *stay)
@@ -70,9 +63,8 @@ static void undo_later_moves(struct stream *stream, struct stream_process *proce
 static void describe_home(struct stream *stream, uint32_t index, const struct trace_process *record)
 {
     struct places *places = &stream->places;
-    const struct trace_bytes texts[HOME_COUNT] = {
-        record->container.size ? record->container : container_in(record->cgroup),
-        record->container_name, record->pod, record->namespace, record->node};
+    struct trace_bytes texts[HOME_COUNT];
+    homes_of_record(record, texts);
     size_t cgroup = places_intern_raw(places, record->cgroup);
     size_t container = places_intern_raw(places, texts[HOME_CONTAINER]);
 
@@ -102,7 +94,8 @@ static void describe_home(struct stream *stream, uint32_t index, const struct tr
     const char *home[HOME_COUNT];
     for (size_t i = 0; i < HOME_COUNT; i++)
         home[i] = places_text(places, stay->home[i]);
-    stay->selected = filter_keeps_home(&stream->filter, home);
+    stay->selected = filter_keeps_home(&stream->filter, home) ||
+                     homes_is_wanted(&stream->wanted_containers, home[HOME_CONTAINER]);
 }
 
 void stream_describe_process(struct stream *stream, const struct trace_process *record)
