@@ -41,11 +41,13 @@ OWN_CPPFLAGS += -DRINGSIDE_STATIC
 LIBS += -lbz2 -ltinfo -static
 endif
 
-SOURCES := $(filter-out user/sdk/%,$(wildcard user/*/*.c user/*/$(ARCH)/*.c))
+OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
+sources_in = $(sort $(shell find $(1) -name '$(2)' -not -path '*/$(OTHER_ARCH)/*'))
+SOURCES := $(filter-out user/sdk/%,$(call sources_in,user,*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 CLI_OBJECTS := $(filter $(BUILD)/user/cli/%,$(OBJECTS))
 BPF_OBJECTS := $(addprefix $(BUILD)/bpf/,ringside.bpf.o ringside-basic.bpf.o probes.bpf.o jvm.bpf.o)
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*_test.c))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(shell find tests/unit -name '*_test.c' -not -path '*/aarch64/*'))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
 .PHONY: all unit-tests generated-headers install install-manual deb clean print-flags print-bpf-flags

@@ -190,27 +190,28 @@ static __always_inline void wait_header(struct rs_sample *sample, __u64 slot,
     bpf_probe_read_kernel(sample->name, sizeof(sample->name), task->comm);
 }
 
-/* Builds the record in the world, and returns its size. The task must be off its CPU if it waits.
+/* Builds the record in the scratch, and returns its size. The task must be off its CPU if it waits.
  */
-static __always_inline __u64 wait_record(struct walk_world *world, struct task_struct *task,
+static __always_inline __u64 wait_record(struct scratch *scratch, struct task_struct *task,
                                          const struct account *account, const struct rs_wait *wait,
                                          __u64 now)
 {
-    struct rs_sample *sample = &world->sample;
+    struct rs_sample *sample = &scratch->sample;
     wait_header(sample, account->slot, task, now);
     if (wait->count) {
         /* Unlike its user stack, a sleeping task's kernel stack can be read, so this waits till
          * now. */
-        long bytes = bpf_get_task_stack(task, world->tail, RS_MAX_KERNEL_FRAMES * sizeof(__u64), 0);
+        long bytes =
+            bpf_get_task_stack(task, scratch->tail, RS_MAX_KERNEL_FRAMES * sizeof(__u64), 0);
         sample->kernel_frames = bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0;
         sample->user_frames = account->frame_count;
         sample->stop = account->stop;
         sample->image = account->image;
         sample->table_time = account->table_time;
-        bpf_probe_read_kernel(&world->tail[at_most(sample->kernel_frames, RS_MAX_KERNEL_FRAMES)],
+        bpf_probe_read_kernel(&scratch->tail[at_most(sample->kernel_frames, RS_MAX_KERNEL_FRAMES)],
                               at_most(account->frame_count, SAVED_FRAMES) * sizeof(__u64),
                               account->frames);
     }
-    *(struct rs_wait *)world_after_frames(world) = *wait;
-    return at_most(world_size_to_frames_end(world) + sizeof(*wait), RS_MAX_RECORD);
+    *(struct rs_wait *)scratch_after_frames(scratch) = *wait;
+    return at_most(scratch_size_to_frames_end(scratch) + sizeof(*wait), RS_MAX_RECORD);
 }

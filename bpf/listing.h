@@ -3,7 +3,7 @@
 
 #include "account.h"
 
-#define LISTING_WORLD 0
+#define LISTING_SCRATCH 0
 
 static __always_inline enum rs_thread_state thread_state(struct task_struct *task)
 {
@@ -57,8 +57,8 @@ SEC("iter/task")
 int list_threads(struct bpf_iter__task *context)
 {
     struct task_struct *task = context->task;
-    struct walk_world *world = world_take(LISTING_WORLD);
-    if (!task || !world || (shared.listed_pid && task_pid(task) != shared.listed_pid) ||
+    struct scratch *scratch = scratch_take(LISTING_SCRATCH);
+    if (!task || !scratch || (shared.listed_pid && task_pid(task) != shared.listed_pid) ||
         !is_chosen(task))
         return 0;
     /* A thread that has run at all has switched out since, or is still on its CPU. */
@@ -69,7 +69,7 @@ int list_threads(struct bpf_iter__task *context)
     if (shared.listing.first_waits_only && !is_in_first_wait(task))
         return 0;
 
-    struct rs_thread *thread = (void *)world->tail;
+    struct rs_thread *thread = (void *)scratch->tail;
     thread->pid = task_pid(task);
     thread->tid = task_tid(task);
     struct pid *ids = BPF_CORE_READ(task, thread_pid);
@@ -78,14 +78,14 @@ int list_threads(struct bpf_iter__task *context)
     thread->thread_count = BPF_CORE_READ(task, signal, nr_threads);
     thread->state = thread_state(task);
     thread->switches = switches;
-    world_read_task(world, task);
-    thread->stop = task_user_registers(world, task, &thread->registers);
+    scratch_read_task(scratch, task);
+    thread->stop = task_user_registers(scratch, task, &thread->registers);
     thread->system_call =
-        thread->stop == RS_STOP_NONE ? arch_system_call(&world->raw_registers) : -1;
-    thread->first_argument = arch_first_argument(&world->raw_registers);
-    thread->image = world->task.image;
-    thread->code_pages = world->task.code_pages;
-    thread->stack_top = world->task.stack_top;
+        thread->stop == RS_STOP_NONE ? arch_system_call(&scratch->raw_registers) : -1;
+    thread->first_argument = arch_first_argument(&scratch->raw_registers);
+    thread->image = scratch->task.image;
+    thread->code_pages = scratch->task.code_pages;
+    thread->stack_top = scratch->task.stack_top;
     thread->thread_pointer = arch_thread_pointer(task);
     bpf_probe_read_kernel(thread->name, sizeof(thread->name), task->comm);
     long bytes = shared.listing.with_frames && !was_on_cpu
@@ -109,8 +109,8 @@ SEC("iter/task")
 int list_last_waits(struct bpf_iter__task *context)
 {
     struct task_struct *task = context->task;
-    struct walk_world *world = world_take(LISTING_WORLD);
-    if (!task || !world)
+    struct scratch *scratch = scratch_take(LISTING_SCRATCH);
+    if (!task || !scratch)
         return 0;
     struct account *account = account_as_found(task);
     if (!account)
@@ -124,8 +124,8 @@ int list_last_waits(struct bpf_iter__task *context)
         return 0;
     struct rs_wait wait;
     account_describe_last(account, 0, &wait);
-    bpf_seq_write(context->meta->seq, &world->sample,
-                  wait_record(world, task, account, &wait, wait.end));
+    bpf_seq_write(context->meta->seq, &scratch->sample,
+                  wait_record(scratch, task, account, &wait, wait.end));
     return 0;
 }
 
@@ -150,8 +150,8 @@ SEC("iter/task")
 int list_waits_so_far(struct bpf_iter__task *context)
 {
     struct task_struct *task = context->task;
-    struct walk_world *world = world_take(LISTING_WORLD);
-    const struct account *account = task && world ? account_as_found(task) : NULL;
+    struct scratch *scratch = scratch_take(LISTING_SCRATCH);
+    const struct account *account = task && scratch ? account_as_found(task) : NULL;
     if (!account || account->left_at)
         return 0;
     struct rs_wait wait;
@@ -160,13 +160,13 @@ int list_waits_so_far(struct bpf_iter__task *context)
         return 0;
     wait.totals.blocked += wait.blocked;
     wait.totals.runnable += wait.runnable;
-    __u64 size = wait_record(world, task, account, &wait, wait.end);
+    __u64 size = wait_record(scratch, task, account, &wait, wait.end);
     arch_keep_order();
     /* It has moved on, so that stack may be another wait's. */
     if (version != *(volatile __u64 *)&account->version) {
         wait.count = wait.blocked = wait.runnable = 0;
-        size = wait_record(world, task, account, &wait, wait.end);
+        size = wait_record(scratch, task, account, &wait, wait.end);
     }
-    bpf_seq_write(context->meta->seq, &world->sample, size);
+    bpf_seq_write(context->meta->seq, &scratch->sample, size);
     return 0;
 }

@@ -24,24 +24,24 @@ struct {
 } python_memos SEC(".maps");
 
 /* It lies where a copy of the stack will, later. */
-struct python_scratch {
+struct python_space {
     __u32 stack_pointers[RS_MAX_USER_FRAMES + 2]; /* the low half of each native frame's */
     struct python_walk walk;
     struct rs_sample header;
     __u64 code[RS_PYTHON_MAX_CODE / 8];
 };
 
-#define SCRATCH_OFFSET (__builtin_offsetof(struct walk_world, tail) + (RS_MAX_FRAMES + 1) * 8ull)
-_Static_assert(sizeof(struct python_scratch) < 4ull * RS_COPY_PAGE, "a world may have no more");
+#define SCRATCH_OFFSET (__builtin_offsetof(struct scratch, tail) + (RS_MAX_FRAMES + 1) * 8ull)
+_Static_assert(sizeof(struct python_space) < 4ull * RS_COPY_PAGE, "a scratch may have no more");
 
-static __always_inline struct python_scratch *scratch_of(struct walk_world *world)
+static __always_inline struct python_space *python_space_of(struct scratch *scratch)
 {
-    return (void *)world + SCRATCH_OFFSET;
+    return (void *)scratch + SCRATCH_OFFSET;
 }
 
-static __always_inline struct walk_world *world_around(struct python_walk *walk)
+static __always_inline struct scratch *scratch_around(struct python_walk *walk)
 {
-    return (void *)walk - __builtin_offsetof(struct python_scratch, walk) - SCRATCH_OFFSET;
+    return (void *)walk - __builtin_offsetof(struct python_space, walk) - SCRATCH_OFFSET;
 }
 
 static __always_inline struct rs_python_memo *memo_of(__u64 key)
@@ -71,31 +71,31 @@ static __always_inline bool python_copy(struct rs_python_code *code, __u64 offse
 
 static __always_inline void python_emit(struct python_walk *walk, __u64 word)
 {
-    struct walk_world *world = world_around(walk);
-    world_put_frame(world, world->walk.depth + walk->count++, word);
+    struct scratch *scratch = scratch_around(walk);
+    scratch_put_frame(scratch, scratch->walk.depth + walk->count++, word);
 }
 
 /* A memo from a later time does not count: that record would reach the recorder after ours. */
 GLOBAL int python_send_code(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    if (!world)
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
         return 0;
-    struct python_scratch *scratch = scratch_of(world);
-    __u64 id = scratch->walk.id;
+    struct python_space *space = python_space_of(scratch);
+    __u64 id = space->walk.id;
     struct rs_python_memo *memo = memo_of(id);
-    if (!memo || (memo->key == id && world->sample.time - memo->value < DESCRIBED_NS))
+    if (!memo || (memo->key == id && scratch->sample.time - memo->value < DESCRIBED_NS))
         return 0;
-    struct rs_python_code *code = (void *)scratch->code;
-    python_describe(&scratch->walk, code);
-    scratch->header = (struct rs_sample){.kind = RS_RECORD_PYTHON_CODE,
-                                         .slot = world->sample.slot,
-                                         .pid = world->sample.pid,
-                                         .time = world->sample.time,
-                                         .image = world->sample.image};
-    if (ring_send(bpf_get_smp_processor_id(), &scratch->header,
-                  sizeof(scratch->header) + at_most(code->size, RS_PYTHON_MAX_CODE), false))
-        *memo = (struct rs_python_memo){id, world->sample.time};
+    struct rs_python_code *code = (void *)space->code;
+    python_describe(&space->walk, code);
+    space->header = (struct rs_sample){.kind = RS_RECORD_PYTHON_CODE,
+                                       .slot = scratch->sample.slot,
+                                       .pid = scratch->sample.pid,
+                                       .time = scratch->sample.time,
+                                       .image = scratch->sample.image};
+    if (ring_send(bpf_get_smp_processor_id(), &space->header,
+                  sizeof(space->header) + at_most(code->size, RS_PYTHON_MAX_CODE), false))
+        *memo = (struct rs_python_memo){id, scratch->sample.time};
     return 0;
 }
 
@@ -110,47 +110,48 @@ static __always_inline void python_remember_thread(struct python_walk *walk, __u
 
 static __always_inline bool python_is_placed(struct python_walk *walk)
 {
-    struct walk_world *world = world_around(walk);
-    if (walk->native + 1 >= world->walk.depth)
+    struct scratch *scratch = scratch_around(walk);
+    if (walk->native + 1 >= scratch->walk.depth)
         return true;
-    const __u32 *sp = &scratch_of(world)->stack_pointers[at_most(walk->native, RS_MAX_USER_FRAMES)];
+    const __u32 *sp =
+        &python_space_of(scratch)->stack_pointers[at_most(walk->native, RS_MAX_USER_FRAMES)];
     return (__u32)walk->entry - sp[0] < sp[1] - sp[0];
 }
 
 /* Each step is a function of its own, since all calls together have only 512 bytes of stack. */
 GLOBAL int python_step_search(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    if (world)
-        python_search(&scratch_of(world)->walk);
+    struct scratch *scratch = scratch_of(index);
+    if (scratch)
+        python_search(&python_space_of(scratch)->walk);
     return 0;
 }
 
 GLOBAL int python_step_frame(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    return world && python_take_frame(&scratch_of(world)->walk);
+    struct scratch *scratch = scratch_of(index);
+    return scratch && python_take_frame(&python_space_of(scratch)->walk);
 }
 
 GLOBAL int python_step_code(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    return world && python_take_code(&scratch_of(world)->walk);
+    struct scratch *scratch = scratch_of(index);
+    return scratch && python_take_code(&python_space_of(scratch)->walk);
 }
 
 GLOBAL int python_step_place(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    if (world)
-        python_place(&scratch_of(world)->walk);
+    struct scratch *scratch = scratch_of(index);
+    if (scratch)
+        python_place(&python_space_of(scratch)->walk);
     return 0;
 }
 
 /* Returns 1 once the walk is over. */
 static __always_inline int python_take_turn(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    __u32 phase = world ? scratch_of(world)->walk.phase : PYTHON_DONE;
+    struct scratch *scratch = scratch_of(index);
+    __u32 phase = scratch ? python_space_of(scratch)->walk.phase : PYTHON_DONE;
     if (phase == PYTHON_DONE)
         return 1;
     if (phase == PYTHON_SEARCHING)
@@ -182,21 +183,21 @@ DEFINE_LOOP(python_walk_frames, PYTHON_MAX_STEPS / PYTHON_TURNS_A_CALL, python_n
 
 GLOBAL int python_add_frames(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    if (!world || world->walk.depth + 3 > RS_MAX_USER_FRAMES)
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch || scratch->walk.depth + 3 > RS_MAX_USER_FRAMES)
         return 0;
-    const struct rs_python *python = bpf_map_lookup_elem(&pythons, &world->sample.pid);
-    if (!python || python->image != world->sample.image)
+    const struct rs_python *python = bpf_map_lookup_elem(&pythons, &scratch->sample.pid);
+    if (!python || python->image != scratch->sample.image)
         return 0;
-    struct python_walk *walk = &scratch_of(world)->walk;
+    struct python_walk *walk = &python_space_of(scratch)->walk;
     walk->python = *python;
     __u64 thread_pointer = arch_thread_pointer(current_task());
     __u64 key = thread_pointer ^ python->image;
     const struct rs_python_memo *memo = memo_of(key);
     python_begin(walk, thread_pointer, memo && memo->key == key ? memo->value : 0,
-                 RS_MAX_USER_FRAMES - 1 - world->walk.depth);
+                 RS_MAX_USER_FRAMES - 1 - scratch->walk.depth);
     python_walk_frames(index);
     python_end(walk);
-    world->sample.user_frames += walk->count;
+    scratch->sample.user_frames += walk->count;
     return 0;
 }

@@ -27,7 +27,7 @@ static __always_inline __u64 sampled_slot(struct bpf_perf_event_data *context)
 
 #endif
 
-/* The kernel never nests perf event programs, so a CPU's world and counters have one user. */
+/* The kernel never nests perf event programs, so a CPU's scratch and counters have one user. */
 SEC("perf_event")
 int on_sample(struct bpf_perf_event_data *context)
 {
@@ -49,14 +49,14 @@ int on_sample(struct bpf_perf_event_data *context)
     if (!cpu)
         return 0;
 
-    struct walk_world *world = world_claim(number, false);
+    struct scratch *scratch = scratch_claim(number, false);
     writer_enter(cpu);
     bool open = gate_is_open(slot);
-    if (open && !world) {
+    if (open && !scratch) {
         cpu->samples[slot].taken++;
         cpu->samples[slot].dropped++;
     } else if (open) {
-        struct rs_sample *sample = &world->sample;
+        struct rs_sample *sample = &scratch->sample;
         *sample = (struct rs_sample){.kind = RS_RECORD_SAMPLE,
                                      .slot = slot,
                                      .pid = pid,
@@ -68,16 +68,17 @@ int on_sample(struct bpf_perf_event_data *context)
         task_read_name(task, sample->name);
         if (arch_sampled_kernel(context)) {
             long bytes =
-                bpf_get_stack(context, world->tail, RS_MAX_KERNEL_FRAMES * sizeof(__u64), 0);
+                bpf_get_stack(context, scratch->tail, RS_MAX_KERNEL_FRAMES * sizeof(__u64), 0);
             sample->kernel_frames = bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0;
         }
 
-        bool wants_copy = stack_walk(world, shared.slots[slot].unwind);
-        __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world->index) : 0);
+        bool wants_copy = stack_walk(scratch, shared.slots[slot].unwind);
+        __u64 size =
+            scratch_size_to_frames_end(scratch) + (wants_copy ? stack_copy(scratch->index) : 0);
         if (!ring_send(number, sample, at_most(size, RS_MAX_RECORD), wants_table(cpu, sample)))
             cpu->samples[slot].dropped++;
     }
     writer_leave(cpu);
-    world_release(world);
+    scratch_release(scratch);
     return 0;
 }

@@ -13,7 +13,7 @@
 
 #define RULE_CACHE_BITS 13
 #define WINDOW_SIZE 2048u
-#define WORLD_TRIES 8
+#define SCRATCH_TRIES 8
 #define STEPS_A_CALL 6
 
 ARRAY_MAP(rows, struct rs_row, BPF_F_MMAPABLE);
@@ -41,7 +41,7 @@ struct task_facts {
 };
 
 /* One CPU's working space. It is in an ordinary array because a per-CPU value stops at 32 KiB. */
-struct walk_world {
+struct scratch {
     struct walk walk;
     struct rs_table table; /* id 0: follow frame pointers */
     struct search search;
@@ -62,89 +62,89 @@ struct walk_world {
 };
 
 /*
- * The iterators' world; then one for the samples of each of `private_cpus`, and (with waits) one
+ * The iterators' scratch; then one for the samples of each of `private_cpus`, and (with waits) one
  * for its switches. The other CPUs share the rest: those that came later, or all if memory is
  * short.
  */
-ARRAY_MAP(worlds, struct walk_world, 0);
+ARRAY_MAP(scratches, struct scratch, 0);
 
 /*
- * The global functions below take a world's index and look the world up again. The verifier checks
- * a global function once, on its own, which keeps loading fast.
+ * The global functions below take a scratch's index and look the scratch up again. The verifier
+ * checks a global function once, on its own, which keeps loading fast.
  */
-static __always_inline struct walk_world *world_of(__u32 index)
+static __always_inline struct scratch *scratch_of(__u32 index)
 {
-    return bpf_map_lookup_elem(&worlds, &index);
+    return bpf_map_lookup_elem(&scratches, &index);
 }
 
-static __always_inline struct walk_world *world_take(__u32 index)
+static __always_inline struct scratch *scratch_take(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    if (world)
-        world->index = index;
-    return world;
+    struct scratch *scratch = scratch_of(index);
+    if (scratch)
+        scratch->index = index;
+    return scratch;
 }
 
 /*
  * Returns its index, or 0 if none was free. A CPU starts where its cached rules are likely to be.
- * It has a world if its own claim is the only one; two that come together may both move on.
+ * It has a scratch if its own claim is the only one; two that come together may both move on.
  */
-GLOBAL int world_find_free(__u32 own)
+GLOBAL int scratch_find_free(__u32 own)
 {
-    for (__u32 i = 0; i < WORLD_TRIES; i++) {
-        __u32 index = settings.first_shared_world + (own + i) % settings.shared_worlds;
-        struct walk_world *world = world_of(index);
-        if (!world || *(volatile __u64 *)&world->claims)
+    for (__u32 i = 0; i < SCRATCH_TRIES; i++) {
+        __u32 index = settings.first_shared_scratch + (own + i) % settings.shared_scratches;
+        struct scratch *scratch = scratch_of(index);
+        if (!scratch || *(volatile __u64 *)&scratch->claims)
             continue;
-        atomic_add_fenced(&world->claims, 1);
-        if (*(volatile __u64 *)&world->claims == 1) {
-            /* Pairs with the fence of world_release, by which the last user let go. */
+        atomic_add_fenced(&scratch->claims, 1);
+        if (*(volatile __u64 *)&scratch->claims == 1) {
+            /* Pairs with the fence of scratch_release, by which the last user let go. */
             arch_keep_order();
             return (int)index;
         }
-        atomic_add(&world->claims, -1);
+        atomic_add(&scratch->claims, -1);
     }
     return 0;
 }
 
 /* It may be NULL if the CPU has none of its own. */
-static __always_inline struct walk_world *world_claim(__u32 cpu, bool for_switch)
+static __always_inline struct scratch *scratch_claim(__u32 cpu, bool for_switch)
 {
-    __u32 index = settings.shared_worlds && cpu >= settings.private_cpus
-                      ? (__u32)world_find_free(cpu)
+    __u32 index = settings.shared_scratches && cpu >= settings.private_cpus
+                      ? (__u32)scratch_find_free(cpu)
                       : 1 + (for_switch ? settings.private_cpus : 0) + cpu;
-    return index ? world_take(index) : NULL;
+    return index ? scratch_take(index) : NULL;
 }
 
-static __always_inline void world_release(struct walk_world *world)
+static __always_inline void scratch_release(struct scratch *scratch)
 {
-    if (settings.shared_worlds && world && world->claims)
-        atomic_add_fenced(&world->claims, -1);
+    if (settings.shared_scratches && scratch && scratch->claims)
+        atomic_add_fenced(&scratch->claims, -1);
 }
 
 GLOBAL int window_fill(__u32 index, __u64 address)
 {
-    struct walk_world *world = world_of(index);
-    if (!world)
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
         return false;
     /* The next page may be absent, which would fail the whole read. */
     __u64 size = RS_COPY_PAGE - (address & (RS_COPY_PAGE - 1));
     size = at_most(size < 8 ? 8 : size, WINDOW_SIZE);
-    bool read = !bpf_probe_read_user(world->window, size, (void *)address);
-    world->window_start = address;
-    world->window_size = read ? size - 7 : 0;
+    bool read = !bpf_probe_read_user(scratch->window, size, (void *)address);
+    scratch->window_start = address;
+    scratch->window_size = read ? size - 7 : 0;
     return read;
 }
 
-static __always_inline bool walk_read(struct walk_world *world, __u64 address, __u64 *word)
+static __always_inline bool walk_read(struct scratch *scratch, __u64 address, __u64 *word)
 {
-    __u64 offset = address - world->window_start;
-    if (offset >= world->window_size) {
-        if (!window_fill(world->index, address))
+    __u64 offset = address - scratch->window_start;
+    if (offset >= scratch->window_size) {
+        if (!window_fill(scratch->index, address))
             return false;
         offset = 0;
     }
-    *word = load_word(&world->window[at_most(offset, WINDOW_SIZE)]);
+    *word = load_word(&scratch->window[at_most(offset, WINDOW_SIZE)]);
     return true;
 }
 
@@ -177,11 +177,11 @@ DEFINE_LOOP(search_rows, 32, halve_rows, struct search *)
 
 GLOBAL int table_find_rule(__u32 index, __u64 address)
 {
-    struct walk_world *world = world_of(index);
-    if (!world)
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
         return RS_RULE_NO_TABLE;
-    struct search *search = &world->search;
-    *search = (struct search){address, world->table.first_mapping, world->table.mapping_count};
+    struct search *search = &scratch->search;
+    *search = (struct search){address, scratch->table.first_mapping, scratch->table.mapping_count};
     search_mappings(search);
     const struct rs_mapping *mapping = bpf_map_lookup_elem(&mappings, &search->first);
     if (!mapping || address < mapping->start || address >= mapping->end)
@@ -196,42 +196,42 @@ GLOBAL int table_find_rule(__u32 index, __u64 address)
     return row ? (int)row->rule : RS_RULE_NO_TABLE;
 }
 
-static __always_inline __u32 walk_find_rule(struct walk_world *world, __u64 address)
+static __always_inline __u32 walk_find_rule(struct scratch *scratch, __u64 address)
 {
-    __u32 table = world->table.id;
+    __u32 table = scratch->table.id;
     if (table == 0)
         return RS_RULE_FRAME_POINTER;
     __u64 line = (address + table) * 0x9e3779b97f4a7c15ull >> (64 - RULE_CACHE_BITS);
-    struct cached_rule *cached = &world->cache[line];
+    struct cached_rule *cached = &scratch->cache[line];
     if (cached->address != address || cached->table != table)
-        *cached = (struct cached_rule){address, table, table_find_rule(world->index, address)};
+        *cached = (struct cached_rule){address, table, table_find_rule(scratch->index, address)};
     return cached->rule;
 }
 
-static __always_inline void world_put_frame(struct walk_world *world, __u32 depth, __u64 address)
+static __always_inline void scratch_put_frame(struct scratch *scratch, __u32 depth, __u64 address)
 {
-    world->tail[at_most((__u64)world->sample.kernel_frames + depth, RS_MAX_FRAMES)] = address;
-    __u64 mixed = (world->frames_hash ^ address) * 0x9e3779b97f4a7c15ull;
-    world->frames_hash = mixed ^ mixed >> 32;
+    scratch->tail[at_most((__u64)scratch->sample.kernel_frames + depth, RS_MAX_FRAMES)] = address;
+    __u64 mixed = (scratch->frames_hash ^ address) * 0x9e3779b97f4a7c15ull;
+    scratch->frames_hash = mixed ^ mixed >> 32;
 }
 
 #include "python.h"
 
-static __always_inline void walk_emit(struct walk_world *world, __u32 depth, __u64 address)
+static __always_inline void walk_emit(struct scratch *scratch, __u32 depth, __u64 address)
 {
-    world_put_frame(world, depth, address);
-    scratch_of(world)->stack_pointers[at_most(depth, RS_MAX_USER_FRAMES)] = world->walk.sp;
+    scratch_put_frame(scratch, depth, address);
+    python_space_of(scratch)->stack_pointers[at_most(depth, RS_MAX_USER_FRAMES)] = scratch->walk.sp;
 }
 
 GLOBAL int stack_step(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    if (!world)
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
         return 1;
     /* Where the kernel guards returns, one costs more than a step. */
     for (int i = 0; i < STEPS_A_CALL; i++) {
-        world->sample.stop = walk_step(world, &world->walk);
-        if (world->sample.stop != RS_STOP_NONE)
+        scratch->sample.stop = walk_step(scratch, &scratch->walk);
+        if (scratch->sample.stop != RS_STOP_NONE)
             return 1;
     }
     return 0;
@@ -243,26 +243,26 @@ static __always_inline bool next_frames(__u64 turn __attribute__((unused)), __u3
 }
 DEFINE_LOOP(walk_frames, RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, next_frames, __u32)
 
-static __always_inline void *world_after_frames(struct walk_world *world)
+static __always_inline void *scratch_after_frames(struct scratch *scratch)
 {
-    __u64 frames = (__u64)world->sample.kernel_frames + world->sample.user_frames;
-    return (void *)&world->tail[at_most(frames, RS_MAX_FRAMES)];
+    __u64 frames = (__u64)scratch->sample.kernel_frames + scratch->sample.user_frames;
+    return (void *)&scratch->tail[at_most(frames, RS_MAX_FRAMES)];
 }
 
-static __always_inline __u64 world_size_to_frames_end(const struct walk_world *world)
+static __always_inline __u64 scratch_size_to_frames_end(const struct scratch *scratch)
 {
-    return sizeof(world->sample) +
-           ((__u64)world->sample.kernel_frames + world->sample.user_frames) * sizeof(__u64);
+    return sizeof(scratch->sample) +
+           ((__u64)scratch->sample.kernel_frames + scratch->sample.user_frames) * sizeof(__u64);
 }
 
 /* Copies what is wanted of one page. A page that was never touched cannot be read, and stays a
  * hole. */
 GLOBAL int copy_page(__u32 index, __u32 page, __u64 end)
 {
-    struct walk_world *world = world_of(index);
-    if (!world)
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
         return false;
-    struct rs_copy *copy = world_after_frames(world);
+    struct rs_copy *copy = scratch_after_frames(scratch);
     __u64 page_start = (copy->start & -(__u64)RS_COPY_PAGE) + (__u64)page * RS_COPY_PAGE;
     __u64 from = page ? page_start : copy->start;
     __u64 to = page_start + RS_COPY_PAGE < end ? page_start + RS_COPY_PAGE : end;
@@ -280,19 +280,19 @@ GLOBAL int copy_page(__u32 index, __u32 page, __u64 end)
 /* Adds a copy of the current task's stack after the frames, and returns the bytes that it added. */
 GLOBAL int stack_copy(__u32 index)
 {
-    struct walk_world *world = world_of(index);
-    if (!world)
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
         return 0;
-    struct rs_copy *copy = world_after_frames(world);
-    const struct walk *walk = &world->walk;
-    copy->registers = world->registers;
+    struct rs_copy *copy = scratch_after_frames(scratch);
+    const struct walk *walk = &scratch->walk;
+    copy->registers = scratch->registers;
     copy->first_frame = 0;
     copy->interrupted = true;
     /*
      * Full CFI may need registers that the walk does not track, so user space starts again from
      * the leaf. But if the walk has got far, or to another stack, no copy would reach that far.
      */
-    __u64 walked = walk->sp - world->registers.value[RS_REG_SP];
+    __u64 walked = walk->sp - scratch->registers.value[RS_REG_SP];
     if (walked > RS_COPY_PAGES / 2ull * RS_COPY_PAGE) {
         copy->registers.value[RS_REG_PC] = walk->pc;
         copy->registers.value[RS_REG_SP] = walk->sp;
@@ -317,74 +317,74 @@ GLOBAL int stack_copy(__u32 index)
     for (__u32 page = 0; page < RS_COPY_PAGES; page++)
         if (!copy_page(index, page, end & -8ull))
             break;
-    world->sample.has_copy = true;
+    scratch->sample.has_copy = true;
     return (int)(sizeof(*copy) + copy->size);
 }
 
-static __always_inline void note_unmapping(struct walk_world *world, struct task_struct *task,
+static __always_inline void note_unmapping(struct scratch *scratch, struct task_struct *task,
                                            struct rs_process *process)
 {
-    struct rs_sample *sample = &world->sample;
+    struct rs_sample *sample = &scratch->sample;
     if (process) {
-        process_watch_code(process, world->task.code_pages, sample->time);
+        process_watch_code(process, scratch->task.code_pages, sample->time);
         sample->unmapped_at = process->unmapped_at;
         return;
     }
     const struct rs_cpu *cpu = this_cpu();
-    struct rs_process first_seen = {.code_pages = world->task.code_pages};
+    struct rs_process first_seen = {.code_pages = scratch->task.code_pages};
     if (cpu && !cpu->process_changes && !(TASK_READ(task, flags) & PF_EXITING))
         process_put(sample->pid, &first_seen, BPF_NOEXIST);
 }
 
-/* Sets world->table, or says why there is none to walk. */
-static __always_inline enum rs_stop table_select(struct walk_world *world)
+/* Sets scratch->table, or says why there is none to walk. */
+static __always_inline enum rs_stop table_select(struct scratch *scratch)
 {
-    struct rs_sample *sample = &world->sample;
+    struct rs_sample *sample = &scratch->sample;
     const struct rs_table *table = bpf_map_lookup_elem(&tables, &sample->pid);
     if (!table || table->image != sample->image)
         return RS_STOP_NO_TABLE;
     if (sample->unmapped_at > table->time)
         return RS_STOP_STALE_TABLE;
-    world->table = *table;
+    scratch->table = *table;
     sample->table_time = table->time;
     return RS_STOP_NONE;
 }
 
-static __always_inline void world_read_task(struct walk_world *world, struct task_struct *task)
+static __always_inline void scratch_read_task(struct scratch *scratch, struct task_struct *task)
 {
     struct mm_struct *mm = TASK_READ(task, mm);
-    world->task = (struct task_facts){.image = task_image(task)};
+    scratch->task = (struct task_facts){.image = task_image(task)};
     if (!mm)
         return;
-    world->task.stack_top = TASK_READ(mm, start_stack);
-    world->task.code_pages = TASK_READ(mm, exec_vm);
-    world->task.code_start = TASK_READ(mm, start_code);
+    scratch->task.stack_top = TASK_READ(mm, start_stack);
+    scratch->task.code_pages = TASK_READ(mm, exec_vm);
+    scratch->task.code_start = TASK_READ(mm, start_code);
 }
 
-/* After world_read_task. Returns RS_STOP_NONE if the task has a user stack that we can unwind. */
-static __always_inline enum rs_stop task_user_registers(struct walk_world *world,
+/* After scratch_read_task. Returns RS_STOP_NONE if the task has a user stack that we can unwind. */
+static __always_inline enum rs_stop task_user_registers(struct scratch *scratch,
                                                         struct task_struct *task,
                                                         struct rs_registers *registers)
 {
     /* Until exec sets start_code, the registers are the old program's and the memory the new one's.
      */
-    if (!world->task.code_start || TASK_READ(task, flags) & (PF_KTHREAD | PF_IO_WORKER))
+    if (!scratch->task.code_start || TASK_READ(task, flags) & (PF_KTHREAD | PF_IO_WORKER))
         return RS_STOP_NO_STACK;
-    bool native = arch_user_registers(task, &world->raw_registers, registers);
+    bool native = arch_user_registers(task, &scratch->raw_registers, registers);
     if (registers->value[RS_REG_PC] == 0)
         return RS_STOP_NO_STACK;
     return native ? RS_STOP_NONE : RS_STOP_32_BIT;
 }
 
 /* At the very end of an exec the memory is ready, and the registers are still the old program's. */
-static __always_inline bool has_old_registers(const struct walk_world *world,
+static __always_inline bool has_old_registers(const struct scratch *scratch,
                                               struct task_struct *task, struct rs_process *process)
 {
     __u64 exec_id = TASK_READ(task, self_exec_id);
     if (process && process->exec_id == exec_id)
         return false;
     if (BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
-        return world->registers.value[RS_REG_SP] != world->task.stack_top;
+        return scratch->registers.value[RS_REG_SP] != scratch->task.stack_top;
     if (process)
         process->exec_id = exec_id;
     return false;
@@ -393,49 +393,49 @@ static __always_inline bool has_old_registers(const struct walk_world *world,
 /* Sets up the walk of the current task. Returns why there can be none, or RS_STOP_NONE. */
 GLOBAL int stack_begin(__u32 index, enum rs_unwind mode)
 {
-    struct walk_world *world = world_of(index);
-    if (!world)
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
         return RS_STOP_NO_STACK;
-    struct rs_sample *sample = &world->sample;
+    struct rs_sample *sample = &scratch->sample;
     struct task_struct *task = current_task();
-    world_read_task(world, task);
+    scratch_read_task(scratch, task);
     struct rs_process *process = bpf_map_lookup_elem(&processes, &sample->pid);
-    enum rs_stop stop = task_user_registers(world, task, &world->registers);
-    const __u64 *value = world->registers.value;
-    if (has_old_registers(world, task, process) || stop == RS_STOP_NO_STACK)
+    enum rs_stop stop = task_user_registers(scratch, task, &scratch->registers);
+    const __u64 *value = scratch->registers.value;
+    if (has_old_registers(scratch, task, process) || stop == RS_STOP_NO_STACK)
         return RS_STOP_NO_STACK;
-    sample->image = world->task.image;
-    note_unmapping(world, task, process);
-    world->walk = (struct walk){.pc = value[RS_REG_PC],
-                                .sp = value[RS_REG_SP],
-                                .fp = value[RS_REG_FP],
-                                .stack_top = world->task.stack_top,
-                                .interrupted = true};
-    arch_walk_begin(&world->walk, &world->registers, settings.code_mask);
-    world->frames_hash = sample->image;
-    world->window_size = 0;
-    world->table.id = 0;
+    sample->image = scratch->task.image;
+    note_unmapping(scratch, task, process);
+    scratch->walk = (struct walk){.pc = value[RS_REG_PC],
+                                  .sp = value[RS_REG_SP],
+                                  .fp = value[RS_REG_FP],
+                                  .stack_top = scratch->task.stack_top,
+                                  .interrupted = true};
+    arch_walk_begin(&scratch->walk, &scratch->registers, settings.code_mask);
+    scratch->frames_hash = sample->image;
+    scratch->window_size = 0;
+    scratch->table.id = 0;
     if (stop != RS_STOP_NONE || mode == RS_UNWIND_FP)
         return stop;
-    return mode == RS_UNWIND_USER ? RS_STOP_COMPLEX_RULE : table_select(world);
+    return mode == RS_UNWIND_USER ? RS_STOP_COMPLEX_RULE : table_select(scratch);
 }
 
 /*
- * Fills in the current task's user frames in the world's sample, which has its PID and time.
+ * Fills in the current task's user frames in the scratch's sample, which has its PID and time.
  * Returns whether stack_copy should follow.
  */
-static __always_inline bool stack_walk(struct walk_world *world, enum rs_unwind mode)
+static __always_inline bool stack_walk(struct scratch *scratch, enum rs_unwind mode)
 {
-    __u32 index = world->index;
-    struct rs_sample *sample = &world->sample;
+    __u32 index = scratch->index;
+    struct rs_sample *sample = &scratch->sample;
     sample->stop = stack_begin(index, mode);
     if (sample->stop == RS_STOP_NO_STACK)
         return false;
     if (sample->stop == RS_STOP_NONE)
         walk_frames(index);
     else
-        walk_emit(world, world->walk.depth++, world->walk.pc);
-    sample->user_frames = world->walk.depth;
+        walk_emit(scratch, scratch->walk.depth++, scratch->walk.pc);
+    sample->user_frames = scratch->walk.depth;
     if (shared.has_pythons)
         python_add_frames(index);
     return (mode != RS_UNWIND_FP || sample->stop == RS_STOP_32_BIT) &&

@@ -66,12 +66,12 @@ static __always_inline bool refer_to_sent(struct account *account, __u64 hash, _
 }
 
 /* Returns whether the recorder has the stack, or will have. */
-static __always_inline bool send_stack(struct walk_world *world, struct rs_cpu *cpu,
+static __always_inline bool send_stack(struct scratch *scratch, struct rs_cpu *cpu,
                                        struct task_struct *task, struct account *account,
                                        bool wants_copy)
 {
-    struct rs_sample *sample = &world->sample;
-    __u64 hash = world->frames_hash + sample->table_time;
+    struct rs_sample *sample = &scratch->sample;
+    __u64 hash = scratch->frames_hash + sample->table_time;
     if (!wants_copy && refer_to_sent(account, hash, sample->time))
         return true;
     if (!may_send_stack(&cpu->pace, account, sample->time))
@@ -81,7 +81,8 @@ static __always_inline bool send_stack(struct walk_world *world, struct rs_cpu *
     sample->slot = account->slot;
     sample->tid = task_tid(task);
     sample->sequence = way;
-    __u64 size = world_size_to_frames_end(world) + (wants_copy ? stack_copy(world->index) : 0);
+    __u64 size =
+        scratch_size_to_frames_end(scratch) + (wants_copy ? stack_copy(scratch->index) : 0);
     if (!ring_send(bpf_get_smp_processor_id(), sample, at_most(size, RS_MAX_RECORD),
                    wants_table(cpu, sample)))
         return false;
@@ -96,20 +97,20 @@ GLOBAL int keep_stack(__u32 index, __u64 slot)
     struct task_struct *task = current_task();
     struct rs_account_key key = {(__u64)task, slot};
     struct account *account = bpf_map_lookup_elem(&accounts, &key);
-    struct walk_world *world = world_of(index);
+    struct scratch *scratch = scratch_of(index);
     struct rs_cpu *cpu = this_cpu();
-    if (!account || !world || !cpu)
+    if (!account || !scratch || !cpu)
         return 0;
-    struct rs_sample *sample = &world->sample;
+    struct rs_sample *sample = &scratch->sample;
     *sample = (struct rs_sample){.pid = task_pid(task), .time = account->since};
-    bool wants_copy = stack_walk(world, shared.slots[slot_of(account)].unwind);
+    bool wants_copy = stack_walk(scratch, shared.slots[slot_of(account)].unwind);
     bool fits = !wants_copy && sample->user_frames <= SAVED_FRAMES;
-    if (!fits && send_stack(world, cpu, task, account, wants_copy)) {
+    if (!fits && send_stack(scratch, cpu, task, account, wants_copy)) {
         account->stop = RS_STOP_SENT_EARLIER;
         return 0;
     }
     __u64 count = at_most(sample->user_frames, SAVED_FRAMES);
-    bpf_probe_read_kernel(account->frames, count * sizeof(__u64), world->tail);
+    bpf_probe_read_kernel(account->frames, count * sizeof(__u64), scratch->tail);
     account->frame_count = count;
     account->stop = fits ? sample->stop : RS_STOP_STORM;
     account->image = sample->image;
@@ -229,18 +230,19 @@ static __always_inline void account_next_version(struct account *account)
 
 enum settled {
     SETTLED_GOES_ON = 1, /* a new stretch begins */
-    SETTLED_TO_SEND = 2, /* the world has the wait */
+    SETTLED_TO_SEND = 2, /* the scratch has the wait */
 };
 
 /*
  * Ends the present stretch of a task's account in this slot, and returns flags of enum settled.
- * `index` is that of a world, or 0 for none. Global, since it has too many paths for a loop's step.
+ * `index` is that of a scratch, or 0 for none. Global, since it has too many paths for a loop's
+ * step.
  */
 GLOBAL int settle(__u32 index, __u64 task, __u64 slot, enum direction direction)
 {
     struct rs_account_key key = {task, slot};
     struct account *account = bpf_map_lookup_elem(&accounts, &key);
-    struct walk_world *world = index ? world_of(index) : NULL;
+    struct scratch *scratch = index ? scratch_of(index) : NULL;
     struct rs_cpu *cpu = this_cpu();
     if (!account || !cpu)
         return 0;
@@ -250,18 +252,18 @@ GLOBAL int settle(__u32 index, __u64 task, __u64 slot, enum direction direction)
     if (!frozen)
         account->waiting = is_inward(direction);
     pace_follow_time(&cpu->pace, now);
-    bool chosen = frozen ? world && close_account(account, now, &wait)
+    bool chosen = frozen ? scratch && close_account(account, now, &wait)
                          : end_stretch(cpu, account, now, &wait);
     int settled = frozen ? 0 : SETTLED_GOES_ON;
-    if (!chosen || !world)
+    if (!chosen || !scratch)
         return settled;
     wait.under_tracer = direction == SWITCH_IN_SEEN_LATE;
-    world->wait = wait;
-    world->sample.time = now;
+    scratch->wait = wait;
+    scratch->sample.time = now;
     return settled | SETTLED_TO_SEND;
 }
 
-static __always_inline void begin_stretch(struct walk_world *world, struct task_struct *task,
+static __always_inline void begin_stretch(struct scratch *scratch, struct task_struct *task,
                                           struct account *account, enum direction direction)
 {
     account->waiting = !is_inward(direction);
@@ -276,11 +278,11 @@ static __always_inline void begin_stretch(struct walk_world *world, struct task_
     account->stop = RS_STOP_STORM;
     account->frame_count = 0;
     account->stack_time = account->since;
-    if (world)
-        keep_stack(world->index, slot_of(account));
+    if (scratch)
+        keep_stack(scratch->index, slot_of(account));
 }
 
-/* Preemption is off, so only a sample can nest here; and that has another world. */
+/* Preemption is off, so only a sample can nest here; and that has another scratch. */
 static __always_inline void switched(const struct event *event, __u64 slot)
 {
     struct task_struct *task = event->task;
@@ -295,20 +297,20 @@ static __always_inline void switched(const struct event *event, __u64 slot)
         return;
 
     /* Without one there is no stack and no record, but the totals still have the time. */
-    struct walk_world *world = world_claim(bpf_get_smp_processor_id(), true);
+    struct scratch *scratch = scratch_claim(bpf_get_smp_processor_id(), true);
     writer_enter(cpu);
     if (gate_is_open(slot)) {
         account_next_version(account);
-        int settled = settle(world ? world->index : 0, account->task, slot, direction);
-        if (world && settled & SETTLED_TO_SEND)
-            send_wait(slot, &world->sample,
-                      wait_record(world, task, account, &world->wait, world->sample.time));
+        int settled = settle(scratch ? scratch->index : 0, account->task, slot, direction);
+        if (scratch && settled & SETTLED_TO_SEND)
+            send_wait(slot, &scratch->sample,
+                      wait_record(scratch, task, account, &scratch->wait, scratch->sample.time));
         if (settled & SETTLED_GOES_ON)
-            begin_stretch(world, task, account, direction);
+            begin_stretch(scratch, task, account, direction);
         account_next_version(account);
     }
     writer_leave(cpu);
-    world_release(world);
+    scratch_release(scratch);
     /* One that is not closed is for a later switch, or for list_last_waits, to send. */
     if (account->left_at && account->closed) {
         struct rs_account_key key = {(__u64)task, slot};

@@ -25,10 +25,10 @@ struct walk {
 #endif
 };
 
-struct walk_world;
-static bool walk_read(struct walk_world *world, __u64 address, __u64 *word);
-static __u32 walk_find_rule(struct walk_world *world, __u64 address);
-static void walk_emit(struct walk_world *world, __u32 depth, __u64 address);
+struct scratch;
+static bool walk_read(struct scratch *scratch, __u64 address, __u64 *word);
+static __u32 walk_find_rule(struct scratch *scratch, __u64 address);
+static void walk_emit(struct scratch *scratch, __u32 depth, __u64 address);
 
 /* No function has a frame pointer this far from its stack pointer. */
 #define WALK_MAX_FRAME (8ull << 20)
@@ -43,15 +43,15 @@ static void walk_emit(struct walk_world *world, __u32 depth, __u64 address);
  * Emits the current frame and moves to its caller. Returns RS_STOP_NONE while there is more.
  * After a stop, the registers are still those of the last frame emitted.
  */
-static inline __attribute__((always_inline)) enum rs_stop walk_step(struct walk_world *world,
+static inline __attribute__((always_inline)) enum rs_stop walk_step(struct scratch *scratch,
                                                                     struct walk *walk)
 {
     if (walk->depth >= RS_MAX_USER_FRAMES)
         return RS_STOP_TOO_DEEP;
     /* A return address may be the first byte of the next function; the call is just before it. */
     __u64 address = walk->pc - (walk->interrupted ? 0 : 1);
-    __u32 rule = walk_find_rule(world, address);
-    walk_emit(world, walk->depth, RS_RULE_KIND(rule) == RS_RULE_SIGNAL ? walk->pc : address);
+    __u32 rule = walk_find_rule(scratch, address);
+    walk_emit(scratch, walk->depth, RS_RULE_KIND(rule) == RS_RULE_SIGNAL ? walk->pc : address);
     walk->depth++;
 
     switch (RS_RULE_KIND(rule)) {
@@ -64,6 +64,6 @@ static inline __attribute__((always_inline)) enum rs_stop walk_step(struct walk_
     case RS_RULE_NO_DATA:
         return RS_AT_STACK_TOP(walk->sp, walk->stack_top) ? RS_STOP_WHOLE : RS_STOP_NO_UNWIND_DATA;
     default:
-        return arch_step(world, walk, rule);
+        return arch_step(scratch, walk, rule);
     }
 }

@@ -51,7 +51,7 @@ places_of_rule(const struct walk *walk, __u32 rule, __u64 base, struct saved_pla
     return RS_STOP_NONE;
 }
 
-static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_world *world,
+static inline __attribute__((always_inline)) enum rs_stop arch_step(struct scratch *scratch,
                                                                     struct walk *walk, __u32 rule)
 {
     struct saved_places places = {0};
@@ -63,11 +63,11 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_
     case RS_RULE_GO_CALLS_C:
         if (walk->sp_is_least)
             return RS_STOP_COMPLEX_RULE;
-        if (!walk_read(world, walk->sp + 8, &base) || !walk_read(world, walk->sp, &lr))
+        if (!walk_read(scratch, walk->sp + 8, &base) || !walk_read(scratch, walk->sp, &lr))
             return RS_STOP_UNREADABLE;
         /* With no goroutine, it is the old stack pointer itself. */
         if (lr) {
-            if (!walk_read(world, lr + RS_GO_STACK_END_OFFSET, &lr))
+            if (!walk_read(scratch, lr + RS_GO_STACK_END_OFFSET, &lr))
                 return RS_STOP_UNREADABLE;
             base = lr - base;
         }
@@ -79,8 +79,8 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_
     case RS_RULE_SIGNAL:
         if (walk->sp_is_least)
             return RS_STOP_COMPLEX_RULE;
-        if (!walk_read(world, walk->sp + RS_SIGNAL_LR_OFFSET, &lr) ||
-            !walk_read(world, walk->sp + RS_SIGNAL_SP_OFFSET, &places.cfa))
+        if (!walk_read(scratch, walk->sp + RS_SIGNAL_LR_OFFSET, &lr) ||
+            !walk_read(scratch, walk->sp + RS_SIGNAL_SP_OFFSET, &places.cfa))
             return RS_STOP_UNREADABLE;
         places.fp_at = walk->sp + RS_SIGNAL_FP_OFFSET;
         places.pc_at = walk->sp + RS_SIGNAL_PC_OFFSET;
@@ -102,9 +102,9 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_
 
     __u64 fp = walk->fp;
     __u64 pc = lr;
-    if (places.fp_at && !walk_read(world, places.fp_at, &fp))
+    if (places.fp_at && !walk_read(scratch, places.fp_at, &fp))
         return RS_STOP_UNREADABLE;
-    if (places.pc_at && !walk_read(world, places.pc_at, &pc))
+    if (places.pc_at && !walk_read(scratch, places.pc_at, &pc))
         return RS_STOP_UNREADABLE;
     if (pc == 0)
         return RS_STOP_BAD_FRAME;

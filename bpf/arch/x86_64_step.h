@@ -5,7 +5,7 @@
 #define arch_walk_begin(walk, registers, code_mask) ((void)0)
 #define arch_walk_export(walk, registers) ((void)0)
 
-static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_world *world,
+static inline __attribute__((always_inline)) enum rs_stop arch_step(struct scratch *scratch,
                                                                     struct walk *walk, __u32 rule)
 {
     __u64 offset = RS_RULE_OFFSET(rule) * 8ull;
@@ -50,8 +50,8 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_
         break;
     case RS_RULE_GO_CALLS_C:
         /* A callback may have moved the goroutine's stack, which leaves C's frame pointer stale. */
-        if (!walk_read(world, walk->sp + offset, &cfa) ||
-            !walk_read(world, walk->sp + offset + 8, &cfa_at))
+        if (!walk_read(scratch, walk->sp + offset, &cfa) ||
+            !walk_read(scratch, walk->sp + offset + 8, &cfa_at))
             return RS_STOP_UNREADABLE;
         /* With no goroutine, it is the old stack pointer itself. */
         cfa = (cfa_at ? -cfa : cfa) + (fp_below ? 16 : 8);
@@ -62,16 +62,16 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct walk_
     }
 
     __u64 word = 0;
-    if (cfa_at && !walk_read(world, cfa_at, &word))
+    if (cfa_at && !walk_read(scratch, cfa_at, &word))
         return RS_STOP_UNREADABLE;
     cfa += word;
     if (fp_below)
         fp_at = cfa - fp_below;
     __u64 fp = walk->fp;
     __u64 pc = 0;
-    if (fp_at && !walk_read(world, fp_at, &fp))
+    if (fp_at && !walk_read(scratch, fp_at, &fp))
         return RS_STOP_UNREADABLE;
-    if (!walk_read(world, pc_at ? pc_at : cfa - 8, &pc))
+    if (!walk_read(scratch, pc_at ? pc_at : cfa - 8, &pc))
         return RS_STOP_UNREADABLE;
     if (pc == 0)
         return RS_STOP_BAD_FRAME;

@@ -11,6 +11,7 @@
 #include "abi/unwind.h"
 
 #define RS_SLOTS 16
+#define RS_EVENTS 8 /* the perf events that one slot may sample */
 #define RS_NAME_SIZE 16
 #define RS_MAX_KERNEL_FRAMES 127
 #define RS_COPY_PAGE 4096u

@@ -15,8 +15,8 @@ struct rs_settings {
     __u64 code_mask;
     __u32 copy_pages;
     __u32 private_cpus;
-    __u32 first_shared_world;
-    __u32 shared_worlds;
+    __u32 first_shared_scratch;
+    __u32 shared_scratches;
     __u32 has_sched_exit; /* the kernel has that tracepoint */
 };
 

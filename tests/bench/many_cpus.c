@@ -8,9 +8,9 @@
 #include <string.h>
 
 #include "abi/capture.h"
+#include "engine/memory_plan.h"
 #include "os/clock.h"
 #include "os/sideband.h"
-#include "record/sizing.h"
 
 #define ADDED_CPUS 256
 #define PERIOD_NS (NS_PER_SECOND / 999)

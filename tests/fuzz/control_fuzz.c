@@ -6,9 +6,9 @@
 #include <sys/socket.h>
 
 #include "control/listener.h"
-#include "daemon/http_address.h"
 #include "daemon/verbs.h"
 #include "fuzz.h"
+#include "http/address.h"
 #include "os/file.h"
 
 static struct listener listener;

@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 
 #include "abi/async.h"
-#include "async/beacon.h"
 #include "async/cycles.h"
 #include "async/decode.h"
+#include "async/marker.h"
 #include "async/reclaimer.h"
 #include "base/cleanup.h"
 #include "os/clock.h"

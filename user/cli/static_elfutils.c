@@ -1,10 +1,10 @@
 /*
- * The archives of elfutils 0.192, which Debian 13 has, call these functions but do not hold them.
+ * The rotations of elfutils 0.192, which Debian 13 has, call these functions but do not hold them.
  * Each acts on a structure that starts with the root of a <search.h> tree. They take no lock, since
  * no handle of libelf or libdw is used by two threads at once.
  *
  * The file is in cli/ because those objects are always linked: the linker would pass over a member
- * of our own archive before it met the libraries that need it.
+ * of our own rotation before it met the libraries that need it.
  */
 #include <elfutils/version.h>
 

@@ -23,11 +23,11 @@ static int start(struct daemon *daemon, struct error *error)
     if (status)
         return status;
     daemon->poller = epoll_create1(EPOLL_CLOEXEC);
-    daemon->bell = bell_create();
+    daemon->wakeup = wakeup_create();
     daemon->notes = listener_read_notes(&daemon->listener);
     struct epoll_event readable = {.events = EPOLLIN};
     struct epoll_event once = {.events = EPOLLIN | EPOLLONESHOT};
-    status = epoll_ctl(daemon->poller, EPOLL_CTL_ADD, daemon->bell, &readable) ||
+    status = epoll_ctl(daemon->poller, EPOLL_CTL_ADD, daemon->wakeup, &readable) ||
                      epoll_ctl(daemon->poller, EPOLL_CTL_ADD, daemon->options.quit_fd, &once)
                  ? -errno
                  : server_create(daemon->listener.fd, daemon->poller, &daemon->server);
@@ -40,14 +40,15 @@ int daemon_create(const struct daemon_options *options, struct daemon **result, 
     if (!daemon)
         return error_system(error, -ENOMEM, "start the daemon");
     *daemon =
-        (struct daemon){.options = *options, .poller = -1, .bell = -1, .phase = PHASE_DETACHED};
+        (struct daemon){.options = *options, .poller = -1, .wakeup = -1, .phase = PHASE_DETACHED};
     int status = start(daemon, error);
     if (status) {
         daemon_destroy(daemon);
         return status;
     }
-    daemon->holds = (struct holds){
-        .procfs = daemon->procfs, .bell = daemon->bell, .no_runtimes = options->engine.no_runtimes};
+    daemon->holds = (struct holds){.procfs = daemon->procfs,
+                                   .wakeup = daemon->wakeup,
+                                   .no_runtimes = options->engine.no_runtimes};
     daemon->kept.limit = options->engine.memory / 3;
     daemon->started_at = clock_now();
     *result = daemon;
@@ -62,7 +63,7 @@ void daemon_destroy(struct daemon *daemon)
     listener_deinit(&daemon->listener);
     json_decref(daemon->notes);
     array_free(&daemon->jobs);
-    cleanup_close(&daemon->bell);
+    cleanup_close(&daemon->wakeup);
     cleanup_close(&daemon->poller);
     cleanup_close(&daemon->procfs);
     free(daemon);
@@ -74,7 +75,7 @@ static void sleep_until(const struct daemon *daemon, uint64_t due)
     uint64_t left = MIN(due - MIN(due, clock_now()), TRIM_EVERY_NS);
     struct epoll_event events[64];
     epoll_wait(daemon->poller, events, COUNT_OF(events), (int)howmany(left, NS_PER_MS));
-    bell_clear(daemon->bell);
+    wakeup_clear(daemon->wakeup);
 }
 
 /* Returns when to call it again. */

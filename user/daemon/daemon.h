@@ -8,7 +8,7 @@
 
 #include "control/protocol.h"
 #include "daemon/kubernetes.h"
-#include "record/engine.h"
+#include "engine/engine.h"
 
 /* All of it is borrowed. */
 struct daemon_options {

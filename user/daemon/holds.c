@@ -9,11 +9,11 @@
 
 #define MAX_WARDENS 64
 
-struct warden {
+struct hold_worker {
     const struct holds *holds;
     pid_t pid;
     struct thread thread;
-    int bell;
+    int wakeup;
     struct hold hold; /* the thread's */
 
     pthread_mutex_t lock;
@@ -32,13 +32,14 @@ void order_release(struct order *order)
     free(order);
 }
 
-static int carry_out(struct warden *warden, struct order *order)
+static int carry_out(struct hold_worker *hold_worker, struct order *order)
 {
-    struct hold *hold = &warden->hold;
+    struct hold *hold = &hold_worker->hold;
     if (!hold->suspended) {
         hold_deinit(hold);
         uint64_t lease = order->kind == ORDER_SUSPEND ? order->lease : SNAPSHOT_LEASE_NS;
-        int status = hold_init(hold, warden->holds->procfs, warden->pid, lease, &order->error);
+        int status =
+            hold_init(hold, hold_worker->holds->procfs, hold_worker->pid, lease, &order->error);
         if (status)
             return status;
     }
@@ -46,99 +47,102 @@ static int carry_out(struct warden *warden, struct order *order)
         return hold_suspend(hold, &order->report, &order->error);
     if (order->kind == ORDER_RESUME)
         return hold_resume(hold, &order->error);
-    return snapshot_take_with(&order->snapshot, hold, warden->holds->no_runtimes, &order->error);
+    return snapshot_take_with(&order->snapshot, hold, hold_worker->holds->no_runtimes,
+                              &order->error);
 }
 
-static void obey(struct warden *warden, struct order *order)
+static void obey(struct hold_worker *hold_worker, struct order *order)
 {
-    order->status = carry_out(warden, order);
-    pthread_mutex_lock(&warden->lock);
+    order->status = carry_out(hold_worker, order);
+    pthread_mutex_lock(&hold_worker->lock);
     if (order->kind == ORDER_SUSPEND && order->status == 0) {
-        warden->lease_end = clock_now() + order->lease;
-        warden->threads = order->report.threads;
+        hold_worker->lease_end = clock_now() + order->lease;
+        hold_worker->threads = order->report.threads;
     }
-    warden->lease_end = warden->hold.suspended ? warden->lease_end : 0;
-    warden->orders = order->next;
-    pthread_mutex_unlock(&warden->lock);
+    hold_worker->lease_end = hold_worker->hold.suspended ? hold_worker->lease_end : 0;
+    hold_worker->orders = order->next;
+    pthread_mutex_unlock(&hold_worker->lock);
     order->done = true;
     order_release(order);
-    bell_ring(warden->holds->bell);
+    wakeup_ring(hold_worker->holds->wakeup);
 }
 
 /* Waits until `until` for an order. Returns false if the lease, its holder or the process ends. */
-static bool keeps_holding(const struct warden *warden, uint64_t lease_end, uint64_t until)
+static bool keeps_holding(const struct hold_worker *hold_worker, uint64_t lease_end, uint64_t until)
 {
-    struct pollfd sources[] = {{.fd = warden->hold.pidfd, .events = POLLIN},
-                               {.fd = warden->hold.channel, .events = POLLIN},
-                               {.fd = warden->bell, .events = POLLIN}};
+    struct pollfd sources[] = {{.fd = hold_worker->hold.pidfd, .events = POLLIN},
+                               {.fd = hold_worker->hold.channel, .events = POLLIN},
+                               {.fd = hold_worker->wakeup, .events = POLLIN}};
     struct timespec left = clock_timespec(until - MIN(until, clock_now()));
     ppoll(sources, COUNT_OF(sources), &left, NULL);
-    bell_clear(warden->bell);
+    wakeup_clear(hold_worker->wakeup);
     return !sources[0].revents && !sources[1].revents && clock_now() < lease_end;
 }
 
 static void *run(void *argument)
 {
-    struct warden *warden = argument;
+    struct hold_worker *hold_worker = argument;
     for (;;) {
-        pthread_mutex_lock(&warden->lock);
-        struct order *order = warden->orders;
-        warden->lease_end = warden->hold.suspended ? warden->lease_end : 0;
-        uint64_t lease_end = warden->lease_end;
-        bool lets_go = warden->lets_go;
-        bool finished = warden->finished = !order && !lease_end;
-        pthread_mutex_unlock(&warden->lock);
+        pthread_mutex_lock(&hold_worker->lock);
+        struct order *order = hold_worker->orders;
+        hold_worker->lease_end = hold_worker->hold.suspended ? hold_worker->lease_end : 0;
+        uint64_t lease_end = hold_worker->lease_end;
+        bool lets_go = hold_worker->lets_go;
+        bool finished = hold_worker->finished = !order && !lease_end;
+        pthread_mutex_unlock(&hold_worker->lock);
         if (finished)
             break;
-        if (lease_end && (lets_go || !keeps_holding(warden, lease_end, order ? 0 : lease_end)))
-            hold_deinit(&warden->hold);
+        if (lease_end && (lets_go || !keeps_holding(hold_worker, lease_end, order ? 0 : lease_end)))
+            hold_deinit(&hold_worker->hold);
         else if (order)
-            obey(warden, order);
+            obey(hold_worker, order);
     }
-    hold_deinit(&warden->hold);
-    bell_ring(warden->holds->bell);
+    hold_deinit(&hold_worker->hold);
+    wakeup_ring(hold_worker->holds->wakeup);
     return NULL;
 }
 
-static void destroy(struct warden *warden)
+static void destroy(struct hold_worker *hold_worker)
 {
-    thread_join(&warden->thread);
-    cleanup_close(&warden->bell);
-    pthread_mutex_destroy(&warden->lock);
-    free(warden);
+    thread_join(&hold_worker->thread);
+    cleanup_close(&hold_worker->wakeup);
+    pthread_mutex_destroy(&hold_worker->lock);
+    free(hold_worker);
 }
 
-/* Returns false if the warden is ending. */
-static bool hand_to(struct warden *warden, struct order *order)
+/* Returns false if the hold worker is ending. */
+static bool hand_to(struct hold_worker *hold_worker, struct order *order)
 {
-    pthread_mutex_lock(&warden->lock);
-    bool taken = !warden->finished;
-    struct order **last = &warden->orders;
+    pthread_mutex_lock(&hold_worker->lock);
+    bool taken = !hold_worker->finished;
+    struct order **last = &hold_worker->orders;
     while (*last)
         last = &(*last)->next;
     *last = taken ? order : NULL;
-    pthread_mutex_unlock(&warden->lock);
-    bell_ring(warden->bell);
+    pthread_mutex_unlock(&hold_worker->lock);
+    wakeup_ring(hold_worker->wakeup);
     return taken;
 }
 
 static int appoint(struct holds *holds, struct order *order, struct error *error)
 {
-    if (holds->wardens.count == MAX_WARDENS)
+    if (holds->hold_workers.count == MAX_WARDENS)
         return error_set(error, -EBUSY, "too-many: %d processes are held; resume one", MAX_WARDENS);
-    struct warden *warden = array_reserve(&holds->wardens, 1) ? NULL : malloc(sizeof(*warden));
-    if (!warden)
+    struct hold_worker *hold_worker =
+        array_reserve(&holds->hold_workers, 1) ? NULL : malloc(sizeof(*hold_worker));
+    if (!hold_worker)
         return error_system(error, -ENOMEM, "hold the process");
-    *warden =
-        (struct warden){.holds = holds, .pid = order->pid, .bell = bell_create(), .orders = order};
-    pthread_mutex_init(&warden->lock, NULL);
-    int status =
-        warden->bell < 0 ? warden->bell : thread_start(&warden->thread, "rs-hold", run, warden);
+    *hold_worker = (struct hold_worker){
+        .holds = holds, .pid = order->pid, .wakeup = wakeup_create(), .orders = order};
+    pthread_mutex_init(&hold_worker->lock, NULL);
+    int status = hold_worker->wakeup < 0
+                     ? hold_worker->wakeup
+                     : thread_start(&hold_worker->thread, "rs-hold", run, hold_worker);
     if (status) {
-        destroy(warden);
+        destroy(hold_worker);
         return error_system(error, status, "hold the process");
     }
-    holds->wardens.items[holds->wardens.count++] = warden;
+    holds->hold_workers.items[holds->hold_workers.count++] = hold_worker;
     return 0;
 }
 
@@ -156,8 +160,8 @@ int holds_order(struct holds *holds, pid_t pid, enum order_kind kind, uint64_t l
                        .references = 2,
                        .pid = procfs_read_status(holds->procfs, pid, &process) ? pid : process.pid};
     bool taken = false;
-    array_for_each(warden, &holds->wardens)
-        taken = taken || ((*warden)->pid == order->pid && hand_to(*warden, order));
+    array_for_each(hold_worker, &holds->hold_workers)
+        taken = taken || ((*hold_worker)->pid == order->pid && hand_to(*hold_worker, order));
     int status = taken ? 0 : appoint(holds, order, error);
     if (status)
         free(order);
@@ -169,44 +173,44 @@ int holds_order(struct holds *holds, pid_t pid, enum order_kind kind, uint64_t l
 bool holds_collect(struct holds *holds)
 {
     size_t kept = 0;
-    array_for_each(place, &holds->wardens) {
-        struct warden *warden = *place;
-        pthread_mutex_lock(&warden->lock);
-        bool finished = warden->finished;
-        pthread_mutex_unlock(&warden->lock);
+    array_for_each(place, &holds->hold_workers) {
+        struct hold_worker *hold_worker = *place;
+        pthread_mutex_lock(&hold_worker->lock);
+        bool finished = hold_worker->finished;
+        pthread_mutex_unlock(&hold_worker->lock);
         if (finished)
-            destroy(warden);
+            destroy(hold_worker);
         else
-            holds->wardens.items[kept++] = warden;
+            holds->hold_workers.items[kept++] = hold_worker;
     }
-    holds->wardens.count = kept;
+    holds->hold_workers.count = kept;
     if (kept == 0)
-        array_free(&holds->wardens);
+        array_free(&holds->hold_workers);
     return kept == 0;
 }
 
 pid_t holds_find_held(const struct holds *holds)
 {
     pid_t held = 0;
-    array_for_each(place, &holds->wardens) {
-        struct warden *warden = *place;
-        pthread_mutex_lock(&warden->lock);
-        held = warden->lease_end > clock_now() ? warden->pid : held;
-        for (const struct order *order = warden->orders; order; order = order->next)
-            held = order->kind == ORDER_SUSPEND ? warden->pid : held;
-        pthread_mutex_unlock(&warden->lock);
+    array_for_each(place, &holds->hold_workers) {
+        struct hold_worker *hold_worker = *place;
+        pthread_mutex_lock(&hold_worker->lock);
+        held = hold_worker->lease_end > clock_now() ? hold_worker->pid : held;
+        for (const struct order *order = hold_worker->orders; order; order = order->next)
+            held = order->kind == ORDER_SUSPEND ? hold_worker->pid : held;
+        pthread_mutex_unlock(&hold_worker->lock);
     }
     return held;
 }
 
 void holds_resume_all(struct holds *holds)
 {
-    array_for_each(place, &holds->wardens) {
-        struct warden *warden = *place;
-        pthread_mutex_lock(&warden->lock);
-        warden->lets_go = true;
-        pthread_mutex_unlock(&warden->lock);
-        bell_ring(warden->bell);
+    array_for_each(place, &holds->hold_workers) {
+        struct hold_worker *hold_worker = *place;
+        pthread_mutex_lock(&hold_worker->lock);
+        hold_worker->lets_go = true;
+        pthread_mutex_unlock(&hold_worker->lock);
+        wakeup_ring(hold_worker->wakeup);
     }
 }
 
@@ -214,14 +218,15 @@ json_t *holds_status(const struct holds *holds)
 {
     json_t *all = json_array();
     uint64_t now = clock_now();
-    array_for_each(place, &holds->wardens) {
-        struct warden *warden = *place;
-        pthread_mutex_lock(&warden->lock);
-        if (warden->lease_end > now)
-            json_array_append_new(all, json_pack("{s:i, s:I, s:I}", "pid", warden->pid, "threads",
-                                                 (json_int_t)warden->threads, "lease_left_ns",
-                                                 (json_int_t)(warden->lease_end - now)));
-        pthread_mutex_unlock(&warden->lock);
+    array_for_each(place, &holds->hold_workers) {
+        struct hold_worker *hold_worker = *place;
+        pthread_mutex_lock(&hold_worker->lock);
+        if (hold_worker->lease_end > now)
+            json_array_append_new(all,
+                                  json_pack("{s:i, s:I, s:I}", "pid", hold_worker->pid, "threads",
+                                            (json_int_t)hold_worker->threads, "lease_left_ns",
+                                            (json_int_t)(hold_worker->lease_end - now)));
+        pthread_mutex_unlock(&hold_worker->lock);
     }
     return all;
 }

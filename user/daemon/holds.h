@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 
 #include "control/protocol.h"
-#include "record/snapshot.h"
+#include "snapshot/snapshot.h"
 
 enum order_kind {
     ORDER_SUSPEND,
@@ -33,9 +33,9 @@ struct order {
 /* Zeroed, apart from the borrowed descriptors, is empty. */
 struct holds {
     int procfs;
-    int bell; /* rung when an order is done, or a hold ends */
+    int wakeup; /* rung when an order is done, or a hold ends */
     bool no_runtimes;
-    ARRAY(struct warden *) wardens;
+    ARRAY(struct hold_worker *) hold_workers;
 };
 
 /* The caller releases the order, whether or not it is done. */

@@ -5,11 +5,11 @@
 #include <sys/epoll.h>
 
 #include "base/cleanup.h"
-#include "daemon/archive.h"
 #include "export/trace_name.h"
 #include "os/cgroup.h"
 #include "os/clock.h"
-#include "os/output_claim.h"
+#include "os/user_file_claim.h"
+#include "output/rotation.h"
 
 #define CGROUP_CHECK_NS (500 * NS_PER_MS)
 
@@ -51,18 +51,20 @@ static int aim_create(const struct job *job, struct settings *settings, struct a
 
 static int check_watch(const struct job *job, const struct settings *settings, struct error *error)
 {
-    return job->plan.watch.busy_percent && !perf_is_clock(settings->sampling.kind)
+    return job->plan.triggers.busy_percent && !perf_is_clock(settings->sampling.kind)
                ? error_set(
                      error, -EINVAL,
                      "bad-request: --save-above measures time, so it goes only with -e cpu-clock")
                : 0;
 }
 
-static struct capture_options capture_of(struct aim *aim, const struct settings *settings)
+static struct slot_options capture_of(struct aim *aim, const struct settings *settings)
 {
-    return (struct capture_options){&aim->target,          aim->description, settings->sampling,
-                                    settings->unwind,      settings->waits,  settings->async,
-                                    settings->async_groups};
+    return (struct slot_options){
+        &aim->target,
+        aim->description,
+        settings->unwind,
+        {{settings->async, settings->async_groups}, {{settings->sampling}, 1}, {settings->waits}}};
 }
 
 size_t job_usual_memory(size_t whole, bool keeps)
@@ -82,55 +84,56 @@ static int choose_memory(struct job *job, struct error *error)
     return 0;
 }
 
-/* A flight recorder takes half of the budget, and the outlets share the rest. */
-static struct outlet_options outlet_limits(const struct plan *plan)
+/* A flight recorder takes half of the budget, and the outputs share the rest. */
+static struct output_options output_limits(const struct plan *plan)
 {
     size_t share = !plan->keep ? plan->memory : plan->memory / (plan->output ? 4 : 2);
-    return (struct outlet_options){.queue_limit = share / 2, .intern_limit = share / 2};
+    return (struct output_options){.queue_limit = share / 2, .intern_limit = share / 2};
 }
 
-static int open_destination(const struct job *job, struct destination **result, struct error *error)
+static int open_storage(const struct job *job, struct storage **result, struct error *error)
 {
     const struct plan *plan = &job->plan;
     if (plan_rotates(plan))
-        return archive_create(
-            &(struct archive_options){plan->output, job->name, false, plan->retention, plan->owner},
-            result, error);
+        return rotation_create(&(struct rotation_options){plan->output, job->name, false,
+                                                          plan->retention, plan->owner},
+                               result, error);
     int status = trace_name_check(plan->output, error);
     if (status)
         return status;
     /* The claim's lock also tells recovery that the file is not a leftover. */
-    CLEANUP(output_claim_deinit) struct output_claim claim = {0};
-    struct output_claim_options options = {plan->owner, .stream_flags = O_NONBLOCK};
-    status = output_claim_init(&claim, plan->output, &options, error);
+    CLEANUP(user_file_claim_deinit) struct user_file_claim claim = {0};
+    struct user_file_claim_options options = {plan->owner, .stream_flags = O_NONBLOCK};
+    status = user_file_claim_init(&claim, plan->output, &options, error);
     if (status == -ENXIO)
         return error_set(error, status,
                          "nothing reads %s; start its reader first, or use `ringside ctl stream`",
                          plan->output);
     if (status)
         return status;
-    output_claim_settle(&claim);
-    *result = destination_for_fd(TAKE_FD(claim.fd), true);
+    user_file_claim_settle(&claim);
+    *result = storage_for_fd(TAKE_FD(claim.fd), true);
     return 0;
 }
 
 static int open_outputs(struct job *job, struct error *error)
 {
     const struct plan *plan = &job->plan;
-    struct outlet_options file = outlet_limits(plan);
+    struct output_options file = output_limits(plan);
     file.cut_every = plan->rotate;
     file.cut_size = plan->rotate_size;
     file.surveys_each = true;
     file.syncs_at_end = !plan_rotates(plan);
-    int status = plan->output ? open_destination(job, &file.destination, error) : 0;
+    int status = plan->output ? open_storage(job, &file.storage, error) : 0;
     if (status == 0 && plan->output &&
-        (status = recording_add_outlet(job->recording, &file, &job->file)))
+        (status = recording_add_output(job->recording, &file, &job->file)))
         error_system(error, status, "start recording");
-    struct keeper_options keeper = {job->name, plan, engine_budget(job->context.engine),
-                                    job->context.kept, job->context.bell};
+    struct flight_saver_options flight_saver = {job->name, plan, engine_budget(job->context.engine),
+                                                job->context.kept, job->context.wakeup};
     return status || !plan->keep
                ? status
-               : keeper_create(&keeper, job->recording, outlet_limits(plan), &job->keeper, error);
+               : flight_saver_create(&flight_saver, job->recording, output_limits(plan),
+                                     &job->flight_saver, error);
 }
 
 static int begin(struct job *job, pid_t peer, struct error *error)
@@ -141,12 +144,12 @@ static int begin(struct job *job, pid_t peer, struct error *error)
     status = status ? status : choose_memory(job, error);
     /* Now, since the first save comes when it matters most. */
     if (status == 0 && job->plan.save_dir)
-        status = archive_check(job->plan.save_dir, error);
+        status = rotation_check(job->plan.save_dir, error);
     status = status ? status : aim_create(job, &settings, &job->aim, error);
     if (status)
         return status;
     job->capture = capture_of(job->aim, &settings);
-    struct recording_options options = {job->capture, job->name, job->plan.watch};
+    struct recording_options options = {job->capture, job->name, job->plan.triggers};
     status = recording_create(job->context.engine, &options, &job->recording, error);
     return status ? status : open_outputs(job, error);
 }
@@ -167,7 +170,7 @@ int job_create(const struct job_context *context, const char *name, json_t *opti
         job_stop(job, "failed");
         job->unwanted = true;
     } else if (status) {
-        /* With no outlet, there is no output to wait for. */
+        /* With no output, there is no output to wait for. */
         recording_destroy(job->recording);
         job_destroy(TAKE(*result));
     }
@@ -176,7 +179,7 @@ int job_create(const struct job_context *context, const char *name, json_t *opti
 
 void job_destroy(struct job *job)
 {
-    keeper_destroy(job->keeper);
+    flight_saver_destroy(job->flight_saver);
     aim_destroy(job->aim);
     json_decref(job->options);
     free(job->name);
@@ -191,17 +194,17 @@ bool job_is_live(const struct job *job)
 
 bool job_has_settled(const struct job *job)
 {
-    return !job->recording && !(job->keeper && keeper_is_busy(job->keeper));
+    return !job->recording && !(job->flight_saver && flight_saver_is_busy(job->flight_saver));
 }
 
 void job_refresh(struct job *job)
 {
     if (!job->recording)
         return;
-    const struct outlet *main = job->file ? job->file : keeper_outlet(job->keeper);
+    const struct output *main = job->file ? job->file : flight_saver_output(job->flight_saver);
     if (main) {
-        job->progress = outlet_progress(main);
-        job->trouble = outlet_destination(main)->trouble;
+        job->progress = output_progress(main);
+        job->trouble = output_storage(main)->trouble;
     }
     /* After the progress, so that what is taken is never behind it. */
     job->counts = recording_counts(job->recording);
@@ -232,10 +235,10 @@ void job_stop(struct job *job, const char *reason)
 void job_abandon(struct job *job)
 {
     if (job->file)
-        destination_abandon_if_stalled(outlet_destination(job->file), 0, 0);
+        storage_abandon_if_stalled(output_storage(job->file), 0, 0);
     readers_abandon(&job->readers);
-    if (job->keeper)
-        keeper_abandon(job->keeper);
+    if (job->flight_saver)
+        flight_saver_abandon(job->flight_saver);
 }
 
 static uint64_t end_time(const struct job *job)
@@ -246,11 +249,11 @@ static uint64_t end_time(const struct job *job)
 static void stop_if_due(struct job *job)
 {
     struct error error;
-    const struct outlet *kept = keeper_outlet(job->keeper);
+    const struct output *kept = flight_saver_output(job->flight_saver);
     if (job_check_output(job, &error)) {
         log_warning("recording '%s' has failed: %s", job->name, error.text);
         job_stop(job, "output failed");
-    } else if (kept && outlet_progress(kept).status) {
+    } else if (kept && output_progress(kept).status) {
         job_stop(job, "output failed");
     } else if (target_has_ended(&job->aim->target)) {
         job_stop(job, "targets ended");
@@ -273,20 +276,22 @@ static uint64_t follow_cgroup(struct job *job)
     return job->aim->check_due = clock_now() + CGROUP_CHECK_NS;
 }
 
-static void take_alarms(struct job *job)
+static void take_triggers(struct job *job)
 {
-    for (struct alarm alarm; job->keeper && recording_take_alarm(job->recording, &alarm);)
-        keeper_alarm(job->keeper, &alarm, pid_list_has(&job->aim->target.named, alarm.pid));
+    for (struct trigger trigger;
+         job->flight_saver && recording_take_trigger(job->recording, &trigger);)
+        flight_saver_trigger(job->flight_saver, &trigger,
+                             pid_list_has(&job->aim->target.named, trigger.pid));
 }
 
 static void let_go(struct job *job)
 {
-    take_alarms(job);
+    take_triggers(job);
     job_refresh(job);
     job->ended_at = clock_now();
     job->file = NULL;
-    if (job->keeper)
-        keeper_recording_ended(job->keeper);
+    if (job->flight_saver)
+        flight_saver_recording_ended(job->flight_saver);
     readers_deinit(&job->readers);
     recording_destroy(TAKE(job->recording));
     target_deinit(&job->aim->target);
@@ -297,7 +302,7 @@ static uint64_t service_recording(struct job *job)
     if (job_is_live(job))
         stop_if_due(job);
     uint64_t cgroup_due = follow_cgroup(job);
-    take_alarms(job);
+    take_triggers(job);
     uint64_t readers_due = readers_service(&job->readers, job->recording, job->closing_since);
     bool starting = recording_state(job->recording) == RECORDING_STARTING;
     uint64_t due = recording_service(job->recording);
@@ -312,20 +317,21 @@ static uint64_t service_recording(struct job *job)
 uint64_t job_service(struct job *job)
 {
     uint64_t due = job->recording ? service_recording(job) : UINT64_MAX;
-    uint64_t keeper_due = job->keeper
-                              ? keeper_service(job->keeper, job->unwanted ? job->closing_since : 0)
-                              : UINT64_MAX;
-    return MIN(due, keeper_due);
+    uint64_t flight_saver_due =
+        job->flight_saver
+            ? flight_saver_service(job->flight_saver, job->unwanted ? job->closing_since : 0)
+            : UINT64_MAX;
+    return MIN(due, flight_saver_due);
 }
 
 int job_change(struct job *job, json_t *options, pid_t peer, struct error *error)
 {
     CLEANUP(settings_deinit)
-    struct settings settings = {.sampling = job->capture.sampling,
+    struct settings settings = {.sampling = job->capture.sources.timer.events[0],
                                 .unwind = job->capture.unwind,
-                                .waits = job->capture.waits,
-                                .async = job->capture.async,
-                                .async_groups = job->capture.async_groups};
+                                .waits = job->capture.sources.offcpu.enabled,
+                                .async = job->capture.sources.tasks.enabled,
+                                .async_groups = job->capture.sources.tasks.groups};
     struct aim *aim = job->aim;
     int status = settings_parse(&settings, NULL, options, peer, error);
     status = status ? status : check_watch(job, &settings, error);
@@ -333,7 +339,7 @@ int job_change(struct job *job, json_t *options, pid_t peer, struct error *error
         status = aim_create(job, &settings, &aim, error);
     if (status)
         return status;
-    struct capture_options capture = capture_of(aim, &settings);
+    struct slot_options capture = capture_of(aim, &settings);
     status = recording_change(job->recording, &capture, error);
     if (aim != job->aim)
         aim_destroy(status ? aim : job->aim);
@@ -342,27 +348,27 @@ int job_change(struct job *job, json_t *options, pid_t peer, struct error *error
     job->aim = aim;
     job->capture = capture;
     /* So that a save of what follows has the new settings in its start record. */
-    if (job->keeper)
-        outlet_cut(keeper_outlet(job->keeper));
+    if (job->flight_saver)
+        output_cut(flight_saver_output(job->flight_saver));
     return 0;
 }
 
 struct job_ticket job_flush(struct job *job, bool durable)
 {
-    struct outlet *outlets[] = {job->file, keeper_outlet(job->keeper)};
+    struct output *outputs[] = {job->file, flight_saver_output(job->flight_saver)};
     struct job_ticket ticket = {0};
-    for (size_t i = 0; i < COUNT_OF(outlets); i++)
-        ticket.of[i] = outlets[i] ? outlet_flush(outlets[i], durable) : 0;
+    for (size_t i = 0; i < COUNT_OF(outputs); i++)
+        ticket.of[i] = outputs[i] ? output_flush(outputs[i], durable) : 0;
     array_for_each(reader, &job->readers.list)
-        outlet_flush(reader->outlet, false);
+        output_flush(reader->output, false);
     return ticket;
 }
 
 bool job_has_reached(const struct job *job, struct job_ticket ticket)
 {
-    const struct outlet *outlets[] = {job->file, keeper_outlet(job->keeper)};
-    for (size_t i = 0; i < COUNT_OF(outlets); i++)
-        if (outlets[i] && !outlet_has_reached(outlets[i], ticket.of[i]))
+    const struct output *outputs[] = {job->file, flight_saver_output(job->flight_saver)};
+    for (size_t i = 0; i < COUNT_OF(outputs); i++)
+        if (outputs[i] && !output_has_reached(outputs[i], ticket.of[i]))
             return false;
     return true;
 }

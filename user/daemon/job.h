@@ -5,14 +5,14 @@
  */
 #pragma once
 
-#include "daemon/keeper.h"
+#include "daemon/flight_saver.h"
 #include "daemon/readers.h"
 
 /* What the daemon lends to its jobs. */
 struct job_context {
     struct engine *engine;
-    int poller; /* an epoll descriptor, and a bell in it */
-    int bell;
+    int poller; /* an epoll descriptor, and a wake-up in it */
+    int wakeup;
     struct budget *kept; /* of all flight recorders together */
 };
 
@@ -31,11 +31,11 @@ struct job {
     json_t *options; /* which the plan points into */
     struct plan plan;
     struct aim *aim;
-    struct capture_options capture;
+    struct slot_options capture;
 
     struct recording *recording; /* NULL once it has ended */
-    struct outlet *file;         /* NULL then too, or if there is none */
-    struct keeper *keeper;
+    struct output *file;         /* NULL then too, or if there is none */
+    struct flight_saver *flight_saver;
     struct readers readers;
 
     uint64_t started_at;
@@ -45,7 +45,7 @@ struct job {
     bool unwanted; /* it is to be forgotten once it has settled */
     /* As of its end, if it has ended. */
     struct recording_counts counts;
-    struct sink_progress progress;
+    struct queue_progress progress;
     int trouble;
 };
 

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
-#include "daemon/archive.h"
-#include "daemon/recovery.h"
 #include "daemon/state.h"
+#include "output/recovery.h"
+#include "output/rotation.h"
 
 #define MAX_ENDED 64
 #define MAX_NOTES 256
@@ -72,10 +72,10 @@ void jobs_recover(const json_t *notes)
         if (name && file)
             recover_file(file, name);
         if (name && folder)
-            archive_tidy(&(struct archive_options){.folder = folder, .recording = name});
+            rotation_tidy(&(struct rotation_options){.folder = folder, .recording = name});
         if (name && saves)
-            archive_tidy(
-                &(struct archive_options){.folder = saves, .recording = name, .saves = true});
+            rotation_tidy(
+                &(struct rotation_options){.folder = saves, .recording = name, .saves = true});
     }
 }
 
@@ -110,7 +110,7 @@ int jobs_start(struct daemon *daemon, const char *name, json_t *options, pid_t p
     if (array_reserve(&daemon->jobs, 1))
         return error_system(error, -ENOMEM, "start recording");
     struct job *job = NULL;
-    struct job_context context = {daemon->engine, daemon->poller, daemon->bell, &daemon->kept};
+    struct job_context context = {daemon->engine, daemon->poller, daemon->wakeup, &daemon->kept};
     int status = check_output_is_free(daemon, options, error);
     status = status ? status : job_create(&context, name, options, peer, &job, error);
     if (!job)
@@ -140,7 +140,7 @@ uint64_t jobs_service(struct daemon *daemon)
         if (job->recording || job->unwanted)
             continue;
         /* What ended recordings keep would otherwise pile up, at the cost of those that run. */
-        size_t bytes = keeper_bytes(job->keeper);
+        size_t bytes = flight_saver_bytes(job->flight_saver);
         bool too_much = bytes && ended_bytes && ended_bytes + bytes > daemon->kept.limit / 2;
         job->unwanted = ++ended > MAX_ENDED || too_much;
         ended_bytes += job->unwanted ? 0 : bytes;

@@ -8,11 +8,11 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "engine/engine.h"
 #include "os/file.h"
 #include "os/memory_limit.h"
 #include "os/perf.h"
 #include "os/procfs.h"
-#include "record/engine.h"
 
 #define ADD_TO "to the container's securityContext.capabilities.add"
 /* The kernel's fixed inode number for the first PID namespace. */

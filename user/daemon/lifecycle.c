@@ -24,7 +24,7 @@ void lifecycle_attach(struct daemon *daemon)
 {
     daemon->phase = PHASE_LOADING;
     daemon->fault = (struct error){0};
-    errand_start(&daemon->errand, "rs-load", daemon->bell, load, daemon);
+    background_task_start(&daemon->background_task, "rs-load", daemon->wakeup, load, daemon);
 }
 
 static void report_fault(struct daemon *daemon, const struct error *fault)
@@ -105,16 +105,16 @@ static void begin_unloading(struct daemon *daemon)
     epoll_ctl(daemon->poller, EPOLL_CTL_DEL, engine_fd(daemon->engine), NULL);
     daemon->in_transit = TAKE(daemon->engine);
     daemon->phase = PHASE_UNLOADING;
-    errand_start(&daemon->errand, "rs-unload", daemon->bell, unload, daemon);
+    background_task_start(&daemon->background_task, "rs-unload", daemon->wakeup, unload, daemon);
 }
 
-/* Returns when the phase may next change, unless the bell rings first. */
+/* Returns when the phase may next change, unless the wake-up rings first. */
 static uint64_t advance(struct daemon *daemon)
 {
     bool no_holds = holds_collect(&daemon->holds);
     switch (daemon->phase) {
     case PHASE_LOADING:
-        if (errand_collect(&daemon->errand))
+        if (background_task_collect(&daemon->background_task))
             finish_loading(daemon);
         break;
     case PHASE_ACTIVE:
@@ -130,7 +130,7 @@ static uint64_t advance(struct daemon *daemon)
             begin_unloading(daemon);
         break;
     case PHASE_UNLOADING:
-        if (errand_collect(&daemon->errand))
+        if (background_task_collect(&daemon->background_task))
             daemon->phase = PHASE_DETACHED;
         break;
     case PHASE_DETACHED:

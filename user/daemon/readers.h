@@ -1,8 +1,8 @@
-/* The readers of one recording's `stream`, each with an outlet of its own. The control thread's. */
+/* The readers of one recording's `stream`, each with an output of its own. The control thread's. */
 #pragma once
 
 #include "control/protocol.h"
-#include "record/recording.h"
+#include "recording/recording.h"
 
 /* Once its recording is ending, a reader that takes nothing for this long is cut off. */
 #define READER_PATIENCE_NS (2 * NS_PER_SECOND)
@@ -16,7 +16,7 @@ struct reader_options {
 };
 
 struct reader {
-    struct outlet *outlet;
+    struct output *output;
     int socket;
     uint64_t end;
 };
@@ -33,7 +33,7 @@ void readers_add(struct readers *readers, struct recording *recording,
 uint64_t readers_service(struct readers *readers, struct recording *recording,
                          uint64_t closing_since);
 void readers_abandon(struct readers *readers);
-/* Their outlets go with the recording. */
+/* Their outputs go with the recording. */
 void readers_deinit(struct readers *readers);
 
 json_t *readers_status(const struct readers *readers);

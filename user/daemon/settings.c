@@ -81,7 +81,7 @@ static void take_sampling(struct settings *settings, struct fields *fields)
     perf_complete(sampling);
 
     const char *unwind = fields_text(fields, "unwind");
-    if (unwind && capture_find_unwind(unwind, &settings->unwind))
+    if (unwind && slot_find_unwind(unwind, &settings->unwind))
         fields_fail(fields, "--unwind takes auto, user or fp");
     settings->waits = fields_flag(fields, "off_cpu", settings->waits);
     settings->async = fields_flag(fields, "async", settings->async);
@@ -98,17 +98,18 @@ static void take_plan(struct plan *plan, struct fields *fields)
     plan->duration = fields_amount_or_text(fields, "duration", text_read_duration);
     plan->memory = fields_amount_or_text(fields, "memory", text_read_size);
     plan->output = fields_path(fields, "output");
-    plan->owner.uid = (uid_t)fields_number(fields, "uid", 0, UINT32_MAX, OUTPUT_OURS.uid);
-    plan->owner.gid = (gid_t)fields_number(fields, "gid", 0, UINT32_MAX, OUTPUT_OURS.gid);
+    plan->owner.uid = (uid_t)fields_number(fields, "uid", 0, UINT32_MAX, USER_FILE_OURS.uid);
+    plan->owner.gid = (gid_t)fields_number(fields, "gid", 0, UINT32_MAX, USER_FILE_OURS.gid);
     plan->rotate = fields_amount_or_text(fields, "rotate", text_read_duration);
     plan->rotate_size = fields_amount_or_text(fields, "rotate_size", text_read_size);
     plan->retention.age = fields_amount_or_text(fields, "retain", text_read_duration);
     plan->retention.size = fields_amount_or_text(fields, "retain_size", text_read_size);
     plan->keep = fields_amount_or_text(fields, "keep", text_read_duration);
     plan->save_dir = fields_path(fields, "save_dir");
-    plan->watch.deaths = fields_flag(fields, "save_on_signal", true) && plan->save_dir;
-    plan->watch.busy_percent = fields_number(fields, "save_above", 1, MAX_PERCENT, 0);
-    plan->watch.busy_for = fields_number(fields, "save_after", 0, INT64_MAX, DEFAULT_SAVE_AFTER_NS);
+    plan->triggers.deaths = fields_flag(fields, "save_on_signal", true) && plan->save_dir;
+    plan->triggers.busy_percent = fields_number(fields, "save_above", 1, MAX_PERCENT, 0);
+    plan->triggers.busy_for =
+        fields_number(fields, "save_after", 0, INT64_MAX, DEFAULT_SAVE_AFTER_NS);
     plan->cool_down = fields_number(fields, "cool_down", 0, INT64_MAX, DEFAULT_COOL_DOWN_NS);
 }
 
@@ -131,7 +132,7 @@ static void check_plan(const struct plan *plan, struct fields *fields)
         fields_fail(fields, "rotation needs a folder; give -o");
     if ((plan->retention.age || plan->retention.size) && !plan_rotates(plan) && !plan->save_dir)
         fields_fail(fields, "--retain and --retain-size need --rotate, --rotate-size or --keep");
-    if ((plan->save_dir && !plan->keep) || (plan->watch.busy_percent && !plan->save_dir))
+    if ((plan->save_dir && !plan->keep) || (plan->triggers.busy_percent && !plan->save_dir))
         fields_fail(fields, "saving needs --keep, and a folder to save in");
 }
 

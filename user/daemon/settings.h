@@ -5,8 +5,8 @@
 #pragma once
 
 #include "control/protocol.h"
-#include "os/output.h"
-#include "record/recording.h"
+#include "output/rotation.h"
+#include "recording/recording.h"
 
 /* What `set` can change. */
 struct settings {
@@ -24,23 +24,18 @@ struct settings {
     struct buffer description;
 };
 
-struct retention {
-    uint64_t age; /* 0 for no limit, as is the next */
-    uint64_t size;
-};
-
 /* What is fixed at the start. An amount of 0 was not given. */
 struct plan {
     uint64_t duration;
     size_t memory;
     const char *output;
-    struct output_owner owner;
+    struct user_file_owner owner;
     uint64_t rotate;
     uint64_t rotate_size;
     struct retention retention;
     uint64_t keep;
     const char *save_dir;
-    struct watch_options watch;
+    struct triggers_options triggers;
     uint64_t cool_down;
 };
 

@@ -1,12 +1,12 @@
 /*
  * What the daemon's own files share: its state, and the ways to change that. Private to daemon. The
- * control thread's, but for what an errand has meanwhile.
+ * control thread's, but for what an background task has meanwhile.
  */
 #pragma once
 
 #include "control/listener.h"
+#include "daemon/background_task.h"
 #include "daemon/daemon.h"
-#include "daemon/errand.h"
 #include "daemon/holds.h"
 #include "daemon/job.h"
 
@@ -27,12 +27,13 @@ struct daemon {
     ARRAY(struct request *) requests;
     int procfs;
     int poller;
-    int bell;
+    int wakeup;
     uint64_t started_at;
 
     enum daemon_phase phase;
     struct engine *engine;
-    struct errand errand; /* loads and unloads; it has the next two, and `notes`, meanwhile */
+    struct background_task
+        background_task; /* loads and unloads; it has the next two, and `notes`, meanwhile */
     struct engine *in_transit;
     struct error load_error;
     uint64_t look_at; /* when the CPUs are next looked at, while sealed */

@@ -48,7 +48,7 @@ static void put_counts(json_t *object, const struct job *job)
 
 static void put_output(json_t *object, const struct job *job)
 {
-    const struct sink_progress *progress = &job->progress;
+    const struct queue_progress *progress = &job->progress;
     int trouble = progress->status && (progress->status != -ECANCELED || !job->trouble)
                       ? progress->status
                       : job->trouble;
@@ -56,24 +56,26 @@ static void put_output(json_t *object, const struct job *job)
     control_put_number(object, "bytes", job->plan.output ? progress->bytes : 0);
     control_put_number(object, "files", job->plan.output ? progress->traces : 0);
     json_object_set_new(object, "output_error", control_text(trouble ? strerror(-trouble) : NULL));
-    json_object_set_new(object, "kept", job->keeper ? keeper_status(job->keeper) : json_null());
+    json_object_set_new(object, "kept",
+                        job->flight_saver ? flight_saver_status(job->flight_saver) : json_null());
     json_object_set_new(object, "streams", readers_status(&job->readers));
 }
 
 json_t *status_of_job(struct job *job)
 {
     job_refresh(job);
-    const struct capture_options *capture = &job->capture;
-    json_t *object =
-        json_pack("{s:s, s:s, s:s?, s:o, s:s, s:s, s:b}", "name", job->name, "state",
-                  job_state(job), "reason", job->reason, "target",
-                  control_text(capture->description), "event", capture->sampling.kind->name,
-                  "unwind", capture_unwind_name(capture->unwind), "off_cpu", capture->waits);
-    json_object_set_new(object, "async", json_boolean(capture->async));
-    json_object_set_new(object, "async_events",
-                        json_string(async_groups_text(capture_async_groups(capture))));
-    control_put_number(object, "frequency", capture->sampling.frequency);
-    control_put_number(object, "period", perf_period(&capture->sampling));
+    const struct slot_options *capture = &job->capture;
+    json_t *object = json_pack(
+        "{s:s, s:s, s:s?, s:o, s:s, s:s, s:b}", "name", job->name, "state", job_state(job),
+        "reason", job->reason, "target", control_text(capture->description), "event",
+        capture->sources.timer.events[0].kind->name, "unwind", slot_unwind_name(capture->unwind),
+        "off_cpu", capture->sources.offcpu.enabled);
+    json_object_set_new(object, "async", json_boolean(capture->sources.tasks.enabled));
+    json_object_set_new(
+        object, "async_events",
+        json_string(async_groups_text(tasks_settings_groups(&capture->sources.tasks))));
+    control_put_number(object, "frequency", capture->sources.timer.events[0].frequency);
+    control_put_number(object, "period", perf_period(&capture->sources.timer.events[0]));
     control_put_number(object, "memory", job->plan.memory);
     control_put_number(object, "elapsed_ns",
                        (job->closing_since ? job->closing_since : clock_now()) - job->started_at);

@@ -4,7 +4,7 @@
 
 #include "base/cleanup.h"
 #include "os/clock.h"
-#include "record/snapshot_report.h"
+#include "snapshot/report.h"
 
 #define MAX_READERS 32
 #define MIN_EVERY_NS (100 * NS_PER_MS)
@@ -61,7 +61,7 @@ static int start(struct daemon *daemon, struct request *request, struct job *job
 
 static bool is_stalled(const struct job *job)
 {
-    return job->file && outlet_destination(job->file)->stalled_since;
+    return job->file && output_storage(job->file)->stalled_since;
 }
 
 /* An output that is stalled from the first is no failure, any more than it would be later. */
@@ -182,14 +182,14 @@ static int stream(struct daemon *daemon, struct request *request, struct job *jo
 
 static int save(struct daemon *daemon UNUSED, struct request *request, struct job *job)
 {
-    if (!job->keeper)
+    if (!job->flight_saver)
         return error_set(&request->error, -ENODATA,
                          "not-kept: recording '%s' keeps nothing in memory; start it with --keep",
                          job->name);
-    int status = keeper_check_room(job->keeper, &request->error);
+    int status = flight_saver_check_room(job->flight_saver, &request->error);
     int socket = status ? -1 : connection_hand_over(TAKE(request->connection));
     if (socket >= 0)
-        keeper_save(job->keeper, request->amounts[0], socket);
+        flight_saver_save(job->flight_saver, request->amounts[0], socket);
     return status;
 }
 

@@ -13,7 +13,7 @@
 #include "kernel/kernel.h"
 #include "kernel/object.h"
 
-struct presence {
+struct cpu_state {
     pthread_mutex_t lock; /* keeps `sideband` open */
     int sideband;
     uint32_t arrivals;
@@ -27,7 +27,7 @@ struct ring {
     struct ring_buffer *reader; /* NULL for a CPU that has never been online */
     uint64_t watermark;
     size_t drained; /* bytes, in this round */
-    struct presence presence;
+    struct cpu_state cpu_state;
 };
 
 /* A tracepoint takes a program only once, so the slots that need it share the link. */
@@ -62,7 +62,7 @@ int rings_init(struct kernel *kernel, const struct cpus *online);
 void rings_deinit(struct kernel *kernel);
 
 /* Sends a timer's notices to its CPU's side band. */
-int presence_adopt_timer(struct kernel *kernel, unsigned cpu, int timer);
+int cpu_state_adopt_timer(struct kernel *kernel, unsigned cpu, int timer);
 
 int shared_links_join(struct shared_links *shared, unsigned slot,
                       const struct bpf_program *const *programs, size_t count);

@@ -47,9 +47,10 @@ static uint32_t preallocated_pythons(const struct kernel_options *options)
     return MIN(options->processes / 2, MAX_PYTHONS);
 }
 
-size_t kernel_world_count(const struct kernel_options *options)
+size_t kernel_scratch_count(const struct kernel_options *options)
 {
-    return 1 + options->private_cpus * (options->waiting_threads ? 2 : 1) + options->shared_worlds;
+    return 1 + options->private_cpus * (options->waiting_threads ? 2 : 1) +
+           options->shared_scratches;
 }
 
 size_t kernel_ring_bytes(const struct kernel_options *options)
@@ -60,7 +61,7 @@ size_t kernel_ring_bytes(const struct kernel_options *options)
 size_t kernel_bytes(const struct kernel_options *options)
 {
     return cpus_count(options->online) * kernel_ring_bytes(options) +
-           kernel_world_count(options) * KERNEL_WORLD_SIZE +
+           kernel_scratch_count(options) * KERNEL_SCRATCH_SIZE +
            (sizeof(struct rs_python_memo) << RS_PYTHON_MEMO_BITS) +
            preallocated_pythons(options) * (sizeof(struct rs_python) + HASH_ENTRY_OVERHEAD) +
            options->cpu_count * (sizeof(struct rs_cpu) + MOVE_SPACES_SIZE) +
@@ -81,7 +82,7 @@ static int size_maps(const struct kernel *kernel, const struct kernel_options *o
     } sizes[] = {
         {bpf->maps.cpus, options->cpu_count},
         {bpf->maps.rings, options->cpu_count},
-        {bpf->maps.worlds, (uint32_t)kernel_world_count(options)},
+        {bpf->maps.scratches, (uint32_t)kernel_scratch_count(options)},
         {bpf->maps.accounts, options->waiting_threads},
         {bpf->maps.switched_threads, options->watched_threads},
         {bpf->maps.rows, options->rows},
@@ -144,10 +145,10 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     struct object *bpf = &kernel->bpf;
     bpf->settings->wake_level = options->ring_size / 4;
     bpf->settings->private_cpus = options->private_cpus;
-    bpf->settings->first_shared_world = kernel_world_count(options) - options->shared_worlds;
+    bpf->settings->first_shared_scratch = kernel_scratch_count(options) - options->shared_scratches;
     bpf->settings->code_mask = rs_code_mask();
     bpf->settings->copy_pages = options->copy_pages;
-    bpf->settings->shared_worlds = options->shared_worlds;
+    bpf->settings->shared_scratches = options->shared_scratches;
     choose_programs(bpf, options);
     int status = options->waiting_threads ? find_sched_exit(bpf->settings) : 0;
     if (status)

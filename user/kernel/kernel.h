@@ -16,17 +16,17 @@
 #include "base/error.h"
 #include "os/cpus.h"
 
-#define KERNEL_WORLD_SIZE ((size_t)224 << 10) /* a little more than one working space */
+#define KERNEL_SCRATCH_SIZE ((size_t)224 << 10) /* a little more than one working space */
 
 struct kernel_options {
     bool listing_only; /* for a snapshot, which needs none of the options but `watched_threads` */
     uint32_t watched_threads; /* the room for kernel/switches.h, or 0 to do without */
     const struct cpus *online;
-    unsigned cpu_count;     /* one more than the highest number that a CPU could have */
-    unsigned private_cpus;  /* those below this number have working spaces of their own */
-    size_t ring_size;       /* a power of two */
-    uint32_t copy_pages;    /* at most RS_COPY_PAGES */
-    uint32_t shared_worlds; /* working spaces for the other CPUs */
+    unsigned cpu_count;        /* one more than the highest number that a CPU could have */
+    unsigned private_cpus;     /* those below this number have working spaces of their own */
+    size_t ring_size;          /* a power of two */
+    uint32_t copy_pages;       /* at most RS_COPY_PAGES */
+    uint32_t shared_scratches; /* working spaces for the other CPUs */
     uint32_t rows;
     uint32_t mappings;
     uint32_t processes;
@@ -39,7 +39,7 @@ struct kernel;
 int kernel_check_privileges(struct error *error);
 int kernel_check_btf(struct error *error);
 
-size_t kernel_world_count(const struct kernel_options *options);
+size_t kernel_scratch_count(const struct kernel_options *options);
 size_t kernel_ring_bytes(const struct kernel_options *options);
 /* The kernel memory that these options will take. */
 size_t kernel_bytes(const struct kernel_options *options);

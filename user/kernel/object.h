@@ -42,7 +42,7 @@
 #define EACH_MAP(X)     \
     X(cpus)             \
     X(rings)            \
-    X(worlds)           \
+    X(scratches)        \
     X(processes)        \
     X(dying)            \
     X(switched_threads) \

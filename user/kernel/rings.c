@@ -3,8 +3,8 @@
 #include <sys/epoll.h>
 
 #include "base/cleanup.h"
+#include "kernel/cpu_state.h"
 #include "kernel/internal.h"
-#include "kernel/presence.h"
 #include "os/clock.h"
 
 /* BPF reads the clock without its lock, so it can be a little behind what we have read. */
@@ -89,8 +89,8 @@ int rings_init(struct kernel *kernel, const struct cpus *online)
     if (!kernel->rings || kernel->rings_fd < 0)
         return -ENOMEM;
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++) {
-        kernel->rings[cpu] =
-            (struct ring){.kernel = kernel, .cpu = cpu, .presence.lock = PTHREAD_MUTEX_INITIALIZER};
+        kernel->rings[cpu] = (struct ring){
+            .kernel = kernel, .cpu = cpu, .cpu_state.lock = PTHREAD_MUTEX_INITIALIZER};
         if (cpus_has(online, cpu))
             kernel->bpf.shared->home_cpu = cpu;
     }

@@ -43,7 +43,7 @@ static void switch_timer(const struct timers *timers, unsigned cpu)
 
 static unsigned stay_of(const struct timers *timers, unsigned cpu)
 {
-    return timers->kernel->rings[cpu].presence.stay;
+    return timers->kernel->rings[cpu].cpu_state.stay;
 }
 
 static int open_timer(struct timers *timers, unsigned cpu)
@@ -56,7 +56,7 @@ static int open_timer(struct timers *timers, unsigned cpu)
         fd = perf_open_sampling(&options->sampling, cpu, -1);
     if (fd < 0)
         return fd;
-    int status = presence_adopt_timer(timers->kernel, cpu, fd);
+    int status = cpu_state_adopt_timer(timers->kernel, cpu, fd);
     if (status)
         return status;
     /* The basic tier has no cookies, and finds the slot by the timer's id. */

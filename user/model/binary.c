@@ -109,8 +109,9 @@ static struct elf_origin origin_of(const struct module *module)
         .fd = module_content(module), .root = module->root, .path = module->path};
 }
 
-const struct cfi *binary_cfi(struct module *module)
+const struct cfi *binary_cfi(struct module *module, uint64_t address)
 {
+    (void)address;
     struct binary *binary = module->binary;
     if (!binary)
         return NULL;
@@ -136,7 +137,7 @@ const struct cfi *binary_cfi(struct module *module)
 static void name_vdso_bodies(struct module *module)
 {
     struct symbol_table *table = &module->binary->symbols;
-    const struct cfi *cfi = binary_cfi(module);
+    const struct cfi *cfi = binary_cfi(module, 0);
     for (size_t i = 0, count = table->symbols.count; cfi && i < count; i++) {
         struct symbol symbol = table->symbols.items[i];
         uint8_t code[16];
@@ -188,7 +189,8 @@ uint64_t binary_find_function(struct module *module, uint64_t address, bool *nam
     if (!binary->symbols_loaded && !module->rewritten)
         load_symbols(module);
     const struct symbol *symbol = symbol_table_find(&binary->symbols, address);
-    const struct cfi *cfi = !symbol || symbol->flags & SYMBOL_UNSIZED ? binary_cfi(module) : NULL;
+    const struct cfi *cfi =
+        !symbol || symbol->flags & SYMBOL_UNSIZED ? binary_cfi(module, 0) : NULL;
     const struct cfi_function *function = cfi ? cfi_find_function(cfi, address) : NULL;
     uint64_t start = function ? function->start : address;
     if (symbol && really_covers(&binary->symbols, symbol, cfi, address)) {

@@ -58,7 +58,7 @@ void binary_cache_sweep(struct binary_cache *cache,
 void binary_attach(struct binary_cache *cache, struct module *module, uint64_t now);
 
 /* NULL if the file was rewritten before it could be read. Valid until the next sweep. */
-const struct cfi *binary_cfi(struct module *module);
+const struct cfi *binary_cfi(struct module *module, uint64_t address);
 
 /*
  * Returns the start of the function at one of the file's addresses, or the address itself if that

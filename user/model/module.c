@@ -11,19 +11,18 @@
 #include "model/file_finder.h"
 #include "os/clock.h"
 #include "os/file.h"
-#include "os/lanes.h"
+#include "os/workers.h"
 
 #define LINGER_NS (3 * NS_PER_SECOND)
 #define FRESH_NS (24 * 3600 * NS_PER_SECOND)
 #define MAX_COPY_SIZE (2 * MIB)
 #define MAX_COPIED (8 * MIB)
 #define MAX_VDSO_SIZE (256 * KIB)
-#define OPENING_PATIENCE_NS (2 * NS_PER_SECOND)
 #define DELETED " (deleted)"
 
 struct module_cache {
     atomic_uint references; /* an opening that hangs can outlast the owner */
-    struct lanes *lanes;
+    struct workers *workers;
     struct file_finder finder;
     atomic_bool warned;
     atomic_bool warned_of_delay;
@@ -36,8 +35,8 @@ struct module_cache {
 };
 
 struct opening {
-    struct lane_job job;
-    atomic_uint references; /* the stand-in's and the lane's */
+    struct worker_job job;
+    atomic_uint references; /* the stand-in's and the worker's */
     struct module_cache *cache;
     struct module_request request;
     struct procfs_mapping mapping;
@@ -147,14 +146,19 @@ static int copy_own_vdso(void)
                   : -ENOENT;
 }
 
-int module_cache_create(int procfs, struct module_cache **result)
+struct workers *module_cache_workers(const struct module_cache *cache)
+{
+    return cache->workers;
+}
+
+int module_cache_create(int procfs, struct workers *workers, struct module_cache **result)
 {
     struct module_cache *cache = calloc(1, sizeof(*cache));
     if (!cache)
         return -ENOMEM;
     cache->references = 1;
     int status = file_finder_init(&cache->finder, procfs);
-    status = status ? status : lanes_create(OPENING_PATIENCE_NS, &cache->lanes);
+    cache->workers = workers;
     pthread_mutex_init(&cache->lock, NULL);
     cache->anonymous = create("[anon]", MODULE_GENERATED);
     cache->vdso = create("[vdso]", MODULE_UNOPENED);
@@ -190,7 +194,6 @@ void module_cache_destroy(struct module_cache *cache)
 {
     if (!cache)
         return;
-    lanes_destroy(cache->lanes);
     /* Now, since these point to binaries that are about to go. */
     forget_files(cache);
     module_release(cache->anonymous);
@@ -237,6 +240,7 @@ static void open_file(struct module_cache *cache, struct module *module,
     if (fd == -EMFILE && !atomic_exchange(&cache->warned, true))
         log_warning("too many open files, so some code will have no names; raise `ulimit -n`");
     attach_file(module, TAKE_FD(fd));
+    module->workers = cache->workers;
     if (module->kind != MODULE_ELF)
         return;
     module->root = TAKE_FD(root);
@@ -359,14 +363,14 @@ static struct module *open_now(struct module_cache *cache, const struct module_r
     return module;
 }
 
-static void run_opening(struct lane_job *job)
+static void run_opening(struct worker_job *job)
 {
     struct opening *opening = (struct opening *)job;
     opening->result = open_now(opening->cache, &opening->request);
     cache_release(opening->cache);
 }
 
-static void end_opening(struct lane_job *job)
+static void end_opening(struct worker_job *job)
 {
     module_release(opening_release((struct opening *)job));
 }
@@ -378,16 +382,17 @@ static int begin_opening(struct module_cache *cache, struct module *stand_in,
     AUTO_FREE struct opening *opening = malloc(sizeof(*opening) + path_size);
     if (!opening)
         return -ENOMEM;
-    *opening = (struct opening){
-        .job = {.key = stand_in->device, .run = run_opening, .release = end_opening},
-        .references = 2,
-        .cache = cache,
-        .request = *request,
-        .mapping = *request->mapping};
+    *opening = (struct opening){.job = {.key = workers_device_key(stand_in->device),
+                                        .run = run_opening,
+                                        .release = end_opening},
+                                .references = 2,
+                                .cache = cache,
+                                .request = *request,
+                                .mapping = *request->mapping};
     opening->mapping.path = memcpy(opening->path, request->mapping->path, path_size);
     opening->request.mapping = &opening->mapping;
     cache->references++;
-    int status = lanes_submit(cache->lanes, &opening->job);
+    int status = workers_submit(cache->workers, &opening->job);
     if (status)
         cache->references--;
     else
@@ -395,7 +400,7 @@ static int begin_opening(struct module_cache *cache, struct module *stand_in,
     return status;
 }
 
-/* Sets `refusal` if the file needs opening and no lane took that on. */
+/* Sets `refusal` if the file needs opening and no worker took that on. */
 static struct module *order(struct module_cache *cache, const struct module_request *request,
                             int *refusal)
 {
@@ -425,7 +430,7 @@ struct module *module_cache_settle(struct module_cache *cache, struct module *mo
     const struct opening *opening = module->opening;
     if (!opening)
         return module;
-    if (lanes_await(cache->lanes, &opening->job))
+    if (workers_await(cache->workers, &opening->job))
         return opening->result ? opening->result : module;
     if (!atomic_exchange(&cache->warned_of_delay, true))
         log_warning("the file system of %s does not answer; code there has no names until it does",

@@ -13,6 +13,7 @@
 
 #include "elf/debug_file.h"
 #include "os/procfs.h"
+#include "os/workers.h"
 
 enum module_kind {
     MODULE_ELF,
@@ -60,6 +61,8 @@ struct module {
     int fd;
     int copy; /* of a small file that may soon be built again in place; else -1 */
     int root;
+    struct workers
+        *workers; /* all use of the descriptors goes through these; NULL without a file */
     atomic_bool rewritten;
     atomic_uchar runtimes;    /* see runtimes/kind.h */
     struct code_names *names; /* owned; NULL unless module_create_named made it */
@@ -81,8 +84,10 @@ struct module_request {
 
 struct module_cache;
 
-int module_cache_create(int procfs, struct module_cache **result);
+/* The workers are borrowed. */
+int module_cache_create(int procfs, struct workers *workers, struct module_cache **result);
 void module_cache_destroy(struct module_cache *cache);
+struct workers *module_cache_workers(const struct module_cache *cache);
 
 /* Returns a reference; NULL only without memory. A file that cannot be had is MODULE_UNOPENED. */
 struct module *module_cache_get(struct module_cache *cache, const struct module_request *request);

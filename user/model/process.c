@@ -149,6 +149,8 @@ int process_map(struct process *process, const struct mapping *mapping, uint64_t
 
     /* mprotect reports code again that was already there, which outdates nothing. */
     struct mapping added = part_of(mapping, mapping->start, mapping->end);
+    added.noted_at = time;
+    added.gone_at = 0;
     added.since = first == last && added.module->kind != MODULE_GENERATED ? time : 0;
     for (const struct mapping *old = all + first; old < all + last; old++) {
         bool same = is_same_code(old, &added);
@@ -203,6 +205,8 @@ int process_inherit(struct process *child, const struct process *parent)
         struct mapping *copy = &child->mappings.items[child->mappings.count++];
         *copy = part_of(mapping, mapping->start, mapping->end);
         copy->sampled = false;
+        /* The parent may have unmapped it only after the fork. */
+        copy->gone_at = 0;
     }
     child->uncertain = parent->uncertain;
     return 0;
@@ -294,4 +298,44 @@ bool process_follow_moves(struct process *process, const struct process_facts *f
         moved = true;
     }
     return moved;
+}
+
+/* Any part will do, since mprotect may have split the mapping. */
+static bool is_still_mapped(const struct mapping *mapping, const struct process_facts *facts)
+{
+    for (size_t i = array_rank(&facts->mappings, mapping->end - 1);
+         i > 0 && facts->mappings.items[i - 1].end > mapping->start; i--)
+        if (facts->mappings.items[i - 1].module->inode == mapping->module->inode)
+            return true;
+    return false;
+}
+
+void process_note_gone_mappings(struct process *process, const struct process_facts *facts)
+{
+    array_for_each(mapping, &process->mappings) {
+        if (!mapping->module->inode || mapping->gone_at || mapping->noted_at > facts->asked_at ||
+            is_still_mapped(mapping, facts))
+            continue;
+        mapping->gone_at = facts->read_at;
+        process->has_gone_mappings = true;
+    }
+}
+
+void process_drop_gone_mappings(struct process *process, uint64_t time,
+                                void (*dropping)(void *context, const struct mapping *mapping),
+                                void *context)
+{
+    size_t kept = 0;
+    process->has_gone_mappings = false;
+    array_for_each(mapping, &process->mappings) {
+        if (!mapping->gone_at || mapping->gone_at >= time) {
+            process->has_gone_mappings |= mapping->gone_at != 0;
+            process->mappings.items[kept++] = *mapping;
+            continue;
+        }
+        dropping(context, mapping);
+        process->table.outdated |= mapping->sampled;
+        module_release(mapping->module);
+    }
+    process->mappings.count = kept;
 }

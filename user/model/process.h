@@ -15,6 +15,8 @@ struct mapping {
     uint64_t bias;         /* an address, less this, is the module's own */
     uint64_t since;        /* a kernel table older than this may hold other code here */
     uint64_t known_from;   /* if it was read from /proc: when; what was here before is unknown */
+    uint64_t noted_at;     /* when it was last reported, or read */
+    uint64_t gone_at;      /* a time by which it was unmapped; 0 unless that is known */
     struct module *module; /* a reference */
     bool sampled;          /* so it belongs in the kernel's table */
     bool retried;          /* its file was looked for a second time */
@@ -30,7 +32,8 @@ struct thread_name {
 struct process_facts {
     pid_t pid;
     pid_t parent;
-    uint64_t read_at; /* when the reading ended */
+    uint64_t asked_at; /* no later than when the reading began */
+    uint64_t read_at;  /* when the reading ended */
     char *command;
     char *cgroup; /* a line of /proc/PID/cgroup */
     ARRAY(struct thread_name) threads;
@@ -39,7 +42,7 @@ struct process_facts {
 };
 
 /* The process's unwind table in the kernel. */
-struct process_table {
+struct unwind_table {
     struct extent extent; /* empty if there is none */
     uint64_t time;
     bool outdated;
@@ -61,9 +64,11 @@ struct process {
     bool may_have_moved_code;
     bool searched_for_runtimes; /* since it last mapped a file */
     uint64_t move_check_due;
-    uint64_t recorded_by; /* outlets whose traces describe it */
+    uint64_t code_size; /* the kernel's count of its executable bytes at the last check, or 0 */
+    bool has_gone_mappings;
+    uint64_t recorded_by; /* outputs whose traces describe it */
     uint32_t death_told;  /* slots */
-    struct process_table table;
+    struct unwind_table table;
     struct map threads;
     ARRAY(struct mapping) mappings; /* sorted, and none overlap */
     size_t room_before;             /* their block starts this many items earlier */
@@ -100,3 +105,9 @@ int process_apply_facts(struct process *process, const struct process_facts *fac
  */
 bool process_follow_moves(struct process *process, const struct process_facts *facts,
                           uint64_t time);
+/* Sets `gone_at` in each mapping of a file that /proc no longer has. */
+void process_note_gone_mappings(struct process *process, const struct process_facts *facts);
+/* Removes the mappings that were gone before `time`, and calls `dropping` for each first. */
+void process_drop_gone_mappings(struct process *process, uint64_t time,
+                                void (*dropping)(void *context, const struct mapping *mapping),
+                                void *context);

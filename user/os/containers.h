@@ -10,6 +10,7 @@
 
 #include "abi/capture.h"
 #include "base/map.h"
+#include "os/workers.h"
 
 #define KUBERNETES_NAME_LENGTH 253
 #define KUBERNETES_LABEL_LENGTH 63
@@ -33,7 +34,8 @@ struct container {
 /* Zeroed, but for the options, is empty. */
 struct containers {
     struct containers_options options;
-    struct map known; /* by the hash of the cgroup's path */
+    struct workers *workers; /* borrowed; NULL to read on the calling thread */
+    struct map known;        /* by the hash of the cgroup's path */
 };
 
 /* Whether this process is in a container of a Kubernetes pod. */

@@ -25,19 +25,19 @@ void thread_join(struct thread *thread)
     thread->running = false;
 }
 
-int bell_create(void)
+int wakeup_create(void)
 {
     int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return fd < 0 ? -errno : fd;
 }
 
-void bell_ring(int bell)
+void wakeup_ring(int wakeup)
 {
-    eventfd_write(bell, 1);
+    eventfd_write(wakeup, 1);
 }
 
-bool bell_clear(int bell)
+bool wakeup_clear(int wakeup)
 {
     eventfd_t ignored;
-    return eventfd_read(bell, &ignored) == 0;
+    return eventfd_read(wakeup, &ignored) == 0;
 }

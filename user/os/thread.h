@@ -13,8 +13,8 @@ int thread_start(struct thread *thread, const char *name, void *(*run)(void *), 
 /* Does nothing if it was never started. */
 void thread_join(struct thread *thread);
 
-/* A descriptor that is readable from bell_ring until bell_clear. Any thread. */
-int bell_create(void);
-void bell_ring(int bell);
+/* A descriptor that is readable from wakeup_ring until wakeup_clear. Any thread. */
+int wakeup_create(void);
+void wakeup_ring(int wakeup);
 /* Returns whether it had been rung. */
-bool bell_clear(int bell);
+bool wakeup_clear(int wakeup);

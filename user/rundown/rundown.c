@@ -123,6 +123,7 @@ int rundown_read_process(int procfs, struct module_cache *modules, pid_t pid,
     if (!facts)
         return -ENOMEM;
     facts->pid = pid;
+    facts->asked_at = clock_now();
     int status = read_facts(procfs, modules, facts);
     if (status)
         process_facts_destroy(facts);

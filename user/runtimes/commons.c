@@ -12,7 +12,7 @@
 
 struct commons *commons_create(size_t limit)
 {
-    AUTO_CLOSE int cancel = bell_create();
+    AUTO_CLOSE int cancel = wakeup_create();
     struct commons *commons = cancel < 0 ? NULL : malloc(sizeof(*commons));
     if (commons)
         *commons = (struct commons){.references = 1,

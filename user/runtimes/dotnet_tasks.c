@@ -354,7 +354,7 @@ int dotnet_tasks_start(const struct dotnet_tasks_options *options, struct dotnet
     *tasks = (struct dotnet_tasks){
         .references = 1,
         .options = {fcntl(options->procfs, F_DUPFD_CLOEXEC, 0), options->pid, options->limit},
-        .cancel = bell_create(),
+        .cancel = wakeup_create(),
         .frames.limit = options->limit / 8,
         .chains = {hand_over, tasks, &tasks->frames, options->limit / 4 / BYTES_A_CALL},
         .may_refresh = true,
@@ -389,7 +389,7 @@ void dotnet_tasks_destroy(struct dotnet_tasks *tasks)
     if (!tasks)
         return;
     tasks->stopping = true;
-    bell_ring(tasks->cancel);
+    wakeup_ring(tasks->cancel);
     release(tasks);
 }
 

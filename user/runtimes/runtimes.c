@@ -99,7 +99,7 @@ void runtimes_destroy(struct runtimes *runtimes)
         return;
     struct commons *commons = runtimes->commons;
     commons->stopping = true;
-    bell_ring(commons->cancel);
+    wakeup_ring(commons->cancel);
     map_for_each(entry, &runtimes->guests)
         destroy_guest(runtimes, entry->pointer);
     map_deinit(&runtimes->guests);

@@ -16,7 +16,7 @@
 #define MFD_NOEXEC_SEAL 8u
 #endif
 
-#define BEACON_SIZE 4096
+#define MARKER_SIZE 4096
 /* A thread that found no slot looks again after this many hooks. */
 #define CLAIM_INTERVAL 1024
 #define WRITER_SIZE 8192
@@ -112,11 +112,11 @@ static bool map_all(int fd)
     header->magic = RS_ASYNC_MAGIC;
     if (parent_was_recorded || secure_getenv(RS_ASYNC_EARLY_VARIABLE))
         header->control = RS_ASYNC_ALL;
-    void *beacon = map(BEACON_SIZE, PROT_READ | PROT_EXEC, MAP_SHARED, fd);
+    void *marker = map(MARKER_SIZE, PROT_READ | PROT_EXEC, MAP_SHARED, fd);
     /* A child must never seem to be the owner, even before its handlers have run. */
-    if (beacon)
-        madvise(beacon, BEACON_SIZE, MADV_DONTFORK);
-    return beacon;
+    if (marker)
+        madvise(marker, MARKER_SIZE, MADV_DONTFORK);
+    return marker;
 }
 
 static void make_region(void)

@@ -70,7 +70,9 @@ static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *
     enum rs_stop stop = find_mapping(state, address);
     if (stop != RS_STOP_NONE)
         return stop;
-    *code = (struct unwind_code){.cfi = binary_cfi(state->last->module), .bias = state->last->bias};
+    *code =
+        (struct unwind_code){.cfi = binary_cfi(state->last->module, address - state->last->bias),
+                             .bias = state->last->bias};
     return code->cfi || state->last->module->kind == MODULE_GENERATED ? RS_STOP_NONE
                                                                       : RS_STOP_FILE_GONE;
 }
@@ -116,7 +118,7 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
         if (stop != RS_STOP_NONE) {
             /* The sampled address is a fact; a return address that leads nowhere is not. */
             if (stack->count == 0)
-                stack->places[stack->count++] = (struct place){NULL, frames[i]};
+                stack->frames[stack->count++] = (struct code_address){NULL, frames[i]};
             return stop;
         }
         struct mapping *mapping = state->last;
@@ -124,9 +126,10 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
         uint64_t address = frames[i];
         struct module *module =
             generated ? visit_module(&state->visit, mapping, &address) : mapping->module;
-        stack->places[stack->count++] = (struct place){module, address - mapping->bias};
-        if (state->context->tables && !mapping->sampled)
-            tables_note_frame(state->context->tables, state->process, mapping, state->sample->time);
+        stack->frames[stack->count++] = (struct code_address){module, address - mapping->bias};
+        if (state->context->tables && !tables_cover(mapping, frames[i]))
+            tables_note_frame(state->context->tables, state->process, mapping, frames[i],
+                              state->sample->time);
         if (i < walked && mapping->since > state->sample->table_time)
             return RS_STOP_CODE_REPLACED;
         if (generated && visit_unwinding(&state->visit) == VISIT_NO_WAY)
@@ -184,19 +187,19 @@ void finish_stack(const struct finish_context *context, struct process *process,
 }
 
 /* A run of places in one module holds one reference. */
-static bool starts_run(const struct place *places, size_t i)
+static bool starts_run(const struct code_address *places, size_t i)
 {
     return places[i].module && (i == 0 || places[i].module != places[i - 1].module);
 }
 
-void places_hold(const struct place *places, size_t count)
+void code_addresses_hold(const struct code_address *places, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (starts_run(places, i))
             module_hold(places[i].module);
 }
 
-void places_release(const struct place *places, size_t count)
+void code_addresses_release(const struct code_address *places, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (starts_run(places, i))

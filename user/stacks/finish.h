@@ -10,7 +10,7 @@
 #include "runtimes/runtimes.h"
 #include "stacks/tables.h"
 
-struct place {
+struct code_address {
     struct module *module; /* borrowed; NULL if nothing is known to be mapped there */
     uint64_t address;      /* the module's own */
 };
@@ -26,12 +26,12 @@ struct user_stack {
     enum rs_stop stop;
     struct stack_task task; /* borrowed, and not finish_stack's to set */
     size_t count;
-    struct place places[RS_MAX_USER_FRAMES]; /* leaf first */
+    struct code_address frames[RS_MAX_USER_FRAMES]; /* leaf first */
 };
 
 /* For keeping places beyond the record in hand. Any thread. */
-void places_hold(const struct place *places, size_t count);
-void places_release(const struct place *places, size_t count);
+void code_addresses_hold(const struct code_address *places, size_t count);
+void code_addresses_release(const struct code_address *places, size_t count);
 
 struct finish_context {
     struct module_cache *modules;

@@ -128,8 +128,8 @@ uint32_t interner_module(struct interner *interner, const struct module *module)
     return define(interner, &interner->modules, module->serial, &record);
 }
 
-static struct trace_frame describe_by_runtime(struct interner *interner, const struct place *place,
-                                              uint64_t time)
+static struct trace_frame describe_by_runtime(struct interner *interner,
+                                              const struct code_address *place, uint64_t time)
 {
     static const enum trace_frame_kind kinds[] = {[CODE_UNNAMED] = TRACE_FRAME_NATIVE,
                                                   [CODE_COMPILED] = TRACE_FRAME_JIT,
@@ -146,7 +146,7 @@ static struct trace_frame describe_by_runtime(struct interner *interner, const s
                                 .language = string_id(interner, names->language ?: "")};
 }
 
-static struct trace_frame describe_user(struct interner *interner, const struct place *place,
+static struct trace_frame describe_user(struct interner *interner, const struct code_address *place,
                                         uint64_t time)
 {
     if (place->module && place->module->names)
@@ -220,7 +220,7 @@ static uint32_t frame_id(struct interner *interner, const struct stack_view *sta
     return define(interner, &interner->frames, key, &record);
 }
 
-static uint64_t identify(const struct place *place, const struct naming *naming)
+static uint64_t identify(const struct code_address *place, const struct naming *naming)
 {
     struct code_names *names = place->module->names;
     return names->identify(names, place->address, naming) & ((1ull << MODULE_SHIFT) - 1);
@@ -231,7 +231,7 @@ static uint64_t identify(const struct place *place, const struct naming *naming)
  * between identifying and describing, and every later frame with the key would get the wrong one.
  * So a description counts only if the identity is the same after it.
  */
-static uint64_t generated_key(struct interner *interner, const struct place *place,
+static uint64_t generated_key(struct interner *interner, const struct code_address *place,
                               uint64_t module_bits, const struct naming *naming)
 {
     uint64_t key = module_bits ^ identify(place, naming);

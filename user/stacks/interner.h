@@ -10,7 +10,7 @@
 
 struct stack_view {
     const char *incomplete; /* the reason, or NULL */
-    const struct place *user;
+    const struct code_address *user;
     size_t user_count;
     const uint64_t *kernel; /* like `user`, leaf first */
     size_t kernel_count;

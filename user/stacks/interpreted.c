@@ -21,10 +21,10 @@ struct interpreted interpreted_of(const struct rs_sample *sample)
         stop == RS_STOP_WHOLE || stop == RS_STOP_TOO_DEEP ? stop : RS_STOP_BAD_FRAME, native_count};
 }
 
-static void add(struct user_stack *stack, struct place place)
+static void add(struct user_stack *stack, struct code_address place)
 {
     if (stack->count < RS_MAX_USER_FRAMES)
-        stack->places[stack->count++] = place;
+        stack->frames[stack->count++] = place;
     else
         stack->stop = RS_STOP_TOO_DEEP;
 }
@@ -48,9 +48,9 @@ void interpreted_merge(const struct interpreted *interpreted, struct visit *visi
 {
     if (interpreted->count == 0 && interpreted->stop == RS_STOP_WHOLE)
         return;
-    struct place natives[RS_MAX_USER_FRAMES];
+    struct code_address natives[RS_MAX_USER_FRAMES];
     size_t native_count = stack->count;
-    memcpy(natives, stack->places, native_count * sizeof(*natives));
+    memcpy(natives, stack->frames, native_count * sizeof(*natives));
     stack->count = 0;
     size_t native = 0;
     for (size_t first = 0, end = 0; end < interpreted->count; end++) {
@@ -61,7 +61,7 @@ void interpreted_merge(const struct interpreted *interpreted, struct visit *visi
         for (; native < owner; native++)
             add(stack, natives[native]);
         for (; first < end; first++) {
-            struct place place;
+            struct code_address place;
             place.module = visit_interpreted(visit, interpreted->words[first], &place.address);
             if (place.module)
                 add(stack, place);

@@ -38,7 +38,7 @@ static bool load_rows(struct tables *tables, struct module *module, uint64_t now
     if (place->extent.count || now < place->retry_at)
         return place->extent.count > 0;
     place->retry_at = now + RETRY_NS;
-    const struct cfi *cfi = binary_cfi(module);
+    const struct cfi *cfi = binary_cfi(module, 0);
     CLEANUP(rows_deinit) struct rows rows = {0};
     if (!cfi || rows_init(&rows, cfi))
         return false;
@@ -61,8 +61,9 @@ static bool load_rows(struct tables *tables, struct module *module, uint64_t now
 }
 
 void tables_note_frame(struct tables *tables, struct process *process, struct mapping *mapping,
-                       uint64_t now)
+                       uint64_t address, uint64_t now)
 {
+    (void)address;
     struct module *module = mapping->module;
     mapping->sampled =
         module->kind == MODULE_GENERATED || (module->binary && load_rows(tables, module, now));

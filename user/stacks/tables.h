@@ -28,9 +28,16 @@ struct tables {
 int tables_init(struct tables *tables, struct kernel *kernel, const struct kernel_options *sizes);
 void tables_deinit(struct tables *tables);
 
-/* For a frame in a mapping that is not `sampled` yet. */
+/* Whether the process's table has, or is about to get, the rows for this address of the process. */
+static inline bool tables_cover(const struct mapping *mapping, uint64_t address)
+{
+    (void)address;
+    return mapping->sampled;
+}
+
+/* For a frame at an address that the table does not cover yet. */
 void tables_note_frame(struct tables *tables, struct process *process, struct mapping *mapping,
-                       uint64_t now);
+                       uint64_t address, uint64_t now);
 /* Publishes the process's table if it is outdated. */
 void tables_update(struct tables *tables, struct process *process);
 void tables_remove(struct tables *tables, struct process *process);

@@ -20,7 +20,7 @@
     T( 4, 1, stack,    STACK)    \
     T( 5, 4, start,    START)    \
     T( 6, 1, clock,    CLOCK)    \
-    T( 7, 2, sample,   SAMPLE)   \
+    T( 7, 3, sample,   SAMPLE)   \
     T( 8, 1, lost,     LOST)     \
     T( 9, 1, counters, COUNTERS) \
     T(10, 3, process,  PROCESS)  \
@@ -49,7 +49,8 @@
     T(33, 1, snapshot_task, SNAPSHOT_TASK) \
     T(34, 1, throttled, THROTTLED) \
     T(35, 1, recap,    RECAP)    \
-    T(36, 1, gap,      GAP)
+    T(36, 1, gap,      GAP)      \
+    T(37, 1, measure,  MEASURE)
 
 #define TRACE_STRING_FIELDS(F, s)   F(s, TEXT, text)
 #define TRACE_MODULE_FIELDS(F, s)   F(s, TEXT, path) F(s, BYTES, build_id) F(s, TEXT, go_build_id)
@@ -67,7 +68,8 @@
 #define TRACE_SAMPLE_FIELDS(F, s)   F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, cpu) \
                                     F(s, UINT, weight) F(s, UINT, unwinder) \
                                     F(s, FLAG, incomplete) F(s, UINT, stack) \
-                                    F(s, UINT, task) F(s, UINT, task_kind) F(s, TEXT, labels)
+                                    F(s, UINT, task) F(s, UINT, task_kind) F(s, TEXT, labels) \
+                                    F(s, UINT, event)
 #define TRACE_LOST_FIELDS(F, s)     F(s, UINT, cpu) F(s, UINT, count)
 #define TRACE_COUNTERS_FIELDS(F, s) F(s, UINT, cpu) F(s, UINT, taken) F(s, UINT, ring_full) \
                                     F(s, UINT, queue_full)
@@ -124,7 +126,18 @@
                                     F(s, UINT, settings)
 #define TRACE_GAP_FIELDS(F, s)      F(s, UINT, offset) F(s, UINT, size) F(s, FLAG, names) \
                                     F(s, FLAG, settings)
+#define TRACE_MEASURE_FIELDS(F, s)  F(s, TEXT, name) F(s, TEXT, unit) F(s, UINT, sum) \
+                                    F(s, UINT, event) F(s, TEXT, event_name) \
+                                    F(s, UINT, frequency) F(s, UINT, period)
 /* clang-format on */
+
+/* How a measure adds up. */
+enum trace_sum {
+    TRACE_SUM_WEIGHTS, /* of the samples of its event */
+    TRACE_SUM_WAITS,   /* time blocked, or waiting for a CPU */
+    TRACE_SUM_ELAPSED, /* the waits, and each thread's running time shared over its event's samples
+                        */
+};
 
 enum trace_frame_kind {
     TRACE_FRAME_NATIVE,

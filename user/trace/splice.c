@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "base/text.h"
-#include "trace/tally.h"
+#include "trace/sample_counts.h"
 
 #define CHUNK_SIZE MIB
 #define MAX_CPUS 8192
@@ -11,7 +11,7 @@
 struct splice {
     struct splice_options options;
     struct trace_writer *writer;
-    struct tally tally;
+    struct sample_counts sample_counts;
     uint64_t ring_full[MAX_CPUS]; /* as the trace in hand last gave it */
     uint64_t time;                /* of the last record; 0 before the start */
     uint64_t chunk_start;
@@ -25,9 +25,9 @@ int splice_create(const struct splice_options *options, struct splice **result)
     if (!splice)
         return -ENOMEM;
     splice->options = *options;
-    int status = tally_init(&splice->tally, MAX_CPUS);
+    int status = sample_counts_init(&splice->sample_counts, MAX_CPUS);
     /* It grows as CPUs are seen, which keeps the sequence points short. */
-    splice->tally.cpu_count = 0;
+    splice->sample_counts.cpu_count = 0;
     status =
         status ? status : trace_writer_create(options->output, options->context, &splice->writer);
     if (status) {
@@ -43,7 +43,7 @@ void splice_destroy(struct splice *splice)
     if (!splice)
         return;
     trace_writer_destroy(splice->writer);
-    tally_deinit(&splice->tally);
+    sample_counts_deinit(&splice->sample_counts);
     free(splice);
 }
 
@@ -53,7 +53,7 @@ static void put(struct splice *splice, struct trace_record *record)
         record->time = MAX(record->time, MAX(splice->time, splice->options.from));
         splice->time = record->time;
     }
-    tally_add(&splice->tally, record);
+    sample_counts_add(&splice->sample_counts, record);
     trace_writer_put(splice->writer, record);
 }
 
@@ -74,7 +74,7 @@ static void put_pause_if_changed(struct splice *splice, uint64_t time)
 static bool note_cpu(struct splice *splice, uint64_t cpu)
 {
     if (cpu < MAX_CPUS)
-        splice->tally.cpu_count = MAX(splice->tally.cpu_count, cpu + 1);
+        splice->sample_counts.cpu_count = MAX(splice->sample_counts.cpu_count, cpu + 1);
     return cpu < MAX_CPUS;
 }
 
@@ -88,9 +88,10 @@ static void take_counters(struct splice *splice, const struct trace_record *reco
     splice->ring_full[cpu] += more;
     if (early)
         return;
-    tally_note_ring_full(&splice->tally, cpu, splice->tally.cpus[cpu].ring_full + more);
+    sample_counts_note_ring_full(&splice->sample_counts, cpu,
+                                 splice->sample_counts.cpus[cpu].ring_full + more);
     splice->time = MAX(splice->time, record->time);
-    tally_put_counters(&splice->tally, splice->writer, splice->time, cpu);
+    sample_counts_put_counters(&splice->sample_counts, splice->writer, splice->time, cpu);
 }
 
 /* Returns whether anything is left. */
@@ -166,7 +167,7 @@ int splice_add(struct splice *splice, struct trace_reader *reader)
         if (reset || trace_writer_pending(splice->writer) > CHUNK_SIZE ||
             record.time > splice->chunk_start + NS_PER_SECOND) {
             splice->chunk_start = MAX(splice->time, record.time);
-            if ((status = tally_flush(&splice->tally, splice->writer)))
+            if ((status = sample_counts_flush(&splice->sample_counts, splice->writer)))
                 break;
         }
         if (reset)
@@ -186,5 +187,5 @@ int splice_finish(struct splice *splice, const char *stop_reason)
     put(splice, &(struct trace_record){.type = TRACE_STOP,
                                        .time = splice->time,
                                        .stop = {.reason = trace_text(stop_reason)}});
-    return tally_close(&splice->tally, splice->writer, splice->time);
+    return sample_counts_close(&splice->sample_counts, splice->writer, splice->time);
 }

@@ -9,6 +9,7 @@
 
 static struct budget budget;
 static struct binary_cache binaries;
+static struct workers *workers;
 static struct module_cache *modules;
 static ARRAY(struct module *) held;
 static int procfs;
@@ -18,7 +19,8 @@ static int start(void **state)
     (void)state;
     binaries = (struct binary_cache){.budget = &budget, .limit = SIZE_MAX};
     procfs = scratch_open(".");
-    return module_cache_create(procfs, &modules);
+    return workers_create(WORKERS_PATIENCE_NS, &workers) ||
+           module_cache_create(procfs, workers, &modules);
 }
 
 static int stop(void **state)
@@ -28,6 +30,7 @@ static int stop(void **state)
         module_release(held.items[i]);
     array_free(&held);
     module_cache_destroy(modules);
+    workers_destroy(workers);
     binary_cache_deinit(&binaries);
     close(procfs);
     return budget.used != 0;
@@ -120,7 +123,7 @@ static void a_file_rewritten_in_place_never_lends_its_new_names(void **state)
         usleep(TICK_US);
         scratch_run("cat b > a && echo %d >> a", progress);
         check_name(old, address, progress > 1 ? "private_work" : "");
-        assert_null(binary_cfi(old));
+        assert_null(binary_cfi(old, 0));
         assert_int_equal(get_mapped_at("a", before)->kind, MODULE_UNOPENED);
         check_name(get("a"), address, "another_name");
     }
@@ -134,7 +137,7 @@ static void a_fresh_file_keeps_its_names_when_it_is_rewritten(void **state)
     usleep(TICK_US);
     scratch_run("cat b > a");
     check_name(old, address, "private_work");
-    assert_non_null(cfi_find_function(binary_cfi(old), address));
+    assert_non_null(cfi_find_function(binary_cfi(old, 0), address));
     check_name(get("a"), address, "another_name");
 }
 

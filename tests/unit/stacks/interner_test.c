@@ -14,7 +14,7 @@ static struct module modules[] = {{.serial = 1, .path = "/bin/a"}, {.serial = 2,
 static uint32_t intern_random_stack(struct interner *interner, struct buffer *expected)
 {
     static const char *const reasons[] = {NULL, NULL, "too deep", "bad frame"};
-    struct place user[6];
+    struct code_address user[6];
     uint64_t kernel[3];
     struct stack_view view = {
         .incomplete = reasons[random_below(4)], .user = user, .kernel = kernel};
@@ -25,7 +25,8 @@ static uint32_t intern_random_stack(struct interner *interner, struct buffer *ex
     for (size_t i = view.user_count; i-- > 0;) {
         static const char *const names[] = {"a", "b", "[unknown]"};
         size_t which = random_below(3);
-        user[i] = (struct place){which < 2 ? &modules[which] : NULL, 0x1000 + random_below(2)};
+        user[i] =
+            (struct code_address){which < 2 ? &modules[which] : NULL, 0x1000 + random_below(2)};
         buffer_printf(expected, "%s+0x%" PRIx64 ";", names[which], user[i].address);
     }
     /* A return address at the start of a function belongs to the function before. */
@@ -148,7 +149,7 @@ static void a_name_that_changes_while_it_is_defined_is_not_kept_for_the_old(void
             interner_create(writer, NULL, &interner) == 0);
     for (uint64_t time = 1; time <= 3; time++) {
         struct stack_view view = {
-            .user = &(struct place){&module, 0x1000}, .user_count = 1, .naming.time = time};
+            .user = &(struct code_address){&module, 0x1000}, .user_count = 1, .naming.time = time};
         uint32_t stack = interner_stack(interner, &view);
         trace_writer_put(writer, &(struct trace_record){
                                      .type = TRACE_SAMPLE, .time = time, .sample.stack = stack});

@@ -4,8 +4,8 @@
 #include <glob.h>
 
 #include "abi/async.h"
-#include "async/beacon.h"
 #include "async/cycles.h"
+#include "async/marker.h"
 #include "os/clock.h"
 
 struct async_pool listener_pool = {.limit = 8 * MIB};
@@ -27,8 +27,8 @@ int listener_open(pid_t pid)
     char *text = (char *)buffer_text(&maps);
     int fd = -ENOENT;
     for (struct procfs_mapping mapping; procfs_next_mapping(&text, &mapping);)
-        if (async_is_beacon(mapping.path))
-            fd = async_open_beacon(procfs, pid, mapping.start, mapping.end, mapping.inode);
+        if (async_is_marker(mapping.path))
+            fd = async_open_marker(procfs, pid, mapping.start, mapping.end, mapping.inode);
     buffer_deinit(&maps);
     if (fd == -EPERM) {
         print_message("opening a mapped file needs root\n");

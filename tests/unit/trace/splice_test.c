@@ -1,4 +1,4 @@
-/* Runs of traces that a tally has counted, spliced from any time on. */
+/* Runs of traces that a sample counts has counted, spliced from any time on. */
 #include "trace/splice.h"
 
 #include <sys/param.h>
@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "os/file.h"
 #include "support/test.h"
-#include "trace/tally.h"
+#include "trace/sample_counts.h"
 
 #define CPUS 3
 #define TRACES 4
@@ -28,7 +28,7 @@ struct story {
     uint64_t pause;
     uint64_t pauses;
     uint64_t ring_full[CPUS];
-    struct tally tally;
+    struct sample_counts sample_counts;
     struct trace_writer *writer;
     struct sums wanted;
 };
@@ -51,7 +51,7 @@ static struct trace_reader *open_trace(const struct buffer *bytes)
 static void put(struct story *story, struct trace_record record)
 {
     record.time = story->time;
-    tally_add(&story->tally, &record);
+    sample_counts_add(&story->sample_counts, &record);
     trace_writer_put(story->writer, &record);
 }
 
@@ -60,8 +60,8 @@ static void lose(struct story *story, uint64_t cpu, bool counts)
     uint64_t lost = 1 + random_below(9);
     uint64_t ring_full = random_below(lost + 1);
     put(story, (struct trace_record){.type = TRACE_LOST, .lost = {cpu, lost}});
-    tally_note_ring_full(&story->tally, cpu, story->ring_full[cpu] += ring_full);
-    tally_put_counters(&story->tally, story->writer, story->time, cpu);
+    sample_counts_note_ring_full(&story->sample_counts, cpu, story->ring_full[cpu] += ring_full);
+    sample_counts_put_counters(&story->sample_counts, story->writer, story->time, cpu);
     story->wanted.lost += counts ? lost : 0;
     story->wanted.ring_full += counts ? ring_full : 0;
 }
@@ -100,9 +100,9 @@ static void tell_trace(struct story *story, struct buffer *out)
     for (int i = 0; i < STEPS; i++)
         step(story);
     put(story, (struct trace_record){.type = TRACE_STOP});
-    assert_int_equal(tally_close(&story->tally, story->writer, story->time), 0);
+    assert_int_equal(sample_counts_close(&story->sample_counts, story->writer, story->time), 0);
     trace_writer_destroy(story->writer);
-    tally_restart(&story->tally);
+    sample_counts_restart(&story->sample_counts);
 }
 
 static struct sums add_up(const struct buffer *bytes, uint64_t from)
@@ -147,7 +147,7 @@ static void what_follows_the_start_is_there_once(void **state)
     for (int round = 0; round < 100; round++) {
         struct story story = {.from = NS_PER_SECOND + random_below(STEP_NS * TRACES * STEPS),
                               .time = NS_PER_SECOND};
-        require(tally_init(&story.tally, CPUS) == 0);
+        require(sample_counts_init(&story.sample_counts, CPUS) == 0);
         CLEANUP(buffer_deinit) struct buffer whole = {0};
         struct splice *splice = NULL;
         require(splice_create(&(struct splice_options){append, &whole, story.from, NULL},
@@ -161,7 +161,7 @@ static void what_follows_the_start_is_there_once(void **state)
         }
         assert_int_equal(splice_finish(splice, "saved"), 0);
         splice_destroy(splice);
-        tally_deinit(&story.tally);
+        sample_counts_deinit(&story.sample_counts);
         struct sums found = add_up(&whole, story.from);
         assert_int_equal(found.samples, story.wanted.samples);
         assert_int_equal(found.lost, story.wanted.lost);

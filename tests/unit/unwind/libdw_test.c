@@ -13,7 +13,7 @@
 #include "unwind/rows.h"
 #include "walk.h"
 
-struct walk_world {
+struct scratch {
     Dwarf_CFI *reference;
     struct cfi cfi;
     struct rows rows;
@@ -34,23 +34,23 @@ static uint64_t memory(uint64_t address)
     return fake_slot(FAKE_STACK_WORDS / 4 + (hash >> 40) % (FAKE_STACK_WORDS / 4));
 }
 
-static bool walk_read(struct walk_world *world, __u64 address, __u64 *word)
+static bool walk_read(struct scratch *scratch, __u64 address, __u64 *word)
 {
     *word = memory(address);
-    return ++world->reads != world->failing_read;
+    return ++scratch->reads != scratch->failing_read;
 }
 
-static __u32 walk_find_rule(struct walk_world *world, __u64 address)
+static __u32 walk_find_rule(struct scratch *scratch, __u64 address)
 {
-    uint64_t at = address - FAKE_BIAS - world->rows.base;
-    size_t rank = array_rank(&world->rows.list, at);
-    return rank ? world->rows.list.items[rank - 1].rule : RS_RULE_NO_TABLE;
+    uint64_t at = address - FAKE_BIAS - scratch->rows.base;
+    size_t rank = array_rank(&scratch->rows.list, at);
+    return rank ? scratch->rows.list.items[rank - 1].rule : RS_RULE_NO_TABLE;
 }
 
-static void walk_emit(struct walk_world *world, __u32 depth, __u64 address)
+static void walk_emit(struct scratch *scratch, __u32 depth, __u64 address)
 {
     assert_int_equal(depth, 0);
-    world->emitted = address;
+    scratch->emitted = address;
 }
 
 static uint64_t register_of(uint64_t number)
@@ -154,16 +154,16 @@ static void check_rules(Dwarf_Frame *frame, const struct cfi_row *row, uint64_t 
     }
 }
 
-static void check_walk(struct walk_world *world, Dwarf_Frame *frame, uint64_t cfa, bool in_signal)
+static void check_walk(struct scratch *scratch, Dwarf_Frame *frame, uint64_t cfa, bool in_signal)
 {
     uint64_t pc = register_of(RS_REG_PC);
     const struct walk before = {pc, register_of(RS_REG_SP), register_of(RS_REG_FP),
                                 .interrupted = 1};
     struct walk walk = before;
-    world->reads = world->failing_read = 0;
-    enum rs_stop stop = walk_step(world, &walk);
-    assert_int_equal(world->emitted, pc);
-    world->complex += stop == RS_STOP_COMPLEX_RULE;
+    scratch->reads = scratch->failing_read = 0;
+    enum rs_stop stop = walk_step(scratch, &walk);
+    assert_int_equal(scratch->emitted, pc);
+    scratch->complex += stop == RS_STOP_COMPLEX_RULE;
     if (stop == RS_STOP_COMPLEX_RULE)
         return;
     uint64_t expected;
@@ -177,14 +177,14 @@ static void check_walk(struct walk_world *world, Dwarf_Frame *frame, uint64_t cf
     assert_int_equal(walk.fp, expected);
     assert_int_equal(walk.interrupted, in_signal);
 
-    world->failing_read = 1 + (unsigned)random_below(world->reads);
-    world->reads = 0;
+    scratch->failing_read = 1 + (unsigned)random_below(scratch->reads);
+    scratch->reads = 0;
     walk = before;
-    assert_int_equal(walk_step(world, &walk), RS_STOP_UNREADABLE);
+    assert_int_equal(walk_step(scratch, &walk), RS_STOP_UNREADABLE);
     assert_true(walk.pc == pc && walk.sp == before.sp && walk.fp == before.fp && walk.interrupted);
 }
 
-static void check_address(struct walk_world *world, const struct cfi_row *row, uint64_t address)
+static void check_address(struct scratch *scratch, const struct cfi_row *row, uint64_t address)
 {
     for (size_t i = 0; i < RS_REG_COUNT; i++)
         fake.copy.registers.value[i] = memory(random_next());
@@ -195,15 +195,15 @@ static void check_address(struct walk_world *world, const struct cfi_row *row, u
     AUTO_FREE Dwarf_Frame *frame = NULL;
     Dwarf_Op *ops = NULL;
     size_t count = 0;
-    world->total++;
-    if (dwarf_cfi_addrframe(world->reference, address, &frame) ||
+    scratch->total++;
+    if (dwarf_cfi_addrframe(scratch->reference, address, &frame) ||
         dwarf_frame_cfa(frame, &ops, &count)) {
-        world->refused++;
+        scratch->refused++;
         return;
     }
     uint64_t cfa = evaluate(ops, count, 0, false);
     check_rules(frame, row, cfa);
-    check_walk(world, frame, cfa, row->signal_frame);
+    check_walk(scratch, frame, cfa, row->signal_frame);
 }
 
 static bool check_row(void *context, const struct cfi_row *row)
@@ -217,12 +217,12 @@ static bool check_row(void *context, const struct cfi_row *row)
     return true;
 }
 
-static void check_gap(struct walk_world *world, uint64_t from, uint64_t to)
+static void check_gap(struct scratch *scratch, uint64_t from, uint64_t to)
 {
     for (uint64_t address = from; address < to; address += 4) {
         AUTO_FREE Dwarf_Frame *frame = NULL;
-        assert_int_not_equal(dwarf_cfi_addrframe(world->reference, address, &frame), 0);
-        assert_int_equal(walk_find_rule(world, fake_pc(address)), RS_RULE_NO_DATA);
+        assert_int_not_equal(dwarf_cfi_addrframe(scratch->reference, address, &frame), 0);
+        assert_int_equal(walk_find_rule(scratch, fake_pc(address)), RS_RULE_NO_DATA);
     }
 }
 
@@ -238,28 +238,29 @@ static void check_library(const char *name, size_t least_compact_per_mille)
     AUTO_CLOSE int fd = open(loaded->l_name, O_RDONLY | O_CLOEXEC);
     CLEANUP(elf_file_close) struct elf_file file = {0};
     require(elf_file_open(&file, fd) == 0);
-    struct walk_world world = {.reference = dwarf_getcfi_elf(file.elf)};
-    require(world.reference &&
-            cfi_init(&world.cfi, &(struct elf_origin){fd, -1, loaded->l_name}) == 0);
-    require(rows_init(&world.rows, &world.cfi) == 0);
+    struct scratch scratch = {.reference = dwarf_getcfi_elf(file.elf)};
+    require(scratch.reference &&
+            cfi_init(&scratch.cfi, &(struct elf_origin){fd, -1, loaded->l_name}) == 0);
+    require(rows_init(&scratch.rows, &scratch.cfi) == 0);
     salt = random_next();
     for (size_t i = 0; i < FAKE_STACK_WORDS; i++)
         fake.stack[i] = memory(fake_slot(i));
 
-    uint64_t covered = world.rows.base;
-    array_for_each(function, &world.cfi.functions) {
-        check_gap(&world, covered, function->start);
+    uint64_t covered = scratch.rows.base;
+    array_for_each(function, &scratch.cfi.functions) {
+        check_gap(&scratch, covered, function->start);
         covered = function->start + function->size;
         if (function->source == CFI_EH_FRAME)
-            assert_int_equal(cfi_visit_rows(&world.cfi, function, check_row, &world), 0);
+            assert_int_equal(cfi_visit_rows(&scratch.cfi, function, check_row, &scratch), 0);
     }
-    print_message("%s: %zu addresses, %zu complex, %zu that libdw refuses\n", name, world.total,
-                  world.complex, world.refused);
-    assert_true(world.total > 10000 && world.refused * 200 < world.total);
-    assert_true((world.total - world.complex) * 1000 >= world.total * least_compact_per_mille);
-    rows_deinit(&world.rows);
-    cfi_deinit(&world.cfi);
-    dwarf_cfi_end(world.reference);
+    print_message("%s: %zu addresses, %zu complex, %zu that libdw refuses\n", name, scratch.total,
+                  scratch.complex, scratch.refused);
+    assert_true(scratch.total > 10000 && scratch.refused * 200 < scratch.total);
+    assert_true((scratch.total - scratch.complex) * 1000 >=
+                scratch.total * least_compact_per_mille);
+    rows_deinit(&scratch.rows);
+    cfi_deinit(&scratch.cfi);
+    dwarf_cfi_end(scratch.reference);
 }
 
 static void libc_agrees(void **state)

@@ -19,7 +19,7 @@
 #define LR 0x550000000040ull
 #define SIGNATURE (0x2aull << 48)
 
-struct walk_world {
+struct scratch {
     struct elf_file file;
     Dwarf_CFI *reference;
     struct cfi cfi;
@@ -37,22 +37,22 @@ static uint64_t memory(uint64_t address)
     return (address ^ 0x100000000000) | SIGNATURE;
 }
 
-static bool walk_read(struct walk_world *world, __u64 address, __u64 *word)
+static bool walk_read(struct scratch *scratch, __u64 address, __u64 *word)
 {
-    (void)world;
+    (void)scratch;
     *word = memory(address);
     return true;
 }
 
-static __u32 walk_find_rule(struct walk_world *world, __u64 address)
+static __u32 walk_find_rule(struct scratch *scratch, __u64 address)
 {
     (void)address;
-    return world->rule;
+    return scratch->rule;
 }
 
-static void walk_emit(struct walk_world *world, __u32 depth, __u64 address)
+static void walk_emit(struct scratch *scratch, __u32 depth, __u64 address)
 {
-    (void)world;
+    (void)scratch;
     (void)depth;
     (void)address;
 }
@@ -63,10 +63,10 @@ static struct walk first_frame(void)
         .sp = SP, .fp = FP, .interrupted = true, .lr = LR | SIGNATURE, .code_mask = rs_code_mask()};
 }
 
-static enum rs_stop step(struct walk_world *world, uint32_t rule, struct walk *walk)
+static enum rs_stop step(struct scratch *scratch, uint32_t rule, struct walk *walk)
 {
-    world->rule = rule;
-    return walk_step(world, walk);
+    scratch->rule = rule;
+    return walk_step(scratch, walk);
 }
 
 /* Only the forms that a compact rule can have. */
@@ -83,18 +83,18 @@ static uint64_t restored(Dwarf_Frame *frame, int number, uint64_t cfa, uint64_t 
     return memory(cfa + (count == 2 ? ops[1].number : 0));
 }
 
-static void check_walk(struct walk_world *world, uint64_t address, uint32_t rule)
+static void check_walk(struct scratch *scratch, uint64_t address, uint32_t rule)
 {
     AUTO_FREE Dwarf_Frame *frame = NULL;
     Dwarf_Op *ops = NULL;
     size_t count = 0;
-    require(dwarf_cfi_addrframe(world->reference, address, &frame) == 0);
+    require(dwarf_cfi_addrframe(scratch->reference, address, &frame) == 0);
     require(dwarf_frame_cfa(frame, &ops, &count) == 0 && count == 1 && ops->atom == DW_OP_bregx);
     assert_int_equal(dwarf_frame_info(frame, NULL, NULL, NULL), RS_REG_LR);
     assert_in_set(ops->number, ((LargestIntegralType[]){RS_REG_SP, RS_REG_FP}), 2);
     uint64_t cfa = (ops->number == RS_REG_SP ? SP : FP) + ops->number2;
     struct walk walk = first_frame();
-    assert_int_equal(step(world, rule, &walk), RS_STOP_NONE);
+    assert_int_equal(step(scratch, rule, &walk), RS_STOP_NONE);
     assert_int_equal(walk.sp, cfa);
     assert_int_equal(walk.fp, restored(frame, RS_REG_FP, cfa, FP));
     assert_int_equal(walk.pc, restored(frame, RS_REG_LR, cfa, LR) & ~SIGNATURE);
@@ -119,14 +119,14 @@ static bool read_instruction(void *context, uint64_t address, uint32_t *instruct
  * Around a save or a restore, a register and its slot are both right; and so are both bases in a
  * function that has a frame pointer.
  */
-static void check_flow(struct walk_world *world, const struct cfi_row *row, uint64_t address)
+static void check_flow(struct scratch *scratch, const struct cfi_row *row, uint64_t address)
 {
     struct cfi_row found;
-    world->instructions++;
-    if (flow_find_row(&(struct flow_code){&world->text, read_instruction}, address, &found) !=
+    scratch->instructions++;
+    if (flow_find_row(&(struct flow_code){&scratch->text, read_instruction}, address, &found) !=
         FLOW_EXACT)
         return;
-    world->found++;
+    scratch->found++;
     const struct cfi_rule *ours = &found.registers[RS_REG_LR];
     const struct cfi_rule *theirs = &row->registers[RS_REG_LR];
     bool both_saved = ours->kind == CFI_AT_OFFSET && theirs->kind == CFI_AT_OFFSET;
@@ -138,15 +138,15 @@ static void check_flow(struct walk_world *world, const struct cfi_row *row, uint
 
 static bool check_row(void *context, const struct cfi_row *row)
 {
-    struct walk_world *world = context;
+    struct scratch *scratch = context;
     uint32_t rule = rows_compact(row);
-    world->rows++;
-    world->complex += rule == RS_RULE_COMPLEX;
+    scratch->rows++;
+    scratch->complex += rule == RS_RULE_COMPLEX;
     if (rule == RS_RULE_COMPLEX || rule == RS_RULE_OUTERMOST)
         return true;
-    check_walk(world, row->start, rule);
-    check_walk(world, row->end - 1, rule);
-    check_flow(world, row, row->start + 4 * random_below((row->end - row->start) / 4));
+    check_walk(scratch, row->start, rule);
+    check_walk(scratch, row->end - 1, rule);
+    check_flow(scratch, row, row->start + 4 * random_below((row->end - row->start) / 4));
     return true;
 }
 
@@ -157,33 +157,33 @@ static void check_library(const char *path)
         print_message("skipped: needs %s\n", path);
         skip();
     }
-    struct walk_world world = {0};
-    require(elf_file_open(&world.file, fd) == 0 &&
-            elf_read_section(&world.file, ".text", &world.text) == 0);
-    world.reference = dwarf_getcfi_elf(world.file.elf);
-    require(world.reference && cfi_init(&world.cfi, &(struct elf_origin){fd, -1, path}) == 0);
-    array_for_each(function, &world.cfi.functions)
+    struct scratch scratch = {0};
+    require(elf_file_open(&scratch.file, fd) == 0 &&
+            elf_read_section(&scratch.file, ".text", &scratch.text) == 0);
+    scratch.reference = dwarf_getcfi_elf(scratch.file.elf);
+    require(scratch.reference && cfi_init(&scratch.cfi, &(struct elf_origin){fd, -1, path}) == 0);
+    array_for_each(function, &scratch.cfi.functions)
         if (function->source == CFI_EH_FRAME)
-            assert_int_equal(cfi_visit_rows(&world.cfi, function, check_row, &world), 0);
-    print_message("%s: %zu rows, %zu complex; from instructions %zu of %zu\n", path, world.rows,
-                  world.complex, world.found, world.instructions);
-    assert_true(world.rows > 10000 && world.complex * 200 < world.rows);
-    assert_true(world.found * 10 > world.instructions * 7);
+            assert_int_equal(cfi_visit_rows(&scratch.cfi, function, check_row, &scratch), 0);
+    print_message("%s: %zu rows, %zu complex; from instructions %zu of %zu\n", path, scratch.rows,
+                  scratch.complex, scratch.found, scratch.instructions);
+    assert_true(scratch.rows > 10000 && scratch.complex * 200 < scratch.rows);
+    assert_true(scratch.found * 10 > scratch.instructions * 7);
 
     CLEANUP(plt_deinit) struct plt plt = {0};
     GElf_Shdr relocations;
-    require(plt_init(&plt, &world.file) == 0 &&
-            elf_find_section(&world.file, ".rela.plt", &relocations));
+    require(plt_init(&plt, &scratch.file) == 0 &&
+            elf_find_section(&scratch.file, ".rela.plt", &relocations));
     size_t stubs = 0;
     array_for_each(piece, &plt.pieces)
         stubs += piece->slot != 0;
     /* Thread-local descriptors have relocations there too. */
     assert_in_range(stubs, relocations.sh_size / sizeof(Elf64_Rela) - 8,
                     relocations.sh_size / sizeof(Elf64_Rela));
-    cfi_deinit(&world.cfi);
-    dwarf_cfi_end(world.reference);
-    elf_data_deinit(&world.text);
-    elf_file_close(&world.file);
+    cfi_deinit(&scratch.cfi);
+    dwarf_cfi_end(scratch.reference);
+    elf_data_deinit(&scratch.text);
+    elf_file_close(&scratch.file);
 }
 
 static void libc_agrees(void **state)
@@ -201,27 +201,27 @@ static void libstdcxx_agrees(void **state)
 static void only_an_interrupted_frame_has_a_link_register(void **state)
 {
     (void)state;
-    struct walk_world world;
+    struct scratch scratch;
     struct walk walk = first_frame();
     uint32_t leaf = RS_RULE(RS_RULE_SP, RS_LR_UNSAVED, RS_FP_UNSAVED, 2);
-    assert_int_equal(step(&world, leaf, &walk), RS_STOP_NONE);
-    assert_int_equal(step(&world, leaf, &walk), RS_STOP_BAD_FRAME);
-    assert_int_equal(step(&world, RS_RULE_SIGNAL, &walk), RS_STOP_NONE);
-    assert_int_equal(step(&world, leaf, &walk), RS_STOP_NONE);
+    assert_int_equal(step(&scratch, leaf, &walk), RS_STOP_NONE);
+    assert_int_equal(step(&scratch, leaf, &walk), RS_STOP_BAD_FRAME);
+    assert_int_equal(step(&scratch, RS_RULE_SIGNAL, &walk), RS_STOP_NONE);
+    assert_int_equal(step(&scratch, leaf, &walk), RS_STOP_NONE);
     assert_int_equal(walk.pc, memory(SP + 16 + RS_SIGNAL_LR_OFFSET) & ~SIGNATURE);
 }
 
 static void a_frame_record_does_not_tell_the_stack_pointer(void **state)
 {
     (void)state;
-    struct walk_world world;
+    struct scratch scratch;
     struct walk after = first_frame();
-    assert_int_equal(step(&world, RS_RULE_FRAME_POINTER, &after), RS_STOP_NONE);
+    assert_int_equal(step(&scratch, RS_RULE_FRAME_POINTER, &after), RS_STOP_NONE);
     after.fp = FP + 256;
     struct walk walk = after;
-    assert_int_equal(step(&world, RS_RULE(RS_RULE_SP, 1, RS_FP_UNSAVED, 8), &walk),
+    assert_int_equal(step(&scratch, RS_RULE(RS_RULE_SP, 1, RS_FP_UNSAVED, 8), &walk),
                      RS_STOP_COMPLEX_RULE);
-    assert_int_equal(step(&world, RS_RULE(RS_RULE_SP, 5, RS_FP_ONE_BELOW_LR, 8), &walk),
+    assert_int_equal(step(&scratch, RS_RULE(RS_RULE_SP, 5, RS_FP_ONE_BELOW_LR, 8), &walk),
                      RS_STOP_NONE);
     assert_int_equal(walk.sp, after.fp + 48);
     assert_int_equal(walk.pc, memory(after.fp + 8) & ~SIGNATURE);

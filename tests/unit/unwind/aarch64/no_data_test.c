@@ -29,7 +29,7 @@ static struct {
     uint64_t stack[128];
     uint64_t frames[RS_MAX_USER_FRAMES];
     size_t count;
-} world;
+} scratch;
 
 static uint64_t at(unsigned word)
 {
@@ -39,16 +39,16 @@ static uint64_t at(unsigned word)
 static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *code)
 {
     (void)context;
-    *code = (struct unwind_code){&world.cfi, BASE};
-    return address - BASE < sizeof(world.code) ? RS_STOP_NONE : RS_STOP_NOT_CODE;
+    *code = (struct unwind_code){&scratch.cfi, BASE};
+    return address - BASE < sizeof(scratch.code) ? RS_STOP_NONE : RS_STOP_NOT_CODE;
 }
 
 static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
 {
     (void)context;
-    bool inside = address - BASE <= sizeof(world.code) - size;
+    bool inside = address - BASE <= sizeof(scratch.code) - size;
     if (inside)
-        memcpy(bytes, (char *)world.code + (address - BASE), size);
+        memcpy(bytes, (char *)scratch.code + (address - BASE), size);
     return inside;
 }
 
@@ -62,39 +62,39 @@ static uint64_t symbol_start(void *context, uint64_t address)
 static void set_up(const uint32_t *ours, size_t size, bool framed)
 {
     static const uint32_t caller[] = {PUSH_RECORD, SET_FP, BLR_X1, POP_RECORD, RET};
-    memset(&world, 0, sizeof(world));
-    memcpy(world.code + GRANDPARENT, caller, sizeof(caller));
-    memcpy(world.code + PARENT, caller, sizeof(caller));
-    memcpy(world.code + OURS, ours, size);
-    world.copy = (struct rs_copy){.start = STACK,
-                                  .size = sizeof(world.stack),
-                                  .readable = RS_COPY_WHOLE,
-                                  .interrupted = true,
-                                  .registers.known = RS_REGS_ALL};
-    __u64 *value = world.copy.registers.value;
+    memset(&scratch, 0, sizeof(scratch));
+    memcpy(scratch.code + GRANDPARENT, caller, sizeof(caller));
+    memcpy(scratch.code + PARENT, caller, sizeof(caller));
+    memcpy(scratch.code + OURS, ours, size);
+    scratch.copy = (struct rs_copy){.start = STACK,
+                                    .size = sizeof(scratch.stack),
+                                    .readable = RS_COPY_WHOLE,
+                                    .interrupted = true,
+                                    .registers.known = RS_REGS_ALL};
+    __u64 *value = scratch.copy.registers.value;
     value[RS_REG_SP] = value[RS_REG_FP] = STACK + (framed ? 32 : 64);
     value[RS_REG_LR] = at(PARENT + 3) | SIGNATURE;
-    world.stack[4] = framed ? STACK + 64 : 0;
-    world.stack[5] = framed ? value[RS_REG_LR] : 0;
-    world.stack[8] = STACK + 96;
-    world.stack[9] = at(GRANDPARENT + 3) | SIGNATURE;
+    scratch.stack[4] = framed ? STACK + 64 : 0;
+    scratch.stack[5] = framed ? value[RS_REG_LR] : 0;
+    scratch.stack[8] = STACK + 96;
+    scratch.stack[9] = at(GRANDPARENT + 3) | SIGNATURE;
 }
 
 static void unwind_from(unsigned word)
 {
     struct unwind_process process = {
         .locate = locate, .read_code = read_code, .symbol_start = symbol_start};
-    world.copy.registers.value[RS_REG_PC] = at(word);
-    world.count = 0;
-    unwind_copy(&process, &world.copy, world.frames, &world.count);
+    scratch.copy.registers.value[RS_REG_PC] = at(word);
+    scratch.count = 0;
+    unwind_copy(&process, &scratch.copy, scratch.frames, &scratch.count);
 }
 
 static void expect_callers(unsigned word)
 {
     unwind_from(word);
-    assert_int_equal(world.count, 3);
-    assert_int_equal(world.frames[1], at(PARENT + 3) - 1);
-    assert_int_equal(world.frames[2], at(GRANDPARENT + 3) - 1);
+    assert_int_equal(scratch.count, 3);
+    assert_int_equal(scratch.frames[1], at(PARENT + 3) - 1);
+    assert_int_equal(scratch.frames[2], at(GRANDPARENT + 3) - 1);
 }
 
 static void every_instruction_of_a_function(void **state)
@@ -104,9 +104,9 @@ static void every_instruction_of_a_function(void **state)
     for (unsigned i = 0; i < COUNT_OF(ours); i++) {
         set_up(ours, sizeof(ours), i >= 1 && i <= 3);
         if (i == 1)
-            world.copy.registers.value[RS_REG_FP] = STACK + 64;
+            scratch.copy.registers.value[RS_REG_FP] = STACK + 64;
         if (i == 3)
-            world.copy.registers.value[RS_REG_LR] = at(OURS + 3);
+            scratch.copy.registers.value[RS_REG_LR] = at(OURS + 3);
         expect_callers(OURS + i);
     }
 }
@@ -133,7 +133,7 @@ static void an_endless_loop_is_left_by_its_frame_pointer(void **state)
     (void)state;
     static const uint32_t ours[] = {PUSH_RECORD, SET_FP, BLR_X1, LOOP};
     set_up(ours, sizeof(ours), true);
-    world.copy.registers.value[RS_REG_LR] = at(OURS + 3);
+    scratch.copy.registers.value[RS_REG_LR] = at(OURS + 3);
     expect_callers(OURS + 3);
 }
 
@@ -143,13 +143,13 @@ static void the_callers_frame_pointer_is_not_taken_for_ours(void **state)
     static const uint32_t ours[] = {0xf81e0ffe /* str x30, [sp, #-32]! */, BLR_X1, LOOP};
     for (int interrupted = 0; interrupted < 2; interrupted++) {
         set_up(ours, sizeof(ours), false);
-        world.copy.interrupted = interrupted;
-        world.stack[4] = world.copy.registers.value[RS_REG_LR];
-        world.copy.registers.value[RS_REG_SP] = STACK + 32;
-        world.copy.registers.value[RS_REG_LR] = at(OURS + 2);
-        world.copy.registers.known &= interrupted ? ~0ull : ~RS_REG_BIT(RS_REG_LR);
+        scratch.copy.interrupted = interrupted;
+        scratch.stack[4] = scratch.copy.registers.value[RS_REG_LR];
+        scratch.copy.registers.value[RS_REG_SP] = STACK + 32;
+        scratch.copy.registers.value[RS_REG_LR] = at(OURS + 2);
+        scratch.copy.registers.known &= interrupted ? ~0ull : ~RS_REG_BIT(RS_REG_LR);
         unwind_from(OURS + 2);
-        assert_int_equal(world.count, 1);
+        assert_int_equal(scratch.count, 1);
     }
 }
 
@@ -158,15 +158,15 @@ static void a_trampoline_in_the_c_library(void **state)
     (void)state;
     static const uint32_t ours[] = {0xd2801168 /* mov x8, #139 */, 0xd4000001 /* svc */, NOP, RET};
     set_up(ours, sizeof(ours), false);
-    world.copy.registers.value[RS_REG_SP] = STACK + 128;
-    uint64_t *saved = world.stack + 16 + RS_SIGNAL_X0_OFFSET / 8;
+    scratch.copy.registers.value[RS_REG_SP] = STACK + 128;
+    uint64_t *saved = scratch.stack + 16 + RS_SIGNAL_X0_OFFSET / 8;
     saved[RS_REG_SP] = saved[RS_REG_FP] = STACK + 64;
     saved[RS_REG_LR] = at(PARENT + 3);
     saved[RS_REG_PC] = at(OURS + 2);
     unwind_from(OURS);
-    assert_int_equal(world.count, 4);
-    assert_int_equal(world.frames[1], at(OURS + 2));
-    assert_int_equal(world.frames[2], at(PARENT + 3) - 1);
+    assert_int_equal(scratch.count, 4);
+    assert_int_equal(scratch.frames[1], at(OURS + 2));
+    assert_int_equal(scratch.frames[2], at(PARENT + 3) - 1);
 }
 
 static void any_code_gives_only_frames_that_follow_a_call(void **state)
@@ -180,8 +180,8 @@ static void any_code_gives_only_frames_that_follow_a_call(void **state)
                 random_below(3) ? (uint32_t)random_next() : usual[random_below(COUNT_OF(usual))];
         set_up(ours, sizeof(ours), round % 2);
         unwind_from(OURS);
-        for (size_t i = 1; i < world.count; i++)
-            assert_int_equal(world.code[(world.frames[i] - BASE) / 4], BLR_X1);
+        for (size_t i = 1; i < scratch.count; i++)
+            assert_int_equal(scratch.code[(scratch.frames[i] - BASE) / 4], BLR_X1);
     }
 }
 

@@ -1,0 +1,372 @@
+#include "cli/options/selection.h"
+
+#include <math.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "cli/options/pids.h"
+#include "os/file.h"
+
+enum {
+    OPTION_MEASURE = 0x200,
+    OPTION_PID,
+    OPTION_THREAD,
+    OPTION_CONTAINER,
+    OPTION_POD,
+    OPTION_FROM,
+    OPTION_TO,
+    OPTION_LINES,
+    OPTION_DEBUG_DIR,
+    OPTION_WHERE,
+    OPTION_WAITS,
+    OPTION_NO_LIMITS,
+};
+
+static const struct argp_option options[] = {
+    {"measure", OPTION_MEASURE, "MEASURE", 0,
+     "What to add up: cpu (default); or, after `record --off-cpu` or `--async`, off-cpu or wall",
+     0},
+    {"waits", OPTION_WAITS, "WHOSE", 0,
+     "Whose waits off-cpu and wall have: all (default), threads or tasks", 0},
+    {"pid", OPTION_PID, "PID[,PID...]", 0, "Only these processes; may be repeated", 0},
+    {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id; may be repeated", 0},
+    {"container", OPTION_CONTAINER, "CONTAINER", 0,
+     "Only the container with this name, or whose id starts with these 6 or more digits; may be "
+     "repeated",
+     0},
+    {"pod", OPTION_POD, "POD", 0, "Only this pod: NAME, or NAMESPACE/NAME; may be repeated", 0},
+    {"where", OPTION_WHERE, "LABEL", 0,
+     "Only tasks and threads with this label, as KEY=VALUE or KEY. If repeated, each KEY must "
+     "have one of its values",
+     0},
+    {"event", 'e', "EVENT", 0, "Where several events were sampled: this one, and not the first", 0},
+    {"from", OPTION_FROM, "TIME", 0, "Start this long into the trace, such as 1.5 or 500ms", 0},
+    {"to", OPTION_TO, "TIME", 0, "End this long into the trace", 0},
+    {"lines", OPTION_LINES, NULL, 0,
+     "Add source lines, inlined functions and stripped names, from debug info with the recorded "
+     "build id: beside the file, under /usr/lib/debug, or from DEBUGINFOD_URLS",
+     0},
+    {"debug-dir", OPTION_DEBUG_DIR, "DIR", 0,
+     "Look for debug info under this folder too; implies --lines, and may be repeated", 0},
+    {0},
+};
+
+static enum measure find_measure(const char *name)
+{
+    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+        if (strcmp(name, measure_name(measure)) == 0)
+            return measure;
+    cli_usage_error("--measure takes cpu, off-cpu or wall, not '%s'", name);
+}
+
+static enum stream_waits find_waits(const char *name)
+{
+    static const char *const names[] = {[STREAM_ALL_WAITS] = "all",
+                                        [STREAM_THREADS_WAITS] = "threads",
+                                        [STREAM_TASKS_WAITS] = "tasks"};
+    for (enum stream_waits waits = 0; waits < COUNT_OF(names); waits++)
+        if (strcmp(name, names[waits]) == 0)
+            return waits;
+    cli_usage_error("--waits takes all, threads or tasks, not '%s'", name);
+}
+
+static void add_name(struct filter_names *list, const char *option, const char *name)
+{
+    if (array_push(&list->names, name))
+        cli_usage_error("%s was given too many values", option);
+}
+
+static void add_label(struct filter_names *labels, const char *label)
+{
+    if (strcspn(label, "=") == 0)
+        cli_usage_error("--where takes KEY or KEY=VALUE, not '%s'", label);
+    add_name(labels, "--where", label);
+}
+
+static const char *parse_name(const char *option, const char *text)
+{
+    if (!*text)
+        cli_usage_error("%s takes a name, and this one is empty", option);
+    return text;
+}
+
+void selection_add_thread(struct filter_names *threads, const char *text)
+{
+    add_name(threads, "--thread", parse_name("--thread", text));
+}
+
+/* No container's or pod's name has a comma or a space, so `docker ps -q` can give several. */
+static void add_names(struct filter_names *list, const char *option, char *text)
+{
+    static const char separators[] = ", \t\r\n";
+    parse_name(option, text + strspn(text, separators));
+    char *rest;
+    for (char *name = strtok_r(text, separators, &rest); name;
+         name = strtok_r(NULL, separators, &rest))
+        add_name(list, option, name);
+}
+
+char *selection_next_id(struct argp_state *state)
+{
+    if (state->next >= state->argc)
+        return NULL;
+    char *word = state->argv[state->next];
+    CLEANUP(pid_list_deinit) struct pid_list ids = {0};
+    if (pid_list_parse(&ids, word) || access(word, F_OK) == 0)
+        return NULL;
+    state->next++;
+    return word;
+}
+
+static void refuse_if(bool conflicts, const char *option, const char *reason)
+{
+    if (conflicts)
+        cli_usage_error("%s is given twice, with different values; %s", option, reason);
+}
+
+static void add_folder(struct selection *selection, const char *folder)
+{
+    struct stat status;
+    if (stat(folder, &status))
+        cli_usage_error("cannot use --debug-dir %s: %m", folder);
+    if (selection->lines.folder_count == SELECTION_MAX_FOLDERS)
+        cli_usage_error("give --debug-dir at most %d times", SELECTION_MAX_FOLDERS);
+    selection->folders[selection->lines.folder_count++] = folder;
+}
+
+void selection_want_lines(struct selection *selection)
+{
+    selection->lines.folders = selection->folders;
+    selection->filter.lines = &selection->lines;
+    /* Each module keeps its debug file open. */
+    file_raise_limit();
+}
+
+/* Returns false if the key is not that of an option whose values add up. */
+static bool parse_list(int key, char *argument, struct argp_state *state)
+{
+    static struct profile_filter lists;
+    struct profile_filter *filter = &((struct selection *)state->input)->filter;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        lists.pids.pids.count = lists.threads.names.count = lists.containers.names.count = 0;
+        lists.pods.names.count = lists.labels.names.count = 0;
+        return true;
+    case OPTION_PID:
+        for (; argument; argument = selection_next_id(state))
+            cli_add_pids(&lists.pids, "--pid", argument);
+        filter->pids = lists.pids;
+        return true;
+    case OPTION_THREAD:
+        for (; argument; argument = selection_next_id(state))
+            selection_add_thread(&lists.threads, argument);
+        filter->threads = lists.threads;
+        return true;
+    case OPTION_CONTAINER:
+        add_names(&lists.containers, "--container", argument);
+        filter->containers = lists.containers;
+        return true;
+    case OPTION_POD:
+        add_names(&lists.pods, "--pod", argument);
+        filter->pods = lists.pods;
+        return true;
+    case OPTION_WHERE:
+        add_label(&lists.labels, argument);
+        filter->labels = lists.labels;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void set_measure(struct selection *selection, enum measure measure)
+{
+    refuse_if(selection->has_measure && selection->measure != measure, "--measure",
+              "choose one, such as wall for both running and waiting");
+    selection->measure = measure;
+    selection->has_measure = true;
+}
+
+static void add_waits(struct selection *selection, enum stream_waits waits)
+{
+    bool adds_others = selection->has_waits && selection->filter.waits != waits;
+    selection->filter.waits = adds_others ? STREAM_ALL_WAITS : waits;
+    selection->has_waits = true;
+}
+
+static void set_from(struct selection *selection, uint64_t from)
+{
+    refuse_if(selection->has_from && selection->filter.from != from, "--from", "give one range");
+    selection->filter.from = from;
+    selection->has_from = true;
+}
+
+static void set_to(struct profile_filter *filter, uint64_t to)
+{
+    if (to == 0)
+        cli_usage_error("--to must be later than the start");
+    refuse_if(filter->to && filter->to != to, "--to", "give one range");
+    filter->to = to;
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct selection *selection = state->input;
+    struct profile_filter *filter = &selection->filter;
+    if (parse_list(key, argument, state))
+        return 0;
+    switch (key) {
+    case OPTION_MEASURE:
+        set_measure(selection, find_measure(argument));
+        return 0;
+    case OPTION_WAITS:
+        add_waits(selection, find_waits(argument));
+        return 0;
+    case 'e':
+        refuse_if(filter->event && strcmp(filter->event, argument) != 0, "--event",
+                  "samples of different events cannot be added");
+        filter->event = parse_name("--event", argument);
+        return 0;
+    case OPTION_FROM:
+        set_from(selection, cli_duration("--from", argument));
+        return 0;
+    case OPTION_TO:
+        set_to(filter, cli_duration("--to", argument));
+        return 0;
+    case OPTION_DEBUG_DIR:
+        add_folder(selection, argument);
+        selection_want_lines(selection);
+        return 0;
+    case OPTION_LINES:
+        selection_want_lines(selection);
+        return 0;
+    case ARGP_KEY_END:
+        if (filter->to && filter->to <= filter->from)
+            cli_usage_error("--to must be later than --from");
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+const struct argp selection_filter_parser = {.options = options, .parser = parse_option};
+
+static error_t parse_limits(int key, char *argument __attribute__((unused)),
+                            struct argp_state *state)
+{
+    if (key != OPTION_NO_LIMITS)
+        return ARGP_ERR_UNKNOWN;
+    *(bool *)state->input = true;
+    return 0;
+}
+
+const struct argp selection_limits_parser = {
+    .options = (const struct argp_option[]){{"no-limits", OPTION_NO_LIMITS, NULL, 0,
+                                             "Read a trace however far it expands", 0},
+                                            {0}},
+    .parser = parse_limits};
+
+static error_t parse_file(int key, char *argument, struct argp_state *state)
+{
+    static const char *const usual[] = {DEFAULT_TRACE};
+    static ARRAY(const char *) named;
+    static struct allowance allowance;
+    static bool no_limits;
+    struct trace_paths *paths = state->input;
+    if (key == ARGP_KEY_INIT) {
+        state->child_inputs[0] = &no_limits;
+        allowance = (struct allowance){0};
+        named.count = 0;
+    }
+    if (key == ARGP_KEY_ARG)
+        return -array_push(&named, argument);
+    if (key != ARGP_KEY_END)
+        return ARGP_ERR_UNKNOWN;
+    *paths = named.count ? (struct trace_paths){named.items, named.count, NULL}
+                         : (struct trace_paths){usual, 1, NULL};
+    paths->allowance = no_limits ? NULL : &allowance;
+    for (size_t i = 0; i < paths->count; i++)
+        if (paths->count > 1 && strcmp(paths->items[i], "-") == 0)
+            cli_usage_error("standard input cannot be read together with other traces");
+    return 0;
+}
+
+const struct argp selection_file_parser = {
+    .parser = parse_file,
+    .args_doc = "[FILE...]",
+    .children = (const struct argp_child[]){{.argp = &selection_limits_parser}, {0}}};
+
+int selection_fail(struct trace_paths paths, struct error *error)
+{
+    allowance_explain(paths.allowance, error);
+    return cli_fail(error);
+}
+
+static error_t parse_both(int key, char *argument __attribute__((unused)), struct argp_state *state)
+{
+    struct selection *selection = state->input;
+    if (key != ARGP_KEY_INIT)
+        return ARGP_ERR_UNKNOWN;
+    state->child_inputs[0] = selection;
+    state->child_inputs[1] = &selection->paths;
+    return 0;
+}
+
+static const struct argp_child children[] = {
+    {.argp = &selection_filter_parser}, {.argp = &selection_file_parser}, {0}};
+const struct argp selection_parser = {.parser = parse_both, .children = children};
+
+void selection_allow_skipping(struct selection *selection)
+{
+    selection->filter.skip =
+        selection->measure == MEASURE_CPU ? SERIES_SKIP_OUTSIDE : SERIES_SKIP_BEFORE;
+}
+
+size_t selection_parse_limit(const char *text)
+{
+    uint64_t limit = cli_count("--limit", text, 0, UINT32_MAX);
+    return limit ? limit : SIZE_MAX;
+}
+
+double selection_parse_percent(const char *option, const char *text)
+{
+    char *end;
+    double percent = strtod(text, &end);
+    if (end == text || end[*end == '%'] || !isfinite(percent) || percent < 0)
+        cli_usage_error("%s takes a percentage such as 5 or 0.5, not '%s'", option, text);
+    return percent;
+}
+
+int selection_load(const struct selection *selection, struct profile *profile)
+{
+    struct error error;
+    if (profile_load(profile, selection->paths, &selection->filter, &error))
+        return selection_fail(selection->paths, &error);
+    if (profile->with_wakeups && !profile->summary.off_cpu) {
+        error_format(&error,
+                     "the trace has no waits, which --by waker needs; record with --off-cpu");
+        return cli_fail(&error);
+    }
+    if (selection->measure != MEASURE_CPU && !summary_has_waits(&profile->summary)) {
+        error_format(&error,
+                     "the trace has no waits, which --measure %s needs; record with --off-cpu",
+                     measure_name(selection->measure));
+        return cli_fail(&error);
+    }
+    if (profile->with_tasks && !profile->summary.async) {
+        error_format(&error, "the trace has no tasks, which --tasks needs; record with --async");
+        return cli_fail(&error);
+    }
+    profile_warn_of_omissions(profile, selection->measure);
+    if (profile->total[selection->measure] == 0 && !profile->tasks.kinds.count &&
+        profile->summary.progress.ending != TRACE_DAMAGED)
+        log_warning("%s", profile_explain_empty(profile, selection->measure));
+    return EXIT_DONE;
+}
+
+int selection_finish(const struct summary *summary, FILE *out, const char *name)
+{
+    int status = cli_close_output(out, name);
+    struct error error;
+    return status == EXIT_DONE && summary_check_ending(summary, &error) ? cli_fail(&error) : status;
+}

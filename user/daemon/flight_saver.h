@@ -1,0 +1,48 @@
+/*
+ * A recording's `--keep`: its flight recorder, the saves that are asked for and those that it makes
+ * by itself. Each save is written on a thread of its own. It outlasts the recording, so that what
+ * led up to the end can still be saved. The control thread's.
+ */
+#pragma once
+
+#include "daemon/settings.h"
+
+struct flight_saver_options {
+    const char *name; /* borrowed, as is the plan */
+    const struct plan *plan;
+    struct budget *budget;
+    struct budget *kept; /* as for a flight */
+    int wakeup;
+};
+
+struct flight_saver;
+
+/* Adds its output to the recording. `output` has the limits for that. */
+int flight_saver_create(const struct flight_saver_options *options, struct recording *recording,
+                        struct output_options output, struct flight_saver **result,
+                        struct error *error);
+/* Only once the recording is gone, and it is not busy. */
+void flight_saver_destroy(struct flight_saver *flight_saver);
+
+/* NULL once flight_saver_recording_ended has been called, which is before the recording is
+ * destroyed. */
+struct output *flight_saver_output(const struct flight_saver *flight_saver);
+void flight_saver_recording_ended(struct flight_saver *flight_saver);
+
+/*
+ * Returns when to call it again. Readers that stall after `closing_since`, if not 0, are cut off.
+ */
+uint64_t flight_saver_service(struct flight_saver *flight_saver, uint64_t closing_since);
+bool flight_saver_is_busy(const struct flight_saver *flight_saver);
+void flight_saver_abandon(struct flight_saver *flight_saver);
+
+/* Returns -EBUSY if there are too many saves for another. */
+int flight_saver_check_room(const struct flight_saver *flight_saver, struct error *error);
+/* Takes over the socket. */
+void flight_saver_save(struct flight_saver *flight_saver, uint64_t last, int socket);
+/* `named` says whether the process was asked for by its PID. */
+void flight_saver_trigger(struct flight_saver *flight_saver, const struct trigger *trigger,
+                          bool named);
+
+size_t flight_saver_bytes(const struct flight_saver *flight_saver);
+json_t *flight_saver_status(struct flight_saver *flight_saver);

@@ -1,0 +1,54 @@
+/*
+ * What all recordings share: the BPF programs, the merge, and two threads.
+ *
+ *     rings, side band -> drain thread -> merge -> dispatch thread -> each output's queue
+ *     rundown, start, stop -> control thread -^
+ *
+ * The drain thread only copies records and has new files opened. The dispatch thread keeps the
+ * processes and finishes stacks. The control thread is whichever one calls the functions here and
+ * in recording.h, one at a time. Every recording must be destroyed before its engine.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/budget.h"
+#include "base/error.h"
+#include "os/containers.h"
+
+#define ENGINE_DEFAULT_MEMORY ((size_t)256 << 20)
+
+struct engine_options {
+    size_t memory;    /* the whole budget */
+    size_t ring_size; /* for each CPU; 0 to choose it from the budget */
+    bool many_copies; /* stacks will be copied, not walked, so the rings should be larger */
+    bool waits;       /* a recording may ask for them */
+    bool no_runtimes; /* leave interpreters, JITs and their files alone */
+    struct containers_options containers;
+};
+
+struct engine;
+
+/* Returns -EINVAL if the sizes cannot work. Loads nothing. */
+int engine_check(const struct engine_options *options, struct error *error);
+
+/* Fails like that too. */
+int engine_create(const struct engine_options *options, struct engine **result,
+                  struct error *error);
+void engine_destroy(struct engine *engine);
+/* The same, and waits until the kernel has freed every BPF object. */
+void engine_unload(struct engine *engine);
+
+/* Readable when some recording wants its service. Call engine_acknowledge before giving that. */
+int engine_fd(const struct engine *engine);
+void engine_acknowledge(const struct engine *engine);
+
+/* Whether each CPU has just been seen outside the BPF programs that write records. */
+bool engine_is_quiet(const struct engine *engine);
+
+/* Any thread may use it. */
+struct budget *engine_budget(struct engine *engine);
+/* The part of it that is in BPF maps and perf rings. */
+size_t engine_kernel_bytes(const struct engine *engine);

@@ -1,0 +1,99 @@
+#include "engine/memory_plan.h"
+
+#include <errno.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "abi/threads.h"
+#include "base/text.h"
+#include "os/sideband.h"
+
+#define MIN_MEMORY (16 * MIB)
+#define MIN_RING (4 * KIB)
+#define MAX_RING (1024 * MIB)
+/* A ring must hold a stack copy. The usual most is half a second of walks at 10 kHz. */
+#define MIN_CHOSEN_RING (32 * KIB)
+#define MAX_CHOSEN_RING (2 * MIB)
+#define MAX_CHOSEN_RING_FOR_COPIES (8 * MIB)
+#define MAX_SIDEBAND (512 * KIB)
+#define MAX_SPARE_SCRATCHES 8
+
+static size_t power_of_two_within(size_t wanted, size_t lowest, size_t highest)
+{
+    size_t size = lowest;
+    while (size < highest && size * 2 <= wanted)
+        size *= 2;
+    return size;
+}
+
+static void size_rings(struct kernel_options *sizes, const struct engine_options *options)
+{
+    sizes->copy_pages = RS_COPY_PAGES;
+    if (options->ring_size) {
+        sizes->ring_size =
+            power_of_two_within(options->ring_size * 2 - 1, (size_t)getpagesize(), MAX_RING);
+        return;
+    }
+    size_t least = MAX(MIN_CHOSEN_RING, (size_t)getpagesize());
+    sizes->ring_size =
+        power_of_two_within(options->memory / 4 / cpus_count(sizes->online), least,
+                            options->many_copies ? MAX_CHOSEN_RING_FOR_COPIES : MAX_CHOSEN_RING);
+    /* A shorter copy finishes most stacks; one that cannot fit is a lost sample. */
+    if (sizes->ring_size < 2 * (RS_COPY_PAGES - 1) * RS_COPY_PAGE)
+        sizes->copy_pages = (uint32_t)(sizes->ring_size / 2 / RS_COPY_PAGE);
+}
+
+/* A CPU needs its working space for microseconds at a time, so many can share a few. */
+static void size_scratches(struct kernel_options *sizes, size_t memory)
+{
+    sizes->private_cpus = cpus_limit(sizes->online);
+    sizes->shared_scratches =
+        MIN(2 * (sizes->cpu_count - sizes->private_cpus), MAX_SPARE_SCRATCHES);
+    if (kernel_scratch_count(sizes) * KERNEL_SCRATCH_SIZE <= memory / 4)
+        return;
+    sizes->private_cpus = 0;
+    sizes->shared_scratches = (uint32_t)(memory / 10 / KERNEL_SCRATCH_SIZE);
+}
+
+bool memory_plan_fits(size_t bytes, size_t memory)
+{
+    return bytes <= memory / 4 * 3;
+}
+
+int memory_plan_choose(struct memory_plan *memory_plan, const struct engine_options *options,
+                       const struct cpus *online, unsigned possible, struct error *error)
+{
+    size_t memory = options->memory;
+    if (memory < MIN_MEMORY)
+        return error_set(error, -EINVAL, "--memory must be at least %s",
+                         text_size(MIN_MEMORY).text);
+    if (options->ring_size && (options->ring_size < MIN_RING || options->ring_size > MAX_RING))
+        return error_set(error, -EINVAL, "--ring-size must be from 4K to 1G");
+
+    struct kernel_options *sizes = &memory_plan->kernel;
+    *sizes = (struct kernel_options){
+        .online = online,
+        .cpu_count = MAX(cpus_limit(online), possible),
+        .rows = (uint32_t)(MIN(memory / 12, 1024 * MIB) / sizeof(struct rs_row)),
+        .mappings = (uint32_t)power_of_two_within(memory / (8 * KIB), 4096, 1 << 20),
+        .processes = (uint32_t)power_of_two_within(memory / (16 * KIB), 2048, 1 << 18),
+        .waiting_threads =
+            options->waits ? (uint32_t)MIN(memory / 24 / RS_ACCOUNT_SIZE, 1 << 20) : 0,
+    };
+    size_rings(sizes, options);
+    size_scratches(sizes, memory);
+
+    size_t count = cpus_count(online);
+    memory_plan->sideband_size =
+        power_of_two_within(memory / 16 / count, sideband_least_size(), MAX_SIDEBAND);
+    memory_plan->bytes =
+        kernel_bytes(sizes) + count * (memory_plan->sideband_size + (size_t)getpagesize());
+    memory_plan->bytes_a_cpu =
+        kernel_ring_bytes(sizes) + memory_plan->sideband_size + (size_t)getpagesize();
+    if (!memory_plan_fits(memory_plan->bytes, memory))
+        return error_set(error, -EINVAL,
+                         "the rings and tables for %zu CPUs take %s, which is too much of the "
+                         "budget; raise --memory or lower --ring-size",
+                         count, text_size(memory_plan->bytes).text);
+    return 0;
+}

@@ -1,0 +1,391 @@
+#include "output/encoder.h"
+
+#include <errno.h>
+#include <xxhash.h>
+
+#include "base/cleanup.h"
+#include "os/clock.h"
+#include "os/file.h"
+#include "sources/offcpu/wait_totals.h"
+#include "sources/tasks/task_records.h"
+#include "trace/reader.h"
+#include "trace/sample_counts.h"
+
+#define CHUNK_SIZE MIB
+#define CLOCK_INTERVAL_NS (60 * NS_PER_SECOND)
+
+struct encoder {
+    struct queue_options options;
+    struct sample_counts sample_counts;
+    struct wait_totals wait_totals;
+    size_t charged;
+    struct queue_progress progress; /* its totals and bytes are of the traces that have ended */
+
+    /* Of the trace in hand. */
+    struct trace_writer *writer; /* NULL between traces, and after a failure */
+    struct interner *interner;
+    struct map thread_names; /* by tid: a hash of the process and the name last written */
+    const char *file_name;
+    uint64_t started_at; /* 0 before its start record */
+    uint64_t clock_due;
+};
+
+static void drop_trace(struct encoder *encoder)
+{
+    encoder->progress = encoder_progress(encoder);
+    encoder->progress.trace_bytes = encoder->started_at = encoder->clock_due = 0;
+    sample_counts_restart(&encoder->sample_counts);
+    interner_destroy(TAKE(encoder->interner));
+    trace_writer_destroy(TAKE(encoder->writer));
+    map_deinit(&encoder->thread_names);
+    budget_adjust(encoder->options.budget, &encoder->charged, 0);
+}
+
+static void open_trace(struct encoder *encoder)
+{
+    struct storage *storage = encoder->options.storage;
+    int status = storage->begin ? storage->begin(storage, &encoder->file_name) : 0;
+    status = status ? status : trace_writer_create(storage_write, storage, &encoder->writer);
+    status = status ? status : trace_writer_flush(encoder->writer, NULL, 0);
+    status = status
+                 ? status
+                 : interner_create(encoder->writer, encoder->options.kallsyms, &encoder->interner);
+    encoder->progress.status = status;
+}
+
+int encoder_create(const struct queue_options *options, struct encoder **result)
+{
+    struct encoder *encoder = calloc(1, sizeof(*encoder));
+    if (!encoder)
+        return -ENOMEM;
+    encoder->options = *options;
+    encoder->progress.status = sample_counts_init(&encoder->sample_counts, options->cpu_count);
+    if (encoder->progress.status == 0 && options->opens_at_once)
+        open_trace(encoder);
+    int status = encoder->progress.status;
+    if (status) {
+        encoder_destroy(encoder);
+        return status;
+    }
+    *result = encoder;
+    return 0;
+}
+
+void encoder_destroy(struct encoder *encoder)
+{
+    if (!encoder)
+        return;
+    drop_trace(encoder);
+    sample_counts_deinit(&encoder->sample_counts);
+    wait_totals_deinit(&encoder->wait_totals);
+    free(encoder);
+}
+
+static bool is_writing(const struct encoder *encoder)
+{
+    return encoder->started_at && encoder->progress.status == 0;
+}
+
+static void end_chunk(struct encoder *encoder)
+{
+    encoder->progress.status = sample_counts_flush(&encoder->sample_counts, encoder->writer);
+    budget_adjust(encoder->options.budget, &encoder->charged,
+                  interner_bytes(encoder->interner) + map_bytes(&encoder->thread_names) +
+                      trace_writer_bytes(encoder->writer));
+}
+
+static void reset_definitions(struct encoder *encoder)
+{
+    end_chunk(encoder);
+    interner_reset(encoder->interner);
+    map_deinit(&encoder->thread_names);
+    trace_writer_reset(encoder->writer);
+}
+
+/* Call between records, never between a definition and its use. */
+static void keep_within_limits(struct encoder *encoder)
+{
+    size_t limit = encoder->options.intern_limit;
+    if (interner_is_full(encoder->interner, limit) || map_bytes(&encoder->thread_names) > limit / 2)
+        reset_definitions(encoder);
+    else if (trace_writer_pending(encoder->writer) > MIN(CHUNK_SIZE, limit / 4))
+        end_chunk(encoder);
+}
+
+static void put(struct encoder *encoder, const struct trace_record *record)
+{
+    sample_counts_add(&encoder->sample_counts, record);
+    trace_writer_put(encoder->writer, record);
+}
+
+/* Notes that this CPU has taken this many samples, and that those not yet written never will be. */
+static void account_up_to(struct encoder *encoder, uint64_t time, uint64_t cpu, uint64_t taken)
+{
+    uint64_t known = sample_counts_taken(&encoder->sample_counts, cpu);
+    if (taken > known)
+        put(encoder,
+            &(struct trace_record){.type = TRACE_LOST, .time = time, .lost = {cpu, taken - known}});
+}
+
+/* Returns whether the name is news. */
+static bool note_thread(struct encoder *encoder, const struct trace_thread *thread)
+{
+    uint64_t hash = XXH3_64bits_withSeed(thread->name.data, thread->name.size, thread->pid) | 1;
+    if (map_get(&encoder->thread_names, thread->tid) == hash)
+        return false;
+    (void)map_put(&encoder->thread_names, thread->tid, hash);
+    return true;
+}
+
+static void put_thread_if_new(struct encoder *encoder, uint64_t time,
+                              const struct encoder_sample *sample)
+{
+    struct trace_thread thread = {
+        sample->pid, sample->tid, {sample->name, strnlen(sample->name, sizeof(sample->name))}};
+    if (note_thread(encoder, &thread))
+        put(encoder, &(struct trace_record){.type = TRACE_THREAD, .time = time, .thread = thread});
+}
+
+void encoder_sample(struct encoder *encoder, uint64_t time, const struct encoder_sample *sample)
+{
+    const struct encoder_taken *taken = &sample->taken;
+    if (!is_writing(encoder))
+        return;
+    account_up_to(encoder, time, taken->cpu, taken->sequence - 1);
+    put_thread_if_new(encoder, time, sample);
+
+    struct trace_sample fields = {.pid = sample->pid,
+                                  .tid = sample->tid,
+                                  .cpu = taken->cpu,
+                                  .weight = taken->weight,
+                                  .unwinder = taken->unwinder,
+                                  .incomplete = sample->stack.incomplete != NULL,
+                                  .stack = interner_stack(encoder->interner, &sample->stack)};
+    const struct stack_task *task = &sample->stack.task;
+    fields.task = task->id;
+    fields.task_kind = interner_task_kind(encoder->interner, task->names.kind);
+    fields.labels = task_labels_bytes(task->names.labels);
+    put(encoder, &(struct trace_record){
+                     .type = TRACE_SAMPLE, .time = time, .late = sample->late, .sample = fields});
+    keep_within_limits(encoder);
+}
+
+static void put_wait(struct encoder *encoder, uint64_t time, struct trace_wait fields,
+                     const struct stack_view *stack)
+{
+    if (fields.blocked || fields.runnable) {
+        fields.stack = interner_stack(encoder->interner, stack);
+        fields.incomplete = stack->incomplete != NULL;
+        fields.labels = task_labels_bytes(stack->task.names.labels);
+    } else if (!fields.running) {
+        return;
+    }
+    put(encoder, &(struct trace_record){.type = TRACE_WAIT, .time = time, .wait = fields});
+    encoder->progress.waits += fields.count;
+}
+
+void encoder_wait(struct encoder *encoder, uint64_t time, const struct encoder_sample *sample)
+{
+    const struct rs_wait *wait = &sample->wait;
+    struct rs_thread_times news;
+    if (wait_totals_advance(&encoder->wait_totals, wait, &news) || !is_writing(encoder))
+        return;
+    put_thread_if_new(encoder, time, sample);
+
+    struct trace_wait own = {
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .running = news.running,
+        .blocked = MIN(wait->blocked, news.blocked),
+        .runnable = MIN(wait->runnable, news.runnable),
+        .age = time - MIN(wait->end, time),
+        .count = wait->count,
+        .waker_pid = wait->waker_pid,
+        .waker_tid = wait->waker_tid,
+        .interrupt = wait->by_interrupt,
+    };
+    /* What the totals have beyond this wait was in records that were dropped, or never made. */
+    struct trace_wait missed = {
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .blocked = news.blocked - own.blocked,
+        .runnable = news.runnable - own.runnable,
+        .age = own.age + own.running + own.blocked + own.runnable,
+    };
+    put_wait(encoder, time, missed,
+             &(struct stack_view){.incomplete = stop_reason(RS_STOP_NOT_CAPTURED)});
+    struct stack_view stack = sample->stack;
+    if (wait->under_tracer) {
+        size_t ours = kallsyms_count_tracer_frames(encoder->options.kallsyms, stack.kernel,
+                                                   stack.kernel_count);
+        stack.kernel += ours;
+        stack.kernel_count -= ours;
+    }
+    put_wait(encoder, time, own, &stack);
+    keep_within_limits(encoder);
+}
+
+void encoder_task(struct encoder *encoder, uint64_t time, const struct task_news *news)
+{
+    if (!is_writing(encoder))
+        return;
+    struct trace_record record;
+    task_record_make(encoder->interner, time, news, &record);
+    put(encoder, &record);
+    if (news->type == TASK_NEWS_COUNTS) {
+        encoder->progress.task_events.events += news->counts.events;
+        encoder->progress.task_events.lost += news->counts.lost;
+    }
+    keep_within_limits(encoder);
+}
+
+static void put_clock_if_due(struct encoder *encoder, uint64_t time)
+{
+    if (time < encoder->clock_due)
+        return;
+    encoder->clock_due = time + CLOCK_INTERVAL_NS;
+    struct clock_pair now = clock_read_pair();
+    put(encoder, &(struct trace_record){.type = TRACE_CLOCK,
+                                        .time = time,
+                                        .clock = {now.monotonic, now.utc, now.uncertainty}});
+}
+
+static void begin_trace(struct encoder *encoder, struct trace_record *start)
+{
+    if (!encoder->writer && encoder->progress.status == 0)
+        open_trace(encoder);
+    if (encoder->progress.status)
+        return;
+    encoder->started_at = start->time;
+    start->start.file = trace_text(encoder->file_name);
+    put(encoder, start);
+    put_clock_if_due(encoder, start->time);
+    /* At once, since this record is what shows whose file it is after a crash. */
+    if (encoder->file_name)
+        end_chunk(encoder);
+}
+
+static void take_counters(struct encoder *encoder, const struct trace_record *record)
+{
+    const struct trace_counters *counters = &record->counters;
+    if (!encoder->started_at) {
+        sample_counts_count_from(&encoder->sample_counts, counters);
+    } else if (is_writing(encoder)) {
+        account_up_to(encoder, record->time, counters->cpu, counters->taken);
+        sample_counts_note_ring_full(&encoder->sample_counts, counters->cpu, counters->ring_full);
+        sample_counts_put_counters(&encoder->sample_counts, encoder->writer, record->time,
+                                   counters->cpu);
+    }
+}
+
+void encoder_record(struct encoder *encoder, struct trace_record *record,
+                    const struct module *module)
+{
+    if (record->type == TRACE_START) {
+        begin_trace(encoder, record);
+        return;
+    }
+    if (record->type == TRACE_COUNTERS) {
+        take_counters(encoder, record);
+        return;
+    }
+    if (!is_writing(encoder))
+        return;
+    if (record->type == TRACE_MAPPING)
+        record->mapping.module = interner_module(encoder->interner, module);
+    else if (record->type == TRACE_THREAD)
+        note_thread(encoder, &record->thread);
+    else if (record->type == TRACE_EXIT)
+        map_remove(&encoder->thread_names, record->exit.tid);
+    else if (record->type == TRACE_LOST_EVENTS)
+        encoder->progress.lost_events += MAX(record->lost_events.count, 1);
+    else if (record->type == TRACE_PAUSE || record->type == TRACE_SETTINGS)
+        wait_totals_deinit(&encoder->wait_totals); /* the wait window has closed */
+    put(encoder, record);
+    keep_within_limits(encoder);
+}
+
+void encoder_snapshot_thread(struct encoder *encoder, uint64_t time,
+                             struct trace_snapshot_thread thread, const struct stack_view *stack)
+{
+    if (!is_writing(encoder))
+        return;
+    thread.stack = interner_stack(encoder->interner, stack);
+    put(encoder, &(struct trace_record){
+                     .type = TRACE_SNAPSHOT_THREAD, .time = time, .snapshot_thread = thread});
+}
+
+/* Its definitions are copied with their own ids, between two resets. */
+void encoder_snapshot(struct encoder *encoder, uint64_t time, const void *trace, size_t size)
+{
+    struct trace_reader *reader;
+    struct error error;
+    int fd = is_writing(encoder) ? file_from_memory(trace, size) : -1;
+    if (fd < 0 || trace_reader_adopt(fd, "the snapshot", &reader, &error))
+        return;
+    uint64_t generation = 0;
+    for (struct trace_record record; trace_reader_next(reader, &record, &error) == 1;) {
+        if (generation != trace_reader_definitions(reader)->generation)
+            reset_definitions(encoder);
+        generation = trace_reader_definitions(reader)->generation;
+        record.time = record.time ? time : 0;
+        if (trace_is_definition(record.type) || record.type == TRACE_SNAPSHOT ||
+            record.type == TRACE_SNAPSHOT_THREAD)
+            put(encoder, &record);
+        if (trace_writer_pending(encoder->writer) > CHUNK_SIZE)
+            end_chunk(encoder);
+    }
+    reset_definitions(encoder);
+    trace_reader_close(reader);
+}
+
+void encoder_flush(struct encoder *encoder, uint64_t time)
+{
+    if (!is_writing(encoder))
+        return;
+    put_clock_if_due(encoder, time);
+    end_chunk(encoder);
+}
+
+static void make_durable(struct encoder *encoder)
+{
+    struct storage *storage = encoder->options.storage;
+    if (is_writing(encoder) && storage->sync)
+        encoder->progress.status = storage->sync(storage);
+}
+
+void encoder_sync(struct encoder *encoder, uint64_t time, struct queue_sync sync)
+{
+    encoder_flush(encoder, time);
+    if (sync.durable)
+        make_durable(encoder);
+    encoder->progress.ticket = sync.ticket;
+}
+
+void encoder_close(struct encoder *encoder, uint64_t time)
+{
+    struct storage *storage = encoder->options.storage;
+    if (is_writing(encoder))
+        encoder->progress.status =
+            sample_counts_close(&encoder->sample_counts, encoder->writer, time);
+    if (encoder->options.syncs_at_end)
+        make_durable(encoder);
+    if (is_writing(encoder) && storage->end)
+        encoder->progress.status = storage->end(storage, encoder->started_at, time);
+    encoder->progress.traces += is_writing(encoder);
+    drop_trace(encoder);
+}
+
+struct queue_progress encoder_progress(const struct encoder *encoder)
+{
+    struct queue_progress progress = encoder->progress;
+    const struct trace_totals *more = &encoder->sample_counts.totals;
+    progress.totals.taken += more->taken;
+    progress.totals.samples += more->samples;
+    progress.totals.lost += more->lost;
+    progress.totals.late += more->late;
+    progress.totals.incomplete += more->incomplete;
+    progress.trace_bytes = encoder->writer ? trace_writer_size(encoder->writer) : 0;
+    progress.bytes += progress.trace_bytes;
+    return progress;
+}

@@ -1,0 +1,27 @@
+/* What a recording does with its outputs. Private to record. */
+#pragma once
+
+#include "recording/output.h"
+#include "recording/rundown_job.h"
+
+/* What they share, which the recording keeps up to date. */
+struct outputs {
+    struct capture capture;
+    const char *name;
+    uint64_t pause; /* the number of the one that it is in, or 0 */
+    uint64_t open;  /* those that have not been closed */
+    ARRAY(struct output *) all;
+};
+
+/* Returns -EBUSY if the engine has no place for one, or else the error of writing. */
+int outputs_add(struct outputs *outputs, const struct output_options *options,
+                struct output **result);
+/* Waits for it to be done. */
+void outputs_remove(struct outputs *outputs, struct output *output);
+
+/* Returns when to call it again. */
+uint64_t outputs_service(struct outputs *outputs, bool may_cut);
+void outputs_survey(struct outputs *outputs, enum survey_reason reason);
+bool outputs_are_surveying(const struct outputs *outputs);
+/* With no stop record. */
+void outputs_close(struct outputs *outputs);

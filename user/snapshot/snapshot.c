@@ -1,0 +1,312 @@
+#include "snapshot/snapshot.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/cleanup.h"
+#include "os/clock.h"
+#include "os/file.h"
+#include "os/syscalls.h"
+#include "rundown/rundown.h"
+#include "snapshot/trace.h"
+#include "trace/reader.h"
+
+#define MAX_ATTEMPTS 100
+/* Fewer can be listed, and their maps read, in the time that a hold takes anyway. */
+#define THREADS_WORTH_A_WATCH 64
+#define ROOM_FOR_NEW_THREADS 1024
+
+struct taking {
+    struct hold *hold;
+    bool no_runtimes;
+    struct kernel *kernel;
+    struct budget budget;
+    struct binary_cache binaries;
+    struct workers *workers;
+    struct module_cache *modules;
+    struct process_facts *facts;
+    struct instant instant;
+    int trace;
+};
+
+static void drop_attempt(struct taking *taking)
+{
+    instant_deinit(&taking->instant);
+    process_facts_destroy(TAKE(taking->facts));
+}
+
+static void taking_deinit(struct taking *taking)
+{
+    hold_release_threads(taking->hold);
+    drop_attempt(taking);
+    cleanup_close(&taking->trace);
+    module_cache_destroy(taking->modules);
+    binary_cache_deinit(&taking->binaries);
+    workers_destroy(taking->workers);
+    kernel_destroy(taking->kernel);
+}
+
+static int prepare(struct taking *taking, struct error *error)
+{
+    struct kernel_options options = {.listing_only = true};
+    struct procfs_status target;
+    if (procfs_read_status(taking->hold->procfs, taking->hold->pid, &target) == 0 &&
+        target.threads >= THREADS_WORTH_A_WATCH)
+        options.watched_threads = target.threads + ROOM_FOR_NEW_THREADS;
+    int status = kernel_create(&options, &taking->kernel, error);
+    if (status)
+        return status;
+    taking->binaries.budget = &taking->budget;
+    return workers_create(WORKERS_PATIENCE_NS, &taking->workers) ||
+                   module_cache_create(taking->hold->procfs, taking->workers, &taking->modules)
+               ? error_system(error, -ENOMEM, "take the snapshot")
+               : 0;
+}
+
+/* Returns -EAGAIN if an exec got in the way. Reading the process first opens its files in good
+ * time. */
+static int attempt(struct taking *taking, struct error *error)
+{
+    drop_attempt(taking);
+    pid_t pid = taking->hold->pid;
+    int status = rundown_read_process(taking->hold->procfs, taking->modules, pid, &taking->facts);
+    if (status == -ESRCH && !hold_target_is_gone(taking->hold))
+        return error_set(error, -EAGAIN,
+                         "timeout: process %d is between programs, or ending; try again", pid);
+    if (status == -ESRCH)
+        return error_set(error, status, "no-such-process: process %d has ended", pid);
+    if (status)
+        return error_set(
+            error, status,
+            "cannot read the mappings of process %d: %s; run with sudo, or grant CAP_SYS_PTRACE",
+            pid, strerror(-status));
+    CLEANUP(runtime_reader_deinit) struct runtime_reader reader = {0};
+    if (!taking->no_runtimes)
+        runtime_reader_init(&reader, taking->facts);
+    status = instant_capture(&taking->instant, taking->kernel, taking->hold, &reader, error);
+    if (status)
+        return status;
+    struct instant *instant = &taking->instant;
+    if (*buffer_text(&instant->maps) &&
+        rundown_parse_mappings(taking->modules, instant->maps_tid, (char *)instant->maps.data,
+                               taking->facts))
+        return error_system(error, -ENOMEM, "name the stacks");
+    return 0;
+}
+
+static char *escaped_copy(const char *text, size_t size)
+{
+    CLEANUP(buffer_deinit) struct buffer escaped = {0};
+    text_put_escaped(&escaped, text, size);
+    return strdup(buffer_text(&escaped));
+}
+
+static struct snapshot_thread describe_thread(const struct instant_thread *taken)
+{
+    static const char *const states[] = {
+        [RS_THREAD_RUNNING] = "running",
+        [RS_THREAD_SLEEPING] = "sleeping",
+        [RS_THREAD_UNINTERRUPTIBLE] = "uninterruptible",
+        [RS_THREAD_STOPPED] = "stopped",
+        [RS_THREAD_TRACED] = "traced",
+        [RS_THREAD_ZOMBIE] = "zombie",
+    };
+    const struct rs_thread *thread = &taken->copy->thread;
+    enum rs_thread_state state = thread->state;
+    bool interrupted = taken->copy->in_interrupted_call;
+    if (taken->held && state == RS_THREAD_TRACED)
+        state = interrupted ? RS_THREAD_SLEEPING : RS_THREAD_RUNNING;
+    struct snapshot_thread described = {
+        .tid = (pid_t)thread->tid,
+        .name = escaped_copy(thread->name, strnlen(thread->name, sizeof(thread->name))),
+        .state = states[state]};
+
+    bool waits = state == RS_THREAD_SLEEPING || state == RS_THREAD_UNINTERRUPTIBLE ||
+                 (interrupted && state != RS_THREAD_RUNNING);
+    const char *call = syscall_name(thread->system_call);
+    if (waits && call)
+        snprintf(described.system_call, sizeof(described.system_call), "%s", call);
+    else if (waits && thread->system_call >= 0)
+        snprintf(described.system_call, sizeof(described.system_call), "syscall %d",
+                 thread->system_call);
+    return described;
+}
+
+/* What the two innermost user frames say: a mutex (1), something else (-1), or nothing (0). */
+static int judge_lock_frames(const struct trace_definitions *definitions, const uint32_t *frames,
+                             size_t count)
+{
+    int verdict = 0;
+    for (size_t seen = 0; count-- > 0 && seen < 2;) {
+        const struct trace_frame *frame = &definitions->frames.items[frames[count]];
+        const char *name =
+            trace_definitions_text(definitions, definitions->strings.items[frame->name]);
+        if (frame->kind != TRACE_FRAME_NATIVE)
+            continue;
+        /* glibc's futex wrappers serve every kind of wait, so they say nothing. */
+        if (strstr(name, "futex") || strstr(name, "syscall_cancel"))
+            continue;
+        seen++;
+        if (strstr(name, "pthread_mutex") || strstr(name, "mtx_"))
+            return 1;
+        verdict = *name && !strstr(name, "lll_") ? -1 : verdict;
+    }
+    return verdict;
+}
+
+static struct snapshot_thread *find_holder(struct snapshot *snapshot, const struct instant *instant,
+                                           uint32_t own_tid)
+{
+    for (size_t i = 0; i < instant->threads.count; i++) {
+        const struct rs_thread *thread = &instant->threads.items[i].copy->thread;
+        if (thread->own_tid == own_tid && thread->state != RS_THREAD_ZOMBIE)
+            return &snapshot->threads.items[i];
+    }
+    return NULL;
+}
+
+static int add_stack(struct snapshot *snapshot, const struct instant *instant, size_t index,
+                     const struct trace_definitions *definitions, uint64_t stack)
+{
+    struct snapshot_thread *thread = &snapshot->threads.items[index];
+    uint32_t frames[TRACE_MAX_DEPTH];
+    size_t count = trace_stack_frames(definitions, stack, frames);
+    if (array_reserve(&thread->frames, count))
+        return -ENOMEM;
+    CLEANUP(buffer_deinit) struct buffer label = {0};
+    for (size_t i = 0; i < count; i++) {
+        label.size = 0;
+        trace_frame_label(definitions, frames[i], &label);
+        thread->frames.items[i] = strdup(buffer_text(&label));
+        if (!thread->frames.items[i])
+            return -ENOMEM;
+        thread->frames.count++;
+    }
+
+    const struct mutex_sighting *mutex = &instant->threads.items[index].mutex;
+    if (!mutex->address || !*thread->system_call)
+        return 0;
+    const struct snapshot_thread *holder = find_holder(snapshot, instant, mutex->owner);
+    if (judge_lock_frames(definitions, frames, count) + (holder != NULL) > 0) {
+        thread->mutex = mutex->address;
+        thread->holder = holder;
+        thread->holder_tid = holder ? holder->tid : (pid_t)mutex->owner;
+    }
+    return 0;
+}
+
+/* The names come back out of the trace, so that they are those that every exporter will show. */
+static int read_stacks(struct snapshot *snapshot, const struct taking *taking, struct error *error)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", taking->trace);
+    int status = file_load(AT_FDCWD, path, &snapshot->trace);
+    struct trace_reader *reader = NULL;
+    if (status)
+        return error_system(error, status, "name the stacks");
+    status = trace_reader_open(path, NULL, &reader, error);
+    struct trace_record record;
+    for (size_t index = 0;
+         status == 0 && (status = trace_reader_next(reader, &record, error)) == 1;) {
+        status = 0;
+        if (record.type == TRACE_SAMPLE &&
+            add_stack(snapshot, &taking->instant, index++, trace_reader_definitions(reader),
+                      record.sample.stack))
+            status = error_system(error, -ENOMEM, "name the stacks");
+    }
+    trace_reader_close(reader);
+    return status;
+}
+
+/* Each thread waits for at most one other, so following the holders finds every cycle. */
+static int find_deadlocks(struct snapshot *snapshot)
+{
+    struct snapshot_thread *threads = snapshot->threads.items;
+    AUTO_FREE size_t *reached_from = calloc(snapshot->threads.count + 1, sizeof(*reached_from));
+    for (size_t start = 1; reached_from && start <= snapshot->threads.count; start++) {
+        const struct snapshot_thread *at = &threads[start - 1];
+        for (; at && !reached_from[at - threads]; at = at->holder)
+            reached_from[at - threads] = start;
+        if (!at || reached_from[at - threads] != start)
+            continue;
+        snapshot->deadlocks++;
+        for (; at && !at->deadlock; at = at->holder)
+            threads[at - threads].deadlock = snapshot->deadlocks;
+    }
+    return reached_from ? 0 : -ENOMEM;
+}
+
+static int write_trace(const struct snapshot *snapshot, struct taking *taking, struct error *error)
+{
+    struct snapshot_source source = {taking->hold->procfs, taking->modules, taking->facts,
+                                     &taking->instant,     snapshot,        taking->kernel,
+                                     taking->no_runtimes};
+    taking->trace = file_from_memory(NULL, 0);
+    int status = taking->trace < 0
+                     ? taking->trace
+                     : snapshot_write_trace(&source, &taking->binaries, taking->trace);
+    return status ? error_system(error, status, "name the stacks") : 0;
+}
+
+int snapshot_take_with(struct snapshot *snapshot, struct hold *hold, bool no_runtimes,
+                       struct error *error)
+{
+    *snapshot = (struct snapshot){0};
+    CLEANUP(taking_deinit)
+    struct taking taking = {.hold = hold, .no_runtimes = no_runtimes, .trace = -1};
+    int status = prepare(&taking, error);
+    if (status)
+        return status;
+    status = -EAGAIN;
+    for (int i = 0; status == -EAGAIN && i < MAX_ATTEMPTS; i++) {
+        if (i > 0)
+            clock_sleep(NS_PER_MS);
+        status = attempt(&taking, error);
+        snapshot->paused += taking.instant.paused;
+    }
+    if (status < 0)
+        return status;
+
+    const char *command = taking.facts->command ? taking.facts->command : "";
+    snapshot->pid = hold->pid;
+    snapshot->exact = taking.instant.exact;
+    snapshot->command = escaped_copy(command, strlen(command));
+    bool failed =
+        !snapshot->command || array_reserve(&snapshot->threads, taking.instant.threads.count);
+    for (size_t i = 0; !failed && i < taking.instant.threads.count; i++) {
+        snapshot->threads.items[snapshot->threads.count++] =
+            describe_thread(&taking.instant.threads.items[i]);
+        failed = !snapshot->threads.items[i].name;
+    }
+    status = failed ? 0 : write_trace(snapshot, &taking, error);
+    status = failed || status ? status : read_stacks(snapshot, &taking, error);
+    return failed || (status == 0 && find_deadlocks(snapshot))
+               ? error_system(error, -ENOMEM, "take the snapshot")
+               : status;
+}
+
+int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct error *error)
+{
+    *snapshot = (struct snapshot){0};
+    AUTO_CLOSE int procfs = procfs_open(error);
+    if (procfs < 0)
+        return procfs;
+    clock_init(procfs);
+    file_raise_limit();
+    CLEANUP(hold_deinit) struct hold hold;
+    int status = hold_init(&hold, procfs, pid, SNAPSHOT_LEASE_NS, error);
+    return status ? status : snapshot_take_with(snapshot, &hold, no_runtimes, error);
+}
+
+void snapshot_deinit(struct snapshot *snapshot)
+{
+    array_for_each(thread, &snapshot->threads) {
+        array_for_each(frame, &thread->frames)
+            free(*frame);
+        array_free(&thread->frames);
+        free(thread->name);
+    }
+    array_free(&snapshot->threads);
+    buffer_deinit(&snapshot->trace);
+    free(snapshot->command);
+}

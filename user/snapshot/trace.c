@@ -1,0 +1,133 @@
+#include "snapshot/trace.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "output/describe.h"
+#include "output/encoder.h"
+
+#define NAMES_LIMIT (256 * MIB)
+
+struct writing {
+    const struct snapshot_source *source;
+    struct finish_context context;
+    struct process *process;
+    struct kallsyms *kallsyms;
+    struct storage *storage;
+    struct encoder *encoder;
+    struct user_stack *stack;
+};
+
+static void writing_deinit(struct writing *writing)
+{
+    encoder_destroy(writing->encoder);
+    storage_destroy(writing->storage);
+    runtimes_destroy(writing->context.runtimes);
+    kallsyms_destroy(writing->kallsyms);
+    process_destroy(writing->process);
+    free(writing->stack);
+}
+
+static void put(const struct writing *writing, struct trace_record record,
+                const struct module *module)
+{
+    record.time = writing->source->instant->time;
+    encoder_record(writing->encoder, &record, module);
+}
+
+static void put_origin(const struct writing *writing)
+{
+    const struct process_facts *facts = writing->source->facts;
+    char target[32];
+    snprintf(target, sizeof(target), "process %d", facts->pid);
+    struct utsname system;
+    struct trace_start start = {.event = trace_text("snapshot"),
+                                .period = 1,
+                                .unwind = trace_text("user"),
+                                .target = trace_text(target)};
+    describe_host(&start, &system);
+    put(writing, (struct trace_record){.type = TRACE_START, .start = start}, NULL);
+    CLEANUP(containers_deinit) struct containers containers = {0};
+    put(writing, describe_process(facts, &containers, writing->source->procfs), NULL);
+    array_for_each(mapping, &writing->process->mappings)
+        put(writing, describe_mapping(facts->pid, mapping), mapping->module);
+    const struct snapshot *snapshot = writing->source->snapshot;
+    struct trace_snapshot about = {(uint64_t)facts->pid, snapshot->threads.count, snapshot->paused,
+                                   snapshot->exact, writing->source->instant->time};
+    put(writing, (struct trace_record){.type = TRACE_SNAPSHOT, .snapshot = about}, NULL);
+}
+
+static void put_thread(const struct writing *writing, const struct instant_thread *thread,
+                       uint64_t sequence)
+{
+    struct rs_sample *sample = &thread->copy->sample;
+    struct user_stack *stack = writing->stack;
+    sample->time = writing->source->instant->time;
+    stack->count = 0;
+    stack->stop = thread->captured ? sample->stop : RS_STOP_NOT_CAPTURED;
+    if (thread->captured && sample->user_frames)
+        finish_stack(&writing->context, writing->process, sample, stack);
+
+    bool runs = thread->held || thread->copy->thread.state == RS_THREAD_RUNNING;
+    struct encoder_sample entry = {
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .stack = {stop_reason(stack->stop), stack->frames, stack->count,
+                  sample_kernel_frames(sample), runs ? 0 : sample->kernel_frames,
+                  .naming.time = sample->time},
+        .taken = {.unwinder = sample->has_copy ? TRACE_UNWINDER_USER : TRACE_UNWINDER_NONE,
+                  .sequence = sequence,
+                  .weight = 1},
+    };
+    memcpy(entry.name, sample->name, sizeof(entry.name));
+    encoder_sample(writing->encoder, sample->time, &entry);
+
+    const struct snapshot_thread *described =
+        &writing->source->snapshot->threads.items[sequence - 1];
+    struct trace_snapshot_thread fields = {
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .name = {entry.name, strnlen(entry.name, sizeof(entry.name))},
+        .state = trace_text(described->state),
+        .syscall = trace_text(described->system_call)};
+    encoder_snapshot_thread(writing->encoder, sample->time, fields, &entry.stack);
+}
+
+int snapshot_write_trace(const struct snapshot_source *source, struct binary_cache *binaries,
+                         int fd)
+{
+    CLEANUP(writing_deinit)
+    struct writing writing = {
+        .source = source,
+        .context = {source->modules, binaries, NULL, NULL},
+        .storage = storage_for_fd(fcntl(fd, F_DUPFD_CLOEXEC, 0), false),
+        .process = process_create(source->facts->pid),
+        .stack = malloc(sizeof(*writing.stack)),
+    };
+    int status = writing.storage && writing.process && writing.stack
+                     ? process_apply_facts(writing.process, source->facts, 0)
+                     : -ENOMEM;
+    struct kallsyms_source names = {source->kernel, kernel_describe_address};
+    status = status ? status : kallsyms_create(source->procfs, names, &writing.kallsyms);
+    if (status == 0 && !source->no_runtimes)
+        status = runtimes_create(&(struct runtimes_options){source->procfs, binaries->budget,
+                                                            NAMES_LIMIT, source->kernel},
+                                 &writing.context.runtimes);
+    struct queue_options options = {.storage = writing.storage,
+                                    .cpu_count = 1,
+                                    .budget = binaries->budget,
+                                    .kallsyms = writing.kallsyms,
+                                    .intern_limit = 64 * MIB};
+    status = status ? status : encoder_create(&options, &writing.encoder);
+    if (status)
+        return status;
+
+    put_origin(&writing);
+    uint64_t count = 0;
+    array_for_each(thread, &source->instant->threads)
+        put_thread(&writing, thread, ++count);
+    encoder_close(writing.encoder, source->instant->time);
+    return encoder_progress(writing.encoder).status;
+}

@@ -1,0 +1,241 @@
+#include "sources/tasks/tasks.h"
+
+#include "async/buffers.h"
+#include "async/marker.h"
+#include "base/cleanup.h"
+#include "os/thread.h"
+#include "sources/tasks/task_source.h"
+
+/* Past this much news between two flushes, a process gives way to the others in a queue. */
+#define MUCH_NEWS 10000
+
+struct audience {
+    uint32_t slots;
+    uint64_t news;
+};
+
+static void tell_slots(const struct tasks *tasks, uint32_t slots, const struct task_news *news,
+                       enum queue_share share)
+{
+    const struct process_table *process_table = tasks->process_table;
+    uint64_t outputs = 0;
+    for_each_bit(slot, slots)
+        outputs |= process_table->slot_states[slot] ? process_table->slot_states[slot]->outputs : 0;
+    for_each_bit(output, outputs)
+        queue_put_task(process_table->queues[output], process_table->time, news, share);
+}
+
+static void tell(void *context, uint64_t time, const struct task_news *news)
+{
+    struct tasks *tasks = context;
+    struct audience *audience = map_get_pointer(&tasks->audiences, news->pid);
+    (void)time;
+    if (!audience)
+        return;
+    enum queue_share share = ++audience->news > MUCH_NEWS ? QUEUE_HALF : QUEUE_MOST;
+    tell_slots(tasks, audience->slots, news,
+               tasks->settling || news->type == TASK_NEWS_COUNTS ? QUEUE_BEYOND : share);
+}
+
+void tasks_init(struct tasks *tasks, struct process_table *process_table)
+{
+    *tasks = (struct tasks){.process_table = process_table,
+                            .model = {.tell = tell,
+                                      .context = tasks,
+                                      .limit = process_table->engine->budget.limit / 6}};
+}
+
+void tasks_deinit(struct tasks *tasks)
+{
+    task_model_deinit(&tasks->model);
+    map_for_each(entry, &tasks->audiences)
+        free(entry->pointer);
+    map_deinit(&tasks->audiences);
+    map_deinit(&tasks->strangers);
+}
+
+static void settle(struct tasks *tasks, uint32_t pid)
+{
+    tasks->settling = true;
+    task_model_settle(&tasks->model, tasks->process_table->time, pid);
+    tasks->settling = false;
+}
+
+static void end_process(struct tasks *tasks, uint32_t pid)
+{
+    settle(tasks, pid);
+    task_model_apply(&tasks->model, tasks->process_table->time,
+                     &(struct task_event){.type = TASK_PROCESS_ENDED, .pid = pid});
+}
+
+void tasks_direct(struct tasks *tasks, uint32_t pid, uint32_t slots)
+{
+    (slots ? settle : end_process)(tasks, pid);
+    struct audience *audience = map_get_pointer(&tasks->audiences, pid);
+    map_remove(&tasks->audiences, pid);
+    audience = audience ? audience : calloc(1, sizeof(*audience));
+    if (audience)
+        audience->slots = slots;
+    if (!audience || !slots || map_put_pointer(&tasks->audiences, pid, audience))
+        free(audience);
+}
+
+void tasks_apply(struct tasks *tasks, const struct task_event *event)
+{
+    if (map_get(&tasks->audiences, event->pid))
+        task_model_apply(&tasks->model, tasks->process_table->time, event);
+    else
+        task_names_release(event->names);
+}
+
+void tasks_restart(struct tasks *tasks, unsigned slot, bool wanted)
+{
+    tasks->slots = (tasks->slots & ~(1u << slot)) | (uint32_t)wanted << slot;
+    map_deinit(&tasks->strangers);
+}
+
+static void look_at(const struct tasks *tasks, const struct process *process, uint32_t slots)
+{
+    const struct process_table *process_table = tasks->process_table;
+    struct task_offer offer = {process->pid, process->pid, slots, .time = process_table->time};
+    if (!process->exited_at)
+        task_source_look(process_table->engine->tasks, offer, process->mappings.items,
+                         process->mappings.count);
+}
+
+void tasks_notice(struct tasks *tasks, const struct message *message)
+{
+    const struct process_table *process_table = tasks->process_table;
+    const struct sideband_event *event = &message->notice.event;
+    const struct process *process =
+        map_get_pointer(&process_table->processes, (uint64_t)event->pid);
+    if (!process)
+        return;
+    if (event->kind == SIDEBAND_EXEC || (event->kind == SIDEBAND_EXIT && process->exited_at)) {
+        if (map_get(&tasks->audiences, (uint64_t)event->pid))
+            end_process(tasks, (uint32_t)event->pid);
+        task_source_forget(process_table->engine->tasks, event->pid,
+                           process_table->time - process_table->late);
+    } else if (event->kind == SIDEBAND_MAPPING && async_is_marker(message->notice.module->path)) {
+        /* The drain thread knew only of the recordings that name their targets. */
+        uint32_t slots = 0;
+        for_each_bit(slot, process_table->engine->broad_slots)
+            if (process_table->slot_states[slot] &&
+                process_table->slot_states[slot]->outputs & process->recorded_by)
+                slots |= 1u << slot;
+        if (slots)
+            look_at(tasks, process, slots);
+    }
+}
+
+void tasks_sweep(struct tasks *tasks)
+{
+    struct process_table *process_table = tasks->process_table;
+    /* Such as a process that has joined a cgroup. */
+    map_for_each(entry, &tasks->strangers) {
+        const struct process *process = map_get_pointer(&process_table->processes, entry->key);
+        if (process)
+            look_at(tasks, process, (uint32_t)entry->value);
+    }
+    map_deinit(&tasks->strangers);
+    map_for_each(entry, &tasks->audiences)
+        ((struct audience *)entry->pointer)->news = 0;
+    task_model_sweep(&tasks->model);
+    budget_adjust(&process_table->engine->budget, &tasks->charged, tasks->model.bytes);
+}
+
+/* The first frame from `start` on that a call returns to at this address; 0 if there is none. */
+static size_t find_return(const struct process *process, const struct user_stack *stack,
+                          size_t start, uint64_t address)
+{
+    const struct mapping *mapping = process_find_mapping(process, address - 1);
+    for (size_t i = start; mapping && i < stack->count; i++)
+        if (stack->frames[i].module == mapping->module &&
+            stack->frames[i].address == address - 1 - mapping->bias)
+            return i;
+    return 0;
+}
+
+/* Takes out the frames that the logical ones replace. Returns false if the stack has none. */
+static bool make_way(const struct process *process, struct task_dispatch dispatch,
+                     struct user_stack *stack)
+{
+    if (!dispatch.root && !dispatch.top) {
+        stack->task.callees = stack->count;
+        return true;
+    }
+    size_t top = process ? find_return(process, stack, 1, dispatch.top) : 0;
+    size_t root = process ? find_return(process, stack, MAX(top, 1), dispatch.root) : 0;
+    top = top ? top : root;
+    root = root ? root : top;
+    if (!top)
+        return false;
+    memmove(&stack->frames[top - 1], &stack->frames[root],
+            (stack->count - root) * sizeof(stack->frames[0]));
+    stack->count -= root - top + 1;
+    stack->task.callees = top - 1;
+    return true;
+}
+
+void tasks_join(struct tasks *tasks, const struct rs_sample *sample, uint64_t time,
+                struct user_stack *stack)
+{
+    stack->task = (struct stack_task){0};
+    uint32_t bit = 1u << sample->slot;
+    if (!(tasks->slots & bit))
+        return;
+    const struct audience *audience = map_get_pointer(&tasks->audiences, sample->pid);
+    if (!audience || !(audience->slots & bit)) {
+        (void)map_put(&tasks->strangers, sample->pid,
+                      map_get(&tasks->strangers, sample->pid) | bit);
+        return;
+    }
+    struct task_view view = task_model_thread(&tasks->model, sample->pid, sample->tid);
+    if (view.since > time)
+        return;
+    stack->task = (struct stack_task){.id = view.task, .names = view.names};
+    const struct process *process = map_get_pointer(&tasks->process_table->processes, sample->pid);
+    if (view.names.stack && !make_way(process, view.dispatch, stack))
+        stack->task.names.stack = NULL;
+}
+
+void tasks_settle(struct tasks *tasks, unsigned slot)
+{
+    map_for_each(entry, &tasks->audiences)
+        if (((const struct audience *)entry->pointer)->slots >> slot & 1)
+            settle(tasks, (uint32_t)entry->key);
+}
+
+struct lister {
+    const struct tasks *tasks;
+    unsigned slot;
+    uint32_t pid;
+    struct task_listing *listing;
+};
+
+static void list_task(void *context, const struct task_view *view)
+{
+    const struct lister *lister = context;
+    struct task_news news = {.type = TASK_NEWS_LISTED,
+                             .pid = lister->pid,
+                             .tid = view->tid & TASK_UNKNOWN_THREAD ? 0 : view->tid,
+                             .task = view->task,
+                             .names = view->names,
+                             .age = lister->tasks->process_table->time - view->since};
+    tell_slots(lister->tasks, 1u << lister->slot, &news, QUEUE_BEYOND);
+    if (lister->listing)
+        task_listing_add(lister->listing, &news);
+}
+
+void tasks_list(struct tasks *tasks, unsigned slot, uint32_t pid, struct task_listing *listing)
+{
+    const struct audience *audience = map_get_pointer(&tasks->audiences, pid);
+    if (audience && audience->slots >> slot & 1)
+        task_model_visit(&tasks->model, pid, list_task,
+                         &(struct lister){tasks, slot, pid, listing});
+    if (!listing)
+        return;
+    listing->done = true;
+    task_listing_release(listing);
+    wakeup_ring(tasks->process_table->engine->wakeup);
+}
