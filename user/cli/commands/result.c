@@ -103,3 +103,25 @@ int result_finish(struct result *result, enum measure measure)
         log_warning("cannot remove %s: %m", trace);
     return EXIT_DONE;
 }
+
+/* A daemon's recording has a name, and its waits may have been on for only a part of it. */
+static bool has_waits_throughout(const char *path)
+{
+    struct error error;
+    struct trace_reader *reader;
+    if (trace_reader_open(path, NULL, &reader, &error))
+        return false;
+    struct trace_record record;
+    bool found = false;
+    while (!found && trace_reader_next(reader, &record, &error) == 1)
+        found = record.type == TRACE_START;
+    bool has_waits = found && record.start.off_cpu && !record.start.recording.size;
+    trace_reader_close(reader);
+    return has_waits;
+}
+
+int result_finish_default(struct result *result)
+{
+    bool has_waits = result->format && has_waits_throughout(result->trace.path);
+    return result_finish(result, has_waits ? MEASURE_WALL : MEASURE_CPU);
+}
