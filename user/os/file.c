@@ -115,7 +115,18 @@ int file_open_regular(int root, const char *path)
     int fd = open(again, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0 && errno == ENOENT)
         fd = open_in_root(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    return fd < 0 ? -errno : fd;
+    return fd < 0 ? -errno : file_hide_from_forks(fd);
+}
+
+int file_hide_from_forks(int fd)
+{
+    if (fd >= FILE_ALWAYS_INHERITED)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, FILE_ALWAYS_INHERITED);
+    if (moved < 0)
+        return fd;
+    close(fd);
+    return moved;
 }
 
 int file_from_memory(const void *data, size_t size)

@@ -8,6 +8,9 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+/* However the kernel copies a table of descriptors, it takes this many (NR_OPEN_DEFAULT). */
+#define FILE_ALWAYS_INHERITED 64
+
 /* Returns the bytes read, which are fewer than `size` only at the end of the file. */
 ssize_t file_read_all(int fd, void *data, size_t size);
 /* Returns -ENODATA if the file ends first. */
@@ -27,6 +30,12 @@ long file_load_number(int folder, const char *path, long fallback);
  * Devices and FIFOs are never opened, since that could block or have effects.
  */
 int file_open_regular(int root, const char *path);
+
+/*
+ * Moves a target's file to a number that a child of fork_without_files does not inherit. Returns
+ * the new number, or the old if there is no other. It may wait, as a close does.
+ */
+int file_hide_from_forks(int fd);
 
 /* An unnamed file with these contents, ready to be read. */
 int file_from_memory(const void *data, size_t size);
