@@ -44,8 +44,8 @@ _ringside_value() {
     GROUPS) _ringside_offer_list 'tasks frames labels' ;;
     MODE) _ringside_offer 'auto user fp' ;;
     EVENT)
-        _ringside_offer 'cpu-clock page-faults minor-faults major-faults cycles instructions
-                         cache-references cache-misses branches branch-misses ref-cycles'
+        _ringside_offer_list 'cpu-clock page-faults minor-faults major-faults cycles instructions
+                              cache-references cache-misses branches branch-misses ref-cycles'
         ;;
     KEY*) _ringside_offer_list 'function module thread process container pod line waker label' ;;
     PID*) _ringside_offer_list "$(cd /proc && echo [0-9]*)" ;;

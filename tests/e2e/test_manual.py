@@ -104,6 +104,7 @@ def test_completion_of_values(complete):
     assert complete("report --measure=") == choices("report", "--measure=?")
     assert complete("report --sort ") == choices("report", "--by=?")
     assert complete("record -e ") == choices("record", "-e", "?")
+    assert complete("record -e cpu-clock,pa") == {"cpu-clock,page-faults"}
     assert complete("report --by thread,mo") == {"thread,module"}
     assert complete("record --unwind ") == choices("record", "--unwind=?")
     assert f"1,{os.getpid()}" in complete("top -p 1,")

@@ -25,13 +25,16 @@ static void start_server(void)
 
 static int parse_options(struct request *request)
 {
-    CLEANUP(settings_deinit) struct settings settings = {0};
-    perf_complete(&settings.sampling);
-    struct plan plan = {0};
-    int status = settings_parse(&settings, request->verb->needs & NEEDS_JOB ? NULL : &plan,
-                                request->options, 1, &request->error);
-    require(status || !plan.output || *plan.output == '/');
-    array_for_each(pid, &settings.pids.pids)
+    struct job_settings defaults;
+    options_init(&job_option_table, &defaults);
+    CLEANUP(job_settings_deinit) struct job_settings settings;
+    int status;
+    if (request->verb->needs & NEEDS_JOB)
+        status = job_settings_init_changed(&settings, &defaults, request->options, &request->error);
+    else
+        status = job_settings_init(&settings, request->options, &request->error);
+    require(status || !settings.recording.output || *settings.recording.output == '/');
+    array_for_each(pid, &settings.recording.target.pids.pids)
         require(*pid > 0);
     return status;
 }

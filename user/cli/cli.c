@@ -13,6 +13,7 @@
 #include "base/cleanup.h"
 #include "base/shortage.h"
 #include "base/text.h"
+#include "control/option_values.h"
 
 int cli_fail(const struct error *error)
 {
@@ -37,6 +38,13 @@ static _Noreturn void out_of_memory(void)
         pause();
     fputs("ringside: out of memory; what was written so far is not the whole result\n", stderr);
     _exit(EXIT_FAILED);
+}
+
+void cli_out_of_memory(void)
+{
+    /* The command's own policy comes first, since diff has another exit status. */
+    shortage_note();
+    out_of_memory();
 }
 
 static void *allocate_for_json(size_t size)
@@ -96,94 +104,61 @@ void cli_parse(const struct argp *parser, int argc, char **argv, void *input)
         if (strcmp(argv[i], "-h") == 0)
             argv[i] = "--help";
     error_t failure = argp_parse(&outermost, argc, argv, ARGP_IN_ORDER, &next, input);
-    if (failure == ENOMEM) {
-        /* The command's own policy comes first, since diff has another exit status. */
-        shortage_note();
-        out_of_memory();
-    }
+    if (failure == ENOMEM)
+        cli_out_of_memory();
     if (failure)
         exit(EXIT_USAGE);
     if (next < argc)
         cli_usage_error("unexpected argument '%s'; see `%s --help`", argv[next], name);
 }
 
+void cli_check_usage(int status, const struct error *error)
+{
+    if (status == -ENOMEM)
+        exit(cli_fail(error));
+    if (status)
+        cli_usage_error("%s", error->text);
+}
+
+static uint64_t read_number(const char *option, const char *text, struct option_spec spec)
+{
+    uint64_t number = 0;
+    struct error error;
+    spec.highest = spec.highest ? spec.highest : UINT64_MAX;
+    int status = option_read_number(&spec, option, text, &number, &error);
+    if (status == -ENOMEM)
+        cli_out_of_memory();
+    cli_check_usage(status, &error);
+    return number;
+}
+
 uint64_t cli_count(const char *option, const char *text, uint64_t lowest, uint64_t highest)
 {
-    AUTO_FREE char *copy = strdup(text);
-    if (!copy)
-        out_of_memory();
-    uint64_t value;
-    if (text_parse_count(text_trim(copy), &value) || value < lowest || value > highest)
-        cli_usage_error("%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", option,
-                        lowest, highest, text);
-    return value;
-}
-
-static uint64_t accepted(const char *option, const char *text, struct text_amount amount,
-                         const char *wanted)
-{
-    if (amount.fault)
-        cli_usage_error("%s takes %s, not '%s': %s", option, wanted, text, amount.fault);
-    return amount.value;
-}
-
-static uint64_t from_one_to(const char *option, const char *text, uint64_t value, uint64_t highest)
-{
-    if (value < 1 || value > highest)
-        cli_usage_error("%s must be from 1 to %" PRIu64 ", not '%s'", option, highest, text);
-    return value;
-}
-
-uint64_t cli_quantity(const char *option, const char *text, uint64_t highest)
-{
-    uint64_t value = accepted(option, text, text_read_quantity(text), "a number such as 500 or 2M");
-    return from_one_to(option, text, value, highest);
-}
-
-uint64_t cli_rate(const char *option, const char *text, uint64_t highest)
-{
-    uint64_t value = accepted(option, text, text_read_rate(text), "a rate such as 99 or 1kHz");
-    return from_one_to(option, text, value, highest);
+    return read_number(
+        option, text,
+        (struct option_spec){.type = OPTION_TYPE_INTEGER, .lowest = lowest, .highest = highest});
 }
 
 uint64_t cli_duration(const char *option, const char *text)
 {
-    return accepted(option, text, text_read_duration(text), "a time such as 500ms, 30s or 1h30m");
+    return read_number(option, text, (struct option_spec){.type = OPTION_TYPE_DURATION});
 }
 
 uint64_t cli_positive_duration(const char *option, const char *text)
 {
-    uint64_t value = cli_duration(option, text);
-    if (value == 0)
-        cli_usage_error("%s must be more than 0", option);
-    return value;
+    return read_number(option, text,
+                       (struct option_spec){.type = OPTION_TYPE_DURATION, .lowest = 1});
 }
 
 uint64_t cli_size(const char *option, const char *text)
 {
-    uint64_t value = accepted(option, text, text_read_size(text), "a size such as 512K, 64M or 1G");
-    if (value == 0)
-        cli_usage_error("%s must be more than 0", option);
-    return value;
-}
-
-uint64_t cli_duration_with_unit(const char *option, const char *text)
-{
-    uint64_t value = cli_positive_duration(option, text);
-    if (!text_read_duration(text).has_unit)
-        cli_usage_error(
-            "%s decides what is thrown away, so '%s' needs a unit, as in 90s, 12h or 7d", option,
-            text);
-    return value;
+    return read_number(option, text, (struct option_spec){.type = OPTION_TYPE_SIZE, .lowest = 1});
 }
 
 uint64_t cli_size_with_unit(const char *option, const char *text)
 {
-    uint64_t value = cli_size(option, text);
-    if (!text_read_size(text).has_unit)
-        cli_usage_error("%s decides what is thrown away, so '%s' needs a unit, as in 500M or 2G",
-                        option, text);
-    return value;
+    return read_number(
+        option, text, (struct option_spec){.type = OPTION_TYPE_SIZE, .lowest = 1, .deletes = true});
 }
 
 void cli_refuse_terminal(void)

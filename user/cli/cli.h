@@ -36,16 +36,20 @@ int cli_ctl(int argc, char **argv);
 
 /* Prints the error's line, and returns EXIT_FAILED. */
 int cli_fail(const struct error *error);
+/* Prints an error of os/command.h, and returns the status that a shell would give. */
+int cli_fail_to_run(int status, const struct error *error);
 /*
  * Unless the command `bears_it`, a refusal of memory ends it, rather than leave a gap in its
  * output.
  */
 void cli_prepare_for_shortage(bool bears_it);
-/* The same for an error of os/command.h, with the status that a shell would give. */
-int cli_fail_to_run(int status, const struct error *error);
+/* Ends the command for want of memory, even one that bears a shortage. */
+_Noreturn void cli_out_of_memory(void);
 /* Prints one line, and exits with EXIT_USAGE. */
 _Noreturn void cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* Names where the options now being parsed came from, for that line; NULL is the command line. */
+/* Exits unless `status` is 0: with EXIT_FAILED for -ENOMEM, and else as cli_usage_error does. */
+void cli_check_usage(int status, const struct error *error);
+/* Names the variable now being parsed, for usage errors to start with; NULL is the command line. */
 void cli_blame(const char *source);
 
 /* Exits on wrong usage, and after --help. */
@@ -53,20 +57,17 @@ void cli_parse(const struct argp *parser, int argc, char **argv, void *input);
 
 /* Each exits if `text` is not what `option` takes. */
 uint64_t cli_count(const char *option, const char *text, uint64_t lowest, uint64_t highest);
-uint64_t cli_quantity(const char *option, const char *text, uint64_t highest); /* 1,000 or 2M */
-uint64_t cli_rate(const char *option, const char *text, uint64_t highest);     /* 99Hz or 1k */
 uint64_t cli_duration(const char *option, const char *text);
 uint64_t cli_positive_duration(const char *option, const char *text);
 uint64_t cli_size(const char *option, const char *text);
 /* For a limit past which data is thrown away, where a guess at the unit would lose it. */
-uint64_t cli_duration_with_unit(const char *option, const char *text);
 uint64_t cli_size_with_unit(const char *option, const char *text);
 
 /* Exits if standard output, where a trace is to go, is a terminal. */
 void cli_refuse_terminal(void);
 
 /*
- * Returns a signalfd for those that ask us to end. A closed pipe or a file's size limit
+ * Returns a signalfd for the signals that ask us to end. A closed pipe or a file's size limit
  * becomes an error of writing.
  */
 int cli_catch_endings(void);

@@ -5,8 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-/* Far beyond any use, and safe to add to a time. */
-#define MAX_AMOUNT (1ull << 60)
+#include "control/option.h"
 
 struct fields fields_over(json_t *object, struct error *error)
 {
@@ -42,7 +41,7 @@ json_t *fields_take(struct fields *fields, const char *name, json_type type)
 {
     json_t *value = json_object_get(fields->left, name);
     json_object_del(fields->left, name);
-    if (!value || json_typeof(value) == type || (type == JSON_TRUE && json_is_false(value)))
+    if (!value || json_typeof(value) == type)
         return value;
     fields_fail(fields, "'%s' has the wrong type", name);
     return NULL;
@@ -51,21 +50,6 @@ json_t *fields_take(struct fields *fields, const char *name, json_type type)
 const char *fields_text(struct fields *fields, const char *name)
 {
     return json_string_value(fields_take(fields, name, JSON_STRING));
-}
-
-const char *fields_path(struct fields *fields, const char *name)
-{
-    const char *path = fields_text(fields, name);
-    if (!path || *path == '/')
-        return path;
-    fields_fail(fields, "'%s' must be an absolute path", name);
-    return NULL;
-}
-
-bool fields_flag(struct fields *fields, const char *name, bool otherwise)
-{
-    const json_t *value = fields_take(fields, name, JSON_TRUE);
-    return value ? json_is_true(value) : otherwise;
 }
 
 uint64_t fields_number(struct fields *fields, const char *name, uint64_t lowest, uint64_t highest,
@@ -82,23 +66,5 @@ uint64_t fields_number(struct fields *fields, const char *name, uint64_t lowest,
 
 uint64_t fields_amount(struct fields *fields, const char *name)
 {
-    return fields_number(fields, name, 1, MAX_AMOUNT, 0);
-}
-
-uint64_t fields_amount_or_text(struct fields *fields, const char *name,
-                               struct text_amount (*read)(const char *text))
-{
-    if (!json_is_string(json_object_get(fields->left, name)))
-        return fields_amount(fields, name);
-    const char *text = fields_text(fields, name);
-    struct text_amount amount = read(text);
-    if (amount.fault)
-        fields_fail(fields, "'%s' cannot be '%.64s': %s", name, text, amount.fault);
-    else if (!amount.has_unit)
-        fields_fail(fields, "'%s' needs a unit when it is text, and '%.64s' has none", name, text);
-    else if (amount.value < 1 || amount.value > MAX_AMOUNT)
-        fields_fail(fields, "'%s' cannot be '%.64s': it is out of range", name, text);
-    else
-        return amount.value;
-    return 0;
+    return fields_number(fields, name, 1, OPTION_MAX_AMOUNT, 0);
 }

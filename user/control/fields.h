@@ -22,15 +22,10 @@ int fields_finish(struct fields *fields);
 /* Each gives NULL, or `otherwise`, for a member that is absent or wrong. */
 json_t *fields_take(struct fields *fields, const char *name, json_type type);
 const char *fields_text(struct fields *fields, const char *name);
-const char *fields_path(struct fields *fields, const char *name);
-bool fields_flag(struct fields *fields, const char *name, bool otherwise);
 uint64_t fields_number(struct fields *fields, const char *name, uint64_t lowest, uint64_t highest,
                        uint64_t otherwise);
 /* A duration or a size; 0 if it is absent. */
 uint64_t fields_amount(struct fields *fields, const char *name);
-/* An amount that may also be text with a unit, such as "7d", for `read` to convert. */
-uint64_t fields_amount_or_text(struct fields *fields, const char *name,
-                               struct text_amount (*read)(const char *text));
 
 void fields_fail(struct fields *fields, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

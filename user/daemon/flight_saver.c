@@ -49,19 +49,20 @@ int flight_saver_create(const struct flight_saver_options *options, struct recor
                         struct output_options output, struct flight_saver **result,
                         struct error *error)
 {
-    const struct plan *plan = options->plan;
+    const struct job_settings *settings = options->settings;
     AUTO_FREE struct flight_saver *flight_saver = calloc(1, sizeof(*flight_saver));
     struct flight *flight =
-        flight_saver ? flight_create(&(struct flight_options){plan->keep, plan->memory / 2,
-                                                              options->budget, options->kept})
-                     : NULL;
+        flight_saver
+            ? flight_create(&(struct flight_options){settings->keep, settings->recording.memory / 2,
+                                                     options->budget, options->kept})
+            : NULL;
     if (!flight)
         return error_system(error, -ENOMEM, "start the flight recorder");
     flight_saver->options = *options;
-    flight_saver->folder = (struct rotation_options){plan->save_dir, options->name, true,
-                                                     plan->retention, plan->owner};
+    flight_saver->folder = (struct rotation_options){settings->save_dir, options->name, true,
+                                                     settings->retention, settings->owner};
     flight_saver->flight = flight;
-    flight_saver->tidy_due = plan->save_dir ? 0 : UINT64_MAX;
+    flight_saver->tidy_due = settings->save_dir ? 0 : UINT64_MAX;
     output.storage = flight_storage(flight);
     output.cut_every = flight_cut_every(flight);
     output.cut_size = flight_cut_size(flight);
@@ -234,17 +235,17 @@ static bool is_routine(int signal)
 void flight_saver_trigger(struct flight_saver *flight_saver, const struct trigger *trigger,
                           bool named)
 {
-    const struct plan *plan = flight_saver->options.plan;
+    const struct job_settings *settings = flight_saver->options.settings;
     struct save *save = &flight_saver->own;
     if (clock_now() < flight_saver->cool_until || is_in_use(save) ||
         (!named && is_routine(trigger->signal)))
         return;
-    flight_saver->cool_until = clock_now() + plan->cool_down;
+    flight_saver->cool_until = clock_now() + settings->cool_down;
     const char *name = sigabbrev_np(trigger->signal);
     if (!trigger->signal)
         snprintf(save->reason, sizeof(save->reason),
                  "process %d stayed above %" PRIu64 "%% of a CPU", trigger->pid,
-                 plan->triggers.busy_percent);
+                 settings->triggers.busy_percent);
     else if (name)
         snprintf(save->reason, sizeof(save->reason), "process %d died of SIG%s", trigger->pid,
                  name);
@@ -269,8 +270,9 @@ json_t *flight_saver_status(struct flight_saver *flight_saver)
     struct flight_contents held =
         flight_contents(flight_saver->flight, flight_saver->output ? clock_now() : 0);
     return json_pack("{s:I, s:I, s:I, s:I, s:o, s:o}", "limit_ns",
-                     (json_int_t)flight_saver->options.plan->keep, "span_ns", (json_int_t)held.span,
-                     "bytes", (json_int_t)held.bytes, "saves", (json_int_t)flight_saver->saves,
-                     "last_save", text_if_any(&flight_saver->last_save), "save_error",
+                     (json_int_t)flight_saver->options.settings->keep, "span_ns",
+                     (json_int_t)held.span, "bytes", (json_int_t)held.bytes, "saves",
+                     (json_int_t)flight_saver->saves, "last_save",
+                     text_if_any(&flight_saver->last_save), "save_error",
                      text_if_any(&flight_saver->last_error));
 }

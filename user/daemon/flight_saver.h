@@ -8,8 +8,8 @@
 #include "daemon/settings.h"
 
 struct flight_saver_options {
-    const char *name; /* borrowed, as is the plan */
-    const struct plan *plan;
+    const char *name; /* borrowed, as are the settings */
+    const struct job_settings *settings;
     struct budget *budget;
     struct budget *kept; /* as for a flight */
     int wakeup;

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/epoll.h>
 
 #include "base/cleanup.h"
 #include "export/trace_name.h"
@@ -13,58 +12,27 @@
 
 #define CGROUP_CHECK_NS (500 * NS_PER_MS)
 
-static void aim_destroy(struct aim *aim)
+/* Puts the protocol's code in front of a refusal of options. */
+static int as_bad_request(int status, struct error *error)
 {
-    if (!aim)
-        return;
-    target_deinit(&aim->target);
-    free(aim->description);
-    json_decref(aim->cgroup);
-    free(aim);
+    if (status != -EINVAL)
+        return status;
+    struct error cause = *error;
+    return error_set(error, status, "bad-request: %s", cause.text);
 }
 
-static int aim_create(const struct job *job, struct settings *settings, struct aim **result,
-                      struct error *error)
+static int check_triggers(const struct job_settings *settings, struct error *error)
 {
-    struct aim *aim = calloc(1, sizeof(*aim));
-    if (!aim)
-        return error_system(error, -ENOMEM, "watch the target");
-    struct target_options options = {settings->scope, settings->pids.pids.items,
-                                     settings->pids.pids.count, settings->cgroup,
-                                     settings->no_inherit};
-    struct error cause;
-    int status = target_init(&aim->target, &options, &cause);
-    aim->description = strdup(buffer_text(&settings->description));
-    aim->cgroup = settings->cgroup ? json_pack("{s:s}", "cgroup", settings->cgroup) : NULL;
-    struct epoll_event readable = {.events = EPOLLIN | EPOLLET};
-    if (status)
-        error_format(error, "%s%s", status == -ESRCH ? "no-such-process: " : "", cause.text);
-    else if (!aim->description ||
-             epoll_ctl(job->context.poller, EPOLL_CTL_ADD, aim->target.poller, &readable))
-        status = error_system(error, -ENOMEM, "watch the target");
-    if (status)
-        aim_destroy(aim);
-    else
-        *result = aim;
-    return status;
+    if (!settings->triggers.busy_percent)
+        return 0;
+    const struct timer_settings *timer = &settings->recording.slot.sources.timer;
+    return as_bad_request(timer_settings_need_clock(timer, "--save-above", error), error);
 }
 
-static int check_watch(const struct job *job, const struct settings *settings, struct error *error)
+static void point_at_target(struct job_settings *settings, struct job_target *target)
 {
-    return job->plan.triggers.busy_percent && !perf_is_clock(settings->sampling.kind)
-               ? error_set(
-                     error, -EINVAL,
-                     "bad-request: --save-above measures time, so it goes only with -e cpu-clock")
-               : 0;
-}
-
-static struct slot_options capture_of(struct aim *aim, const struct settings *settings)
-{
-    return (struct slot_options){
-        &aim->target,
-        aim->description,
-        settings->unwind,
-        {{settings->async, settings->async_groups}, {{settings->sampling}, 1}, {settings->waits}}};
+    settings->recording.slot.target = &target->target;
+    settings->recording.slot.description = target->description;
 }
 
 size_t job_usual_memory(size_t whole, bool keeps)
@@ -75,40 +43,43 @@ size_t job_usual_memory(size_t whole, bool keeps)
 static int choose_memory(struct job *job, struct error *error)
 {
     size_t whole = engine_budget(job->context.engine)->limit;
-    if (job->plan.memory > whole)
+    if (job->settings.recording.memory > whole)
         return error_set(error, -EINVAL,
                          "bad-request: a recording's --memory is part of the daemon's, which is %s",
                          text_size(whole).text);
-    if (!job->plan.memory)
-        job->plan.memory = job_usual_memory(whole, job->plan.keep);
+    if (!job->settings.recording.memory)
+        job->settings.recording.memory = job_usual_memory(whole, job->settings.keep);
     return 0;
 }
 
 /* A flight recorder takes half of the budget, and the outputs share the rest. */
-static struct output_options output_limits(const struct plan *plan)
+static struct output_options output_limits(const struct job_settings *settings)
 {
-    size_t share = !plan->keep ? plan->memory : plan->memory / (plan->output ? 4 : 2);
+    size_t share = !settings->keep
+                       ? settings->recording.memory
+                       : settings->recording.memory / (settings->recording.output ? 4 : 2);
     return (struct output_options){.queue_limit = share / 2, .intern_limit = share / 2};
 }
 
 static int open_storage(const struct job *job, struct storage **result, struct error *error)
 {
-    const struct plan *plan = &job->plan;
-    if (plan_rotates(plan))
-        return rotation_create(&(struct rotation_options){plan->output, job->name, false,
-                                                          plan->retention, plan->owner},
+    const struct job_settings *settings = &job->settings;
+    if (job_settings_rotate(settings))
+        return rotation_create(&(struct rotation_options){settings->recording.output, job->name,
+                                                          false, settings->retention,
+                                                          settings->owner},
                                result, error);
-    int status = trace_name_check(plan->output, error);
+    int status = trace_name_check(settings->recording.output, error);
     if (status)
         return status;
     /* The claim's lock also tells recovery that the file is not a leftover. */
     CLEANUP(user_file_claim_deinit) struct user_file_claim claim = {0};
-    struct user_file_claim_options options = {plan->owner, .stream_flags = O_NONBLOCK};
-    status = user_file_claim_init(&claim, plan->output, &options, error);
+    struct user_file_claim_options options = {settings->owner, .stream_flags = O_NONBLOCK};
+    status = user_file_claim_init(&claim, settings->recording.output, &options, error);
     if (status == -ENXIO)
         return error_set(error, status,
                          "nothing reads %s; start its reader first, or use `ringside ctl stream`",
-                         plan->output);
+                         settings->recording.output);
     if (status)
         return status;
     user_file_claim_settle(&claim);
@@ -116,42 +87,72 @@ static int open_storage(const struct job *job, struct storage **result, struct e
     return 0;
 }
 
+static int open_file(struct job *job, struct error *error)
+{
+    const struct job_settings *settings = &job->settings;
+    struct output_options file = output_limits(settings);
+    file.cut_every = settings->rotate;
+    file.cut_size = settings->rotate_size;
+    file.surveys_each = true;
+    file.syncs_at_end = !job_settings_rotate(settings);
+    int status = open_storage(job, &file.storage, error);
+    if (status)
+        return status;
+    status = recording_add_output(job->recording, &file, &job->file);
+    if (status)
+        return error_system(error, status, "start recording");
+    return 0;
+}
+
 static int open_outputs(struct job *job, struct error *error)
 {
-    const struct plan *plan = &job->plan;
-    struct output_options file = output_limits(plan);
-    file.cut_every = plan->rotate;
-    file.cut_size = plan->rotate_size;
-    file.surveys_each = true;
-    file.syncs_at_end = !plan_rotates(plan);
-    int status = plan->output ? open_storage(job, &file.storage, error) : 0;
-    if (status == 0 && plan->output &&
-        (status = recording_add_output(job->recording, &file, &job->file)))
-        error_system(error, status, "start recording");
-    struct flight_saver_options flight_saver = {job->name, plan, engine_budget(job->context.engine),
-                                                job->context.kept, job->context.wakeup};
-    return status || !plan->keep
-               ? status
-               : flight_saver_create(&flight_saver, job->recording, output_limits(plan),
-                                     &job->flight_saver, error);
+    const struct job_settings *settings = &job->settings;
+    if (settings->recording.output) {
+        int status = open_file(job, error);
+        if (status)
+            return status;
+    }
+    if (!settings->keep)
+        return 0;
+    struct flight_saver_options options = {job->name, settings, engine_budget(job->context.engine),
+                                           job->context.kept, job->context.wakeup};
+    return flight_saver_create(&options, job->recording, output_limits(settings),
+                               &job->flight_saver, error);
+}
+
+static int take_settings(struct job *job, struct error *error)
+{
+    int status = job_settings_init(&job->settings, job->options, error);
+    if (status)
+        return as_bad_request(status, error);
+    status = check_triggers(&job->settings, error);
+    if (status)
+        return status;
+    status = choose_memory(job, error);
+    if (status || !job->settings.save_dir)
+        return status;
+    /* Now, since the first save comes when it matters most. */
+    return rotation_check(job->settings.save_dir, error);
 }
 
 static int begin(struct job *job, pid_t peer, struct error *error)
 {
-    CLEANUP(settings_deinit) struct settings settings = {0};
-    int status = settings_parse(&settings, &job->plan, job->options, peer, error);
-    status = status ? status : check_watch(job, &settings, error);
-    status = status ? status : choose_memory(job, error);
-    /* Now, since the first save comes when it matters most. */
-    if (status == 0 && job->plan.save_dir)
-        status = rotation_check(job->plan.save_dir, error);
-    status = status ? status : aim_create(job, &settings, &job->aim, error);
+    struct recording_settings *settings = &job->settings.recording;
+    if (!job->name)
+        return error_system(error, -ENOMEM, "start recording");
+    int status = take_settings(job, error);
     if (status)
         return status;
-    job->capture = capture_of(job->aim, &settings);
-    struct recording_options options = {job->capture, job->name, job->plan.triggers};
+    status = job_target_create(&settings->target, peer, job->context.poller, &job->target, error);
+    if (status)
+        return status;
+    target_settings_deinit(&settings->target);
+    point_at_target(&job->settings, job->target);
+    struct recording_options options = {settings->slot, job->name, job->settings.triggers};
     status = recording_create(job->context.engine, &options, &job->recording, error);
-    return status ? status : open_outputs(job, error);
+    if (status)
+        return status;
+    return open_outputs(job, error);
 }
 
 int job_create(const struct job_context *context, const char *name, json_t *options, pid_t peer,
@@ -164,8 +165,7 @@ int job_create(const struct job_context *context, const char *name, json_t *opti
                         .name = strdup(name),
                         .options = json_incref(options),
                         .started_at = clock_now()};
-    int status =
-        job->name ? begin(job, peer, error) : error_system(error, -ENOMEM, "start recording");
+    int status = begin(job, peer, error);
     if (status && job->file) {
         job_stop(job, "failed");
         job->unwanted = true;
@@ -180,7 +180,8 @@ int job_create(const struct job_context *context, const char *name, json_t *opti
 void job_destroy(struct job *job)
 {
     flight_saver_destroy(job->flight_saver);
-    aim_destroy(job->aim);
+    job_target_destroy(job->target);
+    job_settings_deinit(&job->settings);
     json_decref(job->options);
     free(job->name);
     free(job);
@@ -214,7 +215,8 @@ int job_check_output(struct job *job, struct error *error)
 {
     job_refresh(job);
     int status = job->progress.status;
-    const char *output = job->plan.output ? job->plan.output : "the flight recorder";
+    const char *output =
+        job->settings.recording.output ? job->settings.recording.output : "the flight recorder";
     if (status == -ECANCELED)
         return error_set(
             error, status,
@@ -243,7 +245,8 @@ void job_abandon(struct job *job)
 
 static uint64_t end_time(const struct job *job)
 {
-    return job->plan.duration ? job->started_at + job->plan.duration : UINT64_MAX;
+    return job->settings.recording.duration ? job->started_at + job->settings.recording.duration
+                                            : UINT64_MAX;
 }
 
 static void stop_if_due(struct job *job)
@@ -255,7 +258,7 @@ static void stop_if_due(struct job *job)
         job_stop(job, "output failed");
     } else if (kept && output_progress(kept).status) {
         job_stop(job, "output failed");
-    } else if (target_has_ended(&job->aim->target)) {
+    } else if (target_has_ended(&job->target->target)) {
         job_stop(job, "targets ended");
     } else if (clock_now() >= end_time(job)) {
         job_stop(job, "time was up");
@@ -265,15 +268,15 @@ static void stop_if_due(struct job *job)
 /* A service that is restarted gets a new cgroup, of the same name. Returns when to look again. */
 static uint64_t follow_cgroup(struct job *job)
 {
-    if (!job_is_live(job) || !job->aim->cgroup)
+    if (!job_is_live(job) || !job->target->cgroup_options)
         return UINT64_MAX;
-    if (clock_now() < job->aim->check_due)
-        return job->aim->check_due;
-    AUTO_JSON json_t *same = json_incref(job->aim->cgroup);
+    if (clock_now() < job->target->check_due)
+        return job->target->check_due;
+    AUTO_JSON json_t *same = json_incref(job->target->cgroup_options);
     struct error absent;
-    if (cgroup_is_removed(job->aim->target.cgroup))
+    if (cgroup_is_removed(job->target->target.cgroup))
         job_change(job, same, 0, &absent);
-    return job->aim->check_due = clock_now() + CGROUP_CHECK_NS;
+    return job->target->check_due = clock_now() + CGROUP_CHECK_NS;
 }
 
 static void take_triggers(struct job *job)
@@ -281,7 +284,7 @@ static void take_triggers(struct job *job)
     for (struct trigger trigger;
          job->flight_saver && recording_take_trigger(job->recording, &trigger);)
         flight_saver_trigger(job->flight_saver, &trigger,
-                             pid_list_has(&job->aim->target.named, trigger.pid));
+                             pid_list_has(&job->target->target.named, trigger.pid));
 }
 
 static void let_go(struct job *job)
@@ -294,7 +297,7 @@ static void let_go(struct job *job)
         flight_saver_recording_ended(job->flight_saver);
     readers_deinit(&job->readers);
     recording_destroy(TAKE(job->recording));
-    target_deinit(&job->aim->target);
+    target_deinit(&job->target->target);
 }
 
 static uint64_t service_recording(struct job *job)
@@ -324,29 +327,50 @@ uint64_t job_service(struct job *job)
     return MIN(due, flight_saver_due);
 }
 
+/* After a failure nothing has changed. */
+static int apply_change(struct job *job, struct job_settings *settings, pid_t peer,
+                        struct error *error)
+{
+    struct target_settings *wanted = &settings->recording.target;
+    struct job_target *opened = NULL;
+    if (target_settings_are_set(wanted)) {
+        int status = job_target_create(wanted, peer, job->context.poller, &opened, error);
+        if (status)
+            return status;
+        point_at_target(settings, opened);
+    }
+    target_settings_deinit(wanted);
+    int status = recording_change(job->recording, &settings->recording.slot, error);
+    if (status) {
+        job_target_destroy(opened);
+        return status;
+    }
+    if (opened) {
+        job_target_destroy(job->target);
+        job->target = opened;
+    }
+    job->settings = *settings;
+    return 0;
+}
+
 int job_change(struct job *job, json_t *options, pid_t peer, struct error *error)
 {
-    CLEANUP(settings_deinit)
-    struct settings settings = {.sampling = job->capture.sources.timer.events[0],
-                                .unwind = job->capture.unwind,
-                                .waits = job->capture.sources.offcpu.enabled,
-                                .async = job->capture.sources.tasks.enabled,
-                                .async_groups = job->capture.sources.tasks.groups};
-    struct aim *aim = job->aim;
-    int status = settings_parse(&settings, NULL, options, peer, error);
-    status = status ? status : check_watch(job, &settings, error);
-    if (status == 0 && settings.has_target)
-        status = aim_create(job, &settings, &aim, error);
+    CLEANUP(job_settings_deinit) struct job_settings settings;
+    int status = job_settings_init_changed(&settings, &job->settings, options, error);
+    if (status)
+        return as_bad_request(status, error);
+    status = check_triggers(&settings, error);
     if (status)
         return status;
-    struct slot_options capture = capture_of(aim, &settings);
-    status = recording_change(job->recording, &capture, error);
-    if (aim != job->aim)
-        aim_destroy(status ? aim : job->aim);
+    /* The new settings may point into the text of both the old options and the new. */
+    AUTO_JSON json_t *all = json_object();
+    if (json_object_update(all, job->options) || json_object_update(all, options))
+        return error_system(error, -ENOMEM, "change the recording");
+    status = apply_change(job, &settings, peer, error);
     if (status)
         return status;
-    job->aim = aim;
-    job->capture = capture;
+    json_decref(job->options);
+    job->options = TAKE(all);
     /* So that a save of what follows has the new settings in its start record. */
     if (job->flight_saver)
         output_cut(flight_saver_output(job->flight_saver));

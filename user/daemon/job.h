@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/flight_saver.h"
+#include "daemon/job_target.h"
 #include "daemon/readers.h"
 
 /* What the daemon lends to its jobs. */
@@ -16,22 +17,13 @@ struct job_context {
     struct budget *kept; /* of all flight recorders together */
 };
 
-/* Apart from the job, since `set` makes a new one before it lets go of the old. */
-struct aim {
-    struct target target;
-    char *description;
-    json_t *cgroup; /* the options that name it, or NULL */
-    uint64_t check_due;
-};
-
 struct job {
     struct job_context context;
     uint64_t serial;
     char *name;
-    json_t *options; /* which the plan points into */
-    struct plan plan;
-    struct aim *aim;
-    struct slot_options capture;
+    json_t *options;              /* what the text of `settings` points into */
+    struct job_settings settings; /* in force now; their target is empty once `target` is open */
+    struct job_target *target;
 
     struct recording *recording; /* NULL once it has ended */
     struct output *file;         /* NULL then too, or if there is none */

@@ -24,8 +24,9 @@ struct job *jobs_find(const struct daemon *daemon, const char *name)
 static json_t *note_of(const struct job *job)
 {
     return json_pack("{s:s, s:s*, s:s*, s:I}", "name", job->name,
-                     plan_rotates(&job->plan) ? "folder" : "file", job->plan.output, "saves",
-                     job->plan.save_dir, "serial", (json_int_t)job->serial);
+                     job_settings_rotate(&job->settings) ? "folder" : "file",
+                     job->settings.recording.output, "saves", job->settings.save_dir, "serial",
+                     (json_int_t)job->serial);
 }
 
 static void write_notes(const struct daemon *daemon)
@@ -92,7 +93,7 @@ static int check_output_is_free(const struct daemon *daemon, const json_t *optio
 {
     const char *output = json_string_value(json_object_get(options, "output"));
     array_for_each(job, &daemon->jobs)
-        if (output && (*job)->file && same_file(output, (*job)->plan.output))
+        if (output && (*job)->file && same_file(output, (*job)->settings.recording.output))
             return error_set(error, -EBUSY,
                              "recording '%s' is writing %s; choose another file with -o",
                              (*job)->name, output);

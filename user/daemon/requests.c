@@ -20,7 +20,7 @@ int requests_parse(struct request *request)
     struct error wrong;
     if (verb->needs & NEEDS_NAME && !(request->name = fields_text(&fields, "name")))
         fields_fail(&fields, "%s needs a 'name'", name);
-    if (request->name && settings_check_name(request->name, &wrong))
+    if (request->name && job_check_name(request->name, &wrong))
         fields_fail(&fields, "%s", wrong.text);
     if (verb->needs & NEEDS_OPTIONS &&
         !(request->options = fields_take(&fields, "options", JSON_OBJECT)))

@@ -1,163 +1,210 @@
 #include "daemon/settings.h"
 
 #include <errno.h>
-#include <inttypes.h>
 
-#include "async/groups.h"
-#include "control/fields.h"
+#include "control/option_apply.h"
 
 #define MAX_NAME 64
-#define MAX_DESCRIPTION 1000
-#define MIN_ROTATE_NS (100 * NS_PER_MS)
 #define MIN_MEMORY MIB
-/* Below these, a client has taken nanoseconds or bytes for a larger unit, and would lose it all. */
-#define MIN_RETAIN_NS NS_PER_SECOND
-#define MIN_RETAIN_SIZE KIB
-#define MIN_KEEP_NS (100 * NS_PER_MS)
-#define MAX_PERCENT 1000000
-#define DEFAULT_SAVE_AFTER_NS (10 * NS_PER_SECOND)
-#define DEFAULT_COOL_DOWN_NS (300 * NS_PER_SECOND)
 
-static void set_scope(struct settings *settings, struct fields *fields, enum rs_scope scope)
-{
-    if (settings->has_target)
-        fields_fail(fields, "give only one of a command, -p, --cgroup and -a");
-    settings->has_target = true;
-    settings->scope = scope;
-}
+/*
+ * Below the `lowest` of a limit that deletes, a client has taken nanoseconds or bytes for a larger
+ * unit, and would lose everything.
+ */
+static const struct option_spec specs[] = {
+    {
+        .name = "rotate",
+        .argument = "DURATION",
+        .help = "A new file this often",
+        .section = OPTION_SECTION_ROTATION,
+        .key = "rotate",
+        .type = OPTION_TYPE_DURATION,
+        .lowest = 100 * NS_PER_MS,
+        .lowest_text = "100ms",
+        OPTION_FIELD(struct job_settings, rotate),
+    },
+    {
+        .name = "rotate-size",
+        .argument = "SIZE",
+        .help = "A new file at this size",
+        .section = OPTION_SECTION_ROTATION,
+        .key = "rotate_size",
+        .type = OPTION_TYPE_SIZE,
+        .lowest = 1,
+        OPTION_FIELD(struct job_settings, rotate_size),
+    },
+    {
+        .name = "retain",
+        .argument = "DURATION",
+        .help = "Delete its files when they are older, such as 7d",
+        .section = OPTION_SECTION_ROTATION,
+        .key = "retain",
+        .type = OPTION_TYPE_DURATION,
+        .lowest = NS_PER_SECOND,
+        .lowest_text = "1s",
+        .deletes = true,
+        OPTION_FIELD(struct job_settings, retention.age),
+    },
+    {
+        .name = "retain-size",
+        .argument = "SIZE",
+        .help = "Delete the oldest while they take more, such as 2G",
+        .section = OPTION_SECTION_ROTATION,
+        .key = "retain_size",
+        .type = OPTION_TYPE_SIZE,
+        .lowest = KIB,
+        .lowest_text = "1K",
+        .deletes = true,
+        OPTION_FIELD(struct job_settings, retention.size),
+    },
+    {
+        .name = "keep",
+        .argument = "DURATION",
+        .help = "Hold this much of the past in memory, for `ctl save`",
+        .section = OPTION_SECTION_FLIGHT,
+        .key = "keep",
+        .type = OPTION_TYPE_DURATION,
+        .lowest = 100 * NS_PER_MS,
+        .lowest_text = "100ms",
+        .deletes = true,
+        OPTION_FIELD(struct job_settings, keep),
+    },
+    {
+        .name = "save-dir",
+        .argument = "FOLDER",
+        .help = "Where it saves by itself (this folder)",
+        .section = OPTION_SECTION_FLIGHT,
+        .key = "save_dir",
+        .type = OPTION_TYPE_PATH,
+        OPTION_FIELD(struct job_settings, save_dir),
+    },
+    {
+        .name = "no-save-on-signal",
+        .help = "Do not save when a target dies of a signal",
+        .section = OPTION_SECTION_FLIGHT,
+        .key = "save_on_signal",
+        .type = OPTION_TYPE_FLAG,
+        .initial = true,
+        .negative = true,
+        OPTION_FIELD(struct job_settings, triggers.deaths),
+    },
+    {
+        .name = "save-above",
+        .argument = "PERCENT",
+        .help = "Save when a process stays above this share of one CPU",
+        .section = OPTION_SECTION_FLIGHT,
+        .key = "save_above",
+        .type = OPTION_TYPE_PERCENT,
+        .lowest = 1,
+        .highest = 1000000,
+        OPTION_FIELD(struct job_settings, triggers.busy_percent),
+    },
+    {
+        .name = "save-after",
+        .argument = "DURATION",
+        .help = "How long it must stay there (10s)",
+        .section = OPTION_SECTION_FLIGHT,
+        .key = "save_after",
+        .type = OPTION_TYPE_DURATION,
+        .highest = INT64_MAX,
+        .initial = 10 * NS_PER_SECOND,
+        OPTION_FIELD(struct job_settings, triggers.busy_for),
+    },
+    {
+        .name = "cool-down",
+        .argument = "DURATION",
+        .help = "At most one such save in this time (5m)",
+        .section = OPTION_SECTION_FLIGHT,
+        .key = "cool_down",
+        .type = OPTION_TYPE_DURATION,
+        .highest = INT64_MAX,
+        .initial = 300 * NS_PER_SECOND,
+        OPTION_FIELD(struct job_settings, cool_down),
+    },
+    {
+        .key = "uid",
+        .type = OPTION_TYPE_INTEGER,
+        .highest = UINT32_MAX,
+        OPTION_FIELD(struct job_settings, owner.uid),
+    },
+    {
+        .key = "gid",
+        .type = OPTION_TYPE_INTEGER,
+        .highest = UINT32_MAX,
+        OPTION_FIELD(struct job_settings, owner.gid),
+    },
+    {0},
+};
 
-static void add_pid(struct settings *settings, struct fields *fields, json_int_t pid)
-{
-    if (pid < 1 || pid > INT32_MAX || array_push(&settings->pids.pids, (pid_t)pid))
-        fields_fail(fields, "the target must be processes that the daemon can see");
-}
+const struct option_table job_option_table = {
+    .size = sizeof(struct job_settings),
+    .specs = specs,
+    .children =
+        OPTION_CHILDREN({&recording_option_table, offsetof(struct job_settings, recording)}),
+};
 
-static void take_target(struct settings *settings, struct fields *fields, pid_t peer)
+/* The daemon's working folder is not its client's. */
+static int check_paths(const json_t *options, struct error *error)
 {
-    const json_t *pids = fields_take(fields, "pids", JSON_ARRAY);
-    if (pids)
-        set_scope(settings, fields, RS_SCOPE_PROCESSES);
-    for (size_t i = 0; pids && (i == 0 || i < json_array_size(pids)); i++) {
-        json_int_t pid = json_integer_value(json_array_get(pids, i));
-        add_pid(settings, fields, pid);
-        buffer_printf(&settings->description, "%s%lld", i ? "," : "process ", pid);
+    for (EACH_OPTION(option, &job_option_table)) {
+        const char *path = json_string_value(json_object_get(options, option.spec->key));
+        if (option.spec->type == OPTION_TYPE_PATH && path && *path != '/')
+            return error_set(error, -EINVAL, "'%s' must be an absolute path", option.spec->key);
     }
-    const char *command = fields_text(fields, "command");
-    if (command) {
-        set_scope(settings, fields, RS_SCOPE_PROCESSES);
-        add_pid(settings, fields, peer);
-        buffer_put_text(&settings->description, command);
-    }
-    settings->cgroup = fields_text(fields, "cgroup");
-    if (settings->cgroup) {
-        set_scope(settings, fields, RS_SCOPE_CGROUP);
-        buffer_printf(&settings->description, "cgroup %s", settings->cgroup);
-    }
-    if (fields_flag(fields, "all", false)) {
-        set_scope(settings, fields, RS_SCOPE_ALL);
-        buffer_put_text(&settings->description, "all processes");
-    }
-    settings->no_inherit = fields_flag(fields, "no_inherit", false);
-    if (settings->no_inherit && !pids && !command)
-        fields_fail(fields, "--no-inherit goes with -p or a command");
-    settings->description.size = MIN(settings->description.size, MAX_DESCRIPTION);
+    return 0;
 }
 
-static void take_sampling(struct settings *settings, struct fields *fields)
+static int check_outputs(const struct job_settings *settings, struct error *error)
 {
-    struct perf_sampling *sampling = &settings->sampling;
-    const struct perf_kind *before = sampling->kind;
-    struct error unknown;
-    const char *event = fields_text(fields, "event");
-    if (event && !(sampling->kind = perf_find_kind(event, &unknown)))
-        fields_fail(fields, "%s", unknown.text);
-    uint64_t frequency = fields_number(fields, "frequency", 1, PERF_MAX_FREQUENCY, 0);
-    uint64_t period = fields_number(fields, "period", 1, INT64_MAX, 0);
-    if (frequency && period)
-        fields_fail(fields, "give only one of -F and -c");
-    /* A count of one event says nothing about another. */
-    if (frequency || period || (sampling->kind != before && sampling->period))
-        *sampling = (struct perf_sampling){sampling->kind, frequency, period};
-    perf_complete(sampling);
-
-    const char *unwind = fields_text(fields, "unwind");
-    if (unwind && slot_find_unwind(unwind, &settings->unwind))
-        fields_fail(fields, "--unwind takes auto, user or fp");
-    settings->waits = fields_flag(fields, "off_cpu", settings->waits);
-    settings->async = fields_flag(fields, "async", settings->async);
-    const char *groups = fields_text(fields, "async_events");
-    if (groups && async_groups_parse(groups, &settings->async_groups))
-        fields_fail(fields, ASYNC_GROUPS_HINT);
-    if (settings->waits && !perf_is_clock(sampling->kind))
-        fields_fail(fields, "--off-cpu measures time, so it goes only with -e cpu-clock");
+    bool rotates = job_settings_rotate(settings);
+    if (settings->recording.memory && settings->recording.memory < MIN_MEMORY)
+        return error_set(error, -EINVAL, "a recording's --memory must be at least 1M");
+    if (rotates && !settings->recording.output)
+        return error_set(error, -EINVAL, "rotation needs a folder; give -o");
+    if ((settings->retention.age || settings->retention.size) && !rotates && !settings->save_dir)
+        return error_set(error, -EINVAL,
+                         "--retain and --retain-size need --rotate, --rotate-size or --keep");
+    if ((settings->save_dir && !settings->keep) ||
+        (settings->triggers.busy_percent && !settings->save_dir))
+        return error_set(error, -EINVAL, "saving needs --keep, and a folder to save in");
+    return 0;
 }
 
-static void take_plan(struct plan *plan, struct fields *fields)
+int job_settings_init(struct job_settings *settings, json_t *options, struct error *error)
 {
-    *plan = (struct plan){0};
-    plan->duration = fields_amount_or_text(fields, "duration", text_read_duration);
-    plan->memory = fields_amount_or_text(fields, "memory", text_read_size);
-    plan->output = fields_path(fields, "output");
-    plan->owner.uid = (uid_t)fields_number(fields, "uid", 0, UINT32_MAX, USER_FILE_OURS.uid);
-    plan->owner.gid = (gid_t)fields_number(fields, "gid", 0, UINT32_MAX, USER_FILE_OURS.gid);
-    plan->rotate = fields_amount_or_text(fields, "rotate", text_read_duration);
-    plan->rotate_size = fields_amount_or_text(fields, "rotate_size", text_read_size);
-    plan->retention.age = fields_amount_or_text(fields, "retain", text_read_duration);
-    plan->retention.size = fields_amount_or_text(fields, "retain_size", text_read_size);
-    plan->keep = fields_amount_or_text(fields, "keep", text_read_duration);
-    plan->save_dir = fields_path(fields, "save_dir");
-    plan->triggers.deaths = fields_flag(fields, "save_on_signal", true) && plan->save_dir;
-    plan->triggers.busy_percent = fields_number(fields, "save_above", 1, MAX_PERCENT, 0);
-    plan->triggers.busy_for =
-        fields_number(fields, "save_after", 0, INT64_MAX, DEFAULT_SAVE_AFTER_NS);
-    plan->cool_down = fields_number(fields, "cool_down", 0, INT64_MAX, DEFAULT_COOL_DOWN_NS);
+    options_init(&job_option_table, settings);
+    settings->owner = USER_FILE_OURS;
+    int status = options_apply(&job_option_table, OPTIONS_ALL, options, settings, error);
+    if (status)
+        return status;
+    if (!settings->save_dir)
+        settings->triggers.deaths = false;
+    status = check_paths(options, error);
+    if (status)
+        return status;
+    status = check_outputs(settings, error);
+    if (status)
+        return status;
+    return target_settings_require(&settings->recording.target, error);
 }
 
-static void check_plan(const struct plan *plan, struct fields *fields)
+int job_settings_init_changed(struct job_settings *settings, const struct job_settings *current,
+                              json_t *options, struct error *error)
 {
-    if (plan->memory && plan->memory < MIN_MEMORY)
-        fields_fail(fields, "a recording's --memory must be at least 1M");
-    if (plan->rotate && plan->rotate < MIN_ROTATE_NS)
-        fields_fail(fields, "--rotate must be at least 100ms");
-    if (plan->retention.age && plan->retention.age < MIN_RETAIN_NS)
-        fields_fail(fields, "--retain must be at least 1s, not %" PRIu64 " nanoseconds",
-                    plan->retention.age);
-    if (plan->retention.size && plan->retention.size < MIN_RETAIN_SIZE)
-        fields_fail(fields, "--retain-size must be at least 1K, not %" PRIu64 " bytes",
-                    plan->retention.size);
-    if (plan->keep && plan->keep < MIN_KEEP_NS)
-        fields_fail(fields, "--keep must be at least 100ms, not %" PRIu64 " nanoseconds",
-                    plan->keep);
-    if (plan_rotates(plan) && !plan->output)
-        fields_fail(fields, "rotation needs a folder; give -o");
-    if ((plan->retention.age || plan->retention.size) && !plan_rotates(plan) && !plan->save_dir)
-        fields_fail(fields, "--retain and --retain-size need --rotate, --rotate-size or --keep");
-    if ((plan->save_dir && !plan->keep) || (plan->triggers.busy_percent && !plan->save_dir))
-        fields_fail(fields, "saving needs --keep, and a folder to save in");
+    *settings = *current;
+    settings->recording.target = (struct target_settings){0};
+    int status = options_apply(&job_option_table, OPTIONS_CHANGEABLE, options, settings, error);
+    if (status)
+        return status;
+    return check_paths(options, error);
 }
 
-int settings_parse(struct settings *settings, struct plan *plan, json_t *options, pid_t peer,
-                   struct error *error)
+void job_settings_deinit(struct job_settings *settings)
 {
-    struct fields fields = fields_over(options, error);
-    take_target(settings, &fields, peer);
-    take_sampling(settings, &fields);
-    if (plan) {
-        take_plan(plan, &fields);
-        check_plan(plan, &fields);
-    }
-    if (plan && !settings->has_target)
-        fields_fail(&fields, "nothing to record; give `-- COMMAND`, -p PID, --cgroup PATH or -a");
-    return fields_finish(&fields);
+    target_settings_deinit(&settings->recording.target);
 }
 
-void settings_deinit(struct settings *settings)
-{
-    pid_list_deinit(&settings->pids);
-    buffer_deinit(&settings->description);
-}
-
-int settings_check_name(const char *name, struct error *error)
+int job_check_name(const char *name, struct error *error)
 {
     size_t length =
         strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");

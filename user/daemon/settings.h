@@ -1,34 +1,17 @@
 /*
- * A recording's options, as the control protocol gives them. Text points into the JSON. Settings
- * own their PIDs and description. One thread at a time.
+ * The settings of a recording in the daemon: those of any recording, and rotation, retention and
+ * the flight recorder. Text points into the request's options. One thread at a time.
  */
 #pragma once
 
 #include "control/protocol.h"
 #include "output/rotation.h"
+#include "recording/options.h"
 #include "recording/recording.h"
 
-/* What `set` can change. */
-struct settings {
-    struct perf_sampling sampling;
-    enum rs_unwind unwind;
-    bool waits;
-    bool async;
-    unsigned async_groups; /* 0 for all */
-
-    bool has_target;
-    enum rs_scope scope;
-    struct pid_list pids;
-    bool no_inherit;
-    const char *cgroup;
-    struct buffer description;
-};
-
-/* What is fixed at the start. An amount of 0 was not given. */
-struct plan {
-    uint64_t duration;
-    size_t memory;
-    const char *output;
+/* An amount of 0 was not given. */
+struct job_settings {
+    struct recording_settings recording;
     struct user_file_owner owner;
     uint64_t rotate;
     uint64_t rotate_size;
@@ -39,17 +22,22 @@ struct plan {
     uint64_t cool_down;
 };
 
+/* Of struct job_settings. */
+extern const struct option_table job_option_table;
+
+/* From the options of `start`. Returns -EINVAL or -ENOMEM. Deinit is safe after a failure. */
+int job_settings_init(struct job_settings *settings, json_t *options, struct error *error);
 /*
- * Lays the options over `settings`, which has no target yet. With a `plan`, they are those of
- * `start`. Deinit is safe after a failure.
+ * From the options of `set`, laid over `current`. The result has a target only if the options name
+ * one. It fails as job_settings_init does.
  */
-int settings_parse(struct settings *settings, struct plan *plan, json_t *options, pid_t peer,
-                   struct error *error);
-void settings_deinit(struct settings *settings);
+int job_settings_init_changed(struct job_settings *settings, const struct job_settings *current,
+                              json_t *options, struct error *error);
+void job_settings_deinit(struct job_settings *settings);
 
-int settings_check_name(const char *name, struct error *error);
-
-static inline bool plan_rotates(const struct plan *plan)
+static inline bool job_settings_rotate(const struct job_settings *settings)
 {
-    return plan->rotate || plan->rotate_size;
+    return settings->rotate || settings->rotate_size;
 }
+
+int job_check_name(const char *name, struct error *error);

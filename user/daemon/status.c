@@ -1,7 +1,6 @@
 /* The status object of docs/control-protocol.md. */
 #include <errno.h>
 
-#include "async/groups.h"
 #include "base/cleanup.h"
 #include "daemon/state.h"
 #include "os/clock.h"
@@ -38,7 +37,7 @@ static void put_counts(json_t *object, const struct job *job)
                            count + (uint64_t)json_integer_value(json_object_get(reasons, reason)));
     }
     /* With no output of its own, it is only ever streamed. */
-    bool has_output = job->plan.output || job->plan.keep;
+    bool has_output = job->settings.recording.output || job->settings.keep;
     control_put_number(object, "taken", job->counts.taken);
     control_put_number(object, "samples", has_output ? job->progress.totals.samples : passed);
     control_put_number(object, "lost", has_output ? job->progress.known_lost : job->counts.lost);
@@ -52,9 +51,9 @@ static void put_output(json_t *object, const struct job *job)
     int trouble = progress->status && (progress->status != -ECANCELED || !job->trouble)
                       ? progress->status
                       : job->trouble;
-    json_object_set_new(object, "output", control_text(job->plan.output));
-    control_put_number(object, "bytes", job->plan.output ? progress->bytes : 0);
-    control_put_number(object, "files", job->plan.output ? progress->traces : 0);
+    json_object_set_new(object, "output", control_text(job->settings.recording.output));
+    control_put_number(object, "bytes", job->settings.recording.output ? progress->bytes : 0);
+    control_put_number(object, "files", job->settings.recording.output ? progress->traces : 0);
     json_object_set_new(object, "output_error", control_text(trouble ? strerror(-trouble) : NULL));
     json_object_set_new(object, "kept",
                         job->flight_saver ? flight_saver_status(job->flight_saver) : json_null());
@@ -64,19 +63,10 @@ static void put_output(json_t *object, const struct job *job)
 json_t *status_of_job(struct job *job)
 {
     job_refresh(job);
-    const struct slot_options *capture = &job->capture;
-    json_t *object = json_pack(
-        "{s:s, s:s, s:s?, s:o, s:s, s:s, s:b}", "name", job->name, "state", job_state(job),
-        "reason", job->reason, "target", control_text(capture->description), "event",
-        capture->sources.timer.events[0].kind->name, "unwind", slot_unwind_name(capture->unwind),
-        "off_cpu", capture->sources.offcpu.enabled);
-    json_object_set_new(object, "async", json_boolean(capture->sources.tasks.enabled));
-    json_object_set_new(
-        object, "async_events",
-        json_string(async_groups_text(tasks_settings_groups(&capture->sources.tasks))));
-    control_put_number(object, "frequency", capture->sources.timer.events[0].frequency);
-    control_put_number(object, "period", perf_period(&capture->sources.timer.events[0]));
-    control_put_number(object, "memory", job->plan.memory);
+    json_t *object =
+        json_pack("{s:s, s:s, s:s?, s:o}", "name", job->name, "state", job_state(job), "reason",
+                  job->reason, "target", control_text(job->target->description));
+    options_put_status(&job_option_table, &job->settings, object);
     control_put_number(object, "elapsed_ns",
                        (job->closing_since ? job->closing_since : clock_now()) - job->started_at);
     put_counts(object, job);

@@ -99,7 +99,7 @@ int cli_ctl(int argc, char **argv)
 {
     CLEANUP(ctl_options_deinit) struct ctl_options options;
     ctl_options_parse(&options, argc, argv);
-    const struct command_options *command = &options.start.record.command;
+    const struct command_options *command = &options.start.command;
     struct error error;
     int status = command->arguments ? command_check(command, &error) : 0;
     if (status)

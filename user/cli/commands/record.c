@@ -15,7 +15,7 @@
 #define COMMAND_PATIENCE_NS (2 * NS_PER_SECOND)
 
 struct session {
-    struct record_options options;
+    struct record_line line;
     struct result result;
     struct command command;
     struct relay relay;
@@ -45,12 +45,12 @@ static void session_deinit(struct session *session)
     target_deinit(&session->target);
     cleanup_close(&session->output_fd);
     result_deinit(&session->result);
-    record_options_deinit(&session->options);
+    record_line_deinit(&session->line);
 }
 
 static bool has_command(const struct session *session)
 {
-    return session->options.scope == RS_SCOPE_COMMAND;
+    return session->line.settings.target.command;
 }
 
 static void take_signals(struct session *session)
@@ -61,7 +61,7 @@ static void take_signals(struct session *session)
 }
 
 /* Waits for anything to happen, until the deadline or the next tick. */
-static void wait_for_news(struct session *session, uint64_t deadline)
+static void wait_for_event(struct session *session, uint64_t deadline)
 {
     uint64_t now = clock_now();
     uint64_t until = MIN(MIN(deadline, relay_due(&session->relay)), now + TICK_MS * NS_PER_MS);
@@ -86,7 +86,7 @@ static int fail_to_write(const struct session *session, int status)
 {
     struct error error;
     const char *name =
-        session->options.command.stdout_to_stderr ? "the trace" : session->result.trace.path;
+        session->line.options.command.stdout_to_stderr ? "the trace" : session->result.trace.path;
     error_format(&error, "cannot write %s: %s%s", name, strerror(-status),
                  session->started_at ? "; what came before can still be read" : "");
     return cli_fail(&error);
@@ -95,22 +95,21 @@ static int fail_to_write(const struct session *session, int status)
 /* Does most of what can fail, before the output is touched. Returns an exit status. */
 static int prepare(struct session *session)
 {
-    struct record_options *options = &session->options;
-    struct target_options target = {options->scope, options->pids.pids.items,
-                                    options->pids.pids.count, options->cgroup, options->no_inherit};
+    struct record_options *options = &session->line.options;
+    struct recording_settings *settings = &session->line.settings;
     struct error error;
     if (has_command(session)) {
         int status = command_spawn(&session->command, &options->command, &error);
         if (status)
             return cli_fail_to_run(status, &error);
-        target.pids = &session->command.pid;
-        target.pid_count = 1;
     }
     int status = relay_init(&session->relay, &session->command, options->command.arguments);
     if (status) {
         error_system(&error, status, "start the command");
         return cli_fail(&error);
     }
+    struct target_options target =
+        target_settings_options(&settings->target, &session->command.pid);
     if (target_init(&session->target, &target, &error))
         return cli_fail(&error);
     status = engine_create(&options->engine, &session->engine, &error);
@@ -118,20 +117,17 @@ static int prepare(struct session *session)
         cli_fail(&error);
         return status == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
     }
-    struct recording_options recording = {.capture = {&session->target,
-                                                      buffer_text(&options->description),
-                                                      options->unwind,
-                                                      {{options->async, options->async_groups},
-                                                       {{options->sampling}, 1},
-                                                       {options->engine.waits}}}};
-    return recording_create(session->engine, &recording, &session->recording, &error)
-               ? cli_fail(&error)
-               : EXIT_DONE;
+    settings->slot.target = &session->target;
+    settings->slot.description = buffer_text(&settings->target.description);
+    struct recording_options recording = {.capture = settings->slot};
+    if (recording_create(session->engine, &recording, &session->recording, &error))
+        return cli_fail(&error);
+    return EXIT_DONE;
 }
 
 static int start_recording(struct session *session)
 {
-    size_t memory = session->options.engine.memory;
+    size_t memory = session->line.options.engine.memory;
     struct output_options output = {.storage = storage_for_fd(TAKE_FD(session->output_fd), false),
                                     .queue_limit = memory / 4,
                                     .intern_limit = memory / 16,
@@ -149,7 +145,7 @@ static int begin(struct session *session)
 {
     struct error error;
     /* Before signals are blocked: opening a FIFO waits for its reader. */
-    session->output_fd = result_open(&session->result, session->options.output_is_default, &error);
+    session->output_fd = result_open(&session->result, session->line.output_is_default, &error);
     if (session->output_fd < 0)
         return cli_fail(&error);
     int status = relay_catch(&session->relay);
@@ -160,7 +156,7 @@ static int begin(struct session *session)
     session->started_at = clock_now();
     /* A command has the terminal to itself: the line would wipe out its prompts. */
     session->shows_progress =
-        !session->options.quiet && !has_command(session) && isatty(STDERR_FILENO);
+        !session->line.options.quiet && !has_command(session) && isatty(STDERR_FILENO);
     status = session->command.pid ? command_release(&session->command, &error) : 0;
     if (status == -EINTR && command_fatal_signal(&session->command))
         return command_exit_status(&session->command);
@@ -172,7 +168,8 @@ static int begin(struct session *session)
 
 static uint64_t end_time(const struct session *session)
 {
-    return session->options.duration ? session->started_at + session->options.duration : UINT64_MAX;
+    return session->line.settings.duration ? session->started_at + session->line.settings.duration
+                                           : UINT64_MAX;
 }
 
 static const char *reason_to_stop(struct session *session)
@@ -221,7 +218,7 @@ static void record_until_done(struct session *session)
                 show_progress(session);
             shown_at = clock_now();
         }
-        wait_for_news(session, end_time(session));
+        wait_for_event(session, end_time(session));
     }
     if (has_command(session) && !session->command.pid)
         recording_stop_after_command(session->recording, reason,
@@ -234,7 +231,7 @@ static void record_until_done(struct session *session)
     while (!session->progress.done && !session->endings.gave_up) {
         if (!session->endings.closing_at && !session->command.pid)
             session->endings.closing_at = clock_now();
-        wait_for_news(session, UINT64_MAX);
+        wait_for_event(session, UINT64_MAX);
     }
     if (!session->progress.done) {
         /* The writer is stuck in its output, so there is nothing to take down in order. */
@@ -247,7 +244,7 @@ static void record_until_done(struct session *session)
 static void wait_for_command(struct session *session, uint64_t deadline)
 {
     while (session->command.pid && clock_now() < deadline)
-        wait_for_news(session, deadline);
+        wait_for_event(session, deadline);
 }
 
 /* Returns the status to exit with. */
@@ -270,19 +267,19 @@ static void print_summary(const struct session *session)
     const struct trace_totals *totals = &session->progress.totals;
     const char *path = session->result.path;
     uint64_t size = session->result.format ? session->result.size : session->progress.bytes;
-    bool piped = session->options.command.stdout_to_stderr;
+    bool piped = session->line.options.command.stdout_to_stderr;
     fprintf(stderr, "ringside: %s samples, %s lost, %s incomplete; wrote %s to %s\n",
             text_count(totals->samples).text, text_count(totals->lost).text,
             text_count(totals->incomplete).text, text_size(size).text,
             piped ? "standard output" : path);
-    if (session->options.engine.waits && !session->result.format)
+    if (session->line.settings.slot.sources.offcpu.enabled && !session->result.format)
         fprintf(stderr, "Also %s waits, which --measure off-cpu and --measure wall show.\n",
                 text_count(session->progress.waits).text);
     const struct task_counts *tasks = &session->progress.task_events;
-    if (session->options.async && !tasks->events && !tasks->lost)
+    if (session->line.settings.slot.sources.tasks.enabled && !tasks->events && !tasks->lost)
         fputs("No target told of an async task; a program does that through libringside.\n",
               stderr);
-    else if (session->options.async)
+    else if (session->line.settings.slot.sources.tasks.enabled)
         fprintf(stderr, "Also %s events of async tasks, %s lost; see `report --tasks`.\n",
                 text_count(tasks->events).text, text_count(tasks->lost).text);
     if (totals->lost)
@@ -315,9 +312,11 @@ static int run(struct session *session)
     status = end_command(session);
     if (session->result.format)
         endings_allow_interruption(session->result.trace.path);
-    if (result_finish(&session->result, session->options.engine.waits ? MEASURE_WALL : MEASURE_CPU))
+    if (result_finish(&session->result, session->line.settings.slot.sources.offcpu.enabled
+                                            ? MEASURE_WALL
+                                            : MEASURE_CPU))
         return EXIT_FAILED;
-    if (!session->options.quiet)
+    if (!session->line.options.quiet)
         print_summary(session);
     return status;
 }
@@ -325,10 +324,10 @@ static int run(struct session *session)
 int cli_record(int argc, char **argv)
 {
     struct session session = {.output_fd = -1, .target = {.cgroup = -1, .poller = -1}};
-    record_options_parse(&session.options, argc, argv);
+    record_line_parse(&session.line, argc, argv);
     session.endings.has_command = has_command(&session);
-    result_init(&session.result, session.options.output);
-    session.result.options.arguments = session.options.arguments;
+    result_init(&session.result, session.line.settings.output);
+    session.result.options.arguments = session.line.arguments;
     int status = run(&session);
     session_deinit(&session);
     /* A shell ends its loop or script at Ctrl-C only if its child died of that, not for a 130. */

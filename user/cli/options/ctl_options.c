@@ -3,8 +3,8 @@
 #include "base/cleanup.h"
 #include "cli/cli.h"
 #include "cli/options/pids.h"
+#include "cli/options/start_options.h"
 #include "cli/options/variables.h"
-#include "daemon/settings.h"
 
 enum {
     OPTION_SOCKET = 0x300,
@@ -12,8 +12,6 @@ enum {
     OPTION_JSON,
     OPTION_LAST,
     OPTION_EXPECT,
-    OPTION_NO_OFF_CPU,
-    OPTION_NO_ASYNC,
 };
 
 #define OPTIONS(...) ((const struct argp_option[]){__VA_ARGS__, {0}})
@@ -26,52 +24,43 @@ struct verb {
     const char *purpose;
     const char *example;
     const struct argp_option *options;
-    const struct argp *child;
 };
 
 static const struct verb verbs[] = {
-    {"start", "NAME", "Start a recording", "start web -p 1234 -F 99 --keep 5m", NULL,
-     &start_options_parser},
-    {"stop", "NAME", "End it, and close its trace", "stop web", NULL, NULL},
-    {"pause", "NAME", "Stop sampling for now", "pause web", NULL, NULL},
-    {"unpause", "NAME", "Go on sampling", "unpause web", NULL, NULL},
-    {"flush", "NAME", "Write and sync everything up to now", "flush web", NULL, NULL},
-    {"rundown", "NAME", "Describe its targets again", "rundown web", NULL, NULL},
-    {"set", "NAME", "Change its target, rate or events", "set web -F 999 --off-cpu",
-     OPTIONS({"no-off-cpu", OPTION_NO_OFF_CPU, NULL, 0, "Stop recording where threads wait", 2},
-             {"no-async", OPTION_NO_ASYNC, NULL, 0, "Stop recording async tasks", 2}),
-     &record_settings_parser},
+    {"start", "NAME", "Start a recording", "start web -p 1234 -F 99 --keep 5m", NULL},
+    {"stop", "NAME", "End it, and close its trace", "stop web", NULL},
+    {"pause", "NAME", "Stop sampling for now", "pause web", NULL},
+    {"unpause", "NAME", "Go on sampling", "unpause web", NULL},
+    {"flush", "NAME", "Write and sync everything up to now", "flush web", NULL},
+    {"rundown", "NAME", "Describe its targets again", "rundown web", NULL},
+    {"set", "NAME", "Change its target, rate or events", "set web -F 999 --off-cpu", NULL},
     {"stream", "NAME", "Write its live trace to standard output",
      "stream web -d 10s | ringside report -",
      OPTIONS({"duration", 'd', "DURATION", 0, "Else until the recording ends, or Ctrl-C", 0},
-             {"output", 'o', "FILE", 0, "Write it to a file instead", 0}),
-     NULL},
+             {"output", 'o', "FILE", 0, "Write it to a file instead", 0})},
     {"save", "NAME", "Write what its flight recorder holds", "save web --last 30s -o slow.trace",
      OPTIONS({"last", OPTION_LAST, "DURATION", 0, "Only this much of the past", 0},
              {"output", 'o', "FILE", 0,
-              "The trace, or an export such as slow.html; - is standard output", 0}),
-     NULL},
+              "The trace, or an export such as slow.html; - is standard output", 0})},
     {"suspend", "-p PID", "Hold every thread of a process", "suspend -p 1234 -d 10s",
      OPTIONS(PID_OPTION,
-             {"duration", 'd', "DURATION", 0, "The lease, after which it is resumed (30s)", 0}),
-     NULL},
-    {"resume", "-p PID", "Let it go", "resume -p 1234", OPTIONS(PID_OPTION), NULL},
+             {"duration", 'd', "DURATION", 0, "The lease, after which it is resumed (30s)", 0})},
+    {"resume", "-p PID", "Let it go", "resume -p 1234", OPTIONS(PID_OPTION)},
     {"snapshot", "-p PID", "Show what its threads are doing", "snapshot -p 1234",
-     OPTIONS(PID_OPTION, JSON_OPTION), NULL},
+     OPTIONS(PID_OPTION, JSON_OPTION)},
     {"detach", "", "Close every recording, and leave the kernel", "detach",
      OPTIONS({"expect", OPTION_EXPECT, "DURATION", 0,
-              "How long to wait before the first look at the CPUs", 0}),
-     NULL},
-    {"attach", "", "Load the BPF programs again", "attach", NULL, NULL},
-    {"status", "", "Show the daemon and its recordings", "status --json", OPTIONS(JSON_OPTION),
-     NULL},
-    {"quit", "", "Close everything, and end the daemon", "quit", NULL, NULL},
+              "How long to wait before the first look at the CPUs", 0})},
+    {"attach", "", "Load the BPF programs again", "attach", NULL},
+    {"status", "", "Show the daemon and its recordings", "status --json", OPTIONS(JSON_OPTION)},
+    {"quit", "", "Close everything, and end the daemon", "quit", NULL},
 };
 
 struct parsing {
     struct ctl_options *options;
     const struct verb *verb;
     int verb_at;
+    void *child_input; /* of the parser of a recording's options, if the verb has one */
 };
 
 static error_t parse_common(int key, char *argument, struct argp_state *state)
@@ -109,15 +98,15 @@ static error_t parse_verb_option(int key, char *argument, struct argp_state *sta
     switch (key) {
     case ARGP_KEY_INIT:
         state->child_inputs[0] = options;
-        if (verb->child)
-            state->child_inputs[1] = verb->child == &start_options_parser ? (void *)&options->start
-                                                                          : &options->start.record;
+        if (parsing->child_input)
+            state->child_inputs[1] = parsing->child_input;
         break;
     case ARGP_KEY_ARG:
         if (options->name || strcmp(verb->arguments, "NAME") != 0 ||
             (state->quoted && state->next > state->quoted))
             return ARGP_ERR_UNKNOWN;
-        if (record_options_continue_pids(&options->start.record, argument, state))
+        if (option_parser_continues_pids(&options->start.parser, argument, state) ||
+            option_parser_continues_pids(&options->changes, argument, state))
             return ARGP_ERR_UNKNOWN;
         options->name = argument;
         break;
@@ -140,12 +129,6 @@ static error_t parse_verb_option(int key, char *argument, struct argp_state *sta
         break;
     case OPTION_JSON:
         options->json = true;
-        break;
-    case OPTION_NO_ASYNC:
-        options->no_async = true;
-        break;
-    case OPTION_NO_OFF_CPU:
-        options->no_off_cpu = true;
         break;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -187,10 +170,28 @@ static void parse_up_to_verb(struct parsing *parsing, int argc, char **argv)
         cli_usage_error("ctl needs a verb, such as status; see `ringside ctl --help`");
 }
 
+/* Returns NULL for a verb that takes no options of a recording. */
+static const struct argp *make_child_parser(struct parsing *parsing)
+{
+    struct ctl_options *options = parsing->options;
+    if (strcmp(parsing->verb->name, "start") == 0) {
+        record_options_init(&options->start, &job_option_table);
+        parsing->child_input = &options->start;
+        return &options->start.argp;
+    }
+    if (strcmp(parsing->verb->name, "set") == 0) {
+        option_parser_init(&options->changes, &job_option_table, OPTIONS_CHANGEABLE);
+        parsing->child_input = &options->changes;
+        return &options->changes.argp;
+    }
+    return NULL;
+}
+
 static void parse_from_verb(struct parsing *parsing, int argc, char **argv)
 {
     const struct verb *verb = parsing->verb;
-    bool starts = verb->child == &start_options_parser;
+    const struct argp *child = make_child_parser(parsing);
+    bool starts = strcmp(verb->name, "start") == 0;
     CLEANUP(buffer_deinit) struct buffer doc = {0};
     buffer_printf(&doc, "%s.\v%sExample:\n  sudo ringside ctl %s", verb->purpose,
                   starts ? "The trace is NAME.trace unless -o or --keep is given. --memory is this "
@@ -198,32 +199,16 @@ static void parse_from_verb(struct parsing *parsing, int argc, char **argv)
                            "daemon's budget. With `-- COMMAND`, ctl becomes the command.\n\n"
                          : "",
                   verb->example);
-    const struct argp parser = {.options = verb->options,
-                                .parser = parse_verb_option,
-                                .args_doc = *verb->arguments ? verb->arguments : NULL,
-                                .doc = buffer_text(&doc),
-                                .children = (const struct argp_child[]){
-                                    {.argp = &common_parser}, {.argp = verb->child}, {0}}};
+    const struct argp parser = {
+        .options = verb->options,
+        .parser = parse_verb_option,
+        .args_doc = *verb->arguments ? verb->arguments : NULL,
+        .doc = buffer_text(&doc),
+        .children = (const struct argp_child[]){{.argp = &common_parser}, {.argp = child}, {0}}};
     static char name[32];
     snprintf(name, sizeof(name), "ctl %s", verb->name);
     argv[0] = name;
     cli_parse(&parser, argc, argv, parsing);
-}
-
-static json_t *changes(struct ctl_options *options)
-{
-    json_t *settings = start_options_settings(&options->start.record);
-    if (options->no_off_cpu && json_object_get(settings, "off_cpu"))
-        cli_usage_error("give only one of --off-cpu and --no-off-cpu");
-    if (options->no_off_cpu)
-        json_object_set_new(settings, "off_cpu", json_false());
-    if (options->no_async && json_object_get(settings, "async"))
-        cli_usage_error("give only one of --async and --no-async");
-    if (options->no_async)
-        json_object_set_new(settings, "async", json_false());
-    if (json_object_size(settings) == 0)
-        cli_usage_error("nothing to change; see `ringside ctl set --help`");
-    return settings;
 }
 
 /* In the daemon, such a path would lead to one of its own descriptors. */
@@ -237,14 +222,20 @@ static bool names_our_descriptor(const char *path)
     return false;
 }
 
-static void check_outputs(const struct ctl_options *options)
+static json_t *options_of_start(struct record_options *start, const char *name)
 {
-    const char *recorded = options->start.record.output;
-    if (recorded && names_our_descriptor(recorded))
-        cli_usage_error("the daemon cannot reach your %s; use `ringside ctl stream %s`", recorded,
-                        options->name);
-    if (options->output && strcmp(options->output, "-") == 0)
-        cli_refuse_terminal();
+    const char *output = json_string_value(json_object_get(start->parser.given, "output"));
+    if (output && names_our_descriptor(output))
+        cli_usage_error("the daemon cannot reach your %s; use `ringside ctl stream %s`", output,
+                        name);
+    if (start->engine.ring_size)
+        cli_usage_error("all recordings share the rings; give --ring-size to `ringside daemon`");
+    if (start->engine.no_runtimes)
+        cli_usage_error(
+            "all recordings share the runtimes; give --no-runtimes to `ringside daemon`");
+    record_options_finish(start);
+    start_options_complete(start->parser.given, name);
+    return start->parser.given;
 }
 
 static void complete(struct ctl_options *options, const struct verb *verb)
@@ -253,7 +244,7 @@ static void complete(struct ctl_options *options, const struct verb *verb)
     if (strcmp(verb->arguments, "NAME") == 0 && !options->name)
         cli_usage_error("%s needs the recording's name, as in `ringside ctl %s`", verb->name,
                         verb->example);
-    if (options->name && settings_check_name(options->name, &error))
+    if (options->name && job_check_name(options->name, &error))
         cli_usage_error("%s", error.text);
     if (strcmp(verb->arguments, "-p PID") == 0 && !json_object_get(options->request, "pid"))
         cli_usage_error("%s needs a process; give -p PID", verb->name);
@@ -261,23 +252,20 @@ static void complete(struct ctl_options *options, const struct verb *verb)
         cli_usage_error("save needs a file; give -o FILE");
     if (strcmp(verb->name, "stream") == 0 && !options->output)
         options->output = "-";
-    check_outputs(options);
-    const struct engine_options *sizes = &options->start.record.engine;
-    if (sizes->ring_size)
-        cli_usage_error("all recordings share the rings; give --ring-size to `ringside daemon`");
-    if (sizes->no_runtimes)
-        cli_usage_error(
-            "all recordings share the runtimes; give --no-runtimes to `ringside daemon`");
+    if (options->output && strcmp(options->output, "-") == 0)
+        cli_refuse_terminal();
 
     options->verb = verb->name;
     json_object_set_new(options->request, "verb", json_string(verb->name));
     if (options->name)
         json_object_set_new(options->request, "name", json_string(options->name));
-    if (verb->child)
-        json_object_set_new(options->request, "options",
-                            verb->child == &start_options_parser
-                                ? start_options_json(&options->start, options->name, sizes->memory)
-                                : changes(options));
+    if (strcmp(verb->name, "start") == 0)
+        json_object_set(options->request, "options",
+                        options_of_start(&options->start, options->name));
+    if (strcmp(verb->name, "set") == 0) {
+        start_options_complete_change(options->changes.given);
+        json_object_set(options->request, "options", options->changes.given);
+    }
 }
 
 void ctl_options_parse(struct ctl_options *options, int argc, char **argv)
@@ -296,5 +284,6 @@ void ctl_options_deinit(struct ctl_options *options)
 {
     free(options->socket_variable);
     json_decref(options->request);
-    start_options_deinit(&options->start);
+    record_options_deinit(&options->start);
+    option_parser_deinit(&options->changes);
 }

@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "cli/options/start_options.h"
+#include "cli/options/record_options.h"
+#include "control/protocol.h"
 
 struct ctl_options {
     const char *socket;
@@ -13,10 +14,9 @@ struct ctl_options {
     const char *name;
     json_t *request;
     bool json;
-    const char *output; /* of a verb whose reply is a trace */
-    struct start_options start;
-    bool no_off_cpu;
-    bool no_async;
+    const char *output;           /* of a verb whose reply is a trace */
+    struct record_options start;  /* only for that verb */
+    struct option_parser changes; /* only for `set` */
 };
 
 /* Exits on wrong usage. The options point into `argv`. */

@@ -1,24 +1,13 @@
 #include "cli/options/pids.h"
 
-#include <errno.h>
-
 #include "base/cleanup.h"
 #include "cli/cli.h"
+#include "control/option_values.h"
 
 void cli_add_pids(struct pid_list *list, const char *option, const char *text)
 {
-    int status = pid_list_parse(list, text);
-    if (status == -ENODATA)
-        cli_usage_error("%s was given no PID; did the command that lists them find nothing?",
-                        option);
-    if (status == -ENOMEM) {
-        struct error error;
-        error_system(&error, status, "read the PIDs");
-        exit(cli_fail(&error));
-    }
-    if (status)
-        cli_usage_error("%s takes process ids, with commas or spaces between them, not '%s'",
-                        option, text);
+    struct error error;
+    cli_check_usage(option_read_pids(list, option, text, &error), &error);
 }
 
 pid_t cli_one_pid(const char *option, const char *text, pid_t earlier)

@@ -108,12 +108,11 @@ void pod_options_apply(const struct pod_options *options, struct record_options 
 {
     if (options->place.namespace && !options->place.pod)
         cli_usage_error("--namespace goes with --pod");
-    if (options->sidecar && !record->has_target) {
-        record->has_target = true;
-        record->scope = RS_SCOPE_ALL;
-    }
+    if (options->sidecar && !target_is_given(record->parser.given))
+        option_parser_give(&record->parser, "all", NULL);
     daemon->role = role_of(options);
     daemon->stay_up = options->sidecar ? tell_fault : NULL;
     daemon->engine.containers = options->place;
-    daemon->engine.memory = record->engine.memory ?: kubernetes_default_memory(daemon->role);
+    if (!daemon->engine.memory)
+        daemon->engine.memory = kubernetes_default_memory(daemon->role);
 }

@@ -1,199 +1,55 @@
 #include "cli/options/record_options.h"
 
-#include <unistd.h>
-
-#include "abi/async.h"
-#include "async/groups.h"
 #include "base/cleanup.h"
-#include "base/text.h"
 #include "cli/cli.h"
-#include "cli/options/pids.h"
 #include "os/user_file.h"
 
 enum {
     OPTION_USER = 0x100,
-    OPTION_OFF_CPU,
-    OPTION_ASYNC,
-    OPTION_ASYNC_EVENTS,
-    OPTION_UNWIND,
-    OPTION_MEMORY,
     OPTION_RING_SIZE,
     OPTION_NO_RUNTIMES,
     OPTION_ARGUMENTS,
 };
 
-static const struct argp_option setting_list[] = {
-    {NULL, 0, NULL, 0, "What to record:", 1},
-    RECORD_TARGET_OPTIONS(1),
-    {NULL, 0, NULL, 0, "How:", 2},
-    {"freq", 'F', "HZ", 0, "Samples a second on each CPU (999)", 2},
-    {"count", 'c', "EVENTS", 0, "Instead of -F: a sample every so many events", 2},
-    {"event", 'e', "EVENT", 0,
-     "cpu-clock (default), page-faults, or a hardware event such as cycles", 2},
-    {"off-cpu", OPTION_OFF_CPU, NULL, 0,
-     "Also record where threads wait, for how long, and who wakes them", 2},
-    {"async", OPTION_ASYNC, NULL, 0,
-     "Also record async tasks, and give samples their logical stacks", 2},
-    {"async-events", OPTION_ASYNC_EVENTS, "GROUPS", 0,
-     "--async with only some of tasks,frames,labels, which costs the program less", 2},
-    {"unwind", OPTION_UNWIND, "MODE", 0,
-     "auto (default): in the kernel, finished in user space; user: always from a copy of the "
-     "stack; fp: frame pointers only",
-     2},
-    {NULL, 'g', NULL, OPTION_HIDDEN,
-     "Stacks are always recorded; perf's users type this from habit", 2},
-    {0},
-};
-
 static const struct argp_option option_list[] = {
-    {"duration", 'd', "DURATION", 0,
-     "Such as 0.6, 500ms, 30s or 5m; else until the targets end, or it is stopped", 2},
-    {"output", 'o', "FILE", 0, "Where the trace goes; see below", 2},
     {"user", OPTION_USER, "NAME", 0, "Run the command as this user or USER:GROUP; numbers will do",
-     2},
-    {"memory", OPTION_MEMORY, "SIZE", 0, "The memory budget; see below", 2},
-    {"ring-size", OPTION_RING_SIZE, "SIZE", 0, "Each CPU's ring (chosen from the budget)", 2},
-    {"no-runtimes", OPTION_NO_RUNTIMES, NULL, 0, "Ask no interpreter or JIT for its frames", 2},
-    {"quiet", 'q', NULL, 0, "No progress line and no summary", 2},
+     HELP_GROUP_HOW},
+    {"ring-size", OPTION_RING_SIZE, "SIZE", 0, "Each CPU's ring (chosen from the budget)",
+     HELP_GROUP_HOW},
+    {"no-runtimes", OPTION_NO_RUNTIMES, NULL, 0, "Ask no interpreter or JIT for its frames",
+     HELP_GROUP_HOW},
+    {"quiet", 'q', NULL, 0, "No progress line and no summary", HELP_GROUP_HOW},
     {0},
 };
-
-static void set_scope(struct record_options *options, enum rs_scope scope)
-{
-    if (options->target_is_default) {
-        options->target_is_default = options->has_target = false;
-        options->pids.pids.count = options->description.size = 0;
-    }
-    if (options->has_target && (scope != RS_SCOPE_PROCESSES || options->scope != scope))
-        cli_usage_error(
-            "give only one of a command, -p, --cgroup and -a; to limit the time, use -d");
-    options->has_target = true;
-    options->scope = scope;
-}
-
-static void add_pids(struct record_options *options, const char *list,
-                     const struct argp_state *state)
-{
-    set_scope(options, RS_SCOPE_PROCESSES);
-    cli_add_pids(&options->pids, "-p", list);
-    options->after_pids = state->next;
-    options->description.size = 0;
-    array_for_each(pid, &options->pids.pids)
-        buffer_printf(&options->description, "%s%d", options->description.size ? "," : "process ",
-                      *pid);
-}
-
-bool record_options_continue_pids(const struct record_options *options, const char *argument,
-                                  const struct argp_state *state)
-{
-    return options->after_pids && options->after_pids == state->next - 1 && *argument &&
-           !argument[strspn(argument, "0123456789,")];
-}
 
 static void take_command(struct record_options *options, struct argp_state *state)
 {
-    set_scope(options, RS_SCOPE_COMMAND);
     options->command.arguments = &state->argv[state->next - 1];
     state->next = state->argc;
+    CLEANUP(buffer_deinit) struct buffer words = {0};
     for (char **argument = options->command.arguments; *argument; argument++)
-        buffer_printf(&options->description, "%s%.200s", options->description.size ? " " : "",
-                      *argument);
-    options->description.size = MIN(options->description.size, 1000);
+        buffer_printf(&words, "%s%.200s", words.size ? " " : "", *argument);
+    words.size = MIN(words.size, TARGET_MAX_DESCRIPTION);
+    const char *text = buffer_text(&words);
+    if (words.failed)
+        cli_out_of_memory();
+    option_parser_give(&options->parser, "command", text);
 }
-
-static struct perf_sampling *new_rate(struct record_options *options)
-{
-    if (options->rate_is_default)
-        options->sampling.frequency = options->sampling.period = 0;
-    options->rate_is_default = false;
-    return &options->sampling;
-}
-
-static error_t parse_setting(int key, char *argument, struct argp_state *state)
-{
-    struct record_options *options = state->input;
-    struct error error;
-    switch (key) {
-    case 'p':
-        add_pids(options, argument, state);
-        break;
-    case ARGP_KEY_ARG:
-        if (!record_options_continue_pids(options, argument, state))
-            return ARGP_ERR_UNKNOWN;
-        add_pids(options, argument, state);
-        break;
-    case OPTION_NO_INHERIT:
-        options->no_inherit = true;
-        break;
-    case OPTION_CGROUP:
-        set_scope(options, RS_SCOPE_CGROUP);
-        options->cgroup = argument;
-        buffer_printf(&options->description, "cgroup %s", argument);
-        break;
-    case 'a':
-        set_scope(options, RS_SCOPE_ALL);
-        buffer_put_text(&options->description, "all processes");
-        break;
-    case 'F':
-        new_rate(options)->frequency = cli_rate("-F", argument, PERF_MAX_FREQUENCY);
-        break;
-    case 'c':
-        new_rate(options)->period = cli_quantity("-c", argument, INT64_MAX);
-        break;
-    case 'e':
-        options->sampling.kind = perf_find_kind(argument, &error);
-        if (!options->sampling.kind)
-            cli_usage_error("%s", error.text);
-        break;
-    case OPTION_OFF_CPU:
-        options->engine.waits = true;
-        break;
-    case OPTION_ASYNC_EVENTS:
-    case OPTION_ASYNC:
-        if (argument && async_groups_parse(argument, &options->async_groups))
-            cli_usage_error(ASYNC_GROUPS_HINT ", not '%s'", argument);
-        options->async = true;
-        options->command.variable = RS_ASYNC_EARLY_VARIABLE;
-        break;
-    case OPTION_UNWIND:
-        if (slot_find_unwind(argument, &options->unwind))
-            cli_usage_error("--unwind takes auto, user or fp, not '%s'", argument);
-        options->has_unwind = true;
-        options->engine.many_copies = options->unwind == RS_UNWIND_USER;
-        break;
-    case 'g':
-        break;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-    return 0;
-}
-
-const struct argp record_settings_parser = {.options = setting_list, .parser = parse_setting};
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct record_options *options = state->input;
     switch (key) {
     case ARGP_KEY_INIT:
-        state->child_inputs[0] = options;
+        state->child_inputs[0] = &options->parser;
         break;
     case ARGP_KEY_ARG:
-        if (record_options_continue_pids(options, argument, state))
+        if (option_parser_continues_pids(&options->parser, argument, state))
             return ARGP_ERR_UNKNOWN;
         take_command(options, state);
         break;
-    case 'd':
-        options->duration = cli_positive_duration("-d", argument);
-        break;
-    case 'o':
-        options->output = argument;
-        break;
     case OPTION_USER:
         options->command.user = argument;
-        break;
-    case OPTION_MEMORY:
-        options->engine.memory = cli_size("--memory", argument);
         break;
     case OPTION_RING_SIZE:
         options->engine.ring_size = cli_size("--ring-size", argument);
@@ -210,30 +66,37 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     return 0;
 }
 
-const struct argp record_options_parser = {
-    .options = option_list,
-    .parser = parse_option,
-    .children = (const struct argp_child[]){{.argp = &record_settings_parser}, {0}},
-};
-
-void record_options_check(const struct record_options *options)
+void record_options_init(struct record_options *options, const struct option_table *table)
 {
-    const struct perf_sampling *sampling = &options->sampling;
+    *options = (struct record_options){
+        .argp = {.options = option_list, .parser = parse_option, .children = options->children},
+        .children = {{.argp = &options->parser.argp}},
+    };
+    option_parser_init(&options->parser, table, OPTIONS_ALL);
+}
+
+void record_options_finish(struct record_options *options)
+{
+    option_parser_add_variables(&options->parser);
     if (options->command.user && !options->command.arguments)
         cli_usage_error("--user is for a command; a running process keeps its own user");
-    bool has_tree = options->scope == RS_SCOPE_PROCESSES || options->scope == RS_SCOPE_COMMAND;
-    if (options->no_inherit && !(options->has_target && has_tree))
-        cli_usage_error("--no-inherit goes with -p or a command");
-    if (options->engine.waits && sampling->kind && !perf_is_clock(sampling->kind))
-        cli_usage_error("--off-cpu measures time, so it goes only with -e cpu-clock");
-    if (sampling->frequency && sampling->period)
-        cli_usage_error("give only one of -F and -c");
+    for (EACH_OPTION(option, options->parser.table)) {
+        const json_t *value = json_object_get(options->parser.given, option.spec->key);
+        if (option.spec->variable && json_is_true(value))
+            options->command.variable = option.spec->variable;
+    }
+}
+
+void record_options_deinit(struct record_options *options)
+{
+    option_parser_deinit(&options->parser);
 }
 
 /* The daemon has an --arguments of its own, so `record` does not share this. */
 static const struct argp_option own_list[] = {
     {"arguments", OPTION_ARGUMENTS, NULL, 0,
-     "If -o names an export: include the arguments of commands, which can hold passwords", 2},
+     "If -o names an export: include the arguments of commands, which can hold passwords",
+     HELP_GROUP_HOW},
     {0},
 };
 
@@ -241,17 +104,26 @@ static const struct argp_option own_list[] = {
 static error_t parse_own_option(int key, char *argument __attribute__((unused)),
                                 struct argp_state *state)
 {
-    struct record_options *options = state->input;
+    struct record_line *line = state->input;
     if (key == ARGP_KEY_INIT)
-        state->child_inputs[0] = options;
+        state->child_inputs[0] = &line->options;
     if (key != OPTION_ARGUMENTS)
         return ARGP_ERR_UNKNOWN;
-    options->arguments = true;
+    line->arguments = true;
     return 0;
 }
 
-void record_options_parse(struct record_options *options, int argc, char **argv)
+static void fit_engine(struct engine_options *engine, const struct recording_settings *settings)
 {
+    engine->memory = settings->memory ? settings->memory : ENGINE_DEFAULT_MEMORY;
+    engine->many_copies = settings->slot.unwind == RS_UNWIND_USER;
+    engine->waits = settings->slot.sources.offcpu.enabled;
+}
+
+void record_line_parse(struct record_line *line, int argc, char **argv)
+{
+    struct record_options *options = &line->options;
+    struct recording_settings *settings = &line->settings;
     const struct argp parser = {
         .options = own_list,
         .parser = parse_own_option,
@@ -263,23 +135,30 @@ void record_options_parse(struct record_options *options, int argc, char **argv)
             "name such as profile.html, .pb.gz or .folded gets that export instead. --memory "
             "(256M) is the whole budget.\n\nExamples:\n  sudo ringside record -- make -j8\n"
             "  sudo ringside record -p 1234 -d 30s -o server.trace",
-        .children = (const struct argp_child[]){{.argp = &record_options_parser}, {0}},
+        .children = (const struct argp_child[]){{.argp = &options->argp}, {0}},
     };
-    *options = (struct record_options){.engine.memory = ENGINE_DEFAULT_MEMORY};
-    cli_parse(&parser, argc, argv, options);
-    options->output_is_default = !options->output;
-    options->output = options->output ? options->output : DEFAULT_TRACE;
-    if (!options->has_target)
-        cli_usage_error("nothing to record; give `-- COMMAND`, -p PID, --cgroup PATH or -a");
-    record_options_check(options);
-    perf_complete(&options->sampling);
-    options->command.stdout_to_stderr = user_file_is_standard(options->output);
+    *line = (struct record_line){0};
+    record_options_init(options, &recording_option_table);
+    cli_parse(&parser, argc, argv, line);
+    record_options_finish(options);
+
+    struct error error;
+    options_init(&recording_option_table, settings);
+    json_t *given = options->parser.given;
+    cli_check_usage(options_apply(&recording_option_table, OPTIONS_ALL, given, settings, &error),
+                    &error);
+    cli_check_usage(target_settings_require(&settings->target, &error), &error);
+    fit_engine(&options->engine, settings);
+    line->output_is_default = !settings->output;
+    if (line->output_is_default)
+        settings->output = DEFAULT_TRACE;
+    options->command.stdout_to_stderr = user_file_is_standard(settings->output);
     if (options->command.stdout_to_stderr)
         cli_refuse_terminal();
 }
 
-void record_options_deinit(struct record_options *options)
+void record_line_deinit(struct record_line *line)
 {
-    pid_list_deinit(&options->pids);
-    buffer_deinit(&options->description);
+    target_settings_deinit(&line->settings.target);
+    record_options_deinit(&line->options);
 }

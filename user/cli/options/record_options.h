@@ -1,12 +1,12 @@
 /*
- * The options that say what to record and how, which `record`, `ctl` and `daemon` share. They own
- * their PIDs and description. The main thread's.
+ * The command line that `record`, `ctl start` and `daemon` share: a table of a recording's options,
+ * a command, and the few options that the control protocol does not have. The main thread's.
  */
 #pragma once
 
-#include <argp.h>
-
+#include "cli/options/option_parser.h"
 #include "os/command.h"
+#include "recording/options.h"
 #include "recording/recording.h"
 
 enum record_target_key {
@@ -14,53 +14,41 @@ enum record_target_key {
     OPTION_NO_INHERIT,
 };
 
-/* The rows of an argp_option list that choose running processes; `top` has them too. */
+/* Rows of an argp_option list that choose running processes, for `top` to pass on to `record`. */
 /* clang-format off */
-#define RECORD_TARGET_OPTIONS(group)                                                               \
-    {"pid", 'p', "PID[,PID...]", 0, "Running processes, and all their descendants", group},        \
-    {"no-inherit", OPTION_NO_INHERIT, NULL, 0, "Leave those descendants out", group},              \
-    {"cgroup", OPTION_CGROUP, "PATH", 0, "A cgroup or systemd unit, and those below it", group},   \
-    {"all-cpus", 'a', NULL, 0, "Every process in this PID namespace and those below it", group}
+#define RECORD_ROW_OF(key, group, name, letter, argument, help) \
+    {name, (key) + (letter), argument, 0, help, group}
+#define RECORD_ROW(key, group, words) RECORD_ROW_OF(key, group, words)
+#define RECORD_TARGET_OPTIONS(group)                               \
+    RECORD_ROW(0, group, TARGET_PID_WORDS),                        \
+    RECORD_ROW(OPTION_NO_INHERIT, group, TARGET_NO_INHERIT_WORDS), \
+    RECORD_ROW(OPTION_CGROUP, group, TARGET_CGROUP_WORDS),         \
+    RECORD_ROW(0, group, TARGET_ALL_WORDS)
 /* clang-format on */
 
+/* It points into itself and into `argv`, so it must not be moved. Zeroed is safe to deinit. */
 struct record_options {
-    struct engine_options engine;
-    struct perf_sampling sampling; /* what was not given is 0 */
-    enum rs_unwind unwind;
-    bool has_unwind;
-    bool async;
-    unsigned async_groups; /* 0 if they were not given */
-    enum rs_scope scope;
-    struct pid_list pids;
-    int after_pids; /* the index of the argument that follows the last PID */
-    bool no_inherit;
-    const char *cgroup;
+    struct argp argp; /* a child parser, whose input is this struct; it exits on wrong usage */
+    struct argp_child children[2];
+    struct option_parser parser;
+    struct engine_options engine; /* only the ring size and the runtimes are filled in */
     struct command_options command;
-    uint64_t duration; /* 0 for no limit */
-    const char *output;
-    bool output_is_default;
-    bool arguments; /* as in export_options */
     bool quiet;
-    bool has_target;
-    struct buffer description; /* of the target */
-    /* These came from variables, and give way to the command line. */
-    bool target_is_default;
-    bool rate_is_default;
 };
 
-/*
- * Child parsers, whose input is the options, zeroed. They exit on wrong usage, and leave pointers
- * into `argv`. The first has what `ctl set` can change; the second has that and all the rest.
- */
-extern const struct argp record_settings_parser;
-extern const struct argp record_options_parser;
-
-/* Whether the argument is a further PID of -p, as from an unquoted `-p $(pidof nginx)`. */
-bool record_options_continue_pids(const struct record_options *options, const char *argument,
-                                  const struct argp_state *state);
-
-/* Exits if they do not go together. */
-void record_options_check(const struct record_options *options);
-/* For `record` itself: parses, checks, and fills in the defaults. */
-void record_options_parse(struct record_options *options, int argc, char **argv);
+void record_options_init(struct record_options *options, const struct option_table *table);
+/* Call after parsing. Exits on wrong usage. */
+void record_options_finish(struct record_options *options);
 void record_options_deinit(struct record_options *options);
+
+/* The whole command line of `record`. */
+struct record_line {
+    struct record_options options;      /* with the engine's options complete */
+    struct recording_settings settings; /* always with an output */
+    bool output_is_default;
+    bool arguments; /* as in export_options */
+};
+
+/* Parses, checks, and fills in the defaults. Exits on wrong usage. */
+void record_line_parse(struct record_line *line, int argc, char **argv);
+void record_line_deinit(struct record_line *line);

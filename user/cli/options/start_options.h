@@ -1,23 +1,13 @@
 /*
- * The options of a recording in the daemon, which `ctl start` and `daemon` share. They own `given`.
- * The main thread's.
+ * Turns the options that were typed for a recording in the daemon into those of a request, and
+ * checks them by the daemon's own rules, so that wrong usage is found before it is asked. Each
+ * function changes `given` in place, and exits on wrong usage. The main thread's.
  */
 #pragma once
 
-#include "cli/options/record_options.h"
-#include "control/protocol.h"
+#include "daemon/settings.h"
 
-struct start_options {
-    struct record_options record;
-    json_t *given; /* the protocol's options that only the daemon has */
-    const char *save_dir;
-};
-
-/* A child parser, whose input is the options, zeroed. It has record's as well. */
-extern const struct argp start_options_parser;
-
-/* These exit on wrong usage. The options that `set` takes; and all of them, with their defaults. */
-json_t *start_options_settings(struct record_options *options);
-json_t *start_options_json(struct start_options *options, const char *name, uint64_t memory);
-
-void start_options_deinit(struct start_options *options);
+/* For `start`: adds the default output, save folder and owner. Returns the unwind mode. */
+enum rs_unwind start_options_complete(json_t *given, const char *name);
+/* For `set`. */
+void start_options_complete_change(json_t *given);

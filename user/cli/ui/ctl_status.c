@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
+#include "base/cleanup.h"
 #include "base/text.h"
+#include "sources/options.h"
 
 static uint64_t number(const json_t *object, const char *name)
 {
@@ -66,15 +68,10 @@ static void print_recording(FILE *out, const json_t *recording)
     fprintf(out, "\n%s: %s", word(recording, "name"), word(recording, "state"));
     if (text(recording, "reason"))
         fprintf(out, " (%s)", text(recording, "reason"));
-    fprintf(out, ", %s\n  %s; %s ", duration(recording, "elapsed_ns").text,
-            word(recording, "target"), word(recording, "event"));
-    if (number(recording, "frequency"))
-        fprintf(out, "at %" PRIu64 " Hz", number(recording, "frequency"));
-    else
-        fprintf(out, "every %s", text_count(number(recording, "period")).text);
-    fprintf(out, "%s%s\n  ",
-            json_is_true(json_object_get(recording, "off_cpu")) ? ", and waits" : "",
-            json_is_true(json_object_get(recording, "async")) ? ", and async tasks" : "");
+    CLEANUP(buffer_deinit) struct buffer sources = {0};
+    source_options_summarize(recording, &sources);
+    fprintf(out, ", %s\n  %s; %s\n  ", duration(recording, "elapsed_ns").text,
+            word(recording, "target"), buffer_text(&sources));
     ctl_status_print_counts(out, recording);
     if (text(recording, "output_error"))
         fprintf(out, "  ERROR: cannot write: %s\n", text(recording, "output_error"));
