@@ -42,7 +42,7 @@ struct profile_builder {
     struct map running_by_thread;
     ARRAY(struct running) running;
     struct running discarded;          /* stands in after a failure */
-    ARRAY(uint32_t) function_of_frame; /* by the places' index; 0 if not yet looked at */
+    ARRAY(uint32_t) function_of_frame; /* by the locations' index; 0 if not yet looked at */
     ARRAY(uint32_t) node_of_stack;     /* likewise by the trace's id, while that holds */
     ARRAY(bool) is_known; /* whether that has the stack; small enough to stay in the cache */
     uint64_t generation;
@@ -82,9 +82,9 @@ static size_t intern_text(struct profile_builder *builder, const char *text)
 
 static size_t copy_text(struct profile_builder *builder, size_t offset)
 {
-    struct places *places = &builder->stream->places;
-    const char *text = places_text(places, places->failed ? 0 : offset);
-    return places_spend(places, ALLOWANCE_MEMORY, COPIES_OF_A_TEXT * strlen(text))
+    struct locations *locations = &builder->stream->locations;
+    const char *text = locations_text(locations, locations->failed ? 0 : offset);
+    return locations_spend(locations, ALLOWANCE_MEMORY, COPIES_OF_A_TEXT * strlen(text))
                ? intern_text(builder, text)
                : 0;
 }
@@ -97,10 +97,10 @@ static void pay_for_tables(struct profile_builder *builder)
     const struct timeline *timeline = &profile->timeline;
     uint64_t cells = timeline->cells.count - MIN(timeline->cells.count, timeline->max_cells);
     uint64_t bytes =
-        48 * (stream->places.paths.count + profile->nodes.count + cells + stream->labels.count +
+        48 * (stream->locations.paths.count + profile->nodes.count + cells + stream->labels.count +
               stream->moves.count) +
         128 * (profile->entries.count + profile->wakeups.count + profile->tasks.live.count) +
-        256 * (stream->places.locations.count + profile->functions.count) +
+        256 * (stream->locations.all.count + profile->functions.count) +
         512 * (stream->threads.count + stream->processes.count);
     builder->failed |= !allowance_reach(profile->allowance, &builder->memory, bytes) ||
                        !allowance_spend(profile->allowance, ALLOWANCE_WORK,
@@ -115,7 +115,7 @@ int profile_builder_create(struct profile *profile, struct stream *stream,
     if (!builder)
         return -ENOMEM;
     *builder = (struct profile_builder){.profile = profile, .stream = stream};
-    profile->allowance = stream->places.allowance;
+    profile->allowance = stream->locations.allowance;
     intern_text(builder, "");
     if (builder->failed || array_push(&profile->functions, (struct profile_function){0}) ||
         array_push(&profile->nodes, (struct profile_node){0}) ||
@@ -143,39 +143,40 @@ static uint32_t child_node(struct profile_builder *builder, uint32_t parent, uin
     return INTERN(builder->failed, &builder->nodes, key, &builder->profile->nodes, node);
 }
 
-static uint32_t function_of(struct profile_builder *builder, const struct place_location *location,
+static uint32_t function_of(struct profile_builder *builder, const struct location *location,
                             uint32_t index)
 {
-    const struct places *places = &builder->stream->places;
-    builder->failed |= ZERO_EXTEND(&builder->function_of_frame, places->frames.count) != 0;
+    const struct locations *locations = &builder->stream->locations;
+    builder->failed |= ZERO_EXTEND(&builder->function_of_frame, locations->frames.count) != 0;
     if (builder->failed)
         return 0;
     uint32_t *known = &builder->function_of_frame.items[index];
     if (*known)
         return *known;
-    const struct place_frame *frame = &places->frames.items[index];
+    const struct location_frame *frame = &locations->frames.items[index];
     struct profile_function function = {.kind = location->kind, .inlined = frame->inlined};
     function.label = copy_text(builder, frame->label);
-    function.module = copy_text(builder, places->modules.items[location->module].name);
+    function.module = copy_text(builder, locations->modules.items[location->module].name);
     function.file = copy_text(builder, frame->file);
     *known = intern_function(builder, function);
     return *known;
 }
 
-static const struct place_location *leaf_of(struct profile_builder *builder, uint64_t stack)
+static const struct location *leaf_of(struct profile_builder *builder, uint64_t stack)
 {
-    struct places *places = &builder->stream->places;
-    uint32_t index = places_location(places, places->definitions->stacks.items[stack].frame);
-    return &places->locations.items[index];
+    struct locations *locations = &builder->stream->locations;
+    uint32_t index =
+        locations_of_frame(locations, locations->definitions->stacks.items[stack].frame);
+    return &locations->all.items[index];
 }
 
 static void resolve_stack(struct profile_builder *builder, uint64_t stack)
 {
-    const struct trace_definitions *definitions = builder->stream->places.definitions;
+    const struct trace_definitions *definitions = builder->stream->locations.definitions;
     uint32_t *known = builder->node_of_stack.items;
     uint32_t pending[TRACE_MAX_DEPTH];
     for (size_t count = trace_stack_unknown(definitions, stack, known, pending); count-- > 0;) {
-        const struct place_location *location = leaf_of(builder, pending[count]);
+        const struct location *location = leaf_of(builder, pending[count]);
         uint32_t node = known[definitions->stacks.items[pending[count]].parent];
         for (uint32_t i = 0; i < location->count; i++)
             node = child_node(builder, node, function_of(builder, location, location->first + i));
@@ -187,9 +188,9 @@ static uint32_t line_of(struct profile_builder *builder, uint64_t stack)
 {
     if (!builder->profile->by_line)
         return 0;
-    const struct place_location *location = leaf_of(builder, stack);
-    const struct place_frame *frame =
-        &builder->stream->places.frames.items[location->first + location->count - 1];
+    const struct location *location = leaf_of(builder, stack);
+    const struct location_frame *frame =
+        &builder->stream->locations.frames.items[location->first + location->count - 1];
     if (!frame->file)
         return 0;
     uint64_t key = names_pair((uint32_t)frame->file, frame->line);
@@ -254,7 +255,7 @@ static void add_batch(struct profile_builder *builder)
 /* Gives the stack its node, while the trace's ids still hold. Returns false after a failure. */
 static bool know_stack(struct profile_builder *builder, uint64_t stack)
 {
-    const struct trace_definitions *definitions = builder->stream->places.definitions;
+    const struct trace_definitions *definitions = builder->stream->locations.definitions;
     if (builder->generation != definitions->generation) {
         add_batch(builder);
         builder->node_of_stack.count = builder->is_known.count = 0;
@@ -377,7 +378,7 @@ static void add_wait(struct profile_builder *builder, const struct stream_event 
 static int builder_status(const struct profile_builder *builder)
 {
     return builder->failed || builder->profile->timeline.failed || builder->profile->tasks.failed ||
-                   builder->stream->places.failed
+                   builder->stream->locations.failed
                ? -ENOMEM
                : 0;
 }
@@ -489,8 +490,8 @@ int profile_builder_finish(struct profile_builder *builder)
         finish_timeline(builder);
     array_for_each(entry, &profile->entries) {
         /* Rankings go along each path. */
-        places_spend(&builder->stream->places, ALLOWANCE_WORK,
-                     profile->nodes.items[entry->node].depth);
+        locations_spend(&builder->stream->locations, ALLOWANCE_WORK,
+                        profile->nodes.items[entry->node].depth);
         profile->samples += entry->samples;
         profile->squares += entry->squares;
         for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)

@@ -12,7 +12,7 @@
 /* A bound for what a hostile file could otherwise make slow. */
 #define MAX_MOVES_IN_A_WAIT 64
 
-struct survey {
+struct scan {
     struct coverage *coverage;
     struct coverage_phase
         phase;       /* the settings in force; its start is 0 while nothing is sampled */
@@ -49,21 +49,21 @@ static uint64_t hash_of(struct trace_bytes text)
     return text.size ? names_hash(text.data, text.size) : 0;
 }
 
-static void end_phase(struct survey *survey)
+static void end_phase(struct scan *scan)
 {
-    struct coverage_phase phase = survey->phase;
-    survey->phase.time.start = 0;
-    phase.time.end = MAX(survey->now, survey->past_activity);
+    struct coverage_phase phase = scan->phase;
+    scan->phase.time.start = 0;
+    phase.time.end = MAX(scan->now, scan->past_activity);
     if (phase.time.start && !stretch_is_empty(phase.time))
-        survey->failed |= array_push(&survey->coverage->phases, phase) != 0;
+        scan->failed |= array_push(&scan->coverage->phases, phase) != 0;
 }
 
-static void change_settings(struct survey *survey, const struct trace_settings *settings)
+static void change_settings(struct scan *scan, const struct trace_settings *settings)
 {
-    end_phase(survey);
-    struct coverage_phase *phase = &survey->phase;
-    phase->target += hash_of(settings->target) != survey->target;
-    survey->target = hash_of(settings->target);
+    end_phase(scan);
+    struct coverage_phase *phase = &scan->phase;
+    phase->target += hash_of(settings->target) != scan->target;
+    scan->target = hash_of(settings->target);
     phase->event = hash_of(settings->event);
     phase->rate = settings->frequency ? (double)settings->frequency
                                       : (double)NS_PER_SECOND / (double)MAX(settings->period, 1);
@@ -72,33 +72,33 @@ static void change_settings(struct survey *survey, const struct trace_settings *
 }
 
 /* NULL if the PID has none under the present target. */
-static struct coverage_stay *current_stay(const struct survey *survey, uint64_t pid)
+static struct coverage_stay *current_stay(const struct scan *scan, uint64_t pid)
 {
-    const struct coverage *coverage = survey->coverage;
+    const struct coverage *coverage = scan->coverage;
     struct coverage_stay *stay = coverage_stay(coverage, map_get(&coverage->latest, pid));
-    return stay && stay->target == survey->phase.target ? stay : NULL;
+    return stay && stay->target == scan->phase.target ? stay : NULL;
 }
 
-static void begin_stay(struct survey *survey, uint64_t pid, struct coverage_stay stay)
+static void begin_stay(struct scan *scan, uint64_t pid, struct coverage_stay stay)
 {
-    struct coverage *coverage = survey->coverage;
-    struct coverage_stay *earlier = current_stay(survey, pid);
+    struct coverage *coverage = scan->coverage;
+    struct coverage_stay *earlier = current_stay(scan, pid);
     if (earlier)
         earlier->time.end = MIN(earlier->time.end, stay.time.start);
     stay.time.end = UINT64_MAX;
-    stay.target = survey->phase.target;
+    stay.target = scan->phase.target;
     stay.earlier = (uint32_t)map_get(&coverage->latest, pid);
-    survey->failed |= array_push(&coverage->stays, stay) ||
-                      map_put(&coverage->latest, pid, coverage->stays.count);
+    scan->failed |= array_push(&coverage->stays, stay) ||
+                    map_put(&coverage->latest, pid, coverage->stays.count);
 }
 
 /* The process was being watched for all of `time`. */
-static void prove(struct survey *survey, uint64_t pid, struct stretch time, bool by_wait)
+static void prove(struct scan *scan, uint64_t pid, struct stretch time, bool by_wait)
 {
-    struct coverage_stay *stay = current_stay(survey, pid);
+    struct coverage_stay *stay = current_stay(scan, pid);
     if (!stay) {
-        begin_stay(survey, pid,
-                   (struct coverage_stay){.time.start = time.start, .last_proof = survey->now});
+        begin_stay(scan, pid,
+                   (struct coverage_stay){.time.start = time.start, .last_proof = scan->now});
         return;
     }
     /* Only its main thread has exited. */
@@ -112,156 +112,155 @@ static void prove(struct survey *survey, uint64_t pid, struct stretch time, bool
         }
         if (time.start + LEAVING_NS >= stay->time.start)
             return;
-        stay = coverage_stay(survey->coverage, stay->earlier);
+        stay = coverage_stay(scan->coverage, stay->earlier);
     }
     stay->last_proof = MAX(stay->last_proof, MIN(time.end, stay->time.end));
     if (stay->cause == COVERAGE_FOUND)
         stay->time.start = MIN(stay->time.start, time.start);
 }
 
-static void take_instant(struct survey *survey, uint64_t pid, const struct trace_record *record)
+static void take_instant(struct scan *scan, uint64_t pid, const struct trace_record *record)
 {
-    uint64_t time = survey->now - MIN(record->late, survey->now);
-    prove(survey, pid, (struct stretch){time, time}, false);
-    survey->first_activity = MIN(survey->first_activity, survey->now);
-    survey->past_activity = survey->now + 1;
+    uint64_t time = scan->now - MIN(record->late, scan->now);
+    prove(scan, pid, (struct stretch){time, time}, false);
+    scan->first_activity = MIN(scan->first_activity, scan->now);
+    scan->past_activity = scan->now + 1;
 }
 
-static void take_stretch(struct survey *survey, uint64_t pid, const struct trace_record *record)
+static void take_stretch(struct scan *scan, uint64_t pid, const struct trace_record *record)
 {
     struct stretch time = stretch_of(record);
-    prove(survey, pid, time, true);
-    survey->first_activity = MIN(survey->first_activity, time.start);
+    prove(scan, pid, time, true);
+    scan->first_activity = MIN(scan->first_activity, time.start);
 }
 
-static void take_process(struct survey *survey, const struct trace_process *process)
+static void take_process(struct scan *scan, const struct trace_process *process)
 {
     uint64_t cgroup = hash_of(process->cgroup);
-    struct coverage_stay *stay = current_stay(survey, process->pid);
+    struct coverage_stay *stay = current_stay(scan, process->pid);
     if (stay && stay->cgroup && cgroup && stay->cgroup != cgroup)
-        begin_stay(survey, process->pid,
-                   (struct coverage_stay){.time.start = survey->now, .cause = COVERAGE_MOVE});
-    if (!stay || survey->in_rundown)
-        prove(survey, process->pid,
-              (struct stretch){survey->lists_target ? 0 : survey->now, survey->now}, false);
-    stay = current_stay(survey, process->pid);
+        begin_stay(scan, process->pid,
+                   (struct coverage_stay){.time.start = scan->now, .cause = COVERAGE_MOVE});
+    if (!stay || scan->in_rundown)
+        prove(scan, process->pid, (struct stretch){scan->lists_target ? 0 : scan->now, scan->now},
+              false);
+    stay = current_stay(scan, process->pid);
     if (stay && cgroup)
         stay->cgroup = cgroup;
 }
 
-static void take_fork(struct survey *survey, const struct trace_fork *fork)
+static void take_fork(struct scan *scan, const struct trace_fork *fork)
 {
     if (fork->pid != fork->tid)
         return;
-    const struct coverage_stay *parent = current_stay(survey, fork->parent);
-    begin_stay(survey, fork->pid,
-               (struct coverage_stay){.time.start = survey->now,
+    const struct coverage_stay *parent = current_stay(scan, fork->parent);
+    begin_stay(scan, fork->pid,
+               (struct coverage_stay){.time.start = scan->now,
                                       .cause = COVERAGE_FORK,
-                                      .last_proof = parent && !parent->last_proof ? 0 : survey->now,
+                                      .last_proof = parent && !parent->last_proof ? 0 : scan->now,
                                       .cgroup = parent ? parent->cgroup : 0});
 }
 
 /* From then on the PID may be another process's, which this trace need not be watching. */
-static void take_exit(const struct survey *survey, const struct trace_exit *exit)
+static void take_exit(const struct scan *scan, const struct trace_exit *exit)
 {
-    struct coverage_stay *stay = exit->pid == exit->tid ? current_stay(survey, exit->pid) : NULL;
+    struct coverage_stay *stay = exit->pid == exit->tid ? current_stay(scan, exit->pid) : NULL;
     if (stay)
-        stay->time.end = survey->now + EXITING_NS;
+        stay->time.end = scan->now + EXITING_NS;
 }
 
-static void take_rundown(struct survey *survey, const struct trace_rundown *rundown)
+static void take_rundown(struct scan *scan, const struct trace_rundown *rundown)
 {
     /* A save has the first rundown of each of the traces that it was spliced from. */
-    bool is_first = trace_text_is(rundown->reason, "start") && !survey->first_rundown_end;
-    survey->in_rundown = !rundown->end;
-    survey->lists_target =
-        !rundown->end && (is_first || trace_text_is(rundown->reason, "settings"));
+    bool is_first = trace_text_is(rundown->reason, "start") && !scan->first_rundown_end;
+    scan->in_rundown = !rundown->end;
+    scan->lists_target = !rundown->end && (is_first || trace_text_is(rundown->reason, "settings"));
     if (is_first && rundown->end)
-        survey->first_rundown_end = survey->now;
+        scan->first_rundown_end = scan->now;
 }
 
-static void take_start(struct survey *survey, const struct trace_start *start)
+static void take_start(struct scan *scan, const struct trace_start *start)
 {
-    change_settings(survey, &(struct trace_settings){.event = start->event,
-                                                     .frequency = start->frequency,
-                                                     .period = start->period,
-                                                     .target = start->target,
-                                                     .off_cpu = start->off_cpu,
-                                                     .async = start->async});
+    change_settings(scan, &(struct trace_settings){.event = start->event,
+                                                   .frequency = start->frequency,
+                                                   .period = start->period,
+                                                   .target = start->target,
+                                                   .off_cpu = start->off_cpu,
+                                                   .async = start->async});
 }
 
-static void take_record(struct survey *survey, const struct trace_record *record)
+static void take_record(struct scan *scan, const struct trace_record *record)
 {
     switch (record->type) {
     case TRACE_SAMPLE:
-        survey->samples++;
-        take_instant(survey, record->sample.pid, record);
+        scan->samples++;
+        take_instant(scan, record->sample.pid, record);
         break;
     case TRACE_LOST:
-        survey->lost += record->lost.count;
+        scan->lost += record->lost.count;
         break;
     case TRACE_TASK:
-        take_instant(survey, record->task.pid, record);
+        take_instant(scan, record->task.pid, record);
         break;
     case TRACE_TASK_END:
-        take_instant(survey, record->task_end.pid, record);
+        take_instant(scan, record->task_end.pid, record);
         break;
     case TRACE_WAIT:
-        take_stretch(survey, record->wait.pid, record);
+        take_stretch(scan, record->wait.pid, record);
         break;
     case TRACE_TASK_SPAN:
-        take_stretch(survey, record->task_span.pid, record);
+        take_stretch(scan, record->task_span.pid, record);
         break;
     case TRACE_PROCESS:
-        take_process(survey, &record->process);
+        take_process(scan, &record->process);
         break;
     case TRACE_FORK:
-        take_fork(survey, &record->fork);
+        take_fork(scan, &record->fork);
         break;
     case TRACE_EXIT:
-        take_exit(survey, &record->exit);
+        take_exit(scan, &record->exit);
         break;
     case TRACE_RUNDOWN:
-        take_rundown(survey, &record->rundown);
+        take_rundown(scan, &record->rundown);
         break;
     case TRACE_START:
-        take_start(survey, &record->start);
+        take_start(scan, &record->start);
         break;
     case TRACE_SETTINGS:
-        change_settings(survey, &record->settings);
+        change_settings(scan, &record->settings);
         break;
     case TRACE_PAUSE:
     case TRACE_UNPAUSE:
-        end_phase(survey);
-        survey->is_paused = record->type == TRACE_PAUSE;
+        end_phase(scan);
+        scan->is_paused = record->type == TRACE_PAUSE;
         break;
     case TRACE_STOP:
-        end_phase(survey);
-        survey->is_stopped = true;
+        end_phase(scan);
+        scan->is_stopped = true;
         break;
     case TRACE_GAP:
-        end_phase(survey);
-        survey->in_rundown = survey->lists_target = false;
+        end_phase(scan);
+        scan->in_rundown = scan->lists_target = false;
         if (record->gap.settings)
-            survey->phase.event = 0;
+            scan->phase.event = 0;
         break;
     default:
         break;
     }
 }
 
-static void finish(struct survey *survey)
+static void finish(struct scan *scan)
 {
-    end_phase(survey);
-    struct coverage *coverage = survey->coverage;
+    end_phase(scan);
+    struct coverage *coverage = scan->coverage;
     array_for_each(phase, &coverage->phases)
         phase->rate *=
-            ((double)survey->samples + 1) / ((double)survey->samples + (double)survey->lost + 1);
+            ((double)scan->samples + 1) / ((double)scan->samples + (double)scan->lost + 1);
     /* A new recording samples after its first rundown, and a rotated file from its start. */
     struct coverage_phase *first = coverage->phases.items;
-    if (first && first->time.start == survey->start &&
-        survey->first_activity >= survey->first_rundown_end)
-        first->time.start = MAX(first->time.start, survey->first_rundown_end);
+    if (first && first->time.start == scan->start &&
+        scan->first_activity >= scan->first_rundown_end)
+        first->time.start = MAX(first->time.start, scan->first_rundown_end);
 }
 
 int coverage_load(struct coverage *coverage, const struct catalog_file *file,
@@ -271,20 +270,19 @@ int coverage_load(struct coverage *coverage, const struct catalog_file *file,
     int status = trace_reader_switch(reader, file->path, &ignored);
     if (status)
         return status == -ENOMEM ? status : 0;
-    struct survey survey = {
-        .coverage = coverage, .start = file->start, .first_activity = UINT64_MAX};
+    struct scan scan = {.coverage = coverage, .start = file->start, .first_activity = UINT64_MAX};
     struct trace_record record;
-    while (!survey.failed && (status = trace_reader_next(reader, &record, &ignored)) == 1) {
+    while (!scan.failed && (status = trace_reader_next(reader, &record, &ignored)) == 1) {
         if (record.time) {
             record.time += file->shift;
-            survey.now = record.time;
+            scan.now = record.time;
         }
-        take_record(&survey, &record);
-        if (record.time && !survey.phase.time.start && !survey.is_paused && !survey.is_stopped)
-            survey.phase.time.start = survey.now;
+        take_record(&scan, &record);
+        if (record.time && !scan.phase.time.start && !scan.is_paused && !scan.is_stopped)
+            scan.phase.time.start = scan.now;
     }
-    finish(&survey);
+    finish(&scan);
     const struct trace_progress *progress = trace_reader_progress(reader);
     coverage->is_whole = progress->ending == TRACE_CLOSED;
-    return survey.failed || status == -ENOMEM ? -ENOMEM : 0;
+    return scan.failed || status == -ENOMEM ? -ENOMEM : 0;
 }

@@ -1,5 +1,5 @@
 /*
- * Where the processes of a trace run, and which of those places a filter wants. A container's first
+ * Where the processes of a trace run, and which of those homes a filter wants. A container's first
  * samples can come before the record that has its name or its pod, so the files are read once for
  * those alone. One thread at a time.
  */

@@ -162,19 +162,19 @@ static struct module_pair *module_named(struct matcher *matcher, const char *nam
     return matcher->failed ? NULL : &matcher->modules.items[index];
 }
 
-static uint64_t build_of(const struct places *places, const struct place_module *module)
+static uint64_t build_of(const struct locations *locations, const struct location_module *module)
 {
-    return module->build_id ? hash_of(places_text(places, module->build_id)) : 0;
+    return module->build_id ? hash_of(locations_text(locations, module->build_id)) : 0;
 }
 
 static void list_modules(struct matcher *matcher, size_t side)
 {
-    const struct places *places = &matcher->sides[side].stream->places;
-    array_for_each(module, &places->modules) {
-        struct module_pair *pair = module_named(matcher, places_text(places, module->name));
+    const struct locations *locations = &matcher->sides[side].stream->locations;
+    array_for_each(module, &locations->modules) {
+        struct module_pair *pair = module_named(matcher, locations_text(locations, module->name));
         if (!pair)
             return;
-        uint64_t build = build_of(places, module);
+        uint64_t build = build_of(locations, module);
         pair->build[side] = !pair->is_seen[side] || pair->build[side] == build ? build : 0;
         pair->is_seen[side] = true;
         if (build)
@@ -188,13 +188,14 @@ static void find_restripped(struct matcher *matcher)
     CLEANUP(map_deinit)
     struct map before = {0}; /* by build and function: 1 + whether it is named */
     for (size_t side = 0; side < 2; side++) {
-        const struct places *places = &matcher->sides[side].stream->places;
-        array_for_each(location, &places->locations) {
-            const struct place_module *module = &places->modules.items[location->module];
-            const char *label = places_text(places, places->frames.items[location->first].label);
-            uint64_t build = build_of(places, module);
+        const struct locations *locations = &matcher->sides[side].stream->locations;
+        array_for_each(location, &locations->all) {
+            const struct location_module *module = &locations->modules.items[location->module];
+            const char *label =
+                locations_text(locations, locations->frames.items[location->first].label);
+            uint64_t build = build_of(locations, module);
             uint64_t key = hash_of_pair(build, location->function);
-            uint64_t state = address_in(label, places_text(places, module->name)) ? 1 : 2;
+            uint64_t state = address_in(label, locations_text(locations, module->name)) ? 1 : 2;
             if (side == 0)
                 matcher->failed |= map_put(&before, key, state) != 0;
             else if (map_get(&before, key) && map_get(&before, key) != state)

@@ -7,7 +7,7 @@
 
 #define MEMORY_FOR_AN_ENTRY 64
 
-struct surveyed {
+struct scanned_file {
     struct coverage coverage;
     bool is_loaded;
 };
@@ -23,7 +23,7 @@ struct overlap {
     struct summary *summary;
     struct allowance *allowance;
     struct trace_reader *reader; /* for the coverages */
-    struct surveyed *surveyed;   /* as the catalog's files */
+    struct scanned_file *files;  /* as the catalog's files */
     struct map marks;            /* deaths and snapshots: the index of the first file, plus one */
     uint64_t memory;
     uint64_t peak;
@@ -50,8 +50,8 @@ int overlap_create(const struct catalog *catalog, struct summary *summary,
     if (!overlap)
         return -ENOMEM;
     *overlap = (struct overlap){.catalog = catalog, .summary = summary, .allowance = allowance};
-    overlap->surveyed = calloc(catalog->files.count, sizeof(*overlap->surveyed));
-    if (!overlap->surveyed || trace_reader_create(allowance, &overlap->reader)) {
+    overlap->files = calloc(catalog->files.count, sizeof(*overlap->files));
+    if (!overlap->files || trace_reader_create(allowance, &overlap->reader)) {
         overlap_destroy(overlap);
         return -ENOMEM;
     }
@@ -77,9 +77,9 @@ void overlap_destroy(struct overlap *overlap)
     if (!overlap)
         return;
     forget_file(overlap);
-    for (size_t i = 0; overlap->surveyed && i < overlap->catalog->files.count; i++)
-        coverage_deinit(&overlap->surveyed[i].coverage);
-    free(overlap->surveyed);
+    for (size_t i = 0; overlap->files && i < overlap->catalog->files.count; i++)
+        coverage_deinit(&overlap->files[i].coverage);
+    free(overlap->files);
     map_deinit(&overlap->marks);
     trace_reader_close(overlap->reader);
     free(overlap);
@@ -94,24 +94,24 @@ static int pay_for_memory(struct overlap *overlap)
 
 static int load(struct overlap *overlap, size_t index)
 {
-    struct surveyed *surveyed = &overlap->surveyed[index];
-    if (surveyed->is_loaded)
+    struct scanned_file *scanned = &overlap->files[index];
+    if (scanned->is_loaded)
         return 0;
-    surveyed->is_loaded = true;
-    if (coverage_load(&surveyed->coverage, &overlap->catalog->files.items[index], overlap->reader))
+    scanned->is_loaded = true;
+    if (coverage_load(&scanned->coverage, &overlap->catalog->files.items[index], overlap->reader))
         return -ENOMEM;
-    overlap->memory += coverage_bytes(&surveyed->coverage);
+    overlap->memory += coverage_bytes(&scanned->coverage);
     return pay_for_memory(overlap);
 }
 
 static void unload(struct overlap *overlap, size_t index)
 {
-    struct surveyed *surveyed = &overlap->surveyed[index];
-    if (!surveyed->is_loaded)
+    struct scanned_file *scanned = &overlap->files[index];
+    if (!scanned->is_loaded)
         return;
-    overlap->memory -= coverage_bytes(&surveyed->coverage);
-    coverage_deinit(&surveyed->coverage);
-    surveyed->is_loaded = false;
+    overlap->memory -= coverage_bytes(&scanned->coverage);
+    coverage_deinit(&scanned->coverage);
+    scanned->is_loaded = false;
 }
 
 static int add_rival(struct overlap *overlap, size_t index)
@@ -121,7 +121,7 @@ static int add_rival(struct overlap *overlap, size_t index)
     struct summary *summary = overlap->summary;
     if (other->closed && !summary_range_meets(summary, other->start, other->end))
         return 0;
-    struct rival rival = {&overlap->surveyed[index].coverage, other < file};
+    struct rival rival = {&overlap->files[index].coverage, other < file};
     if (rival.is_earlier && catalog_is_same_recording(file, other))
         summary->file.repeats_until = MAX(summary->file.repeats_until, other->end);
     if (load(overlap, index))
@@ -159,7 +159,7 @@ static const struct claims *claims_of(struct overlap *overlap, uint64_t pid)
     struct claims *claims = &overlap->claims.items[index];
     if (index < known)
         return claims;
-    const struct coverage *own = &overlap->surveyed[overlap->index].coverage;
+    const struct coverage *own = &overlap->files[overlap->index].coverage;
     array_for_each(rival, &overlap->rivals)
         if (claims_add(claims, pid, own, *rival, overlap->allowance) ||
             !allowance_reach(overlap->allowance, &overlap->peak, claims_bytes(claims)))

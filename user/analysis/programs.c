@@ -20,19 +20,19 @@ static bool was_executed(const struct programs *programs, const char *name, size
 }
 
 /* The name itself if it is one plain word, or that of a program's file. */
-static size_t first_word(const struct programs *programs, struct places *places, size_t name)
+static size_t first_word(const struct programs *programs, struct locations *locations, size_t name)
 {
-    const char *text = places_text(places, name);
+    const char *text = locations_text(locations, name);
     size_t indent = strspn(text, " ");
     size_t length = indent + strcspn(text + indent, " ");
     if (was_executed(programs, text, strlen(text)))
         return name;
     /* An option, a setting or a login is an argument, even where a title starts with it. */
     if (text[indent] == '-' || strcspn(text, "=@") < length)
-        return places_intern_raw(places, trace_text("[title]"));
+        return locations_intern_raw(locations, trace_text("[title]"));
     if (!text[length])
         return name;
-    return places_intern_raw(places, (struct trace_bytes){text, length});
+    return locations_intern_raw(locations, (struct trace_bytes){text, length});
 }
 
 /*
@@ -42,28 +42,30 @@ static size_t first_word(const struct programs *programs, struct places *places,
 static void cut_title(struct programs *programs, struct stream *stream,
                       struct stream_thread *thread)
 {
-    struct places *places = &stream->places;
-    if (!places_spend(places, ALLOWANCE_WORK, strlen(places_text(places, thread->name))))
+    struct locations *locations = &stream->locations;
+    if (!locations_spend(locations, ALLOWANCE_WORK,
+                         strlen(locations_text(locations, thread->name))))
         return;
-    size_t word = first_word(programs, places, thread->name);
+    size_t word = first_word(programs, locations, thread->name);
     if (word == thread->name)
         return;
     uint64_t key = names_pair((uint32_t)thread->pid, (uint32_t)word);
     if (thread->tid == thread->pid)
-        places->failed |= map_put(&programs->titled, key, 1) != 0;
-    const char *name = places_text(places, thread->name);
-    const char *command = places_text(places, stream->processes.items[thread->process].command);
+        locations->failed |= map_put(&programs->titled, key, 1) != 0;
+    const char *name = locations_text(locations, thread->name);
+    const char *command =
+        locations_text(locations, stream->processes.items[thread->process].command);
     if (map_get(&programs->titled, key) || starts_with(command, name) || strstr(name, " --") ||
         strchr(name, '='))
         thread->name = word;
 }
 
-static void note_exec(struct programs *programs, struct places *places,
+static void note_exec(struct programs *programs, struct locations *locations,
                       const struct trace_exec *exec)
 {
-    size_t name = places_intern_raw(places, exec->name);
-    const char *text = places_text(places, name);
-    places->failed |= map_put(&programs->executed, names_hash(text, strlen(text)), 1) != 0;
+    size_t name = locations_intern_raw(locations, exec->name);
+    const char *text = locations_text(locations, name);
+    locations->failed |= map_put(&programs->executed, names_hash(text, strlen(text)), 1) != 0;
     if (!programs->first_executed)
         programs->first_executed = name;
 }
@@ -71,24 +73,25 @@ static void note_exec(struct programs *programs, struct places *places,
 static void cut_process_name(const struct programs *programs, struct stream *stream,
                              uint32_t thread)
 {
-    struct places *places = &stream->places;
+    struct locations *locations = &stream->locations;
     struct stream_process *process =
         &stream->processes.items[stream->threads.items[thread].process];
-    if (places_spend(places, ALLOWANCE_WORK, strlen(places_text(places, process->name))))
-        process->name = first_word(programs, places, process->name);
+    if (locations_spend(locations, ALLOWANCE_WORK,
+                        strlen(locations_text(locations, process->name))))
+        process->name = first_word(programs, locations, process->name);
 }
 
 void programs_follow(struct programs *programs, struct stream *stream,
                      const struct stream_event *event)
 {
     if (event && event->record.type == TRACE_EXEC)
-        note_exec(programs, &stream->places, &event->record.exec);
-    while (programs->threads_seen < stream->threads.count && !stream->places.failed) {
+        note_exec(programs, &stream->locations, &event->record.exec);
+    while (programs->threads_seen < stream->threads.count && !stream->locations.failed) {
         cut_title(programs, stream, &stream->threads.items[programs->threads_seen]);
         cut_process_name(programs, stream, (uint32_t)programs->threads_seen++);
     }
     /* A record that repeats a name makes no new thread, but names the process again. */
-    if (event && event->record.type == TRACE_THREAD && !stream->places.failed)
+    if (event && event->record.type == TRACE_THREAD && !stream->locations.failed)
         cut_process_name(programs, stream, event->thread);
 }
 
@@ -127,14 +130,14 @@ static bool has_file_named(const char *command, const char *name)
 static void put_program(const struct programs *programs, const struct stream *stream,
                         const char *command, struct buffer *out)
 {
-    const struct places *places = &stream->places;
+    const struct locations *locations = &stream->locations;
     size_t length = strcspn(command, " ");
     const char *slash = memrchr(command, '/', length);
     const char *file = slash ? slash + 1 : command;
     /* A daemon's later traces begin after the command's exec. */
     const char *names[] = {
-        places_text(places, programs->first_executed),
-        places_text(places, stream->processes.count ? stream->processes.items[0].name : 0)};
+        locations_text(locations, programs->first_executed),
+        locations_text(locations, stream->processes.count ? stream->processes.items[0].name : 0)};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (is_named(file, names[i]) && !strchr(names[i], ' '))
             break;

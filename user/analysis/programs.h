@@ -11,7 +11,7 @@
 struct programs {
     struct map executed;   /* by the hash of each name that the kernel took from a program's file */
     struct map titled;     /* by a PID and the first word of a title that it set */
-    size_t first_executed; /* an offset for places_text */
+    size_t first_executed; /* an offset for locations_text */
     size_t threads_seen;
 };
 
@@ -19,7 +19,7 @@ void programs_deinit(struct programs *programs);
 
 /*
  * Call after each stream_next, with NULL for the event at the end. In the stream's threads and
- * processes, it cuts titles to their first word. A failure fails the stream's places.
+ * processes, it cuts titles to their first word. A failure fails the stream's locations.
  */
 void programs_follow(struct programs *programs, struct stream *stream,
                      const struct stream_event *event);

@@ -16,7 +16,7 @@ enum side_kind {
 
 struct side {
     struct profile profile;
-    struct stream *stream; /* at its end; its places know the builds */
+    struct stream *stream; /* at its end; its locations know the builds */
     struct programs programs;
     enum side_kind kind;
     uint64_t statuses[2]; /* the first two exit statuses of its runs that differ */

@@ -27,8 +27,8 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
         paths.count ? series_init(&stream->series, paths, &options, &stream->summary, error)
                     : series_adopt(&stream->series, TAKE_FD(fd), &options, &stream->summary, error);
     if (status == 0 &&
-        (places_init(&stream->places, trace_reader_definitions(stream->series.reader),
-                     filter->lines, paths.allowance) ||
+        (locations_init(&stream->locations, trace_reader_definitions(stream->series.reader),
+                        filter->lines, paths.allowance) ||
          (filter->event && summary_show_event(&stream->summary, filter->event)) ||
          (filter_names_homes(filter) &&
           homes_find_wanted(&stream->series, paths, filter, &stream->wanted_containers))))
@@ -67,7 +67,7 @@ void stream_close(struct stream *stream)
     if (!stream)
         return;
     summary_deinit(&stream->summary);
-    places_deinit(&stream->places);
+    locations_deinit(&stream->locations);
     array_free(&stream->processes);
     array_free(&stream->threads);
     array_free(&stream->labels);
@@ -88,30 +88,31 @@ static uint32_t intern_thread(struct stream *stream, struct stream_thread thread
 {
     uint64_t identity[] = {thread.stay, thread.tid, thread.name};
     uint64_t key = names_hash(identity, sizeof(identity));
-    return INTERN(stream->places.failed, &stream->thread_index, key, &stream->threads, thread);
+    return INTERN(stream->locations.failed, &stream->thread_index, key, &stream->threads, thread);
 }
 
 uint32_t stream_add_thread(struct stream *stream, uint64_t pid, uint64_t tid,
                            struct trace_bytes name)
 {
-    struct places *places = &stream->places;
+    struct locations *locations = &stream->locations;
     struct stream_process *process = stream_process(stream, pid);
     if (!process)
         return 0;
     struct stream_thread thread = {
         .pid = pid,
         .tid = tid,
-        .name = places_intern_raw(places, name.size ? name : trace_text("[unnamed]")),
+        .name = locations_intern_raw(locations, name.size ? name : trace_text("[unnamed]")),
         .process = process->first,
         .stay = process->stay};
     if (name.size && tid && (!process->name || (pid == tid && stream_is_news(stream, process))))
         process->name = thread.name;
     thread.selected =
-        filter_keeps_thread(&stream->filter, pid, tid, places_text(places, thread.name));
+        filter_keeps_thread(&stream->filter, pid, tid, locations_text(locations, thread.name));
 
     uint32_t index = intern_thread(stream, thread);
-    if (!places->failed)
-        places->failed = map_put(&stream->current_threads, stream_key(stream, tid), index + 1ull);
+    if (!locations->failed)
+        locations->failed =
+            map_put(&stream->current_threads, stream_key(stream, tid), index + 1ull);
     return index;
 }
 
@@ -153,7 +154,7 @@ static bool select_event(struct stream *stream)
     if (!is_shown(stream, event))
         return false;
     if (!stream->has_event && event < summary->events.count)
-        stream->places.failed |=
+        stream->locations.failed |=
             summary_show_event(summary, summary->events.items[event].name) != 0;
     stream->event = event;
     stream->has_event = true;
@@ -167,7 +168,7 @@ static void begin_phase(struct stream *stream, const struct trace_record *record
         stream->phases.count = 0;
     size_t count = stream->phases.count;
     if (count == 0 || stream->phases.items[count - 1].event != phase.event)
-        stream->places.failed |= array_push(&stream->phases, phase) != 0;
+        stream->locations.failed |= array_push(&stream->phases, phase) != 0;
 }
 
 static uint64_t unsampled_part(const struct stream *stream, struct stream_span span)
@@ -229,9 +230,9 @@ static uint32_t follow_moves(struct stream *stream, const struct stream_event *e
 bool stream_select_entry(struct stream *stream, struct stream_event *event, uint32_t index)
 {
     event->thread = index;
-    if (stream->moves.count && !stream->places.failed)
+    if (stream->moves.count && !stream->locations.failed)
         event->thread = follow_moves(stream, event);
-    if (stream->places.failed)
+    if (stream->locations.failed)
         return false;
     const struct stream_thread *thread = &stream->threads.items[event->thread];
     return thread->selected && stream->processes.items[thread->stay].selected;
@@ -308,7 +309,7 @@ static bool take_record(struct stream *stream, struct stream_event *event)
     default:
         break;
     }
-    return !stream->places.failed;
+    return !stream->locations.failed;
 }
 
 /* Gives the next part of `being_cut`: up to its process's next move. */
@@ -343,7 +344,7 @@ static int next_record(struct stream *stream, struct trace_record *record, struc
 
 int stream_next(struct stream *stream, struct stream_event *event, struct error *error)
 {
-    while (!stream->places.failed && !stream->ended) {
+    while (!stream->locations.failed && !stream->ended) {
         if (stream->live && trace_reader_would_wait(stream->series.reader))
             return -EAGAIN;
         int status = next_record(stream, &event->record, error);
@@ -351,8 +352,8 @@ int stream_next(struct stream *stream, struct stream_event *event, struct error 
         if (status < 0 || (status == 1 && take_record(stream, event)))
             return status;
         stream->ended = status == 0;
-        if (stream->ended && stream->places.lines)
-            lines_warn_of_missing(stream->places.lines);
+        if (stream->ended && stream->locations.lines)
+            lines_warn_of_missing(stream->locations.lines);
     }
-    return stream->places.failed ? error_system(error, -ENOMEM, "read the trace") : 0;
+    return stream->locations.failed ? error_system(error, -ENOMEM, "read the trace") : 0;
 }

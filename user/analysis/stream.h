@@ -1,19 +1,19 @@
 /*
- * The records of a series of traces, through the user's filters, with threads and places resolved.
- * Samples, waits and snapshots' threads that the filter leaves out are not returned; every other
- * record is. Weights of different events cannot be added, so the samples are all of one event: the
- * summary's.
+ * The records of a series of traces, through the user's filters, with threads and locations
+ * resolved. Samples, waits and snapshots' threads that the filter leaves out are not returned;
+ * every other record is. Weights of different events cannot be added, so the samples are all of one
+ * event: the summary's.
  *
  *     while ((status = stream_next(stream, &event, error)) == 1)
  *         if (event.record.type == TRACE_SAMPLE)
- *             depth = places_stack(&stream->places, event.record.sample.stack, locations);
+ *             path = locations_path(&stream->locations, event.record.sample.stack);
  *
- * Memory follows the distinct threads and places. One thread at a time.
+ * Memory follows the distinct threads and locations. One thread at a time.
  */
 #pragma once
 
 #include "analysis/filter.h"
-#include "analysis/places.h"
+#include "analysis/locations.h"
 #include "analysis/stretch.h"
 
 /* The name of a thread, with the id 0, that stands for a process's async tasks while they wait. */
@@ -22,9 +22,9 @@
 #define STREAM_MAX_LABELS 16
 
 /*
- * Text is held as offsets for places_text. A PID that is used again is another process. A process
- * that moves has one more entry for each other cgroup: a *stay*, which differs from its first entry
- * in `cgroup`, `home` and `selected`.
+ * Text is held as offsets for locations_text. A PID that is used again is another process. A
+ * process that moves has one more entry for each other cgroup: a *stay*, which differs from its
+ * first entry in `cgroup`, `home` and `selected`.
  */
 struct stream_process {
     uint64_t pid;
@@ -105,7 +105,7 @@ struct stream_phase {
 
 struct stream {
     struct summary summary; /* of the whole trace so far; complete once stream_next returns 0 */
-    struct places places;
+    struct locations locations;
     struct series series;
     ARRAY(struct stream_process) processes;
     ARRAY(struct stream_thread) threads;
@@ -146,7 +146,8 @@ int stream_follow(int fd, const struct profile_filter *filter, struct stream **r
 void stream_close(struct stream *stream);
 
 /*
- * Returns 1 and an event, or 0 at the end, or an error, such as that the places ran out of memory.
+ * Returns 1 and an event, or 0 at the end, or an error, such as that the locations ran out of
+ * memory.
  */
 int stream_next(struct stream *stream, struct stream_event *event, struct error *error);
 

@@ -14,9 +14,9 @@ struct stream_process *stream_process(struct stream *stream, uint64_t pid)
                                      .stay = next,
                                      .file = stream->summary.files,
                                      .selected = !filter_names_homes(&stream->filter)};
-    uint32_t index = INTERN(stream->places.failed, &stream->current_processes,
+    uint32_t index = INTERN(stream->locations.failed, &stream->current_processes,
                             stream_key(stream, pid), &stream->processes, unknown);
-    return stream->places.failed ? NULL : &stream->processes.items[index];
+    return stream->locations.failed ? NULL : &stream->processes.items[index];
 }
 
 bool stream_is_news(const struct stream *stream, struct stream_process *process)
@@ -34,7 +34,7 @@ static uint64_t key_of_stay(const struct stream_process *stay)
 /* `wanted` is the present stay, with a record's changes. A process can come back to a stay. */
 static void move_to(struct stream *stream, struct stream_process wanted)
 {
-    bool *failed = &stream->places.failed;
+    bool *failed = &stream->locations.failed;
     uint32_t from = stream->processes.items[wanted.first].stay;
     *failed |=
         map_put(&stream->stays, key_of_stay(&stream->processes.items[from]), from + 1ull) != 0;
@@ -62,11 +62,11 @@ static void undo_later_moves(struct stream *stream, struct stream_process *proce
 
 static void describe_home(struct stream *stream, uint32_t index, const struct trace_process *record)
 {
-    struct places *places = &stream->places;
+    struct locations *locations = &stream->locations;
     struct trace_bytes texts[HOME_COUNT];
     homes_of_record(record, texts);
-    size_t cgroup = places_intern_raw(places, record->cgroup);
-    size_t container = places_intern_raw(places, texts[HOME_CONTAINER]);
+    size_t cgroup = locations_intern_raw(locations, record->cgroup);
+    size_t container = locations_intern_raw(locations, texts[HOME_CONTAINER]);
 
     const struct stream_process *old =
         &stream->processes.items[stream->processes.items[index].stay];
@@ -85,22 +85,22 @@ static void describe_home(struct stream *stream, uint32_t index, const struct tr
     struct stream_process *stay = &stream->processes.items[stream->processes.items[index].stay];
     stay->cgroup = wanted.cgroup;
     if (cgroup)
-        stay->hierarchy = places_intern_raw(places, record->hierarchy);
+        stay->hierarchy = locations_intern_raw(locations, record->hierarchy);
     for (size_t i = 0; i < HOME_COUNT; i++)
         if (texts[i].size)
-            stay->home[i] = places_intern_raw(places, texts[i]);
-    if (places->failed)
+            stay->home[i] = locations_intern_raw(locations, texts[i]);
+    if (locations->failed)
         return;
     const char *home[HOME_COUNT];
     for (size_t i = 0; i < HOME_COUNT; i++)
-        home[i] = places_text(places, stay->home[i]);
+        home[i] = locations_text(locations, stay->home[i]);
     stay->selected = filter_keeps_home(&stream->filter, home) ||
                      homes_is_wanted(&stream->wanted_containers, home[HOME_CONTAINER]);
 }
 
 void stream_describe_process(struct stream *stream, const struct trace_process *record)
 {
-    size_t command = places_intern_raw(&stream->places, record->command);
+    size_t command = locations_intern_raw(&stream->locations, record->command);
     struct stream_process *process = stream_process(stream, record->pid);
     if (!process)
         return;
@@ -164,16 +164,17 @@ void stream_exec_process(struct stream *stream, const struct trace_exec *record)
     struct stream_process *process = stream_process(stream, record->pid);
     if (!process || !stream_is_news(stream, process))
         return;
-    process->name = places_intern_raw(&stream->places, record->name);
+    process->name = locations_intern_raw(&stream->locations, record->name);
     process->command = 0;
     process->program = 0;
 }
 
 void stream_map_program(struct stream *stream, const struct trace_mapping *record)
 {
-    const struct trace_definitions *definitions = stream->places.definitions;
+    const struct trace_definitions *definitions = stream->locations.definitions;
     size_t name = definitions->modules.items[record->module].name;
-    size_t program = places_intern(&stream->places, trace_definitions_text(definitions, name));
+    size_t program =
+        locations_intern(&stream->locations, trace_definitions_text(definitions, name));
     struct stream_process *process = stream_process(stream, record->pid);
     if (process && stream_is_news(stream, process))
         process->program = program;

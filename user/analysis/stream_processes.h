@@ -1,6 +1,6 @@
 /*
  * A stream's part that follows processes through forks, execs and moves between cgroups. Private to
- * the stream, which owns all the state. A failure sets `places.failed`. One thread at a time.
+ * the stream, which owns all the state. A failure sets `locations.failed`. One thread at a time.
  */
 #pragma once
 

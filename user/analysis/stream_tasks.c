@@ -18,15 +18,16 @@ static bool has_key(const struct stream_label *labels, size_t count, size_t key)
 
 static uint32_t thread_with_labels(struct stream *stream, uint32_t plain, struct trace_bytes text)
 {
-    struct places *places = &stream->places;
+    struct locations *locations = &stream->locations;
     struct stream_label labels[1 + STREAM_MAX_LABELS] = {{.key = plain}};
     struct stream_label *kept = labels + 1;
     size_t count = 0;
     struct cursor in = cursor_over(text.data, text.size);
     for (struct label label; count < STREAM_MAX_LABELS && labels_next(&in, &label);) {
-        size_t key = is_kept(stream, &label) ? places_intern_raw(places, label.key) : 0;
+        size_t key = is_kept(stream, &label) ? locations_intern_raw(locations, label.key) : 0;
         if (key && !has_key(kept, count, key))
-            kept[count++] = (struct stream_label){key, places_intern_raw(places, label.value)};
+            kept[count++] =
+                (struct stream_label){key, locations_intern_raw(locations, label.value)};
     }
     if (count == 0)
         return plain;
@@ -34,9 +35,10 @@ static uint32_t thread_with_labels(struct stream *stream, uint32_t plain, struct
     thread.labels = (struct stream_labels){(uint32_t)stream->labels.count, (uint32_t)count};
     size_t before = stream->threads.count;
     uint64_t key = names_hash(labels, (1 + count) * sizeof(labels[0]));
-    uint32_t index = INTERN(places->failed, &stream->thread_index, key, &stream->threads, thread);
+    uint32_t index =
+        INTERN(locations->failed, &stream->thread_index, key, &stream->threads, thread);
     for (size_t i = 0; i < count && stream->threads.count > before; i++)
-        places->failed |= array_push(&stream->labels, kept[i]) != 0;
+        locations->failed |= array_push(&stream->labels, kept[i]) != 0;
     return index;
 }
 
@@ -48,7 +50,7 @@ bool stream_select_labels(struct stream *stream, struct stream_event *event,
         return false;
     if (filter->split_by && labels.size)
         event->thread = thread_with_labels(stream, event->thread, labels);
-    return !stream->places.failed;
+    return !stream->locations.failed;
 }
 
 /* Leaves the event with the thread that stands for a process's tasks. */
@@ -59,7 +61,7 @@ static bool select_tasks(struct stream *stream, struct stream_event *event, uint
     const struct stream_thread *thread = known ? &stream->threads.items[known - 1] : NULL;
     if (!thread || !stream_is_current(stream, thread)) {
         known = stream_add_thread(stream, pid, 0, trace_text(STREAM_TASKS_THREAD)) + 1ull;
-        stream->places.failed |= map_put(&stream->task_threads, key, known) != 0;
+        stream->locations.failed |= map_put(&stream->task_threads, key, known) != 0;
     }
     return stream_select_entry(stream, event, (uint32_t)known - 1);
 }

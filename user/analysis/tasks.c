@@ -21,13 +21,13 @@ static uint64_t key_of(const struct stream *stream, uint64_t pid, uint64_t task)
 static struct task_kind *meet(struct task_kinds *kinds, const struct stream *stream, uint64_t pid,
                               uint64_t task, uint64_t kind)
 {
-    const struct trace_definitions *definitions = stream->places.definitions;
+    const struct trace_definitions *definitions = stream->locations.definitions;
     const char *text = trace_definitions_text(definitions, definitions->strings.items[kind]);
     size_t before = kinds->text.size;
     size_t name = names_intern(&kinds->text, &kinds->names, *text ? text : "[unknown]");
     kinds->failed |=
-        !allowance_spend(stream->places.allowance, ALLOWANCE_WORK, strlen(text)) ||
-        !allowance_spend(stream->places.allowance, ALLOWANCE_MEMORY, kinds->text.size - before);
+        !allowance_spend(stream->locations.allowance, ALLOWANCE_WORK, strlen(text)) ||
+        !allowance_spend(stream->locations.allowance, ALLOWANCE_MEMORY, kinds->text.size - before);
     uint32_t index = INTERN(kinds->failed, &kinds->by_name, name, &kinds->kinds,
                             (struct task_kind){.name = name});
     uint64_t key = key_of(stream, pid, task);

@@ -55,34 +55,36 @@ static void add_amount(struct profile_amount *sum, struct profile_amount amount)
     sum->samples += amount.samples;
 }
 
-/* `place` gets each node's branch, or 0 if it is not at or under the function. */
-static void grow_down(struct grower *grower, const struct profile_amount *own, uint32_t *place)
+/* `branch_of_node` gets each node's branch, or 0 if it is not at or under the function. */
+static void grow_down(struct grower *grower, const struct profile_amount *own,
+                      uint32_t *branch_of_node)
 {
     const struct profile_node *nodes = grower->profile->nodes.items;
     for (uint32_t node = 1; node < grower->profile->nodes.count; node++) {
-        uint32_t parent = place[nodes[node].parent];
+        uint32_t parent = branch_of_node[nodes[node].parent];
         if (!parent && grower->options->kind != TREE_WHOLE && !is_wanted(grower, node))
             continue;
-        place[node] = branch_of(grower, parent, nodes[node].function);
-        add_amount(&grower->branches.items[place[node]].total, own[node]);
-        grower->branches.items[place[node]].self += own[node].value;
+        branch_of_node[node] = branch_of(grower, parent, nodes[node].function);
+        add_amount(&grower->branches.items[branch_of_node[node]].total, own[node]);
+        grower->branches.items[branch_of_node[node]].self += own[node].value;
     }
 }
 
-/* `place` gets each node's outermost call of the function, or 0. */
-static void grow_up(struct grower *grower, const struct profile_amount *own, uint32_t *place)
+/* `branch_of_node` gets each node's outermost call of the function, or 0. */
+static void grow_up(struct grower *grower, const struct profile_amount *own,
+                    uint32_t *branch_of_node)
 {
     const struct profile_node *nodes = grower->profile->nodes.items;
     CLEANUP(map_deinit) struct map tips = {0};
     for (uint32_t node = 1; node < grower->profile->nodes.count && !grower->failed; node++) {
-        uint32_t above = place[nodes[node].parent];
-        place[node] = above || !is_wanted(grower, node) ? above : node;
-        if (!place[node] || !own[node].value)
+        uint32_t above = branch_of_node[nodes[node].parent];
+        branch_of_node[node] = above || !is_wanted(grower, node) ? above : node;
+        if (!branch_of_node[node] || !own[node].value)
             continue;
-        uint32_t tip = (uint32_t)map_get(&tips, place[node]);
-        for (uint32_t at = tip ? 0 : place[node]; at; at = nodes[at].parent)
+        uint32_t tip = (uint32_t)map_get(&tips, branch_of_node[node]);
+        for (uint32_t at = tip ? 0 : branch_of_node[node]; at; at = nodes[at].parent)
             tip = branch_of(grower, tip, nodes[at].function);
-        grower->failed = grower->failed || map_put(&tips, place[node], tip);
+        grower->failed = grower->failed || map_put(&tips, branch_of_node[node], tip);
         add_amount(&grower->branches.items[tip].total, own[node]);
         grower->branches.items[tip].self += is_wanted(grower, node) ? own[node].value : 0;
     }
@@ -138,10 +140,10 @@ int tree_init(struct tree *tree, const struct profile *profile, const struct tre
     *tree = (struct tree){0};
     CLEANUP(grower_deinit) struct grower grower = {.profile = profile, .options = options};
     AUTO_FREE struct profile_amount *own = profile_sum_by_node(profile, options->measure);
-    AUTO_FREE uint32_t *place = calloc(profile->nodes.count, sizeof(*place));
-    if (!own || !place || array_push(&grower.branches, (struct branch){0}))
+    AUTO_FREE uint32_t *branch_of_node = calloc(profile->nodes.count, sizeof(*branch_of_node));
+    if (!own || !branch_of_node || array_push(&grower.branches, (struct branch){0}))
         return -ENOMEM;
-    (options->kind == TREE_CALLERS ? grow_up : grow_down)(&grower, own, place);
+    (options->kind == TREE_CALLERS ? grow_up : grow_down)(&grower, own, branch_of_node);
     add_up_and_sort(&grower);
     if (!grower.failed && grower.order.count)
         list_children(&grower, tree, 0, 0);

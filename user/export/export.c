@@ -77,12 +77,12 @@ void export_job_deinit(struct export_job *job)
  */
 static int charge(struct export_job *job)
 {
-    const struct places *places = &job->stream->places;
+    const struct locations *locations = &job->stream->locations;
     const struct profile *profile = &job->profile;
     budget_adjust(
         job->budget, &job->charged,
-        56 * (places->paths.count + profile->nodes.count + profile->timeline.cells.count) +
-            256 * (places->locations.count + profile->entries.count) + 2 * places->text.size);
+        56 * (locations->paths.count + profile->nodes.count + profile->timeline.cells.count) +
+            256 * (locations->all.count + profile->entries.count) + 2 * locations->text.size);
     return budget_has_room(job->budget, 0) || job->charged <= job->budget->limit / 8 ? 0 : -E2BIG;
 }
 

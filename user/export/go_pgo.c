@@ -28,14 +28,14 @@ struct go_stack {
 };
 
 struct go_profile {
-    struct places *places;
+    struct locations *locations;
     struct gzip gzip;
     ARRAY(struct go_stack) stacks;
     struct map stack_index;
     /* Each gives the id of what has been written. */
     struct map strings;
     struct map functions;
-    struct map locations;
+    struct map location_ids;
     uint64_t string_count;
     bool failed;
 };
@@ -47,10 +47,10 @@ static void go_profile_deinit(struct go_profile *go)
     map_deinit(&go->stack_index);
     map_deinit(&go->strings);
     map_deinit(&go->functions);
-    map_deinit(&go->locations);
+    map_deinit(&go->location_ids);
 }
 
-static const char *refuse(const struct place_frame *frame)
+static const char *refuse(const struct location_frame *frame)
 {
     if (frame->origin != SOURCE_GO_TABLE)
         return "is not Go, or only its debug file was found; for C, C++ and Rust, use --format "
@@ -66,9 +66,9 @@ static const struct training_compiler compiler = {
         "has no build id in the trace; record it again, and if its link has -buildid=, remove that",
     .refuse = refuse};
 
-static bool is_shown(const struct places *places, const struct place_location *location)
+static bool is_shown(const struct locations *locations, const struct location *location)
 {
-    const struct place_frame *frames = &places->frames.items[location->first];
+    const struct location_frame *frames = &locations->frames.items[location->first];
     for (uint32_t i = 0; i < location->count; i++)
         if (!refuse(&frames[i]) && !frames[i].is_wrapper)
             return true;
@@ -77,15 +77,15 @@ static bool is_shown(const struct places *places, const struct place_location *l
 
 static int gather_stacks(struct go_profile *go, const struct training *training)
 {
-    const struct places *places = go->places;
-    AUTO_FREE uint32_t *stack_of = calloc(places->paths.count, sizeof(*stack_of));
+    const struct locations *locations = go->locations;
+    AUTO_FREE uint32_t *stack_of = calloc(locations->paths.count, sizeof(*stack_of));
     if (!stack_of || array_push(&go->stacks, (struct go_stack){0}))
         return -ENOMEM;
-    for (size_t i = 1; i < places->paths.count; i++) {
-        struct place_path path = places->paths.items[i];
+    for (size_t i = 1; i < locations->paths.count; i++) {
+        struct location_path path = locations->paths.items[i];
         struct go_stack stack = {.parent = stack_of[path.parent], .location = path.location};
         uint64_t key = names_pair(stack.parent, stack.location);
-        stack_of[i] = is_shown(places, &places->locations.items[path.location])
+        stack_of[i] = is_shown(locations, &locations->all.items[path.location])
                           ? INTERN(go->failed, &go->stack_index, key, &go->stacks, stack)
                           : stack.parent;
         go->stacks.items[stack_of[i]].amount.samples += training->by_path.items[i].samples;
@@ -104,12 +104,12 @@ static uint64_t put_string(struct go_profile *go, const char *text)
 static uint64_t string_id(struct go_profile *go, size_t offset)
 {
     if (offset && !map_get(&go->strings, offset))
-        go->failed |=
-            map_put(&go->strings, offset, put_string(go, places_text(go->places, offset))) != 0;
+        go->failed |= map_put(&go->strings, offset,
+                              put_string(go, locations_text(go->locations, offset))) != 0;
     return map_get(&go->strings, offset);
 }
 
-static uint64_t function_id(struct go_profile *go, const struct place_frame *frame)
+static uint64_t function_id(struct go_profile *go, const struct location_frame *frame)
 {
     uint64_t key = names_pair((uint32_t)frame->name, frame->start_line);
     uint64_t id = map_get(&go->functions, key);
@@ -131,13 +131,13 @@ static uint64_t function_id(struct go_profile *go, const struct place_frame *fra
 
 static uint64_t location_id(struct go_profile *go, uint32_t index)
 {
-    uint64_t id = map_get(&go->locations, index);
+    uint64_t id = map_get(&go->location_ids, index);
     if (id || go->failed)
         return id;
-    id = go->locations.count + 1;
-    go->failed = map_put(&go->locations, index, id);
-    const struct place_location *location = &go->places->locations.items[index];
-    const struct place_frame *frames = &go->places->frames.items[location->first];
+    id = go->location_ids.count + 1;
+    go->failed = map_put(&go->location_ids, index, id);
+    const struct location *location = &go->locations->all.items[index];
+    const struct location_frame *frames = &go->locations->frames.items[location->first];
     CLEANUP(buffer_deinit) struct buffer message = {0};
     protobuf_number(&message, LOCATION_ID, id);
     protobuf_number(&message, LOCATION_ADDRESS, location->address);
@@ -197,7 +197,7 @@ int export_go_pgo(struct export_job *job, FILE *out)
 {
     CLEANUP(training_deinit) struct training training = {0};
     CLEANUP(go_profile_deinit)
-    struct go_profile go = {.places = &job->stream->places, .gzip.out = out};
+    struct go_profile go = {.locations = &job->stream->locations, .gzip.out = out};
     int status = training_collect(&training, job, &compiler);
     if (status)
         return status;

@@ -60,7 +60,7 @@ struct spot {
 };
 
 struct tree {
-    struct places *places;
+    struct locations *locations;
     ARRAY(struct node) nodes;
     struct map index;
     struct map names;         /* by a symbol's address: the offset of its name, plus one */
@@ -81,7 +81,7 @@ static void tree_deinit(struct tree *tree)
 #define HOW_TO_BUILD \
     "record a build by clang with -g -fdebug-info-for-profiling, or by rustc with -g"
 
-static const char *refuse(const struct place_frame *frame)
+static const char *refuse(const struct location_frame *frame)
 {
     if (frame->origin == SOURCE_GO_TABLE)
         return "is Go; use --format go-pgo";
@@ -127,12 +127,12 @@ static bool can_be_written(const char *name)
 }
 
 /* The compiler reads the profile before it makes the parts and copies that get these suffixes. */
-static size_t name_in_source(struct places *places, const char *symbol)
+static size_t name_in_source(struct locations *locations, const char *symbol)
 {
     static const char *const suffixes[] = {".llvm.",  ".part.",   ".specialized.",
                                            ".resume", ".destroy", ".cleanup"};
     AUTO_FREE char *name = strdup(symbol);
-    places->failed |= !name;
+    locations->failed |= !name;
     for (size_t i = 0; name && i < COUNT_OF(suffixes); i++) {
         for (char *at = name; (at = strstr(at, suffixes[i])); at++) {
             const char *rest = at + strlen(suffixes[i]);
@@ -142,7 +142,7 @@ static size_t name_in_source(struct places *places, const char *symbol)
             }
         }
     }
-    return name && can_be_written(name) ? places_intern_raw(places, trace_text(name)) : 0;
+    return name && can_be_written(name) ? locations_intern_raw(locations, trace_text(name)) : 0;
 }
 
 /* 0 if LLVM cannot use the frame. */
@@ -154,7 +154,7 @@ static size_t name_of(struct tree *tree, const struct source_frame *frame)
     uint64_t known = map_get(&tree->names, key);
     if (known)
         return known - 1;
-    size_t name = name_in_source(tree->places, frame->symbol);
+    size_t name = name_in_source(tree->locations, frame->symbol);
     tree->failed |= map_put(&tree->names, key, name + 1) != 0;
     return name;
 }
@@ -170,7 +170,7 @@ static uint32_t node_of(struct tree *tree, struct node_key key, bool is_unseen)
 static struct spot add_address(struct tree *tree, struct lines_query query, bool is_unseen)
 {
     const struct source_frame *frames = NULL;
-    int count = lines_find(tree->places->lines, &query, &frames);
+    int count = lines_find(tree->locations->lines, &query, &frames);
     tree->failed |= count < 0;
     size_t name = count > 0 ? name_of(tree, frames) : 0;
     if (!name)
@@ -193,31 +193,31 @@ static struct spot add_address(struct tree *tree, struct lines_query query, bool
     return spot;
 }
 
-static struct spot add_location(struct tree *tree, const struct place_location *location)
+static struct spot add_location(struct tree *tree, const struct location *location)
 {
-    if (refuse(&tree->places->frames.items[location->first]))
+    if (refuse(&tree->locations->frames.items[location->first]))
         return (struct spot){0};
-    return add_address(tree, places_query(tree->places, location), false);
+    return add_address(tree, locations_query(tree->locations, location), false);
 }
 
 /* LLVM guesses the count of a line that is not listed, and knows one with 0 to be cold. */
 static int add_unseen_lines(struct tree *tree)
 {
-    const struct places *places = tree->places;
+    const struct locations *locations = tree->locations;
     CLEANUP(map_deinit) struct map done = {0};
     struct lines_runs runs = {0};
-    for (size_t i = 0; i < places->locations.count && !tree->failed; i++) {
-        struct place_location location = places->locations.items[i];
+    for (size_t i = 0; i < locations->all.count && !tree->failed; i++) {
+        struct location location = locations->all.items[i];
         uint32_t function = tree->spots.items[i].function;
         if (!function || map_get(&done, function))
             continue;
-        struct lines_query query = places_query(places, &location);
+        struct lines_query query = locations_query(locations, &location);
         runs.addresses.count = 0;
         tree->failed |= map_put(&done, function, true) != 0;
-        tree->failed |= lines_list_runs(places->lines, &query, &runs) != 0;
+        tree->failed |= lines_list_runs(locations->lines, &query, &runs) != 0;
         array_for_each(address, &runs.addresses) {
             location.address = *address;
-            add_address(tree, places_query(places, &location), true);
+            add_address(tree, locations_query(locations, &location), true);
         }
     }
     array_free(&runs.addresses);
@@ -238,12 +238,12 @@ static void add_call(struct tree *tree, struct spot caller, struct spot callee, 
 static int add_paths(struct tree *tree, const struct training *training,
                      const struct profile *profile)
 {
-    const struct places *places = tree->places;
-    AUTO_FREE uint64_t *beneath = calloc(places->paths.count, sizeof(*beneath));
+    const struct locations *locations = tree->locations;
+    AUTO_FREE uint64_t *beneath = calloc(locations->paths.count, sizeof(*beneath));
     if (!beneath)
         return -ENOMEM;
-    for (size_t i = places->paths.count; i-- > 1;) {
-        struct place_path path = places->paths.items[i];
+    for (size_t i = locations->paths.count; i-- > 1;) {
+        struct location_path path = locations->paths.items[i];
         uint64_t own =
             measure_share(profile->samples * COUNT_OF_A_SAMPLE, training->by_path.items[i].weight,
                           profile->total[MEASURE_CPU]);
@@ -256,7 +256,8 @@ static int add_paths(struct tree *tree, const struct training *training,
         tree->nodes.items[spot.function].seen += whole;
         if (spot.is_entry)
             tree->nodes.items[spot.function].entries += own;
-        add_call(tree, tree->spots.items[places->paths.items[path.parent].location], spot, whole);
+        add_call(tree, tree->spots.items[locations->paths.items[path.parent].location], spot,
+                 whole);
     }
     return 0;
 }
@@ -296,7 +297,8 @@ static int compare_nodes(const void *left, const void *right, void *context)
         return COMPARE(a->key.discriminator, b->key.discriminator);
     if (a->count != b->count)
         return COMPARE(b->count, a->count);
-    return strcmp(places_text(tree->places, a->key.name), places_text(tree->places, b->key.name));
+    return strcmp(locations_text(tree->locations, a->key.name),
+                  locations_text(tree->locations, b->key.name));
 }
 
 static int sort_nodes(struct tree *tree)
@@ -337,8 +339,8 @@ static void raise_targets(struct tree *tree, const struct node *line)
 
 static void put_count(const struct tree *tree, const struct node *node, FILE *out)
 {
-    const char *name = places_text(tree->places, node->key.name);
-    if (places_spend(tree->places, ALLOWANCE_WORK, strlen(name)))
+    const char *name = locations_text(tree->locations, node->key.name);
+    if (locations_spend(tree->locations, ALLOWANCE_WORK, strlen(name)))
         fprintf(out, "%s%s%" PRIu64, name, *name ? ":" : "", node->count);
 }
 
@@ -367,7 +369,7 @@ static void warn_of_dots(const struct tree *tree)
     for (uint32_t i = 0; i < tree->nodes.items[0].child_count; i++) {
         const struct node *function = child_of(tree, &tree->nodes.items[0], i);
         if (function->count >= COUNT_OF_A_SAMPLE &&
-            strstr(places_text(tree->places, function->key.name), "..")) {
+            strstr(locations_text(tree->locations, function->key.name), "..")) {
             log_warning("rustc will not find the profiles of traits' methods under these names; "
                         "give both builds -Csymbol-mangling-version=v0");
             return;
@@ -390,19 +392,19 @@ static int put_functions(const struct tree *tree, FILE *out)
         fprintf(out, ":%" PRIu64 "\n", function->entries);
         put_body(tree, function, 1, out);
     }
-    return tree->places->failed ? -ENOMEM : 0;
+    return tree->locations->failed ? -ENOMEM : 0;
 }
 
 int export_llvm_sample(struct export_job *job, FILE *out)
 {
     CLEANUP(training_deinit) struct training training = {0};
-    CLEANUP(tree_deinit) struct tree tree = {.places = &job->stream->places};
+    CLEANUP(tree_deinit) struct tree tree = {.locations = &job->stream->locations};
     int status = training_collect(&training, job, &compiler);
     if (status)
         return status;
     if (array_push(&tree.nodes, (struct node){0}))
         return -ENOMEM;
-    array_for_each(location, &tree.places->locations)
+    array_for_each(location, &tree.locations->all)
         if (array_push(&tree.spots, add_location(&tree, location)))
             return -ENOMEM;
     if (add_paths(&tree, &training, &job->profile) || add_unseen_lines(&tree) || tree.failed ||

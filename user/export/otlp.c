@@ -30,14 +30,14 @@ enum { VALUE_TEXT = 1, VALUE_NUMBER = 3 };
 struct otlp {
     const struct samples *samples;
     const struct export_job *job;
-    struct places *places;
+    struct locations *locations;
     struct samples_span span;
     struct buffer *out;
     /* An entry is added whole, after all that it refers to, so the tables can be interleaved. */
     struct buffer dictionary;
     struct buffer entry[TABLE_LIMIT]; /* the one of each table that is being made */
     struct map index[TABLE_LIMIT];    /* by the hash of an entry */
-    uint32_t *index_of_location;      /* by the places' index; 0 if not yet added */
+    uint32_t *index_of_location;      /* by the locations' index; 0 if not yet added */
 };
 
 static void otlp_deinit(struct otlp *otlp)
@@ -80,10 +80,10 @@ static uint32_t string_of(struct otlp *otlp, const char *text)
     return commit(otlp, STRINGS);
 }
 
-static void put_place_text(struct otlp *otlp, struct buffer *out, unsigned field, size_t offset)
+static void put_location_text(struct otlp *otlp, struct buffer *out, unsigned field, size_t offset)
 {
     if (offset)
-        protobuf_number(out, field, string_of(otlp, places_text(otlp->places, offset)));
+        protobuf_number(out, field, string_of(otlp, locations_text(otlp->locations, offset)));
 }
 
 /* `text` is NULL for a number. */
@@ -108,22 +108,22 @@ static void put_list_of_one(struct buffer *out, unsigned field, uint64_t number)
 }
 
 /* As for pprof, addresses are the file's own, so its mapping spans everything. */
-static uint32_t mapping_of(struct otlp *otlp, const struct place_module *module)
+static uint32_t mapping_of(struct otlp *otlp, const struct location_module *module)
 {
     struct buffer *out = &otlp->entry[MAPPINGS];
     protobuf_number(out, MAPPING_LIMIT, UINT64_MAX);
-    put_place_text(otlp, out, MAPPING_FILE, module->path);
+    put_location_text(otlp, out, MAPPING_FILE, module->path);
     if (module->build_id)
         put_list_of_one(out, MAPPING_ATTRIBUTES,
                         attribute_of(otlp, "process.executable.build_id.gnu",
-                                     places_text(otlp->places, module->build_id), 0));
+                                     locations_text(otlp->locations, module->build_id), 0));
     return commit(otlp, MAPPINGS);
 }
 
-static void put_line(struct otlp *otlp, const struct place_frame *frame)
+static void put_line(struct otlp *otlp, const struct location_frame *frame)
 {
-    put_place_text(otlp, &otlp->entry[FUNCTIONS], FUNCTION_NAME, frame->name);
-    put_place_text(otlp, &otlp->entry[FUNCTIONS], FUNCTION_FILE, frame->file);
+    put_location_text(otlp, &otlp->entry[FUNCTIONS], FUNCTION_NAME, frame->name);
+    put_location_text(otlp, &otlp->entry[FUNCTIONS], FUNCTION_FILE, frame->file);
     struct buffer *out = &otlp->entry[LOCATIONS];
     size_t line = protobuf_begin(out, LOCATION_LINE);
     protobuf_number(out, LINE_FUNCTION, commit(otlp, FUNCTIONS));
@@ -132,10 +132,10 @@ static void put_line(struct otlp *otlp, const struct place_frame *frame)
 }
 
 /* NULL for a frame that is not code, or that an unknown runtime made. */
-static const char *frame_type(const struct places *places, const struct place_location *location)
+static const char *frame_type(const struct locations *locations, const struct location *location)
 {
     if (location->language)
-        return places_text(places, location->language);
+        return locations_text(locations, location->language);
     if (location->kind == TRACE_FRAME_KERNEL)
         return "kernel";
     return location->kind == TRACE_FRAME_NATIVE ? "native" : NULL;
@@ -146,16 +146,16 @@ static uint32_t location_of(struct otlp *otlp, uint32_t index)
     uint32_t *known = &otlp->index_of_location[index];
     if (*known || index == 0)
         return *known;
-    const struct places *places = otlp->places;
-    const struct place_location *location = &places->locations.items[index];
+    const struct locations *locations = otlp->locations;
+    const struct location *location = &locations->all.items[index];
     struct buffer *out = &otlp->entry[LOCATIONS];
     if (location->module)
         protobuf_number(out, LOCATION_MAPPING,
-                        mapping_of(otlp, &places->modules.items[location->module]));
+                        mapping_of(otlp, &locations->modules.items[location->module]));
     protobuf_number(out, LOCATION_ADDRESS, location->address);
     for (uint32_t i = location->count; i-- > 0;)
-        put_line(otlp, &places->frames.items[location->first + i]);
-    const char *type = frame_type(places, location);
+        put_line(otlp, &locations->frames.items[location->first + i]);
+    const char *type = frame_type(locations, location);
     if (type)
         put_list_of_one(out, LOCATION_ATTRIBUTES,
                         attribute_of(otlp, "profile.frame.type", type, 0));
@@ -169,11 +169,12 @@ static uint32_t stack_of(struct otlp *otlp, struct sample_key key)
     struct buffer *out = &otlp->entry[STACKS];
     size_t list = protobuf_begin(out, STACK_LOCATIONS);
     if (key.state) {
-        put_line(otlp, &(struct place_frame){
-                           .name = places_intern(otlp->places, samples_state_name(key.state))});
+        put_line(otlp,
+                 &(struct location_frame){
+                     .name = locations_intern(otlp->locations, samples_state_name(key.state))});
         buffer_put_uleb(out, commit(otlp, LOCATIONS));
     }
-    const struct place_path *paths = otlp->places->paths.items;
+    const struct location_path *paths = otlp->locations->paths.items;
     for (uint32_t path = key.path; path; path = paths[path].parent)
         buffer_put_uleb(out, location_of(otlp, paths[path].location));
     protobuf_end(out, list);
@@ -196,9 +197,9 @@ static void put_sample(struct otlp *otlp, const struct sample *sample, struct ki
     size_t list = protobuf_begin(out, SAMPLE_ATTRIBUTES);
     for (uint32_t i = owners->all.items[owner->group].count; i < owner->count; i++) {
         const struct owner_label *label = &owners->labels.items[owner->first + i];
-        const char *text = label->text ? places_text(otlp->places, label->text) : NULL;
-        buffer_put_uleb(
-            out, attribute_of(otlp, places_text(otlp->places, label->key), text, label->number));
+        const char *text = label->text ? locations_text(otlp->locations, label->text) : NULL;
+        buffer_put_uleb(out, attribute_of(otlp, locations_text(otlp->locations, label->key), text,
+                                          label->number));
     }
     protobuf_end(out, list);
     put_list_of_one(out, SAMPLE_VALUES,
@@ -287,20 +288,21 @@ static void put_resource_attributes(struct otlp *otlp, const struct owner *group
 {
     const struct export_job *job = otlp->job;
     const struct owners *owners = &otlp->samples->owners;
-    const struct places *places = otlp->places;
+    const struct locations *locations = otlp->locations;
     if (group->service)
-        put_resource_attribute(otlp->out, "service.name", places_text(places, group->service));
+        put_resource_attribute(otlp->out, "service.name",
+                               locations_text(locations, group->service));
     for (size_t i = 0; i < job->options.label_count; i++) {
         const struct export_label *label = &job->options.labels[i];
         if (!group->service || !export_is_same_key(label->key, "service.name"))
             put_resource_attribute(otlp->out, label->key, label->value);
     }
     if (owners->host && !export_label_value(job, "host.name"))
-        put_resource_attribute(otlp->out, "host.name", places_text(places, owners->host));
+        put_resource_attribute(otlp->out, "host.name", locations_text(locations, owners->host));
     for (uint32_t i = 0; i < group->count; i++) {
         const struct owner_label *label = &owners->labels.items[group->first + i];
-        put_resource_attribute(otlp->out, places_text(places, label->key),
-                               places_text(places, label->text));
+        put_resource_attribute(otlp->out, locations_text(locations, label->key),
+                               locations_text(locations, label->text));
     }
 }
 
@@ -326,14 +328,14 @@ static void put_resource(struct otlp *otlp, struct samples_range range)
 
 int otlp_write(const struct samples *samples, struct samples_range range, struct buffer *out)
 {
-    struct places *places = &samples->job->stream->places;
+    struct locations *locations = &samples->job->stream->locations;
     CLEANUP(otlp_deinit)
     struct otlp otlp = {.samples = samples,
                         .job = samples->job,
-                        .places = places,
+                        .locations = locations,
                         .span = range.span,
                         .out = out,
-                        .index_of_location = calloc(places->locations.count, sizeof(uint32_t))};
+                        .index_of_location = calloc(locations->all.count, sizeof(uint32_t))};
     if (!otlp.index_of_location)
         return -ENOMEM;
     add_null_entries(&otlp);
@@ -346,7 +348,7 @@ int otlp_write(const struct samples *samples, struct samples_range range, struct
         at += group.count;
     }
     protobuf_bytes(out, DATA_DICTIONARY, otlp.dictionary.data, otlp.dictionary.size);
-    return out->failed || otlp.dictionary.failed || places->failed ? -ENOMEM : 0;
+    return out->failed || otlp.dictionary.failed || locations->failed ? -ENOMEM : 0;
 }
 
 int export_otlp(struct export_job *job, FILE *out)

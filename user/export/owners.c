@@ -15,7 +15,7 @@
 /* An owner that is being made. */
 struct draft {
     struct owners *owners;
-    struct places *places;
+    struct locations *locations;
     struct owner owner;
     size_t room; /* for more labels */
     struct buffer key;
@@ -24,7 +24,7 @@ struct draft {
 
 static void draft_deinit(struct draft *draft)
 {
-    draft->places->failed |= draft->key.failed || draft->text.failed;
+    draft->locations->failed |= draft->key.failed || draft->text.failed;
     buffer_deinit(&draft->key);
     buffer_deinit(&draft->text);
 }
@@ -45,7 +45,7 @@ static bool is_taken(const struct draft *draft, const char *key)
 {
     const struct owners *owners = draft->owners;
     for (size_t i = draft->owner.first; i < owners->labels.count; i++) {
-        const char *other = places_text(draft->places, owners->labels.items[i].key);
+        const char *other = locations_text(draft->locations, owners->labels.items[i].key);
         if (export_is_for_series(owners->job) ? export_is_same_key(other, key)
                                               : !strcmp(other, key))
             return true;
@@ -59,7 +59,7 @@ static void add_label(struct draft *draft, const char *key, const char *text, ui
     struct owners *owners = draft->owners;
     if ((!*text && !number) || is_taken(draft, key))
         return;
-    struct owner_label label = {.key = places_intern(draft->places, key), .number = number};
+    struct owner_label label = {.key = locations_intern(draft->locations, key), .number = number};
     if (!draft->room) {
         owners->refused_key = label.key;
         return;
@@ -67,8 +67,8 @@ static void add_label(struct draft *draft, const char *key, const char *text, ui
     draft->room--;
     size_t length = export_is_for_series(owners->job) ? text_cut_length(text, STORE_MAX_LABEL_VALUE)
                                                       : strlen(text);
-    label.text = places_intern_raw(draft->places, (struct trace_bytes){text, length});
-    draft->places->failed |= array_push(&owners->labels, label) != 0;
+    label.text = locations_intern_raw(draft->locations, (struct trace_bytes){text, length});
+    draft->locations->failed |= array_push(&owners->labels, label) != 0;
 }
 
 /* The OTLP keys are from OpenTelemetry's semantic conventions. */
@@ -87,7 +87,7 @@ static uint32_t commit(struct draft *draft)
     if (owner->count)
         key ^= names_hash(&owners->labels.items[owner->first],
                           owner->count * sizeof(struct owner_label));
-    return INTERN(draft->places->failed, &owners->index, key, &owners->all, *owner);
+    return INTERN(draft->locations->failed, &owners->index, key, &owners->all, *owner);
 }
 
 /* The threads of a pool, and the kernel's for each CPU, differ in numbers: `pool-1-thread-7`. */
@@ -126,7 +126,7 @@ static const char *own_key(struct draft *draft, const char *key)
 }
 
 /* What is known of a thread. The texts are the profile's, and "" if unknown. */
-struct subject {
+struct thread_facts {
     const struct profile_thread *thread;
     const char *home[HOME_COUNT];
     const char *cgroup;
@@ -136,53 +136,53 @@ struct subject {
     struct buffer service;
 };
 
-static void subject_deinit(struct subject *subject)
+static void facts_deinit(struct thread_facts *facts)
 {
-    buffer_deinit(&subject->program);
-    buffer_deinit(&subject->service);
+    buffer_deinit(&facts->program);
+    buffer_deinit(&facts->service);
 }
 
-static void subject_init(struct subject *subject, const struct owners *owners, uint32_t thread,
-                         struct owner_clues clues)
+static void facts_init(struct thread_facts *facts, const struct owners *owners, uint32_t thread,
+                       struct owner_clues clues)
 {
     struct export_job *job = owners->job;
     const struct profile *profile = &job->profile;
-    subject->thread = &profile->threads.items[thread];
-    const struct stream_process *process = &profile->processes.items[subject->thread->process];
+    facts->thread = &profile->threads.items[thread];
+    const struct stream_process *process = &profile->processes.items[facts->thread->process];
     /* The processes that set a container up can end before anything shows its name. */
     uint64_t named = map_get(&owners->named, process->home[HOME_CONTAINER]);
     const size_t *home = named && !process->home[HOME_CONTAINER_NAME]
                              ? profile->processes.items[named - 1].home
                              : process->home;
     for (size_t i = 0; i < HOME_COUNT; i++)
-        subject->home[i] = profile_text(profile, home[i]);
-    subject->cgroup = profile_text(profile, process->cgroup);
-    subject->hierarchy = process->hierarchy ? profile_text(profile, process->hierarchy) : "0::";
-    subject->process = profile_text(profile, process->name);
-    struct places *places = &job->stream->places;
+        facts->home[i] = profile_text(profile, home[i]);
+    facts->cgroup = profile_text(profile, process->cgroup);
+    facts->hierarchy = process->hierarchy ? profile_text(profile, process->hierarchy) : "0::";
+    facts->process = profile_text(profile, process->name);
+    struct locations *locations = &job->stream->locations;
     size_t program = clues.program ?: job->stream->processes.items[process->first].program;
-    buffer_put_text(&subject->program, places_text(places, program));
+    buffer_put_text(&facts->program, locations_text(locations, program));
 
-    struct workload workload = {subject->home[HOME_NAMESPACE], subject->home[HOME_CONTAINER_NAME],
-                                subject->home[HOME_CONTAINER], subject->cgroup,
-                                buffer_text(&subject->program)};
-    bool is_kernel = !clues.has_user_frames && !process->command && strlen(subject->cgroup) <= 1;
+    struct workload workload = {facts->home[HOME_NAMESPACE], facts->home[HOME_CONTAINER_NAME],
+                                facts->home[HOME_CONTAINER], facts->cgroup,
+                                buffer_text(&facts->program)};
+    bool is_kernel = !clues.has_user_frames && !process->command && strlen(facts->cgroup) <= 1;
     if (!program)
-        workload.program = is_kernel ? "kernel" : subject->process;
-    workload_put_name(&workload, &subject->service);
-    places->failed |= subject->program.failed || subject->service.failed;
+        workload.program = is_kernel ? "kernel" : facts->process;
+    workload_put_name(&workload, &facts->service);
+    locations->failed |= facts->program.failed || facts->service.failed;
 }
 
-static void add_group_labels(struct draft *draft, struct subject *subject)
+static void add_group_labels(struct draft *draft, struct thread_facts *facts)
 {
     const struct export_job *job = draft->owners->job;
-    const char *const *home = subject->home;
-    const char *service = buffer_text(&subject->service);
+    const char *const *home = facts->home;
+    const char *service = buffer_text(&facts->service);
     if (job->options.audience == EXPORT_PUSHED) {
         const char *given = export_label_value(job, "service_name");
-        draft->owner.service = places_intern_raw(draft->places, trace_text(given ?: service));
+        draft->owner.service = locations_intern_raw(draft->locations, trace_text(given ?: service));
     } else if (job->options.audience != EXPORT_FILE) {
-        buffer_put_text(&draft->text, places_text(draft->places, draft->owners->host));
+        buffer_put_text(&draft->text, locations_text(draft->locations, draft->owners->host));
         add_label(draft, "host", buffer_text(&draft->text), 0);
         add_label(draft, "workload", service, 0);
     } else if (draft->owners->keys == OWNER_KEYS_OTLP && *home[HOME_CONTAINER_NAME]) {
@@ -202,33 +202,33 @@ static void add_group_labels(struct draft *draft, struct subject *subject)
     }
 }
 
-static void add_process_labels(struct draft *draft, struct subject *subject)
+static void add_process_labels(struct draft *draft, struct thread_facts *facts)
 {
-    const char *program = buffer_text(&subject->program);
+    const char *program = buffer_text(&facts->program);
     if (draft->owners->keys == OWNER_KEYS_PPROF) {
-        add_label(draft, "process", without_numbers(draft, subject->process, program), 0);
-        add_label(draft, "cgroup", subject->cgroup, 0);
+        add_label(draft, "process", without_numbers(draft, facts->process, program), 0);
+        add_label(draft, "cgroup", facts->cgroup, 0);
         return;
     }
     if (draft->owners->job->options.audience == EXPORT_FILE)
-        add_label(draft, "service.name", buffer_text(&subject->service), 0);
+        add_label(draft, "service.name", buffer_text(&facts->service), 0);
     add_label(draft, "process.executable.name",
-              *program ? program : without_numbers(draft, subject->process, ""), 0);
+              *program ? program : without_numbers(draft, facts->process, ""), 0);
     /* The conventions ask for a line of /proc/PID/cgroup. */
     draft->text.size = 0;
-    if (*subject->cgroup)
-        buffer_printf(&draft->text, "%s%s", subject->hierarchy, subject->cgroup);
+    if (*facts->cgroup)
+        buffer_printf(&draft->text, "%s%s", facts->hierarchy, facts->cgroup);
     add_label(draft, "process.linux.cgroup", buffer_text(&draft->text), 0);
 }
 
-static void add_thread_labels(struct draft *draft, struct subject *subject)
+static void add_thread_labels(struct draft *draft, struct thread_facts *facts)
 {
     const struct export_job *job = draft->owners->job;
     const struct profile *profile = &job->profile;
-    const struct profile_thread *thread = subject->thread;
+    const struct profile_thread *thread = facts->thread;
     const char *name = profile_text(profile, thread->name);
     add_label(draft, key_of(draft, "thread", "thread.name"),
-              without_numbers(draft, name, buffer_text(&subject->program)), 0);
+              without_numbers(draft, name, buffer_text(&facts->program)), 0);
     if (!export_is_for_series(job)) {
         add_label(draft, key_of(draft, "pid", "process.pid"), "", thread->pid);
         add_label(draft, key_of(draft, "tid", "thread.id"), "", thread->tid);
@@ -250,25 +250,25 @@ static size_t room_for_labels(const struct export_job *job)
 
 uint32_t owners_add(struct owners *owners, uint32_t thread, struct owner_clues clues)
 {
-    struct places *places = &owners->job->stream->places;
-    CLEANUP(subject_deinit) struct subject subject = {0};
-    subject_init(&subject, owners, thread, clues);
+    struct locations *locations = &owners->job->stream->locations;
+    CLEANUP(facts_deinit) struct thread_facts facts = {0};
+    facts_init(&facts, owners, thread, clues);
     size_t known = owners->all.count;
     CLEANUP(draft_deinit)
     struct draft draft = {
         .owners = owners,
-        .places = places,
+        .locations = locations,
         .owner = {.first = (uint32_t)owners->labels.count, .group = (uint32_t)known},
         .room = room_for_labels(owners->job)};
-    add_group_labels(&draft, &subject);
+    add_group_labels(&draft, &facts);
     draft.owner.group = commit(&draft);
-    add_process_labels(&draft, &subject);
-    add_thread_labels(&draft, &subject);
+    add_process_labels(&draft, &facts);
+    add_thread_labels(&draft, &facts);
     uint32_t index = commit(&draft);
     if (owners->all.count == known)
         owners->labels.count = draft.owner.first;
-    places_spend(places, ALLOWANCE_MEMORY,
-                 (owners->labels.count - draft.owner.first) * sizeof(struct owner_label));
+    locations_spend(locations, ALLOWANCE_MEMORY,
+                    (owners->labels.count - draft.owner.first) * sizeof(struct owner_label));
     return index;
 }
 
@@ -285,14 +285,15 @@ static const char *host_of(const struct profile *profile)
 
 void owners_init(struct owners *owners, struct export_job *job, enum owner_keys keys)
 {
-    struct places *places = &job->stream->places;
+    struct locations *locations = &job->stream->locations;
     *owners = (struct owners){.job = job, .keys = keys};
-    owners->host = places_intern_raw(places, trace_text(host_of(&job->profile)));
+    owners->host = locations_intern_raw(locations, trace_text(host_of(&job->profile)));
     array_for_each(process, &job->profile.processes)
         if (process->home[HOME_CONTAINER] && process->home[HOME_CONTAINER_NAME])
-            places->failed |= map_put(&owners->named, process->home[HOME_CONTAINER],
-                                      (uint64_t)(process - job->profile.processes.items) + 1) != 0;
-    commit(&(struct draft){.owners = owners, .places = places});
+            locations->failed |=
+                map_put(&owners->named, process->home[HOME_CONTAINER],
+                        (uint64_t)(process - job->profile.processes.items) + 1) != 0;
+    commit(&(struct draft){.owners = owners, .locations = locations});
 }
 
 void owners_deinit(struct owners *owners)

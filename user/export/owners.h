@@ -1,7 +1,7 @@
 /*
  * Whose samples they are, in pprof and OTLP: each distinct set of labels, kept once. A store makes
  * a series of each set, so for a store they are fewer, and within its limits. An owner's *group* is
- * the owner that has only the labels of its container. Text is held as offsets for places_text.
+ * the owner that has only the labels of its container. Text is held as offsets for locations_text.
  * Zeroed is empty. One thread at a time.
  */
 #pragma once
@@ -46,7 +46,8 @@ struct owner_clues {
     bool has_user_frames;
 };
 
-/* The job is borrowed, and has read its stream. A failure of any call fails the stream's places. */
+/* The job is borrowed, and has read its stream. A failure of any call fails the stream's locations.
+ */
 void owners_init(struct owners *owners, struct export_job *job, enum owner_keys keys);
 void owners_deinit(struct owners *owners);
 

@@ -48,7 +48,7 @@ struct running {
 
 struct script {
     struct export_job *job;
-    struct places *places;
+    struct locations *locations;
     FILE *out;
     struct buffer heading;
     struct buffer lines;    /* of locations, each with a NUL after its last */
@@ -69,7 +69,7 @@ static void script_deinit(struct script *script)
 static void put_text(struct script *script, const char *text)
 {
     size_t size = strlen(text);
-    if (places_spend(script->places, ALLOWANCE_WORK, size))
+    if (locations_spend(script->locations, ALLOWANCE_WORK, size))
         fwrite_unlocked(text, 1, size, script->out);
 }
 
@@ -84,19 +84,19 @@ static void format_module(const char *path, uint64_t pid, struct buffer *out)
         perf_script_put_module(*path ? path : "[unknown]", out);
 }
 
-static void format_location(struct places *places, const struct place_location *location,
+static void format_location(struct locations *locations, const struct location *location,
                             uint64_t pid, struct buffer *out)
 {
-    const char *module = places_text(places, places->modules.items[location->module].path);
-    for (uint32_t i = location->count; i-- > 0 && !places->failed;) {
-        const struct place_frame *frame = &places->frames.items[location->first + i];
+    const char *module = locations_text(locations, locations->modules.items[location->module].path);
+    for (uint32_t i = location->count; i-- > 0 && !locations->failed;) {
+        const struct location_frame *frame = &locations->frames.items[location->first + i];
         size_t start = out->size;
         buffer_printf(out, "\t%16" PRIx64 " ", location->address);
-        perf_script_put_function(places_text(places, frame->name), out);
+        perf_script_put_function(locations_text(locations, frame->name), out);
         buffer_printf(out, "+0x%" PRIx64 " (", location->address - location->function);
         format_module(frame->inlined ? "inlined" : module, pid, out);
         buffer_put_text(out, ")\n");
-        places_spend(places, ALLOWANCE_MEMORY, out->size - start);
+        locations_spend(locations, ALLOWANCE_MEMORY, out->size - start);
     }
     buffer_put(out, "", 1);
 }
@@ -104,17 +104,17 @@ static void format_location(struct places *places, const struct place_location *
 /* Each location's lines are formatted once; those of generated code, once for each process. */
 static void put_location(struct script *script, uint32_t index, uint64_t pid)
 {
-    struct places *places = script->places;
-    const struct place_location *location = &places->locations.items[index];
-    const char *module = places_text(places, places->modules.items[location->module].path);
+    struct locations *locations = script->locations;
+    const struct location *location = &locations->all.items[index];
+    const char *module = locations_text(locations, locations->modules.items[location->module].path);
     uint64_t key = names_pair(index, strcmp(module, GENERATED_CODE) == 0 ? (uint32_t)pid : 0);
     uint64_t known = map_get(&script->lines_index, key);
     if (!known) {
         known = script->lines.size + 1;
-        format_location(places, location, pid, &script->lines);
-        places->failed |= map_put(&script->lines_index, key, known) || script->lines.failed;
+        format_location(locations, location, pid, &script->lines);
+        locations->failed |= map_put(&script->lines_index, key, known) || script->lines.failed;
     }
-    if (!places->failed)
+    if (!locations->failed)
         put_text(script, (const char *)script->lines.data + known - 1);
 }
 
@@ -123,18 +123,18 @@ static void put_heading(struct script *script, const struct event *event, const 
     const struct stream_thread *thread = &script->job->stream->threads.items[event->thread];
     struct buffer *heading = &script->heading;
     heading->size = 0;
-    perf_script_put_thread(places_text(script->places, thread->name), heading);
+    perf_script_put_thread(locations_text(script->locations, thread->name), heading);
     buffer_printf(heading,
                   " %" PRIu64 "/%" PRIu64 " [%03" PRIu32 "] %llu.%06llu: %10" PRIu64 " %s: \n",
                   thread->pid, thread->tid, event->cpu, event->time / NS_PER_SECOND,
                   event->time % NS_PER_SECOND / NS_PER_US, event->period, name);
     put_text(script, buffer_text(heading));
-    script->places->failed |= heading->failed;
+    script->locations->failed |= heading->failed;
 }
 
 static void put_event(struct script *script, const struct event *event, const char *name)
 {
-    const struct places *places = script->places;
+    const struct locations *locations = script->locations;
     put_heading(script, event, name);
     if (event->state == RUNNABLE)
         put_text(script, STATE_FRAME("[waiting for a CPU]", "[kernel.kallsyms]"));
@@ -143,8 +143,9 @@ static void put_event(struct script *script, const struct event *event, const ch
     else if (!event->path) /* inferno and the Firefox Profiler drop an event with no frame */
         put_text(script, STATE_FRAME("[no stack]", "[unknown]"));
     uint64_t pid = script->job->stream->threads.items[event->thread].pid;
-    for (uint32_t at = event->path; at && !places->failed; at = places->paths.items[at].parent)
-        put_location(script, places->paths.items[at].location, pid);
+    for (uint32_t at = event->path; at && !locations->failed;
+         at = locations->paths.items[at].parent)
+        put_location(script, locations->paths.items[at].location, pid);
     put_text(script, "\n");
 }
 
@@ -154,7 +155,7 @@ static struct event event_of_sample(struct script *script, const struct stream_e
     return (struct event){.time = event->record.time,
                           .period = sample->weight,
                           .thread = event->thread,
-                          .path = places_path(script->places, sample->stack),
+                          .path = locations_path(script->locations, sample->stack),
                           .cpu = (uint32_t)sample->cpu};
 }
 
@@ -174,8 +175,8 @@ static int write_samples(struct script *script)
 
 static void keep(struct script *script, struct event event)
 {
-    if (event.period && places_spend(script->places, ALLOWANCE_MEMORY, 2 * sizeof(event)))
-        script->places->failed |= array_push(&script->events, event) != 0;
+    if (event.period && locations_spend(script->locations, ALLOWANCE_MEMORY, 2 * sizeof(event)))
+        script->locations->failed |= array_push(&script->events, event) != 0;
 }
 
 /*
@@ -190,16 +191,16 @@ static void keep_wait(struct script *script, const struct stream_event *event, e
         return;
     bool is_two = script->job->measure == MEASURE_WALL && length > NS_PER_MS && !event->span.task;
     uint64_t later = is_two ? length / 2 : 0;
-    uint32_t path = places_path(script->places, event->record.wait.stack);
+    uint32_t path = locations_path(script->locations, event->record.wait.stack);
     keep(script, (struct event){span.start, length - later, event->thread, path, 0, state});
     keep(script, (struct event){span.end - 1, later, event->thread, path, 0, state});
 }
 
 static void note_thread(struct script *script, uint32_t thread, uint64_t time)
 {
-    while (script->threads.count <= thread && !script->places->failed)
-        script->places->failed = array_push(&script->threads, (struct running){0}) != 0;
-    if (!script->places->failed && !script->threads.items[thread].since)
+    while (script->threads.count <= thread && !script->locations->failed)
+        script->locations->failed = array_push(&script->threads, (struct running){0}) != 0;
+    if (!script->locations->failed && !script->threads.items[thread].since)
         script->threads.items[thread].since = time;
 }
 
@@ -261,22 +262,22 @@ static int write_sorted(struct script *script)
     if (status)
         return status;
     bool is_wall = script->job->measure == MEASURE_WALL;
-    if (is_wall && script->threads.count && !script->places->failed)
+    if (is_wall && script->threads.count && !script->locations->failed)
         add_running_time(script);
     array_sort(&script->events, compare_events);
     array_for_each(event, &script->events) {
-        if (ferror(script->out) || script->places->failed)
+        if (ferror(script->out) || script->locations->failed)
             break;
         /* FlameGraph counts a period of 0 as 1. */
         if (event->period)
             put_event(script, event, is_wall ? WALL_EVENT : WAIT_EVENT);
     }
-    return script->places->failed ? -ENOMEM : 0;
+    return script->locations->failed ? -ENOMEM : 0;
 }
 
 int export_perf_script(struct export_job *job, FILE *out)
 {
     CLEANUP(script_deinit)
-    struct script script = {.job = job, .places = &job->stream->places, .out = out};
+    struct script script = {.job = job, .locations = &job->stream->locations, .out = out};
     return job->measure == MEASURE_CPU ? write_samples(&script) : write_sorted(&script);
 }

@@ -97,13 +97,14 @@ static bool tells_nothing(const char *function)
 /* Names a block after the last function before the kernel that tells what it waits for. */
 static const char *name_block(struct perfetto *perfetto, uint32_t path)
 {
-    const struct places *places = &perfetto->stream->places;
-    for (; path; path = places->paths.items[path].parent) {
-        const struct place_location *location =
-            &places->locations.items[places->paths.items[path].location];
+    const struct locations *locations = &perfetto->stream->locations;
+    for (; path; path = locations->paths.items[path].parent) {
+        const struct location *location =
+            &locations->all.items[locations->paths.items[path].location];
         if (location->kind == TRACE_FRAME_KERNEL || location->kind == TRACE_FRAME_INCOMPLETE)
             continue;
-        const char *function = places_text(places, places->frames.items[location->first].name);
+        const char *function =
+            locations_text(locations, locations->frames.items[location->first].name);
         if (tells_nothing(function))
             continue;
         perfetto->name.size = 0;
@@ -126,7 +127,7 @@ static void put_wakeup(struct perfetto *perfetto, const struct stream_event *eve
     struct track_event woken = {.type = INSTANT, .track = track, .name = "woken by an interrupt"};
     if (!wait->interrupt) {
         uint32_t waker = stream_thread(stream, wait->waker_pid, wait->waker_tid);
-        if (stream->places.failed)
+        if (stream->locations.failed)
             return;
         woken.name = "woken";
         woken.flow_end = ++perfetto->flows;
@@ -141,7 +142,7 @@ static void put_wakeup(struct perfetto *perfetto, const struct stream_event *eve
     perfetto_put_event(perfetto, time, &woken);
 }
 
-/* Waits that were added together have lengths but no places in time, so they make one slice. */
+/* Waits that were added together have lengths but no positions in time, so they make one slice. */
 static void put_brief_waits(struct perfetto *perfetto, const struct stream_event *event,
                             struct track_event slice)
 {
@@ -162,7 +163,7 @@ static void put_wait(struct perfetto *perfetto, const struct stream_event *event
 {
     const struct trace_wait *wait = &event->record.wait;
     struct track_event slice = {.track = perfetto_track_of(perfetto, event->thread),
-                                .path = places_path(&perfetto->stream->places, wait->stack)};
+                                .path = locations_path(&perfetto->stream->locations, wait->stack)};
     if (wait->count > 1) {
         put_brief_waits(perfetto, event, slice);
         return;
@@ -179,18 +180,18 @@ static void put_wait(struct perfetto *perfetto, const struct stream_event *event
 static void put_sample(struct perfetto *perfetto, const struct stream_event *event)
 {
     struct buffer *out = &perfetto->packets.out;
-    struct places *places = &perfetto->stream->places;
+    struct locations *locations = &perfetto->stream->locations;
     const struct trace_sample *sample = &event->record.sample;
     if (!perfetto->last_sample)
         put_defaults_if_new(perfetto);
     perfetto->last_sample = event->record.time;
     perfetto_track_of(perfetto, event->thread);
-    uint32_t path = places_path(places, sample->stack);
+    uint32_t path = locations_path(locations, sample->stack);
     uint64_t stack = perfetto_intern_stack(&perfetto->packets, path);
     uint64_t weight = map_get(&perfetto->weights, sample->cpu) + sample->weight;
     perfetto_remember(perfetto, &perfetto->weights, sample->cpu, weight);
     bool kernel =
-        places->locations.items[places->paths.items[path].location].kind == TRACE_FRAME_KERNEL;
+        locations->all.items[locations->paths.items[path].location].kind == TRACE_FRAME_KERNEL;
 
     size_t message = perfetto_begin_message(perfetto, event->record.time, PACKET_SAMPLE);
     protobuf_number(out, SAMPLE_CPU, sample->cpu);
@@ -276,7 +277,7 @@ static void put_snapshot_thread(struct perfetto *perfetto, const struct stream_e
         &(struct track_event){.type = INSTANT,
                               .track = perfetto_track_of(perfetto, event->thread),
                               .name = buffer_text(name),
-                              .path = places_path(&perfetto->stream->places, thread->stack)});
+                              .path = locations_path(&perfetto->stream->locations, thread->stack)});
 }
 
 static void put_record(struct perfetto *perfetto, const struct stream_event *event)
@@ -336,7 +337,7 @@ int export_perfetto(struct export_job *job, FILE *out)
     CLEANUP(perfetto_deinit)
     struct perfetto perfetto = {.job = job,
                                 .stream = job->stream,
-                                .packets = {.file = out, .places = &job->stream->places}};
+                                .packets = {.file = out, .locations = &job->stream->locations}};
     struct stream_event event;
     int status = 0;
     while (!ferror(out) && (status = export_next(job, &event)) == 1) {

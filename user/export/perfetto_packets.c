@@ -45,7 +45,7 @@ void perfetto_packet_begin(struct perfetto_packets *packets, uint64_t time)
 static bool write_out(struct perfetto_packets *packets)
 {
     bool whole = !packets->out.failed && !packets->interned.failed &&
-                 places_spend(packets->places, ALLOWANCE_WORK, packets->out.size);
+                 locations_spend(packets->locations, ALLOWANCE_WORK, packets->out.size);
     if (whole && packets->out.size)
         fwrite(packets->out.data, 1, packets->out.size, packets->file);
     packets->out.size = 0;
@@ -71,7 +71,7 @@ int perfetto_packets_finish(struct perfetto_packets *packets)
     return write_out(packets) ? 0 : -ENOMEM;
 }
 
-/* An entry's id is its index or offset in the places, plus one. */
+/* An entry's id is its index or offset in the locations, plus one. */
 static bool is_new(struct perfetto_packets *packets, unsigned table, size_t index)
 {
     uint64_t key = names_pair(table, (uint32_t)index);
@@ -92,7 +92,7 @@ static uint64_t intern_text(struct perfetto_packets *packets, unsigned table, si
 {
     if (is_new(packets, table, offset)) {
         size_t entry = begin_entry(packets, table, offset);
-        protobuf_text(&packets->interned, ENTRY_TEXT, places_text(packets->places, offset));
+        protobuf_text(&packets->interned, ENTRY_TEXT, locations_text(packets->locations, offset));
         protobuf_end(&packets->interned, entry);
     }
     return offset + 1;
@@ -100,7 +100,7 @@ static uint64_t intern_text(struct perfetto_packets *packets, unsigned table, si
 
 uint64_t perfetto_intern_name(struct perfetto_packets *packets, const char *name)
 {
-    return intern_text(packets, INTERNED_NAME, places_intern(packets->places, name));
+    return intern_text(packets, INTERNED_NAME, locations_intern(packets->locations, name));
 }
 
 static void put_build_id(struct perfetto_packets *packets, uint32_t module, const char *hex)
@@ -116,10 +116,10 @@ static void put_build_id(struct perfetto_packets *packets, uint32_t module, cons
 /* Perfetto puts a slash before each part of a path, so the whole less its first is one part. */
 static uint64_t intern_path(struct perfetto_packets *packets, size_t path)
 {
-    const char *text = places_text(packets->places, path);
+    const char *text = locations_text(packets->locations, path);
     /* Perfetto knows the kernel's mapping by the name /kernel. */
     if (strcmp(text, "[kernel]") == 0)
-        return intern_text(packets, INTERNED_PATH, places_intern(packets->places, "kernel"));
+        return intern_text(packets, INTERNED_PATH, locations_intern(packets->locations, "kernel"));
     return *text ? intern_text(packets, INTERNED_PATH, path + (*text == '/')) : 0;
 }
 
@@ -127,8 +127,8 @@ static uint64_t intern_mapping(struct perfetto_packets *packets, uint32_t index)
 {
     if (!is_new(packets, INTERNED_MAPPING, index))
         return index + 1ull;
-    const struct place_module *module = &packets->places->modules.items[index];
-    put_build_id(packets, index, places_text(packets->places, module->build_id));
+    const struct location_module *module = &packets->locations->modules.items[index];
+    put_build_id(packets, index, locations_text(packets->locations, module->build_id));
     uint64_t path = intern_path(packets, module->path);
     size_t entry = begin_entry(packets, INTERNED_MAPPING, index);
     protobuf_number(&packets->interned, MAPPING_BUILD_ID, index + 1ull);
@@ -138,12 +138,12 @@ static uint64_t intern_mapping(struct perfetto_packets *packets, uint32_t index)
     return index + 1ull;
 }
 
-static void intern_frame(struct perfetto_packets *packets, const struct place_location *location,
+static void intern_frame(struct perfetto_packets *packets, const struct location *location,
                          uint32_t index)
 {
     if (!is_new(packets, INTERNED_FRAME, index))
         return;
-    const struct place_frame *frame = &packets->places->frames.items[index];
+    const struct location_frame *frame = &packets->locations->frames.items[index];
     uint64_t mapping = intern_mapping(packets, location->module);
     uint64_t function = intern_text(packets, INTERNED_FUNCTION, frame->name);
     uint64_t source = frame->file ? intern_text(packets, INTERNED_SOURCE, frame->file) : 0;
@@ -163,20 +163,21 @@ uint64_t perfetto_intern_stack(struct perfetto_packets *packets, uint32_t path)
 {
     if (!path || !is_new(packets, INTERNED_STACK, path))
         return path ? path + 1ull : 0;
-    const struct places *places = packets->places;
-    const struct place_location *locations[TRACE_MAX_DEPTH];
+    const struct locations *locations = packets->locations;
+    const struct location *chain[TRACE_MAX_DEPTH];
     size_t depth = 0;
-    for (uint32_t at = path; at && depth < TRACE_MAX_DEPTH; at = places->paths.items[at].parent) {
-        const struct place_location *location =
-            &places->locations.items[places->paths.items[at].location];
+    for (uint32_t at = path; at && depth < TRACE_MAX_DEPTH;
+         at = locations->paths.items[at].parent) {
+        const struct location *location =
+            &locations->all.items[locations->paths.items[at].location];
         for (uint32_t i = 0; i < location->count; i++)
             intern_frame(packets, location, location->first + i);
-        locations[depth++] = location;
+        chain[depth++] = location;
     }
     size_t entry = begin_entry(packets, INTERNED_STACK, path);
     while (depth-- > 0)
-        for (uint32_t i = 0; i < locations[depth]->count; i++)
-            protobuf_number(&packets->interned, STACK_FRAME, locations[depth]->first + i + 1ull);
+        for (uint32_t i = 0; i < chain[depth]->count; i++)
+            protobuf_number(&packets->interned, STACK_FRAME, chain[depth]->first + i + 1ull);
     protobuf_end(&packets->interned, entry);
     return path + 1ull;
 }

@@ -6,12 +6,12 @@
 
 #include <stdio.h>
 
-#include "analysis/places.h"
+#include "analysis/locations.h"
 
 /* Zeroed, but for the first two members, is ready. */
 struct perfetto_packets {
     FILE *file;
-    struct places *places;
+    struct locations *locations;
     struct buffer out;
     struct buffer interned; /* for the next packet */
     struct map known;

@@ -15,7 +15,7 @@ static uint64_t track_id(const struct perfetto *perfetto, const struct stream_ev
 
 static const char *name_kind(const struct perfetto *perfetto, uint64_t kind)
 {
-    const struct trace_definitions *definitions = perfetto->stream->places.definitions;
+    const struct trace_definitions *definitions = perfetto->stream->locations.definitions;
     return kind ? trace_definitions_text(definitions, definitions->strings.items[kind]) : "task";
 }
 
@@ -40,7 +40,7 @@ static void put_creation(struct perfetto *perfetto, const struct stream_event *e
     uint64_t from = track_id(perfetto, event, task->parent);
     if (!map_get(&perfetto->track_names, from)) {
         uint32_t thread = task->tid ? stream_thread(perfetto->stream, task->pid, task->tid) : 0;
-        if (!task->tid || perfetto->stream->places.failed)
+        if (!task->tid || perfetto->stream->locations.failed)
             return;
         from = perfetto_track_of(perfetto, thread);
     }
@@ -66,10 +66,10 @@ static uint64_t take_flow(struct perfetto *perfetto, uint64_t track)
 /* After the last function, since a leaf in brackets is its await point. */
 static const char *name_wait(struct perfetto *perfetto, uint32_t path)
 {
-    const struct places *places = &perfetto->stream->places;
-    for (; path; path = places->paths.items[path].parent) {
-        uint32_t frame = places->locations.items[places->paths.items[path].location].first;
-        const char *name = places_text(places, places->frames.items[frame].name);
+    const struct locations *locations = &perfetto->stream->locations;
+    for (; path; path = locations->paths.items[path].parent) {
+        uint32_t frame = locations->all.items[locations->paths.items[path].location].first;
+        const char *name = locations_text(locations, locations->frames.items[frame].name);
         if (*name == '[')
             continue;
         perfetto->name.size = 0;
@@ -83,7 +83,7 @@ static void put_span(struct perfetto *perfetto, const struct stream_event *event
 {
     const struct trace_task_span *span = &event->span;
     struct track_event slice = {.track = task_track(perfetto, event, span->task, span->kind),
-                                .path = places_path(&perfetto->stream->places, span->stack)};
+                                .path = locations_path(&perfetto->stream->locations, span->stack)};
     slice.name = name_wait(perfetto, slice.path);
     perfetto_put_slice(perfetto, event->blocked, slice);
     if (stream_span_length(event->task_running))

@@ -73,7 +73,8 @@ static void put_process_tree(struct perfetto *perfetto, const struct stream_proc
                              size_t command)
 {
     struct buffer *out = &perfetto->packets.out;
-    const char *text = places_text(&perfetto->stream->places, command ? command : process->name);
+    const char *text =
+        locations_text(&perfetto->stream->locations, command ? command : process->name);
     if (!*text)
         return;
     size_t tree = perfetto_begin_message(perfetto, 0, PACKET_PROCESS_TREE);
@@ -95,7 +96,7 @@ static uint64_t process_track_id(const struct perfetto *perfetto, uint32_t threa
 uint64_t perfetto_process_track(struct perfetto *perfetto, uint32_t index)
 {
     struct buffer *out = &perfetto->packets.out;
-    const struct places *places = &perfetto->stream->places;
+    const struct locations *locations = &perfetto->stream->locations;
     const struct stream_thread *thread = &perfetto->stream->threads.items[index];
     const struct stream_process *process = &perfetto->stream->processes.items[thread->process];
     size_t command = perfetto->job->options.arguments ? process->command : 0;
@@ -105,7 +106,7 @@ uint64_t perfetto_process_track(struct perfetto *perfetto, uint32_t index)
         return id;
     size_t inner = protobuf_begin(out, TRACK_PROCESS);
     protobuf_number(out, PROCESS_PID, perfetto_shown_id(perfetto, process->pid));
-    protobuf_text(out, PROCESS_NAME, places_text(places, process->name));
+    protobuf_text(out, PROCESS_NAME, locations_text(locations, process->name));
     protobuf_end(out, inner);
     perfetto_end_message(perfetto, track);
     put_process_tree(perfetto, process, command);
@@ -117,7 +118,7 @@ void perfetto_update_process(struct perfetto *perfetto, uint64_t pid)
     if (!perfetto->job->options.arguments)
         return;
     uint32_t thread = stream_thread(perfetto->stream, pid, pid);
-    if (!perfetto->stream->places.failed &&
+    if (!perfetto->stream->locations.failed &&
         map_get(&perfetto->track_names, process_track_id(perfetto, thread)))
         perfetto_process_track(perfetto, thread);
 }
@@ -125,7 +126,7 @@ void perfetto_update_process(struct perfetto *perfetto, uint64_t pid)
 uint64_t perfetto_track_of(struct perfetto *perfetto, uint32_t index)
 {
     struct buffer *out = &perfetto->packets.out;
-    const struct places *places = &perfetto->stream->places;
+    const struct locations *locations = &perfetto->stream->locations;
     const struct stream_thread *thread = &perfetto->stream->threads.items[index];
     uint64_t high = perfetto_process_track(perfetto, index) & ~(uint64_t)UINT32_MAX;
     size_t track;
@@ -133,7 +134,7 @@ uint64_t perfetto_track_of(struct perfetto *perfetto, uint32_t index)
         size_t inner = protobuf_begin(out, TRACK_THREAD);
         protobuf_number(out, THREAD_PID, perfetto_shown_id(perfetto, thread->pid));
         protobuf_number(out, THREAD_TID, perfetto_shown_id(perfetto, thread->tid));
-        protobuf_text(out, THREAD_NAME, places_text(places, thread->name));
+        protobuf_text(out, THREAD_NAME, locations_text(locations, thread->name));
         protobuf_end(out, inner);
         perfetto_end_message(perfetto, track);
     }

@@ -13,17 +13,17 @@ struct pprof {
     const struct samples *samples;
     const struct export_job *job;
     const struct profile *profile;
-    struct places *places;
+    struct locations *locations;
     struct samples_range range;
     struct gzip gzip;
     /* Each gives an id. */
     struct map strings;
     struct map functions;
-    uint32_t *location_ids; /* by a location's index; the states' indexes follow the places' */
+    uint32_t *location_ids; /* by a location's index; the states' indexes follow the locations' */
     uint32_t *mapping_ids;  /* by a module's index */
     /* Each is by id less one. */
-    ARRAY(size_t) string_offsets; /* of the places' text */
-    ARRAY(uint32_t) locations;    /* their indexes */
+    ARRAY(size_t) string_offsets; /* of the locations' text */
+    ARRAY(uint32_t) used;         /* the locations' indexes */
     bool with_start_lines;
     bool failed;
 };
@@ -34,7 +34,7 @@ static void pprof_deinit(struct pprof *pprof)
     free(pprof->location_ids);
     free(pprof->mapping_ids);
     array_free(&pprof->string_offsets);
-    array_free(&pprof->locations);
+    array_free(&pprof->used);
     map_deinit(&pprof->strings);
     map_deinit(&pprof->functions);
 }
@@ -49,7 +49,7 @@ static void put_offset(struct pprof *pprof, unsigned field, size_t offset)
 
 static void put_string(struct pprof *pprof, unsigned field, const char *text)
 {
-    put_offset(pprof, field, places_intern(pprof->places, text));
+    put_offset(pprof, field, locations_intern(pprof->locations, text));
 }
 
 static void put_type(struct pprof *pprof, unsigned field, const char *name, bool timed)
@@ -124,8 +124,8 @@ static void put_labels(struct pprof *pprof, struct sample_key key)
     const struct export_options *options = &pprof->job->options;
     for (size_t i = 0; i < options->label_count && options->audience != EXPORT_PUSHED; i++) {
         struct owner_label label = {
-            .key = places_intern_raw(pprof->places, trace_text(options->labels[i].key))};
-        label.text = places_intern_raw(pprof->places, trace_text(options->labels[i].value));
+            .key = locations_intern_raw(pprof->locations, trace_text(options->labels[i].key))};
+        label.text = locations_intern_raw(pprof->locations, trace_text(options->labels[i].value));
         if (label.text)
             put_label(pprof, label);
     }
@@ -135,8 +135,8 @@ static void use_location(struct pprof *pprof, size_t index)
 {
     uint32_t *id = &pprof->location_ids[index];
     if (!*id) {
-        pprof->failed |= array_push(&pprof->locations, (uint32_t)index) != 0;
-        *id = (uint32_t)pprof->locations.count;
+        pprof->failed |= array_push(&pprof->used, (uint32_t)index) != 0;
+        *id = (uint32_t)pprof->used.count;
     }
     buffer_put_uleb(&pprof->gzip.pending, *id);
 }
@@ -144,11 +144,11 @@ static void use_location(struct pprof *pprof, size_t index)
 static void put_sample(struct pprof *pprof, const struct sample *sample)
 {
     struct buffer *out = &pprof->gzip.pending;
-    const struct place_path *paths = pprof->places->paths.items;
+    const struct location_path *paths = pprof->locations->paths.items;
     size_t message = protobuf_begin(out, PROFILE_SAMPLE);
     size_t list = protobuf_begin(out, SAMPLE_LOCATIONS);
     if (sample->key.state)
-        use_location(pprof, pprof->places->locations.count + sample->key.state);
+        use_location(pprof, pprof->locations->all.count + sample->key.state);
     for (uint32_t path = sample->key.path; path; path = paths[path].parent)
         use_location(pprof, paths[path].location);
     protobuf_end(out, list);
@@ -166,7 +166,7 @@ static void put_sample(struct pprof *pprof, const struct sample *sample)
 }
 
 /* Writes the function if it is new, so no message may be open then. */
-static uint64_t function_id(struct pprof *pprof, const struct place_frame *frame)
+static uint64_t function_id(struct pprof *pprof, const struct location_frame *frame)
 {
     size_t identity[] = {frame->name, frame->file, frame->start_line};
     uint64_t key = names_hash(identity, sizeof(identity));
@@ -185,8 +185,8 @@ static uint64_t function_id(struct pprof *pprof, const struct place_frame *frame
     return id;
 }
 
-static void put_location(struct pprof *pprof, uint64_t id, const struct place_location *location,
-                         const struct place_frame *frames)
+static void put_location(struct pprof *pprof, uint64_t id, const struct location *location,
+                         const struct location_frame *frames)
 {
     struct buffer *out = &pprof->gzip.pending;
     for (uint32_t i = 0; i < location->count; i++)
@@ -207,18 +207,17 @@ static void put_location(struct pprof *pprof, uint64_t id, const struct place_lo
 
 static void put_locations(struct pprof *pprof)
 {
-    struct places *places = pprof->places;
-    array_for_each(index, &pprof->locations) {
+    struct locations *locations = pprof->locations;
+    array_for_each(index, &pprof->used) {
         uint32_t id = pprof->location_ids[*index];
-        if (*index < places->locations.count) {
-            const struct place_location *location = &places->locations.items[*index];
-            put_location(pprof, id, location, &places->frames.items[location->first]);
+        if (*index < locations->all.count) {
+            const struct location *location = &locations->all.items[*index];
+            put_location(pprof, id, location, &locations->frames.items[location->first]);
             continue;
         }
-        const char *name =
-            samples_state_name((enum sample_state)(*index - places->locations.count));
-        put_location(pprof, id, &(struct place_location){.count = 1},
-                     &(struct place_frame){.name = places_intern(places, name)});
+        const char *name = samples_state_name((enum sample_state)(*index - locations->all.count));
+        put_location(pprof, id, &(struct location){.count = 1},
+                     &(struct location_frame){.name = locations_intern(locations, name)});
     }
 }
 
@@ -230,8 +229,8 @@ static void put_mapping(struct pprof *pprof, uint32_t module, uint32_t id, bool 
     size_t mapping = protobuf_begin(out, PROFILE_MAPPING);
     protobuf_number(out, MAPPING_ID, id);
     protobuf_number(out, MAPPING_LIMIT, UINT64_MAX);
-    put_offset(pprof, MAPPING_FILE, pprof->places->modules.items[module].path);
-    put_offset(pprof, MAPPING_BUILD_ID, pprof->places->modules.items[module].build_id);
+    put_offset(pprof, MAPPING_FILE, pprof->locations->modules.items[module].path);
+    put_offset(pprof, MAPPING_BUILD_ID, pprof->locations->modules.items[module].build_id);
     protobuf_number(out, MAPPING_HAS_FUNCTIONS, true);
     for (unsigned field = MAPPING_HAS_FILES; field <= MAPPING_HAS_INLINED; field++)
         protobuf_number(out, field, has_lines);
@@ -243,28 +242,28 @@ static void put_mapping(struct pprof *pprof, uint32_t module, uint32_t id, bool 
  */
 static void put_mappings(struct pprof *pprof)
 {
-    const struct places *places = pprof->places;
+    const struct locations *locations = pprof->locations;
     struct use {
         uint64_t roots;
         bool has_lines;
         bool is_used;
     };
-    AUTO_FREE struct use *uses = calloc(places->modules.count, sizeof(*uses));
+    AUTO_FREE struct use *uses = calloc(locations->modules.count, sizeof(*uses));
     pprof->failed |= !uses;
     if (pprof->failed)
         return;
-    array_for_each(index, &pprof->locations) {
-        if (*index >= places->locations.count)
+    array_for_each(index, &pprof->used) {
+        if (*index >= locations->all.count)
             continue;
-        const struct place_location *location = &places->locations.items[*index];
-        uses[location->module].has_lines |= places->frames.items[location->first].file != 0;
+        const struct location *location = &locations->all.items[*index];
+        uses[location->module].has_lines |= locations->frames.items[location->first].file != 0;
         uses[location->module].is_used = true;
     }
     array_for_each(sample, &pprof->range)
-        uses[places_root(places, sample->key.path)->module].roots += sample->count + 1;
+        uses[locations_root(locations, sample->key.path)->module].roots += sample->count + 1;
     uint32_t program = 0;
-    for (uint32_t module = 1; module < places->modules.count; module++) {
-        const char *name = places_text(places, places->modules.items[module].name);
+    for (uint32_t module = 1; module < locations->modules.count; module++) {
+        const char *name = locations_text(locations, locations->modules.items[module].name);
         if (uses[module].is_used && name[0] != '[' && !strstr(name, ".so") &&
             (!program || uses[module].roots >= uses[program].roots))
             program = module;
@@ -272,39 +271,40 @@ static void put_mappings(struct pprof *pprof)
     uint32_t id = 0;
     if (program)
         put_mapping(pprof, program, ++id, uses[program].has_lines);
-    for (uint32_t module = 1; module < places->modules.count; module++)
+    for (uint32_t module = 1; module < locations->modules.count; module++)
         if (module != program && uses[module].is_used)
             put_mapping(pprof, module, ++id, uses[module].has_lines);
 }
 
 ssize_t pprof_write(const struct samples *samples, struct samples_range range, FILE *out)
 {
-    struct places *places = &samples->job->stream->places;
+    struct locations *locations = &samples->job->stream->locations;
     CLEANUP(pprof_deinit)
     struct pprof pprof = {.samples = samples,
                           .job = samples->job,
                           .profile = &samples->job->profile,
-                          .places = places,
+                          .locations = locations,
                           .range = range,
                           .gzip.out = out,
                           .location_ids =
-                              calloc(places->locations.count + STATE_COUNT, sizeof(uint32_t)),
-                          .mapping_ids = calloc(places->modules.count, sizeof(uint32_t))};
+                              calloc(locations->all.count + STATE_COUNT, sizeof(uint32_t)),
+                          .mapping_ids = calloc(locations->modules.count, sizeof(uint32_t))};
     if (!pprof.location_ids || !pprof.mapping_ids)
         return -ENOMEM;
 
-    pprof.with_start_lines = pprof.places->lines && !places_lack_go_start_lines(pprof.places);
+    pprof.with_start_lines =
+        pprof.locations->lines && !locations_lack_go_start_lines(pprof.locations);
     put_heading(&pprof);
     array_for_each(sample, &range)
         if (samples_is_written(samples, sample))
             put_sample(&pprof, sample);
     put_mappings(&pprof);
     put_locations(&pprof);
-    if (pprof.failed || places->failed)
+    if (pprof.failed || locations->failed)
         return -ENOMEM;
     protobuf_text(&pprof.gzip.pending, PROFILE_STRING, "");
     array_for_each(offset, &pprof.string_offsets) {
-        protobuf_text(&pprof.gzip.pending, PROFILE_STRING, places_text(places, *offset));
+        protobuf_text(&pprof.gzip.pending, PROFILE_STRING, locations_text(locations, *offset));
         gzip_drain(&pprof.gzip);
     }
     return gzip_finish(&pprof.gzip) ?: (ssize_t)pprof.gzip.size;

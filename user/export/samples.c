@@ -35,13 +35,13 @@ static struct sample *sample_now(struct samples *samples, uint32_t thread, uint3
     return sample_of(samples, (struct sample_key){thread, path, state, (uint32_t)program});
 }
 
-static void add_wait(struct samples *samples, struct places *places,
+static void add_wait(struct samples *samples, struct locations *locations,
                      const struct stream_event *event, enum sample_state state)
 {
     uint64_t length = stream_span_length(state ? event->runnable : event->blocked);
     if (!length)
         return;
-    uint32_t path = places_path(places, event->record.wait.stack);
+    uint32_t path = locations_path(locations, event->record.wait.stack);
     struct sample *sample = sample_now(samples, event->thread, path, state);
     sample->value[MEASURE_OFF_CPU] += length;
     sample->value[MEASURE_WALL] += length;
@@ -57,11 +57,11 @@ static uint64_t common_divisor(uint64_t a, uint64_t b)
     return a;
 }
 
-static void add_event(struct samples *samples, struct places *places,
+static void add_event(struct samples *samples, struct locations *locations,
                       const struct stream_event *event)
 {
     if (event->record.type == TRACE_SAMPLE) {
-        uint32_t path = places_path(places, event->record.sample.stack);
+        uint32_t path = locations_path(locations, event->record.sample.stack);
         struct sample *sample = sample_now(samples, event->thread, path, STATE_NONE);
         if (event->record.sample.weight != samples->unit)
             samples->unit = common_divisor(event->record.sample.weight, samples->unit);
@@ -69,8 +69,8 @@ static void add_event(struct samples *samples, struct places *places,
         sample->value[MEASURE_CPU] += event->record.sample.weight;
         sample->wall_weight += event->with_waits ? event->record.sample.weight : 0;
     } else if (event->record.type == TRACE_WAIT) {
-        add_wait(samples, places, event, STATE_NONE);
-        add_wait(samples, places, event, STATE_RUNNABLE);
+        add_wait(samples, locations, event, STATE_NONE);
+        add_wait(samples, locations, event, STATE_RUNNABLE);
     }
 }
 
@@ -123,18 +123,18 @@ static void add_again(struct samples *samples)
 }
 
 /* The roots stay, so that a deep stack keeps its place in a flame graph. */
-static void limit_depth(struct samples *samples, const struct places *places, size_t limit)
+static void limit_depth(struct samples *samples, const struct locations *locations, size_t limit)
 {
     struct reach {
         size_t depth;
         uint32_t kept; /* the path, or as much of it as leaves room for one more frame */
     };
-    AUTO_FREE struct reach *reach = calloc(places->paths.count, sizeof(*reach));
+    AUTO_FREE struct reach *reach = calloc(locations->paths.count, sizeof(*reach));
     samples->failed |= !reach;
     if (samples->failed)
         return;
-    for (uint32_t path = 1; path < places->paths.count; path++) {
-        struct reach parent = reach[places->paths.items[path].parent];
+    for (uint32_t path = 1; path < locations->paths.count; path++) {
+        struct reach parent = reach[locations->paths.items[path].parent];
         reach[path] =
             (struct reach){parent.depth + 1, parent.depth + 1 < limit ? path : parent.kept};
     }
@@ -227,33 +227,33 @@ size_t samples_count_group(const struct samples *samples, const struct sample *f
 
 bool samples_halve_stack(const struct samples *samples, struct sample *sample)
 {
-    const struct places *places = &samples->job->stream->places;
-    size_t depth = places_depth(places, sample->key.path);
+    const struct locations *locations = &samples->job->stream->locations;
+    size_t depth = locations_depth(locations, sample->key.path);
     for (size_t cut = 0; cut < (depth + 1) / 2; cut++)
-        sample->key.path = places->paths.items[sample->key.path].parent;
+        sample->key.path = locations->paths.items[sample->key.path].parent;
     if (depth)
         sample->key.state = STATE_TRUNCATED;
     return depth;
 }
 
 /* The kernel's own threads execute no file, and all their stacks start in the kernel. */
-static bool *find_user_frames(const struct samples *samples, const struct places *places)
+static bool *find_user_frames(const struct samples *samples, const struct locations *locations)
 {
     bool *by_thread = calloc(samples->job->profile.threads.count + 1, sizeof(*by_thread));
     for (size_t i = 0; by_thread && i < samples->all.count; i++) {
         struct sample_key key = samples->all.items[i].key;
         if (key.path && !by_thread[key.owner])
-            by_thread[key.owner] = places_root(places, key.path)->kind != TRACE_FRAME_KERNEL;
+            by_thread[key.owner] = locations_root(locations, key.path)->kind != TRACE_FRAME_KERNEL;
     }
     return by_thread;
 }
 
-static void replace_threads_by_owners(struct samples *samples, struct places *places)
+static void replace_threads_by_owners(struct samples *samples, struct locations *locations)
 {
-    AUTO_FREE bool *has_user_frames = find_user_frames(samples, places);
+    AUTO_FREE bool *has_user_frames = find_user_frames(samples, locations);
     CLEANUP(map_deinit) struct map known = {0};
     samples->failed |= !has_user_frames;
-    for (size_t i = 0; i < samples->all.count && !samples->failed && !places->failed; i++) {
+    for (size_t i = 0; i < samples->all.count && !samples->failed && !locations->failed; i++) {
         struct sample_key *key = &samples->all.items[i].key;
         uint64_t pair = names_pair(key->owner, key->program);
         uint64_t found = map_get(&known, pair);
@@ -268,49 +268,49 @@ static void replace_threads_by_owners(struct samples *samples, struct places *pl
 }
 
 /* Each is written with its whole stack and all its labels, and OTLP keeps the stacks in memory. */
-static void pay_for_writing(const struct samples *samples, struct places *places)
+static void pay_for_writing(const struct samples *samples, struct locations *locations)
 {
-    for (size_t i = 0; places->allowance && !places->failed && i < samples->all.count; i++) {
+    for (size_t i = 0; locations->allowance && !locations->failed && i < samples->all.count; i++) {
         struct sample_key key = samples->all.items[i].key;
-        places_spend(places, ALLOWANCE_MEMORY,
-                     sizeof(struct sample) + 2 * places_depth(places, key.path));
+        locations_spend(locations, ALLOWANCE_MEMORY,
+                        sizeof(struct sample) + 2 * locations_depth(locations, key.path));
         const struct owner *owner = &samples->owners.all.items[key.owner];
         for (uint32_t k = owner->first; k < owner->first + owner->count; k++) {
             const struct owner_label *label = &samples->owners.labels.items[k];
-            places_spend(places, ALLOWANCE_WORK,
-                         strlen(places_text(places, label->key)) +
-                             strlen(places_text(places, label->text)));
+            locations_spend(locations, ALLOWANCE_WORK,
+                            strlen(locations_text(locations, label->key)) +
+                                strlen(locations_text(locations, label->text)));
         }
     }
 }
 
 int samples_collect(struct samples *samples, struct export_job *job, enum owner_keys keys)
 {
-    struct places *places = &job->stream->places;
+    struct locations *locations = &job->stream->locations;
     struct stream_event event;
     int status;
     samples->job = job;
     job->stream->filter.split_by = "";
     while ((status = export_next(job, &event)) == 1)
-        add_event(samples, places, &event);
+        add_event(samples, locations, &event);
     if (status)
         return status;
     if (summary_has_waits(&job->profile.summary))
         share_out_running_time(samples, &job->profile);
     owners_init(&samples->owners, job, keys);
-    replace_threads_by_owners(samples, places);
-    if (samples->failed || places->failed)
+    replace_threads_by_owners(samples, locations);
+    if (samples->failed || locations->failed)
         return -ENOMEM;
 
     const struct export_options *options = &job->options;
     if (options->max_depth)
-        limit_depth(samples, places, options->max_depth);
+        limit_depth(samples, locations, options->max_depth);
     add_again(samples);
     if (samples->failed ||
         (options->max_samples && samples_limit_count(samples, options->max_samples)))
         return -ENOMEM;
-    pay_for_writing(samples, places);
-    return places->failed ? -ENOMEM : 0;
+    pay_for_writing(samples, locations);
+    return locations->failed ? -ENOMEM : 0;
 }
 
 struct samples_span samples_span(const struct profile *profile)

@@ -17,7 +17,7 @@ struct part {
 };
 
 struct coverage {
-    const struct places *places;
+    const struct locations *locations;
     const struct training_compiler *compiler;
     ARRAY(struct part) parts;
     struct map index;
@@ -41,10 +41,9 @@ bool training_is_needed(const struct export_format *format)
     return format->write == export_go_pgo || format->write == export_llvm_sample;
 }
 
-static const char *refusal_of(const struct coverage *coverage,
-                              const struct place_location *location)
+static const char *refusal_of(const struct coverage *coverage, const struct location *location)
 {
-    switch (coverage->places->modules.items[location->module].fault) {
+    switch (coverage->locations->modules.items[location->module].fault) {
     case LINES_NO_BUILD_ID:
         return coverage->compiler->needs_build_id;
     case LINES_FILE_GONE:
@@ -56,7 +55,7 @@ static const char *refusal_of(const struct coverage *coverage,
     case LINES_NO_DEBUG_INFO:
         return coverage->compiler->needs_lines;
     default:
-        return coverage->compiler->refuse(&coverage->places->frames.items[location->first]);
+        return coverage->compiler->refuse(&coverage->locations->frames.items[location->first]);
     }
 }
 
@@ -66,15 +65,17 @@ static uint64_t key_of(uint32_t module, const char *refusal)
     return names_hash(identity, sizeof(identity));
 }
 
-static void add_location(struct coverage *coverage, const struct place_location *location,
+static void add_location(struct coverage *coverage, const struct location *location,
                          uint64_t samples)
 {
-    const struct place_module *module = &coverage->places->modules.items[location->module];
-    if (location->kind != TRACE_FRAME_NATIVE || *places_text(coverage->places, module->path) != '/')
+    const struct location_module *module = &coverage->locations->modules.items[location->module];
+    if (location->kind != TRACE_FRAME_NATIVE ||
+        *locations_text(coverage->locations, module->path) != '/')
         return;
     struct part part = {.module = location->module,
                         .refusal = refusal_of(coverage, location),
-                        .is_program = !strstr(places_text(coverage->places, module->name), ".so")};
+                        .is_program =
+                            !strstr(locations_text(coverage->locations, module->name), ".so")};
     uint64_t key = key_of(part.module, part.refusal);
     uint32_t index = INTERN(coverage->failed, &coverage->index, key, &coverage->parts, part);
     if (coverage->failed)
@@ -93,7 +94,8 @@ static int compare_parts(const void *left, const void *right)
 
 static const char *path_of(const struct coverage *coverage, const struct part *part)
 {
-    return places_text(coverage->places, coverage->places->modules.items[part->module].path);
+    return locations_text(coverage->locations,
+                          coverage->locations->modules.items[part->module].path);
 }
 
 static bool has_usable_code(const struct coverage *coverage, uint32_t module)
@@ -132,7 +134,7 @@ static void tell_of_coverage(const struct coverage *coverage, uint64_t samples)
     size_t programs = 0;
     CLEANUP(map_deinit) struct map builds = {0};
     array_for_each(part, &coverage->parts) {
-        const struct place_module *module = &coverage->places->modules.items[part->module];
+        const struct location_module *module = &coverage->locations->modules.items[part->module];
         size_t build = module->build_id ?: module->go_build_id;
         if (part->refusal || !part->samples || map_get(&builds, build))
             continue;
@@ -157,14 +159,15 @@ static void tell_of_coverage(const struct coverage *coverage, uint64_t samples)
 static int check_coverage(const struct training *training, struct export_job *job,
                           const struct training_compiler *compiler)
 {
-    const struct places *places = &job->stream->places;
-    CLEANUP(coverage_deinit) struct coverage coverage = {.places = places, .compiler = compiler};
-    for (size_t i = 1; i < places->paths.count; i++) {
-        struct place_path path = places->paths.items[i];
+    const struct locations *locations = &job->stream->locations;
+    CLEANUP(coverage_deinit)
+    struct coverage coverage = {.locations = locations, .compiler = compiler};
+    for (size_t i = 1; i < locations->paths.count; i++) {
+        struct location_path path = locations->paths.items[i];
         uint64_t samples = training->by_path.items[i].samples;
         /* A root is the C library's start-up code, which says nothing of how the rest was built. */
         if (path.parent || samples)
-            add_location(&coverage, &places->locations.items[path.location], samples);
+            add_location(&coverage, &locations->all.items[path.location], samples);
     }
     if (coverage.failed)
         return -ENOMEM;
@@ -188,12 +191,12 @@ static int check_coverage(const struct training *training, struct export_job *jo
                                           : profile_explain_empty(&job->profile, MEASURE_CPU));
 }
 
-static int follow_paths(struct training *training, const struct places *places)
+static int follow_paths(struct training *training, const struct locations *locations)
 {
-    while (training->by_path.count < places->paths.count)
+    while (training->by_path.count < locations->paths.count)
         if (array_push(&training->by_path, (struct training_amount){0}))
             return -ENOMEM;
-    return places->failed ? -ENOMEM : 0;
+    return locations->failed ? -ENOMEM : 0;
 }
 
 static bool tells_what_runs(const struct summary *summary)
@@ -208,14 +211,14 @@ static bool tells_what_runs(const struct summary *summary)
 int training_collect(struct training *training, struct export_job *job,
                      const struct training_compiler *compiler)
 {
-    struct places *places = &job->stream->places;
+    struct locations *locations = &job->stream->locations;
     struct stream_event event;
     int status;
     while ((status = export_next(job, &event)) == 1) {
         if (event.record.type != TRACE_SAMPLE)
             continue;
-        uint32_t path = places_path(places, event.record.sample.stack);
-        if (follow_paths(training, places))
+        uint32_t path = locations_path(locations, event.record.sample.stack);
+        if (follow_paths(training, locations))
             return -ENOMEM;
         training->by_path.items[path].samples++;
         training->by_path.items[path].weight += event.record.sample.weight;
@@ -229,5 +232,5 @@ int training_collect(struct training *training, struct export_job *job,
             "samples of %.64s do not tell the compiler what runs most; record without -e",
             job->profile.summary.event);
     }
-    return follow_paths(training, places) ? -ENOMEM : check_coverage(training, job, compiler);
+    return follow_paths(training, locations) ? -ENOMEM : check_coverage(training, job, compiler);
 }

@@ -80,8 +80,9 @@ static void put_series_label(struct buffer *out, const char **separator, const c
 static void put_series(struct buffer *out, const struct samples *samples, uint32_t group)
 {
     const struct export_job *job = samples->job;
-    const struct places *places = &job->stream->places;
-    put_series_part(out, places_text(places, samples->owners.all.items[group].service), "-./");
+    const struct locations *locations = &job->stream->locations;
+    put_series_part(out, locations_text(locations, samples->owners.all.items[group].service),
+                    "-./");
     buffer_put_text(out, "%7B");
     const char *separator = "";
     for (size_t i = 0; i < job->options.label_count; i++) {
@@ -90,7 +91,7 @@ static void put_series(struct buffer *out, const struct samples *samples, uint32
             put_series_label(out, &separator, label->key, label->value);
     }
     if (samples->owners.host && !export_label_value(job, "host"))
-        put_series_label(out, &separator, "host", places_text(places, samples->owners.host));
+        put_series_label(out, &separator, "host", locations_text(locations, samples->owners.host));
     buffer_put_text(out, "%7D");
 }
 
@@ -108,17 +109,17 @@ bool push_has_measure(enum push_format format, enum measure measure)
 size_t push_sample_size(const struct samples *samples, const struct sample *sample)
 {
     return SAMPLE_SIZE +
-           FRAME_SIZE * places_depth(&samples->job->stream->places, sample->key.path) +
+           FRAME_SIZE * locations_depth(&samples->job->stream->locations, sample->key.path) +
            LABEL_SIZE * (size_t)samples->owners.all.items[sample->key.owner].count;
 }
 
 /* Pyroscope counts OTLP as the pprof that it makes of it, where each sample adds its mappings. */
 static size_t size_once_converted(const struct samples *samples, const struct sample *sample)
 {
-    const struct places *places = &samples->job->stream->places;
+    const struct locations *locations = &samples->job->stream->locations;
     uint64_t modules = 1;
-    for (uint32_t path = sample->key.path; path; path = places->paths.items[path].parent)
-        modules |= 1ull << places->locations.items[places->paths.items[path].location].module % 64;
+    for (uint32_t path = sample->key.path; path; path = locations->paths.items[path].parent)
+        modules |= 1ull << locations->all.items[locations->paths.items[path].location].module % 64;
     return push_sample_size(samples, sample) + MAPPING_SIZE * (size_t)__builtin_popcountll(modules);
 }
 

@@ -29,7 +29,7 @@ static int collect(struct push_parts *parts)
     size_t refused = parts->samples.owners.refused_key;
     if (refused && !parts->has_warned_of_labels)
         log_warning("push: a store takes %d labels, so some are left out, such as '%s'",
-                    STORE_MAX_LABELS, places_text(&parts->job.stream->places, refused));
+                    STORE_MAX_LABELS, locations_text(&parts->job.stream->locations, refused));
     parts->has_warned_of_labels |= refused != 0;
     /* Pyroscope files a profile under one kind. */
     parts->job.options.one_measure = true;
@@ -76,7 +76,7 @@ static int put_groups(const struct push_parts *parts, struct push_item *item)
         while (first > 0 && samples_group(samples, &samples->all.items[first - 1]) == group)
             first--;
         const char *name =
-            places_text(&parts->job.stream->places, samples->owners.all.items[group].service);
+            locations_text(&parts->job.stream->locations, samples->owners.all.items[group].service);
         uint64_t service = names_hash(name, strlen(name));
         for (unsigned measure = MEASURE_COUNT; measure-- > 0;) {
             struct push_part part = {.slice = parts->slice,

@@ -1,5 +1,5 @@
 /*
- * The places in code that a trace's frames and stacks stand for, under indexes that last through
+ * The code locations that a trace's frames and stacks stand for, under indexes that last through
  * its resets. They are resolved when first asked for. Index 0 of each table is an empty entry, all
  * text is escaped, and any call may move the tables. One thread at a time.
  */
@@ -10,8 +10,8 @@
 #include "trace/allowance.h"
 #include "trace/definitions.h"
 
-/* Text is held as offsets for places_text. */
-struct place_module {
+/* Text is held as offsets for locations_text. */
+struct location_module {
     size_t path;
     size_t name;     /* the last part of the path */
     size_t build_id; /* hexadecimal */
@@ -20,7 +20,7 @@ struct place_module {
 };
 
 /* One function that is active at a location. */
-struct place_frame {
+struct location_frame {
     size_t label; /* as shown: `main`, `schedule_[k]`, `hash_[i]`, `xz+0x41f0` */
     size_t name;  /* the label without its suffix */
     size_t file;  /* "" and 0 without lines, or where there is no debug info */
@@ -34,7 +34,7 @@ struct place_frame {
 };
 
 /* What one frame of the trace resolves to. */
-struct place_location {
+struct location {
     enum trace_frame_kind kind;
     uint32_t module;
     size_t language;   /* as in docs/trace-format.md */
@@ -45,17 +45,17 @@ struct place_location {
 };
 
 /* A stack. Path 0 is the empty one, and a parent always comes before its children. */
-struct place_path {
+struct location_path {
     uint32_t parent;
     uint32_t location;
 };
 
-struct places {
+struct locations {
     struct buffer text;
-    ARRAY(struct place_module) modules;
-    ARRAY(struct place_frame) frames;
-    ARRAY(struct place_location) locations;
-    ARRAY(struct place_path) paths;
+    ARRAY(struct location_module) modules;
+    ARRAY(struct location_frame) frames;
+    ARRAY(struct location) all;
+    ARRAY(struct location_path) paths;
     struct lines *lines;         /* NULL unless source lines are wanted */
     struct allowance *allowance; /* borrowed; NULL for no limits */
     bool failed;                 /* memory or the allowance ran out; what was returned since is 0 */
@@ -73,55 +73,56 @@ struct places {
 };
 
 /* `lines` is NULL unless source lines are wanted. All are borrowed. */
-int places_init(struct places *places, const struct trace_definitions *definitions,
-                const struct lines_options *lines, struct allowance *allowance);
-void places_deinit(struct places *places);
+int locations_init(struct locations *locations, const struct trace_definitions *definitions,
+                   const struct lines_options *lines, struct allowance *allowance);
+void locations_deinit(struct locations *locations);
 
 /* These take the ids of the record that was read last. */
-uint32_t places_location(struct places *places, uint64_t frame);
-uint32_t places_path(struct places *places, uint64_t stack);
-/* Fills `locations`, which has room for TRACE_MAX_DEPTH, root first. Returns how many. */
-size_t places_stack(struct places *places, uint64_t stack, uint32_t *locations);
+uint32_t locations_of_frame(struct locations *locations, uint64_t frame);
+uint32_t locations_path(struct locations *locations, uint64_t stack);
 
 /* How many locations a path has. */
-static inline size_t places_depth(const struct places *places, uint32_t path)
+static inline size_t locations_depth(const struct locations *locations, uint32_t path)
 {
     size_t depth = 0;
-    for (; path; path = places->paths.items[path].parent)
+    for (; path; path = locations->paths.items[path].parent)
         depth++;
     return depth;
 }
 
 /* The outermost location of a path. */
-static inline const struct place_location *places_root(const struct places *places, uint32_t path)
+static inline const struct location *locations_root(const struct locations *locations,
+                                                    uint32_t path)
 {
-    while (places->paths.items[path].parent)
-        path = places->paths.items[path].parent;
-    return &places->locations.items[places->paths.items[path].location];
+    while (locations->paths.items[path].parent)
+        path = locations->paths.items[path].parent;
+    return &locations->all.items[locations->paths.items[path].location];
 }
 
 /* For asking `lines` more about a location that has some. Valid until any other call. */
-struct lines_query places_query(const struct places *places, const struct place_location *location);
+struct lines_query locations_query(const struct locations *locations,
+                                   const struct location *location);
 
 /*
  * Whether some Go program has no start lines. Go refuses a profile only if no function at all has
  * one, and would otherwise misplace every call of that program in silence.
  */
-bool places_lack_go_start_lines(const struct places *places);
+bool locations_lack_go_start_lines(const struct locations *locations);
 
-/* For what is made of the places. Returns false, and fails them, if that is too much. */
-static inline bool places_spend(struct places *places, enum allowance_meter meter, uint64_t amount)
+/* For what is made of the locations. Returns false, and fails them, if that is too much. */
+static inline bool locations_spend(struct locations *locations, enum allowance_meter meter,
+                                   uint64_t amount)
 {
-    places->failed |= !allowance_spend(places->allowance, meter, amount);
-    return !places->failed;
+    locations->failed |= !allowance_spend(locations->allowance, meter, amount);
+    return !locations->failed;
 }
 
 /* Keeps text that is already escaped, and returns its offset. */
-size_t places_intern(struct places *places, const char *text);
+size_t locations_intern(struct locations *locations, const char *text);
 /* The same for text as a record has it. */
-size_t places_intern_raw(struct places *places, struct trace_bytes text);
+size_t locations_intern_raw(struct locations *locations, struct trace_bytes text);
 
-static inline const char *places_text(const struct places *places, size_t offset)
+static inline const char *locations_text(const struct locations *locations, size_t offset)
 {
-    return (const char *)places->text.data + offset;
+    return (const char *)locations->text.data + offset;
 }

@@ -1,0 +1,234 @@
+#include "analysis/locations.h"
+
+#include <errno.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+
+int locations_init(struct locations *locations, const struct trace_definitions *definitions,
+                   const struct lines_options *lines, struct allowance *allowance)
+{
+    *locations = (struct locations){.definitions = definitions};
+    locations_intern(locations, "");
+    locations->allowance = allowance;
+    bool failed = locations->failed || (lines && lines_create(lines, &locations->lines)) ||
+                  array_push(&locations->modules, (struct location_module){0}) ||
+                  array_push(&locations->frames, (struct location_frame){0}) ||
+                  array_push(&locations->all, (struct location){.count = 1}) ||
+                  array_push(&locations->paths, (struct location_path){0});
+    return failed ? -ENOMEM : 0;
+}
+
+void locations_deinit(struct locations *locations)
+{
+    lines_destroy(locations->lines);
+    buffer_deinit(&locations->text);
+    buffer_deinit(&locations->scratch);
+    array_free(&locations->modules);
+    array_free(&locations->frames);
+    array_free(&locations->all);
+    array_free(&locations->paths);
+    array_free(&locations->location_of_frame);
+    array_free(&locations->path_of_stack);
+    map_deinit(&locations->text_index);
+    map_deinit(&locations->module_index);
+    map_deinit(&locations->location_index);
+    map_deinit(&locations->path_index);
+}
+
+size_t locations_intern(struct locations *locations, const char *text)
+{
+    size_t before = locations->text.size;
+    if (!locations_spend(locations, ALLOWANCE_WORK, strlen(text)))
+        return 0;
+    size_t offset = names_intern(&locations->text, &locations->text_index, text);
+    locations_spend(locations, ALLOWANCE_MEMORY, locations->text.size - before);
+    locations->failed |= locations->text.failed || locations->scratch.failed;
+    return offset;
+}
+
+size_t locations_intern_raw(struct locations *locations, struct trace_bytes text)
+{
+    locations->scratch.size = 0;
+    text_put_escaped(&locations->scratch, text.data, locations->failed ? 0 : text.size);
+    return locations_intern(locations, buffer_text(&locations->scratch));
+}
+
+static size_t intern_defined(struct locations *locations, size_t offset)
+{
+    return locations_intern(locations, trace_definitions_text(locations->definitions, offset));
+}
+
+static uint32_t module_of(struct locations *locations, uint64_t module)
+{
+    if (module == 0)
+        return 0;
+    const struct trace_module_entry *entry = &locations->definitions->modules.items[module];
+    struct location_module kept = {.path = intern_defined(locations, entry->path)};
+    kept.name = intern_defined(locations, entry->name);
+    kept.build_id = intern_defined(locations, entry->build_id);
+    kept.go_build_id = intern_defined(locations, entry->go_build_id);
+    size_t identity[] = {kept.path, kept.build_id, kept.go_build_id};
+    uint64_t key = names_hash(identity, sizeof(identity));
+    return INTERN(locations->failed, &locations->module_index, key, &locations->modules, kept);
+}
+
+/* Brings the tables by id up to the definitions so far. */
+static bool follow_definitions(struct locations *locations)
+{
+    const struct trace_definitions *definitions = locations->definitions;
+    if (locations->generation != definitions->generation)
+        locations->location_of_frame.count = locations->path_of_stack.count = 0;
+    locations->generation = definitions->generation;
+    locations->failed |= ZERO_EXTEND(&locations->location_of_frame, definitions->frames.count) != 0;
+    return !locations->failed;
+}
+
+/* The frame as the recorder named it. */
+static struct location_frame recorded_frame(struct locations *locations, uint32_t frame)
+{
+    locations->scratch.size = 0;
+    trace_frame_name(locations->definitions, frame, &locations->scratch);
+    struct location_frame result = {
+        .name = locations_intern(locations, buffer_text(&locations->scratch))};
+    locations->scratch.size = 0;
+    trace_frame_label(locations->definitions, frame, &locations->scratch);
+    result.label = locations_intern(locations, buffer_text(&locations->scratch));
+    const struct trace_frame *entry = &locations->definitions->frames.items[frame];
+    if (entry->file) {
+        result.file = intern_defined(locations, locations->definitions->strings.items[entry->file]);
+        result.line = (uint32_t)entry->line;
+    }
+    return result;
+}
+
+static void add_source_frame(struct locations *locations, const struct source_frame *source,
+                             struct location_frame frame)
+{
+    if (*source->name) {
+        locations->scratch.size = 0;
+        text_put_escaped(&locations->scratch, source->name,
+                         locations->failed ? 0 : strlen(source->name));
+        trace_brace_name(&locations->scratch, 0);
+        frame.name = locations_intern(locations, buffer_text(&locations->scratch));
+        buffer_put_text(&locations->scratch, frame.inlined ? "_[i]" : "");
+        frame.label = locations_intern(locations, buffer_text(&locations->scratch));
+    }
+    frame.file = locations_intern_raw(locations, trace_text(source->file));
+    frame.line = source->line;
+    frame.is_wrapper = source->is_wrapper;
+    frame.origin = (uint8_t)source->origin;
+    frame.start_line = source->start_line;
+    locations->failed |= array_push(&locations->frames, frame) != 0;
+}
+
+static void add_frames(struct locations *locations, const struct trace_frame *entry,
+                       uint32_t kept_module, struct location_frame recorded)
+{
+    const struct trace_definitions *definitions = locations->definitions;
+    const struct trace_module_entry *module = &definitions->modules.items[entry->module];
+    struct lines_query query = {.path = trace_definitions_text(definitions, module->raw_path),
+                                .build_id = trace_definitions_text(definitions, module->build_id),
+                                .go_build_id =
+                                    trace_definitions_text(definitions, module->go_build_id),
+                                .address = entry->function + entry->offset,
+                                .wants_name = entry->name == 0};
+    const struct source_frame *found = NULL;
+    int count = 0;
+    if (locations->lines && entry->kind == TRACE_FRAME_NATIVE) {
+        count = lines_find(locations->lines, &query, &found);
+        locations->modules.items[kept_module].fault = lines_fault_of(locations->lines, &query);
+    }
+    if (count <= 0)
+        locations->failed |= count < 0 || array_push(&locations->frames, recorded);
+    for (int i = 0; i < count; i++)
+        add_source_frame(locations, &found[i],
+                         i ? (struct location_frame){.inlined = true} : recorded);
+}
+
+uint32_t locations_of_frame(struct locations *locations, uint64_t frame)
+{
+    if (frame == 0 || !follow_definitions(locations))
+        return 0;
+    uint32_t *known = &locations->location_of_frame.items[frame];
+    if (*known)
+        return *known;
+    const struct trace_frame *entry = &locations->definitions->frames.items[frame];
+    struct location_frame recorded = recorded_frame(locations, (uint32_t)frame);
+    struct location location = {
+        .kind = (enum trace_frame_kind)entry->kind,
+        .module = module_of(locations, entry->module),
+        .language =
+            intern_defined(locations, locations->definitions->strings.items[entry->language]),
+        .function = entry->function,
+        .address = entry->function + entry->offset,
+        .first = (uint32_t)locations->frames.count};
+    uint64_t identity[] = {entry->kind,   location.module, recorded.label, entry->function,
+                           entry->offset, recorded.file,   recorded.line,  location.language};
+    uint64_t key = names_hash(identity, sizeof(identity));
+    if (!map_get(&locations->location_index, key))
+        add_frames(locations, entry, location.module, recorded);
+    location.count = (uint32_t)locations->frames.count - location.first;
+    if (!locations->failed)
+        *known =
+            INTERN(locations->failed, &locations->location_index, key, &locations->all, location);
+    return *known;
+}
+
+uint32_t locations_path(struct locations *locations, uint64_t stack)
+{
+    if (follow_definitions(locations))
+        locations->failed =
+            ZERO_EXTEND(&locations->path_of_stack, locations->definitions->stacks.count);
+    const struct trace_node *stacks = locations->definitions->stacks.items;
+    /* Callers go along the path. */
+    if (!locations_spend(locations, ALLOWANCE_WORK, stacks[stack].depth))
+        return 0;
+    uint32_t *known = locations->path_of_stack.items;
+    uint32_t pending[TRACE_MAX_DEPTH];
+    size_t count = trace_stack_unknown(locations->definitions, stack, known, pending);
+    while (count-- > 0) {
+        const struct trace_node *next = &stacks[pending[count]];
+        struct location_path path = {known[next->parent],
+                                     locations_of_frame(locations, next->frame)};
+        uint64_t key = names_pair(path.parent, path.location);
+        known[pending[count]] =
+            INTERN(locations->failed, &locations->path_index, key, &locations->paths, path);
+    }
+    return known[stack];
+}
+
+struct lines_query locations_query(const struct locations *locations,
+                                   const struct location *location)
+{
+    const struct location_module *module = &locations->modules.items[location->module];
+    /* The path is escaped, but the file was already found, and is known by its ids. */
+    return (struct lines_query){.path = locations_text(locations, module->path),
+                                .build_id = locations_text(locations, module->build_id),
+                                .go_build_id = locations_text(locations, module->go_build_id),
+                                .address = location->address};
+}
+
+bool locations_lack_go_start_lines(const struct locations *locations)
+{
+    enum {
+        UNKNOWN,
+        IS_GO,
+        HAS_START_LINES
+    };
+    AUTO_FREE uint8_t *states = calloc(locations->modules.count, 1);
+    if (!states)
+        return true;
+    array_for_each(location, &locations->all) {
+        const struct location_frame *frame = &locations->frames.items[location->first];
+        /* A Go program can be linked with no id, but its whole stacks start in the runtime. */
+        bool is_go = locations->modules.items[location->module].go_build_id ||
+                     (location->kind == TRACE_FRAME_NATIVE &&
+                      strcmp(locations_text(locations, frame->name), "runtime.goexit") == 0);
+        if (frame->origin == SOURCE_GO_TABLE && frame->start_line)
+            states[location->module] = HAS_START_LINES;
+        else if (is_go && states[location->module] == UNKNOWN)
+            states[location->module] = IS_GO;
+    }
+    return memchr(states, IS_GO, locations->modules.count);
+}
