@@ -124,16 +124,23 @@ def test_stacks_keep_what_is_known_of_them():
         assert "the trace is damaged after byte" in ringside(*command, TRACE, status=status).stderr
 
 
-@pytest.mark.parametrize("recaps", [True, False])
-def test_ids_from_before_a_lost_reset_are_not_used(recaps):
+def test_ids_from_before_a_lost_reset_are_not_used():
     trace = Written().sample("main;early")
     trace.begin_chunk(reset=True)
     trace.sample("other;middle")
     trace.begin_chunk()
     trace.sample("other;middle", 2)
     trace.begin_chunk(reset=True)
-    without_chunk(trace.sample("main;late", 3), 2, recaps)
+    without_chunk(trace.sample("main;late", 3), 2)
     assert salvaged() == [f"[unnamed];{LOST_ROOT} 2", "app;main;early 1", "app;main;late 3"]
+
+
+def test_reading_does_not_go_on_at_a_chunk_with_no_recap():
+    trace = three_parts()
+    trace.begin_chunk()
+    without_chunk(trace.sample("main;early", 2), 2, recaps=False)
+    result = ringside("export", "-ffolded", status=1)
+    assert result.stdout == "app;main;early 1\n" and "only what comes before" in result.stderr
 
 
 def test_names_and_settings_that_may_have_changed_are_forgotten():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import HERE, RINGSIDE, cc, ringside, run
+from harness import RINGSIDE, cc, ringside, run
 from traces import TRACE, record
 
 pytest.importorskip("xxhash")
@@ -39,7 +39,7 @@ def chain(trace, name="f"):
 
 
 def zeros(trace):
-    trace.chunks += [trace_format.Chunk(0, 77, 0, 0, 0, b"", bytes(40 << 20))] * 2
+    trace.chunks += [trace_format.Chunk(0, 77, 0, 0, 0, b"", bytes(40 << 20))] * 12
 
 
 def records(trace):
@@ -48,7 +48,7 @@ def records(trace):
 
 def definitions(trace):
     trace.stack("f")
-    repeat(trace, 8000, "stack", False, frames=b"\1" * DEPTH)
+    repeat(trace, 14000, "stack", False, frames=b"\1" * DEPTH)
 
 
 def long_name_in_many_frames(trace):
@@ -123,21 +123,28 @@ def save(make):
     return Path(trace.save("bomb"))
 
 
-# Each with the commands that it would make expensive, and the limit that stops them.
-BOMBS = [(zeros, "info dump report diff pprof", "text and stacks"),
-         (records, "info report", "records"),
-         (definitions, "info", "memory"),
-         (long_name_in_many_frames, "report pprof", "text and stacks"),
-         (long_name_in_a_deep_stack, "dump tree", "memory"),
-         (long_name_in_a_deep_stack, "folded perf-script", "text and stacks"),
-         (many_samples_of_a_deep_stack, "info", "text and stacks"),
-         (deep_stacks_in_many_threads, "folded", "memory"),
-         (deep_stacks_in_many_threads, "otlp", "text and stacks"),
-         (callers_that_share_nothing, "callers", "memory"),
-         (long_command_in_many_processes, "html", "memory"),
-         (long_name_in_many_wakeups, "wakers", "memory"),
-         (long_kind_in_many_tasks, "report perfetto", "text and stacks"),
-         (long_waits, "html", "text and stacks")]
+UNPACKED, RECORDS = "unpacks to too much", "has too many records"
+MEMORY, OUTPUT, TIME = "needs too much memory", "gives too much output", "takes too long to read"
+# Each with the commands that it is meant to make expensive, and the limit that stops them. Time
+# can run out first on a slow machine. With None, a command has no need of a limit; and with PERHAPS,
+# a fast machine gets to the end in time.
+PERHAPS = object()
+BOMBS = [(zeros, "info dump report diff pprof", UNPACKED),
+         (records, "info report", RECORDS),
+         (definitions, "info", MEMORY),
+         (long_name_in_many_frames, "report pprof", PERHAPS),
+         (long_name_in_a_deep_stack, "dump tree", MEMORY),
+         (long_name_in_a_deep_stack, "folded perf-script", OUTPUT),
+         (many_samples_of_a_deep_stack, "info", None),
+         (many_samples_of_a_deep_stack, "perf-script", OUTPUT),
+         (deep_stacks_in_many_threads, "folded", MEMORY),
+         (deep_stacks_in_many_threads, "otlp", PERHAPS),
+         (callers_that_share_nothing, "callers", MEMORY),
+         (long_command_in_many_processes, "html", TIME),
+         (long_name_in_many_wakeups, "wakers", MEMORY),
+         (long_kind_in_many_tasks, "report", None),
+         (long_kind_in_many_tasks, "perfetto", OUTPUT),
+         (long_waits, "html", TIME)]
 
 
 @pytest.mark.parametrize("make, commands, limit", BOMBS)
@@ -145,36 +152,48 @@ def test_expansion_is_refused(make, commands, limit):
     assert save(make).stat().st_size < 200_000
     for command in commands.split():
         status, said, mebibytes = read(command, "bomb")
+        assert mebibytes < 1024, command
+        if limit is None or (limit is PERHAPS and status == 0):
+            assert status == 0, command
+            continue
         assert status == (2 if command == "diff" else 1), command
-        assert f"{limit}; if you trust it, add --no-limits" in said, command
-        assert said.count("\n") == 1 and mebibytes < 1024, command
+        assert said in [f"ringside: the trace {passed} for its size; if you trust it, add "
+                        "--no-limits\n" for passed in (limit, TIME)], command
+
+
+def test_the_watchdog_does_not_pass_for_a_regression():
+    save(definitions)
+    status, said, _ = read("diff", "bomb")
+    assert status == 2 and "--no-limits" in said
+
+
+def test_a_refused_export_leaves_no_file():
+    assert "--no-limits" in ringside("export", "-o", "out.html", save(definitions), status=1).stderr
+    assert [path.name for path in Path().iterdir()] == ["bomb"]
 
 
 @pytest.mark.parametrize("choices", [0, 20])
-def test_deep_recursion_is_padded_to_stay_within_the_limits(choices):
-    """What a byte allows must be enough, since a trace can go on like this for any time."""
+def test_deep_recursion_opens_with_no_padding(choices):
     trace = record(cc("recursion", "recursion.c"), choices, 300)
     assert sum(len(sample["stack"]) > 900 for sample in trace.samples) > 100
     data = Path(TRACE).read_bytes()
-    assert b"\x50\x2a\x4d\x18" in data and trace_format.read_chunks(data)
-    assert len(ringside("export", "-fperf-script").stdout) < 4096 * len(data)
+    assert b"\x50\x2a\x4d\x18" not in data
+    # What a byte allows must be enough, since a trace can go on like this for any time.
+    assert len(ringside("export", "-fperf-script").stdout) < 256 * 1024 * len(data)
     nodes = sum(len(each["frames"]) for each in trace.of_type("stack"))
-    assert 128 * nodes < 1024 * len(data)
+    assert 256 * nodes < 16 * 1024 * len(data)
 
 
-def test_deep_recursion_from_a_release_that_did_not_pad():
+def test_deep_recursion_may_give_much_output():
     trace, chance = Written(), random.Random(1)
-    trace.stack("a_function_with_a_long_name" * 4)
-    trace.put("stack", {"parent": 1, "frames": b"\1" * 999})
+    trace.stack("a_function_with_a_long_name" * 8)
+    trace.put("stack", {"parent": 1, "frames": b"\1" * 1023})
     for _ in range(3000):
-        trace.now += MS + chance.randrange(20_000)
-        trace.event("sample", stack=1000, weight=MS)
-    assert "--no-limits" in read("perf-script", trace.save("new"))[1]
-    released = (HERE / "released/format-1.trace").read_bytes()
-    old = trace_format.read_chunks(Path("new").read_bytes())
-    old[0] = trace_format.read_chunks(released)[0]
-    Path("old").write_bytes(trace_format.write_chunks(old))
-    assert read("perf-script", "old")[:2] == (0, "")
+        trace.now += MS + chance.randrange(2000)
+        trace.event("sample", stack=1024, weight=MS)
+    trace.save("bomb")
+    for command in ("info", "tree", "diff", *EXPORTS):
+        assert read(command, "bomb")[:2] == (0, ""), command
 
 
 def test_the_limits_can_be_lifted():
@@ -183,7 +202,7 @@ def test_the_limits_can_be_lifted():
     assert "no samples" in read("diff", "--no-limits", "bomb")[1]
 
 
-def test_several_files_share_one_allowance():
+def test_several_files_share_the_limits():
     bomb = save(lambda trace: repeat(trace, 800_000, "exit", False)).read_bytes()
     Path("all").mkdir()
     assert read("info", "bomb")[0] == 0

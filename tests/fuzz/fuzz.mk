@@ -9,6 +9,7 @@ $(FUZZ_TARGETS): %: %.o $(BUILD)/tests/fuzz/fuzz.o $(filter-out %/main.o,$(CLI_O
 
 $(BUILD)/tests/fuzz/runtimes_fuzz: LIBS += \
 	$(patsubst %,-Wl$(comma)--wrap=%,subject_read subject_word subject_connect sleeper_read_memory)
-$(BUILD)/user/trace/allowance.o: OWN_CPPFLAGS += $(if $(findstring fuzzer,$(SANITIZE)),-DALLOWANCE_UNIT=KIB)
+$(BUILD)/tests/fuzz/trace_fuzz: LIBS += -Wl$(comma)--wrap=watchdog_start
+$(BUILD)/user/trace/read_limits.o: OWN_CPPFLAGS += $(if $(findstring fuzzer,$(SANITIZE)),-DREAD_LIMITS_UNIT=KIB)
 
 -include $(wildcard $(BUILD)/tests/fuzz/*.d)

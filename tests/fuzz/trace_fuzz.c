@@ -48,6 +48,15 @@ static const struct {
     {cli_diff, {"diff", "--fail-above=1"}},
 };
 
+/* The watchdog would end the whole process. libFuzzer has limits of its own on memory and time. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's name. */
+void __wrap_watchdog_start(struct read_limits *limits, int exit_status);
+void __wrap_watchdog_start(struct read_limits *limits __attribute__((unused)),
+                           int exit_status __attribute__((unused)))
+{
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
 struct file {
     struct buffer bytes;
     uint32_t chunks;

@@ -4,9 +4,6 @@
 #include <errno.h>
 
 #define BATCH_SIZE 64
-/* Each name is also copied for a table or a page. */
-#define COPIES_OF_A_TEXT 3
-#define WORK_FOR_A_CELL 16
 
 /* A thread's time on a CPU, under all its names. */
 struct running {
@@ -48,8 +45,6 @@ struct profile_builder {
     uint64_t generation;
     struct batched batch[BATCH_SIZE];
     size_t batch_size;
-    uint64_t memory; /* these two were paid for */
-    uint64_t steps;
     bool failed;
 };
 
@@ -83,29 +78,7 @@ static size_t intern_text(struct profile_builder *builder, const char *text)
 static size_t copy_text(struct profile_builder *builder, size_t offset)
 {
     struct locations *locations = &builder->stream->locations;
-    const char *text = locations_text(locations, locations->failed ? 0 : offset);
-    return locations_spend(locations, ALLOWANCE_MEMORY, COPIES_OF_A_TEXT * strlen(text))
-               ? intern_text(builder, text)
-               : 0;
-}
-
-/* Each size covers a table's entry, its index, and what a report or an export adds for it. */
-static void pay_for_tables(struct profile_builder *builder)
-{
-    struct stream *stream = builder->stream;
-    const struct profile *profile = builder->profile;
-    const struct timeline *timeline = &profile->timeline;
-    uint64_t cells = timeline->cells.count - MIN(timeline->cells.count, timeline->max_cells);
-    uint64_t bytes =
-        48 * (stream->locations.paths.count + profile->nodes.count + cells + stream->labels.count +
-              stream->moves.count) +
-        128 * (profile->entries.count + profile->wakeups.count + profile->tasks.live.count) +
-        256 * (stream->locations.all.count + profile->functions.count) +
-        512 * (stream->threads.count + stream->processes.count);
-    builder->failed |= !allowance_reach(profile->allowance, &builder->memory, bytes) ||
-                       !allowance_spend(profile->allowance, ALLOWANCE_WORK,
-                                        WORK_FOR_A_CELL * (timeline->steps - builder->steps));
-    builder->steps = timeline->steps;
+    return intern_text(builder, locations_text(locations, locations->failed ? 0 : offset));
 }
 
 int profile_builder_create(struct profile *profile, struct stream *stream,
@@ -115,7 +88,6 @@ int profile_builder_create(struct profile *profile, struct stream *stream,
     if (!builder)
         return -ENOMEM;
     *builder = (struct profile_builder){.profile = profile, .stream = stream};
-    profile->allowance = stream->locations.allowance;
     intern_text(builder, "");
     if (builder->failed || array_push(&profile->functions, (struct profile_function){0}) ||
         array_push(&profile->nodes, (struct profile_node){0}) ||
@@ -268,7 +240,6 @@ static bool know_stack(struct profile_builder *builder, uint64_t stack)
     if (builder->failed)
         return false;
     resolve_stack(builder, stack);
-    pay_for_tables(builder);
     builder->is_known.items[stack] = true;
     return true;
 }
@@ -299,7 +270,6 @@ static void add_time(struct profile_builder *builder, uint32_t entry, struct str
     profile->entries.items[entry].value[measure] += amount;
     if (profile->timeline.max_buckets)
         timeline_add_span(&profile->timeline, entry, span, measure, amount);
-    pay_for_tables(builder);
 }
 
 static struct running *running_of(struct profile_builder *builder, uint32_t thread)
@@ -399,8 +369,6 @@ int profile_builder_add(struct profile_builder *builder, const struct stream_eve
     else if (record->type == TRACE_LOST && timeline->max_buckets &&
              stream_covers(builder->stream, record->time))
         timeline_add_lost(timeline, record->time, record->lost.count);
-    if (record->type != TRACE_SAMPLE || builder->batch_size == 0)
-        pay_for_tables(builder);
     return builder_status(builder);
 }
 
@@ -489,9 +457,6 @@ int profile_builder_finish(struct profile_builder *builder)
     if (profile->timeline.max_buckets)
         finish_timeline(builder);
     array_for_each(entry, &profile->entries) {
-        /* Rankings go along each path. */
-        locations_spend(&builder->stream->locations, ALLOWANCE_WORK,
-                        profile->nodes.items[entry->node].depth);
         profile->samples += entry->samples;
         profile->squares += entry->squares;
         for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)

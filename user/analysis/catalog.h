@@ -11,7 +11,7 @@
 struct trace_paths {
     const char *const *items;
     size_t count;
-    struct allowance *allowance; /* for all of them together; NULL for no limits */
+    struct read_limits *limits; /* for all of them together; NULL for no limits */
 };
 
 #define TRACE_PATH(path) ((struct trace_paths){(const char *const[]){path}, 1, NULL})

@@ -2,35 +2,18 @@
 
 #include <errno.h>
 
-#define WORK_FOR_A_COMPARISON 8
-
 void claims_deinit(struct claims *claims)
 {
     for (enum claim_kind kind = 0; kind < CLAIM_KINDS; kind++)
         array_free(&claims->times[kind]);
 }
 
-size_t claims_bytes(const struct claims *claims)
-{
-    size_t bytes = sizeof(*claims);
-    for (enum claim_kind kind = 0; kind < CLAIM_KINDS; kind++)
-        bytes += array_bytes(&claims->times[kind]);
-    return bytes;
-}
-
 struct contest {
     struct claims *claims;
     const struct coverage *own;
     struct rival rival;
-    struct allowance *allowance;
     bool failed;
 };
-
-static bool may_compare(struct contest *contest)
-{
-    contest->failed |= !allowance_spend(contest->allowance, ALLOWANCE_WORK, WORK_FOR_A_COMPARISON);
-    return !contest->failed;
-}
 
 static bool rival_wins(const struct contest *contest, const struct coverage_phase *own,
                        const struct coverage_phase *other, enum claim_kind kind)
@@ -50,8 +33,6 @@ static void claim(struct contest *contest, const struct coverage_stay *stay,
 {
     array_for_each(own, &contest->own->phases) {
         struct stretch common = stretch_common(time, own->time);
-        if (!may_compare(contest))
-            return;
         if (stretch_is_empty(common))
             continue;
         const bool claimed[CLAIM_KINDS] = {
@@ -82,8 +63,6 @@ static struct stretch time_watched(struct contest *contest, uint64_t pid,
     struct stretch time = stay->time;
     coverage_for_each_stay(own, contest->own, pid)
     {
-        if (!may_compare(contest))
-            break;
         if (own->cause != COVERAGE_FOUND && own->time.start > stay->last_proof &&
             !is_same_fork(own, stay))
             time.end = MIN(time.end, own->time.start);
@@ -91,22 +70,16 @@ static struct stretch time_watched(struct contest *contest, uint64_t pid,
     return time;
 }
 
-int claims_add(struct claims *claims, uint64_t pid, const struct coverage *own, struct rival rival,
-               struct allowance *allowance)
+int claims_add(struct claims *claims, uint64_t pid, const struct coverage *own, struct rival rival)
 {
-    struct contest contest = {claims, own, rival, allowance, false};
-    may_compare(&contest);
+    struct contest contest = {claims, own, rival, false};
     coverage_for_each_stay(stay, rival.coverage, pid)
     {
-        if (!may_compare(&contest))
-            break;
         if (!stay->last_proof)
             continue;
         struct stretch watched = time_watched(&contest, pid, stay);
         array_for_each(phase, &rival.coverage->phases) {
             struct stretch time = stretch_common(watched, phase->time);
-            if (!may_compare(&contest))
-                break;
             if (phase->target == stay->target && !stretch_is_empty(time))
                 claim(&contest, stay, phase, time);
         }

@@ -25,11 +25,9 @@ struct rival {
 };
 
 /* Call for each rival, and then claims_finish. Fails with -ENOMEM. */
-int claims_add(struct claims *claims, uint64_t pid, const struct coverage *own, struct rival rival,
-               struct allowance *allowance);
+int claims_add(struct claims *claims, uint64_t pid, const struct coverage *own, struct rival rival);
 void claims_finish(struct claims *claims, const struct coverage *own);
 void claims_deinit(struct claims *claims);
-size_t claims_bytes(const struct claims *claims);
 
 bool claims_have(const struct claims *claims, enum claim_kind kind, uint64_t time);
 /* The first part of `wanted` that is not claimed. It is empty if there is none. */

@@ -38,12 +38,6 @@ void coverage_deinit(struct coverage *coverage)
     map_deinit(&coverage->latest);
 }
 
-size_t coverage_bytes(const struct coverage *coverage)
-{
-    return array_bytes(&coverage->phases) + array_bytes(&coverage->stays) +
-           map_bytes(&coverage->latest);
-}
-
 static uint64_t hash_of(struct trace_bytes text)
 {
     return text.size ? names_hash(text.data, text.size) : 0;

@@ -50,7 +50,6 @@ struct coverage {
 int coverage_load(struct coverage *coverage, const struct catalog_file *file,
                   struct trace_reader *reader);
 void coverage_deinit(struct coverage *coverage);
-size_t coverage_bytes(const struct coverage *coverage);
 
 static inline struct coverage_stay *coverage_stay(const struct coverage *coverage, uint64_t number)
 {

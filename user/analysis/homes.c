@@ -73,8 +73,7 @@ int homes_find_wanted(const struct series *series, struct trace_paths paths,
                       const struct profile_filter *filter, struct map *wanted)
 {
     struct search search = {.filter = filter, .wanted = wanted};
-    struct allowance allowance = {0};
-    int status = trace_reader_create(paths.allowance ? &allowance : NULL, &search.reader);
+    int status = trace_reader_create(paths.limits, &search.reader);
     if (status == 0 && catalog_is_needless(paths))
         status = search_file(&search, paths.items[0]);
     array_for_each(file, &series->catalog.files)

@@ -6,11 +6,11 @@
 #include "base/text.h"
 
 int locations_init(struct locations *locations, const struct trace_definitions *definitions,
-                   const struct lines_options *lines, struct allowance *allowance)
+                   const struct lines_options *lines, struct read_limits *limits)
 {
     *locations = (struct locations){.definitions = definitions};
     locations_intern(locations, "");
-    locations->allowance = allowance;
+    locations->limits = limits;
     bool failed = locations->failed || (lines && lines_create(lines, &locations->lines)) ||
                   array_push(&locations->modules, (struct location_module){0}) ||
                   array_push(&locations->frames, (struct location_frame){0}) ||
@@ -38,11 +38,9 @@ void locations_deinit(struct locations *locations)
 
 size_t locations_intern(struct locations *locations, const char *text)
 {
-    size_t before = locations->text.size;
-    if (!locations_spend(locations, ALLOWANCE_WORK, strlen(text)))
+    if (locations->failed)
         return 0;
     size_t offset = names_intern(&locations->text, &locations->text_index, text);
-    locations_spend(locations, ALLOWANCE_MEMORY, locations->text.size - before);
     locations->failed |= locations->text.failed || locations->scratch.failed;
     return offset;
 }
@@ -122,6 +120,15 @@ static void add_source_frame(struct locations *locations, const struct source_fr
     locations->failed |= array_push(&locations->frames, frame) != 0;
 }
 
+int locations_find_lines(const struct locations *locations, const struct lines_query *query,
+                         const struct source_frame **frames)
+{
+    read_limits_note_debug_info(locations->limits, true);
+    int count = lines_find(locations->lines, query, frames);
+    read_limits_note_debug_info(locations->limits, false);
+    return count;
+}
+
 static void add_frames(struct locations *locations, const struct trace_frame *entry,
                        uint32_t kept_module, struct location_frame recorded)
 {
@@ -136,7 +143,7 @@ static void add_frames(struct locations *locations, const struct trace_frame *en
     const struct source_frame *found = NULL;
     int count = 0;
     if (locations->lines && entry->kind == TRACE_FRAME_NATIVE) {
-        count = lines_find(locations->lines, &query, &found);
+        count = locations_find_lines(locations, &query, &found);
         locations->modules.items[kept_module].fault = lines_fault_of(locations->lines, &query);
     }
     if (count <= 0)
@@ -181,8 +188,7 @@ uint32_t locations_path(struct locations *locations, uint64_t stack)
         locations->failed =
             ZERO_EXTEND(&locations->path_of_stack, locations->definitions->stacks.count);
     const struct trace_node *stacks = locations->definitions->stacks.items;
-    /* Callers go along the path. */
-    if (!locations_spend(locations, ALLOWANCE_WORK, stacks[stack].depth))
+    if (locations->failed)
         return 0;
     uint32_t *known = locations->path_of_stack.items;
     uint32_t pending[TRACE_MAX_DEPTH];

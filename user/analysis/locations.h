@@ -7,8 +7,8 @@
 
 #include "analysis/names.h"
 #include "symbols/lines.h"
-#include "trace/allowance.h"
 #include "trace/definitions.h"
+#include "trace/read_limits.h"
 
 /* Text is held as offsets for locations_text. */
 struct location_module {
@@ -56,9 +56,9 @@ struct locations {
     ARRAY(struct location_frame) frames;
     ARRAY(struct location) all;
     ARRAY(struct location_path) paths;
-    struct lines *lines;         /* NULL unless source lines are wanted */
-    struct allowance *allowance; /* borrowed; NULL for no limits */
-    bool failed;                 /* memory or the allowance ran out; what was returned since is 0 */
+    struct lines *lines;        /* NULL unless source lines are wanted */
+    struct read_limits *limits; /* borrowed; NULL for no limits */
+    bool failed;                /* memory ran out; what was returned since is 0 */
 
     /* The rest is private. */
     const struct trace_definitions *definitions;
@@ -74,7 +74,7 @@ struct locations {
 
 /* `lines` is NULL unless source lines are wanted. All are borrowed. */
 int locations_init(struct locations *locations, const struct trace_definitions *definitions,
-                   const struct lines_options *lines, struct allowance *allowance);
+                   const struct lines_options *lines, struct read_limits *limits);
 void locations_deinit(struct locations *locations);
 
 /* These take the ids of the record that was read last. */
@@ -99,6 +99,9 @@ static inline const struct location *locations_root(const struct locations *loca
     return &locations->all.items[locations->paths.items[path].location];
 }
 
+/* As lines_find, but what it costs is not counted against the limits. */
+int locations_find_lines(const struct locations *locations, const struct lines_query *query,
+                         const struct source_frame **frames);
 /* For asking `lines` more about a location that has some. Valid until any other call. */
 struct lines_query locations_query(const struct locations *locations,
                                    const struct location *location);
@@ -108,14 +111,6 @@ struct lines_query locations_query(const struct locations *locations,
  * one, and would otherwise misplace every call of that program in silence.
  */
 bool locations_lack_go_start_lines(const struct locations *locations);
-
-/* For what is made of the locations. Returns false, and fails them, if that is too much. */
-static inline bool locations_spend(struct locations *locations, enum allowance_meter meter,
-                                   uint64_t amount)
-{
-    locations->failed |= !allowance_spend(locations->allowance, meter, amount);
-    return !locations->failed;
-}
 
 /* Keeps text that is already escaped, and returns its offset. */
 size_t locations_intern(struct locations *locations, const char *text);

@@ -5,8 +5,6 @@
 #include "analysis/claims.h"
 #include "analysis/names.h"
 
-#define MEMORY_FOR_AN_ENTRY 64
-
 struct scanned_file {
     struct coverage coverage;
     bool is_loaded;
@@ -21,19 +19,15 @@ struct cpu_repeats {
 struct overlap {
     const struct catalog *catalog;
     struct summary *summary;
-    struct allowance *allowance;
     struct trace_reader *reader; /* for the coverages */
     struct scanned_file *files;  /* as the catalog's files */
     struct map marks;            /* deaths and snapshots: the index of the first file, plus one */
-    uint64_t memory;
-    uint64_t peak;
 
     /* From here on, all is of the current file. */
     size_t index;
     ARRAY(struct rival) rivals;
     ARRAY(struct claims) claims;
     struct map claims_by_pid;
-    uint64_t claims_memory;
     ARRAY(struct cpu_repeats) cpus;
     struct map cpu_index;
     bool repeats_samples;  /* the last one was left out */
@@ -44,14 +38,14 @@ struct overlap {
 };
 
 int overlap_create(const struct catalog *catalog, struct summary *summary,
-                   struct allowance *allowance, struct overlap **result)
+                   struct read_limits *limits, struct overlap **result)
 {
     struct overlap *overlap = calloc(1, sizeof(*overlap));
     if (!overlap)
         return -ENOMEM;
-    *overlap = (struct overlap){.catalog = catalog, .summary = summary, .allowance = allowance};
+    *overlap = (struct overlap){.catalog = catalog, .summary = summary};
     overlap->files = calloc(catalog->files.count, sizeof(*overlap->files));
-    if (!overlap->files || trace_reader_create(allowance, &overlap->reader)) {
+    if (!overlap->files || trace_reader_create(limits, &overlap->reader)) {
         overlap_destroy(overlap);
         return -ENOMEM;
     }
@@ -68,7 +62,6 @@ static void forget_file(struct overlap *overlap)
     map_deinit(&overlap->claims_by_pid);
     array_free(&overlap->cpus);
     map_deinit(&overlap->cpu_index);
-    overlap->claims_memory = 0;
     overlap->rest = (struct stretch){0};
 }
 
@@ -85,23 +78,14 @@ void overlap_destroy(struct overlap *overlap)
     free(overlap);
 }
 
-static int pay_for_memory(struct overlap *overlap)
-{
-    uint64_t entries = overlap->marks.count + overlap->cpus.count + overlap->claims.count;
-    uint64_t bytes = overlap->memory + overlap->claims_memory + MEMORY_FOR_AN_ENTRY * entries;
-    return allowance_reach(overlap->allowance, &overlap->peak, bytes) ? 0 : -ENOMEM;
-}
-
 static int load(struct overlap *overlap, size_t index)
 {
     struct scanned_file *scanned = &overlap->files[index];
     if (scanned->is_loaded)
         return 0;
     scanned->is_loaded = true;
-    if (coverage_load(&scanned->coverage, &overlap->catalog->files.items[index], overlap->reader))
-        return -ENOMEM;
-    overlap->memory += coverage_bytes(&scanned->coverage);
-    return pay_for_memory(overlap);
+    return coverage_load(&scanned->coverage, &overlap->catalog->files.items[index],
+                         overlap->reader);
 }
 
 static void unload(struct overlap *overlap, size_t index)
@@ -109,7 +93,6 @@ static void unload(struct overlap *overlap, size_t index)
     struct scanned_file *scanned = &overlap->files[index];
     if (!scanned->is_loaded)
         return;
-    overlap->memory -= coverage_bytes(&scanned->coverage);
     coverage_deinit(&scanned->coverage);
     scanned->is_loaded = false;
 }
@@ -161,12 +144,10 @@ static const struct claims *claims_of(struct overlap *overlap, uint64_t pid)
         return claims;
     const struct coverage *own = &overlap->files[overlap->index].coverage;
     array_for_each(rival, &overlap->rivals)
-        if (claims_add(claims, pid, own, *rival, overlap->allowance) ||
-            !allowance_reach(overlap->allowance, &overlap->peak, claims_bytes(claims)))
+        if (claims_add(claims, pid, own, *rival))
             return NULL;
     claims_finish(claims, own);
-    overlap->claims_memory += claims_bytes(claims);
-    return pay_for_memory(overlap) ? NULL : claims;
+    return claims;
 }
 
 /* Returns 0, as for any record that is left out, or an error. */
@@ -179,7 +160,7 @@ static int leave_out_of_cpu(struct overlap *overlap, uint64_t cpu, uint64_t samp
         return -ENOMEM;
     overlap->cpus.items[index].samples += samples;
     overlap->cpus.items[index].lost += lost;
-    return pay_for_memory(overlap);
+    return 0;
 }
 
 static int take_sample(struct overlap *overlap, const struct trace_record *record)
@@ -268,7 +249,7 @@ static int take_mark(struct overlap *overlap, enum trace_type type, uint64_t pid
     if (first && first - 1 != overlap->index &&
         catalog_overlaps(&files[first - 1], &files[overlap->index]))
         return 0;
-    if (map_put(&overlap->marks, key, overlap->index + 1) || pay_for_memory(overlap))
+    if (map_put(&overlap->marks, key, overlap->index + 1))
         return -ENOMEM;
     return 1;
 }

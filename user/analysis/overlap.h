@@ -26,7 +26,7 @@ struct overlap;
 
 /* All three are borrowed. The summary gives the range, and is told what is left out. */
 int overlap_create(const struct catalog *catalog, struct summary *summary,
-                   struct allowance *allowance, struct overlap **result);
+                   struct read_limits *limits, struct overlap **result);
 void overlap_destroy(struct overlap *overlap);
 
 int overlap_begin_file(struct overlap *overlap, const struct catalog_file *file);

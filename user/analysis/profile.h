@@ -68,7 +68,6 @@ struct profile {
     bool with_heading;        /* the caller says itself what was left out as a repeat */
     struct timeline timeline; /* set its limits */
 
-    struct allowance *allowance; /* the stream's, for what is made of the profile */
     struct summary summary;
     struct buffer text;
     ARRAY(struct profile_function) functions;

@@ -43,9 +43,6 @@ static void cut_title(struct programs *programs, struct stream *stream,
                       struct stream_thread *thread)
 {
     struct locations *locations = &stream->locations;
-    if (!locations_spend(locations, ALLOWANCE_WORK,
-                         strlen(locations_text(locations, thread->name))))
-        return;
     size_t word = first_word(programs, locations, thread->name);
     if (word == thread->name)
         return;
@@ -76,9 +73,7 @@ static void cut_process_name(const struct programs *programs, struct stream *str
     struct locations *locations = &stream->locations;
     struct stream_process *process =
         &stream->processes.items[stream->threads.items[thread].process];
-    if (locations_spend(locations, ALLOWANCE_WORK,
-                        strlen(locations_text(locations, process->name))))
-        process->name = first_word(programs, locations, process->name);
+    process->name = first_word(programs, locations, process->name);
 }
 
 void programs_follow(struct programs *programs, struct stream *stream,

@@ -25,10 +25,10 @@ int series_init(struct series *series, struct trace_paths paths,
 {
     prepare(series, options, summary);
     if (catalog_is_needless(paths))
-        return trace_reader_open(paths.items[0], paths.allowance, &series->reader, error);
+        return trace_reader_open(paths.items[0], paths.limits, &series->reader, error);
     series->in_file = false;
-    series->allowance = paths.allowance;
-    int status = trace_reader_create(paths.allowance, &series->reader)
+    series->limits = paths.limits;
+    int status = trace_reader_create(paths.limits, &series->reader)
                      ? error_system(error, -ENOMEM, "read the trace")
                      : catalog_init(&series->catalog, paths, series->reader, error);
     if (status)
@@ -64,7 +64,7 @@ static int enter_file(struct series *series, const struct catalog_file *file)
     if (!series->overlaps)
         return 0;
     if (!series->overlap &&
-        overlap_create(&series->catalog, series->summary, series->allowance, &series->overlap))
+        overlap_create(&series->catalog, series->summary, series->limits, &series->overlap))
         return -ENOMEM;
     return overlap_begin_file(series->overlap, file);
 }

@@ -33,7 +33,7 @@ struct series {
     /* The rest is private. */
     struct summary *summary;
     struct series_options options;
-    struct allowance *allowance;
+    struct read_limits *limits;
     struct overlap *overlap; /* NULL until a file needs it */
     size_t next;             /* in the catalog */
     uint64_t shift;

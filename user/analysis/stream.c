@@ -28,7 +28,7 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
                     : series_adopt(&stream->series, TAKE_FD(fd), &options, &stream->summary, error);
     if (status == 0 &&
         (locations_init(&stream->locations, trace_reader_definitions(stream->series.reader),
-                        filter->lines, paths.allowance) ||
+                        filter->lines, paths.limits) ||
          (filter->event && summary_show_event(&stream->summary, filter->event)) ||
          (filter_names_homes(filter) &&
           homes_find_wanted(&stream->series, paths, filter, &stream->wanted_containers))))

@@ -8,6 +8,7 @@ void task_kinds_deinit(struct task_kinds *kinds)
     buffer_deinit(&kinds->text);
     map_deinit(&kinds->names);
     map_deinit(&kinds->by_name);
+    map_deinit(&kinds->by_id);
     map_deinit(&kinds->live);
 }
 
@@ -17,19 +18,29 @@ static uint64_t key_of(const struct stream *stream, uint64_t pid, uint64_t task)
     return names_hash(identity, sizeof(identity));
 }
 
+/* The index in `kinds` for a string's id. Each id's text is looked at once. 0 after a failure. */
+static uint32_t kind_of(struct task_kinds *kinds, const struct trace_definitions *definitions,
+                        uint64_t id)
+{
+    if (kinds->generation != definitions->generation)
+        map_deinit(&kinds->by_id);
+    kinds->generation = definitions->generation;
+    uint64_t known = map_get(&kinds->by_id, id);
+    if (known)
+        return (uint32_t)known - 1;
+    const char *text = trace_definitions_text(definitions, definitions->strings.items[id]);
+    size_t name = names_intern(&kinds->text, &kinds->names, *text ? text : "[unknown]");
+    uint32_t index = INTERN(kinds->failed, &kinds->by_name, name, &kinds->kinds,
+                            (struct task_kind){.name = name});
+    kinds->failed |= map_put(&kinds->by_id, id, index + 1ull) != 0;
+    return index;
+}
+
 /* Counts the task if it is new. NULL after a failure. */
 static struct task_kind *meet(struct task_kinds *kinds, const struct stream *stream, uint64_t pid,
                               uint64_t task, uint64_t kind)
 {
-    const struct trace_definitions *definitions = stream->locations.definitions;
-    const char *text = trace_definitions_text(definitions, definitions->strings.items[kind]);
-    size_t before = kinds->text.size;
-    size_t name = names_intern(&kinds->text, &kinds->names, *text ? text : "[unknown]");
-    kinds->failed |=
-        !allowance_spend(stream->locations.allowance, ALLOWANCE_WORK, strlen(text)) ||
-        !allowance_spend(stream->locations.allowance, ALLOWANCE_MEMORY, kinds->text.size - before);
-    uint32_t index = INTERN(kinds->failed, &kinds->by_name, name, &kinds->kinds,
-                            (struct task_kind){.name = name});
+    uint32_t index = kind_of(kinds, stream->locations.definitions, kind);
     uint64_t key = key_of(stream, pid, task);
     bool is_new = !map_get(&kinds->live, key);
     kinds->failed |= kinds->text.failed || (is_new && map_put(&kinds->live, key, 1));

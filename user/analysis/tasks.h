@@ -24,6 +24,8 @@ struct task_kinds {
     /* The rest is private. */
     struct map names;
     struct map by_name;
+    struct map by_id; /* of a string, in this `generation` of the trace's definitions */
+    uint64_t generation;
     struct map live;
 };
 

@@ -19,7 +19,6 @@ void timeline_deinit(struct timeline *timeline)
  */
 static void add_cell(struct timeline *timeline, struct timeline_cell cell)
 {
-    timeline->steps++;
     timeline->failed |= ZERO_EXTEND(&timeline->latest, cell.entry + 1ull) != 0;
     if (timeline->failed)
         return;

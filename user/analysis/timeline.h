@@ -26,7 +26,6 @@ struct timeline {
     ARRAY(uint64_t) lost; /* samples, of any thread; its count is the number of buckets */
     ARRAY(struct timeline_cell) cells; /* by entry and then by bucket, once finished */
     bool failed;
-    uint64_t steps;         /* of work, so far */
     ARRAY(uint32_t) latest; /* by entry: the cell that it last added to, plus one */
     size_t out_of_order;    /* cells that may have the entry and the bucket of another */
 };

@@ -32,14 +32,8 @@ static void grower_deinit(struct grower *grower)
 static uint32_t branch_of(struct grower *grower, uint32_t parent, uint32_t function)
 {
     uint64_t key = names_pair(parent, function);
-    size_t before = grower->branches.count;
-    uint32_t index = INTERN(grower->failed, &grower->index, key, &grower->branches,
-                            (struct branch){.parent = parent, .function = function});
-    /* Turned upside down, paths no longer share their beginnings. */
-    if (grower->options->kind == TREE_CALLERS && grower->branches.count > before)
-        grower->failed |= !allowance_spend(grower->profile->allowance, ALLOWANCE_MEMORY,
-                                           sizeof(struct branch) + 2 * sizeof(struct map_entry));
-    return index;
+    return INTERN(grower->failed, &grower->index, key, &grower->branches,
+                  (struct branch){.parent = parent, .function = function});
 }
 
 static bool is_wanted(const struct grower *grower, uint32_t node)

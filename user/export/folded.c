@@ -73,7 +73,6 @@ static void add_line(struct folding *folding, const struct profile_entry *entry,
     uint32_t depth = profile->nodes.items[entry->node].depth;
     struct line line = {folding->ranks.count, depth + 1, value};
     folding->failed |=
-        !allowance_spend(profile->allowance, ALLOWANCE_MEMORY, line.count * sizeof(uint32_t)) ||
         array_reserve(&folding->ranks, line.count) || array_push(&folding->lines, line);
     if (folding->failed)
         return;
@@ -104,29 +103,20 @@ static int compare_lines(const void *left, const void *right, void *ranks)
     return 0;
 }
 
-/* Nothing is written unless all of it may be. */
 static int sort_lines(struct folding *folding)
 {
     struct word *words = folding->words.items;
     char *text = (char *)folding->text.data;
-    AUTO_FREE struct known {
-        uint32_t rank;
-        uint32_t size;
-    } *known = calloc(folding->words.count, sizeof(*known));
-    if (!known)
+    AUTO_FREE uint32_t *rank_of = calloc(folding->words.count, sizeof(*rank_of));
+    if (!rank_of)
         return -ENOMEM;
     qsort_r(words, folding->words.count, sizeof(*words), compare_words, text);
     for (uint32_t i = 0, rank = 0; i < folding->words.count; i++) {
         rank = compare_words(&words[rank], &words[i], text) ? i : rank;
-        known[words[i].number] = (struct known){rank, (uint32_t)strlen(text + words[i].text)};
+        rank_of[words[i].number] = rank;
     }
-    array_for_each(word, &folding->ranks) {
-        folding->failed |=
-            !allowance_spend(folding->profile->allowance, ALLOWANCE_WORK, known[*word].size);
-        *word = known[*word].rank;
-    }
-    if (folding->failed)
-        return -ENOMEM;
+    array_for_each(word, &folding->ranks)
+        *word = rank_of[*word];
     qsort_r(folding->lines.items, folding->lines.count, sizeof(struct line), compare_lines,
             folding->ranks.items);
     return 0;
@@ -135,7 +125,7 @@ static int sort_lines(struct folding *folding)
 static void put_line(const struct folding *folding, const struct line *line, uint64_t value,
                      FILE *out)
 {
-    for (size_t at = line->first; at < line->first + line->count; at++)
+    for (size_t at = line->first; at < line->first + line->count && !ferror_unlocked(out); at++)
         fputs_unlocked(
             (char *)folding->text.data + folding->words.items[folding->ranks.items[at]].text, out);
     fprintf(out, " %" PRIu64 "\n", value);

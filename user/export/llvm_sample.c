@@ -170,7 +170,7 @@ static uint32_t node_of(struct tree *tree, struct node_key key, bool is_unseen)
 static struct spot add_address(struct tree *tree, struct lines_query query, bool is_unseen)
 {
     const struct source_frame *frames = NULL;
-    int count = lines_find(tree->locations->lines, &query, &frames);
+    int count = locations_find_lines(tree->locations, &query, &frames);
     tree->failed |= count < 0;
     size_t name = count > 0 ? name_of(tree, frames) : 0;
     if (!name)
@@ -214,7 +214,9 @@ static int add_unseen_lines(struct tree *tree)
         struct lines_query query = locations_query(locations, &location);
         runs.addresses.count = 0;
         tree->failed |= map_put(&done, function, true) != 0;
+        read_limits_note_debug_info(locations->limits, true);
         tree->failed |= lines_list_runs(locations->lines, &query, &runs) != 0;
+        read_limits_note_debug_info(locations->limits, false);
         array_for_each(address, &runs.addresses) {
             location.address = *address;
             add_address(tree, locations_query(locations, &location), true);
@@ -340,7 +342,7 @@ static void raise_targets(struct tree *tree, const struct node *line)
 static void put_count(const struct tree *tree, const struct node *node, FILE *out)
 {
     const char *name = locations_text(tree->locations, node->key.name);
-    if (locations_spend(tree->locations, ALLOWANCE_WORK, strlen(name)))
+    if (!ferror(out))
         fprintf(out, "%s%s%" PRIu64, name, *name ? ":" : "", node->count);
 }
 

@@ -267,8 +267,6 @@ uint32_t owners_add(struct owners *owners, uint32_t thread, struct owner_clues c
     uint32_t index = commit(&draft);
     if (owners->all.count == known)
         owners->labels.count = draft.owner.first;
-    locations_spend(locations, ALLOWANCE_MEMORY,
-                    (owners->labels.count - draft.owner.first) * sizeof(struct owner_label));
     return index;
 }
 

@@ -68,9 +68,8 @@ static void script_deinit(struct script *script)
 
 static void put_text(struct script *script, const char *text)
 {
-    size_t size = strlen(text);
-    if (locations_spend(script->locations, ALLOWANCE_WORK, size))
-        fwrite_unlocked(text, 1, size, script->out);
+    if (!ferror_unlocked(script->out))
+        fputs_unlocked(text, script->out);
 }
 
 /* The kernel and generated code get perf's names, by which readers colour them. */
@@ -90,13 +89,11 @@ static void format_location(struct locations *locations, const struct location *
     const char *module = locations_text(locations, locations->modules.items[location->module].path);
     for (uint32_t i = location->count; i-- > 0 && !locations->failed;) {
         const struct location_frame *frame = &locations->frames.items[location->first + i];
-        size_t start = out->size;
         buffer_printf(out, "\t%16" PRIx64 " ", location->address);
         perf_script_put_function(locations_text(locations, frame->name), out);
         buffer_printf(out, "+0x%" PRIx64 " (", location->address - location->function);
         format_module(frame->inlined ? "inlined" : module, pid, out);
         buffer_put_text(out, ")\n");
-        locations_spend(locations, ALLOWANCE_MEMORY, out->size - start);
     }
     buffer_put(out, "", 1);
 }
@@ -175,7 +172,7 @@ static int write_samples(struct script *script)
 
 static void keep(struct script *script, struct event event)
 {
-    if (event.period && locations_spend(script->locations, ALLOWANCE_MEMORY, 2 * sizeof(event)))
+    if (event.period)
         script->locations->failed |= array_push(&script->events, event) != 0;
 }
 

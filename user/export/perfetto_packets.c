@@ -44,8 +44,7 @@ void perfetto_packet_begin(struct perfetto_packets *packets, uint64_t time)
 
 static bool write_out(struct perfetto_packets *packets)
 {
-    bool whole = !packets->out.failed && !packets->interned.failed &&
-                 locations_spend(packets->locations, ALLOWANCE_WORK, packets->out.size);
+    bool whole = !packets->out.failed && !packets->interned.failed;
     if (whole && packets->out.size)
         fwrite(packets->out.data, 1, packets->out.size, packets->file);
     packets->out.size = 0;

@@ -267,23 +267,6 @@ static void replace_threads_by_owners(struct samples *samples, struct locations 
     }
 }
 
-/* Each is written with its whole stack and all its labels, and OTLP keeps the stacks in memory. */
-static void pay_for_writing(const struct samples *samples, struct locations *locations)
-{
-    for (size_t i = 0; locations->allowance && !locations->failed && i < samples->all.count; i++) {
-        struct sample_key key = samples->all.items[i].key;
-        locations_spend(locations, ALLOWANCE_MEMORY,
-                        sizeof(struct sample) + 2 * locations_depth(locations, key.path));
-        const struct owner *owner = &samples->owners.all.items[key.owner];
-        for (uint32_t k = owner->first; k < owner->first + owner->count; k++) {
-            const struct owner_label *label = &samples->owners.labels.items[k];
-            locations_spend(locations, ALLOWANCE_WORK,
-                            strlen(locations_text(locations, label->key)) +
-                                strlen(locations_text(locations, label->text)));
-        }
-    }
-}
-
 int samples_collect(struct samples *samples, struct export_job *job, enum owner_keys keys)
 {
     struct locations *locations = &job->stream->locations;
@@ -309,8 +292,7 @@ int samples_collect(struct samples *samples, struct export_job *job, enum owner_
     if (samples->failed ||
         (options->max_samples && samples_limit_count(samples, options->max_samples)))
         return -ENOMEM;
-    pay_for_writing(samples, locations);
-    return locations->failed ? -ENOMEM : 0;
+    return 0;
 }
 
 struct samples_span samples_span(const struct profile *profile)

@@ -41,12 +41,10 @@ void trace_encode_manifest(struct buffer *out)
     }
 }
 
-int trace_check_manifest(struct cursor manifest, bool *has_recaps)
+int trace_check_manifest(struct cursor manifest)
 {
-    *has_recaps = false;
     while (cursor_left(&manifest)) {
         const struct trace_schema *schema = trace_schema(cursor_uleb(&manifest));
-        *has_recaps |= schema == trace_schema(TRACE_RECAP);
         cursor_uleb(&manifest);
         if (!next_name_is(&manifest, schema ? schema->name : NULL) && schema)
             return -EBADMSG;

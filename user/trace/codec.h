@@ -39,7 +39,7 @@ struct trace_chunk {
 
 void trace_encode_manifest(struct buffer *out);
 /* Returns -EBADMSG if the manifest is damaged, or gives a known type other fields than ours. */
-int trace_check_manifest(struct cursor manifest, bool *has_recaps);
+int trace_check_manifest(struct cursor manifest);
 
 /* `clock` is the time of the chunk's previous timed record; each call moves it on. */
 void trace_encode_record(struct buffer *out, const struct trace_record *record, uint64_t *clock);

@@ -73,7 +73,10 @@ static int add_stack(struct trace_definitions *definitions, const struct trace_s
         uint32_t depth = definitions->stacks.items[parent].depth + 1;
         if (frame == 0 || frame >= definitions->frames.count || depth > TRACE_MAX_DEPTH)
             return -EBADMSG;
-        if (array_push(&definitions->stacks, (struct trace_node){parent, (uint32_t)frame, depth}))
+        struct trace_node node = {parent, (uint32_t)frame, depth,
+                                  parent ? definitions->stacks.items[parent].root
+                                         : (uint32_t)frame};
+        if (array_push(&definitions->stacks, node))
             return -ENOMEM;
         parent = (uint32_t)definitions->stacks.count - 1;
     }
@@ -116,21 +119,10 @@ uint64_t trace_definitions_count(const struct trace_definitions *definitions, en
                                   : definitions->stacks.count;
 }
 
-size_t trace_definitions_bytes(const struct trace_definitions *definitions)
-{
-    return definitions->text.size + definitions->strings.count * sizeof(size_t) +
-           definitions->modules.count * sizeof(struct trace_module_entry) +
-           definitions->frames.count * sizeof(struct trace_frame) +
-           definitions->stacks.count * sizeof(struct trace_node);
-}
-
 const struct trace_frame *trace_stack_root(const struct trace_definitions *definitions,
                                            uint64_t stack)
 {
-    const struct trace_node *root = &definitions->stacks.items[stack];
-    while (root->parent)
-        root = &definitions->stacks.items[root->parent];
-    return &definitions->frames.items[root->frame];
+    return &definitions->frames.items[definitions->stacks.items[stack].root];
 }
 
 void trace_brace_name(struct buffer *text, size_t start)

@@ -25,6 +25,7 @@ struct trace_node {
     uint32_t parent;
     uint32_t frame;
     uint32_t depth;
+    uint32_t root; /* the outermost frame */
 };
 
 struct trace_definitions {
@@ -45,7 +46,6 @@ int trace_definitions_apply(struct trace_definitions *definitions,
 
 /* Of one type of definition, with id 0. So it is also the next id. */
 uint64_t trace_definitions_count(const struct trace_definitions *definitions, enum trace_type type);
-size_t trace_definitions_bytes(const struct trace_definitions *definitions);
 
 /* Where an event has the id of a task's kind, and that of a stack. Either may be NULL. */
 struct trace_references {

@@ -44,10 +44,9 @@ static int make_stand_ins(struct mend *mend, uint64_t *next, struct trace_record
 int mend_gap(struct mend *mend, struct trace_definitions *definitions, uint64_t reset,
              const struct trace_recap *recap, struct trace_record *stand_ins)
 {
-    const struct trace_recap counts = recap ? *recap : (struct trace_recap){0};
-    const uint64_t resumed[MEND_TABLES] = {0, counts.strings + 1, counts.modules + 1,
-                                           counts.frames + 1, counts.stacks + 1};
-    bool goes_on = recap && recap->reset == reset && !mend->blind;
+    const uint64_t resumed[MEND_TABLES] = {0, recap->strings + 1, recap->modules + 1,
+                                           recap->frames + 1, recap->stacks + 1};
+    bool goes_on = recap->reset == reset;
     bool lost_any = false;
     for (enum trace_type table = TRACE_STRING; table < MEND_TABLES; table++) {
         goes_on &= resumed[table] >= next_in_file(mend, definitions, table);
@@ -62,7 +61,6 @@ int mend_gap(struct mend *mend, struct trace_definitions *definitions, uint64_t 
             return -ENOMEM;
     }
     mend->active = true;
-    mend->blind = !recap;
     uint64_t next[MEND_TABLES] = {0};
     for (enum trace_type table = TRACE_STRING; table < MEND_TABLES; table++)
         next[table] = trace_definitions_count(definitions, table);
@@ -70,8 +68,7 @@ int mend_gap(struct mend *mend, struct trace_definitions *definitions, uint64_t 
     for (enum trace_type table = TRACE_STRING; table < MEND_TABLES; table++) {
         struct mend_run lost = {next_in_file(mend, definitions, table), 0};
         if (array_push(&mend->runs[table], lost) ||
-            (recap &&
-             array_push(&mend->runs[table], (struct mend_run){resumed[table], next[table]})))
+            array_push(&mend->runs[table], (struct mend_run){resumed[table], next[table]}))
             return -ENOMEM;
     }
     return count;
@@ -111,13 +108,11 @@ static int mend_stack(struct mend *mend, struct trace_stack *stack)
         buffer_put_uleb(&mend->frames, frame);
     }
     stack->frames = (struct trace_bytes){mend->frames.data, mend->frames.size};
-    return mend->frames.failed ? -ENOMEM : 1;
+    return mend->frames.failed ? -ENOMEM : 0;
 }
 
 int mend_record(struct mend *mend, struct trace_record *record)
 {
-    if (mend->blind && trace_is_definition(record->type))
-        return 0;
     if (record->type == TRACE_STACK)
         return mend_stack(mend, &record->stack);
     if (record->type == TRACE_FRAME)
@@ -129,5 +124,5 @@ int mend_record(struct mend *mend, struct trace_record *record)
         replace(mend, TRACE_STRING, uses.kind);
     if (uses.stack)
         replace(mend, TRACE_STACK, uses.stack);
-    return 1;
+    return 0;
 }

@@ -23,7 +23,6 @@ struct mend_run {
 
 struct mend {
     bool active;
-    bool blind; /* nothing says which ids the definitions that follow have */
     ARRAY(struct mend_run) runs[MEND_TABLES];
     uint64_t stand_in[MEND_TABLES];
     struct buffer frames;
@@ -33,11 +32,11 @@ struct mend {
 void mend_deinit(struct mend *mend);
 
 /*
- * `recap` may be NULL. `reset` is the number of the last reset chunk that was read. Returns how
+ * `reset` is the number of the last reset chunk that was read. Returns how
  * many definitions it has put in `stand_ins`, to be applied before the next record; or -ENOMEM.
  */
 int mend_gap(struct mend *mend, struct trace_definitions *definitions, uint64_t reset,
              const struct trace_recap *recap, struct trace_record *stand_ins);
 
-/* Returns 1, or 0 if the record is to be left out, or -ENOMEM. */
+/* Replaces the record's ids. Fails with -ENOMEM. */
 int mend_record(struct mend *mend, struct trace_record *record);

@@ -9,8 +9,6 @@
 #include "os/file.h"
 #include "trace/mend.h"
 
-/* Unpacked text is escaped, hashed and copied. */
-#define WORK_FOR_A_BYTE 4
 #define MAX_TEXT_SIZE (1u << 20)
 
 struct trace_reader {
@@ -24,11 +22,9 @@ struct trace_reader {
     struct cursor records;
     uint64_t clock;
     uint64_t skip_to; /* the offset of the next chunk to read, if it is further on */
-    uint64_t memory;  /* the most that its tables have taken */
-    bool is_unpadded; /* from a release before recaps, which came together with padding */
 
     struct trace_recap recap; /* of what was read; its counts of definitions are not kept */
-    bool in_gap;              /* and `gap` has its place */
+    bool in_gap;              /* and `gap` says where it began */
     bool lost_chunks;
     struct trace_gap gap;
     struct mend mend;
@@ -55,10 +51,9 @@ static int unpack(struct trace_reader *reader, const uint8_t *body)
 {
     const struct trace_chunk *chunk = &reader->chunk;
     reader->raw.size = 0;
-    uint8_t *raw = allowance_spend(reader->scanner.allowance, ALLOWANCE_WORK,
-                                   (uint64_t)WORK_FOR_A_BYTE * chunk->raw_size)
-                       ? buffer_extend(&reader->raw, chunk->raw_size)
-                       : NULL;
+    if (!read_limits_count(reader->scanner.limits, READ_LIMIT_UNPACKED, chunk->raw_size))
+        return -ENOMEM;
+    uint8_t *raw = buffer_extend(&reader->raw, chunk->raw_size);
     if (!raw)
         return -ENOMEM;
     if (ZSTD_decompressDCtx(reader->decompressor, raw, chunk->raw_size, body + chunk->point_size,
@@ -120,21 +115,28 @@ static bool take_recap(struct trace_reader *reader, struct trace_record *record)
     return found;
 }
 
+/* `recap` is NULL for a chunk that has none: the first of records, or the footer. */
 static int cross_gap(struct trace_reader *reader, const struct trace_recap *recap)
 {
-    struct trace_gap gap = reader->gap;
     bool lost = reader->lost_chunks && reader->chunk.kind == TRACE_CHUNK_RECORDS;
+    bool needs_mending = lost && !(reader->chunk.flags & TRACE_CHUNK_RESET);
+    if (needs_mending && !recap)
+        return -EBADMSG;
+    struct trace_gap gap = reader->gap;
     gap.names = lost && (!recap || recap->names != reader->recap.names);
     gap.settings = lost && (!recap || recap->settings != reader->recap.settings);
     reader->in_gap = reader->lost_chunks = false;
-    int count = lost && !(reader->chunk.flags & TRACE_CHUNK_RESET)
-                    ? mend_gap(&reader->mend, &reader->definitions, reader->recap.reset, recap,
-                               reader->made + 1)
-                    : 0;
     reader->made[0] = (struct trace_record){.type = TRACE_GAP, .gap = gap};
     reader->made_used = 0;
-    reader->made_count = 1 + (size_t)MAX(count, 0);
-    return MIN(count, 0);
+    reader->made_count = 1;
+    if (!needs_mending)
+        return 0;
+    int count =
+        mend_gap(&reader->mend, &reader->definitions, reader->recap.reset, recap, reader->made + 1);
+    if (count < 0)
+        return count;
+    reader->made_count += (size_t)count;
+    return 0;
 }
 
 /* Readies the chunk that was just read. */
@@ -156,8 +158,6 @@ static int enter_chunk(struct trace_reader *reader)
     int status = reader->in_gap ? cross_gap(reader, recap) : 0;
     if (recap)
         reader->recap = *recap;
-    if (reader->is_unpadded)
-        allowance_earn_unpadded(reader->scanner.allowance, chunk->body_size);
     return status;
 }
 
@@ -171,13 +171,12 @@ static int read_start(struct trace_reader *reader, const char *path, struct erro
     if (reader->header.is_damaged)
         extend_gap(reader, 0, TRACE_FILE_HEADER_SIZE);
     status = read_chunk(reader);
-    bool has_recaps = true;
     /* A type never changes its fields, so records can be read even if the manifest was lost. */
     bool good = status == 1 && (reader->chunk.kind == TRACE_CHUNK_MANIFEST
-                                    ? trace_check_manifest(reader->records, &has_recaps) == 0
+                                    ? trace_check_manifest(reader->records) == 0
                                     : reader->in_gap);
-    reader->is_unpadded = !has_recaps;
-    status = good ? enter_chunk(reader) : status;
+    if (good)
+        status = enter_chunk(reader);
     if (status < 0)
         return error_set(error, status, "cannot read %s: %s", path, strerror(-status));
     return good ? 0
@@ -185,12 +184,12 @@ static int read_start(struct trace_reader *reader, const char *path, struct erro
                             path);
 }
 
-int trace_reader_create(struct allowance *allowance, struct trace_reader **result)
+int trace_reader_create(struct read_limits *limits, struct trace_reader **result)
 {
     struct trace_reader *reader = calloc(1, sizeof(*reader));
     if (!reader)
         return -ENOMEM;
-    reader->scanner = (struct scanner){.fd = -1, .allowance = allowance};
+    reader->scanner = (struct scanner){.fd = -1, .limits = limits};
     reader->decompressor = ZSTD_createDCtx();
     if (!reader->decompressor || trace_definitions_reset(&reader->definitions)) {
         trace_reader_close(reader);
@@ -210,8 +209,7 @@ static int begin(struct trace_reader *reader, int fd, const char *name, struct e
     *reader = (struct trace_reader){.scanner = reader->scanner,
                                     .definitions = reader->definitions,
                                     .decompressor = reader->decompressor,
-                                    .raw = reader->raw,
-                                    .memory = reader->memory};
+                                    .raw = reader->raw};
     return trace_definitions_reset(&reader->definitions)
                ? error_system(error, -ENOMEM, "read the trace")
                : read_start(reader, name, error);
@@ -233,12 +231,12 @@ int trace_reader_switch(struct trace_reader *reader, const char *path, struct er
     return fd < 0 ? fd : begin(reader, fd, path, error);
 }
 
-static int adopt(int descriptor, const char *name, struct allowance *allowance,
+static int adopt(int descriptor, const char *name, struct read_limits *limits,
                  struct trace_reader **result, struct error *error)
 {
     AUTO_CLOSE int fd = descriptor;
     struct trace_reader *reader;
-    if (trace_reader_create(allowance, &reader))
+    if (trace_reader_create(limits, &reader))
         return error_system(error, -ENOMEM, "read the trace");
     int status = begin(reader, TAKE_FD(fd), name, error);
     if (status) {
@@ -249,13 +247,13 @@ static int adopt(int descriptor, const char *name, struct allowance *allowance,
     return 0;
 }
 
-int trace_reader_open(const char *path, struct allowance *allowance, struct trace_reader **result,
+int trace_reader_open(const char *path, struct read_limits *limits, struct trace_reader **result,
                       struct error *error)
 {
     int fd = open_path(path, "; make a trace with `ringside record`", error);
-    return fd < 0 ? fd
-                  : adopt(fd, strcmp(path, "-") == 0 ? "standard input" : path, allowance, result,
-                          error);
+    return fd < 0
+               ? fd
+               : adopt(fd, strcmp(path, "-") == 0 ? "standard input" : path, limits, result, error);
 }
 
 int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
@@ -301,7 +299,7 @@ static int advance_chunk(struct trace_reader *reader)
     if (skips) {
         if (lseek(scanner->fd, (off_t)reader->skip_to, SEEK_SET) < 0)
             return -errno;
-        allowance_earn(scanner->allowance, reader->skip_to - scanner->offset);
+        read_limits_add_input(scanner->limits, reader->skip_to - scanner->offset);
         scanner_restart(scanner, reader->progress.bytes = reader->skip_to);
     }
     int status = read_chunk(reader);
@@ -326,29 +324,28 @@ static bool has_too_long_text(const struct trace_record *record)
 static int decode(struct trace_reader *reader, struct trace_record *record)
 {
     const uint8_t *start = reader->records.at;
-    if (!allowance_spend(reader->scanner.allowance, ALLOWANCE_RECORDS, 1))
+    if (!read_limits_count(reader->scanner.limits, READ_LIMIT_RECORDS, 1))
         return -ENOMEM;
     int status = trace_decode_record(&reader->records, record, &reader->clock);
     if (status <= 0 || record->type == TRACE_RECAP)
         return MIN(status, 0);
-    if (reader->records.at - start > MAX_TEXT_SIZE && reader->scanner.allowance &&
+    if (reader->records.at - start > MAX_TEXT_SIZE && reader->scanner.limits &&
         has_too_long_text(record))
         return -EBADMSG;
     if (record->type != TRACE_SAMPLE && !trace_is_definition(record->type))
         trace_recap_add(&reader->recap, record);
-    return reader->mend.active ? mend_record(&reader->mend, record) : 1;
+    if (reader->mend.active && mend_record(&reader->mend, record))
+        return -ENOMEM;
+    return 1;
 }
 
-/* The root of a stack that stops early says why, so it will be looked for. */
-static bool follow_to_root(struct trace_reader *reader, uint64_t stack, uint64_t *incomplete)
+/* A stack whose callers were lost to damage is incomplete, whatever its record says. */
+static void mark_if_incomplete(const struct trace_reader *reader, uint64_t stack,
+                               uint64_t *incomplete)
 {
-    if (!*incomplete && !reader->mend.active)
-        return true;
-    const struct trace_definitions *definitions = &reader->definitions;
-    if (!*incomplete)
-        *incomplete = trace_stack_root(definitions, stack)->kind == TRACE_FRAME_INCOMPLETE;
-    return allowance_spend(reader->scanner.allowance, ALLOWANCE_WORK,
-                           definitions->stacks.items[stack].depth);
+    if (reader->mend.active &&
+        trace_stack_root(&reader->definitions, stack)->kind == TRACE_FRAME_INCOMPLETE)
+        *incomplete = true;
 }
 
 static int apply(struct trace_reader *reader, struct trace_record *record)
@@ -356,20 +353,16 @@ static int apply(struct trace_reader *reader, struct trace_record *record)
     int status = trace_definitions_apply(&reader->definitions, record);
     if (status)
         return status;
-    bool allowed = true;
     if (record->type == TRACE_SAMPLE) {
-        allowed = follow_to_root(reader, record->sample.stack, &record->sample.incomplete);
+        mark_if_incomplete(reader, record->sample.stack, &record->sample.incomplete);
     } else if (record->type == TRACE_WAIT) {
-        allowed = follow_to_root(reader, record->wait.stack, &record->wait.incomplete);
-    } else if (trace_is_definition(record->type)) {
-        allowed = allowance_reach(reader->scanner.allowance, &reader->memory,
-                                  trace_definitions_bytes(&reader->definitions));
+        mark_if_incomplete(reader, record->wait.stack, &record->wait.incomplete);
     } else if (record->type == TRACE_GAP) {
         if (reader->progress.gaps++ == 0)
             reader->progress.damaged_at = record->gap.offset;
         reader->progress.passed_over += record->gap.size;
     }
-    return allowed ? 1 : -ENOMEM;
+    return 1;
 }
 
 int trace_reader_next(struct trace_reader *reader, struct trace_record *record, struct error *error)
@@ -445,7 +438,7 @@ bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time, struct tra
     off_t position = (off_t)scanner->offset;
     if (scanner->unpacker || lseek(scanner->fd, 0, SEEK_CUR) != position)
         return false;
-    struct trace_reader footer = {.scanner = {.fd = scanner->fd, .allowance = scanner->allowance},
+    struct trace_reader footer = {.scanner = {.fd = scanner->fd, .limits = scanner->limits},
                                   .decompressor = reader->decompressor};
     bool found = read_footer(&footer) && search_footer(&footer, time, outline);
     scanner_deinit(&footer.scanner);

@@ -6,9 +6,9 @@
 #pragma once
 
 #include "base/error.h"
-#include "trace/allowance.h"
 #include "trace/definitions.h"
 #include "trace/header.h"
+#include "trace/read_limits.h"
 
 /* From the best to the worst, after the first. */
 enum trace_ending {
@@ -37,15 +37,15 @@ struct trace_outline {
 
 struct trace_reader;
 
-/* `path` may be "-" for standard input. The allowance is borrowed, and may be NULL. */
-int trace_reader_open(const char *path, struct allowance *allowance, struct trace_reader **result,
+/* `path` may be "-" for standard input. The limits are borrowed, and may be NULL. */
+int trace_reader_open(const char *path, struct read_limits *limits, struct trace_reader **result,
                       struct error *error);
 /* The same, with no limits, for an open file or pipe, which it takes over. `name` is for messages.
  */
 int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
                        struct error *error);
 /* One with no trace yet, for trace_reader_switch. Fails with -ENOMEM. */
-int trace_reader_create(struct allowance *allowance, struct trace_reader **result);
+int trace_reader_create(struct read_limits *limits, struct trace_reader **result);
 /* Leaves its trace for another. The definitions stay where they are, as a new generation. */
 int trace_reader_switch(struct trace_reader *reader, const char *path, struct error *error);
 void trace_reader_close(struct trace_reader *reader);

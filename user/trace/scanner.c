@@ -41,7 +41,7 @@ static void pass(struct scanner *scanner, size_t size)
 int scanner_unpack(struct scanner *scanner)
 {
     struct unpacker *unpacker;
-    if (unpacker_create(scanner->fd, in_hand(scanner), scanner->allowance, &unpacker))
+    if (unpacker_create(scanner->fd, in_hand(scanner), scanner->limits, &unpacker))
         return -ENOMEM;
     scanner_restart(scanner, 0);
     scanner->unpacker = unpacker;
@@ -55,7 +55,7 @@ static ssize_t read_input(struct scanner *scanner, void *data, size_t size)
     ssize_t got = TEMP_FAILURE_RETRY(read(scanner->fd, data, size));
     if (got < 0)
         return -errno;
-    allowance_earn(scanner->allowance, (uint64_t)got);
+    read_limits_add_input(scanner->limits, (uint64_t)got);
     return got;
 }
 
@@ -110,12 +110,13 @@ static int try_chunk(struct scanner *scanner, struct trace_chunk *chunk)
     status = fill(scanner, TRACE_CHUNK_HEADER_SIZE + chunk->body_size, 0);
     if (status <= 0)
         return status;
-    /* False headers can overlap, and each can claim all that follows. */
-    if (!allowance_spend(scanner->allowance, ALLOWANCE_WORK, chunk->body_size))
-        return -ENOMEM;
     const uint8_t *header = in_hand(scanner).at;
     uint64_t sum = trace_chunk_checksum(header, header + TRACE_CHUNK_HEADER_SIZE, chunk->body_size);
-    return sum == chunk->checksum ? 1 : -EBADMSG;
+    if (sum == chunk->checksum)
+        return 1;
+    /* False headers can overlap, and each can claim all that follows. */
+    return read_limits_count(scanner->limits, READ_LIMIT_UNPACKED, chunk->body_size) ? -EBADMSG
+                                                                                     : -ENOMEM;
 }
 
 /* Returns 1 at the next magic after this byte, or 0 at the end. */

@@ -4,17 +4,17 @@
  */
 #pragma once
 
-#include "trace/allowance.h"
 #include "trace/chunk.h"
+#include "trace/read_limits.h"
 #include "trace/unpacker.h"
 
-/* With `fd` and `allowance` set and the rest zeroed, it is at the start. */
+/* With `fd` and `limits` set and the rest zeroed, it is at the start. */
 struct scanner {
-    int fd;                      /* borrowed */
-    struct allowance *allowance; /* borrowed */
-    uint64_t offset;             /* of the next byte to look at */
-    bool cut_short;              /* the input ended in a chunk that may have been good */
-    struct unpacker *unpacker;   /* NULL unless the input is compressed */
+    int fd;                     /* borrowed */
+    struct read_limits *limits; /* borrowed */
+    uint64_t offset;            /* of the next byte to look at */
+    bool cut_short;             /* the input ended in a chunk that may have been good */
+    struct unpacker *unpacker;  /* NULL unless the input is compressed */
 
     /* The rest is private. */
     struct buffer window;

@@ -15,8 +15,6 @@
 #define WINDOW_LOG 28
 #define TOO_LARGE "it needs more than 256 MiB to unpack; if you trust it, add --no-limits"
 #define DAMAGED "its compressed data is damaged"
-/* Compression takes out a trace's padding, so unpacked bytes earn too; but not a bomb's. */
-#define MOST_EARNED_FOR_A_BYTE 16
 
 /* Each step takes from `in` and gives to `out`, and moves them on. */
 struct packing {
@@ -28,7 +26,7 @@ struct packing {
 struct unpacker {
     const struct packing *packing;
     int fd;
-    struct allowance *allowance;
+    struct read_limits *limits;
     z_stream gzip;
     ZSTD_DCtx *zstd;
     lzma_stream xz;
@@ -37,7 +35,6 @@ struct unpacker {
     size_t room;
     bool input_ended;
     const char *fault;
-    uint64_t may_earn;
     uint8_t input[INPUT_SIZE];
 };
 
@@ -80,7 +77,7 @@ static int begin_zstd(struct unpacker *unpacker)
         return -ENOMEM;
     int most = ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound;
     ZSTD_DCtx_setParameter(unpacker->zstd, ZSTD_d_windowLogMax,
-                           unpacker->allowance ? WINDOW_LOG : most);
+                           unpacker->limits ? WINDOW_LOG : most);
     return 0;
 }
 
@@ -92,7 +89,7 @@ static int step_zstd(struct unpacker *unpacker)
     advance(unpacker, in.pos, out.pos);
     if (code == ZSTD_error_memory_allocation)
         return -ENOMEM;
-    if (code == ZSTD_error_frameParameter_windowTooLarge && unpacker->allowance)
+    if (code == ZSTD_error_frameParameter_windowTooLarge && unpacker->limits)
         unpacker->fault = TOO_LARGE;
     else if (code == ZSTD_error_dictionary_wrong)
         unpacker->fault = "it needs a dictionary; unpack it with `zstd -d -D DICTIONARY`";
@@ -103,7 +100,7 @@ static int step_zstd(struct unpacker *unpacker)
 
 static int begin_xz(struct unpacker *unpacker)
 {
-    uint64_t limit = unpacker->allowance ? 1ull << WINDOW_LOG : UINT64_MAX;
+    uint64_t limit = unpacker->limits ? 1ull << WINDOW_LOG : UINT64_MAX;
     return lzma_stream_decoder(&unpacker->xz, limit, LZMA_CONCATENATED) == LZMA_OK ? 0 : -ENOMEM;
 }
 
@@ -144,7 +141,7 @@ bool unpacker_knows(struct cursor start)
     return packing_of(start) != NULL;
 }
 
-int unpacker_create(int fd, struct cursor start, struct allowance *allowance,
+int unpacker_create(int fd, struct cursor start, struct read_limits *limits,
                     struct unpacker **result)
 {
     struct unpacker *unpacker = calloc(1, sizeof(*unpacker));
@@ -152,7 +149,7 @@ int unpacker_create(int fd, struct cursor start, struct allowance *allowance,
         return -ENOMEM;
     unpacker->packing = packing_of(start);
     unpacker->fd = fd;
-    unpacker->allowance = allowance;
+    unpacker->limits = limits;
     size_t size = MIN(cursor_left(&start), sizeof(unpacker->input));
     unpacker->in = cursor_over(memcpy(unpacker->input, start.at, size), size);
     if (unpacker->packing->begin(unpacker)) {
@@ -180,7 +177,7 @@ static int refill(struct unpacker *unpacker)
         return -errno;
     unpacker->in = cursor_over(unpacker->input, (size_t)got);
     unpacker->input_ended = got == 0;
-    unpacker->may_earn += MOST_EARNED_FOR_A_BYTE * (uint64_t)got;
+    read_limits_add_input(unpacker->limits, (uint64_t)got);
     return 0;
 }
 
@@ -197,11 +194,7 @@ ssize_t unpacker_read(struct unpacker *unpacker, void *data, size_t size)
             return status;
     }
     size_t given = size - unpacker->room;
-    uint64_t earned = MIN(given, unpacker->may_earn);
-    unpacker->may_earn -= earned;
-    allowance_earn(unpacker->allowance, earned);
-    /* So a byte of input can unpack to no more than a byte of a plain trace may cost. */
-    if (!allowance_spend(unpacker->allowance, ALLOWANCE_WORK, MOST_EARNED_FOR_A_BYTE * given))
+    if (!read_limits_count(unpacker->limits, READ_LIMIT_UNPACKED, given))
         return -ENOMEM;
     return (ssize_t)given;
 }

@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 #include "base/cursor.h"
-#include "trace/allowance.h"
+#include "trace/read_limits.h"
 
 struct unpacker;
 
@@ -15,10 +15,10 @@ struct unpacker;
 bool unpacker_knows(struct cursor start);
 
 /*
- * `start` is what was read of `fd` already, and unpacker_knows it. The descriptor and the allowance
+ * `start` is what was read of `fd` already, and unpacker_knows it. The descriptor and the limits
  * are borrowed. Fails with -ENOMEM.
  */
-int unpacker_create(int fd, struct cursor start, struct allowance *allowance,
+int unpacker_create(int fd, struct cursor start, struct read_limits *limits,
                     struct unpacker **result);
 void unpacker_destroy(struct unpacker *unpacker);
 

@@ -4,13 +4,11 @@
 #include <zstd.h>
 
 #include "base/array.h"
-#include "trace/ballast.h"
 #include "trace/chunk.h"
 
 #define COMPRESSION_LEVEL 3
 /* Past this many entries the index is thinned, so that a recording of any length has a bound. */
 #define MAX_INDEX_ENTRIES 16384
-#define MAX_PADDING (TRACE_CHUNK_MAX_SIZE / 4)
 
 struct trace_writer {
     trace_output *output;
@@ -20,7 +18,6 @@ struct trace_writer {
     ZSTD_CCtx *compressor;
     struct trace_chunk chunk;
     struct trace_recap recap;
-    struct ballast ballast;
     struct buffer raw;
     struct buffer packed;
     ARRAY(struct trace_index) index;
@@ -35,21 +32,6 @@ static void emit(struct trace_writer *writer)
     if (!writer->status)
         writer->size += writer->packed.size;
     writer->packed.size = 0;
-}
-
-/* As a frame that zstd passes over. */
-static void pad_if_dense(struct trace_writer *writer)
-{
-    struct buffer *packed = &writer->packed;
-    uint64_t least = ballast_least_size(&writer->ballast);
-    uint64_t size = MIN(least - MIN(least, writer->size + packed->size), MAX_PADDING);
-    if (size == 0)
-        return;
-    buffer_put_fixed(packed, ZSTD_MAGIC_SKIPPABLE_START, 4);
-    buffer_put_fixed(packed, size, 4);
-    void *zeros = buffer_extend(packed, size);
-    if (zeros)
-        memset(zeros, 0, size);
 }
 
 static void write_chunk(struct trace_writer *writer, enum trace_chunk_kind kind,
@@ -69,7 +51,6 @@ static void write_chunk(struct trace_writer *writer, enum trace_chunk_kind kind,
                         : 0;
     if (space && !ZSTD_isError(size)) {
         packed->size -= bound - size;
-        pad_if_dense(writer);
         chunk->kind = kind;
         chunk->raw_size = (uint32_t)writer->raw.size;
         chunk->body_size = (uint32_t)(packed->size - TRACE_CHUNK_HEADER_SIZE);
@@ -112,7 +93,6 @@ void trace_writer_destroy(struct trace_writer *writer)
     buffer_deinit(&writer->raw);
     buffer_deinit(&writer->packed);
     array_free(&writer->index);
-    ballast_forget(&writer->ballast);
     free(writer);
 }
 
@@ -124,7 +104,6 @@ void trace_writer_put(struct trace_writer *writer, const struct trace_record *re
                             &(struct trace_record){.type = TRACE_RECAP, .recap = writer->recap},
                             &writer->chunk.last_time);
     trace_recap_add(&writer->recap, record);
-    ballast_add(&writer->ballast, record);
     if (record->time && !writer->chunk.first_time)
         writer->chunk.first_time = writer->chunk.last_time = record->time;
     trace_encode_record(&writer->raw, record, &writer->chunk.last_time);
@@ -148,7 +127,7 @@ uint64_t trace_writer_size(const struct trace_writer *writer)
 size_t trace_writer_bytes(const struct trace_writer *writer)
 {
     return ZSTD_sizeof_CCtx(writer->compressor) + writer->raw.capacity + writer->packed.capacity +
-           array_bytes(&writer->index) + ballast_bytes(&writer->ballast);
+           array_bytes(&writer->index);
 }
 
 /* Joins neighbouring entries in pairs. */
@@ -182,7 +161,6 @@ int trace_writer_flush(struct trace_writer *writer, const uint64_t *sequences, s
 void trace_writer_reset(struct trace_writer *writer)
 {
     writer->chunk.flags |= TRACE_CHUNK_RESET;
-    ballast_forget(&writer->ballast);
     writer->recap = (struct trace_recap){.reset = writer->chunk.number,
                                          .names = writer->recap.names,
                                          .settings = writer->recap.settings};

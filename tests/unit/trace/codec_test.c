@@ -116,18 +116,15 @@ static void an_unknown_type_is_passed_over_but_moves_the_clock(void **state)
     assert_true(got.type == TRACE_EXIT && got.time == 107);
 }
 
-#define CHECK(literal) trace_check_manifest(cursor_over(literal, sizeof(literal) - 1), &(bool){0})
+#define CHECK(literal) trace_check_manifest(cursor_over(literal, sizeof(literal) - 1))
 
 static void a_manifest_may_add_but_not_change(void **state)
 {
     (void)state;
     CLEANUP(buffer_deinit) struct buffer ours = {0};
     trace_encode_manifest(&ours);
-    bool has_recaps;
-    assert_int_equal(trace_check_manifest(cursor_over(ours.data, ours.size), &has_recaps), 0);
-    assert_true(has_recaps);
-    assert_int_equal(trace_check_manifest(cursor_over(ours.data, ours.size - 1), &has_recaps),
-                     -EBADMSG);
+    assert_int_equal(trace_check_manifest(cursor_over(ours.data, ours.size)), 0);
+    assert_int_equal(trace_check_manifest(cursor_over(ours.data, ours.size - 1)), -EBADMSG);
     assert_int_equal(CHECK("\1\2\6string\2\4text\1\4more\0"), 0);
     assert_int_equal(CHECK("\xff\x7f\1\3new\1\1x\0"), 0);
     assert_int_equal(CHECK("\1\1\6strung\1\4text\1"), -EBADMSG);

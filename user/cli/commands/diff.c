@@ -32,7 +32,7 @@ struct diff_options {
     struct selection selection;
     struct changes_options changes;
     const char *paths[2];
-    struct allowance allowances[2];
+    struct read_limits *limits; /* of both sides together */
     bool no_limits;
     struct export_options contents; /* of the page */
     const char *page;               /* NULL for none */
@@ -151,7 +151,7 @@ static int load(struct diff_options *options, size_t index, struct side *side)
     const char *path = options->paths[index];
     struct error cause;
     struct error error;
-    struct trace_paths paths = {&path, 1, options->no_limits ? NULL : &options->allowances[index]};
+    struct trace_paths paths = {&path, 1, options->limits};
     if (side_load(side, paths, &selection->filter, selection->measure, &error)) {
         selection_fail(paths, &error);
         return DIFF_TROUBLE;
@@ -395,6 +395,7 @@ int cli_diff(int argc, char **argv)
     shortage_set_policy(out_of_memory, true);
     struct diff_options options = {.limit = SELECTION_DEFAULT_LIMIT, .fail_above = -1};
     cli_parse(&parser, argc, argv, &options);
+    options.limits = selection_begin_limits(options.no_limits, DIFF_TROUBLE);
     options.changes.measure = options.selection.measure;
     CLEANUP(sides_deinit) struct side sides[2] = {0};
     if (load(&options, 0, &sides[0]) || load(&options, 1, &sides[1]))

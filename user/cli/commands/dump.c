@@ -5,10 +5,8 @@
 #include "base/cleanup.h"
 #include "base/cursor.h"
 #include "base/text.h"
+#include "cli/commands/watchdog.h"
 #include "cli/options/selection.h"
-
-#define WORK_FOR_A_VALUE 12
-#define MEMORY_FOR_A_VALUE 64
 
 static error_t parse_option(int key, char *argument __attribute__((unused)),
                             struct argp_state *state)
@@ -63,69 +61,49 @@ static json_t *field_value(const struct trace_record *record, const struct trace
     return json_string(buffer_text(&text));
 }
 
-struct dump {
-    const struct trace_definitions *definitions;
-    struct allowance *allowance;
-    uint64_t line;   /* about the memory that the line in hand takes */
-    uint64_t memory; /* the most that any did */
-};
-
-/* Each value is an object of its own, so even an empty one has a cost. */
-static bool pay(struct dump *dump, uint64_t values, uint64_t text)
+static json_t *defined_text(const struct trace_definitions *definitions, size_t offset)
 {
-    dump->line += values * MEMORY_FOR_A_VALUE + 2 * text;
-    return allowance_spend(dump->allowance, ALLOWANCE_WORK, values * WORK_FOR_A_VALUE + text) &&
-           allowance_reach(dump->allowance, &dump->memory, dump->line);
+    return json_string(trace_definitions_text(definitions, offset));
 }
 
-static json_t *text_value(struct dump *dump, const char *text)
-{
-    return pay(dump, 1, strlen(text)) ? json_string(text) : NULL;
-}
-
-static json_t *defined_text(struct dump *dump, size_t offset)
-{
-    return text_value(dump, trace_definitions_text(dump->definitions, offset));
-}
-
-static json_t *stack_names(struct dump *dump, uint64_t stack)
+static json_t *stack_names(const struct trace_definitions *definitions, uint64_t stack)
 {
     uint32_t frames[TRACE_MAX_DEPTH];
-    size_t count = trace_stack_frames(dump->definitions, stack, frames);
+    size_t count = trace_stack_frames(definitions, stack, frames);
     CLEANUP(buffer_deinit) struct buffer label = {0};
     json_t *names = json_array();
     for (size_t i = 0; i < count; i++) {
         label.size = 0;
-        trace_frame_label(dump->definitions, frames[i], &label);
-        if (json_array_append_new(names, text_value(dump, buffer_text(&label))))
+        trace_frame_label(definitions, frames[i], &label);
+        if (json_array_append_new(names, json_string(buffer_text(&label))))
             break;
     }
     return names;
 }
 
 /* Gives definitions their ids, and puts what an id stands for where it is used. */
-static void resolve_ids(struct dump *dump, json_t *object, const struct trace_record *record)
+static void resolve_ids(const struct trace_definitions *definitions, json_t *object,
+                        const struct trace_record *record)
 {
-    const struct trace_definitions *definitions = dump->definitions;
     if (trace_is_definition(record->type))
         json_object_set_new(
             object, "id", cli_json_number(trace_definitions_count(definitions, record->type) - 1));
     struct trace_references uses = trace_references_of(record);
     if (uses.stack)
-        json_object_set_new(object, "stack", stack_names(dump, *uses.stack));
+        json_object_set_new(object, "stack", stack_names(definitions, *uses.stack));
     if (uses.kind)
         json_object_set_new(object, record->type == TRACE_SAMPLE ? "task_kind" : "kind",
-                            defined_text(dump, definitions->strings.items[*uses.kind]));
+                            defined_text(definitions, definitions->strings.items[*uses.kind]));
     if (record->type == TRACE_MAPPING) {
         const struct trace_module_entry *module =
             &definitions->modules.items[record->mapping.module];
-        json_object_set_new(object, "path", defined_text(dump, module->path));
-        json_object_set_new(object, "build_id", defined_text(dump, module->build_id));
+        json_object_set_new(object, "path", defined_text(definitions, module->path));
+        json_object_set_new(object, "build_id", defined_text(definitions, module->build_id));
     }
 }
 
-/* Returns false if it would cost too much. */
-static bool print_record(struct dump *dump, const struct trace_record *record)
+static void print_record(const struct trace_definitions *definitions,
+                         const struct trace_record *record, FILE *out)
 {
     const struct trace_schema *schema = trace_schema(record->type);
     json_t *object = json_pack("{s:s}", "type", schema->name);
@@ -133,19 +111,36 @@ static bool print_record(struct dump *dump, const struct trace_record *record)
         json_object_set_new(object, "time", cli_json_number(record->time));
     if (record->late)
         json_object_set_new(object, "late", cli_json_number(record->late));
-    uint64_t values = dump->line = 0;
-    for (size_t i = 0; i < schema->field_count; i++) {
-        json_t *value = field_value(record, &schema->fields[i]);
-        values += 2 + json_array_size(value) + 2 * json_object_size(value);
-        json_object_set_new(object, schema->fields[i].name, value);
+    for (size_t i = 0; i < schema->field_count; i++)
+        json_object_set_new(object, schema->fields[i].name,
+                            field_value(record, &schema->fields[i]));
+    resolve_ids(definitions, object, record);
+    json_dumpf(object, out, JSON_COMPACT);
+    putc('\n', out);
+    json_decref(object);
+}
+
+/* A failure of standard output itself is left for the caller to find. */
+static int print_records(struct series *series, struct read_limits *limits, struct error *error)
+{
+    struct limited_output output = {stdout, limits};
+    AUTO_FCLOSE FILE *out = watchdog_limit_output(&output);
+    if (!out)
+        return error_system(error, -ENOMEM, "write the records");
+    /* A terminal shows each record of a live trace as it comes. */
+    if (isatty(STDOUT_FILENO))
+        setlinebuf(out);
+    while (!ferror(out)) {
+        struct trace_record record;
+        int status = series_next(series, &record, error);
+        if (status < 0)
+            return status;
+        if (status == 0)
+            break;
+        print_record(trace_reader_definitions(series->reader), &record, out);
     }
-    resolve_ids(dump, object, record);
-    if (!pay(dump, values, 0)) {
-        json_decref(object);
-        return false;
-    }
-    cli_print_json(object, false);
-    return true;
+    fflush(out);
+    return limits && limits->is_passed ? error_system(error, -EFBIG, "write the records") : 0;
 }
 
 int cli_dump(int argc, char **argv)
@@ -155,14 +150,8 @@ int cli_dump(int argc, char **argv)
     CLEANUP(summary_deinit) struct summary summary = {0};
     CLEANUP(series_deinit) struct series series;
     struct error error;
-    if (series_init(&series, paths, &(struct series_options){.verbatim = true}, &summary, &error))
+    if (series_init(&series, paths, &(struct series_options){.verbatim = true}, &summary, &error) ||
+        print_records(&series, paths.limits, &error))
         return selection_fail(paths, &error);
-    struct dump dump = {.definitions = trace_reader_definitions(series.reader),
-                        .allowance = paths.allowance};
-    struct trace_record record;
-    int status = 0;
-    while (status >= 0 && !ferror(stdout) && (status = series_next(&series, &record, &error)) == 1)
-        status = print_record(&dump, &record) ? 1 : -E2BIG;
-    return status < 0 ? selection_fail(paths, &error)
-                      : selection_finish(&summary, stdout, "the records");
+    return selection_finish(&summary, stdout, "the records");
 }

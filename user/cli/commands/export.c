@@ -1,10 +1,12 @@
 /* ringside export */
 #include "cli/commands/export.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "cli/commands/watchdog.h"
 #include "export/training.h"
 #include "os/user_file.h"
 
@@ -143,6 +145,21 @@ static void close_stream(struct stream **stream)
     stream_close(*stream);
 }
 
+/* A failure of `out` itself is left for the caller to find. */
+static int write_within_limits(const struct export_format *format, struct export_job *job,
+                               struct read_limits *limits, FILE *out)
+{
+    struct limited_output output = {out, limits};
+    AUTO_FCLOSE FILE *limited = watchdog_limit_output(&output);
+    if (!limited)
+        return error_system(job->error, -ENOMEM, "export the trace");
+    int status = export_write(format, job, limited);
+    fflush(limited);
+    if (status == 0 && limits && limits->is_passed)
+        return error_system(job->error, -EFBIG, "export the trace");
+    return status;
+}
+
 int export_selection(const struct selection *selection, const struct export_format *format,
                      const struct export_options *options, const char *path)
 {
@@ -170,8 +187,8 @@ int export_selection(const struct selection *selection, const struct export_form
     CLEANUP(export_job_deinit)
     struct export_job job = {
         .stream = stream, .measure = measure, .error = &error, .options = *options};
-    if (export_write(format, &job, file.stream) || user_file_commit(&file, &error) ||
-        summary_check_ending(&job.profile.summary, &error))
+    if (write_within_limits(format, &job, selection->paths.limits, file.stream) ||
+        user_file_commit(&file, &error) || summary_check_ending(&job.profile.summary, &error))
         return selection_fail(selection->paths, &error);
     profile_warn_of_omissions(&job.profile, job.measure);
     if (job.profile.total[job.measure] == 0)

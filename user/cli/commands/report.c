@@ -237,7 +237,7 @@ static void print_heading(const struct report *report)
 static int print_ranking(const struct report *report, struct ranking *ranking, enum ranking_key key,
                          enum ranking_order order, const char *title)
 {
-    CLEANUP(table_deinit) struct table table = {.allowance = report->profile->allowance};
+    CLEANUP(table_deinit) struct table table = {0};
     report_ranking(report, ranking, key, order, &table);
     return table_print(&table, report->terminal, title);
 }
@@ -263,7 +263,7 @@ static int print_view(const struct report *report, enum view view)
         [VIEW_LABEL] = BREAKDOWN_LABEL,         [VIEW_LINE] = BREAKDOWN_LINE};
     if (view == VIEW_FUNCTION || view == VIEW_MODULE)
         return print_rankings(report, view == VIEW_MODULE ? RANK_MODULES : RANK_FUNCTIONS);
-    CLEANUP(table_deinit) struct table table = {.allowance = report->profile->allowance};
+    CLEANUP(table_deinit) struct table table = {0};
     int status = view == VIEW_WAKER ? report_wakeups(report, &table)
                                     : report_breakdown(report, keys[view], &table);
     char title[32];
@@ -273,7 +273,7 @@ static int print_view(const struct report *report, enum view view)
 
 static int print_tasks(const struct report *report)
 {
-    CLEANUP(table_deinit) struct table table = {.allowance = report->profile->allowance};
+    CLEANUP(table_deinit) struct table table = {0};
     report_tasks(report, &table);
     if (!report->profile->tasks.kinds.count && !report->profile->summary.task_events.events)
         log_warning("no target told of a task; see libringside in ringside(1)");
@@ -288,7 +288,7 @@ static int print_tree(const struct report *report, const struct report_options *
     struct tree_options wanted = {kind, report->measure, label, options->min_percent / 100,
                                   options->depth};
     CLEANUP(tree_deinit) struct tree tree = {0};
-    CLEANUP(table_deinit) struct table table = {.allowance = report->profile->allowance};
+    CLEANUP(table_deinit) struct table table = {0};
     CLEANUP(buffer_deinit) struct buffer title = {0};
     if (tree_init(&tree, report->profile, &wanted))
         return -ENOMEM;

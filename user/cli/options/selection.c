@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "cli/commands/watchdog.h"
 #include "cli/options/pids.h"
 #include "os/file.h"
 
@@ -266,16 +267,24 @@ const struct argp selection_limits_parser = {
                                             {0}},
     .parser = parse_limits};
 
+struct read_limits *selection_begin_limits(bool are_lifted, int exit_status)
+{
+    static struct read_limits limits;
+    if (are_lifted)
+        return NULL;
+    limits = (struct read_limits){0};
+    watchdog_start(&limits, exit_status);
+    return &limits;
+}
+
 static error_t parse_file(int key, char *argument, struct argp_state *state)
 {
     static const char *const usual[] = {DEFAULT_TRACE};
     static ARRAY(const char *) named;
-    static struct allowance allowance;
     static bool no_limits;
     struct trace_paths *paths = state->input;
     if (key == ARGP_KEY_INIT) {
         state->child_inputs[0] = &no_limits;
-        allowance = (struct allowance){0};
         named.count = 0;
     }
     if (key == ARGP_KEY_ARG)
@@ -284,7 +293,7 @@ static error_t parse_file(int key, char *argument, struct argp_state *state)
         return ARGP_ERR_UNKNOWN;
     *paths = named.count ? (struct trace_paths){named.items, named.count, NULL}
                          : (struct trace_paths){usual, 1, NULL};
-    paths->allowance = no_limits ? NULL : &allowance;
+    paths->limits = selection_begin_limits(no_limits, EXIT_FAILED);
     for (size_t i = 0; i < paths->count; i++)
         if (paths->count > 1 && strcmp(paths->items[i], "-") == 0)
             cli_usage_error("standard input cannot be read together with other traces");
@@ -298,7 +307,7 @@ const struct argp selection_file_parser = {
 
 int selection_fail(struct trace_paths paths, struct error *error)
 {
-    allowance_explain(paths.allowance, error);
+    read_limits_explain(paths.limits, error);
     return cli_fail(error);
 }
 

@@ -40,6 +40,12 @@ extern const struct argp selection_filter_parser;
  */
 extern const struct argp selection_limits_parser;
 
+/*
+ * Puts the limits in force for the rest of the process, which ends with `exit_status` if it passes
+ * the one on memory or time. Returns NULL, and does nothing, if they `are_lifted`.
+ */
+struct read_limits *selection_begin_limits(bool are_lifted, int exit_status);
+
 /* As cli_fail, for an error in reading these. */
 int selection_fail(struct trace_paths paths, struct error *error);
 

@@ -34,10 +34,7 @@ void table_add(struct table *table, const char *style, const char *format, ...)
     int size = vasprintf(&text, format, arguments);
     va_end(arguments);
     text = size < 0 ? NULL : text;
-    if (!text ||
-        !allowance_spend(table->allowance, ALLOWANCE_MEMORY,
-                         (size_t)size + sizeof(struct table_cell)) ||
-        array_push(&table->cells, (struct table_cell){table->text.size, style}))
+    if (!text || array_push(&table->cells, (struct table_cell){table->text.size, style}))
         table->text.failed = true;
     else
         buffer_put(&table->text, text, (size_t)size + 1);

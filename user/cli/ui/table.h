@@ -7,7 +7,6 @@
 
 #include "base/array.h"
 #include "cli/ui/terminal.h"
-#include "trace/allowance.h"
 
 #define TABLE_MAX_COLUMNS 9
 
@@ -30,7 +29,6 @@ struct table_cell {
 
 /* Row 0 has the titles. */
 struct table {
-    struct allowance *allowance; /* borrowed; NULL for no limits */
     struct table_column columns[TABLE_MAX_COLUMNS];
     size_t column_count;
     struct buffer text;
