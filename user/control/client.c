@@ -92,5 +92,7 @@ int control_call(const char *socket_path, json_t *request, json_t **reply, struc
     status = check_reply(answer, error);
     if (status == 0 && reply)
         *reply = TAKE(answer);
-    return status ? status : TAKE_FD(fd);
+    if (status)
+        return status;
+    return TAKE_FD(fd);
 }

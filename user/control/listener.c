@@ -73,7 +73,9 @@ int listener_init(struct listener *listener, const char *path, struct error *err
         return error_system(error, -ENOMEM, "make the socket");
     listener->lock_path = lock_path;
     status = take_lock(listener, path, error);
-    status = status ? status : remove_if_stale(&address, error);
+    if (status)
+        return status;
+    status = remove_if_stale(&address, error);
     if (status)
         return status;
     /* The file takes the socket's own mode, so it is never open to others. */
@@ -115,5 +117,7 @@ int listener_write_notes(const struct listener *listener, const json_t *notes)
         return -ENOMEM;
     lseek(listener->lock, 0, SEEK_SET);
     int status = file_write_all(listener->lock, text, strlen(text));
-    return status ? status : ftruncate(listener->lock, (off_t)strlen(text)) ? -errno : 0;
+    if (status)
+        return status;
+    return ftruncate(listener->lock, (off_t)strlen(text)) ? -errno : 0;
 }

@@ -18,6 +18,6 @@ int listener_init(struct listener *listener, const char *path, struct error *err
 /* Removes the socket, and the other file unless it has notes. */
 void listener_deinit(struct listener *listener);
 
-/* An array, which is empty if there are none. */
+/* Returns an array of the notes, which may be empty. */
 json_t *listener_read_notes(const struct listener *listener);
 int listener_write_notes(const struct listener *listener, const json_t *notes);

@@ -18,11 +18,11 @@ void server_destroy(struct server *server);
 
 /* Returns when to call it again. */
 uint64_t server_service(struct server *server);
-/* One whose request has come, and is of our version; or NULL. It lasts until it is answered. */
+/* A connection whose request has come, in our version; or NULL. It lasts until it is answered. */
 struct connection *server_next(struct server *server);
 
 json_t *connection_request(const struct connection *connection);
-/* 0 if it is outside our PID namespace. */
+/* The client's PID; 0 if the client is outside our PID namespace. */
 pid_t connection_peer(const struct connection *connection);
 /* Takes over the reply. */
 void connection_answer(struct connection *connection, json_t *reply);

@@ -2,26 +2,26 @@
 
 static void *run(void *argument)
 {
-    struct background_task *background_task = argument;
-    background_task->work(background_task->context);
-    background_task->done = true;
-    wakeup_ring(background_task->wakeup);
+    struct background_task *task = argument;
+    task->work(task->context);
+    task->done = true;
+    wakeup_ring(task->wakeup);
     return NULL;
 }
 
-void background_task_start(struct background_task *background_task, const char *name, int wakeup,
+void background_task_start(struct background_task *task, const char *name, int wakeup,
                            void (*work)(void *context), void *context)
 {
-    *background_task = (struct background_task){.work = work, .context = context, .wakeup = wakeup};
-    if (thread_start(&background_task->thread, name, run, background_task))
-        run(background_task);
+    *task = (struct background_task){.work = work, .context = context, .wakeup = wakeup};
+    if (thread_start(&task->thread, name, run, task))
+        run(task);
 }
 
-bool background_task_collect(struct background_task *background_task)
+bool background_task_collect(struct background_task *task)
 {
-    if (!background_task->done)
+    if (!task->done)
         return false;
-    thread_join(&background_task->thread);
-    *background_task = (struct background_task){0};
+    thread_join(&task->thread);
+    *task = (struct background_task){0};
     return true;
 }

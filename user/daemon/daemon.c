@@ -9,7 +9,7 @@
 #include "daemon/state.h"
 #include "os/clock.h"
 
-/* After the deadline for quitting, for the outputs that were given up to let go. */
+/* How long past the deadline for quitting the abandoned outputs get to close. */
 #define QUIT_GRACE_NS (3 * NS_PER_SECOND)
 #define TRIM_EVERY_NS (10 * NS_PER_SECOND)
 
@@ -27,11 +27,14 @@ static int start(struct daemon *daemon, struct error *error)
     daemon->notes = listener_read_notes(&daemon->listener);
     struct epoll_event readable = {.events = EPOLLIN};
     struct epoll_event once = {.events = EPOLLIN | EPOLLONESHOT};
-    status = epoll_ctl(daemon->poller, EPOLL_CTL_ADD, daemon->wakeup, &readable) ||
-                     epoll_ctl(daemon->poller, EPOLL_CTL_ADD, daemon->options.quit_fd, &once)
-                 ? -errno
-                 : server_create(daemon->listener.fd, daemon->poller, &daemon->server);
-    return status ? error_system(error, status, "start the daemon") : 0;
+    if (epoll_ctl(daemon->poller, EPOLL_CTL_ADD, daemon->wakeup, &readable))
+        return error_system(error, -errno, "start the daemon");
+    if (epoll_ctl(daemon->poller, EPOLL_CTL_ADD, daemon->options.quit_fd, &once))
+        return error_system(error, -errno, "start the daemon");
+    status = server_create(daemon->listener.fd, daemon->poller, &daemon->server);
+    if (status)
+        return error_system(error, status, "start the daemon");
+    return 0;
 }
 
 int daemon_create(const struct daemon_options *options, struct daemon **result, struct error *error)
@@ -69,7 +72,7 @@ void daemon_destroy(struct daemon *daemon)
     free(daemon);
 }
 
-/* No event says what it is for: looking at everything costs little, and forgets nothing. */
+/* The events are ignored: servicing everything after each costs little, and misses nothing. */
 static void sleep_until(const struct daemon *daemon, uint64_t due)
 {
     uint64_t left = MIN(due - MIN(due, clock_now()), TRIM_EVERY_NS);
@@ -88,7 +91,7 @@ static uint64_t service(struct daemon *daemon)
     due[1] = lifecycle_service(daemon);
     due[2] = server_service(daemon->server);
     due[3] = requests_service(daemon);
-    /* Last, so that a request sees the end of the job that it waits for. */
+    /* The sweep is last, so that a request sees the end of the job that it waits for. */
     return jobs_sweep(daemon) ? 0 : MIN(MIN(due[0], due[1]), MIN(due[2], due[3]));
 }
 
@@ -112,7 +115,7 @@ int daemon_run(struct daemon *daemon, struct error *error)
         }
         sleep_until(daemon, due);
     }
-    /* Before the reply to `quit`, so that the next daemon can start at once. */
+    /* The socket goes before the reply to `quit`, so that the next daemon can start at once. */
     listener_deinit(&daemon->listener);
     requests_finish(daemon);
     server_destroy(TAKE(daemon->server));

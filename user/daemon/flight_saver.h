@@ -11,38 +11,37 @@ struct flight_saver_options {
     const char *name; /* borrowed, as are the settings */
     const struct job_settings *settings;
     struct budget *budget;
-    struct budget *kept; /* as for a flight */
+    struct budget *kept; /* as in flight_buffer_options */
     int wakeup;
 };
 
 struct flight_saver;
 
-/* Adds its output to the recording. `output` has the limits for that. */
+/* Adds its output to the recording. `output` has that output's limits. */
 int flight_saver_create(const struct flight_saver_options *options, struct recording *recording,
                         struct output_options output, struct flight_saver **result,
                         struct error *error);
-/* Only once the recording is gone, and it is not busy. */
-void flight_saver_destroy(struct flight_saver *flight_saver);
+/* The recording must be gone, and the saver not busy. */
+void flight_saver_destroy(struct flight_saver *saver);
 
-/* NULL once flight_saver_recording_ended has been called, which is before the recording is
- * destroyed. */
-struct output *flight_saver_output(const struct flight_saver *flight_saver);
-void flight_saver_recording_ended(struct flight_saver *flight_saver);
+/* NULL for a NULL saver, and after flight_saver_recording_ended. */
+struct output *flight_saver_output(const struct flight_saver *saver);
+/* Call before the recording is destroyed. */
+void flight_saver_recording_ended(struct flight_saver *saver);
 
 /*
  * Returns when to call it again. Readers that stall after `closing_since`, if not 0, are cut off.
  */
-uint64_t flight_saver_service(struct flight_saver *flight_saver, uint64_t closing_since);
-bool flight_saver_is_busy(const struct flight_saver *flight_saver);
-void flight_saver_abandon(struct flight_saver *flight_saver);
+uint64_t flight_saver_service(struct flight_saver *saver, uint64_t closing_since);
+bool flight_saver_is_busy(const struct flight_saver *saver);
+void flight_saver_abandon(struct flight_saver *saver);
 
 /* Returns -EBUSY if there are too many saves for another. */
-int flight_saver_check_room(const struct flight_saver *flight_saver, struct error *error);
+int flight_saver_check_room(const struct flight_saver *saver, struct error *error);
 /* Takes over the socket. */
-void flight_saver_save(struct flight_saver *flight_saver, uint64_t last, int socket);
+void flight_saver_save(struct flight_saver *saver, uint64_t last, int socket);
 /* `named` says whether the process was asked for by its PID. */
-void flight_saver_trigger(struct flight_saver *flight_saver, const struct trigger *trigger,
-                          bool named);
+void flight_saver_trigger(struct flight_saver *saver, const struct trigger *trigger, bool named);
 
-size_t flight_saver_bytes(const struct flight_saver *flight_saver);
-json_t *flight_saver_status(struct flight_saver *flight_saver);
+size_t flight_saver_bytes(const struct flight_saver *saver);
+json_t *flight_saver_status(struct flight_saver *saver);

@@ -7,210 +7,217 @@
 #include "os/clock.h"
 #include "os/thread.h"
 
-#define MAX_WARDENS 64
+#define MAX_WORKERS 64
 
 struct hold_worker {
     const struct holds *holds;
     pid_t pid;
     struct thread thread;
     int wakeup;
-    struct hold hold; /* the thread's */
+    struct hold hold; /* only the worker's thread uses it */
 
-    pthread_mutex_t lock;
-    struct order *orders; /* the first is in hand */
-    uint64_t lease_end;   /* 0 unless the process is held */
+    pthread_mutex_t lock;    /* guards every member below it */
+    struct hold_task *tasks; /* a queue, whose first is being run */
+    uint64_t lease_end;      /* 0 unless the process is held */
     size_t threads;
-    bool lets_go; /* it is to hold nothing from now on */
+    bool must_resume; /* the daemon is quitting, so nothing may stay held */
     bool finished;
 };
 
-void order_release(struct order *order)
+void hold_task_release(struct hold_task *task)
 {
-    if (!order || atomic_fetch_sub(&order->references, 1) != 1)
+    if (!task || atomic_fetch_sub(&task->references, 1) != 1)
         return;
-    snapshot_deinit(&order->snapshot);
-    free(order);
+    snapshot_deinit(&task->snapshot);
+    free(task);
 }
 
-static int carry_out(struct hold_worker *hold_worker, struct order *order)
+static int carry_out(struct hold_worker *worker, struct hold_task *task)
 {
-    struct hold *hold = &hold_worker->hold;
+    struct hold *hold = &worker->hold;
     if (!hold->suspended) {
         hold_deinit(hold);
-        uint64_t lease = order->kind == ORDER_SUSPEND ? order->lease : SNAPSHOT_LEASE_NS;
-        int status =
-            hold_init(hold, hold_worker->holds->procfs, hold_worker->pid, lease, &order->error);
+        uint64_t lease = task->action == HOLD_TASK_SUSPEND ? task->lease : SNAPSHOT_LEASE_NS;
+        int status = hold_init(hold, worker->holds->procfs, worker->pid, lease, &task->error);
         if (status)
             return status;
     }
-    if (order->kind == ORDER_SUSPEND)
-        return hold_suspend(hold, &order->report, &order->error);
-    if (order->kind == ORDER_RESUME)
-        return hold_resume(hold, &order->error);
-    return snapshot_take_with(&order->snapshot, hold, hold_worker->holds->no_runtimes,
-                              &order->error);
+    if (task->action == HOLD_TASK_SUSPEND)
+        return hold_suspend(hold, &task->report, &task->error);
+    if (task->action == HOLD_TASK_RESUME)
+        return hold_resume(hold, &task->error);
+    return snapshot_take_with(&task->snapshot, hold, worker->holds->no_runtimes, &task->error);
 }
 
-static void obey(struct hold_worker *hold_worker, struct order *order)
+static void run_task(struct hold_worker *worker, struct hold_task *task)
 {
-    order->status = carry_out(hold_worker, order);
-    pthread_mutex_lock(&hold_worker->lock);
-    if (order->kind == ORDER_SUSPEND && order->status == 0) {
-        hold_worker->lease_end = clock_now() + order->lease;
-        hold_worker->threads = order->report.threads;
+    task->status = carry_out(worker, task);
+    pthread_mutex_lock(&worker->lock);
+    if (task->action == HOLD_TASK_SUSPEND && task->status == 0) {
+        worker->lease_end = clock_now() + task->lease;
+        worker->threads = task->report.threads;
     }
-    hold_worker->lease_end = hold_worker->hold.suspended ? hold_worker->lease_end : 0;
-    hold_worker->orders = order->next;
-    pthread_mutex_unlock(&hold_worker->lock);
-    order->done = true;
-    order_release(order);
-    wakeup_ring(hold_worker->holds->wakeup);
+    worker->lease_end = worker->hold.suspended ? worker->lease_end : 0;
+    worker->tasks = task->next;
+    pthread_mutex_unlock(&worker->lock);
+    task->done = true;
+    hold_task_release(task);
+    wakeup_ring(worker->holds->wakeup);
 }
 
-/* Waits until `until` for an order. Returns false if the lease, its holder or the process ends. */
-static bool keeps_holding(const struct hold_worker *hold_worker, uint64_t lease_end, uint64_t until)
+/* Waits until `until` for a task. Returns false if the lease, its holder or the process ends. */
+static bool keeps_holding(const struct hold_worker *worker, uint64_t lease_end, uint64_t until)
 {
-    struct pollfd sources[] = {{.fd = hold_worker->hold.pidfd, .events = POLLIN},
-                               {.fd = hold_worker->hold.channel, .events = POLLIN},
-                               {.fd = hold_worker->wakeup, .events = POLLIN}};
+    struct pollfd sources[] = {{.fd = worker->hold.pidfd, .events = POLLIN},
+                               {.fd = worker->hold.channel, .events = POLLIN},
+                               {.fd = worker->wakeup, .events = POLLIN}};
     struct timespec left = clock_timespec(until - MIN(until, clock_now()));
     ppoll(sources, COUNT_OF(sources), &left, NULL);
-    wakeup_clear(hold_worker->wakeup);
+    wakeup_clear(worker->wakeup);
     return !sources[0].revents && !sources[1].revents && clock_now() < lease_end;
 }
 
 static void *run(void *argument)
 {
-    struct hold_worker *hold_worker = argument;
+    struct hold_worker *worker = argument;
     for (;;) {
-        pthread_mutex_lock(&hold_worker->lock);
-        struct order *order = hold_worker->orders;
-        hold_worker->lease_end = hold_worker->hold.suspended ? hold_worker->lease_end : 0;
-        uint64_t lease_end = hold_worker->lease_end;
-        bool lets_go = hold_worker->lets_go;
-        bool finished = hold_worker->finished = !order && !lease_end;
-        pthread_mutex_unlock(&hold_worker->lock);
+        pthread_mutex_lock(&worker->lock);
+        struct hold_task *task = worker->tasks;
+        worker->lease_end = worker->hold.suspended ? worker->lease_end : 0;
+        uint64_t lease_end = worker->lease_end;
+        bool must_resume = worker->must_resume;
+        bool finished = worker->finished = !task && !lease_end;
+        pthread_mutex_unlock(&worker->lock);
         if (finished)
             break;
-        if (lease_end && (lets_go || !keeps_holding(hold_worker, lease_end, order ? 0 : lease_end)))
-            hold_deinit(&hold_worker->hold);
-        else if (order)
-            obey(hold_worker, order);
+        if (lease_end && (must_resume || !keeps_holding(worker, lease_end, task ? 0 : lease_end)))
+            hold_deinit(&worker->hold);
+        else if (task)
+            run_task(worker, task);
     }
-    hold_deinit(&hold_worker->hold);
-    wakeup_ring(hold_worker->holds->wakeup);
+    hold_deinit(&worker->hold);
+    wakeup_ring(worker->holds->wakeup);
     return NULL;
 }
 
-static void destroy(struct hold_worker *hold_worker)
+static void destroy(struct hold_worker *worker)
 {
-    thread_join(&hold_worker->thread);
-    cleanup_close(&hold_worker->wakeup);
-    pthread_mutex_destroy(&hold_worker->lock);
-    free(hold_worker);
+    thread_join(&worker->thread);
+    cleanup_close(&worker->wakeup);
+    pthread_mutex_destroy(&worker->lock);
+    free(worker);
 }
 
 /* Returns false if the hold worker is ending. */
-static bool hand_to(struct hold_worker *hold_worker, struct order *order)
+static bool hand_to(struct hold_worker *worker, struct hold_task *task)
 {
-    pthread_mutex_lock(&hold_worker->lock);
-    bool taken = !hold_worker->finished;
-    struct order **last = &hold_worker->orders;
+    pthread_mutex_lock(&worker->lock);
+    bool taken = !worker->finished;
+    struct hold_task **last = &worker->tasks;
     while (*last)
         last = &(*last)->next;
-    *last = taken ? order : NULL;
-    pthread_mutex_unlock(&hold_worker->lock);
-    wakeup_ring(hold_worker->wakeup);
+    *last = taken ? task : NULL;
+    pthread_mutex_unlock(&worker->lock);
+    wakeup_ring(worker->wakeup);
     return taken;
 }
 
-static int appoint(struct holds *holds, struct order *order, struct error *error)
+static int start_worker(struct holds *holds, struct hold_task *task, struct error *error)
 {
-    if (holds->hold_workers.count == MAX_WARDENS)
-        return error_set(error, -EBUSY, "too-many: %d processes are held; resume one", MAX_WARDENS);
-    struct hold_worker *hold_worker =
-        array_reserve(&holds->hold_workers, 1) ? NULL : malloc(sizeof(*hold_worker));
-    if (!hold_worker)
+    if (holds->workers.count == MAX_WORKERS)
+        return error_set(error, -EBUSY, "too-many: %d processes are held; resume one", MAX_WORKERS);
+    if (array_reserve(&holds->workers, 1))
         return error_system(error, -ENOMEM, "hold the process");
-    *hold_worker = (struct hold_worker){
-        .holds = holds, .pid = order->pid, .wakeup = wakeup_create(), .orders = order};
-    pthread_mutex_init(&hold_worker->lock, NULL);
-    int status = hold_worker->wakeup < 0
-                     ? hold_worker->wakeup
-                     : thread_start(&hold_worker->thread, "rs-hold", run, hold_worker);
+    struct hold_worker *worker = malloc(sizeof(*worker));
+    if (!worker)
+        return error_system(error, -ENOMEM, "hold the process");
+    *worker = (struct hold_worker){
+        .holds = holds, .pid = task->pid, .wakeup = wakeup_create(), .tasks = task};
+    pthread_mutex_init(&worker->lock, NULL);
+    int status = worker->wakeup;
+    if (worker->wakeup >= 0)
+        status = thread_start(&worker->thread, "rs-hold", run, worker);
     if (status) {
-        destroy(hold_worker);
+        destroy(worker);
         return error_system(error, status, "hold the process");
     }
-    holds->hold_workers.items[holds->hold_workers.count++] = hold_worker;
+    holds->workers.items[holds->workers.count++] = worker;
     return 0;
 }
 
-int holds_order(struct holds *holds, pid_t pid, enum order_kind kind, uint64_t lease,
-                struct order **result, struct error *error)
+/* Gives the task to the worker of its process, or else to a new one. */
+static int assign(struct holds *holds, struct hold_task *task, struct error *error)
 {
-    struct order *order = malloc(sizeof(*order));
-    if (!order)
+    array_for_each(worker, &holds->workers) {
+        if ((*worker)->pid != task->pid)
+            continue;
+        if (hand_to(*worker, task))
+            return 0;
+    }
+    return start_worker(holds, task, error);
+}
+
+int holds_submit(struct holds *holds, pid_t pid, enum hold_action action, uint64_t lease,
+                 struct hold_task **result, struct error *error)
+{
+    struct hold_task *task = malloc(sizeof(*task));
+    if (!task)
         return error_system(error, -ENOMEM, "hold the process");
     /* A thread's id stands for its process. */
     struct procfs_status process;
-    *order =
-        (struct order){.kind = kind,
-                       .lease = lease,
-                       .references = 2,
-                       .pid = procfs_read_status(holds->procfs, pid, &process) ? pid : process.pid};
-    bool taken = false;
-    array_for_each(hold_worker, &holds->hold_workers)
-        taken = taken || ((*hold_worker)->pid == order->pid && hand_to(*hold_worker, order));
-    int status = taken ? 0 : appoint(holds, order, error);
-    if (status)
-        free(order);
-    else
-        *result = order;
-    return status;
+    if (procfs_read_status(holds->procfs, pid, &process) == 0)
+        pid = process.pid;
+    *task = (struct hold_task){.action = action, .lease = lease, .references = 2, .pid = pid};
+    int status = assign(holds, task, error);
+    if (status) {
+        free(task);
+        return status;
+    }
+    *result = task;
+    return 0;
 }
 
 bool holds_collect(struct holds *holds)
 {
     size_t kept = 0;
-    array_for_each(place, &holds->hold_workers) {
-        struct hold_worker *hold_worker = *place;
-        pthread_mutex_lock(&hold_worker->lock);
-        bool finished = hold_worker->finished;
-        pthread_mutex_unlock(&hold_worker->lock);
+    array_for_each(entry, &holds->workers) {
+        struct hold_worker *worker = *entry;
+        pthread_mutex_lock(&worker->lock);
+        bool finished = worker->finished;
+        pthread_mutex_unlock(&worker->lock);
         if (finished)
-            destroy(hold_worker);
+            destroy(worker);
         else
-            holds->hold_workers.items[kept++] = hold_worker;
+            holds->workers.items[kept++] = worker;
     }
-    holds->hold_workers.count = kept;
+    holds->workers.count = kept;
     if (kept == 0)
-        array_free(&holds->hold_workers);
+        array_free(&holds->workers);
     return kept == 0;
 }
 
 pid_t holds_find_held(const struct holds *holds)
 {
     pid_t held = 0;
-    array_for_each(place, &holds->hold_workers) {
-        struct hold_worker *hold_worker = *place;
-        pthread_mutex_lock(&hold_worker->lock);
-        held = hold_worker->lease_end > clock_now() ? hold_worker->pid : held;
-        for (const struct order *order = hold_worker->orders; order; order = order->next)
-            held = order->kind == ORDER_SUSPEND ? hold_worker->pid : held;
-        pthread_mutex_unlock(&hold_worker->lock);
+    array_for_each(entry, &holds->workers) {
+        struct hold_worker *worker = *entry;
+        pthread_mutex_lock(&worker->lock);
+        held = worker->lease_end > clock_now() ? worker->pid : held;
+        for (const struct hold_task *task = worker->tasks; task; task = task->next)
+            held = task->action == HOLD_TASK_SUSPEND ? worker->pid : held;
+        pthread_mutex_unlock(&worker->lock);
     }
     return held;
 }
 
 void holds_resume_all(struct holds *holds)
 {
-    array_for_each(place, &holds->hold_workers) {
-        struct hold_worker *hold_worker = *place;
-        pthread_mutex_lock(&hold_worker->lock);
-        hold_worker->lets_go = true;
-        pthread_mutex_unlock(&hold_worker->lock);
-        wakeup_ring(hold_worker->wakeup);
+    array_for_each(entry, &holds->workers) {
+        struct hold_worker *worker = *entry;
+        pthread_mutex_lock(&worker->lock);
+        worker->must_resume = true;
+        pthread_mutex_unlock(&worker->lock);
+        wakeup_ring(worker->wakeup);
     }
 }
 
@@ -218,15 +225,14 @@ json_t *holds_status(const struct holds *holds)
 {
     json_t *all = json_array();
     uint64_t now = clock_now();
-    array_for_each(place, &holds->hold_workers) {
-        struct hold_worker *hold_worker = *place;
-        pthread_mutex_lock(&hold_worker->lock);
-        if (hold_worker->lease_end > now)
-            json_array_append_new(all,
-                                  json_pack("{s:i, s:I, s:I}", "pid", hold_worker->pid, "threads",
-                                            (json_int_t)hold_worker->threads, "lease_left_ns",
-                                            (json_int_t)(hold_worker->lease_end - now)));
-        pthread_mutex_unlock(&hold_worker->lock);
+    array_for_each(entry, &holds->workers) {
+        struct hold_worker *worker = *entry;
+        pthread_mutex_lock(&worker->lock);
+        if (worker->lease_end > now)
+            json_array_append_new(all, json_pack("{s:i, s:I, s:I}", "pid", worker->pid, "threads",
+                                                 (json_int_t)worker->threads, "lease_left_ns",
+                                                 (json_int_t)(worker->lease_end - now)));
+        pthread_mutex_unlock(&worker->lock);
     }
     return all;
 }

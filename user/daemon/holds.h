@@ -1,6 +1,6 @@
 /*
  * The processes that the daemon suspends, or takes snapshots of. Each has a thread of its own while
- * it is held or has orders, because those can take seconds and a hold belongs to one thread.
+ * it is held or has tasks, because those can take seconds and a hold belongs to one thread.
  * The control thread's.
  */
 #pragma once
@@ -10,18 +10,18 @@
 #include "control/protocol.h"
 #include "snapshot/snapshot.h"
 
-enum order_kind {
-    ORDER_SUSPEND,
-    ORDER_RESUME,
-    ORDER_SNAPSHOT,
+enum hold_action {
+    HOLD_TASK_SUSPEND,
+    HOLD_TASK_RESUME,
+    HOLD_TASK_SNAPSHOT,
 };
 
-struct order {
-    enum order_kind kind;
+struct hold_task {
+    enum hold_action action;
     uint64_t lease;
     atomic_uint references;
-    struct order *next;
-    /* The rest may be read once this is set. */
+    struct hold_task *next;
+    /* The worker sets `done` last. Only then may the members below it be read. */
     atomic_bool done;
     pid_t pid;
     int status;
@@ -30,20 +30,20 @@ struct order {
     struct snapshot snapshot;
 };
 
-/* Zeroed, apart from the borrowed descriptors, is empty. */
+/* The owner fills in `procfs`, `wakeup` and `no_runtimes`, and zeroes the workers. */
 struct holds {
-    int procfs;
-    int wakeup; /* rung when an order is done, or a hold ends */
+    int procfs; /* borrowed, as is the wake-up descriptor */
+    int wakeup; /* rung when a task is done, or a hold ends */
     bool no_runtimes;
-    ARRAY(struct hold_worker *) hold_workers;
+    ARRAY(struct hold_worker *) workers;
 };
 
-/* The caller releases the order, whether or not it is done. */
-int holds_order(struct holds *holds, pid_t pid, enum order_kind kind, uint64_t lease,
-                struct order **result, struct error *error);
-void order_release(struct order *order);
+/* The caller releases the task, whether or not it is done. */
+int holds_submit(struct holds *holds, pid_t pid, enum hold_action action, uint64_t lease,
+                 struct hold_task **result, struct error *error);
+void hold_task_release(struct hold_task *task);
 
-/* Takes back the threads that have ended. Returns whether none is left. */
+/* Joins the workers that have ended. Returns whether none is left. */
 bool holds_collect(struct holds *holds);
 /* A process that is held, or about to be; or 0. */
 pid_t holds_find_held(const struct holds *holds);

@@ -1,13 +1,10 @@
 #include "daemon/job.h"
 
 #include <errno.h>
-#include <fcntl.h>
 
 #include "base/cleanup.h"
-#include "export/trace_name.h"
 #include "os/cgroup.h"
 #include "os/clock.h"
-#include "os/user_file_claim.h"
 #include "output/rotation.h"
 
 #define CGROUP_CHECK_NS (500 * NS_PER_MS)
@@ -52,74 +49,6 @@ static int choose_memory(struct job *job, struct error *error)
     return 0;
 }
 
-/* A flight recorder takes half of the budget, and the outputs share the rest. */
-static struct output_options output_limits(const struct job_settings *settings)
-{
-    size_t share = !settings->keep
-                       ? settings->recording.memory
-                       : settings->recording.memory / (settings->recording.output ? 4 : 2);
-    return (struct output_options){.queue_limit = share / 2, .intern_limit = share / 2};
-}
-
-static int open_storage(const struct job *job, struct storage **result, struct error *error)
-{
-    const struct job_settings *settings = &job->settings;
-    if (job_settings_rotate(settings))
-        return rotation_create(&(struct rotation_options){settings->recording.output, job->name,
-                                                          false, settings->retention,
-                                                          settings->owner},
-                               result, error);
-    int status = trace_name_check(settings->recording.output, error);
-    if (status)
-        return status;
-    /* The claim's lock also tells recovery that the file is not a leftover. */
-    CLEANUP(user_file_claim_deinit) struct user_file_claim claim = {0};
-    struct user_file_claim_options options = {settings->owner, .stream_flags = O_NONBLOCK};
-    status = user_file_claim_init(&claim, settings->recording.output, &options, error);
-    if (status == -ENXIO)
-        return error_set(error, status,
-                         "nothing reads %s; start its reader first, or use `ringside ctl stream`",
-                         settings->recording.output);
-    if (status)
-        return status;
-    user_file_claim_settle(&claim);
-    *result = storage_for_fd(TAKE_FD(claim.fd), true);
-    return 0;
-}
-
-static int open_file(struct job *job, struct error *error)
-{
-    const struct job_settings *settings = &job->settings;
-    struct output_options file = output_limits(settings);
-    file.cut_every = settings->rotate;
-    file.cut_size = settings->rotate_size;
-    file.surveys_each = true;
-    file.syncs_at_end = !job_settings_rotate(settings);
-    int status = open_storage(job, &file.storage, error);
-    if (status)
-        return status;
-    status = recording_add_output(job->recording, &file, &job->file);
-    if (status)
-        return error_system(error, status, "start recording");
-    return 0;
-}
-
-static int open_outputs(struct job *job, struct error *error)
-{
-    const struct job_settings *settings = &job->settings;
-    if (settings->recording.output) {
-        int status = open_file(job, error);
-        if (status)
-            return status;
-    }
-    if (!settings->keep)
-        return 0;
-    struct flight_saver_options options = {job->name, settings, engine_budget(job->context.engine),
-                                           job->context.kept, job->context.wakeup};
-    return flight_saver_create(&options, job->recording, output_limits(settings),
-                               &job->flight_saver, error);
-}
-
 static int take_settings(struct job *job, struct error *error)
 {
     int status = job_settings_init(&job->settings, job->options, error);
@@ -131,7 +60,7 @@ static int take_settings(struct job *job, struct error *error)
     status = choose_memory(job, error);
     if (status || !job->settings.save_dir)
         return status;
-    /* Now, since the first save comes when it matters most. */
+    /* Checked at the start, since the first save comes when it matters most. */
     return rotation_check(job->settings.save_dir, error);
 }
 
@@ -152,7 +81,7 @@ static int begin(struct job *job, pid_t peer, struct error *error)
     status = recording_create(job->context.engine, &options, &job->recording, error);
     if (status)
         return status;
-    return open_outputs(job, error);
+    return job_open_outputs(job, error);
 }
 
 int job_create(const struct job_context *context, const char *name, json_t *options, pid_t peer,
@@ -170,7 +99,7 @@ int job_create(const struct job_context *context, const char *name, json_t *opti
         job_stop(job, "failed");
         job->unwanted = true;
     } else if (status) {
-        /* With no output, there is no output to wait for. */
+        /* The recording has no output yet, so destroying it waits for nothing. */
         recording_destroy(job->recording);
         job_destroy(TAKE(*result));
     }
@@ -198,33 +127,6 @@ bool job_has_settled(const struct job *job)
     return !job->recording && !(job->flight_saver && flight_saver_is_busy(job->flight_saver));
 }
 
-void job_refresh(struct job *job)
-{
-    if (!job->recording)
-        return;
-    const struct output *main = job->file ? job->file : flight_saver_output(job->flight_saver);
-    if (main) {
-        job->progress = output_progress(main);
-        job->trouble = output_storage(main)->trouble;
-    }
-    /* After the progress, so that what is taken is never behind it. */
-    job->counts = recording_counts(job->recording);
-}
-
-int job_check_output(struct job *job, struct error *error)
-{
-    job_refresh(job);
-    int status = job->progress.status;
-    const char *output =
-        job->settings.recording.output ? job->settings.recording.output : "the flight recorder";
-    if (status == -ECANCELED)
-        return error_set(
-            error, status,
-            "timeout: %s did not take all of the trace in time%s%s, and is left unfinished", output,
-            job->trouble ? ": " : "", job->trouble ? strerror(-job->trouble) : "");
-    return status ? error_set(error, status, "cannot write %s: %s", output, strerror(-status)) : 0;
-}
-
 void job_stop(struct job *job, const char *reason)
 {
     if (job->closing_since)
@@ -232,15 +134,6 @@ void job_stop(struct job *job, const char *reason)
     job->closing_since = clock_now();
     job->reason = reason;
     recording_stop(job->recording, reason);
-}
-
-void job_abandon(struct job *job)
-{
-    if (job->file)
-        storage_abandon_if_stalled(output_storage(job->file), 0, 0);
-    readers_abandon(&job->readers);
-    if (job->flight_saver)
-        flight_saver_abandon(job->flight_saver);
 }
 
 static uint64_t end_time(const struct job *job)
@@ -272,22 +165,26 @@ static uint64_t follow_cgroup(struct job *job)
         return UINT64_MAX;
     if (clock_now() < job->target->check_due)
         return job->target->check_due;
+    /* The change destroys the old target, and the target's reference to these options. */
     AUTO_JSON json_t *same = json_incref(job->target->cgroup_options);
     struct error absent;
     if (cgroup_is_removed(job->target->target.cgroup))
         job_change(job, same, 0, &absent);
-    return job->target->check_due = clock_now() + CGROUP_CHECK_NS;
+    job->target->check_due = clock_now() + CGROUP_CHECK_NS;
+    return job->target->check_due;
 }
 
 static void take_triggers(struct job *job)
 {
-    for (struct trigger trigger;
-         job->flight_saver && recording_take_trigger(job->recording, &trigger);)
+    if (!job->flight_saver)
+        return;
+    struct trigger trigger;
+    while (recording_take_trigger(job->recording, &trigger))
         flight_saver_trigger(job->flight_saver, &trigger,
                              pid_list_has(&job->target->target.named, trigger.pid));
 }
 
-static void let_go(struct job *job)
+static void release_recording(struct job *job)
 {
     take_triggers(job);
     job_refresh(job);
@@ -312,19 +209,21 @@ static uint64_t service_recording(struct job *job)
     if (starting)
         job->started_at = clock_now();
     if (recording_state(job->recording) == RECORDING_DONE)
-        let_go(job);
+        release_recording(job);
     due = MIN(due, MIN(readers_due, cgroup_due));
     return job_is_live(job) ? MIN(due, end_time(job)) : due;
 }
 
 uint64_t job_service(struct job *job)
 {
-    uint64_t due = job->recording ? service_recording(job) : UINT64_MAX;
-    uint64_t flight_saver_due =
-        job->flight_saver
-            ? flight_saver_service(job->flight_saver, job->unwanted ? job->closing_since : 0)
-            : UINT64_MAX;
-    return MIN(due, flight_saver_due);
+    uint64_t due = UINT64_MAX;
+    if (job->recording)
+        due = service_recording(job);
+    if (!job->flight_saver)
+        return due;
+    uint64_t saver_due =
+        flight_saver_service(job->flight_saver, job->unwanted ? job->closing_since : 0);
+    return MIN(due, saver_due);
 }
 
 /* After a failure nothing has changed. */
@@ -375,24 +274,4 @@ int job_change(struct job *job, json_t *options, pid_t peer, struct error *error
     if (job->flight_saver)
         output_cut(flight_saver_output(job->flight_saver));
     return 0;
-}
-
-struct job_ticket job_flush(struct job *job, bool durable)
-{
-    struct output *outputs[] = {job->file, flight_saver_output(job->flight_saver)};
-    struct job_ticket ticket = {0};
-    for (size_t i = 0; i < COUNT_OF(outputs); i++)
-        ticket.of[i] = outputs[i] ? output_flush(outputs[i], durable) : 0;
-    array_for_each(reader, &job->readers.list)
-        output_flush(reader->output, false);
-    return ticket;
-}
-
-bool job_has_reached(const struct job *job, struct job_ticket ticket)
-{
-    const struct output *outputs[] = {job->file, flight_saver_output(job->flight_saver)};
-    for (size_t i = 0; i < COUNT_OF(outputs); i++)
-        if (outputs[i] && !output_has_reached(outputs[i], ticket.of[i]))
-            return false;
-    return true;
 }

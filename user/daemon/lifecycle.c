@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include "base/cleanup.h"
+#include "daemon/crash_notes.h"
 #include "daemon/state.h"
 #include "os/clock.h"
 
@@ -12,9 +13,7 @@
 static void load(void *context)
 {
     struct daemon *daemon = context;
-    jobs_recover(daemon->notes);
-    json_array_clear(daemon->notes);
-    listener_write_notes(&daemon->listener, daemon->notes);
+    crash_notes_recover(&daemon->listener, daemon->notes);
     bool everything = json_is_true(json_object_get(daemon->options.recording, "all"));
     if (kubernetes_check(daemon->options.role, everything, &daemon->load_error) == 0)
         engine_create(&daemon->options.engine, &daemon->in_transit, &daemon->load_error);
@@ -24,7 +23,7 @@ void lifecycle_attach(struct daemon *daemon)
 {
     daemon->phase = PHASE_LOADING;
     daemon->fault = (struct error){0};
-    background_task_start(&daemon->background_task, "rs-load", daemon->wakeup, load, daemon);
+    background_task_start(&daemon->loader, "rs-load", daemon->wakeup, load, daemon);
 }
 
 static void report_fault(struct daemon *daemon, const struct error *fault)
@@ -41,21 +40,25 @@ static void report_fault(struct daemon *daemon, const struct error *fault)
     }
 }
 
+static int start_own_recording(struct daemon *daemon, struct error *error)
+{
+    struct epoll_event readable = {.events = EPOLLIN};
+    if (epoll_ctl(daemon->poller, EPOLL_CTL_ADD, engine_fd(daemon->engine), &readable))
+        return error_system(error, -errno, "start recording");
+    if (!daemon->options.recording || daemon->quit_by)
+        return 0;
+    struct job *job;
+    return jobs_start(daemon, daemon->options.name, daemon->options.recording, 0, &job, error);
+}
+
 static void finish_loading(struct daemon *daemon)
 {
     daemon->engine = TAKE(daemon->in_transit);
     daemon->phase = daemon->engine ? PHASE_ACTIVE : PHASE_DETACHED;
-    struct error error = daemon->load_error;
-    int status = daemon->engine ? 0 : -ENOTSUP;
-    struct epoll_event readable = {.events = EPOLLIN};
-    if (status == 0 &&
-        epoll_ctl(daemon->poller, EPOLL_CTL_ADD, engine_fd(daemon->engine), &readable))
-        status = error_system(&error, -errno, "start recording");
-    struct job *job;
-    if (status == 0 && daemon->options.recording && !daemon->quit_by)
-        status =
-            jobs_start(daemon, daemon->options.name, daemon->options.recording, 0, &job, &error);
-    if (status)
+    struct error error;
+    if (!daemon->engine)
+        report_fault(daemon, &daemon->load_error);
+    else if (start_own_recording(daemon, &error))
         report_fault(daemon, &error);
     daemon->has_attached = true;
 }
@@ -105,7 +108,7 @@ static void begin_unloading(struct daemon *daemon)
     epoll_ctl(daemon->poller, EPOLL_CTL_DEL, engine_fd(daemon->engine), NULL);
     daemon->in_transit = TAKE(daemon->engine);
     daemon->phase = PHASE_UNLOADING;
-    background_task_start(&daemon->background_task, "rs-unload", daemon->wakeup, unload, daemon);
+    background_task_start(&daemon->loader, "rs-unload", daemon->wakeup, unload, daemon);
 }
 
 /* Returns when the phase may next change, unless the wake-up rings first. */
@@ -114,7 +117,7 @@ static uint64_t advance(struct daemon *daemon)
     bool no_holds = holds_collect(&daemon->holds);
     switch (daemon->phase) {
     case PHASE_LOADING:
-        if (background_task_collect(&daemon->background_task))
+        if (background_task_collect(&daemon->loader))
             finish_loading(daemon);
         break;
     case PHASE_ACTIVE:
@@ -130,7 +133,7 @@ static uint64_t advance(struct daemon *daemon)
             begin_unloading(daemon);
         break;
     case PHASE_UNLOADING:
-        if (background_task_collect(&daemon->background_task))
+        if (background_task_collect(&daemon->loader))
             daemon->phase = PHASE_DETACHED;
         break;
     case PHASE_DETACHED:

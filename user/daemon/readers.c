@@ -24,7 +24,7 @@ void readers_add(struct readers *readers, struct recording *recording,
         readers->list.items[readers->list.count++] = reader;
 }
 
-/* One that has only shut its own side, as netcat does, still wants the rest. */
+/* A reader that has only shut its own side, as netcat does, still wants the rest. */
 static void listen_to(struct reader *reader)
 {
     struct pollfd state = {.fd = reader->socket, .events = POLLIN};

@@ -26,14 +26,14 @@ struct readers {
     ARRAY(struct reader) list;
 };
 
-/* If it fails, the reader sees its socket close. */
+/* After a failure, the reader sees its socket close. */
 void readers_add(struct readers *readers, struct recording *recording,
                  const struct reader_options *options);
 /* Returns when to call it again. `closing_since` is 0 until the recording is stopped. */
 uint64_t readers_service(struct readers *readers, struct recording *recording,
                          uint64_t closing_since);
 void readers_abandon(struct readers *readers);
-/* Their outputs go with the recording. */
+/* The readers' outputs are destroyed with the recording, and not here. */
 void readers_deinit(struct readers *readers);
 
 json_t *readers_status(const struct readers *readers);

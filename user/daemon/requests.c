@@ -1,9 +1,32 @@
-/* Takes each request from its arrival to its reply. None waits in here: each is looked at again. */
+/* Takes each request from its arrival to its reply. One that must wait is polled. */
 #include <errno.h>
 
 #include "base/cleanup.h"
 #include "daemon/verbs.h"
 #include "os/clock.h"
+
+static void take_needed(struct fields *fields, struct request *request)
+{
+    const struct verb *verb = request->verb;
+    if (verb->needs & NEEDS_NAME) {
+        request->name = fields_text(fields, "name");
+        struct error wrong;
+        if (!request->name)
+            fields_fail(fields, "%s needs a 'name'", verb->name);
+        else if (job_check_name(request->name, &wrong))
+            fields_fail(fields, "%s", wrong.text);
+    }
+    if (verb->needs & NEEDS_OPTIONS) {
+        request->options = fields_take(fields, "options", JSON_OBJECT);
+        if (!request->options)
+            fields_fail(fields, "%s needs 'options'", verb->name);
+    }
+    if (verb->needs & NEEDS_PID) {
+        request->pid = (pid_t)fields_number(fields, "pid", 1, INT32_MAX, 0);
+        if (!request->pid)
+            fields_fail(fields, "%s needs a 'pid'", verb->name);
+    }
+}
 
 int requests_parse(struct request *request)
 {
@@ -17,17 +40,7 @@ int requests_parse(struct request *request)
         fields_fail(&fields, "there is no verb '%.64s'", name ? name : "");
         return fields_finish(&fields);
     }
-    struct error wrong;
-    if (verb->needs & NEEDS_NAME && !(request->name = fields_text(&fields, "name")))
-        fields_fail(&fields, "%s needs a 'name'", name);
-    if (request->name && job_check_name(request->name, &wrong))
-        fields_fail(&fields, "%s", wrong.text);
-    if (verb->needs & NEEDS_OPTIONS &&
-        !(request->options = fields_take(&fields, "options", JSON_OBJECT)))
-        fields_fail(&fields, "%s needs 'options'", name);
-    if (verb->needs & NEEDS_PID &&
-        !(request->pid = (pid_t)fields_number(&fields, "pid", 1, INT32_MAX, 0)))
-        fields_fail(&fields, "%s needs a 'pid'", name);
+    take_needed(&fields, request);
     for (size_t i = 0; i < COUNT_OF(verb->amounts) && verb->amounts[i]; i++)
         request->amounts[i] = fields_amount(&fields, verb->amounts[i]);
     return fields_finish(&fields);
@@ -86,7 +99,7 @@ static void answer(struct request *request, int status)
     if (request->connection)
         connection_answer(request->connection,
                           status ? control_failure(&request->error) : json_incref(request->reply));
-    order_release(request->order);
+    hold_task_release(request->hold_task);
     task_listing_release(request->tasks);
     json_decref(request->reply);
     free(request);
@@ -113,13 +126,13 @@ uint64_t requests_service(struct daemon *daemon)
         take(daemon, connection);
     uint64_t due = UINT64_MAX;
     size_t kept = 0;
-    array_for_each(place, &daemon->requests) {
-        struct request *request = *place;
+    array_for_each(entry, &daemon->requests) {
+        struct request *request = *entry;
         uint64_t now = clock_now();
         bool late = now >= request->deadline;
         bool had_begun = request->begun;
         int status = (had_begun ? resume : begin)(daemon, request, late);
-        /* What it has set going gets its first service at once, as does a reply that is long. */
+        /* Work that a request has begun, and a reply that is long, need service at once. */
         if (request->begun != had_begun || status != VERB_WAITS)
             due = 0;
         if (status != VERB_WAITS) {
@@ -135,8 +148,8 @@ uint64_t requests_service(struct daemon *daemon)
 
 void requests_finish(struct daemon *daemon)
 {
-    array_for_each(place, &daemon->requests) {
-        struct request *request = *place;
+    array_for_each(entry, &daemon->requests) {
+        struct request *request = *entry;
         bool quits = request->verb == verbs_find("quit");
         request->error = daemon->error;
         answer(request,

@@ -1,6 +1,6 @@
 /*
  * What the daemon's own files share: its state, and the ways to change that. Private to daemon. The
- * control thread's, but for what an background task has meanwhile.
+ * control thread's, except for the members that the loader has while it runs.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 enum daemon_phase {
     PHASE_LOADING,
     PHASE_ACTIVE,
-    /* These three are what users know as detaching. */
+    /* Users know sealed, draining and unloading as detaching. */
     PHASE_SEALED,
     PHASE_DRAINING,
     PHASE_UNLOADING,
@@ -32,24 +32,24 @@ struct daemon {
 
     enum daemon_phase phase;
     struct engine *engine;
-    struct background_task
-        background_task; /* loads and unloads; it has the next two, and `notes`, meanwhile */
+    /* Loads and unloads the engine. While it runs, it owns `in_transit`, `load_error`, `notes`. */
+    struct background_task loader;
     struct engine *in_transit;
     struct error load_error;
-    uint64_t look_at; /* when the CPUs are next looked at, while sealed */
-    uint64_t backoff;
-    struct error fault; /* empty if there is none */
+    uint64_t look_at;   /* when the CPUs are next looked at, while sealed */
+    uint64_t backoff;   /* how far a look at busy CPUs puts off `look_at` */
+    struct error fault; /* why attaching failed; empty if it did not */
     bool has_attached;
 
     ARRAY(struct job *) jobs;
     uint64_t last_serial;
-    struct budget kept; /* the part of the engine's that is for flight recorders */
-    json_t *notes;      /* outputs that may be unfinished */
+    struct budget kept; /* the part of the budget that is for flight recorders */
+    json_t *notes;      /* for crash_notes.h */
     struct holds holds;
 
-    uint64_t quit_since; /* 0 until it quits, as is the next */
-    uint64_t quit_by;
-    int status; /* and its error: what daemon_run returns */
+    uint64_t quit_since; /* 0 until the daemon is asked to quit */
+    uint64_t quit_by;    /* the deadline for quitting, or 0 */
+    int status;          /* what daemon_run returns, with `error` */
     struct error error;
 };
 
@@ -65,16 +65,17 @@ struct job *jobs_find(const struct daemon *daemon, const char *name);
 int jobs_start(struct daemon *daemon, const char *name, json_t *options, pid_t peer,
                struct job **result, struct error *error);
 uint64_t jobs_service(struct daemon *daemon);
-/* Destroys those that have settled and are not wanted. Returns whether there were any. */
+/* Destroys the jobs that have settled and are not wanted. Returns whether there were any. */
 bool jobs_sweep(struct daemon *daemon);
-/* Closes the files that the notes of an earlier daemon name. */
-void jobs_recover(const json_t *notes);
 
-/* requests.c: takes new ones and goes on with the others. Returns when to call it again. */
+/* requests.c */
+/* Takes new requests, and goes on with those that wait. Returns when to call it again. */
 uint64_t requests_service(struct daemon *daemon);
-/* Answers those that are left. */
+/* Answers the requests that are left when the daemon quits. */
 void requests_finish(struct daemon *daemon);
 
 /* status.c */
 json_t *status_of_daemon(struct daemon *daemon);
-json_t *status_of_job(struct job *job);
+
+/* memory_status.c */
+json_t *status_of_memory(const struct daemon *daemon);

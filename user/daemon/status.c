@@ -1,113 +1,46 @@
 /* The status object of docs/control-protocol.md. */
-#include <errno.h>
+#include <unistd.h>
 
-#include "base/cleanup.h"
 #include "daemon/state.h"
 #include "os/clock.h"
 
-static const char *job_state(const struct job *job)
+static const char *state_name(enum daemon_phase phase)
 {
-    if (!job->recording)
-        return job->progress.status ? "failed" : "ended";
-    switch (recording_state(job->recording)) {
-    case RECORDING_STARTING:
-        return "starting";
-    case RECORDING_RUNNING:
-        return "running";
-    case RECORDING_PAUSED:
-        return "paused";
+    switch (phase) {
+    case PHASE_LOADING:
+        return "initializing";
+    case PHASE_ACTIVE:
+        return "active";
+    case PHASE_DETACHED:
+        return "detached";
     default:
-        return "stopping";
+        return "detaching";
     }
 }
 
-static void put_counts(json_t *object, const struct job *job)
+static json_t *status_of_recordings(const struct daemon *daemon)
 {
-    uint64_t passed = 0;
-    uint64_t incomplete = 0;
-    json_t *reasons = json_object();
-    for (enum rs_stop stop = 0; stop < RS_STOP_COUNT; stop++) {
-        uint64_t count = job->counts.by_stop[stop];
-        const char *reason = stop_reason(stop);
-        passed += count;
-        if (!reason || !count)
-            continue;
-        incomplete += count;
-        control_put_number(reasons, reason,
-                           count + (uint64_t)json_integer_value(json_object_get(reasons, reason)));
-    }
-    /* With no output of its own, it is only ever streamed. */
-    bool has_output = job->settings.recording.output || job->settings.keep;
-    control_put_number(object, "taken", job->counts.taken);
-    control_put_number(object, "samples", has_output ? job->progress.totals.samples : passed);
-    control_put_number(object, "lost", has_output ? job->progress.known_lost : job->counts.lost);
-    control_put_number(object, "incomplete", incomplete);
-    json_object_set_new(object, "incomplete_by_reason", reasons);
-}
-
-static void put_output(json_t *object, const struct job *job)
-{
-    const struct queue_progress *progress = &job->progress;
-    int trouble = progress->status && (progress->status != -ECANCELED || !job->trouble)
-                      ? progress->status
-                      : job->trouble;
-    json_object_set_new(object, "output", control_text(job->settings.recording.output));
-    control_put_number(object, "bytes", job->settings.recording.output ? progress->bytes : 0);
-    control_put_number(object, "files", job->settings.recording.output ? progress->traces : 0);
-    json_object_set_new(object, "output_error", control_text(trouble ? strerror(-trouble) : NULL));
-    json_object_set_new(object, "kept",
-                        job->flight_saver ? flight_saver_status(job->flight_saver) : json_null());
-    json_object_set_new(object, "streams", readers_status(&job->readers));
-}
-
-json_t *status_of_job(struct job *job)
-{
-    job_refresh(job);
-    json_t *object =
-        json_pack("{s:s, s:s, s:s?, s:o}", "name", job->name, "state", job_state(job), "reason",
-                  job->reason, "target", control_text(job->target->description));
-    options_put_status(&job_option_table, &job->settings, object);
-    control_put_number(object, "elapsed_ns",
-                       (job->closing_since ? job->closing_since : clock_now()) - job->started_at);
-    put_counts(object, job);
-    put_output(object, job);
-    return object;
-}
-
-static uint64_t resident_size(int procfs)
-{
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    procfs_load(procfs, getpid(), "statm", &text);
-    const char *second = strchr(buffer_text(&text), ' ');
-    return second ? strtoull(second, NULL, 10) * (uint64_t)getpagesize() : 0;
-}
-
-static json_t *memory_status(const struct daemon *daemon)
-{
-    json_t *memory = json_object();
-    control_put_number(memory, "budget", daemon->options.engine.memory);
-    control_put_number(memory, "used", daemon->engine ? engine_budget(daemon->engine)->used : 0);
-    control_put_number(memory, "kernel", daemon->engine ? engine_kernel_bytes(daemon->engine) : 0);
-    control_put_number(memory, "resident", resident_size(daemon->procfs));
-    return memory;
+    json_t *recordings = json_array();
+    array_for_each(job, &daemon->jobs)
+        if (jobs_find(daemon, (*job)->name) == *job)
+            json_array_append_new(recordings, job_status(*job));
+    return recordings;
 }
 
 json_t *status_of_daemon(struct daemon *daemon)
 {
-    const char *state = daemon->phase == PHASE_LOADING    ? "initializing"
-                        : daemon->phase == PHASE_ACTIVE   ? "active"
-                        : daemon->phase == PHASE_DETACHED ? "detached"
-                                                          : "detaching";
-    json_t *recordings = json_array();
-    array_for_each(job, &daemon->jobs)
-        if (jobs_find(daemon, (*job)->name) == *job)
-            json_array_append_new(recordings, status_of_job(*job));
     struct timespec cpu;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
-    return json_pack("{s:s, s:o, s:i, s:s, s:I, s:I, s:o, s:o, s:o}", "state", state, "fault",
-                     control_text(*daemon->fault.text ? daemon->fault.text : NULL), "pid", getpid(),
-                     "version", RINGSIDE_VERSION, "uptime_ns",
-                     (json_int_t)(clock_now() - daemon->started_at), "cpu_ns",
-                     (json_int_t)clock_nanoseconds(cpu), "memory", memory_status(daemon), "holds",
-                     holds_status(&daemon->holds), "recordings", recordings);
+    const char *fault = *daemon->fault.text ? daemon->fault.text : NULL;
+    json_t *status = json_object();
+    json_object_set_new(status, "state", json_string(state_name(daemon->phase)));
+    json_object_set_new(status, "fault", control_text(fault));
+    json_object_set_new(status, "pid", json_integer(getpid()));
+    json_object_set_new(status, "version", json_string(RINGSIDE_VERSION));
+    control_put_number(status, "uptime_ns", clock_now() - daemon->started_at);
+    control_put_number(status, "cpu_ns", clock_nanoseconds(cpu));
+    json_object_set_new(status, "memory", status_of_memory(daemon));
+    json_object_set_new(status, "holds", holds_status(&daemon->holds));
+    json_object_set_new(status, "recordings", status_of_recordings(daemon));
+    return status;
 }

@@ -12,10 +12,10 @@ struct request {
     struct connection *connection; /* NULL once its socket has been handed over */
     const struct verb *verb;
     uint64_t deadline;
-    json_t *reply; /* for a success */
+    json_t *reply; /* what is sent if the request succeeds */
     struct error error;
 
-    /* Its members. */
+    /* The members of the request's object. */
     const char *name;
     json_t *options;
     pid_t pid;
@@ -24,7 +24,7 @@ struct request {
     bool begun;
     uint64_t job_serial;
     struct job_ticket ticket;
-    struct order *order;
+    struct hold_task *hold_task;
     struct task_listing *tasks; /* once a snapshot waits for them */
 };
 
@@ -43,11 +43,15 @@ struct verb {
     enum verb_needs needs;
     const char *amounts[2]; /* the names of its optional durations */
     int (*begin)(struct daemon *daemon, struct request *request, struct job *job);
-    /* After `begin` has said that it waits: whenever anything happens, and once it is `late`. */
+    /* After VERB_WAITS: called whenever anything happens. `late` is past the deadline. */
     int (*resume)(struct daemon *daemon, struct request *request, struct job *job, bool late);
 };
 
-/* Fills in the members from what the connection has sent, and does nothing yet. */
+/* In each list, the last has no name. */
+extern const struct verb recording_verbs[];
+extern const struct verb process_verbs[];
+
+/* Fills in the request from what its connection has sent, and carries out nothing. */
 int requests_parse(struct request *request);
 
 const struct verb *verbs_find(const char *name);

@@ -9,7 +9,7 @@
 #include "os/file.h"
 #include "trace/splice.h"
 
-/* Each segment names its frames again, and the oldest goes all at once; this is in between. */
+/* More segments would repeat the frames' names more often; fewer would drop more at once. */
 #define SEGMENTS 8
 #define MIN_SEGMENT_NS NS_PER_SECOND
 #define MAX_SEGMENT_NS (60 * NS_PER_SECOND)
@@ -23,15 +23,15 @@ struct segment {
     uint8_t bytes[];
 };
 
-struct flight {
+struct flight_buffer {
     struct storage base;
-    struct flight_options options;
-    struct buffer open; /* the writer's, as is the next */
-    size_t charged;
+    struct flight_buffer_options options;
+    struct buffer open; /* the segment being written; only the writer uses it */
+    size_t charged;     /* to the budget, for `open` */
     atomic_uint_fast64_t open_since;
     atomic_size_t open_size;
 
-    pthread_mutex_t lock;
+    pthread_mutex_t lock;             /* guards `segments` and `bytes` */
     ARRAY(struct segment *) segments; /* oldest first */
     size_t bytes;
 };
@@ -46,29 +46,29 @@ static void release(struct segment *segment)
 
 static int begin(struct storage *self, const char **file_name)
 {
-    ((struct flight *)self)->open_since = clock_now();
+    ((struct flight_buffer *)self)->open_since = clock_now();
     *file_name = NULL;
     return 0;
 }
 
 static int write_some(struct storage *self, const void *data, size_t size)
 {
-    struct flight *flight = (struct flight *)self;
+    struct flight_buffer *flight = (struct flight_buffer *)self;
     buffer_put(&flight->open, data, size);
     flight->open_size = flight->open.size;
     budget_adjust(flight->options.budget, &flight->charged, flight->open.capacity);
     return flight->open.failed ? -ENOMEM : 0;
 }
 
-static bool holds_too_much(const struct flight *flight)
+static bool holds_too_much(const struct flight_buffer *flight)
 {
     struct budget *kept = flight->options.kept;
     /* The open segment's buffer can be twice its size. */
-    return flight->bytes > flight->options.limit - 2 * flight_cut_size(flight) ||
+    return flight->bytes > flight->options.limit - 2 * flight_buffer_cut_size(flight) ||
            (!budget_has_room(kept, 0) && flight->bytes > kept->limit / RS_SLOTS);
 }
 
-static void drop_oldest(struct flight *flight, uint64_t now)
+static void drop_oldest(struct flight_buffer *flight, uint64_t now)
 {
     struct segment **segments = flight->segments.items;
     size_t gone = 0;
@@ -84,7 +84,7 @@ static void drop_oldest(struct flight *flight, uint64_t now)
 
 static int end(struct storage *self, uint64_t first_time, uint64_t last_time)
 {
-    struct flight *flight = (struct flight *)self;
+    struct flight_buffer *flight = (struct flight_buffer *)self;
     size_t size = flight->open.size;
     struct segment *segment = malloc(sizeof(*segment) + size);
     if (!segment)
@@ -109,9 +109,9 @@ static int end(struct storage *self, uint64_t first_time, uint64_t last_time)
     return status;
 }
 
-struct flight *flight_create(const struct flight_options *options)
+struct flight_buffer *flight_buffer_create(const struct flight_buffer_options *options)
 {
-    struct flight *flight = calloc(1, sizeof(*flight));
+    struct flight_buffer *flight = calloc(1, sizeof(*flight));
     if (!flight)
         return NULL;
     flight->base = (struct storage){.begin = begin, .write = write_some, .end = end};
@@ -120,7 +120,7 @@ struct flight *flight_create(const struct flight_options *options)
     return flight;
 }
 
-void flight_destroy(struct flight *flight)
+void flight_buffer_destroy(struct flight_buffer *flight)
 {
     if (!flight)
         return;
@@ -134,60 +134,60 @@ void flight_destroy(struct flight *flight)
     free(flight);
 }
 
-struct storage *flight_storage(struct flight *flight)
+struct storage *flight_buffer_storage(struct flight_buffer *flight)
 {
     return &flight->base;
 }
 
-uint64_t flight_cut_every(const struct flight *flight)
+uint64_t flight_buffer_cut_every(const struct flight_buffer *flight)
 {
     return MIN(MAX(flight->options.keep / SEGMENTS, MIN_SEGMENT_NS), MAX_SEGMENT_NS);
 }
 
-size_t flight_cut_size(const struct flight *flight)
+size_t flight_buffer_cut_size(const struct flight_buffer *flight)
 {
     return flight->options.limit / SEGMENTS;
 }
 
-struct flight_contents flight_contents(struct flight *flight, uint64_t now)
+struct flight_buffer_contents flight_buffer_contents(struct flight_buffer *flight, uint64_t now)
 {
     pthread_mutex_lock(&flight->lock);
     size_t count = flight->segments.count;
     uint64_t first = count ? flight->segments.items[0]->first : flight->open_since;
     uint64_t last = now || !count ? now : flight->segments.items[count - 1]->last;
-    struct flight_contents contents = {
+    struct flight_buffer_contents contents = {
         first && last > first ? MIN(last - first, flight->options.keep) : 0,
         flight->bytes + flight->open_size};
     pthread_mutex_unlock(&flight->lock);
     return contents;
 }
 
-int flight_take(struct flight *flight, uint64_t last, struct flight_range *flight_range)
+int flight_buffer_take(struct flight_buffer *flight, uint64_t last, struct flight_range *range)
 {
-    *flight_range = (struct flight_range){0};
+    *range = (struct flight_range){0};
     uint64_t length = last ? MIN(last, flight->options.keep) : flight->options.keep;
     pthread_mutex_lock(&flight->lock);
     size_t count = flight->segments.count;
-    int status = count ? array_reserve(&flight_range->segments, count) : -ENODATA;
+    int status = count ? array_reserve(&range->segments, count) : -ENODATA;
     if (status == 0) {
         uint64_t end_time = flight->segments.items[count - 1]->last;
-        flight_range->from = end_time - MIN(length, end_time);
+        range->from = end_time - MIN(length, end_time);
         array_for_each(segment, &flight->segments) {
-            if ((*segment)->last <= flight_range->from)
+            if ((*segment)->last <= range->from)
                 continue;
             (*segment)->references++;
-            flight_range->segments.items[flight_range->segments.count++] = *segment;
+            range->segments.items[range->segments.count++] = *segment;
         }
     }
     pthread_mutex_unlock(&flight->lock);
     return status;
 }
 
-void flight_range_deinit(struct flight_range *flight_range)
+void flight_range_deinit(struct flight_range *range)
 {
-    array_for_each(segment, &flight_range->segments)
+    array_for_each(segment, &range->segments)
         release(*segment);
-    array_free(&flight_range->segments);
+    array_free(&range->segments);
 }
 
 static int add_segment(struct splice *splice, const struct segment *segment)
@@ -195,7 +195,9 @@ static int add_segment(struct splice *splice, const struct segment *segment)
     struct trace_reader *reader;
     struct error error;
     int fd = file_from_memory(segment->bytes, segment->size);
-    int status = fd < 0 ? fd : trace_reader_adopt(fd, "", &reader, &error);
+    if (fd < 0)
+        return fd;
+    int status = trace_reader_adopt(fd, "", &reader, &error);
     if (status)
         return status;
     status = splice_add(splice, reader);
@@ -203,17 +205,33 @@ static int add_segment(struct splice *splice, const struct segment *segment)
     return status;
 }
 
-int flight_range_write(const struct flight_range *flight_range, struct storage *storage,
+static int splice_range(struct splice *splice, const struct flight_range *range, const char *reason)
+{
+    array_for_each(segment, &range->segments) {
+        int status = add_segment(splice, *segment);
+        if (status)
+            return status;
+    }
+    return splice_finish(splice, reason);
+}
+
+int flight_range_write(const struct flight_range *range, struct storage *storage,
                        const char *reason, const char **file_name)
 {
     *file_name = NULL;
-    int status = storage->begin ? storage->begin(storage, file_name) : 0;
-    struct splice *splice = NULL;
-    struct splice_options options = {storage_write, storage, flight_range->from, *file_name};
-    status = status ? status : splice_create(&options, &splice);
-    array_for_each(segment, &flight_range->segments)
-        status = status ? status : add_segment(splice, *segment);
-    status = status ? status : splice_finish(splice, reason);
+    if (storage->begin) {
+        int status = storage->begin(storage, file_name);
+        if (status)
+            return status;
+    }
+    struct splice *splice;
+    struct splice_options options = {storage_write, storage, range->from, *file_name};
+    int status = splice_create(&options, &splice);
+    if (status)
+        return status;
+    status = splice_range(splice, range, reason);
     splice_destroy(splice);
-    return status || !storage->end ? status : storage->end(storage, 0, 0);
+    if (status || !storage->end)
+        return status;
+    return storage->end(storage, 0, 0);
 }

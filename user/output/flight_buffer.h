@@ -9,14 +9,14 @@
 #include "base/budget.h"
 #include "output/storage.h"
 
-struct flight_options {
-    uint64_t keep;
-    size_t limit;
+struct flight_buffer_options {
+    uint64_t keep;         /* nanoseconds of the past */
+    size_t limit;          /* bytes */
     struct budget *budget; /* must outlive every flight range */
-    struct budget *kept;   /* of all flights; once it is spent, each has only its fair share */
+    struct budget *kept;   /* shared by all buffers; once it is spent, each has an equal share */
 };
 
-struct flight_contents {
+struct flight_buffer_contents {
     uint64_t span;
     size_t bytes;
 };
@@ -26,23 +26,23 @@ struct flight_range {
     uint64_t from;
 };
 
-struct flight;
+struct flight_buffer;
 
-struct flight *flight_create(const struct flight_options *options);
-void flight_destroy(struct flight *flight);
+struct flight_buffer *flight_buffer_create(const struct flight_buffer_options *options);
+void flight_buffer_destroy(struct flight_buffer *flight);
 
-/* Destroying it leaves the flight as it is. */
-struct storage *flight_storage(struct flight *flight);
-/* How often, and at what size, the one who writes should start a new trace. */
-uint64_t flight_cut_every(const struct flight *flight);
-size_t flight_cut_size(const struct flight *flight);
+/* Destroying the storage leaves the buffer as it is. */
+struct storage *flight_buffer_storage(struct flight_buffer *flight);
+/* How often, and at what size, the writer should start a new trace. */
+uint64_t flight_buffer_cut_every(const struct flight_buffer *flight);
+size_t flight_buffer_cut_size(const struct flight_buffer *flight);
 
-/* With the trace that is being written, if `now` is not 0. */
-struct flight_contents flight_contents(struct flight *flight, uint64_t now);
+/* What is held. Unless `now` is 0, the span includes the trace that is being written. */
+struct flight_buffer_contents flight_buffer_contents(struct flight_buffer *flight, uint64_t now);
 
-/* The `last` nanoseconds of the traces that have ended; all that is kept, if that is 0. */
-int flight_take(struct flight *flight, uint64_t last, struct flight_range *flight_range);
-void flight_range_deinit(struct flight_range *flight_range);
-/* Writes it as one whole trace. `file_name` is set to the storage's, if it has one. */
-int flight_range_write(const struct flight_range *flight_range, struct storage *storage,
+/* Takes the `last` nanoseconds of the traces that have ended; all of them, if `last` is 0. */
+int flight_buffer_take(struct flight_buffer *flight, uint64_t last, struct flight_range *range);
+void flight_range_deinit(struct flight_range *range);
+/* Writes the range as one whole trace. `file_name` is set to the storage's, or to NULL. */
+int flight_range_write(const struct flight_range *range, struct storage *storage,
                        const char *reason, const char **file_name);

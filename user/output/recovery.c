@@ -15,7 +15,7 @@
 #include "os/user_file_name.h"
 #include "trace/splice.h"
 
-/* On a disk of this machine every writer's lock is seen. This covers its step to the next file. */
+/* On a local disk every writer's lock is seen, so this need only cover a step between files. */
 #define LOCAL_QUIET_NS (3 * NS_PER_SECOND)
 /*
  * NFS with `nolock`, FUSE and others keep locks to each host. Even an idle recording writes a clock
@@ -63,7 +63,7 @@ static uint64_t host_of(const struct trace_start *start)
 }
 
 /* Fills in the host and `is_blank`. Returns false if the file is another's. */
-static bool read_origin(int fd, const struct provenance *provenance, struct file_facts *facts)
+static bool read_origin(int fd, const struct trace_origin *origin, struct file_facts *facts)
 {
     struct trace_reader *reader = read_from_start(fd);
     if (!reader)
@@ -73,15 +73,15 @@ static bool read_origin(int fd, const struct provenance *provenance, struct file
     int count = trace_reader_next(reader, &first, &error);
     facts->is_blank = count == 0 && trace_reader_progress(reader)->ending == TRACE_CUT_SHORT;
     bool is_ours = count == 1 && first.type == TRACE_START &&
-                   trace_text_is(first.start.recording, provenance->recording) &&
-                   trace_text_is(first.start.file, provenance->file);
+                   trace_text_is(first.start.recording, origin->recording) &&
+                   trace_text_is(first.start.file, origin->file);
     if (is_ours)
         facts->host = host_of(&first.start);
     trace_reader_close(reader);
     return is_ours || facts->is_blank;
 }
 
-bool recovery_inspect(int folder, const char *name, const struct provenance *provenance,
+bool recovery_inspect(int folder, const char *name, const struct trace_origin *origin,
                       struct file_facts *facts)
 {
     AUTO_CLOSE int fd = open_regular(folder, name, O_RDONLY);
@@ -92,7 +92,7 @@ bool recovery_inspect(int folder, const char *name, const struct provenance *pro
                                  .size = (uint64_t)status.st_size,
                                  .occupied = (uint64_t)status.st_blocks * S_BLKSIZE,
                                  .changed_at = clock_nanoseconds(status.st_mtim)};
-    if (!read_origin(fd, provenance, facts))
+    if (!read_origin(fd, origin, facts))
         return false;
     facts->is_locked = is_locked_by_another(fd, LOCK_SH);
     return true;
@@ -124,20 +124,29 @@ static int write_to(void *fd, const void *data, size_t size)
     return file_write_all(*(const int *)fd, data, size);
 }
 
-/* Returns 1 if the original turns out to be closed already. */
+#define ALREADY_CLOSED 1
+
+static int splice_and_finish(struct splice *splice, struct trace_reader *reader)
+{
+    int status = splice_add(splice, reader);
+    if (status)
+        return status;
+    if (trace_reader_progress(reader)->ending == TRACE_CLOSED)
+        return ALREADY_CLOSED;
+    return splice_finish(splice, "recovered");
+}
+
+/* Returns ALREADY_CLOSED if the original turns out to have its footer. */
 static int copy_whole_chunks(int from, int to)
 {
     struct trace_reader *reader = read_from_start(from);
+    if (!reader)
+        return -ENOMEM;
     struct splice *splice = NULL;
     int status =
-        reader
-            ? splice_create(&(struct splice_options){.output = write_to, .context = &to}, &splice)
-            : -ENOMEM;
-    status = status ? status : splice_add(splice, reader);
+        splice_create(&(struct splice_options){.output = write_to, .context = &to}, &splice);
     if (status == 0)
-        status = trace_reader_progress(reader)->ending == TRACE_CLOSED
-                     ? 1
-                     : splice_finish(splice, "recovered");
+        status = splice_and_finish(splice, reader);
     splice_destroy(splice);
     trace_reader_close(reader);
     return status;
@@ -152,7 +161,7 @@ static struct copy_name clear_copy(int folder, const struct stat *original)
     return copy;
 }
 
-/* By way of a copy, so that a second crash loses nothing. */
+/* Adds the footer to a copy, which then replaces the file, so that a second crash loses nothing. */
 static int close_trace(int folder, const char *name, int fd)
 {
     struct stat original;
@@ -168,7 +177,9 @@ static int close_trace(int folder, const char *name, int fd)
         status = -errno;
     if (status)
         unlinkat(folder, temporary, 0);
-    return status != 1 ? status : fsync(fd) ? -errno : 0;
+    if (status != ALREADY_CLOSED)
+        return status;
+    return fsync(fd) ? -errno : 0;
 }
 
 /* Whoever held the lock before may have put a closed copy in its place. */
@@ -181,10 +192,10 @@ static bool is_still_named(int folder, const char *name, int fd)
 }
 
 int recovery_finish(int folder, const char *name, const char *final_name,
-                    const struct provenance *provenance)
+                    const struct trace_origin *origin)
 {
     struct file_facts facts;
-    if (!recovery_inspect(folder, name, provenance, &facts) || facts.is_blank ||
+    if (!recovery_inspect(folder, name, origin, &facts) || facts.is_blank ||
         recovery_may_be_in_use(&facts, recovery_quiet_time(folder)))
         return -ENOENT;
     /* The lock keeps out a second daemon that recovers. NFS gives it only to a writer. */
@@ -192,7 +203,7 @@ int recovery_finish(int folder, const char *name, const char *final_name,
     if (fd < 0)
         return fd;
     if (is_locked_by_another(fd, LOCK_EX) || !is_still_named(folder, name, fd) ||
-        !read_origin(fd, provenance, &facts))
+        !read_origin(fd, origin, &facts))
         return -ENOENT;
     int status = close_trace(folder, name, fd);
     if (status || strcmp(name, final_name) == 0)

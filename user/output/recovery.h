@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 /* What a file's start record must say for it to be ours. Its host may be any: pods change names. */
-struct provenance {
+struct trace_origin {
     const char *recording;
     const char *file; /* "" for a file that the user named */
 };
@@ -17,7 +17,7 @@ struct provenance {
 #define RECOVERY_UNKNOWN_HOST 1
 
 struct file_facts {
-    uint64_t host; /* one of the two constants, or a hash of another host's name */
+    uint64_t host; /* a RECOVERY_ constant, or a hash of another host's name */
     bool is_blank; /* it ends before its first record, and so names no host or recording */
     bool is_locked;
     uint64_t size;
@@ -26,7 +26,7 @@ struct file_facts {
 };
 
 /* Returns false unless the file is ours, or blank. */
-bool recovery_inspect(int folder, const char *name, const struct provenance *provenance,
+bool recovery_inspect(int folder, const char *name, const struct trace_origin *origin,
                       struct file_facts *facts);
 
 /* How long another host's file must stay unchanged before its lack of a lock is believed. */
@@ -38,7 +38,7 @@ bool recovery_may_be_in_use(const struct file_facts *facts, uint64_t quiet_time)
  * Returns -ENOENT, and changes nothing, if it is not ours or may still be written.
  */
 int recovery_finish(int folder, const char *name, const char *final_name,
-                    const struct provenance *provenance);
+                    const struct trace_origin *origin);
 
 /* Deletes the file, and what an interrupted recovery of it left. */
 int recovery_delete(int folder, const char *name);

@@ -15,7 +15,7 @@ struct rotation {
     struct rotation_options options;
     int folder;
     struct upkeep upkeep;
-    /* The file in hand. */
+    /* The file being written. */
     int fd;
     struct file_name name;
     struct file_name unfinished;
@@ -25,7 +25,7 @@ struct rotation {
 static int create_file(struct rotation *rotation)
 {
     upkeep_name_next(&rotation->upkeep);
-    rotation->name = rotation->upkeep.in_hand;
+    rotation->name = rotation->upkeep.current;
     snprintf(rotation->unfinished.text, sizeof(rotation->unfinished.text),
              "%.128s" UPKEEP_UNFINISHED, rotation->name.text);
     AUTO_CLOSE int fd = openat(rotation->folder, rotation->unfinished.text,
@@ -45,7 +45,7 @@ static int create_file(struct rotation *rotation)
     return 0;
 }
 
-/* Returns its descriptor. */
+/* Makes the folder unless it is there, and returns a descriptor of it. */
 static int make_folder(const struct rotation_options *options)
 {
     bool made = mkdir(options->folder, 0700) == 0;
@@ -60,7 +60,7 @@ static int make_folder(const struct rotation_options *options)
     return fd;
 }
 
-/* Removing the whole folder is one way to make room. */
+/* Makes the folder again if it is gone, since users remove it to make room. */
 static int create_file_and_folder(struct rotation *rotation)
 {
     int status = create_file(rotation);

@@ -18,7 +18,7 @@
 
 struct kept_file {
     uint64_t number;
-    struct file_name name; /* its final one */
+    struct file_name name; /* the final name, even while the file is unfinished */
     bool is_unfinished;
     bool is_spared; /* it, or its host, may be in use: retention neither counts nor deletes it */
     bool is_gone;
@@ -50,7 +50,7 @@ void upkeep_name_next(struct upkeep *upkeep)
     time_t now = time(NULL);
     struct tm parts;
     strftime(stamp, sizeof(stamp), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &parts));
-    snprintf(upkeep->in_hand.text, sizeof(upkeep->in_hand.text), "%s%s-%06" PRIu64 ENDING,
+    snprintf(upkeep->current.text, sizeof(upkeep->current.text), "%s%s-%06" PRIu64 ENDING,
              upkeep->prefix, stamp, upkeep->number + 1);
 }
 
@@ -85,12 +85,12 @@ static bool has_retention(const struct upkeep *upkeep)
 /* Renews the file's facts, and returns whether it is ours. No file of ours is finished blank. */
 static bool inspect(const struct upkeep *upkeep, struct kept_file *file)
 {
-    struct provenance provenance = {upkeep->options.recording, file->name.text};
-    return recovery_inspect(upkeep->folder, present_name(file).text, &provenance, &file->facts) &&
+    struct trace_origin origin = {upkeep->options.recording, file->name.text};
+    return recovery_inspect(upkeep->folder, present_name(file).text, &origin, &file->facts) &&
            (file->is_unfinished || !file->facts.is_blank);
 }
 
-static void forget_the_gone(struct upkeep *upkeep)
+static void forget_gone_files(struct upkeep *upkeep)
 {
     size_t kept = 0;
     while (kept < upkeep->files.count && !upkeep->files.items[kept].is_gone)
@@ -104,7 +104,7 @@ static void forget_the_gone(struct upkeep *upkeep)
 static void delete_file(const struct upkeep *upkeep, struct kept_file *file)
 {
     file->is_gone = true;
-    /* It may have been replaced, or taken up for recovery, since it was listed. */
+    /* The file may have been replaced, or taken up for recovery, since it was listed. */
     if (!inspect(upkeep, file) || file->facts.is_locked)
         return;
     struct file_name name = present_name(file);
@@ -114,7 +114,7 @@ static void delete_file(const struct upkeep *upkeep, struct kept_file *file)
                     strerror(-status));
 }
 
-static bool counts(const struct kept_file *file)
+static bool counts_for_retention(const struct kept_file *file)
 {
     return !file->is_spared && !file->is_gone && !file->facts.is_blank;
 }
@@ -123,7 +123,7 @@ static struct usage add_up(const struct upkeep *upkeep)
 {
     struct usage usage = {0};
     array_for_each(file, &upkeep->files) {
-        if (!counts(file))
+        if (!counts_for_retention(file))
             continue;
         usage.size += file->facts.size;
         usage.occupied += file->facts.occupied;
@@ -136,7 +136,8 @@ static struct usage add_up(const struct upkeep *upkeep)
 static struct usage add_up_afresh(struct upkeep *upkeep)
 {
     array_for_each(file, &upkeep->files)
-        if (counts(file) && faccessat(upkeep->folder, present_name(file).text, F_OK, 0))
+        if (counts_for_retention(file) &&
+            faccessat(upkeep->folder, present_name(file).text, F_OK, 0))
             file->is_gone = true;
     return add_up(upkeep);
 }
@@ -151,21 +152,21 @@ static void prune(struct upkeep *upkeep)
     array_for_each(file, &upkeep->files) {
         bool too_old = retention->age && file->facts.changed_at + retention->age < now;
         bool too_much = retention->size && usage.size > retention->size && file != usage.newest;
-        if (counts(file) && (too_old || too_much)) {
+        if (counts_for_retention(file) && (too_old || too_much)) {
             usage.size -= file->facts.size;
             delete_file(upkeep, file);
         }
     }
-    forget_the_gone(upkeep);
+    forget_gone_files(upkeep);
 }
 
 void upkeep_note_finished(struct upkeep *upkeep)
 {
     struct kept_file file;
-    if (has_retention(upkeep) && parse_name(upkeep, upkeep->in_hand.text, &file) &&
+    if (has_retention(upkeep) && parse_name(upkeep, upkeep->current.text, &file) &&
         inspect(upkeep, &file))
         (void)array_push(&upkeep->files, file);
-    upkeep->in_hand = (struct file_name){0};
+    upkeep->current = (struct file_name){0};
 }
 
 static int compare_files(const void *left, const void *right)
@@ -181,7 +182,7 @@ static int compare_files(const void *left, const void *right)
 static void take_entry(struct upkeep *upkeep, const char *text, size_t known)
 {
     struct kept_file file;
-    if (!parse_name(upkeep, text, &file) || strcmp(file.name.text, upkeep->in_hand.text) == 0)
+    if (!parse_name(upkeep, text, &file) || strcmp(file.name.text, upkeep->current.text) == 0)
         return;
     upkeep->number = MAX(upkeep->number, file.number);
     if (!file.is_unfinished && !has_retention(upkeep))
@@ -207,7 +208,7 @@ static void list_files(struct upkeep *upkeep)
     size_t known = upkeep->files.count;
     for (const struct dirent *entry; (entry = readdir(listing));)
         take_entry(upkeep, entry->d_name, known);
-    forget_the_gone(upkeep);
+    forget_gone_files(upkeep);
     array_sort(&upkeep->files, compare_files);
 }
 
@@ -224,7 +225,7 @@ static void spare_host(struct upkeep *upkeep, uint64_t host)
  * could be any host's; but on a full disk it stays blank until room is made. Returns whether any
  * file is spared.
  */
-static bool spare_the_living(struct upkeep *upkeep, uint64_t quiet_time, bool disk_is_full)
+static bool spare_live_hosts(struct upkeep *upkeep, uint64_t quiet_time, bool disk_is_full)
 {
     array_for_each(file, &upkeep->files)
         file->is_spared = false;
@@ -251,7 +252,7 @@ static bool spare_neighbours(struct upkeep *upkeep)
     uint64_t recent = MAX(here_since, clock_read_pair().utc - RESTART_NS);
     bool any = false;
     array_for_each(file, &upkeep->files) {
-        if (!counts(file) || file->facts.host == RECOVERY_THIS_HOST ||
+        if (!counts_for_retention(file) || file->facts.host == RECOVERY_THIS_HOST ||
             file->facts.changed_at <= recent)
             continue;
         spare_host(upkeep, file->facts.host);
@@ -269,8 +270,9 @@ static uint64_t last_change(int folder)
 static void recover(struct upkeep *upkeep, struct kept_file *file)
 {
     struct file_name name = present_name(file);
-    int status = recovery_finish(upkeep->folder, name.text, file->name.text,
-                                 &(struct provenance){upkeep->options.recording, file->name.text});
+    int status =
+        recovery_finish(upkeep->folder, name.text, file->name.text,
+                        &(struct trace_origin){upkeep->options.recording, file->name.text});
     if (status == 0) {
         file->is_unfinished = false;
         file->is_gone = !inspect(upkeep, file);
@@ -281,20 +283,21 @@ static void recover(struct upkeep *upkeep, struct kept_file *file)
     }
 }
 
-/* It is repeated, since in a rolling update the old pod ends after the new one has started. */
+/* The scan is repeated, since in a rolling update the old pod ends after the new one has started.
+ */
 static void scan(struct upkeep *upkeep, bool disk_is_full)
 {
     uint64_t quiet_time = recovery_quiet_time(upkeep->folder);
     uint64_t changed_at = last_change(upkeep->folder);
     list_files(upkeep);
-    bool is_shared = spare_the_living(upkeep, quiet_time, disk_is_full);
+    bool is_shared = spare_live_hosts(upkeep, quiet_time, disk_is_full);
     is_shared |= spare_neighbours(upkeep);
     /* A listing can miss a file that is renamed meanwhile, and with it its host's sign of life. */
     if (last_change(upkeep->folder) != changed_at) {
         spare_host(upkeep, RECOVERY_UNKNOWN_HOST);
         is_shared = true;
     }
-    /* First, since recovery needs room for a copy. */
+    /* Pruning is first, since recovery needs room for a copy. */
     prune(upkeep);
     array_for_each(file, &upkeep->files) {
         if (file->facts.is_blank && !file->is_spared)
@@ -302,7 +305,7 @@ static void scan(struct upkeep *upkeep, bool disk_is_full)
         else if (file->is_unfinished)
             recover(upkeep, file);
     }
-    forget_the_gone(upkeep);
+    forget_gone_files(upkeep);
     upkeep->scan_due = clock_now() + (is_shared ? MIN(quiet_time, SCAN_EVERY_NS) : SCAN_EVERY_NS);
 }
 
@@ -319,9 +322,9 @@ void upkeep_run(struct upkeep *upkeep)
 }
 
 /*
- * A limit on size that the disk cannot hold would otherwise keep the old and lose all that is new,
- * for good. Down to half of the disk only, so that another program which fills it cannot take the
- * history of just that incident.
+ * Deletes our oldest file early. Otherwise a size limit that the disk cannot hold would keep the
+ * old files and lose all new ones, for good. It stops when our files take half of the disk, so that
+ * another program that fills the disk cannot erase the history of that very incident.
  */
 void upkeep_make_room(struct upkeep *upkeep)
 {
@@ -336,7 +339,7 @@ void upkeep_make_room(struct upkeep *upkeep)
     array_for_each(file, &upkeep->files) {
         if (usage.occupied <= half || file == usage.newest)
             return;
-        if (!counts(file))
+        if (!counts_for_retention(file))
             continue;
         if (!upkeep->has_told_of_full_disk)
             log_warning("the disk of %s is full at %s, short of --retain-size, so the oldest files "

@@ -22,20 +22,20 @@ struct upkeep {
     int folder; /* borrowed */
     char prefix[80];
     uint64_t number;               /* the highest that a file has had */
-    struct file_name in_hand;      /* the final name of the file being written, or "" */
+    struct file_name current;      /* the final name of the file being written, or "" */
     ARRAY(struct kept_file) files; /* oldest first */
     uint64_t started_at;           /* UTC */
     uint64_t scan_due;
-    int recovery_fault; /* the last that was logged */
+    int recovery_fault; /* the last error of recovery that was logged */
     bool has_told_of_full_disk;
 };
 
 void upkeep_init(struct upkeep *upkeep, const struct rotation_options *options, int folder);
 void upkeep_deinit(struct upkeep *upkeep);
 
-/* Sets `in_hand` to the next name of the series. */
+/* Sets `current` to the next name of the series. */
 void upkeep_name_next(struct upkeep *upkeep);
-/* Call once the file in hand has its final name. */
+/* Call once the current file has its final name. */
 void upkeep_note_finished(struct upkeep *upkeep);
 
 /* Lists the folder if that is due, and applies the retention. */
