@@ -72,7 +72,9 @@ static int receive_trace(const struct ctl_options *options, struct result *resul
                              "what came before can be read");
     else if (status)
         error_format(&error, "cannot write the trace: %s", strerror(-status));
-    return status ? fail("failed: ", &error) : result_finish(result, MEASURE_CPU);
+    if (status)
+        return fail("failed: ", &error);
+    return result_finish_default(result);
 }
 
 static int show(const struct ctl_options *options, json_t *reply)

@@ -312,9 +312,7 @@ static int run(struct session *session)
     status = end_command(session);
     if (session->result.format)
         endings_allow_interruption(session->result.trace.path);
-    if (result_finish(&session->result, session->line.settings.slot.sources.offcpu.enabled
-                                            ? MEASURE_WALL
-                                            : MEASURE_CPU))
+    if (result_finish_default(&session->result))
         return EXIT_FAILED;
     if (!session->line.options.quiet)
         print_summary(session);
