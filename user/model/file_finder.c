@@ -6,11 +6,13 @@
 #include <limits.h>
 #include <linux/magic.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "os/process_handle.h"
 
 int file_finder_init(struct file_finder *finder, int procfs)
 {
@@ -26,49 +28,79 @@ void file_finder_deinit(struct file_finder *finder)
     cleanup_close(&finder->procfs);
 }
 
-static bool is_same_file(int folder, const char *path, const struct stat *ours)
+/* Takes what the kernel knows already. The result is zeroed after a failure. */
+static struct statx glance(int folder, const char *path)
 {
-    struct stat theirs;
-    return fstatat(folder, path, &theirs, AT_EMPTY_PATH) == 0 && theirs.st_dev == ours->st_dev &&
-           theirs.st_ino == ours->st_ino;
+    struct statx status;
+    if (statx(folder, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO | STATX_MNT_ID, &status))
+        return (struct statx){0};
+    return status;
 }
 
-/* -1 if the process sees the files that we do, or is gone. */
-static int open_root(const struct file_finder *finder, pid_t tid)
+static uint64_t device_of(const struct statx *status)
 {
+    return makedev(status->stx_dev_major, status->stx_dev_minor);
+}
+
+static bool is_same_file(struct statx theirs, const struct stat *ours)
+{
+    return theirs.stx_mask && device_of(&theirs) == ours->st_dev && theirs.stx_ino == ours->st_ino;
+}
+
+static void pin_root(const struct file_finder *finder, const struct process_handle *process,
+                     struct file_pins *pins)
+{
+    AUTO_CLOSE int root = openat(process->folder, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0)
+        return;
+    struct statx status = glance(root, "");
+    if (is_same_file(status, &finder->own_root) &&
+        is_same_file(glance(process->folder, "ns/mnt"), &finder->own_mounts))
+        return;
+    pins->root = TAKE_FD(root);
+    pins->root_device = device_of(&status);
+    pins->root_is_apart = pins->file >= 0 && glance(pins->file, "").stx_mnt_id != status.stx_mnt_id;
+}
+
+struct file_pins file_finder_pin(const struct file_finder *finder,
+                                 const struct module_request *request)
+{
+    struct file_pins pins = {.file = -1, .root = -1};
+    CLEANUP(process_handle_deinit) struct process_handle process;
+    if (process_handle_init(&process, finder->procfs, request->tid))
+        return pins;
     char path[64];
-    snprintf(path, sizeof(path), "%d/root", tid);
-    AUTO_CLOSE int root = openat(finder->procfs, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    snprintf(path, sizeof(path), "%d/ns/mnt", tid);
-    if (root < 0 || (is_same_file(root, "", &finder->own_root) &&
-                     is_same_file(finder->procfs, path, &finder->own_mounts)))
-        return -1;
-    return TAKE_FD(root);
+    snprintf(path, sizeof(path), "map_files/%" PRIx64 "-%" PRIx64, request->mapping->start,
+             request->mapping->end);
+    pins.file = openat(process.folder, path, O_PATH | O_CLOEXEC);
+    pin_root(finder, &process, &pins);
+    return pins;
+}
+
+/* The range may hold another file by now; but an overlay can also renumber the same one. */
+static bool is_renumbered(const struct file_finder *finder, const char *link, int pin,
+                          const struct procfs_mapping *mapping)
+{
+    struct statfs filesystem;
+    char target[PATH_MAX] = {0};
+    return fstatfs(pin, &filesystem) == 0 && filesystem.f_type == OVERLAYFS_SUPER_MAGIC &&
+           readlinkat(finder->procfs, link, target, sizeof(target) - 1) > 0 &&
+           strcmp(target, mapping->path) == 0;
 }
 
 /* Devices are not compared: btrfs and overlayfs report one to stat and another for a mapping. */
-static int open_mapped(const struct file_finder *finder, const struct module_request *request)
+static int open_pinned(const struct file_finder *finder, const struct procfs_mapping *mapping,
+                       int pin)
 {
-    const struct procfs_mapping *mapping = request->mapping;
-    char path[96];
-    snprintf(path, sizeof(path), "%d/map_files/%" PRIx64 "-%" PRIx64, request->tid, mapping->start,
-             mapping->end);
     struct stat status;
-    if (fstatat(finder->procfs, path, &status, 0) || !S_ISREG(status.st_mode))
+    if (pin < 0 || fstat(pin, &status) || !S_ISREG(status.st_mode))
         return -ENOENT;
-    AUTO_CLOSE int fd = openat(finder->procfs, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0 || fstat(fd, &status))
-        return -errno;
-    if (status.st_ino == mapping->inode)
-        return TAKE_FD(fd);
-
-    /* The range may hold another file by now; but an overlay can also renumber the same one. */
-    struct statfs filesystem;
-    char target[PATH_MAX] = {0};
-    bool renumbered = fstatfs(fd, &filesystem) == 0 && filesystem.f_type == OVERLAYFS_SUPER_MAGIC &&
-                      readlinkat(finder->procfs, path, target, sizeof(target) - 1) > 0 &&
-                      strcmp(target, mapping->path) == 0;
-    return renumbered ? TAKE_FD(fd) : -ESTALE;
+    char link[32];
+    snprintf(link, sizeof(link), "self/fd/%d", pin);
+    if (status.st_ino != mapping->inode && !is_renumbered(finder, link, pin, mapping))
+        return -ESTALE;
+    int fd = openat(finder->procfs, link, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    return fd < 0 ? -errno : file_hide_from_forks(fd);
 }
 
 static bool was_written_since(const struct stat *status, uint64_t time)
@@ -90,11 +122,12 @@ static int open_by_path(int root, const struct module_request *request)
 }
 
 int file_finder_open(const struct file_finder *finder, const struct module_request *request,
-                     int *root)
+                     const struct file_pins *pins)
 {
-    int fd = open_mapped(finder, request);
-    *root = open_root(finder, request->tid);
-    if (fd < 0 && *root >= 0)
-        fd = open_by_path(*root, request);
-    return fd < 0 ? open_by_path(-1, request) : fd;
+    int fd = open_pinned(finder, request->mapping, pins->file);
+    if (fd < 0 && pins->root >= 0)
+        fd = open_by_path(pins->root, request);
+    if (fd < 0)
+        fd = open_by_path(-1, request);
+    return fd;
 }

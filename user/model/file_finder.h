@@ -1,6 +1,7 @@
 /*
- * Finds the file behind a process's mapping, and no other of the same name. It can hang, as file
- * systems do. Any thread.
+ * Finds the file behind a process's mapping, and no other of the same name. It takes two steps,
+ * since the process and the file system can each hang: file_finder_pin waits only for the process,
+ * and file_finder_open only for file systems. Any thread.
  */
 #pragma once
 
@@ -16,6 +17,16 @@ struct file_finder {
 int file_finder_init(struct file_finder *finder, int procfs);
 void file_finder_deinit(struct file_finder *finder);
 
-/* Returns a descriptor. `root` gets that of the process's root, or -1 if that is ours too. */
+/* What only the process could give. The caller owns the descriptors, which have opened nothing. */
+struct file_pins {
+    int file; /* -1 if the mapping is gone, or we may not follow it */
+    int root; /* -1 if the process sees the files that we do, or is gone */
+    uint64_t root_device;
+    bool root_is_apart; /* it is known to be another mount than the file's */
+};
+
+struct file_pins file_finder_pin(const struct file_finder *finder,
+                                 const struct module_request *request);
+/* Returns a descriptor. */
 int file_finder_open(const struct file_finder *finder, const struct module_request *request,
-                     int *root);
+                     const struct file_pins *pins);

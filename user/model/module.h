@@ -1,8 +1,9 @@
 /*
  * A module is what lies behind an executable mapping: an open file, or generated code. The file is
  * opened while its process lives, so it stays readable after it is deleted or replaced, or its
- * container is gone. A file system can hang, so that is done on a thread for each device, and is
- * waited for only so long.
+ * container is gone. A file system or a process can hang, so workers open and close the file, and
+ * are waited for only so long. No call here touches a target on the caller's thread, unless it says
+ * so or no worker can be started.
  *
  * Modules are counted references, and may be used from any thread. The cache has a lock.
  */
@@ -60,9 +61,14 @@ struct module {
     uint64_t inode;
     int fd;
     int copy; /* of a small file that may soon be built again in place; else -1 */
+    /* The root of the process that it was opened for, or -1. Jobs of the device's key may use it.
+     */
     int root;
-    struct workers
-        *workers; /* all use of the descriptors goes through these; NULL without a file */
+    uint64_t root_device;
+    pid_t root_user;         /* `root` is closed once this thread has gone; 0 to keep it */
+    uint64_t root_used_at;   /* under the cache's lock, as is `root_user` */
+    struct workers *workers; /* a reference, for all use of the descriptors; NULL without a file */
+    bool has_quick_status;   /* its file system answers AT_STATX_DONT_SYNC from memory */
     atomic_bool rewritten;
     atomic_uchar runtimes;    /* see runtimes/kind.h */
     struct code_names *names; /* owned; NULL unless module_create_named made it */
@@ -84,17 +90,25 @@ struct module_request {
 
 struct module_cache;
 
-/* The workers are borrowed. */
+/* Takes its own reference to the workers. */
 int module_cache_create(int procfs, struct workers *workers, struct module_cache **result);
 void module_cache_destroy(struct module_cache *cache);
+/* Keeps the cache usable, after module_cache_destroy too, for a job that may hang. */
+struct module_cache *module_cache_hold(struct module_cache *cache);
+void module_cache_release(struct module_cache *cache);
 struct workers *module_cache_workers(const struct module_cache *cache);
+/* The cache's own copy of `procfs`, which lasts as long as it does. */
+int module_cache_procfs(const struct module_cache *cache);
 
 /* Returns a reference; NULL only without memory. A file that cannot be had is MODULE_UNOPENED. */
 struct module *module_cache_get(struct module_cache *cache, const struct module_request *request);
-/* The same, but it never waits: for a file that is not open yet, it returns a stand-in. */
+/* Like module_cache_get, but it never waits: for a file that is not open yet, it returns a
+ * stand-in. */
 struct module *module_cache_order(struct module_cache *cache, const struct module_request *request);
 /* The module that a stand-in is for, unless that is overdue; else `module`. Not a new reference. */
 struct module *module_cache_settle(struct module_cache *cache, struct module *module);
+/* Whether module_cache_settle would wait. */
+bool module_cache_is_pending(struct module_cache *cache, const struct module *module);
 /* Closes files that nothing has used for a while, so that we keep no file system busy. */
 void module_cache_sweep(struct module_cache *cache);
 
@@ -111,8 +125,8 @@ static inline int module_content(const struct module *module)
 
 /* `path` is as /proc gives it, which marks a deleted file. */
 bool module_has_path(const struct module *module, const char *path);
-/* Whether the file's size and time are still those at its opening. */
+/* Whether the file's size and time are still those at its opening. Belongs on a worker. */
 bool module_is_unchanged(const struct module *module);
-/* Stricter: whether its change time is, which nothing can set back. */
+/* Whether the file's change time, which nothing can set back, is the same. Belongs on a worker. */
 bool module_is_untouched(const struct module *module);
 uint64_t module_bias(const struct module *module, const struct procfs_mapping *mapping);

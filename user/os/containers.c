@@ -1,5 +1,8 @@
 #include "os/containers.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -97,6 +100,77 @@ static void read_pod_logs(const char *path, struct entry *entry)
     }
 }
 
+/* Fills in a copy of an entry on a worker. It owns all that it uses, since it may be left behind.
+ */
+struct lookup {
+    struct worker_job job;
+    atomic_uint references;
+    struct entry entry;
+    int procfs;
+    pid_t pid; /* 0 to read the pods' logs */
+    char pod_logs[];
+};
+
+static void fill_entry(int procfs, pid_t pid, const char *pod_logs, struct entry *entry)
+{
+    if (pid)
+        read_mounts(procfs, pid, entry);
+    else
+        read_pod_logs(pod_logs, entry);
+}
+
+static void run_lookup(struct worker_job *job)
+{
+    struct lookup *lookup = (struct lookup *)job;
+    fill_entry(lookup->procfs, lookup->pid, lookup->pod_logs, &lookup->entry);
+}
+
+static void release_lookup(struct worker_job *job)
+{
+    struct lookup *lookup = (struct lookup *)job;
+    if (atomic_fetch_sub(&lookup->references, 1) != 1)
+        return;
+    cleanup_close(&lookup->procfs);
+    free(lookup);
+}
+
+/* Returns -ENOMEM if no worker could take it on. */
+static int fill_on_worker(struct workers *workers, int procfs, pid_t pid, const char *pod_logs,
+                          struct entry *entry)
+{
+    /* To learn the logs' device we would have to touch it. No file system has the number 0. */
+    uint64_t key = pid ? workers_process_key(pid) : workers_device_key(0);
+    if (workers_is_stalled(workers, key))
+        return -ETIMEDOUT;
+    size_t size = strlen(pod_logs) + 1;
+    struct lookup *lookup = malloc(sizeof(*lookup) + size);
+    if (!lookup)
+        return -ENOMEM;
+    *lookup = (struct lookup){
+        .job = {.key = key, .what = lookup->pod_logs, .run = run_lookup, .release = release_lookup},
+        .references = 2,
+        .entry = *entry,
+        .procfs = fcntl(procfs, F_DUPFD_CLOEXEC, 0),
+        .pid = pid};
+    memcpy(lookup->pod_logs, pod_logs, size);
+    int status = workers_submit(workers, &lookup->job);
+    if (status)
+        lookup->references = 1;
+    else if (workers_await(workers, &lookup->job))
+        *entry = lookup->entry;
+    release_lookup(&lookup->job);
+    return status;
+}
+
+/* Reads the mounts of `pid` or, if that is 0, the pods' logs. */
+static void look_up(const struct containers *containers, int procfs, pid_t pid, struct entry *entry)
+{
+    const char *pod_logs = containers->options.pod_logs ?: "/var/log/pods";
+    if (!containers->workers ||
+        fill_on_worker(containers->workers, procfs, pid, pod_logs, entry) == -ENOMEM)
+        fill_entry(procfs, pid, pod_logs, entry);
+}
+
 bool containers_in_kubernetes(void)
 {
     /* The kubelet sets this in every container. */
@@ -142,10 +216,10 @@ const struct container *containers_find(struct containers *containers, int procf
     if (!is_contained || entry->attempts >= MAX_ATTEMPTS)
         return container;
     if (!*container->name)
-        read_mounts(procfs, pid, entry);
+        look_up(containers, procfs, pid, entry);
     else if (!*container->pod)
         entry->attempts++;
     if (*entry->pod_uid && !*container->pod)
-        read_pod_logs(containers->options.pod_logs ?: "/var/log/pods", entry);
+        look_up(containers, procfs, 0, entry);
     return container;
 }

@@ -31,7 +31,7 @@ struct container {
     char namespace[KUBERNETES_LABEL_LENGTH + 1];
 };
 
-/* Zeroed, but for the options, is empty. */
+/* Set `options` and `workers`, and zero `known`. */
 struct containers {
     struct containers_options options;
     struct workers *workers; /* borrowed; NULL to read on the calling thread */
@@ -46,6 +46,7 @@ void containers_deinit(struct containers *containers);
 /*
  * `cgroup` is the process's, as /proc gives it, or NULL. The process may have ended: what others of
  * that cgroup showed is remembered. The result is never NULL, and is valid until the next call.
+ * It waits for the workers, but not once they are overdue: then names may be missing.
  */
 const struct container *containers_find(struct containers *containers, int procfs, pid_t pid,
                                         const char *cgroup);

@@ -95,6 +95,8 @@ int procfs_read_status(int procfs, pid_t pid, struct procfs_status *status)
     status->parent = (pid_t)strtol(status_field(text, "\nPPid:\t"), NULL, 10);
     status->tracer = (pid_t)strtol(status_field(text, "\nTracerPid:\t"), NULL, 10);
     status->threads = (unsigned)strtoul(status_field(text, "\nThreads:\t"), NULL, 10);
+    status->code_size = KIB * (strtoull(status_field(text, "\nVmExe:\t"), NULL, 10) +
+                               strtoull(status_field(text, "\nVmLib:\t"), NULL, 10));
     status->state = *status_field(text, "\nState:\t");
     return status->pid ? 0 : -ESRCH;
 }
@@ -106,6 +108,9 @@ bool procfs_is_kernel_thread(int procfs, pid_t pid)
         KERNEL_THREAD = 0x200000
     };
     CLEANUP(buffer_deinit) struct buffer text = {0};
+    /* Only a process with memory can be stuck in an exec, for which reading `stat` would wait. */
+    if (procfs_load(procfs, pid, "status", &text) || strstr(buffer_text(&text), "\nVmSize:"))
+        return false;
     /* The name before the other fields may hold anything, brackets too. */
     const char *at =
         procfs_load(procfs, pid, "stat", &text) ? NULL : strrchr(buffer_text(&text), ')');

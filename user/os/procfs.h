@@ -27,6 +27,7 @@ struct procfs_status {
     pid_t parent;
     pid_t tracer; /* 0 if there is none */
     unsigned threads;
+    uint64_t code_size; /* the bytes of its mappings that can be executed and not written */
     char state;
 };
 
@@ -37,8 +38,12 @@ int procfs_open(struct error *error);
 int procfs_list_processes(int procfs, struct pid_list *list);
 int procfs_list_threads(int procfs, pid_t pid, struct pid_list *list);
 
-/* Reads /proc/PID/NAME. */
+/*
+ * Reads /proc/PID/NAME. `stat` waits while the process is stuck in an exec; `maps`, `cmdline` and
+ * `environ` also while it holds its memory's lock; `cgroup` while any task is being moved.
+ */
 int procfs_load(int procfs, pid_t pid, const char *name, struct buffer *out);
+/* These two wait for no stuck process. */
 int procfs_read_status(int procfs, pid_t pid, struct procfs_status *status);
 bool procfs_is_kernel_thread(int procfs, pid_t pid);
 

@@ -26,7 +26,7 @@
 /* The submitter owns it, and keeps it valid until `release` is called. */
 struct worker_job {
     uint64_t key;
-    const char *what; /* the path that it works on; if NULL, the key is described instead */
+    const char *what; /* the path that it works on, or NULL; a process's key needs none */
     void (*run)(struct worker_job *job);
     void (*release)(struct worker_job *job); /* the worker has finished with it */
     /* Private. */

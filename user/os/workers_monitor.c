@@ -134,7 +134,7 @@ static void judge_worker(struct worker *worker, int procfs, uint64_t now)
 static void describe(const struct job_queue *queue, char what[WORKER_WHAT_SIZE])
 {
     uint64_t number = queue->key >> 1;
-    if (workers_key_kind(queue->key) == KEY_PROCESS && (!*queue->what || *queue->what == '/'))
+    if (workers_key_kind(queue->key) == KEY_PROCESS)
         snprintf(what, WORKER_WHAT_SIZE, "process %d", (int)number);
     else if (*queue->what)
         memcpy(what, queue->what, WORKER_WHAT_SIZE);

@@ -8,41 +8,57 @@
 #include "base/shortage.h"
 #include "os/cgroup_paths.h"
 #include "os/clock.h"
+#include "os/process_handle.h"
 
 #define MAX_COMMAND_SIZE 1024
 
-static int read_threads(int procfs, struct process_facts *facts)
+/* What reading one process works with. */
+struct source {
+    int procfs;
+    struct process_handle process;
+    struct module_cache *modules;
+    /* module_cache_get or module_cache_order */
+    struct module *(*find_module)(struct module_cache *, const struct module_request *);
+    struct buffer text;
+};
+
+static int read_threads(struct source *source, struct process_facts *facts)
 {
     CLEANUP(pid_list_deinit) struct pid_list tids = {0};
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    int status = procfs_list_threads(procfs, facts->pid, &tids);
+    int status = procfs_list_threads(source->procfs, facts->pid, &tids);
+    if (status)
+        return status;
+    const struct buffer *text = &source->text;
     array_for_each(tid, &tids.pids) {
-        int loaded = status ? status : procfs_load(procfs, *tid, "comm", &text);
-        status = shortage_explains(loaded) ? loaded : status;
-        if (loaded || text.size == 0)
+        status = process_handle_load_thread(&source->process, *tid, "comm", &source->text);
+        if (shortage_explains(status))
+            return status;
+        if (status || text->size == 0)
             continue;
         struct thread_name thread = {.tid = *tid};
-        memcpy(thread.name, text.data, MIN(text.size - 1, sizeof(thread.name) - 1));
-        status = array_push(&facts->threads, thread);
+        memcpy(thread.name, text->data, MIN(text->size - 1, sizeof(thread.name) - 1));
+        if (array_push(&facts->threads, thread))
+            return -ENOMEM;
     }
-    return status;
+    return 0;
 }
 
 /* Once the main thread has exited, only the others show the memory. Returns which one did. */
-static pid_t load_maps(int procfs, const struct process_facts *facts, struct buffer *text)
+static pid_t load_maps(struct source *source, const struct process_facts *facts)
 {
     array_for_each(thread, &facts->threads) {
-        int status = procfs_load(procfs, thread->tid, "maps", text);
+        int status =
+            process_handle_load_thread(&source->process, thread->tid, "maps", &source->text);
         if (status == -EACCES || shortage_explains(status))
             return status;
-        if (status == 0 && text->size)
+        if (status == 0 && source->text.size)
             return thread->tid;
     }
     return -ESRCH;
 }
 
-int rundown_parse_mappings(struct module_cache *modules, pid_t tid, char *text,
-                           struct process_facts *facts)
+static int parse_mappings(const struct source *source, pid_t tid, char *text,
+                          struct process_facts *facts)
 {
     array_for_each(mapping, &facts->mappings)
         module_release(mapping->module);
@@ -53,7 +69,7 @@ int rundown_parse_mappings(struct module_cache *modules, pid_t tid, char *text,
     while (procfs_next_mapping(&text, &range)) {
         if (strcmp(range.path, "[vsyscall]") == 0)
             continue;
-        struct module *module = module_cache_get(modules, &request);
+        struct module *module = source->find_module(source->modules, &request);
         if (!module || array_push(&facts->mappings, mapping_make(&range, module))) {
             module_release(module);
             return -ENOMEM;
@@ -62,20 +78,43 @@ int rundown_parse_mappings(struct module_cache *modules, pid_t tid, char *text,
     return 0;
 }
 
-static void mark_program(int procfs, pid_t tid, struct process_facts *facts)
+int rundown_parse_mappings(struct module_cache *modules, pid_t tid, char *text,
+                           struct process_facts *facts)
+{
+    struct source source = {.modules = modules, .find_module = module_cache_get};
+    return parse_mappings(&source, tid, text, facts);
+}
+
+void rundown_settle(struct module_cache *modules, struct process_facts *facts)
+{
+    array_for_each(mapping, &facts->mappings) {
+        struct module *stand_in = mapping->module;
+        struct module *module = module_cache_settle(modules, stand_in);
+        if (module == stand_in)
+            continue;
+        struct procfs_mapping range = {
+            .start = mapping->start, .end = mapping->end, .offset = mapping->offset};
+        mapping->bias = module_bias(module, &range);
+        mapping->module = module_hold(module);
+        module_release(stand_in);
+    }
+}
+
+static void mark_program(const struct source *source, pid_t tid, struct process_facts *facts)
 {
     char link[32];
     char path[PATH_MAX] = {0};
-    snprintf(link, sizeof(link), "%d/exe", tid);
-    if (readlinkat(procfs, link, path, sizeof(path) - 1) <= 0)
+    snprintf(link, sizeof(link), "task/%d/exe", tid);
+    if (readlinkat(source->process.folder, link, path, sizeof(path) - 1) <= 0)
         return;
     array_for_each(mapping, &facts->mappings)
         mapping->is_program = module_has_path(mapping->module, path);
 }
 
-static char *read_command(int procfs, pid_t tid, struct buffer *text)
+static char *read_command(struct source *source, pid_t tid)
 {
-    procfs_load(procfs, tid, "cmdline", text);
+    struct buffer *text = &source->text;
+    process_handle_load_thread(&source->process, tid, "cmdline", text);
     text->size = MIN(text->size, MAX_COMMAND_SIZE);
     while (text->size && text->data[text->size - 1] == '\0')
         text->size--;
@@ -92,42 +131,70 @@ char *rundown_read_cgroup(int procfs, pid_t tid)
     return strdup(cgroup_line_choose((char *)text.data));
 }
 
-static int read_facts(int procfs, struct module_cache *modules, struct process_facts *facts)
+static int read_outline(struct source *source, struct process_facts *facts, char *state)
 {
-    struct procfs_status status;
-    int code = procfs_read_status(procfs, facts->pid, &status);
-    code = code ? code : read_threads(procfs, facts);
+    int code = process_handle_init(&source->process, source->procfs, facts->pid);
     if (code)
-        return shortage_explains(code) ? code : -ESRCH;
+        return code;
+    struct procfs_status status;
+    code = procfs_read_status(source->procfs, facts->pid, &status);
+    if (code)
+        return code;
     facts->parent = status.parent;
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    pid_t tid = load_maps(procfs, facts, &text);
+    *state = status.state;
+    return read_threads(source, facts);
+}
+
+static int read_facts(struct source *source, struct process_facts *facts)
+{
+    char state = 0;
+    int status = read_outline(source, facts, &state);
+    if (status)
+        return shortage_explains(status) ? status : -ESRCH;
+    pid_t tid = load_maps(source, facts);
     facts->read_at = clock_now();
     if (tid < 0)
         return tid;
-    if (!*buffer_text(&text) || rundown_parse_mappings(modules, tid, (char *)text.data, facts))
+    if (!*buffer_text(&source->text) ||
+        parse_mappings(source, tid, (char *)source->text.data, facts))
         return -ENOMEM;
     /* The main thread's exit has been and gone, so no notice will take it off the list. */
-    if (status.state == 'Z' && facts->threads.count && facts->threads.items[0].tid == facts->pid)
+    if (state == 'Z' && facts->threads.count && facts->threads.items[0].tid == facts->pid)
         facts->threads.items[0] = facts->threads.items[--facts->threads.count];
-    mark_program(procfs, tid, facts);
-    facts->command = read_command(procfs, tid, &text);
-    facts->cgroup = rundown_read_cgroup(procfs, tid);
+    mark_program(source, tid, facts);
+    facts->command = read_command(source, tid);
+    facts->cgroup = rundown_read_cgroup(source->procfs, tid);
     return 0;
 }
 
-int rundown_read_process(int procfs, struct module_cache *modules, pid_t pid,
-                         struct process_facts **result)
+static int read_process(struct source *source, pid_t pid, struct process_facts **result)
 {
     struct process_facts *facts = calloc(1, sizeof(*facts));
     if (!facts)
         return -ENOMEM;
     facts->pid = pid;
     facts->asked_at = clock_now();
-    int status = read_facts(procfs, modules, facts);
+    int status = read_facts(source, facts);
+    process_handle_deinit(&source->process);
+    buffer_deinit(&source->text);
     if (status)
         process_facts_destroy(facts);
     else
         *result = facts;
     return status;
+}
+
+int rundown_read_process(int procfs, struct module_cache *modules, pid_t pid,
+                         struct process_facts **result)
+{
+    struct source source = {.procfs = procfs, .modules = modules, .find_module = module_cache_get};
+    return read_process(&source, pid, result);
+}
+
+int rundown_order_process(int procfs, struct module_cache *modules, pid_t pid,
+                          struct process_facts **result)
+{
+    struct source source = {
+        .procfs = procfs, .modules = modules, .find_module = module_cache_order};
+    return read_process(&source, pid, result);
 }
