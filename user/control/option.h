@@ -53,17 +53,15 @@ struct option_spec {
     int letter;           /* or 0 */
     const char *argument; /* its name in --help; NULL for a flag */
     const char *help;
-    enum option_section section;
     const char *key; /* in the protocol's `options`, and in the status */
+    enum option_section section;
 
     enum option_type type;
     uint64_t lowest;
     uint64_t highest;        /* 0 for OPTION_MAX_AMOUNT */
     const char *lowest_text; /* `lowest` with a unit, for a duration or size where it is above 1 */
-    bool deletes;            /* data is thrown away past this amount, so the unit is not guessed */
     uint64_t initial;
 
-    bool negative;             /* giving the flag makes its value false */
     const char *negation_help; /* if set, `ctl set` also has --no-NAME */
     const char *implies;       /* the key of a flag that the command line sets along with this */
     /*
@@ -71,8 +69,12 @@ struct option_spec {
      * one zeroes the numbers of its rivals, and overrides their variables.
      */
     const char *conflict;
+
     bool once;       /* repeating the option is a conflict too */
+    bool negative;   /* giving the flag makes its value false */
+    bool deletes;    /* data is thrown away past this amount, so the unit is not guessed */
     bool changeable; /* by `ctl set` */
+    bool in_status;
 
     size_t offset; /* in the table's settings struct; see OPTION_FIELD */
     size_t size;
@@ -81,7 +83,6 @@ struct option_spec {
     /* If the value in force is not the stored one. A list has NULL text past its last item. */
     struct option_value (*get)(const void *settings, unsigned item);
 
-    bool in_status;
     const char *trace_field; /* of struct trace_settings, which gets a list's first item */
     const char *summary;     /* what `ctl status` calls the flag when it is on */
     const char *variable;    /* is set to 1 for a recorded command when the flag is on */
