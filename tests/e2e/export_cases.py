@@ -145,3 +145,12 @@ def expect_as_reported(stacks, *options):
         if plain.count(name) == 1:
             for share, weight in zip(shares, (own[name], total[name])):
                 assert abs(float(share[:-1]) - 100 * weight / whole) < 0.00501, name
+
+
+def two_events(path=TRACE, faults=30, **start):
+    """The clock is the second -e. A page fault comes first, and one stack has both events."""
+    trace = Written(event="page-faults", off_cpu=True, **start)
+    trace.declare(("page-faults", 50), ("cpu-clock", MS), waits=True)
+    trace.sample("main;touch", faults, weight=50).sample("main;crunch", 60, event=1)
+    trace.sample("main;both", 10, weight=50).sample("main;both", 40, event=1)
+    return trace.idle(200).wait("main;sleep", running=120, blocked=80).save(path)

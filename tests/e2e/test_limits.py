@@ -126,8 +126,8 @@ def save(make):
 UNPACKED, RECORDS = "unpacks to too much", "has too many records"
 MEMORY, OUTPUT, TIME = "needs too much memory", "gives too much output", "takes too long to read"
 # Each with the commands that it is meant to make expensive, and the limit that stops them. Time
-# can run out first on a slow machine. With None, a command has no need of a limit; and with PERHAPS,
-# a fast machine gets to the end in time.
+# can run out first on a slow machine. With None, a command has no need of a limit; and with
+# PERHAPS, a fast machine gets to the end in time.
 PERHAPS = object()
 BOMBS = [(zeros, "info dump report diff pprof", UNPACKED),
          (records, "info report", RECORDS),

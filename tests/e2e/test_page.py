@@ -80,6 +80,20 @@ def test_each_measure_equals_report(page):
     assert list(table(page))[0] == "hash"
 
 
+def test_a_choice_of_each_event(export):
+    cases.two_events()
+    page = export()
+    assert page.text("#total") == "100 ms · 100 samples"
+    assert "100 samples of cpu-clock · 40 samples of page-faults" in page.text("#facts")
+    totals = {"page-faults": "2,000 page-faults · 40 samples", "wall": "200 ms",
+              "off-cpu": "80.0 ms", "cpu": "100 ms · 100 samples"}
+    for measure, total in totals.items():
+        page.click(f"#measure [value={measure}]")
+        assert page.text("#total") == total
+        assert table(page) == report(f"--measure={measure}")
+    assert export("--measure=page-faults").text("#total") == totals["page-faults"]
+
+
 def test_options_of_export(export):
     cases.server()
     options = "--measure=off-cpu", "--pid=10", "--from=400ms", "--to=900ms"

@@ -95,8 +95,19 @@ class Written:
             self.event("thread", pid=pid, tid=tid, name=name)
         return {"pid": pid, "tid": tid}
 
-    def sample(self, stack, count=1, tid=10, weight=MS):
-        values = {**self.who(tid), "stack": self.stack(stack), "weight": weight}
+    def declare(self, *events, waits=False):
+        """Call after the start, or a change. Each event is a name and a period."""
+        main = next((at for at, (event, _) in enumerate(events) if event.endswith("-clock")), 0)
+        for number, (event, period) in enumerate(events):
+            self.event("measure", name="cpu" if number == main else event, event=number,
+                       unit="nanoseconds" if event.endswith("-clock") else "count",
+                       event_name=event, period=period)
+        for name, rule in [("off-cpu", 1), ("wall", 2)] if waits else []:
+            self.event("measure", name=name, unit="nanoseconds", sum=rule, event=main)
+        return self
+
+    def sample(self, stack, count=1, tid=10, weight=MS, event=0):
+        values = {**self.who(tid), "stack": self.stack(stack), "weight": weight, "event": event}
         for _ in range(count):
             self.event("sample", **values)
             self.now += MS

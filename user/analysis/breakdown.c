@@ -33,22 +33,21 @@ static int compare_rows(const void *left, const void *right)
                                               : COMPARE(a->example, b->example);
 }
 
-int breakdown_init(struct breakdown *breakdown, const struct profile *profile, enum measure measure,
+int breakdown_init(struct breakdown *breakdown, const struct profile *profile,
                    enum breakdown_key key)
 {
     *breakdown = (struct breakdown){0};
     CLEANUP(map_deinit) struct map index = {0};
     bool failed = false;
     array_for_each(entry, &profile->entries) {
-        if (entry->value[measure] == 0)
+        if (profile_value(profile, entry) == 0)
             continue;
         uint64_t identity = key_of(profile, entry, key);
         uint32_t row = INTERN(failed, &index, identity, &breakdown->rows,
                               (struct breakdown_row){.example = entry});
         if (failed)
             return -ENOMEM;
-        breakdown->rows.items[row].amount.value += entry->value[measure];
-        breakdown->rows.items[row].amount.samples += entry->samples;
+        profile_add_amount(profile, entry, &breakdown->rows.items[row].amount);
     }
     array_sort(&breakdown->rows, compare_rows);
     return 0;

@@ -21,6 +21,6 @@ struct breakdown {
     ARRAY(struct breakdown_row) rows; /* heaviest first; none has a value of 0 */
 };
 
-int breakdown_init(struct breakdown *breakdown, const struct profile *profile, enum measure measure,
+int breakdown_init(struct breakdown *breakdown, const struct profile *profile,
                    enum breakdown_key key);
 void breakdown_deinit(struct breakdown *breakdown);

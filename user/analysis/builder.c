@@ -22,6 +22,7 @@ struct batched {
     uint32_t thread;
     uint32_t stack;
     uint32_t line;
+    uint32_t column;
     uint32_t node;
     uint32_t entry;
 };
@@ -170,19 +171,20 @@ static uint32_t line_of(struct profile_builder *builder, uint64_t stack)
                   (struct profile_line){copy_text(builder, frame->file), frame->line});
 }
 
-static uint64_t entry_key(uint32_t thread, uint32_t node, uint32_t line)
+static uint64_t entry_key(uint32_t thread, uint32_t node, uint32_t line, uint32_t column)
 {
-    uint32_t identity[] = {thread, node, line};
-    return line ? names_hash(identity, sizeof(identity)) : names_pair(thread, node);
+    uint32_t identity[] = {thread, node, line, column};
+    return line || column ? names_hash(identity, sizeof(identity)) : names_pair(thread, node);
 }
 
 /* Not valid after a failure. */
 static uint32_t entry_of(struct profile_builder *builder, uint32_t thread, uint32_t node,
-                         uint32_t line)
+                         uint32_t line, uint32_t column)
 {
-    uint64_t key = entry_key(thread, node, line);
-    return INTERN(builder->failed, &builder->entries, key, &builder->profile->entries,
-                  (struct profile_entry){.thread = thread, .node = node, .line = line});
+    uint64_t key = entry_key(thread, node, line, column);
+    return INTERN(
+        builder->failed, &builder->entries, key, &builder->profile->entries,
+        (struct profile_entry){.thread = thread, .node = node, .line = line, .column = column});
 }
 
 /* A frame that stands for a state, not for code. */
@@ -194,7 +196,7 @@ static uint32_t state_node(struct profile_builder *builder, uint32_t parent, con
 }
 
 /*
- * A sample costs three cache misses: its node, its place in the map, and its entry. Each step is
+ * A sample costs three cache misses: its node, its slot in the map, and its entry. Each step is
  * done for the whole batch, and asks for the next step's memory, so that the misses overlap.
  */
 static void add_batch(struct profile_builder *builder)
@@ -204,19 +206,21 @@ static void add_batch(struct profile_builder *builder)
     builder->batch_size = 0;
     for (struct batched *sample = builder->batch; sample < end; sample++) {
         sample->node = builder->node_of_stack.items[sample->stack];
-        map_prefetch(&builder->entries, entry_key(sample->thread, sample->node, sample->line));
+        map_prefetch(&builder->entries,
+                     entry_key(sample->thread, sample->node, sample->line, sample->column));
     }
     for (struct batched *sample = builder->batch; sample < end; sample++) {
-        sample->entry = entry_of(builder, sample->thread, sample->node, sample->line);
+        sample->entry =
+            entry_of(builder, sample->thread, sample->node, sample->line, sample->column);
         if (builder->failed)
             return;
-        __builtin_prefetch(&profile->entries.items[sample->entry].samples);
+        __builtin_prefetch(&profile->entries.items[sample->entry].sums);
     }
     for (const struct batched *sample = builder->batch; sample < end; sample++) {
         struct profile_entry *entry = &profile->entries.items[sample->entry];
-        entry->samples++;
-        entry->value[MEASURE_CPU] += sample->weight;
-        entry->wall_weight += sample->wall_weight;
+        entry->sums.samples++;
+        entry->sums.weight += sample->weight;
+        entry->sums.wall_weight += sample->wall_weight;
         entry->squares += (double)sample->weight * (double)sample->weight;
         if (profile->timeline.max_buckets)
             timeline_add_sample(&profile->timeline, sample->entry, sample->time, sample->weight,
@@ -256,20 +260,23 @@ static void add_sample(struct profile_builder *builder, const struct stream_even
                          .wall_weight = event->with_waits ? sample->weight : 0,
                          .thread = event->thread,
                          .stack = (uint32_t)sample->stack,
-                         .line = line_of(builder, sample->stack)};
+                         .line = line_of(builder, sample->stack),
+                         .column = event->column};
     if (builder->batch_size == BATCH_SIZE)
         add_batch(builder);
 }
 
-static void add_time(struct profile_builder *builder, uint32_t entry, struct stream_span span,
-                     enum measure measure, uint64_t amount)
+/* Time that no sample stands for goes to an entry of the main column. */
+static void add_time(struct profile_builder *builder, uint32_t thread, uint32_t node, uint32_t line,
+                     struct stream_span span, struct sums time)
 {
     struct profile *profile = builder->profile;
+    uint32_t entry = entry_of(builder, thread, node, line, MEASURE_MAIN_COLUMN);
     if (builder->failed)
         return;
-    profile->entries.items[entry].value[measure] += amount;
+    sums_add(&profile->entries.items[entry].sums, &time);
     if (profile->timeline.max_buckets)
-        timeline_add_span(&profile->timeline, entry, span, measure, amount);
+        timeline_add_span(&profile->timeline, entry, span, time);
 }
 
 static struct running *running_of(struct profile_builder *builder, uint32_t thread)
@@ -334,14 +341,14 @@ static void add_wait(struct profile_builder *builder, const struct stream_event 
                         ? builder->node_of_stack.items[stack]
                         : 0;
     if (blocked)
-        add_time(builder, entry_of(builder, event->thread, node, line_of(builder, stack)),
-                 event->blocked, MEASURE_OFF_CPU, blocked);
+        add_time(builder, event->thread, node, line_of(builder, stack), event->blocked,
+                 (struct sums){.waited = blocked});
     if (blocked && builder->profile->with_wakeups && !event->span.task)
         add_wakeup(builder, event);
     if (runnable) {
         node = state_node(builder, node, "[waiting for a CPU]_[k]", TRACE_FRAME_KERNEL);
-        add_time(builder, entry_of(builder, event->thread, node, 0), event->runnable,
-                 MEASURE_OFF_CPU, runnable);
+        add_time(builder, event->thread, node, 0, event->runnable,
+                 (struct sums){.waited = runnable});
     }
 }
 
@@ -377,20 +384,18 @@ static void share_out_running_time(struct profile_builder *builder)
 {
     struct profile *profile = builder->profile;
     array_for_each(entry, &profile->entries)
-        running_of(builder, entry->thread)->weight += entry->wall_weight;
+        running_of(builder, entry->thread)->weight += entry->sums.wall_weight;
     array_for_each(entry, &profile->entries) {
         const struct running *running = running_of(builder, entry->thread);
-        entry->value[MEASURE_WALL] =
-            entry->value[MEASURE_OFF_CPU] +
-            measure_share(running->time, entry->wall_weight, running->weight);
+        entry->sums.running =
+            measure_share(running->time, entry->sums.wall_weight, running->weight);
     }
     array_for_each(running, &builder->running) {
         uint64_t time = running->unsampled + (running->weight ? 0 : running->time);
         if (!time)
             continue;
         uint32_t node = state_node(builder, 0, "[running, never sampled]", TRACE_FRAME_NATIVE);
-        add_time(builder, entry_of(builder, running->thread, node, 0), running->span, MEASURE_WALL,
-                 time);
+        add_time(builder, running->thread, node, 0, running->span, (struct sums){.running = time});
     }
 }
 
@@ -447,6 +452,7 @@ int profile_builder_finish(struct profile_builder *builder)
 {
     struct profile *profile = builder->profile;
     add_batch(builder);
+    builder->failed |= profile_take_measures(profile, builder->stream) != 0;
     profile->summary = builder->stream->summary;
     builder->stream->summary = (struct summary){0};
     profile->starts_too_late = builder->stream->filter.from > summary_duration(&profile->summary);
@@ -456,11 +462,6 @@ int profile_builder_finish(struct profile_builder *builder)
         share_out_running_time(builder);
     if (profile->timeline.max_buckets)
         finish_timeline(builder);
-    array_for_each(entry, &profile->entries) {
-        profile->samples += entry->samples;
-        profile->squares += entry->squares;
-        for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
-            profile->total[measure] += entry->value[measure];
-    }
+    profile_add_up_measures(profile);
     return builder_status(builder);
 }

@@ -47,10 +47,9 @@ static void judge(const struct noise_rule *rule, struct change *change)
 }
 
 /* Counts of instructions or of page faults do not depend on how fast the machine is. */
-static bool depends_on_speed(const struct summary *summary, enum measure measure)
+static bool depends_on_speed(const struct measure *measure)
 {
-    return measure != MEASURE_CPU || !summary->event || strstr(summary->event, "clock") ||
-           strstr(summary->event, "cycles");
+    return measure_is_time(measure) || strstr(measure->event, "cycles");
 }
 
 static double squared_deviations(const struct side *side)
@@ -68,8 +67,7 @@ static double variation_of(const struct side sides[2], const struct changes_opti
 {
     double degrees = 0;
     double sum = 0;
-    if (options->scale == CHANGES_BEST_SCALE &&
-        depends_on_speed(&sides[0].profile.summary, options->measure)) {
+    if (options->scale == CHANGES_BEST_SCALE && depends_on_speed(&sides[0].profile.measure)) {
         degrees = USUAL_DEGREES;
         sum = USUAL_DEGREES * USUAL_DEVIATION * USUAL_DEVIATION;
     }
@@ -97,30 +95,29 @@ static void choose_scale(struct changes *changes, const struct side sides[2],
 }
 
 /* What a unit of a side's weight adds to its mean run. Lost samples were time too. */
-static double worth_of(const struct side *side, size_t runs, enum measure measure)
+static double worth_of(const struct side *side, size_t runs)
 {
     const struct trace_totals *totals = &side->profile.summary.totals;
-    double lost =
-        measure == MEASURE_CPU ? (double)totals->lost / (double)MAX(totals->samples, 1) : 0;
+    double lost = measure_is_sampled(&side->profile.measure)
+                      ? (double)totals->lost / (double)MAX(totals->samples, 1)
+                      : 0;
     return (1 + lost) / (double)runs;
 }
 
 /* What a unit of a side's weight is, as a share. */
-static double unit_of(const struct changes *changes, const struct side sides[2], size_t side,
-                      enum measure measure)
+static double unit_of(const struct changes *changes, const struct side sides[2], size_t side)
 {
     size_t base = changes->rule.absolute ? 0 : side;
-    return worth_of(&sides[side], changes->runs[side], measure) /
-           worth_of(&sides[base], changes->runs[base], measure) /
-           (double)sides[base].profile.total[measure];
+    return worth_of(&sides[side], changes->runs[side]) /
+           worth_of(&sides[base], changes->runs[base]) / (double)sides[base].profile.measure.total;
 }
 
-static double squares_of(const struct profile_entry *entry, enum measure measure)
+static double squares_of(const struct measure *measure, const struct profile_entry *entry)
 {
-    if (measure == MEASURE_CPU)
+    if (measure_is_sampled(measure))
         return entry->squares;
-    double running = (double)(entry->value[measure] - entry->value[MEASURE_OFF_CPU]);
-    return entry->samples ? running * running / (double)entry->samples : 0;
+    double running = measure_has_running(measure) ? (double)entry->sums.running : 0;
+    return entry->sums.samples ? running * running / (double)entry->sums.samples : 0;
 }
 
 static void add_amount(struct change_amount *sum, const struct change_amount *amount)
@@ -152,17 +149,17 @@ static int merge_nodes(struct changes *changes, struct map *index, const struct 
 }
 
 static int add_side(struct changes *changes, struct map *index, const struct side sides[2],
-                    size_t side, enum measure measure)
+                    size_t side)
 {
     const struct profile *profile = &sides[side].profile;
     AUTO_FREE uint32_t *merged = calloc(profile->nodes.count, sizeof(*merged));
     if (!merged || merge_nodes(changes, index, profile, side, merged))
         return -ENOMEM;
-    double unit = unit_of(changes, sides, side, measure);
+    double unit = unit_of(changes, sides, side);
     array_for_each(entry, &profile->entries) {
         struct change_amount amount = {0};
-        amount.share[side] = (double)entry->value[measure] * unit;
-        amount.squares[side] = squares_of(entry, measure) * unit * unit;
+        amount.share[side] = (double)profile_value(profile, entry) * unit;
+        amount.squares[side] = squares_of(&profile->measure, entry) * unit * unit;
         add_amount(&changes->nodes.items[merged[entry->node]].own, &amount);
         add_amount(&changes->total.amount, &amount);
     }
@@ -227,14 +224,14 @@ static int compare_changes(const void *left, const void *right)
 int changes_init(struct changes *changes, const struct side sides[2],
                  const struct changes_options *options)
 {
-    *changes = (struct changes){.rule.all_sampled = options->measure == MEASURE_CPU};
+    *changes = (struct changes){.rule.all_sampled = measure_is_sampled(&sides[0].profile.measure)};
     choose_scale(changes, sides, options);
-    if (matching_init(&changes->matching, sides, options->measure) ||
+    if (matching_init(&changes->matching, sides) ||
         array_push(&changes->nodes, (struct change_node){0}))
         return -ENOMEM;
     CLEANUP(map_deinit) struct map index = {0};
     for (size_t side = 0; side < 2; side++)
-        if (add_side(changes, &index, sides, side, options->measure))
+        if (add_side(changes, &index, sides, side))
             return -ENOMEM;
     judge(&changes->rule, &changes->total);
     if (add_rows(changes, options->order))

@@ -20,7 +20,6 @@ enum changes_scale {
 };
 
 struct changes_options {
-    enum measure measure;
     enum ranking_order order; /* self or total weight */
     enum changes_scale scale;
 };

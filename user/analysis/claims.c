@@ -15,16 +15,28 @@ struct contest {
     bool failed;
 };
 
+/* `by_rate` is positive if the rival has more samples, and negative if it has fewer. */
 static bool rival_wins(const struct contest *contest, const struct coverage_phase *own,
-                       const struct coverage_phase *other, enum claim_kind kind)
+                       const struct coverage_phase *other, int by_rate)
 {
     if (contest->rival.coverage->is_whole != contest->own->is_whole)
         return contest->rival.coverage->is_whole;
     if (other->async != own->async)
         return other->async;
-    if (kind == CLAIM_SAMPLES && other->rate != own->rate)
-        return other->rate > own->rate;
-    return contest->rival.is_earlier;
+    return by_rate ? by_rate > 0 : contest->rival.is_earlier;
+}
+
+/* The two traces may have different numbers for one event. */
+static bool rival_wins_samples(const struct contest *contest, const struct coverage_phase *own,
+                               const struct coverage_phase *other, size_t number)
+{
+    const struct coverage_event *ours = &own->events[number];
+    for (size_t i = 0; ours->is_sampled && i < TRACE_MAX_EVENTS; i++) {
+        const struct coverage_event *theirs = &other->events[i];
+        if (theirs->is_sampled && theirs->name == ours->name)
+            return rival_wins(contest, own, other, COMPARE(theirs->rate, ours->rate));
+    }
+    return false;
 }
 
 /* The rival was watching the process for all of `time`, which is within its phase. */
@@ -35,12 +47,12 @@ static void claim(struct contest *contest, const struct coverage_stay *stay,
         struct stretch common = stretch_common(time, own->time);
         if (stretch_is_empty(common))
             continue;
-        const bool claimed[CLAIM_KINDS] = {
-            [CLAIM_SAMPLES] = !stay->only_waits && other->event == own->event &&
-                              rival_wins(contest, own, other, CLAIM_SAMPLES),
-            [CLAIM_WAITS] = other->off_cpu && rival_wins(contest, own, other, CLAIM_WAITS),
-            [CLAIM_TASKS] = other->async && rival_wins(contest, own, other, CLAIM_TASKS),
+        bool claimed[CLAIM_KINDS] = {
+            [CLAIM_WAITS] = other->off_cpu && rival_wins(contest, own, other, 0),
+            [CLAIM_TASKS] = other->async && rival_wins(contest, own, other, 0),
             [CLAIM_ANY_WAITS] = other->off_cpu};
+        for (size_t number = 0; !stay->only_waits && number < TRACE_MAX_EVENTS; number++)
+            claimed[CLAIM_SAMPLES + number] = rival_wins_samples(contest, own, other, number);
         for (enum claim_kind kind = 0; kind < CLAIM_KINDS; kind++)
             if (claimed[kind])
                 contest->failed |= array_push(&contest->claims->times[kind], common) != 0;

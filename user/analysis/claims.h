@@ -7,11 +7,11 @@
 #include "analysis/coverage.h"
 
 enum claim_kind {
-    CLAIM_SAMPLES,
     CLAIM_WAITS,
     CLAIM_TASKS,
     CLAIM_ANY_WAITS, /* another trace has the waits, whether or not they are taken from there */
-    CLAIM_KINDS,
+    CLAIM_SAMPLES,   /* plus the number that the trace being read gives their event */
+    CLAIM_KINDS = CLAIM_SAMPLES + TRACE_MAX_EVENTS,
 };
 
 struct claims {

@@ -58,14 +58,24 @@ static void change_settings(struct scan *scan, const struct trace_settings *sett
     struct coverage_phase *phase = &scan->phase;
     phase->target += hash_of(settings->target) != scan->target;
     scan->target = hash_of(settings->target);
-    phase->event = hash_of(settings->event);
-    phase->rate = settings->frequency ? (double)settings->frequency
-                                      : (double)NS_PER_SECOND / (double)MAX(settings->period, 1);
     phase->off_cpu = settings->off_cpu;
     phase->async = settings->async;
 }
 
 /* NULL if the PID has none under the present target. */
+static void take_events(struct coverage_phase *phase, const struct trace_measures *measures)
+{
+    memset(phase->events, 0, sizeof(phase->events));
+    array_for_each(measure, measures) {
+        if (measure->sum != TRACE_SUM_WEIGHTS)
+            continue;
+        double rate = measure->frequency ? (double)measure->frequency
+                                         : (double)NS_PER_SECOND / (double)MAX(measure->period, 1);
+        phase->events[measure->event] =
+            (struct coverage_event){true, hash_of(trace_text(measure->event_name)), rate};
+    }
+}
+
 static struct coverage_stay *current_stay(const struct scan *scan, uint64_t pid)
 {
     const struct coverage *coverage = scan->coverage;
@@ -175,10 +185,7 @@ static void take_rundown(struct scan *scan, const struct trace_rundown *rundown)
 
 static void take_start(struct scan *scan, const struct trace_start *start)
 {
-    change_settings(scan, &(struct trace_settings){.event = start->event,
-                                                   .frequency = start->frequency,
-                                                   .period = start->period,
-                                                   .target = start->target,
+    change_settings(scan, &(struct trace_settings){.target = start->target,
                                                    .off_cpu = start->off_cpu,
                                                    .async = start->async});
 }
@@ -235,8 +242,8 @@ static void take_record(struct scan *scan, const struct trace_record *record)
     case TRACE_GAP:
         end_phase(scan);
         scan->in_rundown = scan->lists_target = false;
-        if (record->gap.settings)
-            scan->phase.event = 0;
+        for (size_t i = 0; record->gap.settings && i < TRACE_MAX_EVENTS; i++)
+            scan->phase.events[i].name = 0;
         break;
     default:
         break;
@@ -247,9 +254,10 @@ static void finish(struct scan *scan)
 {
     end_phase(scan);
     struct coverage *coverage = scan->coverage;
+    double kept = ((double)scan->samples + 1) / ((double)scan->samples + (double)scan->lost + 1);
     array_for_each(phase, &coverage->phases)
-        phase->rate *=
-            ((double)scan->samples + 1) / ((double)scan->samples + (double)scan->lost + 1);
+        for (size_t i = 0; i < TRACE_MAX_EVENTS; i++)
+            phase->events[i].rate *= kept;
     /* A new recording samples after its first rundown, and a rotated file from its start. */
     struct coverage_phase *first = coverage->phases.items;
     if (first && first->time.start == scan->start &&
@@ -272,6 +280,8 @@ int coverage_load(struct coverage *coverage, const struct catalog_file *file,
             scan.now = record.time;
         }
         take_record(&scan, &record);
+        if (trace_declares_measures(record.type))
+            take_events(&scan.phase, trace_reader_measures(reader));
         if (record.time && !scan.phase.time.start && !scan.is_paused && !scan.is_stopped)
             scan.phase.time.start = scan.now;
     }

@@ -9,12 +9,17 @@
 #include "analysis/stretch.h"
 #include "base/map.h"
 
+struct coverage_event {
+    bool is_sampled;
+    uint64_t name; /* a hash; 0 if damage has made it unknown */
+    double rate;   /* of samples that were not lost; only for comparing */
+};
+
 /* A time without a pause, damage or a change of settings. */
 struct coverage_phase {
     struct stretch time;
-    uint32_t target; /* counts the changes of target before it */
-    uint64_t event;  /* a hash of the name */
-    double rate;     /* of samples that were not lost; only for comparing */
+    uint32_t target;                                /* counts the changes of target before it */
+    struct coverage_event events[TRACE_MAX_EVENTS]; /* by their numbers in samples */
     bool off_cpu;
     bool async;
 };

@@ -27,13 +27,15 @@ struct filter_names {
 /* Zeroed keeps all. Any value of one kind will do, and each kind that has values must match. */
 struct profile_filter {
     struct pid_list pids;
-    struct filter_names threads;       /* names or ids */
-    struct filter_names containers;    /* names, or the starts of ids */
-    struct filter_names pods;          /* each NAME or NAMESPACE/NAME */
-    struct filter_names labels;        /* each `KEY` or `KEY=VALUE`; each key is a kind */
-    const char *event;                 /* NULL for that of the first sample in the range */
-    uint64_t from;                     /* nanoseconds from the start of the trace */
-    uint64_t to;                       /* 0 for no end */
+    struct filter_names threads;    /* names or ids */
+    struct filter_names containers; /* names, or the starts of ids */
+    struct filter_names pods;       /* each NAME or NAMESPACE/NAME */
+    struct filter_names labels;     /* each `KEY` or `KEY=VALUE`; each key is a kind */
+    const char *measure;            /* the name of one, or of its event; NULL for the default */
+    bool all_measures;              /* also keeps the samples that only the other measures need */
+    const char *event;              /* NULL for the default one at the first sample in the range */
+    uint64_t from;                  /* nanoseconds from the start of the trace */
+    uint64_t to;                    /* 0 for no end */
     const struct lines_options *lines; /* NULL for no source lines and inlined frames */
     enum series_skip skip;
     enum stream_waits waits;

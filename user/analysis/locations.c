@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "base/cleanup.h"
 #include "base/text.h"
 
 int locations_init(struct locations *locations, const struct trace_definitions *definitions,
@@ -213,28 +212,4 @@ struct lines_query locations_query(const struct locations *locations,
                                 .build_id = locations_text(locations, module->build_id),
                                 .go_build_id = locations_text(locations, module->go_build_id),
                                 .address = location->address};
-}
-
-bool locations_lack_go_start_lines(const struct locations *locations)
-{
-    enum {
-        UNKNOWN,
-        IS_GO,
-        HAS_START_LINES
-    };
-    AUTO_FREE uint8_t *states = calloc(locations->modules.count, 1);
-    if (!states)
-        return true;
-    array_for_each(location, &locations->all) {
-        const struct location_frame *frame = &locations->frames.items[location->first];
-        /* A Go program can be linked with no id, but its whole stacks start in the runtime. */
-        bool is_go = locations->modules.items[location->module].go_build_id ||
-                     (location->kind == TRACE_FRAME_NATIVE &&
-                      strcmp(locations_text(locations, frame->name), "runtime.goexit") == 0);
-        if (frame->origin == SOURCE_GO_TABLE && frame->start_line)
-            states[location->module] = HAS_START_LINES;
-        else if (is_go && states[location->module] == UNKNOWN)
-            states[location->module] = IS_GO;
-    }
-    return memchr(states, IS_GO, locations->modules.count);
 }

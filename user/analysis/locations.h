@@ -106,12 +106,6 @@ int locations_find_lines(const struct locations *locations, const struct lines_q
 struct lines_query locations_query(const struct locations *locations,
                                    const struct location *location);
 
-/*
- * Whether some Go program has no start lines. Go refuses a profile only if no function at all has
- * one, and would otherwise misplace every call of that program in silence.
- */
-bool locations_lack_go_start_lines(const struct locations *locations);
-
 /* Keeps text that is already escaped, and returns its offset. */
 size_t locations_intern(struct locations *locations, const char *text);
 /* The same for text as a record has it. */

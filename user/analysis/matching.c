@@ -129,7 +129,8 @@ static size_t clone_suffix_length(const char *text)
     return 0;
 }
 
-/* The JVM names a class that it made after a count and an address: `A$$Lambda$14/0x7f3a0c00`. */
+/* A runtime may name a class that it made after a count and an address: `A$$Lambda$14/0x7f3a0c00`.
+ */
 static size_t run_suffix_length(const char *label, const char *text)
 {
     if (text - label >= 8 && strncmp(text - 8, "$$Lambda$", 9) == 0)
@@ -204,16 +205,16 @@ static void find_restripped(struct matcher *matcher)
     }
 }
 
-static void list_candidates(struct matcher *matcher, size_t side, enum measure measure)
+static void list_candidates(struct matcher *matcher, size_t side)
 {
     const struct profile *profile = &matcher->sides[side].profile;
     CLEANUP(ranking_deinit) struct ranking ranking = {0};
     matcher->candidates[side] = calloc(profile->functions.count, sizeof(struct candidate));
-    if (!matcher->candidates[side] || ranking_init(&ranking, profile, measure)) {
+    if (!matcher->candidates[side] || ranking_init(&ranking, profile)) {
         matcher->failed = true;
         return;
     }
-    double whole = (double)profile->total[measure];
+    double whole = (double)profile->measure.total;
     array_for_each(ranked, &ranking.functions) {
         const struct profile_function *function = &profile->functions.items[ranked->function];
         struct candidate *candidate = &matcher->candidates[side][ranked->function];
@@ -352,7 +353,7 @@ static void match_side(struct matcher *matcher, size_t side)
     }
 }
 
-int matching_init(struct matching *matching, const struct side sides[2], enum measure measure)
+int matching_init(struct matching *matching, const struct side sides[2])
 {
     *matching = (struct matching){0};
     CLEANUP(matcher_deinit) struct matcher matcher = {.matching = matching, .sides = sides};
@@ -361,7 +362,7 @@ int matching_init(struct matching *matching, const struct side sides[2], enum me
         return -ENOMEM;
     for (size_t side = 0; side < 2; side++) {
         list_modules(&matcher, side);
-        list_candidates(&matcher, side, measure);
+        list_candidates(&matcher, side);
     }
     find_restripped(&matcher);
     for (size_t side = 0; side < 2; side++)

@@ -24,7 +24,7 @@ struct matching {
 };
 
 /* `sides` are before and after. Fails with -ENOMEM; call matching_deinit then too. */
-int matching_init(struct matching *matching, const struct side sides[2], enum measure measure);
+int matching_init(struct matching *matching, const struct side sides[2]);
 void matching_deinit(struct matching *matching);
 
 static inline const char *matching_text(const struct matching *matching, size_t offset)

@@ -23,7 +23,7 @@ struct overlap {
     struct scanned_file *files;  /* as the catalog's files */
     struct map marks;            /* deaths and snapshots: the index of the first file, plus one */
 
-    /* From here on, all is of the current file. */
+    /* The members below are of the current file. */
     size_t index;
     ARRAY(struct rival) rivals;
     ARRAY(struct claims) claims;
@@ -170,7 +170,10 @@ static int take_sample(struct overlap *overlap, const struct trace_record *recor
         return -ENOMEM;
     struct summary *summary = overlap->summary;
     summary->file.others_have_waits = claims_have(claims, CLAIM_ANY_WAITS, record->time);
-    overlap->repeats_samples = claims_have(claims, CLAIM_SAMPLES, record->time);
+    uint64_t event = record->sample.event;
+    overlap->repeats_samples =
+        event < TRACE_MAX_EVENTS &&
+        claims_have(claims, (enum claim_kind)(CLAIM_SAMPLES + event), record->time);
     if (!overlap->repeats_samples)
         return 1;
     summary->repeats.samples += summary_covers(summary, record->time);

@@ -46,19 +46,56 @@ void profile_deinit(struct profile *profile)
     array_free(&profile->wakeups);
     array_free(&profile->labels);
     task_kinds_deinit(&profile->tasks);
+    measure_list_deinit(&profile->measures);
+    buffer_deinit(&profile->omissions);
 }
 
-struct profile_amount *profile_sum_by_node(const struct profile *profile, enum measure measure)
+void profile_add_amount(const struct profile *profile, const struct profile_entry *entry,
+                        struct profile_amount *amount)
+{
+    amount->value += profile_value(profile, entry);
+    if (entry->column != profile->measure.column)
+        return;
+    amount->samples += entry->sums.samples;
+    amount->squares += entry->squares;
+}
+
+struct profile_amount *profile_sum_by_node(const struct profile *profile)
 {
     struct profile_amount *sums = calloc(profile->nodes.count, sizeof(*sums));
     if (!sums)
         return NULL;
-    array_for_each(entry, &profile->entries) {
-        sums[entry->node].value += entry->value[measure];
-        sums[entry->node].samples += entry->samples;
-        sums[entry->node].squares += entry->squares;
-    }
+    array_for_each(entry, &profile->entries)
+        profile_add_amount(profile, entry, &sums[entry->node]);
     return sums;
+}
+
+int profile_take_measures(struct profile *profile, const struct stream *stream)
+{
+    const struct choice *choice = &stream->choice;
+    profile->measure_status = choice_check(choice, &stream->summary, &profile->measure_error);
+    choice_explain_omissions(choice, &stream->summary, &profile->omissions);
+    ssize_t chosen = choice_list(choice, &stream->summary, &profile->measures);
+    if (chosen < 0 || profile->omissions.failed)
+        return -ENOMEM;
+    profile->chosen = (size_t)chosen;
+    return 0;
+}
+
+void profile_add_up_measures(struct profile *profile)
+{
+    array_for_each(entry, &profile->entries) {
+        array_for_each(measure, &profile->measures) {
+            measure->total += measure_value(measure, entry->column, &entry->sums);
+            measure->samples += measure_samples(measure, entry->column, &entry->sums);
+        }
+    }
+    array_for_each(measure, &profile->measures) {
+        if (measure == &profile->measures.items[profile->chosen])
+            profile->measure = *measure;
+        if (measure_is_sampled(measure) && measure->column == MEASURE_MAIN_COLUMN)
+            profile->shown = *measure;
+    }
 }
 
 void profile_share_out_over_time(struct profile *profile)
@@ -70,28 +107,27 @@ void profile_share_out_over_time(struct profile *profile)
         if (entry != &profile->entries.items[cell->entry])
             weight = given = 0;
         entry = &profile->entries.items[cell->entry];
-        weight += cell->wall_weight;
-        uint64_t due = measure_share(entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU],
-                                     weight, entry->wall_weight);
-        cell->value[MEASURE_WALL] += cell->value[MEASURE_OFF_CPU] + due - given;
+        weight += cell->sums.wall_weight;
+        uint64_t due = measure_share(entry->sums.running, weight, entry->sums.wall_weight);
+        cell->sums.running += due - given;
         given = due;
     }
 }
 
-void profile_warn_of_omissions(const struct profile *profile, enum measure measure)
+void profile_warn_of_omissions(const struct profile *profile)
 {
+    const struct measure *measure = &profile->measure;
     const struct summary *summary = &profile->summary;
     CLEANUP(buffer_deinit) struct buffer text = {0};
     if (!profile->with_heading && (summary->repeats.samples || summary->repeats.waiting) &&
         summary_explain_repeats(summary, &text))
         log_notice("left out, since the traces overlap: %s", buffer_text(&text));
-    text.size = 0;
-    if (measure != MEASURE_OFF_CPU && summary_explain_events(summary, &text))
-        log_warning("%s", buffer_text(&text));
-    if (measure != MEASURE_CPU && summary->off_cpu && summary->waits_are_partial)
+    if ((measure_is_sampled(measure) || measure_has_running(measure)) && profile->omissions.size)
+        log_warning("%.*s", (int)profile->omissions.size, (const char *)profile->omissions.data);
+    if (measure_has_waits(measure) && summary->off_cpu && summary->waits_are_partial)
         log_warning("--off-cpu was not always on, and %s covers only the time when it was",
-                    measure_name(measure));
-    if (summary->task_records_lost && (measure != MEASURE_CPU || profile->with_tasks))
+                    measure->name);
+    if (summary->task_records_lost && (measure_has_waits(measure) || profile->with_tasks))
         log_warning("%s records of async tasks found the output's queue full, so their counts and "
                     "waits are too low; raise --memory",
                     text_count(summary->task_records_lost).text);
@@ -100,16 +136,36 @@ void profile_warn_of_omissions(const struct profile *profile, enum measure measu
                     text_count(summary->task_events.lost).text);
 }
 
-const char *profile_explain_empty(const struct profile *profile, enum measure measure)
+bool profile_put_other_measures(const struct profile *profile, struct buffer *out)
 {
-    if (measure != MEASURE_CPU && !summary_has_waits(&profile->summary))
+    size_t events = 0;
+    array_for_each(measure, &profile->measures)
+        events += measure_is_sampled(measure);
+    if (events < 2)
+        return false;
+    const char *separator = "";
+    for (size_t i = 0; i < profile->measures.count; i++) {
+        if (i == profile->chosen)
+            continue;
+        buffer_printf(out, "%s%s", separator, profile->measures.items[i].name);
+        separator = ", ";
+    }
+    return true;
+}
+
+const char *profile_explain_empty(const struct profile *profile, const struct measure *measure)
+{
+    if (measure_has_waits(measure) && !summary_has_waits(&profile->summary))
         return "the trace has no waits; record with --off-cpu";
     if (profile->starts_too_late)
         return "the trace ends before --from, which counts from its start";
-    if (measure != MEASURE_CPU)
+    if (measure_has_waits(measure))
         return profile->summary.waits || profile->summary.partial || profile->summary.async
                    ? "no wait matches the filters"
                    : "no thread waited";
+    if (profile->summary.totals.samples && !measure->samples_in_range &&
+        profile->summary.declared.events.count > 1)
+        return "the samples in the range, if any, are of other events";
     if (profile->summary.totals.samples)
         return "no sample matches the filters";
     if (profile->summary.waits)

@@ -40,11 +40,10 @@ struct profile_line {
 struct profile_entry {
     uint32_t thread;
     uint32_t node;
-    uint32_t line; /* of the leaf, if the profile is `by_line` */
-    uint64_t samples;
-    uint64_t value[MEASURE_COUNT];
-    uint64_t wall_weight; /* of the samples that were taken while waits were recorded */
-    double squares;       /* of the samples' weights */
+    uint32_t line;   /* of the leaf, if the profile is `by_line` */
+    uint32_t column; /* of its samples' event */
+    struct sums sums;
+    double squares; /* of the samples' weights */
 };
 
 enum profile_waker {
@@ -79,10 +78,15 @@ struct profile {
     ARRAY(struct profile_wakeup) wakeups;
     ARRAY(struct stream_label) labels; /* with offsets for profile_text */
     struct task_kinds tasks;
-    uint64_t samples; /* those that passed the filter */
-    uint64_t total[MEASURE_COUNT];
-    double squares;
-    bool starts_too_late; /* the filter's range is after the trace's end */
+    struct measure_list
+        measures;           /* all that are on offer; whole only with the filter's `all_measures` */
+    size_t chosen;          /* the filter's measure, as an index in `measures` */
+    struct measure measure; /* a copy of the chosen one */
+    struct measure shown;   /* a copy of the one that has the shown event's weights */
+    int measure_status;     /* as from choice_check */
+    struct error measure_error;
+    struct buffer omissions; /* as from choice_explain_omissions */
+    bool starts_too_late;    /* the filter's range is after the trace's end */
 };
 
 int profile_load(struct profile *profile, struct trace_paths paths,
@@ -103,6 +107,9 @@ int profile_builder_add(struct profile_builder *builder, const struct stream_eve
 int profile_builder_move_entries(struct profile_builder *builder, struct profile *other);
 int profile_builder_finish(struct profile_builder *builder);
 void profile_builder_destroy(struct profile_builder *builder);
+/* For the builder: lists the measures of a stream that has ended, and later sets their totals. */
+int profile_take_measures(struct profile *profile, const struct stream *stream);
+void profile_add_up_measures(struct profile *profile);
 /* For the builder: gives each cell its part of its entry's running time, by its samples' weight. */
 void profile_share_out_over_time(struct profile *profile);
 
@@ -117,11 +124,25 @@ struct profile_amount {
     double squares;
 };
 
+/* An entry's value in the profile's measure. */
+static inline uint64_t profile_value(const struct profile *profile,
+                                     const struct profile_entry *entry)
+{
+    return measure_value(&profile->measure, entry->column, &entry->sums);
+}
+
+/* Adds what an entry has of the profile's measure. */
+void profile_add_amount(const struct profile *profile, const struct profile_entry *entry,
+                        struct profile_amount *amount);
+
 /* What each node has as a leaf, over all threads. The caller frees it. NULL if memory ran out. */
-struct profile_amount *profile_sum_by_node(const struct profile *profile, enum measure measure);
+struct profile_amount *profile_sum_by_node(const struct profile *profile);
 
 /* Warns of what is left out: repeats, other events, or the time in which waits were off. */
-void profile_warn_of_omissions(const struct profile *profile, enum measure measure);
+void profile_warn_of_omissions(const struct profile *profile);
+
+/* If several events were sampled at once: appends the names of all measures but the chosen one. */
+bool profile_put_other_measures(const struct profile *profile, struct buffer *out);
 
 /* Why a measure might have a total of 0, in a sentence. */
-const char *profile_explain_empty(const struct profile *profile, enum measure measure);
+const char *profile_explain_empty(const struct profile *profile, const struct measure *measure);

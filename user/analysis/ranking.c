@@ -23,12 +23,11 @@ static int find_groups(const struct profile *profile, enum ranking_key key, stru
     return 0;
 }
 
-int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum measure measure,
-                    enum ranking_key key)
+int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum ranking_key key)
 {
     *ranking = (struct ranking){0};
     AUTO_FREE struct group *groups = calloc(profile->functions.count, sizeof(*groups));
-    AUTO_FREE struct profile_amount *own = profile_sum_by_node(profile, measure);
+    AUTO_FREE struct profile_amount *own = profile_sum_by_node(profile);
     if (!groups || !own || find_groups(profile, key, groups) ||
         array_reserve(&ranking->functions, profile->functions.count))
         return -ENOMEM;
@@ -59,9 +58,9 @@ int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum
     return 0;
 }
 
-int ranking_init(struct ranking *ranking, const struct profile *profile, enum measure measure)
+int ranking_init(struct ranking *ranking, const struct profile *profile)
 {
-    return ranking_init_by(ranking, profile, measure, RANK_FUNCTIONS);
+    return ranking_init_by(ranking, profile, RANK_FUNCTIONS);
 }
 
 void ranking_deinit(struct ranking *ranking)

@@ -29,10 +29,9 @@ enum ranking_key {
     RANK_MODULES, /* a frame without a module, such as `[incomplete: ...]`, stands for itself */
 };
 
-int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum measure measure,
-                    enum ranking_key key);
+int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum ranking_key key);
 /* By RANK_FUNCTIONS. */
-int ranking_init(struct ranking *ranking, const struct profile *profile, enum measure measure);
+int ranking_init(struct ranking *ranking, const struct profile *profile);
 void ranking_deinit(struct ranking *ranking);
 /* Heaviest first. */
 void ranking_sort(struct ranking *ranking, enum ranking_order order);

@@ -85,6 +85,9 @@ static int open_next(struct series *series)
         if (series_is_outside_range(series, file) && series->summary->files) {
             series->summary->off_cpu |= file->off_cpu;
             series->summary->async |= file->async;
+            if ((file->off_cpu || file->async) &&
+                declared_add_standard_waits(&series->summary->declared))
+                return -ENOMEM;
             if (summary_end_file(series->summary, &(struct trace_progress){.ending = TRACE_CLOSED},
                                  &series->outline))
                 return -ENOMEM;
@@ -115,7 +118,7 @@ static int close_file(struct series *series, bool early, const struct error *fau
                                              : progress.ending;
     int status =
         summary_end_file(series->summary, &progress, series->partial ? &series->outline : NULL);
-    series->in_file = series->partial = false;
+    series->in_file = series->partial = series->may_skip = false;
 
     struct catalog *catalog = &series->catalog;
     if (!series->summary->listed || progress.ending == TRACE_CLOSED)
@@ -140,12 +143,11 @@ static void move_to_first_clock(struct trace_record *record, uint64_t shift)
         record->snapshot.taken_at += shift;
 }
 
-/* A daemon's settings can change anywhere in a file, and the index does not say where. */
-static void skip_ahead(struct series *series, const struct trace_start *start)
+static void skip_ahead(struct series *series)
 {
+    series->may_skip = false;
     const struct summary_range *range = &series->options.range;
-    if (!series->options.skip || !(range->from || range->to) || series->partial ||
-        series->overlaps || start->recording.size)
+    if (!series->options.skip || !(range->from || range->to) || series->partial || series->overlaps)
         return;
     uint64_t from = series->summary->first_time + range->from;
     uint64_t own = from > series->summary->file.start ? from - series->shift : 0;
@@ -194,10 +196,13 @@ int series_next(struct series *series, struct trace_record *record, struct error
                 return error_system(error, -ENOMEM, "read the trace");
             continue;
         }
-        if (summary_add(series->summary, record, trace_reader_definitions(series->reader)))
+        if (summary_add(series->summary, record, series->reader))
             return error_system(error, -ENOMEM, "read the trace");
+        /* A daemon's settings can change anywhere in a file, and the index does not say where. */
         if (record->type == TRACE_START)
-            skip_ahead(series, &record->start);
+            series->may_skip = !record->start.recording.size;
+        else if (series->may_skip && record->type != TRACE_MEASURE)
+            skip_ahead(series);
         return 1;
     }
     return 0;

@@ -40,6 +40,7 @@ struct series {
     struct trace_outline outline; /* if `partial` */
     bool partial;                 /* the current file is read by its index */
     bool needless;                /* and is outside the range */
+    bool may_skip; /* the index is to be used, once the start's measures have been read */
     bool in_file;
     bool ended;
 };

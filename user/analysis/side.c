@@ -29,14 +29,17 @@ static int close_run(struct side *side, const struct run *run)
     return array_push(&side->runs, run->total);
 }
 
-static uint64_t amount_of(const struct stream_event *event, enum measure measure)
+static uint64_t amount_of(const struct stream_event *event, const struct measure *measure)
 {
     if (event->record.type == TRACE_SAMPLE)
-        return measure == MEASURE_CPU ? event->record.sample.weight : 0;
-    if (event->record.type != TRACE_WAIT || measure == MEASURE_CPU)
+        return measure_value(measure, event->column,
+                             &(struct sums){.weight = event->record.sample.weight});
+    if (event->record.type != TRACE_WAIT)
         return 0;
-    return stream_span_length(event->blocked) + stream_span_length(event->runnable) +
-           (measure == MEASURE_WALL ? stream_span_length(event->running) : 0);
+    struct sums time = {.waited = stream_span_length(event->blocked) +
+                                  stream_span_length(event->runnable),
+                        .running = stream_span_length(event->running)};
+    return measure_value(measure, MEASURE_MAIN_COLUMN, &time);
 }
 
 static void note_status(struct side *side, uint64_t status)
@@ -80,8 +83,7 @@ static int follow_run(struct side *side, struct run *run, const struct trace_rec
     return 0;
 }
 
-static int read_events(struct side *side, struct profile_builder *builder, enum measure measure,
-                       struct error *error)
+static int read_events(struct side *side, struct profile_builder *builder, struct error *error)
 {
     struct run run = {0};
     struct stream_event event;
@@ -90,7 +92,7 @@ static int read_events(struct side *side, struct profile_builder *builder, enum 
         programs_follow(&side->programs, side->stream, &event);
         if (follow_run(side, &run, &event.record) || profile_builder_add(builder, &event))
             return error_system(error, -ENOMEM, "read the trace");
-        run.total += (double)amount_of(&event, measure);
+        run.total += (double)amount_of(&event, &side->stream->choice.measure);
     }
     if (status)
         return status;
@@ -101,7 +103,7 @@ static int read_events(struct side *side, struct profile_builder *builder, enum 
 }
 
 int side_load(struct side *side, struct trace_paths paths, const struct profile_filter *filter,
-              enum measure measure, struct error *error)
+              struct error *error)
 {
     int status = stream_open(paths, filter, &side->stream, error);
     if (status)
@@ -109,7 +111,7 @@ int side_load(struct side *side, struct trace_paths paths, const struct profile_
     struct profile_builder *builder;
     if (profile_builder_create(&side->profile, side->stream, &builder))
         return error_system(error, -ENOMEM, "read the trace");
-    status = read_events(side, builder, measure, error);
+    status = read_events(side, builder, error);
     profile_builder_destroy(builder);
     if (!side->has_commands || filter->from || filter->to)
         side->kind = SIDE_PERIOD;

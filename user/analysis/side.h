@@ -28,5 +28,5 @@ struct side {
 
 /* Call side_deinit after a failure too. */
 int side_load(struct side *side, struct trace_paths paths, const struct profile_filter *filter,
-              enum measure measure, struct error *error);
+              struct error *error);
 void side_deinit(struct side *side);

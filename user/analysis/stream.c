@@ -8,9 +8,6 @@
 #include "base/cleanup.h"
 #include "symbols/lines.h"
 
-/* A bound for what a hostile file could otherwise make slow. */
-#define MAX_PHASES_IN_A_WAIT 64
-
 /* Reads `paths` or, if there are none, `fd`. */
 static int create(struct trace_paths paths, int descriptor, const struct profile_filter *filter,
                   struct stream **result, struct error *error)
@@ -20,6 +17,7 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
     if (!stream)
         return error_system(error, -ENOMEM, "read the trace");
     stream->filter = *filter;
+    choice_init(&stream->choice, &stream->filter);
     struct series_options options = {.range = {filter->from, filter->to},
                                      .skip = filter_names_homes(filter) ? SERIES_SKIP_FILES
                                                                         : filter->skip};
@@ -29,7 +27,7 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
     if (status == 0 &&
         (locations_init(&stream->locations, trace_reader_definitions(stream->series.reader),
                         filter->lines, paths.limits) ||
-         (filter->event && summary_show_event(&stream->summary, filter->event)) ||
+         (filter->event && summary_show_event_by_name(&stream->summary, filter->event)) ||
          (filter_names_homes(filter) &&
           homes_find_wanted(&stream->series, paths, filter, &stream->wanted_containers))))
         status = error_system(error, -ENOMEM, "read the trace");
@@ -72,7 +70,7 @@ void stream_close(struct stream *stream)
     array_free(&stream->threads);
     array_free(&stream->labels);
     map_deinit(&stream->task_threads);
-    array_free(&stream->phases);
+    choice_deinit(&stream->choice);
     map_deinit(&stream->stays);
     map_deinit(&stream->wanted_containers);
     array_free(&stream->moves);
@@ -137,53 +135,6 @@ uint32_t stream_thread(struct stream *stream, uint64_t pid, uint64_t tid)
                : stream_add_thread(stream, pid, tid, trace_text(""));
 }
 
-static bool is_shown(const struct stream *stream, uint32_t event)
-{
-    const struct summary *summary = &stream->summary;
-    if (stream->has_event)
-        return event == stream->event;
-    return !stream->filter.event ||
-           (event < summary->events.count &&
-            strcmp(summary->events.items[event].name, stream->filter.event) == 0);
-}
-
-static bool select_event(struct stream *stream)
-{
-    struct summary *summary = &stream->summary;
-    uint32_t event = summary->file.event;
-    if (!is_shown(stream, event))
-        return false;
-    if (!stream->has_event && event < summary->events.count)
-        stream->locations.failed |=
-            summary_show_event(summary, summary->events.items[event].name) != 0;
-    stream->event = event;
-    stream->has_event = true;
-    return true;
-}
-
-static void begin_phase(struct stream *stream, const struct trace_record *record)
-{
-    struct stream_phase phase = {record->time, stream->summary.file.event};
-    if (record->type == TRACE_START)
-        stream->phases.count = 0;
-    size_t count = stream->phases.count;
-    if (count == 0 || stream->phases.items[count - 1].event != phase.event)
-        stream->locations.failed |= array_push(&stream->phases, phase) != 0;
-}
-
-static uint64_t unsampled_part(const struct stream *stream, struct stream_span span)
-{
-    uint64_t sum = 0;
-    size_t oldest = stream->phases.count - MIN(stream->phases.count, MAX_PHASES_IN_A_WAIT);
-    for (size_t i = stream->phases.count; i-- > oldest && stream_span_length(span);) {
-        const struct stream_phase *phase = &stream->phases.items[i];
-        uint64_t start = i == oldest ? span.start : MIN(MAX(phase->start, span.start), span.end);
-        sum += is_shown(stream, phase->event) ? 0 : span.end - start;
-        span.end = start;
-    }
-    return sum;
-}
-
 struct stream_span stream_clip(const struct stream *stream, struct stream_span span)
 {
     const struct profile_filter *filter = &stream->filter;
@@ -207,7 +158,8 @@ static bool clip_wait(const struct stream *stream, struct stream_event *event)
     event->runnable = take_span(stream, &end, wait->runnable);
     event->blocked = take_span(stream, &end, wait->blocked);
     event->running = take_span(stream, &end, wait->running);
-    event->unsampled = unsampled_part(stream, event->running);
+    event->unsampled = choice_unsampled_time(&stream->choice, &stream->summary,
+                                             event->running.start, event->running.end);
     event->span.task = 0;
     if (stream->filter.waits == STREAM_TASKS_WAITS)
         event->blocked = event->runnable = (struct stream_span){0};
@@ -254,19 +206,33 @@ static bool select_snapshot_thread(struct stream *stream, struct stream_event *e
            stream_select_thread(stream, event, thread->pid, thread->tid);
 }
 
+static bool select_sample(struct stream *stream, struct stream_event *event)
+{
+    const struct trace_sample *sample = &event->record.sample;
+    struct summary *summary = &stream->summary;
+    if (!stream_covers(stream, event->record.time))
+        return false;
+    bool shares_running = false;
+    int status = choice_take_sample(&stream->choice, summary, &event->column, &shares_running);
+    stream->locations.failed |= status < 0;
+    if (status <= 0)
+        return false;
+    const struct summary_file *file = &summary->file;
+    bool has_switches = file->off_cpu || file->others_have_waits;
+    event->as_running = shares_running && file->async && !has_switches &&
+                        measure_is_time(&summary->declared.events.items[file->event].measure);
+    event->with_waits = event->as_running || (shares_running && has_switches);
+    return stream_select_thread(stream, event, sample->pid, sample->tid) &&
+           stream_select_labels(stream, event, sample->labels);
+}
+
 /* Returns whether the record is for the caller. */
 static bool take_record(struct stream *stream, struct stream_event *event)
 {
     const struct trace_record *record = &event->record;
-    const struct summary_file *file = &stream->summary.file;
     switch (record->type) {
     case TRACE_SAMPLE:
-        event->with_waits = file->off_cpu || file->others_have_waits;
-        event->as_running = file->async && !event->with_waits && file->is_timed;
-        event->with_waits |= event->as_running;
-        return stream_covers(stream, record->time) && select_event(stream) &&
-               stream_select_thread(stream, event, record->sample.pid, record->sample.tid) &&
-               stream_select_labels(stream, event, record->sample.labels);
+        return select_sample(stream, event);
     case TRACE_WAIT:
         return clip_wait(stream, event) &&
                stream_select_thread(stream, event, record->wait.pid, record->wait.tid) &&
@@ -279,7 +245,10 @@ static bool take_record(struct stream *stream, struct stream_event *event)
         return select_snapshot_thread(stream, event);
     case TRACE_START:
     case TRACE_SETTINGS:
-        begin_phase(stream, record);
+    case TRACE_MEASURE:
+        stream->locations.failed |=
+            choice_follow(&stream->choice, &stream->summary,
+                          trace_reader_measures(stream->series.reader), record) != 0;
         break;
     case TRACE_THREAD:
         event->thread =

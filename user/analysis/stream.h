@@ -1,8 +1,8 @@
 /*
  * The records of a series of traces, through the user's filters, with threads and locations
  * resolved. Samples, waits and snapshots' threads that the filter leaves out are not returned;
- * every other record is. Weights of different events cannot be added, so the samples are all of one
- * event: the summary's.
+ * every other record is. Which events' samples are returned is up to the filter's measure, as
+ * choice.h says.
  *
  *     while ((status = stream_next(stream, &event, error)) == 1)
  *         if (event.record.type == TRACE_SAMPLE)
@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include "analysis/filter.h"
+#include "analysis/choice.h"
 #include "analysis/locations.h"
 #include "analysis/stretch.h"
 
@@ -89,7 +89,8 @@ struct stream_event {
     struct stream_span blocked;
     struct stream_span runnable;
     uint64_t unsampled; /* of `running`: nanoseconds in which another event was sampled */
-    bool with_waits;    /* of a sample: waits were being recorded, so it counts towards wall */
+    uint32_t column;    /* of a sample's event */
+    bool with_waits;    /* of a sample: it shares out its thread's running time */
     bool as_running; /* of such a sample: only tasks' waits were, so it stands for running time too
                       */
     /* A task's span comes as a wait of its process's STREAM_TASKS_THREAD, with only `blocked`. */
@@ -97,16 +98,11 @@ struct stream_event {
     struct stream_span task_running;
 };
 
-/* From `start` on, the current file's samples are of this one of the summary's events. */
-struct stream_phase {
-    uint64_t start;
-    uint32_t event;
-};
-
 struct stream {
     struct summary summary; /* of the whole trace so far; complete once stream_next returns 0 */
     struct locations locations;
     struct series series;
+    struct choice choice;
     ARRAY(struct stream_process) processes;
     ARRAY(struct stream_thread) threads;
     ARRAY(struct stream_label) labels;
@@ -124,9 +120,6 @@ struct stream {
     struct trace_record being_cut; /* a wait or a task's span, in which its process moved */
     struct stretch rest;           /* of `being_cut` */
     uint64_t stay_at; /* the time whose stay a thread is wanted in; 0 for the present */
-    ARRAY(struct stream_phase) phases;
-    uint32_t event; /* whose samples are returned, once `has_event` */
-    bool has_event;
     bool live;
     bool ended;
 };
@@ -150,6 +143,12 @@ void stream_close(struct stream *stream);
  * memory.
  */
 int stream_next(struct stream *stream, struct stream_event *event, struct error *error);
+
+/* The name of the event of the sample that was returned last. Valid until the next call. */
+static inline const char *stream_sampled_event(const struct stream *stream)
+{
+    return stream->summary.declared.events.items[stream->summary.file.event].measure.event;
+}
 
 /* The index in `threads` that this thread has now, such as a waker. The filter may leave it out. */
 uint32_t stream_thread(struct stream *stream, uint64_t pid, uint64_t tid);

@@ -10,7 +10,6 @@
 #define MAX_REASONS 64
 #define MAX_REASON_LENGTH 256
 #define MAX_CPUS 8192
-#define MAX_EVENTS 64
 
 void summary_deinit(struct summary *summary)
 {
@@ -23,45 +22,26 @@ void summary_deinit(struct summary *summary)
         free(reason->text);
     array_free(&summary->reasons);
     array_free(&summary->counters);
-    array_for_each(event, &summary->events)
-        free(event->name);
-    array_free(&summary->events);
+    declared_deinit(&summary->declared);
     marks_deinit(&summary->marks);
     array_free(&summary->file.counters);
 }
 
-static int keep(char **place, struct trace_bytes text)
+static int keep(char **kept, struct trace_bytes text)
 {
     CLEANUP(buffer_deinit) struct buffer escaped = {0};
     text_put_escaped(&escaped, text.data, text.size);
-    free(*place);
-    *place = strdup(buffer_text(&escaped));
-    return *place ? 0 : -ENOMEM;
+    free(*kept);
+    *kept = strdup(buffer_text(&escaped));
+    return *kept ? 0 : -ENOMEM;
 }
 
-static int add_settings(struct summary *summary, const struct trace_settings *settings)
+static void note_waits(struct summary *summary, bool off_cpu, bool async)
 {
-    struct summary_file *file = &summary->file;
-    file->frequency = settings->frequency;
-    file->period = settings->period;
-    file->off_cpu = settings->off_cpu;
-    summary->off_cpu |= file->off_cpu;
-    file->async = settings->async;
-    summary->async |= file->async;
-
-    AUTO_FREE char *name = NULL;
-    if (keep(&name, settings->event))
-        return -ENOMEM;
-    file->is_timed = strcmp(name, "cpu-clock") == 0;
-    for (file->event = 0; file->event < summary->events.count; file->event++)
-        if (strcmp(summary->events.items[file->event].name, name) == 0)
-            return 0;
-    if (file->event == MAX_EVENTS)
-        return 0;
-    if (array_reserve(&summary->events, 1))
-        return -ENOMEM;
-    summary->events.items[summary->events.count++] = (struct summary_event){.name = TAKE(name)};
-    return 0;
+    summary->file.off_cpu = off_cpu;
+    summary->file.async = async;
+    summary->off_cpu |= off_cpu;
+    summary->async |= async;
 }
 
 static int add_later_start(struct summary *summary, const struct trace_start *start)
@@ -77,12 +57,7 @@ static int add_later_start(struct summary *summary, const struct trace_start *st
 
 static int add_start(struct summary *summary, const struct trace_start *start)
 {
-    if (add_settings(summary, &(struct trace_settings){.event = start->event,
-                                                       .frequency = start->frequency,
-                                                       .period = start->period,
-                                                       .off_cpu = start->off_cpu,
-                                                       .async = start->async}))
-        return -ENOMEM;
+    note_waits(summary, start->off_cpu, start->async);
     if (summary->target)
         return add_later_start(summary, start);
     summary->frequency = start->frequency;
@@ -97,34 +72,21 @@ static int add_start(struct summary *summary, const struct trace_start *start)
     return failed ? -ENOMEM : 0;
 }
 
-int summary_show_event(struct summary *summary, const char *name)
+int summary_show_event_by_name(struct summary *summary, const char *name)
 {
-    summary->frequency = summary->file.frequency;
-    summary->period = summary->file.period;
     return keep(&summary->event, trace_text(name));
 }
 
-const struct summary_event *summary_shown_event(const struct summary *summary)
+int summary_show_event(struct summary *summary, uint32_t event)
 {
-    array_for_each(event, &summary->events)
-        if (event->samples && summary->event && strcmp(event->name, summary->event) == 0)
-            return event;
-    return NULL;
-}
-
-bool summary_explain_events(const struct summary *summary, struct buffer *out)
-{
-    const struct summary_event *shown = summary_shown_event(summary);
-    size_t others = 0;
-    array_for_each(event, &summary->events) {
-        if (event == shown || !event->samples || !summary->event)
-            continue;
-        if (others++ == 0)
-            buffer_printf(out, "only %s is shown; --event can choose", summary->event);
-        buffer_printf(out, "%s %s (%s sample%s)", others > 1 ? " or" : "", event->name,
-                      text_count(event->samples).text, event->samples == 1 ? "" : "s");
+    const struct declared *declared = &summary->declared;
+    for (size_t i = 0; i < COUNT_OF(declared->numbers); i++) {
+        if (declared->numbers[i].is_known && declared->numbers[i].event == event) {
+            summary->frequency = declared->numbers[i].frequency;
+            summary->period = declared->numbers[i].period;
+        }
     }
-    return others;
+    return summary_show_event_by_name(summary, declared->events.items[event].measure.event);
 }
 
 bool summary_explain_repeats(const struct summary *summary, struct buffer *out)
@@ -142,20 +104,6 @@ bool summary_explain_repeats(const struct summary *summary, struct buffer *out)
                       repeats->samples || repeats->waiting ? " and " : "",
                       text_count(repeats->copies).text, repeats->copies == 1 ? "" : "s");
     return repeats->samples || repeats->waiting || repeats->copies;
-}
-
-static void count_in_range(struct summary *summary)
-{
-    const struct summary_file *file = &summary->file;
-    summary->waits_are_partial |= !file->off_cpu && !file->others_have_waits;
-    if (file->event >= summary->events.count)
-        return;
-    struct summary_event *event = &summary->events.items[file->event];
-    if (event->samples++ == 0) {
-        event->frequency = file->frequency;
-        event->period = file->period;
-    }
-    event->rate_changes |= event->frequency != file->frequency || event->period != file->period;
 }
 
 bool summary_range_meets(const struct summary *summary, uint64_t start, uint64_t end)
@@ -194,13 +142,11 @@ static int end_pause(struct summary *summary, bool for_good)
 /* Only a daemon's settings change, but a start may also be what was lost. */
 static int add_gap(struct summary *summary, const struct trace_gap *gap)
 {
-    const struct summary_file *file = &summary->file;
     bool are_known =
         !gap->settings || (summary->target && !*summary->recording && !summary->listed);
-    struct trace_settings unknown = {
-        .event = trace_text("[unknown]"), .off_cpu = file->off_cpu, .async = file->async};
-    return end_pause(summary, true) || (!are_known && add_settings(summary, &unknown)) ? -ENOMEM
-                                                                                       : 0;
+    if (end_pause(summary, true))
+        return -ENOMEM;
+    return are_known ? 0 : declared_forget(&summary->declared);
 }
 
 static int add_mark(struct summary *summary, const struct trace_record *record)
@@ -254,16 +200,20 @@ static void add_time(struct summary *summary, const struct trace_record *record)
 }
 
 static int add_sample(struct summary *summary, const struct trace_record *record,
-                      const struct trace_definitions *definitions)
+                      const struct trace_reader *reader)
 {
     const struct trace_sample *sample = &record->sample;
     summary->totals.samples++;
-    if (summary_covers(summary, record->time))
-        count_in_range(summary);
+    struct summary_file *file = &summary->file;
+    bool in_range = summary_covers(summary, record->time);
+    summary->waits_are_partial |= in_range && !file->off_cpu && !file->others_have_waits;
+    if (declared_take_sample(&summary->declared, sample->event, in_range, &file->event))
+        return -ENOMEM;
     if (sample->unwinder < COUNT_OF(summary->by_unwinder))
         summary->by_unwinder[sample->unwinder]++;
     summary->totals.incomplete += sample->incomplete != 0;
-    return sample->incomplete ? add_reason(summary, sample->stack, definitions) : 0;
+    return sample->incomplete ? add_reason(summary, sample->stack, trace_reader_definitions(reader))
+                              : 0;
 }
 
 static void add_lost_events(struct summary *summary, const struct trace_lost_events *lost)
@@ -274,13 +224,16 @@ static void add_lost_events(struct summary *summary, const struct trace_lost_eve
 }
 
 int summary_add(struct summary *summary, const struct trace_record *record,
-                const struct trace_definitions *definitions)
+                const struct trace_reader *reader)
 {
     if (record->time)
         add_time(summary, record);
+    if (trace_declares_measures(record->type) &&
+        declared_adopt(&summary->declared, trace_reader_measures(reader)))
+        return -ENOMEM;
     switch (record->type) {
     case TRACE_SAMPLE:
-        return add_sample(summary, record, definitions);
+        return add_sample(summary, record, reader);
     case TRACE_WAIT:
         summary->waits += record->wait.count;
         summary->blocked += record->wait.blocked;
@@ -313,8 +266,7 @@ int summary_add(struct summary *summary, const struct trace_record *record,
     case TRACE_START:
         return add_start(summary, &record->start);
     case TRACE_SETTINGS:
-        if (add_settings(summary, &record->settings))
-            return -ENOMEM;
+        note_waits(summary, record->settings.off_cpu, record->settings.async);
         return record->time < summary->file.repeats_until ? 0 : add_mark(summary, record);
     case TRACE_KILLED:
     case TRACE_SNAPSHOT:

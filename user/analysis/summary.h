@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "analysis/declared.h"
 #include "analysis/marks.h"
 #include "trace/reader.h"
 
@@ -18,15 +19,6 @@ struct summary_range {
     uint64_t to; /* 0 for no end */
 };
 
-/* An event that was sampled. All but its name is of the samples in the range. */
-struct summary_event {
-    char *name;
-    uint64_t samples;
-    uint64_t frequency; /* of its first sample */
-    uint64_t period;
-    bool rate_changes;
-};
-
 /* What was left out of the range, since several traces have it. */
 struct summary_repeats {
     uint64_t copies; /* whole files, which the other numbers do not include */
@@ -39,12 +31,9 @@ struct summary_repeats {
 struct summary_file {
     uint64_t start;
     uint64_t end;
-    uint32_t event; /* the settings in force; an index in `events` */
-    uint64_t frequency;
-    uint64_t period;
-    bool off_cpu;
+    uint32_t event; /* the latest sample's, as an index of the declared events */
+    bool off_cpu;   /* this and `async` are the settings in force */
     bool async;
-    bool is_timed;      /* its samples' weights are nanoseconds */
     uint64_t paused_at; /* 0 while sampling */
     uint64_t pause_number;
     uint64_t repeats_until; /* an earlier file has this recording's pauses and changes up to here */
@@ -56,7 +45,7 @@ struct summary_file {
 
 struct summary {
     /* From the first start and the last stop record: escaped, and NULL if there is none. */
-    char *event; /* this, `frequency` and `period` can be replaced by summary_show_event */
+    char *event; /* the first -e; summary_show_event replaces it, `frequency` and `period` */
     char *unwind;
     char *target;
     char *host;
@@ -69,7 +58,7 @@ struct summary {
     uint64_t period;
     uint64_t cpus;
     bool off_cpu; /* at any time */
-    bool async;   /* likewise */
+    bool async;   /* at any time */
 
     uint64_t first_time;
     uint64_t last_time;
@@ -91,7 +80,7 @@ struct summary {
     struct trace_progress progress;        /* added up, with the worst ending */
 
     struct summary_range range;
-    ARRAY(struct summary_event) events;
+    struct declared declared;
     struct summary_repeats repeats;
     struct marks marks;     /* in the range */
     bool waits_are_partial; /* some samples in the range were taken with waits off */
@@ -108,18 +97,16 @@ void summary_deinit(struct summary *summary);
 
 /* Call these for each record, after each file, and once at the end. Errors are -ENOMEM. */
 int summary_add(struct summary *summary, const struct trace_record *record,
-                const struct trace_definitions *definitions);
+                const struct trace_reader *reader);
 /* `outline` is NULL if the whole file was read. */
 int summary_end_file(struct summary *summary, const struct trace_progress *progress,
                      const struct trace_outline *outline);
 void summary_finish(struct summary *summary, size_t unreadable);
 
-/* Makes this the event that the results are of, at the rate in force. */
-int summary_show_event(struct summary *summary, const char *name);
-/* That event's entry, or NULL if it has no sample in the range. */
-const struct summary_event *summary_shown_event(const struct summary *summary);
-/* Appends a sentence if samples of other events are in the range. Returns whether it did. */
-bool summary_explain_events(const struct summary *summary, struct buffer *out);
+/* Makes this declared event the one that the results are of, at the rate in force. */
+int summary_show_event(struct summary *summary, uint32_t event);
+/* The same for one that the trace may not have. */
+int summary_show_event_by_name(struct summary *summary, const char *name);
 /* Appends a list such as "12 samples and 1 copied file". Returns false if nothing was left out. */
 bool summary_explain_repeats(const struct summary *summary, struct buffer *out);
 

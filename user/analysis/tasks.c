@@ -74,7 +74,8 @@ void task_kinds_add(struct task_kinds *kinds, const struct stream *stream,
         meet(kinds, stream, record->task.pid, record->task.task, record->task.kind);
     } else if (record->type == TRACE_TASK_END) {
         add_end(kinds, stream, &record->task_end);
-    } else if (record->type == TRACE_SAMPLE && sample->task) {
+    } else if (record->type == TRACE_SAMPLE && event->column == MEASURE_MAIN_COLUMN &&
+               sample->task) {
         if ((kind = meet(kinds, stream, sample->pid, sample->task, sample->task_kind)))
             kind->cpu += sample->weight;
     } else if (record->type == TRACE_WAIT && event->span.task) {

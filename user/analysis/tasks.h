@@ -11,7 +11,7 @@ struct task_kind {
     uint64_t count;
     uint64_t failed;
     uint64_t cancelled;
-    uint64_t cpu; /* the weight of the samples taken in them */
+    uint64_t cpu; /* the weight of the shown event's samples in them */
     uint64_t waiting;
     ARRAY(uint64_t) durations; /* of those that were seen from start to end; sorted once finished */
 };

@@ -30,11 +30,7 @@ static void add_cell(struct timeline *timeline, struct timeline_cell cell)
         timeline->latest.items[cell.entry] = (uint32_t)timeline->cells.count;
         return;
     }
-    struct timeline_cell *sum = &timeline->cells.items[latest - 1];
-    sum->samples += cell.samples;
-    sum->wall_weight += cell.wall_weight;
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
-        sum->value[measure] += cell.value[measure];
+    sums_add(&timeline->cells.items[latest - 1].sums, &cell.sums);
 }
 
 /* In place, with each bucket divided by `divisor`. */
@@ -94,11 +90,10 @@ void timeline_add_sample(struct timeline *timeline, uint32_t entry, uint64_t tim
                          uint64_t wall_weight)
 {
     timeline_reach(timeline, time);
-    add_cell(timeline, (struct timeline_cell){.entry = entry,
-                                              .bucket = (uint32_t)bucket_of(timeline, time),
-                                              .samples = 1,
-                                              .value[MEASURE_CPU] = weight,
-                                              .wall_weight = wall_weight});
+    add_cell(timeline, (struct timeline_cell){
+                           .entry = entry,
+                           .bucket = (uint32_t)bucket_of(timeline, time),
+                           .sums = {.samples = 1, .weight = weight, .wall_weight = wall_weight}});
 }
 
 void timeline_add_lost(struct timeline *timeline, uint64_t time, uint64_t count)
@@ -109,18 +104,22 @@ void timeline_add_lost(struct timeline *timeline, uint64_t time, uint64_t count)
 }
 
 void timeline_add_span(struct timeline *timeline, uint32_t entry, struct stream_span span,
-                       enum measure measure, uint64_t amount)
+                       struct sums time)
 {
     timeline_reach(timeline, span.end - 1);
     uint64_t last = bucket_of(timeline, span.end - 1);
-    uint64_t given = 0;
+    struct sums given = {0};
     for (uint64_t bucket = bucket_of(timeline, span.start); bucket <= last; bucket++) {
         uint64_t end = bucket < last ? timeline->origin + (bucket + 1) * timeline->width : span.end;
-        uint64_t due = measure_share(amount, end - span.start, stream_span_length(span));
         struct timeline_cell cell = {.entry = entry, .bucket = (uint32_t)bucket};
-        cell.value[measure] = due - given;
+        uint64_t length = stream_span_length(span);
+        if (time.waited)
+            cell.sums.waited = measure_share(time.waited, end - span.start, length) - given.waited;
+        if (time.running)
+            cell.sums.running =
+                measure_share(time.running, end - span.start, length) - given.running;
         add_cell(timeline, cell);
-        given = due;
+        sums_add(&given, &cell.sums);
     }
 }
 

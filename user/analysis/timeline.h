@@ -11,12 +11,10 @@
 struct timeline_cell {
     uint32_t entry;
     uint32_t bucket;
-    uint64_t samples;
-    uint64_t value[MEASURE_COUNT];
-    uint64_t wall_weight;
+    struct sums sums;
 };
 
-/* Zeroed, but for the limits, is empty. */
+/* Set `max_buckets` and `max_cells`, and zero the rest. */
 struct timeline {
     uint32_t max_buckets; /* 0 keeps no timeline */
     size_t max_cells;     /* 0 for any number; exceeded only when few buckets are left */
@@ -37,8 +35,8 @@ void timeline_reach(struct timeline *timeline, uint64_t time);
 void timeline_add_sample(struct timeline *timeline, uint32_t entry, uint64_t time, uint64_t weight,
                          uint64_t wall_weight);
 void timeline_add_lost(struct timeline *timeline, uint64_t time, uint64_t count);
-/* Spreads `amount` evenly over a span that is not empty. */
+/* Spreads the `waited` and `running` of `time` evenly over a span that is not empty. */
 void timeline_add_span(struct timeline *timeline, uint32_t entry, struct stream_span span,
-                       enum measure measure, uint64_t amount);
+                       struct sums time);
 /* Sorts the cells. Nothing can be added afterwards. */
 void timeline_finish(struct timeline *timeline);

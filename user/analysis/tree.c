@@ -133,7 +133,7 @@ int tree_init(struct tree *tree, const struct profile *profile, const struct tre
 {
     *tree = (struct tree){0};
     CLEANUP(grower_deinit) struct grower grower = {.profile = profile, .options = options};
-    AUTO_FREE struct profile_amount *own = profile_sum_by_node(profile, options->measure);
+    AUTO_FREE struct profile_amount *own = profile_sum_by_node(profile);
     AUTO_FREE uint32_t *branch_of_node = calloc(profile->nodes.count, sizeof(*branch_of_node));
     if (!own || !branch_of_node || array_push(&grower.branches, (struct branch){0}))
         return -ENOMEM;

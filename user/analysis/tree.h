@@ -14,7 +14,6 @@ enum tree_kind {
 /* A function that calls itself is taken at its outermost call, so no weight counts twice. */
 struct tree_options {
     enum tree_kind kind;
-    enum measure measure;
     size_t label;   /* of the function, as an offset for profile_text; not for TREE_WHOLE */
     double least;   /* leaves out rows with less than this fraction of the tree's weight */
     uint32_t depth; /* and those this far or further below a root; 0 for no limit */

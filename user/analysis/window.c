@@ -11,7 +11,9 @@ int window_init(struct window *window, struct stream *stream, uint64_t length)
 {
     *window = (struct window){.stream = stream, .length = length};
     int status = profile_builder_create(&window->all, stream, &window->builder);
-    return status ? status : window_advance(window, 0);
+    if (status)
+        return status;
+    return window_advance(window, 0);
 }
 
 void window_deinit(struct window *window)
@@ -83,10 +85,10 @@ int window_advance(struct window *window, uint64_t now)
     recent->text = window->all.text;
     recent->functions = window->all.functions;
     recent->nodes = window->all.nodes;
-    recent->samples = recent->total[MEASURE_CPU] = 0;
+    recent->measure = window->stream->choice.measure;
     array_for_each(entry, &recent->entries) {
-        recent->samples += entry->samples;
-        recent->total[MEASURE_CPU] += entry->value[MEASURE_CPU];
+        recent->measure.samples += entry->sums.samples;
+        recent->measure.total += profile_value(recent, entry);
     }
     return 0;
 }

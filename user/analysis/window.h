@@ -1,6 +1,6 @@
 /*
- * The CPU samples of the last few seconds of a live stream. Memory follows those seconds, not the
- * length of the stream. One thread at a time.
+ * The shown event's samples in the last few seconds of a live stream. Memory follows those seconds,
+ * not the length of the stream. One thread at a time.
  */
 #pragma once
 
@@ -13,8 +13,9 @@ struct window_slice {
 };
 
 struct window {
-    struct profile recent; /* for reading: entries and totals, with the other's tables borrowed */
-    uint64_t span;         /* how much time that covers */
+    struct profile
+        recent;    /* for reading: its entries and measure; it borrows the tables of `all` */
+    uint64_t span; /* how much time that covers */
 
     /* The rest is private. */
     struct stream *stream;

@@ -117,10 +117,8 @@ void service_line_close(struct service_line *line)
 int service_job_begin(struct export_job *job, const struct service *service, int fd,
                       const struct service_export *export, struct error *error)
 {
-    *job = (struct export_job){.measure = export->measure,
-                               .error = error,
-                               .options = export->options,
-                               .budget = service->budget};
+    *job =
+        (struct export_job){.error = error, .options = export->options, .budget = service->budget};
     job->options.arguments = service->arguments;
     job->options.labels = service->labels;
     job->options.label_count = service->label_count;
@@ -141,7 +139,8 @@ int service_job_end(struct export_job *job, int status)
                          "ask for less time, or raise --memory");
     if (status) {
         struct error cause = *job->error;
-        return error_set(job->error, status, "failed: %s", cause.text);
+        const char *code = status == CHOICE_NO_SUCH_MEASURE ? "bad-request" : "failed";
+        return error_set(job->error, status, "%s: %s", code, cause.text);
     }
     if (job->profile.summary.progress.ending != TRACE_CLOSED)
         return error_set(job->error, -EBADMSG, "failed: the daemon cut the trace short");
@@ -184,7 +183,9 @@ int service_export(const struct service *service, int fd, const char *format,
         return -EINVAL;
     CLEANUP(service_job_deinit) struct export_job job;
     int status = service_job_begin(&job, service, fd, export, error);
-    return service_job_end(&job, status ? status : write_to_buffer(found, &job, out));
+    if (status == 0)
+        status = write_to_buffer(found, &job, out);
+    return service_job_end(&job, status);
 }
 
 static int set_secret(struct service_secret *secret, const char *text, size_t size,

@@ -47,7 +47,6 @@ void service_line_cut(struct service_line *line);
 void service_line_close(struct service_line *line);
 
 struct service_export {
-    enum measure measure;
     struct profile_filter filter;
     struct export_options options;
 };

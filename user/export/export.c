@@ -45,6 +45,7 @@ const struct export_format *export_format_of_file(const char *path, struct error
 int export_begin(struct export_job *job)
 {
     job->shortages = shortage_count();
+    job->measure = &job->stream->choice.measure;
     return profile_builder_create(&job->profile, job->stream, &job->builder);
 }
 
@@ -59,7 +60,9 @@ int export_end(struct export_job *job, int status)
 int export_write(const struct export_format *format, struct export_job *job, FILE *out)
 {
     int status = export_begin(job);
-    return export_end(job, status ? status : format->write(job, out));
+    if (status == 0)
+        status = format->write(job, out);
+    return export_end(job, status);
 }
 
 void export_job_deinit(struct export_job *job)
@@ -86,27 +89,47 @@ static int charge(struct export_job *job)
     return budget_has_room(job->budget, 0) || job->charged <= job->budget->limit / 8 ? 0 : -E2BIG;
 }
 
+/*
+ * Whether the trace has declared all the measures that it will. That is so before anything is
+ * written, unless a daemon or a later file could still add one.
+ */
+static bool has_all_measures(const struct export_job *job, const struct trace_record *record)
+{
+    const struct summary *summary = &job->stream->summary;
+    if (!record->time || trace_declares_measures(record->type))
+        return false;
+    return job->options.needs_measure_at_once ||
+           (!summary->listed && !(summary->recording && *summary->recording));
+}
+
+static int read_event(struct export_job *job, struct stream_event *event)
+{
+    struct stream *stream = job->stream;
+    int status = stream_next(stream, event, job->error);
+    if (status < 0 || job->has_measure || (status == 1 && !has_all_measures(job, &event->record)))
+        return status;
+    job->has_measure = true;
+    int fault = choice_check(&stream->choice, &stream->summary, job->error);
+    return fault ? fault : status;
+}
+
+static int finish_profile(struct export_job *job)
+{
+    int status = profile_builder_finish(job->builder);
+    if (status == 0)
+        job->measure = &job->profile.measures.items[job->profile.chosen];
+    return status;
+}
+
 int export_next(struct export_job *job, struct stream_event *event)
 {
-    int status = stream_next(job->stream, event, job->error);
-    const struct summary *summary = &job->stream->summary;
-    /*
-     * Known before anything is written, unless a daemon or a later file could still turn them on.
-     */
-    bool is_known = status == 0 || (status == 1 && event->record.time && !summary->listed &&
-                                    !(summary->recording && *summary->recording));
-    if (is_known && job->measure != MEASURE_CPU && !summary_has_waits(summary))
-        status =
-            error_set(job->error, -ENODATA,
-                      "the trace has no waits, which --measure %s needs; record with --off-cpu",
-                      measure_name(job->measure));
+    int status = read_event(job, event);
     job->read_failed = status < 0;
     if (status < 0)
         return status;
     if (!job->options.arguments)
         programs_follow(&job->programs, job->stream, status ? event : NULL);
-    int added =
-        status ? profile_builder_add(job->builder, event) : profile_builder_finish(job->builder);
+    int added = status ? profile_builder_add(job->builder, event) : finish_profile(job);
     if (!added && job->budget)
         added = charge(job);
     return added ? added : status;
@@ -131,16 +154,9 @@ void export_put_target(const struct export_job *job, const char *target, struct 
         programs_put_target(&job->programs, job->stream, target, out);
 }
 
-bool export_is_timed(const struct summary *summary)
+bool export_has_measure(const struct export_job *job, const struct measure *measure)
 {
-    return !summary->event || ends_with(summary->event, "-clock");
-}
-
-bool export_has_measure(const struct export_job *job, enum measure measure)
-{
-    return job->options.one_measure
-               ? measure == job->measure
-               : measure == MEASURE_CPU || summary_has_waits(&job->profile.summary);
+    return !job->options.one_measure || measure == job->measure;
 }
 
 bool export_is_same_key(const char *left, const char *right)
@@ -158,11 +174,8 @@ const char *export_label_value(const struct export_job *job, const char *key)
     return NULL;
 }
 
-void export_put_type_name(const struct summary *summary, enum measure measure, char dash,
-                          struct buffer *out)
+void export_put_type_name(const struct measure *measure, char dash, struct buffer *out)
 {
-    const char *name =
-        measure != MEASURE_CPU || export_is_timed(summary) ? measure_name(measure) : summary->event;
-    for (; *name; name++)
+    for (const char *name = measure_type_name(measure); *name; name++)
         buffer_put(out, *name == '-' ? &dash : name, 1);
 }

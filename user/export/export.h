@@ -36,14 +36,15 @@ struct export_options {
     /* 0 for no limit. What is cut keeps its value, under a `[truncated]` frame. */
     size_t max_depth;
     size_t max_samples;
-    size_t max_size;  /* of pprof, uncompressed */
-    bool one_measure; /* only the job's, under a name that has no `-` */
+    size_t max_size;            /* of pprof, uncompressed */
+    bool one_measure;           /* only the job's, under a name that has no `-` */
+    bool needs_measure_at_once; /* does not wait for a change of settings to bring it */
 };
 
-/* The caller sets the first five members, and zeroes the rest. */
+/* The caller sets `stream`, `error`, `options` and `budget`, and zeroes the rest. */
 struct export_job {
-    struct stream *stream; /* borrowed */
-    enum measure measure;
+    struct stream *stream;         /* borrowed; its filter names the measure */
+    const struct measure *measure; /* the stream's; once that is read, one of the profile's */
     struct error *error;
     struct export_options options;
     struct budget *budget; /* shared with other jobs, or NULL. Past it, a job fails with -E2BIG */
@@ -52,6 +53,7 @@ struct export_job {
     struct profile profile; /* of the events read; whole once export_next has returned 0 */
     struct profile_builder *builder;
     struct programs programs;
+    bool has_measure; /* the trace was found to declare it */
     bool read_failed; /* and `error` says why */
 };
 
@@ -86,11 +88,8 @@ int export_read_all(struct export_job *job);
 /* Appends a recording's target, which is escaped, with as much of a command as the job may show. */
 void export_put_target(const struct export_job *job, const char *target, struct buffer *out);
 
-/* Whether the samples' weights are nanoseconds, and not a count of events. */
-bool export_is_timed(const struct summary *summary);
-
 /* Whether a format that can hold several measures should have this one. Call after reading. */
-bool export_has_measure(const struct export_job *job, enum measure measure);
+bool export_has_measure(const struct export_job *job, const struct measure *measure);
 
 /* Some stores make each `.` in a key a `_`, so those two are the same. */
 bool export_is_same_key(const char *left, const char *right);
@@ -103,9 +102,8 @@ static inline bool export_is_for_series(const struct export_job *job)
     return job->options.audience == EXPORT_SCRAPED || job->options.audience == EXPORT_PUSHED;
 }
 
-/* Appends the measure's name, or the event's if it is not timed, with `dash` for each `-`. */
-void export_put_type_name(const struct summary *summary, enum measure measure, char dash,
-                          struct buffer *out);
+/* Appends the measure's type name, with `dash` for each `-`. */
+void export_put_type_name(const struct measure *measure, char dash, struct buffer *out);
 
 /* The function, its name, whether it is binary, whether it is for stores, and its endings. */
 #define EACH_FORMAT(X)                                                                       \
@@ -123,4 +121,4 @@ EACH_FORMAT(FORMAT_DECLARATION)
 
 /* A page with a red and blue flame graph of how each path changed. Fails with -ENOMEM. */
 int export_html_diff(const struct side sides[2], const struct changes *changes,
-                     enum measure measure, const struct export_options *options, FILE *out);
+                     const struct export_options *options, FILE *out);

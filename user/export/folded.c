@@ -155,26 +155,29 @@ int export_folded(struct export_job *job, FILE *out)
     if (status)
         return status;
     const struct profile *profile = &job->profile;
-    enum measure measure = job->measure;
-    bool weightless = measure == MEASURE_CPU && profile->total[measure] == 0;
+    const struct measure *measure = job->measure;
+    bool weightless = measure_is_sampled(measure) && measure->total == 0;
     CLEANUP(folding_deinit) struct folding folding = {.profile = profile};
     array_for_each(entry, &profile->entries)
-        add_line(&folding, entry, weightless ? entry->samples : entry->value[measure]);
+        add_line(&folding, entry, weightless ? entry->sums.samples : profile_value(profile, entry));
     size_t count = folding.lines.count;
     if (folding.failed || folding.text.failed || (count && sort_lines(&folding)))
         return -ENOMEM;
 
     /* Threads, and functions of different modules, can share a name. */
     struct line *lines = folding.lines.items;
-    struct scale scale = {.weight = weightless ? profile->samples : profile->total[MEASURE_CPU],
-                          .samples = profile->samples};
+    struct scale scale = {.weight = weightless ? measure->samples : measure->total,
+                          .samples = measure->samples};
     for (size_t i = 0; i < count; i++) {
         if (i + 1 < count && compare_lines(&lines[i], &lines[i + 1], folding.ranks.items) == 0) {
             lines[i + 1].value += lines[i].value;
             continue;
         }
-        uint64_t value = measure == MEASURE_CPU ? in_samples(&scale, lines[i].value)
-                                                : (lines[i].value + 500) / 1000;
+        uint64_t value = lines[i].value;
+        if (measure_is_sampled(measure))
+            value = in_samples(&scale, value);
+        else if (measure_is_time(measure))
+            value = (value + 500) / 1000;
         if (value)
             put_line(&folding, &lines[i], value, out);
     }

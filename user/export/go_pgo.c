@@ -4,6 +4,8 @@
  * of C, or a wrapper between an interface and its method, would take the place of the call that
  * matters, and all those are left out. So are labels, since the file is kept with the source code.
  */
+#include "export/go_pgo.h"
+
 #include <errno.h>
 
 #include "base/cleanup.h"
@@ -181,13 +183,13 @@ static void put_type(struct buffer *out, unsigned field, unsigned name, unsigned
 static void put_heading(struct go_profile *go, const struct profile *profile)
 {
     struct buffer *out = &go->gzip.pending;
-    bool is_timed = export_is_timed(&profile->summary);
+    bool is_timed = measure_is_time(&profile->measure);
     unsigned unit = is_timed ? TEXT_NANOSECONDS : TEXT_COUNT;
     put_type(out, PROFILE_SAMPLE_TYPE, TEXT_SAMPLES, TEXT_COUNT);
     put_type(out, PROFILE_SAMPLE_TYPE, TEXT_CPU, unit);
     put_type(out, PROFILE_PERIOD_TYPE, TEXT_CPU, unit);
-    protobuf_number(out, PROFILE_PERIOD, samples_span(profile).period);
-    const char *texts[] = {"", "samples", "count", is_timed ? "cpu" : profile->summary.event,
+    protobuf_number(out, PROFILE_PERIOD, samples_period(&profile->measure));
+    const char *texts[] = {"", "samples", "count", measure_type_name(&profile->measure),
                            "nanoseconds"};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         put_string(go, texts[i]);
@@ -208,4 +210,28 @@ int export_go_pgo(struct export_job *job, FILE *out)
         if (go.stacks.items[i].amount.samples)
             put_sample(&go, &go.stacks.items[i]);
     return go.failed ? -ENOMEM : gzip_finish(&go.gzip);
+}
+
+bool go_pgo_lacks_start_lines(const struct locations *locations)
+{
+    enum {
+        UNKNOWN,
+        IS_GO,
+        HAS_START_LINES
+    };
+    AUTO_FREE uint8_t *states = calloc(locations->modules.count, 1);
+    if (!states)
+        return true;
+    array_for_each(location, &locations->all) {
+        const struct location_frame *frame = &locations->frames.items[location->first];
+        /* A Go program can be linked with no id, but its whole stacks start in the runtime. */
+        bool is_go = locations->modules.items[location->module].go_build_id ||
+                     (location->kind == TRACE_FRAME_NATIVE &&
+                      strcmp(locations_text(locations, frame->name), "runtime.goexit") == 0);
+        if (frame->origin == SOURCE_GO_TABLE && frame->start_line)
+            states[location->module] = HAS_START_LINES;
+        else if (is_go && states[location->module] == UNKNOWN)
+            states[location->module] = IS_GO;
+    }
+    return memchr(states, IS_GO, locations->modules.count);
 }

@@ -63,7 +63,8 @@ static void page_deinit(struct page *page)
     free(page->data);
 }
 
-static int page_begin(struct page *page, enum measure measure, bool is_comparison)
+/* `measure` is the index of the one to open with. */
+static int page_begin(struct page *page, size_t measure, bool is_comparison)
 {
     page->gzip.out = open_memstream(&page->data, &page->size);
     buffer_put_uleb(&page->gzip.pending, measure);
@@ -85,11 +86,12 @@ int export_html(struct export_job *job, FILE *out)
 {
     job->profile.timeline.max_buckets = MAX_BUCKETS;
     job->profile.timeline.max_cells = MAX_CELLS;
+    job->stream->filter.all_measures = true;
     int status = export_read_all(job);
     if (status)
         return status;
     CLEANUP(page_deinit) struct page page = {0};
-    if (page_begin(&page, job->measure, false))
+    if (page_begin(&page, job->profile.chosen, false))
         return -ENOMEM;
     CLEANUP(buffer_deinit) struct buffer target = {0};
     export_put_target(job, job->profile.summary.target, &target);
@@ -98,17 +100,17 @@ int export_html(struct export_job *job, FILE *out)
 }
 
 int export_html_diff(const struct side sides[2], const struct changes *changes,
-                     enum measure measure, const struct export_options *options, FILE *out)
+                     const struct export_options *options, FILE *out)
 {
     CLEANUP(page_deinit) struct page page = {0};
-    if (page_begin(&page, measure, true))
+    if (page_begin(&page, 0, true))
         return -ENOMEM;
     for (const struct side *side = sides; side < sides + 2; side++) {
         const char *whole = side->profile.summary.target ? side->profile.summary.target : "";
         CLEANUP(buffer_deinit) struct buffer target = {0};
         programs_put_target(&side->programs, side->stream, whole, &target);
         page_data_put_side(&page.gzip, &side->profile,
-                           options->arguments ? whole : buffer_text(&target), measure);
+                           options->arguments ? whole : buffer_text(&target));
     }
     page_data_put_changes(&page.gzip, changes);
     return page_write(&page, out);

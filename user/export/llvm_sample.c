@@ -246,9 +246,8 @@ static int add_paths(struct tree *tree, const struct training *training,
         return -ENOMEM;
     for (size_t i = locations->paths.count; i-- > 1;) {
         struct location_path path = locations->paths.items[i];
-        uint64_t own =
-            measure_share(profile->samples * COUNT_OF_A_SAMPLE, training->by_path.items[i].weight,
-                          profile->total[MEASURE_CPU]);
+        uint64_t own = measure_share(profile->measure.samples * COUNT_OF_A_SAMPLE,
+                                     training->by_path.items[i].weight, profile->measure.total);
         uint64_t whole = own + beneath[i];
         beneath[path.parent] += whole;
         struct spot spot = tree->spots.items[path.location];

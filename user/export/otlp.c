@@ -183,8 +183,8 @@ static uint32_t stack_of(struct otlp *otlp, struct sample_key key)
 
 /* One profile of a resource. */
 struct kind {
-    enum measure measure;
-    bool is_counted; /* CPU time as a number of periods, which Pyroscope alone files as CPU time */
+    const struct measure *measure;
+    bool is_counted; /* time as a number of periods, which Pyroscope alone files as CPU time */
 };
 
 static void put_sample(struct otlp *otlp, const struct sample *sample, struct kind kind)
@@ -202,35 +202,37 @@ static void put_sample(struct otlp *otlp, const struct sample *sample, struct ki
                                           label->number));
     }
     protobuf_end(out, list);
+    uint64_t unit = kind.is_counted ? otlp->samples->units[kind.measure->column] : 1;
     put_list_of_one(out, SAMPLE_VALUES,
-                    sample->value[kind.measure] / (kind.is_counted ? otlp->samples->unit : 1));
+                    samples_value(otlp->samples, sample, kind.measure).amount / unit);
     protobuf_end(out, message);
 }
 
 static void put_type(struct otlp *otlp, unsigned field, struct kind kind)
 {
-    const struct summary *summary = &otlp->job->profile.summary;
     CLEANUP(buffer_deinit) struct buffer name = {0};
     if (kind.is_counted)
         buffer_put_text(&name, "samples");
     else
-        export_put_type_name(summary, kind.measure, '_', &name);
-    bool timed = !kind.is_counted && (kind.measure != MEASURE_CPU || export_is_timed(summary));
+        export_put_type_name(kind.measure, '_', &name);
+    const char *unit = kind.is_counted ? TRACE_UNIT_COUNT : kind.measure->unit;
     size_t type = protobuf_begin(otlp->out, field);
     protobuf_number(otlp->out, TYPE_NAME, string_of(otlp, buffer_text(&name)));
-    protobuf_number(otlp->out, TYPE_UNIT, string_of(otlp, timed ? "nanoseconds" : "count"));
+    protobuf_number(otlp->out, TYPE_UNIT, string_of(otlp, unit));
     protobuf_end(otlp->out, type);
     otlp->out->failed |= name.failed;
 }
 
-/* Pyroscope names a profile after its period's type, but knows `off_cpu` by its having none. */
+/* Pyroscope names a profile after its period's type, but knows one of waits by its having none. */
 static void put_period(struct otlp *otlp, struct kind kind)
 {
-    if (kind.measure == MEASURE_OFF_CPU)
+    const struct measure *measure = kind.measure;
+    if (measure_has_waits(measure) && !measure_has_running(measure))
         return;
-    put_type(otlp, PROFILE_PERIOD_TYPE, (struct kind){.measure = kind.measure});
-    uint64_t period = kind.is_counted ? otlp->samples->unit : otlp->span.period;
-    protobuf_number(otlp->out, PROFILE_PERIOD, kind.measure == MEASURE_CPU ? MAX(period, 1) : 1);
+    put_type(otlp, PROFILE_PERIOD_TYPE, (struct kind){.measure = measure});
+    uint64_t period =
+        kind.is_counted ? otlp->samples->units[measure->column] : samples_period(measure);
+    protobuf_number(otlp->out, PROFILE_PERIOD, measure_is_sampled(measure) ? MAX(period, 1) : 1);
 }
 
 static void put_profile(struct otlp *otlp, struct samples_range range, struct kind kind)
@@ -240,7 +242,7 @@ static void put_profile(struct otlp *otlp, struct samples_range range, struct ki
     size_t profile = protobuf_begin(out, GROUP_MEMBER);
     put_type(otlp, PROFILE_TYPE, kind);
     array_for_each(sample, &range)
-        if (sample->value[kind.measure])
+        if (samples_value(otlp->samples, sample, kind.measure).amount)
             put_sample(otlp, sample, kind);
     protobuf_fixed64(out, PROFILE_TIME, otlp->span.utc);
     protobuf_number(out, PROFILE_DURATION, otlp->span.duration);
@@ -253,18 +255,28 @@ static void put_profile(struct otlp *otlp, struct samples_range range, struct ki
     protobuf_end(out, profile);
 }
 
-/* Viewers open with the first. A store is pushed CPU time in one form, and a file has both. */
+/* The first measure to be written that is of sampled time, or NULL. */
+static const struct measure *find_sampled_time(const struct export_job *job)
+{
+    array_for_each(measure, &job->profile.measures)
+        if (export_has_measure(job, measure) && measure_is_sampled(measure) &&
+            measure_is_time(measure))
+            return measure;
+    return NULL;
+}
+
+/* Viewers open with the first. A store is pushed sampled time in one form, and a file has both. */
 static void put_profiles(struct otlp *otlp, struct samples_range range)
 {
     const struct export_job *job = otlp->job;
-    bool has_count = export_has_measure(job, MEASURE_CPU) && export_is_timed(&job->profile.summary);
-    if (!has_count || job->options.audience != EXPORT_PUSHED)
+    const struct measure *counted = find_sampled_time(job);
+    if (counted != job->measure || job->options.audience != EXPORT_PUSHED)
         put_profile(otlp, range, (struct kind){.measure = job->measure});
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+    array_for_each(measure, &job->profile.measures)
         if (measure != job->measure && export_has_measure(job, measure))
             put_profile(otlp, range, (struct kind){.measure = measure});
-    if (has_count)
-        put_profile(otlp, range, (struct kind){MEASURE_CPU, .is_counted = true});
+    if (counted)
+        put_profile(otlp, range, (struct kind){counted, .is_counted = true});
 }
 
 static void put_escaped(struct buffer *out, unsigned field, const char *text)

@@ -16,8 +16,9 @@ static void append(json_t **list, json_t *item)
         json_decref(TAKE(*list));
 }
 
-static json_t *list_warnings(const struct summary *summary)
+static json_t *list_warnings(const struct profile *profile)
 {
+    const struct summary *summary = &profile->summary;
     json_t *list = json_array();
     if (summary->unreadable)
         append(&list, json_sprintf("%s of the traces could not be read whole.",
@@ -40,14 +41,14 @@ static json_t *list_warnings(const struct summary *summary)
         append(&list, json_string("Not every process could be read, so names may be missing."));
     if (summary->off_cpu && summary->waits_are_partial)
         append(&list,
-               json_string("Off-CPU and wall cover only the time when waits were recorded."));
+               json_string("The measures of waits cover only the time when those were recorded."));
     CLEANUP(buffer_deinit) struct buffer repeats = {0};
     if (summary_explain_repeats(summary, &repeats))
         append(&list,
                json_sprintf("Left out, since the traces overlap: %s.", buffer_text(&repeats)));
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    if (summary_explain_events(summary, &text))
-        append(&list, json_sprintf("Of several events, %s.", buffer_text(&text)));
+    if (profile->omissions.size)
+        append(&list, json_sprintf("Of several events, %.*s.", (int)profile->omissions.size,
+                                   (const char *)profile->omissions.data));
     return list;
 }
 
@@ -67,40 +68,71 @@ static json_t *describe_timeline(const struct profile *profile, uint64_t to)
                      lost);
 }
 
-static json_t *describe_recording(const struct profile *profile, const char *target)
+static json_t *describe_measure(const struct profile *profile, const struct measure *measure)
+{
+    const struct summary *summary = &profile->summary;
+    uint64_t taken =
+        summary->declared.events.count < 2 ? summary->totals.samples : measure->samples_in_range;
+    /* clang-format off */
+    return json_pack("{ss ss ss sb sb sb sf sf sf ss}",
+                     "name", measure->name,
+                     "unit", measure->unit,
+                     "event", measure->event,
+                     "sampled", measure_is_sampled(measure),
+                     "waits", measure_has_waits(measure),
+                     "running", measure_has_running(measure),
+                     "frequency", NUMBER(measure->rate_changes ? 0 : measure->frequency),
+                     "taken", NUMBER(taken),
+                     "total", NUMBER(measure->total),
+                     "empty", profile_explain_empty(profile, measure));
+    /* clang-format on */
+}
+
+/* The names of the standard measures that the trace lacks. */
+static json_t *list_absent(const struct profile *profile)
+{
+    json_t *list = json_array();
+    array_for_each(standard, trace_standard_measures()) {
+        bool is_present = false;
+        array_for_each(measure, &profile->measures)
+            is_present |= measure->sum == standard->sum;
+        if (!is_present)
+            append(&list, json_string(standard->name));
+    }
+    return list;
+}
+
+/* The page gets `count` of the profile's measures, from `first` on. */
+static json_t *describe_recording(const struct profile *profile, const char *target,
+                                  const struct measure *first, size_t count)
 {
     const struct summary *summary = &profile->summary;
     json_t *reasons = json_array();
     array_for_each(reason, &summary->reasons)
         append(&reasons, json_pack("[sf]", reason->text, NUMBER(reason->samples)));
-    json_t *empty = json_array();
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
-        append(&empty, json_string(profile_explain_empty(profile, measure)));
+    json_t *measures = json_array();
+    for (size_t i = 0; i < count; i++)
+        append(&measures, describe_measure(profile, &first[i]));
     uint64_t utc = summary->utc_offset ? summary->utc_offset + summary->first_time : 0;
     uint64_t utc_seconds = utc / NS_PER_SECOND;
-    const struct summary_event *event = summary_shown_event(summary);
     CLEANUP(buffer_deinit) struct buffer marks = {0};
     marks_sum_up(&summary->marks, &marks);
     /* clang-format off */
-    return json_pack("{so ss? sb ss? sf sf sb sf sf sf sf sf ss so so so}",
+    return json_pack("{so so so so ss? sf sf sf sf sf ss so so}",
                      "target", json_sprintf(
                          "%s%s", target, summary->has_several_targets ? ", and others" : ""),
-                     "event", summary->event,
-                     "timed", export_is_timed(summary),
+                     "measures", measures,
+                     "shown", describe_measure(profile, &profile->shown),
+                     "absent", list_absent(profile),
                      "host", summary->has_several_hosts ? "several hosts" : summary->host,
                      "utc", NUMBER(utc_seconds),
-                     "frequency", NUMBER(event && event->rate_changes ? 0 : summary->frequency),
-                     "waits", summary_has_waits(summary),
                      "samples", NUMBER(summary->totals.samples),
-                     "ofEvent", NUMBER(summary->events.count < 2 ? summary->totals.samples
-                                       : event ? event->samples : 0),
                      "lost", NUMBER(summary->totals.lost),
                      "incomplete", NUMBER(summary->totals.incomplete),
                      "files", NUMBER(summary->files),
                      "marks", buffer_text(&marks),
                      "reasons", reasons,
-                     "warnings", list_warnings(summary),
-                     "empty", empty);
+                     "warnings", list_warnings(profile));
     /* clang-format on */
 }
 
@@ -171,26 +203,26 @@ static void put_json(struct buffer *out, json_t *object)
     buffer_put_text(out, text);
 }
 
-/* Takes over `more`, an object of further members. */
-static void put_about(struct buffer *out, const struct profile *profile, const char *target,
-                      uint64_t to, json_t *more)
+/* Takes over `about`, and `more`, which is an object of further members. */
+static void put_about(struct buffer *out, const struct profile *profile, uint64_t to, json_t *about,
+                      json_t *more)
 {
-    json_t *about = describe_recording(profile, target);
     if (json_object_update_new(about, more) ||
         json_object_set_new(about, "timeline", describe_timeline(profile, to)))
         json_decref(TAKE(about));
     put_json(out, about);
 }
 
-static void put_cells(struct buffer *out, const struct timeline_cell *cells, size_t count,
-                      bool waits)
+static void put_cells(struct buffer *out, const struct profile *profile,
+                      const struct timeline_cell *cells, size_t count)
 {
     buffer_put_uleb(out, count);
     for (size_t i = 0; i < count; i++) {
+        uint32_t column = profile->entries.items[cells[i].entry].column;
         buffer_put_uleb(out, cells[i].bucket - (i ? cells[i - 1].bucket : 0));
-        buffer_put_uleb(out, cells[i].samples);
-        for (size_t measure = 0; measure < (waits ? MEASURE_COUNT : 1); measure++)
-            buffer_put_uleb(out, cells[i].value[measure]);
+        buffer_put_uleb(out, cells[i].sums.samples);
+        array_for_each(measure, &profile->measures)
+            buffer_put_uleb(out, measure_value(measure, column, &cells[i].sums));
     }
 }
 
@@ -198,7 +230,9 @@ void page_data_put(struct gzip *gzip, const struct profile *profile, const char 
                    uint64_t to)
 {
     struct buffer *out = &gzip->pending;
-    put_about(out, profile, target, to, describe_tables(profile));
+    put_about(out, profile, to,
+              describe_recording(profile, target, profile->measures.items, profile->measures.count),
+              describe_tables(profile));
     for (size_t node = 1; node < profile->nodes.count; node++) {
         buffer_put_uleb(out, node - profile->nodes.items[node].parent);
         buffer_put_uleb(out, profile->nodes.items[node].function);
@@ -213,18 +247,15 @@ void page_data_put(struct gzip *gzip, const struct profile *profile, const char 
         size_t first = next;
         while (next < timeline->cells.count && timeline->cells.items[next].entry == index)
             next++;
-        put_cells(out, next > first ? &timeline->cells.items[first] : NULL, next - first,
-                  summary_has_waits(&profile->summary));
+        put_cells(out, profile, next > first ? &timeline->cells.items[first] : NULL, next - first);
         gzip_drain(gzip);
     }
 }
 
-void page_data_put_side(struct gzip *gzip, const struct profile *profile, const char *target,
-                        enum measure measure)
+void page_data_put_side(struct gzip *gzip, const struct profile *profile, const char *target)
 {
-    put_about(&gzip->pending, profile, target, 0,
-              json_pack("{s[] s[] s[] sf}", "containers", "processes", "threads", "total",
-                        NUMBER(profile->total[measure])));
+    put_about(&gzip->pending, profile, 0, describe_recording(profile, target, &profile->measure, 1),
+              json_pack("{s[] s[] s[]}", "containers", "processes", "threads"));
 }
 
 static json_t *describe_changes(const struct changes *changes)

@@ -4,11 +4,11 @@
  *     size, then JSON       the facts, names and counts: `About` in data.js
  *     each node from 1      how far back its parent is; function
  *     each entry            thread; node; count of cells
- *         each cell         buckets since the last; samples; CPU; and with waits, off-CPU and wall
+ *         each cell         buckets since the last; samples; its value in each of `measures`
  *
  * A comparison:
  *
- *     each side             size, then JSON: `About`, with no tables, and the measure's `total`
+ *     each side             size, then JSON: `About`, with no tables, and one measure
  *     size, then JSON       `Comparison` in compare.js
  *     each node from 0      how far back its parent is; function; its change_amount, in doubles
  *
@@ -26,6 +26,5 @@
 void page_data_put(struct gzip *gzip, const struct profile *profile, const char *target,
                    uint64_t to);
 /* Call this for before and for after, and then page_data_put_changes. */
-void page_data_put_side(struct gzip *gzip, const struct profile *profile, const char *target,
-                        enum measure measure);
+void page_data_put_side(struct gzip *gzip, const struct profile *profile, const char *target);
 void page_data_put_changes(struct gzip *gzip, const struct changes *changes);

@@ -3,7 +3,7 @@
  *
  * Readers keep only the events that have the first one's name, and speedscope refuses a thread
  * whose time goes back. Samples come in order, and are written as they come. But a wait comes when
- * it ends, and a sample's part of the wall time is known only at the end of the trace. So the
+ * it ends, and a sample's part of the running time is known only at the end of the trace. So the
  * events of those measures are kept, and then sorted.
  */
 #include <errno.h>
@@ -16,7 +16,7 @@
 
 /* What perf calls the samples of its own --off-cpu. */
 #define WAIT_EVENT "offcpu-time"
-#define WALL_EVENT "wall-clock"
+#define ELAPSED_EVENT "wall-clock"
 #define NS_PER_US 1000
 #define GENERATED_CODE "[anon]"
 /* The line of a frame that stands for a state, not for code. */
@@ -156,18 +156,10 @@ static struct event event_of_sample(struct script *script, const struct stream_e
                           .cpu = (uint32_t)sample->cpu};
 }
 
-static int write_samples(struct script *script)
+static void put_sample(struct script *script, const struct stream_event *event)
 {
-    const struct summary *summary = &script->job->stream->summary;
-    struct stream_event event;
-    int status = 0;
-    while (!ferror(script->out) && (status = export_next(script->job, &event)) == 1) {
-        if (event.record.type != TRACE_SAMPLE)
-            continue;
-        struct event sample = event_of_sample(script, &event);
-        put_event(script, &sample, summary->event ? summary->event : "cpu-clock");
-    }
-    return MIN(status, 0);
+    struct event sample = event_of_sample(script, event);
+    put_event(script, &sample, stream_sampled_event(script->job->stream));
 }
 
 static void keep(struct script *script, struct event event)
@@ -186,7 +178,8 @@ static void keep_wait(struct script *script, const struct stream_event *event, e
     uint64_t length = stream_span_length(span);
     if (!length)
         return;
-    bool is_two = script->job->measure == MEASURE_WALL && length > NS_PER_MS && !event->span.task;
+    bool is_two =
+        measure_has_running(script->job->measure) && length > NS_PER_MS && !event->span.task;
     uint64_t later = is_two ? length / 2 : 0;
     uint32_t path = locations_path(script->locations, event->record.wait.stack);
     keep(script, (struct event){span.start, length - later, event->thread, path, 0, state});
@@ -201,22 +194,17 @@ static void note_thread(struct script *script, uint32_t thread, uint64_t time)
         script->threads.items[thread].since = time;
 }
 
-static int keep_events(struct script *script)
+static void keep_event(struct script *script, const struct stream_event *event)
 {
-    struct stream_event event;
-    int status;
-    while ((status = export_next(script->job, &event)) == 1) {
-        if (event.record.type == TRACE_WAIT) {
-            note_thread(script, event.thread, event.running.start);
-            keep_wait(script, &event, BLOCKED);
-            keep_wait(script, &event, RUNNABLE);
-        } else if (event.record.type == TRACE_SAMPLE) {
-            note_thread(script, event.thread, event.record.time);
-            if (script->job->measure == MEASURE_WALL && event.with_waits)
-                keep(script, event_of_sample(script, &event));
-        }
+    if (event->record.type == TRACE_WAIT) {
+        note_thread(script, event->thread, event->running.start);
+        keep_wait(script, event, BLOCKED);
+        keep_wait(script, event, RUNNABLE);
+    } else if (event->record.type == TRACE_SAMPLE) {
+        note_thread(script, event->thread, event->record.time);
+        if (measure_has_running(script->job->measure) && event->with_waits)
+            keep(script, event_of_sample(script, event));
     }
-    return status;
 }
 
 /* Takes each thread's running time from the profile, so that the totals are those of a report. */
@@ -224,9 +212,9 @@ static void add_running_time(struct script *script)
 {
     array_for_each(entry, &script->job->profile.entries) {
         struct running *thread = &script->threads.items[entry->thread];
-        uint64_t time = entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU];
-        thread->weight_left += entry->wall_weight;
-        *(entry->wall_weight ? &thread->time_left : &thread->never_sampled) += time;
+        uint64_t time = entry->sums.running;
+        thread->weight_left += entry->sums.wall_weight;
+        *(entry->sums.wall_weight ? &thread->time_left : &thread->never_sampled) += time;
     }
     array_for_each(event, &script->events) {
         if (event->state != SAMPLED)
@@ -255,11 +243,8 @@ static int compare_events(const void *left, const void *right)
 
 static int write_sorted(struct script *script)
 {
-    int status = keep_events(script);
-    if (status)
-        return status;
-    bool is_wall = script->job->measure == MEASURE_WALL;
-    if (is_wall && script->threads.count && !script->locations->failed)
+    bool has_running = measure_has_running(script->job->measure);
+    if (has_running && script->threads.count && !script->locations->failed)
         add_running_time(script);
     array_sort(&script->events, compare_events);
     array_for_each(event, &script->events) {
@@ -267,7 +252,7 @@ static int write_sorted(struct script *script)
             break;
         /* FlameGraph counts a period of 0 as 1. */
         if (event->period)
-            put_event(script, event, is_wall ? WALL_EVENT : WAIT_EVENT);
+            put_event(script, event, has_running ? ELAPSED_EVENT : WAIT_EVENT);
     }
     return script->locations->failed ? -ENOMEM : 0;
 }
@@ -276,5 +261,19 @@ int export_perf_script(struct export_job *job, FILE *out)
 {
     CLEANUP(script_deinit)
     struct script script = {.job = job, .locations = &job->stream->locations, .out = out};
-    return job->measure == MEASURE_CPU ? write_samples(&script) : write_sorted(&script);
+    struct profile_filter *filter = &job->stream->filter;
+    filter->all_measures = !filter->measure && !filter->event;
+    while (!ferror(out)) {
+        struct stream_event event;
+        int status = export_next(job, &event);
+        if (status < 0)
+            return status;
+        if (status == 0)
+            return measure_is_sampled(job->measure) ? 0 : write_sorted(&script);
+        if (!measure_is_sampled(job->measure))
+            keep_event(&script, &event);
+        else if (event.record.type == TRACE_SAMPLE)
+            put_sample(&script, &event);
+    }
+    return 0;
 }

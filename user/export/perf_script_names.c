@@ -50,7 +50,7 @@ static const char *find_parameters(const char *name)
     size_t depth = 0;
     for (const char *at = end - 1; at > name; at--) {
         depth += (size_t)(*at == ')') - (size_t)(*at == '(');
-        /* After a space it is part of the name, as in the JVM's `StubRoutines (2)`. */
+        /* After a space it is part of the name, as in `StubRoutines (2)`. */
         if (depth == 0)
             return at[-1] == ' ' ? end : at;
     }
@@ -62,7 +62,7 @@ static size_t kept_group(const char *at)
 {
     if (strncmp(at, ANONYMOUS_NAMESPACE, strlen(ANONYMOUS_NAMESPACE)) == 0)
         return strlen(ANONYMOUS_NAMESPACE);
-    /* The receiver of a method in Go, as in `http.(*Client).Do`. */
+    /* The receiver of a method, as in `http.(*Client).Do`. */
     size_t end = 1 + strcspn(at + 1, "()");
     return at[-1] == '.' && strncmp(at + end, ").", 2) == 0 ? end + 1 : 0;
 }

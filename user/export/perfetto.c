@@ -290,7 +290,8 @@ static void put_record(struct perfetto *perfetto, const struct stream_event *eve
     perfetto->last_time = record->time;
     switch (record->type) {
     case TRACE_SAMPLE:
-        put_sample(perfetto, event);
+        if (event->column == MEASURE_MAIN_COLUMN)
+            put_sample(perfetto, event);
         break;
     case TRACE_WAIT:
         (event->span.task ? perfetto_put_task : put_wait)(perfetto, event);

@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "export/go_pgo.h"
 #include "export/gzip.h"
 #include "export/pprof_fields.h"
 #include "export/protobuf.h"
@@ -13,6 +14,7 @@ struct pprof {
     const struct samples *samples;
     const struct export_job *job;
     const struct profile *profile;
+    const struct measure *lead; /* the sampled one that gives the period and the count of samples */
     struct locations *locations;
     struct samples_range range;
     struct gzip gzip;
@@ -52,28 +54,37 @@ static void put_string(struct pprof *pprof, unsigned field, const char *text)
     put_offset(pprof, field, locations_intern(pprof->locations, text));
 }
 
-static void put_type(struct pprof *pprof, unsigned field, const char *name, bool timed)
+static void put_type(struct pprof *pprof, unsigned field, const char *name, const char *unit)
 {
     size_t type = protobuf_begin(&pprof->gzip.pending, field);
     put_string(pprof, VALUE_TYPE, name);
-    put_string(pprof, VALUE_UNIT, timed ? "nanoseconds" : "count");
+    put_string(pprof, VALUE_UNIT, unit);
     protobuf_end(&pprof->gzip.pending, type);
 }
 
-static void put_measure(struct pprof *pprof, unsigned field, enum measure measure)
+static void put_measure(struct pprof *pprof, unsigned field, const struct measure *measure)
 {
-    const struct summary *summary = &pprof->profile->summary;
     CLEANUP(buffer_deinit) struct buffer name = {0};
     /* Pyroscope refuses a whole profile for a '-' in the name of one type. */
     const struct export_options *options = &pprof->job->options;
     bool for_store = options->one_measure || options->audience != EXPORT_FILE;
-    export_put_type_name(summary, measure, for_store ? '_' : '-', &name);
+    export_put_type_name(measure, for_store ? '_' : '-', &name);
     if (field == PROFILE_DEFAULT_TYPE)
         put_string(pprof, field, buffer_text(&name));
     else
-        put_type(pprof, field, buffer_text(&name),
-                 measure != MEASURE_CPU || export_is_timed(summary));
+        put_type(pprof, field, buffer_text(&name), measure->unit);
     pprof->failed |= name.failed;
+}
+
+/* The job's measure if that is sampled, and otherwise the shown event's. */
+static const struct measure *lead_of(const struct export_job *job)
+{
+    if (measure_is_sampled(job->measure))
+        return job->measure;
+    array_for_each(measure, &job->profile.measures)
+        if (measure_is_sampled(measure) && measure->column == MEASURE_MAIN_COLUMN)
+            return measure;
+    return job->measure;
 }
 
 static void put_heading(struct pprof *pprof)
@@ -81,15 +92,15 @@ static void put_heading(struct pprof *pprof)
     const struct export_job *job = pprof->job;
     struct buffer *out = &pprof->gzip.pending;
     const struct summary *summary = &pprof->profile->summary;
-    if (export_has_measure(job, MEASURE_CPU))
-        put_type(pprof, PROFILE_SAMPLE_TYPE, "samples", false);
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+    if (export_has_measure(job, pprof->lead))
+        put_type(pprof, PROFILE_SAMPLE_TYPE, "samples", TRACE_UNIT_COUNT);
+    array_for_each(measure, &pprof->profile->measures)
         if (export_has_measure(job, measure))
             put_measure(pprof, PROFILE_SAMPLE_TYPE, measure);
     put_measure(pprof, PROFILE_DEFAULT_TYPE, job->measure);
-    put_measure(pprof, PROFILE_PERIOD_TYPE, MEASURE_CPU);
+    put_measure(pprof, PROFILE_PERIOD_TYPE, pprof->lead);
     struct samples_span span = pprof->range.span;
-    protobuf_number(out, PROFILE_PERIOD, span.period);
+    protobuf_number(out, PROFILE_PERIOD, samples_period(pprof->lead));
     if (span.utc)
         protobuf_number(out, PROFILE_TIME, span.utc);
     protobuf_number(out, PROFILE_DURATION, span.duration);
@@ -154,11 +165,11 @@ static void put_sample(struct pprof *pprof, const struct sample *sample)
     protobuf_end(out, list);
 
     list = protobuf_begin(out, SAMPLE_VALUES);
-    if (export_has_measure(pprof->job, MEASURE_CPU))
-        buffer_put_uleb(out, sample->count);
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+    if (export_has_measure(pprof->job, pprof->lead))
+        buffer_put_uleb(out, samples_value(pprof->samples, sample, pprof->lead).count);
+    array_for_each(measure, &pprof->profile->measures)
         if (export_has_measure(pprof->job, measure))
-            buffer_put_uleb(out, sample->value[measure]);
+            buffer_put_uleb(out, samples_value(pprof->samples, sample, measure).amount);
     protobuf_end(out, list);
     put_labels(pprof, sample->key);
     protobuf_end(out, message);
@@ -260,7 +271,7 @@ static void put_mappings(struct pprof *pprof)
         uses[location->module].is_used = true;
     }
     array_for_each(sample, &pprof->range)
-        uses[locations_root(locations, sample->key.path)->module].roots += sample->count + 1;
+        uses[locations_root(locations, sample->key.path)->module].roots += sample->sums.samples + 1;
     uint32_t program = 0;
     for (uint32_t module = 1; module < locations->modules.count; module++) {
         const char *name = locations_text(locations, locations->modules.items[module].name);
@@ -283,6 +294,7 @@ ssize_t pprof_write(const struct samples *samples, struct samples_range range, F
     struct pprof pprof = {.samples = samples,
                           .job = samples->job,
                           .profile = &samples->job->profile,
+                          .lead = lead_of(samples->job),
                           .locations = locations,
                           .range = range,
                           .gzip.out = out,
@@ -292,8 +304,7 @@ ssize_t pprof_write(const struct samples *samples, struct samples_range range, F
     if (!pprof.location_ids || !pprof.mapping_ids)
         return -ENOMEM;
 
-    pprof.with_start_lines =
-        pprof.locations->lines && !locations_lack_go_start_lines(pprof.locations);
+    pprof.with_start_lines = pprof.locations->lines && !go_pgo_lacks_start_lines(pprof.locations);
     put_heading(&pprof);
     array_for_each(sample, &range)
         if (samples_is_written(samples, sample))

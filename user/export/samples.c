@@ -7,6 +7,7 @@
 void samples_deinit(struct samples *samples)
 {
     array_free(&samples->all);
+    free(samples->values);
     owners_deinit(&samples->owners);
     map_deinit(&samples->index);
 }
@@ -28,11 +29,11 @@ static struct sample *sample_of(struct samples *samples, struct sample_key key)
 
 /* An exec need not rename a thread: a wrapper script often has the name of its program. */
 static struct sample *sample_now(struct samples *samples, uint32_t thread, uint32_t path,
-                                 enum sample_state state)
+                                 enum sample_state state, uint32_t column)
 {
     const struct stream *stream = samples->job->stream;
     size_t program = stream->processes.items[stream->threads.items[thread].process].program;
-    return sample_of(samples, (struct sample_key){thread, path, state, (uint32_t)program});
+    return sample_of(samples, (struct sample_key){thread, path, state, (uint32_t)program, column});
 }
 
 static void add_wait(struct samples *samples, struct locations *locations,
@@ -42,9 +43,7 @@ static void add_wait(struct samples *samples, struct locations *locations,
     if (!length)
         return;
     uint32_t path = locations_path(locations, event->record.wait.stack);
-    struct sample *sample = sample_now(samples, event->thread, path, state);
-    sample->value[MEASURE_OFF_CPU] += length;
-    sample->value[MEASURE_WALL] += length;
+    sample_now(samples, event->thread, path, state, MEASURE_MAIN_COLUMN)->sums.waited += length;
 }
 
 static uint64_t common_divisor(uint64_t a, uint64_t b)
@@ -62,12 +61,14 @@ static void add_event(struct samples *samples, struct locations *locations,
 {
     if (event->record.type == TRACE_SAMPLE) {
         uint32_t path = locations_path(locations, event->record.sample.stack);
-        struct sample *sample = sample_now(samples, event->thread, path, STATE_NONE);
-        if (event->record.sample.weight != samples->unit)
-            samples->unit = common_divisor(event->record.sample.weight, samples->unit);
-        sample->count++;
-        sample->value[MEASURE_CPU] += event->record.sample.weight;
-        sample->wall_weight += event->with_waits ? event->record.sample.weight : 0;
+        struct sample *sample = sample_now(samples, event->thread, path, STATE_NONE, event->column);
+        uint64_t weight = event->record.sample.weight;
+        uint64_t *unit = &samples->units[event->column];
+        if (weight != *unit)
+            *unit = common_divisor(weight, *unit);
+        sample->sums.samples++;
+        sample->sums.weight += weight;
+        sample->sums.wall_weight += event->with_waits ? weight : 0;
     } else if (event->record.type == TRACE_WAIT) {
         add_wait(samples, locations, event, STATE_NONE);
         add_wait(samples, locations, event, STATE_RUNNABLE);
@@ -88,21 +89,53 @@ static void share_out_running_time(struct samples *samples, const struct profile
         return;
     array_for_each(entry, &profile->entries) {
         struct left *left = &threads[entry->thread];
-        *(entry->wall_weight ? &left->time : &left->unsampled) +=
-            entry->value[MEASURE_WALL] - entry->value[MEASURE_OFF_CPU];
-        left->weight += entry->wall_weight;
+        *(entry->sums.wall_weight ? &left->time : &left->unsampled) += entry->sums.running;
+        left->weight += entry->sums.wall_weight;
     }
     array_for_each(sample, &samples->all) {
         struct left *left = &threads[sample->key.owner];
-        uint64_t share = measure_share(left->time, sample->wall_weight, left->weight);
-        sample->value[MEASURE_WALL] += share;
+        uint64_t share = measure_share(left->time, sample->sums.wall_weight, left->weight);
+        sample->sums.running += share;
         left->time -= share;
-        left->weight -= sample->wall_weight;
+        left->weight -= sample->sums.wall_weight;
     }
     for (uint32_t thread = 0; thread < profile->threads.count; thread++)
         if (threads[thread].unsampled)
             sample_of(samples, (struct sample_key){.owner = thread, .state = STATE_NEVER_SAMPLED})
-                ->value[MEASURE_WALL] = threads[thread].unsampled;
+                ->sums.running = threads[thread].unsampled;
+}
+
+/* Works out each measure, after which the samples of different events at one stack can be joined.
+ */
+static int fill_values(struct samples *samples)
+{
+    const struct measure_list *measures = &samples->job->profile.measures;
+    samples->values = calloc(samples->all.count * measures->count + 1, sizeof(*samples->values));
+    if (!samples->values)
+        return -ENOMEM;
+    struct sample_value *next = samples->values;
+    array_for_each(sample, &samples->all) {
+        sample->values = next;
+        array_for_each(measure, measures)
+            *next++ =
+                (struct sample_value){measure_value(measure, sample->key.column, &sample->sums),
+                                      measure_samples(measure, sample->key.column, &sample->sums)};
+        sample->key.column = 0;
+    }
+    return 0;
+}
+
+static void join(struct sample *sum, const struct sample *more, size_t measures)
+{
+    sum->sums.samples += more->sums.samples;
+    if (!sum->values) {
+        sum->values = more->values;
+        return;
+    }
+    for (size_t i = 0; i < measures; i++) {
+        sum->values[i].amount += more->values[i].amount;
+        sum->values[i].count += more->values[i].count;
+    }
 }
 
 /* In place. Samples whose keys have become equal are joined, and unwanted ones go. */
@@ -115,10 +148,7 @@ static void add_again(struct samples *samples)
         struct sample old = samples->all.items[i];
         if (!samples_is_written(samples, &old))
             continue;
-        struct sample *sum = sample_of(samples, old.key);
-        sum->count += old.count;
-        for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
-            sum->value[measure] += old.value[measure];
+        join(sample_of(samples, old.key), &old, samples->job->profile.measures.count);
     }
 }
 
@@ -150,9 +180,11 @@ static void limit_depth(struct samples *samples, const struct locations *locatio
 static double importance(const struct sample *sample, const struct export_job *job)
 {
     double most = 0;
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
-        if (export_has_measure(job, measure) && job->profile.total[measure])
-            most = MAX(most, (double)sample->value[measure] / (double)job->profile.total[measure]);
+    for (size_t i = 0; i < job->profile.measures.count; i++) {
+        const struct measure *measure = &job->profile.measures.items[i];
+        if (export_has_measure(job, measure) && measure->total)
+            most = MAX(most, (double)sample->values[i].amount / (double)measure->total);
+    }
     return most;
 }
 
@@ -209,7 +241,8 @@ int samples_sort_by_group(struct samples *samples)
     if (!weights)
         return -ENOMEM;
     array_for_each(sample, &samples->all)
-        weights[samples_group(samples, sample)] += sample->value[samples->job->measure];
+        weights[samples_group(samples, sample)] +=
+            samples_value(samples, sample, samples->job->measure).amount;
     if (samples->all.count)
         qsort_r(samples->all.items, samples->all.count, sizeof(struct sample), compare_by_group,
                 &(struct grouping){samples, weights});
@@ -274,6 +307,7 @@ int samples_collect(struct samples *samples, struct export_job *job, enum owner_
     int status;
     samples->job = job;
     job->stream->filter.split_by = "";
+    job->stream->filter.all_measures = !job->options.one_measure;
     while ((status = export_next(job, &event)) == 1)
         add_event(samples, locations, &event);
     if (status)
@@ -282,7 +316,7 @@ int samples_collect(struct samples *samples, struct export_job *job, enum owner_
         share_out_running_time(samples, &job->profile);
     owners_init(&samples->owners, job, keys);
     replace_threads_by_owners(samples, locations);
-    if (samples->failed || locations->failed)
+    if (samples->failed || locations->failed || fill_values(samples))
         return -ENOMEM;
 
     const struct export_options *options = &job->options;
@@ -298,13 +332,17 @@ int samples_collect(struct samples *samples, struct export_job *job, enum owner_
 struct samples_span samples_span(const struct profile *profile)
 {
     const struct summary *summary = &profile->summary;
-    const struct summary_event *event = summary_shown_event(summary);
     uint64_t length = summary_duration(summary);
     uint64_t end = summary->range.to ? MIN(summary->range.to, length) : length;
-    uint64_t mean = profile->total[MEASURE_CPU] / MAX(profile->samples, 1);
     return (struct samples_span){
         .utc = summary->utc_offset ? summary->utc_offset + summary->first_time + summary->range.from
                                    : 0,
-        .duration = end - MIN(end, summary->range.from),
-        .period = summary->period && !(event && event->rate_changes) ? summary->period : mean};
+        .duration = end - MIN(end, summary->range.from)};
+}
+
+uint64_t samples_period(const struct measure *measure)
+{
+    if (measure->period && !measure->rate_changes)
+        return measure->period;
+    return measure->total / MAX(measure->samples, 1);
 }

@@ -20,22 +20,31 @@ struct sample_key {
     uint32_t path;
     uint32_t state;
     uint32_t program; /* as in owner_clues, until the stream has been read; then 0 */
+    uint32_t column;  /* of its event, until the stream has been read; then 0 */
+};
+
+/* What a sample has of one measure. */
+struct sample_value {
+    uint64_t amount;
+    uint64_t count; /* of the samples that were taken */
 };
 
 struct sample {
     struct sample_key key;
-    uint64_t count;
-    uint64_t value[MEASURE_COUNT];
-    uint64_t wall_weight;
+    struct sums
+        sums; /* once the stream has been read, only `samples` is kept up, over all events */
+    struct sample_value *values; /* from then on: one for each of the profile's measures */
 };
 
 struct samples {
     struct export_job *job;
     ARRAY(struct sample) all;
     struct owners owners;
-    uint64_t unit; /* the largest number that divides the weight of every sample that was taken */
+    /* By column: the largest number that divides the weight of every sample that was taken. */
+    uint64_t units[DECLARED_MAX_EVENTS + 1];
 
     /* The rest is private. */
+    struct sample_value *values; /* of all samples */
     struct map index;
     struct sample discarded; /* stands in after a failure */
     bool failed;
@@ -63,10 +72,19 @@ const char *samples_state_name(enum sample_state state);
 struct samples_span {
     uint64_t utc; /* of its start; 0 if unknown */
     uint64_t duration;
-    uint64_t period; /* the weight of a sample, or their mean */
 };
 
 struct samples_span samples_span(const struct profile *profile);
+/* The weight of a sample of a sampled measure, or their mean. */
+uint64_t samples_period(const struct measure *measure);
+
+/* `measure` is one of the job's profile's. */
+static inline struct sample_value samples_value(const struct samples *samples,
+                                                const struct sample *sample,
+                                                const struct measure *measure)
+{
+    return sample->values[measure - samples->job->profile.measures.items];
+}
 
 /* Neighbouring samples, to be written as one profile. */
 struct samples_range {
@@ -88,5 +106,6 @@ size_t samples_count_group(const struct samples *samples, const struct sample *f
 /* With the option `one_measure`, a sample that has none of it is left out. */
 static inline bool samples_is_written(const struct samples *samples, const struct sample *sample)
 {
-    return !samples->job->options.one_measure || sample->value[samples->job->measure];
+    return !samples->job->options.one_measure ||
+           samples_value(samples, sample, samples->job->measure).amount;
 }

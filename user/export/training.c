@@ -173,22 +173,22 @@ static int check_coverage(const struct training *training, struct export_job *jo
         return -ENOMEM;
     array_sort(&coverage.parts, compare_parts);
     if (coverage.used) {
-        tell_of_coverage(&coverage, job->profile.samples);
+        tell_of_coverage(&coverage, job->measure->samples);
         warn_of_omission(&coverage);
         return 0;
     }
     job->read_failed = true;
     const struct part *omission = main_omission(&coverage);
-    if (omission && !omission->is_program && job->profile.samples < FEW_SAMPLES)
+    if (omission && !omission->is_program && job->measure->samples < FEW_SAMPLES)
         return error_set(job->error, -ENODATA,
                          "the compiler could use none of the %s samples; record for longer",
-                         text_count(job->profile.samples).text);
+                         text_count(job->measure->samples).text);
     if (omission)
         return error_set(job->error, -ENODATA, "the compiler could use no sample, since %.200s %s",
                          path_of(&coverage, omission), omission->refusal);
     return error_set(job->error, -ENODATA, "the compiler could use no sample: %s",
-                     job->profile.samples ? "none is in a program's own code"
-                                          : profile_explain_empty(&job->profile, MEASURE_CPU));
+                     job->measure->samples ? "none is in a program's own code"
+                                           : profile_explain_empty(&job->profile, job->measure));
 }
 
 static int follow_paths(struct training *training, const struct locations *locations)
@@ -199,13 +199,13 @@ static int follow_paths(struct training *training, const struct locations *locat
     return locations->failed ? -ENOMEM : 0;
 }
 
-static bool tells_what_runs(const struct summary *summary)
+static bool tells_what_runs(const struct measure *measure)
 {
     static const char *const events[] = {"cycles", "instructions", "branches"};
-    for (size_t i = 0; summary->event && i < COUNT_OF(events); i++)
-        if (strstr(summary->event, events[i]))
+    for (size_t i = 0; i < COUNT_OF(events); i++)
+        if (strstr(measure->event, events[i]))
             return true;
-    return export_is_timed(summary);
+    return measure_is_time(measure);
 }
 
 int training_collect(struct training *training, struct export_job *job,
@@ -225,12 +225,12 @@ int training_collect(struct training *training, struct export_job *job,
     }
     if (status)
         return status;
-    if (!tells_what_runs(&job->profile.summary)) {
+    if (!tells_what_runs(job->measure)) {
         job->read_failed = true;
         return error_set(
             job->error, -ENODATA,
             "samples of %.64s do not tell the compiler what runs most; record without -e",
-            job->profile.summary.event);
+            job->measure->event);
     }
     return follow_paths(training, locations) ? -ENOMEM : check_coverage(training, job, compiler);
 }

@@ -99,20 +99,22 @@ static int read_pids(const struct http_question *question, struct pid_list *pids
     return 0;
 }
 
-static int read_measure(const struct http_question *question, enum measure *measure,
+static int read_measure(const struct http_question *question, const char **name,
                         struct error *error)
 {
-    const char *text = parameter(question, "measure");
-    for (*measure = 0; *measure < MEASURE_COUNT; ++*measure)
-        if (!text || strcmp(text, measure_name(*measure)) == 0)
-            return 0;
-    return error_set(error, -EINVAL, "bad-request: measure takes cpu, off-cpu or wall, not '%s'",
-                     text);
+    *name = parameter(question, "measure");
+    if (*name && !measure_is_name(*name))
+        return error_set(error, -EINVAL, "bad-request: measure " MEASURE_CHOICES ", not '%s'",
+                         *name);
+    return 0;
 }
 
-/* Without a time in the question: the next `seconds`, or with 0 the past if it is kept. */
-static int open_trace(struct http_question *question, uint64_t seconds, enum measure measure,
-                      struct error *error)
+/*
+ * Without a time in the question: the next `seconds`, or with 0 the past if it is kept. Notes in
+ * `export` whether the trace is still to come.
+ */
+static int open_trace(struct http_question *question, uint64_t seconds,
+                      struct service_export *export, struct error *error)
 {
     uint64_t next = 0;
     uint64_t last = 0;
@@ -129,14 +131,16 @@ static int open_trace(struct http_question *question, uint64_t seconds, enum mea
     if (status)
         return status;
     const char *name = service_text(recording, "name");
-    if (measure != MEASURE_CPU && !json_is_true(json_object_get(recording, "off_cpu")))
+    struct measure measure = measure_by_name(export->filter.measure);
+    if (measure_has_waits(&measure) && !json_is_true(json_object_get(recording, "off_cpu")))
         return error_set(
             error, -EINVAL,
             "bad-request: measure=%s needs a recording with --off-cpu, and '%s' has none",
-            measure_name(measure), name);
+            measure.name, name);
     if (!next && !last && (seconds || !json_is_object(json_object_get(recording, "kept"))))
         next = (seconds ? seconds : PAGE_SECONDS) * NS_PER_SECOND;
 
+    export->options.needs_measure_at_once = next != 0;
     json_t *request = json_pack("{ssss}", "verb", next ? "stream" : "save", "name", name);
     if (next || last)
         json_object_set_new(request, next ? "duration" : "last",
@@ -158,8 +162,8 @@ static void answer_export(struct http_question *question, const char *format,
     struct service_export export = {
         .filter = {.pids = pids, .threads.names = {.items = &thread, .count = thread != NULL}},
         .options = options};
-    if (read_measure(question, &export.measure, &error) ||
-        open_trace(question, seconds, export.measure, &error) ||
+    if (read_measure(question, &export.filter.measure, &error) ||
+        open_trace(question, seconds, &export, &error) ||
         service_export(question->service, question->line->fd, format, &export, &answer->body,
                        &error))
         say_error(answer, &error);
@@ -188,7 +192,7 @@ static void answer_trace(struct http_question *question, struct http_answer *ans
     struct error error;
     *answer = (struct http_answer){
         .code = 200, .type = BINARY, .file_name = "ringside.trace", .from_line = true};
-    if (open_trace(question, 0, MEASURE_CPU, &error))
+    if (open_trace(question, 0, &(struct service_export){0}, &error))
         say_error(answer, &error);
 }
 

@@ -101,9 +101,9 @@ uint64_t push_profile_length(uint64_t asked)
     return asked > STORE_MAX_AGE / 2 ? asked / 2 : asked;
 }
 
-bool push_has_measure(enum push_format format, enum measure measure)
+bool push_has_measure(enum push_format format, const struct measure *measure)
 {
-    return format == PUSH_OTLP || measure != MEASURE_WALL;
+    return format == PUSH_OTLP || !measure_has_running(measure);
 }
 
 size_t push_sample_size(const struct samples *samples, const struct sample *sample)

@@ -11,7 +11,7 @@ int push_check_url(const char *url, struct error *error);
 uint64_t push_profile_length(uint64_t asked);
 
 /* Whether a store of this kind is sent a measure. */
-bool push_has_measure(enum push_format format, enum measure measure);
+bool push_has_measure(enum push_format format, const struct measure *measure);
 
 /* About what a sample adds to a profile in pprof, apart from the names that it shares. */
 size_t push_sample_size(const struct samples *samples, const struct sample *sample);

@@ -52,7 +52,9 @@ static int read_slice(struct push_parts *parts, const struct push_item *item,
         .filter = {.from = slice.from, .to = slice.to},
         .options = {.audience = EXPORT_PUSHED, .max_depth = STORE_MAX_DEPTH}};
     int status = service_job_begin(&parts->job, parts->options->service, fd, &export, error);
-    status = service_job_end(&parts->job, status ? status : collect(parts));
+    if (status == 0)
+        status = collect(parts);
+    status = service_job_end(&parts->job, status);
     if (status)
         push_parts_release(parts);
     return status;
@@ -61,7 +63,7 @@ static int read_slice(struct push_parts *parts, const struct push_item *item,
 /* Skips the first samples while they have none of its measure. Returns whether any is left. */
 static bool trim(const struct samples *samples, struct push_part *part)
 {
-    while (part->count && !samples->all.items[part->first].value[part->measure])
+    while (part->count && !samples->all.items[part->first].values[part->measure].amount)
         part->first++, part->count--;
     return part->count;
 }
@@ -70,6 +72,7 @@ static bool trim(const struct samples *samples, struct push_part *part)
 static int put_groups(const struct push_parts *parts, struct push_item *item)
 {
     const struct samples *samples = &parts->samples;
+    const struct measure_list *measures = &parts->job.profile.measures;
     for (size_t end = samples->all.count; end > 0;) {
         uint32_t group = samples_group(samples, &samples->all.items[end - 1]);
         size_t first = end;
@@ -78,16 +81,16 @@ static int put_groups(const struct push_parts *parts, struct push_item *item)
         const char *name =
             locations_text(&parts->job.stream->locations, samples->owners.all.items[group].service);
         uint64_t service = names_hash(name, strlen(name));
-        for (unsigned measure = MEASURE_COUNT; measure-- > 0;) {
+        for (size_t measure = measures->count; measure-- > 0;) {
             struct push_part part = {.slice = parts->slice,
                                      .first = first,
                                      .count = end - first,
                                      .group = group,
                                      .service = service,
                                      .failed = map_get(&parts->silenced, service),
-                                     .measure = (enum measure)measure};
-            if (push_has_measure(parts->options->format, part.measure) && trim(samples, &part) &&
-                push_item_put_part(item, part))
+                                     .measure = measure};
+            if (push_has_measure(parts->options->format, &measures->items[measure]) &&
+                trim(samples, &part) && push_item_put_part(item, part))
                 return -ENOMEM;
         }
         end = first;
@@ -170,7 +173,7 @@ int push_parts_make(struct push_parts *parts, struct push_item *item, size_t max
     int status = read_slice(parts, item, part->slice, error);
     if (status)
         return status;
-    parts->job.measure = part->measure;
+    parts->job.measure = &parts->job.profile.measures.items[part->measure];
     struct samples_range range = {&parts->samples.all.items[part->first], part->count,
                                   span_of(&parts->job, part)};
     ssize_t size = fit(parts, &range, max_size, exchange);
@@ -190,7 +193,8 @@ int push_parts_make(struct push_parts *parts, struct push_item *item, size_t max
     part->count = range.count;
     profile->size = (size_t)size;
     array_for_each(sample, &range)
-        profile->samples += part->measure == MEASURE_CPU ? sample->count : 0;
+        profile->samples +=
+            measure_is_sampled(parts->job.measure) ? sample->values[part->measure].count : 0;
     return 0;
 }
 

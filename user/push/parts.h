@@ -1,8 +1,8 @@
 /*
  * Makes a queued trace into profiles that a store takes: one for each container or service and
  * each measure, cut into several where one would be too large, so that no stack is lost. It keeps
- * the slice that it read last, since the next part is mostly of that one too. Zeroed, but for the
- * options, is empty. One thread at a time.
+ * the slice that it read last, since the next part is mostly of that one too. Set `options`, and
+ * zero the rest. One thread at a time.
  *
  *     if (the item's first part has no count)
  *         push_parts_plan(parts, item, &error);
@@ -29,7 +29,7 @@ struct push_parts {
 struct push_profile {
     struct push_part part;
     size_t size;      /* as the store counts it */
-    uint64_t samples; /* of the CPU */
+    uint64_t samples; /* that were taken; 0 for a measure of waits */
 };
 
 /* Frees the slice that is kept. */

@@ -24,8 +24,8 @@ struct push_part {
     size_t count; /* 0 for all of the trace from `slice.from` on, which has not been read yet */
     uint32_t group;
     uint64_t service; /* a hash of its name */
-    enum measure measure;
-    uint32_t number; /* differs between the parts of one group and measure */
+    size_t measure;   /* an index in the slice's profile */
+    uint32_t number;  /* differs between the parts of one group and measure */
 
     bool was_tried;
     bool failed;        /* at its last try; so it comes after those that have not */

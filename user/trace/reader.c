@@ -16,6 +16,7 @@ struct trace_reader {
     struct trace_header header;
     struct trace_progress progress;
     struct trace_definitions definitions;
+    struct trace_measures measures;
     ZSTD_DCtx *decompressor;
     struct trace_chunk chunk;
     struct buffer raw;
@@ -357,6 +358,9 @@ static int apply(struct trace_reader *reader, struct trace_record *record)
         mark_if_incomplete(reader, record->sample.stack, &record->sample.incomplete);
     } else if (record->type == TRACE_WAIT) {
         mark_if_incomplete(reader, record->wait.stack, &record->wait.incomplete);
+    } else if (trace_declares_measures(record->type)) {
+        if (trace_measures_apply(&reader->measures, record))
+            return -ENOMEM;
     } else if (record->type == TRACE_GAP) {
         if (reader->progress.gaps++ == 0)
             reader->progress.damaged_at = record->gap.offset;
@@ -371,9 +375,13 @@ int trace_reader_next(struct trace_reader *reader, struct trace_record *record, 
         int status = 1;
         if (reader->made_used < reader->made_count)
             *record = reader->made[reader->made_used++];
+        else if (cursor_left(&reader->records))
+            status = decode(reader, record);
         else
-            status = cursor_left(&reader->records) ? decode(reader, record) : advance_chunk(reader);
-        if (status > 0 && (status = apply(reader, record)) > 0)
+            status = advance_chunk(reader);
+        if (status > 0)
+            status = apply(reader, record);
+        if (status > 0)
             return 1;
         /* The checksum held, so this is no accident, and what follows is no better. */
         if (status == -EBADMSG)
@@ -451,6 +459,11 @@ bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time, struct tra
 const struct trace_definitions *trace_reader_definitions(const struct trace_reader *reader)
 {
     return &reader->definitions;
+}
+
+const struct trace_measures *trace_reader_measures(const struct trace_reader *reader)
+{
+    return &reader->measures;
 }
 
 enum trace_content trace_reader_content(const struct trace_reader *reader)

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "trace/definitions.h"
 #include "trace/header.h"
+#include "trace/measures.h"
 #include "trace/read_limits.h"
 
 /* From the best to the worst, after the first. */
@@ -68,4 +69,6 @@ bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time,
 /* Of the file of the last trace_reader_switch, whether or not that failed. */
 enum trace_content trace_reader_content(const struct trace_reader *reader);
 const struct trace_definitions *trace_reader_definitions(const struct trace_reader *reader);
+/* As of the record that was read last. */
+const struct trace_measures *trace_reader_measures(const struct trace_reader *reader);
 const struct trace_progress *trace_reader_progress(const struct trace_reader *reader);

@@ -15,7 +15,9 @@ struct splice {
     uint64_t ring_full[MAX_CPUS]; /* as the trace in hand last gave it */
     uint64_t time;                /* of the last record; 0 before the start */
     uint64_t chunk_start;
-    uint64_t pause;         /* the number of the one that we are in, or 0 */
+    bool
+        repeats_start; /* the last start or settings record was left out, and so are its measures */
+    uint64_t pause;    /* the number of the one that we are in, or 0 */
     uint64_t written_pause; /* as far as the new trace has said */
 };
 
@@ -28,8 +30,8 @@ int splice_create(const struct splice_options *options, struct splice **result)
     int status = sample_counts_init(&splice->sample_counts, MAX_CPUS);
     /* It grows as CPUs are seen, which keeps the sequence points short. */
     splice->sample_counts.cpu_count = 0;
-    status =
-        status ? status : trace_writer_create(options->output, options->context, &splice->writer);
+    if (status == 0)
+        status = trace_writer_create(options->output, options->context, &splice->writer);
     if (status) {
         splice_destroy(splice);
         return status;
@@ -116,7 +118,13 @@ static bool adapt(struct splice *splice, struct trace_record *record)
         if (splice->options.file_name)
             record->start.file = trace_text(splice->options.file_name);
         note_cpu(splice, record->start.cpus - 1);
-        return splice->time == 0;
+        splice->repeats_start = splice->time != 0;
+        return !splice->repeats_start;
+    case TRACE_SETTINGS:
+        splice->repeats_start = false;
+        return true;
+    case TRACE_MEASURE:
+        return !splice->repeats_start;
     case TRACE_PAUSE:
     case TRACE_UNPAUSE:
         splice->pause = record->type == TRACE_PAUSE ? record->pause.number : 0;
@@ -172,7 +180,8 @@ int splice_add(struct splice *splice, struct trace_reader *reader)
         }
         if (reset)
             trace_writer_reset(splice->writer);
-        if (splice->time && record.time >= splice->options.from)
+        /* Nothing may come between a start or settings record and its measures. */
+        if (splice->time && record.time >= splice->options.from && record.type != TRACE_MEASURE)
             put_pause_if_changed(splice, splice->time);
         if (adapt(splice, &record))
             put(splice, &record);

@@ -126,8 +126,8 @@ static void totals_hold_in_any_range_with_or_without_the_index(void **state __at
         assert_int_equal(profile.summary.last_time, example.time);
         uint64_t from = ORIGIN + filter.from;
         uint64_t to = ORIGIN + filter.to;
-        assert_int_equal(profile.total[MEASURE_CPU], weight_of(&example, ~0u, from, to));
-        require(ranking_init(&ranking, &profile, MEASURE_CPU) == 0);
+        assert_int_equal(profile.measure.total, weight_of(&example, ~0u, from, to));
+        require(ranking_init(&ranking, &profile) == 0);
         array_for_each(row, &ranking.functions) {
             size_t label = profile.functions.items[row->function].label;
             unsigned number = (unsigned)(*profile_text(&profile, label) - '0');
@@ -145,24 +145,23 @@ static void check_timeline(const struct example *example, struct profile *profil
     for (uint32_t bucket = 0; bucket < timeline->lost.count; bucket++) {
         uint64_t weight = 0;
         array_for_each(cell, &timeline->cells)
-            weight += cell->bucket == bucket ? cell->value[MEASURE_CPU] : 0;
+            weight += cell->bucket == bucket ? cell->sums.weight : 0;
         uint64_t start = timeline->origin + bucket * timeline->width;
         assert_int_equal(weight, weight_of(example, ~0u, start, start + timeline->width));
         profile->summary.totals.lost -= timeline->lost.items[bucket];
     }
     assert_int_equal(profile->summary.totals.lost, 0);
+    AUTO_FREE struct sums *of_cells = calloc(profile->entries.count, sizeof(*of_cells));
+    require(of_cells);
     array_for_each(cell, &timeline->cells)
-        for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
-            profile->entries.items[cell->entry].value[measure] -= cell->value[measure];
+        sums_add(&of_cells[cell->entry], &cell->sums);
     for (size_t i = 1; i < timeline->cells.count; i++) {
         const struct timeline_cell *cell = &timeline->cells.items[i];
         assert_true(cell[-1].entry < cell->entry ||
                     (cell[-1].entry == cell->entry && cell[-1].bucket < cell->bucket));
     }
-    array_for_each(entry, &profile->entries)
-        assert_int_equal(entry->value[MEASURE_CPU] | entry->value[MEASURE_OFF_CPU] |
-                             entry->value[MEASURE_WALL],
-                         0);
+    for (size_t i = 0; i < profile->entries.count; i++)
+        assert_memory_equal(&profile->entries.items[i].sums, &of_cells[i], sizeof(*of_cells));
 }
 
 static void a_timeline_adds_up_and_keeps_its_limits(void **state __attribute__((unused)))
@@ -197,7 +196,7 @@ static void a_window_holds_just_the_recent_samples(void **state __attribute__((u
         if (event.record.time >= now) {
             require(window_advance(&window, now) == 0);
             assert_int_equal(window.span, MIN(now - ORIGIN, 300 * NS_PER_MS));
-            assert_int_equal(window.recent.total[MEASURE_CPU],
+            assert_int_equal(window.recent.measure.total,
                              weight_of(&example, ~0u, now - window.span, now));
             now += 100 * NS_PER_MS;
         }

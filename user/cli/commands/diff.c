@@ -152,20 +152,22 @@ static int load(struct diff_options *options, size_t index, struct side *side)
     struct error cause;
     struct error error;
     struct trace_paths paths = {&path, 1, options->limits};
-    if (side_load(side, paths, &selection->filter, selection->measure, &error)) {
+    if (side_load(side, paths, &selection->filter, &error)) {
         selection_fail(paths, &error);
         return DIFF_TROUBLE;
     }
-    if (options->fail_above >= 0 && profile->summary.progress.ending == TRACE_CUT_SHORT) {
+    if (profile->measure_status == CHOICE_NO_SUCH_MEASURE) {
+        cause = profile->measure_error;
+    } else if (options->fail_above >= 0 && profile->summary.progress.ending == TRACE_CUT_SHORT) {
         error_format(&cause, "it was not closed, and --fail-above needs a whole trace");
     } else if (side->has_commands && side->has_others && options->changes.scale != CHANGES_SHARES) {
         error_format(&cause, "it has runs of a command among other recordings; move those out, or "
                              "give --shares");
     } else if (summary_check_ending(&profile->summary, &cause) == 0) {
-        profile_warn_of_omissions(profile, selection->measure);
-        if (profile->total[selection->measure])
+        profile_warn_of_omissions(profile);
+        if (profile->measure.total)
             return EXIT_DONE;
-        error_format(&cause, "%s", profile_explain_empty(profile, selection->measure));
+        error_format(&cause, "%s", profile_explain_empty(profile, &profile->measure));
     }
     error_format(&error, "cannot compare %s: %s", path, cause.text);
     return trouble(&error);
@@ -174,15 +176,15 @@ static int load(struct diff_options *options, size_t index, struct side *side)
 static void print_side(const struct terminal *terminal, const struct diff_options *options,
                        size_t side, const struct profile *profile, size_t runs)
 {
-    enum measure measure = options->selection.measure;
+    const struct measure *measure = &profile->measure;
     CLEANUP(buffer_deinit) struct buffer text = {0};
     text_put_escaped(&text, options->paths[side], strlen(options->paths[side]));
     buffer_put_text(&text, ", ");
-    if (measure == MEASURE_CPU)
+    if (!measure_has_waits(measure))
         report_put_samples(profile, &text);
     else
-        buffer_printf(&text, "%.3f s of %s time", (double)profile->total[measure] / NS_PER_SECOND,
-                      measure_name(measure));
+        buffer_printf(&text, "%.3f s of %s time", (double)measure->total / NS_PER_SECOND,
+                      measure->name);
     if (runs > 1)
         buffer_printf(&text, " in %s runs", text_count(runs).text);
     else
@@ -265,8 +267,7 @@ static int write_page(const struct diff_options *options, const struct side side
     int status = user_file_open(&file, options->page, error);
     if (status)
         return status;
-    if (export_html_diff(sides, changes, options->selection.measure, &options->contents,
-                         file.stream))
+    if (export_html_diff(sides, changes, &options->contents, file.stream))
         return error_system(error, -ENOMEM, "draw the flame graph");
     return user_file_commit(&file, error);
 }
@@ -349,9 +350,11 @@ static int compare(const struct diff_options *options, const struct side sides[2
     struct error error;
     const char *events[] = {report_event_name(&sides[0].profile),
                             report_event_name(&sides[1].profile)};
-    if (options->selection.measure == MEASURE_CPU && strcmp(events[0], events[1]) != 0) {
-        error_format(&error, "cannot compare %s with %s; record both with the same -e", events[0],
-                     events[1]);
+    if (measure_is_sampled(&sides[0].profile.measure) && strcmp(events[0], events[1]) != 0) {
+        error_format(&error,
+                     "cannot compare %s with %s; record both with the same -e, or choose one that "
+                     "both have with --measure",
+                     events[0], events[1]);
         return trouble(&error);
     }
     if (check_statuses(sides, &error)) {
@@ -396,7 +399,6 @@ int cli_diff(int argc, char **argv)
     struct diff_options options = {.limit = SELECTION_DEFAULT_LIMIT, .fail_above = -1};
     cli_parse(&parser, argc, argv, &options);
     options.limits = selection_begin_limits(options.no_limits, DIFF_TROUBLE);
-    options.changes.measure = options.selection.measure;
     CLEANUP(sides_deinit) struct side sides[2] = {0};
     if (load(&options, 0, &sides[0]) || load(&options, 1, &sides[1]))
         return DIFF_TROUBLE;

@@ -50,6 +50,13 @@ static bool is_for_a_store(const struct export_options *store)
     return store->label_count || store->max_depth || store->max_samples || store->one_measure;
 }
 
+static void check_measure(const struct export_format *format, const char *measure)
+{
+    if (training_is_needed(format) && measure && strcmp(measure, TRACE_DEFAULT_MEASURE) != 0)
+        cli_usage_error("a compiler can use only CPU time, so %s takes no --measure %s",
+                        format->name, measure);
+}
+
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct export_request *options = state->input;
@@ -90,9 +97,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
             cli_usage_error("--label, --max-depth, --max-samples and --one-measure are for pprof "
                             "and otlp, not %s",
                             options->format->name);
-        if (training_is_needed(options->format) && options->selection.measure != MEASURE_CPU)
-            cli_usage_error("a compiler can use only CPU time, so %s takes no --measure %s",
-                            options->format->name, measure_name(options->selection.measure));
+        check_measure(options->format, options->selection.filter.measure);
         if (options->format->binary && strcmp(options->output, "-") == 0 && isatty(STDOUT_FILENO))
             cli_usage_error("%s is binary, and standard output is a terminal; give -o FILE",
                             options->format->name);
@@ -116,7 +121,8 @@ static const struct argp_option option_list[] = {
      1},
     {"max-samples", OPTION_MAX_SAMPLES, "COUNT", 0,
      "Keep this many distinct samples, by joining the lightest under [truncated]", 1},
-    {"one-measure", OPTION_ONE_MEASURE, NULL, 0, "Write only the --measure, and not all three", 1},
+    {"one-measure", OPTION_ONE_MEASURE, NULL, 0, "Write only the --measure, and not all of them",
+     1},
     {0},
 };
 
@@ -160,6 +166,20 @@ static int write_within_limits(const struct export_format *format, struct export
     return status;
 }
 
+static void tell_of_omissions(const struct export_job *job, const struct export_format *format)
+{
+    const struct profile *profile = &job->profile;
+    const struct profile_filter *filter = &job->stream->filter;
+    profile_warn_of_omissions(profile);
+    CLEANUP(buffer_deinit) struct buffer others = {0};
+    if (!filter->all_measures && !filter->measure && !filter->event &&
+        !training_is_needed(format) && profile_put_other_measures(profile, &others))
+        log_notice("only %s was written; --measure can choose %s", profile->measure.name,
+                   buffer_text(&others));
+    if (profile->measure.total == 0)
+        log_warning("%s", profile_explain_empty(profile, &profile->measure));
+}
+
 int export_selection(const struct selection *selection, const struct export_format *format,
                      const struct export_options *options, const char *path)
 {
@@ -168,11 +188,10 @@ int export_selection(const struct selection *selection, const struct export_form
     struct error error;
     struct profile_filter filter = selection->filter;
     struct lines_options lines = selection->lines;
-    enum measure measure = selection->measure;
     if (training_is_needed(format)) {
         lines.for_compiler = true;
         filter.lines = &lines;
-        measure = MEASURE_CPU;
+        filter.measure = NULL;
     }
     CLEANUP(close_stream) struct stream *stream = NULL;
     CLEANUP(user_file_deinit) struct user_file file = {0};
@@ -185,14 +204,13 @@ int export_selection(const struct selection *selection, const struct export_form
     if (user_file_open(&file, path, &error))
         return cli_fail(&error);
     CLEANUP(export_job_deinit)
-    struct export_job job = {
-        .stream = stream, .measure = measure, .error = &error, .options = *options};
-    if (write_within_limits(format, &job, selection->paths.limits, file.stream) ||
-        user_file_commit(&file, &error) || summary_check_ending(&job.profile.summary, &error))
+    struct export_job job = {.stream = stream, .error = &error, .options = *options};
+    int status = write_within_limits(format, &job, selection->paths.limits, file.stream);
+    if (status)
+        return selection_fail_with(selection->paths, status, &error);
+    if (user_file_commit(&file, &error) || summary_check_ending(&job.profile.summary, &error))
         return selection_fail(selection->paths, &error);
-    profile_warn_of_omissions(&job.profile, job.measure);
-    if (job.profile.total[job.measure] == 0)
-        log_warning("%s", profile_explain_empty(&job.profile, job.measure));
+    tell_of_omissions(&job, format);
     return EXIT_DONE;
 }
 

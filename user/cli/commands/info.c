@@ -1,4 +1,5 @@
 /* ringside info */
+#include <errno.h>
 #include <inttypes.h>
 #include <time.h>
 
@@ -112,8 +113,8 @@ static void set_lists(json_t *info, const struct summary *summary)
         set_number(reasons, reason->text, reason->samples);
     json_object_set_new(info, "incomplete_reasons", reasons);
     json_t *events = json_object();
-    array_for_each(event, &summary->events)
-        set_number(events, event->name, event->samples);
+    array_for_each(event, &summary->declared.events)
+        set_number(events, event->measure.event, event->measure.samples_in_range);
     json_object_set_new(info, "events", events);
     json_t *cpus = json_array();
     array_for_each(counters, &summary->counters)
@@ -126,7 +127,23 @@ static void set_lists(json_t *info, const struct summary *summary)
     json_object_set_new(info, "cpus", cpus);
 }
 
-static void print_json(const struct summary *summary)
+static json_t *list_measures(const struct measure_list *measures)
+{
+    json_t *list = json_array();
+    array_for_each(measure, measures) {
+        json_t *item = json_pack("{s:s, s:s}", "name", measure->name, "unit", measure->unit);
+        if (measure_is_sampled(measure)) {
+            json_object_set_new(item, "event", json_string(measure->event));
+            set_number(item, "frequency", measure->frequency);
+            set_number(item, "period", measure->period);
+            set_number(item, "samples", measure->samples_in_range);
+        }
+        json_array_append_new(list, item);
+    }
+    return list;
+}
+
+static void print_json(const struct summary *summary, const struct measure_list *measures)
 {
     json_t *info =
         json_pack("{s:s?, s:s?, s:s?, s:s?, s:s?, s:s?, s:s, s:s?, s:s?, s:s?}", "target",
@@ -143,6 +160,7 @@ static void print_json(const struct summary *summary)
     json_object_set_new(info, "closed", json_boolean(summary->progress.ending == TRACE_CLOSED));
     json_object_set_new(info, "damaged", json_boolean(summary->progress.ending == TRACE_DAMAGED));
     set_lists(info, summary);
+    json_object_set_new(info, "measures", list_measures(measures));
     cli_print_json(info, true);
 }
 
@@ -151,7 +169,36 @@ static void print_share(const char *label, uint64_t part, uint64_t whole)
     printf("%-20s%s (%.2f%%)\n", label, text_count(part).text, 100 * share(part, whole));
 }
 
-static void print_origin(const struct summary *summary)
+static void print_rate(const char *label, const char *event, uint64_t frequency, uint64_t period)
+{
+    if (frequency)
+        printf("%-20s%s at %" PRIu64 " Hz", label, event, frequency);
+    else
+        printf("%-20s%s, one in %" PRIu64, label, event, period);
+}
+
+/* An event that only a change of settings brought is listed with that change. */
+static void print_events(const struct summary *summary, const struct measure_list *measures)
+{
+    print_rate("Event", summary->event, summary->frequency, summary->period);
+    printf(", unwinding: %s\n", summary->unwind);
+    bool has_several = false;
+    array_for_each(event, &summary->declared.events) {
+        const struct measure *measure = &event->measure;
+        if (!event->companions || strcmp(measure->event, summary->event) == 0)
+            continue;
+        print_rate("", measure->event, measure->frequency, measure->period);
+        putchar('\n');
+        has_several = true;
+    }
+    if (!has_several)
+        return;
+    CLEANUP(buffer_deinit) struct buffer names = {0};
+    measure_list_put_names(measures, &names);
+    printf("%-20s%s\n", "Measures", buffer_text(&names));
+}
+
+static void print_origin(const struct summary *summary, const struct measure_list *measures)
 {
     printf("%-20s%s%s\n", "Target", summary->target,
            summary->has_several_targets ? ", and others" : "");
@@ -163,12 +210,7 @@ static void print_origin(const struct summary *summary)
            summary->machine, summary->cpus);
     if (summary->boots > 1)
         printf("%-20sthe first of %u boots, hosts or PID namespaces\n", "", summary->boots);
-    if (summary->frequency)
-        printf("%-20s%s at %" PRIu64 " Hz, unwinding: %s\n", "Event", summary->event,
-               summary->frequency, summary->unwind);
-    else
-        printf("%-20s%s, one in %" PRIu64 ", unwinding: %s\n", "Event", summary->event,
-               summary->period, summary->unwind);
+    print_events(summary, measures);
     printf("%-20s%s\n", "Started", start_time(summary).text);
     printf("%-20s%.3f s%s%s\n", "Duration", (double)summary_duration(summary) / NS_PER_SECOND,
            summary->stop_reason ? "; " : "", summary->stop_reason ? summary->stop_reason : "");
@@ -194,16 +236,17 @@ static void print_marks(const struct summary *summary, enum mark_kind kind, cons
     }
 }
 
-static void print_text(const struct summary *summary)
+static void print_text(const struct summary *summary, const struct measure_list *measures)
 {
     const struct trace_totals *totals = &summary->totals;
     if (summary->target)
-        print_origin(summary);
+        print_origin(summary, measures);
     printf("%-20s%s\n", "Taken", text_count(totals->taken).text);
     printf("%-20s%s\n", "Samples", text_count(totals->samples).text);
-    array_for_each(event, &summary->events)
-        if (summary->events.count > 1)
-            printf("%-20s%s: %s\n", "", event->name, text_count(event->samples).text);
+    array_for_each(event, &summary->declared.events)
+        if (summary->declared.events.count > 1)
+            printf("%-20s%s: %s\n", "", event->measure.event,
+                   text_count(event->measure.samples_in_range).text);
     print_share("Lost", totals->lost, totals->taken);
     array_for_each(counters, &summary->counters)
         if (counters->ring_full || counters->queue_full)
@@ -259,6 +302,11 @@ int cli_info(int argc, char **argv)
     struct error error;
     if (series_summarize(&summary, options.paths, &error))
         return selection_fail(options.paths, &error);
-    (options.json ? print_json : print_text)(&summary);
+    CLEANUP(measure_list_deinit) struct measure_list measures = {0};
+    if (declared_list(&summary.declared, UINT64_MAX, DECLARED_MAX_EVENTS, &measures)) {
+        error_system(&error, -ENOMEM, "list the measures");
+        return cli_fail(&error);
+    }
+    (options.json ? print_json : print_text)(&summary, &measures);
     return selection_finish(&summary, stdout, "the summary");
 }

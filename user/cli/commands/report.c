@@ -6,7 +6,6 @@
 #include "cli/options/selection.h"
 #include "cli/ui/report_tables.h"
 #include "cli/ui/report_tasks.h"
-#include "export/export.h"
 
 #define DEFAULT_MIN_PERCENT 1
 #define MAX_SUGGESTIONS 4
@@ -161,8 +160,8 @@ static void prepare(struct report_options *options, struct profile *profile)
     }
     if (views[VIEW_LINE])
         selection_want_lines(selection);
-    if (views[VIEW_WAKER] && !selection->has_measure)
-        selection->measure = MEASURE_OFF_CPU;
+    if (views[VIEW_WAKER] && !selection->filter.measure)
+        selection->filter.measure = measure_standard_name(TRACE_SUM_WAITS);
     profile->with_heading = true;
     profile->by_line = views[VIEW_LINE];
     profile->with_wakeups = views[VIEW_WAKER];
@@ -203,6 +202,28 @@ static void print_totals(const struct report *report)
     terminal_printf(report->terminal, "%s", buffer_text(&text));
 }
 
+static void print_measure(const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    const struct measure *measure = &profile->measure;
+    double seconds = (double)measure->total / NS_PER_SECOND;
+    if (measure_has_waits(measure))
+        terminal_printf(report->terminal, "%.3f s of %s time, added over the threads%s", seconds,
+                        measure->name, profile->summary.async ? " and tasks" : "");
+    else if (measure->total > measure->samples && !measure_is_time(measure))
+        terminal_printf(report->terminal, "Percentages are of the %s %s that they stand for",
+                        text_count(measure->total).text,
+                        measure_is_count(measure) ? "events" : measure->unit);
+    else if (measure->rate_changes)
+        terminal_printf(report->terminal,
+                        "The rate changes, so percentages are of the %.3f s that they stand for",
+                        seconds);
+    CLEANUP(buffer_deinit) struct buffer others = {0};
+    if (profile_put_other_measures(profile, &others))
+        terminal_printf(report->terminal, "Other measures, for --measure: %s",
+                        buffer_text(&others));
+}
+
 static void print_heading(const struct report *report)
 {
     const struct profile *profile = report->profile;
@@ -220,18 +241,7 @@ static void print_heading(const struct report *report)
         terminal_printf(report->terminal,
                         "The kernel throttled sampling for %.3f s of CPU time; lower -F",
                         (double)summary->throttled / NS_PER_SECOND);
-    const struct summary_event *event = summary_shown_event(summary);
-    if (report->measure != MEASURE_CPU)
-        terminal_printf(report->terminal, "%.3f s of %s time, added over the threads%s",
-                        (double)profile->total[report->measure] / NS_PER_SECOND,
-                        measure_name(report->measure), summary->async ? " and tasks" : "");
-    else if (profile->total[MEASURE_CPU] > profile->samples && !export_is_timed(summary))
-        terminal_printf(report->terminal, "Percentages are of the %s events that they stand for",
-                        text_count(profile->total[MEASURE_CPU]).text);
-    else if (event && event->rate_changes)
-        terminal_printf(report->terminal,
-                        "The rate changes, so percentages are of the %.3f s that they stand for",
-                        (double)profile->total[MEASURE_CPU] / NS_PER_SECOND);
+    print_measure(report);
 }
 
 static int print_ranking(const struct report *report, struct ranking *ranking, enum ranking_key key,
@@ -245,7 +255,7 @@ static int print_ranking(const struct report *report, struct ranking *ranking, e
 static int print_rankings(const struct report *report, enum ranking_key key)
 {
     CLEANUP(ranking_deinit) struct ranking ranking = {0};
-    if (ranking_init_by(&ranking, report->profile, report->measure, key))
+    if (ranking_init_by(&ranking, report->profile, key))
         return -ENOMEM;
     bool modules = key == RANK_MODULES;
     int status = print_ranking(report, &ranking, key, RANK_BY_SELF,
@@ -285,8 +295,7 @@ static int print_tree(const struct report *report, const struct report_options *
 {
     static const char *const titles[] = {
         [TREE_WHOLE] = "Call tree", [TREE_CALLEES] = "Callees of ", [TREE_CALLERS] = "Callers of "};
-    struct tree_options wanted = {kind, report->measure, label, options->min_percent / 100,
-                                  options->depth};
+    struct tree_options wanted = {kind, label, options->min_percent / 100, options->depth};
     CLEANUP(tree_deinit) struct tree tree = {0};
     CLEANUP(table_deinit) struct table table = {0};
     CLEANUP(buffer_deinit) struct buffer title = {0};
@@ -319,7 +328,7 @@ static int find_function(const struct report *report, const char *name, size_t *
 {
     const struct profile *profile = report->profile;
     CLEANUP(ranking_deinit) struct ranking ranking = {0};
-    if (ranking_init_by(&ranking, profile, report->measure, RANK_LABELS))
+    if (ranking_init_by(&ranking, profile, RANK_LABELS))
         return error_system(error, -ENOMEM, "rank the functions");
     ranking_sort(&ranking, RANK_BY_TOTAL);
     CLEANUP(buffer_deinit) struct buffer list = {0};
@@ -352,7 +361,7 @@ static int find_function(const struct report *report, const char *name, size_t *
 static int print_report(const struct report *report, const struct report_options *options,
                         struct error *error)
 {
-    if (report->profile->total[report->measure] == 0) {
+    if (report->profile->measure.total == 0) {
         print_heading(report);
         return (report->profile->wakeups.count && print_view(report, VIEW_WAKER)) ||
                        (options->tasks && print_tasks(report))
@@ -385,10 +394,11 @@ int cli_report(int argc, char **argv)
     cli_parse(&parser, argc, argv, &options);
     CLEANUP(profile_deinit) struct profile profile = {0};
     prepare(&options, &profile);
-    if (selection_load(&options.selection, &profile))
-        return EXIT_FAILED;
+    int status = selection_load(&options.selection, &profile);
+    if (status)
+        return status;
     struct terminal terminal = terminal_open();
-    struct report report = {&profile, options.selection.measure, options.limit, &terminal};
+    struct report report = {&profile, options.limit, &terminal};
     struct error error;
     if (print_report(&report, &options, &error))
         return selection_fail(options.selection.paths, &error);

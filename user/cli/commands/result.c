@@ -86,24 +86,6 @@ void result_settle(struct result *result)
     user_file_claim_settle(&result->trace);
 }
 
-int result_finish(struct result *result, enum measure measure)
-{
-    if (!result->format)
-        return EXIT_DONE;
-    const char *trace = result->trace.path;
-    struct selection selection = {.paths = TRACE_PATH(trace), .measure = measure};
-    if (export_selection(&selection, result->format, &result->options, result->path)) {
-        log_warning("the recording is kept as %s; `%s export` can try again", trace,
-                    program_invocation_name);
-        return EXIT_FAILED;
-    }
-    struct stat status;
-    result->size = stat(result->path, &status) ? 0 : (uint64_t)status.st_size;
-    if (unlink(trace))
-        log_warning("cannot remove %s: %m", trace);
-    return EXIT_DONE;
-}
-
 /* A daemon's recording has a name, and its waits may have been on for only a part of it. */
 static bool has_waits_throughout(const char *path)
 {
@@ -122,6 +104,20 @@ static bool has_waits_throughout(const char *path)
 
 int result_finish_default(struct result *result)
 {
-    bool has_waits = result->format && has_waits_throughout(result->trace.path);
-    return result_finish(result, has_waits ? MEASURE_WALL : MEASURE_CPU);
+    if (!result->format)
+        return EXIT_DONE;
+    const char *trace = result->trace.path;
+    const char *measure =
+        has_waits_throughout(trace) ? measure_standard_name(TRACE_SUM_ELAPSED) : NULL;
+    struct selection selection = {.paths = TRACE_PATH(trace), .filter.measure = measure};
+    if (export_selection(&selection, result->format, &result->options, result->path)) {
+        log_warning("the recording is kept as %s; `%s export` can try again", trace,
+                    program_invocation_name);
+        return EXIT_FAILED;
+    }
+    struct stat status;
+    result->size = stat(result->path, &status) ? 0 : (uint64_t)status.st_size;
+    if (unlink(trace))
+        log_warning("cannot remove %s: %m", trace);
+    return EXIT_DONE;
 }

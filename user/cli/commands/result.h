@@ -29,8 +29,6 @@ void result_deinit(struct result *result);
  */
 int result_open(struct result *result, bool any_name, struct error *error);
 void result_settle(struct result *result);
-/* Returns an exit status. */
-int result_finish(struct result *result, enum measure measure);
 /*
  * Exports the measure that the trace is best shown in, and returns an exit status. That is wall for
  * a trace of `record --off-cpu`, and otherwise the trace's first measure.

@@ -105,7 +105,7 @@ static int write_results(const struct snapshot_options *options, struct result *
     if (options->output) {
         if (write_trace(result, snapshot, &error))
             return cli_fail(&error);
-        int status = result_finish(result, MEASURE_CPU);
+        int status = result_finish_default(result);
         if (status || user_file_is_standard(options->output))
             return status;
     }

@@ -25,7 +25,8 @@ enum {
 
 static const struct argp_option options[] = {
     {"measure", OPTION_MEASURE, "MEASURE", 0,
-     "What to add up: cpu (default); or, after `record --off-cpu` or `--async`, off-cpu or wall",
+     "What to add up: cpu (default), or another event that was sampled; or, after `record "
+     "--off-cpu` or `--async`, off-cpu or wall",
      0},
     {"waits", OPTION_WAITS, "WHOSE", 0,
      "Whose waits off-cpu and wall have: all (default), threads or tasks", 0},
@@ -51,14 +52,6 @@ static const struct argp_option options[] = {
      "Look for debug info under this folder too; implies --lines, and may be repeated", 0},
     {0},
 };
-
-static enum measure find_measure(const char *name)
-{
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
-        if (strcmp(name, measure_name(measure)) == 0)
-            return measure;
-    cli_usage_error("--measure takes cpu, off-cpu or wall, not '%s'", name);
-}
 
 static enum stream_waits find_waits(const char *name)
 {
@@ -180,12 +173,13 @@ static bool parse_list(int key, char *argument, struct argp_state *state)
     }
 }
 
-static void set_measure(struct selection *selection, enum measure measure)
+static void set_measure(struct profile_filter *filter, const char *name)
 {
-    refuse_if(selection->has_measure && selection->measure != measure, "--measure",
+    if (!measure_is_name(name))
+        cli_usage_error("--measure " MEASURE_CHOICES ", not '%s'", name);
+    refuse_if(filter->measure && strcmp(filter->measure, name) != 0, "--measure",
               "choose one, such as wall for both running and waiting");
-    selection->measure = measure;
-    selection->has_measure = true;
+    filter->measure = name;
 }
 
 static void add_waits(struct selection *selection, enum stream_waits waits)
@@ -218,7 +212,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return 0;
     switch (key) {
     case OPTION_MEASURE:
-        set_measure(selection, find_measure(argument));
+        set_measure(filter, argument);
         return 0;
     case OPTION_WAITS:
         add_waits(selection, find_waits(argument));
@@ -311,6 +305,12 @@ int selection_fail(struct trace_paths paths, struct error *error)
     return cli_fail(error);
 }
 
+int selection_fail_with(struct trace_paths paths, int status, struct error *error)
+{
+    int exit_status = selection_fail(paths, error);
+    return status == CHOICE_NO_SUCH_MEASURE ? EXIT_USAGE : exit_status;
+}
+
 static error_t parse_both(int key, char *argument __attribute__((unused)), struct argp_state *state)
 {
     struct selection *selection = state->input;
@@ -327,8 +327,10 @@ const struct argp selection_parser = {.parser = parse_both, .children = children
 
 void selection_allow_skipping(struct selection *selection)
 {
-    selection->filter.skip =
-        selection->measure == MEASURE_CPU ? SERIES_SKIP_OUTSIDE : SERIES_SKIP_BEFORE;
+    /* Only the trace can say whether a measure that is not a standard one has waits. */
+    const char *name = selection->filter.measure;
+    bool has_no_waits = !name || strcmp(name, TRACE_DEFAULT_MEASURE) == 0;
+    selection->filter.skip = has_no_waits ? SERIES_SKIP_OUTSIDE : SERIES_SKIP_BEFORE;
 }
 
 size_t selection_parse_limit(const char *text)
@@ -356,20 +358,17 @@ int selection_load(const struct selection *selection, struct profile *profile)
                      "the trace has no waits, which --by waker needs; record with --off-cpu");
         return cli_fail(&error);
     }
-    if (selection->measure != MEASURE_CPU && !summary_has_waits(&profile->summary)) {
-        error_format(&error,
-                     "the trace has no waits, which --measure %s needs; record with --off-cpu",
-                     measure_name(selection->measure));
-        return cli_fail(&error);
-    }
+    if (profile->measure_status)
+        return selection_fail_with(selection->paths, profile->measure_status,
+                                   &profile->measure_error);
     if (profile->with_tasks && !profile->summary.async) {
         error_format(&error, "the trace has no tasks, which --tasks needs; record with --async");
         return cli_fail(&error);
     }
-    profile_warn_of_omissions(profile, selection->measure);
-    if (profile->total[selection->measure] == 0 && !profile->tasks.kinds.count &&
+    profile_warn_of_omissions(profile);
+    if (profile->measure.total == 0 && !profile->tasks.kinds.count &&
         profile->summary.progress.ending != TRACE_DAMAGED)
-        log_warning("%s", profile_explain_empty(profile, selection->measure));
+        log_warning("%s", profile_explain_empty(profile, &profile->measure));
     return EXIT_DONE;
 }
 

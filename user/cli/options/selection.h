@@ -14,8 +14,6 @@
 struct selection {
     struct trace_paths paths;
     struct profile_filter filter;
-    enum measure measure;
-    bool has_measure; /* the user chose it */
     bool has_waits;
     bool has_from;
     struct lines_options lines; /* the filter points here, so a selection must not move */
@@ -48,6 +46,9 @@ struct read_limits *selection_begin_limits(bool are_lifted, int exit_status);
 
 /* As cli_fail, for an error in reading these. */
 int selection_fail(struct trace_paths paths, struct error *error);
+
+/* As selection_fail, for an error with this code, which may be a mistake on the command line. */
+int selection_fail_with(struct trace_paths paths, int status, struct error *error);
 
 /*
  * Takes the command line's next word if it goes on with a list of ids, as after `--pid $(pidof

@@ -22,7 +22,9 @@ static void add_percent_column(struct table *table, const char *title)
 
 static void add_amount_column(const struct report *report, struct table *table)
 {
-    table_add_column(table, report->measure == MEASURE_CPU ? "Samples" : "ms", COLUMN_NUMBER,
+    const struct measure *measure = &report->profile->measure;
+    const char *unit = measure_is_time(measure) ? "ms" : measure->unit;
+    table_add_column(table, measure_is_sampled(measure) ? "Samples" : unit, COLUMN_NUMBER,
                      AMOUNT_WIDTH);
 }
 
@@ -38,7 +40,7 @@ static void add_share(struct table *table, uint64_t value, uint64_t whole, bool 
 static void add_percent(const struct report *report, struct table *table, uint64_t value,
                         bool leads)
 {
-    add_share(table, value, report->profile->total[report->measure], leads);
+    add_share(table, value, report->profile->measure.total, leads);
 }
 
 static void add_count(struct table *table, uint64_t count)
@@ -54,7 +56,9 @@ static uint64_t milliseconds(uint64_t nanoseconds)
 static void add_amount(const struct report *report, struct table *table,
                        struct profile_amount amount)
 {
-    add_count(table, report->measure == MEASURE_CPU ? amount.samples : milliseconds(amount.value));
+    const struct measure *measure = &report->profile->measure;
+    uint64_t value = measure_is_time(measure) ? milliseconds(amount.value) : amount.value;
+    add_count(table, measure_is_sampled(measure) ? amount.samples : value);
 }
 
 static void add_text(const struct report *report, struct table *table, size_t text,
@@ -72,11 +76,11 @@ void report_put_samples(const struct profile *profile, struct buffer *out)
 {
     const char *event = report_event_name(profile);
     uint64_t all = profile->summary.totals.samples;
-    buffer_put_text(out, text_count(profile->samples).text);
+    buffer_put_text(out, text_count(profile->shown.samples).text);
     const char *bound = profile->summary.repeats.are_in_totals ? "at most " : "";
-    if (profile->samples == all)
+    if (profile->shown.samples == all)
         buffer_printf(out, " samples of %s", event);
-    else if (profile->summary.events.count > 1)
+    else if (profile->summary.declared.events.count > 1)
         buffer_printf(out, " samples of %s, of %s%s in all,", event, bound, text_count(all).text);
     else
         buffer_printf(out, " of %s%s samples of %s", bound, text_count(all).text, event);
@@ -277,7 +281,7 @@ static void add_key(const struct report *report, struct table *table, struct hom
 int report_breakdown(const struct report *report, enum breakdown_key key, struct table *table)
 {
     CLEANUP(breakdown_deinit) struct breakdown breakdown = {0};
-    if (breakdown_init(&breakdown, report->profile, report->measure, key))
+    if (breakdown_init(&breakdown, report->profile, key))
         return -ENOMEM;
     add_percent_column(table, key == BREAKDOWN_LINE ? "Self" : "Share");
     add_amount_column(report, table);

@@ -11,7 +11,6 @@
 
 struct report {
     const struct profile *profile;
-    enum measure measure;
     size_t limit; /* of rows, but not for trees */
     const struct terminal *terminal;
 };

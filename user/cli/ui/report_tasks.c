@@ -1,7 +1,6 @@
 #include "cli/ui/report_tasks.h"
 
 #include "base/text.h"
-#include "export/export.h"
 
 #define COUNT_WIDTH 7
 #define TIME_WIDTH 7
@@ -23,7 +22,7 @@ static void add_row(const struct report *report, struct table *table, const stru
     table_add(table, NULL, "%s", text_count(kind->count).text);
     table_add(table, NULL, "%s", text_count(kind->failed).text);
     table_add(table, NULL, "%s", text_count(kind->cancelled).text);
-    if (export_is_timed(&report->profile->summary))
+    if (measure_is_time(&report->profile->shown))
         add_time(table, kind->cpu);
     else
         table_add(table, STYLE_DIM, "-");

@@ -107,7 +107,7 @@ static int list_functions(struct top_screen *screen, const struct report *report
 {
     const struct profile *profile = report->profile;
     CLEANUP(ranking_deinit) struct ranking ranking = {0};
-    if (ranking_init(&ranking, profile, MEASURE_CPU))
+    if (ranking_init(&ranking, profile))
         return -ENOMEM;
     size_t kept = 0;
     array_for_each(row, &ranking.functions)
@@ -163,7 +163,7 @@ static int refresh_rows(struct top_screen *screen, const struct window *window)
     table_deinit(&screen->table);
     screen->labels.count = 0;
     screen->terminal.width = (size_t)COLS;
-    struct report report = {&window->recent, MEASURE_CPU, MAX_ROWS, &screen->terminal};
+    struct report report = {&window->recent, MAX_ROWS, &screen->terminal};
     int status = (screen->page->callers_of ? list_callers : list_functions)(screen, &report);
     status = status ? status : table_lay_out(&screen->table, &screen->terminal);
     follow_selection(screen, &window->recent);
@@ -307,7 +307,7 @@ static void draw_heading(const struct top_screen *screen, const struct window *w
                   summary->target ? summary->target : "starting");
     show(screen, 0, A_BOLD, &text);
     buffer_printf(&text, "%s samples of %s in the last %.1f s; so far %s lost, %s incomplete",
-                  text_count(window->recent.samples).text,
+                  text_count(window->recent.measure.samples).text,
                   summary->event ? summary->event : "the event",
                   (double)window->span / NS_PER_SECOND, text_count(summary->totals.lost).text,
                   text_count(summary->totals.incomplete).text);
@@ -354,9 +354,9 @@ int top_screen_draw(struct top_screen *screen, const struct window *window,
              page->first_shown + i == page->cursor ? A_REVERSE : A_NORMAL, &text);
     }
     if (screen->labels.count == 0) {
-        buffer_put_text(&text, window->recent.samples ? "No recent sample matches."
-                               : window->span         ? "No samples: the target is idle."
-                                                      : "Waiting for the first samples.");
+        buffer_put_text(&text, window->recent.measure.samples ? "No recent sample matches."
+                               : window->span                 ? "No samples: the target is idle."
+                                                              : "Waiting for the first samples.");
         show(screen, HEADING_LINES + 1, A_NORMAL, &text);
     }
     buffer_put_text(&text, help_of(screen));

@@ -7,7 +7,7 @@ class App {
   constructor({ measure, compared, reader }) {
     document.body.classList.toggle("compared", compared);
     /** @type {Subject} */
-    this.subject = compared ? new ComparedSubject(reader, measure)
+    this.subject = compared ? new ComparedSubject(reader)
                             : new SingleSubject(new Profile(reader), (news) => this.update(news));
     const { abouts } = this.subject;
     showHeader(abouts, () => this.update({ search: "[incomplete:" }));
@@ -48,7 +48,8 @@ class App {
     /** @type {(selector: string, action: (value: string) => void) => void} */
     const onClick = (selector, action) => document.querySelectorAll(selector).forEach((button) =>
       button.addEventListener("click", () => action(button.getAttribute("value") || "")));
-    onClick("#measure button", (name) => this.update({ measure: MEASURES.indexOf(name) }));
+    const names = this.subject.abouts[0].measures.map(({ name }) => name);
+    onClick("#measure button", (name) => this.update({ measure: names.indexOf(name) }));
     onClick("#width button", (name) => this.update({ mix: Reflect.get(MIXES, name) }));
     onClick("#direction button", (way) => this.update({ inverted: way === "inverted", zoom: [] }));
     onClick("#table-button", () => this.update({ table: !this.state.table }));
@@ -134,7 +135,8 @@ class App {
 
   show() {
     const { state, tree, subject } = this;
-    const pressed = [MEASURES[state.measure], state.inverted ? "inverted" : "down",
+    const pressed = [subject.abouts[0].measures[state.measure].name,
+                     state.inverted ? "inverted" : "down",
                      ["after", "both", "before"][state.mix * 2]];
     for (const button of document.querySelectorAll("button"))
       if (button.value) button.setAttribute("aria-pressed", String(pressed.includes(button.value)));
@@ -223,9 +225,6 @@ class App {
       "/": () => this.search.select(),
       "?": press("#help-button"),
       Escape: () => this.back(),
-      1: press(`${group} :nth-child(1)`),
-      2: press(`${group} :nth-child(2)`),
-      3: press(`${group} :nth-child(3)`),
       c: () => navigator.clipboard && navigator.clipboard.writeText(this.label(func)),
       d: press("#theme"),
       f: () => this.focusOn(func),
@@ -234,6 +233,8 @@ class App {
       N: () => this.stepToMatch(-1),
       t: press("#table-button"),
     };
+    if (/^[1-9]$/.test(key) && document.querySelector(`${group} :nth-child(${key})`))
+      shortcuts[key] = press(`${group} :nth-child(${key})`);
     if (shortcuts[key]) shortcuts[key]();
     return Boolean(shortcuts[key]);
   }

@@ -49,15 +49,15 @@ function readWeights(reader, { functions, nodes }) {
 
 /** @implements {Subject} */
 class ComparedSubject {
-  /** @param {NumberReader} reader @param {number} measure */
-  constructor(reader, measure) {
-    /** @type {(About & {total: number})[]} */
+  /** @param {NumberReader} reader */
+  constructor(reader) {
+    /** @type {About[]} */
     this.abouts = [reader.json(), reader.json()];
     /** @type {Comparison} */
     this.comparison = reader.json();
     this.weights = readWeights(reader, this.comparison);
     this.paths = this.weights.paths;
-    this.measure = measure;
+    this.measure = this.abouts[0].measures[0];
     this.columns = [
       this.changeColumn("Self ±", SELF), this.changeColumn("Total ±", TOTAL),
       ComparedSubject.shareColumn("Before", "b"), ComparedSubject.shareColumn("After", "a"),
@@ -144,15 +144,14 @@ class ComparedSubject {
 
   total() {
     const { runs, rule } = this.comparison;
-    const totals = this.abouts.map(({ timed, event, total }, side) =>
-      (this.measure || timed ? formatTime(total / runs[side])
-                             : `${formatCount(Math.round(total / runs[side]))} ${event}`));
-    return `${["CPU", "Off-CPU", "Wall"][this.measure]}: ${totals.join(" → ")}` +
+    const totals = this.abouts.map(({ measures: [measure] }, side) =>
+      formatValue(measure, measure.total / runs[side]));
+    return `${measureTitle(this.measure.name)}: ${totals.join(" → ")}` +
            `${Math.max(...runs) > 1 ? " a run" : ""}` +
            `${rule.absolute ? " · in percent of before" : ""}`;
   }
 
   whyEmpty() {
-    return this.abouts[0].empty[this.measure];
+    return this.measure.empty;
   }
 }

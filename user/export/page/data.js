@@ -1,7 +1,6 @@
 /* Unpacks the profiles that page_data.c wrote, and adds up the part that is selected. */
-/* exported loadData, Profile, NumberReader, EVERYTHING, KIND */
+/* exported loadData, Profile, NumberReader, EVERYTHING, KIND, measureTitle, formatValue */
 
-const MEASURES = ["cpu", "off-cpu", "wall"];
 /** As in `enum trace_frame_kind`. */
 const KIND = { kernel: 1, incomplete: 2 };
 
@@ -12,23 +11,32 @@ const KIND = { kernel: 1, incomplete: 2 };
  * @typedef {{measure: number, container: number, process: number, thread: number,
  *            range: Span}} Filter -1 for any
  *
+ * @typedef {object} Measure
+ * @property {string} name
+ * @property {string} unit
+ * @property {boolean} sampled whether it is the weights of an event's samples
+ * @property {boolean} waits whether it has the time in which threads waited
+ * @property {boolean} running whether it has their running time too
+ * @property {string} event
+ * @property {number} frequency 0 if there is no one rate
+ * @property {number} taken how many of the trace's samples are of its event
+ * @property {number} total
+ * @property {string} empty why its total would be 0
+ *
  * @typedef {object} About
  * @property {string} target
- * @property {string} event
- * @property {boolean} timed whether the event's weights are nanoseconds
  * @property {string} host
  * @property {number} utc in seconds; 0 if unknown
- * @property {number} frequency 0 if there is no one rate
- * @property {boolean} waits
+ * @property {Measure[]} measures
+ * @property {Measure} shown the weights of the event that was chosen, or of the default one
+ * @property {string[]} absent the names of measures that recording the waits would add
  * @property {number} samples
- * @property {number} ofEvent how many of them are of the event that is shown
  * @property {number} lost
  * @property {number} incomplete
  * @property {number} files
  * @property {string} marks pauses and the like, in words
  * @property {[string, number][]} reasons
  * @property {string[]} warnings
- * @property {string[]} empty for each measure, why it would be
  * @property {Timeline} timeline
  * @property {[string, string, number][]} functions
  * @property {string[]} containers
@@ -43,6 +51,17 @@ const KIND = { kernel: 1, incomplete: 2 };
 /** @type {Filter} */
 const EVERYTHING = { measure: 0, container: -1, process: -1, thread: -1,
                      range: { from: 0, to: 0 } };
+
+/** Capitals where a button wants them. @param {string} name */
+function measureTitle(name) {
+  return name.replace(/\bcpu\b/, "CPU").replace(/^./, (first) => first.toUpperCase());
+}
+
+/** @param {Measure} measure @param {number} value */
+function formatValue({ unit, event }, value) {
+  if (unit === "nanoseconds") return formatTime(value);
+  return `${formatCount(Math.round(value))} ${unit === "count" ? event : unit}`;
+}
 
 class NumberReader {
   /** @param {Uint8Array} bytes */
@@ -79,7 +98,7 @@ class Profile {
   constructor(reader) {
     /** @type {About} */
     this.about = reader.json();
-    const { nodes, entries, cells, waits } = this.about;
+    const { nodes, entries, cells, measures } = this.about;
     const parent = new Uint32Array(nodes);
     const func = new Uint32Array(nodes);
     for (let node = 1; node < nodes; node++) {
@@ -99,7 +118,7 @@ class Profile {
     this.firstCell = new Uint32Array(entries + 1);
     this.bucket = new Uint16Array(cells);
     this.samples = new Float64Array(cells);
-    this.values = MEASURES.slice(0, waits ? 3 : 1).map(() => new Float64Array(cells));
+    this.values = measures.map(() => new Float64Array(cells));
     for (let entry = 0; entry < entries; entry++) this.readEntry(reader, entry);
   }
 
@@ -169,11 +188,14 @@ class Profile {
     const [running, waiting, incomplete] =
       [0, 1, 2].map(() => new Float64Array(this.about.timeline.count));
     const values = this.values[filter.measure];
+    const { measures } = this.about;
+    const waits = measures[filter.measure].waits &&
+      this.values[measures.findIndex((measure) => measure.waits && !measure.running)];
     const wanted = this.wantedThreads(filter);
     this.node.forEach((node, entry) => {
       if (!wanted[this.thread[entry]]) return;
       for (let cell = firstCell[entry]; cell < firstCell[entry + 1]; cell++) {
-        const waited = filter.measure ? this.values[1][cell] : 0;
+        const waited = waits ? waits[cell] : 0;
         waiting[bucket[cell]] += waited;
         running[bucket[cell]] += values[cell] - waited;
         if (this.incomplete[node]) incomplete[bucket[cell]] += values[cell] - waited;

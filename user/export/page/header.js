@@ -1,12 +1,18 @@
 /* The top of the page: what was recorded, and how much of it is missing. */
 /* exported showHeader */
 
+/** @param {Measure} measure */
+function describeEvent({ taken, event, frequency }) {
+  const rate = frequency ? ` at ${formatCount(frequency)} Hz` : "";
+  return `${formatCount(taken, "sample")} of ${event || "an unknown event"}${rate}`;
+}
+
 /** @param {About} about */
 function describeRecording(about) {
   const date = about.utc && new Date(about.utc * 1000).toISOString().slice(0, 16).replace("T", " ");
-  const rate = about.frequency ? ` at ${formatCount(about.frequency)} Hz` : "";
+  const sampled = about.measures.filter((measure) => measure.sampled);
   return [
-    `${formatCount(about.ofEvent, "sample")} of ${about.event || "an unknown event"}${rate}`,
+    ...(sampled.length ? sampled : [about.shown]).map(describeEvent),
     formatTime(about.timeline.duration), about.files > 1 && formatCount(about.files, "file"),
     about.host, date && `${date} UTC`, about.marks,
   ].filter(Boolean).join(" · ");

@@ -63,7 +63,7 @@ class SingleSubject {
     this.profile = profile;
     this.about = profile.about;
     this.paths = profile.paths;
-    this.measure = 0;
+    this.measure = this.about.measures[0];
     this.sum = { a: 0, b: 0 };
     this.filtered = false;
     this.activityKey = "";
@@ -80,9 +80,13 @@ class SingleSubject {
     this.threads.onchange = () => update({ thread: Number(this.threads.value) });
     this.columns = [this.shareColumn("Self", "selfA"), this.shareColumn("Total", "a"),
                     ...nameColumns(this.paths.functions)];
-    if (!this.about.waits)
-      for (const button of document.querySelectorAll("#measure button:not([value=cpu])"))
-        Object.assign(button, { disabled: true, title: "Record with --off-cpu" });
+    /** @type {(name: string, more: object) => HTMLElement} */
+    const button = (name, more) =>
+      Object.assign(make("button", "", measureTitle(name)), { value: name }, more);
+    element("#measure", HTMLElement).append(
+      ...this.about.measures.map(({ name }) => button(name, {})),
+      ...this.about.absent.map((name) =>
+        button(name, { disabled: true, title: "Record with --off-cpu" })));
   }
 
   /** Hues for the modules that cover most of the graph. They stay put as the selection changes. */
@@ -116,7 +120,7 @@ class SingleSubject {
   weigh(state) {
     const { value, samples, byThread } = this.profile.weigh(state);
     const weights = new Weights(this.paths, value, samples);
-    this.measure = state.measure;
+    this.measure = this.about.measures[state.measure];
     this.sum = { a: weights.a[0], b: weights.b[0] };
     this.filtered =
       Math.max(state.container, state.process, state.thread) >= 0 || state.range.to > 0;
@@ -191,13 +195,13 @@ class SingleSubject {
 
   /** @param {number} value */
   format(value) {
-    return this.measure || this.about.timed ? formatTime(value)
-                                            : `${formatCount(value)} ${this.about.event}`;
+    return formatValue(this.measure, value);
   }
 
   /** @param {number} value @param {number} samples */
   amount(value, samples) {
-    return this.format(value) + (this.measure ? "" : ` · ${formatCount(samples, "sample")}`);
+    return this.format(value) +
+      (this.measure.sampled ? ` · ${formatCount(samples, "sample")}` : "");
   }
 
   /** @param {{a: number}} amounts */
@@ -217,6 +221,6 @@ class SingleSubject {
   }
 
   whyEmpty() {
-    return this.filtered ? "this selection has nothing in it" : this.about.empty[this.measure];
+    return this.filtered ? "this selection has nothing in it" : this.measure.empty;
   }
 }

@@ -20,7 +20,7 @@ function readState(defaults, about, functions) {
     (numbers(name)[0] < limit ? numbers(name)[0] : otherwise);
   const [from, to] = numbers("range");
   return {
-    measure: below("measure", about.waits ? MEASURES.length : 1, defaults.measure),
+    measure: below("measure", about.measures.length, defaults.measure),
     container: below("container", about.containers.length, -1),
     process: below("process", about.processes.length, -1),
     thread: below("thread", about.threads.length, -1),
