@@ -1,8 +1,10 @@
 """A recording's options mean the same on a command line, in a variable and in the protocol."""
 import os
+import re
 
 from daemon_cases import worker
 from daemons import Daemon
+from faults import ALLOCATE, Plan, failing_allocator
 from harness import program, ringside
 from traces import Trace
 
@@ -68,3 +70,20 @@ def test_only_the_daemon_needs_utf_8(daemon):
     assert "\\xfe" in Trace("plain.trace").info["target"]
     assert "UTF-8" in daemon.ctl("start", "web", "-p", daemon.pid, "-o", odd, status=2,
                                  errors="replace").stderr
+
+
+def test_no_option_is_dropped_for_want_of_memory():
+    """The refusal depends on each of the options, so it changes if one is lost."""
+    plan, environment = Plan.create(), failing_allocator()
+
+    def refusal(failing):
+        plan.fail(ALLOCATE, failing)
+        return ringside("record", "-e", "faults", "-e", "cpu-clock", "-c", 1, "-p", os.getpid(),
+                        env=environment, status=None)
+
+    usual = refusal(0).stderr
+    assert "counts nanoseconds" in usual and plan.seen
+    for failing in range(1, plan.seen + 1):
+        result = refusal(failing)
+        assert (result.returncode, result.stderr) == (2, usual) or (
+            result.returncode == 1 and re.fullmatch("ringside: .*memory.*\n", result.stderr))
