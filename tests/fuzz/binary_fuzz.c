@@ -8,6 +8,7 @@
 #include "elf/plt.h"
 #include "fuzz.h"
 #include "symbols/elf_symbols.h"
+#include "unwind/directory.h"
 #include "unwind/rows.h"
 
 static void read_pe(int fd)
@@ -62,6 +63,43 @@ static void read_unwind_data(const struct elf_origin *origin)
         require(rows.list.items[i - 1].start < rows.list.items[i].start);
 }
 
+#define MAX_PIECES 4
+
+static void read_unwind_pieces(const struct elf_origin *origin)
+{
+    CLEANUP(cfi_directory_deinit) struct cfi_directory directory;
+    if (cfi_directory_init(&directory, origin) || cfi_directory_split(&directory, origin->fd, 1))
+        return;
+    for (uint64_t start = 0, count = 0; start != UINT64_MAX && count < MAX_PIECES; count++) {
+        CLEANUP(cfi_deinit) struct cfi cfi;
+        CLEANUP(rows_deinit) struct rows rows = {0};
+        if (cfi_directory_load_piece(&directory, origin->fd, start, &cfi) || rows_init(&rows, &cfi))
+            return;
+        for (size_t i = 1; i < rows.list.count; i++)
+            require(rows.list.items[i - 1].start < rows.list.items[i].start);
+        require(cfi.range.start == start && cfi.range.end > start);
+        start = cfi.range.end;
+    }
+}
+
+static void read_symbol_pieces(const struct elf_origin *origin)
+{
+    CLEANUP(symbol_sources_deinit) struct symbol_sources sources;
+    if (symbol_sources_init(&sources, origin))
+        return;
+    symbol_sources_split(&sources, 1);
+    for (uint64_t start = 0, count = 0; start != UINT64_MAX && count < MAX_PIECES; count++) {
+        CLEANUP(symbol_table_deinit) struct symbol_table table = {0};
+        elf_symbols_load_piece(&table, &sources, origin->fd, start);
+        array_for_each(symbol, &table.symbols) {
+            char name[64];
+            require(symbol_sources_read_strings(&sources, origin->fd, symbol->name, name,
+                                                sizeof(name)) > 0);
+        }
+        start = splits_range(&sources.splits, start).end;
+    }
+}
+
 void fuzz_one(struct cursor in)
 {
     struct elf_origin origin = {.fd = fuzz_file(in), .root = -1, .path = ""};
@@ -78,4 +116,6 @@ void fuzz_one(struct cursor in)
     read_symbols(&origin);
     read_go_lines(&file);
     read_unwind_data(&origin);
+    read_unwind_pieces(&origin);
+    read_symbol_pieces(&origin);
 }

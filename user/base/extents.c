@@ -35,6 +35,14 @@ int extents_take(struct extents *extents, uint32_t count, struct extent *taken)
     return -ENOSPC;
 }
 
+uint32_t extents_longest(const struct extents *extents)
+{
+    uint32_t longest = 0;
+    array_for_each(run, &extents->free)
+        longest = MAX(longest, run->count);
+    return longest;
+}
+
 static void join_next(struct extents *extents, size_t index)
 {
     struct extent *run = &extents->free.items[index];

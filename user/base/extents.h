@@ -17,4 +17,6 @@ void extents_deinit(struct extents *extents);
 
 /* Returns -ENOSPC if no free run is long enough. */
 int extents_take(struct extents *extents, uint32_t count, struct extent *taken);
+/* The longest free run. */
+uint32_t extents_longest(const struct extents *extents);
 void extents_return(struct extents *extents, struct extent extent);

@@ -6,7 +6,9 @@
 
 #include "base/cleanup.h"
 #include "base/cursor.h"
+#include "base/shortage.h"
 #include "base/text.h"
+#include "os/clock.h"
 #include "os/file.h"
 
 #define DEBUG_FOLDER "/usr/lib/debug"
@@ -25,7 +27,7 @@ static bool has_checksum(int fd, uint64_t size, uint32_t checksum)
     uint8_t block[32768];
     for (uint64_t at = 0; at < size; at += sizeof(block)) {
         size_t length = MIN(sizeof(block), size - at);
-        if (file_read_at(fd, block, length, at))
+        if (elf_read_at(fd, block, length, at))
             return false;
         sum = crc32(sum, block, (uInt)length);
     }
@@ -36,6 +38,8 @@ static int open_if_wanted(int root, struct buffer *path, const struct wanted *wa
 {
     AUTO_CLOSE int fd = file_open_regular(root, buffer_text(path));
     path->size = 0;
+    if (fd < 0 && shortage_explains(fd))
+        elf_note_failure(fd);
     CLEANUP(elf_file_close) struct elf_file file = {0};
     if (fd < 0 || elf_file_open(&file, fd))
         return -ENOENT;
@@ -97,7 +101,7 @@ int elf_open_mini_debug_info(const struct elf_file *file)
     CLEANUP(lzma_end) lzma_stream stream = LZMA_STREAM_INIT;
     AUTO_CLOSE int fd = file_from_memory(NULL, 0);
     if (fd < 0 || lzma_stream_decoder(&stream, MAX_DECODER_SIZE, 0) != LZMA_OK)
-        return -ENOMEM;
+        return elf_note_failure(-ENOMEM);
     stream.next_in = packed.bytes;
     stream.avail_in = packed.size;
     lzma_ret result = LZMA_OK;
@@ -110,4 +114,31 @@ int elf_open_mini_debug_info(const struct elf_file *file)
         status = file_write_all(fd, block, sizeof(block) - stream.avail_out);
     }
     return result == LZMA_STREAM_END && status == 0 ? TAKE_FD(fd) : -EBADMSG;
+}
+
+struct kept_file kept_file_make(int descriptor, bool in_memory)
+{
+    struct kept_file file = {.fd = MAX(descriptor, -1), .in_memory = in_memory};
+    if (file.fd >= 0 && fstat(file.fd, &file.status))
+        kept_file_close(&file);
+    return file;
+}
+
+void kept_file_close(struct kept_file *file)
+{
+    cleanup_close(&file->fd);
+    file->fd = -1;
+}
+
+bool kept_file_has_changed(const struct kept_file *file)
+{
+    if (file->fd < 0 || file->in_memory)
+        return false;
+    struct stat now;
+    if (fstat(file->fd, &now) || now.st_size != file->status.st_size ||
+        clock_nanoseconds(now.st_mtim) != clock_nanoseconds(file->status.st_mtim))
+        return true;
+    /* Deleting a file moves its change time too, and leaves its content. */
+    return now.st_nlink > 0 &&
+           clock_nanoseconds(now.st_ctim) != clock_nanoseconds(file->status.st_ctim);
 }

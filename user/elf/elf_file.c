@@ -9,6 +9,7 @@
 #include "abi/registers.h"
 #include "base/cleanup.h"
 #include "base/cursor.h"
+#include "base/shortage.h"
 #include "os/file.h"
 
 #define MAX_SECTION_SIZE (1ull << 30)
@@ -16,6 +17,37 @@
 #define MAX_GO_NOTE_SIZE 256
 #define MAX_SEGMENTS 4096
 #define COMPRESSED_WITH_ZSTD 2
+
+static _Thread_local unsigned failures;
+
+unsigned elf_failure_count(void)
+{
+    return failures;
+}
+
+int elf_note_failure(int status)
+{
+    failures++;
+    return status;
+}
+
+int elf_read_at(int fd, void *data, size_t size, uint64_t offset)
+{
+    int status = file_read_at(fd, data, size, offset);
+    failures += status && status != -ENODATA;
+    return status;
+}
+
+/* libelf reads headers at their first use, and then a failed read looks like a missing header. */
+static void load_headers(struct elf_file *file)
+{
+    GElf_Phdr segment;
+    errno = 0;
+    if (elf_getshdrstrndx(file->elf, &file->section_names))
+        file->section_names = 0;
+    if (!elf_strptr(file->elf, file->section_names, 0) || !gelf_getphdr(file->elf, 0, &segment))
+        failures += errno && errno != EINVAL;
+}
 
 static void start_libelf(void)
 {
@@ -29,16 +61,17 @@ int elf_file_open(struct elf_file *file, int fd)
     *file = (struct elf_file){.fd = fd};
     struct stat status;
     if (fstat(fd, &status))
-        return -errno;
+        return elf_note_failure(-errno);
     file->size = (uint64_t)status.st_size;
+    errno = 0;
     file->elf = elf_begin(fd, ELF_C_READ, NULL);
     if (!file->elf || elf_kind(file->elf) != ELF_K_ELF || !gelf_getehdr(file->elf, &file->header) ||
         file->header.e_ident[EI_DATA] != ELFDATA2LSB) {
+        failures += errno && errno != EINVAL;
         elf_file_close(file);
         return -ENOEXEC;
     }
-    if (elf_getshdrstrndx(file->elf, &file->section_names))
-        file->section_names = 0;
+    load_headers(file);
     return 0;
 }
 
@@ -96,62 +129,113 @@ void elf_data_deinit(struct elf_data *data)
     *data = (struct elf_data){0};
 }
 
+static int range_span(const struct elf_file *file, uint64_t offset, uint64_t size,
+                      struct elf_span *span)
+{
+    *span = (struct elf_span){0};
+    if (offset > file->size || size > file->size - offset || size > MAX_SECTION_SIZE)
+        return -ENODATA;
+    *span = (struct elf_span){offset, size, size, .is_32_bit = is_32_bit(file)};
+    return 0;
+}
+
+/* Moves the span past the header that says how it is compressed. */
+static int read_packing(int fd, struct elf_span *span, bool gnu_style)
+{
+    uint8_t header[sizeof(Elf64_Chdr)];
+    size_t size = MIN(sizeof(header), span->stored);
+    int status = elf_read_at(fd, header, size, span->offset);
+    if (status)
+        return status;
+    struct cursor in = cursor_over(header, size);
+    uint32_t method = 0;
+    if (!gnu_style) {
+        size_t word = span->is_32_bit ? 4 : 8;
+        method = (uint32_t)cursor_fixed(&in, word);
+        span->size = cursor_fixed(&in, word);
+        cursor_take(&in, word);
+    } else if (cursor_match_literal(&in, "ZLIB")) {
+        method = ELFCOMPRESS_ZLIB;
+        span->size = __builtin_bswap64(cursor_fixed(&in, 8));
+    }
+    if (in.failed || (method != ELFCOMPRESS_ZLIB && method != COMPRESSED_WITH_ZSTD) ||
+        span->size > MIN(MAX_SECTION_SIZE, elf_unpacked_limit(span->stored)))
+        return -EBADMSG;
+    span->packing = method == ELFCOMPRESS_ZLIB ? ELF_ZLIB : ELF_ZSTD;
+    span->offset += size - cursor_left(&in);
+    span->stored -= size - cursor_left(&in);
+    return 0;
+}
+
+int elf_section_span(const struct elf_file *file, const GElf_Shdr *header, struct elf_span *span)
+{
+    int status = range_span(file, header->sh_offset, header->sh_size, span);
+    bool gnu_style = strncmp(elf_section_name(file, header), ".zdebug_", 8) == 0;
+    if (status == 0 && (gnu_style || header->sh_flags & SHF_COMPRESSED))
+        status = read_packing(file->fd, span, gnu_style);
+    span->address = header->sh_addr;
+    if (status)
+        *span = (struct elf_span){0};
+    return status;
+}
+
+int elf_find_span(const struct elf_file *file, const char *name, struct elf_span *span)
+{
+    *span = (struct elf_span){0};
+    GElf_Shdr header;
+    return elf_find_section(file, name, &header) ? elf_section_span(file, &header, span) : -ENOENT;
+}
+
+/* By hand, because libelf before 0.189 knows no zstd. */
+static int decompress(struct elf_data *data, const struct elf_span *span)
+{
+    CLEANUP(elf_data_deinit) struct elf_data packed = *data;
+    *data = (struct elf_data){0};
+    uLongf size = span->size;
+    AUTO_FREE uint8_t *bytes = malloc(size + 1);
+    if (!bytes)
+        return shortage_note();
+    bool good = span->packing == ELF_ZLIB
+                    ? uncompress(bytes, &size, packed.bytes, packed.size) == Z_OK
+                    : ZSTD_decompress(bytes, size, packed.bytes, packed.size) == size;
+    if (!good)
+        return -EBADMSG;
+    *data = (struct elf_data){TAKE(bytes), size, span->address, span->is_32_bit};
+    return 0;
+}
+
+int elf_read_span(int fd, const struct elf_span *span, struct elf_data *data)
+{
+    *data = (struct elf_data){0};
+    AUTO_FREE uint8_t *bytes = malloc(span->stored + 1);
+    if (!bytes)
+        return shortage_note();
+    int status = elf_read_at(fd, bytes, span->stored, span->offset);
+    if (status)
+        return status;
+    *data = (struct elf_data){TAKE(bytes), span->stored, span->address, span->is_32_bit};
+    return span->packing == ELF_PLAIN ? 0 : decompress(data, span);
+}
+
 int elf_read_range(const struct elf_file *file, uint64_t offset, uint64_t size,
                    struct elf_data *data)
 {
     *data = (struct elf_data){0};
-    if (offset > file->size || size > file->size - offset || size > MAX_SECTION_SIZE)
-        return -ENODATA;
-    AUTO_FREE uint8_t *bytes = malloc(size + 1);
-    int status = bytes ? file_read_at(file->fd, bytes, size, offset) : -ENOMEM;
-    if (status == 0)
-        *data = (struct elf_data){.bytes = TAKE(bytes), .size = size, .is_32_bit = is_32_bit(file)};
-    return status;
-}
-
-/* By hand, because libelf before 0.189 knows no zstd. */
-static int decompress(struct elf_data *data, bool gnu_style)
-{
-    CLEANUP(elf_data_deinit) struct elf_data packed = *data;
-    *data = (struct elf_data){0};
-    struct cursor in = cursor_over(packed.bytes, packed.size);
-    uint32_t method = ELFCOMPRESS_ZLIB;
-    uLongf size = 0;
-    if (!gnu_style) {
-        size_t word = packed.is_32_bit ? 4 : 8;
-        method = (uint32_t)cursor_fixed(&in, word);
-        size = cursor_fixed(&in, word);
-        cursor_take(&in, word);
-    } else if (cursor_match_literal(&in, "ZLIB")) {
-        size = __builtin_bswap64(cursor_fixed(&in, 8));
-    }
-    if (in.failed || size > MIN(MAX_SECTION_SIZE, elf_unpacked_limit(packed.size)))
-        return -EBADMSG;
-    AUTO_FREE uint8_t *bytes = malloc(size + 1);
-    if (!bytes)
-        return -ENOMEM;
-    bool good = method == ELFCOMPRESS_ZLIB
-                    ? uncompress(bytes, &size, in.at, cursor_left(&in)) == Z_OK
-                    : method == COMPRESSED_WITH_ZSTD &&
-                          ZSTD_decompress(bytes, size, in.at, cursor_left(&in)) == size;
-    if (!good)
-        return -EBADMSG;
-    *data = (struct elf_data){.bytes = TAKE(bytes), .size = size, .is_32_bit = packed.is_32_bit};
-    return 0;
+    struct elf_span span;
+    int status = range_span(file, offset, size, &span);
+    if (status)
+        return status;
+    return elf_read_span(file->fd, &span, data);
 }
 
 int elf_read_section(const struct elf_file *file, const char *name, struct elf_data *data)
 {
     *data = (struct elf_data){0};
-    GElf_Shdr header;
-    if (!elf_find_section(file, name, &header))
-        return -ENOENT;
-    int status = elf_read_range(file, header.sh_offset, header.sh_size, data);
-    bool gnu_style = strcmp(elf_section_name(file, &header), name) != 0;
-    if (status == 0 && (gnu_style || header.sh_flags & SHF_COMPRESSED))
-        status = decompress(data, gnu_style);
-    data->address = header.sh_addr;
-    return status;
+    struct elf_span span;
+    int status = elf_find_span(file, name, &span);
+    if (status)
+        return status;
+    return elf_read_span(file->fd, &span, data);
 }
 
 static bool segment_at(const struct elf_file *file, int index, GElf_Phdr *header)
@@ -167,21 +251,32 @@ bool elf_find_segment(const struct elf_file *file, uint32_t type, GElf_Phdr *hea
     return false;
 }
 
-int elf_read_loaded(const struct elf_file *file, uint64_t address, uint64_t limit,
-                    struct elf_data *data)
+int elf_loaded_span(const struct elf_file *file, uint64_t address, uint64_t limit,
+                    struct elf_span *span)
 {
-    *data = (struct elf_data){0};
+    *span = (struct elf_span){0};
     GElf_Phdr segment;
     for (int i = 0; segment_at(file, i, &segment); i++) {
         uint64_t inside = address - segment.p_vaddr;
         if (segment.p_type != PT_LOAD || inside >= segment.p_filesz)
             continue;
-        int status = elf_read_range(file, segment.p_offset + inside,
-                                    MIN(limit, segment.p_filesz - inside), data);
-        data->address = address;
+        int status = range_span(file, segment.p_offset + inside,
+                                MIN(limit, segment.p_filesz - inside), span);
+        span->address = address;
         return status;
     }
     return -ENOENT;
+}
+
+int elf_read_loaded(const struct elf_file *file, uint64_t address, uint64_t limit,
+                    struct elf_data *data)
+{
+    *data = (struct elf_data){0};
+    struct elf_span span;
+    int status = elf_loaded_span(file, address, limit, &span);
+    if (status)
+        return status;
+    return elf_read_span(file->fd, &span, data);
 }
 
 static bool find_build_id(const struct elf_file *file, uint64_t offset, uint64_t size,

@@ -28,6 +28,22 @@ struct elf_data {
     bool is_32_bit;
 };
 
+enum elf_packing {
+    ELF_PLAIN,
+    ELF_ZLIB,
+    ELF_ZSTD,
+};
+
+/* Where some data lies in a file, for reading later. Zeroed is empty. */
+struct elf_span {
+    uint64_t offset;
+    uint64_t stored; /* its bytes in the file */
+    uint64_t size;   /* its bytes when unpacked */
+    uint64_t address;
+    enum elf_packing packing;
+    bool is_32_bit;
+};
+
 struct elf_segment {
     uint64_t address;
     uint64_t offset;
@@ -48,6 +64,16 @@ struct elf_summary {
     ARRAY(struct elf_segment) code;
 };
 
+/*
+ * How many reads have failed on this thread for a reason that may pass, such as an I/O error. Most
+ * readers treat such data as damaged, so a caller that keeps a result compares this first.
+ */
+unsigned elf_failure_count(void);
+/* Counts one, and returns `status`. */
+int elf_note_failure(int status);
+/* file_read_at, with failures counted. */
+int elf_read_at(int fd, void *data, size_t size, uint64_t offset);
+
 /* Returns -ENOEXEC if it is not ELF. Closing is safe after a failure, and on a zeroed struct. */
 int elf_file_open(struct elf_file *file, int fd);
 void elf_file_close(struct elf_file *file);
@@ -56,8 +82,16 @@ bool elf_file_is_native(const struct elf_file *file);
 /* Whether it has the 32-bit code that we can unwind. */
 bool elf_file_is_compat(const struct elf_file *file);
 const char *elf_section_name(const struct elf_file *file, const GElf_Shdr *header);
-/* These find only sections that have contents. */
+/* Finds only a section that has contents. */
 Elf_Scn *elf_find_section(const struct elf_file *file, const char *name, GElf_Shdr *header);
+/* On failure the span is empty. elf_find_span returns -ENOENT if there is no such section. */
+int elf_find_span(const struct elf_file *file, const char *name, struct elf_span *span);
+int elf_section_span(const struct elf_file *file, const GElf_Shdr *header, struct elf_span *span);
+/* From an address to the end of the loadable segment that holds it, or `limit` bytes. */
+int elf_loaded_span(const struct elf_file *file, uint64_t address, uint64_t limit,
+                    struct elf_span *span);
+/* Reads all of it, decompressed. */
+int elf_read_span(int fd, const struct elf_span *span, struct elf_data *data);
 /* Reads a section, decompressed. Returns -ENOENT if there is none. */
 int elf_read_section(const struct elf_file *file, const char *name, struct elf_data *data);
 int elf_read_range(const struct elf_file *file, uint64_t offset, uint64_t size,
@@ -78,7 +112,7 @@ static inline uint64_t elf_unpacked_limit(uint64_t packed_size)
 }
 
 bool elf_find_segment(const struct elf_file *file, uint32_t type, GElf_Phdr *header);
-/* Reads from an address to the end of the loadable segment that holds it, or `limit` bytes. */
+/* Reads what elf_loaded_span finds. */
 int elf_read_loaded(const struct elf_file *file, uint64_t address, uint64_t limit,
                     struct elf_data *data);
 

@@ -1,14 +1,15 @@
 /*
- * The symbols that a native ELF file exports, by name. Owns copies of its tables. Any thread may
- * search them.
+ * The symbols that a native ELF file exports, by name. Each search streams the file's tables, so
+ * the descriptor must stay open. Any thread may search.
  */
 #pragma once
 
 #include "elf/elf_file.h"
 
 struct elf_exports {
-    struct elf_data symbols;
-    struct elf_data names;
+    int fd; /* borrowed */
+    struct elf_span symbols;
+    struct elf_span names;
 };
 
 /* A file whose tables cannot be read exports nothing. */

@@ -10,6 +10,9 @@
 #define FLAG_ROOT 1
 #define FLAG_SETS_SP 2
 #define FLAG_ASSEMBLY 4
+#define RECORD_SIZE 44
+#define SEARCH_BLOCK (256u << 10)
+#define MAX_SEARCH_BLOCKS 32
 
 struct slice {
     uint64_t address;
@@ -56,15 +59,17 @@ bool go_file_is_go(const struct elf_file *file)
 /* Some linkers leave the pointers of position-independent code as zeros in the file. */
 static void relocate(const struct elf_file *file, struct elf_data *data)
 {
-    CLEANUP(elf_data_deinit) struct elf_data relocations = {0};
-    if (elf_read_section(file, ".rela.dyn", &relocations))
-        elf_read_section(file, ".rela", &relocations);
-    const Elf64_Rela *all = (const void *)relocations.bytes;
-    for (size_t i = 0; i < relocations.size / sizeof(*all); i++) {
-        uint64_t at = all[i].r_offset - data->address;
-        if (ELF64_R_TYPE(all[i].r_info) == RS_RELOCATION_RELATIVE && at < data->size &&
-            data->size - at >= sizeof(all[i].r_addend))
-            memcpy(data->bytes + at, &all[i].r_addend, sizeof(all[i].r_addend));
+    struct elf_span span;
+    if (elf_find_span(file, ".rela.dyn", &span))
+        elf_find_span(file, ".rela", &span);
+    CLEANUP(elf_reader_deinit)
+    struct elf_reader reader = elf_reader_over(file->fd, &span, ELF_READER_STREAM);
+    Elf64_Rela entry;
+    for (uint64_t i = 0; elf_reader_copy(&reader, i * sizeof(entry), &entry, sizeof(entry)); i++) {
+        uint64_t at = entry.r_offset - data->address;
+        if (ELF64_R_TYPE(entry.r_info) == RS_RELOCATION_RELATIVE && at < data->size &&
+            data->size - at >= sizeof(entry.r_addend))
+            memcpy(data->bytes + at, &entry.r_addend, sizeof(entry.r_addend));
     }
 }
 
@@ -88,14 +93,22 @@ static bool agrees_with_header(const struct elf_file *file, const struct module_
 static bool find_module(const struct elf_file *file, struct module_data *module,
                         struct header *header)
 {
-    CLEANUP(elf_data_deinit) struct elf_data data = {0};
-    if (elf_read_section(file, ".go.module", &data) && elf_read_section(file, ".noptrdata", &data))
+    struct elf_span span;
+    if (elf_find_span(file, ".go.module", &span) && elf_find_span(file, ".noptrdata", &span))
         return false;
-    relocate(file, &data);
-    for (size_t at = 0; at + sizeof(*module) <= data.size; at += 8) {
-        memcpy(module, data.bytes + at, sizeof(*module));
-        if (agrees_with_header(file, module, header))
-            return header->magic == MAGIC_1_18 || header->magic == MAGIC_1_20;
+    uint64_t step = roundup(MAX(SEARCH_BLOCK, span.stored / MAX_SEARCH_BLOCKS), 8);
+    for (uint64_t from = 0; from < span.stored; from += step) {
+        CLEANUP(elf_data_deinit) struct elf_data data = {0};
+        if (elf_read_range(file, span.offset + from,
+                           MIN(step + sizeof(*module), span.stored - from), &data))
+            return false;
+        data.address = span.address + from;
+        relocate(file, &data);
+        for (size_t at = 0; at + sizeof(*module) <= data.size; at += 8) {
+            memcpy(module, data.bytes + at, sizeof(*module));
+            if (agrees_with_header(file, module, header))
+                return header->magic == MAGIC_1_18 || header->magic == MAGIC_1_20;
+        }
     }
     return false;
 }
@@ -107,7 +120,7 @@ bool go_table_is_known(const struct elf_file *file)
     return find_module(file, &module, &header);
 }
 
-int go_table_init(struct go_table *table, const struct elf_file *file)
+int go_table_locate(struct go_table *table, const struct elf_file *file)
 {
     *table = (struct go_table){0};
     if (!go_file_is_go(file))
@@ -116,15 +129,15 @@ int go_table_init(struct go_table *table, const struct elf_file *file)
     struct header header;
     if (!find_module(file, &module, &header))
         return -ENOTSUP;
-    int status = elf_read_loaded(file, module.names.address, module.names.count, &table->names);
-    status = status ? status
-                    : elf_read_loaded(file, module.functions.address, module.functions.count,
-                                      &table->functions);
-    /* So every name has an end, and none need be searched for it. */
-    if (table->names.size)
-        table->names.bytes[table->names.size - 1] = 0;
+    int status =
+        elf_loaded_span(file, module.names.address, module.names.count, &table->names_span);
+    if (status)
+        return status;
+    status = elf_loaded_span(file, module.functions.address, module.functions.count,
+                             &table->functions_span);
+    elf_loaded_span(file, module.values.address, module.values.count, &table->depths_span);
     table->text = module.text;
-    table->function_count = MIN(header.function_count, table->functions.size / 8);
+    table->function_count = MIN(header.function_count, table->functions_span.size / 8);
     table->has_start_lines = header.magic == MAGIC_1_20;
     table->depths_address = module.values.address;
     table->depths_size = module.values.count;
@@ -136,34 +149,130 @@ int go_table_init(struct go_table *table, const struct elf_file *file)
     return status;
 }
 
+int go_table_init(struct go_table *table, const struct elf_file *file)
+{
+    int status = go_table_locate(table, file);
+    if (status)
+        return status;
+    status = elf_read_span(file->fd, &table->names_span, &table->names);
+    if (status)
+        return status;
+    /* So every name has an end, and none need be searched for it. */
+    if (table->names.size)
+        table->names.bytes[table->names.size - 1] = 0;
+    return elf_read_span(file->fd, &table->functions_span, &table->functions);
+}
+
 void go_table_deinit(struct go_table *table)
 {
     elf_data_deinit(&table->names);
     elf_data_deinit(&table->functions);
 }
 
-bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function)
+/* A function's entry in the index. */
+struct entry {
+    uint32_t start;
+    uint32_t record;
+    uint32_t end;
+};
+
+/* Fills in all but the name. */
+static bool parse_record(const struct go_table *table, const struct entry *entry,
+                         struct cursor record, struct go_function *function)
 {
-    struct cursor entry = elf_data_from(&table->functions, index * 8);
-    uint64_t start = cursor_fixed(&entry, 4);
-    struct cursor record = elf_data_from(&table->functions, cursor_fixed(&entry, 4));
-    uint64_t end = cursor_fixed(&entry, 4);
-    bool agrees = cursor_fixed(&record, 4) == start;
-    struct cursor name = elf_data_from(&table->names, cursor_fixed(&record, 4));
+    bool agrees = cursor_fixed(&record, 4) == entry->start;
+    uint32_t name_offset = (uint32_t)cursor_fixed(&record, 4);
     cursor_take(&record, 8);
     uint32_t depths = (uint32_t)cursor_fixed(&record, 4);
     struct cursor rest = record;
     cursor_take(&record, table->has_start_lines ? 21 : 17);
     uint8_t flags = cursor_byte(&record);
-    *function = (struct go_function){.start = table->text + start,
-                                     .size = end - start,
-                                     .name = cursor_left(&name) ? (const char *)name.at : "",
+    *function = (struct go_function){.start = table->text + entry->start,
+                                     .size = entry->end - entry->start,
+                                     .name = "",
+                                     .name_offset = name_offset,
                                      .depths = depths,
                                      .is_root = flags & FLAG_ROOT,
                                      .sets_sp = flags & FLAG_SETS_SP,
                                      .is_assembly = flags & FLAG_ASSEMBLY,
                                      .rest = rest};
-    return agrees && start < end && !entry.failed && !record.failed && !name.failed;
+    return agrees && entry->start < entry->end && !record.failed &&
+           name_offset <= table->names_span.size;
+}
+
+static struct entry parse_entry(struct cursor in)
+{
+    struct entry entry = {0};
+    if (cursor_left(&in) >= sizeof(entry))
+        memcpy(&entry, in.at, sizeof(entry));
+    return entry;
+}
+
+bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function)
+{
+    struct entry entry = parse_entry(elf_data_from(&table->functions, index * 8));
+    if (!parse_record(table, &entry, elf_data_from(&table->functions, entry.record), function))
+        return false;
+    if (function->name_offset < table->names.size)
+        function->name = (const char *)table->names.bytes + function->name_offset;
+    return true;
+}
+
+void go_reader_init(struct go_reader *reader, const struct go_table *table, int fd)
+{
+    reader->table = table;
+    reader->index = elf_reader_over(fd, &table->functions_span, 4096);
+    reader->records = elf_reader_over(fd, &table->functions_span, 4096);
+    reader->names = elf_reader_over(fd, &table->names_span, 4096);
+    reader->depths = elf_reader_over(fd, &table->depths_span, 4096);
+}
+
+void go_reader_deinit(struct go_reader *reader)
+{
+    elf_reader_deinit(&reader->index);
+    elf_reader_deinit(&reader->records);
+    elf_reader_deinit(&reader->names);
+    elf_reader_deinit(&reader->depths);
+}
+
+static struct entry read_entry(struct go_reader *reader, uint64_t index)
+{
+    return parse_entry(elf_reader_at(&reader->index, index * 8, sizeof(struct entry)));
+}
+
+uint64_t go_reader_rank(struct go_reader *reader, uint64_t address)
+{
+    uint64_t low = 0;
+    for (uint64_t high = reader->table->function_count; low < high;) {
+        uint64_t middle = low + (high - low) / 2;
+        if (reader->table->text + read_entry(reader, middle).start <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+bool go_reader_function(struct go_reader *reader, uint64_t index, struct go_function *function)
+{
+    struct entry entry = read_entry(reader, index);
+    if (!parse_record(reader->table, &entry,
+                      elf_reader_at(&reader->records, entry.record, RECORD_SIZE), function))
+        return false;
+    struct cursor name = elf_reader_text(&reader->names, function->name_offset, GO_MAX_NAME);
+    memcpy(reader->name, name.at, cursor_left(&name));
+    reader->name[cursor_left(&name)] = 0;
+    function->name = reader->name;
+    function->rest = cursor_over(NULL, 0);
+    return true;
+}
+
+int go_reader_note_starts(struct go_reader *reader, struct splits *splits)
+{
+    for (uint64_t i = 0; i < reader->table->function_count; i += SPLITS_STEP)
+        if (splits_note_step(splits, reader->table->text + read_entry(reader, i).start))
+            return -ENOMEM;
+    return 0;
 }
 
 bool go_depth_next(struct go_depth *run)

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "base/cursor.h"
-#include "elf/elf_file.h"
+#include "base/splits.h"
+#include "elf/reader.h"
 
 #define GO_LATER_WORDS 8
 
@@ -20,7 +21,10 @@ struct go_table {
     uint64_t files_address;
     uint64_t files_size;
     uint64_t later_words[GO_LATER_WORDS]; /* of `moduledata`, from where Go 1.18 has `gofunc` */
-    struct elf_data names;
+    struct elf_span names_span;
+    struct elf_span functions_span;
+    struct elf_span depths_span;
+    struct elf_data names; /* `names` and `functions` are empty after go_table_locate */
     struct elf_data functions;
 };
 
@@ -30,7 +34,8 @@ struct go_function {
     uint64_t start;
     uint64_t size;
     const char *name; /* of any length: read no more than GO_MAX_NAME of it */
-    uint32_t depths;  /* where its stack depths are, from `depths_address`; 0 if it has none */
+    uint32_t name_offset;
+    uint32_t depths; /* where its stack depths are, from `depths_address`; 0 if it has none */
     bool is_root;
     bool sets_sp; /* in a way that its depths do not describe */
     bool is_assembly;
@@ -47,8 +52,30 @@ bool go_table_is_known(const struct elf_file *file);
 int go_table_init(struct go_table *table, const struct elf_file *file);
 void go_table_deinit(struct go_table *table);
 
+/* As go_table_init, but reads only where things are, for a go_reader. It needs no deinit. */
+int go_table_locate(struct go_table *table, const struct elf_file *file);
+
 /* Returns false for a damaged one. */
 bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function);
+
+/* Reads a table a little at a time. It borrows the table and the descriptor. */
+struct go_reader {
+    const struct go_table *table;
+    struct elf_reader index;
+    struct elf_reader records;
+    struct elf_reader names;
+    struct elf_reader depths;
+    char name[GO_MAX_NAME + 1];
+};
+
+void go_reader_init(struct go_reader *reader, const struct go_table *table, int fd);
+void go_reader_deinit(struct go_reader *reader);
+/* How many functions start at or before the address. */
+uint64_t go_reader_rank(struct go_reader *reader, uint64_t address);
+/* As go_table_function, but with no `rest`. The name is valid until the next call. */
+bool go_reader_function(struct go_reader *reader, uint64_t index, struct go_function *function);
+/* Notes where the functions start. */
+int go_reader_note_starts(struct go_reader *reader, struct splits *splits);
 
 /* How far the stack pointer is below where it was on entry, for the next `size` bytes of code. */
 struct go_depth {

@@ -20,7 +20,8 @@ struct plt {
     ARRAY(struct plt_piece) pieces;
 };
 
-int plt_init(struct plt *plt, const struct elf_file *file);
+/* Decodes the sections that have an address from `first` to `last`. */
+int plt_init(struct plt *plt, const struct elf_file *file, uint64_t first, uint64_t last);
 void plt_deinit(struct plt *plt);
 
 /* Appends the pieces of one section. */

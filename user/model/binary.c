@@ -1,253 +1,141 @@
-#include "model/binary.h"
-
-#include <string.h>
-#include <xxhash.h>
+/* The cache of binaries, and their code. */
+#include <errno.h>
+#include <malloc.h>
 
 #include "base/cleanup.h"
-#include "elf/plt.h"
-#include "os/file.h"
-#include "symbols/elf_symbols.h"
+#include "base/text.h"
+#include "model/binary_store.h"
+#include "os/clock.h"
 
-/* 0 if the file cannot be read. */
-static uint64_t hash_range(int fd, uint64_t start, uint64_t size, uint64_t hash)
+/* Small enough that some dozens of large files can each have several parts in the cache. */
+#define SHARES_IN_LIMIT 256
+#define MIN_SHARE (16 * KIB)
+#define MAX_SHARE (1 * MIB)
+#define CODE_BLOCK 4096
+
+static size_t limit_of(const struct binary_cache *cache)
 {
-    uint8_t block[65536];
-    for (uint64_t at = 0; at < size; at += sizeof(block)) {
-        size_t length = MIN(sizeof(block), size - at);
-        if (file_read_at(fd, block, length, start + at))
-            return 0;
-        hash = XXH3_64bits_withSeed(block, length, hash);
-    }
-    return hash;
+    return cache->limit ? cache->limit : SIZE_MAX;
 }
 
-/*
- * A build id covers the code but not the names: it survives stripping, and GNU ld gives the same
- * one to builds that differ only in what their functions are called.
- */
-static uint64_t identify(int fd)
+static struct binary_store *store_create(const struct binary_cache *cache)
 {
-    CLEANUP(elf_file_close) struct elf_file file = {0};
-    if (elf_file_open(&file, fd))
-        return 0;
-    struct elf_build_id id;
-    elf_read_build_id(&file, &id);
-    if (id.size == 0)
-        return hash_range(fd, 0, file.size, file.size);
-
-    static const char *const sections[] = {".strtab", ".gnu_debuglink", ".gnu_debugdata"};
-    uint64_t hash = XXH3_64bits_withSeed(id.bytes, id.size, file.size);
-    for (size_t i = 0; i < COUNT_OF(sections); i++) {
-        GElf_Shdr header;
-        if (elf_find_section(&file, sections[i], &header) && header.sh_offset <= file.size)
-            hash = hash_range(fd, header.sh_offset,
-                              MIN(header.sh_size, file.size - header.sh_offset), hash);
-    }
-    return hash;
-}
-
-/* Call after reading: a file can be rewritten under an open descriptor, as by `cp`. */
-static bool still_has_content(struct module *module)
-{
-    if (module->copy < 0 && !module_is_untouched(module) &&
-        identify(module->fd) != module->binary->identity)
-        module->rewritten = true;
-    return !module->rewritten;
-}
-
-/* Deleting or renaming a file touches it too. `cp -p` can hide from all but the build id. */
-static bool is_as_opened(const struct module *module)
-{
-    if (module->copy >= 0 || module_is_untouched(module))
-        return true;
-    CLEANUP(elf_summary_deinit) struct elf_summary now = {0};
-    return module_is_unchanged(module) && elf_summary_init(&now, module->fd) == 0 &&
-           (now.build_id.size == 0 || elf_same_build_id(&now.build_id, &module->elf.build_id));
-}
-
-static struct binary *create(struct binary_cache *cache, uint64_t identity)
-{
-    AUTO_FREE struct binary *binary = calloc(1, sizeof(*binary));
-    if (!binary || map_put_pointer(&cache->binaries, identity, binary))
+    struct binary_store *store = calloc(1, sizeof(*store));
+    if (!store)
         return NULL;
-    binary->identity = identity;
-    binary->budget = cache->budget;
-    pthread_mutex_init(&binary->cfi_lock, NULL);
-    pthread_mutex_init(&binary->names_lock, NULL);
-    return TAKE(binary);
-}
-
-void binary_attach(struct binary_cache *cache, struct module *module, uint64_t now)
-{
-    if (!module->binary && module->kind == MODULE_ELF && !module->rewritten) {
-        uint64_t identity = identify(module_content(module));
-        if (identity == 0 || !is_as_opened(module)) {
-            module->rewritten = true;
-            return;
-        }
-        struct binary *binary = map_get_pointer(&cache->binaries, identity);
-        binary = binary ? binary : create(cache, identity);
-        if (!binary)
-            return;
-        binary->users++;
-        module->binary_users = &binary->users;
-        module->binary = binary;
-    }
-    if (module->binary)
-        module->binary->used_at = now;
-}
-
-static void charge(struct binary *binary, size_t bytes)
-{
-    binary->bytes += bytes;
-    budget_force(binary->budget, bytes);
-}
-
-static struct elf_origin origin_of(const struct module *module)
-{
-    return (struct elf_origin){
-        .fd = module_content(module), .root = module->root, .path = module->path};
-}
-
-const struct cfi *binary_cfi(struct module *module, uint64_t address)
-{
-    (void)address;
-    struct binary *binary = module->binary;
-    if (!binary)
-        return NULL;
-    if (atomic_load_explicit(&binary->cfi_loaded, memory_order_acquire))
-        return &binary->cfi;
-    pthread_mutex_lock(&binary->cfi_lock);
-    if (!binary->cfi_loaded && !module->rewritten) {
-        struct elf_origin origin = origin_of(module);
-        if (cfi_init(&binary->cfi, &origin))
-            cfi_deinit(&binary->cfi);
-        if (still_has_content(module)) {
-            charge(binary, cfi_bytes(&binary->cfi));
-            binary->cfi_loaded = true;
-        } else {
-            cfi_deinit(&binary->cfi);
-        }
-    }
-    pthread_mutex_unlock(&binary->cfi_lock);
-    return binary->cfi_loaded ? &binary->cfi : NULL;
-}
-
-/* The vDSO's exported functions are often one jump to a body that has no symbol. */
-static void name_vdso_bodies(struct module *module)
-{
-    struct symbol_table *table = &module->binary->symbols;
-    const struct cfi *cfi = binary_cfi(module, 0);
-    for (size_t i = 0, count = table->symbols.count; cfi && i < count; i++) {
-        struct symbol symbol = table->symbols.items[i];
-        uint8_t code[16];
-        if (symbol.size > sizeof(code) ||
-            !binary_read_code(module, symbol.start, code, symbol.size))
-            continue;
-        uint64_t target = plt_jump_target(code, symbol.size, symbol.start);
-        const struct cfi_function *body = cfi_find_function(cfi, target);
-        AUTO_FREE char *name = strdup(symbol_name(table, &symbol));
-        if (name && body && body->start == target)
-            symbol_table_add(table, body->start, body->size, 0, name, strlen(name));
-    }
-    symbol_table_sort(table);
-}
-
-static void load_symbols(struct module *module)
-{
-    struct binary *binary = module->binary;
-    struct elf_origin origin = origin_of(module);
-    elf_symbols_load(&binary->symbols, &origin);
-    if (module->inode == 0)
-        name_vdso_bodies(module);
-    binary->symbols_loaded = still_has_content(module);
-    if (binary->symbols_loaded)
-        charge(binary, symbol_table_bytes(&binary->symbols));
-    else
-        symbol_table_deinit(&binary->symbols);
-}
-
-/* A symbol with no size must not lend its name to stripped code that happens to follow it. */
-static bool really_covers(const struct symbol_table *table, const struct symbol *symbol,
-                          const struct cfi *cfi, uint64_t address)
-{
-    if (!(symbol->flags & SYMBOL_UNSIZED) || symbol->start == address)
-        return true;
-    if (!cfi || cfi_function_starts_between(cfi, symbol->start, address))
-        return false;
-    return table->has_locals || cfi_find_function(cfi, address);
-}
-
-uint64_t binary_find_function(struct module *module, uint64_t address, bool *named,
-                              struct buffer *name)
-{
-    struct binary *binary = module->binary;
-    *named = false;
-    if (!binary)
-        return address;
-    pthread_mutex_lock(&binary->names_lock);
-    if (!binary->symbols_loaded && !module->rewritten)
-        load_symbols(module);
-    const struct symbol *symbol = symbol_table_find(&binary->symbols, address);
-    const struct cfi *cfi =
-        !symbol || symbol->flags & SYMBOL_UNSIZED ? binary_cfi(module, 0) : NULL;
-    const struct cfi_function *function = cfi ? cfi_find_function(cfi, address) : NULL;
-    uint64_t start = function ? function->start : address;
-    if (symbol && really_covers(&binary->symbols, symbol, cfi, address)) {
-        *named = true;
-        start = symbol->start;
-        if (name)
-            symbol_put_name(&binary->symbols, symbol, name);
-    }
-    pthread_mutex_unlock(&binary->names_lock);
-    return start;
-}
-
-const char *binary_language(struct module *module, uint64_t address)
-{
-    struct binary *binary = module->binary;
-    if (!binary)
-        return "";
-    pthread_mutex_lock(&binary->names_lock);
-    const struct symbol *symbol = symbol_table_find(&binary->symbols, address);
-    const char *language = symbol ? symbol_language(&binary->symbols, symbol) : "";
-    pthread_mutex_unlock(&binary->names_lock);
-    return language;
-}
-
-bool binary_read_code(const struct module *module, uint64_t address, void *bytes, size_t size)
-{
-    array_for_each(segment, &module->elf.code) {
-        uint64_t inside = address - segment->address;
-        if (inside < segment->size && size <= segment->size - inside)
-            return !module->rewritten &&
-                   file_read_at(module_content(module), bytes, size, segment->offset + inside) == 0;
-    }
-    return false;
-}
-
-static void unload(struct binary *binary)
-{
-    budget_return(binary->budget, atomic_exchange(&binary->bytes, 0));
-    symbol_table_deinit(&binary->symbols);
-    cfi_deinit(&binary->cfi);
-    binary->symbols_loaded = false;
-    binary->cfi_loaded = false;
+    store->references = 1;
+    store->share = MIN(MAX(limit_of(cache) / SHARES_IN_LIMIT, MIN_SHARE), MAX_SHARE);
+    parts_init(&store->parts, cache->budget, limit_of(cache));
+    pthread_mutex_init(&store->lock, NULL);
+    return store;
 }
 
 static void destroy(struct binary *binary)
 {
-    unload(binary);
-    pthread_mutex_destroy(&binary->cfi_lock);
-    pthread_mutex_destroy(&binary->names_lock);
+    parts_forget(&binary->store->parts, &binary->root);
+    array_free(&binary->rows.runs);
     free(binary);
+}
+
+void binary_store_release(struct binary_store *store)
+{
+    if (!store || atomic_fetch_sub(&store->references, 1) != 1)
+        return;
+    /* A module that somebody's stuck job holds will still count down its binary's users. */
+    map_for_each(entry, &store->binaries)
+        if (((struct binary *)entry->pointer)->users == 0)
+            destroy(entry->pointer);
+    map_deinit(&store->binaries);
+    map_deinit(&store->retry_at);
+    map_deinit(&store->identities);
+    map_deinit(&store->verified);
+    array_free(&store->lent);
+    array_free(&store->borrowers);
+    parts_deinit(&store->parts);
+    pthread_mutex_destroy(&store->lock);
+    free(store);
+}
+
+int binary_store_lend(struct binary *binary, struct part *part)
+{
+    struct binary_store *store = binary->store;
+    for (size_t i = store->lent.count; i-- > 0;) {
+        if (store->lent.items[i] == part) {
+            parts_release(&store->parts, part);
+            return 0;
+        }
+    }
+    if (array_push(&store->borrowers, binary) || array_push(&store->lent, part)) {
+        parts_release(&store->parts, part);
+        return -ENOMEM;
+    }
+    return 0;
+}
+
+static void end_loans(struct binary_store *store)
+{
+    array_for_each(binary, &store->borrowers)
+        (*binary)->last_cfi = NULL;
+    array_for_each(part, &store->lent)
+        parts_release(&store->parts, *part);
+    store->borrowers.count = store->lent.count = 0;
 }
 
 void binary_cache_deinit(struct binary_cache *cache)
 {
-    map_for_each(entry, &cache->binaries)
-        destroy(entry->pointer);
-    map_deinit(&cache->binaries);
+    if (!cache->store)
+        return;
+    end_loans(cache->store);
+    parts_close(&cache->store->parts);
+    binary_store_release(TAKE(cache->store));
+}
+
+static struct binary *find_or_create(struct binary_store *store, uint64_t identity)
+{
+    struct binary *found = map_get_pointer(&store->binaries, identity);
+    if (found)
+        return found;
+    AUTO_FREE struct binary *binary = calloc(1, sizeof(*binary));
+    if (!binary || map_put_pointer(&store->binaries, identity, binary))
+        return NULL;
+    binary->identity = identity;
+    binary->store = store;
+    binary->root = PART_ROOT;
+    return TAKE(binary);
+}
+
+static void attach(struct binary_store *store, struct module *module)
+{
+    uint64_t identity = binary_get_identity(store, module);
+    struct binary *binary = identity ? find_or_create(store, identity) : NULL;
+    if (!binary)
+        return;
+    binary->users++;
+    module->binary_users = &binary->users;
+    __atomic_store_n(&module->binary, binary, __ATOMIC_RELEASE);
+}
+
+void binary_attach(struct binary_cache *cache, struct module *module, uint64_t now)
+{
+    if (!cache->store)
+        cache->store = store_create(cache);
+    struct binary_store *store = cache->store;
+    if (!store)
+        return;
+    if (now != store->lent_at)
+        end_loans(store);
+    store->lent_at = now;
+    if (!module->binary && module->kind == MODULE_ELF && !module->rewritten)
+        attach(store, module);
+    if (module->binary)
+        module->binary->used_at = now;
+}
+
+void binary_visit_all(const struct binary *member,
+                      void (*visit)(void *context, struct binary *binary), void *context)
+{
+    map_for_each(entry, &member->store->binaries)
+        visit(context, entry->pointer);
 }
 
 struct sweep {
@@ -261,36 +149,91 @@ static bool destroy_if_unused(struct map_entry *entry, void *context)
     struct binary *binary = entry->pointer;
     if (binary->users)
         return false;
-    sweep->release(sweep->context, binary->rows.extent);
+    array_for_each(run, &binary->rows.runs)
+        sweep->release(sweep->context, run->extent);
     destroy(binary);
     return true;
 }
 
-/* Returns whether to try again. The one in use last stays, or a large program would thrash. */
-static bool unload_least_used(struct binary_cache *cache)
+static bool has_passed(struct map_entry *entry, void *now)
 {
-    size_t total = 0;
-    uint64_t newest = 0;
-    struct binary *oldest = NULL;
-    map_for_each(entry, &cache->binaries) {
-        struct binary *binary = entry->pointer;
-        total += binary->bytes;
-        newest = MAX(newest, binary->used_at);
-        if (binary->bytes && (!oldest || binary->used_at < oldest->used_at))
-            oldest = binary;
-    }
-    if (total <= cache->limit || !oldest || oldest->used_at == newest ||
-        pthread_mutex_trylock(&oldest->names_lock))
-        return false;
-    unload(oldest);
-    pthread_mutex_unlock(&oldest->names_lock);
-    return true;
+    return entry->value <= *(const uint64_t *)now;
 }
 
 void binary_cache_sweep(struct binary_cache *cache,
                         void (*release)(void *context, struct extent rows), void *context)
 {
-    map_remove_if(&cache->binaries, destroy_if_unused, &(struct sweep){release, context});
-    while (unload_least_used(cache))
-        continue;
+    struct binary_store *store = cache->store;
+    if (!store)
+        return;
+    end_loans(store);
+    map_remove_if(&store->binaries, destroy_if_unused, &(struct sweep){release, context});
+    parts_set_limit(&store->parts, limit_of(cache));
+    pthread_mutex_lock(&store->lock);
+    map_remove_if(&store->retry_at, has_passed, &(uint64_t){clock_now()});
+    pthread_mutex_unlock(&store->lock);
+    /* Dropped parts leave holes in the heap, which stay resident until they are given back. */
+    if (parts_take_dropped(&store->parts, SHARES_IN_LIMIT / 4 * store->share))
+        malloc_trim(0);
+}
+
+struct code_block {
+    struct part part;
+    size_t size;
+    uint8_t bytes[CODE_BLOCK];
+};
+
+static void destroy_code_block(struct part *part)
+{
+    free(part);
+}
+
+static int load_code_block(const struct part_request *request, struct part **result)
+{
+    struct code_block *block = calloc(1, sizeof(*block));
+    if (!block)
+        return -ENOMEM;
+    block->part = (struct part){.bytes = sizeof(*block), .destroy = destroy_code_block};
+    *result = &block->part;
+    uint64_t offset = (request->key - BINARY_KEY_CODE) * CODE_BLOCK;
+    block->size = MIN(CODE_BLOCK, (uint64_t)request->module->status.st_size - offset);
+    return elf_read_at(module_content(request->module), block->bytes, block->size, offset);
+}
+
+static bool read_cached(struct module *module, uint64_t offset, uint8_t *bytes, size_t size)
+{
+    struct binary *binary = binary_of(module);
+    for (size_t done = 0; done < size;) {
+        uint64_t at = offset + done;
+        struct part *part = binary_get_part(&(struct part_request){
+            module, &binary->root, BINARY_KEY_CODE + at / CODE_BLOCK, load_code_block, 0});
+        if (!part)
+            return false;
+        size_t length = MIN(size - done, CODE_BLOCK - at % CODE_BLOCK);
+        memcpy(bytes + done, ((struct code_block *)part)->bytes + at % CODE_BLOCK, length);
+        parts_release(&binary->store->parts, part);
+        done += length;
+    }
+    return true;
+}
+
+static bool read_file(struct module *module, uint64_t offset, void *bytes, size_t size)
+{
+    uint64_t file_size = (uint64_t)module->status.st_size;
+    if (module->rewritten || offset > file_size || size > file_size - offset)
+        return false;
+    if (binary_of(module))
+        return read_cached(module, offset, bytes, size);
+    return binary_read_uncached(module, offset, bytes, size);
+}
+
+bool binary_read_code(const struct module *module, uint64_t address, void *bytes, size_t size)
+{
+    array_for_each(segment, &module->elf.code) {
+        uint64_t inside = address - segment->address;
+        /* A job takes a reference to the module, and may find that it was rewritten. */
+        if (inside < segment->size && size <= segment->size - inside)
+            return read_file((struct module *)module, segment->offset + inside, bytes, size);
+    }
+    return false;
 }

@@ -1,64 +1,87 @@
 /*
- * A binary is the content of an ELF file: its unwind data and its names, each read when first
- * needed. Modules with the same content (build id and names, else a hash) share one, whatever their
- * paths.
+ * A binary is the content of an ELF file. Modules with the same content (build id and names, else a
+ * hash) share one, whatever their paths. Its unwind data, symbols, names and code are read in parts
+ * when first needed, and are dropped, least used first, to stay within the cache's limit.
  *
- * One thread, the owner, uses the cache and binary_cfi. Once binary_attach has returned for a
- * module, any thread may ask for that module's names.
+ * A call that has to read waits for a job on the module's workers. If the file system does not
+ * answer, it fails for now, and the same call succeeds later.
+ *
+ * One thread, the owner, uses the cache, binary_attach, binary_cfi and binary_compile_rows. Any
+ * thread may ask for names and code.
  */
 #pragma once
 
-#include <pthread.h>
-
-#include "base/budget.h"
 #include "base/extents.h"
-#include "base/map.h"
+#include "base/parts.h"
 #include "model/module.h"
 #include "symbols/table.h"
-#include "unwind/cfi.h"
+#include "unwind/rows.h"
 
-/* Where its rows are in the kernel. The owner's. */
+/* The rows that the kernel has for the file's addresses from `start` to `end`. */
+struct row_run {
+    uint64_t start;
+    uint64_t end;
+    uint64_t base; /* as in struct rows */
+    struct extent extent;
+    uint64_t used_at;
+    bool is_whole; /* it has many pieces, which were loaded ahead of need */
+};
+
+/* See stacks/tables.h. The owner's. */
 struct binary_rows {
-    struct extent extent; /* empty if they are not there */
-    uint64_t base;
+    ARRAY(struct row_run) runs; /* sorted, and none overlap */
+    uint32_t version;           /* rises when `runs` changes */
+    uint32_t dropped_in;        /* the last version in which a run went */
+    uint32_t misses;            /* samples that have made it load rows */
+    uint64_t missed_at;
     uint64_t retry_at;
 };
 
+struct binary_store;
+
 struct binary {
     uint64_t identity;
-    atomic_uint users;
-    struct budget *budget;
-    uint64_t used_at; /* the owner's */
+    atomic_uint users; /* modules */
+    struct binary_store *store;
+    struct part root;
+    /* The owner's. */
+    uint64_t used_at;
     struct binary_rows rows;
-
-    pthread_mutex_t cfi_lock; /* held to load it; unloading takes names_lock too */
-    atomic_bool cfi_loaded;
-    struct cfi cfi;
-
-    pthread_mutex_t names_lock;
-    bool symbols_loaded;
-    struct symbol_table symbols;
-    atomic_size_t bytes;
+    const struct cfi *last_cfi; /* the latest result of binary_cfi, while that is valid */
 };
 
+/* The caller sets `budget` and `limit`, and zeroes the rest. */
 struct binary_cache {
     struct budget *budget;
-    size_t limit; /* bytes of parsed data to keep */
-    struct map binaries;
+    size_t limit; /* bytes to keep, those of loads under way included; 0 for no limit */
+    struct binary_store *store;
 };
 
-/* Every module must have gone first. */
+/* No thread may be in a call. A job that is stuck frees what it still holds when it ends. */
 void binary_cache_deinit(struct binary_cache *cache);
-/* Frees unused binaries, handing their rows to `release`, and unloads the least used past the
- * limit. */
+/* Frees the binaries that no module uses, handing their rows to `release`. */
 void binary_cache_sweep(struct binary_cache *cache,
                         void (*release)(void *context, struct extent rows), void *context);
+/* Calls `visit` for every binary in the cache that `member` is in. */
+void binary_visit_all(const struct binary *member,
+                      void (*visit)(void *context, struct binary *binary), void *context);
 
-/* Sets module->binary for an ELF module, unless its file can no longer be read. */
+/*
+ * Sets module->binary for an ELF module, unless its file cannot be read. `now` is the time of the
+ * stack at hand, and so the same for all of its frames.
+ */
 void binary_attach(struct binary_cache *cache, struct module *module, uint64_t now);
 
-/* NULL if the file was rewritten before it could be read. Valid until the next sweep. */
+/*
+ * CFI whose range has the address; NULL if the file cannot be read. Valid until the next sweep, or
+ * the next binary_attach with another time.
+ */
 const struct cfi *binary_cfi(struct module *module, uint64_t address);
+/* The kernel's rows for the range that binary_cfi gives. Deinit is safe after a failure. */
+int binary_compile_rows(struct module *module, uint64_t address, struct rows *rows,
+                        struct address_range *range);
+/* About how many functions have unwind data, if that is in pieces; else 0. */
+uint64_t binary_split_functions(struct module *module);
 
 /*
  * Returns the start of the function at one of the file's addresses, or the address itself if that
@@ -66,8 +89,9 @@ const struct cfi *binary_cfi(struct module *module, uint64_t address);
  */
 uint64_t binary_find_function(struct module *module, uint64_t address, bool *named,
                               struct buffer *name);
-
-/* As symbol_language, for the code at that address. Call it after binary_find_function. */
+/* As symbol_language, for the code at that address. */
 const char *binary_language(struct module *module, uint64_t address);
+/* Whether a read of the module's file is overdue or has just failed, so names may yet come. */
+bool binary_is_delayed(const struct module *module);
 
 bool binary_read_code(const struct module *module, uint64_t address, void *bytes, size_t size);

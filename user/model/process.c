@@ -40,10 +40,32 @@ void process_note_unmapping(struct process *process, uint64_t time)
         mapping->sampled = false;
 }
 
+void process_link_table(struct process *process, struct process **first)
+{
+    if (process->table.link)
+        return;
+    process->table.next = *first;
+    process->table.link = first;
+    if (*first)
+        (*first)->table.link = &process->table.next;
+    *first = process;
+}
+
+void process_unlink_table(struct process *process)
+{
+    if (!process->table.link)
+        return;
+    *process->table.link = process->table.next;
+    if (process->table.next)
+        process->table.next->table.link = process->table.link;
+    process->table.link = NULL;
+}
+
 void process_destroy(struct process *process)
 {
     if (!process)
         return;
+    process_unlink_table(process);
     process_clear_mappings(process);
     free_mappings(process);
     map_deinit(&process->threads);
@@ -156,6 +178,7 @@ int process_map(struct process *process, const struct mapping *mapping, uint64_t
         bool same = is_same_code(old, &added);
         added.since = MAX(added.since, same ? old->since : time);
         added.sampled |= same && old->sampled;
+        added.rows_version = same && old->sampled ? old->rows_version : added.rows_version;
         added.is_program |= same && old->is_program;
         process->table.outdated |=
             old->sampled && (!same || added.start < old->start || added.end > old->end);
@@ -256,17 +279,26 @@ static int fill_gaps(struct process *process, const struct mapping *seen, uint64
     return 0;
 }
 
+static int add_facts(struct process *process, const struct process_facts *facts, uint64_t time)
+{
+    array_for_each(mapping, &facts->mappings) {
+        int status = fill_gaps(process, mapping, facts->read_at, time);
+        if (status)
+            return status;
+    }
+    array_for_each(thread, &facts->threads)
+        if (map_put(&process->threads, (uint64_t)thread->tid, true))
+            return -ENOMEM;
+    return 0;
+}
+
 int process_apply_facts(struct process *process, const struct process_facts *facts, uint64_t time)
 {
     if (process->uncertain) {
         keep_confirmed(process, facts);
         map_deinit(&process->threads);
     }
-    int status = 0;
-    array_for_each(mapping, &facts->mappings)
-        status = status ? status : fill_gaps(process, mapping, facts->read_at, time);
-    array_for_each(thread, &facts->threads)
-        status = status ? status : map_put(&process->threads, (uint64_t)thread->tid, true);
+    int status = add_facts(process, facts, time);
     array_for_each(thread, &facts->threads)
         process_name_thread(process, thread->tid, thread->name);
     process->parent = facts->parent;

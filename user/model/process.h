@@ -18,6 +18,7 @@ struct mapping {
     uint64_t noted_at;     /* when it was last reported, or read */
     uint64_t gone_at;      /* a time by which it was unmapped; 0 unless that is known */
     struct module *module; /* a reference */
+    uint32_t rows_version; /* of its binary's rows, as the kernel's table has them */
     bool sampled;          /* so it belongs in the kernel's table */
     bool retried;          /* its file was looked for a second time */
     bool is_program;       /* of the file that the process executed */
@@ -47,6 +48,9 @@ struct unwind_table {
     uint64_t time;
     bool outdated;
     bool generated_needs_copy; /* its generated code cannot be walked by frame pointers */
+    /* Its place in the list of processes that have a table; `link` points at what points to it. */
+    struct process *next;
+    struct process **link;
 };
 
 struct process {
@@ -76,6 +80,9 @@ struct process {
 
 struct process *process_create(pid_t pid);
 void process_destroy(struct process *process);
+/* Puts the process in a list of those that have a table, which it leaves when it is destroyed. */
+void process_link_table(struct process *process, struct process **first);
+void process_unlink_table(struct process *process);
 void process_facts_destroy(struct process_facts *facts);
 
 /* Takes over the reference to `module`. */

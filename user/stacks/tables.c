@@ -4,23 +4,29 @@
 
 #include "base/cleanup.h"
 #include "os/clock.h"
-#include "unwind/rows.h"
 
 /* Far longer than any walk, even on a virtual CPU that is descheduled in the middle of one. */
 #define RETIRE_NS NS_PER_SECOND
-#define RETRY_NS (10 * NS_PER_SECOND)
+#define RETRY_NS NS_PER_SECOND
+/* Rows that were used more recently than this are not dropped, so that two sets cannot take turns.
+ */
+#define IDLE_NS (3 * NS_PER_SECOND)
+/* Each miss costs a stack copy, so a binary that has had this many is worth all its rows. */
+#define MISSES_FOR_WHOLE 3
+#define USUAL_ROWS_IN_FUNCTION 8
 
 int tables_init(struct tables *tables, struct kernel *kernel, const struct kernel_options *sizes)
 {
-    *tables = (struct tables){.kernel = kernel};
-    return extents_init(&tables->rows, sizes->rows) ||
-                   extents_init(&tables->mappings, sizes->mappings)
-               ? -ENOMEM
-               : 0;
+    *tables = (struct tables){.kernel = kernel, .row_capacity = sizes->rows};
+    if (extents_init(&tables->rows, sizes->rows))
+        return -ENOMEM;
+    return extents_init(&tables->mappings, sizes->mappings);
 }
 
 void tables_deinit(struct tables *tables)
 {
+    while (tables->published)
+        process_unlink_table(tables->published);
     extents_deinit(&tables->rows);
     extents_deinit(&tables->mappings);
     array_free(&tables->retired);
@@ -32,42 +38,212 @@ static void retire(struct tables *tables, struct extents *from, struct extent ex
         (void)array_push(&tables->retired, (struct retired_extent){from, extent, clock_now()});
 }
 
-static bool load_rows(struct tables *tables, struct module *module, uint64_t now)
+static struct row_run *find_run(const struct binary_rows *rows, uint64_t address)
 {
-    struct binary_rows *place = &module->binary->rows;
-    if (place->extent.count || now < place->retry_at)
-        return place->extent.count > 0;
-    place->retry_at = now + RETRY_NS;
-    const struct cfi *cfi = binary_cfi(module, 0);
-    CLEANUP(rows_deinit) struct rows rows = {0};
-    if (!cfi || rows_init(&rows, cfi))
+    size_t rank = array_rank(&rows->runs, address);
+    return rank && address < rows->runs.items[rank - 1].end ? &rows->runs.items[rank - 1] : NULL;
+}
+
+bool tables_cover(const struct mapping *mapping, uint64_t address)
+{
+    const struct binary *binary = mapping->module->binary;
+    if (!mapping->sampled || !binary)
+        return mapping->sampled;
+    struct row_run *run = find_run(&binary->rows, address - mapping->bias);
+    if (!run)
         return false;
-    struct extent extent;
+    run->used_at = binary->used_at;
+    return mapping->rows_version == binary->rows.version;
+}
+
+/* Rewrites every table that may name rows which have just been retired. */
+static void republish(struct tables *tables)
+{
+    for (struct process *process = tables->published, *next; process; process = next) {
+        next = process->table.next;
+        array_for_each(mapping, &process->mappings) {
+            const struct binary *binary = mapping->sampled ? mapping->module->binary : NULL;
+            process->table.outdated |= binary && mapping->rows_version < binary->rows.dropped_in;
+        }
+        tables_update(tables, process);
+    }
+}
+
+/* Call republish before the next sweep. */
+static void drop_run(struct tables *tables, struct binary_rows *rows, struct row_run *run)
+{
+    retire(tables, &tables->rows, run->extent);
+    const struct row_run *end = rows->runs.items + --rows->runs.count;
+    memmove(run, run + 1, (size_t)(end - run) * sizeof(*run));
+    rows->dropped_in = ++rows->version;
+}
+
+struct victim {
+    uint64_t idle_before;
+    struct binary *binary;
+    struct row_run *run;
+};
+
+/* The idle run that was used longest ago; or else one that was loaded ahead of need. */
+static void consider_victims(void *context, struct binary *binary)
+{
+    struct victim *victim = context;
+    array_for_each(run, &binary->rows.runs) {
+        bool may_go = run->used_at < victim->idle_before || run->is_whole;
+        if (!may_go || (victim->run && victim->run->used_at <= run->used_at))
+            continue;
+        victim->binary = binary;
+        victim->run = run;
+    }
+}
+
+/* The room comes free once no walk can be reading the dropped rows. */
+static void make_room(struct tables *tables, const struct module *module, size_t wanted,
+                      uint64_t now)
+{
+    if (now < tables->make_room_at)
+        return;
+    tables->make_room_at = now + RETIRE_NS + RETRY_NS;
+    size_t dropped = 0;
+    while (dropped < wanted + tables->row_capacity / 4) {
+        struct victim victim = {.idle_before = now > IDLE_NS ? now - IDLE_NS : 0};
+        binary_visit_all(module->binary, consider_victims, &victim);
+        if (!victim.run)
+            break;
+        dropped += victim.run->extent.count;
+        drop_run(tables, &victim.binary->rows, victim.run);
+    }
+    republish(tables);
+    if (dropped || tables->warned)
+        return;
+    tables->warned = true;
+    log_warning("no room in the kernel for the unwind table of %s, so its samples cost more; "
+                "raise --memory",
+                module->path);
+}
+
+/* The array must have room. The run is cut to the gap around `address`. */
+static void add_run(struct binary_rows *rows, struct row_run run, uint64_t address)
+{
+    size_t rank = array_rank(&rows->runs, address);
+    struct row_run *place = &rows->runs.items[rank];
+    if (rank > 0)
+        run.start = MAX(run.start, place[-1].end);
+    if (rank < rows->runs.count)
+        run.end = MIN(run.end, place->start);
+    memmove(place + 1, place, (rows->runs.count++ - rank) * sizeof(*place));
+    *place = run;
+    rows->version++;
+}
+
+static int load_piece(struct tables *tables, struct module *module, uint64_t address, uint64_t now)
+{
+    CLEANUP(rows_deinit) struct rows rows;
+    struct address_range range;
+    int status = binary_compile_rows(module, address, &rows, &range);
+    if (status)
+        return status;
+    struct row_run run = {range.start, range.end, rows.base, .used_at = now};
     if (rows.list.count > UINT32_MAX ||
-        extents_take(&tables->rows, (uint32_t)rows.list.count, &extent)) {
-        if (!tables->warned)
-            log_warning("no room in the kernel for the unwind table of %s, so its samples cost "
-                        "more; raise --memory",
-                        module->path);
-        tables->warned = true;
-        return false;
+        extents_take(&tables->rows, (uint32_t)rows.list.count, &run.extent)) {
+        make_room(tables, module, rows.list.count, now);
+        return -ENOSPC;
     }
-    if (kernel_write_rows(tables->kernel, extent.start, rows.list.items, rows.list.count)) {
-        extents_return(&tables->rows, extent);
-        return false;
+    status = kernel_write_rows(tables->kernel, run.extent.start, rows.list.items, rows.list.count);
+    if (status) {
+        extents_return(&tables->rows, run.extent);
+        return status;
     }
-    *place = (struct binary_rows){.extent = extent, .base = rows.base};
-    return true;
+    add_run(&module->binary->rows, run, address);
+    return 0;
+}
+
+/* Writes the rows of the piece that starts at run->end, after those that the run has. */
+static int extend_run(struct tables *tables, struct module *module, struct row_run *run,
+                      uint32_t room)
+{
+    CLEANUP(rows_deinit) struct rows rows;
+    struct address_range range;
+    int status = binary_compile_rows(module, run->end, &rows, &range);
+    if (status)
+        return status;
+    if (run->end == 0)
+        run->base = rows.base;
+    uint64_t shift = rows.base - run->base;
+    if (range.start != run->end || rows.list.count > room - run->extent.count ||
+        shift > UINT32_MAX - rows.list.items[rows.list.count - 1].start)
+        return -ENOSPC;
+    /* A piece's last row may start where the next one's first does. The search finds the later. */
+    array_for_each(row, &rows.list)
+        row->start += (uint32_t)shift;
+    status = kernel_write_rows(tables->kernel, run->extent.start + run->extent.count,
+                               rows.list.items, rows.list.count);
+    if (status)
+        return status;
+    run->extent.count += (uint32_t)rows.list.count;
+    run->end = range.end;
+    return 0;
+}
+
+/* Replaces a binary's runs by one for the whole file, if that leaves plenty of room. */
+static int load_whole(struct tables *tables, struct module *module, uint64_t now)
+{
+    uint32_t longest = extents_longest(&tables->rows);
+    uint64_t functions = binary_split_functions(module);
+    struct extent room;
+    if (functions == 0 || functions * USUAL_ROWS_IN_FUNCTION + tables->row_capacity / 4 > longest ||
+        extents_take(&tables->rows, longest, &room))
+        return -ENOSPC;
+    struct row_run run = {.extent.start = room.start, .used_at = now, .is_whole = true};
+    int status = 0;
+    while (status == 0 && run.end != UINT64_MAX)
+        status = extend_run(tables, module, &run, room.count);
+    uint32_t kept = status ? 0 : run.extent.count;
+    extents_return(&tables->rows, (struct extent){room.start + kept, room.count - kept});
+    if (status)
+        return status;
+    struct binary_rows *rows = &module->binary->rows;
+    while (rows->runs.count)
+        drop_run(tables, rows, &rows->runs.items[rows->runs.count - 1]);
+    add_run(rows, run, 0);
+    republish(tables);
+    return 0;
+}
+
+static void load_rows(struct tables *tables, struct module *module, uint64_t address, uint64_t now)
+{
+    struct binary_rows *rows = &module->binary->rows;
+    if (now < rows->retry_at || array_reserve(&rows->runs, 1))
+        return;
+    bool is_new_miss = now != rows->missed_at;
+    rows->missed_at = now;
+    rows->misses += is_new_miss;
+    if (is_new_miss && rows->misses == MISSES_FOR_WHOLE && load_whole(tables, module, now) == 0)
+        return;
+    if (load_piece(tables, module, address, now))
+        rows->retry_at = now + RETRY_NS;
 }
 
 void tables_note_frame(struct tables *tables, struct process *process, struct mapping *mapping,
                        uint64_t address, uint64_t now)
 {
-    (void)address;
     struct module *module = mapping->module;
-    mapping->sampled =
-        module->kind == MODULE_GENERATED || (module->binary && load_rows(tables, module, now));
-    process->table.outdated |= mapping->sampled;
+    if (module->kind == MODULE_GENERATED) {
+        mapping->sampled = process->table.outdated = true;
+        return;
+    }
+    if (!module->binary)
+        return;
+    struct binary_rows *rows = &module->binary->rows;
+    struct row_run *run = find_run(rows, address - mapping->bias);
+    if (run)
+        run->used_at = now;
+    else
+        load_rows(tables, module, address - mapping->bias, now);
+    if (rows->runs.count == 0 || (mapping->sampled && mapping->rows_version == rows->version))
+        return;
+    mapping->sampled = process->table.outdated = true;
+    mapping->rows_version = rows->version;
 }
 
 void tables_remove(struct tables *tables, struct process *process)
@@ -76,13 +252,58 @@ void tables_remove(struct tables *tables, struct process *process)
         kernel_remove_table(tables->kernel, process->pid);
     retire(tables, &tables->mappings, process->table.extent);
     process->table.extent = (struct extent){0};
+    process_unlink_table(process);
 }
 
-static int publish(struct tables *tables, struct process *process, const struct rs_mapping *entries,
-                   uint32_t count)
+struct entries {
+    ARRAY(struct rs_mapping) list;
+};
+
+static void entries_deinit(struct entries *entries)
 {
-    struct extent extent;
-    int status = extents_take(&tables->mappings, count, &extent);
+    array_free(&entries->list);
+}
+
+/* One entry for each of the binary's runs that the mapping has some of. */
+static int list_runs(struct entries *entries, struct mapping *mapping)
+{
+    const struct binary_rows *rows = &mapping->module->binary->rows;
+    mapping->rows_version = rows->version;
+    array_for_each(run, &rows->runs) {
+        uint64_t start = MAX(run->start, mapping->start - mapping->bias);
+        uint64_t end = MIN(run->end, mapping->end - mapping->bias);
+        struct rs_mapping entry = {start + mapping->bias, end + mapping->bias,
+                                   run->base + mapping->bias, run->extent.start, run->extent.count};
+        if (start < end && array_push(&entries->list, entry))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int list_entries(struct entries *entries, struct process *process)
+{
+    uint32_t generated_rule =
+        process->table.generated_needs_copy ? RS_RULE_COMPLEX : RS_RULE_FRAME_POINTER;
+    array_for_each(mapping, &process->mappings) {
+        if (!mapping->sampled)
+            continue;
+        struct rs_mapping generated = {mapping->start, mapping->end, mapping->bias, generated_rule,
+                                       0};
+        if (mapping->module->binary) {
+            if (list_runs(entries, mapping))
+                return -ENOMEM;
+        } else if (array_push(&entries->list, generated)) {
+            return -ENOMEM;
+        }
+    }
+    return 0;
+}
+
+static int write_table(struct tables *tables, const struct process *process,
+                       const struct entries *entries, struct extent extent)
+{
+    int status =
+        kernel_write_mappings(tables->kernel, extent.start, entries->list.items, extent.count);
     if (status)
         return status;
     tables->last_id = tables->last_id == UINT32_MAX ? 1 : tables->last_id + 1;
@@ -90,36 +311,40 @@ static int publish(struct tables *tables, struct process *process, const struct 
                              .time = process->table.time,
                              .id = tables->last_id,
                              .first_mapping = extent.start,
-                             .mapping_count = count};
-    status = kernel_write_mappings(tables->kernel, extent.start, entries, count);
-    status = status ? status : kernel_set_table(tables->kernel, process->pid, &table);
+                             .mapping_count = extent.count};
+    return kernel_set_table(tables->kernel, process->pid, &table);
+}
+
+static int publish(struct tables *tables, struct process *process)
+{
+    CLEANUP(entries_deinit) struct entries entries = {0};
+    int status = list_entries(&entries, process);
+    if (status)
+        return status;
+    if (entries.list.count == 0) {
+        tables_remove(tables, process);
+        return 0;
+    }
+    struct extent extent;
+    status = extents_take(&tables->mappings, (uint32_t)entries.list.count, &extent);
+    if (status)
+        return status;
+    status = write_table(tables, process, &entries, extent);
     retire(tables, &tables->mappings, status ? extent : process->table.extent);
-    if (status == 0)
-        process->table.extent = extent;
-    return status;
+    if (status)
+        return status;
+    process->table.extent = extent;
+    process_link_table(process, &tables->published);
+    return 0;
 }
 
 void tables_update(struct tables *tables, struct process *process)
 {
     if (!process->table.outdated)
         return;
-    AUTO_FREE struct rs_mapping *entries = calloc(process->mappings.count + 1, sizeof(*entries));
-    uint32_t count = 0;
-    array_for_each(mapping, &process->mappings) {
-        if (!entries || !mapping->sampled)
-            continue;
-        const struct binary *binary = mapping->module->binary;
-        struct binary_rows rows = binary ? binary->rows : (struct binary_rows){0};
-        if (!binary)
-            rows.extent.start =
-                process->table.generated_needs_copy ? RS_RULE_COMPLEX : RS_RULE_FRAME_POINTER;
-        entries[count++] =
-            (struct rs_mapping){mapping->start, mapping->end, mapping->bias + rows.base,
-                                rows.extent.start, rows.extent.count};
-    }
     /* After a failure it stays outdated, so that the next sample tries again. */
-    process->table.outdated = count && publish(tables, process, entries, count) != 0;
-    if (count == 0 || process->table.outdated)
+    process->table.outdated = publish(tables, process) != 0;
+    if (process->table.outdated)
         tables_remove(tables, process);
 }
 

@@ -1,7 +1,12 @@
 /*
  * Keeps the kernel's unwind tables in step with the processes. A process's table has only the
  * mappings that were sampled since it last unmapped code, so it never lists code that is gone.
- * When there is no room, samples go on arriving as copies, which is slower and as right.
+ *
+ * Rows belong to a binary, and serve every process that maps it. A large binary gets them a piece
+ * at a time, as samples land there; one that keeps missing gets them all, if there is plenty of
+ * room. When there is none, rows that were not used lately are dropped. Meanwhile samples arrive as
+ * copies, which is slower and as right.
+ *
  * One thread at a time.
  */
 #pragma once
@@ -20,7 +25,10 @@ struct tables {
     struct kernel *kernel;
     struct extents rows;
     struct extents mappings;
+    uint32_t row_capacity;
     ARRAY(struct retired_extent) retired; /* a walk may still be reading these */
+    struct process *published;            /* the first of those that have a table in the kernel */
+    uint64_t make_room_at;                /* no rows are dropped before this time */
     uint32_t last_id;
     bool warned;
 };
@@ -28,12 +36,11 @@ struct tables {
 int tables_init(struct tables *tables, struct kernel *kernel, const struct kernel_options *sizes);
 void tables_deinit(struct tables *tables);
 
-/* Whether the process's table has, or is about to get, the rows for this address of the process. */
-static inline bool tables_cover(const struct mapping *mapping, uint64_t address)
-{
-    (void)address;
-    return mapping->sampled;
-}
+/*
+ * Whether the process's table has, or is about to get, the rows for this address of the process.
+ * If so, they count as used.
+ */
+bool tables_cover(const struct mapping *mapping, uint64_t address);
 
 /* For a frame at an address that the table does not cover yet. */
 void tables_note_frame(struct tables *tables, struct process *process, struct mapping *mapping,

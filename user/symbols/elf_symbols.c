@@ -2,227 +2,300 @@
 
 #include <errno.h>
 
-#include "abi/registers.h"
 #include "base/cleanup.h"
-#include "base/cursor.h"
 #include "base/map.h"
-#include "elf/go_table.h"
-#include "elf/plt.h"
+#include "base/trim.h"
+#include "symbols/demangle.h"
+#include "symbols/stubs.h"
 
-static int add_name(struct symbol_table *table, uint64_t start, uint64_t size, unsigned flags,
-                    const char *name)
+/* No linker's output makes a piece this much larger than was planned. */
+#define MAX_EXCESS (4u << 20)
+
+struct loader {
+    const struct symbol_sources *sources;
+    struct elf_file file;
+    struct address_range range;
+    size_t most; /* symbols */
+    struct symbol_table *table;
+    struct map reaching;           /* the set of earlier starts of functions that reach the range */
+    struct map wanted_resolvers;   /* the set of addresses whose names PLT stubs take */
+    struct symbol_table resolvers; /* the symbols at those addresses */
+    struct elf_reader strings[SYMBOL_SOURCE_COUNT];
+    struct buffer name;
+    struct buffer best_name;
+};
+
+static int loader_init(struct loader *loader, struct symbol_table *table,
+                       const struct symbol_sources *sources, int fd, size_t strings_block)
 {
-    /* Cuts off @VERSION. */
-    return name ? symbol_table_add(table, start, size, flags, name, strcspn(name, "@")) : 0;
+    *loader = (struct loader){
+        .sources = sources, .range = ALL_ADDRESSES, .most = SIZE_MAX, .table = table};
+    for (enum symbol_source_id id = 0; id < SYMBOL_SOURCE_COUNT; id++)
+        loader->strings[id] = symbol_source_strings(&sources->of[id], fd, strings_block);
+    return elf_file_open(&loader->file, fd);
+}
+
+static void loader_deinit(struct loader *loader)
+{
+    elf_file_close(&loader->file);
+    map_deinit(&loader->reaching);
+    map_deinit(&loader->wanted_resolvers);
+    symbol_table_deinit(&loader->resolvers);
+    for (enum symbol_source_id id = 0; id < SYMBOL_SOURCE_COUNT; id++)
+        elf_reader_deinit(&loader->strings[id]);
+    buffer_deinit(&loader->name);
+    buffer_deinit(&loader->best_name);
 }
 
 /* Arm's assemblers mark where code and data begin with $x and $d, perhaps with a suffix. */
-static bool is_mapping_symbol(const struct elf_file *file, const char *name)
+static bool is_mapping_symbol(struct cursor name)
 {
-    return file->header.e_machine == EM_AARCH64 && name && name[0] == '$' &&
-           (name[1] == 'x' || name[1] == 'd') && (!name[2] || name[2] == '.');
+    return (cursor_match_literal(&name, "$x") || cursor_match_literal(&name, "$d")) &&
+           (!cursor_left(&name) || cursor_match_literal(&name, "."));
 }
 
-static int add_symbol(struct symbol_table *table, const struct elf_file *file,
-                      const GElf_Sym *symbol, const char *name)
+/* Valid until the next call. Empty for a symbol that names nothing. */
+static struct cursor read_name(struct loader *loader, const struct symbol *symbol)
 {
-    unsigned type = GELF_ST_TYPE(symbol->st_info);
-    unsigned flags = GELF_ST_BIND(symbol->st_info) == STB_LOCAL ? 0 : SYMBOL_GLOBAL;
-    bool function = type == STT_FUNC || type == STT_GNU_IFUNC;
-    if (symbol->st_shndx == SHN_UNDEF || (!function && type != STT_NOTYPE) ||
-        is_mapping_symbol(file, name))
+    enum symbol_source_id id = symbol_sources_owner(loader->sources, symbol->name);
+    if (id == SYMBOL_SOURCE_COUNT)
+        return cursor_over(&SYMBOL_OWN_NAMES[symbol->name],
+                           strlen(&SYMBOL_OWN_NAMES[symbol->name]));
+    const struct symbol_source *source = &loader->sources->of[id];
+    struct cursor text = elf_reader_text(&loader->strings[id], symbol->name - source->first_name,
+                                         DEMANGLE_MAX_LENGTH);
+    if (source->has_mapping_symbols && is_mapping_symbol(text))
+        return cursor_over(NULL, 0);
+    return cursor_over(text.at,
+                       symbol_sources_name_length(loader->sources, symbol->name,
+                                                  (const char *)text.at, cursor_left(&text)));
+}
+
+static int keep(struct loader *loader, const struct symbol *symbol)
+{
+    if (loader->table->symbols.count + loader->reaching.count >= loader->most)
+        return -E2BIG;
+    return array_push(&loader->table->symbols, *symbol);
+}
+
+static int take_symbol(void *context, const struct symbol *symbol)
+{
+    struct loader *loader = context;
+    if (map_get(&loader->wanted_resolvers, symbol->start) &&
+        loader->resolvers.symbols.count < loader->most &&
+        array_push(&loader->resolvers.symbols, *symbol))
+        return -ENOMEM;
+    if (symbol->start >= loader->range.end || symbol->size == 0)
         return 0;
-    if (function && symbol->st_size)
-        return add_name(table, symbol->st_value, symbol->st_size, flags, name);
-
-    /* Assembly often gives neither type nor size. Such a label counts if it is in code. */
-    GElf_Shdr section;
-    if (!gelf_getshdr(elf_getscn(file->elf, symbol->st_shndx), &section) ||
-        !(section.sh_flags & SHF_EXECINSTR) ||
-        symbol->st_value - section.sh_addr >= section.sh_size)
+    if (symbol->start >= loader->range.start)
+        return keep(loader, symbol);
+    if (symbol->flags & SYMBOL_UNSIZED || symbol->start + symbol->size <= loader->range.start)
         return 0;
-    if (symbol->st_size)
-        return add_name(table, symbol->st_value, symbol->st_size, flags, name);
-    return add_name(table, symbol->st_value, section.sh_addr + section.sh_size - symbol->st_value,
-                    flags | SYMBOL_UNSIZED, name);
+    if (loader->reaching.count >= loader->most)
+        return -E2BIG;
+    return map_put(&loader->reaching, symbol->start, true);
 }
 
-/* Returns -ENOENT if the file has no such table. */
-static int add_section(struct symbol_table *table, const struct elf_file *file, const char *name)
+/* A function that reaches into the range hides the labels there, unless a shorter alias wins. */
+static int take_if_reaching(void *context, const struct symbol *symbol)
 {
-    GElf_Shdr header;
-    Elf_Data *data = elf_getdata(elf_find_section(file, name, &header), NULL);
-    if (!data)
-        return -ENOENT;
-    int status = 0;
-    GElf_Sym symbol;
-    for (int i = 1; status == 0 && gelf_getsym(data, i, &symbol); i++) {
-        /* `strip -x` keeps hidden symbols, which also look local, but drops those of file scope. */
-        table->has_locals |= symbol.st_info == GELF_ST_INFO(STB_LOCAL, STT_FILE) && symbol.st_name;
-        status =
-            add_symbol(table, file, &symbol, elf_strptr(file->elf, header.sh_link, symbol.st_name));
-    }
-    return status;
+    struct loader *loader = context;
+    return symbol->size && map_get(&loader->reaching, symbol->start) ? keep(loader, symbol) : 0;
 }
 
-/* Takes over the descriptor, which may be an error instead. */
-static int add_other_file(struct symbol_table *table, int descriptor)
-{
-    AUTO_CLOSE int fd = descriptor;
-    CLEANUP(elf_file_close) struct elf_file file = {0};
-    return fd < 0 || elf_file_open(&file, fd) ? -ENOENT : add_section(table, &file, ".symtab");
-}
+typedef int symbol_visitor(void *context, const struct symbol *symbol);
 
-/*
- * For a file without section headers. Linkers put the strings, or another table, after the symbols.
- */
-static int add_dynamic_segment(struct symbol_table *table, const struct elf_file *file)
+static int visit_go_functions(struct loader *loader, symbol_visitor *visit)
 {
-    GElf_Phdr segment;
-    CLEANUP(elf_data_deinit) struct elf_data dynamic = {0};
-    if (!elf_file_is_native(file) || !elf_find_segment(file, PT_DYNAMIC, &segment) ||
-        elf_read_range(file, segment.p_offset, segment.p_filesz, &dynamic))
-        return 0;
-    const Elf64_Dyn *entries = (const void *)dynamic.bytes;
-    size_t count = dynamic.size / sizeof(*entries);
-    uint64_t value[DT_STRSZ + 1] = {0};
-    for (size_t i = 0; i < count; i++)
-        if (entries[i].d_tag > 0 && entries[i].d_tag <= DT_STRSZ)
-            value[entries[i].d_tag] = entries[i].d_un.d_val;
-    uint64_t size = UINT64_MAX;
-    for (size_t i = 0; i < count; i++) {
-        int64_t tag = entries[i].d_tag;
-        bool is_table =
-            tag == DT_STRTAB || tag == DT_HASH || tag == DT_GNU_HASH || tag == DT_VERSYM;
-        if (is_table && entries[i].d_un.d_ptr > value[DT_SYMTAB])
-            size = MIN(size, entries[i].d_un.d_ptr - value[DT_SYMTAB]);
-    }
-
-    CLEANUP(elf_data_deinit) struct elf_data symbols = {0};
-    CLEANUP(elf_data_deinit) struct elf_data strings = {0};
-    if (size == UINT64_MAX || elf_read_loaded(file, value[DT_SYMTAB], size, &symbols) ||
-        elf_read_loaded(file, value[DT_STRTAB], value[DT_STRSZ], &strings))
-        return 0;
-    int status = 0;
-    for (size_t i = 0; status == 0 && i < symbols.size / sizeof(GElf_Sym); i++) {
-        const GElf_Sym *symbol = (const GElf_Sym *)symbols.bytes + i;
-        struct cursor name = cursor_over(strings.bytes, strings.size);
-        cursor_take(&name, symbol->st_name);
-        status = add_symbol(table, file, symbol, cursor_string(&name));
-    }
-    return status;
-}
-
-/* A stub has the name of whatever the dynamic linker puts in the slot that it jumps through. */
-static int add_stubs_of(struct symbol_table *stubs, const struct symbol_table *named,
-                        const struct elf_file *file, const char *relocations,
-                        const struct map *by_slot)
-{
-    GElf_Shdr header;
-    GElf_Shdr symbols_header = {0};
-    Elf_Data *data = elf_getdata(elf_find_section(file, relocations, &header), NULL);
-    Elf_Data *symbols = elf_getdata(elf_find_section(file, ".dynsym", &symbols_header), NULL);
-    int status = 0;
-    GElf_Rela relocation;
-    for (int i = 0; status == 0 && gelf_getrela(data, i, &relocation); i++) {
-        const struct plt_piece *piece = map_get_pointer(by_slot, relocation.r_offset);
-        if (!piece)
-            continue;
-        const char *name = NULL;
-        GElf_Sym symbol;
-        if (GELF_R_TYPE(relocation.r_info) == RS_RELOCATION_IRELATIVE) {
-            const struct symbol *resolver = symbol_table_find(named, (uint64_t)relocation.r_addend);
-            name = resolver && resolver->start == (uint64_t)relocation.r_addend
-                       ? symbol_name(named, resolver)
-                       : NULL;
-        } else if (gelf_getsym(symbols, (int)GELF_R_SYM(relocation.r_info), &symbol)) {
-            name = elf_strptr(file->elf, symbols_header.sh_link, symbol.st_name);
-        }
-        status = add_name(stubs, piece->stub, piece->end - piece->stub, SYMBOL_PLT | SYMBOL_GLOBAL,
-                          name);
-    }
-    return status;
-}
-
-/* The table must be sorted. */
-static int add_stubs(struct symbol_table *table, const struct elf_file *file)
-{
-    CLEANUP(plt_deinit) struct plt plt = {0};
-    CLEANUP(map_deinit) struct map by_slot = {0};
-    CLEANUP(symbol_table_deinit) struct symbol_table stubs = {0};
-    int status = plt_init(&plt, file);
-    array_for_each(piece, &plt.pieces)
-        if (status == 0 && piece->slot)
-            status = map_put_pointer(&by_slot, piece->slot, piece);
-    status = status ? status : add_stubs_of(&stubs, table, file, ".rela.plt", &by_slot);
-    if (status == 0 && stubs.symbols.count < by_slot.count)
-        status = add_stubs_of(&stubs, table, file, ".rela.dyn", &by_slot);
-    array_for_each(stub, &stubs.symbols)
-        if (status == 0)
-            status =
-                add_name(table, stub->start, stub->size, stub->flags, symbol_name(&stubs, stub));
-    return status;
-}
-
-/* The ABI makes each of these sections one function, which has no size and no unwind data. */
-static int add_start_sections(struct symbol_table *table, const struct elf_file *file)
-{
-    static const char *const names[][2] = {{".init", "_init"}, {".fini", "_fini"}};
-    int status = 0;
-    for (size_t i = 0; status == 0 && i < COUNT_OF(names); i++) {
-        GElf_Shdr header;
-        if (elf_find_section(file, names[i][0], &header))
-            status = add_name(table, header.sh_addr, header.sh_size, 0, names[i][1]);
-    }
-    return status;
-}
-
-static int add_go_functions(struct symbol_table *table, const struct elf_file *file)
-{
-    CLEANUP(go_table_deinit) struct go_table go = {0};
-    if (go_table_init(&go, file))
-        return 0;
-    int status = 0;
-    for (uint64_t i = 0; status == 0 && i < go.function_count; i++) {
+    const struct symbol_source *source = &loader->sources->of[SYMBOLS_OF_GO];
+    CLEANUP(go_reader_deinit) struct go_reader reader;
+    go_reader_init(&reader, &loader->sources->go, loader->file.fd);
+    uint64_t first = go_reader_rank(&reader, loader->range.start);
+    uint64_t end = go_reader_rank(&reader, loader->range.end);
+    for (uint64_t i = first ? first - 1 : 0; i < end; i++) {
         struct go_function function;
-        if (!go_table_function(&go, i, &function))
+        if (!go_reader_function(&reader, i, &function) || !*function.name ||
+            function.name_offset >= source->strings.size)
             continue;
-        table->go_start = table->go_end ? table->go_start : function.start;
-        table->go_end = function.start + function.size;
-        status = symbol_table_add(table, function.start, function.size, SYMBOL_GLOBAL,
-                                  function.name, strnlen(function.name, GO_MAX_NAME));
+        struct symbol symbol = symbol_make(function.start, function.size, SYMBOL_GLOBAL,
+                                           source->first_name + function.name_offset);
+        int status = visit(loader, &symbol);
+        if (status)
+            return status;
     }
-    return status;
+    return 0;
 }
 
-static int add_named(struct symbol_table *table, const struct elf_file *file,
-                     const struct elf_origin *origin)
+/* The ABI makes .init and .fini one function each, which has no size and no unwind data. */
+static int visit_section(struct loader *loader, const char *section, uint32_t name,
+                         symbol_visitor *visit)
 {
-    int status = add_section(table, file, ".symtab");
-    if (status != -ENOMEM && !table->has_locals)
-        status = add_other_file(table, elf_open_debug_file(file, origin));
-    if (status == -ENOENT) {
-        status = add_other_file(table, elf_open_mini_debug_info(file));
-        /* It is always a selection, which leaves the exported names to .dynsym. */
-        table->has_locals = false;
+    GElf_Shdr header;
+    if (!elf_find_section(&loader->file, section, &header))
+        return 0;
+    struct symbol symbol = symbol_make(header.sh_addr, header.sh_size, 0, name);
+    return visit(loader, &symbol);
+}
+
+static int visit_all(struct loader *loader, symbol_visitor *visit)
+{
+    int status = symbol_sources_visit(loader->sources, loader->file.fd, visit, loader);
+    if (status)
+        return status;
+    status = visit_go_functions(loader, visit);
+    if (status)
+        return status;
+    status = visit_section(loader, ".init", SYMBOL_NAME_INIT, visit);
+    if (status)
+        return status;
+    return visit_section(loader, ".fini", SYMBOL_NAME_FINI, visit);
+}
+
+static int compare_places(const void *left, const void *right)
+{
+    const struct symbol *a = left;
+    const struct symbol *b = right;
+    if (a->start != b->start)
+        return COMPARE(a->start, b->start);
+    int order = symbol_compare_kinds(a, b);
+    return order ? order : COMPARE(a->name, b->name);
+}
+
+/* Of symbols that differ only in name and size. NULL if none has a name. */
+static const struct symbol *best_named(struct loader *loader, const struct symbol *first,
+                                       const struct symbol *end)
+{
+    const struct symbol *best = NULL;
+    for (const struct symbol *symbol = first; symbol < end; symbol++) {
+        struct cursor name = read_name(loader, symbol);
+        loader->name.size = 0;
+        buffer_put(&loader->name, name.at, cursor_left(&name));
+        if (loader->name.size == 0 ||
+            (best && symbol_compare_names(buffer_text(&loader->name),
+                                          buffer_text(&loader->best_name)) >= 0))
+            continue;
+        best = symbol;
+        struct buffer spare = loader->best_name;
+        loader->best_name = loader->name;
+        loader->name = spare;
     }
-    if (status != -ENOMEM && !table->has_locals)
-        status = add_section(table, file, ".dynsym");
-    if (status == -ENOENT)
-        status = add_dynamic_segment(table, file);
-    status = status ? status : add_go_functions(table, file);
-    return status ? status : add_start_sections(table, file);
+    return best;
+}
+
+/* Sorts a table and leaves one symbol at each address. It reads only the names that decide. */
+static void choose_aliases(struct loader *loader, struct symbol_table *table)
+{
+    array_sort(&table->symbols, compare_places);
+    struct symbol *all = table->symbols.items;
+    size_t kept = 0;
+    for (size_t first = 0, end; first < table->symbols.count; first = end) {
+        end = first + 1;
+        while (end < table->symbols.count && all[end].start == all[first].start &&
+               symbol_compare_kinds(&all[end], &all[first]) == 0)
+            end++;
+        if (kept && all[kept - 1].start == all[first].start)
+            continue;
+        bool is_sure = end == first + 1 && !(all[first].flags & SYMBOL_UNSIZED);
+        const struct symbol *best =
+            is_sure ? &all[first] : best_named(loader, all + first, all + end);
+        if (best)
+            all[kept++] = *best;
+    }
+    table->symbols.count = kept;
+}
+
+static int take_stubs(struct loader *loader, const struct named_stubs *stubs)
+{
+    choose_aliases(loader, &loader->resolvers);
+    array_for_each(stub, &stubs->list) {
+        struct symbol symbol = stub->symbol;
+        if (stub->resolver) {
+            const struct symbol *resolver = symbol_table_find(&loader->resolvers, stub->resolver);
+            if (!resolver || resolver->start != stub->resolver)
+                continue;
+            symbol.name = resolver->name;
+        }
+        if (array_push(&loader->table->symbols, symbol))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int take_all(struct loader *loader)
+{
+    CLEANUP(named_stubs_deinit) struct named_stubs stubs;
+    if (named_stubs_init(&stubs, loader->sources, &loader->file, loader->range))
+        return -ENOMEM;
+    array_for_each(stub, &stubs.list)
+        if (stub->resolver && map_put(&loader->wanted_resolvers, stub->resolver, true))
+            return -ENOMEM;
+    int status = visit_all(loader, take_symbol);
+    if (status == 0 && loader->reaching.count)
+        status = visit_all(loader, take_if_reaching);
+    if (status)
+        return status;
+    return take_stubs(loader, &stubs);
+}
+
+/* After a failure the table is empty: with a symbol missing, a label could name its code. */
+static int load(struct loader *loader)
+{
+    struct symbol_table *table = loader->table;
+    int status = take_all(loader);
+    if (status) {
+        symbol_table_deinit(table);
+        return status;
+    }
+    choose_aliases(loader, table);
+    symbol_table_settle(table);
+    array_trim(&table->symbols);
+    table->go_start = loader->sources->go_start;
+    table->go_end = loader->sources->go_end;
+    table->has_locals = loader->sources->has_locals;
+    return loader->name.failed || loader->best_name.failed ? -ENOMEM : 0;
+}
+
+int elf_symbols_load_piece(struct symbol_table *table, const struct symbol_sources *sources, int fd,
+                           uint64_t address)
+{
+    CLEANUP(loader_deinit) struct loader loader;
+    int status = loader_init(&loader, table, sources, fd, ELF_READER_PROBE);
+    if (status)
+        return status;
+    loader.range = (struct address_range){splits_lead(&sources->splits, address),
+                                          splits_range(&sources->splits, address).end};
+    loader.most = (4 * sources->piece_size + MAX_EXCESS) / sizeof(struct symbol);
+    status = load(&loader);
+    if (symbol_sources_are_stale(sources))
+        return -ESTALE;
+    return status == -E2BIG ? 0 : status;
+}
+
+int elf_symbols_load_whole(struct symbol_table *table, const struct symbol_sources *sources, int fd)
+{
+    CLEANUP(loader_deinit) struct loader loader;
+    int status = loader_init(&loader, table, sources, fd, SIZE_MAX);
+    if (status)
+        return status;
+    status = load(&loader);
+    /* Each symbol is added again over itself, now with its name. */
+    size_t count = table->symbols.count;
+    table->symbols.count = 0;
+    for (size_t i = 0; status == 0 && i < count; i++) {
+        struct symbol symbol = table->symbols.items[i];
+        struct cursor name = read_name(&loader, &symbol);
+        status = symbol_table_add(table, symbol.start, symbol.size, symbol.flags,
+                                  (const char *)name.at, cursor_left(&name));
+    }
+    buffer_trim(&table->names);
+    return status;
 }
 
 int elf_symbols_load(struct symbol_table *table, const struct elf_origin *origin)
 {
-    CLEANUP(elf_file_close) struct elf_file file = {0};
-    int status = elf_file_open(&file, origin->fd);
+    CLEANUP(symbol_sources_deinit) struct symbol_sources sources;
+    int status = symbol_sources_init(&sources, origin);
     if (status)
         return status;
-    status = add_named(table, &file, origin);
-    symbol_table_sort(table);
-    status = status ? status : add_stubs(table, &file);
-    symbol_table_sort(table);
-    return status;
+    return elf_symbols_load_whole(table, &sources, origin->fd);
 }

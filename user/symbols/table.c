@@ -17,7 +17,7 @@ void symbol_table_deinit(struct symbol_table *table)
 
 size_t symbol_table_bytes(const struct symbol_table *table)
 {
-    return table->symbols.count * sizeof(struct symbol) + table->names.size;
+    return array_bytes(&table->symbols) + table->names.capacity;
 }
 
 int symbol_table_add(struct symbol_table *table, uint64_t start, uint64_t size, unsigned flags,
@@ -25,8 +25,7 @@ int symbol_table_add(struct symbol_table *table, uint64_t start, uint64_t size, 
 {
     if (length == 0 || size == 0)
         return 0;
-    struct symbol symbol = {start, (uint32_t)MIN(size, UINT32_MAX), flags,
-                            (uint32_t)table->names.size};
+    struct symbol symbol = symbol_make(start, size, flags, (uint32_t)table->names.size);
     buffer_put(&table->names, name, MIN(length, DEMANGLE_MAX_LENGTH));
     buffer_put(&table->names, "", 1);
     if (table->names.failed || table->names.size > MAX_NAMES_SIZE)
@@ -34,28 +33,45 @@ int symbol_table_add(struct symbol_table *table, uint64_t start, uint64_t size, 
     return array_push(&table->symbols, symbol);
 }
 
+int symbol_compare_kinds(const struct symbol *a, const struct symbol *b)
+{
+    int order = COMPARE(a->flags & SYMBOL_UNSIZED, b->flags & SYMBOL_UNSIZED);
+    return order ? order : COMPARE(b->flags & SYMBOL_GLOBAL, a->flags & SYMBOL_GLOBAL);
+}
+
 /* So `read` wins over `__libc_read`, and `free` over `cfree`. */
+int symbol_compare_names(const char *a, const char *b)
+{
+    int order = COMPARE(strspn(a, "_"), strspn(b, "_"));
+    if (order)
+        return order;
+    order = COMPARE(strlen(a), strlen(b));
+    return order ? order : strcmp(a, b);
+}
+
 static int compare_symbols(const void *left, const void *right, void *table)
 {
     const struct symbol *a = left;
     const struct symbol *b = right;
     if (a->start != b->start)
         return COMPARE(a->start, b->start);
-    const char *a_name = symbol_name(table, a);
-    const char *b_name = symbol_name(table, b);
-    int order = COMPARE(a->flags & SYMBOL_UNSIZED, b->flags & SYMBOL_UNSIZED);
-    order = order ? order : COMPARE(b->flags & SYMBOL_GLOBAL, a->flags & SYMBOL_GLOBAL);
-    order = order ? order : COMPARE(strspn(a_name, "_"), strspn(b_name, "_"));
-    order = order ? order : COMPARE(strlen(a_name), strlen(b_name));
-    return order ? order : strcmp(a_name, b_name);
+    int order = symbol_compare_kinds(a, b);
+    return order ? order : symbol_compare_names(symbol_name(table, a), symbol_name(table, b));
 }
 
 void symbol_table_sort(struct symbol_table *table)
 {
+    if (table->symbols.count)
+        qsort_r(table->symbols.items, table->symbols.count, sizeof(struct symbol), compare_symbols,
+                table);
+    symbol_table_settle(table);
+}
+
+void symbol_table_settle(struct symbol_table *table)
+{
     if (table->symbols.count == 0)
         return;
     struct symbol *symbols = table->symbols.items;
-    qsort_r(symbols, table->symbols.count, sizeof(*symbols), compare_symbols, table);
     struct symbol *last = symbols;
     uint64_t sized_end = 0; /* the furthest that any function so far reaches */
     for (const struct symbol *next = symbols + 1; next < symbols + table->symbols.count; next++) {
@@ -66,7 +82,7 @@ void symbol_table_sort(struct symbol_table *table)
         if (distance == 0 || label_inside)
             continue;
         if (last->flags & SYMBOL_UNSIZED)
-            last->size = (uint32_t)MIN(last->size, distance);
+            last->size = MIN((uint64_t)last->size, distance);
         *++last = *next;
     }
     table->symbols.count = (size_t)(last - symbols) + 1;
@@ -83,17 +99,17 @@ const struct symbol *symbol_table_find(const struct symbol_table *table, uint64_
     return NULL;
 }
 
-const char *symbol_language(const struct symbol_table *table, const struct symbol *symbol)
+const char *symbol_language(const struct symbol_table *table, const struct symbol *symbol,
+                            const char *name)
 {
     if (symbol->start >= table->go_start && symbol->start < table->go_end)
         return "go";
-    return demangle_is_rust(symbol_name(table, symbol)) ? "rust" : "";
+    return demangle_is_rust(name) ? "rust" : "";
 }
 
-void symbol_put_name(const struct symbol_table *table, const struct symbol *symbol,
-                     struct buffer *out)
+void symbol_show_name(const struct symbol *symbol, const char *name, struct buffer *out)
 {
-    demangle_put(symbol_name(table, symbol), out);
+    demangle_put(name, out);
     if (symbol->flags & SYMBOL_PLT)
         buffer_put_text(out, "@plt");
 }

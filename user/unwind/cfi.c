@@ -1,47 +1,18 @@
-/* Finds a file's unwind data and lists the functions that it covers. */
+/* The list of the functions that unwind data covers. */
 #include "unwind/cfi.h"
 
 #include <errno.h>
 
-#include "base/cleanup.h"
-#include "elf/plt.h"
+#include "base/trim.h"
 #include "unwind/entry.h"
-#include "unwind/go.h"
-#include "unwind/stubs.h"
-
-/* For a file without section headers. The terminating entry ends the scan. */
-static void read_eh_frame_by_segment(const struct elf_file *file, struct elf_data *eh_frame)
-{
-    GElf_Phdr segment;
-    CLEANUP(elf_data_deinit) struct elf_data header = {0};
-    if (!elf_find_segment(file, PT_GNU_EH_FRAME, &segment) ||
-        elf_read_loaded(file, segment.p_vaddr, 16, &header))
-        return;
-    struct cursor in = cursor_over(header.bytes, header.size);
-    uint8_t version = cursor_byte(&in);
-    uint8_t encoding = cursor_byte(&in);
-    cursor_take(&in, 2);
-    uint64_t address = cfi_read_pointer(&in, encoding, &header);
-    if (version == 1 && !in.failed)
-        elf_read_loaded(file, address, UINT64_MAX, eh_frame);
-}
-
-static void read_debug_frame(const struct elf_file *file, const struct elf_origin *origin,
-                             struct elf_data *debug_frame)
-{
-    if (elf_read_section(file, ".debug_frame", debug_frame) != -ENOENT)
-        return;
-    AUTO_CLOSE int fd = elf_open_debug_file(file, origin);
-    CLEANUP(elf_file_close) struct elf_file debug = {0};
-    if (fd >= 0 && elf_file_open(&debug, fd) == 0)
-        elf_read_section(&debug, ".debug_frame", debug_frame);
-}
 
 static int compare_functions(const void *left, const void *right)
 {
     const struct cfi_function *a = left;
     const struct cfi_function *b = right;
-    return a->start != b->start ? COMPARE(a->start, b->start) : COMPARE(a->source, b->source);
+    if (a->start != b->start)
+        return COMPARE(a->start, b->start);
+    return a->source != b->source ? COMPARE(a->source, b->source) : COMPARE(a->entry, b->entry);
 }
 
 int cfi_index(struct cfi *cfi)
@@ -60,7 +31,13 @@ int cfi_index(struct cfi *cfi)
                 return -ENOMEM;
         }
     }
+    cfi->range = ALL_ADDRESSES;
+    cfi_sort(cfi);
+    return 0;
+}
 
+void cfi_sort(struct cfi *cfi)
+{
     array_sort(&cfi->functions, compare_functions);
     size_t kept = 0;
     array_for_each(function, &cfi->functions) {
@@ -74,35 +51,7 @@ int cfi_index(struct cfi *cfi)
         cfi->functions.items[kept++] = *function;
     }
     cfi->functions.count = kept;
-    return 0;
-}
-
-int cfi_init(struct cfi *cfi, const struct elf_origin *origin)
-{
-    *cfi = (struct cfi){0};
-    CLEANUP(elf_file_close) struct elf_file file = {0};
-    int status = elf_file_open(&file, origin->fd);
-    if (status || !(elf_file_is_native(&file) || elf_file_is_compat(&file)))
-        return status;
-    cfi->is_compat = elf_file_is_compat(&file);
-    if (elf_read_section(&file, ".eh_frame", &cfi->sections[CFI_EH_FRAME]))
-        read_eh_frame_by_segment(&file, &cfi->sections[CFI_EH_FRAME]);
-    status = cfi_add_go(cfi, &file);
-    status = status ? status : cfi_add_vdso(cfi, &file);
-    if (status)
-        return status;
-    /* Even with an .eh_frame: the C runtime's start files bring one to every program. */
-    read_debug_frame(&file, origin, &cfi->sections[CFI_DEBUG_FRAME]);
-
-    CLEANUP(plt_deinit) struct plt plt = {0};
-    status = plt_init(&plt, &file);
-    array_for_each(piece, &plt.pieces) {
-        struct cfi_function stub = {piece->start, (uint32_t)(piece->end - piece->start),
-                                    CFI_PLT_STUB, piece->depth};
-        if (status == 0 && piece->start < piece->end)
-            status = array_push(&cfi->functions, stub);
-    }
-    return status ? status : cfi_index(cfi);
+    array_trim(&cfi->functions);
 }
 
 void cfi_deinit(struct cfi *cfi)

@@ -2,11 +2,13 @@
  * One file's call frame information (DWARF 5, section 6.4; the LSB for .eh_frame): for each
  * address, how to find the caller's registers. Addresses are the file's own.
  *
- * It owns copies of the sections. It never changes after loading, so any thread may read it.
+ * It owns copies of the sections, or of their entries for one range of addresses (see
+ * unwind/directory.h). It never changes after loading, so any thread may read it.
  */
 #pragma once
 
 #include "abi/registers.h"
+#include "base/splits.h"
 #include "elf/debug_file.h"
 
 enum cfi_rule_kind {
@@ -55,13 +57,22 @@ struct cfi_function {
 struct cfi {
     struct elf_data sections[CFI_PLT_STUB];
     ARRAY(struct cfi_function) functions; /* sorted, and none overlap */
+    /* Every search for an address in this range, or for its end, is as in the whole file. */
+    struct address_range range;
+    uint64_t file;  /* for its holder to set: equal in all pieces of one file */
+    bool is_piece;  /* each FDE is then a copy, after 4 bytes with its offset in the real section */
     bool is_compat; /* of 32-bit code, so its rows have that architecture's register numbers */
 };
 
-/* Damaged data costs only the functions that it touches. Deinit is safe after a failure. */
+/*
+ * Loads a whole file. Damaged data costs only the functions that it touches. Deinit is safe after a
+ * failure.
+ */
 int cfi_init(struct cfi *cfi, const struct elf_origin *origin);
 /* Builds the list of functions for a zeroed `cfi` whose sections the caller has filled in. */
 int cfi_index(struct cfi *cfi);
+/* Sorts the list of functions, and settles their overlaps. */
+void cfi_sort(struct cfi *cfi);
 void cfi_deinit(struct cfi *cfi);
 size_t cfi_bytes(const struct cfi *cfi);
 

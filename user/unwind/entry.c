@@ -39,31 +39,33 @@ uint64_t cfi_read_pointer(struct cursor *in, uint8_t encoding, const struct elf_
     }
 }
 
-struct framing {
-    struct cursor body;
-    uint64_t next;
-    bool is_common;
-    uint64_t common_offset;
-};
-
-static bool read_framing(const struct elf_data *section, enum cfi_source source, uint64_t offset,
-                         struct framing *framing)
+bool cfi_read_framing(struct cursor in, enum cfi_source source, uint64_t offset,
+                      struct cfi_framing *framing)
 {
-    struct cursor in = cursor_over(section->bytes, section->size);
-    cursor_take(&in, offset);
     uint64_t length = cursor_fixed(&in, 4);
     bool wide = length == UINT32_MAX;
     if (wide)
         length = cursor_fixed(&in, 8);
-    uint64_t id_offset = section->size - cursor_left(&in);
-    framing->body = cursor_split(&in, length);
-    framing->next = id_offset + length;
+    framing->id_at = wide ? 12 : 4;
+    framing->id_size = wide && source == CFI_DEBUG_FRAME ? 8 : 4;
+    framing->size = framing->id_at + length;
+    uint64_t id = cursor_fixed(&in, framing->id_size);
+    framing->is_common =
+        source == CFI_EH_FRAME ? id == 0 : id == UINT64_MAX >> (64 - 8 * framing->id_size);
+    framing->common_offset = source == CFI_EH_FRAME ? offset + framing->id_at - id : id;
+    return !in.failed && length >= framing->id_size && length <= UINT32_MAX;
+}
 
-    size_t id_size = wide && source == CFI_DEBUG_FRAME ? 8 : 4;
-    uint64_t id = cursor_fixed(&framing->body, id_size);
-    framing->is_common = source == CFI_EH_FRAME ? id == 0 : id == UINT64_MAX >> (64 - 8 * id_size);
-    framing->common_offset = source == CFI_EH_FRAME ? id_offset - id : id;
-    return !framing->body.failed;
+/* `body` gets what follows the id. */
+static bool open_entry(const struct elf_data *section, enum cfi_source source, uint64_t offset,
+                       struct cfi_framing *framing, struct cursor *body)
+{
+    struct cursor in = elf_data_from(section, offset);
+    if (!cfi_read_framing(in, source, offset, framing))
+        return false;
+    *body = cursor_split(&in, framing->size);
+    cursor_take(body, framing->id_at + framing->id_size);
+    return !body->failed;
 }
 
 static bool parse_augmentation(struct cursor data, const char *letters,
@@ -88,10 +90,11 @@ static void parse_common(const struct elf_data *section, enum cfi_source source,
                          struct cfi_common *common)
 {
     *common = (struct cfi_common){.offset = offset};
-    struct framing framing;
-    if (!read_framing(section, source, offset, &framing) || !framing.is_common)
+    struct cfi_framing framing;
+    struct cursor body;
+    if (!open_entry(section, source, offset, &framing, &body) || !framing.is_common)
         return;
-    struct cursor *in = &framing.body;
+    struct cursor *in = &body;
     uint8_t version = cursor_byte(in);
     const char *augmentation = cursor_string(in);
     /* The sizes of an address and of a segment. */
@@ -111,16 +114,17 @@ static void parse_common(const struct elf_data *section, enum cfi_source source,
 enum cfi_entry_result cfi_parse_entry(const struct elf_data *section, enum cfi_source source,
                                       uint64_t *offset, struct cfi_entry *entry)
 {
-    struct framing framing;
-    if (!read_framing(section, source, *offset, &framing))
+    struct cfi_framing framing;
+    struct cursor body;
+    if (!open_entry(section, source, *offset, &framing, &body))
         return CFI_ENTRY_END;
-    *offset = framing.next;
+    *offset += framing.size;
     if (framing.is_common)
         return CFI_ENTRY_OTHER;
     if (!entry->common.valid || entry->common.offset != framing.common_offset)
         parse_common(section, source, framing.common_offset, &entry->common);
 
-    struct cursor *in = &framing.body;
+    struct cursor *in = &body;
     entry->start = cfi_read_pointer(in, entry->common.pointer_encoding, section);
     entry->size = cfi_read_pointer(in, entry->common.pointer_encoding & 0x0f, section);
     if (entry->common.has_augmentation_data)

@@ -26,6 +26,21 @@ struct cfi_entry {
     struct cursor instructions;
 };
 
+/* What the first CFI_FRAMING_SIZE bytes of an entry say. */
+#define CFI_FRAMING_SIZE 20
+
+struct cfi_framing {
+    uint64_t size; /* of the whole entry */
+    uint8_t id_at; /* where it has the field that leads to its CIE */
+    uint8_t id_size;
+    bool is_common;
+    uint64_t common_offset;
+};
+
+/* `in` starts at `offset` in the section. Returns false at the section's end, or at damage. */
+bool cfi_read_framing(struct cursor in, enum cfi_source source, uint64_t offset,
+                      struct cfi_framing *framing);
+
 enum cfi_entry_result {
     CFI_ENTRY_END,
     CFI_ENTRY_OTHER, /* a CIE, or a damaged FDE */

@@ -8,8 +8,8 @@
 #include "elf/go_table.h"
 #include "unwind/cfi.h"
 
-/* Fills the CFI_GO section and lists its functions. Does nothing for a file that is not Go. */
-int cfi_add_go(struct cfi *cfi, const struct elf_file *file);
+/* Fills the CFI_GO section and lists the functions that the cfi's range needs. */
+int cfi_add_go(struct cfi *cfi, const struct elf_file *file, const struct go_table *table);
 
 /* As cfi_visit_rows. `row` has the function's start, and no rules. */
 void cfi_visit_go_rows(const struct cfi *cfi, const struct cfi_function *function,
@@ -20,12 +20,13 @@ struct go_builder {
     struct cfi *cfi;
     const struct elf_file *file;
     struct buffer section;
+    size_t scanned;   /* bytes of depths */
     size_t code_size; /* of the assembly that was read an instruction at a time */
 };
 
 /* What a function's stack depths say. */
 struct go_frame {
-    struct cursor depths; /* from its first depth to the end of the table */
+    struct cursor depths; /* from its first depth to its last or beyond */
     size_t depths_size;   /* how much of that is its own */
     uint64_t size;        /* of the code that they cover */
     bool has_frame;

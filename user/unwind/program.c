@@ -210,6 +210,17 @@ static bool visit_mended(const struct cfi_row *row,
     return visit(context, row);
 }
 
+/* Pointers in an FDE count from its own address, so a copy is read as if it lay there. */
+static struct elf_data section_of(const struct cfi *cfi, const struct cfi_function *function)
+{
+    struct elf_data section = cfi->sections[function->source];
+    if (cfi->is_piece) {
+        struct cursor in = elf_data_from(&section, function->entry - 4u);
+        section.address += cursor_fixed(&in, 4) - function->entry;
+    }
+    return section;
+}
+
 int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
                    bool (*visit)(void *context, const struct cfi_row *row), void *context)
 {
@@ -233,7 +244,8 @@ int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
 
     struct cfi_entry entry = {0};
     uint64_t offset = function->entry;
-    machine.section = &cfi->sections[function->source];
+    struct elf_data section = section_of(cfi, function);
+    machine.section = &section;
     if (cfi_parse_entry(machine.section, function->source, &offset, &entry) != CFI_ENTRY_FUNCTION)
         return -EBADMSG;
     machine.common = &entry.common;

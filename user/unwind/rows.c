@@ -3,6 +3,7 @@
 struct compiler {
     struct rows *rows;
     uint64_t covered;
+    uint64_t end;
     int status;
 };
 
@@ -18,17 +19,20 @@ static void append(struct compiler *compiler, uint64_t address, uint32_t rule)
 static bool compile_row(void *context, const struct cfi_row *row)
 {
     struct compiler *compiler = context;
+    if (row->end <= compiler->covered || row->start >= compiler->end)
+        return true;
     if (row->start > compiler->covered)
         append(compiler, compiler->covered, RS_RULE_NO_DATA);
-    append(compiler, row->start, rows_compact(row));
-    compiler->covered = row->end;
+    append(compiler, MAX(row->start, compiler->covered), rows_compact(row));
+    compiler->covered = MIN(row->end, compiler->end);
     return compiler->status == 0;
 }
 
 int rows_init(struct rows *rows, const struct cfi *cfi)
 {
-    *rows = (struct rows){.base = cfi->functions.count ? cfi->functions.items[0].start : 0};
-    struct compiler compiler = {.rows = rows, .covered = rows->base};
+    uint64_t first = cfi->functions.count ? cfi->functions.items[0].start : 0;
+    *rows = (struct rows){.base = MAX(first, cfi->range.start)};
+    struct compiler compiler = {.rows = rows, .covered = rows->base, .end = cfi->range.end};
     array_for_each(function, &cfi->functions) {
         /* Code beyond a row's reach is left to user space, as is 32-bit code. */
         if (!cfi->is_compat && function->start + function->size - rows->base <= UINT32_MAX)

@@ -1,4 +1,4 @@
-/* Compiles a file's CFI into the compact rows that the kernel walks. No state. */
+/* Compiles the CFI of a cfi's range into the compact rows that the kernel walks. No state. */
 #pragma once
 
 #include "abi/unwind.h"

@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include "model/binary.h"
 #include "os/clock.h"
 #include "support/programs.h"
@@ -17,9 +19,10 @@ static int procfs;
 static int start(void **state)
 {
     (void)state;
+    budget.limit = SIZE_MAX / 2;
     binaries = (struct binary_cache){.budget = &budget, .limit = SIZE_MAX};
     procfs = scratch_open(".");
-    return workers_create(WORKERS_PATIENCE_NS, &workers) ||
+    return workers_create(WORKERS_PATIENCE_NS / 4, &workers) ||
            module_cache_create(procfs, workers, &modules);
 }
 
@@ -165,26 +168,201 @@ static void a_label_does_not_name_the_stripped_code_after_it(void **state)
     assert_int_equal(binary_find_function(module, label + 9, &named, NULL), label + 8);
 }
 
+#define LARGE_COUNT 20000
+#define LARGE_STEP 4
+
+/* A library whose functions function_0 and on lie LARGE_STEP bytes apart. */
+static void build_large(const char *name, const char *flags)
+{
+    CLEANUP(buffer_deinit) struct buffer code = {0};
+    for (unsigned i = 0; i < LARGE_COUNT; i++)
+        buffer_printf(&code,
+                      ".type function_%u,@function\nfunction_%u: .cfi_startproc\n.fill %d\n"
+                      ".cfi_endproc\n.size function_%u,.-function_%u\n",
+                      i, i, LARGE_STEP, i, i);
+    scratch_write("large.s", code.data, code.size);
+    scratch_run("test -e large.o || gcc -c large.s; rm -f %s; "
+                "gcc -shared -nostdlib -Wl,-z,noexecstack %s large.o -o %s",
+                name, flags, name);
+}
+
 static void count_release(void *count, struct extent rows)
 {
     (void)rows;
     ++*(int *)count;
 }
 
-static void a_sweep_unloads_the_least_used_which_then_loads_again(void **state)
+static void the_limit_holds_while_loading_and_what_was_dropped_loads_again(void **state)
+{
+    (void)state;
+    binaries.limit = 512 << 10;
+    build_large("large", "");
+    struct module *modules_of[6];
+    for (size_t i = 0; i < COUNT_OF(modules_of); i++) {
+        scratch_run(
+            "cp large large%zu && truncate -s +%zu large%zu && touch -d '1 week ago' large%zu", i,
+            i, i, i);
+        char name[16];
+        snprintf(name, sizeof(name), "large%zu", i);
+        modules_of[i] = get(name);
+    }
+    uint64_t first = program_address("large", "function_0");
+    size_t most = 0;
+    for (int round = 0; round < 600; round++) {
+        struct module *module = modules_of[random_below(COUNT_OF(modules_of))];
+        unsigned number = (unsigned)random_below(LARGE_COUNT);
+        uint64_t address = first + LARGE_STEP * number;
+        char name[32];
+        snprintf(name, sizeof(name), "function_%u", number);
+        check_name(module, address + 1, name);
+        assert_int_equal(cfi_find_function(binary_cfi(module, address), address)->start, address);
+        most = MAX(most, budget.used);
+    }
+    assert_in_range(most, binaries.limit / 2, binaries.limit);
+
+    int released = 0;
+    budget.limit = 0;
+    binary_cache_sweep(&binaries, count_release, &released);
+    assert_in_range(budget.used, 1, binaries.limit / 4);
+    binaries.limit = 1;
+    binary_cache_sweep(&binaries, count_release, &released);
+    assert_true(released == 0 && budget.used == 0);
+    check_name(modules_of[0], first, "function_0");
+}
+
+static void unwind_data_outlasts_the_limit_until_the_next_stack(void **state)
+{
+    (void)state;
+    binaries.limit = 1;
+    build_large("large", "");
+    struct module *module = get("large");
+    uint64_t first = program_address("large", "function_0");
+    binary_attach(&binaries, module, 1);
+    const struct cfi *cfi = binary_cfi(module, first);
+    assert_ptr_not_equal(binary_cfi(module, first + LARGE_STEP * (LARGE_COUNT - 1ull)), cfi);
+    binary_attach(&binaries, module, 1);
+    assert_true(cfi_find_function(cfi, first) && budget.used > cfi_bytes(cfi));
+    binary_attach(&binaries, module, 2);
+    assert_int_equal(budget.used, 0);
+}
+
+static void a_large_file_rewritten_in_place_gives_no_wrong_name(void **state)
+{
+    (void)state;
+    binaries.limit = 1 << 20;
+    build_large("large", "");
+    scratch_run("sed s/function_/impostor_/g large > other && touch -d '1 week ago' large");
+    uint64_t first = program_address("large", "function_0");
+    struct module *module = get("large");
+    check_name(module, first, "function_0");
+    usleep(TICK_US);
+    scratch_run("cat other > large");
+    unsigned unnamed = 0;
+    for (unsigned number = 0; number < LARGE_COUNT; number += 7) {
+        CLEANUP(buffer_deinit) struct buffer name = {0};
+        bool named;
+        binary_find_function(module, first + LARGE_STEP * number, &named, &name);
+        assert_true(!named || strncmp(buffer_text(&name), "function_", 9) == 0);
+        unnamed += !named;
+    }
+    assert_true(unnamed > 0 && module->rewritten);
+    check_name(module, first, "function_0");
+}
+
+static void a_large_file_that_is_deleted_keeps_its_names(void **state)
+{
+    (void)state;
+    binaries.limit = 1 << 20;
+    build_large("large", "");
+    scratch_run("touch -d '1 week ago' large");
+    uint64_t first = program_address("large", "function_0");
+    struct module *module = get("large");
+    check_name(module, first, "function_0");
+    usleep(TICK_US);
+    scratch_run("rm large");
+    check_name(module, first + LARGE_STEP * 15000ull, "function_15000");
+}
+
+static void a_debug_file_rewritten_in_place_gives_no_wrong_name(void **state)
+{
+    (void)state;
+    binaries.limit = 1 << 20;
+    build_large("full", "-Wl,--build-id=none");
+    scratch_run("objcopy --only-keep-debug full names && objcopy -S --add-gnu-debuglink=names full "
+                "large && strip -s -R .dynsym large && sed s/function_/impostor_/g names > other");
+    uint64_t first = program_address("full", "function_0");
+    struct module *module = get("large");
+    check_name(module, first, "function_0");
+    usleep(TICK_US);
+    scratch_run("cat other > names");
+    check_name(module, first + LARGE_STEP * 15000ull, "");
+}
+
+/* A job that holds up a file system's queue, as a hung call would. */
+static struct {
+    struct worker_job job;
+    int pipe[2];
+} blocker;
+
+static void block(struct worker_job *job)
+{
+    (void)job;
+    require(read(blocker.pipe[0], &(char){0}, 1) == 0);
+    close(blocker.pipe[0]);
+}
+
+static void forget_job(struct worker_job *job)
+{
+    (void)job;
+}
+
+static void stall(const struct module *module)
+{
+    blocker.job = (struct worker_job){
+        .key = workers_device_key(module->device), .run = block, .release = forget_job};
+    require(pipe(blocker.pipe) == 0 && workers_submit(workers, &blocker.job) == 0);
+}
+
+static void a_stalled_file_has_no_names_only_until_it_answers(void **state)
 {
     (void)state;
     uint64_t address = build_twins("sha1");
-    struct module *a = get("a");
-    struct module *b = get("b");
-    check_name(a, address, "private_work");
-    check_name(b, address, "another_name");
-    binaries.limit = 0;
-    int released = 0;
-    binary_cache_sweep(&binaries, count_release, &released);
-    assert_true(released == 0 && a->binary->bytes == 0 && b->binary->bytes > 0);
-    assert_int_equal(budget.used, b->binary->bytes);
-    check_name(a, address, "private_work");
+    struct module *attached = get("a");
+    struct module *unattached = get("b");
+    assert_non_null(attach(attached));
+    stall(attached);
+    check_name(attached, address, "");
+    check_name(unattached, address, "");
+    assert_null(binary_cfi(attached, address));
+    assert_false(binary_read_code(attached, address, &(char){0}, 1));
+    assert_true(binary_is_delayed(attached) && binary_is_delayed(unattached));
+
+    close(blocker.pipe[1]);
+    for (int turn = 0; turn < 5000 && (!attach(unattached) || binary_is_delayed(attached)); turn++)
+        usleep(1000);
+    assert_true(budget.used > 0); /* the late result was kept */
+    check_name(attached, address, "private_work");
+    check_name(unattached, address, "another_name");
+    assert_non_null(binary_cfi(attached, address));
+}
+
+static void a_failed_read_is_tried_again(void **state)
+{
+    (void)state;
+    uint64_t address = build_twins("sha1");
+    scratch_run("touch -d '1 week ago' a");
+    struct module *module = get("a");
+    assert_non_null(attach(module));
+    /* Through this descriptor the file has the same status, and every read fails. */
+    AUTO_CLOSE int good = dup(module->fd);
+    AUTO_CLOSE int unreadable = open(scratch_path("a").text, O_PATH | O_CLOEXEC);
+    require(dup2(unreadable, module->fd) >= 0);
+    check_name(module, address, "");
+    assert_true(binary_is_delayed(module) && !module->rewritten);
+    require(dup2(good, module->fd) >= 0);
+    while (binary_is_delayed(module))
+        usleep(10000);
+    check_name(module, address, "private_work");
 }
 
 int main(void)
@@ -196,7 +374,13 @@ int main(void)
         cache_test(a_fresh_file_keeps_its_names_when_it_is_rewritten),
         cache_test(a_hard_link_has_its_own_path),
         cache_test(a_label_does_not_name_the_stripped_code_after_it),
-        cache_test(a_sweep_unloads_the_least_used_which_then_loads_again),
+        cache_test(the_limit_holds_while_loading_and_what_was_dropped_loads_again),
+        cache_test(unwind_data_outlasts_the_limit_until_the_next_stack),
+        cache_test(a_large_file_rewritten_in_place_gives_no_wrong_name),
+        cache_test(a_large_file_that_is_deleted_keeps_its_names),
+        cache_test(a_debug_file_rewritten_in_place_gives_no_wrong_name),
+        cache_test(a_stalled_file_has_no_names_only_until_it_answers),
+        cache_test(a_failed_read_is_tried_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -152,7 +152,8 @@ static bool link_leads_out(const struct frame *frame, uint64_t lr, uint64_t star
     if (call == NO_CALL)
         return false;
     frame->process->locate(frame->process->context, lr - 1, &code);
-    if (code.cfi != frame->code.cfi || cfi_find_function(code.cfi, lr - 1 - code.bias))
+    if (!code.cfi || code.cfi->file != frame->code.cfi->file ||
+        cfi_find_function(code.cfi, lr - 1 - code.bias))
         return true;
     if (start)
         return symbol_start(frame, lr - 1) != start;

@@ -172,7 +172,7 @@ static void check_library(const char *path)
 
     CLEANUP(plt_deinit) struct plt plt = {0};
     GElf_Shdr relocations;
-    require(plt_init(&plt, &scratch.file) == 0 &&
+    require(plt_init(&plt, &scratch.file, 0, UINT64_MAX) == 0 &&
             elf_find_section(&scratch.file, ".rela.plt", &relocations));
     size_t stubs = 0;
     array_for_each(piece, &plt.pieces)
