@@ -46,7 +46,7 @@ sources_in = $(sort $(shell find $(1) -name '$(2)' -not -path '*/$(OTHER_ARCH)/*
 SOURCES := $(filter-out user/sdk/%,$(call sources_in,user,*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 CLI_OBJECTS := $(filter $(BUILD)/user/cli/%,$(OBJECTS))
-BPF_OBJECTS := $(addprefix $(BUILD)/bpf/,ringside.bpf.o ringside-basic.bpf.o probes.bpf.o jvm.bpf.o)
+BPF_OBJECTS := $(addprefix $(BUILD)/bpf/,ringside.bpf.o ringside-basic.bpf.o probes.bpf.o runtimes/jvm/jvm.bpf.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(shell find tests/unit -name '*_test.c' -not -path '*/aarch64/*'))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
@@ -146,4 +146,4 @@ print-flags:
 print-bpf-flags:
 	@echo $(BPF_FLAGS)
 
--include $(OBJECTS:.o=.d) $(UNIT_TESTS:=.d) $(UNIT_SUPPORT:.o=.d) $(wildcard $(BUILD)/bpf/*.d)
+-include $(OBJECTS:.o=.d) $(UNIT_TESTS:=.d) $(UNIT_SUPPORT:.o=.d) $(BPF_OBJECTS:.o=.d)

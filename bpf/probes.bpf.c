@@ -2,7 +2,7 @@
 #include <linux/bpf.h>
 #include <stddef.h>
 
-#include "atomics.h"
+#include "core/atomics.h"
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);

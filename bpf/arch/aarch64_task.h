@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/registers.h"
-#include "state.h"
+#include "core/state.h"
 
 #define SYSTEM_CALL_SIGRETURN 139
 #define SYSTEM_CALL_CLONE 220

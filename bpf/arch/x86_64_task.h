@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/registers.h"
-#include "state.h"
+#include "core/state.h"
 
 #define USER32_CS 0x23
 

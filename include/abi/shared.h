@@ -17,7 +17,15 @@ struct rs_settings {
     __u32 private_cpus;
     __u32 first_shared_scratch;
     __u32 shared_scratches;
+    __u32 walks_runtimes; /* if 0, the verifier drops their walkers as dead code */
     __u32 has_sched_exit; /* the kernel has that tracepoint */
+};
+
+/* The argument of the program change_slots. */
+struct rs_slots_change {
+    __u64 pid;
+    __u64 added;
+    __u64 removed;
 };
 
 /* The recorder as the kernel sees it. */
@@ -33,15 +41,13 @@ struct rs_shared {
     struct rs_recorder recorder;
     /* x86-64's basic tier: where a task's user registers are, from the start of its kernel stack */
     __u32 registers_offset;
-    __u32 has_pythons;       /* until the first, no sample needs to look */
-    __u32 wait_slots;        /* those whose windows are open */
-    __u32 lone_wait_slot;    /* in the basic tier, the only one that can be */
+    __u32 has_runtimes;      /* set with the first rs_runtimes; until then no stack looks for one */
     __u32 home_cpu;          /* one that has a ring, which a new CPU has not */
-    __u32 uninherited_slots; /* those whose targets' children are not targets */
+    __u32 uninherited_slots; /* bit set of the slots whose targets' children are not targets */
     __u64 lost_moves;        /* RS_RECORD_CGROUPs that could not be sent */
     __u64 untracked;         /* children of targets for which `processes` had no room */
-    struct rs_wait_window wait_windows[RS_SLOTS];
-
+    __u64 dropped[RS_SLOTS][RS_RECORD_TYPES]; /* records with no number that found a ring full */
+    struct rs_offcpu_shared offcpu;
     __u32 watched_pid;     /* the process of a snapshot */
     __u32 missed_switches; /* set when one of its threads found no room in the map */
 

@@ -72,7 +72,7 @@ struct rs_mapping {
 };
 
 struct rs_table {
-    __u64 image; /* as in rs_sample */
+    __u64 image; /* as in rs_stack_event */
     __u64 time;  /* the mappings are those of this instant */
     __u32 id;    /* never 0, and new for each table: it keys the rule cache */
     __u32 first_mapping;

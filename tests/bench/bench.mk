@@ -2,7 +2,7 @@
 BENCH_TOOLS := $(addprefix $(BUILD)/,generate_trace merge_records compile_table many_cpus)
 
 $(BUILD)/many_cpus: $(CLI_OBJECTS)
-$(BUILD)/many_cpus: WRAPPED := sizing_choose sideband_open kernel_drain kernel_counter kernel_set_gate
+$(BUILD)/many_cpus: WRAPPED := memory_plan_choose sideband_open kernel_drain kernel_counter kernel_set_gate
 $(BENCH_TOOLS): $(BUILD)/%: $(BUILD)/tests/bench/%.o $(BUILD)/internal.a
 	$(call say,LINK)
 	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) $(WRAPPED:%=-Wl,--wrap=%) -o $@ \

@@ -18,7 +18,8 @@
 #define FIRST_TID 5000000
 
 struct kept {
-    struct rs_sample sample;
+    struct rs_stack_event event;
+    struct rs_sample values;
     uint64_t frames[64];
 };
 
@@ -30,18 +31,18 @@ static atomic_uint_fast64_t taken[ADDED_CPUS];
 static atomic_bool stopped;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
-__typeof__(sizing_choose) __real_sizing_choose, __wrap_sizing_choose;
+__typeof__(memory_plan_choose) __real_memory_plan_choose, __wrap_memory_plan_choose;
 __typeof__(sideband_open) __real_sideband_open, __wrap_sideband_open;
 __typeof__(kernel_drain) __real_kernel_drain, __wrap_kernel_drain;
 __typeof__(kernel_counter) __real_kernel_counter, __wrap_kernel_counter;
 __typeof__(kernel_set_gate) __real_kernel_set_gate, __wrap_kernel_set_gate;
 
-int __wrap_sizing_choose(struct sizing *sizing, const struct engine_options *options,
-                         const struct cpus *online, unsigned possible, struct error *error)
+int __wrap_memory_plan_choose(struct memory_plan *memory_plan, const struct engine_options *options,
+                              const struct cpus *online, unsigned possible, struct error *error)
 {
-    int status = __real_sizing_choose(sizing, options, online, possible, error);
-    first_added = sizing->kernel.cpu_count;
-    sizing->kernel.cpu_count += ADDED_CPUS;
+    int status = __real_memory_plan_choose(memory_plan, options, online, possible, error);
+    first_added = memory_plan->kernel.cpu_count;
+    memory_plan->kernel.cpu_count += ADDED_CPUS;
     return status;
 }
 
@@ -50,16 +51,11 @@ int __wrap_sideband_open(unsigned cpu, size_t size, struct sideband **result)
     return cpu < first_added ? __real_sideband_open(cpu, size, result) : -ENODEV;
 }
 
-static size_t size_of(const struct rs_sample *sample)
-{
-    return sizeof(*sample) + (sample->kernel_frames + sample->user_frames) * sizeof(uint64_t);
-}
-
 static void on_record(void *context, unsigned cpu, const void *data, size_t size)
 {
     const struct kernel_drainer *drainer = context;
-    const struct rs_sample *sample = data;
-    if (sample->kind == RS_RECORD_SAMPLE && !sample->has_copy && size <= sizeof(pool[0]) &&
+    const struct rs_stack_event *event = data;
+    if (event->header.type == RS_RECORD_SAMPLE && !event->has_copy && size <= sizeof(pool[0]) &&
         pool_count < POOL_SAMPLES)
         memcpy(&pool[pool_count++], data, size);
     drainer->record(drainer->context, cpu, data, size);
@@ -73,11 +69,11 @@ static void simulate(const struct kernel_drainer *drainer, unsigned cpu, uint64_
         due[added] = watermark + 1 + (uint64_t)PERIOD_NS * added / ADDED_CPUS;
     for (; due[added] <= watermark; due[added] += PERIOD_NS) {
         state = state * 6364136223846793005ull + 1442695040888963407ull;
-        struct rs_sample *sample = &pool[(state >> 40) % POOL_SAMPLES].sample;
-        sample->tid = FIRST_TID + added;
-        sample->time = due[added];
-        sample->sequence = taken[added] + 1;
-        drainer->record(drainer->context, cpu, sample, size_of(sample));
+        struct kept *sample = &pool[(state >> 40) % POOL_SAMPLES];
+        sample->event.header.tid = FIRST_TID + added;
+        sample->event.header.time = due[added];
+        sample->values.sequence = taken[added] + 1;
+        drainer->record(drainer->context, cpu, sample, sample->event.header.size);
         taken[added]++;
     }
 }

@@ -36,7 +36,7 @@ struct job {
     const char *reason;
     bool unwanted; /* the job is to be destroyed once it has settled */
     /* As of the last job_refresh, or of the recording's end. */
-    struct recording_counts counts;
+    struct slot_counts counts;
     struct queue_progress progress;
     int trouble; /* the error that the output is waiting out, or 0 */
 };

@@ -49,7 +49,7 @@ static int open_file(struct job *job, struct error *error)
     struct output_options file = output_limits(settings);
     file.cut_every = settings->rotate;
     file.cut_size = settings->rotate_size;
-    file.surveys_each = true;
+    file.runs_down_each = true;
     file.syncs_at_end = !job_settings_rotate(settings);
     int status = open_storage(job, &file.storage, error);
     if (status)

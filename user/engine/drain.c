@@ -4,19 +4,16 @@
 #include <poll.h>
 #include <sys/epoll.h>
 
-#include "async/marker.h"
 #include "base/cleanup.h"
 #include "engine/sidebands.h"
 #include "kernel/cpu_state.h"
 #include "os/clock.h"
 #include "os/thread.h"
-#include "sources/tasks/task_source.h"
 
 #define ROUND_NS (100 * NS_PER_MS)
 /* With a round's delay on top, a chunk still ends within every second. */
 #define FLUSH_NS (700 * NS_PER_MS)
-/* How long a notice may take from its timestamp to its ring. The side band has no in-flight count.
- */
+/* How long a notice may take to reach its buffer, since the side band has no in-flight count. */
 #define GRACE_NS (4 * NS_PER_MS)
 
 /* A program that starts gives a notice for each library. If it is no target, most can wait. */
@@ -29,12 +26,11 @@ struct drain {
     struct engine *engine;
     struct thread thread;
     int poller;
-    int wakeup;
     atomic_bool stopping;
     uint64_t flush_due;
     uint64_t lost_since; /* the earliest loss not yet passed on, or 0 */
     uint64_t lost_moves; /* the kernel's count, as of the last round */
-    bool urgent;         /* something was drained that changes an unwind table */
+    bool urgent;         /* something was drained that dispatch should see soon */
     bool saw_stranger;   /* the last mapping that was drained is no target's */
     struct sidebands *sidebands;
 };
@@ -48,21 +44,21 @@ static void on_ring_record(void *context, unsigned cpu, const void *data, size_t
 {
     struct drain *drain = context;
     struct engine *engine = drain->engine;
-    const struct rs_sample *sample = data;
-    if (sample->kind == RS_RECORD_WAKE) {
-        wakeup_ring(engine->wakeup);
+    const struct rs_record *record = data;
+    if (record->type == RS_RECORD_WAKE) {
+        wakeup_ring(engine->resources.wakeup);
         return;
     }
-    drain->urgent |= sample->stop == RS_STOP_NO_TABLE || sample->stop == RS_STOP_STALE_TABLE;
-    drain->urgent |= sample->kind == RS_RECORD_DEATH;
-    void *space = merge_push(merge_source(engine->merge, cpu), sample->time, size);
-    /* A sample that is dropped leaves a gap in its CPU's numbers, which counts it. */
+    if (record->type >= RS_RECORD_TYPES)
+        return;
+    drain->urgent |= record->is_urgent;
+    void *space = merge_push(merge_source(engine->merge, cpu), record->time, size);
     if (space)
         memcpy(space, data, size);
-    else if (sample->kind == RS_RECORD_WAIT || sample->kind == RS_RECORD_WAIT_STACK)
-        engine->dropped_waits[sample->slot]++;
-    else if (sample->kind == RS_RECORD_CGROUP)
-        note_loss(drain, sample->time);
+    else if (record->type == RS_RECORD_CGROUP)
+        note_loss(drain, record->time);
+    else
+        engine->slots[record->slot].dropped[record->type]++;
 }
 
 static void on_ring_drained(void *context, unsigned cpu, uint64_t watermark)
@@ -71,52 +67,19 @@ static void on_ring_drained(void *context, unsigned cpu, uint64_t watermark)
     merge_publish(merge_source(drain->engine->merge, cpu), watermark);
 }
 
-/* At once, since the program may already be writing events. */
-static void offer_tasks(const struct engine *engine, const struct sideband_event *event)
-{
-    const struct procfs_mapping *mapping = &event->mapping;
-    task_source_offer(engine->tasks,
-                      &(struct task_offer){event->pid, event->tid,
-                                           kernel_target_slots(engine->kernel, event->pid),
-                                           event->time, mapping->start, mapping->end,
-                                           mapping->inode, .just_made = true});
-}
-
-static bool is_target(const struct engine *engine, int slot, pid_t pid)
-{
-    return pid && (engine->broad_slots >> slot & 1 ||
-                   kernel_target_slots(engine->kernel, pid) >> slot & 1);
-}
-
-/* An idle CPU has no ticks, so the kernel throttles it at any rate. That hides nothing. */
-static void on_throttled(const struct engine *engine, const struct sideband_event *event)
-{
-    int slot = kernel_slot_of_timer(engine->kernel, event->throttled.cpu, event->throttled.timer);
-    if (slot < 0 || !(is_target(engine, slot, event->throttled.first_pid) ||
-                      is_target(engine, slot, event->pid)))
-        return;
-    struct message *message =
-        merge_push(engine_notice_source(engine), event->time, sizeof(*message));
-    if (message)
-        *message = (struct message){.kind = MESSAGE_THROTTLED,
-                                    .slot = (uint8_t)slot,
-                                    .throttled = {event->throttled.cpu, event->throttled.duration}};
-}
-
 static void on_notice(void *context, const struct sideband_event *event)
 {
     struct drain *drain = context;
     struct engine *engine = drain->engine;
     struct merge_source *source = engine_notice_source(engine);
     if (event->kind == SIDEBAND_KERNEL_SYMBOL) {
-        kallsyms_add(engine->kallsyms, event->mapping.start, event->mapping.end,
+        kallsyms_add(engine->resources.kallsyms, event->mapping.start, event->mapping.end,
                      event->mapping.path);
         return;
     }
-    if (event->kind == SIDEBAND_THROTTLED) {
-        on_throttled(engine, event);
+    for_each_plugin(plugin, engine, on_sideband) plugin->type->on_sideband(plugin->self, event);
+    if (event->kind == SIDEBAND_THROTTLED)
         return;
-    }
     if (event->kind == SIDEBAND_LOST || !merge_has_room(source, sizeof(struct message))) {
         note_loss(drain, event->time);
         return;
@@ -124,14 +87,12 @@ static void on_notice(void *context, const struct sideband_event *event)
 
     struct module *module = NULL;
     if (event->kind == SIDEBAND_MAPPING) {
-        bool wanted = engine->broad_slots || kernel_target_slots(engine->kernel, event->pid);
-        module =
-            module_cache_order(engine->modules, &(struct module_request){event->tid, event->time,
-                                                                         &event->mapping, wanted});
+        bool wanted = engine->broad_slots || engine_slots_wanting(engine, event->pid);
+        module = module_cache_order(
+            engine->resources.modules,
+            &(struct module_request){event->tid, event->time, &event->mapping, wanted});
         drain->urgent |= wanted;
         drain->saw_stranger = !wanted;
-        if (wanted && async_is_marker(event->mapping.path))
-            offer_tasks(engine, event);
     }
     struct message *message = module || event->kind != SIDEBAND_MAPPING
                                   ? merge_push_always(source, event->time, sizeof(*message))
@@ -142,7 +103,7 @@ static void on_notice(void *context, const struct sideband_event *event)
         return;
     }
     *message =
-        (struct message){.kind = MESSAGE_NOTICE, .notice = {.event = *event, .module = module}};
+        (struct message){.type = MESSAGE_NOTICE, .notice = {.event = *event, .module = module}};
     message->notice.event.mapping.path = NULL;
 }
 
@@ -154,7 +115,7 @@ static void pass_on_loss(struct drain *drain)
                                   : NULL;
     if (!message)
         return;
-    *message = (struct message){.kind = MESSAGE_NOTICE,
+    *message = (struct message){.type = MESSAGE_NOTICE,
                                 .notice = {.event.kind = SIDEBAND_LOST, .lost_until = clock_now()}};
     drain->lost_since = 0;
 }
@@ -164,19 +125,32 @@ static void push_flush(struct drain *drain)
     struct engine *engine = drain->engine;
     struct merge_source *source = engine_notice_source(engine);
     for_each_bit(slot, engine->counted_slots)
-        engine_push_counters(engine, source, (unsigned)slot, 0);
+        engine_push_counters_to(engine, source, (unsigned)slot, 0);
     struct message *message = merge_push(source, clock_now(), sizeof(*message));
     if (message)
-        *message = (struct message){.kind = MESSAGE_FLUSH};
+        *message = (struct message){.type = MESSAGE_FLUSH};
 }
 
-/* Returns how soon the next is due. */
+/* Returns how soon a plug-in wants another round. */
+static uint64_t drain_plugins(const struct engine *engine, uint64_t now, uint64_t watermark)
+{
+    uint64_t soonest = UINT64_MAX;
+    for_each_plugin(plugin, engine, drain)
+    {
+        uint64_t rest = plugin->type->drain(plugin->self, now, watermark);
+        soonest = MIN(soonest, rest);
+    }
+    return soonest;
+}
+
+/* Returns how soon the next round is due. */
 static uint64_t run_round(struct drain *drain, uint64_t now)
 {
     struct engine *engine = drain->engine;
-    kernel_drain(engine->kernel, &(struct kernel_drainer){drain, on_ring_record, on_ring_drained});
+    kernel_drain(engine->resources.kernel,
+                 &(struct kernel_drainer){drain, on_ring_record, on_ring_drained});
     sidebands_drain_all(drain->sidebands);
-    uint64_t lost_moves = kernel_lost_moves(engine->kernel);
+    uint64_t lost_moves = kernel_lost_moves(engine->resources.kernel);
     if (lost_moves != drain->lost_moves)
         note_loss(drain, now);
     drain->lost_moves = lost_moves;
@@ -186,7 +160,7 @@ static uint64_t run_round(struct drain *drain, uint64_t now)
         push_flush(drain);
     }
     merge_publish(engine_notice_source(engine), now - GRACE_NS);
-    uint64_t rest = task_source_drain(engine->tasks, now, now - GRACE_NS);
+    uint64_t rest = drain_plugins(engine, now, now - GRACE_NS);
     merge_wake(engine->merge);
     return MIN(rest, ROUND_NS);
 }
@@ -200,8 +174,9 @@ static bool wait_until(struct drain *drain, uint64_t due)
     int rest = !drain->engine->taken_slots ? timeout
                : drain->saw_stranger       ? MIN(timeout, STRANGER_REST_MS)
                                            : 0;
-    struct pollfd others[] = {{.fd = drain->wakeup, .events = POLLIN},
-                              {.fd = kernel_rings_fd(drain->engine->kernel), .events = POLLIN}};
+    struct pollfd others[] = {
+        {.fd = drain->engine->drain_wakeup, .events = POLLIN},
+        {.fd = kernel_rings_fd(drain->engine->resources.kernel), .events = POLLIN}};
     if (rest) {
         poll(others, COUNT_OF(others), rest);
         timeout = 0;
@@ -216,7 +191,8 @@ static bool wait_until(struct drain *drain, uint64_t due)
         else
             sidebands_drain(drain->sidebands, events[i].data.u32);
     }
-    drain->urgent |= woken && wakeup_clear(drain->wakeup);
+    if (woken)
+        drain->urgent |= wakeup_clear(drain->engine->drain_wakeup);
     return woken;
 }
 
@@ -246,9 +222,9 @@ static int start(struct drain *drain, struct error *error)
 {
     struct engine *engine = drain->engine;
     drain->poller = epoll_create1(EPOLL_CLOEXEC);
-    drain->wakeup = wakeup_create();
-    int status = watch(drain, drain->wakeup);
-    status = status ? status : watch(drain, kernel_rings_fd(engine->kernel));
+    int status = watch(drain, engine->drain_wakeup);
+    if (status == 0)
+        status = watch(drain, kernel_rings_fd(engine->resources.kernel));
     if (status)
         return error_system(error, status, "start recording");
     status = sidebands_create(&(struct sidebands_options){engine, drain->poller, on_notice, drain},
@@ -279,19 +255,13 @@ void drain_destroy(struct drain *drain)
     if (!drain)
         return;
     drain->stopping = true;
-    drain_hurry(drain);
+    engine_hurry(drain->engine);
     thread_join(&drain->thread);
     sidebands_destroy(drain->sidebands);
     for (unsigned cpu = 0; cpu < drain->engine->sizes.cpu_count; cpu++)
         merge_publish(merge_source(drain->engine->merge, cpu), MERGE_IDLE);
     merge_publish(engine_notice_source(drain->engine), MERGE_IDLE);
-    task_source_drain(drain->engine->tasks, 0, MERGE_IDLE);
+    drain_plugins(drain->engine, 0, MERGE_IDLE);
     cleanup_close(&drain->poller);
-    cleanup_close(&drain->wakeup);
     free(drain);
-}
-
-void drain_hurry(struct drain *drain)
-{
-    wakeup_ring(drain->wakeup);
 }

@@ -1,16 +1,17 @@
+#include "engine/engine.h"
+
 #include <errno.h>
 #include <malloc.h>
 
 #include "base/cleanup.h"
 #include "base/shortage.h"
+#include "engine/control.h"
 #include "engine/dispatch.h"
 #include "engine/drain.h"
 #include "engine/memory_plan.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "os/thread.h"
-#include "sources/tasks/task_source.h"
-#include "trace/codec.h"
 
 #define UNLOAD_TIMEOUT_NS (5 * NS_PER_SECOND)
 
@@ -32,6 +33,7 @@ static int plan(struct engine *engine, const struct engine_options *options, str
     if (status)
         return status;
     engine->sizes = memory_plan.kernel;
+    engine->resources.cpu_count = engine->sizes.cpu_count;
     engine->sideband_size = memory_plan.sideband_size;
     engine->bytes_a_cpu = memory_plan.bytes_a_cpu;
     engine->kernel_bytes = memory_plan.bytes;
@@ -45,25 +47,100 @@ int engine_check(const struct engine_options *options, struct error *error)
     return plan(&(struct engine){0}, options, error);
 }
 
-static int create_shared(struct engine *engine)
+static void tune_malloc(const struct engine *engine)
 {
-    size_t sources = engine->sizes.cpu_count + 3;
+    /* Left to itself, malloc raises this after the first large block, and then keeps freed ones. */
+    mallopt(M_MMAP_THRESHOLD, 256 * KIB);
+    /* What the queues free in one round is wanted again in the next. */
+    size_t a_round = MIN(engine->sizes.cpu_count * 128 * KIB, engine->budget.limit / 8);
+    mallopt(M_TRIM_THRESHOLD, (int)MAX(a_round, 2 * MIB));
+    /* Else threads that come and go leave a little in each of eight arenas for every CPU. */
+    mallopt(M_ARENA_MAX, 2);
+}
+
+static int load_kernel(struct engine *engine, const struct engine_options *options,
+                       struct error *error)
+{
+    const struct kernel_part *parts[ENGINE_MAX_PLUGINS];
+    struct kernel_options wanted = engine->sizes;
+    wanted.walks_runtimes = !options->no_runtimes;
+    wanted.parts = parts;
+    for (size_t i = 0; i < options->plugin_count; i++)
+        if (options->plugins[i]->bpf && !(options->unloaded_plugins >> i & 1))
+            parts[wanted.part_count++] = options->plugins[i]->bpf;
+    return kernel_create(&wanted, &engine->resources.kernel, error);
+}
+
+static int create_merge(struct engine *engine, size_t plugin_count)
+{
+    size_t sources = engine->sizes.cpu_count + ENGINE_OWN_SOURCES + plugin_count;
     size_t memory = engine->budget.limit;
     struct merge_options merge = {sources, &engine->budget, MIN(256 * KIB, memory / 16 / sources),
                                   memory / 4};
-    engine->wakeup = wakeup_create();
-    int status = MIN(engine->wakeup, 0);
-    status = status ? status : merge_create(&merge, &engine->merge);
-    status = status ? status : task_source_create(engine, &engine->tasks);
-    status = status ? status : workers_create(WORKERS_PATIENCE_NS, &engine->workers);
-    engine->containers.workers = engine->workers;
-    status =
-        status ? status : module_cache_create(engine->procfs, engine->workers, &engine->modules);
-    struct kallsyms_source names = {engine->kernel, kernel_describe_address};
-    status = status ? status : kallsyms_create(engine->procfs, names, &engine->kallsyms);
+    int status = merge_create(&merge, &engine->merge);
     if (status == 0)
         merge_publish(engine_control_source(engine), MERGE_IDLE);
     return status;
+}
+
+static int create_resources(struct engine *engine)
+{
+    struct engine_resources *resources = &engine->resources;
+    resources->wakeup = wakeup_create();
+    engine->drain_wakeup = wakeup_create();
+    if (resources->wakeup < 0 || engine->drain_wakeup < 0)
+        return MIN(resources->wakeup, engine->drain_wakeup);
+    int status = workers_create(WORKERS_PATIENCE_NS, &resources->workers);
+    if (status)
+        return status;
+    status = module_cache_create(resources->procfs, resources->workers, &resources->modules);
+    if (status)
+        return status;
+    struct kallsyms_source names = {resources->kernel, kernel_describe_address};
+    return kallsyms_create(resources->procfs, names, &resources->kallsyms);
+}
+
+static int create_plugins(struct engine *engine, const struct engine_options *options)
+{
+    for (size_t i = 0; i < options->plugin_count; i++) {
+        struct loaded_plugin *plugin = &engine->plugins[i];
+        struct merge_source *queue =
+            merge_source(engine->merge, engine->sizes.cpu_count + ENGINE_OWN_SOURCES + i);
+        plugin->type = options->plugins[i];
+        plugin->host =
+            (struct plugin_host){engine, &engine->resources, (uint8_t)(MESSAGE_OF_FIRST_PLUGIN + i),
+                                 plugin->type->drain ? queue : NULL};
+        if (!plugin->type->drain)
+            merge_publish(queue, MERGE_IDLE);
+        int status = plugin->type->create(&plugin->host, &plugin->self);
+        if (status)
+            return status;
+        engine->plugin_count++;
+    }
+    return 0;
+}
+
+static int create_parts(struct engine *engine, const struct engine_options *options)
+{
+    int status = create_resources(engine);
+    if (status)
+        return status;
+    status = create_merge(engine, options->plugin_count);
+    if (status)
+        return status;
+    status = create_plugins(engine, options);
+    if (status)
+        return status;
+    return dispatch_create(engine, &engine->dispatch);
+}
+
+static void *run_dispatch(void *argument)
+{
+    struct engine *engine = argument;
+    do
+        merge_collect(engine->merge, true);
+    while (dispatch_take_ready(engine->dispatch));
+    return NULL;
 }
 
 static int start(struct engine *engine, const struct engine_options *options, struct error *error)
@@ -71,31 +148,23 @@ static int start(struct engine *engine, const struct engine_options *options, st
     int status = plan(engine, options, error);
     if (status)
         return status;
-    engine->no_runtimes = options->no_runtimes;
-    engine->containers.options = options->containers;
     file_raise_limit();
-    /* Left to itself, malloc raises this after the first large block, and then keeps what is freed.
-     */
-    mallopt(M_MMAP_THRESHOLD, 256 * KIB);
-    /* What the queues free in one round is wanted again in the next. */
-    size_t a_round = MIN(engine->sizes.cpu_count * 128 * KIB, options->memory / 8);
-    mallopt(M_TRIM_THRESHOLD, (int)MAX(a_round, 2 * MIB));
-    /* Else threads that come and go leave a little in each of eight arenas for every CPU. */
-    mallopt(M_ARENA_MAX, 2);
-    status = kernel_create(&engine->sizes, &engine->kernel, error);
+    tune_malloc(engine);
+    /* From here on -EINVAL would pass for a fault in the options. */
+    status = load_kernel(engine, options, error);
     if (status)
         return status == -EINVAL ? -ENOTSUP : status;
-    engine->procfs = procfs_open(error);
-    if (engine->procfs < 0)
+    engine->resources.procfs = procfs_open(error);
+    if (engine->resources.procfs < 0)
         return -ENOTSUP;
-    clock_init(engine->procfs);
-    status = create_shared(engine);
+    clock_init(engine->resources.procfs);
+    status = create_parts(engine, options);
     if (status)
         return error_system(error, status, "start recording");
     status = drain_create(engine, &engine->drain, error);
     if (status)
         return status == -EINVAL ? -ENOTSUP : status;
-    status = dispatch_create(engine, &engine->dispatch);
+    status = thread_start(&engine->dispatch_thread, "rs-dispatch", run_dispatch, engine);
     return status ? error_system(error, status, "start recording") : 0;
 }
 
@@ -104,7 +173,13 @@ int engine_create(const struct engine_options *options, struct engine **result, 
     struct engine *engine = calloc(1, sizeof(*engine));
     if (!engine)
         return error_system(error, -ENOMEM, "start recording");
-    engine->procfs = engine->wakeup = -1;
+    engine->resources = (struct engine_resources){.procfs = -1,
+                                                  .wakeup = -1,
+                                                  .no_runtimes = options->no_runtimes,
+                                                  .is_in_pod = options->containers.pod != NULL,
+                                                  .budget = &engine->budget};
+    engine->drain_wakeup = -1;
+    engine->containers = options->containers;
     int status = start(engine, options, error);
     if (status) {
         engine_destroy(engine);
@@ -114,122 +189,65 @@ int engine_create(const struct engine_options *options, struct engine **result, 
     return 0;
 }
 
+static void stop_threads(struct engine *engine)
+{
+    /* The drain's sources go idle as it ends, so the dispatch thread sees all that came before. */
+    drain_destroy(engine->drain);
+    if (!engine->dispatch_thread.running)
+        return;
+    engine_push(engine, engine_hold(engine), MESSAGE_QUIT, 0, 0, 0);
+    engine_release(engine);
+    merge_wake(engine->merge);
+    thread_join(&engine->dispatch_thread);
+}
+
+/* Returns the kernel, which is left to the caller. */
+static struct kernel *take_apart(struct engine *engine)
+{
+    struct engine_resources *resources = &engine->resources;
+    stop_threads(engine);
+    /* Plug-ins and the cache hold modules, which point to binaries, which the dispatch owns. */
+    for_each_plugin(plugin, engine, destroy) plugin->type->destroy(plugin->self);
+    module_cache_destroy(resources->modules);
+    dispatch_destroy(engine->dispatch);
+    workers_destroy(resources->workers);
+    kallsyms_destroy(resources->kallsyms);
+    merge_destroy(engine->merge);
+    cleanup_close(&engine->drain_wakeup);
+    cleanup_close(&resources->wakeup);
+    cleanup_close(&resources->procfs);
+    struct kernel *kernel = resources->kernel;
+    free(engine);
+    return kernel;
+}
+
 void engine_destroy(struct engine *engine)
 {
-    if (!engine)
-        return;
-    /* The drain's sources go idle as it ends, so the dispatch thread sees everything before this.
-     */
-    drain_destroy(engine->drain);
-    engine->drain = NULL;
-    if (engine->dispatch) {
-        engine_push(engine, engine_hold(engine), MESSAGE_QUIT, 0, 0, 0);
-        engine_release(engine);
-        dispatch_join(engine->dispatch);
-    }
-    /* Modules point to binaries, which the dispatch owns. */
-    module_cache_destroy(engine->modules);
-    dispatch_destroy(engine->dispatch);
-    workers_destroy(engine->workers);
-    task_source_destroy(engine->tasks);
-    kallsyms_destroy(engine->kallsyms);
-    merge_destroy(engine->merge);
-    if (!engine->keeps_kernel)
-        kernel_destroy(engine->kernel);
-    cleanup_close(&engine->wakeup);
-    cleanup_close(&engine->procfs);
-    free(engine);
+    if (engine)
+        kernel_destroy(take_apart(engine));
 }
 
 void engine_unload(struct engine *engine)
 {
-    struct kernel *kernel = engine->kernel;
-    engine->keeps_kernel = true;
-    engine_destroy(engine);
-    kernel_unload(kernel, UNLOAD_TIMEOUT_NS);
+    kernel_unload(take_apart(engine), UNLOAD_TIMEOUT_NS);
 }
 
 int engine_fd(const struct engine *engine)
 {
-    return engine->wakeup;
+    return engine->resources.wakeup;
 }
 
 void engine_acknowledge(const struct engine *engine)
 {
-    wakeup_clear(engine->wakeup);
+    wakeup_clear(engine->resources.wakeup);
 }
 
 bool engine_is_quiet(const struct engine *engine)
 {
-    return kernel_await_writers(engine->kernel, 0) == 0;
+    return kernel_await_writers(engine->resources.kernel, 0) == 0;
 }
 
 struct budget *engine_budget(struct engine *engine)
 {
     return &engine->budget;
-}
-
-void engine_push_counters(struct engine *engine, struct merge_source *source, unsigned slot,
-                          uint64_t needed_by)
-{
-    for (unsigned cpu = 0; cpu < engine->sizes.cpu_count; cpu++) {
-        struct rs_counter counter = kernel_counter(engine->kernel, slot, cpu);
-        if (counter.taken == 0)
-            continue;
-        /* The clock comes after the counter, so every sample counted is earlier in the merge. */
-        uint64_t time = clock_now();
-        struct message *message =
-            (needed_by ? merge_push_always : merge_push)(source, time, sizeof(*message));
-        if (message)
-            *message = (struct message){.kind = MESSAGE_COUNTERS,
-                                        .slot = (uint8_t)slot,
-                                        .outputs = needed_by,
-                                        .counters = {cpu, counter.taken, counter.dropped, 0}};
-    }
-}
-
-uint64_t engine_hold(struct engine *engine)
-{
-    merge_publish(engine_control_source(engine), 0);
-    return clock_now();
-}
-
-struct message *engine_push(struct engine *engine, uint64_t time, enum message_kind kind,
-                            unsigned slot, uint64_t outputs, size_t extra)
-{
-    /* Threads wait for these, so there is nothing to do but wait for memory. */
-    struct message *message =
-        merge_push_surely(engine_control_source(engine), time, sizeof(*message) + extra);
-    *message = (struct message){.kind = (uint8_t)kind, .slot = (uint8_t)slot, .outputs = outputs};
-    return message;
-}
-
-void engine_release(struct engine *engine)
-{
-    merge_publish(engine_control_source(engine), MERGE_IDLE);
-    if (engine->drain)
-        drain_hurry(engine->drain);
-    else
-        merge_wake(engine->merge);
-}
-
-void engine_push_record(struct engine *engine, uint64_t time, uint64_t outputs,
-                        const struct trace_record *record)
-{
-    CLEANUP(buffer_deinit) struct buffer encoded = {0};
-    for (unsigned turns = 0;; shortage_wait(&turns)) {
-        trace_encode_record(&encoded, record, &(uint64_t){0});
-        if (!encoded.failed)
-            break;
-        buffer_deinit(&encoded);
-    }
-    struct message *message = engine_push(engine, time, MESSAGE_RECORD, 0, outputs, encoded.size);
-    message->size = encoded.size;
-    memcpy(message + 1, encoded.data, encoded.size);
-}
-
-void engine_send_record(struct engine *engine, uint64_t outputs, const struct trace_record *record)
-{
-    engine_push_record(engine, engine_hold(engine), outputs, record);
-    engine_release(engine);
 }

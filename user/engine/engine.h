@@ -1,12 +1,11 @@
 /*
- * What all recordings share: the BPF programs, the merge, and two threads.
+ * What all recordings share: the BPF programs, the merge, the workers, and two threads.
  *
  *     rings, side band -> drain thread -> merge -> dispatch thread -> each output's queue
  *     rundown, start, stop -> control thread -^
  *
- * The drain thread only copies records and has new files opened. The dispatch thread keeps the
- * processes and finishes stacks. The control thread is whichever one calls the functions here and
- * in recording.h, one at a time. Every recording must be destroyed before its engine.
+ * The control thread is whichever one calls the functions here and in control.h, one at a time.
+ * Every recording must be destroyed before its engine.
  */
 #pragma once
 
@@ -19,6 +18,9 @@
 #include "os/containers.h"
 
 #define ENGINE_DEFAULT_MEMORY ((size_t)256 << 20)
+#define ENGINE_MAX_PLUGINS 16
+
+struct plugin;
 
 struct engine_options {
     size_t memory;    /* the whole budget */
@@ -27,6 +29,9 @@ struct engine_options {
     bool waits;       /* a recording may ask for them */
     bool no_runtimes; /* leave interpreters, JITs and their files alone */
     struct containers_options containers;
+    const struct plugin *const *plugins; /* borrowed */
+    size_t plugin_count;
+    uint32_t unloaded_plugins; /* bit set of those whose BPF programs no recording will need */
 };
 
 struct engine;
@@ -34,11 +39,11 @@ struct engine;
 /* Returns -EINVAL if the sizes cannot work. Loads nothing. */
 int engine_check(const struct engine_options *options, struct error *error);
 
-/* Fails like that too. */
+/* Also returns -EINVAL if the sizes cannot work. */
 int engine_create(const struct engine_options *options, struct engine **result,
                   struct error *error);
 void engine_destroy(struct engine *engine);
-/* The same, and waits until the kernel has freed every BPF object. */
+/* Destroys it, and waits until the kernel has freed every BPF object. */
 void engine_unload(struct engine *engine);
 
 /* Readable when some recording wants its service. Call engine_acknowledge before giving that. */
@@ -50,5 +55,5 @@ bool engine_is_quiet(const struct engine *engine);
 
 /* Any thread may use it. */
 struct budget *engine_budget(struct engine *engine);
-/* The part of it that is in BPF maps and perf rings. */
+/* The part of the budget that is in BPF maps and perf rings. */
 size_t engine_kernel_bytes(const struct engine *engine);

@@ -41,7 +41,7 @@ static void close_one(struct sidebands *sidebands, unsigned cpu)
     struct sideband *sideband = TAKE(sidebands->on_cpu[cpu].sideband);
     if (!sideband)
         return;
-    kernel_set_sideband(sidebands->options.engine->kernel, cpu, -1);
+    kernel_set_sideband(sidebands->options.engine->resources.kernel, cpu, -1);
     epoll_ctl(sidebands->options.poller, EPOLL_CTL_DEL, sideband_fd(sideband), NULL);
     sideband_close(sideband);
 }
@@ -77,18 +77,20 @@ static void welcome(struct sidebands *sidebands, const struct cpus *arrived)
     struct engine *engine = sidebands->options.engine;
     struct cpus paid_for = {0};
     for (unsigned cpu = 0; cpu < engine->sizes.cpu_count; cpu++)
-        if (cpus_has(arrived, cpu) && !kernel_has_ring(engine->kernel, cpu) && pay_for_cpu(engine))
+        if (cpus_has(arrived, cpu) && !kernel_has_ring(engine->resources.kernel, cpu) &&
+            pay_for_cpu(engine))
             cpus_add(&paid_for, cpu);
-    int status = kernel_add_rings(engine->kernel, &paid_for);
+    int status = kernel_add_rings(engine->resources.kernel, &paid_for);
     for (unsigned cpu = 0; cpu < engine->sizes.cpu_count; cpu++) {
-        if (cpus_has(&paid_for, cpu) && !kernel_has_ring(engine->kernel, cpu))
+        if (cpus_has(&paid_for, cpu) && !kernel_has_ring(engine->resources.kernel, cpu))
             refund_cpu(engine);
-        if (cpus_has(arrived, cpu) && kernel_has_ring(engine->kernel, cpu))
-            kernel_set_sideband(engine->kernel, cpu, sideband_fd(sidebands->on_cpu[cpu].sideband));
+        if (cpus_has(arrived, cpu) && kernel_has_ring(engine->resources.kernel, cpu))
+            kernel_set_sideband(engine->resources.kernel, cpu,
+                                sideband_fd(sidebands->on_cpu[cpu].sideband));
         else if (cpus_has(arrived, cpu))
             warn_unsampled(cpu, status ? status : -ENOMEM);
     }
-    wakeup_ring(engine->wakeup);
+    wakeup_ring(engine->resources.wakeup);
 }
 
 static void close_all(struct sidebands *sidebands)
@@ -181,7 +183,7 @@ void sidebands_drain_all(struct sidebands *sidebands)
     struct cpus arrived = {0};
     bool changed = false;
     for (unsigned cpu = 0; cpu < options->engine->sizes.cpu_count; cpu++) {
-        uint64_t plugged_at = kernel_cpu_plugged_at(options->engine->kernel, cpu);
+        uint64_t plugged_at = kernel_cpu_plugged_at(options->engine->resources.kernel, cpu);
         sidebands_drain(sidebands, cpu);
         if (plugged_at == sidebands->on_cpu[cpu].plugged_at)
             continue;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/pipeline.h"
+#include "engine/state.h"
 
 struct sidebands_options {
     struct engine *engine;

@@ -25,7 +25,12 @@ void kernel_set_sideband(struct kernel *kernel, unsigned cpu, int sideband)
     pthread_mutex_unlock(lock_of(kernel, cpu));
 }
 
-int cpu_state_adopt_timer(struct kernel *kernel, unsigned cpu, int timer)
+unsigned kernel_cpu_stay(const struct kernel *kernel, unsigned cpu)
+{
+    return kernel->rings[cpu].cpu_state.stay;
+}
+
+int kernel_adopt_perf_event(struct kernel *kernel, unsigned cpu, int timer)
 {
     const struct cpu_state *cpu_state = &kernel->rings[cpu].cpu_state;
     pthread_mutex_lock(lock_of(kernel, cpu));
@@ -34,12 +39,4 @@ int cpu_state_adopt_timer(struct kernel *kernel, unsigned cpu, int timer)
                                                                                 : 0;
     pthread_mutex_unlock(lock_of(kernel, cpu));
     return status;
-}
-
-int kernel_slot_of_timer(const struct kernel *kernel, unsigned cpu, uint64_t id)
-{
-    for (int slot = 0; slot < RS_SLOTS; slot++)
-        if (__atomic_load_n(&kernel->cpus[cpu].timer_ids[slot], __ATOMIC_RELAXED) == id)
-            return slot;
-    return -1;
 }

@@ -16,5 +16,7 @@ int kernel_add_rings(struct kernel *kernel, const struct cpus *cpus);
 /* The descriptor is borrowed until the next call for this CPU; -1 says that the CPU has gone. */
 void kernel_set_sideband(struct kernel *kernel, unsigned cpu, int sideband);
 
-/* The slot whose timer on this CPU is the perf event `id`, or -1. */
-int kernel_slot_of_timer(const struct kernel *kernel, unsigned cpu, uint64_t id);
+/* A number that is new each time that the CPU comes online; 0 while it cannot be sampled. */
+unsigned kernel_cpu_stay(const struct kernel *kernel, unsigned cpu);
+/* Sends a perf event's notices to its CPU's side band. Returns -ENODEV if the CPU has gone. */
+int kernel_adopt_perf_event(struct kernel *kernel, unsigned cpu, int timer);

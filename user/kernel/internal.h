@@ -12,6 +12,7 @@
 #include "base/array.h"
 #include "kernel/kernel.h"
 #include "kernel/object.h"
+#include "kernel/programs.h"
 
 struct cpu_state {
     pthread_mutex_t lock; /* keeps `sideband` open */
@@ -30,12 +31,6 @@ struct ring {
     struct cpu_state cpu_state;
 };
 
-/* A tracepoint takes a program only once, so the slots that need it share the link. */
-struct shared_links {
-    uint32_t users;
-    ARRAY(struct bpf_link *) links;
-};
-
 struct kernel {
     enum kernel_tier tier;
     struct object bpf;
@@ -47,23 +42,23 @@ struct kernel {
     struct ring *rings;
     int rings_fd;
     const struct kernel_drainer *drainer;
-    struct shared_links lifecycle; /* the kernel itself is its one user */
-    struct shared_links waits;
-    struct shared_links moves;
-    struct shared_links watch; /* a snapshot is its one user */
+    struct kernel_links lifecycle; /* the kernel itself is its one user */
+    struct kernel_links watch;     /* a snapshot is its one user */
 };
 
 /* Returns -EPROTO if the program says that it failed. */
-int program_run(const struct bpf_program *program, uint64_t argument);
+int program_run(const struct bpf_program *program, const void *arguments, size_t size);
+/*
+ * Appends what a task iterator writes. `only` names a thread, a process or neither. A kernel that
+ * cannot narrow an iterator lists all threads, so the program must leave out the others too.
+ */
+int program_iterate(const struct bpf_program *program, union bpf_iter_link_info only,
+                    struct buffer *out);
+
+/* The programs of kernel/switches.h. Ends with NULL. */
+extern const char *const watch_programs[];
 
 int names_init(struct kernel *kernel);
 
 int rings_init(struct kernel *kernel, const struct cpus *online);
 void rings_deinit(struct kernel *kernel);
-
-/* Sends a timer's notices to its CPU's side band. */
-int cpu_state_adopt_timer(struct kernel *kernel, unsigned cpu, int timer);
-
-int shared_links_join(struct shared_links *shared, unsigned slot,
-                      const struct bpf_program *const *programs, size_t count);
-void shared_links_leave(struct shared_links *shared, unsigned slot);

@@ -14,8 +14,8 @@
 /* What a hash map adds to each entry; and a ring's positions and bookkeeping, in pages. */
 #define HASH_ENTRY_OVERHEAD 72
 #define RING_OVERHEAD_PAGES 3
-#define MOVE_SPACES_SIZE 3072 /* for each CPU; see bpf/cgroups.h */
-#define MAX_PYTHONS 4096u
+#define MOVE_SPACES_SIZE 3072 /* for each CPU; see bpf/core/cgroups.h */
+#define MAX_RUNTIME_PROCESSES 4096u
 
 int kernel_check_privileges(struct error *error)
 {
@@ -42,9 +42,9 @@ static uint32_t dying_entries(const struct kernel_options *options)
 }
 
 /* The basic tier has to allocate them all at the start. */
-static uint32_t preallocated_pythons(const struct kernel_options *options)
+static uint32_t preallocated_runtimes(const struct kernel_options *options)
 {
-    return MIN(options->processes / 2, MAX_PYTHONS);
+    return MIN(options->processes / 2, MAX_RUNTIME_PROCESSES);
 }
 
 size_t kernel_scratch_count(const struct kernel_options *options)
@@ -62,8 +62,8 @@ size_t kernel_bytes(const struct kernel_options *options)
 {
     return cpus_count(options->online) * kernel_ring_bytes(options) +
            kernel_scratch_count(options) * KERNEL_SCRATCH_SIZE +
-           (sizeof(struct rs_python_memo) << RS_PYTHON_MEMO_BITS) +
-           preallocated_pythons(options) * (sizeof(struct rs_python) + HASH_ENTRY_OVERHEAD) +
+           (sizeof(struct rs_memo) << RS_MEMO_BITS) +
+           preallocated_runtimes(options) * (sizeof(struct rs_runtimes) + HASH_ENTRY_OVERHEAD) +
            options->cpu_count * (sizeof(struct rs_cpu) + MOVE_SPACES_SIZE) +
            /* A hash map has a spare entry for each CPU. */
            (options->waiting_threads + (size_t)options->cpu_count) *
@@ -73,7 +73,7 @@ size_t kernel_bytes(const struct kernel_options *options)
            (2ul * options->processes + dying_entries(options)) * HASH_ENTRY_OVERHEAD;
 }
 
-static int size_maps(const struct kernel *kernel, const struct kernel_options *options)
+static void size_maps(const struct kernel *kernel, const struct kernel_options *options)
 {
     const struct object *bpf = &kernel->bpf;
     const struct {
@@ -83,61 +83,64 @@ static int size_maps(const struct kernel *kernel, const struct kernel_options *o
         {bpf->maps.cpus, options->cpu_count},
         {bpf->maps.rings, options->cpu_count},
         {bpf->maps.scratches, (uint32_t)kernel_scratch_count(options)},
-        {bpf->maps.accounts, options->waiting_threads},
         {bpf->maps.switched_threads, options->watched_threads},
         {bpf->maps.rows, options->rows},
         {bpf->maps.mappings, options->mappings},
         {bpf->maps.processes, options->processes},
         {bpf->maps.tables, options->processes},
-        {bpf->maps.pythons,
-         kernel->tier == KERNEL_TIER_FULL ? MAX_PYTHONS : preallocated_pythons(options)},
+        {bpf->maps.process_runtimes,
+         kernel->tier == KERNEL_TIER_FULL ? MAX_RUNTIME_PROCESSES : preallocated_runtimes(options)},
         {bpf->maps.dying, dying_entries(options)},
     };
-    int status = 0;
-    for (size_t i = 0; status == 0 && i < COUNT_OF(sizes); i++)
-        status = bpf_map__set_max_entries(sizes[i].map, MAX(sizes[i].entries, 1));
-    return status;
+    /* The map of a part that is not loaded needs a size too. */
+    struct bpf_map *map;
+    bpf_object__for_each_map(map, bpf->handle)
+        if (!bpf_map__max_entries(map))
+            bpf_map__set_max_entries(map, 1);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        bpf_map__set_max_entries(sizes[i].map, MAX(sizes[i].entries, 1));
+}
+
+static const char *const lifecycle_programs[] = {
+    "on_hotplug",       "on_fork", "on_exit_thread", "on_free_thread", "on_choose_address",
+    "on_change_cgroup", NULL};
+
+static int choose_programs(const struct object *bpf, const char *const *names)
+{
+    for (const char *const *name = names; *name; name++) {
+        struct bpf_program *program = bpf_object__find_program_by_name(bpf->handle, *name);
+        if (!program)
+            return -ENOEXEC;
+        bpf_program__set_autoload(program, true);
+    }
+    return 0;
 }
 
 /* Verifying takes time, so only what will be used is loaded. */
-static void choose_programs(const struct object *bpf, const struct kernel_options *options)
+static int choose_core(const struct object *bpf, const struct kernel_options *options)
 {
-    bool recording = !options->listing_only;
     struct bpf_program *program;
     bpf_object__for_each_program(program, bpf->handle)
-        bpf_program__set_autoload(program, options->waiting_threads > 0);
-    struct bpf_program *for_recording[] = {
-        bpf->progs.on_fork,         bpf->progs.on_exit_thread,    bpf->progs.on_free_thread,
-        bpf->progs.on_hotplug,      bpf->progs.on_choose_address, bpf->progs.on_sample,
-        bpf->progs.on_migrate,      bpf->progs.on_first_placing,  bpf->progs.identify_cgroup,
-        bpf->progs.on_change_cgroup};
-    for (size_t i = 0; i < COUNT_OF(for_recording); i++)
-        bpf_program__set_autoload(for_recording[i], recording);
-    bpf_program__set_autoload(bpf->progs.on_watched_switch, options->watched_threads > 0);
-    bpf_program__set_autoload(bpf->progs.on_watched_fork, options->watched_threads > 0);
-    if (options->watched_threads)
-        bpf_program__set_autoload(bpf->progs.on_choose_address, true);
+        bpf_program__set_autoload(program, false);
     bpf_program__set_autoload(bpf->progs.identify_recorder, true);
     bpf_program__set_autoload(bpf->progs.name_address, true);
-    bpf_program__set_autoload(bpf->progs.list_threads, !recording || options->waiting_threads);
+    if (options->listing_only) {
+        bpf_program__set_autoload(bpf->progs.list_threads, true);
+        return options->watched_threads ? choose_programs(bpf, watch_programs) : 0;
+    }
+    bpf_program__set_autoload(bpf->progs.identify_cgroup, true);
+    bpf_program__set_autoload(bpf->progs.change_slots, true);
+    return choose_programs(bpf, lifecycle_programs);
 }
 
-int program_run(const struct bpf_program *program, uint64_t argument)
+static int choose_part(const struct object *bpf, const struct kernel_part *part, uint32_t entries)
 {
-    LIBBPF_OPTS(bpf_test_run_opts, options, .ctx_in = &argument, .ctx_size_in = sizeof(argument));
-    int status = bpf_prog_test_run_opts(bpf_program__fd(program), &options);
-    return status == 0 && options.retval ? -EPROTO : status;
-}
-
-/*
- * BPF cannot ask this with bpf_core_type_exists: libbpf looks in the kernel's modules for a type
- * that it does not find, and without CAP_SYS_ADMIN that fails the whole load.
- */
-static int find_sched_exit(struct rs_settings *settings)
-{
-    int id = libbpf_find_vmlinux_btf_id("sched_exit_tp", BPF_TRACE_RAW_TP);
-    settings->has_sched_exit = id > 0;
-    return id == -ENOENT ? 0 : MIN(id, 0);
+    int status = choose_programs(bpf, part->programs);
+    if (status)
+        return status;
+    if (part->map)
+        bpf_map__set_max_entries(bpf_object__find_map_by_name(bpf->handle, part->map), entries);
+    return part->configure ? part->configure(bpf->settings) : 0;
 }
 
 static int load(struct kernel *kernel, const struct kernel_options *options)
@@ -149,12 +152,14 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     bpf->settings->code_mask = rs_code_mask();
     bpf->settings->copy_pages = options->copy_pages;
     bpf->settings->shared_scratches = options->shared_scratches;
-    choose_programs(bpf, options);
-    int status = options->waiting_threads ? find_sched_exit(bpf->settings) : 0;
+    bpf->settings->walks_runtimes = options->walks_runtimes;
+    size_maps(kernel, options);
+    int status = choose_core(bpf, options);
+    for (size_t i = 0; status == 0 && i < options->part_count; i++)
+        status = choose_part(bpf, options->parts[i], options->waiting_threads);
     if (status)
         return status;
-    status = size_maps(kernel, options);
-    return status ? status : object_load(bpf);
+    return object_load(bpf);
 }
 
 static int prepare_recording(struct kernel *kernel, const struct kernel_options *options)
@@ -168,10 +173,7 @@ static int prepare_recording(struct kernel *kernel, const struct kernel_options 
     int status = rings_init(kernel, options->online);
     if (status)
         return status;
-    const struct bpf_program *programs[] = {
-        bpf->progs.on_hotplug,     bpf->progs.on_fork,           bpf->progs.on_exit_thread,
-        bpf->progs.on_free_thread, bpf->progs.on_choose_address, bpf->progs.on_change_cgroup};
-    return shared_links_join(&kernel->lifecycle, 0, programs, COUNT_OF(programs));
+    return kernel_links_join(&kernel->lifecycle, kernel, 0, lifecycle_programs);
 }
 
 static int start(struct kernel *kernel, const struct kernel_options *options, struct error *error)
@@ -182,7 +184,7 @@ static int start(struct kernel *kernel, const struct kernel_options *options, st
     status = load(kernel, options);
     if (status)
         return refusal_explain_load(status, kernel->tier, kernel->bpf.compiler, error);
-    status = program_run(kernel->bpf.progs.identify_recorder, 0);
+    status = program_run(kernel->bpf.progs.identify_recorder, NULL, 0);
     if (status == -EPROTO)
         return error_set(error, status,
                          "cannot find where this kernel keeps a thread's registers. This is a bug "
@@ -225,7 +227,7 @@ void kernel_destroy(struct kernel *kernel)
 {
     if (!kernel)
         return;
-    shared_links_leave(&kernel->lifecycle, 0);
+    kernel_links_leave(&kernel->lifecycle, 0);
     rings_deinit(kernel);
     if (kernel->cpus)
         munmap(kernel->cpus, kernel->cpu_count * sizeof(struct rs_cpu));
@@ -280,7 +282,8 @@ void kernel_unload(struct kernel *kernel, uint64_t timeout)
 
 int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *cgroup)
 {
-    int status = program_run(kernel->bpf.progs.identify_cgroup, (uint64_t)folder);
+    int status =
+        program_run(kernel->bpf.progs.identify_cgroup, &(uint64_t){folder}, sizeof(uint64_t));
     *cgroup = kernel->bpf.shared->identified_cgroup;
     return status ? status : cgroup->id ? 0 : -ENOENT;
 }

@@ -12,11 +12,18 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "abi/python.h"
+#include "abi/shared.h"
 #include "base/error.h"
 #include "os/cpus.h"
 
 #define KERNEL_SCRATCH_SIZE ((size_t)224 << 10) /* a little more than one working space */
+
+/* An event source's part of the BPF object, which is loaded only if it is asked for. */
+struct kernel_part {
+    const char *const *programs;                    /* ends with NULL */
+    const char *map;                                /* one with an entry for each thread, or NULL */
+    int (*configure)(struct rs_settings *settings); /* may be NULL */
+};
 
 struct kernel_options {
     bool listing_only; /* for a snapshot, which needs none of the options but `watched_threads` */
@@ -31,6 +38,9 @@ struct kernel_options {
     uint32_t mappings;
     uint32_t processes;
     uint32_t waiting_threads; /* 0 if waits will not be recorded */
+    bool walks_runtimes;
+    const struct kernel_part *const *parts;
+    size_t part_count;
 };
 
 struct kernel;
@@ -70,10 +80,10 @@ int kernel_add_target(struct kernel *kernel, uint32_t slots, pid_t pid);
 void kernel_remove_targets(struct kernel *kernel, unsigned slot);
 /* The slots whose targets include this process by descent. */
 uint32_t kernel_target_slots(const struct kernel *kernel, pid_t pid);
-/* The slots that do not take in their targets' children. Any thread. */
-uint32_t kernel_uninherited_slots(const struct kernel *kernel);
 
 struct rs_counter kernel_counter(const struct kernel *kernel, unsigned slot, unsigned cpu);
+/* Records of one type that found a ring full, since the last call. */
+uint64_t kernel_take_dropped(struct kernel *kernel, unsigned slot, enum rs_record_type type);
 /* Changes of cgroup that no record tells of. */
 uint64_t kernel_lost_moves(const struct kernel *kernel);
 /* Children of targets that could not be followed, for want of room. */
@@ -97,5 +107,7 @@ int kernel_write_mappings(struct kernel *kernel, uint32_t first, const struct rs
                           size_t count);
 int kernel_set_table(struct kernel *kernel, pid_t pid, const struct rs_table *table);
 void kernel_remove_table(struct kernel *kernel, pid_t pid);
-/* NULL removes it. */
-int kernel_set_python(struct kernel *kernel, pid_t pid, const struct rs_python *python);
+/* BPF hands these on at a fork, and removes them at the process's exit. */
+int kernel_set_runtimes(struct kernel *kernel, pid_t pid, const struct rs_runtimes *runtimes);
+/* For a process that may have ended before they were set. Leaves those of another image alone. */
+void kernel_remove_runtimes(struct kernel *kernel, pid_t pid, uint64_t image);

@@ -38,7 +38,8 @@ const char *kernel_describe_address(void *context, uint64_t address)
 {
     const struct kernel *kernel = context;
     kernel->bpf.shared->address_to_name = address;
-    int status = kernel->tier == KERNEL_TIER_FULL ? program_run(kernel->bpf.progs.name_address, 0)
-                                                  : describe_by_iterator(kernel);
+    int status = kernel->tier == KERNEL_TIER_FULL
+                     ? program_run(kernel->bpf.progs.name_address, NULL, 0)
+                     : describe_by_iterator(kernel);
     return status ? "" : kernel->bpf.shared->address_name;
 }

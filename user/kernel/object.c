@@ -19,7 +19,7 @@
 EMBED(full_object, "ringside.bpf.o");
 EMBED(basic_object, "ringside-basic.bpf.o");
 EMBED(probes_object, "probes.bpf.o");
-EMBED(jvm_object, "jvm.bpf.o");
+EMBED(jvm_object, "runtimes/jvm/jvm.bpf.o");
 
 /* A probe that is refused is an answer, and would only mislead in the log. */
 static _Thread_local bool is_probing;

@@ -9,48 +9,14 @@
 #include "abi/shared.h"
 #include "kernel/tier.h"
 
-#define EACH_PROGRAM(X)        \
-    X(identify_recorder)       \
-    X(identify_cgroup)         \
-    X(name_address)            \
-    X(list_threads)            \
-    X(list_waits_so_far)       \
-    X(list_last_waits)         \
-    X(on_sample)               \
-    X(on_fork)                 \
-    X(on_exit_thread)          \
-    X(on_free_thread)          \
-    X(on_change_cgroup)        \
-    X(on_choose_address)       \
-    X(on_hotplug)              \
-    X(on_migrate)              \
-    X(on_first_placing)        \
-    X(on_watched_fork)         \
-    X(on_watched_switch)       \
-    X(on_switch)               \
-    X(on_resume)               \
-    X(on_waking)               \
-    X(on_end_of_life)          \
-    X(on_move)                 \
-    X(on_irq_handler_entry)    \
-    X(on_irq_handler_exit)     \
-    X(on_softirq_entry)        \
-    X(on_softirq_exit)         \
-    X(on_hrtimer_expire_entry) \
-    X(on_hrtimer_expire_exit)
+/* Those of bpf/core/ that this folder runs itself. Sources find theirs by name. */
+#define EACH_PROGRAM(X) \
+    X(identify_recorder) X(identify_cgroup) X(change_slots) X(name_address) X(list_threads)
 
-#define EACH_MAP(X)     \
-    X(cpus)             \
-    X(rings)            \
-    X(scratches)        \
-    X(processes)        \
-    X(dying)            \
-    X(switched_threads) \
-    X(accounts)         \
-    X(tables)           \
-    X(mappings)         \
-    X(rows)             \
-    X(pythons)
+#define EACH_MAP(X)                                                                               \
+    X(cpus)                                                                                       \
+    X(rings) X(scratches) X(processes) X(dying) X(switched_threads) X(tables) X(mappings) X(rows) \
+        X(process_runtimes)
 
 #define PROGRAM_MEMBER(name) struct bpf_program *name;
 #define MAP_MEMBER(name) struct bpf_map *name;

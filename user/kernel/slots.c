@@ -20,7 +20,7 @@ void kernel_clear_slot(struct kernel *kernel, unsigned slot)
 {
     kernel->bpf.shared->slots[slot] = (struct rs_slot){0};
     kernel_remove_targets(kernel, slot);
-    shared_links_leave(&kernel->moves, slot);
+    memset(kernel->bpf.shared->dropped[slot], 0, sizeof(kernel->bpf.shared->dropped[slot]));
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
         kernel->cpus[cpu].samples[slot] = (struct rs_counter){0};
 }
@@ -44,35 +44,6 @@ int kernel_await_writers(const struct kernel *kernel, uint64_t timeout)
     return 0;
 }
 
-int shared_links_join(struct shared_links *shared, unsigned slot,
-                      const struct bpf_program *const *programs, size_t count)
-{
-    if (array_reserve(&shared->links, count))
-        return -ENOMEM;
-    shared->users |= 1u << slot;
-    while (shared->links.count < count) {
-        struct bpf_link *link = bpf_program__attach(programs[shared->links.count]);
-        /* A program that needs its tracepoint is typed by it, and would not have loaded. */
-        if (!link && errno != ENOENT) {
-            int status = -errno;
-            shared_links_leave(shared, slot);
-            return status;
-        }
-        shared->links.items[shared->links.count++] = link;
-    }
-    return 0;
-}
-
-void shared_links_leave(struct shared_links *shared, unsigned slot)
-{
-    shared->users &= ~(1u << slot);
-    if (shared->users)
-        return;
-    array_for_each(link, &shared->links)
-        bpf_link__destroy(*link);
-    array_free(&shared->links);
-}
-
 static struct rs_process find_process(const struct kernel *kernel, pid_t pid)
 {
     struct rs_process process = {0};
@@ -80,11 +51,15 @@ static struct rs_process find_process(const struct kernel *kernel, pid_t pid)
     return process;
 }
 
+static int change_slots(const struct kernel *kernel, struct rs_slots_change change)
+{
+    int status = program_run(kernel->bpf.progs.change_slots, &change, sizeof(change));
+    return status == -EPROTO ? -E2BIG : status;
+}
+
 int kernel_add_target(struct kernel *kernel, uint32_t slots, pid_t pid)
 {
-    struct rs_process process = find_process(kernel, pid);
-    process.slots |= slots;
-    return bpf_map_update_elem(bpf_map__fd(kernel->bpf.maps.processes), &pid, &process, BPF_ANY);
+    return change_slots(kernel, (struct rs_slots_change){.pid = (uint64_t)pid, .added = slots});
 }
 
 void kernel_remove_targets(struct kernel *kernel, unsigned slot)
@@ -96,11 +71,9 @@ void kernel_remove_targets(struct kernel *kernel, unsigned slot)
         pid_t pid;
         for (pid_t *previous = NULL; bpf_map_get_next_key(map, previous, &pid) == 0;
              previous = &pid) {
-            struct rs_process process = find_process(kernel, pid);
-            if (!(process.slots & 1u << slot))
-                continue;
-            process.slots &= ~(1u << slot);
-            found |= bpf_map_update_elem(map, &pid, &process, BPF_EXIST) == 0;
+            struct rs_slots_change change = {.pid = (uint64_t)pid, .removed = 1u << slot};
+            if (find_process(kernel, pid).slots & change.removed)
+                found |= change_slots(kernel, change) == 0;
         }
     }
 }
@@ -119,9 +92,9 @@ struct rs_counter kernel_counter(const struct kernel *kernel, unsigned slot, uns
     return counter;
 }
 
-uint32_t kernel_uninherited_slots(const struct kernel *kernel)
+uint64_t kernel_take_dropped(struct kernel *kernel, unsigned slot, enum rs_record_type type)
 {
-    return __atomic_load_n(&kernel->bpf.shared->uninherited_slots, __ATOMIC_RELAXED);
+    return __atomic_exchange_n(&kernel->bpf.shared->dropped[slot][type], 0, __ATOMIC_RELAXED);
 }
 
 uint64_t kernel_lost_moves(const struct kernel *kernel)

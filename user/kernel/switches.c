@@ -7,20 +7,21 @@
 /* A batch must hold a whole bucket of the hash map. */
 #define BATCH 256
 
+const char *const watch_programs[] = {"on_watched_switch", "on_watched_fork", "on_choose_address",
+                                      NULL};
+
 int kernel_watch(struct kernel *kernel, pid_t pid)
 {
     const struct object *bpf = &kernel->bpf;
-    if (!bpf_program__autoload(bpf->progs.on_watched_switch))
+    if (!bpf_program__autoload(bpf_object__find_program_by_name(bpf->handle, watch_programs[0])))
         return -ENOTSUP;
     bpf->shared->watched_pid = (uint32_t)pid;
-    const struct bpf_program *programs[] = {
-        bpf->progs.on_watched_switch, bpf->progs.on_watched_fork, bpf->progs.on_choose_address};
-    return shared_links_join(&kernel->watch, 0, programs, COUNT_OF(programs));
+    return kernel_links_join(&kernel->watch, kernel, 0, watch_programs);
 }
 
 void kernel_unwatch(struct kernel *kernel)
 {
-    shared_links_leave(&kernel->watch, 0);
+    kernel_links_leave(&kernel->watch, 0);
 }
 
 int kernel_take_switches(struct kernel *kernel, struct map *threads)

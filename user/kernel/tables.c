@@ -41,11 +41,17 @@ void kernel_remove_table(struct kernel *kernel, pid_t pid)
     bpf_map_delete_elem(bpf_map__fd(kernel->bpf.maps.tables), &pid);
 }
 
-int kernel_set_python(struct kernel *kernel, pid_t pid, const struct rs_python *python)
+int kernel_set_runtimes(struct kernel *kernel, pid_t pid, const struct rs_runtimes *runtimes)
 {
-    int map = bpf_map__fd(kernel->bpf.maps.pythons);
-    if (python)
-        __atomic_store_n(&kernel->bpf.shared->has_pythons, true, __ATOMIC_RELAXED);
-    return python ? bpf_map_update_elem(map, &pid, python, BPF_ANY)
-                  : bpf_map_delete_elem(map, &pid);
+    __atomic_store_n(&kernel->bpf.shared->has_runtimes, true, __ATOMIC_RELAXED);
+    return bpf_map_update_elem(bpf_map__fd(kernel->bpf.maps.process_runtimes), &pid, runtimes,
+                               BPF_ANY);
+}
+
+void kernel_remove_runtimes(struct kernel *kernel, pid_t pid, uint64_t image)
+{
+    int map = bpf_map__fd(kernel->bpf.maps.process_runtimes);
+    struct rs_runtimes present;
+    if (bpf_map_lookup_elem(map, &pid, &present) == 0 && present.image == image)
+        bpf_map_delete_elem(map, &pid);
 }

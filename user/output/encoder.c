@@ -6,8 +6,6 @@
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/file.h"
-#include "sources/offcpu/wait_totals.h"
-#include "sources/tasks/task_records.h"
 #include "trace/reader.h"
 #include "trace/sample_counts.h"
 
@@ -17,7 +15,6 @@
 struct encoder {
     struct queue_options options;
     struct sample_counts sample_counts;
-    struct wait_totals wait_totals;
     size_t charged;
     struct queue_progress progress; /* its totals and bytes are of the traces that have ended */
 
@@ -41,16 +38,19 @@ static void drop_trace(struct encoder *encoder)
     budget_adjust(encoder->options.budget, &encoder->charged, 0);
 }
 
-static void open_trace(struct encoder *encoder)
+static int open_trace(struct encoder *encoder)
 {
     struct storage *storage = encoder->options.storage;
     int status = storage->begin ? storage->begin(storage, &encoder->file_name) : 0;
-    status = status ? status : trace_writer_create(storage_write, storage, &encoder->writer);
-    status = status ? status : trace_writer_flush(encoder->writer, NULL, 0);
-    status = status
-                 ? status
-                 : interner_create(encoder->writer, encoder->options.kallsyms, &encoder->interner);
-    encoder->progress.status = status;
+    if (status)
+        return status;
+    status = trace_writer_create(storage_write, storage, &encoder->writer);
+    if (status)
+        return status;
+    status = trace_writer_flush(encoder->writer, NULL, 0);
+    if (status)
+        return status;
+    return interner_create(encoder->writer, encoder->options.kallsyms, &encoder->interner);
 }
 
 int encoder_create(const struct queue_options *options, struct encoder **result)
@@ -61,7 +61,7 @@ int encoder_create(const struct queue_options *options, struct encoder **result)
     encoder->options = *options;
     encoder->progress.status = sample_counts_init(&encoder->sample_counts, options->cpu_count);
     if (encoder->progress.status == 0 && options->opens_at_once)
-        open_trace(encoder);
+        encoder->progress.status = open_trace(encoder);
     int status = encoder->progress.status;
     if (status) {
         encoder_destroy(encoder);
@@ -77,11 +77,10 @@ void encoder_destroy(struct encoder *encoder)
         return;
     drop_trace(encoder);
     sample_counts_deinit(&encoder->sample_counts);
-    wait_totals_deinit(&encoder->wait_totals);
     free(encoder);
 }
 
-static bool is_writing(const struct encoder *encoder)
+bool encoder_is_writing(const struct encoder *encoder)
 {
     return encoder->started_at && encoder->progress.status == 0;
 }
@@ -137,106 +136,68 @@ static bool note_thread(struct encoder *encoder, const struct trace_thread *thre
     return true;
 }
 
-static void put_thread_if_new(struct encoder *encoder, uint64_t time,
-                              const struct encoder_sample *sample)
+struct interner *encoder_interner(const struct encoder *encoder)
+{
+    return encoder->interner;
+}
+
+struct kallsyms *encoder_kallsyms(const struct encoder *encoder)
+{
+    return encoder->options.kallsyms;
+}
+
+void encoder_name_thread(struct encoder *encoder, uint64_t time, const struct thread_stack *stack)
 {
     struct trace_thread thread = {
-        sample->pid, sample->tid, {sample->name, strnlen(sample->name, sizeof(sample->name))}};
+        stack->pid, stack->tid, {stack->name, strnlen(stack->name, sizeof(stack->name))}};
     if (note_thread(encoder, &thread))
         put(encoder, &(struct trace_record){.type = TRACE_THREAD, .time = time, .thread = thread});
 }
 
-void encoder_sample(struct encoder *encoder, uint64_t time, const struct encoder_sample *sample)
+static void count_progress(struct queue_progress *progress, const struct trace_record *record)
 {
-    const struct encoder_taken *taken = &sample->taken;
-    if (!is_writing(encoder))
-        return;
-    account_up_to(encoder, time, taken->cpu, taken->sequence - 1);
-    put_thread_if_new(encoder, time, sample);
+    if (record->type == TRACE_WAIT) {
+        progress->waits += record->wait.count;
+    } else if (record->type == TRACE_TASK_EVENTS) {
+        progress->task_events.events += record->task_events.events;
+        progress->task_events.lost += record->task_events.lost;
+    } else if (record->type == TRACE_LOST_EVENTS) {
+        progress->lost_events += MAX(record->lost_events.count, 1);
+    }
+}
 
-    struct trace_sample fields = {.pid = sample->pid,
-                                  .tid = sample->tid,
-                                  .cpu = taken->cpu,
-                                  .weight = taken->weight,
-                                  .unwinder = taken->unwinder,
-                                  .incomplete = sample->stack.incomplete != NULL,
-                                  .stack = interner_stack(encoder->interner, &sample->stack)};
-    const struct stack_task *task = &sample->stack.task;
-    fields.task = task->id;
-    fields.task_kind = interner_task_kind(encoder->interner, task->names.kind);
-    fields.labels = task_labels_bytes(task->names.labels);
-    put(encoder, &(struct trace_record){
-                     .type = TRACE_SAMPLE, .time = time, .late = sample->late, .sample = fields});
+void encoder_put(struct encoder *encoder, const struct trace_record *record)
+{
+    if (!encoder_is_writing(encoder))
+        return;
+    put(encoder, record);
+    count_progress(&encoder->progress, record);
     keep_within_limits(encoder);
 }
 
-static void put_wait(struct encoder *encoder, uint64_t time, struct trace_wait fields,
-                     const struct stack_view *stack)
+void encoder_sample(struct encoder *encoder, uint64_t time, const struct thread_stack *stack,
+                    const struct sample_values *values)
 {
-    if (fields.blocked || fields.runnable) {
-        fields.stack = interner_stack(encoder->interner, stack);
-        fields.incomplete = stack->incomplete != NULL;
-        fields.labels = task_labels_bytes(stack->task.names.labels);
-    } else if (!fields.running) {
+    if (!encoder_is_writing(encoder))
         return;
-    }
-    put(encoder, &(struct trace_record){.type = TRACE_WAIT, .time = time, .wait = fields});
-    encoder->progress.waits += fields.count;
-}
-
-void encoder_wait(struct encoder *encoder, uint64_t time, const struct encoder_sample *sample)
-{
-    const struct rs_wait *wait = &sample->wait;
-    struct rs_thread_times news;
-    if (wait_totals_advance(&encoder->wait_totals, wait, &news) || !is_writing(encoder))
-        return;
-    put_thread_if_new(encoder, time, sample);
-
-    struct trace_wait own = {
-        .pid = sample->pid,
-        .tid = sample->tid,
-        .running = news.running,
-        .blocked = MIN(wait->blocked, news.blocked),
-        .runnable = MIN(wait->runnable, news.runnable),
-        .age = time - MIN(wait->end, time),
-        .count = wait->count,
-        .waker_pid = wait->waker_pid,
-        .waker_tid = wait->waker_tid,
-        .interrupt = wait->by_interrupt,
-    };
-    /* What the totals have beyond this wait was in records that were dropped, or never made. */
-    struct trace_wait missed = {
-        .pid = sample->pid,
-        .tid = sample->tid,
-        .blocked = news.blocked - own.blocked,
-        .runnable = news.runnable - own.runnable,
-        .age = own.age + own.running + own.blocked + own.runnable,
-    };
-    put_wait(encoder, time, missed,
-             &(struct stack_view){.incomplete = stop_reason(RS_STOP_NOT_CAPTURED)});
-    struct stack_view stack = sample->stack;
-    if (wait->under_tracer) {
-        size_t ours = kallsyms_count_tracer_frames(encoder->options.kallsyms, stack.kernel,
-                                                   stack.kernel_count);
-        stack.kernel += ours;
-        stack.kernel_count -= ours;
-    }
-    put_wait(encoder, time, own, &stack);
-    keep_within_limits(encoder);
-}
-
-void encoder_task(struct encoder *encoder, uint64_t time, const struct task_news *news)
-{
-    if (!is_writing(encoder))
-        return;
-    struct trace_record record;
-    task_record_make(encoder->interner, time, news, &record);
-    put(encoder, &record);
-    if (news->type == TASK_NEWS_COUNTS) {
-        encoder->progress.task_events.events += news->counts.events;
-        encoder->progress.task_events.lost += news->counts.lost;
-    }
-    keep_within_limits(encoder);
+    account_up_to(encoder, time, values->cpu, values->sequence - 1);
+    encoder_name_thread(encoder, time, stack);
+    const struct stack_task *task = &stack->frames.task;
+    struct trace_record record = {.type = TRACE_SAMPLE,
+                                  .time = time,
+                                  .late = stack->late,
+                                  .sample = {.pid = stack->pid,
+                                             .tid = stack->tid,
+                                             .cpu = values->cpu,
+                                             .event = values->event,
+                                             .weight = values->weight,
+                                             .unwinder = values->unwinder,
+                                             .incomplete = stack->frames.incomplete != NULL,
+                                             .task = task->id,
+                                             .labels = task_labels_bytes(task->names.labels)}};
+    record.sample.stack = interner_stack(encoder->interner, &stack->frames);
+    record.sample.task_kind = interner_task_kind(encoder->interner, task->names.kind);
+    encoder_put(encoder, &record);
 }
 
 static void put_clock_if_due(struct encoder *encoder, uint64_t time)
@@ -253,7 +214,7 @@ static void put_clock_if_due(struct encoder *encoder, uint64_t time)
 static void begin_trace(struct encoder *encoder, struct trace_record *start)
 {
     if (!encoder->writer && encoder->progress.status == 0)
-        open_trace(encoder);
+        encoder->progress.status = open_trace(encoder);
     if (encoder->progress.status)
         return;
     encoder->started_at = start->time;
@@ -270,7 +231,7 @@ static void take_counters(struct encoder *encoder, const struct trace_record *re
     const struct trace_counters *counters = &record->counters;
     if (!encoder->started_at) {
         sample_counts_count_from(&encoder->sample_counts, counters);
-    } else if (is_writing(encoder)) {
+    } else if (encoder_is_writing(encoder)) {
         account_up_to(encoder, record->time, counters->cpu, counters->taken);
         sample_counts_note_ring_full(&encoder->sample_counts, counters->cpu, counters->ring_full);
         sample_counts_put_counters(&encoder->sample_counts, encoder->writer, record->time,
@@ -289,7 +250,7 @@ void encoder_record(struct encoder *encoder, struct trace_record *record,
         take_counters(encoder, record);
         return;
     }
-    if (!is_writing(encoder))
+    if (!encoder_is_writing(encoder))
         return;
     if (record->type == TRACE_MAPPING)
         record->mapping.module = interner_module(encoder->interner, module);
@@ -297,18 +258,13 @@ void encoder_record(struct encoder *encoder, struct trace_record *record,
         note_thread(encoder, &record->thread);
     else if (record->type == TRACE_EXIT)
         map_remove(&encoder->thread_names, record->exit.tid);
-    else if (record->type == TRACE_LOST_EVENTS)
-        encoder->progress.lost_events += MAX(record->lost_events.count, 1);
-    else if (record->type == TRACE_PAUSE || record->type == TRACE_SETTINGS)
-        wait_totals_deinit(&encoder->wait_totals); /* the wait window has closed */
-    put(encoder, record);
-    keep_within_limits(encoder);
+    encoder_put(encoder, record);
 }
 
 void encoder_snapshot_thread(struct encoder *encoder, uint64_t time,
                              struct trace_snapshot_thread thread, const struct stack_view *stack)
 {
-    if (!is_writing(encoder))
+    if (!encoder_is_writing(encoder))
         return;
     thread.stack = interner_stack(encoder->interner, stack);
     put(encoder, &(struct trace_record){
@@ -320,7 +276,7 @@ void encoder_snapshot(struct encoder *encoder, uint64_t time, const void *trace,
 {
     struct trace_reader *reader;
     struct error error;
-    int fd = is_writing(encoder) ? file_from_memory(trace, size) : -1;
+    int fd = encoder_is_writing(encoder) ? file_from_memory(trace, size) : -1;
     if (fd < 0 || trace_reader_adopt(fd, "the snapshot", &reader, &error))
         return;
     uint64_t generation = 0;
@@ -341,7 +297,7 @@ void encoder_snapshot(struct encoder *encoder, uint64_t time, const void *trace,
 
 void encoder_flush(struct encoder *encoder, uint64_t time)
 {
-    if (!is_writing(encoder))
+    if (!encoder_is_writing(encoder))
         return;
     put_clock_if_due(encoder, time);
     end_chunk(encoder);
@@ -350,7 +306,7 @@ void encoder_flush(struct encoder *encoder, uint64_t time)
 static void make_durable(struct encoder *encoder)
 {
     struct storage *storage = encoder->options.storage;
-    if (is_writing(encoder) && storage->sync)
+    if (encoder_is_writing(encoder) && storage->sync)
         encoder->progress.status = storage->sync(storage);
 }
 
@@ -365,14 +321,14 @@ void encoder_sync(struct encoder *encoder, uint64_t time, struct queue_sync sync
 void encoder_close(struct encoder *encoder, uint64_t time)
 {
     struct storage *storage = encoder->options.storage;
-    if (is_writing(encoder))
+    if (encoder_is_writing(encoder))
         encoder->progress.status =
             sample_counts_close(&encoder->sample_counts, encoder->writer, time);
     if (encoder->options.syncs_at_end)
         make_durable(encoder);
-    if (is_writing(encoder) && storage->end)
+    if (encoder_is_writing(encoder) && storage->end)
         encoder->progress.status = storage->end(storage, encoder->started_at, time);
-    encoder->progress.traces += is_writing(encoder);
+    encoder->progress.traces += encoder_is_writing(encoder);
     drop_trace(encoder);
 }
 

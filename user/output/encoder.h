@@ -3,32 +3,29 @@
  * chunk ends, and a `lost` record wherever a CPU's sample numbers have a gap. So a sample is
  * accounted for wherever on its way it was dropped.
  *
- * A start record begins a trace, and encoder_close ends it; another may follow. Counters and waits
+ * A start record begins a trace, and encoder_close ends it; another may follow. Counters
  * that come before the first start record are not written: they say what to count from.
  */
 #pragma once
 
-#include "abi/threads.h"
-#include "output/queue.h"
+#include "output/options.h"
+#include "stacks/interner.h"
 
-struct encoder_taken {
-    unsigned cpu;
-    enum trace_unwinder unwinder;
-    uint64_t sequence;
-    uint64_t weight;
-};
-
-/* A sample or a wait. */
-struct encoder_sample {
+/* A finished stack, and whose it is. */
+struct thread_stack {
     uint32_t pid;
     uint32_t tid;
-    uint64_t late;
+    uint64_t late; /* how much earlier than its place in the order it was taken */
     char name[RS_NAME_SIZE];
-    struct stack_view stack;
-    union {
-        struct encoder_taken taken;
-        struct rs_wait wait;
-    };
+    struct stack_view frames;
+};
+
+struct sample_values {
+    uint32_t cpu;
+    uint16_t event;
+    uint16_t unwinder; /* enum trace_unwinder */
+    uint64_t sequence;
+    uint64_t weight;
 };
 
 struct encoder;
@@ -36,9 +33,9 @@ struct encoder;
 int encoder_create(const struct queue_options *options, struct encoder **result);
 void encoder_destroy(struct encoder *encoder);
 
-void encoder_sample(struct encoder *encoder, uint64_t time, const struct encoder_sample *sample);
-void encoder_wait(struct encoder *encoder, uint64_t time, const struct encoder_sample *sample);
-void encoder_task(struct encoder *encoder, uint64_t time, const struct task_news *news);
+void encoder_sample(struct encoder *encoder, uint64_t time, const struct thread_stack *stack,
+                    const struct sample_values *values);
+/* `module` is for a mapping, and else NULL. */
 void encoder_record(struct encoder *encoder, struct trace_record *record,
                     const struct module *module);
 void encoder_flush(struct encoder *encoder, uint64_t time);
@@ -50,3 +47,12 @@ void encoder_snapshot_thread(struct encoder *encoder, uint64_t time,
                              struct trace_snapshot_thread thread, const struct stack_view *stack);
 void encoder_close(struct encoder *encoder, uint64_t time);
 struct queue_progress encoder_progress(const struct encoder *encoder);
+
+/* A source's entries may call the functions below only while this returns true. */
+bool encoder_is_writing(const struct encoder *encoder);
+/* An id from it holds until the next encoder_put has returned. */
+struct interner *encoder_interner(const struct encoder *encoder);
+struct kallsyms *encoder_kallsyms(const struct encoder *encoder);
+/* Writes the thread's name, unless the trace has it. */
+void encoder_name_thread(struct encoder *encoder, uint64_t time, const struct thread_stack *stack);
+void encoder_put(struct encoder *encoder, const struct trace_record *record);

@@ -7,16 +7,16 @@
 #include "base/text.h"
 #include "merge/merge.h"
 #include "os/thread.h"
-#include "output/encoder.h"
 #include "trace/codec.h"
 
 #define GUARANTEED_QUEUE (256 * KIB)
 
+/* More kinds of entry than all the sources have. */
+#define MAX_ENTRY_TYPES 16
+
 enum item_kind {
-    ITEM_SAMPLE,
-    ITEM_WAIT,
+    ITEM_ENTRY,
     ITEM_RECORD,
-    ITEM_TASK,
     ITEM_SNAPSHOT,
     ITEM_FLUSH,
     ITEM_SYNC,
@@ -24,41 +24,60 @@ enum item_kind {
     ITEM_END,
 };
 
-/* A sample is followed by its kernel frames and its places; a record by its encoding; a snapshot by
- * its trace. */
+/*
+ * An entry is followed by its values and, if it has a stack, by a thread_stack, its kernel frames
+ * and its user frames. A record is followed by its encoding, a snapshot by its trace, and a sync by
+ * a queue_sync.
+ */
 struct item {
     enum item_kind kind;
+    bool has_stack;
     union {
-        struct encoder_sample sample;
+        const struct entry_type *type;
         struct module *module;
-        struct queue_sync sync;
     };
 };
 
-/* There can be a million a second, so it is no larger than it has to be. */
-struct task_item {
-    enum item_kind kind;
-    struct task_news news;
+/* Something that is kept for each type of entry, in the order in which the types were first seen.
+ */
+struct by_type {
+    const struct entry_type *type;
+    union {
+        uint64_t dropped;
+        void *state;
+    };
 };
 
 struct queue {
     struct queue_options options;
-    /* Of one source: the merge has the budget and the hand-over that we need. */
+    /* A merge of one source, since that has the budget and the hand-over that a queue needs. */
     struct merge *items;
     struct thread thread;
+
+    /* The queue's own thread's. */
     struct encoder *encoder;
+    struct by_type states[MAX_ENTRY_TYPES];
+
     /* The putting thread's. */
     struct buffer encoded;
-    uint64_t dropped_events;
-    uint64_t dropped_waits;
-    uint64_t dropped_tasks;
+    uint64_t dropped_records;
+    struct by_type drops[MAX_ENTRY_TYPES];
     bool started;
     bool unpublished;
-    atomic_uint_fast64_t known_lost;
 
-    pthread_mutex_t lock;
+    atomic_uint_fast64_t known_lost;
+    pthread_mutex_t lock; /* guards `progress` */
     struct queue_progress progress;
 };
+
+static struct by_type *find_type(struct by_type *list, const struct entry_type *type)
+{
+    size_t i = 0;
+    while (i + 1 < MAX_ENTRY_TYPES && list[i].type && list[i].type != type)
+        i++;
+    list[i].type = type;
+    return &list[i];
+}
 
 /* A runtime that is slow to give its names must not cost others their samples. */
 static bool is_half_full(void *context)
@@ -68,16 +87,38 @@ static bool is_half_full(void *context)
                            MAX(queue->options.queue_limit, GUARANTEED_QUEUE) / 2);
 }
 
-static void write_sample(struct queue *queue, uint64_t time, struct item *item)
+static void *state_for(struct queue *queue, const struct entry_type *type)
 {
-    struct stack_view *stack = &item->sample.stack;
-    stack->naming = (struct naming){time - item->sample.late, is_half_full, queue};
-    stack->kernel = (const uint64_t *)(item + 1);
-    stack->user = (const struct code_address *)(stack->kernel + stack->kernel_count);
-    (item->kind == ITEM_SAMPLE ? encoder_sample : encoder_wait)(queue->encoder, time,
-                                                                &item->sample);
-    code_addresses_release(stack->user, stack->user_count);
-    task_names_release(stack->task.names);
+    struct by_type *kept = find_type(queue->states, type);
+    for (unsigned turns = 0; !kept->state; shortage_wait(&turns)) {
+        kept->state = calloc(1, type->state_size);
+        if (kept->state)
+            break;
+    }
+    return kept->state;
+}
+
+static void write_entry(struct queue *queue, uint64_t time, struct item *item)
+{
+    const struct entry_type *type = item->type;
+    struct entry entry = {.time = time, .values = item + 1};
+    if (type->state_size)
+        entry.state = state_for(queue, type);
+    if (item->has_stack) {
+        struct thread_stack *stack = (void *)((char *)(item + 1) + type->values_size);
+        struct stack_view *frames = &stack->frames;
+        frames->naming = (struct naming){time - stack->late, is_half_full, queue};
+        frames->kernel = (const uint64_t *)(stack + 1);
+        frames->user = (const struct code_address *)(frames->kernel + frames->kernel_count);
+        entry.stack = stack;
+    }
+    type->write(queue->encoder, &entry);
+    if (type->release_values)
+        type->release_values(entry.values);
+    if (entry.stack) {
+        code_addresses_release(entry.stack->frames.user, entry.stack->frames.user_count);
+        task_names_release(entry.stack->frames.task.names);
+    }
 }
 
 static void write_record(struct queue *queue, const struct item *item, size_t size)
@@ -88,12 +129,6 @@ static void write_record(struct queue *queue, const struct item *item, size_t si
     if (trace_decode_record(&in, &record, &clock) == 1)
         encoder_record(queue->encoder, &record, item->module);
     module_release(item->module);
-}
-
-static void write_task(struct queue *queue, uint64_t time, const struct task_item *item)
-{
-    encoder_task(queue->encoder, time, &item->news);
-    task_names_release(item->news.names);
 }
 
 static void report(struct queue *queue, bool done)
@@ -113,16 +148,12 @@ static void report(struct queue *queue, bool done)
 static void write_item(struct queue *queue, const struct merge_record *next)
 {
     struct item *item = next->data;
-    switch (*(const enum item_kind *)next->data) {
-    case ITEM_SAMPLE:
-    case ITEM_WAIT:
-        write_sample(queue, next->time, item);
+    switch (item->kind) {
+    case ITEM_ENTRY:
+        write_entry(queue, next->time, item);
         return;
     case ITEM_RECORD:
         write_record(queue, item, next->size);
-        return;
-    case ITEM_TASK:
-        write_task(queue, next->time, next->data);
         return;
     case ITEM_SNAPSHOT:
         encoder_snapshot(queue->encoder, next->time, item + 1, next->size - sizeof(*item));
@@ -131,7 +162,7 @@ static void write_item(struct queue *queue, const struct merge_record *next)
         encoder_flush(queue->encoder, next->time);
         break;
     case ITEM_SYNC:
-        encoder_sync(queue->encoder, next->time, item->sync);
+        encoder_sync(queue->encoder, next->time, *(const struct queue_sync *)(item + 1));
         break;
     case ITEM_CUT:
     case ITEM_END:
@@ -164,8 +195,10 @@ int queue_create(const struct queue_options *options, struct queue **result)
     struct merge_options items = {1, options->budget, GUARANTEED_QUEUE,
                                   MAX(options->queue_limit, GUARANTEED_QUEUE)};
     int status = merge_create(&items, &queue->items);
-    status = status ? status : encoder_create(options, &queue->encoder);
-    status = status ? status : thread_start(&queue->thread, "rs-write", run, queue);
+    if (status == 0)
+        status = encoder_create(options, &queue->encoder);
+    if (status == 0)
+        status = thread_start(&queue->thread, "rs-write", run, queue);
     if (status) {
         queue_destroy(queue);
         return status;
@@ -174,14 +207,40 @@ int queue_create(const struct queue_options *options, struct queue **result)
     return 0;
 }
 
+/* For the priorities that do not depend on the item's size. */
+static bool lets_in(struct queue *queue, enum queue_priority priority)
+{
+    struct merge_source *source = merge_source(queue->items, 0);
+    struct budget *budget = queue->options.budget;
+    size_t limit = MAX(queue->options.queue_limit, GUARANTEED_QUEUE);
+    if (priority == QUEUE_HALF)
+        return merge_has_room(source, limit / 2);
+    /* Where the budget is nearly spent, what every queue is guaranteed still has to be of use. */
+    if (merge_has_room(source, limit / 4) || merge_queued(source) < GUARANTEED_QUEUE / 2)
+        return true;
+    return priority == QUEUE_BEYOND && !queue->options.storage->stalled_since &&
+           budget_has_room(budget, budget->limit / 8);
+}
+
+static struct item *reserve(struct queue *queue, uint64_t time, size_t size,
+                            enum queue_priority priority)
+{
+    struct merge_source *source = merge_source(queue->items, 0);
+    if (priority == QUEUE_UNLESS_STALLED)
+        priority = queue->options.storage->stalled_since ? QUEUE_DROPPABLE : QUEUE_ALWAYS;
+    if (priority == QUEUE_DROPPABLE)
+        return merge_push(source, time, size);
+    return priority == QUEUE_ALWAYS || lets_in(queue, priority)
+               ? merge_push_always(source, time, size)
+               : NULL;
+}
+
 static struct item *push(struct queue *queue, uint64_t time, enum item_kind kind, size_t extra,
                          enum queue_priority priority)
 {
-    struct merge_source *source = merge_source(queue->items, 0);
-    struct item *item = (priority == QUEUE_ALWAYS ? merge_push_always : merge_push)(
-        source, time, sizeof(*item) + extra);
+    struct item *item = reserve(queue, time, sizeof(*item) + extra, priority);
     if (item)
-        item->kind = kind;
+        *item = (struct item){.kind = kind};
     queue->unpublished = true;
     return item;
 }
@@ -195,13 +254,15 @@ void queue_publish(struct queue *queue)
     merge_wake(queue->items);
 }
 
-/* Threads wait for these, so there is nothing to do but wait for memory. */
-static struct item *push_surely(struct queue *queue, uint64_t time, enum item_kind kind)
+/* For an item that another thread waits for, so that there is nothing to do but wait for memory. */
+static struct item *push_surely(struct queue *queue, uint64_t time, enum item_kind kind,
+                                size_t extra)
 {
-    struct item *item;
-    for (unsigned turns = 0; !(item = push(queue, time, kind, 0, QUEUE_ALWAYS));)
-        shortage_wait(&turns);
-    return item;
+    for (unsigned turns = 0;; shortage_wait(&turns)) {
+        struct item *item = push(queue, time, kind, extra, QUEUE_ALWAYS);
+        if (item)
+            return item;
+    }
 }
 
 void queue_destroy(struct queue *queue)
@@ -209,6 +270,11 @@ void queue_destroy(struct queue *queue)
     if (!queue)
         return;
     thread_join(&queue->thread);
+    for (struct by_type *kept = queue->states; kept < queue->states + MAX_ENTRY_TYPES; kept++) {
+        if (kept->state && kept->type->deinit_state)
+            kept->type->deinit_state(kept->state);
+        free(kept->state);
+    }
     encoder_destroy(queue->encoder);
     merge_destroy(queue->items);
     buffer_deinit(&queue->encoded);
@@ -227,43 +293,69 @@ struct queue_progress queue_progress(struct queue *queue)
 
 bool queue_has_room(struct queue *queue)
 {
-    return merge_has_room(merge_source(queue->items, 0), sizeof(struct item));
+    return merge_has_room(merge_source(queue->items, 0),
+                          sizeof(struct item) + sizeof(struct thread_stack));
 }
 
-static struct encoder_sample *push_stack(struct queue *queue, uint64_t time, enum item_kind kind,
-                                         const struct rs_sample *sample,
-                                         const struct user_stack *stack,
-                                         enum queue_priority priority)
+void *queue_put_entry(struct queue *queue, uint64_t time, const struct entry_type *type,
+                      size_t extra, enum queue_priority priority)
 {
-    size_t kernel_size = sample->kernel_frames * sizeof(uint64_t);
-    size_t user_size = stack->count * sizeof(struct code_address);
-    struct item *item = push(queue, time, kind, kernel_size + user_size, priority);
-    if (!item)
+    struct item *item = push(queue, time, ITEM_ENTRY, type->values_size + extra, priority);
+    if (!item) {
+        find_type(queue->drops, type)->dropped++;
         return NULL;
-    item->sample = (struct encoder_sample){
-        .pid = sample->pid,
-        .tid = sample->tid,
-        .late = time - sample->time,
-        .stack = {.incomplete = stop_reason(stack->stop),
-                  .user_count = stack->count,
-                  .kernel_count = sample->kernel_frames,
-                  .task = stack->task},
+    }
+    item->type = type;
+    return item + 1;
+}
+
+void *queue_put_stack(struct queue *queue, uint64_t time, const struct entry_type *type,
+                      const struct rs_stack_event *event, const struct user_stack *stack,
+                      enum queue_priority priority)
+{
+    size_t kernel_size = event->kernel_frames * sizeof(uint64_t);
+    size_t user_size = stack->count * sizeof(struct code_address);
+    /* What comes before the start record says where the trace's own counts begin. */
+    char *values =
+        queue_put_entry(queue, time, type, sizeof(struct thread_stack) + kernel_size + user_size,
+                        queue->started ? priority : QUEUE_ALWAYS);
+    if (!values)
+        return NULL;
+    ((struct item *)values)[-1].has_stack = true;
+    struct thread_stack *copy = (void *)(values + type->values_size);
+    *copy = (struct thread_stack){
+        .pid = event->header.pid,
+        .tid = event->header.tid,
+        .late = time - event->header.time,
+        .frames = {.incomplete = stop_reason(stack->stop),
+                   .user_count = stack->count,
+                   .kernel_count = event->kernel_frames,
+                   .task = stack->task},
     };
-    memcpy(item->sample.name, sample->name, sizeof(sample->name));
-    memcpy(mempcpy(item + 1, sample_kernel_frames(sample), kernel_size), stack->frames, user_size);
+    memcpy(copy->name, event->name, sizeof(event->name));
+    memcpy(mempcpy(copy + 1, stack_event_kernel_frames(event), kernel_size), stack->frames,
+           user_size);
     code_addresses_hold(stack->frames, stack->count);
     task_names_hold(stack->task.names);
-    return &item->sample;
+    return values;
 }
 
-void queue_put_sample(struct queue *queue, uint64_t time, unsigned cpu,
-                      const struct rs_sample *sample, enum trace_unwinder unwinder,
-                      const struct user_stack *stack)
+static void write_sample(struct encoder *encoder, const struct entry *entry)
 {
-    struct encoder_sample *queued =
-        push_stack(queue, time, ITEM_SAMPLE, sample, stack, QUEUE_DROPPABLE);
+    encoder_sample(encoder, entry->time, entry->stack, entry->values);
+}
+
+/* It has no name, since the gap in a CPU's numbers counts a sample that is dropped. */
+static const struct entry_type sample_entry = {.values_size = sizeof(struct sample_values),
+                                               .write = write_sample};
+
+void queue_put_sample(struct queue *queue, uint64_t time, const struct rs_stack_event *event,
+                      const struct user_stack *stack, const struct sample_values *values)
+{
+    struct sample_values *queued =
+        queue_put_stack(queue, time, &sample_entry, event, stack, QUEUE_DROPPABLE);
     if (queued)
-        queued->taken = (struct encoder_taken){cpu, unwinder, sample->sequence, sample->weight};
+        *queued = *values;
     else
         queue_note_lost(queue, 1);
 }
@@ -271,20 +363,6 @@ void queue_put_sample(struct queue *queue, uint64_t time, unsigned cpu,
 void queue_note_lost(struct queue *queue, uint64_t samples)
 {
     atomic_fetch_add_explicit(&queue->known_lost, samples, memory_order_relaxed);
-}
-
-void queue_put_wait(struct queue *queue, uint64_t time, const struct rs_sample *sample,
-                    const struct user_stack *stack)
-{
-    const struct rs_wait *wait = sample_after_frames(sample);
-    /* No later record would make up for a thread's last, or for where its time begins. */
-    bool needed = (wait->last && !queue->options.storage->stalled_since) || !queue->started;
-    struct encoder_sample *queued =
-        push_stack(queue, time, ITEM_WAIT, sample, stack, needed ? QUEUE_ALWAYS : QUEUE_DROPPABLE);
-    if (queued)
-        queued->wait = *wait;
-    else
-        queue->dropped_waits++;
 }
 
 static bool try_record(struct queue *queue, const struct trace_record *record,
@@ -314,8 +392,8 @@ static bool push_record(struct queue *queue, const struct trace_record *record,
     return true;
 }
 
-static void admit(struct queue *queue, uint64_t time, enum queue_priority priority,
-                  const char *what, uint64_t *count)
+static void report_dropped(struct queue *queue, uint64_t time, enum queue_priority priority,
+                           const char *what, uint64_t *count)
 {
     struct trace_record lost = {
         .type = TRACE_LOST_EVENTS, .time = time, .lost_events = {trace_text(what), *count}};
@@ -326,35 +404,15 @@ static void admit(struct queue *queue, uint64_t time, enum queue_priority priori
 void queue_put_record(struct queue *queue, const struct trace_record *record, struct module *module,
                       enum queue_priority priority)
 {
-    admit(queue, record->time, priority, "events", &queue->dropped_events);
-    admit(queue, record->time, priority, "waits", &queue->dropped_waits);
-    admit(queue, record->time, priority, "tasks", &queue->dropped_tasks);
+    report_dropped(queue, record->time, priority, "events", &queue->dropped_records);
+    for (struct by_type *drops = queue->drops;
+         drops < queue->drops + MAX_ENTRY_TYPES && drops->type; drops++)
+        if (drops->type->name)
+            report_dropped(queue, record->time, priority, drops->type->name, &drops->dropped);
     queue->started |= record->type == TRACE_START;
     /* Counters are running totals, so a later one makes up for any that is dropped. */
     if (!push_record(queue, record, module, priority) && record->type != TRACE_COUNTERS)
-        queue->dropped_events++;
-}
-
-void queue_put_task(struct queue *queue, uint64_t time, const struct task_news *news,
-                    enum queue_share share)
-{
-    struct merge_source *source = merge_source(queue->items, 0);
-    size_t spare =
-        MAX(queue->options.queue_limit, GUARANTEED_QUEUE) / (share == QUEUE_HALF ? 2 : 4);
-    /* Where the budget is nearly spent, what every queue is guaranteed still has to be of use. */
-    bool fits = merge_has_room(source, spare) ||
-                (share != QUEUE_HALF && merge_queued(source) < GUARANTEED_QUEUE / 2) ||
-                (share == QUEUE_BEYOND && !queue->options.storage->stalled_since &&
-                 budget_has_room(queue->options.budget, queue->options.budget->limit / 8));
-    struct task_item *item =
-        fits ? merge_push_always(source, time, sizeof(*item) + task_labels_size(news->names.labels))
-             : NULL;
-    queue->dropped_tasks += !item;
-    if (!item)
-        return;
-    *item = (struct task_item){ITEM_TASK, *news};
-    task_names_hold(news->names);
-    queue->unpublished = true;
+        queue->dropped_records++;
 }
 
 void queue_put_snapshot(struct queue *queue, uint64_t time, const void *trace, size_t size)
@@ -364,7 +422,7 @@ void queue_put_snapshot(struct queue *queue, uint64_t time, const void *trace, s
     if (item)
         memcpy(item + 1, trace, size);
     else
-        queue->dropped_events++;
+        queue->dropped_records++;
 }
 
 void queue_put_flush(struct queue *queue, uint64_t time)
@@ -374,17 +432,17 @@ void queue_put_flush(struct queue *queue, uint64_t time)
 
 void queue_put_sync(struct queue *queue, uint64_t time, struct queue_sync sync)
 {
-    push_surely(queue, time, ITEM_SYNC)->sync = sync;
+    *(struct queue_sync *)(push_surely(queue, time, ITEM_SYNC, sizeof(sync)) + 1) = sync;
 }
 
 void queue_put_cut(struct queue *queue, uint64_t time)
 {
-    push_surely(queue, time, ITEM_CUT);
+    push_surely(queue, time, ITEM_CUT, 0);
 }
 
 void queue_put_end(struct queue *queue, uint64_t time)
 {
-    push_surely(queue, time, ITEM_END);
+    push_surely(queue, time, ITEM_END, 0);
     /* The thread cannot say that it is done, and be destroyed, until we have let go. */
     pthread_mutex_lock(&queue->lock);
     queue_publish(queue);

@@ -6,42 +6,7 @@
  */
 #pragma once
 
-#include "async/model.h"
-#include "output/storage.h"
-#include "stacks/interner.h"
-
-struct queue_options {
-    struct storage *storage; /* borrowed */
-    unsigned cpu_count;
-    struct budget *budget;
-    struct kallsyms *kallsyms;
-    size_t queue_limit;
-    size_t intern_limit;
-    uint64_t full_size; /* the wake-up is rung when a trace reaches this size, unless it is 0 */
-    int wakeup;         /* borrowed; also rung for a sync, a failure and the end of a trace */
-    bool opens_at_once; /* create writes the header, and returns the error if that fails */
-    bool syncs_at_end;
-};
-
-/* Over all of its traces. */
-struct queue_progress {
-    struct trace_totals totals;
-    uint64_t known_lost; /* with those that the trace does not have yet */
-    uint64_t waits;
-    uint64_t lost_events;
-    struct task_counts task_events;
-    uint64_t bytes;
-    uint64_t traces;      /* that have ended */
-    uint64_t trace_bytes; /* of the one in hand */
-    uint64_t ticket;      /* of the last sync that is done */
-    int status;           /* of writing */
-    bool done;
-};
-
-struct queue_sync {
-    uint64_t ticket;
-    bool durable;
-};
+#include "output/encoder.h"
 
 struct queue;
 
@@ -52,33 +17,54 @@ void queue_destroy(struct queue *queue);
 struct queue_progress queue_progress(struct queue *queue);
 bool queue_has_room(struct queue *queue);
 
-/* `time` is the record's place in the order. */
-void queue_put_sample(struct queue *queue, uint64_t time, unsigned cpu,
-                      const struct rs_sample *sample, enum trace_unwinder unwinder,
-                      const struct user_stack *stack);
-/* Only for the progress: the trace learns of them from the gap in the numbers. */
-void queue_note_lost(struct queue *queue, uint64_t samples);
-/* For an RS_RECORD_WAIT. */
-void queue_put_wait(struct queue *queue, uint64_t time, const struct rs_sample *sample,
-                    const struct user_stack *stack);
-
+/* How much room an item needs to be let in. One that is not is counted in the trace. */
 enum queue_priority {
-    QUEUE_DROPPABLE, /* a live event; a drop is counted */
+    QUEUE_HALF,      /* half of the queue must be free, so that it never crowds out samples */
+    QUEUE_MOST,      /* a quarter must be free */
+    QUEUE_DROPPABLE, /* it must fit */
+    QUEUE_BEYOND,    /* the whole budget must have room, and the storage must not have stalled */
+    QUEUE_UNLESS_STALLED,
     QUEUE_ALWAYS,
 };
 
-/* `module` is for a mapping, and else NULL. */
+/* `time` is always the item's place in the order. `module` is for a mapping, and else NULL. */
 void queue_put_record(struct queue *queue, const struct trace_record *record, struct module *module,
                       enum queue_priority priority);
-/* How much of the queue news of tasks may fill, so that it never crowds out samples. */
-enum queue_share {
-    QUEUE_HALF,
-    QUEUE_MOST,
-    QUEUE_BEYOND, /* as far as the whole budget goes, unless the output has stalled */
+void queue_put_sample(struct queue *queue, uint64_t time, const struct rs_stack_event *event,
+                      const struct user_stack *stack, const struct sample_values *values);
+/* Only for the progress: the trace learns of lost samples from the gap in their numbers. */
+void queue_note_lost(struct queue *queue, uint64_t samples);
+
+/* An item that a source defines, as its `write` function gets it. */
+struct entry {
+    uint64_t time;
+    const void *values;
+    const struct thread_stack *stack; /* NULL if it has none */
+    void *state; /* this output's own for the type, zeroed at first; NULL if `state_size` is 0 */
 };
 
-void queue_put_task(struct queue *queue, uint64_t time, const struct task_news *news,
-                    enum queue_share share);
+/* Its functions run on the queue's thread. All but `write` may be NULL. */
+struct entry_type {
+    const char *name;   /* of what a `lost_events` record counts when one is dropped */
+    size_t values_size; /* a multiple of 8 */
+    /* Also called between traces, so that the state can follow what an earlier one has had. */
+    void (*write)(struct encoder *encoder, const struct entry *entry);
+    void (*release_values)(const void *values);
+    size_t state_size;
+    void (*deinit_state)(void *state);
+};
+
+/*
+ * Returns the entry's values, for the caller to fill in at once, or NULL if it was dropped. It
+ * takes `extra` more bytes of the queue's room, for memory that the values keep alive.
+ */
+void *queue_put_entry(struct queue *queue, uint64_t time, const struct entry_type *type,
+                      size_t extra, enum queue_priority priority);
+/* Puts an entry with a copy of the event's thread and stack. */
+void *queue_put_stack(struct queue *queue, uint64_t time, const struct entry_type *type,
+                      const struct rs_stack_event *event, const struct user_stack *stack,
+                      enum queue_priority priority);
+
 /* A snapshot's own trace. */
 void queue_put_snapshot(struct queue *queue, uint64_t time, const void *trace, size_t size);
 void queue_put_flush(struct queue *queue, uint64_t time);

@@ -13,7 +13,8 @@ struct output_options {
     size_t intern_limit;
     uint64_t cut_every; /* a new trace this often, unless it is 0 */
     uint64_t cut_size;  /* and at this size */
-    bool surveys_each;  /* else a later trace describes only the processes that it has samples of */
+    bool
+        runs_down_each; /* else a later trace describes only the processes that it has samples of */
     bool opens_at_once; /* as for a queue */
     bool syncs_at_end;
 };

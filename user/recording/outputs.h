@@ -1,4 +1,4 @@
-/* What a recording does with its outputs. Private to record. */
+/* What a recording does with its outputs. Private to this folder. */
 #pragma once
 
 #include "recording/output.h"
@@ -6,7 +6,7 @@
 
 /* What they share, which the recording keeps up to date. */
 struct outputs {
-    struct capture capture;
+    struct slot slot;
     const char *name;
     uint64_t pause; /* the number of the one that it is in, or 0 */
     uint64_t open;  /* those that have not been closed */
@@ -21,7 +21,9 @@ void outputs_remove(struct outputs *outputs, struct output *output);
 
 /* Returns when to call it again. */
 uint64_t outputs_service(struct outputs *outputs, bool may_cut);
-void outputs_survey(struct outputs *outputs, enum survey_reason reason);
-bool outputs_are_surveying(const struct outputs *outputs);
-/* With no stop record. */
+void outputs_run_down(struct outputs *outputs, enum rundown_reason reason);
+bool outputs_are_in_rundown(const struct outputs *outputs);
+/* Tells the traces of the slot's present settings and measures. */
+void outputs_send_settings(const struct outputs *outputs);
+/* Ends every trace, with no stop record. */
 void outputs_close(struct outputs *outputs);

@@ -4,25 +4,40 @@
 
 #include "os/clock.h"
 #include "recording/outputs.h"
+#include "sources/tasks/source.h"
 
 #define RUNDOWN_INTERVAL_NS NS_PER_SECOND
 
 struct recording {
     struct engine *engine;
     struct outputs outputs;
-    struct slot_state slot_state;
+    struct triggers triggers;
+    struct slot_observer observer;
     enum recording_state state;
+    bool awaits_dispatch;      /* a barrier has been sent behind the first rundowns */
+    atomic_bool is_dispatched; /* the dispatch thread has reached that barrier */
     uint64_t pauses;
     uint64_t rundown_at;
 };
 
+static unsigned slot_number(const struct recording *recording)
+{
+    return recording->outputs.slot.number;
+}
+
 static void release(struct recording *recording)
 {
-    capture_deinit(&recording->outputs.capture);
+    slot_deinit(&recording->outputs.slot);
     array_free(&recording->outputs.all);
-    triggers_deinit(&recording->slot_state.triggers);
-    free(recording->slot_state.seen);
+    triggers_deinit(&recording->triggers);
     free(recording);
+}
+
+/* The default measure is a clock's whenever a trigger on busy processes is allowed. */
+static void aim_triggers(struct recording *recording)
+{
+    recording->triggers.event =
+        (unsigned)sources_measures(&recording->outputs.slot.options.sources).items[0].event;
 }
 
 int recording_create(struct engine *engine, const struct recording_options *options,
@@ -33,20 +48,15 @@ int recording_create(struct engine *engine, const struct recording_options *opti
         return error_system(error, -ENOMEM, "start recording");
     recording->engine = engine;
     recording->outputs.name = options->name;
-    struct slot_state *slot_state = &recording->slot_state;
-    triggers_init(&slot_state->triggers, &options->triggers);
-    slot_state->seen = calloc(engine->sizes.cpu_count, sizeof(*slot_state->seen));
-    int status = slot_state->seen
-                     ? capture_init(&recording->outputs.capture, engine, &options->capture, error)
-                     : error_system(error, -ENOMEM, "start recording");
+    triggers_init(&recording->triggers, &options->triggers);
+    recording->observer = triggers_observer(&recording->triggers);
+    int status =
+        slot_init(&recording->outputs.slot, engine, &options->slot, &recording->observer, error);
     if (status) {
         release(recording);
         return status;
     }
-    slot_state->slot = recording->outputs.capture.slot;
-    engine_push(engine, engine_hold(engine), MESSAGE_ATTACH, slot_state->slot, 0, 0)->slot_state =
-        slot_state;
-    engine_release(engine);
+    aim_triggers(recording);
     *result = recording;
     return 0;
 }
@@ -88,23 +98,22 @@ static bool is_live(const struct recording *recording)
 /* Returns when to look again. */
 static uint64_t make_up_for_lost_notices(struct recording *recording)
 {
-    if (!recording->slot_state.wants_rundown)
+    if (!engine_has_lost_notices(recording->engine, slot_number(recording)))
         return UINT64_MAX;
     if (clock_now() < recording->rundown_at + RUNDOWN_INTERVAL_NS)
         return recording->rundown_at + RUNDOWN_INTERVAL_NS;
-    recording->slot_state.wants_rundown = false;
+    engine_clear_lost_notices(recording->engine, slot_number(recording));
     recording->rundown_at = clock_now();
-    outputs_survey(&recording->outputs, SURVEY_LOSS);
+    outputs_run_down(&recording->outputs, RUNDOWN_LOSS);
     return 0;
 }
 
 static void finish_stopping(struct recording *recording)
 {
     struct engine *engine = recording->engine;
-    capture_close(&recording->outputs.capture, recording->outputs.open);
+    slot_close(&recording->outputs.slot, recording->outputs.open);
     outputs_close(&recording->outputs);
-    engine_push(engine, engine_hold(engine), MESSAGE_DETACH, recording->slot_state.slot, 0, 0);
-    engine_release(engine);
+    engine_detach_slot(engine, slot_number(recording));
     recording->state = RECORDING_CLOSING;
 }
 
@@ -113,19 +122,38 @@ static bool has_closed(const struct recording *recording)
     array_for_each(output, &recording->outputs.all)
         if (!output_progress(*output).done)
             return false;
-    return recording->slot_state.detached;
+    return engine_slot_is_detached(recording->engine, slot_number(recording));
+}
+
+/* The first rundowns have been sent. Returns when to look again. */
+static uint64_t start_when_ready(struct recording *recording)
+{
+    struct engine *engine = recording->engine;
+    struct slot *slot = &recording->outputs.slot;
+    /* A command has run nothing yet, so its rundown has nothing for a source. */
+    bool must_wait = sources_needs(&slot->options.sources) & SOURCE_NEEDS_RUNDOWN &&
+                     slot->options.target->scope != RS_SCOPE_COMMAND;
+    if (must_wait && !recording->awaits_dispatch) {
+        recording->awaits_dispatch = true;
+        engine_push(engine, engine_hold(engine), MESSAGE_BARRIER, 0, 0, 0)->has_passed =
+            &recording->is_dispatched;
+        engine_release(engine);
+    }
+    if (must_wait && !recording->is_dispatched)
+        return clock_now() + NS_PER_MS;
+    slot_enable(slot);
+    recording->state = RECORDING_RUNNING;
+    return 0;
 }
 
 uint64_t recording_service(struct recording *recording)
 {
     struct outputs *outputs = &recording->outputs;
     uint64_t due = outputs_service(outputs, is_live(recording));
-    if (outputs_are_surveying(outputs)) {
+    if (outputs_are_in_rundown(outputs)) {
         recording->rundown_at = clock_now();
     } else if (recording->state == RECORDING_STARTING) {
-        capture_enable(&outputs->capture);
-        recording->state = RECORDING_RUNNING;
-        due = 0;
+        due = start_when_ready(recording);
     } else if (recording->state == RECORDING_STOPPING) {
         finish_stopping(recording);
     }
@@ -133,7 +161,7 @@ uint64_t recording_service(struct recording *recording)
         recording->state = RECORDING_DONE;
     if (!is_live(recording))
         return due;
-    capture_service(&outputs->capture);
+    slot_service(&outputs->slot);
     uint64_t rundown_due = make_up_for_lost_notices(recording);
     return MIN(due, rundown_due);
 }
@@ -142,7 +170,7 @@ void recording_pause(struct recording *recording)
 {
     if (recording->state != RECORDING_RUNNING)
         return;
-    capture_close(&recording->outputs.capture, recording->outputs.open);
+    slot_close(&recording->outputs.slot, recording->outputs.open);
     recording->outputs.pause = ++recording->pauses;
     mark(recording, (struct trace_record){.type = TRACE_PAUSE, .pause = {recording->pauses}});
     recording->state = RECORDING_PAUSED;
@@ -154,13 +182,13 @@ void recording_unpause(struct recording *recording)
         return;
     recording->outputs.pause = 0;
     mark(recording, (struct trace_record){.type = TRACE_UNPAUSE, .unpause = {recording->pauses}});
-    capture_enable(&recording->outputs.capture);
+    slot_enable(&recording->outputs.slot);
     recording->state = RECORDING_RUNNING;
 }
 
 void recording_run_down(struct recording *recording)
 {
-    outputs_survey(&recording->outputs, SURVEY_REQUEST);
+    outputs_run_down(&recording->outputs, RUNDOWN_REQUEST);
 }
 
 int recording_change(struct recording *recording, const struct slot_options *options,
@@ -168,27 +196,28 @@ int recording_change(struct recording *recording, const struct slot_options *opt
 {
     struct engine *engine = recording->engine;
     struct outputs *outputs = &recording->outputs;
-    bool retargets = options->target != outputs->capture.options.target;
-    capture_close(&outputs->capture, outputs->open);
-    int status = capture_change(&outputs->capture, options, error);
-    if (status == 0)
-        mark(recording, (struct trace_record){.type = TRACE_SETTINGS,
-                                              .settings = capture_settings(&outputs->capture)});
+    bool retargets = options->target != outputs->slot.options.target;
+    slot_close(&outputs->slot, outputs->open);
+    int status = slot_change(&outputs->slot, options, error);
+    if (status == 0) {
+        aim_triggers(recording);
+        outputs_send_settings(outputs);
+    }
     if (status == 0 && retargets) {
         engine_push(engine, engine_hold(engine), MESSAGE_FORGET, 0, outputs->open, 0);
         engine_release(engine);
-        outputs_survey(outputs, SURVEY_SETTINGS);
+        outputs_run_down(outputs, RUNDOWN_SETTINGS);
         outputs_service(outputs, false);
     }
     if (recording->state == RECORDING_RUNNING)
-        capture_enable(&outputs->capture);
+        slot_enable(&outputs->slot);
     return status;
 }
 
 void recording_put_snapshot(struct recording *recording, pid_t pid, const struct buffer *trace)
 {
     struct engine *engine = recording->engine;
-    if (recording->state != RECORDING_RUNNING || !capture_covers(&recording->outputs.capture, pid))
+    if (recording->state != RECORDING_RUNNING || !slot_covers(&recording->outputs.slot, pid))
         return;
     struct message *message = engine_push(engine, engine_hold(engine), MESSAGE_SNAPSHOT, 0,
                                           recording->outputs.open, trace->size);
@@ -200,17 +229,11 @@ void recording_put_snapshot(struct recording *recording, pid_t pid, const struct
 bool recording_list_tasks(struct recording *recording, pid_t pid, struct task_listing *listing)
 {
     struct engine *engine = recording->engine;
-    const struct capture *capture = &recording->outputs.capture;
-    if (recording->state != RECORDING_RUNNING || !capture->options.sources.tasks.enabled ||
-        !capture_covers(capture, pid))
+    const struct slot *slot = &recording->outputs.slot;
+    if (recording->state != RECORDING_RUNNING || !slot->options.sources.tasks.enabled ||
+        !slot_covers(slot, pid))
         return false;
-    if (listing)
-        listing->references++;
-    struct message *message =
-        engine_push(engine, engine_hold(engine), MESSAGE_TASK_LIST, capture->slot, 0, 0);
-    message->task_list.pid = pid;
-    message->task_list.listing = listing;
-    engine_release(engine);
+    tasks_source_list(engine_plugin(engine, SOURCE_tasks), slot->number, pid, listing);
     return true;
 }
 
@@ -218,7 +241,7 @@ void recording_seal(struct recording *recording)
 {
     if (recording->state >= RECORDING_SEALED)
         return;
-    capture_seal(&recording->outputs.capture);
+    slot_seal(&recording->outputs.slot);
     recording->state = RECORDING_SEALED;
 }
 
@@ -226,9 +249,9 @@ static void stop(struct recording *recording, struct trace_stop fields)
 {
     if (recording->state >= RECORDING_STOPPING)
         return;
-    capture_disable(&recording->outputs.capture);
+    slot_disable(&recording->outputs.slot);
     mark(recording, (struct trace_record){.type = TRACE_STOP, .stop = fields});
-    outputs_survey(&recording->outputs, SURVEY_STOP);
+    outputs_run_down(&recording->outputs, RUNDOWN_STOP);
     recording->state = RECORDING_STOPPING;
 }
 
@@ -247,16 +270,12 @@ enum recording_state recording_state(const struct recording *recording)
     return recording->state;
 }
 
-struct recording_counts recording_counts(const struct recording *recording)
+struct slot_counts recording_counts(const struct recording *recording)
 {
-    struct recording_counts counts = {.lost = recording->slot_state.lost};
-    for (size_t i = 0; i < RS_STOP_COUNT; i++)
-        counts.by_stop[i] = recording->slot_state.by_stop[i];
-    counts.taken = capture_taken(&recording->outputs.capture);
-    return counts;
+    return engine_slot_counts(recording->engine, slot_number(recording));
 }
 
 bool recording_take_trigger(struct recording *recording, struct trigger *trigger)
 {
-    return triggers_take(&recording->slot_state.triggers, trigger);
+    return triggers_take(&recording->triggers, trigger);
 }

@@ -12,10 +12,11 @@
 
 #include "recording/output.h"
 #include "recording/slot.h"
-#include "sources/tasks/task_listing.h"
+#include "recording/triggers.h"
+#include "sources/tasks/listing.h"
 
 struct recording_options {
-    struct slot_options capture;
+    struct slot_options slot;
     const char *name; /* borrowed; NULL outside a daemon */
     struct triggers_options triggers;
 };
@@ -28,13 +29,6 @@ enum recording_state {
     RECORDING_STOPPING, /* in its last rundown */
     RECORDING_CLOSING,
     RECORDING_DONE,
-};
-
-/* Before any output's own losses. */
-struct recording_counts {
-    uint64_t taken;
-    uint64_t lost;
-    uint64_t by_stop[RS_STOP_COUNT];
 };
 
 struct recording;
@@ -52,7 +46,7 @@ void recording_remove_output(struct recording *recording, struct output *output)
 /* Returns when it wants to be called again. */
 uint64_t recording_service(struct recording *recording);
 
-/* These five are for a recording that is running or paused. */
+/* Pause, unpause, run_down, change and put_snapshot are for one that is running or paused. */
 void recording_pause(struct recording *recording);
 void recording_unpause(struct recording *recording);
 void recording_run_down(struct recording *recording);
@@ -74,5 +68,5 @@ void recording_stop(struct recording *recording, const char *reason);
 void recording_stop_after_command(struct recording *recording, const char *reason, int status);
 
 enum recording_state recording_state(const struct recording *recording);
-struct recording_counts recording_counts(const struct recording *recording);
+struct slot_counts recording_counts(const struct recording *recording);
 bool recording_take_trigger(struct recording *recording, struct trigger *trigger);

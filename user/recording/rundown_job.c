@@ -8,112 +8,103 @@
 #include "os/clock.h"
 #include "os/file.h"
 #include "rundown/rundown.h"
-#include "runtimes/python.h"
-#include "sources/tasks/task_source.h"
 
-/* For all of one rundown's waits together. */
+/* For all of one rundown's waits for room together. */
 #define PATIENCE_NS (3 * NS_PER_SECOND)
-#define ROOM_POLL_NS (2 * NS_PER_MS)
+#define POLL_NS (2 * NS_PER_MS)
 #define STEP_NS (10 * NS_PER_MS)
+/* About as long as a small process takes to read. */
+#define READING_POLL_NS 100000
 
-static const char *const reasons[] = {[SURVEY_START] = "start",
-                                      [SURVEY_LOSS] = "loss",
-                                      [SURVEY_REQUEST] = "request",
-                                      [SURVEY_SETTINGS] = "settings",
-                                      [SURVEY_STOP] = "stop"};
+static const char *const reasons[] = {[RUNDOWN_START] = "start",
+                                      [RUNDOWN_LOSS] = "loss",
+                                      [RUNDOWN_REQUEST] = "request",
+                                      [RUNDOWN_SETTINGS] = "settings",
+                                      [RUNDOWN_STOP] = "stop"};
+
+static const struct engine_resources *resources_of(const struct rundown_job *job)
+{
+    return engine_resources(job->slot->engine);
+}
 
 /* Until its exec, the command is a copy of the recorder, whose mappings are of no interest. */
-static int describe_unstarted(int procfs, pid_t pid, struct process_facts **facts)
+static struct process_facts *describe_unstarted(int procfs, pid_t pid)
 {
-    *facts = calloc(1, sizeof(**facts));
-    if (*facts)
-        **facts = (struct process_facts){
+    struct process_facts *facts = calloc(1, sizeof(*facts));
+    if (facts)
+        *facts = (struct process_facts){
             .pid = pid, .parent = getpid(), .cgroup = rundown_read_cgroup(procfs, pid)};
-    return *facts ? 0 : -ENOMEM;
+    return facts;
 }
 
-/*
- * A wait keeps the stack that it began with, so BPF must know of an interpreter before any does.
- * The dispatch thread, which may be behind, takes the entry over when the facts reach it.
- */
-static void introduce_interpreter(const struct capture *capture, struct process_facts *facts)
+static void send_next_process(struct rundown_job *job)
 {
-    if (!capture->options.sources.offcpu.enabled || capture->enabled ||
-        capture->engine->no_runtimes)
-        return;
-    struct libraries libraries = libraries_find(facts->mappings.items, facts->mappings.count);
-    struct library library = libraries.of[RUNTIME_PYTHON];
-    struct rs_python python;
-    struct error ignored;
-    if (!library.module || python_describe_library(library, &python, &ignored))
-        return;
-    CLEANUP(buffer_deinit) struct buffer listing = {0};
-    kernel_list_threads(capture->engine->kernel, facts->pid, (struct rs_listing){0}, &listing);
-    const struct rs_thread *thread;
-    for (struct cursor in = cursor_over(listing.data, listing.size);
-         (thread = kernel_next_thread(&in));)
-        if ((pid_t)thread->pid == facts->pid)
-            python.image = facts->image = thread->image;
-    if (facts->image)
-        kernel_set_python(capture->engine->kernel, facts->pid, &python);
-}
-
-static int send_facts(const struct survey *survey, pid_t pid)
-{
-    struct engine *engine = survey->capture->engine;
-    struct process_facts *facts = NULL;
+    const struct engine_resources *resources = resources_of(job);
+    struct engine *engine = job->slot->engine;
+    pid_t pid = job->list.pids.items[job->next++];
+    struct process_facts *facts =
+        job->is_unstarted ? describe_unstarted(resources->procfs, pid) : NULL;
     /* Stamped before it is read, so that any notice of a change during the read comes after it. */
     uint64_t time = engine_hold(engine);
-    int status = survey->unstarted
-                     ? describe_unstarted(engine->procfs, pid, &facts)
-                     : rundown_read_process(engine->procfs, engine->modules, pid, &facts);
-    if (status == 0) {
-        introduce_interpreter(survey->capture, facts);
-        struct task_offer offer = {pid, pid, 1u << survey->capture->slot, .time = time};
-        task_source_look(engine->tasks, offer, facts->mappings.items, facts->mappings.count);
-        engine_push(engine, time, MESSAGE_FACTS, 0, survey->output, 0)->facts = facts;
-    }
+    struct process_reading *reading =
+        job->is_unstarted ? NULL
+                          : process_reading_order(resources->procfs, resources->modules, pid);
+    if (reading)
+        job->readings[job->reading_count++] =
+            (struct rundown_reading){pid, process_reading_hold(reading)};
+    struct message *message =
+        engine_push(engine, time, MESSAGE_PROCESS, job->slot->number, job->output, 0);
+    message->process.reading = reading;
+    message->process.facts = facts;
+    message->process.image = map_get(&job->images, (uint64_t)pid);
     engine_release(engine);
-    return status;
+    job->is_complete &= reading || facts;
 }
 
 /* Whether the rundown is complete without a process that could not be read. */
-static bool can_do_without(const struct engine *engine, pid_t pid, int status)
+static bool can_do_without(const struct rundown_job *job, pid_t pid, int status)
 {
     /* A pod's first process only sleeps, and AppArmor may hide it. */
-    bool is_sandbox = pid == 1 && engine->containers.options.pod;
+    bool is_sandbox = pid == 1 && resources_of(job)->is_in_pod;
     return status == -ESRCH || (status == -EACCES && is_sandbox);
 }
 
-static void send_next_process(struct survey *survey)
+static void collect_readings(struct rundown_job *job)
 {
-    pid_t pid = survey->list.pids.items[survey->next++];
-    int status = send_facts(survey, pid);
-    if (status == 0 || can_do_without(survey->capture->engine, pid, status))
-        return;
-    survey->complete = false;
-    survey->forbidden += status == -EACCES;
+    size_t kept = 0;
+    for (size_t i = 0; i < job->reading_count; i++) {
+        struct rundown_reading pending = job->readings[i];
+        int status = process_reading_status(pending.reading);
+        if (status == -EINPROGRESS) {
+            job->readings[kept++] = pending;
+            continue;
+        }
+        process_reading_release(pending.reading);
+        if (status == 0 || can_do_without(job, pending.pid, status))
+            continue;
+        job->is_complete = false;
+        job->forbidden += status == -EACCES;
+    }
+    job->reading_count = kept;
 }
 
-static void send_kernel_modules(const struct survey *survey)
+static void send_kernel_modules(const struct rundown_job *job)
 {
     CLEANUP(buffer_deinit) struct buffer contents = {0};
-    if (file_load(survey->capture->engine->procfs, "modules", &contents) ||
-        !*buffer_text(&contents))
+    if (file_load(resources_of(job)->procfs, "modules", &contents) || !*buffer_text(&contents))
         return;
     struct kernel_module module;
     for (char *text = (char *)contents.data; kallsyms_next_module(&text, &module);) {
         struct trace_record record = {.type = TRACE_KERNEL_MODULE,
                                       .kernel_module = {trace_text(module.name), module.size}};
-        engine_send_record(survey->capture->engine, survey->output, &record);
+        engine_send_record(job->slot->engine, job->output, &record);
     }
 }
 
-static void send_marker(const struct survey *survey, bool end)
+static void send_marker(const struct rundown_job *job, bool end)
 {
-    struct trace_rundown marker = {trace_text(reasons[survey->reason]), end,
-                                   end && survey->complete};
-    engine_send_record(survey->capture->engine, survey->output,
+    struct trace_rundown marker = {trace_text(reasons[job->reason]), end, end && job->is_complete};
+    engine_send_record(job->slot->engine, job->output,
                        &(struct trace_record){.type = TRACE_RUNDOWN, .rundown = marker});
 }
 
@@ -134,61 +125,95 @@ static void warn_of_forbidden(size_t count)
                 count, remedy_for_forbidden());
 }
 
-void survey_begin(struct survey *survey, const struct capture *capture, uint64_t output,
-                  struct queue *queue, enum survey_reason reason)
+/* Before any process is read, so that an exec in between leaves an image that BPF will not match.
+ */
+static void list_images(struct rundown_job *job)
 {
-    if (survey->capture) {
-        survey->again = true;
-        survey->next_reason = reason;
-        return;
-    }
-    *survey =
-        (struct survey){.capture = capture, .output = output, .queue = queue, .reason = reason};
-    send_marker(survey, false);
-    survey->complete = capture_list_targets(capture, &survey->list) == 0;
-    survey->unstarted = capture->options.target->scope == RS_SCOPE_COMMAND && !capture->has_run;
+    CLEANUP(buffer_deinit) struct buffer listing = {0};
+    pid_t only = job->list.pids.count == 1 ? job->list.pids.items[0] : 0;
+    kernel_list_threads(resources_of(job)->kernel, only, (struct rs_listing){0}, &listing);
+    const struct rs_thread *thread;
+    for_each_listed(thread, &listing)
+        if (thread->pid)
+            (void)map_put(&job->images, thread->pid, thread->image);
 }
 
-uint64_t survey_step(struct survey *survey)
+void rundown_job_begin(struct rundown_job *job, const struct slot *slot, uint64_t output,
+                       struct queue *queue, enum rundown_reason reason)
 {
-    const struct capture *capture = survey->capture;
-    if (!capture)
-        return UINT64_MAX;
-    struct merge_source *source = engine_control_source(capture->engine);
-    uint64_t start = clock_now();
-    survey->waited += survey->blocked_since ? start - survey->blocked_since : 0;
-    survey->blocked_since = 0;
-    while (survey->next < survey->list.pids.count) {
-        if (!merge_has_room(source, sizeof(struct message)) || !queue_has_room(survey->queue)) {
-            if (survey->waited > PATIENCE_NS)
-                break;
-            survey->blocked_since = clock_now();
-            return survey->blocked_since + ROOM_POLL_NS;
-        }
-        if (clock_now() - start > STEP_NS)
-            return start;
-        send_next_process(survey);
+    if (job->slot) {
+        job->has_successor = true;
+        job->next_reason = reason;
+        return;
     }
-    if (survey->reason != SURVEY_LOSS && queue_has_room(survey->queue))
-        send_kernel_modules(survey);
-    if (survey->forbidden && !capture->has_run)
-        warn_of_forbidden(survey->forbidden);
-    survey_end(survey);
-    if (!survey->again)
+    *job = (struct rundown_job){.slot = slot, .output = output, .queue = queue, .reason = reason};
+    send_marker(job, false);
+    job->is_complete = slot_list_targets(slot, &job->list) == 0;
+    job->is_unstarted = slot->options.target->scope == RS_SCOPE_COMMAND && !slot->has_run;
+    bool precedes_start = !slot->is_enabled && reason != RUNDOWN_STOP && !job->is_unstarted;
+    if (precedes_start && sources_needs(&slot->options.sources) & SOURCE_NEEDS_RUNTIMES)
+        list_images(job);
+}
+
+/* Returns when to go on, or UINT64_MAX if every process that can be sent has been read. */
+static uint64_t send_processes(struct rundown_job *job)
+{
+    uint64_t start = clock_now();
+    job->waited += job->blocked_since ? start - job->blocked_since : 0;
+    job->blocked_since = 0;
+    for (bool has_given_up = false;;) {
+        collect_readings(job);
+        bool has_more = job->next < job->list.pids.count && !has_given_up;
+        if (!has_more && job->reading_count == 0)
+            return UINT64_MAX;
+        uint64_t now = clock_now();
+        if (now - start > STEP_NS)
+            return start;
+        if (!has_more || job->reading_count == RUNDOWN_READINGS) {
+            clock_sleep(READING_POLL_NS);
+        } else if (engine_has_room(job->slot->engine) && queue_has_room(job->queue)) {
+            send_next_process(job);
+        } else if (job->waited > PATIENCE_NS) {
+            has_given_up = true;
+        } else {
+            job->blocked_since = now;
+            return now + POLL_NS;
+        }
+    }
+}
+
+uint64_t rundown_job_step(struct rundown_job *job)
+{
+    const struct slot *slot = job->slot;
+    if (!slot)
+        return UINT64_MAX;
+    uint64_t due = send_processes(job);
+    if (due != UINT64_MAX)
+        return due;
+    if (job->reason != RUNDOWN_LOSS && queue_has_room(job->queue))
+        send_kernel_modules(job);
+    if (job->forbidden && !slot->has_run)
+        warn_of_forbidden(job->forbidden);
+    rundown_job_end(job);
+    if (!job->has_successor)
         return UINT64_MAX;
     /* The output's patience is for both. */
-    uint64_t waited = survey->waited;
-    survey_begin(survey, capture, survey->output, survey->queue, survey->next_reason);
-    survey->waited = waited;
-    return start;
+    uint64_t waited = job->waited;
+    rundown_job_begin(job, slot, job->output, job->queue, job->next_reason);
+    job->waited = waited;
+    return 0;
 }
 
-void survey_end(struct survey *survey)
+void rundown_job_end(struct rundown_job *job)
 {
-    if (!survey->capture)
+    if (!job->slot)
         return;
-    survey->complete &= survey->next == survey->list.pids.count;
-    send_marker(survey, true);
-    pid_list_deinit(&survey->list);
-    survey->capture = NULL;
+    collect_readings(job);
+    job->is_complete &= job->next == job->list.pids.count && job->reading_count == 0;
+    while (job->reading_count)
+        process_reading_release(job->readings[--job->reading_count].reading);
+    send_marker(job, true);
+    pid_list_deinit(&job->list);
+    map_deinit(&job->images);
+    job->slot = NULL;
 }

@@ -1,39 +1,51 @@
 /*
- * A rundown for one output: lists the targets, reads each, and sends the facts through the merge
- * like any live event. It goes in short steps and never waits; if the output has had no room for
- * three seconds, the trace says that it is incomplete. Zeroed is idle. The control thread's.
+ * A rundown for one output: lists the targets, has workers read them, and sends each reading
+ * through the merge like any live event. It goes in short steps. If a process is stuck, or the
+ * output has had no room for three seconds, the trace says that it is incomplete. Zeroed is idle.
+ * The control thread's.
  */
 #pragma once
 
 #include "recording/slot.h"
 
-enum survey_reason {
-    SURVEY_START,
-    SURVEY_LOSS,
-    SURVEY_REQUEST,
-    SURVEY_SETTINGS,
-    SURVEY_STOP,
+enum rundown_reason {
+    RUNDOWN_START,
+    RUNDOWN_LOSS,
+    RUNDOWN_REQUEST,
+    RUNDOWN_SETTINGS,
+    RUNDOWN_STOP,
 };
 
-struct survey {
-    const struct capture *capture; /* NULL while it is idle */
+/* Several are under way at once, so that the deadlines of stuck processes overlap. */
+#define RUNDOWN_READINGS 8
+
+struct rundown_reading {
+    pid_t pid;
+    struct process_reading *reading;
+};
+
+struct rundown_job {
+    const struct slot *slot; /* NULL while it is idle */
     uint64_t output;
     struct queue *queue;
-    enum survey_reason reason;
+    enum rundown_reason reason;
     struct pid_list list;
-    size_t next;
-    bool unstarted; /* the list is a command that has not been released */
-    bool complete;
+    size_t next;       /* in the list */
+    struct map images; /* by PID; only if BPF is to know of the runtimes before the slot runs */
+    struct rundown_reading readings[RUNDOWN_READINGS];
+    size_t reading_count;
+    bool is_unstarted; /* the list is a command that has not been released */
+    bool is_complete;
     size_t forbidden;
-    uint64_t blocked_since;
-    uint64_t waited;
-    bool again;
-    enum survey_reason next_reason;
+    uint64_t blocked_since; /* when the output was found to have no room; 0 if it has */
+    uint64_t waited;        /* for room, in all */
+    bool has_successor;
+    enum rundown_reason next_reason;
 };
 
-/* If one is under way, this follows it. */
-void survey_begin(struct survey *survey, const struct capture *capture, uint64_t output,
-                  struct queue *queue, enum survey_reason reason);
+/* If one is under way, the new one follows it. */
+void rundown_job_begin(struct rundown_job *job, const struct slot *slot, uint64_t output,
+                       struct queue *queue, enum rundown_reason reason);
 /* Returns when it wants its next step: UINT64_MAX once it is idle. */
-uint64_t survey_step(struct survey *survey);
-void survey_end(struct survey *survey);
+uint64_t rundown_job_step(struct rundown_job *job);
+void rundown_job_end(struct rundown_job *job);

@@ -3,309 +3,232 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "abi/async.h"
 #include "base/cleanup.h"
-#include "kernel/threads.h"
-#include "kernel/timers.h"
 #include "os/cgroup.h"
-#include "os/clock.h"
-#include "os/file.h"
 #include "recording/descendants.h"
-#include "sources/offcpu/waits.h"
-#include "sources/tasks/task_source.h"
 
-#define WRITERS_TIMEOUT_NS (2 * NS_PER_SECOND)
+/* Calls a hook of each source that has it, with the source's state as the first argument. */
+#define CALL_SOURCES(slot, hook, ...)                        \
+    for (size_t index_ = 0; index_ < SOURCE_COUNT; index_++) \
+        if (all_sources[index_]->hook)                       \
+    all_sources[index_]->hook(engine_plugin((slot)->engine, index_), __VA_ARGS__)
 
-const char *slot_unwind_name(unsigned unwind)
+static struct kernel *kernel_of(const struct slot *slot)
 {
-    static const char *const names[] = {
-        [RS_UNWIND_AUTO] = "auto", [RS_UNWIND_USER] = "user", [RS_UNWIND_FP] = "fp"};
-    return unwind < COUNT_OF(names) ? names[unwind] : NULL;
+    return engine_resources(slot->engine)->kernel;
 }
 
-int slot_find_unwind(const char *name, enum rs_unwind *unwind)
+static int prepare_target(const struct slot *slot, const struct target *target,
+                          struct rs_slot *settings, struct error *error)
 {
-    for (unsigned mode = 0; slot_unwind_name(mode); mode++) {
-        if (strcmp(name, slot_unwind_name(mode)) == 0) {
-            *unwind = mode;
-            return 0;
-        }
+    if (target->cgroup >= 0) {
+        int status = kernel_identify_cgroup(kernel_of(slot), target->cgroup, &settings->cgroup);
+        if (status)
+            return error_system(error, status, "find the cgroup in the kernel");
     }
-    return -EINVAL;
-}
-
-static int check_rate(const struct engine *engine, const struct perf_sampling *sampling,
-                      struct error *error)
-{
-    long limit = file_load_number(engine->procfs, "sys/kernel/perf_event_max_sample_rate", 100000);
-    uint64_t rate = sampling->frequency;
-    if (!rate && perf_is_clock(sampling->kind))
-        rate = NS_PER_SECOND / sampling->period;
-    if (rate <= (uint64_t)limit)
+    if (target == slot->options.target)
         return 0;
-    return error_set(error, -ERANGE,
-                     "the kernel allows at most %ld samples a second; lower -F, or raise "
-                     "kernel.perf_event_max_sample_rate",
-                     limit);
-}
-
-static int open_timers(struct capture *capture, const struct slot_options *options,
-                       struct error *error)
-{
-    struct cpus cpus;
-    target_cpus(&options->target->named, capture->engine->procfs, &cpus);
-    /* Children of the targets may be on other CPUs by now. */
-    if (options->target == capture->options.target)
-        timers_add_cpus(capture->timers, &cpus);
-    struct timers_options wanted = {capture->slot, options->sources.timer.events[0], &cpus,
-                                    options->target->cgroup};
-    struct timers *timers;
-    int status = timers_create(capture->engine->kernel, &wanted, &timers, error);
-    if (status)
-        return status;
-    timers_destroy(capture->retired);
-    capture->retired = capture->timers;
-    capture->timers = timers;
+    array_for_each(pid, &target->named.pids) {
+        int status = kernel_add_target(kernel_of(slot), 0, *pid);
+        if (status)
+            return error_system(error, status, "follow the targets");
+    }
     return 0;
 }
 
-/* Does all that can fail. */
-static int prepare(struct capture *capture, const struct slot_options *options,
-                   struct rs_slot *slot, struct error *error)
+static int prepare_sources(const struct slot *slot, const struct source_request *request,
+                           struct error *error)
 {
-    struct kernel *kernel = capture->engine->kernel;
-    const struct target *target = options->target;
-    int status = check_rate(capture->engine, &options->sources.timer.events[0], error);
-    if (status)
-        return status;
-    status =
-        target->cgroup >= 0 ? kernel_identify_cgroup(kernel, target->cgroup, &slot->cgroup) : 0;
-    if (status)
-        return error_system(error, status, "find the cgroup in the kernel");
-    array_for_each(pid, &target->named.pids)
-        if (target != capture->options.target && (status = kernel_add_target(kernel, 0, *pid)))
-            return error_system(error, status, "follow the targets");
-    status = options->sources.offcpu.enabled ? kernel_prepare_waits(kernel, capture->slot) : 0;
-    if (status == -EBUSY)
-        return error_set(
-            error, status,
-            "too-many: without bpf_loop (the basic tier, for kernels before 6.1), only "
-            "one recording can have --off-cpu; stop the other");
-    if (status)
-        return error_system(error, status, "follow the scheduler");
-    return open_timers(capture, options, error);
+    for (size_t i = 0; i < SOURCE_COUNT; i++) {
+        if (!all_sources[i]->prepare)
+            continue;
+        int status = all_sources[i]->prepare(engine_plugin(slot->engine, i), request, error);
+        if (status)
+            return status;
+    }
+    return 0;
 }
 
-static void add_descendants(struct capture *capture)
+static void add_descendants(struct slot *slot)
 {
-    struct engine *engine = capture->engine;
     CLEANUP(pid_list_deinit) struct pid_list added = {0};
-    int status = descendants_adopt(engine->kernel, capture->slot, engine->procfs, &added,
-                                   &capture->unadopted);
+    int status =
+        descendants_adopt(kernel_of(slot), slot->number, engine_resources(slot->engine)->procfs,
+                          &added, &slot->unadopted);
     if (status)
         log_warning("cannot look for the targets' descendants: %s", strerror(-status));
     if (added.pids.count == 0)
         return;
-    struct cpus cpus;
-    target_cpus(&added, engine->procfs, &cpus);
-    timers_extend(capture->timers, &cpus);
+    CALL_SOURCES(slot, add_targets, slot->number, &added);
 }
 
-static void replace_targets(struct capture *capture, const struct target *target)
+static void replace_targets(struct slot *slot, const struct target *target)
 {
-    struct engine *engine = capture->engine;
-    kernel_remove_targets(engine->kernel, capture->slot);
-    task_source_clear_slot(engine->tasks, capture->slot);
+    kernel_remove_targets(kernel_of(slot), slot->number);
     array_for_each(process, &target->living)
         if (!target_process_has_ended(process))
-            kernel_add_target(engine->kernel, 1u << capture->slot, process->pid);
+            kernel_add_target(kernel_of(slot), 1u << slot->number, process->pid);
     if (target->scope == RS_SCOPE_PROCESSES && !target->no_inherit)
-        add_descendants(capture);
+        add_descendants(slot);
 }
 
-int capture_change(struct capture *capture, const struct slot_options *options, struct error *error)
+int slot_change(struct slot *slot, const struct slot_options *options, struct error *error)
 {
-    struct engine *engine = capture->engine;
     const struct target *target = options->target;
-    struct rs_slot slot = {
+    struct rs_slot settings = {
         .scope = target->scope, .unwind = options->unwind, .no_inherit = target->no_inherit};
-    int status = prepare(capture, options, &slot, error);
-    if (status == 0) {
-        if (target->named.pids.count == 0)
-            engine->broad_slots |= 1u << capture->slot;
-        else
-            engine->broad_slots &= ~(1u << capture->slot);
-        kernel_configure_slot(engine->kernel, capture->slot, &slot);
-        if (target != capture->options.target)
-            replace_targets(capture, target);
-        capture->options = *options;
-    }
-    if (!capture->options.sources.offcpu.enabled)
-        kernel_release_waits(engine->kernel, capture->slot);
+    int status = prepare_target(slot, target, &settings, error);
+    if (status)
+        return status;
+    struct source_request request = {slot->number, &options->sources, &target->named,
+                                     target->cgroup, target != slot->options.target};
+    status = prepare_sources(slot, &request, error);
+    CALL_SOURCES(slot, conclude, &request, status == 0);
+    if (status)
+        return status;
+    engine_configure_slot(slot->engine, slot->number, &settings, target->named.pids.count == 0);
+    if (request.is_new_target)
+        replace_targets(slot, target);
+    slot->options = *options;
+    return 0;
+}
+
+int slot_init(struct slot *slot, struct engine *engine, const struct slot_options *options,
+              const struct slot_observer *observer, struct error *error)
+{
+    *slot = (struct slot){0};
+    int number = engine_claim_slot(engine);
+    if (number < 0)
+        return error_set(error, number, "too-many: there are already %d recordings; stop one",
+                         RS_SLOTS);
+    *slot = (struct slot){.engine = engine, .number = (unsigned)number};
+    slot->untracked = kernel_untracked(kernel_of(slot));
+    int status = slot_change(slot, options, error);
+    if (status == 0)
+        engine_attach_slot(engine, slot->number, observer);
     return status;
 }
 
-int capture_init(struct capture *capture, struct engine *engine, const struct slot_options *options,
-                 struct error *error)
+void slot_deinit(struct slot *slot)
 {
-    *capture = (struct capture){.slot = (unsigned)__builtin_ctz(~engine->taken_slots)};
-    if (capture->slot >= RS_SLOTS)
-        return error_set(error, -EBUSY, "too-many: there are already %d recordings; stop one",
-                         RS_SLOTS);
-    capture->engine = engine;
-    capture->untracked = kernel_untracked(engine->kernel);
-    engine->taken_slots |= 1u << capture->slot;
-    return capture_change(capture, options, error);
-}
-
-void capture_deinit(struct capture *capture)
-{
-    struct engine *engine = TAKE(capture->engine);
-    if (!engine)
+    if (!slot->engine)
         return;
-    timers_destroy(capture->timers);
-    timers_destroy(capture->retired);
-    kernel_release_waits(engine->kernel, capture->slot);
-    kernel_clear_slot(engine->kernel, capture->slot);
-    task_source_clear_slot(engine->tasks, capture->slot);
-    engine->broad_slots &= ~(1u << capture->slot);
-    engine->taken_slots &= ~(1u << capture->slot);
+    CALL_SOURCES(slot, release, slot->number);
+    engine_free_slot(TAKE(slot->engine), slot->number);
 }
 
-void capture_enable(struct capture *capture)
+void slot_enable(struct slot *slot)
 {
-    struct engine *engine = capture->engine;
-    struct message *message =
-        engine_push(engine, engine_hold(engine), MESSAGE_RESTART, capture->slot, 0, 0);
-    message->restart.unwind = capture->options.unwind;
-    message->restart.async = capture->options.sources.tasks.enabled;
-    engine_release(engine);
-    task_source_switch(engine->tasks, capture->slot,
-                       capture->options.sources.tasks.enabled
-                           ? tasks_settings_groups(&capture->options.sources.tasks)
-                           : 0);
-    engine->counted_slots |= 1u << capture->slot;
-    kernel_set_gate(engine->kernel, capture->slot, true);
-    timers_enable(capture->timers, true);
-    if (capture->options.sources.offcpu.enabled)
-        waits_begin(engine, capture->slot);
-    capture->enabled = capture->gate_open = capture->has_run = true;
-    timers_destroy(TAKE(capture->retired));
+    engine_restart_slot(slot->engine, slot->number);
+    engine_set_gate(slot->engine, slot->number, true);
+    for (size_t i = SOURCE_COUNT; i-- > 0;)
+        if (all_sources[i]->enable)
+            all_sources[i]->enable(engine_plugin(slot->engine, i), slot->number);
+    slot->is_enabled = slot->is_gate_open = slot->has_run = true;
 }
 
-void capture_disable(struct capture *capture)
+void slot_disable(struct slot *slot)
 {
-    if (!capture->enabled)
+    if (!slot->is_enabled)
         return;
-    capture->enabled = false;
-    timers_enable(capture->timers, false);
-    if (capture->options.sources.offcpu.enabled)
-        waits_end(capture->engine, capture->slot);
-    task_source_switch(capture->engine->tasks, capture->slot, 0);
+    slot->is_enabled = false;
+    CALL_SOURCES(slot, disable, slot->number);
 }
 
-void capture_seal(struct capture *capture)
+void slot_seal(struct slot *slot)
 {
-    capture_disable(capture);
-    kernel_set_gate(capture->engine->kernel, capture->slot, false);
+    slot_disable(slot);
+    engine_set_gate(slot->engine, slot->number, false);
 }
 
-static void admit(struct engine *engine, uint64_t outputs, const char *what, uint64_t count)
+struct loss_route {
+    struct engine *engine;
+    uint64_t outputs;
+};
+
+static void send_loss(void *context, const char *what, uint64_t count)
 {
+    const struct loss_route *route = context;
     struct trace_record record = {.type = TRACE_LOST_EVENTS,
                                   .lost_events = {trace_text(what), count}};
     if (count)
-        engine_send_record(engine, outputs, &record);
+        engine_send_record(route->engine, route->outputs, &record);
 }
 
-void capture_admit_losses(struct capture *capture, uint64_t outputs)
+void slot_report_losses(struct slot *slot, uint64_t outputs)
 {
-    struct engine *engine = capture->engine;
-    uint64_t untracked = kernel_untracked(engine->kernel) - capture->untracked;
-    capture->untracked += untracked;
-    untracked += capture->unadopted;
-    capture->unadopted = 0;
-    struct wait_losses waits = kernel_take_wait_losses(engine->kernel, capture->slot);
+    struct loss_route route = {slot->engine, outputs};
+    uint64_t untracked = kernel_untracked(kernel_of(slot)) - slot->untracked;
+    slot->untracked += untracked;
+    untracked += slot->unadopted;
+    slot->unadopted = 0;
     if (untracked)
         log_warning("%" PRIu64
                     " child processes were not followed, for want of room; raise --memory",
                     untracked);
-    if (waits.unaccounted)
-        log_warning(
-            "the waits of some threads were not recorded, for want of room; raise --memory");
-    admit(engine, outputs, "processes", untracked);
-    admit(engine, outputs, "threads", waits.unaccounted);
-    admit(engine, outputs, "waits",
-          waits.dropped + atomic_exchange(&engine->dropped_waits[capture->slot], 0));
+    send_loss(&route, "processes", untracked);
+    struct loss_report report = {send_loss, &route};
+    CALL_SOURCES(slot, take_losses, slot->number, &report);
 }
 
-void capture_close(struct capture *capture, uint64_t outputs)
+void slot_close(struct slot *slot, uint64_t outputs)
 {
-    struct engine *engine = capture->engine;
-    if (!capture->gate_open)
+    if (!slot->is_gate_open)
         return;
-    capture->gate_open = false;
-    capture_seal(capture);
-    if (kernel_await_writers(engine->kernel, WRITERS_TIMEOUT_NS))
-        log_warning("a CPU was still writing a sample, which is counted as lost");
-    kernel_close_waits(engine->kernel, capture->slot);
-    engine->counted_slots &= ~(1u << capture->slot);
-    capture_admit_losses(capture, outputs);
-    engine_hold(engine);
-    engine_push_counters(engine, engine_control_source(engine), capture->slot, UINT64_MAX);
-    engine_release(engine);
+    slot->is_gate_open = false;
+    slot_seal(slot);
+    engine_settle_slot(slot->engine, slot->number);
+    CALL_SOURCES(slot, close, slot->number);
+    slot_report_losses(slot, outputs);
+    engine_hold(slot->engine);
+    engine_push_counters(slot->engine, slot->number, UINT64_MAX);
+    engine_release(slot->engine);
 }
 
-void capture_service(struct capture *capture)
+void slot_service(struct slot *slot)
 {
-    timers_follow(capture->timers);
+    CALL_SOURCES(slot, service, slot->number);
 }
 
-static bool has_bit(const struct capture *capture, pid_t pid)
+void slot_read_edge(const struct slot *slot)
 {
-    return kernel_target_slots(capture->engine->kernel, pid) >> capture->slot & 1;
+    if (!slot->is_enabled)
+        return;
+    CALL_SOURCES(slot, read_edge, slot->number);
 }
 
-int capture_list_targets(const struct capture *capture, struct pid_list *list)
+void slot_push_edge(const struct slot *slot, uint64_t time)
 {
-    const struct target *target = capture->options.target;
+    if (!slot->is_enabled)
+        return;
+    CALL_SOURCES(slot, push_edge, slot->number, time);
+}
+
+static bool has_bit(const struct slot *slot, pid_t pid)
+{
+    return kernel_target_slots(kernel_of(slot), pid) >> slot->number & 1;
+}
+
+int slot_list_targets(const struct slot *slot, struct pid_list *list)
+{
+    const struct target *target = slot->options.target;
     if (target->scope == RS_SCOPE_CGROUP)
         return cgroup_list_processes(target->cgroup, list);
-    int status = procfs_list_processes(capture->engine->procfs, list);
+    int status = procfs_list_processes(engine_resources(slot->engine)->procfs, list);
     size_t kept = 0;
     array_for_each(pid, &list->pids)
-        if (target->scope == RS_SCOPE_ALL || has_bit(capture, *pid))
+        if (target->scope == RS_SCOPE_ALL || has_bit(slot, *pid))
             list->pids.items[kept++] = *pid;
     list->pids.count = kept;
     return status;
 }
 
-bool capture_covers(const struct capture *capture, pid_t pid)
+bool slot_covers(const struct slot *slot, pid_t pid)
 {
-    const struct target *target = capture->options.target;
+    const struct target *target = slot->options.target;
     if (target->scope != RS_SCOPE_CGROUP)
-        return target->scope == RS_SCOPE_ALL || has_bit(capture, pid);
+        return target->scope == RS_SCOPE_ALL || has_bit(slot, pid);
     CLEANUP(pid_list_deinit) struct pid_list members = {0};
     cgroup_list_processes(target->cgroup, &members);
     return pid_list_has(&members, pid);
-}
-
-uint64_t capture_taken(const struct capture *capture)
-{
-    uint64_t taken = 0;
-    for (unsigned cpu = 0; cpu < capture->engine->sizes.cpu_count; cpu++)
-        taken += kernel_counter(capture->engine->kernel, capture->slot, cpu).taken;
-    return taken;
-}
-
-struct trace_settings capture_settings(const struct capture *capture)
-{
-    const struct slot_options *options = &capture->options;
-    return (struct trace_settings){.event = trace_text(options->sources.timer.events[0].kind->name),
-                                   .frequency = options->sources.timer.events[0].frequency,
-                                   .period = perf_period(&options->sources.timer.events[0]),
-                                   .unwind = trace_text(slot_unwind_name(options->unwind)),
-                                   .target = trace_text(options->description),
-                                   .off_cpu = options->sources.offcpu.enabled,
-                                   .async = options->sources.tasks.enabled};
 }

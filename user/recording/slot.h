@@ -1,64 +1,57 @@
 /*
- * A recording's side in the kernel: its slot, targets, timers and wait window.
+ * A recording's slot in the engine: its targets, its gate and its sources. The control thread's.
  *
- *     init, then any number of: enable, disable, close; and change, while it is closed
- *
- * The control thread's.
+ *     init; any number of: enable, disable, close, and change while it is closed; detach; deinit
  */
 #pragma once
 
-#include "engine/pipeline.h"
+#include "engine/control.h"
 #include "recording/target.h"
-#include "sources/registry.h"
+#include "sources/sources.h"
 
 struct slot_options {
-    struct target *target;   /* borrowed, as is the description */
-    const char *description; /* of the target, for the trace */
+    struct target *target;   /* borrowed */
+    const char *description; /* of the target, for the trace; borrowed */
     enum rs_unwind unwind;
     struct source_settings sources;
 };
 
-struct capture {
+struct slot {
     struct engine *engine;
-    unsigned slot;
+    unsigned number;
     struct slot_options options;
-    struct timers *timers;
-    struct timers *retired; /* closing them is slow, so it waits until the new ones run */
-    bool enabled;
-    bool gate_open;
+    bool is_enabled;
+    bool is_gate_open;
     bool has_run;
-    uint64_t untracked; /* the kernel's count, as far as it has been admitted */
-    uint64_t unadopted; /* earlier descendants that found no room, until they are admitted */
+    uint64_t untracked; /* the kernel's count of children with no room, as far as it is reported */
+    uint64_t unadopted; /* older descendants that found no room, and are not reported yet */
 };
 
-/* Claims a slot, or returns -EBUSY, and opens the perf events. Deinit is safe after a failure. */
-int capture_init(struct capture *capture, struct engine *engine, const struct slot_options *options,
-                 struct error *error);
-void capture_deinit(struct capture *capture);
-
+/*
+ * Claims a slot, or returns -EBUSY, and prepares the sources. The observer is borrowed. Deinit is
+ * safe after a failure; after success, only once the engine has detached the slot.
+ */
+int slot_init(struct slot *slot, struct engine *engine, const struct slot_options *options,
+              const struct slot_observer *observer, struct error *error);
+void slot_deinit(struct slot *slot);
 /* After a failure nothing has changed. */
-int capture_change(struct capture *capture, const struct slot_options *options,
-                   struct error *error);
+int slot_change(struct slot *slot, const struct slot_options *options, struct error *error);
 
-void capture_enable(struct capture *capture);
-/* Stops the events, and sends the last waits. */
-void capture_disable(struct capture *capture);
-/* That, and closes the gate, without waiting for the writers that are inside. */
-void capture_seal(struct capture *capture);
-/* That, and waits for them; then sends the exact counters, and admits other losses to `outputs`. */
-void capture_close(struct capture *capture, uint64_t outputs);
+void slot_enable(struct slot *slot);
+/* Stops the sources, which send their last records. */
+void slot_disable(struct slot *slot);
+/* Disables the slot and closes the gate, without waiting for the writers in flight. */
+void slot_seal(struct slot *slot);
+/* Seals it and waits for the writers. Then it sends the exact counters, and losses to `outputs`. */
+void slot_close(struct slot *slot, uint64_t outputs);
 
-/* Gives a timer to each CPU that a target has moved to. */
-void capture_service(struct capture *capture);
-/* For a trace that ends while the capture goes on. */
-void capture_admit_losses(struct capture *capture, uint64_t outputs);
+void slot_service(struct slot *slot);
+/* Sends a record of each kind of loss since the last call, other than of samples. */
+void slot_report_losses(struct slot *slot, uint64_t outputs);
+/* For the edge of a trace, while the merge is held: first read, and then push at the edge's time.
+ */
+void slot_read_edge(const struct slot *slot);
+void slot_push_edge(const struct slot *slot, uint64_t time);
 
-int capture_list_targets(const struct capture *capture, struct pid_list *list);
-bool capture_covers(const struct capture *capture, pid_t pid);
-uint64_t capture_taken(const struct capture *capture);
-struct trace_settings capture_settings(const struct capture *capture);
-
-/* "auto", "user" or "fp"; NULL past the last. */
-const char *slot_unwind_name(unsigned unwind);
-/* Returns -EINVAL for any other name. */
-int slot_find_unwind(const char *name, enum rs_unwind *unwind);
+int slot_list_targets(const struct slot *slot, struct pid_list *list);
+bool slot_covers(const struct slot *slot, pid_t pid);

@@ -78,15 +78,3 @@ bool target_process_has_ended(const struct target_process *process)
 {
     return poll(&(struct pollfd){.fd = process->pidfd, .events = POLLIN}, 1, 0) > 0;
 }
-
-void target_cpus(const struct pid_list *processes, int procfs, struct cpus *cpus)
-{
-    *cpus = (struct cpus){0};
-    CLEANUP(pid_list_deinit) struct pid_list threads = {0};
-    array_for_each(pid, &processes->pids)
-        procfs_list_threads(procfs, *pid, &threads);
-    array_for_each(tid, &threads.pids)
-        cpus_add_affinity(cpus, *tid);
-    if (cpus_count(cpus) == 0)
-        memset(cpus, 0xff, sizeof(*cpus));
-}

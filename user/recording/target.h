@@ -2,7 +2,6 @@
 #pragma once
 
 #include "abi/capture.h"
-#include "os/cpus.h"
 #include "os/procfs.h"
 
 struct target_options {
@@ -36,6 +35,3 @@ bool target_has_ended(struct target *target);
 
 /* If so, its id may be another process's by now. */
 bool target_process_has_ended(const struct target_process *process);
-
-/* The CPUs that these processes may run on now; all of them if none is known. */
-void target_cpus(const struct pid_list *processes, int procfs, struct cpus *cpus);

@@ -14,20 +14,23 @@ void triggers_init(struct triggers *triggers, const struct triggers_options *opt
 
 void triggers_deinit(struct triggers *triggers)
 {
-    triggers_restart(triggers, 0);
+    map_deinit(&triggers->used);
+    map_deinit(&triggers->busy_since);
     pthread_mutex_destroy(&triggers->lock);
 }
 
-void triggers_restart(struct triggers *triggers, uint64_t time)
+static void on_restart(void *context, uint64_t time)
 {
+    struct triggers *triggers = context;
     map_deinit(&triggers->used);
     map_deinit(&triggers->busy_since);
     triggers->window_start = time;
 }
 
-void triggers_sample(struct triggers *triggers, uint32_t pid, uint64_t weight)
+static void on_sample(void *context, uint32_t pid, unsigned event, uint64_t weight)
 {
-    if (triggers->options.busy_percent && weight)
+    struct triggers *triggers = context;
+    if (triggers->options.busy_percent && weight && event == triggers->event)
         (void)map_put(&triggers->used, pid, map_get(&triggers->used, pid) + weight);
 }
 
@@ -40,8 +43,9 @@ static bool raise_trigger(struct triggers *triggers, struct trigger trigger)
     return true;
 }
 
-bool triggers_tick(struct triggers *triggers, uint64_t time)
+static bool on_tick(void *context, uint64_t time)
 {
+    struct triggers *triggers = context;
     uint64_t length = time - triggers->window_start;
     if (!triggers->options.busy_percent || length < WINDOW_NS)
         return false;
@@ -56,14 +60,22 @@ bool triggers_tick(struct triggers *triggers, uint64_t time)
         if (time - since >= triggers->options.busy_for)
             raised = raise_trigger(triggers, (struct trigger){(pid_t)entry->key, 0});
     }
-    triggers_restart(triggers, time);
+    on_restart(triggers, time);
     triggers->busy_since = busy;
     return raised;
 }
 
-bool triggers_death(struct triggers *triggers, pid_t pid, int signal)
+static bool on_death(void *context, pid_t pid, int signal)
 {
-    return triggers->options.deaths && raise_trigger(triggers, (struct trigger){pid, signal});
+    struct triggers *triggers = context;
+    if (!triggers->options.deaths)
+        return false;
+    return raise_trigger(triggers, (struct trigger){pid, signal});
+}
+
+struct slot_observer triggers_observer(struct triggers *triggers)
+{
+    return (struct slot_observer){triggers, on_restart, on_sample, on_death, on_tick};
 }
 
 bool triggers_take(struct triggers *triggers, struct trigger *trigger)

@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "base/map.h"
+#include "engine/messages.h"
 
 #define MAX_TRIGGERS 64
 
@@ -24,6 +25,7 @@ struct trigger {
 
 struct triggers {
     struct triggers_options options;
+    atomic_uint event; /* the clock whose samples count */
     uint64_t window_start;
     struct map used;       /* by PID: nanoseconds in this window */
     struct map busy_since; /* by PID */
@@ -36,12 +38,8 @@ struct triggers {
 void triggers_init(struct triggers *triggers, const struct triggers_options *options);
 void triggers_deinit(struct triggers *triggers);
 
-/* Call whenever sampling starts, or goes on after a gap. */
-void triggers_restart(struct triggers *triggers, uint64_t time);
-void triggers_sample(struct triggers *triggers, uint32_t pid, uint64_t weight);
-/* These two return whether they raised an trigger. */
-bool triggers_tick(struct triggers *triggers, uint64_t time);
-bool triggers_death(struct triggers *triggers, pid_t pid, int signal);
+/* How the dispatch thread feeds them. */
+struct slot_observer triggers_observer(struct triggers *triggers);
 
 /* The oldest first. */
 bool triggers_take(struct triggers *triggers, struct trigger *trigger);

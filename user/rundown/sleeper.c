@@ -51,7 +51,7 @@ static struct sleeper *add_interrupted_stack(struct sleeper *sleeper, size_t cop
     uint64_t start = (sp - RS_RED_ZONE) & -8ull;
     size_t wanted = MIN(stack_size(&sleeper->thread, start), limit);
     struct sleeper *larger =
-        sp ? realloc(sleeper, offsetof(struct sleeper, sample) + sleeper->size + wanted) : NULL;
+        sp ? realloc(sleeper, offsetof(struct sleeper, event) + sleeper->size + wanted) : NULL;
     if (!larger)
         return sleeper;
     struct rs_copy *copy = (void *)((uint8_t *)larger + copy_offset);
@@ -59,6 +59,7 @@ static struct sleeper *add_interrupted_stack(struct sleeper *sleeper, size_t cop
     copy->other_size =
         sleeper_read_memory(larger->thread.tid, start, (uint8_t *)(copy + 1) + copy->size, wanted);
     larger->size += copy->other_size;
+    larger->event.header.size = (uint32_t)larger->size;
     return larger;
 }
 
@@ -79,23 +80,23 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
         return NULL;
     sleeper->thread = *thread;
     sleeper->in_interrupted_call = sleeper_find_interrupted_call(&sleeper->thread);
-    sleeper->sample = (struct rs_sample){
-        .kind = RS_RECORD_SAMPLE,
+    sleeper->event = (struct rs_stack_event){
+        .header = {.type = RS_RECORD_SAMPLE, .pid = thread->pid, .tid = thread->tid},
+        .image = thread->image,
+        .kernel_frames = thread->kernel_frames,
+        .user_words = thread->stop != RS_STOP_NO_STACK,
         .stop = thread->stop,
         .has_copy = has_stack,
-        .kernel_frames = thread->kernel_frames,
-        .user_frames = thread->stop != RS_STOP_NO_STACK,
-        .pid = thread->pid,
-        .tid = thread->tid,
-        .image = thread->image,
     };
-    memcpy(sleeper->sample.name, thread->name, sizeof(thread->name));
+    memcpy(sleeper->event.name, thread->name, sizeof(thread->name));
     uint8_t *at = mempcpy(sleeper + 1, thread + 1, frames);
-    at = mempcpy(at, &thread->registers.value[RS_REG_PC], sizeof(uint64_t));
+    uint64_t leaf = RS_NATIVE_FRAME(thread->registers.value[RS_REG_PC]);
+    at = mempcpy(at, &leaf, sizeof(leaf));
     copy.size = (uint32_t)sleeper_read_memory(thread->tid, copy.start, at + sizeof(copy), wanted);
     size_t copy_offset = sizeof(*sleeper) + frames + sizeof(uint64_t);
     memcpy(at, &copy, sizeof(copy));
-    sleeper->size = copy_offset - offsetof(struct sleeper, sample) + sizeof(copy) + copy.size;
+    sleeper->size = copy_offset - offsetof(struct sleeper, event) + sizeof(copy) + copy.size;
+    sleeper->event.header.size = (uint32_t)sleeper->size;
     return add_interrupted_stack(sleeper, copy_offset, limit);
 }
 

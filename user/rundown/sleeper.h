@@ -9,8 +9,9 @@
 struct sleeper {
     struct rs_thread thread;
     bool in_interrupted_call;
-    size_t size;             /* of the sample and all that follows it */
-    struct rs_sample sample; /* as BPF would send it, with the kernel frames and a copy */
+    size_t size; /* of the event, and of any RS_RECORD_RUNTIME_NOTEs that follow it */
+    struct rs_stack_event
+        event; /* as BPF would send it, with kernel frames, a copy and no values */
 };
 
 /*

@@ -1,7 +1,7 @@
 /* The flags of a running HotSpot JVM, however they were given. No state. */
 #pragma once
 
-#include "abi/jvm.h"
+#include "abi/runtimes/jvm/threads.h"
 #include "os/clock.h"
 #include "runtimes/kind.h"
 

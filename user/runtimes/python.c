@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "abi/python_walk.h"
+#include "abi/runtimes/python/walk.h"
 #include "base/cleanup.h"
 #include "base/cursor.h"
 #include "rundown/sleeper.h"
@@ -171,6 +171,7 @@ struct reading {
     struct python_walk walk;
     struct python_reader *reader;
     struct map described;
+    uint32_t pid;
     uint32_t tid;
     __u64 code[RS_PYTHON_MAX_CODE / 8];
 };
@@ -194,10 +195,13 @@ static bool python_copy(struct rs_python_code *code, __u64 offset, __u64 address
     return sleeper_read_memory(reading->tid, address, (char *)(code + 1) + offset, size) == size;
 }
 
-static void python_emit(struct python_walk *walk, __u64 word)
+static void python_put(struct python_walk *walk, __u32 number, __u64 word)
 {
-    buffer_put(&((struct reading *)walk)->reader->words, &word, sizeof(word));
-    walk->count++;
+    struct buffer *words = &((struct reading *)walk)->reader->words;
+    if (number * sizeof(word) < words->size)
+        memcpy(words->data + number * sizeof(word), &word, sizeof(word));
+    else
+        buffer_put(words, &word, sizeof(word));
 }
 
 static void introduce(struct reading *reading)
@@ -207,7 +211,14 @@ static void introduce(struct reading *reading)
         return;
     struct rs_python_code *code = (void *)reading->code;
     python_describe(walk, code);
-    buffer_put(&reading->reader->codes, code, code->size);
+    struct rs_runtime_note note = {{.type = RS_RECORD_RUNTIME_NOTE,
+                                    .size = sizeof(note) + code->size,
+                                    .pid = reading->pid,
+                                    .tid = reading->tid},
+                                   walk->image,
+                                   RS_FRAME_python};
+    buffer_put(&reading->reader->notes, &note, sizeof(note));
+    buffer_put(&reading->reader->notes, code, code->size);
 }
 
 static void python_remember_thread(struct python_walk *walk, __u64 thread_id, __u64 thread)
@@ -228,17 +239,18 @@ static bool python_is_placed(struct python_walk *walk)
 
 int python_read_thread(struct python_reader *reader, const struct rs_thread *thread)
 {
-    reader->words.size = reader->codes.size = 0;
+    reader->words.size = reader->notes.size = 0;
     AUTO_FREE struct reading *reading = calloc(1, sizeof(*reading));
     if (!reading)
         return -ENOMEM;
     reading->reader = reader;
+    reading->pid = thread->pid;
     reading->tid = thread->tid;
     struct python_walk *walk = &reading->walk;
     walk->python = reader->python;
-    walk->python.image = thread->image;
+    walk->image = thread->image;
     python_begin(walk, thread->thread_pointer, map_get(&reader->threads, thread->thread_pointer),
-                 RS_MAX_USER_FRAMES - 2);
+                 RS_MAX_USER_FRAMES - 1);
     for (int step = 0; step < PYTHON_MAX_STEPS && walk->phase != PYTHON_DONE; step++) {
         if (walk->phase == PYTHON_SEARCHING)
             python_search(walk);
@@ -247,14 +259,14 @@ int python_read_thread(struct python_reader *reader, const struct rs_thread *thr
         else if (python_take_frame(walk) && python_take_code(walk))
             introduce(reading);
     }
-    python_end(walk);
+    reader->stop = python_end(walk);
     map_deinit(&reading->described);
-    return reader->words.failed || reader->codes.failed ? -ENOMEM : 0;
+    return reader->words.failed || reader->notes.failed ? -ENOMEM : 0;
 }
 
 void python_reader_deinit(struct python_reader *reader)
 {
     map_deinit(&reader->threads);
     buffer_deinit(&reader->words);
-    buffer_deinit(&reader->codes);
+    buffer_deinit(&reader->notes);
 }

@@ -1,11 +1,11 @@
 /* CPython: where a version keeps things, and the frames of a thread that is not running. */
 #pragma once
 
-#include "abi/python.h"
+#include "abi/runtimes/python/layout.h"
 #include "abi/threads.h"
 #include "runtimes/kind.h"
 
-/* Reads only the file. Sets all but the image. */
+/* Reads only the file. */
 int python_describe_library(struct library library, struct rs_python *python,
                             struct error *problem);
 
@@ -15,7 +15,8 @@ struct python_reader {
     struct map threads;
     /* Of the last thread: its words, and descriptions of their code. */
     struct buffer words;
-    struct buffer codes;
+    struct buffer notes;
+    enum rs_stop stop;
 };
 
 void python_reader_deinit(struct python_reader *reader);

@@ -214,13 +214,15 @@ void python_codes_add(struct python_codes *codes, struct python_sources *sources
 }
 
 struct module *python_codes_place(struct python_codes *codes, struct python_sources *sources,
-                                  uint64_t word, uint64_t time, uint64_t *address)
+                                  const uint64_t *frame, uint64_t time, uint64_t *address)
 {
-    struct code *code = map_get_pointer(&codes->by_id, RS_PYTHON_FRAME_ID(word));
+    struct code *code =
+        map_get_pointer(&codes->by_id, RS_FRAME_VALUE(*frame) >> RS_PYTHON_INSTRUCTION_BITS);
     *address = 0;
     if (!code)
         return find_source(sources, "[python]");
-    uint32_t instruction = word & RS_PYTHON_MAX_INSTRUCTION;
+    uint32_t instruction =
+        RS_FRAME_WORDS(*frame) > 1 ? frame[1] : *frame & ((1u << RS_PYTHON_INSTRUCTION_BITS) - 1);
     if (instruction != code->last_instruction)
         code->last_line = python_find_line(cursor_over(code->lines, code->lines_size),
                                            code->first_line, instruction);

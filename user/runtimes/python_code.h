@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "abi/python.h"
+#include "abi/frames.h"
 #include "base/cursor.h"
 #include "model/module.h"
 #include "runtimes/commons.h"
@@ -34,7 +34,7 @@ void python_codes_forget(struct python_codes *codes, struct python_sources *sour
 
 /* Returns a borrowed module; or NULL for a frame that Python's own tracebacks leave out. */
 struct module *python_codes_place(struct python_codes *codes, struct python_sources *sources,
-                                  uint64_t word, uint64_t time, uint64_t *address);
+                                  const uint64_t *frame, uint64_t time, uint64_t *address);
 
 /* The line of an instruction, by the table of Python 3.11 and later; `first` if it has none. */
 uint32_t python_find_line(struct cursor table, uint32_t first, uint32_t instruction);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "model/sample.h"
+#include "model/stack_event.h"
 #include "runtimes/go.h"
 
 /* What C's thread library has on a stack, above the end that Go knows. */
@@ -25,12 +25,12 @@ void runtime_reader_deinit(struct runtime_reader *reader)
 
 static struct rs_copy *copy_of(struct sleeper *sleeper)
 {
-    return (void *)sample_after_frames(&sleeper->sample);
+    return (void *)stack_event_copy(&sleeper->event);
 }
 
 static struct sleeper *grow(struct sleeper *sleeper, size_t extra)
 {
-    return realloc(sleeper, offsetof(struct sleeper, sample) + sleeper->size + extra);
+    return realloc(sleeper, offsetof(struct sleeper, event) + sleeper->size + extra);
 }
 
 static struct sleeper *add_go_stack(struct sleeper *sleeper, struct go_stack stack, size_t limit)
@@ -47,25 +47,29 @@ static struct sleeper *add_go_stack(struct sleeper *sleeper, struct go_stack sta
     copy->other_size = (uint32_t)sleeper_read_memory(larger->thread.tid, start,
                                                      (uint8_t *)(copy + 1) + copy->size, wanted);
     larger->size += copy->other_size;
+    larger->event.header.size = (uint32_t)larger->size;
     return larger;
 }
 
 static struct sleeper *add_python_frames(struct sleeper *sleeper, struct python_reader *python)
 {
-    if (python_read_thread(python, &sleeper->thread) || python->words.size == 0)
+    if (python_read_thread(python, &sleeper->thread))
         return sleeper;
-    struct sleeper *larger = grow(sleeper, python->words.size + python->codes.size);
+    size_t notes_start = (sleeper->size + python->words.size + 7) & -8ul;
+    struct sleeper *larger = grow(sleeper, notes_start - sleeper->size + python->notes.size);
     if (!larger)
         return sleeper;
+    larger->event.runtime_stop = python->stop;
+    if (python->words.size == 0)
+        return larger;
     uint8_t *at = (uint8_t *)copy_of(larger);
-    uint8_t *end = (uint8_t *)&larger->sample + larger->size;
+    uint8_t *end = (uint8_t *)&larger->event + larger->size;
     memmove(at + python->words.size, at, (size_t)(end - at));
     memcpy(at, python->words.data, python->words.size);
-    if (python->codes.size)
-        memcpy(end + python->words.size, python->codes.data, python->codes.size);
-    larger->sample.user_frames += python->words.size / sizeof(uint64_t);
-    larger->size += python->words.size + python->codes.size;
-    copy_of(larger)->codes_size = (uint32_t)python->codes.size;
+    memcpy((uint8_t *)&larger->event + notes_start, python->notes.data, python->notes.size);
+    larger->event.user_words += python->words.size / sizeof(uint64_t);
+    larger->event.header.size = (uint32_t)notes_start;
+    larger->size = notes_start + python->notes.size;
     return larger;
 }
 
@@ -78,7 +82,7 @@ struct sleeper *runtime_reader_copy(struct runtime_reader *reader, const struct 
         go_find_stacks(thread, &current, &other);
     struct sleeper *sleeper = sleeper_copy(
         thread, current.sp ? MIN(limit, current.end - current.sp + RS_RED_ZONE) : limit);
-    if (!sleeper || !sleeper->sample.has_copy)
+    if (!sleeper || !sleeper->event.has_copy)
         return sleeper;
     sleeper = add_go_stack(sleeper, other, limit);
     return reader->has_python ? add_python_frames(sleeper, &reader->python) : sleeper;

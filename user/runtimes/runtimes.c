@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
-#include "model/sample.h"
+#include "model/stack_event.h"
 #include "os/clock.h"
 #include "os/thread.h"
 #include "runtimes/managed.h"
@@ -85,7 +85,7 @@ static void drop_agent(struct guest *guest)
 static void destroy_guest(struct runtimes *runtimes, struct guest *guest)
 {
     if (guest->kernel_knows_python)
-        kernel_set_python(runtimes->options.kernel, guest->pid, NULL);
+        kernel_remove_runtimes(runtimes->options.kernel, guest->pid, guest->image);
     python_codes_forget(&guest->codes, &runtimes->sources, UINT64_MAX);
     drop_agent(guest);
     subject_deinit(&guest->subject);
@@ -152,28 +152,28 @@ void runtimes_sweep(struct runtimes *runtimes)
     budget_adjust(runtimes->options.budget, &runtimes->charged, runtimes->commons->bytes);
 }
 
-static struct guest *find_guest(const struct runtimes *runtimes, const struct rs_sample *sample)
+static struct guest *find_guest(const struct runtimes *runtimes, const struct rs_stack_event *event)
 {
-    struct guest *guest = map_get_pointer(&runtimes->guests, sample->pid);
-    return guest && guest->image == sample->image ? guest : NULL;
+    struct guest *guest = map_get_pointer(&runtimes->guests, event->header.pid);
+    return guest && guest->image == event->image ? guest : NULL;
 }
 
 /* Makes one if need be. NULL only without memory. */
 static struct guest *guest_of(struct visit *visit)
 {
     struct runtimes *runtimes = visit->runtimes;
-    const struct rs_sample *sample = visit->sample;
+    const struct rs_stack_event *event = visit->event;
     if (visit->guest || !runtimes)
         return visit->guest;
-    struct guest *earlier = map_get_pointer(&runtimes->guests, sample->pid);
+    struct guest *earlier = map_get_pointer(&runtimes->guests, event->header.pid);
     AUTO_FREE struct guest *guest = calloc(1, sizeof(*guest));
-    if (!guest || map_put_pointer(&runtimes->guests, sample->pid, guest))
+    if (!guest || map_put_pointer(&runtimes->guests, event->header.pid, guest))
         return NULL;
     if (earlier)
         destroy_guest(runtimes, earlier);
-    *guest =
-        (struct guest){.pid = (pid_t)sample->pid, .image = sample->image, .seen_at = sample->time};
-    subject_init(&guest->subject, runtimes->options.procfs, guest->pid, (pid_t)sample->tid);
+    *guest = (struct guest){
+        .pid = (pid_t)event->header.pid, .image = event->image, .seen_at = event->header.time};
+    subject_init(&guest->subject, runtimes->options.procfs, guest->pid, (pid_t)event->header.tid);
     return visit->guest = TAKE(guest);
 }
 
@@ -184,17 +184,16 @@ static void meet_python(struct visit *visit, struct library library)
     if (!guest || guest->knows_python)
         return;
     guest->knows_python = true;
-    struct rs_python python;
+    struct rs_runtimes known = {.image = guest->image, .present = 1ull << RS_FRAME_python};
     struct error problem;
-    if (python_describe_library(library, &python, &problem)) {
+    if (python_describe_library(library, &known.python, &problem)) {
         commons_warn(runtimes->commons, guest->pid, problem.text);
         return;
     }
-    python.image = guest->image;
     if (!runtimes->options.kernel)
         return;
     guest->kernel_knows_python =
-        kernel_set_python(runtimes->options.kernel, guest->pid, &python) == 0;
+        kernel_set_runtimes(runtimes->options.kernel, guest->pid, &known) == 0;
     if (!guest->kernel_knows_python)
         commons_warn(runtimes->commons, 0,
                      "too many Python processes, so some have only native frames");
@@ -230,47 +229,54 @@ static void look_for_runtimes(struct visit *visit)
         drop_agent(guest);
 }
 
-static void add_codes(struct runtimes *runtimes, struct guest *guest, const void *codes,
-                      size_t size, uint64_t time)
+void runtimes_take_note(struct runtimes *runtimes, const struct rs_runtime_note *note,
+                        uint64_t time)
 {
+    if (!runtimes)
+        return;
+    /* A forked child's first note comes before its first stack. */
+    struct rs_stack_event event = {.header = note->header, .image = note->image};
+    event.header.time = time;
+    event.header.tid = note->header.tid ? note->header.tid : note->header.pid;
+    struct guest *guest =
+        guest_of(&(struct visit){runtimes, NULL, &event, find_guest(runtimes, &event)});
     if (guest)
-        python_codes_add(&guest->codes, &runtimes->sources, cursor_over(codes, size), time);
+        python_codes_add(&guest->codes, &runtimes->sources,
+                         cursor_over(note + 1, note->header.size - sizeof(*note)), time);
 }
 
-void runtimes_take_code(struct runtimes *runtimes, const struct rs_sample *record)
+void runtimes_take_notes(struct runtimes *runtimes, const struct sleeper *sleeper, uint64_t time)
 {
-    const struct rs_python_code *code = (const void *)(record + 1);
-    if (runtimes)
-        add_codes(runtimes, find_guest(runtimes, record), code, code->size, record->time);
+    for (size_t at = sleeper->event.header.size; at < sleeper->size;) {
+        const struct rs_runtime_note *note = (const void *)((const char *)&sleeper->event + at);
+        runtimes_take_note(runtimes, note, time);
+        at += note->header.size;
+    }
 }
 
 struct visit runtimes_visit(struct runtimes *runtimes, struct process *process,
-                            const struct rs_sample *sample)
+                            const struct rs_stack_event *event)
 {
-    struct visit visit = {runtimes, process, sample,
-                          runtimes ? find_guest(runtimes, sample) : NULL};
+    struct visit visit = {runtimes, process, event, runtimes ? find_guest(runtimes, event) : NULL};
     if (!runtimes)
         return visit;
     /* The sweep cannot see an exec without touching the process's memory. */
-    struct guest *earlier = visit.guest ? NULL : map_get_pointer(&runtimes->guests, sample->pid);
-    if (earlier && !earlier->ended_at && sample->time > earlier->seen_at)
-        earlier->ended_at = sample->time;
+    struct guest *earlier =
+        visit.guest ? NULL : map_get_pointer(&runtimes->guests, event->header.pid);
+    if (earlier && !earlier->ended_at && event->header.time > earlier->seen_at)
+        earlier->ended_at = event->header.time;
     if (!process->searched_for_runtimes)
         look_for_runtimes(&visit);
     process->searched_for_runtimes = true;
     struct guest *guest = visit.guest;
     if (!guest)
         return visit;
-    guest->seen_at = sample->time;
+    guest->seen_at = event->header.time;
     guest->managed.reads = 0;
-    const struct rs_copy *copy = sample_after_frames(sample);
-    if (sample->has_copy && copy->codes_size)
-        add_codes(runtimes, guest, (const char *)(copy + 1) + copy->size + copy->other_size,
-                  copy->codes_size, sample->time);
-    if (guest->agent && (sample->unmapped_at > guest->unmapped_at ||
+    if (guest->agent && (event->unmapped_at > guest->unmapped_at ||
                          agent_replacements(guest->agent) != guest->managed_replacements)) {
         managed_forget(&guest->managed);
-        guest->unmapped_at = MAX(guest->unmapped_at, sample->unmapped_at);
+        guest->unmapped_at = MAX(guest->unmapped_at, event->unmapped_at);
         guest->managed_replacements = agent_replacements(guest->agent);
     }
     return visit;
@@ -291,8 +297,8 @@ void runtimes_meet(struct runtimes *runtimes, const struct process_facts *facts,
     if (!runtimes || !facts->image)
         return;
     uint32_t pid = (uint32_t)facts->pid;
-    struct rs_sample sample = {.pid = pid, .tid = pid, .time = time, .image = facts->image};
-    struct visit visit = {runtimes, NULL, &sample, find_guest(runtimes, &sample)};
+    struct rs_stack_event event = {{.pid = pid, .tid = pid, .time = time}, .image = facts->image};
+    struct visit visit = {runtimes, NULL, &event, find_guest(runtimes, &event)};
     struct library python =
         libraries_find(facts->mappings.items, facts->mappings.count).of[RUNTIME_PYTHON];
     if (visit.guest || !python.module)
@@ -386,10 +392,10 @@ struct module *visit_module(struct visit *visit, const struct mapping *mapping, 
     return mapping->module;
 }
 
-struct module *visit_interpreted(struct visit *visit, uint64_t word, uint64_t *address)
+struct module *visit_interpreted(struct visit *visit, const uint64_t *frame, uint64_t *address)
 {
-    return visit->guest ? python_codes_place(&visit->guest->codes, &visit->runtimes->sources, word,
-                                             visit->sample->time, address)
+    return visit->guest ? python_codes_place(&visit->guest->codes, &visit->runtimes->sources, frame,
+                                             visit->event->header.time, address)
                         : NULL;
 }
 

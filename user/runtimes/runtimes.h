@@ -5,7 +5,7 @@
  * Nothing here waits for a runtime. A frame in generated code is given a module that knows where to
  * ask for its name, and whoever names it later does the waiting (agent.h). For each sample:
  *
- *     struct visit visit = runtimes_visit(runtimes, process, sample);
+ *     struct visit visit = runtimes_visit(runtimes, process, event);
  *     ... visit_unwinding, visit_find_row and visit_module, for frames in generated code ...
  *     ... visit_interpreted, for each frame that an interpreter added ...
  *
@@ -16,6 +16,7 @@
 #include "base/budget.h"
 #include "kernel/kernel.h"
 #include "model/process.h"
+#include "rundown/sleeper.h"
 #include "unwind/cfi.h"
 
 struct runtimes_options {
@@ -40,20 +41,22 @@ void runtimes_sweep(struct runtimes *runtimes);
 void runtimes_meet(struct runtimes *runtimes, const struct process_facts *facts, uint64_t time);
 /* Tells of a file that a process has mapped, so that a runtime's first contact can be prepared. */
 void runtimes_foresee(struct runtimes *runtimes, const struct module *module);
-/* Takes an RS_RECORD_PYTHON_CODE. */
-void runtimes_take_code(struct runtimes *runtimes, const struct rs_sample *record);
+void runtimes_take_note(struct runtimes *runtimes, const struct rs_runtime_note *note,
+                        uint64_t time);
+/* Takes the notes that follow a sleeper's event. */
+void runtimes_take_notes(struct runtimes *runtimes, const struct sleeper *sleeper, uint64_t time);
 
 /* Lasts until the next call that takes `runtimes`. */
 struct visit {
     struct runtimes *runtimes;
     struct process *process;
-    const struct rs_sample *sample;
+    const struct rs_stack_event *event;
     struct guest *guest;
 };
 
 /* With no `runtimes`, the visit finds none. */
 struct visit runtimes_visit(struct runtimes *runtimes, struct process *process,
-                            const struct rs_sample *sample);
+                            const struct rs_stack_event *event);
 
 /* How generated code leads to its caller. */
 enum visit_unwinding {
@@ -70,8 +73,8 @@ bool visit_find_row(struct visit *visit, const struct mapping *mapping, uint64_t
  * process's address back to the start of its function.
  */
 struct module *visit_module(struct visit *visit, const struct mapping *mapping, uint64_t *address);
-/* Likewise, for an RS_PYTHON_FRAME. NULL if the frame is to be left out. */
-struct module *visit_interpreted(struct visit *visit, uint64_t word, uint64_t *address);
+/* Likewise, for a frame of a runtime's own kind. NULL if the frame is to be left out. */
+struct module *visit_interpreted(struct visit *visit, const uint64_t *frame, uint64_t *address);
 
 /* Calls `report` for each runtime of the process, with what it lacks or NULL. May wait. */
 int runtimes_examine(int procfs, const struct process_facts *facts,

@@ -62,37 +62,39 @@ static void put_origin(const struct writing *writing)
 static void put_thread(const struct writing *writing, const struct instant_thread *thread,
                        uint64_t sequence)
 {
-    struct rs_sample *sample = &thread->copy->sample;
+    struct rs_stack_event *event = &thread->copy->event;
     struct user_stack *stack = writing->stack;
-    sample->time = writing->source->instant->time;
+    event->header.time = writing->source->instant->time;
+    runtimes_take_notes(writing->context.runtimes, thread->copy, event->header.time);
     stack->count = 0;
-    stack->stop = thread->captured ? sample->stop : RS_STOP_NOT_CAPTURED;
-    if (thread->captured && sample->user_frames)
-        finish_stack(&writing->context, writing->process, sample, stack);
+    stack->stop = thread->captured ? event->stop : RS_STOP_NOT_CAPTURED;
+    if (thread->captured && event->user_words)
+        finish_stack(&writing->context, writing->process, event, stack);
 
     bool runs = thread->held || thread->copy->thread.state == RS_THREAD_RUNNING;
-    struct encoder_sample entry = {
-        .pid = sample->pid,
-        .tid = sample->tid,
-        .stack = {stop_reason(stack->stop), stack->frames, stack->count,
-                  sample_kernel_frames(sample), runs ? 0 : sample->kernel_frames,
-                  .naming.time = sample->time},
-        .taken = {.unwinder = sample->has_copy ? TRACE_UNWINDER_USER : TRACE_UNWINDER_NONE,
-                  .sequence = sequence,
-                  .weight = 1},
+    struct thread_stack entry = {
+        .pid = event->header.pid,
+        .tid = event->header.tid,
+        .frames = {stop_reason(stack->stop), stack->frames, stack->count,
+                   stack_event_kernel_frames(event), runs ? 0 : event->kernel_frames,
+                   .naming.time = event->header.time},
     };
-    memcpy(entry.name, sample->name, sizeof(entry.name));
-    encoder_sample(writing->encoder, sample->time, &entry);
+    struct sample_values values = {.unwinder =
+                                       event->has_copy ? TRACE_UNWINDER_USER : TRACE_UNWINDER_NONE,
+                                   .sequence = sequence,
+                                   .weight = 1};
+    memcpy(entry.name, event->name, sizeof(entry.name));
+    encoder_sample(writing->encoder, event->header.time, &entry, &values);
 
     const struct snapshot_thread *described =
         &writing->source->snapshot->threads.items[sequence - 1];
     struct trace_snapshot_thread fields = {
-        .pid = sample->pid,
-        .tid = sample->tid,
+        .pid = event->header.pid,
+        .tid = event->header.tid,
         .name = {entry.name, strnlen(entry.name, sizeof(entry.name))},
         .state = trace_text(described->state),
         .syscall = trace_text(described->system_call)};
-    encoder_snapshot_thread(writing->encoder, sample->time, fields, &entry.stack);
+    encoder_snapshot_thread(writing->encoder, event->header.time, fields, &entry.frames);
 }
 
 int snapshot_write_trace(const struct snapshot_source *source, struct binary_cache *binaries,

@@ -5,8 +5,11 @@
 #include "sources/tasks/settings.h"
 #include "sources/timer/settings.h"
 
-/* In the order in which they are enabled. */
-#define EACH_SOURCE(X) X(tasks) X(timer) X(offcpu)
+/*
+ * Sources are enabled from the last to the first and disabled from the first to the last, so that
+ * the others cover every sample of the timer. The first measure of the first is a trace's default.
+ */
+#define EACH_SOURCE(X) X(timer) X(offcpu) X(tasks)
 
 #define SOURCE_SETTINGS_MEMBER(name) struct name##_settings name;
 

@@ -6,7 +6,7 @@
 struct finishing {
     const struct finish_context *context;
     struct process *process;
-    const struct rs_sample *sample;
+    const struct rs_stack_event *event;
     struct mapping *last; /* most frames are in the same mapping as the one before */
     struct visit visit;
 };
@@ -19,8 +19,8 @@ static struct module *open_again(const struct finishing *state, struct mapping *
     if (mapping->module->opening)
         return module_hold(module_cache_settle(cache, mapping->module));
     mapping->retried = true;
-    return module_cache_get(
-        cache, &(struct module_request){(pid_t)state->sample->tid, mapping->since, range, true});
+    return module_cache_get(cache, &(struct module_request){(pid_t)state->event->header.tid,
+                                                            mapping->since, range, true});
 }
 
 static void retry_opening(const struct finishing *state, struct mapping *mapping)
@@ -46,12 +46,12 @@ static enum rs_stop change_mapping(struct finishing *state, uint64_t address)
     struct mapping *mapping = process_find_mapping(state->process, address);
     if (!mapping)
         return RS_STOP_NOT_CODE;
-    if (mapping->known_from > state->sample->time)
+    if (mapping->known_from > state->event->header.time)
         return RS_STOP_MAPPINGS_LOST;
     /* An opening that is overdue may still come. */
     if (mapping->module->kind == MODULE_UNOPENED && (mapping->module->opening || !mapping->retried))
         retry_opening(state, mapping);
-    binary_attach(state->context->binaries, mapping->module, state->sample->time);
+    binary_attach(state->context->binaries, mapping->module, state->event->header.time);
     state->last = mapping;
     return RS_STOP_NONE;
 }
@@ -129,8 +129,8 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
         stack->frames[stack->count++] = (struct code_address){module, address - mapping->bias};
         if (state->context->tables && !tables_cover(mapping, frames[i]))
             tables_note_frame(state->context->tables, state->process, mapping, frames[i],
-                              state->sample->time);
-        if (i < walked && mapping->since > state->sample->table_time)
+                              state->event->header.time);
+        if (i < walked && mapping->since > state->event->table_time)
             return RS_STOP_CODE_REPLACED;
         if (generated && visit_unwinding(&state->visit) == VISIT_NO_WAY)
             return RS_STOP_NO_UNWIND_DATA;
@@ -141,8 +141,8 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
 static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stack,
                                 uint64_t *stack_pointers)
 {
-    const uint64_t *walked = sample_user_frames(state->sample);
-    const struct rs_copy *copy = sample_after_frames(state->sample);
+    const uint64_t *walked = stack_event_user_words(state->event);
+    const struct rs_copy *copy = stack_event_copy(state->event);
     size_t first = copy->first_frame;
     enum rs_stop stop = place_frames(state, walked, first, first, stack);
     if (stop != RS_STOP_NONE)
@@ -151,7 +151,7 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
     size_t count = first;
     struct unwind_process process = {
         state,        locate,        read_code,
-        symbol_start, generated_row, .is_compat = state->sample->stop == RS_STOP_32_BIT};
+        symbol_start, generated_row, .is_compat = state->event->stop == RS_STOP_32_BIT};
     process.stack_pointers = stack_pointers;
     enum rs_stop end = unwind_copy(&process, copy, frames, &count);
     stop = place_frames(state, frames + first, count - first, 0, stack);
@@ -159,29 +159,25 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
 }
 
 void finish_stack(const struct finish_context *context, struct process *process,
-                  const struct rs_sample *sample, struct user_stack *stack)
+                  const struct rs_stack_event *event, struct user_stack *stack)
 {
-    struct finishing state = {context, process, sample, NULL,
-                              runtimes_visit(context->runtimes, process, sample)};
-    struct interpreted interpreted = interpreted_of(sample);
+    struct finishing state = {context, process, event, NULL,
+                              runtimes_visit(context->runtimes, process, event)};
     uint64_t stack_pointers[RS_MAX_USER_FRAMES];
-    size_t first_unwound = SIZE_MAX;
+    struct unwound_frames unwound = {SIZE_MAX, stack_pointers};
     stack->count = 0;
     if (context->tables)
-        process->table.time = sample->time;
-    if (sample->has_copy) {
+        process->table.time = event->header.time;
+    if (event->has_copy) {
         stack->stop = finish_copy(&state, stack, stack_pointers);
-        first_unwound = ((const struct rs_copy *)sample_after_frames(sample))->first_frame;
+        unwound.first = stack_event_copy(event)->first_frame;
     } else {
-        size_t walked = sample->table_time ? interpreted.native_count : 0;
-        enum rs_stop stop = place_frames(&state, sample_user_frames(sample),
-                                         interpreted.native_count, walked, stack);
-        /* A storm's cut may have taken the mark that tells an interpreter's words from addresses.
-         */
-        bool is_cut = stop == RS_STOP_NOT_CODE && sample->stop == RS_STOP_STORM;
-        stack->stop = stop != RS_STOP_NONE && !is_cut ? stop : sample->stop;
+        size_t natives = stack_event_native_count(event);
+        enum rs_stop stop = place_frames(&state, stack_event_user_words(event), natives,
+                                         event->table_time ? natives : 0, stack);
+        stack->stop = stop != RS_STOP_NONE ? stop : event->stop;
     }
-    interpreted_merge(&interpreted, &state.visit, stack_pointers, first_unwound, stack);
+    interpreted_merge(event, &state.visit, unwound, stack);
     if (context->tables)
         tables_update(context->tables, process);
 }

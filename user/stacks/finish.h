@@ -6,7 +6,7 @@
 #pragma once
 
 #include "async/event.h"
-#include "model/sample.h"
+#include "model/stack_event.h"
 #include "runtimes/runtimes.h"
 #include "stacks/tables.h"
 
@@ -41,7 +41,7 @@ struct finish_context {
 };
 
 void finish_stack(const struct finish_context *context, struct process *process,
-                  const struct rs_sample *sample, struct user_stack *stack);
+                  const struct rs_stack_event *event, struct user_stack *stack);
 
 /* Why a stack is incomplete, in a few words; NULL if it is whole. */
 const char *stop_reason(enum rs_stop stop);

@@ -36,3 +36,8 @@ size_t interner_bytes(const struct interner *interner);
 bool interner_is_full(const struct interner *interner, size_t limit);
 /* Forgets every id. The writer's next chunk must be a reset. */
 void interner_reset(struct interner *interner);
+
+static inline struct trace_bytes task_labels_bytes(const struct task_labels *labels)
+{
+    return labels ? (struct trace_bytes){labels->text, labels->size} : (struct trace_bytes){0};
+}

@@ -2,76 +2,112 @@
 
 #include <string.h>
 
-#include "abi/python.h"
+/* The frames that one call of an interpreter runs. */
+struct group {
+    const uint64_t *first;
+    const uint64_t *end;
+    size_t owner; /* the number of that call's native frame */
+};
 
-struct interpreted interpreted_of(const struct rs_sample *sample)
+struct groups {
+    size_t count;
+    struct group items[RS_MAX_USER_FRAMES / 2];
+};
+
+/* Returns `natives` if the frame is beyond those that are known. */
+static size_t find_owner(uint64_t anchor, struct unwound_frames unwound, size_t from,
+                         size_t natives)
 {
-    const uint64_t *frames = sample_user_frames(sample);
-    size_t total = sample->user_frames;
-    uint64_t last = total ? frames[total - 1] : 0;
-    size_t count = RS_PYTHON_END_COUNT(last);
-    /* A forged return address can look like the mark, and must not lead outside the record. */
-    const struct rs_copy *copy = sample->has_copy ? sample_after_frames(sample) : NULL;
-    if (!RS_PYTHON_IS_END(last) || count + 2 + (copy ? copy->first_frame : 0) > total)
-        return (struct interpreted){.stop = RS_STOP_WHOLE, .native_count = total};
-    enum rs_stop stop = RS_PYTHON_END_STOP(last);
-    size_t native_count = total - 1 - count;
-    return (struct interpreted){
-        frames + native_count, count,
-        stop == RS_STOP_WHOLE || stop == RS_STOP_TOO_DEEP ? stop : RS_STOP_BAD_FRAME, native_count};
+    const uint64_t *sp = unwound.stack_pointers;
+    size_t owner = RS_ANCHOR_NATIVE(anchor);
+    if (owner >= unwound.first)
+        for (owner = MAX(from, unwound.first); owner + 1 < natives; owner++)
+            if ((uint32_t)(RS_ANCHOR_ADDRESS(anchor) - sp[owner]) <
+                (uint32_t)(sp[owner + 1] - sp[owner]))
+                break;
+    return owner + 1 < natives ? MAX(owner, from) : natives;
 }
 
-static void add(struct user_stack *stack, struct code_address place)
+/* Stops at the next anchor, or before a frame that the end of the words cuts in two. */
+static const uint64_t *skip_frames(const uint64_t *at, const uint64_t *end)
+{
+    while (at < end && RS_FRAME_KIND(*at) != RS_FRAME_ANCHOR &&
+           RS_FRAME_WORDS(*at) <= (size_t)(end - at))
+        at += RS_FRAME_WORDS(*at);
+    return at;
+}
+
+static void insert_by_owner(struct groups *groups, struct group group)
+{
+    size_t at = groups->count++;
+    for (; at > 0 && groups->items[at - 1].owner > group.owner; at--)
+        groups->items[at] = groups->items[at - 1];
+    groups->items[at] = group;
+}
+
+/* Each runtime's groups go from the leaf to the root, and one runtime's follow another's. */
+static void find_groups(const uint64_t *at, const uint64_t *end, struct unwound_frames unwound,
+                        size_t natives, struct groups *groups)
+{
+    uint64_t kind = RS_FRAME_NATIVE;
+    size_t owner = 0;
+    groups->count = 0;
+    while (at < end && RS_FRAME_KIND(*at) == RS_FRAME_ANCHOR &&
+           groups->count < COUNT_OF(groups->items)) {
+        uint64_t anchor = *at;
+        const uint64_t *first = at + 1;
+        at = skip_frames(first, end);
+        if (at == first || anchor == RS_ANCHOR_UNPLACED)
+            continue;
+        owner = find_owner(anchor, unwound, RS_FRAME_KIND(*first) == kind ? owner : 0, natives);
+        kind = RS_FRAME_KIND(*first);
+        insert_by_owner(groups, (struct group){first, at, owner});
+    }
+}
+
+static void add(struct user_stack *stack, struct code_address frame)
 {
     if (stack->count < RS_MAX_USER_FRAMES)
-        stack->frames[stack->count++] = place;
+        stack->frames[stack->count++] = frame;
     else
         stack->stop = RS_STOP_TOO_DEEP;
 }
 
-/* The native frame that holds the entry's address; `count` if it is beyond those that are known. */
-static size_t find_owner(uint64_t entry, const uint64_t *stack_pointers, size_t first_unwound,
-                         size_t from, size_t count)
+static void add_group(struct user_stack *stack, struct visit *visit, const struct group *group)
 {
-    size_t owner = RS_PYTHON_ENTRY_NATIVE(entry);
-    if (owner >= first_unwound)
-        for (owner = MAX(from, first_unwound); owner + 1 < count; owner++)
-            if ((uint32_t)(entry - stack_pointers[owner]) <
-                (uint32_t)(stack_pointers[owner + 1] - stack_pointers[owner]))
-                break;
-    return owner + 1 < count ? MAX(owner, from) : count;
+    for (const uint64_t *at = group->first; at < group->end; at += RS_FRAME_WORDS(*at)) {
+        struct code_address frame;
+        frame.module = visit_interpreted(visit, at, &frame.address);
+        if (frame.module)
+            add(stack, frame);
+    }
 }
 
-void interpreted_merge(const struct interpreted *interpreted, struct visit *visit,
-                       const uint64_t *stack_pointers, size_t first_unwound,
-                       struct user_stack *stack)
+void interpreted_merge(const struct rs_stack_event *event, struct visit *visit,
+                       struct unwound_frames unwound, struct user_stack *stack)
 {
-    if (interpreted->count == 0 && interpreted->stop == RS_STOP_WHOLE)
+    const uint64_t *words = stack_event_user_words(event);
+    size_t first_word = stack_event_native_count(event);
+    enum rs_stop stop = event->runtime_stop;
+    if (first_word == event->user_words && (stop == RS_STOP_NONE || stop == RS_STOP_WHOLE))
         return;
+    struct groups groups;
+    find_groups(words + first_word, words + event->user_words, unwound, stack->count, &groups);
+
     struct code_address natives[RS_MAX_USER_FRAMES];
     size_t native_count = stack->count;
     memcpy(natives, stack->frames, native_count * sizeof(*natives));
     stack->count = 0;
     size_t native = 0;
-    for (size_t first = 0, end = 0; end < interpreted->count; end++) {
-        if (!RS_PYTHON_IS_ENTRY(interpreted->words[end]))
-            continue;
-        size_t owner = find_owner(interpreted->words[end], stack_pointers, first_unwound, native,
-                                  native_count);
-        for (; native < owner; native++)
+    for (size_t i = 0; i < groups.count; i++) {
+        for (; native < groups.items[i].owner; native++)
             add(stack, natives[native]);
-        for (; first < end; first++) {
-            struct code_address place;
-            place.module = visit_interpreted(visit, interpreted->words[first], &place.address);
-            if (place.module)
-                add(stack, place);
-        }
-        first++;
+        add_group(stack, visit, &groups.items[i]);
     }
     /* Native frames beyond a cut would seem to call the last frame before it. */
-    bool cut = interpreted->stop == RS_STOP_TOO_DEEP && stack->count;
-    for (; !cut && native < native_count; native++)
+    bool is_cut = (stop == RS_STOP_TOO_DEEP || stop == RS_STOP_STORM) && stack->count;
+    for (; !is_cut && native < native_count; native++)
         add(stack, natives[native]);
-    if (cut || stack->stop == RS_STOP_WHOLE)
-        stack->stop = interpreted->stop;
+    if (is_cut || stack->stop == RS_STOP_WHOLE)
+        stack->stop = stop;
 }

@@ -1,22 +1,14 @@
-/* Puts an interpreter's frames among the native ones. No state. */
+/* Puts the frames that runtimes added to a stack event among the native ones. No state. */
 #pragma once
 
 #include "stacks/finish.h"
 
-/* The words that BPF or a runtime_reader added after a sample's native frames. */
-struct interpreted {
-    const uint64_t *words;
-    size_t count;
-    enum rs_stop stop;
-    size_t native_count;
+/* The native frames that user space has unwound from a copy. */
+struct unwound_frames {
+    size_t first;                   /* SIZE_MAX if there are none */
+    const uint64_t *stack_pointers; /* of each of them, by its number in the stack */
 };
 
-struct interpreted interpreted_of(const struct rs_sample *sample);
-
-/*
- * `stack` has the native frames. Those from `first_unwound` on were unwound here, and have their
- * stack pointers in `stack_pointers`; the others are as the kernel numbered them.
- */
-void interpreted_merge(const struct interpreted *interpreted, struct visit *visit,
-                       const uint64_t *stack_pointers, size_t first_unwound,
-                       struct user_stack *stack);
+/* `stack` has the native frames, and their stop. */
+void interpreted_merge(const struct rs_stack_event *event, struct visit *visit,
+                       struct unwound_frames unwound, struct user_stack *stack);

@@ -8,10 +8,10 @@
 #include <fcntl.h>
 #include <link.h>
 
+#include "core/walk.h"
 #include "support/fake_process.h"
 #include "unwind/frame.h"
 #include "unwind/rows.h"
-#include "walk.h"
 
 struct scratch {
     Dwarf_CFI *reference;

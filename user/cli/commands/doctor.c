@@ -15,6 +15,7 @@
 #include "os/procfs.h"
 #include "rundown/rundown.h"
 #include "runtimes/runtimes.h"
+#include "sources/sources.h"
 #include "symbols/kallsyms.h"
 
 static int check_procfs(struct error *error)
@@ -43,7 +44,8 @@ static int check_counters(struct error *error)
 static int check_programs(struct error *error)
 {
     struct engine *engine;
-    struct engine_options every_program = {.memory = ENGINE_DEFAULT_MEMORY, .waits = true};
+    struct engine_options every_program = {.memory = ENGINE_DEFAULT_MEMORY};
+    sources_equip(&every_program, NULL);
     int status = engine_create(&every_program, &engine, error);
     if (status == 0)
         engine_destroy(engine);

@@ -119,7 +119,7 @@ static int prepare(struct session *session)
     }
     settings->slot.target = &session->target;
     settings->slot.description = buffer_text(&settings->target.description);
-    struct recording_options recording = {.capture = settings->slot};
+    struct recording_options recording = {.slot = settings->slot};
     if (recording_create(session->engine, &recording, &session->recording, &error))
         return cli_fail(&error);
     return EXIT_DONE;

@@ -117,7 +117,7 @@ static void fit_engine(struct engine_options *engine, const struct recording_set
 {
     engine->memory = settings->memory ? settings->memory : ENGINE_DEFAULT_MEMORY;
     engine->many_copies = settings->slot.unwind == RS_UNWIND_USER;
-    engine->waits = settings->slot.sources.offcpu.enabled;
+    sources_equip(engine, &settings->slot.sources);
 }
 
 void record_line_parse(struct record_line *line, int argc, char **argv)

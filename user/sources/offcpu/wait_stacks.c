@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-struct wait_stacks_stack {
-    uint64_t time;
+struct kept_stack {
+    struct wait_stack_key key;
     enum rs_stop stop;
     size_t count;
     struct code_address frames[];
 };
 
-static void destroy(struct wait_stacks_stack *stack)
+static void destroy(struct kept_stack *stack)
 {
     if (stack)
         code_addresses_release(stack->frames, stack->count);
@@ -21,51 +21,76 @@ static uint64_t key_of(uint32_t tid, unsigned way)
     return (uint64_t)tid * RS_SENT_STACKS + way;
 }
 
-static void drop(struct wait_stacks *wait_stacks, uint64_t key)
+static void drop(struct wait_stacks *stacks, uint64_t key)
 {
-    struct wait_stacks_stack *stack = map_get_pointer(&wait_stacks->stacks, key);
-    map_remove(&wait_stacks->stacks, key);
+    struct kept_stack *stack = map_get_pointer(&stacks->by_way, key);
+    map_remove(&stacks->by_way, key);
     destroy(stack);
 }
 
-void wait_stacks_drop_thread(struct wait_stacks *wait_stacks, uint32_t tid)
+void wait_stacks_drop_thread(struct wait_stacks *stacks, uint32_t tid)
 {
     for (unsigned way = 0; way < RS_SENT_STACKS; way++)
-        drop(wait_stacks, key_of(tid, way));
+        drop(stacks, key_of(tid, way));
 }
 
-void wait_stacks_put(struct wait_stacks *wait_stacks, uint32_t tid, unsigned way, uint64_t time,
+void wait_stacks_put(struct wait_stacks *stacks, const struct wait_stack_key *key,
                      const struct user_stack *stack)
 {
-    drop(wait_stacks, key_of(tid, way));
+    drop(stacks, key_of(key->tid, key->way));
     size_t size = stack->count * sizeof(struct code_address);
-    struct wait_stacks_stack *kept = malloc(sizeof(*kept) + size);
+    struct kept_stack *kept = malloc(sizeof(*kept) + size);
     if (!kept)
         return;
-    *kept = (struct wait_stacks_stack){time, stack->stop, stack->count};
+    *kept = (struct kept_stack){*key, stack->stop, stack->count};
     memcpy(kept->frames, stack->frames, size);
     code_addresses_hold(kept->frames, kept->count);
-    if (map_put_pointer(&wait_stacks->stacks, key_of(tid, way), kept))
+    if (map_put_pointer(&stacks->by_way, key_of(key->tid, key->way), kept))
         destroy(kept);
 }
 
-void wait_stacks_get(const struct wait_stacks *wait_stacks, uint32_t tid,
-                     const struct rs_wait *wait, struct user_stack *stack)
+void wait_stacks_get(const struct wait_stacks *stacks, uint32_t tid, const struct rs_wait *wait,
+                     struct user_stack *stack)
 {
-    const struct wait_stacks_stack *kept =
-        map_get_pointer(&wait_stacks->stacks, key_of(tid, wait->stack_way));
+    const struct kept_stack *kept = map_get_pointer(&stacks->by_way, key_of(tid, wait->stack_way));
     stack->stop = RS_STOP_NOT_CAPTURED;
     stack->count = 0;
-    if (!kept || kept->time != wait->stack_time)
+    if (!kept || kept->key.time != wait->stack_time)
+        return;
+    /* A thread that woke before its copy was made may have changed its stack meanwhile. */
+    if (wait->end < kept->key.copied_at)
         return;
     stack->stop = kept->stop;
     stack->count = kept->count;
     memcpy(stack->frames, kept->frames, kept->count * sizeof(struct code_address));
 }
 
-void wait_stacks_clear(struct wait_stacks *wait_stacks)
+struct unmapped {
+    uint32_t pid;
+    const struct module *module;
+};
+
+static bool destroy_if_inside(struct map_entry *entry, void *context)
 {
-    map_for_each(entry, &wait_stacks->stacks)
+    const struct unmapped *unmapped = context;
+    struct kept_stack *kept = entry->pointer;
+    for (size_t i = 0; kept->key.pid == unmapped->pid && i < kept->count; i++) {
+        if (kept->frames[i].module == unmapped->module) {
+            destroy(kept);
+            return true;
+        }
+    }
+    return false;
+}
+
+void wait_stacks_drop_module(struct wait_stacks *stacks, uint32_t pid, const struct module *module)
+{
+    map_remove_if(&stacks->by_way, destroy_if_inside, &(struct unmapped){pid, module});
+}
+
+void wait_stacks_clear(struct wait_stacks *stacks)
+{
+    map_for_each(entry, &stacks->by_way)
         destroy(entry->pointer);
-    map_deinit(&wait_stacks->stacks);
+    map_deinit(&stacks->by_way);
 }

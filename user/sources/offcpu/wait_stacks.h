@@ -4,17 +4,28 @@
  */
 #pragma once
 
-#include "abi/threads.h"
+#include "abi/sources/offcpu.h"
 #include "stacks/finish.h"
 
 struct wait_stacks {
-    struct map stacks; /* by thread and way */
+    struct map by_way; /* by thread and way */
 };
 
-void wait_stacks_put(struct wait_stacks *wait_stacks, uint32_t tid, unsigned way, uint64_t time,
+/* Says which waits a stack is for. */
+struct wait_stack_key {
+    uint32_t pid;
+    uint32_t tid;
+    unsigned way;
+    uint64_t time;      /* rs_wait.stack_time */
+    uint64_t copied_at; /* for a stack that was copied where it slept; else 0 */
+};
+
+void wait_stacks_put(struct wait_stacks *stacks, const struct wait_stack_key *key,
                      const struct user_stack *stack);
-/* Gives an empty, incomplete stack if it is not there. The places last until the next change. */
-void wait_stacks_get(const struct wait_stacks *wait_stacks, uint32_t tid,
-                     const struct rs_wait *wait, struct user_stack *stack);
-void wait_stacks_drop_thread(struct wait_stacks *wait_stacks, uint32_t tid);
-void wait_stacks_clear(struct wait_stacks *wait_stacks);
+/* Gives an empty, incomplete stack if it is not there. Its modules last until the next change. */
+void wait_stacks_get(const struct wait_stacks *stacks, uint32_t tid, const struct rs_wait *wait,
+                     struct user_stack *stack);
+/* Drops the process's stacks that have a frame in the module. */
+void wait_stacks_drop_module(struct wait_stacks *stacks, uint32_t pid, const struct module *module);
+void wait_stacks_drop_thread(struct wait_stacks *stacks, uint32_t tid);
+void wait_stacks_clear(struct wait_stacks *stacks);

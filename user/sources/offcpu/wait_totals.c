@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-void wait_totals_deinit(struct wait_totals *wait_totals)
+void wait_totals_deinit(struct wait_totals *totals)
 {
-    map_for_each(entry, &wait_totals->threads)
+    map_for_each(entry, &totals->threads)
         free(entry->pointer);
-    map_deinit(&wait_totals->threads);
-    wait_totals->exit_count = 0;
+    map_deinit(&totals->threads);
+    totals->exit_count = 0;
 }
 
 static uint64_t advance(__u64 *written, uint64_t total)
@@ -19,23 +19,23 @@ static uint64_t advance(__u64 *written, uint64_t total)
     return news;
 }
 
-static bool is_overtaken(const struct wait_totals *wait_totals, const struct rs_wait *wait)
+static bool is_overtaken(const struct wait_totals *totals, const struct rs_wait *wait)
 {
-    for (size_t i = 0; i < MIN(wait_totals->exit_count, WAIT_TOTALS_EXITS); i++)
-        if (wait_totals->exits[i].life == wait->life && wait->end <= wait_totals->exits[i].time)
+    for (size_t i = 0; i < MIN(totals->exit_count, WAIT_TOTALS_EXITS); i++)
+        if (totals->exits[i].life == wait->life && wait->end <= totals->exits[i].time)
             return true;
     return false;
 }
 
-int wait_totals_advance(struct wait_totals *wait_totals, const struct rs_wait *wait,
+int wait_totals_advance(struct wait_totals *totals, const struct rs_wait *wait,
                         struct rs_thread_times *news)
 {
-    struct rs_thread_times *written = map_get_pointer(&wait_totals->threads, wait->life);
+    struct rs_thread_times *written = map_get_pointer(&totals->threads, wait->life);
     if (!written) {
-        if (is_overtaken(wait_totals, wait))
+        if (is_overtaken(totals, wait))
             return -ESTALE;
         written = calloc(1, sizeof(*written));
-        if (!written || map_put_pointer(&wait_totals->threads, wait->life, written)) {
+        if (!written || map_put_pointer(&totals->threads, wait->life, written)) {
             free(written);
             return -ENOMEM;
         }
@@ -45,9 +45,9 @@ int wait_totals_advance(struct wait_totals *wait_totals, const struct rs_wait *w
     news->runnable = advance(&written->runnable, wait->totals.runnable);
     /* At the stop, a thread's exit and the last listing may both report it. */
     if (wait->exited && !wait->last) {
-        map_remove(&wait_totals->threads, wait->life);
+        map_remove(&totals->threads, wait->life);
         free(written);
-        wait_totals->exits[wait_totals->exit_count++ % WAIT_TOTALS_EXITS] =
+        totals->exits[totals->exit_count++ % WAIT_TOTALS_EXITS] =
             (struct wait_totals_exit){wait->life, wait->end};
     }
     return 0;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "abi/threads.h"
+#include "abi/sources/offcpu.h"
 #include "base/map.h"
 
 /* Far more threads than exit while one listing is read. */
@@ -23,11 +23,11 @@ struct wait_totals {
     size_t exit_count;
 };
 
-void wait_totals_deinit(struct wait_totals *wait_totals);
+void wait_totals_deinit(struct wait_totals *totals);
 
 /*
  * Sets `news` to what the wait's totals add, and counts that as written. Returns -ESTALE if the
  * thread's exit has already covered it.
  */
-int wait_totals_advance(struct wait_totals *wait_totals, const struct rs_wait *wait,
+int wait_totals_advance(struct wait_totals *totals, const struct rs_wait *wait,
                         struct rs_thread_times *news);

@@ -4,7 +4,7 @@
 #include "async/marker.h"
 #include "base/cleanup.h"
 #include "os/thread.h"
-#include "sources/tasks/task_source.h"
+#include "sources/tasks/entries.h"
 
 /* Past this much news between two flushes, a process gives way to the others in a queue. */
 #define MUCH_NEWS 10000
@@ -15,14 +15,11 @@ struct audience {
 };
 
 static void tell_slots(const struct tasks *tasks, uint32_t slots, const struct task_news *news,
-                       enum queue_share share)
+                       enum queue_priority priority)
 {
-    const struct process_table *process_table = tasks->process_table;
-    uint64_t outputs = 0;
-    for_each_bit(slot, slots)
-        outputs |= process_table->slot_states[slot] ? process_table->slot_states[slot]->outputs : 0;
-    for_each_bit(output, outputs)
-        queue_put_task(process_table->queues[output], process_table->time, news, share);
+    uint64_t time = dispatch_time(tasks->dispatch);
+    for_each_bit(output, dispatch_outputs(tasks->dispatch, slots))
+        task_entry_put(dispatch_queue(tasks->dispatch, output), time, news, priority);
 }
 
 static void tell(void *context, uint64_t time, const struct task_news *news)
@@ -32,17 +29,17 @@ static void tell(void *context, uint64_t time, const struct task_news *news)
     (void)time;
     if (!audience)
         return;
-    enum queue_share share = ++audience->news > MUCH_NEWS ? QUEUE_HALF : QUEUE_MOST;
+    enum queue_priority share = ++audience->news > MUCH_NEWS ? QUEUE_HALF : QUEUE_MOST;
     tell_slots(tasks, audience->slots, news,
                tasks->settling || news->type == TASK_NEWS_COUNTS ? QUEUE_BEYOND : share);
 }
 
-void tasks_init(struct tasks *tasks, struct process_table *process_table)
+void tasks_init(struct tasks *tasks, const struct plugin_host *host, struct task_feed *feed)
 {
-    *tasks = (struct tasks){.process_table = process_table,
-                            .model = {.tell = tell,
-                                      .context = tasks,
-                                      .limit = process_table->engine->budget.limit / 6}};
+    *tasks = (struct tasks){
+        .host = host,
+        .feed = feed,
+        .model = {.tell = tell, .context = tasks, .limit = host->resources->budget->limit / 6}};
 }
 
 void tasks_deinit(struct tasks *tasks)
@@ -57,14 +54,14 @@ void tasks_deinit(struct tasks *tasks)
 static void settle(struct tasks *tasks, uint32_t pid)
 {
     tasks->settling = true;
-    task_model_settle(&tasks->model, tasks->process_table->time, pid);
+    task_model_settle(&tasks->model, dispatch_time(tasks->dispatch), pid);
     tasks->settling = false;
 }
 
 static void end_process(struct tasks *tasks, uint32_t pid)
 {
     settle(tasks, pid);
-    task_model_apply(&tasks->model, tasks->process_table->time,
+    task_model_apply(&tasks->model, dispatch_time(tasks->dispatch),
                      &(struct task_event){.type = TASK_PROCESS_ENDED, .pid = pid});
 }
 
@@ -83,65 +80,57 @@ void tasks_direct(struct tasks *tasks, uint32_t pid, uint32_t slots)
 void tasks_apply(struct tasks *tasks, const struct task_event *event)
 {
     if (map_get(&tasks->audiences, event->pid))
-        task_model_apply(&tasks->model, tasks->process_table->time, event);
+        task_model_apply(&tasks->model, dispatch_time(tasks->dispatch), event);
     else
         task_names_release(event->names);
 }
 
-void tasks_restart(struct tasks *tasks, unsigned slot, bool wanted)
+void tasks_reset_slot(struct tasks *tasks, unsigned slot)
 {
-    tasks->slots = (tasks->slots & ~(1u << slot)) | (uint32_t)wanted << slot;
+    tasks->slots &= ~(1u << slot);
     map_deinit(&tasks->strangers);
 }
 
-static void look_at(const struct tasks *tasks, const struct process *process, uint32_t slots)
+void tasks_look_at(const struct tasks *tasks, const struct process *process, uint32_t slots)
 {
-    const struct process_table *process_table = tasks->process_table;
-    struct task_offer offer = {process->pid, process->pid, slots, .time = process_table->time};
+    struct task_offer offer = {process->pid, process->pid, slots,
+                               .time = dispatch_time(tasks->dispatch)};
     if (!process->exited_at)
-        task_source_look(process_table->engine->tasks, offer, process->mappings.items,
-                         process->mappings.count);
+        task_feed_look(tasks->feed, offer, process->mappings.items, process->mappings.count);
 }
 
-void tasks_notice(struct tasks *tasks, const struct message *message)
+void tasks_notice(struct tasks *tasks, const struct process *process,
+                  const struct sideband_event *event, const struct module *module)
 {
-    const struct process_table *process_table = tasks->process_table;
-    const struct sideband_event *event = &message->notice.event;
-    const struct process *process =
-        map_get_pointer(&process_table->processes, (uint64_t)event->pid);
-    if (!process)
-        return;
     if (event->kind == SIDEBAND_EXEC || (event->kind == SIDEBAND_EXIT && process->exited_at)) {
         if (map_get(&tasks->audiences, (uint64_t)event->pid))
             end_process(tasks, (uint32_t)event->pid);
-        task_source_forget(process_table->engine->tasks, event->pid,
-                           process_table->time - process_table->late);
-    } else if (event->kind == SIDEBAND_MAPPING && async_is_marker(message->notice.module->path)) {
+        task_feed_forget(tasks->feed, event->pid,
+                         dispatch_time(tasks->dispatch) - dispatch_lateness(tasks->dispatch));
+    } else if (module && async_is_marker(module->path)) {
         /* The drain thread knew only of the recordings that name their targets. */
         uint32_t slots = 0;
-        for_each_bit(slot, process_table->engine->broad_slots)
-            if (process_table->slot_states[slot] &&
-                process_table->slot_states[slot]->outputs & process->recorded_by)
+        for_each_bit(slot, engine_broad_slots(tasks->host->engine))
+            if (dispatch_outputs(tasks->dispatch, 1u << slot) & process->recorded_by)
                 slots |= 1u << slot;
         if (slots)
-            look_at(tasks, process, slots);
+            tasks_look_at(tasks, process, slots);
     }
 }
 
 void tasks_sweep(struct tasks *tasks)
 {
-    struct process_table *process_table = tasks->process_table;
-    /* Such as a process that has joined a cgroup. */
+    /* A stranger may be a process that has joined a cgroup. */
     map_for_each(entry, &tasks->strangers) {
-        const struct process *process = map_get_pointer(&process_table->processes, entry->key);
+        const struct process *process = dispatch_find_process(tasks->dispatch, (pid_t)entry->key);
         if (process)
-            look_at(tasks, process, (uint32_t)entry->value);
+            tasks_look_at(tasks, process, (uint32_t)entry->value);
     }
     map_deinit(&tasks->strangers);
     map_for_each(entry, &tasks->audiences)
         ((struct audience *)entry->pointer)->news = 0;
     task_model_sweep(&tasks->model);
-    budget_adjust(&process_table->engine->budget, &tasks->charged, tasks->model.bytes);
+    budget_adjust(tasks->host->resources->budget, &tasks->charged, tasks->model.bytes);
 }
 
 /* The first frame from `start` on that a call returns to at this address; 0 if there is none. */
@@ -177,38 +166,37 @@ static bool make_way(const struct process *process, struct task_dispatch dispatc
     return true;
 }
 
-void tasks_join(struct tasks *tasks, const struct rs_sample *sample, uint64_t time,
+void tasks_join(struct tasks *tasks, const struct rs_record *record, uint64_t time,
                 struct user_stack *stack)
 {
-    stack->task = (struct stack_task){0};
-    uint32_t bit = 1u << sample->slot;
+    uint32_t bit = 1u << record->slot;
     if (!(tasks->slots & bit))
         return;
-    const struct audience *audience = map_get_pointer(&tasks->audiences, sample->pid);
+    const struct audience *audience = map_get_pointer(&tasks->audiences, record->pid);
     if (!audience || !(audience->slots & bit)) {
-        (void)map_put(&tasks->strangers, sample->pid,
-                      map_get(&tasks->strangers, sample->pid) | bit);
+        (void)map_put(&tasks->strangers, record->pid,
+                      map_get(&tasks->strangers, record->pid) | bit);
         return;
     }
-    struct task_view view = task_model_thread(&tasks->model, sample->pid, sample->tid);
+    struct task_view view = task_model_thread(&tasks->model, record->pid, record->tid);
     if (view.since > time)
         return;
     stack->task = (struct stack_task){.id = view.task, .names = view.names};
-    const struct process *process = map_get_pointer(&tasks->process_table->processes, sample->pid);
+    const struct process *process = dispatch_find_process(tasks->dispatch, (pid_t)record->pid);
     if (view.names.stack && !make_way(process, view.dispatch, stack))
         stack->task.names.stack = NULL;
 }
 
-void tasks_settle(struct tasks *tasks, unsigned slot)
+void tasks_settle(struct tasks *tasks, uint32_t slots)
 {
     map_for_each(entry, &tasks->audiences)
-        if (((const struct audience *)entry->pointer)->slots >> slot & 1)
+        if (((const struct audience *)entry->pointer)->slots & slots)
             settle(tasks, (uint32_t)entry->key);
 }
 
 struct lister {
     const struct tasks *tasks;
-    unsigned slot;
+    uint32_t slots;
     uint32_t pid;
     struct task_listing *listing;
 };
@@ -221,21 +209,21 @@ static void list_task(void *context, const struct task_view *view)
                              .tid = view->tid & TASK_UNKNOWN_THREAD ? 0 : view->tid,
                              .task = view->task,
                              .names = view->names,
-                             .age = lister->tasks->process_table->time - view->since};
-    tell_slots(lister->tasks, 1u << lister->slot, &news, QUEUE_BEYOND);
+                             .age = dispatch_time(lister->tasks->dispatch) - view->since};
+    tell_slots(lister->tasks, lister->slots, &news, QUEUE_BEYOND);
     if (lister->listing)
         task_listing_add(lister->listing, &news);
 }
 
-void tasks_list(struct tasks *tasks, unsigned slot, uint32_t pid, struct task_listing *listing)
+void tasks_list(struct tasks *tasks, uint32_t slots, uint32_t pid, struct task_listing *listing)
 {
     const struct audience *audience = map_get_pointer(&tasks->audiences, pid);
-    if (audience && audience->slots >> slot & 1)
+    if (audience && audience->slots & slots)
         task_model_visit(&tasks->model, pid, list_task,
-                         &(struct lister){tasks, slot, pid, listing});
+                         &(struct lister){tasks, slots, pid, listing});
     if (!listing)
         return;
     listing->done = true;
     task_listing_release(listing);
-    wakeup_ring(tasks->process_table->engine->wakeup);
+    wakeup_ring(tasks->host->resources->wakeup);
 }

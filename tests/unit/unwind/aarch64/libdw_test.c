@@ -7,12 +7,12 @@
 #include <fcntl.h>
 
 #include "base/cursor.h"
+#include "core/walk.h"
 #include "elf/plt.h"
 #include "support/test.h"
 #include "unwind/aarch64/flow.h"
 #include "unwind/rows.h"
 #include "unwind/stubs.h"
-#include "walk.h"
 
 #define SP 0x7f0000000000ull
 #define FP 0x7f0000100000ull

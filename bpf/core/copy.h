@@ -1,0 +1,74 @@
+/* Copies the current task's stack into an event, for the recorder to unwind with full CFI. */
+#pragma once
+
+#include "core/scratch.h"
+
+static __always_inline struct rs_copy *scratch_copy(struct scratch *scratch)
+{
+    return (void *)&scratch->tail[scratch_words(scratch)];
+}
+
+/* Copies one page, up to `end`. A page that was never touched cannot be read, and stays a hole. */
+GLOBAL int copy_page(__u32 index, __u32 page, __u64 end)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return false;
+    struct rs_copy *copy = scratch_copy(scratch);
+    __u64 page_start = (copy->start & -(__u64)RS_COPY_PAGE) + (__u64)page * RS_COPY_PAGE;
+    __u64 from = page ? page_start : copy->start;
+    __u64 to = page_start + RS_COPY_PAGE < end ? page_start + RS_COPY_PAGE : end;
+    if (from >= to || page >= settings.copy_pages)
+        return false;
+    __u64 offset = at_most(from - copy->start, (__u64)RS_COPY_PAGES * RS_COPY_PAGE);
+    __u64 size = at_most(to - from, RS_COPY_PAGE);
+    if (!bpf_probe_read_user((void *)(copy + 1) + offset, size, (void *)from)) {
+        copy->readable |= 1u << page;
+        copy->size = offset + size;
+    }
+    return true;
+}
+
+/* Adds a copy of the current task's stack after the frames, and returns the bytes that it added. */
+GLOBAL int stack_copy(__u32 index)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return 0;
+    struct rs_copy *copy = scratch_copy(scratch);
+    const struct walk *walk = &scratch->walk;
+    copy->registers = scratch->registers;
+    copy->first_frame = 0;
+    copy->interrupted = true;
+    /*
+     * Full CFI may need registers that the walk does not track, so user space starts again from
+     * the leaf. But if the walk has got far, or to another stack, no copy would reach that far.
+     */
+    __u64 walked = walk->sp - scratch->registers.value[RS_REG_SP];
+    if (walked > RS_COPY_PAGES / 2ull * RS_COPY_PAGE) {
+        copy->registers.value[RS_REG_PC] = walk->pc;
+        copy->registers.value[RS_REG_SP] = walk->sp;
+        copy->registers.value[RS_REG_FP] = walk->fp;
+        copy->registers.known =
+            RS_REG_BIT(RS_REG_PC) | RS_REG_BIT(RS_REG_SP) | RS_REG_BIT(RS_REG_FP);
+        arch_walk_export(walk, &copy->registers);
+        copy->first_frame = walk->depth - 1;
+        copy->interrupted = walk->interrupted;
+    }
+    copy->stack_top = walk->stack_top;
+    copy->start = (walk->sp - (copy->first_frame ? 0 : walked) - RS_RED_ZONE) & -8ull;
+    copy->size = 0;
+    copy->other_size = 0;
+    copy->readable = 0;
+
+    /* No frame reaches past the start of the main stack, or past a thread's own data. */
+    __u64 end = walk->stack_top > copy->start ? walk->stack_top + 8 : -1ull;
+    __u64 thread_pointer = arch_thread_pointer(current_task());
+    if (thread_pointer > copy->start + RS_RED_ZONE && thread_pointer < end)
+        end = thread_pointer;
+    for (__u32 page = 0; page < RS_COPY_PAGES; page++)
+        if (!copy_page(index, page, end & -8ull))
+            break;
+    scratch->event.has_copy = true;
+    return (int)(sizeof(*copy) + copy->size);
+}

@@ -1,0 +1,124 @@
+/* Runs walk.h on the current task's stack, with the rules of the tables that the recorder writes.
+ */
+#pragma once
+
+#include "core/scratch.h"
+
+#define STEPS_A_CALL 6
+
+ARRAY_MAP(rows, struct rs_row, BPF_F_MMAPABLE);
+ARRAY_MAP(mappings, struct rs_mapping, BPF_F_MMAPABLE);
+HASH_MAP(tables, __u32, struct rs_table); /* by PID */
+
+GLOBAL int window_fill(__u32 index, __u64 address)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return false;
+    /* The next page may be absent, which would fail the whole read. */
+    __u64 size = RS_COPY_PAGE - (address & (RS_COPY_PAGE - 1));
+    size = at_most(size < 8 ? 8 : size, WINDOW_SIZE);
+    bool read = !bpf_probe_read_user(scratch->window, size, (void *)address);
+    scratch->window_start = address;
+    scratch->window_size = read ? size - 7 : 0;
+    return read;
+}
+
+static __always_inline bool walk_read(struct scratch *scratch, __u64 address, __u64 *word)
+{
+    __u64 offset = address - scratch->window_start;
+    if (offset >= scratch->window_size) {
+        if (!window_fill(scratch->index, address))
+            return false;
+        offset = 0;
+    }
+    *word = load_word(&scratch->window[at_most(offset, WINDOW_SIZE)]);
+    return true;
+}
+
+/* Narrows the search towards the last entry that starts at or before the key. */
+static __always_inline bool search_narrow(struct search *search, __u32 middle, __u64 middle_start)
+{
+    __u32 half = middle - search->first;
+    if (middle_start <= search->key)
+        search->first = middle;
+    search->count -= half;
+    return search->count <= 1;
+}
+
+static __always_inline bool halve_mappings(__u64 turn __attribute__((unused)),
+                                           struct search *search)
+{
+    __u32 middle = search->first + search->count / 2;
+    const struct rs_mapping *mapping = bpf_map_lookup_elem(&mappings, &middle);
+    return !mapping || search_narrow(search, middle, mapping->start);
+}
+DEFINE_LOOP(search_mappings, 32, halve_mappings, struct search *)
+
+static __always_inline bool halve_rows(__u64 turn __attribute__((unused)), struct search *search)
+{
+    __u32 middle = search->first + search->count / 2;
+    const struct rs_row *row = bpf_map_lookup_elem(&rows, &middle);
+    return !row || search_narrow(search, middle, row->start);
+}
+DEFINE_LOOP(search_rows, 32, halve_rows, struct search *)
+
+GLOBAL int table_find_rule(__u32 index, __u64 address)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return RS_RULE_NO_TABLE;
+    struct search *search = &scratch->search;
+    *search = (struct search){address, scratch->table.first_mapping, scratch->table.mapping_count};
+    search_mappings(search);
+    const struct rs_mapping *mapping = bpf_map_lookup_elem(&mappings, &search->first);
+    if (!mapping || address < mapping->start || address >= mapping->end)
+        return RS_RULE_NO_TABLE;
+    if (mapping->row_count == 0)
+        return (int)mapping->first_row;
+
+    /* An address below the base wraps round, and finds the last row, which has no data. */
+    *search = (struct search){address - mapping->row_base, mapping->first_row, mapping->row_count};
+    search_rows(search);
+    const struct rs_row *row = bpf_map_lookup_elem(&rows, &search->first);
+    return row ? (int)row->rule : RS_RULE_NO_TABLE;
+}
+
+static __always_inline __u32 walk_find_rule(struct scratch *scratch, __u64 address)
+{
+    __u32 table = scratch->table.id;
+    if (table == 0)
+        return RS_RULE_FRAME_POINTER;
+    __u64 line = (address + table) * 0x9e3779b97f4a7c15ull >> (64 - RULE_CACHE_BITS);
+    struct cached_rule *cached = &scratch->cache[line];
+    if (cached->address != address || cached->table != table)
+        *cached = (struct cached_rule){address, table, table_find_rule(scratch->index, address)};
+    return cached->rule;
+}
+
+static __always_inline void walk_emit(struct scratch *scratch, __u32 depth, __u64 address)
+{
+    scratch_put_word(scratch, depth, RS_NATIVE_FRAME(address));
+    scratch_walk_space(scratch)->stack_pointers[at_most(depth, RS_MAX_USER_FRAMES)] =
+        scratch->walk.sp;
+}
+
+GLOBAL int stack_step(__u32 index)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return 1;
+    /* Where the kernel guards returns, one costs more than a step. */
+    for (int i = 0; i < STEPS_A_CALL; i++) {
+        scratch->event.stop = walk_step(scratch, &scratch->walk);
+        if (scratch->event.stop != RS_STOP_NONE)
+            return 1;
+    }
+    return 0;
+}
+
+static __always_inline bool next_frames(__u64 turn __attribute__((unused)), __u32 index)
+{
+    return stack_step(index);
+}
+DEFINE_LOOP(walk_frames, RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, next_frames, __u32)

@@ -1,0 +1,26 @@
+/*
+ * The runtimes whose frames BPF walks. Each NAME has a struct rs_NAME in a header included here,
+ * which tells its walker where a process keeps things, and a walker in bpf/runtimes/registry.h.
+ */
+#pragma once
+
+#include "abi/runtimes/python/layout.h"
+
+#define RS_EACH_WALKED_RUNTIME(X) X(python)
+
+#define RS_RUNTIME_MEMBER(name) struct rs_##name name;
+
+/* The runtimes of one process. The recorder writes it, and BPF copies it to a forked child. */
+struct rs_runtimes {
+    __u64 image;   /* as in rs_stack_event */
+    __u64 present; /* one bit for each enum rs_frame_kind whose member is filled in */
+    RS_EACH_WALKED_RUNTIME(RS_RUNTIME_MEMBER)
+};
+
+/* A lossy cache that the walkers share, on all CPUs. */
+#define RS_MEMO_BITS 13
+
+struct rs_memo {
+    __u64 key;
+    __u64 value;
+};

@@ -1,0 +1,95 @@
+#include "engine/process_checks.h"
+
+#include "base/cleanup.h"
+#include "os/clock.h"
+
+/* After a look for moved code, a process is left alone for this many times as long as that took. */
+#define MOVE_CHECK_REST 50
+
+/* /proc is a little ahead of the merge, so the process may have made another exec by now. */
+static bool runs_same_program(const struct process *process, const struct process_facts *facts)
+{
+    const struct mapping *first = facts->mappings.count ? &facts->mappings.items[0] : NULL;
+    const struct mapping *known = first ? process_find_mapping(process, first->start) : NULL;
+    return known && known->module->inode == first->module->inode &&
+           known->module->device == first->module->device;
+}
+
+static void release_reading(struct process_reading **reading)
+{
+    process_reading_release(*reading);
+}
+
+static struct process_reading *order_reading(const struct process_checks *checks,
+                                             const struct process *process)
+{
+    return process_reading_order(checks->resources->procfs, checks->resources->modules,
+                                 process->pid);
+}
+
+/* NULL if the process cannot be read. */
+static struct process_facts *await_facts(struct process_reading *reading,
+                                         const struct process *process)
+{
+    struct process_facts *facts = reading ? process_reading_await(reading) : NULL;
+    if (!facts)
+        return NULL;
+    /* /proc may already show a change of cgroup that the merge has not reached. */
+    if (process->cgroup) {
+        free(facts->cgroup);
+        facts->cgroup = strdup(process->cgroup);
+    }
+    if (!process->uncertain && !runs_same_program(process, facts))
+        array_for_each(mapping, &facts->mappings)
+            mapping->is_program = false;
+    return facts;
+}
+
+void check_whole_process(struct process_checks *checks, struct process *process)
+{
+    process->refreshed_at = clock_now();
+    CLEANUP(release_reading) struct process_reading *reading = order_reading(checks, process);
+    const struct process_facts *facts = await_facts(reading, process);
+    if (!facts)
+        return;
+    process_apply_facts(process, facts, checks->reports->routes->time);
+    report_facts(checks->reports, process->recorded_by, facts, QUEUE_DROPPABLE);
+}
+
+static void follow_changes(struct process_checks *checks, struct process *process)
+{
+    CLEANUP(release_reading) struct process_reading *reading = order_reading(checks, process);
+    const struct process_facts *facts = await_facts(reading, process);
+    if (!facts)
+        return;
+    if (process_follow_moves(process, facts, checks->reports->routes->time))
+        report_facts(checks->reports, process->recorded_by, facts, QUEUE_DROPPABLE);
+    process_note_gone_mappings(process, facts);
+    if (!runs_same_program(process, facts))
+        return;
+    if (process_describe(process, facts->command, facts->cgroup))
+        report_process(checks->reports, process->recorded_by, process);
+}
+
+/* Code is moved soon after it is mapped, or onto other code, which is then seen to be unmapped. */
+void check_for_moved_code(struct process_checks *checks, struct process *process)
+{
+    if (!process->may_have_moved_code)
+        return;
+    uint64_t start = clock_now();
+    if (start <= process->move_check_due)
+        return;
+    process->may_have_moved_code = false;
+    follow_changes(checks, process);
+    uint64_t end = clock_now();
+    process->move_check_due = end + (end - start) * MOVE_CHECK_REST;
+}
+
+bool check_cgroup(struct process_checks *checks, struct process *process)
+{
+    CLEANUP(release_reading) struct process_reading *reading = order_reading(checks, process);
+    const struct process_facts *facts = await_facts(reading, process);
+    if (!facts)
+        return false;
+    return process_describe(process, process->command, facts->cgroup);
+}

@@ -1,0 +1,19 @@
+/*
+ * Looks in /proc for what no notice reports: code that was moved or unmapped, and all that lost
+ * notices had. Workers do the reading. The dispatch thread's.
+ */
+#pragma once
+
+#include "engine/process_reports.h"
+
+struct process_checks {
+    const struct engine_resources *resources;
+    struct process_reports *reports;
+};
+
+/* Brings the process into line with /proc. It waits, so that the stack in hand can be finished. */
+void check_whole_process(struct process_checks *checks, struct process *process);
+/* Does nothing unless the process may have moved code, and has not been looked at just now. */
+void check_for_moved_code(struct process_checks *checks, struct process *process);
+/* For a process whose parent was never seen. Returns whether its cgroup is now known. */
+bool check_cgroup(struct process_checks *checks, struct process *process);
