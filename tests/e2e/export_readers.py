@@ -238,7 +238,7 @@ class Perfetto:
             self.samples.append(Sample(time, sample.tid, weight, self.stack(sample.callstack_iid)))
 
 
-def read_perf_script(path):
+def read_perf_script(path, kinds=1):
     """Each event's heading, as a dictionary, and its frames from the root."""
     *blocks, rest = Path(path).read_text(encoding="utf-8").split("\n\n")
     assert rest == ""
@@ -251,5 +251,5 @@ def read_perf_script(path):
                   for line in lines]
         events.append((heading.groupdict(), [Frame(frame[2], int(frame[1], 16), frame[3], "", "", 0)
                                              for frame in reversed(frames)]))
-    perf_script_rules.check(events)
+    perf_script_rules.check(events, kinds)
     return events

@@ -24,10 +24,10 @@ def check_function(name):
     assert not opening or (kept[-1] != " " and all(depths[:-1]) and not depths[-1]), name
 
 
-def check(events):
+def check(events, kinds_asked_for=1):
     """`events` are pairs of a heading and frames, as read_perf_script gives them."""
     kinds = {heading["event"] for heading, _ in events}
-    assert len(kinds) <= 1, "all but Firefox keep only the first kind"
+    assert len(kinds) <= kinds_asked_for, "all but Firefox keep only the first kind"
     latest = {}
     for heading, stack in events:
         check_thread(heading["thread"])

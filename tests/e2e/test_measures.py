@@ -95,14 +95,15 @@ def test_pprof_of_the_second_measure():
 
 
 def test_perf_script_has_each_sample_under_its_event():
-    def events(*options):
-        ringside("export", "-o", "out.perf", *options)
+    def events(*options, kinds=1):
+        said = ringside("export", "-o", "out.perf", *options).stderr
+        assert ("most readers keep only the first" in said) == (kinds > 1)
         return Counter((heading["event"], names(stack)[-1])
-                       for heading, stack in read_perf_script("out.perf"))
+                       for heading, stack in read_perf_script("out.perf", kinds))
 
     two_events()
     faults = {("page-faults", "touch"): 30, ("page-faults", "both"): 10}
-    assert events() == {**faults, ("cpu-clock", "crunch"): 60, ("cpu-clock", "both"): 40}
+    assert events(kinds=2) == {**faults, ("cpu-clock", "crunch"): 60, ("cpu-clock", "both"): 40}
     assert events("--measure=page-faults") == faults
     assert ("wall-clock", "touch") not in events("--measure=wall")
 

@@ -290,15 +290,21 @@ def trace():
                + record("frame", kind=0) + record("frame", kind=2, name=0)
                + record("stack", parent=0, frames=b"\1\2\1"))
     named = record("process", 0, pod=b"web", namespace=b"shop") + record("thread", 0)
-    busy = b"".join(record(name, 10**7, stack=stack, labels=b"a=b\n", blocked=10**6, interrupt=0)
+    busy = b"".join(record(name, 10**7, stack=stack, labels=b"a=b\n", blocked=10**6, interrupt=0,
+                           event=stack - 2)
                     for name in ("sample", "wait", "task_span") for stack in (2, 3))
     others = b"".join(record(name, 9) for name, (number, _) in types.items()
                       if number > 7 and name not in ("process", "index", "totals", "recap", "gap"))
     recap = record("recap", frames=3, stacks=4, names=2)
     footer = record("index", offset=69, first=10**9, last=5 * 10**9) + record("totals")
+    declared = b"".join(record("measure", 0, name=name, unit=unit, sum=rule, event=number,
+                               event_name=event) for name, unit, rule, number, event in (
+        (b"cpu", b"nanoseconds", 0, 0, b"cpu-clock"), (b"faults", b"count", 0, 1, b"faults"),
+        (b"off-cpu", b"nanoseconds", 1, 0, b""), (b"wall", b"nanoseconds", 2, 0, b"")))
     first = b"\1\1" + start + defined + named + busy
-    for command in range(18):
+    for command in range(22):
         choice = bytes([command, 1])
+        yield parts(choice, b"\1\1" + start + declared + defined + named + busy)
         yield parts(choice, first + others, b"\1\3" + defined + busy, b"\2\0" + footer)
         yield parts(choice, first, b"\x10\2", b"\0\3" + recap + defined + busy, b"\0\4" + busy)
         yield parts(choice, first, b"\2\0" + footer, b"\x81\5" + first[2:])

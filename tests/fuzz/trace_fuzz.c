@@ -45,6 +45,8 @@ static const struct {
     {cli_export, {"export", "-fperf-script", "--measure=wall"}},
     {cli_export, {"export", "-fgo-pgo"}},
     {cli_export, {"export", "-fllvm-sample"}},
+    {cli_export, {"export", "-fperf-script"}},
+    {cli_export, {"export", "-fotlp", "--measure=faults"}},
     {cli_diff, {"diff", "--fail-above=1"}},
 };
 
@@ -175,7 +177,8 @@ void fuzz_one(struct cursor in)
     for (size_t i = 0; i < (commands[chosen].run == cli_diff ? 2 : count); i++)
         argv[argc++] = paths[i % count].text;
     int status = commands[chosen].run(argc, argv);
-    /* diff exits with 2 for trouble. */
-    require(status == EXIT_DONE || status == EXIT_FAILED ||
-            (status == 2 && commands[chosen].run == cli_diff));
+    /* diff exits with 2 for trouble, and so does a measure that the trace lacks. */
+    bool may_exit_with_2 =
+        commands[chosen].run == cli_diff || (argv[2] && strcmp(argv[2], "--measure=faults") == 0);
+    require(status == EXIT_DONE || status == EXIT_FAILED || (status == 2 && may_exit_with_2));
 }

@@ -114,15 +114,22 @@ int declared_add_standard_waits(struct declared *declared)
     return 0;
 }
 
+/* For a sample with no declaration: damage has taken that, or even the start. */
+static __attribute__((cold, noinline)) int add_undeclared(struct declared *declared,
+                                                          uint32_t number)
+{
+    if (!declared->events.count && declared_forget(declared))
+        return -ENOMEM;
+    return add_unknown_event(declared, number);
+}
+
 int declared_take_sample(struct declared *declared, uint64_t number, bool in_range, uint32_t *event)
 {
     *event = DECLARED_MAX_EVENTS;
     if (number >= TRACE_MAX_EVENTS)
         return 0;
     const struct declared_number *now = &declared->numbers[number];
-    if (!now->is_known && !declared->events.count && declared_forget(declared))
-        return -ENOMEM;
-    if (!now->is_known && add_unknown_event(declared, (uint32_t)number))
+    if (!now->is_known && add_undeclared(declared, (uint32_t)number))
         return -ENOMEM;
     *event = now->event;
     if (!in_range || now->event == DECLARED_MAX_EVENTS)

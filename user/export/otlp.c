@@ -27,6 +27,8 @@ enum { PAIR_KEY = 1, PAIR_VALUE }; /* KeyValue and KeyValueAndUnit */
 enum { VALUE_TEXT = 1, VALUE_NUMBER = 3 };
 /* clang-format on */
 
+#define LOOK_AHEAD 16
+
 struct otlp {
     const struct samples *samples;
     const struct export_job *job;
@@ -241,9 +243,12 @@ static void put_profile(struct otlp *otlp, struct samples_range range, struct ki
     const struct trace_totals *totals = &otlp->job->profile.summary.totals;
     size_t profile = protobuf_begin(out, GROUP_MEMBER);
     put_type(otlp, PROFILE_TYPE, kind);
-    array_for_each(sample, &range)
-        if (samples_value(otlp->samples, sample, kind.measure).amount)
-            put_sample(otlp, sample, kind);
+    for (size_t i = 0; i < range.count; i++) {
+        /* Sorting has moved the samples, but not their values. */
+        __builtin_prefetch(range.items[MIN(i + LOOK_AHEAD, range.count - 1)].values);
+        if (samples_value(otlp->samples, &range.items[i], kind.measure).amount)
+            put_sample(otlp, &range.items[i], kind);
+    }
     protobuf_fixed64(out, PROFILE_TIME, otlp->span.utc);
     protobuf_number(out, PROFILE_DURATION, otlp->span.duration);
     put_period(otlp, kind);

@@ -257,6 +257,20 @@ static int write_sorted(struct script *script)
     return script->locations->failed ? -ENOMEM : 0;
 }
 
+static int finish(struct script *script)
+{
+    const struct export_job *job = script->job;
+    if (!measure_is_sampled(job->measure))
+        return write_sorted(script);
+    size_t events = 0;
+    array_for_each(measure, &job->profile.measures)
+        events += measure_is_sampled(measure) && measure->samples;
+    if (events > 1)
+        log_notice("the samples are of several events, and most readers keep only the first; "
+                   "--measure chooses one");
+    return 0;
+}
+
 int export_perf_script(struct export_job *job, FILE *out)
 {
     CLEANUP(script_deinit)
@@ -269,7 +283,7 @@ int export_perf_script(struct export_job *job, FILE *out)
         if (status < 0)
             return status;
         if (status == 0)
-            return measure_is_sampled(job->measure) ? 0 : write_sorted(&script);
+            return finish(&script);
         if (!measure_is_sampled(job->measure))
             keep_event(&script, &event);
         else if (event.record.type == TRACE_SAMPLE)

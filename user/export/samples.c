@@ -33,7 +33,8 @@ static struct sample *sample_now(struct samples *samples, uint32_t thread, uint3
 {
     const struct stream *stream = samples->job->stream;
     size_t program = stream->processes.items[stream->threads.items[thread].process].program;
-    return sample_of(samples, (struct sample_key){thread, path, state, (uint32_t)program, column});
+    return sample_of(samples, (struct sample_key){thread, path, (uint16_t)state, (uint16_t)column,
+                                                  (uint32_t)program});
 }
 
 static void add_wait(struct samples *samples, struct locations *locations,

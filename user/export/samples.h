@@ -18,9 +18,9 @@ enum sample_state {
 struct sample_key {
     uint32_t owner; /* the thread, until the stream has been read */
     uint32_t path;
-    uint32_t state;
+    uint16_t state;
+    uint16_t column;  /* of its event, until the stream has been read; then 0 */
     uint32_t program; /* as in owner_clues, until the stream has been read; then 0 */
-    uint32_t column;  /* of its event, until the stream has been read; then 0 */
 };
 
 /* What a sample has of one measure. */

@@ -10,6 +10,7 @@
 #include "trace/mend.h"
 
 #define MAX_TEXT_SIZE (1u << 20)
+#define RECORDS_COUNTED_AT_ONCE 64
 
 struct trace_reader {
     struct scanner scanner;
@@ -22,6 +23,7 @@ struct trace_reader {
     struct buffer raw;
     struct cursor records;
     uint64_t clock;
+    uint64_t decoded; /* records */
     uint64_t skip_to; /* the offset of the next chunk to read, if it is further on */
 
     struct trace_recap recap; /* of what was read; its counts of definitions are not kept */
@@ -325,7 +327,9 @@ static bool has_too_long_text(const struct trace_record *record)
 static int decode(struct trace_reader *reader, struct trace_record *record)
 {
     const uint8_t *start = reader->records.at;
-    if (!read_limits_count(reader->scanner.limits, READ_LIMIT_RECORDS, 1))
+    reader->decoded++;
+    if (reader->decoded % RECORDS_COUNTED_AT_ONCE == 0 &&
+        !read_limits_count(reader->scanner.limits, READ_LIMIT_RECORDS, RECORDS_COUNTED_AT_ONCE))
         return -ENOMEM;
     int status = trace_decode_record(&reader->records, record, &reader->clock);
     if (status <= 0 || record->type == TRACE_RECAP)

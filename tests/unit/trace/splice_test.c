@@ -1,4 +1,4 @@
-/* Runs of traces that a sample counts has counted, spliced from any time on. */
+/* Runs of traces with known counts, spliced from any time on. */
 #include "trace/splice.h"
 
 #include <sys/param.h>
@@ -9,6 +9,7 @@
 #include "trace/sample_counts.h"
 
 #define CPUS 3
+#define EVENTS 2
 #define TRACES 4
 #define STEPS 60
 #define STEP_NS (50 * NS_PER_MS)
@@ -95,6 +96,8 @@ static void tell_trace(struct story *story, struct buffer *out)
 {
     require(trace_writer_create(append, out, &story->writer) == 0);
     put(story, (struct trace_record){.type = TRACE_START, .start = {.cpus = CPUS}});
+    for (uint64_t event = 0; event < EVENTS; event++)
+        put(story, (struct trace_record){.type = TRACE_MEASURE, .measure.event = event});
     if (story->pause)
         put(story, (struct trace_record){.type = TRACE_PAUSE, .pause = {story->pause}});
     for (int i = 0; i < STEPS; i++)
@@ -111,12 +114,16 @@ static struct sums add_up(const struct buffer *bytes, uint64_t from)
     struct trace_counters counters[CPUS] = {0};
     uint64_t time = 0;
     bool paused = false;
+    size_t timed = 0;
     struct trace_reader *reader = open_trace(bytes);
     struct error error;
     for (struct trace_record record; trace_reader_next(reader, &record, &error) == 1;) {
         if (!record.time)
             continue;
         assert_int_equal(record.type == TRACE_START, time == 0);
+        /* The measures follow the start at once, and do not come again. */
+        assert_int_equal(record.type == TRACE_MEASURE, timed > 0 && timed <= EVENTS);
+        timed++;
         assert_true(record.time >= MAX(time, from));
         sums.paused += paused ? record.time - time : 0;
         time = record.time;

@@ -52,7 +52,10 @@ const KIND = { kernel: 1, incomplete: 2 };
 const EVERYTHING = { measure: 0, container: -1, process: -1, thread: -1,
                      range: { from: 0, to: 0 } };
 
-/** Capitals where a button wants them. @param {string} name */
+/**
+ * With capitals, as on a button.
+ * @param {string} name
+ */
 function measureTitle(name) {
   return name.replace(/\bcpu\b/, "CPU").replace(/^./, (first) => first.toUpperCase());
 }
