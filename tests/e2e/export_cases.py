@@ -150,6 +150,7 @@ def expect_as_reported(stacks, *options):
 def two_events(path=TRACE, faults=30, **start):
     """The clock is the second -e. A page fault comes first, and one stack has both events."""
     trace = Written(event="page-faults", off_cpu=True, **start)
+    trace.event("clock", monotonic=trace.now, utc=1_800_000_000_000 * MS + trace.now)
     trace.declare(("page-faults", 50), ("cpu-clock", MS), waits=True)
     trace.sample("main;touch", faults, weight=50).sample("main;crunch", 60, event=1)
     trace.sample("main;both", 10, weight=50).sample("main;both", 40, event=1)

@@ -65,6 +65,21 @@ def page_data(page):
     return gzip.decompress(base64.b64decode(re.search(rb"<script id=data[^>]*>([^<]*)", page)[1]))
 
 
+def test_a_recording_of_two_events():
+    worker = Worker(cc("app", "faults_and_work.c"))
+    with Server("-p", worker.pid, "--keep", "5m", "-epage-faults", "-ecpu-clock") as server:
+        worker.burn(200)
+        profile = read_pprof(server.fetch("/debug/pprof/profile?last=5m&measure=page-faults"))
+        assert [name for name, _ in profile.types] == ["samples", "cpu", "page_faults"]
+        assert profile.text[profile.profile.default_sample_type] == "page_faults"
+        assert samples_in(profile, "touch", kind="page_faults") > 10_000
+        assert samples_in(profile, "crunch", kind="cpu") > 100_000_000
+        server.fetch("/flamegraph?seconds=0.1&measure=cpu-clock")
+        # Long before those seconds are over.
+        assert server.fetch("/debug/pprof/profile?seconds=600&measure=cycles", 400).endswith(
+            b"choose from cpu, page-faults\n")
+
+
 def test_the_past_and_a_snapshot():
     worker = Worker(program())
     with Server("-p", worker.pid, "--keep", "5m", "--off-cpu") as server:

@@ -69,6 +69,22 @@ def test_pyroscope_gets_every_sample_once_and_the_last_on_sigterm():
     assert not re.search("pass word|new-token|key=1", server.log.read_text())
 
 
+def test_each_event_is_pushed_apart():
+    worker = Worker(cc("app", "faults_and_work.c"))
+    with Store() as store, pusher(store.url, worker, "-ecpu-clock", "-epage-faults",
+                                  every="1h") as server:
+        worker.burn(200)
+        server.process.terminate()
+        server.finish()
+    profiles = {profile.types[1]: profile for profile in map(read_push, store.taken)}
+    samples = Trace("main.trace").samples
+    for number, kind in enumerate([("cpu", "nanoseconds"), ("page_faults", "count")]):
+        weights = [each["weight"] for each in samples if each["event"] == number]
+        assert weights and profiles[kind].types == [("samples", "count"), kind]
+        assert (profiles[kind].total("samples"), profiles[kind].total(kind[0])) == (
+            len(weights), sum(weights))
+
+
 def test_pyroscope_gets_waits_apart_and_no_dash_in_a_type():
     worker = Worker(program())
     with Store() as store, pusher(f" {store.url.upper()}/ingest\r", worker, "--off-cpu",

@@ -8,8 +8,8 @@ import pytest
 import trace_format
 from export_cases import two_events
 from export_readers import Otlp, Perfetto, Pprof, names, read_perf_script
-from harness import ringside
-from traces import TRACE, Trace
+from harness import cc, ringside
+from traces import TRACE, Trace, record
 from written import MS, ORIGIN, Written, folded, tables
 
 CLOCK, FAULTS = ("cpu-clock", MS), ("page-faults", 50)
@@ -186,6 +186,7 @@ def test_overlapping_traces_repeat_only_the_event_that_they_share():
 
 def test_the_index_does_not_skip_declarations():
     trace = Written(event="page-faults")
+    trace.event("clock", monotonic=trace.now, utc=1_800_000_000_000 * MS)
     trace.begin_chunk()
     trace.declare(FAULTS, CLOCK).sample("early", 50, event=1)
     for name in "middle", "late":
@@ -209,3 +210,35 @@ def test_events_stay_apart_when_their_declarations_are_lost():
         "cpu-clock": 2, "[unknown]": 3, "[unknown 1]": 4}
     assert ringside("export", "-ffolded", status=1).stdout == "app;known 2\n"
     assert ringside("export", "-ffolded", "-e[unknown 1]", status=1).stdout == "app;crunch 4\n"
+
+
+def test_a_range_after_the_last_file_is_no_wrong_name():
+    two_events("a"), two_events("b", origin=2 * ORIGIN)
+    assert "ends before --from" in ringside("report", "--measure=page-faults", "--from=9s",
+                                            "a", "b").stderr
+
+
+@pytest.mark.parametrize("events", [("cpu-clock", "page-faults"), ("page-faults", "cpu-clock")])
+def test_a_real_recording_of_both(events):
+    pages, milliseconds = 20_000, 300
+    trace = record(*(f"-e{event}" for event in events), "--off-cpu",
+                   cc("app", "faults_and_work.c"), pages, milliseconds)
+    assert [each["name"] for each in trace.info["measures"]] == [
+        "cpu", "page-faults", "off-cpu", "wall"]
+    ringside("export", "-o", "out.pb.gz")
+    pprof = Pprof("out.pb.gz")
+
+    def within(kind, function):
+        return sum(value for value, stack in pprof.stacks(kind) if function in names(stack))
+
+    assert within("cpu", "crunch") == pytest.approx(milliseconds * MS, rel=0.2)
+    assert within("page-faults", "touch") == pytest.approx(pages, rel=0.2)
+    assert within("page-faults", "crunch") < pages / 20
+    for number, event in enumerate(events):
+        samples = [each for each in trace.samples if each["event"] == number]
+        assert trace.info["events"][event] == len(samples) == sum(
+            folded("--measure", event).values())
+        assert pprof.total("cpu" if event == "cpu-clock" else event) == sum(
+            each["weight"] for each in samples)
+    assert tables()["By self time"][0].endswith(" crunch")
+    assert tables("--measure=page-faults")["By self time"][0].endswith(" touch")

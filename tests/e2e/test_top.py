@@ -62,6 +62,11 @@ def busy(**options):
     return worker
 
 
+def test_of_two_events_it_shows_the_clock():
+    screen = Screen("-p", busy().pid, "-epage-faults", "-ecpu-clock")
+    screen.expect(r"samples of cpu-clock in .*\nBy self time\n.*Function\n.* crunch$")
+
+
 def test_functions_callers_and_keys():
     screen = Screen("-p", busy().pid)
     screen.expect(r"By self time\n.*Function\n *[\d.]+% +[\d.]+% +[\d,]+  app +crunch$")

@@ -122,6 +122,14 @@ uint64_t choice_unsampled_time(const struct choice *choice, const struct summary
     return sum;
 }
 
+static bool has_samples_in_range(const struct declared *declared)
+{
+    array_for_each(event, &declared->events)
+        if (event->measure.samples_in_range)
+            return true;
+    return false;
+}
+
 int choice_check(const struct choice *choice, const struct summary *summary, struct error *error)
 {
     const char *event = choice->filter->event;
@@ -136,6 +144,9 @@ int choice_check(const struct choice *choice, const struct summary *summary, str
         return error_set(error, -ENODATA,
                          "the trace has no waits, which --measure %s needs; record with --off-cpu",
                          wanted_name(choice));
+    /* Files outside the range were not read, and may have it. There is nothing to show anyway. */
+    if (summary->listed && summary->partial && !has_samples_in_range(&summary->declared))
+        return 0;
     CLEANUP(measure_list_deinit) struct measure_list list = {0};
     CLEANUP(buffer_deinit) struct buffer names = {0};
     if (declared_list(&summary->declared, UINT64_MAX, NO_EVENT, &list))

@@ -201,7 +201,7 @@ int series_next(struct series *series, struct trace_record *record, struct error
         /* A daemon's settings can change anywhere in a file, and the index does not say where. */
         if (record->type == TRACE_START)
             series->may_skip = !record->start.recording.size;
-        else if (series->may_skip && record->type != TRACE_MEASURE)
+        else if (series->may_skip && !trace_measures_may_follow(record->type))
             skip_ahead(series);
         return 1;
     }

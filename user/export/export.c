@@ -96,7 +96,7 @@ static int charge(struct export_job *job)
 static bool has_all_measures(const struct export_job *job, const struct trace_record *record)
 {
     const struct summary *summary = &job->stream->summary;
-    if (!record->time || trace_declares_measures(record->type))
+    if (!record->time || trace_measures_may_follow(record->type))
         return false;
     return job->options.needs_measure_at_once ||
            (!summary->listed && !(summary->recording && *summary->recording));

@@ -40,7 +40,13 @@ static inline bool trace_declares_measures(enum trace_type type)
     return type == TRACE_START || type == TRACE_SETTINGS || type == TRACE_MEASURE;
 }
 
-/* Takes a record of one of those types. Fails with -ENOMEM. */
+/* Whether more measure records may follow one of this type, with no new start or settings. */
+static inline bool trace_measures_may_follow(enum trace_type type)
+{
+    return trace_declares_measures(type) || type == TRACE_CLOCK;
+}
+
+/* Takes a record that declares measures. Fails with -ENOMEM. */
 int trace_measures_apply(struct trace_measures *measures, const struct trace_record *record);
 
 /* The measure with this name, or else the weights of the event with this name; or NULL. */

@@ -180,8 +180,9 @@ int splice_add(struct splice *splice, struct trace_reader *reader)
         }
         if (reset)
             trace_writer_reset(splice->writer);
-        /* Nothing may come between a start or settings record and its measures. */
-        if (splice->time && record.time >= splice->options.from && record.type != TRACE_MEASURE)
+        /* No pause may come between a start or settings record and its measures. */
+        if (splice->time && record.time >= splice->options.from &&
+            !trace_measures_may_follow(record.type))
             put_pause_if_changed(splice, splice->time);
         if (adapt(splice, &record))
             put(splice, &record);
