@@ -1,0 +1,26 @@
+/*
+ * What this process really takes, with each byte counted once: its resident memory, its BPF maps
+ * and perf buffers whether mapped or not, and its unnamed files. It reads only our own /proc
+ * entries, in about a millisecond. One thread at a time for each struct.
+ */
+#pragma once
+
+#include <stddef.h>
+
+/* Zero it before the first update. */
+struct memory_use {
+    size_t resident; /* without the pages of BPF maps and perf buffers */
+    size_t bpf_maps;
+    size_t perf_buffers;
+    size_t unnamed_files; /* those of file_from_memory */
+    size_t total;
+    /*
+     * The most that `total` has been. The kernel keeps the peak of resident memory; the other three
+     * are seen only at updates. A resident peak from before the maps were made is thus overstated.
+     */
+    size_t peak;
+    size_t resident_peak_seen; /* private */
+};
+
+/* `procfs` is a descriptor of /proc. On failure `use` is unchanged. */
+int memory_use_update(struct memory_use *use, int procfs);
