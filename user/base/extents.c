@@ -35,6 +35,14 @@ int extents_take(struct extents *extents, uint32_t count, struct extent *taken)
     return -ENOSPC;
 }
 
+uint32_t extents_room(const struct extents *extents)
+{
+    uint32_t room = 0;
+    array_for_each(run, &extents->free)
+        room += run->count;
+    return room;
+}
+
 uint32_t extents_longest(const struct extents *extents)
 {
     uint32_t longest = 0;

@@ -17,6 +17,7 @@ void extents_deinit(struct extents *extents);
 
 /* Returns -ENOSPC if no free run is long enough. */
 int extents_take(struct extents *extents, uint32_t count, struct extent *taken);
-/* The longest free run. */
+/* All that is free, and the longest free run. */
+uint32_t extents_room(const struct extents *extents);
 uint32_t extents_longest(const struct extents *extents);
 void extents_return(struct extents *extents, struct extent extent);

@@ -5,9 +5,9 @@
 /* A part's entry in its parent's map, which is up to three quarters empty, and malloc's headers. */
 #define OVERHEAD 128
 
-void parts_init(struct parts *parts, struct budget *budget, size_t limit)
+void parts_init(struct parts *parts, struct budget *budget, size_t limit, size_t headroom)
 {
-    *parts = (struct parts){.budget = budget, .limit = limit};
+    *parts = (struct parts){.budget = budget, .limit = limit, .headroom = headroom};
     parts->idle.older = parts->idle.newer = &parts->idle;
     pthread_mutex_init(&parts->lock, NULL);
 }
@@ -77,12 +77,12 @@ static void detach(struct parts *parts, struct part *part, struct part **doomed)
     release(parts, parent, doomed);
 }
 
-/* While the rest of the recorder has used up the budget, the cache makes do with less. */
+/* While the rest of the recorder needs the budget, the cache makes do with less. */
 static bool is_over(const struct parts *parts)
 {
     if (!parts->budget || parts->bytes > parts->limit)
         return true;
-    return parts->bytes > parts->limit / 4 && !budget_has_room(parts->budget, 0);
+    return parts->bytes > parts->limit / 4 && !budget_has_room(parts->budget, parts->headroom);
 }
 
 static void settle_and_unlock(struct parts *parts, struct part *doomed)

@@ -30,12 +30,13 @@ struct parts {
     pthread_mutex_t lock;
     struct budget *budget; /* NULL once it is closed */
     size_t limit;
+    size_t headroom; /* while the budget has less room than this, a quarter of the limit holds */
     size_t bytes;
     size_t dropped;   /* bytes, since parts_take_dropped */
     struct part idle; /* the head of a ring of the parts that nobody holds */
 };
 
-void parts_init(struct parts *parts, struct budget *budget, size_t limit);
+void parts_init(struct parts *parts, struct budget *budget, size_t limit, size_t headroom);
 /* Gives all back to the budget, which it never touches again. From now on nothing idle is kept. */
 void parts_close(struct parts *parts);
 /* Every root must have been emptied, and every part released. */

@@ -55,6 +55,18 @@ static void size_scratches(struct kernel_options *sizes, size_t memory)
     sizes->shared_scratches = (uint32_t)(memory / 10 / KERNEL_SCRATCH_SIZE);
 }
 
+/*
+ * A small budget gives these a larger part of itself. Large programs then have their rows in many
+ * pieces, and each piece takes a mapping in every process.
+ */
+static void size_tables(struct kernel_options *sizes, size_t memory)
+{
+    size_t rows = MAX(memory / 12, MIN(memory / 8, 8 * MIB));
+    sizes->rows = (uint32_t)(MIN(rows, 1024 * MIB) / sizeof(struct rs_row));
+    size_t mappings = MAX(memory / (8 * KIB), MIN(memory / (2 * KIB), 32768));
+    sizes->mappings = (uint32_t)power_of_two_within(mappings, 4096, 1 << 20);
+}
+
 bool memory_plan_fits(size_t bytes, size_t memory)
 {
     return bytes <= memory / 4 * 3;
@@ -74,12 +86,11 @@ int memory_plan_choose(struct memory_plan *memory_plan, const struct engine_opti
     *sizes = (struct kernel_options){
         .online = online,
         .cpu_count = MAX(cpus_limit(online), possible),
-        .rows = (uint32_t)(MIN(memory / 12, 1024 * MIB) / sizeof(struct rs_row)),
-        .mappings = (uint32_t)power_of_two_within(memory / (8 * KIB), 4096, 1 << 20),
         .processes = (uint32_t)power_of_two_within(memory / (16 * KIB), 2048, 1 << 18),
         .waiting_threads =
             options->waits ? (uint32_t)MIN(memory / 24 / RS_ACCOUNT_SIZE, 1 << 20) : 0,
     };
+    size_tables(sizes, memory);
     size_rings(sizes, options);
     size_scratches(sizes, memory);
 

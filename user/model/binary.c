@@ -11,6 +11,8 @@
 #define SHARES_IN_LIMIT 256
 #define MIN_SHARE (16 * KIB)
 #define MAX_SHARE (1 * MIB)
+/* What nothing charges to the budget: our own code, the libraries, stacks and the heap's holes. */
+#define UNCHARGED_MEMORY (9 * MIB)
 #define CODE_BLOCK 4096
 
 static size_t limit_of(const struct binary_cache *cache)
@@ -25,7 +27,8 @@ static struct binary_store *store_create(const struct binary_cache *cache)
         return NULL;
     store->references = 1;
     store->share = MIN(MAX(limit_of(cache) / SHARES_IN_LIMIT, MIN_SHARE), MAX_SHARE);
-    parts_init(&store->parts, cache->budget, limit_of(cache));
+    /* Outputs drop samples once less than an eighth of the budget is free. */
+    parts_init(&store->parts, cache->budget, limit_of(cache), UNCHARGED_MEMORY + cache->budget->limit / 8);
     pthread_mutex_init(&store->lock, NULL);
     return store;
 }

@@ -47,6 +47,7 @@ struct unwind_table {
     struct extent extent; /* empty if there is none */
     uint64_t time;
     bool outdated;
+    bool lacks_rows; /* it is right as far as it goes, but its binaries have more rows now */
     bool generated_needs_copy; /* its generated code cannot be walked by frame pointers */
     /* Its place in the list of processes that have a table; `link` points at what points to it. */
     struct process *next;

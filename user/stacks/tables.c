@@ -17,7 +17,7 @@
 
 int tables_init(struct tables *tables, struct kernel *kernel, const struct kernel_options *sizes)
 {
-    *tables = (struct tables){.kernel = kernel, .row_capacity = sizes->rows};
+    *tables = (struct tables){.kernel = kernel, .row_capacity = sizes->rows, .mapping_capacity = sizes->mappings};
     if (extents_init(&tables->rows, sizes->rows))
         return -ENOMEM;
     return extents_init(&tables->mappings, sizes->mappings);
@@ -143,6 +143,9 @@ static int load_piece(struct tables *tables, struct module *module, uint64_t add
     int status = binary_compile_rows(module, address, &rows, &range);
     if (status)
         return status;
+    /* Where a binary cannot have all its rows, more pieces are worth more than exact ones. */
+    if (binary_split_functions(module) * USUAL_ROWS_IN_FUNCTION > tables->row_capacity / 2)
+        rows_coarsen(&rows);
     struct row_run run = {range.start, range.end, rows.base, .used_at = now};
     if (rows.list.count > UINT32_MAX ||
         extents_take(&tables->rows, (uint32_t)rows.list.count, &run.extent)) {
@@ -242,8 +245,9 @@ void tables_note_frame(struct tables *tables, struct process *process, struct ma
         load_rows(tables, module, address - mapping->bias, now);
     if (rows->runs.count == 0 || (mapping->sampled && mapping->rows_version == rows->version))
         return;
-    mapping->sampled = process->table.outdated = true;
-    mapping->rows_version = rows->version;
+    process->table.lacks_rows = true;
+    process->table.outdated |= !mapping->sampled;
+    mapping->sampled = true;
 }
 
 void tables_remove(struct tables *tables, struct process *process)
@@ -338,10 +342,21 @@ static int publish(struct tables *tables, struct process *process)
     return 0;
 }
 
+/*
+ * Each new table retires the last. One that would only add rows waits while room is short, so that
+ * a burst of them cannot leave a process with no table at all.
+ */
+static bool may_grow(const struct tables *tables, const struct process *process)
+{
+    return process->table.lacks_rows &&
+           extents_room(&tables->mappings) > tables->mapping_capacity / 4;
+}
+
 void tables_update(struct tables *tables, struct process *process)
 {
-    if (!process->table.outdated)
+    if (!process->table.outdated && !may_grow(tables, process))
         return;
+    process->table.lacks_rows = false;
     /* After a failure it stays outdated, so that the next sample tries again. */
     process->table.outdated = publish(tables, process) != 0;
     if (process->table.outdated)

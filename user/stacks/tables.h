@@ -26,6 +26,7 @@ struct tables {
     struct extents rows;
     struct extents mappings;
     uint32_t row_capacity;
+    uint32_t mapping_capacity;
     ARRAY(struct retired_extent) retired; /* a walk may still be reading these */
     struct process *published;            /* the first of those that have a table in the kernel */
     uint64_t make_room_at;                /* no rows are dropped before this time */

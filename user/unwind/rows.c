@@ -1,5 +1,9 @@
 #include "unwind/rows.h"
 
+/* A push, a pop or a move of the stack pointer, but no call with its arguments. */
+#define MAX_SHORT_ROW 8
+#define MAX_PADDING 16
+
 struct compiler {
     struct rows *rows;
     uint64_t covered;
@@ -40,6 +44,33 @@ int rows_init(struct rows *rows, const struct cfi *cfi)
     }
     append(&compiler, compiler.covered, RS_RULE_NO_DATA);
     return compiler.status;
+}
+
+static bool is_short(const struct rs_row *row)
+{
+    uint32_t size = row[1].start - row->start;
+    unsigned kind = RS_RULE_KIND(row->rule);
+    if (kind == RS_RULE_NO_DATA)
+        return size <= MAX_PADDING;
+    return size <= MAX_SHORT_ROW && (kind == RS_RULE_SP || kind == RS_RULE_FP);
+}
+
+void rows_coarsen(struct rows *rows)
+{
+    struct rs_row *all = rows->list.items;
+    size_t kept = 0;
+    for (size_t first = 0, end; first < rows->list.count; first = end) {
+        end = first;
+        while (end + 1 < rows->list.count && is_short(&all[end]))
+            end++;
+        all[kept] = all[first];
+        if (end > first + 1)
+            all[kept].rule = RS_RULE_COMPLEX;
+        else
+            end = first + 1;
+        kept++;
+    }
+    rows->list.count = kept;
 }
 
 void rows_deinit(struct rows *rows)

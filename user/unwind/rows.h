@@ -11,6 +11,11 @@ struct rows {
 
 int rows_init(struct rows *rows, const struct cfi *cfi);
 void rows_deinit(struct rows *rows);
+/*
+ * Leaves the short rows of prologues, epilogues and padding to user space. They are most of the
+ * rows, and few return addresses lie in them.
+ */
+void rows_coarsen(struct rows *rows);
 
 /* The architecture's part. A row that does not fit gives RS_RULE_COMPLEX. */
 uint32_t rows_compact(const struct cfi_row *row);
