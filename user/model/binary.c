@@ -28,7 +28,8 @@ static struct binary_store *store_create(const struct binary_cache *cache)
     store->references = 1;
     store->share = MIN(MAX(limit_of(cache) / SHARES_IN_LIMIT, MIN_SHARE), MAX_SHARE);
     /* Outputs drop samples once less than an eighth of the budget is free. */
-    parts_init(&store->parts, cache->budget, limit_of(cache), UNCHARGED_MEMORY + cache->budget->limit / 8);
+    parts_init(&store->parts, cache->budget, limit_of(cache),
+               UNCHARGED_MEMORY + cache->budget->limit / 8);
     pthread_mutex_init(&store->lock, NULL);
     return store;
 }

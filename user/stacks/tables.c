@@ -17,7 +17,8 @@
 
 int tables_init(struct tables *tables, struct kernel *kernel, const struct kernel_options *sizes)
 {
-    *tables = (struct tables){.kernel = kernel, .row_capacity = sizes->rows, .mapping_capacity = sizes->mappings};
+    *tables = (struct tables){
+        .kernel = kernel, .row_capacity = sizes->rows, .mapping_capacity = sizes->mappings};
     if (extents_init(&tables->rows, sizes->rows))
         return -ENOMEM;
     return extents_init(&tables->mappings, sizes->mappings);

@@ -168,24 +168,6 @@ static void a_label_does_not_name_the_stripped_code_after_it(void **state)
     assert_int_equal(binary_find_function(module, label + 9, &named, NULL), label + 8);
 }
 
-#define LARGE_COUNT 20000
-#define LARGE_STEP 4
-
-/* A library whose functions function_0 and on lie LARGE_STEP bytes apart. */
-static void build_large(const char *name, const char *flags)
-{
-    CLEANUP(buffer_deinit) struct buffer code = {0};
-    for (unsigned i = 0; i < LARGE_COUNT; i++)
-        buffer_printf(&code,
-                      ".type function_%u,@function\nfunction_%u: .cfi_startproc\n.fill %d\n"
-                      ".cfi_endproc\n.size function_%u,.-function_%u\n",
-                      i, i, LARGE_STEP, i, i);
-    scratch_write("large.s", code.data, code.size);
-    scratch_run("test -e large.o || gcc -c large.s; rm -f %s; "
-                "gcc -shared -nostdlib -Wl,-z,noexecstack %s large.o -o %s",
-                name, flags, name);
-}
-
 static void count_release(void *count, struct extent rows)
 {
     (void)rows;
@@ -196,7 +178,7 @@ static void the_limit_holds_while_loading_and_what_was_dropped_loads_again(void 
 {
     (void)state;
     binaries.limit = 512 << 10;
-    build_large("large", "");
+    program_build_large("large", "");
     struct module *modules_of[6];
     for (size_t i = 0; i < COUNT_OF(modules_of); i++) {
         scratch_run(
@@ -210,8 +192,8 @@ static void the_limit_holds_while_loading_and_what_was_dropped_loads_again(void 
     size_t most = 0;
     for (int round = 0; round < 600; round++) {
         struct module *module = modules_of[random_below(COUNT_OF(modules_of))];
-        unsigned number = (unsigned)random_below(LARGE_COUNT);
-        uint64_t address = first + LARGE_STEP * number;
+        unsigned number = (unsigned)random_below(PROGRAM_LARGE_COUNT);
+        uint64_t address = first + PROGRAM_LARGE_STEP * number;
         char name[32];
         snprintf(name, sizeof(name), "function_%u", number);
         check_name(module, address + 1, name);
@@ -234,12 +216,13 @@ static void unwind_data_outlasts_the_limit_until_the_next_stack(void **state)
 {
     (void)state;
     binaries.limit = 1;
-    build_large("large", "");
+    program_build_large("large", "");
     struct module *module = get("large");
     uint64_t first = program_address("large", "function_0");
     binary_attach(&binaries, module, 1);
     const struct cfi *cfi = binary_cfi(module, first);
-    assert_ptr_not_equal(binary_cfi(module, first + LARGE_STEP * (LARGE_COUNT - 1ull)), cfi);
+    assert_ptr_not_equal(
+        binary_cfi(module, first + PROGRAM_LARGE_STEP * (PROGRAM_LARGE_COUNT - 1ull)), cfi);
     binary_attach(&binaries, module, 1);
     assert_true(cfi_find_function(cfi, first) && budget.used > cfi_bytes(cfi));
     binary_attach(&binaries, module, 2);
@@ -250,7 +233,7 @@ static void a_large_file_rewritten_in_place_gives_no_wrong_name(void **state)
 {
     (void)state;
     binaries.limit = 1 << 20;
-    build_large("large", "");
+    program_build_large("large", "");
     scratch_run("sed s/function_/impostor_/g large > other && touch -d '1 week ago' large");
     uint64_t first = program_address("large", "function_0");
     struct module *module = get("large");
@@ -258,10 +241,10 @@ static void a_large_file_rewritten_in_place_gives_no_wrong_name(void **state)
     usleep(TICK_US);
     scratch_run("cat other > large");
     unsigned unnamed = 0;
-    for (unsigned number = 0; number < LARGE_COUNT; number += 7) {
+    for (unsigned number = 0; number < PROGRAM_LARGE_COUNT; number += 7) {
         CLEANUP(buffer_deinit) struct buffer name = {0};
         bool named;
-        binary_find_function(module, first + LARGE_STEP * number, &named, &name);
+        binary_find_function(module, first + PROGRAM_LARGE_STEP * number, &named, &name);
         assert_true(!named || strncmp(buffer_text(&name), "function_", 9) == 0);
         unnamed += !named;
     }
@@ -273,21 +256,21 @@ static void a_large_file_that_is_deleted_keeps_its_names(void **state)
 {
     (void)state;
     binaries.limit = 1 << 20;
-    build_large("large", "");
+    program_build_large("large", "");
     scratch_run("touch -d '1 week ago' large");
     uint64_t first = program_address("large", "function_0");
     struct module *module = get("large");
     check_name(module, first, "function_0");
     usleep(TICK_US);
     scratch_run("rm large");
-    check_name(module, first + LARGE_STEP * 15000ull, "function_15000");
+    check_name(module, first + PROGRAM_LARGE_STEP * 15000ull, "function_15000");
 }
 
 static void a_debug_file_rewritten_in_place_gives_no_wrong_name(void **state)
 {
     (void)state;
     binaries.limit = 1 << 20;
-    build_large("full", "-Wl,--build-id=none");
+    program_build_large("full", "-Wl,--build-id=none");
     scratch_run("objcopy --only-keep-debug full names && objcopy -S --add-gnu-debuglink=names full "
                 "large && strip -s -R .dynsym large && sed s/function_/impostor_/g names > other");
     uint64_t first = program_address("full", "function_0");
@@ -295,7 +278,7 @@ static void a_debug_file_rewritten_in_place_gives_no_wrong_name(void **state)
     check_name(module, first, "function_0");
     usleep(TICK_US);
     scratch_run("cat other > names");
-    check_name(module, first + LARGE_STEP * 15000ull, "");
+    check_name(module, first + PROGRAM_LARGE_STEP * 15000ull, "");
 }
 
 /* A job that holds up a file system's queue, as a hung call would. */

@@ -35,3 +35,18 @@ void program_drop_section_headers(const char *name)
     header->e_shoff = header->e_shnum = header->e_shstrndx = 0;
     scratch_write(name, bytes.data, bytes.size);
 }
+
+void program_build_large(const char *name, const char *flags)
+{
+    CLEANUP(buffer_deinit) struct buffer code = {0};
+    for (unsigned i = 0; i < PROGRAM_LARGE_COUNT; i++)
+        buffer_printf(&code,
+                      ".type function_%u,@function\nfunction_%u: .cfi_startproc\n"
+                      ".fill 4\n.cfi_def_cfa_offset 16\n.fill 4\n.cfi_def_cfa_offset %u\n"
+                      ".fill %d\n.cfi_endproc\n.size function_%u,.-function_%u\n",
+                      i, i, 32 + 16 * (i % 61), PROGRAM_LARGE_STEP - 8, i, i);
+    scratch_write("large.s", code.data, code.size);
+    scratch_run("test -e large.o || gcc -c large.s; rm -f %s; "
+                "gcc -shared -nostdlib -Wl,-z,noexecstack %s large.o -o %s",
+                name, flags, name);
+}
