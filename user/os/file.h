@@ -32,7 +32,7 @@ long file_load_number(int folder, const char *path, long fallback);
 int file_open_regular(int root, const char *path);
 
 /*
- * Moves a target's file to a number that a child of fork_without_files does not inherit. Returns
+ * Moves a target's file to a number that a holder (suspend/holder.c) does not inherit. Returns
  * the new number, or the old if there is no other. It may wait, as a close does.
  */
 int file_hide_from_forks(int fd);

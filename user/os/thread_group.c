@@ -6,6 +6,7 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -15,10 +16,12 @@
 #include "os/leftovers.h"
 #include "os/procfs.h"
 
+#define LEADER_NAME "rs-workers"
 #define LEADER_STACK_SIZE (96 * KIB)
 #define STACK_SIZE (256 * KIB)
 /* Tells the leader to look again at whether either process has ended. */
 #define WAKE_SIGNAL SIGUSR1
+#define SHARED (CLONE_VM | CLONE_FS | CLONE_FILES)
 #define REAP_TRIES 250
 
 /* glibc's clone, under the name that sanitizers do not intercept: they would take it for a fork. */
@@ -60,17 +63,12 @@ static void *run_first(void *argument)
     return NULL;
 }
 
-/* Once the first thread runs, this takes no lock: Ringside may die with any of them held. */
-static int lead(void *argument)
+/* Returns once `run` has. It takes no lock, since Ringside may die with any of them held. */
+static void outlive_parent(const struct thread_group *group)
 {
-    struct thread_group *group = argument;
-    prctl(PR_SET_NAME, "rs-workers");
+    /* So that a SIGKILL for Ringside's process group leaves us to tidy up. */
+    setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, WAKE_SIGNAL);
-    pthread_t first;
-    if (thread_group_add(&first, STACK_SIZE, run_first, group)) {
-        group->left_in_order = true;
-        return 0;
-    }
     const uint64_t signals = 1ull << (WAKE_SIGNAL - 1);
     while (!group->has_returned) {
         /* The signal comes each time that we pass to another thread, and at last to a process. */
@@ -80,8 +78,25 @@ static int lead(void *argument)
         }
         syscall(SYS_rt_sigtimedwait, &signals, NULL, NULL, sizeof(signals));
     }
-    pthread_join(first, NULL);
+}
+
+static int lead(void *argument)
+{
+    struct thread_group *group = argument;
+    prctl(PR_SET_NAME, LEADER_NAME);
+    pthread_t first;
+    if (thread_group_add(&first, STACK_SIZE, run_first, group) == 0) {
+        outlive_parent(group);
+        pthread_join(first, NULL);
+    }
     group->left_in_order = true;
+    return 0;
+}
+
+/* Takes a dead leader's place, so that Ringside's own exit closes no target's file. */
+static int replace_leader(void *group)
+{
+    outlive_parent(group);
     return 0;
 }
 
@@ -95,8 +110,7 @@ lend_thread(struct thread_group *group)
 {
     _Alignas(16) char stack[LEADER_STACK_SIZE];
     group->leader_lives = 1;
-    pid_t pid = glibc_clone(lead, stack + sizeof(stack),
-                            CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_CHILD_CLEARTID, group, NULL,
+    pid_t pid = glibc_clone(lead, stack + sizeof(stack), SHARED | CLONE_CHILD_CLEARTID, group, NULL,
                             NULL, &group->leader_lives);
     while (pid > 0 && __atomic_load_n(&group->leader_lives, __ATOMIC_ACQUIRE))
         syscall(SYS_futex, &group->leader_lives, FUTEX_WAIT, 1, NULL);
@@ -104,18 +118,18 @@ lend_thread(struct thread_group *group)
 }
 
 /* The dead threads may have held any lock, so nothing can be finished in order. */
-static _Noreturn void share_fate(const struct thread_group *group, pid_t pid)
+static _Noreturn void share_fate(struct thread_group *group, pid_t pid)
 {
     siginfo_t end = {0};
     for (int i = 0; i < REAP_TRIES && !end.si_pid; i++) {
         syscall(SYS_waitid, P_PID, pid, &end, WEXITED | WNOHANG | __WALL, NULL);
         clock_sleep(NS_PER_MS);
     }
+    _Alignas(16) char stack[LEADER_STACK_SIZE];
+    glibc_clone(replace_leader, stack + sizeof(stack), SHARED, group);
     if (end.si_pid && end.si_code == CLD_EXITED)
         _exit(end.si_status);
-    /* A thread of the child is stuck, and will keep all that we leave open. */
-    if (!end.si_pid)
-        leftovers_release(group->procfs);
+    /* While a thread of the child is stuck, we cannot learn how it ended. */
     int number = end.si_pid ? end.si_status : SIGKILL;
     signal(number, SIG_DFL);
     sigset_t only;
@@ -178,6 +192,15 @@ int thread_group_start(void (*run)(void *argument, int procfs), void *argument,
     TEMP_FAILURE_RETRY(sem_wait(&group->started));
     *result = group;
     return 0;
+}
+
+bool thread_group_is_ours(int procfs, pid_t pid)
+{
+    struct procfs_status status;
+    CLEANUP(buffer_deinit) struct buffer name = {0};
+    return procfs_read_status(procfs, pid, &status) == 0 && status.parent == getpid() &&
+           procfs_load(procfs, status.pid, "comm", &name) == 0 &&
+           strcmp(buffer_text(&name), LEADER_NAME "\n") == 0;
 }
 
 pid_t thread_group_pid(const struct thread_group *group)

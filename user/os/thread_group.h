@@ -13,8 +13,8 @@
  *
  * If Ringside ends first, in any way, the leader closes the descriptors and mappings that others
  * can notice (pipes, sockets, locks, BPF and perf objects), and exits. If the child is killed or
- * crashes, the proxy ends Ringside in the same way. The child takes no signals, sends no SIGCHLD,
- * and is hidden from wait calls without __WALL.
+ * crashes, the proxy ends Ringside in the same way. The child takes no signals, has a process group
+ * of its own, sends no SIGCHLD, and is hidden from wait calls without __WALL.
  *
  * Where the system refuses such a child, the proxy calls `run`, and the threads are ordinary ones.
  * The caller owns the handle. Any thread.
@@ -22,6 +22,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 struct thread_group;
@@ -35,6 +36,8 @@ int thread_group_start(void (*run)(void *argument, int procfs), void *argument,
 /* Starts a thread in the caller's group, with the caller's signal mask. */
 int thread_group_add(pthread_t *thread, size_t stack_size, void *(*run)(void *), void *argument);
 
+/* Whether `pid` is the child process of any group of ours. */
+bool thread_group_is_ours(int procfs, pid_t pid);
 /* 0 if the threads are ordinary ones. */
 pid_t thread_group_pid(const struct thread_group *group);
 /* Waits until `run` has returned and nothing of the group is left. */

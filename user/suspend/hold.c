@@ -11,6 +11,7 @@
 #include "base/cleanup.h"
 #include "base/shortage.h"
 #include "os/clock.h"
+#include "os/thread_group.h"
 #include "suspend/holder.h"
 
 #define REPLY_TIMEOUT_MS 2000
@@ -37,7 +38,7 @@ int hold_init(struct hold *hold, int procfs, pid_t pid, uint64_t lease, struct e
     if (code)
         return no_such_process(pid, error);
     hold->pid = status.pid;
-    if (hold->pid == getpid())
+    if (hold->pid == getpid() || thread_group_is_ours(procfs, hold->pid))
         return error_set(error, -EINVAL, "process %d is Ringside itself, which could never resume",
                          pid);
     if (procfs_is_kernel_thread(procfs, pid))

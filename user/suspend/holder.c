@@ -1,6 +1,8 @@
 #include "suspend/holder.h"
 
 #include <errno.h>
+#include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -12,8 +14,12 @@
 
 #include "base/cleanup.h"
 #include "os/clock.h"
+#include "os/file.h"
 #include "suspend/hold.h"
 #include "suspend/restart.h"
+
+#define STACK_SIZE (128 * KIB)
+#define START_POLL_MS 10
 
 static long trace(int request, pid_t tid, long data)
 {
@@ -79,17 +85,57 @@ static int release_thread(const struct holder_message *message, uint32_t index)
     return (int)trace(PTRACE_DETACH, tid, for_signal ? status.si_status : 0);
 }
 
-/* The parent may have other threads, so only calls that are safe after a fork are made. */
-static _Noreturn void serve(int channel, pid_t parent)
+struct birth {
+    pid_t parent;
+    int channel;
+    bool shares_files; /* with the parent, until the holder has left them */
+};
+
+static int fetch_channel(const struct birth *birth)
 {
+    AUTO_CLOSE int parent = (int)syscall(SYS_pidfd_open, birth->parent, 0);
+    return (int)syscall(SYS_pidfd_getfd, parent, birth->channel, 0);
+}
+
+static bool can_fetch_channel(const struct birth *birth)
+{
+    AUTO_CLOSE int channel = fetch_channel(birth);
+    return channel >= 0;
+}
+
+/*
+ * The parent has targets' files open. To close a copy of one, as an exit does before it releases
+ * the tracees, would hang with its file system. So the holder never gets copies: this unsharing
+ * copies only the lowest descriptors, which file_hide_from_forks keeps free of such files.
+ * Returns the channel, or -1.
+ */
+static int leave_files(const struct birth *birth)
+{
+    if (!birth->shares_files)
+        return birth->channel;
+    bool fetches = birth->channel >= FILE_ALWAYS_INHERITED && can_fetch_channel(birth);
+    unsigned first = fetches ? 0 : (unsigned)birth->channel + 1;
+    if (syscall(SYS_close_range, first, ~0u, CLOSE_RANGE_UNSHARE))
+        return -1;
+    if (fetches)
+        return fetch_channel(birth);
+    return birth->channel;
+}
+
+/* The parent may have other threads, so only calls that are safe after a fork are made. */
+static int serve(void *argument)
+{
+    const struct birth *birth = argument;
     prctl(PR_SET_NAME, HOLDER_NAME);
     /* SIGKILL works even on a stopped process, as after Ctrl-Z. */
     struct sigevent expiry = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
     int timer;
-    if (!start_reaping() || prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent ||
-        syscall(SYS_timer_create, CLOCK_MONOTONIC, &expiry, &timer) || dup2(channel, 0) < 0)
+    if (!start_reaping() || prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != birth->parent ||
+        syscall(SYS_timer_create, CLOCK_MONOTONIC, &expiry, &timer) ||
+        dup2(leave_files(birth), 0) < 0)
         _exit(1);
     closefrom(1);
+    send(0, "", 1, MSG_NOSIGNAL);
 
     for (struct holder_message message;
          TEMP_FAILURE_RETRY(recv(0, &message, sizeof(message), 0)) == sizeof(message);) {
@@ -104,6 +150,18 @@ static _Noreturn void serve(int channel, pid_t parent)
     _exit(0);
 }
 
+/* Until the holder says that it has its end of the channel, closing that would take it away. */
+static void await_start(pid_t pid, int channel)
+{
+    for (siginfo_t end = {0}; !end.si_pid;) {
+        poll(&(struct pollfd){.fd = channel, .events = POLLIN}, 1, START_POLL_MS);
+        char byte;
+        if (recv(channel, &byte, 1, MSG_DONTWAIT) == 1 ||
+            waitid(P_PID, (id_t)pid, &end, WEXITED | WNOHANG | WNOWAIT))
+            return;
+    }
+}
+
 pid_t holder_spawn(int *channel)
 {
     int ends[2];
@@ -111,12 +169,14 @@ pid_t holder_spawn(int *channel)
         return -errno;
     AUTO_CLOSE int ours = ends[0];
     AUTO_CLOSE int theirs = ends[1];
-    pid_t parent = getpid();
-    pid_t pid = fork();
-    if (pid == 0)
-        serve(theirs, parent);
+    /* An older seccomp profile refuses close_range. */
+    struct birth birth = {getpid(), theirs, syscall(SYS_close_range, ~0u, ~0u, 0) == 0};
+    _Alignas(16) char stack[STACK_SIZE];
+    pid_t pid = clone(serve, stack + sizeof(stack),
+                      SIGCHLD | (birth.shares_files ? CLONE_FILES : 0), &birth, NULL, NULL, NULL);
     if (pid < 0)
         return -errno;
+    await_start(pid, ours);
     *channel = TAKE_FD(ours);
     return pid;
 }
