@@ -81,6 +81,9 @@ static void write_round(int fd, struct rs_async_header *header, unsigned choice,
 void fuzz_one(struct cursor in)
 {
     static struct async_pool pool = {.limit = MOST_BYTES};
+    static struct workers *workers;
+    if (!workers)
+        require(workers_create(WORKERS_PATIENCE_NS, &workers) == 0);
     AUTO_CLOSE int fd = memfd_create("fuzz", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     require(fd >= 0 && ftruncate(fd, RS_ASYNC_FILE_SIZE) == 0 &&
             fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
@@ -93,6 +96,7 @@ void fuzz_one(struct cursor in)
 
     struct async_buffers_options options = {.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0),
                                             .namespaces = {.procfs = -1, .pid = PID},
+                                            .workers = workers,
                                             .groups = RS_ASYNC_ALL,
                                             .names_limit = MOST_BYTES,
                                             .pool = &pool};
@@ -102,7 +106,7 @@ void fuzz_one(struct cursor in)
     for (uint64_t now = NS_PER_SECOND; cursor_left(&in); now += NS_PER_SECOND / 2) {
         struct cursor part = fuzz_part(&in);
         unsigned choice = cursor_byte(&part);
-        struct async_round round = {take_event, &model, now, cursor_byte(&part), false};
+        struct async_round round = {take_event, &model, now, cursor_byte(&part), .accounts = false};
         if (choice & SWITCHES_GROUPS)
             async_buffers_switch(buffers, RS_ASYNC_TASKS);
         write_round(fd, header, choice, part);

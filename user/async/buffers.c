@@ -8,6 +8,7 @@
 #include "async/decode.h"
 #include "async/marker.h"
 #include "async/reclaimer.h"
+#include "async/ring_owners.h"
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/file.h"
@@ -33,17 +34,19 @@
 
 struct ring {
     unsigned index;
-    uint32_t tid; /* 0 until it is looked up */
+    struct ring_owner owner;
+    uint64_t watermark; /* of the round in which it was found */
+    uint64_t read_at;   /* all that was published by then has been told */
     uint32_t position;
     uint32_t events;     /* as the slot counts them */
-    uint64_t lost;       /* likewise */
+    uint64_t lost;       /* hooks that found it full, as the slot counts them */
     bool has_been_reset; /* before that, what is passed over was written for another recorder */
     bool in_gap;
     uint64_t last_time;
     uint64_t active_at;
     uint32_t dirty; /* bytes written since it was last reclaimed, up to its size */
     bool trimming;
-    uint32_t trimmed_at; /* its position then */
+    uint32_t trimmed_at; /* its position when the trim began */
     struct task_counts counts;
     struct async_decoder decoder;
 };
@@ -51,11 +54,12 @@ struct ring {
 struct async_buffers {
     int fd;
     struct rs_async_header *header;
-    struct reclaimer *reclaimer; /* owns those two */
+    struct reclaimer *reclaimer; /* owns `fd` and `header` */
     struct async_pool *pool;
     size_t pooled;
     size_t names_limit;
-    struct namespaces namespaces;
+    struct ring_owners owners;
+    uint64_t watermark; /* see async_buffers_watermark */
     struct async_names names;
     struct cycles cycles;
     uint32_t control;
@@ -94,7 +98,8 @@ static struct ring *ring_of(struct async_buffers *buffers, size_t index)
         return buffers->rings[index];
     struct ring *ring = buffers->rings[index] = calloc(1, sizeof(*ring));
     if (ring)
-        *ring = (struct ring){.index = (unsigned)index, .has_been_reset = true};
+        *ring = (struct ring){
+            .index = (unsigned)index, .read_at = buffers->previous_round, .has_been_reset = true};
     buffers->ring_count += ring != NULL;
     return ring;
 }
@@ -143,7 +148,7 @@ int async_buffers_create(const struct async_buffers_options *options, struct asy
     int status = async_map_header(fd, &buffers->header);
     if (status)
         return status;
-    buffers->reclaimer = reclaimer_create(fd, buffers->header);
+    buffers->reclaimer = reclaimer_create(options->workers, namespaces.pid, fd, buffers->header);
     if (!buffers->reclaimer) {
         munmap(buffers->header, sizeof(*buffers->header));
         return -ENOMEM;
@@ -152,7 +157,8 @@ int async_buffers_create(const struct async_buffers_options *options, struct asy
     buffers->pool->members++;
     buffers->names_limit = options->names_limit;
     buffers->names = (struct async_names){.fd = TAKE_FD(fd)};
-    buffers->namespaces = namespaces;
+    buffers->owners = (struct ring_owners){.workers = options->workers, .namespaces = namespaces};
+    buffers->watermark = UINT64_MAX;
     namespaces = (struct namespaces){0};
 
     uint32_t control = LOAD(buffers->header->control);
@@ -207,44 +213,52 @@ void async_buffers_destroy(struct async_buffers *buffers)
     buffers->pool->members--;
     buffers->pool->bytes -= buffers->pooled;
     async_names_deinit(&buffers->names);
-    namespaces_deinit(&buffers->namespaces);
+    ring_owners_deinit(&buffers->owners);
     free(buffers);
 }
 
-static uint32_t find_thread(const struct async_buffers *buffers, const struct ring *ring)
+static void find_owner(struct async_buffers *buffers, struct ring *ring)
 {
-    uint32_t tid =
-        namespaces_thread(&buffers->namespaces, LOAD(buffers->header->slots[ring->index].tid));
-    return tid && tid < TASK_UNKNOWN_THREAD ? tid : TASK_UNKNOWN_THREAD | ring->index;
+    const struct async_round *round = buffers->round;
+    if (!ring->owner.listing)
+        ring->watermark = round->watermark;
+    struct ring_claim claim = {
+        LOAD(buffers->header->slots[ring->index].tid), TASK_UNKNOWN_THREAD | ring->index,
+        round->now, .trusts_listing = !buffers->previous_round, .cannot_wait = round->is_last};
+    ring_owners_find(&buffers->owners, &ring->owner, &claim);
+    if (!ring->owner.tid)
+        buffers->watermark = MIN(buffers->watermark, ring->watermark);
 }
 
 /* All new rings are found before the threads are listed, so that the list has theirs. */
 static void find_new_rings(struct async_buffers *buffers)
 {
-    bool any = false;
-    for (size_t index = 0, count = slots_used(buffers); index < count; index++) {
-        const struct ring *ring = ring_of(buffers, index);
-        any |= ring && !ring->tid;
+    ring_owners_collect(&buffers->owners);
+    buffers->watermark = UINT64_MAX;
+    for (size_t index = 0, count = slots_used(buffers); index < RS_ASYNC_SLOTS; index++) {
+        struct ring *ring = index < count ? ring_of(buffers, index) : buffers->rings[index];
+        if (ring && !ring->owner.tid)
+            find_owner(buffers, ring);
     }
-    if (any)
-        namespaces_refresh(&buffers->namespaces);
+    if (buffers->watermark != UINT64_MAX)
+        ring_owners_ask(&buffers->owners);
 }
 
 static bool put(struct async_buffers *buffers, struct ring *ring, uint64_t time,
                 struct task_event *event, bool vital)
 {
-    event->pid = (uint32_t)buffers->namespaces.pid;
-    event->tid = ring ? ring->tid : 0;
+    event->pid = (uint32_t)buffers->owners.namespaces.pid;
+    event->tid = ring ? ring->owner.tid : 0;
     if (ring)
         time = ring->last_time = MAX(time, ring->last_time);
     return buffers->round->put(buffers->round->context, time, event, vital);
 }
 
-/* What was published by the previous round has been told, so no gap starts earlier than that. */
+/* What was published by the last reading has been told, so no gap starts earlier than that. */
 static void put_gap(struct async_buffers *buffers, struct ring *ring)
 {
-    put(buffers, ring, buffers->previous_round, &(struct task_event){.type = TASK_THREAD_GAP},
-        true);
+    put(buffers, ring, ring ? ring->read_at : buffers->previous_round,
+        &(struct task_event){.type = TASK_THREAD_GAP}, true);
 }
 
 /*
@@ -274,8 +288,9 @@ static bool take_event(struct async_buffers *buffers, struct ring *ring, uint8_t
     enum async_decoded result = async_decode(&ring->decoder, &buffers->names, id, fields, &event);
     if (result == ASYNC_EVENT)
         keep_to_groups(buffers->control, &event);
-    uint64_t time = ring->decoder.cycles ? cycles_time(&buffers->cycles, ring->decoder.time)
-                                         : ring->decoder.time - buffers->namespaces.clock_offset;
+    uint64_t time = ring->decoder.cycles
+                        ? cycles_time(&buffers->cycles, ring->decoder.time)
+                        : ring->decoder.time - buffers->owners.namespaces.clock_offset;
     bool possible =
         result == ASYNC_PASSED || (result != ASYNC_BAD && time <= latest + CLOCK_SLACK_NS);
     time = MIN(time, latest);
@@ -335,13 +350,13 @@ static uint64_t believe(uint64_t count, uint64_t most)
     return count <= most ? count : 1;
 }
 
-/* What the program's count of lost hooks has grown by since the previous round. */
-static uint64_t hooks_lost(const struct async_buffers *buffers, uint64_t growth)
+/* What the program's count of lost hooks has grown by since it was read, at `since` or never. */
+static uint64_t hooks_lost(uint64_t since, uint64_t growth)
 {
     if (!growth)
         return 0;
-    uint64_t now = MAX(clock_now(), buffers->previous_round);
-    uint64_t elapsed = buffers->previous_round ? now - buffers->previous_round : UNHEARD_NS;
+    uint64_t now = MAX(clock_now(), since);
+    uint64_t elapsed = since ? now - since : UNHEARD_NS;
     return believe(growth, (elapsed + CLOCK_SLACK_NS) / LEAST_HOOK_NS);
 }
 
@@ -383,15 +398,16 @@ static void read_ring(struct async_buffers *buffers, struct ring *ring, bool tru
     ring->events = (uint32_t)(written >> 32);
     STORE(slot->read, ring->position);
     uint64_t lost = LOAD(slot->lost);
-    ring->counts.lost += hooks_lost(buffers, lost - ring->lost);
+    ring->counts.lost += hooks_lost(ring->read_at, lost - ring->lost);
     ring->lost = lost;
+    ring->read_at = now;
 }
 
 static void put_counts(const struct async_buffers *buffers, uint32_t tid,
                        struct task_counts *counts)
 {
     struct task_event event = {.type = TASK_THREAD_COUNTS,
-                               .pid = (uint32_t)buffers->namespaces.pid,
+                               .pid = (uint32_t)buffers->owners.namespaces.pid,
                                .tid = tid,
                                .counts = *counts};
     if (counts->events || counts->lost)
@@ -430,13 +446,12 @@ size_t async_buffers_read(struct async_buffers *buffers, const struct async_roun
     find_new_rings(buffers);
     for (size_t index = 0; index < RS_ASYNC_SLOTS; index++) {
         struct ring *ring = buffers->rings[index];
-        if (!ring)
+        if (!ring || !ring->owner.tid)
             continue;
         bool exited = LOAD(buffers->header->slots[index].state) == RS_ASYNC_EXITED;
-        ring->tid = ring->tid ? ring->tid : find_thread(buffers, ring);
         read_ring(buffers, ring, trusted);
         if (accounts || exited)
-            put_counts(buffers, ring->tid, &ring->counts);
+            put_counts(buffers, ring->owner.tid, &ring->counts);
         if (exited) {
             /* It may have worked for long after its last event, and its samples need its labels. */
             put(buffers, ring, round->now, &(struct task_event){.type = TASK_THREAD_ENDED}, true);
@@ -446,9 +461,9 @@ size_t async_buffers_read(struct async_buffers *buffers, const struct async_roun
     uint64_t unplaced = LOAD(buffers->header->unplaced);
     if (unplaced != buffers->unplaced) {
         put_gap(buffers, NULL);
-        put_counts(
-            buffers, 0,
-            &(struct task_counts){.lost = hooks_lost(buffers, unplaced - buffers->unplaced)});
+        put_counts(buffers, 0,
+                   &(struct task_counts){
+                       .lost = hooks_lost(buffers->previous_round, unplaced - buffers->unplaced)});
     }
     buffers->unplaced = unplaced;
     if (buffers->wants_revision)
@@ -462,6 +477,11 @@ size_t async_buffers_read(struct async_buffers *buffers, const struct async_roun
     buffers->pooled = names_bytes(&buffers->names);
     buffers->previous_round = round->now;
     return buffers->found;
+}
+
+uint64_t async_buffers_watermark(const struct async_buffers *buffers)
+{
+    return buffers->watermark;
 }
 
 size_t async_buffers_bytes(const struct async_buffers *buffers)

@@ -28,6 +28,13 @@ static bool is_in_memory(int fd)
            fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC;
 }
 
+/* The seal keeps a mapping from SIGBUS. Only a memfd can have it, so no other file is written. */
+static bool is_sealed(int fd)
+{
+    int seals = fcntl(fd, F_GET_SEALS);
+    return seals >= 0 && seals & F_SEAL_SHRINK;
+}
+
 int async_open_marker(int procfs, pid_t tid, uint64_t start, uint64_t end, uint64_t inode)
 {
     char path[80];
@@ -42,17 +49,19 @@ int async_open_marker(int procfs, pid_t tid, uint64_t start, uint64_t end, uint6
     if (!is_in_memory(place))
         return -EPROTO;
     snprintf(path, sizeof(path), "self/fd/%d", place);
-    int fd = openat(procfs, path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
-    return fd < 0 ? -errno : fd;
+    AUTO_CLOSE int fd = openat(procfs, path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return -errno;
+    if (!is_sealed(fd))
+        return -EPROTO;
+    return TAKE_FD(fd);
 }
 
-/* The seal keeps the mapping from SIGBUS. Only a memfd can have it, so no other file is written. */
 int async_map_header(int fd, struct rs_async_header **result)
 {
-    int seals = fcntl(fd, F_GET_SEALS);
     struct stat status;
     uint64_t magic;
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || !is_in_memory(fd) || fstat(fd, &status) ||
+    if (!is_sealed(fd) || !is_in_memory(fd) || fstat(fd, &status) ||
         status.st_size != RS_ASYNC_FILE_SIZE || file_read_at(fd, &magic, sizeof(magic), 0) ||
         magic != RS_ASYNC_MAGIC)
         return -EPROTO;
@@ -61,7 +70,7 @@ int async_map_header(int fd, struct rs_async_header **result)
     void *header = mmap(NULL, sizeof(**result), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (header == MAP_FAILED)
         return errno == EPERM ? -EPROTO : -errno;
-    /* A forked helper would else keep the file open, and with it the lock, after we had died. */
+    /* A child of ours would otherwise keep the file open, and so locked, after our death. */
     madvise(header, sizeof(**result), MADV_DONTFORK);
     *result = header;
     return 0;

@@ -12,10 +12,13 @@
 static uint32_t read_own_tid(int procfs, pid_t tid, bool *nested)
 {
     CLEANUP(buffer_deinit) struct buffer text = {0};
-    const char *at =
-        procfs_load(procfs, tid, "status", &text) ? NULL : strstr(buffer_text(&text), "\nNSpid:");
+    if (procfs_load(procfs, tid, "status", &text))
+        return 0;
+    const char *at = strstr(buffer_text(&text), "\nNSpid:");
+    if (!at)
+        return 0;
+    at += strlen("\nNSpid:");
     uint32_t own = 0;
-    at = at ? at + strlen("\nNSpid:") : "";
     for (char *end; *at == '\t'; at = end) {
         *nested = own != 0;
         own = (uint32_t)strtoul(at + 1, &end, 10);
@@ -58,6 +61,15 @@ void namespaces_deinit(struct namespaces *namespaces)
     map_deinit(&namespaces->own_tids);
 }
 
+struct namespaces namespaces_copy(const struct namespaces *namespaces)
+{
+    struct namespaces copy = *namespaces;
+    copy.own_tids = (struct map){0};
+    map_for_each(entry, &namespaces->own_tids)
+        (void)map_put(&copy.own_tids, entry->key, entry->value);
+    return copy;
+}
+
 void namespaces_refresh(struct namespaces *namespaces)
 {
     CLEANUP(pid_list_deinit) struct pid_list threads = {0};
@@ -67,7 +79,8 @@ void namespaces_refresh(struct namespaces *namespaces)
     array_for_each(tid, &threads.pids) {
         bool nested;
         uint64_t own = map_get(&namespaces->own_tids, (uint64_t)*tid);
-        own = own ? own : read_own_tid(namespaces->procfs, *tid, &nested);
+        if (!own)
+            own = read_own_tid(namespaces->procfs, *tid, &nested);
         if (own)
             (void)map_put(&fresh, (uint64_t)*tid, own);
     }

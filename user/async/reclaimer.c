@@ -1,17 +1,14 @@
 #include "async/reclaimer.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "os/clock.h"
-#include "os/thread.h"
-
 #define PAGE 4096u
-#define PATIENCE_MS 50
 
 struct chore {
     enum reclaim_state state;
@@ -19,19 +16,29 @@ struct chore {
 };
 
 struct reclaimer {
+    struct workers *workers;
+    pid_t pid;
     int fd;
     struct rs_async_header *header;
-    pthread_mutex_t lock; /* never held during a punch */
-    bool working;
-    bool abandoned; /* its thread is to release it */
+    pthread_mutex_t lock; /* guards `working`, `abandoned` and `chores`; never held in a punch */
+    bool working;         /* a job is queued or running, and will see any new chore */
+    bool abandoned;       /* that job is to release the reclaimer */
     struct chore chores[RS_ASYNC_SLOTS];
 };
 
-struct reclaimer *reclaimer_create(int fd, struct rs_async_header *header)
+struct reclaim_job {
+    struct worker_job job;
+    struct reclaimer *reclaimer;
+};
+
+struct reclaimer *reclaimer_create(struct workers *workers, pid_t pid, int fd,
+                                   struct rs_async_header *header)
 {
     struct reclaimer *reclaimer = calloc(1, sizeof(*reclaimer));
     if (!reclaimer)
         return NULL;
+    reclaimer->workers = workers;
+    reclaimer->pid = pid;
     reclaimer->fd = fd;
     reclaimer->header = header;
     pthread_mutex_init(&reclaimer->lock, NULL);
@@ -40,6 +47,8 @@ struct reclaimer *reclaimer_create(int fd, struct rs_async_header *header)
 
 static void release(struct reclaimer *reclaimer)
 {
+    /* Closing might not unlock it: a child that is being started may have a copy. */
+    flock(reclaimer->fd, LOCK_UN);
     munmap(reclaimer->header, sizeof(*reclaimer->header));
     close(reclaimer->fd);
     pthread_mutex_destroy(&reclaimer->lock);
@@ -48,16 +57,9 @@ static void release(struct reclaimer *reclaimer)
 
 void reclaimer_destroy(struct reclaimer *reclaimer)
 {
-    uint64_t deadline = clock_now() + PATIENCE_MS * NS_PER_MS;
     pthread_mutex_lock(&reclaimer->lock);
-    while (reclaimer->working && clock_now() < deadline) {
-        pthread_mutex_unlock(&reclaimer->lock);
-        clock_sleep(NS_PER_MS / 5);
-        pthread_mutex_lock(&reclaimer->lock);
-    }
-    /* A child that is being started may have a copy of the descriptor. */
-    flock(reclaimer->fd, LOCK_UN);
-    bool working = reclaimer->abandoned = reclaimer->working;
+    bool working = reclaimer->working;
+    reclaimer->abandoned = working;
     pthread_mutex_unlock(&reclaimer->lock);
     if (!working)
         release(reclaimer);
@@ -95,39 +97,55 @@ static enum reclaim_state conclude(struct rs_async_slot *slot, struct chore chor
     return RECLAIM_NONE;
 }
 
-static void *work(void *argument)
+static void run_chores(struct worker_job *job)
 {
-    struct reclaimer *reclaimer = argument;
+    struct reclaimer *reclaimer = ((struct reclaim_job *)job)->reclaimer;
     pthread_mutex_lock(&reclaimer->lock);
-    for (unsigned slot = 0, clean = 0; clean < RS_ASYNC_SLOTS && !reclaimer->abandoned;
-         slot = (slot + 1) % RS_ASYNC_SLOTS, clean++) {
+    /* It ends after one whole turn round the slots under the lock, so it misses no chore. */
+    for (unsigned slot = 0, clean = 0; clean < RS_ASYNC_SLOTS; slot = (slot + 1) % RS_ASYNC_SLOTS) {
         struct chore chore = reclaimer->chores[slot];
+        clean++;
         if (chore.state != RECLAIM_TRIMMING && chore.state != RECLAIM_FREEING)
             continue;
         pthread_mutex_unlock(&reclaimer->lock);
         punch(reclaimer->fd, slot, chore);
         pthread_mutex_lock(&reclaimer->lock);
-        if (!reclaimer->abandoned && reclaimer->chores[slot].state == chore.state)
+        if (reclaimer->chores[slot].state == chore.state)
             reclaimer->chores[slot].state = conclude(&reclaimer->header->slots[slot], chore);
-        clean = (unsigned)-1;
+        clean = 0;
     }
     reclaimer->working = false;
     bool abandoned = reclaimer->abandoned;
     pthread_mutex_unlock(&reclaimer->lock);
     if (abandoned)
         release(reclaimer);
-    return NULL;
 }
 
-/* Without a thread, the memory is kept. */
+static void free_job(struct worker_job *job)
+{
+    free(job);
+}
+
+static bool start_job(struct reclaimer *reclaimer)
+{
+    struct reclaim_job *job = malloc(sizeof(*job));
+    if (!job)
+        return false;
+    *job = (struct reclaim_job){
+        {.key = workers_process_key(reclaimer->pid), .run = run_chores, .release = free_job},
+        reclaimer};
+    if (workers_submit(reclaimer->workers, &job->job) == 0)
+        return true;
+    free(job);
+    return false;
+}
+
+/* Without a worker, the memory is kept. */
 static void ask(struct reclaimer *reclaimer, unsigned slot, struct chore chore)
 {
-    struct thread thread;
     pthread_mutex_lock(&reclaimer->lock);
-    if (!reclaimer->working && thread_start(&thread, "reclaim", work, reclaimer) == 0) {
-        pthread_detach(thread.handle);
-        reclaimer->working = true;
-    }
+    if (!reclaimer->working)
+        reclaimer->working = start_job(reclaimer);
     if (reclaimer->working)
         reclaimer->chores[slot] = chore;
     else if (chore.state == RECLAIM_FREEING)

@@ -1,13 +1,14 @@
 /*
  * Gives the memory of one process's rings back. That takes a lock of the file, which the process
- * can hold for as long as it likes, so it is done by a thread that lives while there is such work.
- * One thread at a time may call these.
+ * can hold for as long as it likes, so a worker does it, under the process's key. Nothing here
+ * waits. One thread at a time may call these.
  */
 #pragma once
 
 #include <stdbool.h>
 
 #include "abi/async.h"
+#include "os/workers.h"
 
 /* An idle ring keeps this much ahead of its writer, which may wake while the rest is given back. */
 #define RECLAIM_KEPT_SIZE (64u << 10)
@@ -21,9 +22,13 @@ enum reclaim_state {
 
 struct reclaimer;
 
-/* On success it takes over both, which stay valid until it is destroyed. NULL without memory. */
-struct reclaimer *reclaimer_create(int fd, struct rs_async_header *header);
-/* Waits briefly for the work in hand, drops the rest, and unlocks the file. */
+/* On success it takes over `fd` and `header`. It borrows the workers. NULL without memory. */
+struct reclaimer *reclaimer_create(struct workers *workers, pid_t pid, int fd,
+                                   struct rs_async_header *header);
+/*
+ * The file is unlocked and closed once the work in hand is done, which is before any later job of
+ * the process's key runs. So no punch can reach a ring that has a new reader.
+ */
 void reclaimer_destroy(struct reclaimer *reclaimer);
 
 /* Zeroes the ring but for what is kept from `position` on. */

@@ -1,7 +1,6 @@
 #include "support/listener.h"
 
 #include <fcntl.h>
-#include <glob.h>
 
 #include "abi/async.h"
 #include "async/cycles.h"
@@ -9,6 +8,23 @@
 #include "os/clock.h"
 
 struct async_pool listener_pool = {.limit = 8 * MIB};
+
+/* One pool for all listeners, and the processes for which it may have work. */
+static struct workers *workers;
+static struct map adopted;
+
+static void stop_workers(void)
+{
+    workers_destroy(workers);
+    map_deinit(&adopted);
+}
+
+struct workers *listener_workers(void)
+{
+    if (!workers)
+        require(workers_create(WORKERS_PATIENCE_NS, &workers) == 0 && atexit(stop_workers) == 0);
+    return workers;
+}
 
 static int open_procfs(void)
 {
@@ -58,12 +74,14 @@ int listener_adopt(struct listener *listener, int fd, pid_t pid, unsigned groups
     *listener = (struct listener){.model = {on_news, listener, 64 * MIB}, .quota = SIZE_MAX};
     AUTO_CLOSE int procfs = open_procfs();
     struct async_buffers_options options = {.fd = fd,
+                                            .workers = listener_workers(),
                                             .groups = groups,
                                             .just_made = just_made,
                                             .names_limit = 4 * MIB,
                                             .pool = &listener_pool};
     require(namespaces_init(&options.namespaces, procfs, getpid(), getpid()) == 0);
     options.namespaces.pid = pid;
+    require(map_put(&adopted, (uint64_t)pid, true) == 0);
     return async_buffers_create(&options, &listener->buffers);
 }
 
@@ -87,26 +105,39 @@ void listener_detach(struct listener *listener)
     *listener = (struct listener){0};
 }
 
-static bool is_reclaiming(void)
+static void free_job(struct worker_job *job)
 {
-    glob_t found;
-    bool any = false;
-    require(glob("/proc/self/task/*/comm", 0, NULL, &found) == 0);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        char name[16] = "";
-        AUTO_CLOSE int fd = open(found.gl_pathv[i], O_RDONLY | O_CLOEXEC);
-        any |= read(fd, name, sizeof(name) - 1) > 0 && strcmp(name, "reclaim\n") == 0;
+    free(job);
+}
+
+struct marker_job {
+    struct worker_job job;
+    atomic_bool *has_run;
+};
+
+static void set_flag(struct worker_job *job)
+{
+    *((struct marker_job *)job)->has_run = true;
+}
+
+void listener_await_jobs(pid_t pid)
+{
+    atomic_bool has_run = false;
+    struct marker_job *last = malloc(sizeof(*last));
+    require(last);
+    *last = (struct marker_job){
+        {.key = workers_process_key(pid), .run = set_flag, .release = free_job}, &has_run};
+    require(workers_submit(listener_workers(), &last->job) == 0);
+    for (int tries = 0; !has_run; tries++) {
+        require(tries < 200000);
+        clock_sleep(NS_PER_MS / 10);
     }
-    globfree(&found);
-    return any;
 }
 
 void listener_wait_for_reclaim(void)
 {
-    for (int tries = 0; is_reclaiming(); tries++) {
-        require(tries < 20000);
-        clock_sleep(NS_PER_MS);
-    }
+    map_for_each(entry, &adopted)
+        listener_await_jobs((pid_t)entry->key);
 }
 
 static bool on_event(void *context, uint64_t time, const struct task_event *event, bool vital)
@@ -129,7 +160,7 @@ void listener_read(struct listener *listener)
     listener_apply_until(listener, UINT64_MAX);
     listener->queue.count = listener->applied = 0;
     struct async_round round = {on_event, listener, clock_now() + listener->skew, listener->quota,
-                                true};
+                                .accounts = true};
     async_buffers_read(listener->buffers, &round);
     array_sort(&listener->queue, compare_heard);
 }

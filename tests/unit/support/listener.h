@@ -39,7 +39,11 @@ int listener_adopt(struct listener *listener, int fd, pid_t pid, unsigned groups
 void listener_attach(struct listener *listener, pid_t pid);
 void listener_detach(struct listener *listener);
 
-/* Until no thread of this process is giving memory back. */
+/* The pool that all listeners share. It lasts until the program exits. */
+struct workers *listener_workers(void);
+/* Waits for the jobs that the pool has for this process. */
+void listener_await_jobs(pid_t pid);
+/* Waits until no worker is giving memory back. */
 void listener_wait_for_reclaim(void);
 
 void listener_read(struct listener *listener);

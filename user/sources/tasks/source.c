@@ -1,5 +1,4 @@
-/* The source of async tasks. feed.h brings their events into the merge, and tasks.h takes them out.
- */
+/* The source of async tasks. feed.h brings events into the merge, and tasks.h takes them out. */
 #include "sources/tasks/source.h"
 
 #include <errno.h>
@@ -39,7 +38,7 @@ static void destroy(void *self)
     free(state);
 }
 
-/* Here rather than in time order, since the program may already be writing events. */
+/* A marker is taken as soon as it is seen, since its program may already be writing events. */
 static void on_sideband(void *self, const struct sideband_event *event)
 {
     struct tasks_state *state = self;
@@ -47,9 +46,12 @@ static void on_sideband(void *self, const struct sideband_event *event)
     if (event->kind != SIDEBAND_MAPPING || !async_is_marker(mapping->path))
         return;
     uint32_t slots = kernel_target_slots(state->host->resources->kernel, event->pid);
-    task_feed_offer(state->feed,
-                    &(struct task_offer){event->pid, event->tid, slots, event->time, mapping->start,
-                                         mapping->end, mapping->inode, .just_made = true});
+    struct task_offer offer = {
+        .marker = {event->pid, event->tid, mapping->start, mapping->end, mapping->inode},
+        .slots = slots,
+        .time = event->time,
+        .just_made = true};
+    task_feed_offer(state->feed, &offer);
 }
 
 static uint64_t drain(void *self, uint64_t now, uint64_t watermark)

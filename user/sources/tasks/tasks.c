@@ -1,6 +1,5 @@
 #include "sources/tasks/tasks.h"
 
-#include "async/buffers.h"
 #include "async/marker.h"
 #include "base/cleanup.h"
 #include "os/thread.h"
@@ -93,10 +92,8 @@ void tasks_reset_slot(struct tasks *tasks, unsigned slot)
 
 void tasks_look_at(const struct tasks *tasks, const struct process *process, uint32_t slots)
 {
-    struct task_offer offer = {process->pid, process->pid, slots,
-                               .time = dispatch_time(tasks->dispatch)};
     if (!process->exited_at)
-        task_feed_look(tasks->feed, offer, process->mappings.items, process->mappings.count);
+        task_feed_look(tasks->feed, process, slots, dispatch_time(tasks->dispatch));
 }
 
 void tasks_notice(struct tasks *tasks, const struct process *process,

@@ -1,6 +1,7 @@
 /*
  * The dispatch thread's part in async tasks: it keeps the task model as of each record, puts
- * logical stacks into samples, and tells the outputs of each task's life. That thread's.
+ * logical stacks into samples, and tells the outputs of each task's life. Only that thread
+ * may call these.
  */
 #pragma once
 
@@ -13,9 +14,9 @@ struct tasks {
     struct dispatch *dispatch; /* the caller sets it before each call but init and deinit */
     struct task_model model;
     struct map audiences; /* by PID, of the processes that are listened to */
-    struct map
-        strangers;  /* by PID: the slots that want tasks and have sampled it, but do not listen */
-    uint32_t slots; /* bit set of those that want tasks */
+    /* By PID: the slots that want tasks and have sampled the process, but do not listen to it. */
+    struct map strangers;
+    uint32_t slots; /* bit set of the slots that want tasks */
     bool settling;
     size_t charged;
 };
