@@ -10,8 +10,8 @@ import pytest
 
 import footprint
 from daemons import OWN_PIDS, Daemon
-from harness import (RINGSIDE, Worker, cc, finish, only_child, program, run, spawn, state_of,
-                     wait_until)
+from harness import (RINGSIDE, Worker, after_mounting, cc, finish, only_child, program, run, spawn,
+                     state_of, wait_until)
 from traces import Trace
 
 # The file system hangs until the test ends, so any limit tells an exit from a hang.
@@ -243,3 +243,35 @@ def test_suspend_and_resume_while_closes_hang(share, connections):
         assert not Path("real/hung").exists()
         assert not daemon.ask("suspend", pid=inner_pid(workers_of(daemon.pid)))["ok"]
         share.recover()
+
+
+def test_a_file_in_use_does_not_keep_its_first_users_root_mounted():
+    """The first user has a root of its own, and shares only the program's mount with the second."""
+    for name in "jail", "shared":
+        Path(name).mkdir()
+    program("-static", output="shared/app")
+    holder = spawn(*after_mounting("mount -t tmpfs none jail; mkdir jail/shared;"
+                                   "mount --bind shared jail/shared"),
+                   "chroot", "jail", "/shared/app")
+    first = f"/proc/{holder.pid}/root/shared/app"
+    wait_until(lambda: os.path.exists(first) and state_of(holder.pid) == "S", "the first user")
+    device = os.stat(f"/proc/{holder.pid}/root").st_dev
+    # The same path, as the cache goes by that too.
+    second = Worker("nsenter", f"--target={holder.pid}", "--mount", "--root", "/shared/app")
+
+    def holds_root(pid):
+        for path in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_dev == device:
+                    return True
+        return False
+
+    with Daemon() as daemon:
+        daemon.start("first", "-p", holder.pid, "-o", "first.trace")
+        wait_until(lambda: holds_root(daemon.pid), "the root to be opened")
+        daemon.start("second", "-p", second.pid, "-o", "second.trace")
+        finish(holder)
+        wait_until(lambda: not holds_root(daemon.pid), "the root to be closed")
+        assert has_open(daemon.pid, "shared/app")
+        second.burn(200)
+        assert daemon.stop("second").within("crunch")

@@ -13,7 +13,7 @@ struct confirm_subject {
     uint64_t image;
     uint64_t code_pages;
     const struct roster *roster; /* with every thread settled */
-    const struct map *switches;  /* those after the instant that have been taken already */
+    const struct map *switches;  /* after the instant, and taken already */
 };
 
 struct confirmation {

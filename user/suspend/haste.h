@@ -1,7 +1,7 @@
 /*
  * Real-time priority for the calling thread and a holder, for the moment in which threads are held.
  * On a busy host, each wait of theirs for a CPU would add milliseconds to the target's pause.
- * Without CAP_SYS_NICE nothing changes. Private to suspend. Zeroed is not in haste.
+ * Without CAP_SYS_NICE nothing changes. Private to suspend. A zeroed struct has raised nothing.
  */
 #pragma once
 

@@ -16,7 +16,7 @@
 
 #define REPLY_TIMEOUT_MS 2000
 #define SUSPEND_TIMEOUT_NS (5 * NS_PER_SECOND)
-/* After this, a thread that has been told to stop and still runs is busy in the kernel. */
+/* A thread that still runs this long after it was told to stop is busy in the kernel. */
 #define SETTLE_NS NS_PER_SECOND
 #define SETTLE_POLL_NS 200000
 #define RESTART_POLL_NS 50000
@@ -80,7 +80,7 @@ static int exchange(struct hold *hold, struct holder_message *message)
     return 0;
 }
 
-/* Releases those that have reached their stop, and keeps the others. */
+/* Releases each thread in `restarts` that has reached its stop, and keeps the others. */
 static int restart_stopped(struct hold *hold)
 {
     size_t kept = 0;

@@ -32,14 +32,13 @@ struct hold {
     uint64_t granted_until; /* the last lease that the holder confirmed ends no sooner */
     unsigned refusals;
     struct map stopped;                  /* the threads that were told to stop */
-    ARRAY(struct hold_restart) restarts; /* of some of those */
+    ARRAY(struct hold_restart) restarts; /* for threads in `stopped` */
     bool suspended;                      /* every thread was told to stop */
 };
 
 struct hold_report {
     size_t threads;
-    size_t
-        in_kernel; /* of those: in a call that cannot be interrupted; they stop when it returns */
+    size_t in_kernel; /* held threads that stop only when their system call returns */
 };
 
 /*
@@ -64,5 +63,5 @@ int hold_prepare(struct hold *hold, struct error *error);
 int hold_stop_threads(struct hold *hold, const struct pid_list *threads, struct error *error);
 /* The release is to make this thread's system call again; see suspend/restart.h. */
 int hold_restart_call(struct hold *hold, struct hold_restart restart);
-/* Lets those go, unless the whole process is suspended. */
+/* Releases the threads that were told to stop, unless the whole process is suspended. */
 void hold_release_threads(struct hold *hold);

@@ -14,12 +14,12 @@
 
 enum holder_verb {
     HOLDER_STOP,
-    /* Both refuse a thread that has not stopped yet, with EAGAIN. The holder's exit releases it. */
+    /* A release or restart of a thread that still runs gets EAGAIN. The holder's exit frees it. */
     HOLDER_RELEASE,
     HOLDER_RESTART, /* restart_call, and then the release */
 };
 
-/* Each request also renews the lease. The reply is the same, with an errno in place of each tid. */
+/* Each request also renews the lease. The reply repeats it, with an errno for each tid. */
 struct holder_message {
     uint64_t lease;
     uint32_t verb;

@@ -50,7 +50,7 @@ struct capture {
     struct haste haste;
     uint64_t deadline; /* 0 while sleepers are still being caught up with, and none is stopped */
     unsigned spoilt_rounds;
-    uint64_t spoilt_time; /* the CPU time that those took */
+    uint64_t spoilt_time; /* the CPU time of the spoilt rounds */
     uint64_t first_stop;
     /* Of the round in hand. */
     size_t copied;

@@ -11,11 +11,11 @@
 
 #include "abi/threads.h"
 
-/* Whether the thread is in one of those calls. Each can be made again after an EINTR. */
+/* Whether the thread is in a call that a stop fails with EINTR, and that can be made again. */
 bool restart_is_needed(const struct rs_thread *thread);
 
 /*
- * The architecture's part, for the tracer of such a thread, once it has stopped. If the call has
- * failed with EINTR, the thread will make it again, unless a signal's handler is to run.
+ * The architecture's part, for the tracer of a thread in such a call, once it has stopped. If the
+ * call has failed with EINTR, the thread will make it again, unless a signal's handler is to run.
  */
 void restart_call(pid_t tid, uint64_t first_argument);

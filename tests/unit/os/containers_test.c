@@ -115,6 +115,20 @@ static void the_path_that_is_deepest_in_containers_is_chosen(void **state)
     }
 }
 
+static void mounts_that_hang_leave_only_the_name_out(void **state)
+{
+    (void)state;
+    require(workers_create(200 * NS_PER_MS, &containers.workers) == 0);
+    scratch_run("mkfifo 7/mountinfo");
+    expect(IN_POD, ID, "shop/cart-5d.x/");
+    scratch_run(": > 7/mountinfo; rm 7/mountinfo");
+    while (workers_is_stalled(containers.workers, workers_process_key(7)))
+        usleep(1000);
+    scratch_write_text("7/mountinfo", POD_MOUNTS);
+    expect(IN_POD, ID, "shop/cart-5d.x/web-1");
+    workers_destroy(containers.workers);
+}
+
 static void the_node_names_the_pod(void **state)
 {
     (void)state;
@@ -216,6 +230,7 @@ int main(void)
         node_test(each_runtime_gives_its_id),
         node_test(the_path_that_is_deepest_in_containers_is_chosen),
         node_test(the_node_names_the_pod),
+        node_test(mounts_that_hang_leave_only_the_name_out),
         node_test(a_name_can_come_late_and_outlives_its_process),
         node_test(a_given_pod_holds_for_every_process),
         node_test(damaged_input_gives_only_valid_names_in_bounded_memory),

@@ -5,6 +5,7 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
@@ -354,9 +355,36 @@ static void a_holder_can_use_the_pool_after_its_end(void **state)
     workers_destroy(workers);
 }
 
+/* Returns an exit status. The limit does not bind root. */
+static int use_without_threads(void)
+{
+    int ends[2];
+    if ((getuid() == 0 && setuid(65534)) || setrlimit(RLIMIT_NPROC, &(struct rlimit){0}) ||
+        pipe(ends) || workers_create(LONG_NS, &workers))
+        return 2;
+    struct job job = {0};
+    bool is_refused = workers_submit(workers, prepare(&job, 2)) == -ENOMEM &&
+                      workers_start_long(workers, &job.base) == -ENOMEM;
+    workers_close(workers, 2, NULL, ends[1]);
+    bool is_closed = fcntl(ends[1], F_GETFD) < 0;
+    workers_destroy(workers);
+    return !is_refused || !is_closed || job.pid;
+}
+
+static void without_threads_jobs_are_refused_and_closes_are_done(void **state)
+{
+    (void)state;
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(use_without_threads());
+    int status;
+    assert_true(waitpid(pid, &status, 0) == pid && status == 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(without_threads_jobs_are_refused_and_closes_are_done),
         cmocka_unit_test(a_job_that_hangs_holds_up_only_its_own_key),
         cmocka_unit_test(a_stuck_worker_is_left_behind_and_still_finishes),
         cmocka_unit_test(stalls_are_listed_while_they_last),
