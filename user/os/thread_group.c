@@ -24,6 +24,9 @@
 #define SHARED (CLONE_VM | CLONE_FS | CLONE_FILES)
 #define REAP_TRIES 250
 
+/* For frames that a kill leaves behind on the proxy's stack, where ASan's marks would stay. */
+#define UNMARKED __attribute__((no_sanitize("address")))
+
 /* glibc's clone, under the name that sanitizers do not intercept: they would take it for a fork. */
 int glibc_clone(int (*run)(void *), void *stack, int flags, void *argument, ...) __asm__("__clone");
 
@@ -64,7 +67,7 @@ static void *run_first(void *argument)
 }
 
 /* Returns once `run` has. It takes no lock, since Ringside may die with any of them held. */
-static void outlive_parent(const struct thread_group *group)
+UNMARKED static void outlive_parent(const struct thread_group *group)
 {
     /* So that a SIGKILL for Ringside's process group leaves us to tidy up. */
     setpgid(0, 0);
@@ -80,7 +83,7 @@ static void outlive_parent(const struct thread_group *group)
     }
 }
 
-static int lead(void *argument)
+UNMARKED static int lead(void *argument)
 {
     struct thread_group *group = argument;
     prctl(PR_SET_NAME, LEADER_NAME);

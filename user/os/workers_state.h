@@ -111,8 +111,8 @@ static inline bool job_queue_is_busy(const struct job_queue *queue)
 
 /* workers.c */
 
-/* The body of a worker's thread. Called without the lock. */
-void *workers_serve(void *worker);
+/* The body of a worker's thread; `argument` is its struct worker. Called without the lock. */
+void *workers_serve(void *argument);
 /* How many more threads may run jobs of this kind. */
 unsigned workers_room(const struct workers *workers, enum key_kind kind);
 /* Takes an idle worker off the list, and wakes it. Returns false if there is none. */

@@ -131,8 +131,10 @@ static int serve(void *argument)
     struct sigevent expiry = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
     int timer;
     if (!start_reaping() || prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != birth->parent ||
-        syscall(SYS_timer_create, CLOCK_MONOTONIC, &expiry, &timer) ||
-        dup2(leave_files(birth), 0) < 0)
+        syscall(SYS_timer_create, CLOCK_MONOTONIC, &expiry, &timer))
+        _exit(1);
+    int channel = leave_files(birth);
+    if (channel < 0 || dup2(channel, 0) < 0)
         _exit(1);
     closefrom(1);
     send(0, "", 1, MSG_NOSIGNAL);
