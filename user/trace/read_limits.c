@@ -9,7 +9,7 @@
 
 #define REFUSAL(what) "the trace " what " for its size; if you trust it, add --no-limits"
 /* Writing takes time too, and has a limit of its own. */
-#define NS_FOR_A_BYTE_WRITTEN 20
+#define NS_FOR_A_BYTE_WRITTEN 40
 
 /*
  * Deep recursion sets the figures for a byte. Its samples take about three bytes each, and one can
