@@ -132,7 +132,7 @@ PERHAPS = object()
 BOMBS = [(zeros, "info dump report diff pprof", UNPACKED),
          (records, "info report", RECORDS),
          (definitions, "info", MEMORY),
-         (long_name_in_many_frames, "report pprof", PERHAPS),
+         (long_name_in_many_frames, "report pprof", None),
          (long_name_in_a_deep_stack, "dump tree", MEMORY),
          (long_name_in_a_deep_stack, "folded perf-script", OUTPUT),
          (many_samples_of_a_deep_stack, "info", None),
@@ -140,7 +140,7 @@ BOMBS = [(zeros, "info dump report diff pprof", UNPACKED),
          (deep_stacks_in_many_threads, "folded", MEMORY),
          (deep_stacks_in_many_threads, "otlp", PERHAPS),
          (callers_that_share_nothing, "callers", MEMORY),
-         (long_command_in_many_processes, "html", TIME),
+         (long_command_in_many_processes, "html", None),
          (long_name_in_many_wakeups, "wakers", MEMORY),
          (long_kind_in_many_tasks, "report", None),
          (long_kind_in_many_tasks, "perfetto", OUTPUT),
@@ -168,7 +168,10 @@ def test_the_watchdog_does_not_pass_for_a_regression():
 
 
 def test_a_refused_export_leaves_no_file():
-    assert "--no-limits" in ringside("export", "-o", "out.html", save(definitions), status=1).stderr
+    """Nor does the peak of the process that starts it hide the command's own memory."""
+    save(definitions)
+    bytearray(b"\1") * 2**30
+    assert "--no-limits" in ringside("export", "-o", "out.html", "bomb", status=1).stderr
     assert [path.name for path in Path().iterdir()] == ["bomb"]
 
 

@@ -32,6 +32,7 @@ struct profile_builder {
     struct profile *profile;
     struct stream *stream;
     struct map texts;
+    struct map copies; /* by an offset of the locations' text: that of the profile's */
     struct map functions;
     struct map nodes;
     struct map lines;
@@ -53,13 +54,9 @@ void profile_builder_destroy(struct profile_builder *builder)
 {
     if (!builder)
         return;
-    struct map *maps[] = {&builder->texts,
-                          &builder->functions,
-                          &builder->nodes,
-                          &builder->lines,
-                          &builder->entries,
-                          &builder->wakeups,
-                          &builder->running_by_thread};
+    struct map *maps[] = {
+        &builder->texts, &builder->copies,  &builder->functions, &builder->nodes,
+        &builder->lines, &builder->entries, &builder->wakeups,   &builder->running_by_thread};
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         map_deinit(maps[i]);
     array_free(&builder->running);
@@ -79,7 +76,14 @@ static size_t intern_text(struct profile_builder *builder, const char *text)
 static size_t copy_text(struct profile_builder *builder, size_t offset)
 {
     struct locations *locations = &builder->stream->locations;
-    return intern_text(builder, locations_text(locations, locations->failed ? 0 : offset));
+    if (!offset || locations->failed)
+        return 0;
+    size_t copy = map_get(&builder->copies, offset);
+    if (copy)
+        return copy;
+    copy = intern_text(builder, locations_text(locations, offset));
+    builder->failed |= copy && map_put(&builder->copies, offset, copy);
+    return copy;
 }
 
 int profile_builder_create(struct profile *profile, struct stream *stream,

@@ -29,6 +29,8 @@ void locations_deinit(struct locations *locations)
     array_free(&locations->paths);
     array_free(&locations->location_of_frame);
     array_free(&locations->path_of_stack);
+    array_free(&locations->names);
+    map_deinit(&locations->named_frames);
     map_deinit(&locations->text_index);
     map_deinit(&locations->module_index);
     map_deinit(&locations->location_index);
@@ -74,23 +76,44 @@ static uint32_t module_of(struct locations *locations, uint64_t module)
 static bool follow_definitions(struct locations *locations)
 {
     const struct trace_definitions *definitions = locations->definitions;
-    if (locations->generation != definitions->generation)
+    if (locations->generation != definitions->generation) {
         locations->location_of_frame.count = locations->path_of_stack.count = 0;
+        locations->names.count = 0;
+        map_deinit(&locations->named_frames);
+    }
     locations->generation = definitions->generation;
     locations->failed |= ZERO_EXTEND(&locations->location_of_frame, definitions->frames.count) != 0;
     return !locations->failed;
 }
 
+/* The frames of one function share its name, which is looked at only for the first. */
+static struct location_names names_of(struct locations *locations, uint32_t frame)
+{
+    const struct trace_definitions *definitions = locations->definitions;
+    const struct trace_frame *entry = &definitions->frames.items[frame];
+    uint64_t identity[] = {entry->name, entry->kind};
+    uint64_t key = names_hash(identity, sizeof(identity));
+    uint64_t known = map_get(&locations->named_frames, key);
+    if (known)
+        return locations->names.items[known - 1];
+    locations->scratch.size = 0;
+    trace_frame_name(definitions, frame, &locations->scratch);
+    struct location_names names = {locations_intern(locations, buffer_text(&locations->scratch)),
+                                   0};
+    locations->scratch.size = 0;
+    trace_frame_label(definitions, frame, &locations->scratch);
+    names.label = locations_intern(locations, buffer_text(&locations->scratch));
+    /* Without a name, a frame is known by its module and its address. */
+    if (*trace_definitions_text(definitions, definitions->strings.items[entry->name]))
+        INTERN(locations->failed, &locations->named_frames, key, &locations->names, names);
+    return names;
+}
+
 /* The frame as the recorder named it. */
 static struct location_frame recorded_frame(struct locations *locations, uint32_t frame)
 {
-    locations->scratch.size = 0;
-    trace_frame_name(locations->definitions, frame, &locations->scratch);
-    struct location_frame result = {
-        .name = locations_intern(locations, buffer_text(&locations->scratch))};
-    locations->scratch.size = 0;
-    trace_frame_label(locations->definitions, frame, &locations->scratch);
-    result.label = locations_intern(locations, buffer_text(&locations->scratch));
+    struct location_names names = names_of(locations, frame);
+    struct location_frame result = {.name = names.name, .label = names.label};
     const struct trace_frame *entry = &locations->definitions->frames.items[frame];
     if (entry->file) {
         result.file = intern_defined(locations, locations->definitions->strings.items[entry->file]);

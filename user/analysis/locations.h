@@ -50,6 +50,11 @@ struct location_path {
     uint32_t location;
 };
 
+struct location_names {
+    size_t name;
+    size_t label;
+};
+
 struct locations {
     struct buffer text;
     ARRAY(struct location_module) modules;
@@ -68,6 +73,8 @@ struct locations {
     struct map location_index;
     struct map path_index;
     uint64_t generation;
+    struct map named_frames; /* by a name's id and a frame's kind: an index in `names`, plus one */
+    ARRAY(struct location_names) names;
     ARRAY(uint32_t) location_of_frame;
     ARRAY(uint32_t) path_of_stack;
 };
