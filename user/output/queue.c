@@ -401,14 +401,19 @@ static void report_dropped(struct queue *queue, uint64_t time, enum queue_priori
         *count = 0;
 }
 
-void queue_put_record(struct queue *queue, const struct trace_record *record, struct module *module,
-                      enum queue_priority priority)
+static void report_all_dropped(struct queue *queue, uint64_t time, enum queue_priority priority)
 {
-    report_dropped(queue, record->time, priority, "events", &queue->dropped_records);
+    report_dropped(queue, time, priority, "events", &queue->dropped_records);
     for (struct by_type *drops = queue->drops;
          drops < queue->drops + MAX_ENTRY_TYPES && drops->type; drops++)
         if (drops->type->name)
-            report_dropped(queue, record->time, priority, drops->type->name, &drops->dropped);
+            report_dropped(queue, time, priority, drops->type->name, &drops->dropped);
+}
+
+void queue_put_record(struct queue *queue, const struct trace_record *record, struct module *module,
+                      enum queue_priority priority)
+{
+    report_all_dropped(queue, record->time, priority);
     queue->started |= record->type == TRACE_START;
     /* Counters are running totals, so a later one makes up for any that is dropped. */
     if (!push_record(queue, record, module, priority) && record->type != TRACE_COUNTERS)
@@ -437,11 +442,13 @@ void queue_put_sync(struct queue *queue, uint64_t time, struct queue_sync sync)
 
 void queue_put_cut(struct queue *queue, uint64_t time)
 {
+    report_all_dropped(queue, time, QUEUE_ALWAYS);
     push_surely(queue, time, ITEM_CUT, 0);
 }
 
 void queue_put_end(struct queue *queue, uint64_t time)
 {
+    report_all_dropped(queue, time, QUEUE_ALWAYS);
     push_surely(queue, time, ITEM_END, 0);
     /* The thread cannot say that it is done, and be destroyed, until we have let go. */
     pthread_mutex_lock(&queue->lock);
