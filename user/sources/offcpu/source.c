@@ -20,6 +20,7 @@ struct offcpu_state {
     /* The dispatch thread's. */
     struct wait_stacks stacks[RS_SLOTS];
     uint32_t has_had_waits; /* bit set of slots, since each one's last reset */
+    struct map remapped;    /* the PIDs that have mapped code or made an exec since the sweep */
 };
 
 struct sleepers_message {
@@ -37,6 +38,13 @@ static int create(const struct plugin_host *host, void **self)
     state->windows.kernel = host->resources->kernel;
     *self = state;
     return 0;
+}
+
+static void destroy(void *self)
+{
+    struct offcpu_state *state = self;
+    map_deinit(&state->remapped);
+    free(state);
 }
 
 static void take_wait(struct offcpu_state *state, struct dispatch *dispatch,
@@ -110,6 +118,40 @@ static void on_unmapped(void *self, pid_t pid, const struct module *module)
     struct offcpu_state *state = self;
     for (unsigned slot = 0; slot < RS_SLOTS; slot++)
         wait_stacks_drop_module(&state->stacks[slot], (uint32_t)pid, module);
+}
+
+static bool keeps_stacks(const struct offcpu_state *state)
+{
+    for (unsigned slot = 0; slot < RS_SLOTS; slot++)
+        if (state->stacks[slot].by_way.count)
+            return true;
+    return false;
+}
+
+static void on_notice(void *self, struct dispatch *dispatch __attribute__((unused)),
+                      const struct process *process, const struct sideband_event *event,
+                      const struct module *module)
+{
+    struct offcpu_state *state = self;
+    if ((module || event->kind == SIDEBAND_EXEC) && keeps_stacks(state))
+        (void)map_put(&state->remapped, (uint64_t)process->pid, true);
+}
+
+/* A file also leaves a process by an exec, or under a new mapping. on_unmapped tells of neither. */
+static void sweep(void *self, struct dispatch *dispatch)
+{
+    struct offcpu_state *state = self;
+    if (!state->remapped.count)
+        return;
+    CLEANUP(mapped_files_deinit) struct mapped_files files = {0};
+    map_for_each(entry, &state->remapped) {
+        const struct process *process = dispatch_find_process(dispatch, (pid_t)entry->key);
+        if (process)
+            mapped_files_add(&files, process);
+    }
+    map_deinit(&state->remapped);
+    for (unsigned slot = 0; slot < RS_SLOTS; slot++)
+        wait_stacks_keep_mapped(&state->stacks[slot], &files);
 }
 
 static unsigned needs(const struct source_settings *settings)
@@ -242,11 +284,13 @@ const struct source offcpu_source = {
             .bpf = &wait_windows_part,
             .record_types = 1 << RS_RECORD_WAIT | 1 << RS_RECORD_WAIT_STACK,
             .create = create,
-            .destroy = free,
+            .destroy = destroy,
             .take_record = take_record,
             .take_message = take_message,
             .on_slot_reset = on_slot_reset,
+            .on_notice = on_notice,
             .on_unmapped = on_unmapped,
+            .sweep = sweep,
         },
     .needs = needs,
     .declare_measures = declare_measures,

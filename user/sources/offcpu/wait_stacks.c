@@ -1,6 +1,7 @@
 #include "sources/offcpu/wait_stacks.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 struct kept_stack {
     struct wait_stack_key key;
@@ -86,6 +87,50 @@ static bool destroy_if_inside(struct map_entry *entry, void *context)
 void wait_stacks_drop_module(struct wait_stacks *stacks, uint32_t pid, const struct module *module)
 {
     map_remove_if(&stacks->by_way, destroy_if_inside, &(struct unmapped){pid, module});
+}
+
+static uint64_t file_key(uint32_t pid, const struct module *module)
+{
+    const uint64_t words[] = {pid, module->device, module->inode};
+    return XXH3_64bits(words, sizeof(words));
+}
+
+void mapped_files_add(struct mapped_files *files, const struct process *process)
+{
+    uint32_t pid = (uint32_t)process->pid;
+    array_for_each(mapping, &process->mappings)
+        if (mapping->module->inode && map_put(&files->files, file_key(pid, mapping->module), true))
+            return;
+    (void)map_put(&files->pids, pid, true);
+}
+
+void mapped_files_deinit(struct mapped_files *files)
+{
+    map_deinit(&files->pids);
+    map_deinit(&files->files);
+}
+
+static bool destroy_unless_mapped(struct map_entry *entry, void *context)
+{
+    const struct mapped_files *files = context;
+    struct kept_stack *kept = entry->pointer;
+    if (!map_get(&files->pids, kept->key.pid))
+        return false;
+    for (size_t i = 0; i < kept->count; i++) {
+        const struct module *module = kept->frames[i].module;
+        if (!module || !module->inode || (i > 0 && module == kept->frames[i - 1].module))
+            continue;
+        if (!map_get(&files->files, file_key(kept->key.pid, module))) {
+            destroy(kept);
+            return true;
+        }
+    }
+    return false;
+}
+
+void wait_stacks_keep_mapped(struct wait_stacks *stacks, const struct mapped_files *files)
+{
+    map_remove_if(&stacks->by_way, destroy_unless_mapped, (void *)files);
 }
 
 void wait_stacks_clear(struct wait_stacks *stacks)
