@@ -13,6 +13,8 @@
 
 static struct listener listener;
 static struct rs_async_header *header;
+static int memory; /* a descriptor for all of the shared memory */
+static int procfs;
 
 /* Stands for the file's lock, which a program holds while it writes from memory that is stuck. */
 static pthread_mutex_t file_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -37,7 +39,9 @@ static int set_up(void **state)
 {
     int fd = make_file(RS_ASYNC_FILE_SIZE, F_SEAL_SHRINK);
     header = mmap(NULL, RS_ASYNC_FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    require(header != MAP_FAILED);
+    memory = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    procfs = procfs_open(&(struct error){0});
+    require(header != MAP_FAILED && memory >= 0 && procfs >= 0);
     strcpy((char *)header + RS_ASYNC_NAMES_OFFSET + SERVE * RS_ASYNC_SITE_UNIT + 4, "serve");
     require(listener_adopt(&listener, fd, PID, RS_ASYNC_ALL, false) == 0);
     header->slots_used = 2;
@@ -50,6 +54,9 @@ static int tear_down(void **state)
 {
     (void)state;
     listener_detach(&listener);
+    listener_await_jobs(getpid());
+    close(memory);
+    close(procfs);
     return munmap(header, RS_ASYNC_FILE_SIZE);
 }
 
@@ -178,6 +185,73 @@ static void a_locked_file_holds_up_no_round(void **state)
     pthread_mutex_lock(&file_lock);
     async_buffers_destroy(TAKE(listener.buffers));
     pthread_mutex_unlock(&file_lock);
+}
+
+/* The reader takes this process for one in a container, in which its threads have the same ids. */
+static void listen_as_to_a_container(void)
+{
+    async_buffers_destroy(TAKE(listener.buffers));
+    listener_wait_for_reclaim();
+    struct async_buffers_options options = {
+        .fd = fcntl(memory, F_DUPFD_CLOEXEC, 0),
+        .namespaces = {.procfs = procfs, .pid = getpid(), .nested = true},
+        .workers = listener_workers(),
+        .groups = RS_ASYNC_ALL,
+        .names_limit = MIB,
+        .pool = &listener_pool};
+    header->slots[0].tid = (uint32_t)getpid();
+    header->slots_used = 1;
+    require(async_buffers_create(&options, &listener.buffers) == 0);
+    put_good_start(0);
+}
+
+static void a_ring_in_a_container_waits_for_a_worker_to_find_its_thread(void **state)
+{
+    (void)state;
+    listen_as_to_a_container();
+    listener.watermark = 55;
+    listener_catch_up(&listener);
+    assert_int_equal(listener.counts.events, 0);
+    assert_int_equal(async_buffers_watermark(listener.buffers), 55);
+    listener_await_jobs(getpid());
+    listener_catch_up(&listener);
+    assert_string_equal(listener_describe(&listener, getpid(), getpid()), "serve");
+    assert_int_equal(async_buffers_watermark(listener.buffers), UINT64_MAX);
+}
+
+static void wait_for_file_lock(struct worker_job *job)
+{
+    (void)job;
+    pthread_mutex_lock(&file_lock);
+    pthread_mutex_unlock(&file_lock);
+}
+
+static void keep_job(struct worker_job *job)
+{
+    (void)job;
+}
+
+static void a_ring_waits_for_its_thread_only_for_the_grace(void **state)
+{
+    (void)state;
+    listen_as_to_a_container();
+    static struct worker_job job = {.run = wait_for_file_lock, .release = keep_job};
+    job.key = workers_process_key(getpid());
+    pthread_mutex_lock(&file_lock);
+    require(workers_submit(listener_workers(), &job) == 0);
+    listener.watermark = 55;
+    listener_catch_up(&listener);
+    listener.watermark = 66;
+    listener_catch_up(&listener);
+    uint64_t held_at = async_buffers_watermark(listener.buffers);
+    listener.skew = ASYNC_LOOKUP_GRACE_NS + 1;
+    listener_catch_up(&listener);
+    pthread_mutex_unlock(&file_lock);
+    listener_await_jobs(getpid());
+    assert_int_equal(held_at, 55);
+    assert_int_equal(async_buffers_watermark(listener.buffers), UINT64_MAX);
+    assert_int_equal(listener.counts.events, 1);
+    assert_string_equal(listener_describe(&listener, getpid(), getpid()), "");
 }
 
 static void an_impossible_count_is_one_loss(void **state)
@@ -310,6 +384,8 @@ int main(void)
         ring_test(endless_new_stacks_take_bounded_memory),
         ring_test(in_a_full_pool_a_process_gets_its_share_and_no_more),
         ring_test(a_locked_file_holds_up_no_round),
+        ring_test(a_ring_in_a_container_waits_for_a_worker_to_find_its_thread),
+        ring_test(a_ring_waits_for_its_thread_only_for_the_grace),
         ring_test(an_impossible_count_is_one_loss),
         ring_test(deep_stacks_take_bounded_time),
         ring_test(damage_anywhere_is_survived),

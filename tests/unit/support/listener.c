@@ -159,8 +159,9 @@ void listener_read(struct listener *listener)
 {
     listener_apply_until(listener, UINT64_MAX);
     listener->queue.count = listener->applied = 0;
-    struct async_round round = {on_event, listener, clock_now() + listener->skew, listener->quota,
-                                .accounts = true};
+    struct async_round round = {
+        on_event,        listener,         clock_now() + listener->skew,
+        listener->quota, .accounts = true, .watermark = listener->watermark};
     async_buffers_read(listener->buffers, &round);
     array_sort(&listener->queue, compare_heard);
 }

@@ -20,7 +20,8 @@ struct listener {
     ARRAY(struct heard) queue;
     size_t applied;
     size_t quota;
-    uint64_t skew; /* added to the time of a round, to stand for waiting */
+    uint64_t skew;      /* added to the time of a round, to stand for waiting */
+    uint64_t watermark; /* for the next round */
     uint64_t time;
     size_t news[TASK_NEWS_COUNTS + 1];
     size_t outcomes[TASK_CANCELLED + 1];
