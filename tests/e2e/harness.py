@@ -77,6 +77,15 @@ def state_of(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
+@contextlib.contextmanager
+def stopped(pid):
+    """Stops a process that the test started, for the length of a `with` block."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: state_of(pid) == "T", "the process to stop")
+    yield
+    os.kill(pid, signal.SIGCONT)
+
+
 def children_of(pid):
     """Those of its main thread."""
     return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]

@@ -1,20 +1,11 @@
 """Under pressure the trace stays in order, counts what it lost, and is right afterwards."""
-import contextlib
 import fcntl
 import os
-import signal
 from pathlib import Path
 
-from harness import RINGSIDE, Worker, cc, finish, library, program, spawn, state_of, wait_until
+from counters import expect_all_counted, kernel_counters, let_sleep
+from harness import RINGSIDE, Worker, cc, finish, library, program, spawn, stopped, wait_until
 from traces import INCOMPLETE, MAIN, Recorder, Trace
-
-
-@contextlib.contextmanager
-def stopped(recorder):
-    recorder.process.send_signal(signal.SIGSTOP)
-    wait_until(lambda: state_of(recorder.process.pid) == "T", "the recorder to stop")
-    yield
-    recorder.process.send_signal(signal.SIGCONT)
 
 
 def test_recorder_stopped_with_small_rings(unwind):
@@ -29,27 +20,29 @@ def test_recorder_stopped_with_small_rings(unwind):
             worker.wait()
 
     burn(200)
-    with stopped(recorder):
+    with stopped(recorder.process.pid):
         burn(1000)
     burn(400)
+    let_sleep(*workers)
+    counters = kernel_counters(recorder.process.pid)
     trace = recorder.stop()
     assert sum(cpu["ring_full"] for cpu in trace.info["cpus"]) > 1000
     trace.expect_work("alpha", "omega")
     first_gap = trace.of_type("lost")[0]["time"]
     assert sum(sample["time"] > first_gap for sample in trace.samples) > 200
-    for cpu in trace.info["cpus"]:
-        kept = sum(sample["cpu"] == cpu["cpu"] for sample in trace.samples)
-        lost = sum(gap["count"] for gap in trace.of_type("lost") if gap["cpu"] == cpu["cpu"])
-        assert (kept + lost, lost) == (cpu["taken"], cpu["ring_full"] + cpu["queue_full"])
+    expect_all_counted([trace], counters)
 
 
 def test_loss_at_the_very_end_is_counted():
     worker = Worker(program())
     recorder = Recorder("-F", 5000, "--ring-size=128K", "-p", worker.pid)
-    with stopped(recorder):
+    with stopped(recorder.process.pid):
         worker.burn(800)
         finish(worker.process)
-    assert recorder.finish().info["lost"] > 1000
+        counters = kernel_counters(recorder.process.pid)
+    trace = recorder.finish()
+    assert trace.info["lost"] > 1000
+    expect_all_counted([trace], counters)
 
 
 def test_lost_mapping_events_give_no_wrong_names(unwind):
@@ -63,7 +56,7 @@ def test_lost_mapping_events_give_no_wrong_names(unwind):
 
     assert advance() == "done\n"
     recorder.wait_for("alpha")
-    with stopped(recorder):
+    with stopped(recorder.process.pid):
         assert advance() == "done\n"
     advance()
     trace = recorder.finish()
