@@ -6,6 +6,7 @@
 
 #include "core/ring.h"
 #include "core/scratch.h"
+#include "core/target.h"
 
 /* By PID. Before Linux 6.1, a sample may not use a map that grows. */
 struct {
@@ -23,6 +24,18 @@ struct {
     __type(key, __u32);
     __type(value, struct rs_memo);
 } memos SEC(".maps");
+
+/* Lets the recorder fill in process_runtimes for a process that has sent no record yet. */
+SEC("iter/task")
+int list_images(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    if (!task || task->pid != task->tgid)
+        return 0;
+    struct rs_image listed = {task_pid(task), task_image(task)};
+    bpf_seq_write(context->meta->seq, &listed, sizeof(listed));
+    return 0;
+}
 
 static __always_inline bool any_runtime_is_known(void)
 {

@@ -8,7 +8,8 @@ $(FUZZ_TARGETS): %: %.o $(BUILD)/tests/fuzz/fuzz.o $(filter-out %/main.o,$(CLI_O
 	$(Q)$(CC) $(OWN_CFLAGS) -fsanitize=fuzzer $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
 $(BUILD)/tests/fuzz/runtimes_fuzz: LIBS += \
-	$(patsubst %,-Wl$(comma)--wrap=%,subject_read subject_word subject_connect sleeper_read_memory)
+	$(patsubst %,-Wl$(comma)--wrap=%,process_handle_read process_handle_word process_root_connect \
+	process_read_thread_memory)
 $(BUILD)/tests/fuzz/trace_fuzz: LIBS += -Wl$(comma)--wrap=watchdog_start
 $(BUILD)/user/trace/read_limits.o: OWN_CPPFLAGS += $(if $(findstring fuzzer,$(SANITIZE)),-DREAD_LIMITS_UNIT=KIB)
 

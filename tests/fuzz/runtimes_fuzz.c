@@ -8,13 +8,13 @@
 
 #include "fuzz.h"
 #include "os/file.h"
-#include "runtimes/dotnet_tasks.h"
-#include "runtimes/go.h"
-#include "runtimes/jvm.h"
-#include "runtimes/managed.h"
-#include "runtimes/perf_map.h"
-#include "runtimes/python.h"
-#include "runtimes/python_code.h"
+#include "runtimes/dotnet/dotnet.h"
+#include "runtimes/dotnet/methods.h"
+#include "runtimes/go/go.h"
+#include "runtimes/jit/perf_map.h"
+#include "runtimes/jvm/jvm.h"
+#include "runtimes/python/code.h"
+#include "runtimes/python/python.h"
 
 #define JIT_CODE 0x100000000ull
 
@@ -22,15 +22,19 @@ static struct cursor memory; /* it is at every multiple of 64 KiB */
 static struct cursor stream; /* what each connection is sent */
 static int peers[8];
 static size_t peer_count;
-static struct subject subject;
+static struct workers *workers;
+static struct runtime_target *target;
+static const struct process_handle *handle;
 static int procfs = -1;
 
-bool __wrap_subject_read(const struct subject *whose, uint64_t address, void *out, size_t size);
-size_t __wrap_sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size);
-int __wrap_subject_connect(const struct subject *whose, const char *path);
-uint64_t __wrap_subject_word(const struct subject *whose, uint64_t address);
+bool __wrap_process_handle_read(const struct process_handle *whose, uint64_t address, void *out,
+                                size_t size);
+size_t __wrap_process_read_thread_memory(pid_t tid, uint64_t address, void *out, size_t size);
+int __wrap_process_root_connect(const struct process_handle *whose, const char *path);
+uint64_t __wrap_process_handle_word(const struct process_handle *whose, uint64_t address);
 
-bool __wrap_subject_read(const struct subject *whose, uint64_t address, void *out, size_t size)
+bool __wrap_process_handle_read(const struct process_handle *whose, uint64_t address, void *out,
+                                size_t size)
 {
     (void)whose;
     struct cursor in = memory;
@@ -39,19 +43,19 @@ bool __wrap_subject_read(const struct subject *whose, uint64_t address, void *ou
     return !in.failed && memcpy(out, bytes, size);
 }
 
-uint64_t __wrap_subject_word(const struct subject *whose, uint64_t address)
+uint64_t __wrap_process_handle_word(const struct process_handle *whose, uint64_t address)
 {
     uint64_t word;
-    return __wrap_subject_read(whose, address, &word, sizeof(word)) ? word : 0;
+    return __wrap_process_handle_read(whose, address, &word, sizeof(word)) ? word : 0;
 }
 
-size_t __wrap_sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size)
+size_t __wrap_process_read_thread_memory(pid_t tid, uint64_t address, void *out, size_t size)
 {
     (void)tid;
-    return __wrap_subject_read(NULL, address, out, size) ? size : 0;
+    return __wrap_process_handle_read(NULL, address, out, size) ? size : 0;
 }
 
-int __wrap_subject_connect(const struct subject *whose, const char *path)
+int __wrap_process_root_connect(const struct process_handle *whose, const char *path)
 {
     (void)whose, (void)path;
     int ends[2];
@@ -114,11 +118,11 @@ static void read_dotnet_methods(struct cursor in)
 {
     stream = in;
     CLEANUP(code_map_deinit) struct code_map map = {0};
-    struct inquiry inquiry = {
-        .subject = &subject, .cancel = -1, .names = {&map, add_code, move_code, end_listing}};
+    struct name_fetch fetch = {
+        .process = handle, .cancel = -1, .names = {&map, add_code, move_code, end_listing}};
     struct error problem;
-    dotnet_runtime.names->refresh(&inquiry, &problem);
-    dotnet_runtime.names->close(inquiry.state);
+    dotnet_runtime.names->refresh(&fetch, &problem);
+    dotnet_runtime.names->close(fetch.state);
 }
 
 static bool take_task_event(void *context, uint64_t time, const struct task_event *event,
@@ -133,90 +137,121 @@ static bool take_task_event(void *context, uint64_t time, const struct task_even
 static void read_dotnet_tasks(struct cursor in)
 {
     stream = in;
-    struct dotnet_tasks *tasks;
-    require(dotnet_tasks_start(&(struct dotnet_tasks_options){procfs, getpid(), 16 * KIB},
-                               &tasks) == 0);
-    dotnet_tasks_stop(tasks);
-    while (dotnet_tasks_take(tasks, &(struct dotnet_tasks_round){.put = take_task_event}) !=
+    struct task_session *tasks;
+    require(task_session_start(
+                &(struct task_session_options){
+                    {&dotnet_runtime, 0}, workers, procfs, getpid(), 16 * KIB},
+                &tasks) == 0);
+    task_session_stop(tasks);
+    while (task_session_take(tasks, &(struct task_session_round){.put = take_task_event}) !=
            UINT64_MAX)
         sched_yield();
-    dotnet_tasks_destroy(tasks);
+    task_session_destroy(tasks);
 }
 
-/* The process's memory is its library's file. */
-static struct module module_of(struct cursor contents)
+static struct module module;
+static struct runtime_finding finding;
+
+/* The process's memory is its library's file. A file that cannot be opened has zeroed facts. */
+static struct runtime_file file_of(const struct runtime *runtime, struct cursor contents)
 {
+    static uint64_t facts[64];
+    memset(facts, 0, sizeof(facts));
     memory = contents;
-    return (struct module){.path = "library", .fd = fuzz_file(contents), .copy = -1};
+    module =
+        (struct module){.references = 1, .path = "library", .fd = fuzz_file(contents), .copy = -1};
+    finding = (struct runtime_finding){.runtime = runtime, .facts = facts};
+    struct file_scan scan;
+    if (file_scan_init(&scan, &module) == 0)
+        runtime->detect(&scan, &finding);
+    else
+        error_format(&finding.problem, "not ELF");
+    file_scan_deinit(&scan);
+    return (struct runtime_file){.module = &module, .finding = &finding};
 }
 
 static void read_dotnet_code(struct cursor in)
 {
     struct cursor addresses = fuzz_part(&in);
-    struct module module = module_of(fuzz_part(&in));
+    struct runtime_file file = file_of(&dotnet_runtime, fuzz_part(&in));
     struct mapping mapping = {
         .start = JIT_CODE, .end = JIT_CODE + 64 * KIB, .bias = JIT_CODE, .module = &module};
     struct process process = {.mappings = {&mapping, 1, 1}};
-    CLEANUP(managed_forget) struct managed managed = {.subject = &subject, .layout = {32, 36}};
-    struct error problem;
-    managed_find_layout((struct library){&module, 0}, &managed.layout, &problem);
+    struct method_layout layout = {32, 36};
+    if (runtime_file_is_usable(file))
+        layout = *(const struct method_layout *)finding.facts;
+    CLEANUP(dotnet_methods_deinit) struct dotnet_methods methods;
+    dotnet_methods_init(&methods, NULL, target, layout);
     for (int i = 0; i < 4; i++) {
         struct cfi_row row;
-        managed_find_row(&managed, &process, &mapping, JIT_CODE + cursor_fixed(&addresses, 2),
-                         i % 2, &row);
+        struct generated_frame frame = {&process, &mapping, JIT_CODE + cursor_fixed(&addresses, 2)};
+        dotnet_methods_find_row(&methods, frame, i % 2, &row);
     }
 }
 
-static void name_python_frames(struct cursor descriptions, struct cursor words)
+/* `descriptions` are notes if `has_headers`, and else their bytes alone. */
+static void name_python_frames(struct cursor descriptions, bool has_headers, struct cursor words)
 {
-    struct python_sources sources = {.commons = commons_create(MIB)};
+    struct python_sources sources = {
+        .shared =
+            runtime_shared_create(&(struct runtime_shared_options){.procfs = -1, .limit = MIB})};
     struct python_codes codes = {0};
     CLEANUP(buffer_deinit) struct buffer name = {0};
+    while (has_headers && cursor_left(&descriptions)) {
+        const struct rs_runtime_note *note =
+            (const void *)cursor_take(&descriptions, sizeof(*note));
+        require(note);
+        python_codes_add(&codes, &sources,
+                         cursor_split(&descriptions, note->header.size - sizeof(*note)), 1);
+    }
     python_codes_add(&codes, &sources, descriptions, 1);
     while (cursor_left(&words)) {
+        uint64_t frame[RS_FRAME_MAX_WORDS] = {cursor_fixed(&words, 8)};
+        for (size_t i = 1; i < RS_FRAME_WORDS(*frame); i++)
+            frame[i] = cursor_fixed(&words, 8);
         uint64_t address;
-        struct module *source =
-            python_codes_place(&codes, &sources, cursor_fixed(&words, 8), 1, &address);
+        struct module *source = python_codes_place(&codes, &sources, frame, 1, &address);
         if (source)
             source->names->describe(source->names, address, 1, &name);
     }
     python_codes_forget(&codes, &sources, UINT64_MAX);
     python_sources_deinit(&sources);
-    require(sources.commons->bytes == 0);
-    commons_release(sources.commons);
+    require(sources.shared->bytes == 0);
+    runtime_shared_release(sources.shared);
 }
 
 static void read_python_codes(struct cursor in)
 {
     struct cursor words = fuzz_part(&in);
-    name_python_frames(fuzz_part(&in), words);
+    name_python_frames(fuzz_part(&in), false, words);
 }
 
 static void read_python_memory(struct cursor in)
 {
-    struct module module = module_of(in);
-    CLEANUP(python_reader_deinit) struct python_reader reader = {0};
-    struct error problem;
-    if (python_describe_library((struct library){&module, 0}, &reader.python, &problem))
-        return;
-    require(python_read_thread(&reader, &(struct rs_thread){.thread_pointer = 1}) == 0);
-    require(reader.words.size <= RS_MAX_USER_FRAMES * sizeof(uint64_t));
-    name_python_frames(cursor_over(reader.codes.data, reader.codes.size),
-                       cursor_over(reader.words.data, reader.words.size));
+    struct runtime_file file = file_of(&python_runtime, in);
+    struct thread_reading reading = {.thread = &(struct rs_thread){.thread_pointer = 1}};
+    void *reader = NULL;
+    require(python_read_thread(&reader, file, &reading) == 0);
+    require(reading.words.size < RS_MAX_USER_FRAMES * sizeof(uint64_t));
+    name_python_frames(cursor_over(reading.notes.data, reading.notes.size), true,
+                       cursor_over(reading.words.data, reading.words.size));
+    if (reader)
+        python_close_reader(reader);
+    buffer_deinit(&reading.words);
+    buffer_deinit(&reading.notes);
 }
 
 static void read_jvm_flags(struct cursor in)
 {
-    struct module module = module_of(in);
     struct jvm_flags flags;
-    jvm_read_flags(&subject, (struct library){&module, 0}, &flags);
+    jvm_read_flags(handle, file_of(&jvm_runtime, in), &flags);
 }
 
 static void read_goroutines(struct cursor in)
 {
     memory = in;
-    struct go_stack current = {0};
-    struct go_stack other = {0};
+    struct stack_range current = {0};
+    struct stack_range other = {0};
     go_find_stacks(&(struct rs_thread){.thread_pointer = 8}, &current, &other);
     require(current.sp <= current.end && other.sp <= other.end);
 }
@@ -229,7 +264,11 @@ void fuzz_one(struct cursor in)
         read_python_memory, read_jvm_flags,   read_goroutines};
     if (procfs < 0) {
         procfs = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        require(subject_init(&subject, procfs, getpid(), getpid()) == 0);
+        require(workers_create(WORKERS_PATIENCE_NS, &workers) == 0);
+        target = runtime_target_create(
+            runtime_shared_create(&(struct runtime_shared_options){.procfs = procfs}), getpid());
+        require(runtime_target_open(target, getpid(), 0));
+        handle = runtime_target_await(target);
     }
     size_t chosen = cursor_byte(&in) % COUNT_OF(readers);
     readers[chosen](in);

@@ -197,7 +197,7 @@ def dotnet():
 
 def python():
     lines = b"\x80\x00\xd9\x04\x08\xe8\x02\xf8"
-    yield b"\5" + parts(words(5 << 20 | 2), struct.pack("<QI3H2BI", 5, 1, 4, 10, 8, 1, 2, 48)
+    yield b"\5" + parts(words(5 << 13 | 2), struct.pack("<QI3H2BI", 5, 1, 4, 10, 8, 1, 2, 48)
                         + b"main" + wide("a.py") + lines + bytes(2))
     exports = {"Py_Version": 0, "PyCode_Type": 8, "_PyRuntime": 16}
     yield b"\6" + library(600, exports, lambda at: {

@@ -22,6 +22,39 @@ static void on_death(struct dispatch *dispatch, const struct rs_death *death)
         wake_control(dispatch);
 }
 
+/*
+ * Whether a process that was running already is worth meeting before its first stack. A wait keeps
+ * its first stack however long it lasts. For samples alone, a whole machine's files are too many.
+ */
+static bool meets_running_processes(const struct dispatch *dispatch)
+{
+    const struct engine *engine = dispatch->engine;
+    return dispatch->runtimes && (engine->sizes.waiting_threads || !engine->broad_slots);
+}
+
+/* A process that is older than the recording, and that no rundown has read, may now be a target. */
+static void meet_newcomer(struct dispatch *dispatch, pid_t pid)
+{
+    const struct engine_resources *resources = &dispatch->engine->resources;
+    const struct process *process = process_table_find(&dispatch->processes, pid);
+    if (!dispatch->engine->broad_slots || !meets_running_processes(dispatch) || !process ||
+        process->refreshed_at || process->image)
+        return;
+    bool is_unread = process->uncertain;
+    array_for_each(mapping, &process->mappings)
+        is_unread |= mapping->module->kind == MODULE_UNOPENED;
+    if (!is_unread)
+        return;
+    struct process_reading *reading =
+        process_reading_order(resources->procfs, resources->modules, pid);
+    if (!reading)
+        return;
+    const struct process_facts *facts = process_reading_await(reading);
+    if (facts)
+        runtimes_meet(dispatch->runtimes, facts, dispatch->routes.time);
+    process_reading_release(reading);
+}
+
 static void on_ring_record(struct dispatch *dispatch, const struct rs_record *record)
 {
     if (record->type == RS_RECORD_RUNTIME_NOTE) {
@@ -30,6 +63,7 @@ static void on_ring_record(struct dispatch *dispatch, const struct rs_record *re
     }
     if (record->type == RS_RECORD_CGROUP) {
         process_table_change_cgroup(&dispatch->processes, (const void *)record);
+        meet_newcomer(dispatch, (pid_t)record->pid);
         return;
     }
     if (!dispatch->routes.slots[record->slot])
@@ -51,6 +85,23 @@ static void on_loss(struct dispatch *dispatch, uint64_t until)
     wake_control(dispatch);
 }
 
+/* After the process table has had the notice. */
+static void tell_runtimes(struct dispatch *dispatch, const struct process *process,
+                          const struct sideband_event *event)
+{
+    uint64_t time = dispatch->routes.time;
+    if (event->kind == SIDEBAND_FORK && event->pid == event->tid) {
+        runtimes_note_fork(dispatch->runtimes, event->parent, event->pid, time);
+    } else if (event->kind == SIDEBAND_EXEC ||
+               (event->kind == SIDEBAND_EXIT && process->exited_at)) {
+        runtimes_note_end(dispatch->runtimes, event->pid, time);
+    } else if (event->kind == SIDEBAND_MAPPING && event->mapping.inode) {
+        const struct mapping *mapping = process_find_mapping(process, event->mapping.start);
+        if (mapping && mapping->module->kind == MODULE_ELF)
+            runtimes_note_mapping(dispatch->runtimes, process, mapping->module, time);
+    }
+}
+
 static void on_notice(struct dispatch *dispatch, const struct message *message)
 {
     const struct sideband_event *event = &message->notice.event;
@@ -61,10 +112,11 @@ static void on_notice(struct dispatch *dispatch, const struct message *message)
     }
     process_table_notice(&dispatch->processes, event, module);
     const struct process *process = process_table_find(&dispatch->processes, event->pid);
+    if (process)
+        tell_runtimes(dispatch, process, event);
     for_each_plugin(plugin, dispatch->engine, on_notice) if (process)
         plugin->type->on_notice(plugin->self, dispatch, process, event, module);
-    if (module)
-        runtimes_foresee(dispatch->runtimes, module);
+
     module_release(module);
 }
 
@@ -73,10 +125,10 @@ static void take_facts(struct dispatch *dispatch, const struct message *message,
 {
     const struct process *process =
         process_table_take_facts(&dispatch->processes, message->outputs, facts);
-    array_for_each(mapping, &facts->mappings)
-        runtimes_foresee(dispatch->runtimes, mapping->module);
+
     facts->image = message->process.image;
-    runtimes_meet(dispatch->runtimes, facts, dispatch->routes.time);
+    if (meets_running_processes(dispatch))
+        runtimes_meet(dispatch->runtimes, facts, dispatch->routes.time);
     for_each_plugin(plugin, dispatch->engine, on_rundown) if (process)
         plugin->type->on_rundown(plugin->self, dispatch, message->slot, process);
 }
@@ -95,6 +147,11 @@ static void on_process(struct dispatch *dispatch, const struct message *message)
 static void on_unmapped(void *context, pid_t pid, const struct module *module)
 {
     const struct dispatch *dispatch = context;
+    runtimes_note_unmapped(dispatch->runtimes, pid, module);
+    /* The process may have mapped a runtime's file again at another address. */
+    struct process *process = process_table_find(&dispatch->processes, pid);
+    if (process)
+        process->searched_for_runtimes = false;
     for_each_plugin(plugin, dispatch->engine, on_unmapped)
         plugin->type->on_unmapped(plugin->self, pid, module);
 }
@@ -114,7 +171,7 @@ static void on_flush(struct dispatch *dispatch)
     }
     for_each_plugin(plugin, dispatch->engine, sweep) plugin->type->sweep(plugin->self, dispatch);
     process_table_sweep(&dispatch->processes, on_unmapped, dispatch);
-    runtimes_sweep(dispatch->runtimes);
+    runtimes_sweep(dispatch->runtimes, routes->time);
     module_cache_sweep(dispatch->engine->resources.modules);
     tables_sweep(&dispatch->tables, &dispatch->binaries);
 }
@@ -242,7 +299,8 @@ static int init(struct dispatch *dispatch)
     if (status || resources->no_runtimes)
         return status;
     struct runtimes_options runtimes = {resources->procfs, &engine->budget,
-                                        engine->budget.limit / 6, resources->kernel};
+                                        engine->budget.limit / 6, resources->kernel,
+                                        resources->workers};
     return runtimes_create(&runtimes, &dispatch->runtimes);
 }
 

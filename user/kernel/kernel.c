@@ -130,6 +130,7 @@ static int choose_core(const struct object *bpf, const struct kernel_options *op
     }
     bpf_program__set_autoload(bpf->progs.identify_cgroup, true);
     bpf_program__set_autoload(bpf->progs.change_slots, true);
+    bpf_program__set_autoload(bpf->progs.list_images, options->walks_runtimes);
     return choose_programs(bpf, lifecycle_programs);
 }
 
@@ -199,10 +200,14 @@ static int start(struct kernel *kernel, const struct kernel_options *options, st
 int kernel_create(const struct kernel_options *options, struct kernel **result, struct error *error)
 {
     int status = kernel_check_privileges(error);
+    if (status)
+        return status;
     /* For the programs, maps and links, each CPU's ring and events, and a few files. */
-    unsigned descriptors = options->listing_only ? 44 : 68 + 3 * cpus_count(options->online);
-    status = status ? status : file_check_spare(descriptors, error);
-    status = status ? status : kernel_check_btf(error);
+    unsigned descriptors = options->listing_only ? 44 : 70 + 3 * cpus_count(options->online);
+    status = file_check_spare(descriptors, error);
+    if (status)
+        return status;
+    status = kernel_check_btf(error);
     if (status)
         return status;
     locked_memory_raise_limit();
@@ -233,7 +238,9 @@ void kernel_destroy(struct kernel *kernel)
         munmap(kernel->cpus, kernel->cpu_count * sizeof(struct rs_cpu));
     cleanup_close(&kernel->names_link);
     object_deinit(&kernel->bpf);
-    bpf_object__close(kernel->jvm);
+    array_for_each(extra, &kernel->extras)
+        bpf_object__close(extra->handle);
+    array_free(&kernel->extras);
     free(kernel);
 }
 
@@ -259,9 +266,12 @@ void kernel_unload(struct kernel *kernel, uint64_t timeout)
     struct bpf_map *map;
     bpf_object__for_each_program(program, kernel->bpf.handle)
         (void)array_push(&objects, identify(bpf_program__fd(program), bpf_prog_get_next_id));
-    if (kernel->jvm)
-        bpf_object__for_each_program(program, kernel->jvm)
+    array_for_each(extra, &kernel->extras) {
+        bpf_object__for_each_program(program, extra->handle)
             (void)array_push(&objects, identify(bpf_program__fd(program), bpf_prog_get_next_id));
+        bpf_object__for_each_map(map, extra->handle)
+            (void)array_push(&objects, identify(bpf_map__fd(map), bpf_map_get_next_id));
+    }
     bpf_object__for_each_map(map, kernel->bpf.handle)
         (void)array_push(&objects, identify(bpf_map__fd(map), bpf_map_get_next_id));
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)

@@ -10,13 +10,15 @@
 #include "kernel/tier.h"
 
 /* Those of bpf/core/ that this folder runs itself. Sources find theirs by name. */
-#define EACH_PROGRAM(X) \
-    X(identify_recorder) X(identify_cgroup) X(change_slots) X(name_address) X(list_threads)
+#define EACH_PROGRAM(X)  \
+    X(identify_recorder) \
+    X(identify_cgroup) X(change_slots) X(name_address) X(list_threads) X(list_images)
 
-#define EACH_MAP(X)                                                                               \
-    X(cpus)                                                                                       \
-    X(rings) X(scratches) X(processes) X(dying) X(switched_threads) X(tables) X(mappings) X(rows) \
-        X(process_runtimes)
+#define EACH_MAP(X) \
+    X(cpus)         \
+    X(rings)        \
+    X(scratches)    \
+    X(processes) X(dying) X(switched_threads) X(tables) X(mappings) X(rows) X(process_runtimes)
 
 #define PROGRAM_MEMBER(name) struct bpf_program *name;
 #define MAP_MEMBER(name) struct bpf_map *name;
@@ -46,5 +48,5 @@ void object_deinit(struct object *object);
  */
 int object_probe(const char *program_name, const char *map_name);
 
-/* Loads bpf/jvm.bpf.c, which has one program. */
-int object_load_jvm(struct bpf_object **result);
+/* Loads bpf/runtimes/NAME/NAME.bpf.c. Returns -ENOENT if the program carries no such object. */
+int object_load_extra(const char *name, struct bpf_object **result);

@@ -1,5 +1,8 @@
 #include "kernel/threads.h"
 
+#include <errno.h>
+
+#include "base/cleanup.h"
 #include "kernel/internal.h"
 
 static int iterate(const struct kernel *kernel, const struct bpf_program *program, pid_t pid,
@@ -46,11 +49,44 @@ const struct rs_thread *kernel_next_thread(struct cursor *listing)
     return thread && cursor_take(listing, thread->kernel_frames * sizeof(uint64_t)) ? thread : NULL;
 }
 
-int kernel_list_jvm_threads(struct kernel *kernel, pid_t pid, struct buffer *out)
+uint64_t kernel_find_image(const struct kernel *kernel, pid_t pid)
 {
-    int status = kernel->jvm ? 0 : object_load_jvm(&kernel->jvm);
+    CLEANUP(buffer_deinit) struct buffer listing = {0};
+    union bpf_iter_link_info only = {.task.tid =
+                                         kernel->tier == KERNEL_TIER_FULL ? (uint32_t)pid : 0};
+    program_iterate(kernel->bpf.progs.list_images, only, &listing);
+    const struct rs_image *images = (const void *)listing.data;
+    for (size_t i = 0; i < listing.size / sizeof(*images); i++)
+        if (images[i].pid == (uint64_t)pid)
+            return images[i].image;
+    return 0;
+}
+
+static struct bpf_object *find_extra(const struct kernel *kernel, const char *name)
+{
+    array_for_each(extra, &kernel->extras)
+        if (strcmp(extra->name, name) == 0)
+            return extra->handle;
+    return NULL;
+}
+
+int kernel_load_object(struct kernel *kernel, const char *name)
+{
+    if (find_extra(kernel, name))
+        return 0;
+    if (array_reserve(&kernel->extras, 1))
+        return -ENOMEM;
+    struct loaded_extra extra = {.name = name};
+    int status = object_load_extra(name, &extra.handle);
     if (status)
         return status;
-    const struct bpf_program *program = bpf_object__next_program(kernel->jvm, NULL);
-    return iterate(kernel, program, pid, out);
+    return array_push(&kernel->extras, extra);
+}
+
+int kernel_list_with_object(struct kernel *kernel, const char *name, pid_t pid, struct buffer *out)
+{
+    int status = kernel_load_object(kernel, name);
+    if (status)
+        return status;
+    return iterate(kernel, bpf_object__next_program(find_extra(kernel, name), NULL), pid, out);
 }

@@ -21,7 +21,15 @@ const struct rs_thread *kernel_next_thread(struct cursor *listing);
          ((thread) = kernel_next_thread(&in_));)
 
 /*
- * Fills `out` with a struct rs_jvm_thread for each of HotSpot's own threads, perhaps of other
- * processes too. Any thread, one at a time.
+ * The process's image, as in rs_stack_event, or 0 if it is gone. Any thread, even during a listing.
+ * Needs `walks_runtimes`.
  */
-int kernel_list_jvm_threads(struct kernel *kernel, pid_t pid, struct buffer *out);
+uint64_t kernel_find_image(const struct kernel *kernel, pid_t pid);
+
+/*
+ * A runtime may bring an object of its own, bpf/runtimes/NAME/NAME.bpf.c, whose one program is a
+ * task iterator. `name` must last as long as the kernel. Any thread, one at a time.
+ */
+int kernel_load_object(struct kernel *kernel, const char *name);
+/* Loads it if need be, and fills `out` with what it writes, perhaps of other processes too. */
+int kernel_list_with_object(struct kernel *kernel, const char *name, pid_t pid, struct buffer *out);

@@ -40,6 +40,9 @@ static void destroy(struct module *module)
         atomic_fetch_sub(module->binary_users, 1);
     if (module->names)
         module->names->destroy(module->names);
+    struct module_findings *findings = module->runtimes;
+    if (findings)
+        findings->release(findings);
     close_files(module);
     elf_summary_deinit(&module->elf);
     free(module->path);

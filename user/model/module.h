@@ -40,6 +40,7 @@ struct code_place {
     } kind;
     uint64_t function;
     uint64_t offset;
+    uint64_t identity; /* what `identify`, if there is one, gives for this very description */
 };
 
 /* The names of a module that a runtime stands behind. Any thread. */
@@ -50,6 +51,11 @@ struct code_names {
                                   struct buffer *name);
     void (*destroy)(struct code_names *names);
     const char *language; /* as in a trace's frames; NULL if unknown */
+};
+
+/* What a higher layer has found in a module's file, and keeps with the module. */
+struct module_findings {
+    void (*release)(struct module_findings *findings);
 };
 
 struct module {
@@ -70,9 +76,9 @@ struct module {
     struct workers *workers; /* a reference, for all use of the descriptors; NULL without a file */
     bool has_quick_status;   /* its file system answers AT_STATX_DONT_SYNC from memory */
     atomic_bool rewritten;
-    atomic_uchar runtimes;    /* see runtimes/kind.h */
-    struct code_names *names; /* owned; NULL unless module_create_named made it */
-    struct stat status;       /* at the time of opening */
+    _Atomic(struct module_findings *) runtimes; /* owned; see runtimes/detect.h */
+    struct code_names *names;                   /* owned; NULL unless module_create_named made it */
+    struct stat status;                         /* at the time of opening */
     struct elf_summary elf;
     uint64_t used_at;          /* under the cache's lock */
     struct binary *binary;     /* see binary.h */

@@ -2,21 +2,12 @@
 
 #include <signal.h>
 #include <string.h>
-#include <sys/uio.h>
 
 #include "base/array.h"
 
 /* For a stack whose end is not known, such as a coroutine's. */
 #define BLIND_COPY_SIZE ((size_t)128 << 10)
 #define MAX_STACK_SIZE ((size_t)64 << 20)
-
-size_t sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size)
-{
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's address. */
-    struct iovec theirs = {(void *)(uintptr_t)address, size};
-    ssize_t got = process_vm_readv((pid_t)tid, &(struct iovec){out, size}, 1, &theirs, 1, 0);
-    return got > 0 ? (size_t)got : 0;
-}
 
 /* No frame reaches past the start of the main stack, or past a thread's own data. */
 static size_t stack_size(const struct rs_thread *thread, uint64_t start)
@@ -56,8 +47,8 @@ static struct sleeper *add_interrupted_stack(struct sleeper *sleeper, size_t cop
         return sleeper;
     struct rs_copy *copy = (void *)((uint8_t *)larger + copy_offset);
     copy->other_start = start;
-    copy->other_size =
-        sleeper_read_memory(larger->thread.tid, start, (uint8_t *)(copy + 1) + copy->size, wanted);
+    copy->other_size = process_read_thread_memory((pid_t)larger->thread.tid, start,
+                                                  (uint8_t *)(copy + 1) + copy->size, wanted);
     larger->size += copy->other_size;
     larger->event.header.size = (uint32_t)larger->size;
     return larger;
@@ -92,7 +83,8 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
     uint8_t *at = mempcpy(sleeper + 1, thread + 1, frames);
     uint64_t leaf = RS_NATIVE_FRAME(thread->registers.value[RS_REG_PC]);
     at = mempcpy(at, &leaf, sizeof(leaf));
-    copy.size = (uint32_t)sleeper_read_memory(thread->tid, copy.start, at + sizeof(copy), wanted);
+    copy.size = (uint32_t)process_read_thread_memory((pid_t)thread->tid, copy.start,
+                                                     at + sizeof(copy), wanted);
     size_t copy_offset = sizeof(*sleeper) + frames + sizeof(uint64_t);
     memcpy(at, &copy, sizeof(copy));
     sleeper->size = copy_offset - offsetof(struct sleeper, event) + sizeof(copy) + copy.size;

@@ -1,17 +1,19 @@
-/* Copies the stack of a thread where it sleeps, without disturbing it. No state. */
+/* Copies the stack of a thread where it sleeps, without disturbing it. No state. It reads the
+ * target's memory on the caller's thread, so it belongs on a worker. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
 #include "abi/threads.h"
+#include "os/process_handle.h"
 
 struct sleeper {
     struct rs_thread thread;
     bool in_interrupted_call;
     size_t size; /* of the event, and of any RS_RECORD_RUNTIME_NOTEs that follow it */
-    struct rs_stack_event
-        event; /* as BPF would send it, with kernel frames, a copy and no values */
+                 /* As BPF would send it, with kernel frames, a copy and no values. */
+    struct rs_stack_event event;
 };
 
 /*
@@ -23,8 +25,10 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit);
 /* Whether a later listing proves that the thread has not run since, so that the copy is right. */
 bool sleeper_is_undisturbed(const struct sleeper *sleeper, const struct rs_thread *later);
 
-/* Reads another process's memory. Returns the bytes that could be read. */
-size_t sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size);
+static inline size_t sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size)
+{
+    return process_read_thread_memory((pid_t)tid, address, out, size);
+}
 
 /*
  * The architecture's part: whether a stop took the thread out of a system call. If so, the thread

@@ -2,25 +2,33 @@
 
 #include <string.h>
 
+#include "base/cleanup.h"
 #include "model/stack_event.h"
-#include "runtimes/go.h"
-
-/* What C's thread library has on a stack, above the end that Go knows. */
-#define BEYOND_GO_STACK (16 * KIB)
+#include "runtimes/detect.h"
 
 void runtime_reader_init(struct runtime_reader *reader, const struct process_facts *facts)
 {
-    struct libraries libraries = libraries_find(facts->mappings.items, facts->mappings.count);
-    struct library python = libraries.of[RUNTIME_PYTHON];
-    struct error ignored;
-    *reader = (struct runtime_reader){.has_go = libraries.of[RUNTIME_GO].module != NULL};
-    reader->has_python =
-        python.module && python_describe_library(python, &reader->python.python, &ignored) == 0;
+    *reader = (struct runtime_reader){0};
+    CLEANUP(runtime_files_deinit)
+    struct runtime_files files = runtime_files_find(facts->mappings.items, facts->mappings.count);
+    array_for_each(file, &files.found) {
+        if (!file->finding->runtime->read_thread)
+            continue;
+        if (array_push(&reader->runtimes, (struct reading_runtime){*file, NULL}) == 0)
+            module_hold(file->module);
+    }
 }
 
 void runtime_reader_deinit(struct runtime_reader *reader)
 {
-    python_reader_deinit(&reader->python);
+    array_for_each(each, &reader->runtimes) {
+        if (each->state)
+            each->file.finding->runtime->close_reader(each->state);
+        module_release(each->file.module);
+    }
+    array_free(&reader->runtimes);
+    buffer_deinit(&reader->reading.words);
+    buffer_deinit(&reader->reading.notes);
 }
 
 static struct rs_copy *copy_of(struct sleeper *sleeper)
@@ -33,57 +41,79 @@ static struct sleeper *grow(struct sleeper *sleeper, size_t extra)
     return realloc(sleeper, offsetof(struct sleeper, event) + sleeper->size + extra);
 }
 
-static struct sleeper *add_go_stack(struct sleeper *sleeper, struct go_stack stack, size_t limit)
+static struct sleeper *add_other_stack(struct sleeper *sleeper, struct stack_range stack,
+                                       size_t limit)
 {
-    /* The return address of the switch is just below what Go has saved. */
+    if (!stack.sp || copy_of(sleeper)->other_size)
+        return sleeper;
+    /* The return address of the switch is just below the stack pointer that was saved. */
     uint64_t start = (stack.sp - RS_RED_ZONE) & -8ull;
-    size_t wanted = MIN(stack.end - start + BEYOND_GO_STACK, limit);
-    struct sleeper *larger =
-        stack.sp && !copy_of(sleeper)->other_size ? grow(sleeper, wanted) : NULL;
+    size_t wanted = MIN(stack.end - start, limit);
+    struct sleeper *larger = grow(sleeper, wanted);
     if (!larger)
         return sleeper;
     struct rs_copy *copy = copy_of(larger);
     copy->other_start = start;
-    copy->other_size = (uint32_t)sleeper_read_memory(larger->thread.tid, start,
-                                                     (uint8_t *)(copy + 1) + copy->size, wanted);
+    copy->other_size = process_read_thread_memory((pid_t)larger->thread.tid, start,
+                                                  (uint8_t *)(copy + 1) + copy->size, wanted);
     larger->size += copy->other_size;
     larger->event.header.size = (uint32_t)larger->size;
     return larger;
 }
 
-static struct sleeper *add_python_frames(struct sleeper *sleeper, struct python_reader *python)
+/* The words go before the copy, and the notes after the event. */
+static struct sleeper *add_frames(struct sleeper *sleeper, const struct thread_reading *reading)
 {
-    if (python_read_thread(python, &sleeper->thread))
+    const struct buffer *words = &reading->words;
+    const struct buffer *notes = &reading->notes;
+    if (words->size == 0) {
+        sleeper->event.runtime_stop = reading->stop;
         return sleeper;
-    size_t notes_start = (sleeper->size + python->words.size + 7) & -8ul;
-    struct sleeper *larger = grow(sleeper, notes_start - sleeper->size + python->notes.size);
+    }
+    size_t notes_start = (sleeper->size + words->size + 7) & -8ul;
+    struct sleeper *larger = grow(sleeper, notes_start - sleeper->size + notes->size);
     if (!larger)
         return sleeper;
-    larger->event.runtime_stop = python->stop;
-    if (python->words.size == 0)
-        return larger;
     uint8_t *at = (uint8_t *)copy_of(larger);
     uint8_t *end = (uint8_t *)&larger->event + larger->size;
-    memmove(at + python->words.size, at, (size_t)(end - at));
-    memcpy(at, python->words.data, python->words.size);
-    memcpy((uint8_t *)&larger->event + notes_start, python->notes.data, python->notes.size);
-    larger->event.user_words += python->words.size / sizeof(uint64_t);
+    memmove(at + words->size, at, (size_t)(end - at));
+    memcpy(at, words->data, words->size);
+    if (notes->size)
+        memcpy((uint8_t *)&larger->event + notes_start, notes->data, notes->size);
+    larger->event.runtime_stop = reading->stop;
+    larger->event.user_words += words->size / sizeof(uint64_t);
     larger->event.header.size = (uint32_t)notes_start;
-    larger->size = notes_start + python->notes.size;
+    larger->size = notes_start + notes->size;
     return larger;
+}
+
+/* Returns false if the frames could not be kept. */
+static bool ask_runtimes(struct runtime_reader *reader, const struct rs_thread *thread)
+{
+    struct thread_reading *reading = &reader->reading;
+    *reading =
+        (struct thread_reading){.thread = thread, .words = reading->words, .notes = reading->notes};
+    reading->words.size = reading->notes.size = 0;
+    if (thread->stop != RS_STOP_NONE)
+        return true;
+    array_for_each(each, &reader->runtimes)
+        if (each->file.finding->runtime->read_thread(&each->state, each->file, reading))
+            return false;
+    return !reading->words.failed && !reading->notes.failed;
 }
 
 struct sleeper *runtime_reader_copy(struct runtime_reader *reader, const struct rs_thread *thread,
                                     size_t limit)
 {
-    struct go_stack current = {0};
-    struct go_stack other = {0};
-    if (reader->has_go && thread->stop == RS_STOP_NONE)
-        go_find_stacks(thread, &current, &other);
+    bool has_frames = ask_runtimes(reader, thread);
+    const struct thread_reading *reading = &reader->reading;
+    struct stack_range current = reading->current;
     struct sleeper *sleeper = sleeper_copy(
         thread, current.sp ? MIN(limit, current.end - current.sp + RS_RED_ZONE) : limit);
     if (!sleeper || !sleeper->event.has_copy)
         return sleeper;
-    sleeper = add_go_stack(sleeper, other, limit);
-    return reader->has_python ? add_python_frames(sleeper, &reader->python) : sleeper;
+    sleeper = add_other_stack(sleeper, reading->other, limit);
+    if (!has_frames)
+        return sleeper;
+    return add_frames(sleeper, reading);
 }

@@ -1,17 +1,22 @@
 /*
- * Copies the stack of a thread that is not running, with what its runtime adds to that: Python's
- * frames, or the second stack of Go. It only reads memory. One thread at a time.
+ * Copies the stack of a thread that is not running, with what its runtimes add to that: frames of
+ * their own, or a second stack. It reads the target's memory on the caller's thread, so it belongs
+ * on a worker. One thread at a time.
  */
 #pragma once
 
 #include "rundown/sleeper.h"
-#include "runtimes/python.h"
+#include "runtimes/runtime.h"
 
-/* Zeroed, it knows of no runtime. */
+struct reading_runtime {
+    struct runtime_file file; /* with a reference to its module */
+    void *state;
+};
+
+/* For the threads of one process. Zeroed, it knows of no runtime. */
 struct runtime_reader {
-    bool has_go;
-    bool has_python;
-    struct python_reader python;
+    ARRAY(struct reading_runtime) runtimes;
+    struct thread_reading reading; /* kept for its buffers */
 };
 
 void runtime_reader_init(struct runtime_reader *reader, const struct process_facts *facts);

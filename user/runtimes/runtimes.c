@@ -1,248 +1,230 @@
 #include "runtimes/runtimes.h"
 
 #include <errno.h>
-#include <string.h>
+#include <signal.h>
 
 #include "base/cleanup.h"
-#include "model/stack_event.h"
+#include "kernel/threads.h"
 #include "os/clock.h"
-#include "os/thread.h"
-#include "runtimes/managed.h"
-#include "runtimes/perf_map.h"
-#include "runtimes/python.h"
-#include "runtimes/python_code.h"
+#include "runtimes/process.h"
+#include "runtimes/registry.h"
 
-/* Samples can still be on their way when a process is seen to have ended. */
-#define AFTER_END_NS (5 * NS_PER_SECOND)
-#define LIVENESS_INTERVAL_NS (2 * NS_PER_SECOND)
-#define UNUSED_CODE_NS (10 * NS_PER_SECOND)
-/* Nothing may report that a method's place was used again, so unwind data is read afresh. */
-#define MANAGED_LIFETIME_NS (30 * NS_PER_SECOND)
-#define STOP_NS NS_PER_SECOND
-#define MAX_SHADOWS 1024
-
-/* A process with an interpreter, or with generated code. */
-struct guest {
-    pid_t pid;
-    uint64_t image;
-    uint64_t seen_at;
-    uint64_t ended_at;
-    struct subject subject;
-    size_t charged;
-
-    bool knows_python;
-    bool kernel_knows_python;
-    struct python_codes codes;
-
-    struct agent *agent;
-    enum runtime_id generator; /* RUNTIME_COUNT for any other JIT */
-    bool has_jitdump;
-    bool is_unknown; /* its version is, so it is not asked for names */
-    enum visit_unwinding unwinding;
-    struct map shadows; /* by the real module and its bias */
-    struct managed managed;
-    uint64_t managed_since;
-    uint64_t managed_replacements;
-    uint64_t unmapped_at;
-};
+/* A process is sampled for a while after its exit is reported, and its last names come later. */
+#define AFTER_END_NS (2 * NS_PER_SECOND)
+#define SWEEP_INTERVAL_NS (2 * NS_PER_SECOND)
 
 struct runtimes {
-    struct runtimes_options options;
-    struct commons *commons;
-    struct python_sources sources;
-    struct map guests; /* by PID */
+    struct runtime_host host;
+    struct budget *budget;
+    struct map processes; /* by PID */
+    struct map preloaded; /* the runtimes whose BPF objects have been ordered */
     size_t charged;
-    uint64_t checked_at;
-    bool has_seen_jvm;
+    uint64_t swept_at;
 };
 
 int runtimes_create(const struct runtimes_options *options, struct runtimes **result)
 {
-    AUTO_FREE struct runtimes *runtimes = calloc(1, sizeof(*runtimes));
-    if (!runtimes || !(runtimes->commons = commons_create(options->limit)))
+    AUTO_FREE struct runtimes *runtimes = malloc(sizeof(*runtimes));
+    if (!runtimes)
         return -ENOMEM;
-    runtimes->options = *options;
-    commons_set_kernel(runtimes->commons, options->kernel);
-    runtimes->sources.commons = runtimes->commons;
+    struct runtime_shared *shared = runtime_shared_create(&(struct runtime_shared_options){
+        options->procfs, options->workers, options->kernel, options->limit});
+    if (!shared)
+        return errno == EMFILE ? -EMFILE : -ENOMEM;
+    *runtimes = (struct runtimes){.host = {shared, options->kernel}, .budget = options->budget};
     *result = TAKE(runtimes);
     return 0;
-}
-
-static void drop_shadows(struct guest *guest)
-{
-    map_for_each(entry, &guest->shadows)
-        module_release(entry->pointer);
-    map_deinit(&guest->shadows);
-}
-
-static void drop_agent(struct guest *guest)
-{
-    drop_shadows(guest);
-    managed_forget(&guest->managed);
-    agent_dismiss(TAKE(guest->agent));
-}
-
-static void destroy_guest(struct runtimes *runtimes, struct guest *guest)
-{
-    if (guest->kernel_knows_python)
-        kernel_remove_runtimes(runtimes->options.kernel, guest->pid, guest->image);
-    python_codes_forget(&guest->codes, &runtimes->sources, UINT64_MAX);
-    drop_agent(guest);
-    subject_deinit(&guest->subject);
-    commons_charge(runtimes->commons, &guest->charged, 0);
-    free(guest);
 }
 
 void runtimes_destroy(struct runtimes *runtimes)
 {
     if (!runtimes)
         return;
-    struct commons *commons = runtimes->commons;
-    commons->stopping = true;
-    wakeup_ring(commons->cancel);
-    map_for_each(entry, &runtimes->guests)
-        destroy_guest(runtimes, entry->pointer);
-    map_deinit(&runtimes->guests);
-    python_sources_deinit(&runtimes->sources);
-    /* A thread that is stuck in a file system holds only its own references. */
-    for (uint64_t deadline = clock_now() + STOP_NS; commons->threads && clock_now() < deadline;)
-        clock_sleep(NS_PER_MS / 5);
-    commons_set_kernel(commons, NULL);
-    budget_return(runtimes->options.budget, runtimes->charged);
-    commons_release(commons);
+    map_for_each(entry, &runtimes->processes)
+        runtime_process_destroy(entry->pointer);
+    map_deinit(&runtimes->processes);
+    map_deinit(&runtimes->preloaded);
+    runtime_host_drop_globals(&runtimes->host);
+    runtime_shared_stop(runtimes->host.shared);
+    runtime_shared_release(runtimes->host.shared);
+    budget_return(runtimes->budget, runtimes->charged);
     free(runtimes);
 }
 
-static bool sweep_guest(struct map_entry *entry, void *context)
+static bool sweep_process(struct map_entry *entry, void *context)
 {
-    struct runtimes *runtimes = context;
-    struct guest *guest = entry->pointer;
-    uint64_t now = runtimes->checked_at;
-    if (!guest->ended_at && !subject_exists(&guest->subject))
-        guest->ended_at = now;
-    if (guest->ended_at && now > MAX(guest->ended_at, guest->seen_at) + AFTER_END_NS) {
-        destroy_guest(runtimes, guest);
+    uint64_t time = *(const uint64_t *)context;
+    struct runtime_process *process = entry->pointer;
+    /* An exit may have been among lost notices. Signal 0 only asks whether the process exists. */
+    if (!process->ended_at && kill(process->pid, 0) && errno == ESRCH)
+        process->ended_at = clock_now();
+    if (process->ended_at && time > MAX(process->ended_at, process->seen_at) + AFTER_END_NS) {
+        runtime_process_destroy(process);
         return true;
     }
-    bool tight = commons_is_tight(runtimes->commons);
-    if (tight)
-        python_codes_forget(&guest->codes, &runtimes->sources, now - MIN(now, UNUSED_CODE_NS));
-    if (guest->shadows.count > MAX_SHADOWS)
-        drop_shadows(guest);
-    if (!guest->ended_at && (tight || now > guest->managed_since + MANAGED_LIFETIME_NS)) {
-        managed_forget(&guest->managed);
-        guest->managed_since = now;
-    }
-    commons_charge(runtimes->commons, &guest->charged,
-                   sizeof(*guest) + array_bytes(&guest->managed.functions) +
-                       guest->shadows.count * 2 * sizeof(struct module));
+    runtime_process_sweep(process, time);
     return false;
 }
 
-void runtimes_sweep(struct runtimes *runtimes)
+void runtimes_sweep(struct runtimes *runtimes, uint64_t time)
 {
     if (!runtimes)
         return;
-    uint64_t now = clock_now();
-    if (now > runtimes->checked_at + LIVENESS_INTERVAL_NS) {
-        runtimes->checked_at = now;
-        map_remove_if(&runtimes->guests, sweep_guest, runtimes);
-        python_sources_sweep(&runtimes->sources);
+    if (time > runtimes->swept_at + SWEEP_INTERVAL_NS) {
+        runtimes->swept_at = time;
+        map_remove_if(&runtimes->processes, sweep_process, &time);
+        runtime_host_sweep(&runtimes->host);
     }
-    budget_adjust(runtimes->options.budget, &runtimes->charged, runtimes->commons->bytes);
+    budget_adjust(runtimes->budget, &runtimes->charged, runtimes->host.shared->bytes);
 }
 
-static struct guest *find_guest(const struct runtimes *runtimes, const struct rs_stack_event *event)
+/* Whichever program it ran last. */
+static struct runtime_process *find_process(const struct runtimes *runtimes, pid_t pid)
 {
-    struct guest *guest = map_get_pointer(&runtimes->guests, event->header.pid);
-    return guest && guest->image == event->image ? guest : NULL;
+    return runtimes ? map_get_pointer(&runtimes->processes, (uint64_t)pid) : NULL;
 }
 
-/* Makes one if need be. NULL only without memory. */
-static struct guest *guest_of(struct visit *visit)
+struct runtime_process *runtimes_add_process(struct runtimes *runtimes, pid_t pid, uint64_t image,
+                                             uint64_t time)
 {
-    struct runtimes *runtimes = visit->runtimes;
-    const struct rs_stack_event *event = visit->event;
-    if (visit->guest || !runtimes)
-        return visit->guest;
-    struct guest *earlier = map_get_pointer(&runtimes->guests, event->header.pid);
-    AUTO_FREE struct guest *guest = calloc(1, sizeof(*guest));
-    if (!guest || map_put_pointer(&runtimes->guests, event->header.pid, guest))
+    struct runtime_process *earlier = find_process(runtimes, pid);
+    if (earlier && earlier->image == image)
+        return earlier;
+    struct runtime_process *process = runtime_process_create(&runtimes->host, pid, image);
+    if (!process || map_put_pointer(&runtimes->processes, (uint64_t)pid, process)) {
+        runtime_process_destroy(process);
         return NULL;
-    if (earlier)
-        destroy_guest(runtimes, earlier);
-    *guest = (struct guest){
-        .pid = (pid_t)event->header.pid, .image = event->image, .seen_at = event->header.time};
-    subject_init(&guest->subject, runtimes->options.procfs, guest->pid, (pid_t)event->header.tid);
-    return visit->guest = TAKE(guest);
-}
-
-static void meet_python(struct visit *visit, struct library library)
-{
-    struct guest *guest = guest_of(visit);
-    struct runtimes *runtimes = visit->runtimes;
-    if (!guest || guest->knows_python)
-        return;
-    guest->knows_python = true;
-    struct rs_runtimes known = {.image = guest->image, .present = 1ull << RS_FRAME_python};
-    struct error problem;
-    if (python_describe_library(library, &known.python, &problem)) {
-        commons_warn(runtimes->commons, guest->pid, problem.text);
-        return;
     }
-    if (!runtimes->options.kernel)
+    runtime_process_destroy(earlier);
+    process->seen_at = time;
+    return process;
+}
+
+/* For a process that has sent no record yet, so that only the kernel knows its image. */
+static struct runtime_process *add_unseen_process(struct runtimes *runtimes, pid_t pid,
+                                                  uint64_t time)
+{
+    struct runtime_process *process = find_process(runtimes, pid);
+    if (process && !process->ended_at)
+        return process;
+    if (!runtimes->host.kernel)
+        return NULL;
+    uint64_t image = kernel_find_image(runtimes->host.kernel, pid);
+    process = runtimes_add_process(runtimes, pid, image, time);
+    if (process)
+        process->asked_at = clock_now();
+    return process;
+}
+
+/* Loading takes longer than a brief program lives, so it begins before the object is needed. */
+static void preload_objects(struct runtimes *runtimes, const struct runtime_files *files)
+{
+    array_for_each(file, &files->found) {
+        const struct runtime *runtime = file->finding->runtime;
+        if (!runtime->bpf_object || map_get(&runtimes->preloaded, (uintptr_t)runtime))
+            continue;
+        if (map_put(&runtimes->preloaded, (uintptr_t)runtime, true) == 0)
+            runtime_shared_preload(runtimes->host.shared, runtime->bpf_object);
+    }
+}
+
+static bool has_walked_runtime(const struct runtime_files *files)
+{
+    array_for_each(file, &files->found)
+        if (file->finding->runtime->configure && runtime_file_is_usable(*file))
+            return true;
+    return false;
+}
+
+/* It warns of nothing, since the process may never be recorded. */
+static void meet(struct runtimes *runtimes, pid_t pid, uint64_t image,
+                 const struct runtime_files *files, uint64_t time)
+{
+    preload_objects(runtimes, files);
+    if (!has_walked_runtime(files))
         return;
-    guest->kernel_knows_python =
-        kernel_set_runtimes(runtimes->options.kernel, guest->pid, &known) == 0;
-    if (!guest->kernel_knows_python)
-        commons_warn(runtimes->commons, 0,
-                     "too many Python processes, so some have only native frames");
+    struct runtime_process *process;
+    if (image)
+        process = runtimes_add_process(runtimes, pid, image, time);
+    else
+        process = add_unseen_process(runtimes, pid, time);
+    if (process)
+        runtime_process_attach_walked(process, files);
 }
 
-static enum runtime_id generator_of(const struct libraries *libraries)
+void runtimes_meet(struct runtimes *runtimes, const struct process_facts *facts, uint64_t time)
 {
-    enum runtime_id id = 0;
-    while (id < RUNTIME_COUNT && !(libraries->of[id].module && runtime_kinds[id]->names))
-        id++;
-    return id;
+    if (!runtimes)
+        return;
+    CLEANUP(runtime_files_deinit)
+    struct runtime_files files = runtime_files_find(facts->mappings.items, facts->mappings.count);
+    meet(runtimes, facts->pid, facts->image, &files, time);
 }
 
-static struct libraries libraries_of(const struct process *process)
+void runtimes_note_mapping(struct runtimes *runtimes, const struct process *process,
+                           struct module *module, uint64_t time)
 {
-    return libraries_find(process->mappings.items, process->mappings.count);
+    if (!runtimes || !module_has_runtime(module))
+        return;
+    CLEANUP(runtime_files_deinit)
+    struct runtime_files files =
+        runtime_files_find(process->mappings.items, process->mappings.count);
+    meet(runtimes, process->pid, process->image, &files, time);
 }
 
-static void look_for_runtimes(struct visit *visit)
+void runtimes_note_end(struct runtimes *runtimes, pid_t pid, uint64_t time)
 {
-    struct libraries libraries = libraries_of(visit->process);
-    struct library go = libraries.of[RUNTIME_GO];
-    struct error problem;
-    if (go.module && go_runtime.check(NULL, go, &problem))
-        commons_warn(visit->runtimes->commons, visit->process->pid, problem.text);
-    if (libraries.of[RUNTIME_PYTHON].module)
-        meet_python(visit, libraries.of[RUNTIME_PYTHON]);
-    /* A runtime may be loaded, or start its jitdump, after other code was generated. */
-    struct guest *guest = visit->guest;
-    if (guest && guest->agent &&
-        (generator_of(&libraries) < guest->generator ||
-         (libraries.jitdump.module && !guest->has_jitdump)))
-        drop_agent(guest);
+    struct runtime_process *process = find_process(runtimes, pid);
+    if (!process)
+        return;
+    /* The kernel was asked after the end, and so may have given the image of the next program. */
+    if (process->asked_at > time) {
+        map_remove(&runtimes->processes, (uint64_t)pid);
+        runtime_process_destroy(process);
+    } else if (!process->ended_at) {
+        process->ended_at = time;
+    }
+}
+
+void runtimes_note_fork(struct runtimes *runtimes, pid_t parent, pid_t child, uint64_t time)
+{
+    runtimes_note_end(runtimes, child, time);
+    const struct runtime_process *forker = find_process(runtimes, parent);
+    if (!forker || parent == child || forker->ended_at ||
+        !runtime_process_must_hand_on(forker, time))
+        return;
+    struct runtime_process *process = add_unseen_process(runtimes, child, time);
+    if (process)
+        runtime_process_inherit(process, forker);
+}
+
+void runtimes_note_unmapped(struct runtimes *runtimes, pid_t pid, const struct module *module)
+{
+    struct runtime_process *process = find_process(runtimes, pid);
+    if (process)
+        runtime_process_note_unmapped(process, module);
 }
 
 void runtimes_take_note(struct runtimes *runtimes, const struct rs_runtime_note *note,
                         uint64_t time)
 {
-    if (!runtimes)
+    if (!runtimes || note->header.size < sizeof(*note))
         return;
-    /* A forked child's first note comes before its first stack. */
-    struct rs_stack_event event = {.header = note->header, .image = note->image};
-    event.header.time = time;
-    event.header.tid = note->header.tid ? note->header.tid : note->header.pid;
-    struct guest *guest =
-        guest_of(&(struct visit){runtimes, NULL, &event, find_guest(runtimes, &event)});
-    if (guest)
-        python_codes_add(&guest->codes, &runtimes->sources,
-                         cursor_over(note + 1, note->header.size - sizeof(*note)), time);
+    for (size_t i = 0; runtime_registry[i]; i++) {
+        const struct runtime *runtime = runtime_registry[i];
+        if (!runtime->take_note || runtime->frame_kind != note->runtime)
+            continue;
+        /* A forked child's first note comes before its first stack, which finds the file. */
+        struct runtime_process *process =
+            runtimes_add_process(runtimes, (pid_t)note->header.pid, note->image, time);
+        if (!process)
+            return;
+        struct attached_runtime *attached =
+            runtime_process_attach(process, runtime, (struct runtime_file){0});
+        if (attached)
+            runtime->take_note(&attached->instance,
+                               cursor_over(note + 1, note->header.size - sizeof(*note)), time);
+    }
 }
 
 void runtimes_take_notes(struct runtimes *runtimes, const struct sleeper *sleeper, uint64_t time)
@@ -254,175 +236,67 @@ void runtimes_take_notes(struct runtimes *runtimes, const struct sleeper *sleepe
     }
 }
 
-struct visit runtimes_visit(struct runtimes *runtimes, struct process *process,
-                            const struct rs_stack_event *event)
+static void warn_of_problems(struct runtimes *runtimes, pid_t pid,
+                             const struct runtime_files *files)
 {
-    struct visit visit = {runtimes, process, event, runtimes ? find_guest(runtimes, event) : NULL};
-    if (!runtimes)
-        return visit;
-    /* The sweep cannot see an exec without touching the process's memory. */
-    struct guest *earlier =
-        visit.guest ? NULL : map_get_pointer(&runtimes->guests, event->header.pid);
-    if (earlier && !earlier->ended_at && event->header.time > earlier->seen_at)
-        earlier->ended_at = event->header.time;
+    array_for_each(file, &files->found)
+        if (!runtime_file_is_usable(*file))
+            runtime_shared_warn(runtimes->host.shared, pid, file->finding->problem.text);
+}
+
+/* A runtime may be loaded, or start its jitdump, after other code was generated. */
+static void review_generator(struct runtime_process *known, const struct runtime_files *files)
+{
+    struct generated_code *code = &known->generated;
+    if (!code->instance)
+        return;
+    struct runtime_file generator = runtime_files_generator(files);
+    if ((generator.finding && generator.finding->runtime != code->instance->runtime) ||
+        (files->jitdump.module && files->jitdump.module->serial != code->jitdump))
+        generated_code_deinit(code);
+}
+
+static struct runtime_process *search(struct runtimes *runtimes, struct runtime_process *known,
+                                      struct process *process, const struct rs_stack_event *event)
+{
+    CLEANUP(runtime_files_deinit)
+    struct runtime_files files =
+        runtime_files_find(process->mappings.items, process->mappings.count);
+    process->searched_for_runtimes = !files.is_partial;
+    preload_objects(runtimes, &files);
+    warn_of_problems(runtimes, process->pid, &files);
+    if (!known && has_walked_runtime(&files))
+        known = runtimes_add_process(runtimes, process->pid, event->image, event->header.time);
+    if (!known)
+        return NULL;
+    if (!process->uncertain)
+        runtime_process_confirm(known, process->mappings.items, process->mappings.count);
+    runtime_process_attach_walked(known, &files);
+    if (known->configured_at == UINT64_MAX)
+        runtime_shared_warn(
+            runtimes->host.shared, 0,
+            "too many processes have interpreters, so some have only native frames");
+    review_generator(known, &files);
+    return known;
+}
+
+struct runtime_process *runtimes_find_for_stack(struct runtimes *runtimes, struct process *process,
+                                                const struct rs_stack_event *event)
+{
+    struct runtime_process *known = find_process(runtimes, process->pid);
+    uint64_t time = event->header.time;
+    /* The notice of an exec may have been lost. */
+    if (known && known->image != event->image) {
+        if (!known->ended_at && time > MAX(known->seen_at, known->asked_at))
+            known->ended_at = time;
+        known = NULL;
+    }
     if (!process->searched_for_runtimes)
-        look_for_runtimes(&visit);
-    process->searched_for_runtimes = true;
-    struct guest *guest = visit.guest;
-    if (!guest)
-        return visit;
-    guest->seen_at = event->header.time;
-    guest->managed.reads = 0;
-    if (guest->agent && (event->unmapped_at > guest->unmapped_at ||
-                         agent_replacements(guest->agent) != guest->managed_replacements)) {
-        managed_forget(&guest->managed);
-        guest->unmapped_at = MAX(guest->unmapped_at, event->unmapped_at);
-        guest->managed_replacements = agent_replacements(guest->agent);
-    }
-    return visit;
-}
-
-void runtimes_foresee(struct runtimes *runtimes, const struct module *module)
-{
-    if (!runtimes || runtimes->has_seen_jvm || !strstr(module->path, "/libjvm.so"))
-        return;
-    /* The first listing loads a BPF program, which a JVM that soon exits would not outlast. */
-    runtimes->has_seen_jvm = true;
-    CLEANUP(buffer_deinit) struct buffer unused = {0};
-    commons_list_jvm_threads(runtimes->commons, getpid(), &unused);
-}
-
-void runtimes_meet(struct runtimes *runtimes, const struct process_facts *facts, uint64_t time)
-{
-    if (!runtimes || !facts->image)
-        return;
-    uint32_t pid = (uint32_t)facts->pid;
-    struct rs_stack_event event = {{.pid = pid, .tid = pid, .time = time}, .image = facts->image};
-    struct visit visit = {runtimes, NULL, &event, find_guest(runtimes, &event)};
-    struct library python =
-        libraries_find(facts->mappings.items, facts->mappings.count).of[RUNTIME_PYTHON];
-    if (visit.guest || !python.module)
-        return;
-    meet_python(&visit, python);
-    /* An exec may have come between the mappings and the image, so its first sample looks again. */
-    if (visit.guest)
-        visit.guest->knows_python = false;
-}
-
-/* An address that the process has for as long as it has this runtime; or 0. */
-static uint64_t landmark_of(const struct process *process, const struct module *runtime)
-{
-    array_for_each(mapping, &process->mappings)
-        if (mapping->module == runtime)
-            return mapping->start;
-    return 0;
-}
-
-static const struct runtime_kind any_jit = {.names = &perf_files, .jitdump_names = &perf_files};
-
-/* Contact begins with the first frame in generated code, by when a runtime has read its flags. */
-static struct guest *guest_with_agent(struct visit *visit)
-{
-    struct guest *guest = guest_of(visit);
-    if (!guest || guest->agent)
-        return guest;
-    struct libraries libraries = libraries_of(visit->process);
-    enum runtime_id id = guest->generator = generator_of(&libraries);
-    struct library runtime = id < RUNTIME_COUNT ? libraries.of[id] : (struct library){0};
-    const struct runtime_kind *kind = id < RUNTIME_COUNT ? runtime_kinds[id] : &any_jit;
-    uint64_t landmark = landmark_of(visit->process, runtime.module);
-    guest->has_jitdump = libraries.jitdump.module != NULL;
-    bool by_jitdump = guest->has_jitdump && kind->jitdump_names;
-    struct library named = by_jitdump ? libraries.jitdump : runtime;
-    guest->agent =
-        agent_create(visit->runtimes->commons, &guest->subject, landmark,
-                     by_jitdump ? kind->jitdump_names : kind->names, named.module, named.bias);
-    struct error problem = {""};
-    guest->unwinding = VISIT_FRAME_POINTERS;
-    if (kind->unwinding) {
-        subject_confirm(&guest->subject, landmark);
-        guest->unwinding = kind->unwinding(&guest->subject, runtime, &guest->managed, &problem);
-    }
-    guest->is_unknown = *problem.text;
-    if (guest->is_unknown)
-        commons_warn(visit->runtimes->commons, guest->pid, problem.text);
-    visit->process->table.generated_needs_copy = guest->unwinding == VISIT_OWN_DATA;
-    visit->process->table.outdated = true;
-    return guest->agent ? guest : NULL;
-}
-
-enum visit_unwinding visit_unwinding(struct visit *visit)
-{
-    const struct guest *guest = guest_with_agent(visit);
-    return guest ? guest->unwinding : VISIT_FRAME_POINTERS;
-}
-
-bool visit_find_row(struct visit *visit, const struct mapping *mapping, uint64_t pc,
-                    bool interrupted, struct cfi_row *row)
-{
-    return visit_unwinding(visit) == VISIT_OWN_DATA &&
-           managed_find_row(&visit->guest->managed, visit->process, mapping, pc, interrupted, row);
-}
-
-struct module *visit_module(struct visit *visit, const struct mapping *mapping, uint64_t *address)
-{
-    struct guest *guest = guest_with_agent(visit);
-    if (!guest || guest->is_unknown)
-        return mapping->module;
-    agent_touch(guest->agent);
-    /* No name will come for a stub, so nobody should wait for one. */
-    const struct managed_function *function =
-        guest->unwinding == VISIT_OWN_DATA
-            ? managed_find(&guest->managed, visit->process, mapping, *address)
-            : NULL;
-    if (function && function->is_stub && !function->is_unknown)
-        return mapping->module;
-    if (function && function->is_precompiled)
-        *address = function->start;
-    uint64_t key = mapping->module->serial * 0x9e3779b97f4a7c15ull ^ mapping->bias;
-    struct module *shadow = map_get_pointer(&guest->shadows, key);
-    if (shadow)
-        return shadow;
-    const char *language =
-        guest->generator < RUNTIME_COUNT ? runtime_kinds[guest->generator]->language : NULL;
-    shadow = agent_module(guest->agent, mapping->module, mapping->bias, language);
-    if (shadow && map_put_pointer(&guest->shadows, key, shadow) == 0)
-        return shadow;
-    module_release(shadow);
-    return mapping->module;
-}
-
-struct module *visit_interpreted(struct visit *visit, const uint64_t *frame, uint64_t *address)
-{
-    return visit->guest ? python_codes_place(&visit->guest->codes, &visit->runtimes->sources, frame,
-                                             visit->event->header.time, address)
-                        : NULL;
-}
-
-int runtimes_examine(int procfs, const struct process_facts *facts,
-                     void (*report)(void *context, const char *runtime, const char *problem),
-                     void *context)
-{
-    CLEANUP(subject_deinit) struct subject subject = SUBJECT_EMPTY;
-    const struct thread_name *last =
-        facts->threads.count ? &facts->threads.items[facts->threads.count - 1] : NULL;
-    int status = subject_init(&subject, procfs, facts->pid, last ? last->tid : facts->pid);
-    if (status)
-        return status;
-    struct libraries libraries = libraries_find(facts->mappings.items, facts->mappings.count);
-    struct error problem;
-    for (enum runtime_id id = 0; id < RUNTIME_COUNT; id++)
-        if (libraries.of[id].module)
-            report(context, runtime_kinds[id]->name,
-                   runtime_kinds[id]->check(&subject, libraries.of[id], &problem) ? problem.text
-                                                                                  : NULL);
-    AUTO_CLOSE int map = perf_map_open(&subject);
-    if (libraries.jitdump.module)
-        report(context, "jitdump",
-               jitdump_check(&subject, libraries.jitdump.module->fd, &problem) ? problem.text
-                                                                               : NULL);
-    else if (map != -ENOENT)
-        report(context, "perf map",
-               map < 0 && perf_map_explain(map, &problem) ? problem.text : NULL);
-    return 0;
+        known = search(runtimes, known, process, event);
+    if (!known)
+        return NULL;
+    known->seen_at = time;
+    /* A record has now confirmed the image. */
+    known->asked_at = 0;
+    return known;
 }

@@ -1,15 +1,9 @@
 /*
- * Language runtimes, as the making of stacks sees them. Each has a file in this folder; kind.h has
- * what it provides.
+ * The runtime processes of one recorder or snapshot. It meets each process's runtimes as early as
+ * it can, since BPF walks only those that it has been told of. resolver.h uses it for each stack.
  *
- * Nothing here waits for a runtime. A frame in generated code is given a module that knows where to
- * ask for its name, and whoever names it later does the waiting (agent.h). For each sample:
- *
- *     struct visit visit = runtimes_visit(runtimes, process, event);
- *     ... visit_unwinding, visit_find_row and visit_module, for frames in generated code ...
- *     ... visit_interpreted, for each frame that an interpreter added ...
- *
- * One thread at a time. The modules may be used from any, and may outlive all this.
+ * One thread at a time: the *stack thread*. No call touches a target on that thread, and a call
+ * waits for a worker only until the pool's deadline. Every call accepts NULL for `runtimes`.
  */
 #pragma once
 
@@ -17,66 +11,45 @@
 #include "kernel/kernel.h"
 #include "model/process.h"
 #include "rundown/sleeper.h"
-#include "unwind/cfi.h"
 
 struct runtimes_options {
     int procfs;
     struct budget *budget;
-    size_t limit; /* of that, for names */
-    struct kernel *kernel;
+    size_t limit;          /* the part of the budget that names may take */
+    struct kernel *kernel; /* may be NULL */
+    struct workers *workers;
 };
 
 struct runtimes;
 
-/* The options are borrowed. */
+/* The budget and the kernel are borrowed. */
 int runtimes_create(const struct runtimes_options *options, struct runtimes **result);
+/* Call it before workers_destroy. The modules that it gave out stay usable. */
 void runtimes_destroy(struct runtimes *runtimes);
-/* Forgets processes that have ended, and settles with the budget. Call about once a second. */
-void runtimes_sweep(struct runtimes *runtimes);
+/* Forgets what had ended well before `time`, and settles with the budget. About once a second. */
+void runtimes_sweep(struct runtimes *runtimes, uint64_t time);
 
-/*
- * Tells the kernel of a process's interpreter ahead of its first sample, if the facts have an
- * image.
- */
+/* Tells BPF of a process's runtimes ahead of its stacks. With no `image`, it asks the kernel. */
 void runtimes_meet(struct runtimes *runtimes, const struct process_facts *facts, uint64_t time);
-/* Tells of a file that a process has mapped, so that a runtime's first contact can be prepared. */
-void runtimes_foresee(struct runtimes *runtimes, const struct module *module);
+/* The process has just mapped this module. Meets it if that holds a runtime. */
+void runtimes_note_mapping(struct runtimes *runtimes, const struct process *process,
+                           struct module *module, uint64_t time);
+void runtimes_note_fork(struct runtimes *runtimes, pid_t parent, pid_t child, uint64_t time);
+/* The process's program has ended, by an exec or an exit. */
+void runtimes_note_end(struct runtimes *runtimes, pid_t pid, uint64_t time);
+/* Lets go of a file that the process no longer maps. */
+void runtimes_note_unmapped(struct runtimes *runtimes, pid_t pid, const struct module *module);
+
 void runtimes_take_note(struct runtimes *runtimes, const struct rs_runtime_note *note,
                         uint64_t time);
 /* Takes the notes that follow a sleeper's event. */
 void runtimes_take_notes(struct runtimes *runtimes, const struct sleeper *sleeper, uint64_t time);
 
-/* Lasts until the next call that takes `runtimes`. */
-struct visit {
-    struct runtimes *runtimes;
-    struct process *process;
-    const struct rs_stack_event *event;
-    struct guest *guest;
-};
-
-/* With no `runtimes`, the visit finds none. */
-struct visit runtimes_visit(struct runtimes *runtimes, struct process *process,
-                            const struct rs_stack_event *event);
-
-/* How generated code leads to its caller. */
-enum visit_unwinding {
-    VISIT_FRAME_POINTERS,
-    VISIT_OWN_DATA, /* by visit_find_row, which the kernel cannot do */
-    VISIT_NO_WAY,
-};
-
-enum visit_unwinding visit_unwinding(struct visit *visit);
-bool visit_find_row(struct visit *visit, const struct mapping *mapping, uint64_t pc,
-                    bool interrupted, struct cfi_row *row);
-/*
- * Stands for the mapping's own module, and is borrowed until the next sweep. It may move the
- * process's address back to the start of its function.
- */
-struct module *visit_module(struct visit *visit, const struct mapping *mapping, uint64_t *address);
-/* Likewise, for a frame of a runtime's own kind. NULL if the frame is to be left out. */
-struct module *visit_interpreted(struct visit *visit, const uint64_t *frame, uint64_t *address);
-
-/* Calls `report` for each runtime of the process, with what it lacks or NULL. May wait. */
-int runtimes_examine(int procfs, const struct process_facts *facts,
-                     void (*report)(void *context, const char *runtime, const char *problem),
-                     void *context);
+/* For resolver.c. Neither accepts NULL. */
+struct runtime_process;
+/* The runtime process of a stack event, or NULL. Looks into any files that are new to it. */
+struct runtime_process *runtimes_find_for_stack(struct runtimes *runtimes, struct process *process,
+                                                const struct rs_stack_event *event);
+/* Finds or makes one. NULL without memory. */
+struct runtime_process *runtimes_add_process(struct runtimes *runtimes, pid_t pid, uint64_t image,
+                                             uint64_t time);

@@ -1,43 +1,39 @@
 #include "runtimes/task_session.h"
 
-#include "runtimes/dotnet_tasks.h"
-#include "runtimes/kind.h"
+#include "base/cleanup.h"
+#include "runtimes/detect.h"
 
 struct task_runtime task_session_find(const struct mapping *mappings, size_t count)
 {
-    const struct module *module = dotnet_tasks_find(mappings, count);
-    if (!module)
-        return (struct task_runtime){0};
-    return (struct task_runtime){(const void *)&dotnet_runtime, module->inode};
+    CLEANUP(runtime_files_deinit) struct runtime_files files = runtime_files_find(mappings, count);
+    array_for_each(file, &files.found)
+        if (file->finding->runtime->tasks)
+            return (struct task_runtime){file->finding->runtime, file->module->inode};
+    return (struct task_runtime){0};
 }
 
 int task_session_start(const struct task_session_options *options, struct task_session **result)
 {
-    struct dotnet_tasks *tasks = NULL;
-    int status = dotnet_tasks_start(
-        &(struct dotnet_tasks_options){options->procfs, options->pid, options->limit}, &tasks);
-    if (status == 0)
-        *result = (void *)tasks;
-    return status;
+    return options->runtime.runtime->tasks->start(options, result);
 }
 
 void task_session_stop(struct task_session *session)
 {
-    dotnet_tasks_stop((void *)session);
+    session->type->stop(session);
 }
 
 void task_session_destroy(struct task_session *session)
 {
-    dotnet_tasks_destroy((void *)session);
+    if (session)
+        session->type->destroy(session);
 }
 
 uint64_t task_session_take(struct task_session *session, const struct task_session_round *round)
 {
-    return dotnet_tasks_take((void *)session,
-                             &(struct dotnet_tasks_round){round->put, round->context, round->now});
+    return session->type->take(session, round);
 }
 
 size_t task_session_bytes(const struct task_session *session)
 {
-    return dotnet_tasks_bytes((const void *)session);
+    return session->type->bytes(session);
 }

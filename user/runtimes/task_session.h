@@ -49,3 +49,16 @@ struct task_session_round {
 /* Returns the time up to which all events have been given; UINT64_MAX once no more will come. */
 uint64_t task_session_take(struct task_session *session, const struct task_session_round *round);
 size_t task_session_bytes(const struct task_session *session);
+
+/* A runtime's side. Its session is a struct whose first member is a struct task_session. */
+struct task_session_type {
+    int (*start)(const struct task_session_options *options, struct task_session **result);
+    void (*stop)(struct task_session *session);
+    void (*destroy)(struct task_session *session);
+    uint64_t (*take)(struct task_session *session, const struct task_session_round *round);
+    size_t (*bytes)(const struct task_session *session);
+};
+
+struct task_session {
+    const struct task_session_type *type;
+};

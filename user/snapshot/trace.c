@@ -115,7 +115,8 @@ int snapshot_write_trace(const struct snapshot_source *source, struct binary_cac
     status = status ? status : kallsyms_create(source->procfs, names, &writing.kallsyms);
     if (status == 0 && !source->no_runtimes)
         status = runtimes_create(&(struct runtimes_options){source->procfs, binaries->budget,
-                                                            NAMES_LIMIT, source->kernel},
+                                                            NAMES_LIMIT, source->kernel,
+                                                            module_cache_workers(source->modules)},
                                  &writing.context.runtimes);
     struct queue_options options = {.storage = writing.storage,
                                     .cpu_count = 1,

@@ -8,7 +8,7 @@ struct finishing {
     struct process *process;
     const struct rs_stack_event *event;
     struct mapping *last; /* most frames are in the same mapping as the one before */
-    struct visit visit;
+    struct frame_resolver resolver;
 };
 
 /* The file was left closed because nobody recorded the process then, or it could not be had. */
@@ -98,12 +98,12 @@ static uint64_t symbol_start(void *context, uint64_t address)
 static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, struct cfi_row *row)
 {
     struct finishing *state = context;
-    if (visit_unwinding(&state->visit) == VISIT_FRAME_POINTERS)
+    if (frame_resolver_stepping(&state->resolver) == STEP_BY_FRAME_POINTER)
         return RS_STOP_NO_TABLE;
-    return find_mapping(state, pc - !interrupted) == RS_STOP_NONE &&
-                   visit_find_row(&state->visit, state->last, pc, interrupted, row)
-               ? RS_STOP_NONE
-               : RS_STOP_NO_UNWIND_DATA;
+    if (find_mapping(state, pc - !interrupted) != RS_STOP_NONE)
+        return RS_STOP_NO_UNWIND_DATA;
+    bool has_row = frame_resolver_step(&state->resolver, state->last, pc, interrupted, row);
+    return has_row ? RS_STOP_NONE : RS_STOP_NO_UNWIND_DATA;
 }
 
 /*
@@ -123,16 +123,20 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
         }
         struct mapping *mapping = state->last;
         bool generated = mapping->module->kind == MODULE_GENERATED;
-        uint64_t address = frames[i];
-        struct module *module =
-            generated ? visit_module(&state->visit, mapping, &address) : mapping->module;
-        stack->frames[stack->count++] = (struct code_address){module, address - mapping->bias};
+        struct code_address frame = {mapping->module, frames[i] - mapping->bias};
+        /* Before the table hears of the mapping, since its rule depends on the stepping. */
+        bool is_dead_end = false;
+        if (generated) {
+            frame = frame_resolver_generated(&state->resolver, mapping, frames[i]);
+            is_dead_end = frame_resolver_stepping(&state->resolver) == STEP_IMPOSSIBLE;
+        }
+        stack->frames[stack->count++] = frame;
         if (state->context->tables && !tables_cover(mapping, frames[i]))
             tables_note_frame(state->context->tables, state->process, mapping, frames[i],
                               state->event->header.time);
         if (i < walked && mapping->since > state->event->table_time)
             return RS_STOP_CODE_REPLACED;
-        if (generated && visit_unwinding(&state->visit) == VISIT_NO_WAY)
+        if (is_dead_end)
             return RS_STOP_NO_UNWIND_DATA;
     }
     return RS_STOP_NONE;
@@ -162,7 +166,7 @@ void finish_stack(const struct finish_context *context, struct process *process,
                   const struct rs_stack_event *event, struct user_stack *stack)
 {
     struct finishing state = {context, process, event, NULL,
-                              runtimes_visit(context->runtimes, process, event)};
+                              frame_resolver_begin(context->runtimes, process, event)};
     uint64_t stack_pointers[RS_MAX_USER_FRAMES];
     struct unwound_frames unwound = {SIZE_MAX, stack_pointers};
     stack->count = 0;
@@ -177,29 +181,33 @@ void finish_stack(const struct finish_context *context, struct process *process,
                                          event->table_time ? natives : 0, stack);
         stack->stop = stop != RS_STOP_NONE ? stop : event->stop;
     }
-    interpreted_merge(event, &state.visit, unwound, stack);
+    interpreted_merge(event, &state.resolver, unwound, stack);
+    /* BPF may have taken the stack before it was told of the interpreter. */
+    if (stack->stop == RS_STOP_WHOLE &&
+        frame_resolver_lacks_frames(&state.resolver, stack->frames, stack->count))
+        stack->stop = RS_STOP_NOT_CAPTURED;
     if (context->tables)
         tables_update(context->tables, process);
 }
 
-/* A run of places in one module holds one reference. */
-static bool starts_run(const struct code_address *places, size_t i)
+/* A run of addresses in one module holds one reference. */
+static bool starts_run(const struct code_address *addresses, size_t i)
 {
-    return places[i].module && (i == 0 || places[i].module != places[i - 1].module);
+    return addresses[i].module && (i == 0 || addresses[i].module != addresses[i - 1].module);
 }
 
-void code_addresses_hold(const struct code_address *places, size_t count)
+void code_addresses_hold(const struct code_address *addresses, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (starts_run(places, i))
-            module_hold(places[i].module);
+        if (starts_run(addresses, i))
+            module_hold(addresses[i].module);
 }
 
-void code_addresses_release(const struct code_address *places, size_t count)
+void code_addresses_release(const struct code_address *addresses, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (starts_run(places, i))
-            module_release(places[i].module);
+        if (starts_run(addresses, i))
+            module_release(addresses[i].module);
 }
 
 const char *stop_reason(enum rs_stop stop)

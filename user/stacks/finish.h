@@ -1,19 +1,14 @@
 /*
- * Turns a sample from the kernel into a user stack of places in modules. It checks the kernel's
- * walk against the mappings as of the sample's time, and unwinds the copy if there is one.
- * One thread at a time.
+ * Turns a sample from the kernel into a user stack of addresses in modules. It checks the kernel's
+ * walk against the mappings as of the sample's time, and unwinds the copy if there is one. One
+ * thread at a time.
  */
 #pragma once
 
 #include "async/event.h"
 #include "model/stack_event.h"
-#include "runtimes/runtimes.h"
+#include "runtimes/resolver.h"
 #include "stacks/tables.h"
-
-struct code_address {
-    struct module *module; /* borrowed; NULL if nothing is known to be mapped there */
-    uint64_t address;      /* the module's own */
-};
 
 /* The async task that a stack was taken in, and its thread's labels. Zeroed is neither. */
 struct stack_task {
@@ -29,9 +24,9 @@ struct user_stack {
     struct code_address frames[RS_MAX_USER_FRAMES]; /* leaf first */
 };
 
-/* For keeping places beyond the record in hand. Any thread. */
-void code_addresses_hold(const struct code_address *places, size_t count);
-void code_addresses_release(const struct code_address *places, size_t count);
+/* For keeping addresses beyond the record in hand. Any thread. */
+void code_addresses_hold(const struct code_address *addresses, size_t count);
+void code_addresses_release(const struct code_address *addresses, size_t count);
 
 struct finish_context {
     struct module_cache *modules;

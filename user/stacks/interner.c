@@ -128,38 +128,40 @@ uint32_t interner_module(struct interner *interner, const struct module *module)
     return define(interner, &interner->modules, module->serial, &record);
 }
 
-static struct trace_frame describe_by_runtime(struct interner *interner,
-                                              const struct code_address *place, uint64_t time)
+/* `found` describes the address, and its name is in interner->name. */
+static struct trace_frame runtime_frame(struct interner *interner, const struct code_address *code,
+                                        struct code_place found)
 {
     static const enum trace_frame_kind kinds[] = {[CODE_UNNAMED] = TRACE_FRAME_NATIVE,
                                                   [CODE_COMPILED] = TRACE_FRAME_JIT,
                                                   [CODE_INTERPRETED] = TRACE_FRAME_INTERPRETED};
-    struct code_names *names = place->module->names;
-    struct code_place found = names->describe(names, place->address, time, &interner->name);
+    const struct code_names *names = code->module->names;
     bool has_line = found.kind == CODE_INTERPRETED && interner->name.size;
     return (struct trace_frame){.kind = kinds[found.kind],
-                                .module = interner_module(interner, place->module),
+                                .module = interner_module(interner, code->module),
                                 .function = found.function,
                                 .offset = found.offset,
-                                .file = has_line ? string_id(interner, place->module->path) : 0,
+                                .file = has_line ? string_id(interner, code->module->path) : 0,
                                 .line = has_line ? found.function + found.offset : 0,
                                 .language = string_id(interner, names->language ?: "")};
 }
 
-static struct trace_frame describe_user(struct interner *interner, const struct code_address *place,
+static struct trace_frame describe_user(struct interner *interner, const struct code_address *code,
                                         uint64_t time)
 {
-    if (place->module && place->module->names)
-        return describe_by_runtime(interner, place, time);
+    struct code_names *names = code->module ? code->module->names : NULL;
+    if (names)
+        return runtime_frame(interner, code,
+                             names->describe(names, code->address, time, &interner->name));
     bool named;
     uint64_t start =
-        place->module ? binary_find_function(place->module, place->address, &named, &interner->name)
-                      : place->address;
-    const char *language = place->module ? binary_language(place->module, place->address) : "";
+        code->module ? binary_find_function(code->module, code->address, &named, &interner->name)
+                     : code->address;
+    const char *language = code->module ? binary_language(code->module, code->address) : "";
     return (struct trace_frame){.kind = TRACE_FRAME_NATIVE,
-                                .module = interner_module(interner, place->module),
+                                .module = interner_module(interner, code->module),
                                 .function = start,
-                                .offset = place->address - start,
+                                .offset = code->address - start,
                                 .language = string_id(interner, language)};
 }
 
@@ -220,33 +222,25 @@ static uint32_t frame_id(struct interner *interner, const struct stack_view *sta
     return define(interner, &interner->frames, key, &record);
 }
 
-static uint64_t identify(const struct code_address *place, const struct naming *naming)
-{
-    struct code_names *names = place->module->names;
-    return names->identify(names, place->address, naming) & ((1ull << MODULE_SHIFT) - 1);
-}
-
 /*
- * The key of a frame in generated code, which it defines if that is new. News can change the name
- * between identifying and describing, and every later frame with the key would get the wrong one.
- * So a description counts only if the identity is the same after it.
+ * The key of a frame in generated code, which it defines if that is new. A name can arrive between
+ * identifying and describing, so a new frame goes by the identity that comes with its description.
  */
-static uint64_t generated_key(struct interner *interner, const struct code_address *place,
+static uint64_t generated_key(struct interner *interner, const struct code_address *code,
                               uint64_t module_bits, const struct naming *naming)
 {
-    uint64_t key = module_bits ^ identify(place, naming);
-    while (!map_get(&interner->frames.ids, key)) {
-        interner->name.size = 0;
-        struct trace_record record = {.type = TRACE_FRAME,
-                                      .frame = describe_by_runtime(interner, place, naming->time)};
-        uint64_t before = key;
-        key = module_bits ^ identify(place, naming);
-        if (key != before)
-            continue;
-        record.frame.name = string_id(interner, buffer_text(&interner->name));
-        define(interner, &interner->frames, key, &record);
-        break;
-    }
+    const uint64_t mask = (1ull << MODULE_SHIFT) - 1;
+    struct code_names *names = code->module->names;
+    uint64_t key = module_bits ^ (names->identify(names, code->address, naming) & mask);
+    if (map_get(&interner->frames.ids, key))
+        return key;
+    interner->name.size = 0;
+    struct code_place found = names->describe(names, code->address, naming->time, &interner->name);
+    key = module_bits ^ (found.identity & mask);
+    struct trace_record record = {.type = TRACE_FRAME,
+                                  .frame = runtime_frame(interner, code, found)};
+    record.frame.name = string_id(interner, buffer_text(&interner->name));
+    define(interner, &interner->frames, key, &record);
     return key;
 }
 

@@ -73,17 +73,20 @@ static void add(struct user_stack *stack, struct code_address frame)
         stack->stop = RS_STOP_TOO_DEEP;
 }
 
-static void add_group(struct user_stack *stack, struct visit *visit, const struct group *group)
+static void add_group(struct user_stack *stack, struct frame_resolver *resolver,
+                      const struct group *group)
 {
     for (const uint64_t *at = group->first; at < group->end; at += RS_FRAME_WORDS(*at)) {
-        struct code_address frame;
-        frame.module = visit_interpreted(visit, at, &frame.address);
-        if (frame.module)
-            add(stack, frame);
+        struct code_address frames[RUNTIME_MAX_INLINED];
+        int count = frame_resolver_walked(resolver, at, frames);
+        if (count < 0 && stack->stop == RS_STOP_WHOLE)
+            stack->stop = RS_STOP_BAD_FRAME;
+        for (int i = 0; i < count; i++)
+            add(stack, frames[i]);
     }
 }
 
-void interpreted_merge(const struct rs_stack_event *event, struct visit *visit,
+void interpreted_merge(const struct rs_stack_event *event, struct frame_resolver *resolver,
                        struct unwound_frames unwound, struct user_stack *stack)
 {
     const uint64_t *words = stack_event_user_words(event);
@@ -102,7 +105,7 @@ void interpreted_merge(const struct rs_stack_event *event, struct visit *visit,
     for (size_t i = 0; i < groups.count; i++) {
         for (; native < groups.items[i].owner; native++)
             add(stack, natives[native]);
-        add_group(stack, visit, &groups.items[i]);
+        add_group(stack, resolver, &groups.items[i]);
     }
     /* Native frames beyond a cut would seem to call the last frame before it. */
     bool is_cut = (stop == RS_STOP_TOO_DEEP || stop == RS_STOP_STORM) && stack->count;

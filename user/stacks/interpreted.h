@@ -10,5 +10,5 @@ struct unwound_frames {
 };
 
 /* `stack` has the native frames, and their stop. */
-void interpreted_merge(const struct rs_stack_event *event, struct visit *visit,
+void interpreted_merge(const struct rs_stack_event *event, struct frame_resolver *resolver,
                        struct unwound_frames unwound, struct user_stack *stack);

@@ -19,12 +19,13 @@ static __always_inline bool python_load(struct python_walk *walk, __u64 address,
 {
     /* A fault costs far more than this test. */
     return address >= RS_COPY_PAGE * 4ull &&
-           !bpf_probe_read_user(walk->object, at_most(size, PYTHON_OBJECT_SIZE), (void *)address);
+           !bpf_probe_read_user(walk->object, at_most(size, RS_PYTHON_OBJECT_SIZE),
+                                (void *)address);
 }
 
 static __always_inline __u64 python_field(const struct python_walk *walk, __u64 offset)
 {
-    return load_word(&walk->object[at_most(offset, PYTHON_OBJECT_SIZE)]);
+    return load_word(&walk->object[at_most(offset, RS_PYTHON_OBJECT_SIZE)]);
 }
 
 static __always_inline bool python_copy(struct rs_python_code *code, __u64 offset, __u64 address,

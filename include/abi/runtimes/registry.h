@@ -17,6 +17,12 @@ struct rs_runtimes {
     RS_EACH_WALKED_RUNTIME(RS_RUNTIME_MEMBER)
 };
 
+/* One process in the listing by which the recorder learns an image before the first stack. */
+struct rs_image {
+    __u64 pid;
+    __u64 image;
+};
+
 /* A lossy cache that the walkers share, on all CPUs. */
 #define RS_MEMO_BITS 13
 

@@ -1,6 +1,6 @@
 /* Python's table of lines, .NET's stream of events, and its unwind data. */
-#include "runtimes/nettrace.h"
-#include "runtimes/python_code.h"
+#include "runtimes/dotnet/nettrace.h"
+#include "runtimes/python/code.h"
 #include "support/test.h"
 #include "unwind/windows.h"
 

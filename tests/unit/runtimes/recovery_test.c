@@ -6,8 +6,7 @@
 #include <sys/un.h>
 
 #include "os/clock.h"
-#include "runtimes/dotnet_tasks.h"
-#include "runtimes/kind.h"
+#include "runtimes/dotnet/dotnet.h"
 #include "support/test.h"
 
 #define PATIENCE_MS 30000
@@ -15,8 +14,9 @@
 
 static struct {
     int procfs;
-    struct subject subject;
-    struct commons *commons;
+    struct workers *workers;
+    struct runtime_shared *shared;
+    struct runtime_target *target;
     int listener;
     struct sockaddr_un address;
 } own;
@@ -25,13 +25,18 @@ static int set_up(void **state)
 {
     (void)state;
     own.procfs = open("/proc", O_RDONLY | O_DIRECTORY);
-    require(subject_init(&own.subject, own.procfs, getpid(), getpid()) == 0);
-    own.commons = commons_create(1 << 20);
+    require(workers_create(WORKERS_PATIENCE_NS, &own.workers) == 0);
+    own.shared = runtime_shared_create(
+        &(struct runtime_shared_options){own.procfs, own.workers, NULL, 1 << 20});
+    own.target = runtime_target_create(own.shared, getpid());
+    require(runtime_target_open(own.target, getpid(), 0));
+    const struct process_handle *process = runtime_target_await(own.target);
+    require(process);
     const char *folder = getenv("TMPDIR");
     own.address.sun_family = AF_UNIX;
     snprintf(own.address.sun_path, sizeof(own.address.sun_path),
              "%s/dotnet-diagnostic-%d-%" PRIu64 "-socket", folder && *folder ? folder : "/tmp",
-             getpid(), own.subject.start_ticks);
+             getpid(), process->start_ticks);
     own.listener = socket(AF_UNIX, SOCK_STREAM, 0);
     require(own.listener >= 0);
     return bind(own.listener, (struct sockaddr *)&own.address, sizeof(own.address)) ||
@@ -43,11 +48,10 @@ static int tear_down(void **state)
     (void)state;
     unlink(own.address.sun_path);
     close(own.listener);
-    own.commons->stopping = true;
-    while (own.commons->threads)
-        clock_sleep(NS_PER_MS);
-    commons_release(own.commons);
-    subject_deinit(&own.subject);
+    runtime_target_release(own.target);
+    runtime_shared_stop(own.shared);
+    runtime_shared_release(own.shared);
+    workers_destroy(own.workers);
     return close(own.procfs);
 }
 
@@ -75,12 +79,13 @@ static int accept_session(bool rundown)
 static void a_broken_task_session_is_opened_again(void **state)
 {
     (void)state;
-    struct dotnet_tasks *tasks;
-    struct dotnet_tasks_options options = {own.procfs, getpid(), 1 << 20};
-    require(dotnet_tasks_start(&options, &tasks) == 0);
+    struct task_session *tasks;
+    struct task_session_options options = {
+        {&dotnet_runtime, 0}, own.workers, own.procfs, getpid(), 1 << 20};
+    require(task_session_start(&options, &tasks) == 0);
     close(accept_session(false));
     close(accept_session(false));
-    dotnet_tasks_destroy(tasks);
+    task_session_destroy(tasks);
 }
 
 static void lost_method_events_bring_another_rundown(void **state)
@@ -91,8 +96,9 @@ static void lost_method_events_bring_another_rundown(void **state)
                                 "\24\0\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
                                 "\203\7\0\1\0\1\0"  /* a thread's first event */
                                 "\202\5\1\0\1\0\6"; /* and its seventh */
-    struct agent *agent = agent_create(own.commons, &own.subject, 0, dotnet_runtime.names, NULL, 0);
-    agent_touch(agent);
+    struct name_fetcher *fetcher =
+        name_fetcher_create(own.shared, own.target, dotnet_runtime.names, (struct runtime_file){0});
+    name_fetcher_touch(fetcher);
     AUTO_CLOSE int methods = accept_session(false);
     AUTO_CLOSE int first = accept_session(true);
     put(first, start, sizeof(start) - 1);
@@ -100,19 +106,19 @@ static void lost_method_events_bring_another_rundown(void **state)
     put(methods, start, sizeof(start) - 1);
     put(methods, block, sizeof(block) - 1);
     AUTO_CLOSE int second = accept_session(true);
-    agent_dismiss(agent);
+    name_fetcher_dismiss(fetcher);
 }
 
 static atomic_uint offers;
 
 /* Like a file that is followed, it gives its name once. */
-static int offer_name(struct inquiry *inquiry, struct error *problem)
+static int offer_name(struct name_fetch *fetch, struct error *problem)
 {
     (void)problem;
-    if (!inquiry->state) {
-        inquiry->state = malloc(1);
-        inquiry->names.add(
-            inquiry->names.context,
+    if (!fetch->state) {
+        fetch->state = malloc(1);
+        fetch->names.add(
+            fetch->names.context,
             &(struct code_entry){.start = 4096, .size = 8, .name = "name", .length = 4});
         offers++;
     }
@@ -124,21 +130,22 @@ static void a_refused_name_is_fetched_once_there_is_room(void **state)
     (void)state;
     static const struct name_source source = {offer_name, free, .interval = 10 * NS_PER_MS};
     size_t charged = 0;
-    commons_charge(own.commons, &charged, own.commons->limit);
-    struct agent *agent = agent_create(own.commons, &own.subject, 0, &source, NULL, 0);
-    struct module *module = agent_module(agent, &(struct module){.path = "code"}, 0, NULL);
+    runtime_shared_charge(own.shared, &charged, own.shared->limit);
+    struct name_fetcher *fetcher =
+        name_fetcher_create(own.shared, own.target, &source, (struct runtime_file){0});
+    struct module *module = name_fetcher_module(fetcher, &(struct module){.path = "code"}, 0, NULL);
     CLEANUP(buffer_deinit) struct buffer name = {0};
     for (int turn = 0; !name.size && turn < PATIENCE_MS / 10; turn++) {
-        agent_touch(agent);
+        name_fetcher_touch(fetcher);
         if (offers)
-            commons_charge(own.commons, &charged, 0);
+            runtime_shared_charge(own.shared, &charged, 0);
         clock_sleep(10 * NS_PER_MS);
         module->names->describe(module->names, 4096, clock_now(), &name);
     }
     assert_string_equal(buffer_text(&name), "name");
     assert_int_equal(offers, 2);
     module_release(module);
-    agent_dismiss(agent);
+    name_fetcher_dismiss(fetcher);
 }
 
 int main(void)

@@ -133,13 +133,12 @@ static struct code_place describe_code(struct code_names *names, uint64_t addres
     (void)names;
     descriptions++;
     buffer_put_text(name, name_as_known(time));
-    return (struct code_place){CODE_COMPILED, address, 0};
+    return (struct code_place){CODE_COMPILED, address, 0, address + (uint8_t)*name_as_known(time)};
 }
 
-static void a_name_that_changes_while_it_is_defined_is_not_kept_for_the_old(void **state)
+/* Interns one address at the times 1, 2 and 3. */
+static void expect_names(struct code_names names, const char *expected)
 {
-    (void)state;
-    struct code_names names = {.identify = identify_code, .describe = describe_code};
     struct module module = {.serial = 1, .path = "[anon]", .names = &names};
     AUTO_CLOSE int fd =
         open(scratch_path("trace").text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
@@ -160,7 +159,39 @@ static void a_name_that_changes_while_it_is_defined_is_not_kept_for_the_old(void
 
     CLEANUP(buffer_deinit) struct buffer got = {0};
     read_stacks(&got);
-    assert_string_equal(buffer_text(&got), "b_[j];\na_[j];\nb_[j];\n");
+    assert_string_equal(buffer_text(&got), expected);
+}
+
+static void a_name_that_changes_while_it_is_defined_is_not_kept_for_the_old(void **state)
+{
+    (void)state;
+    expect_names((struct code_names){.identify = identify_code, .describe = describe_code},
+                 "b_[j];\na_[j];\nb_[j];\n");
+}
+
+static uint64_t identify_as_a(struct code_names *names, uint64_t address,
+                              const struct naming *naming)
+{
+    (void)names, (void)naming;
+    return address + 'a';
+}
+
+/* The name is "b" only for the moment in which the first frame is described. */
+static struct code_place describe_with_a_flicker(struct code_names *names, uint64_t address,
+                                                 uint64_t time, struct buffer *name)
+{
+    (void)names;
+    const char *text = time == 1 ? "b" : "a";
+    buffer_put_text(name, text);
+    return (struct code_place){CODE_COMPILED, address, 0, address + (uint8_t)*text};
+}
+
+static void a_name_that_changes_and_changes_back_is_not_kept_either(void **state)
+{
+    (void)state;
+    expect_names(
+        (struct code_names){.identify = identify_as_a, .describe = describe_with_a_flicker},
+        "b_[j];\na_[j];\na_[j];\n");
 }
 
 int main(void)
@@ -168,6 +199,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         seeded_test(stacks_come_back_through_the_reader_across_resets),
         cmocka_unit_test(a_name_that_changes_while_it_is_defined_is_not_kept_for_the_old),
+        cmocka_unit_test(a_name_that_changes_and_changes_back_is_not_kept_either),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,12 +9,11 @@
 #include "cli/options/pids.h"
 #include "engine/engine.h"
 #include "kernel/kernel.h"
-#include "kernel/threads.h"
 #include "kernel/tier.h"
 #include "os/perf.h"
 #include "os/procfs.h"
 #include "rundown/rundown.h"
-#include "runtimes/runtimes.h"
+#include "runtimes/examine.h"
 #include "sources/sources.h"
 #include "symbols/kallsyms.h"
 
@@ -52,7 +51,7 @@ static int check_programs(struct error *error)
     return status;
 }
 
-/* A recording loads neither those of a snapshot nor, at its start, the one for JVMs. */
+/* A recording loads neither those of a snapshot nor, at its start, those that runtimes bring. */
 static int check_other_programs(struct error *error)
 {
     struct kernel *kernel;
@@ -60,10 +59,9 @@ static int check_other_programs(struct error *error)
                                &kernel, error);
     if (status)
         return status;
-    CLEANUP(buffer_deinit) struct buffer listing = {0};
-    status = kernel_list_jvm_threads(kernel, getpid(), &listing);
+    status = runtimes_check_objects(kernel, error);
     kernel_destroy(kernel);
-    return status ? error_system(error, status, "look at a JVM before asking for its names") : 0;
+    return status;
 }
 
 static int check_other_processes(struct error *error)
@@ -105,7 +103,7 @@ static const struct {
     {"/proc", true, check_procfs},
     {"perf events", true, check_clock},
     {"BPF programs", true, check_programs},
-    {"snapshots and JVMs", false, check_other_programs},
+    {"snapshots", false, check_other_programs},
     {"unwinding in the kernel", false, kernel_check_privileges},
     {"other users' processes", false, check_other_processes},
     {"deleted and memfd files", false, check_deleted_files},
@@ -134,21 +132,40 @@ static void print_runtime(void *context, const char *runtime, const char *proble
            problem ? ": " : "", problem ? problem : "");
 }
 
-static bool examine(pid_t pid)
+static int read_and_examine(int procfs, struct workers *workers, struct examination *examination)
 {
-    struct error error;
-    struct module_cache *modules = NULL;
+    struct module_cache *modules;
+    int status = module_cache_create(procfs, workers, &modules);
+    if (status)
+        return status;
     struct process_facts *facts = NULL;
-    struct examination examination = {.pid = pid};
-    AUTO_CLOSE int procfs = procfs_open(&error);
-    struct workers *workers = NULL;
-    int status = procfs < 0 ? procfs : workers_create(WORKERS_PATIENCE_NS, &workers);
-    status = status ? status : module_cache_create(procfs, workers, &modules);
-    status = status ? status : rundown_read_process(procfs, modules, pid, &facts);
-    status = status ? status : runtimes_examine(procfs, facts, print_runtime, &examination);
+    status = rundown_read_process(procfs, modules, examination->pid, &facts);
+    if (status == 0)
+        status = runtimes_examine(procfs, facts, print_runtime, examination);
     process_facts_destroy(facts);
     module_cache_destroy(modules);
+    return status;
+}
+
+static int examine_with_workers(struct examination *examination)
+{
+    struct error error;
+    AUTO_CLOSE int procfs = procfs_open(&error);
+    if (procfs < 0)
+        return procfs;
+    struct workers *workers;
+    int status = workers_create(WORKERS_PATIENCE_NS, &workers);
+    if (status)
+        return status;
+    status = read_and_examine(procfs, workers, examination);
     workers_destroy(workers);
+    return status;
+}
+
+static bool examine(pid_t pid)
+{
+    struct examination examination = {.pid = pid};
+    int status = examine_with_workers(&examination);
     if (status)
         printf("%-9sprocess %d: %s\n", "MISSING", pid, strerror(-status));
     else if (!examination.found)
@@ -180,11 +197,15 @@ int cli_doctor(int argc, char **argv)
     bool ready = true;
     for (size_t i = 0; i < COUNT_OF(checks); i++) {
         struct error error;
+        CLEANUP(buffer_deinit) struct buffer name = {0};
+        buffer_put_text(&name, checks[i].name);
+        if (checks[i].run == check_other_programs)
+            runtimes_put_object_users(&name);
         if (checks[i].run(&error) == 0) {
-            printf("%-9s%s\n", "ok", checks[i].name);
+            printf("%-9s%s\n", "ok", buffer_text(&name));
             continue;
         }
-        printf("%-9s%s: %s\n", checks[i].required ? "MISSING" : "limited", checks[i].name,
+        printf("%-9s%s: %s\n", checks[i].required ? "MISSING" : "limited", buffer_text(&name),
                error.text);
         ready &= !checks[i].required;
     }

@@ -1,4 +1,4 @@
-/* What only the kernel knows of whether a JVM can take SIGQUIT. See bpf/jvm.bpf.c. */
+/* What only the kernel knows of whether a JVM can take SIGQUIT. See bpf/runtimes/jvm/. */
 #pragma once
 
 #include <linux/types.h>

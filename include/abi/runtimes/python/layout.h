@@ -9,6 +9,7 @@
 #include <linux/types.h>
 
 #define RS_PYTHON_ABSENT 0xffff
+#define RS_PYTHON_OBJECT_SIZE 256u /* the most that the walk reads of one object */
 
 /* One process's interpreter, and where its version keeps things. */
 struct rs_python {

@@ -14,7 +14,6 @@
 
 #define PYTHON_MAX_STEPS 8192
 #define PYTHON_WORDS_A_FRAME 3 /* at most: its own two, and an anchor */
-#define PYTHON_OBJECT_SIZE 256u
 
 /* These are the same in every version, except in free-threaded builds. */
 #define PYTHON_TYPE_OFFSET 8
@@ -53,7 +52,7 @@ struct python_walk {
     __u64 parts[3];
     __u32 first_line;
     __u32 instruction;
-    __u8 object[PYTHON_OBJECT_SIZE + 8];
+    __u8 object[RS_PYTHON_OBJECT_SIZE + 8];
 };
 
 #define PYTHON_INLINE static inline __attribute__((always_inline))
@@ -178,6 +177,11 @@ PYTHON_INLINE bool python_take_frame(struct python_walk *walk)
     walk->instruction = instruction < RS_PYTHON_MAX_INSTRUCTION ? (__u32)instruction : 0;
     if (python->frame_is_entry != RS_PYTHON_ABSENT &&
         (__u8)python_field(walk, python->frame_is_entry)) {
+        /* Without its address on the C stack, the group would land at the wrong native frame. */
+        if (!walk->cframe) {
+            python_give_up(walk);
+            return false;
+        }
         walk->entry = walk->cframe;
         walk->cframe = python_word_at(walk, walk->cframe + python->cframe_previous);
         walk->phase = PYTHON_PLACING;

@@ -1,0 +1,16 @@
+#include "runtimes/registry.h"
+
+/* The folder of each NAME defines `const struct runtime NAME_runtime`. */
+#define EACH_RUNTIME(X) \
+    X(go)               \
+    X(python)           \
+    X(dotnet)           \
+    X(jvm)              \
+    X(node)
+
+#define DECLARE(name) extern const struct runtime name##_runtime;
+#define ADDRESS(name) &name##_runtime,
+
+EACH_RUNTIME(DECLARE)
+
+const struct runtime *const runtime_registry[] = {EACH_RUNTIME(ADDRESS) NULL};

@@ -1,0 +1,153 @@
+#include "runtimes/resolver.h"
+
+#include <errno.h>
+
+#include "base/cleanup.h"
+#include "runtimes/jit/any_jit.h"
+#include "runtimes/process.h"
+#include "runtimes/registry.h"
+
+struct frame_resolver frame_resolver_begin(struct runtimes *runtimes, struct process *process,
+                                           const struct rs_stack_event *event)
+{
+    struct frame_resolver resolver = {runtimes, process, event, NULL};
+    if (runtimes)
+        resolver.known = runtimes_find_for_stack(runtimes, process, event);
+    if (!resolver.known)
+        return resolver;
+    for (struct attached_runtime *each = resolver.known->attached; each; each = each->next)
+        each->has_frames = false;
+    generated_code_begin_stack(&resolver.known->generated, event);
+    return resolver;
+}
+
+/* Returns false without memory. */
+static bool need_process(struct frame_resolver *resolver)
+{
+    if (!resolver->known && resolver->runtimes)
+        resolver->known =
+            runtimes_add_process(resolver->runtimes, resolver->process->pid, resolver->event->image,
+                                 resolver->event->header.time);
+    return resolver->known != NULL;
+}
+
+/* Contact begins with the first frame in generated code, by when a runtime has read its flags. */
+static struct generated_code *begin_generated_code(struct frame_resolver *resolver)
+{
+    if (!need_process(resolver))
+        return NULL;
+    struct process *process = resolver->process;
+    CLEANUP(runtime_files_deinit)
+    struct runtime_files files =
+        runtime_files_find(process->mappings.items, process->mappings.count);
+    struct runtime_file file = runtime_files_generator(&files);
+    /* The file that could not be read may say that frame pointers lead astray. */
+    if (!file.module && files.is_partial)
+        return NULL;
+    struct attached_runtime *attached = runtime_process_attach(
+        resolver->known, file.module ? file.finding->runtime : &any_jit_runtime, file);
+    struct generated_code *code = &resolver->known->generated;
+    if (!attached || !generated_code_begin(code, &attached->instance, files.jitdump,
+                                           (pid_t)resolver->event->header.tid))
+        return NULL;
+    process->table.outdated = true;
+    return code;
+}
+
+/* NULL if there can be no contact now. */
+static inline struct generated_code *generated_code_of(struct frame_resolver *resolver)
+{
+    if (resolver->known && resolver->known->generated.instance)
+        return &resolver->known->generated;
+    return begin_generated_code(resolver);
+}
+
+enum runtime_stepping frame_resolver_stepping(struct frame_resolver *resolver)
+{
+    struct generated_code *code = generated_code_of(resolver);
+    if (!code)
+        return resolver->runtimes ? STEP_IMPOSSIBLE : STEP_BY_FRAME_POINTER;
+    enum runtime_stepping stepping = generated_code_stepping(code);
+    struct unwind_table *table = &resolver->process->table;
+    if (table->generated_needs_copy != (stepping == STEP_BY_RUNTIME)) {
+        table->generated_needs_copy = stepping == STEP_BY_RUNTIME;
+        table->outdated = true;
+    }
+    return stepping;
+}
+
+bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *mapping,
+                         uint64_t pc, bool interrupted, struct cfi_row *row)
+{
+    if (frame_resolver_stepping(resolver) != STEP_BY_RUNTIME)
+        return false;
+    struct runtime_instance *instance = resolver->known->generated.instance;
+    struct generated_frame frame = {resolver->process, mapping, pc};
+    return instance->runtime->step(instance, frame, interrupted, row);
+}
+
+struct code_address frame_resolver_generated(struct frame_resolver *resolver,
+                                             const struct mapping *mapping, uint64_t address)
+{
+    struct generated_code *code = generated_code_of(resolver);
+    struct generated_frame frame = {resolver->process, mapping, address};
+    struct module *module = mapping->module;
+    if (code)
+        module = generated_code_module(code, &frame);
+    return (struct code_address){module, frame.address - mapping->bias};
+}
+
+/* For a child whose frames BPF walks by inheritance, and whose mappings and notes are missing. */
+static struct attached_runtime *attach_by_kind(struct frame_resolver *resolver, uint64_t kind)
+{
+    for (size_t i = 0; runtime_registry[i]; i++) {
+        const struct runtime *runtime = runtime_registry[i];
+        if (!runtime->name_frame || runtime->frame_kind != kind)
+            continue;
+        if (!need_process(resolver))
+            return NULL;
+        return runtime_process_attach(resolver->known, runtime, (struct runtime_file){0});
+    }
+    return NULL;
+}
+
+int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words,
+                          struct code_address *frames)
+{
+    uint64_t kind = RS_FRAME_KIND(*words);
+    struct attached_runtime *attached = resolver->known ? resolver->known->attached : NULL;
+    while (attached && attached->instance.runtime->frame_kind != kind)
+        attached = attached->next;
+    if (!attached)
+        attached = attach_by_kind(resolver, kind);
+    if (!attached || kind == RS_FRAME_NATIVE)
+        return -ENOENT;
+    attached->has_frames = true;
+    struct runtime_instance *instance = &attached->instance;
+    return (int)instance->runtime->name_frame(instance, words, resolver->event->header.time,
+                                              frames);
+}
+
+static bool is_in_loop(struct runtime_file file, const struct code_address *frames, size_t count)
+{
+    for (const struct code_address *frame = frames; frame < frames + count; frame++)
+        if (frame->address >= file.finding->loop_start && frame->address < file.finding->loop_end &&
+            frame->module && frame->module->inode == file.module->inode &&
+            frame->module->device == file.module->device)
+            return true;
+    return false;
+}
+
+bool frame_resolver_lacks_frames(const struct frame_resolver *resolver,
+                                 const struct code_address *frames, size_t count)
+{
+    if (!resolver->known)
+        return false;
+    for (const struct attached_runtime *each = resolver->known->attached; each; each = each->next) {
+        struct runtime_file file = each->instance.file;
+        if (!each->has_frames && runtime_file_is_usable(file) && file.finding->loop_end &&
+            is_in_loop(file, frames, count))
+            return true;
+    }
+    return false;
+}

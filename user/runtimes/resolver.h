@@ -1,0 +1,42 @@
+/*
+ * A frame resolver asks a process's runtimes about the frames of one stack event.
+ *
+ * It never waits for a runtime. A frame in generated code gets a module that knows where to ask for
+ * its name, and whoever names it later does the waiting (jit/name_fetcher.h).
+ *
+ * The stack thread's. It lasts until the next call that takes its `runtimes`. The modules that it
+ * gives are borrowed until the next sweep; once held, any thread may use them.
+ */
+#pragma once
+
+#include "runtimes/runtime.h"
+#include "runtimes/runtimes.h"
+
+struct frame_resolver {
+    struct runtimes *runtimes; /* NULL if runtimes are left alone */
+    struct process *process;
+    const struct rs_stack_event *event;
+    struct runtime_process *known; /* NULL while the process has shown no runtime */
+};
+
+struct frame_resolver frame_resolver_begin(struct runtimes *runtimes, struct process *process,
+                                           const struct rs_stack_event *event);
+
+/* How the process's generated code leads to its caller. */
+enum runtime_stepping frame_resolver_stepping(struct frame_resolver *resolver);
+/* For STEP_BY_RUNTIME. `pc` is about to run if `interrupted`, and else a return address. */
+bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *mapping,
+                         uint64_t pc, bool interrupted, struct cfi_row *row);
+/* Places a frame that is at this address of the process, in a mapping of generated code. */
+struct code_address frame_resolver_generated(struct frame_resolver *resolver,
+                                             const struct mapping *mapping, uint64_t address);
+
+/*
+ * Turns a frame of a runtime's own kind into up to RUNTIME_MAX_INLINED, leaf first. Returns how
+ * many, or -ENOENT if no runtime of the process has that kind.
+ */
+int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words,
+                          struct code_address *frames);
+/* After the whole stack: whether it is inside the loop of an interpreter that gave no frames. */
+bool frame_resolver_lacks_frames(const struct frame_resolver *resolver,
+                                 const struct code_address *frames, size_t count);

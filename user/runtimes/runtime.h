@@ -1,0 +1,146 @@
+/*
+ * The table that each language runtime fills in. Its folder defines one, and registry.c lists it.
+ * Only `name`, and `export` or `detect`, are needed.
+ *
+ * A runtime's frames come in one of two ways, or in both:
+ *
+ * - *Walked*: its BPF walker adds frames of its own kind to a stack event. It has `frame_kind`,
+ *   `configure` and `name_frame`, and `read_thread` for the threads that BPF cannot walk.
+ * - *Generated*: they are native frames in code that it made. It has `names`, and `step` if frame
+ *   pointers do not lead through that code.
+ *
+ * Each group of functions says where it runs. Those of the stack thread, which finishes every
+ * recording's stacks, may not touch the target: they hand that to a job (job.h).
+ */
+#pragma once
+
+#include "abi/frames.h"
+#include "abi/threads.h"
+#include "model/process.h"
+#include "runtimes/file.h"
+#include "runtimes/target.h"
+#include "unwind/cfi.h"
+
+/* The most frames that one raw frame can stand for, by inlining. */
+#define RUNTIME_MAX_INLINED 64
+
+struct code_address {
+    struct module *module; /* borrowed; NULL if nothing is known to be mapped there */
+    uint64_t address;      /* the module's own */
+};
+
+/* One runtime in one process. The stack thread's. */
+struct runtime_instance {
+    const struct runtime *runtime;
+    struct runtime_shared *shared;
+    void *global;                  /* of `global_size`, and the same in all its processes */
+    void *state;                   /* of `state_size`; like `global`, it starts zeroed */
+    struct runtime_file file;      /* empty while only a note has shown that the runtime is there */
+    struct runtime_target *target; /* whoever needs it opens it */
+};
+
+/* How generated code leads to its caller. */
+enum runtime_stepping {
+    STEP_BY_FRAME_POINTER,
+    STEP_BY_RUNTIME, /* by the table's `step`, which takes a copy of the stack */
+    STEP_IMPOSSIBLE,
+};
+
+/* A native frame in generated code. */
+struct generated_frame {
+    const struct process *process;
+    const struct mapping *mapping;
+    uint64_t address; /* the process's */
+};
+
+struct stack_range {
+    uint64_t sp; /* 0 if there is none */
+    uint64_t end;
+};
+
+/* What a process's runtimes add, one after another, to the copy of a thread that is not running. */
+struct thread_reading {
+    const struct rs_thread *thread;
+    struct stack_range current; /* the stack that it is on, if that is one of the runtime's */
+    struct stack_range other;   /* a stack that it came from, to be copied too */
+    struct buffer words;        /* as abi/frames.h has them, and fewer than RS_MAX_USER_FRAMES */
+    struct buffer notes;        /* whole rs_runtime_note records */
+    enum rs_stop stop;          /* as rs_stack_event.runtime_stop */
+};
+
+/* How many more words a runtime may add. The native leaf takes one. */
+static inline uint32_t thread_reading_room(const struct thread_reading *reading)
+{
+    return RS_MAX_USER_FRAMES - 1 - (uint32_t)(reading->words.size / sizeof(uint64_t));
+}
+
+/* Says why a runtime's walk ended. Another runtime's broken walk outweighs a whole one. */
+static inline void thread_reading_finish(struct thread_reading *reading, enum rs_stop stop)
+{
+    if (reading->stop == RS_STOP_NONE || stop != RS_STOP_WHOLE)
+        reading->stop = stop;
+}
+
+struct name_source;
+struct task_session_type;
+
+struct runtime {
+    const char *name; /* as users know it */
+
+    /* Detection: on a worker, once for each file. */
+    const char *export; /* a symbol that its file must export */
+    size_t facts_size;
+    /* Returns whether the file holds the runtime, and fills in the finding. */
+    bool (*detect)(const struct file_scan *scan, struct runtime_finding *finding);
+    /* NAME, if it has a task iterator in bpf/runtimes/NAME/NAME.bpf.c. Loaded once detected. */
+    const char *bpf_object;
+
+    /* An instance's life: on the stack thread. */
+    size_t global_size;
+    size_t state_size;
+    void (*attach)(struct runtime_instance *instance);
+    /* Follows `attach` in a forked child. Without it, a child's state starts afresh. */
+    void (*fork)(struct runtime_instance *child, const struct runtime_instance *parent);
+    /* Every two seconds: gives up what it can if room is tight, and settles its charges. */
+    void (*sweep)(struct runtime_instance *instance, uint64_t now);
+    void (*detach)(struct runtime_instance *instance);
+    void (*sweep_global)(void *global);
+    void (*deinit_global)(void *global);
+
+    /* Walked frames: on the stack thread. */
+    enum rs_frame_kind frame_kind; /* RS_FRAME_NATIVE if it has no walker */
+    /* Fills in its member of `known`, which BPF then hands on to forked children. */
+    void (*configure)(struct runtime_file file, struct rs_runtimes *known);
+    /* `in` has the runtime's own bytes of an rs_runtime_note. */
+    void (*take_note)(struct runtime_instance *instance, struct cursor in, uint64_t time);
+    /* Gives 0 to RUNTIME_MAX_INLINED frames, leaf first, whose modules last until a sweep. */
+    size_t (*name_frame)(struct runtime_instance *instance, const uint64_t *words, uint64_t time,
+                         struct code_address *frames);
+
+    /* Generated code. Of several runtimes with `names` in a process, the registry's first counts.
+     */
+    const char *language; /* as in a trace's frames */
+    const struct name_source *names;
+    const struct name_source *jitdump_names; /* instead, if it writes one; NULL to ignore that */
+    /* On a worker, once. Without it, a runtime is stepped by `step` or else by frame pointers. */
+    enum runtime_stepping (*choose_stepping)(const struct process_handle *process,
+                                             struct runtime_file file);
+    /* On the stack thread, before each stack. Says whether code may have been replaced. */
+    void (*begin_stack)(struct runtime_instance *instance, bool has_code_changed);
+    /* On the stack thread. The address is about to run if `interrupted`, else a return address. */
+    bool (*step)(struct runtime_instance *instance, struct generated_frame frame, bool interrupted,
+                 struct cfi_row *row);
+    /* On the stack thread. May change the address to be named. False if no name will ever come. */
+    bool (*find_name_address)(struct runtime_instance *instance, struct generated_frame *frame);
+
+    /* Threads that are not running: where waiting is allowed. `reader` is NULL at first. */
+    int (*read_thread)(void **reader, struct runtime_file file, struct thread_reading *reading);
+    void (*close_reader)(void *reader);
+
+    /* If it tells of its async tasks. See task_session.h. */
+    const struct task_session_type *tasks;
+
+    /* For doctor, which may wait, and only if the file is usable. Says what the process lacks. */
+    int (*check)(const struct process_handle *process, struct runtime_file file,
+                 struct error *problem);
+};
