@@ -60,10 +60,10 @@ struct engine {
 #define ENGINE_OWN_SOURCES 2
 
 /* Goes through the plug-ins that have this hook. */
-#define for_each_plugin(plugin, engine, hook)                           \
-    for (const struct loaded_plugin *plugin = (engine)->plugins;        \
-         plugin < (engine)->plugins + (engine)->plugin_count; plugin++) \
-        if (plugin->type->hook)
+#define for_each_plugin(plugin, engine, hook)                               \
+    for (const struct loaded_plugin *(plugin) = (engine)->plugins;          \
+         (plugin) < (engine)->plugins + (engine)->plugin_count; (plugin)++) \
+        if ((plugin)->type->hook)
 
 static inline struct merge_source *engine_notice_source(const struct engine *engine)
 {

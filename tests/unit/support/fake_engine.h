@@ -57,7 +57,7 @@ void fake_map(pid_t pid, uint64_t start, const char *path);
 
 /* A stack event with one user frame, or none if `address` is 0. Zeroed fields get defaults. */
 struct fake_event {
-    enum rs_record_type type; /* RS_RECORD_SAMPLE by default */
+    unsigned type; /* of the record, which may be an unknown one; RS_RECORD_SAMPLE by default */
     unsigned slot;
     unsigned cpu;
     unsigned event;
