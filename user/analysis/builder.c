@@ -42,7 +42,7 @@ struct profile_builder {
     ARRAY(struct running) running;
     struct running discarded;          /* stands in after a failure */
     ARRAY(uint32_t) function_of_frame; /* by the locations' index; 0 if not yet looked at */
-    ARRAY(uint32_t) node_of_stack;     /* likewise by the trace's id, while that holds */
+    ARRAY(uint32_t) node_of_stack;     /* by the trace's id, until its next reset */
     ARRAY(bool) is_known; /* whether that has the stack; small enough to stay in the cache */
     uint64_t generation;
     struct batched batch[BATCH_SIZE];

@@ -26,7 +26,7 @@ struct catalog_file {
     bool async;
     uint32_t boot;  /* the same for files of one boot and PID namespace; 0 for the first file's */
     uint64_t shift; /* added to its times, modulo 2^64, gives those of the first file's clock */
-    uint64_t start; /* these two are on that clock */
+    uint64_t start; /* `start` and `end` are on the first file's clock */
     uint64_t end;
     struct trace_totals totals;
 
@@ -76,6 +76,6 @@ bool catalog_is_same_moment(uint64_t a, uint64_t b);
 /* Warns of a file, unless that was done too often already. */
 void catalog_warn(struct catalog *catalog, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-/* The same for a file that could not be opened, which is a fault unless retention took it. */
+/* Warns of a file that could not be opened, which is a fault unless retention took it. */
 void catalog_give_up(struct catalog *catalog, const struct catalog_file *file, int code,
                      const struct error *cause);

@@ -115,7 +115,7 @@ struct lines_query locations_query(const struct locations *locations,
 
 /* Keeps text that is already escaped, and returns its offset. */
 size_t locations_intern(struct locations *locations, const char *text);
-/* The same for text as a record has it. */
+/* Escapes and keeps text as a record has it, and returns its offset. */
 size_t locations_intern_raw(struct locations *locations, struct trace_bytes text);
 
 static inline const char *locations_text(const struct locations *locations, size_t offset)

@@ -48,7 +48,7 @@ struct series {
 /* The summary is borrowed, and zeroed. Call series_deinit after a failure too. */
 int series_init(struct series *series, struct trace_paths paths,
                 const struct series_options *options, struct summary *summary, struct error *error);
-/* The same for an open file or pipe, which it takes over. */
+/* As series_init, for an open file or pipe, which it takes over. */
 int series_adopt(struct series *series, int fd, const struct series_options *options,
                  struct summary *summary, struct error *error);
 void series_deinit(struct series *series);

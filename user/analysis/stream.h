@@ -85,7 +85,7 @@ struct stream_span {
 struct stream_event {
     struct trace_record record; /* valid until the next call */
     uint32_t thread;            /* of a sample, a wait, a thread or a snapshot's thread */
-    struct stream_span running; /* these three are a wait's, and follow each other */
+    struct stream_span running; /* a wait's `running`, `blocked` and `runnable`, in turn */
     struct stream_span blocked;
     struct stream_span runnable;
     uint64_t unsampled; /* of `running`: nanoseconds in which another event was sampled */
@@ -113,7 +113,7 @@ struct stream {
     struct map thread_index;
     struct map current_threads;   /* by boot and tid */
     struct map current_processes; /* by boot and pid */
-    struct map task_threads;      /* likewise */
+    struct map task_threads;      /* by boot and pid */
     struct map stays;             /* by process, cgroup and container */
     struct map wanted_containers; /* for homes_is_wanted */
     ARRAY(struct stream_move) moves;
@@ -127,12 +127,12 @@ struct stream {
 /* What the filter points to is borrowed. */
 int stream_open(struct trace_paths paths, const struct profile_filter *filter,
                 struct stream **result, struct error *error);
-/* The same for an open file or pipe, which it takes over. */
+/* As stream_open, for an open file or pipe, which it takes over. */
 int stream_adopt(int fd, const struct profile_filter *filter, struct stream **result,
                  struct error *error);
 /*
- * The same for a pipe that a recorder writes to. stream_next then returns
- * -EAGAIN, and no message, where it would wait for the next chunk.
+ * As stream_adopt, for a pipe that a recorder writes to. stream_next then returns -EAGAIN,
+ * and no message, where it would wait for the next chunk.
  */
 int stream_follow(int fd, const struct profile_filter *filter, struct stream **result,
                   struct error *error);

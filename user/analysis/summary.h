@@ -105,7 +105,7 @@ void summary_finish(struct summary *summary, size_t unreadable);
 
 /* Makes this declared event the one that the results are of, at the rate in force. */
 int summary_show_event(struct summary *summary, uint32_t event);
-/* The same for one that the trace may not have. */
+/* Names the event that the results are of, which the trace may not have. */
 int summary_show_event_by_name(struct summary *summary, const char *name);
 /* Appends a list such as "12 samples and 1 copied file". Returns false if nothing was left out. */
 bool summary_explain_repeats(const struct summary *summary, struct buffer *out);

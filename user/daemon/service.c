@@ -127,7 +127,9 @@ int service_job_begin(struct export_job *job, const struct service *service, int
         return -errno;
     int status = stream_adopt(copy, &export->filter, &job->stream, error);
     job->read_failed = status;
-    return status ? status : export_begin(job);
+    if (status)
+        return status;
+    return export_begin(job);
 }
 
 int service_job_end(struct export_job *job, int status)

@@ -24,9 +24,10 @@ bool service_error_is(const struct error *error, const char *code);
 /* "" if the member is not text. */
 const char *service_text(const json_t *object, const char *member);
 
-/* NULL on failure. The caller frees it, as it does the next one's result. */
+/* NULL on failure. The caller frees it. */
 json_t *service_status(const struct service *service, struct error *error);
-/* A recording's status. Without a name: the daemon's own, or else the only one. */
+/* A recording's status. Without a name: the daemon's own, or else the only one. The caller frees
+ * it. */
 int service_find_recording(const struct service *service, const char *name, json_t **result,
                            struct error *error);
 

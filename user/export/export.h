@@ -67,7 +67,7 @@ struct export_format {
 
 /* NULL, and an error that lists the known ones, if there is no such format. */
 const struct export_format *export_find_format(const char *name, struct error *error);
-/* The same, by how a file's name ends. */
+/* As export_find_format, by how a file's name ends. */
 const struct export_format *export_format_of_file(const char *path, struct error *error);
 
 /* Runs the format's function, and fills in the job's error if it fails. */

@@ -1,6 +1,6 @@
 /*
  * A gzip stream, written piece by piece. Errors of the output are left for its owner to find.
- * Zeroed, but for `out`, is ready. One thread at a time.
+ * Set `out`, and zero the rest. One thread at a time.
  */
 #pragma once
 

@@ -8,7 +8,7 @@
 
 #include "analysis/locations.h"
 
-/* Zeroed, but for the first two members, is ready. */
+/* Set `file` and `locations`, and zero the rest. */
 struct perfetto_packets {
     FILE *file;
     struct locations *locations;
@@ -22,7 +22,7 @@ struct perfetto_packets {
 
 void perfetto_packets_deinit(struct perfetto_packets *packets);
 
-/* Between these two, append the packet's fields to `out`. A time of 0 is left out. */
+/* Between begin and end, append the packet's fields to `out`. A time of 0 is left out. */
 void perfetto_packet_begin(struct perfetto_packets *packets, uint64_t time);
 void perfetto_packet_end(struct perfetto_packets *packets);
 /* Later packets share nothing with earlier ones but their tracks. */

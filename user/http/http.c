@@ -370,7 +370,8 @@ int http_create(const struct http_options *options, struct http **result, struct
     http_token_init(&http->token, options->service->socket_path);
 
     int status = set_up(http, TAKE_FD(fd));
-    status = status ? status : thread_start(&http->thread, "http", run_loop, http);
+    if (status == 0)
+        status = thread_start(&http->thread, "http", run_loop, http);
     if (status) {
         http_destroy(http);
         return error_system(error, status, "start the HTTP server");

@@ -16,7 +16,7 @@ struct http_question {
     struct evkeyvalq query;
     struct service_line *line; /* for work, as is `is_from_alloy` */
     bool is_from_alloy;   /* which hands a profile to Pyroscope as it is, so it has to fit there */
-    const json_t *status; /* these two are for status routes */
+    const json_t *status; /* for status routes, as is `push` */
     struct push *push;    /* may be NULL */
 };
 

@@ -99,7 +99,9 @@ static int join_recording(struct push *push, struct error *error)
         return 0;
     AUTO_JSON json_t *recording = NULL;
     int status = service_find_recording(service, NULL, &recording, error);
-    return status ? status : open_stream(push, service_text(recording, "name"), error);
+    if (status)
+        return status;
+    return open_stream(push, service_text(recording, "name"), error);
 }
 
 static void read_traces(struct push *push)

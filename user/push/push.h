@@ -17,7 +17,7 @@ struct push_options {
     const struct service *service;
     const char *url;
     enum push_format format;
-    const char *credentials_path; /* these three may be NULL */
+    const char *credentials_path; /* may be NULL, as may `tenant` and `ca_path` */
     const char *tenant;
     const char *ca_path;
     uint64_t every; /* nanoseconds */

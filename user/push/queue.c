@@ -42,8 +42,13 @@ static int take_trace(struct intake *in)
         if (!status)
             status = trace_chunk_parse(in->piece, &chunk) ? take_in(in, chunk.body_size) : -EBADMSG;
     }
-    status = status ? status : take_in(in, TRACE_TRAILER_SIZE);
-    return status ? status : in->size > in->limit ? -EFBIG : in->trace.failed ? -ENOMEM : 0;
+    if (status == 0)
+        status = take_in(in, TRACE_TRAILER_SIZE);
+    if (status)
+        return status;
+    if (in->size > in->limit)
+        return -EFBIG;
+    return in->trace.failed ? -ENOMEM : 0;
 }
 
 int push_item_read(int fd, size_t limit, struct push_item **result)

@@ -1,7 +1,7 @@
 /*
  * Traces that wait to be pushed, oldest first, each with a list of the profiles that are still to
  * be made of it. They wait as traces, which are compact, and can be cut up again if a store wants
- * less. Zeroed, but for the limit, is empty. Not thread-safe.
+ * less. Set `limit`, and zero the rest. Not thread-safe.
  */
 #pragma once
 

@@ -86,10 +86,10 @@ static int read_chunk(struct trace_reader *reader)
     struct trace_chunk chunk;
     const uint8_t *body;
     int status = scanner_next(scanner, &chunk, &body);
-    if (status <= 0)
-        return status ? status
-                      : end(reader, scanner->cut_short && !reader->in_gap ? TRACE_CUT_SHORT
-                                                                          : TRACE_DAMAGED);
+    if (status < 0)
+        return status;
+    if (status == 0)
+        return end(reader, scanner->cut_short && !reader->in_gap ? TRACE_CUT_SHORT : TRACE_DAMAGED);
     uint64_t offset = scanner->offset - TRACE_CHUNK_HEADER_SIZE - chunk.body_size;
     bool is_first = chunk.kind == TRACE_CHUNK_MANIFEST && offset == TRACE_FILE_HEADER_SIZE;
     bool follows = is_first || chunk.number == reader->chunk.number + 1;
@@ -104,7 +104,9 @@ static int read_chunk(struct trace_reader *reader)
     reader->lost_chunks |= reader->in_gap && !follows;
     reader->chunk = chunk;
     status = unpack(reader, body);
-    return status ? status : end(reader, TRACE_DAMAGED);
+    if (status)
+        return status;
+    return end(reader, TRACE_DAMAGED);
 }
 
 /* Returns false if the chunk has none. */
@@ -290,7 +292,9 @@ static int read_trailer(struct trace_reader *reader)
     if (is_whole && !(is_right && cursor_match_literal(&trailer, TRACE_TRAILER_MAGIC)))
         return end(reader, TRACE_DAMAGED);
     reader->progress.bytes = reader->scanner.offset;
-    return status ? status : end(reader, is_whole ? TRACE_CLOSED : TRACE_CUT_SHORT);
+    if (status)
+        return status;
+    return end(reader, is_whole ? TRACE_CLOSED : TRACE_CUT_SHORT);
 }
 
 static int advance_chunk(struct trace_reader *reader)

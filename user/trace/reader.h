@@ -41,8 +41,7 @@ struct trace_reader;
 /* `path` may be "-" for standard input. The limits are borrowed, and may be NULL. */
 int trace_reader_open(const char *path, struct read_limits *limits, struct trace_reader **result,
                       struct error *error);
-/* The same, with no limits, for an open file or pipe, which it takes over. `name` is for messages.
- */
+/* Reads an open file or pipe, which it takes over, with no limits. `name` is for messages. */
 int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
                        struct error *error);
 /* One with no trace yet, for trace_reader_switch. Fails with -ENOMEM. */

@@ -260,9 +260,10 @@ static int print_rankings(const struct report *report, enum ranking_key key)
     bool modules = key == RANK_MODULES;
     int status = print_ranking(report, &ranking, key, RANK_BY_SELF,
                                modules ? "Modules by self time" : "By self time");
-    return status ? status
-                  : print_ranking(report, &ranking, key, RANK_BY_TOTAL,
-                                  modules ? "Modules by total time" : "By total time");
+    if (status)
+        return status;
+    return print_ranking(report, &ranking, key, RANK_BY_TOTAL,
+                         modules ? "Modules by total time" : "By total time");
 }
 
 static int print_view(const struct report *report, enum view view)
@@ -278,7 +279,9 @@ static int print_view(const struct report *report, enum view view)
                                     : report_breakdown(report, keys[view], &table);
     char title[32];
     snprintf(title, sizeof(title), "By %s", view_names[view]);
-    return status ? status : table_print(&table, report->terminal, title);
+    if (status)
+        return status;
+    return table_print(&table, report->terminal, title);
 }
 
 static int print_tasks(const struct report *report)

@@ -197,7 +197,8 @@ static int open_screen(struct top *top, const struct top_options *options, struc
     top->signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
     int status =
         top->signals < 0 ? -errno : window_init(&top->window, top->stream, options->window);
-    status = status ? status : top_screen_create(&top->screen);
+    if (status == 0)
+        status = top_screen_create(&top->screen);
     if (status == -ENOTSUP)
         return error_set(error, status, "cannot draw on this terminal; set TERM, such as to xterm");
     return status ? error_system(error, status, "open the screen") : 0;
@@ -216,8 +217,10 @@ int cli_top(int argc, char **argv)
     }
     int status = stream_follow(fcntl(top.source.trace, F_DUPFD_CLOEXEC, 0), &options.filter,
                                &top.stream, &error);
-    status = status ? status : open_screen(&top, &options, &error);
-    status = status ? status : watch(&top, &error);
+    if (status == 0)
+        status = open_screen(&top, &options, &error);
+    if (status == 0)
+        status = watch(&top, &error);
     top_screen_destroy(top.screen);
     /* If the recorder failed, its reason is the one that matters. */
     int recorder = top_source_finish(&top.source);

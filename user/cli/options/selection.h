@@ -29,7 +29,7 @@ struct selection {
 extern const struct argp selection_file_parser;
 /* A child parser. Its input is a zeroed `struct selection *`. */
 extern const struct argp selection_parser;
-/* The same without FILE, for a command that sets the paths itself. */
+/* selection_parser without FILE, for a command that sets the paths itself. */
 extern const struct argp selection_filter_parser;
 
 /*

@@ -165,7 +165,8 @@ static int refresh_rows(struct top_screen *screen, const struct window *window)
     screen->terminal.width = (size_t)COLS;
     struct report report = {&window->recent, MAX_ROWS, &screen->terminal};
     int status = (screen->page->callers_of ? list_callers : list_functions)(screen, &report);
-    status = status ? status : table_lay_out(&screen->table, &screen->terminal);
+    if (status == 0)
+        status = table_lay_out(&screen->table, &screen->terminal);
     follow_selection(screen, &window->recent);
     screen->stale = status != 0;
     return status;
