@@ -50,8 +50,10 @@ static void meet_newcomer(struct dispatch *dispatch, pid_t pid)
     if (!reading)
         return;
     const struct process_facts *facts = process_reading_await(reading);
-    if (facts)
+    if (facts) {
+        process_table_take_facts(&dispatch->processes, 0, facts);
         runtimes_meet(dispatch->runtimes, facts, dispatch->routes.time);
+    }
     process_reading_release(reading);
 }
 
