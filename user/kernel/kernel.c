@@ -295,5 +295,7 @@ int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *
     int status =
         program_run(kernel->bpf.progs.identify_cgroup, &(uint64_t){folder}, sizeof(uint64_t));
     *cgroup = kernel->bpf.shared->identified_cgroup;
-    return status ? status : cgroup->id ? 0 : -ENOENT;
+    if (status)
+        return status;
+    return cgroup->id ? 0 : -ENOENT;
 }

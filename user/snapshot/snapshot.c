@@ -57,10 +57,10 @@ static int prepare(struct taking *taking, struct error *error)
     if (status)
         return status;
     taking->binaries.budget = &taking->budget;
-    return workers_create(WORKERS_PATIENCE_NS, &taking->workers) ||
-                   module_cache_create(taking->hold->procfs, taking->workers, &taking->modules)
-               ? error_system(error, -ENOMEM, "take the snapshot")
-               : 0;
+    status = workers_create(WORKERS_PATIENCE_NS, &taking->workers);
+    if (status == 0)
+        status = module_cache_create(taking->hold->procfs, taking->workers, &taking->modules);
+    return status ? error_system(error, -ENOMEM, "take the snapshot") : 0;
 }
 
 /* Returns -EAGAIN if an exec got in the way. Reading the process first opens its files in good
@@ -242,10 +242,29 @@ static int write_trace(const struct snapshot *snapshot, struct taking *taking, s
                                      &taking->instant,     snapshot,        taking->kernel,
                                      taking->no_runtimes};
     taking->trace = file_from_memory(NULL, 0);
-    int status = taking->trace < 0
-                     ? taking->trace
-                     : snapshot_write_trace(&source, &taking->binaries, taking->trace);
+    int status = taking->trace;
+    if (status >= 0)
+        status = snapshot_write_trace(&source, &taking->binaries, taking->trace);
     return status ? error_system(error, status, "name the stacks") : 0;
+}
+
+static int describe_instant(struct snapshot *snapshot, const struct taking *taking)
+{
+    const char *command = taking->facts->command ? taking->facts->command : "";
+    snapshot->pid = taking->hold->pid;
+    snapshot->exact = taking->instant.exact;
+    snapshot->command = escaped_copy(command, strlen(command));
+    if (!snapshot->command)
+        return -ENOMEM;
+    if (array_reserve(&snapshot->threads, taking->instant.threads.count))
+        return -ENOMEM;
+    array_for_each(taken, &taking->instant.threads) {
+        struct snapshot_thread thread = describe_thread(taken);
+        if (!thread.name)
+            return -ENOMEM;
+        snapshot->threads.items[snapshot->threads.count++] = thread;
+    }
+    return 0;
 }
 
 int snapshot_take_with(struct snapshot *snapshot, struct hold *hold, bool no_runtimes,
@@ -267,22 +286,17 @@ int snapshot_take_with(struct snapshot *snapshot, struct hold *hold, bool no_run
     if (status < 0)
         return status;
 
-    const char *command = taking.facts->command ? taking.facts->command : "";
-    snapshot->pid = hold->pid;
-    snapshot->exact = taking.instant.exact;
-    snapshot->command = escaped_copy(command, strlen(command));
-    bool failed =
-        !snapshot->command || array_reserve(&snapshot->threads, taking.instant.threads.count);
-    for (size_t i = 0; !failed && i < taking.instant.threads.count; i++) {
-        snapshot->threads.items[snapshot->threads.count++] =
-            describe_thread(&taking.instant.threads.items[i]);
-        failed = !snapshot->threads.items[i].name;
-    }
-    status = failed ? 0 : write_trace(snapshot, &taking, error);
-    status = failed || status ? status : read_stacks(snapshot, &taking, error);
-    return failed || (status == 0 && find_deadlocks(snapshot))
-               ? error_system(error, -ENOMEM, "take the snapshot")
-               : status;
+    if (describe_instant(snapshot, &taking))
+        return error_system(error, -ENOMEM, "take the snapshot");
+    status = write_trace(snapshot, &taking, error);
+    if (status)
+        return status;
+    status = read_stacks(snapshot, &taking, error);
+    if (status)
+        return status;
+    if (find_deadlocks(snapshot))
+        return error_system(error, -ENOMEM, "take the snapshot");
+    return 0;
 }
 
 int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct error *error)
@@ -295,7 +309,9 @@ int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct
     file_raise_limit();
     CLEANUP(hold_deinit) struct hold hold;
     int status = hold_init(&hold, procfs, pid, SNAPSHOT_LEASE_NS, error);
-    return status ? status : snapshot_take_with(snapshot, &hold, no_runtimes, error);
+    if (status)
+        return status;
+    return snapshot_take_with(snapshot, &hold, no_runtimes, error);
 }
 
 void snapshot_deinit(struct snapshot *snapshot)

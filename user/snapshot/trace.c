@@ -97,6 +97,33 @@ static void put_thread(const struct writing *writing, const struct instant_threa
     encoder_snapshot_thread(writing->encoder, event->header.time, fields, &entry.frames);
 }
 
+static int prepare(struct writing *writing)
+{
+    const struct snapshot_source *source = writing->source;
+    struct budget *budget = writing->context.binaries->budget;
+    if (!writing->storage || !writing->process || !writing->stack)
+        return -ENOMEM;
+    int status = process_apply_facts(writing->process, source->facts, 0);
+    if (status)
+        return status;
+    struct kallsyms_source names = {source->kernel, kernel_describe_address};
+    status = kallsyms_create(source->procfs, names, &writing->kallsyms);
+    if (status)
+        return status;
+    struct runtimes_options runtimes = {source->procfs, budget, NAMES_LIMIT, source->kernel,
+                                        module_cache_workers(source->modules)};
+    if (!source->no_runtimes)
+        status = runtimes_create(&runtimes, &writing->context.runtimes);
+    if (status)
+        return status;
+    struct queue_options options = {.storage = writing->storage,
+                                    .cpu_count = 1,
+                                    .budget = budget,
+                                    .kallsyms = writing->kallsyms,
+                                    .intern_limit = 64 * MIB};
+    return encoder_create(&options, &writing->encoder);
+}
+
 int snapshot_write_trace(const struct snapshot_source *source, struct binary_cache *binaries,
                          int fd)
 {
@@ -108,22 +135,7 @@ int snapshot_write_trace(const struct snapshot_source *source, struct binary_cac
         .process = process_create(source->facts->pid),
         .stack = malloc(sizeof(*writing.stack)),
     };
-    int status = writing.storage && writing.process && writing.stack
-                     ? process_apply_facts(writing.process, source->facts, 0)
-                     : -ENOMEM;
-    struct kallsyms_source names = {source->kernel, kernel_describe_address};
-    status = status ? status : kallsyms_create(source->procfs, names, &writing.kallsyms);
-    if (status == 0 && !source->no_runtimes)
-        status = runtimes_create(&(struct runtimes_options){source->procfs, binaries->budget,
-                                                            NAMES_LIMIT, source->kernel,
-                                                            module_cache_workers(source->modules)},
-                                 &writing.context.runtimes);
-    struct queue_options options = {.storage = writing.storage,
-                                    .cpu_count = 1,
-                                    .budget = binaries->budget,
-                                    .kallsyms = writing.kallsyms,
-                                    .intern_limit = 64 * MIB};
-    status = status ? status : encoder_create(&options, &writing.encoder);
+    int status = prepare(&writing);
     if (status)
         return status;
 

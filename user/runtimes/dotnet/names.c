@@ -91,7 +91,7 @@ static int run_down(struct method_session *session)
     return status;
 }
 
-/* In this order, so that no method falls between the two. */
+/* The session starts before the rundown, so that no method falls between them. */
 static int begin(struct method_session *session)
 {
     int status = start_session(session, &session->methods, false);
@@ -110,7 +110,9 @@ static int refresh(struct name_fetch *fetch, struct error *problem)
             (struct method_session){.fetch = fetch, .methods = EVENT_PIPE_EMPTY};
     }
     struct method_session *session = fetch->state;
-    int status = session->methods.fd < 0 ? begin(session) : 0;
+    int status = 0;
+    if (session->methods.fd < 0)
+        status = begin(session);
     if (status == 0 && session->has_gap && clock_now() > session->next_rundown)
         status = run_down(session);
     if (status == 0) {

@@ -283,7 +283,9 @@ static int open_socket(struct jvm_attach *attach, const struct name_fetch *fetch
     if (status)
         return status;
     status = send_signal(attach, fetch, problem);
-    return status ? status : await_socket(fetch);
+    if (status)
+        return status;
+    return await_socket(fetch);
 }
 
 /* Whether the signal has been through the handler, and the dispatcher is back where it waited. */

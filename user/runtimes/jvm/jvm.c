@@ -133,7 +133,9 @@ static int fetch_map(struct attachment *attachment, struct error *problem)
 {
     const struct name_fetch *fetch = attachment->fetch;
     AUTO_CLOSE int folder = process_root_open_folder(fetch->process, "/tmp");
-    int status = folder < 0 ? folder : check_way(attachment, folder, problem);
+    if (folder < 0)
+        return folder;
+    int status = check_way(attachment, folder, problem);
     if (status)
         return status;
     AUTO_CLOSE int fd = jvm_attach_connect(&attachment->attach, fetch, &attachment->flags, problem);
@@ -202,7 +204,9 @@ static int refresh(struct name_fetch *fetch, struct error *problem)
         return status ? status : -EAGAIN;
     }
     struct attachment *attachment = fetch->state;
-    int status = attachment->fd < 0 ? fetch_map_in_turn(attachment, problem) : 0;
+    int status = 0;
+    if (attachment->fd < 0)
+        status = fetch_map_in_turn(attachment, problem);
     if (status) {
         uint64_t since = attachment->attach.waiting_since;
         bool is_long = since && clock_now() - since > NS_PER_SECOND;
