@@ -2,7 +2,7 @@
  * Builds and sends a stack event. A source filters, claims a scratch, enters as a writer, and then:
  *
  *     struct my_values *values = event_begin(scratch, header, sizeof(*values));
- *     event_add_kernel_frames(scratch, bpf_get_stack(context, event_kernel_frames(scratch), ...));
+ *     event_add_kernel_frames(scratch, bpf_get_stack(context, event_kernel_frames(...), ...));
  *     bool wants_copy = capture_stack(scratch->index);
  *     event_send(scratch->index, wants_copy);
  */
@@ -31,10 +31,14 @@ static __always_inline void *event_begin(struct scratch *scratch, enum rs_record
     return scratch->tail;
 }
 
-/* Has room for KERNEL_FRAMES_SIZE. Which helper can fill it depends on the kind of program. */
-static __always_inline void *event_kernel_frames(struct scratch *scratch)
+/*
+ * Has room for KERNEL_FRAMES_SIZE. Which helper can fill it depends on the kind of program. The
+ * size is given again since, with an offset that varies, Linux 7.3 verifies the whole program
+ * twice.
+ */
+static __always_inline void *event_kernel_frames(struct scratch *scratch, __u64 values_size)
 {
-    return &scratch->tail[at_most(scratch->event.value_words, RS_MAX_VALUE_WORDS)];
+    return &scratch->tail[values_size / sizeof(__u64)];
 }
 
 /* `bytes` is what that helper returned. */

@@ -23,7 +23,8 @@ static __always_inline __u64 wait_event(struct scratch *scratch, struct task_str
     if (wait->count) {
         /* Unlike its user stack, a sleeping task's kernel stack can be read as late as this. */
         event_add_kernel_frames(
-            scratch, bpf_get_task_stack(task, event_kernel_frames(scratch), KERNEL_FRAMES_SIZE, 0));
+            scratch, bpf_get_task_stack(task, event_kernel_frames(scratch, sizeof(*wait)),
+                                        KERNEL_FRAMES_SIZE, 0));
         bpf_probe_read_kernel(&scratch->tail[scratch_words(scratch)],
                               at_most(account->word_count, SAVED_WORDS) * sizeof(__u64),
                               account->words);

@@ -58,8 +58,9 @@ int on_sample(struct bpf_perf_event_data *context)
         values->weight = context->sample_period;
         task_read_name(task, scratch->event.name);
         if (arch_sampled_kernel(context))
-            event_add_kernel_frames(scratch, bpf_get_stack(context, event_kernel_frames(scratch),
-                                                           KERNEL_FRAMES_SIZE, 0));
+            event_add_kernel_frames(
+                scratch, bpf_get_stack(context, event_kernel_frames(scratch, sizeof(*values)),
+                                       KERNEL_FRAMES_SIZE, 0));
         bool wants_copy = capture_stack(scratch->index);
         if (!event_send(scratch->index, wants_copy))
             counter->dropped++;
