@@ -11,8 +11,11 @@
 #define SHARES_IN_LIMIT 256
 #define MIN_SHARE (16 * KIB)
 #define MAX_SHARE (1 * MIB)
-/* What nothing charges to the budget: our own code, the libraries, stacks and the heap's holes. */
-#define UNCHARGED_MEMORY (9 * MIB)
+/*
+ * What nothing charges to the budget: the code of Ringside and its libraries, stacks, holes in the
+ * heap, and the kernel's BTF while libbpf loads a program.
+ */
+#define UNCHARGED_MEMORY (11 * MIB)
 #define CODE_BLOCK 4096
 
 static size_t limit_of(const struct binary_cache *cache)
