@@ -33,6 +33,7 @@ static void refund(struct parts *parts, size_t bytes)
 
 static void leave_ring(struct part *part)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a doomed part has left the ring. */
     part->older->newer = part->newer;
     part->newer->older = part->older;
 }

@@ -81,16 +81,16 @@ static int read_descriptors(int procfs, struct memory_use *use)
     AUTO_CLOSEDIR DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
     if (!folder)
         return -errno;
-    fd = -1;
+    int listed = TAKE_FD(fd);
     CLEANUP(map_deinit) struct map seen = {0};
     for (const struct dirent *entry; (entry = readdir(folder));) {
         char target[64] = "";
-        if (readlinkat(dirfd(folder), entry->d_name, target, sizeof(target) - 1) < 0)
+        if (readlinkat(listed, entry->d_name, target, sizeof(target) - 1) < 0)
             continue;
         if (strcmp(target, BPF_MAP) == 0)
             use->bpf_maps += map_size(procfs, entry->d_name, &seen);
         else if (strcmp(target, UNNAMED_FILE) == 0)
-            use->unnamed_files += file_size(dirfd(folder), entry->d_name, &seen);
+            use->unnamed_files += file_size(listed, entry->d_name, &seen);
     }
     return 0;
 }

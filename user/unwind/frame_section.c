@@ -192,10 +192,10 @@ static int index_by_table(const struct frame_section *section, int fd, struct sp
 
 static int note_in_run(struct frame_section *section, uint64_t offset, uint64_t end, uint64_t start)
 {
-    struct frame_run *run =
-        section->runs.count ? &section->runs.items[section->runs.count - 1] : NULL;
-    if (!run || offset - run->offset >= RUN_SIZE)
+    size_t count = section->runs.count;
+    if (count == 0 || offset - section->runs.items[count - 1].offset >= RUN_SIZE)
         return array_push(&section->runs, (struct frame_run){offset, end, start, start});
+    struct frame_run *run = &section->runs.items[count - 1];
     *run = (struct frame_run){run->offset, end, MIN(run->lowest, start), MAX(run->highest, start)};
     return 0;
 }

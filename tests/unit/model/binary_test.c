@@ -339,7 +339,7 @@ static void a_failed_read_is_tried_again(void **state)
     /* Through this descriptor the file has the same status, and every read fails. */
     AUTO_CLOSE int good = dup(module->fd);
     AUTO_CLOSE int unreadable = open(scratch_path("a").text, O_PATH | O_CLOEXEC);
-    require(dup2(unreadable, module->fd) >= 0);
+    require(good >= 0 && unreadable >= 0 && dup2(unreadable, module->fd) >= 0);
     check_name(module, address, "");
     assert_true(binary_is_delayed(module) && !module->rewritten);
     require(dup2(good, module->fd) >= 0);
