@@ -6,6 +6,7 @@ import pytest
 from daemons import Daemon, finished_traces
 from harness import wait_until
 from runtimes import Service, busiest_thread, dotnet, expect_share, java, node, python, stacks_of
+from test_hung_file_systems import workers_of
 
 slow = pytest.mark.runtimes
 
@@ -33,18 +34,23 @@ def test_rotated_files_a_late_stream_and_a_save_after_the_end(start):
 @slow
 @pytest.mark.parametrize("start", [python, node, java, dotnet])
 def test_processes_come_and_go_and_leave_nothing(start):
-    def held():
-        return [len(os.listdir(f"/proc/{daemon.pid}/{folder}")) for folder in ("fd", "task")]
+    def count(pid, folder):
+        return len(os.listdir(f"/proc/{pid}/{folder}"))
+
+    def is_let_go():
+        """A JVM's BPF object stays. So does the pool: a descriptor, a thread and its process."""
+        return (count(daemon.pid, "fd") <= descriptors + 2 + 1 and
+                count(daemon.pid, "task") <= threads + 1 and
+                count(workers_of(daemon.pid), "task") <= 3)
 
     with Daemon() as daemon:
-        before = held()
+        descriptors, threads = count(daemon.pid, "fd"), count(daemon.pid, "task")
         for _ in range(3):
             service = Service(start(), "work", 200)
             daemon.start("web", "-p", service.pid)
             service.go().process.communicate("\n")
             assert "_[j]" in "".join(stacks_of(daemon.stop("web").samples))
-        wait_until(lambda: held()[0] <= before[0] + 2 and held()[1] <= before[1],
-                   "all to be let go")
+        wait_until(is_let_go, "all to be let go")
 
 
 @slow

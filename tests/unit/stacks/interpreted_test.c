@@ -1,5 +1,7 @@
 /* Runtimes' frames find their way in among the native ones. This file plays the frame resolver. */
-#include "stacks/interpreted.h"
+#define frame_resolver_walked played_resolver_walked
+#define interpreted_merge merge_with_played_resolver
+#include "stacks/interpreted.c" /* NOLINT(bugprone-suspicious-include) */
 
 #include "support/test.h"
 
