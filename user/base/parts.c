@@ -83,7 +83,7 @@ static bool is_over(const struct parts *parts)
 {
     if (!parts->budget || parts->bytes > parts->limit)
         return true;
-    return parts->bytes > parts->limit / 4 && !budget_has_room(parts->budget, parts->headroom);
+    return parts->bytes > parts->limit / 6 && !budget_has_room(parts->budget, parts->headroom);
 }
 
 static void settle_and_unlock(struct parts *parts, struct part *doomed)

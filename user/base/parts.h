@@ -30,7 +30,7 @@ struct parts {
     pthread_mutex_t lock;
     struct budget *budget; /* NULL once it is closed */
     size_t limit;
-    size_t headroom; /* while the budget has less room than this, a quarter of the limit holds */
+    size_t headroom; /* while the budget has less room than this, a sixth of the limit holds */
     size_t bytes;
     size_t dropped;   /* bytes, since parts_take_dropped */
     struct part idle; /* the head of a ring of the parts that nobody holds */

@@ -15,7 +15,7 @@
  * What nothing charges to the budget: the code of Ringside and its libraries, stacks, holes in the
  * heap, and the kernel's BTF while libbpf loads a program.
  */
-#define UNCHARGED_MEMORY (11 * MIB)
+#define UNCHARGED_MEMORY (12 * MIB)
 #define CODE_BLOCK 4096
 
 static size_t limit_of(const struct binary_cache *cache)

@@ -144,8 +144,9 @@ static int load_piece(struct tables *tables, struct module *module, uint64_t add
     int status = binary_compile_rows(module, address, &rows, &range);
     if (status)
         return status;
-    /* Where a binary cannot have all its rows, more pieces are worth more than exact ones. */
-    if (binary_split_functions(module) * USUAL_ROWS_IN_FUNCTION > tables->row_capacity / 2)
+    /* A binary that keeps missing, and cannot have all its rows, needs many pieces to fit. */
+    if (module->binary->rows.misses > 2 * MISSES_FOR_WHOLE &&
+        binary_split_functions(module) * USUAL_ROWS_IN_FUNCTION > tables->row_capacity / 2)
         rows_coarsen(&rows);
     struct row_run run = {range.start, range.end, rows.base, .used_at = now};
     if (rows.list.count > UINT32_MAX ||

@@ -205,7 +205,7 @@ static void the_limit_holds_while_loading_and_what_was_dropped_loads_again(void 
     int released = 0;
     budget.limit = 0;
     binary_cache_sweep(&binaries, count_release, &released);
-    assert_in_range(budget.used, 1, binaries.limit / 4);
+    assert_in_range(budget.used, 1, binaries.limit / 6);
     binaries.limit = 1;
     binary_cache_sweep(&binaries, count_release, &released);
     assert_true(released == 0 && budget.used == 0);

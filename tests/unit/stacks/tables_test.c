@@ -1,5 +1,9 @@
 /* The kernel's maps are arrays here, and are searched as BPF searches them. */
-#include "stacks/tables.h"
+#define kernel_write_rows fake_write_rows
+#define kernel_write_mappings fake_write_mappings
+#define kernel_set_table fake_set_table
+#define kernel_remove_table fake_remove_table
+#include "stacks/tables.c" /* NOLINT(bugprone-suspicious-include): to call the fakes */
 
 #include "os/clock.h"
 #include "support/programs.h"
@@ -174,12 +178,12 @@ static void pieces_serve_every_process_and_become_whole_with_room(void **state)
 static void idle_rows_give_way_and_leave_every_table(void **state)
 {
     (void)state;
-    begin(8000, MAX_MAPPINGS);
+    begin(16000, MAX_MAPPINGS);
     sample(2, 0);
     sample(2, 500);
-    for (unsigned function = 0; function < PROGRAM_LARGE_COUNT / 2; function += 100)
+    for (unsigned function = 0; function < PROGRAM_LARGE_COUNT * 3 / 4; function += 100)
         sample(1, function);
-    assert_false(is_walked(1, 9900, IN_BODY));
+    assert_false(is_walked(1, 14900, IN_BODY));
     assert_true(is_walked(2, 500, IN_BODY));
 
     world.now += 10 * NS_PER_SECOND;
@@ -193,8 +197,8 @@ static void idle_rows_give_way_and_leave_every_table(void **state)
         sample(1, function);
     assert_true(is_walked(1, 19000, IN_BODY) && is_walked(1, 0, IN_BODY));
     assert_true(count_walked(1, IN_BODY) > count_walked(2, IN_BODY) && is_walked(2, 0, IN_BODY));
-    /* Prologues are left out, since the whole file could never fit. */
-    assert_int_equal(count_walked(1, 5), 0);
+    /* Only after many misses are prologues left out. */
+    assert_true(is_walked(1, 0, 5) && !is_walked(1, 19000, 5));
 }
 
 static void a_burst_of_new_pieces_never_leaves_a_process_without_a_table(void **state)
