@@ -290,9 +290,11 @@ static bool has_root_open(void)
 {
     AUTO_CLOSEDIR DIR *folder = opendir("/proc/self/fd");
     require(folder);
+    int fd = dirfd(folder);
+    require(fd >= 0);
     char target[2];
     for (const struct dirent *entry; (entry = readdir(folder));)
-        if (readlinkat(dirfd(folder), entry->d_name, target, sizeof(target)) == 1)
+        if (readlinkat(fd, entry->d_name, target, sizeof(target)) == 1)
             return true;
     return false;
 }

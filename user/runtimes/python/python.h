@@ -12,5 +12,5 @@ bool python_detect(const struct file_scan *scan, struct runtime_finding *finding
 struct rs_python python_layout(struct runtime_file file);
 
 /* The table's `read_thread` and `close_reader`. */
-int python_read_thread(void **reader, struct runtime_file file, struct thread_reading *reading);
-void python_close_reader(void *reader);
+int python_read_thread(void **state, struct runtime_file file, struct thread_reading *reading);
+void python_close_reader(void *state);

@@ -11,11 +11,11 @@
 #define METHOD_SIZE 64
 
 static struct {
+    uint64_t code[CODE_WORDS] __attribute__((aligned(4096)));
     struct workers *workers;
     struct runtime_shared *shared;
     struct runtime_target *target;
     struct dotnet_methods methods;
-    uint64_t code[CODE_WORDS] __attribute__((aligned(4096)));
     uint32_t header[16] __attribute__((aligned(8)));
     struct module module;
     struct mapping mapping;
