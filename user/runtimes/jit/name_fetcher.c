@@ -266,22 +266,26 @@ static void keep_refreshing(struct name_fetcher *fetcher, struct runtime_target 
     }
 }
 
-/* The job has references of its own to the target and the file, since it may outlast a finish. */
+/* One run of the job. It has references of its own, since it may outlast a finish. */
+struct fetching {
+    struct name_fetcher *fetcher;
+    struct runtime_target *target;
+    struct name_fetch fetch;
+};
+
+static void end_fetching(struct fetching *fetching)
+{
+    module_release(fetching->fetch.file.module);
+    runtime_target_release(fetching->target);
+    free(fetching);
+}
+
 static void run(void *argument)
 {
-    struct name_fetcher *fetcher = argument;
-    struct name_fetch fetch = {.shared = fetcher->shared,
-                               .cancel = fetcher->shared->cancel,
-                               .names = {fetcher, add_name, move_name, end_listing}};
-    struct runtime_target *target = NULL;
+    struct fetching *fetching = argument;
+    struct name_fetcher *fetcher = fetching->fetcher;
     pthread_mutex_lock(&fetcher->lock);
-    if (fetcher->target) {
-        target = runtime_target_hold(fetcher->target);
-        fetch.file = fetcher->file;
-        if (fetch.file.module)
-            module_hold(fetch.file.module);
-        keep_refreshing(fetcher, target, &fetch);
-    }
+    keep_refreshing(fetcher, fetching->target, &fetching->fetch);
     fetcher->running = false;
     fetcher->awake = false;
     fetcher->busy_since = 0;
@@ -289,11 +293,33 @@ static void run(void *argument)
     pthread_cond_broadcast(&fetcher->refreshed);
     pthread_mutex_unlock(&fetcher->lock);
 
-    if (fetch.state)
-        fetcher->source->close(fetch.state);
-    module_release(fetch.file.module);
-    runtime_target_release(target);
+    if (fetching->fetch.state)
+        fetcher->source->close(fetching->fetch.state);
+    end_fetching(fetching);
     release(fetcher);
+}
+
+/* With the lock, and before any finish. */
+static int start_fetching(struct name_fetcher *fetcher)
+{
+    struct fetching *fetching = malloc(sizeof(*fetching));
+    if (!fetching)
+        return -ENOMEM;
+    *fetching = (struct fetching){.fetcher = fetcher,
+                                  .target = runtime_target_hold(fetcher->target),
+                                  .fetch = {.shared = fetcher->shared,
+                                            .file = fetcher->file,
+                                            .cancel = fetcher->shared->cancel,
+                                            .names = {fetcher, add_name, move_name, end_listing}}};
+    if (fetcher->file.module)
+        module_hold(fetcher->file.module);
+    fetcher->references++;
+    int status = runtime_shared_start_long(fetcher->shared, run, fetching);
+    if (status) {
+        fetcher->references--;
+        end_fetching(fetching);
+    }
+    return status;
 }
 
 /* With the lock. */
@@ -307,12 +333,10 @@ static void wake(struct name_fetcher *fetcher, uint64_t now)
     pthread_cond_signal(&fetcher->work);
     if (fetcher->running)
         return;
-    fetcher->references++;
-    fetcher->running = runtime_shared_start_long(fetcher->shared, run, fetcher) == 0;
+    fetcher->running = start_fetching(fetcher) == 0;
     if (fetcher->running)
         return;
     fetcher->awake = false;
-    fetcher->references--;
     runtime_shared_warn(fetcher->shared, 0,
                         "too many processes generate code, so some will have no names");
 }
