@@ -87,8 +87,10 @@ void check_for_moved_code(struct process_checks *checks, struct process *process
 
 bool check_cgroup(struct process_checks *checks, struct process *process)
 {
-    CLEANUP(release_reading) struct process_reading *reading = order_reading(checks, process);
-    const struct process_facts *facts = await_facts(reading, process);
+    CLEANUP(release_reading)
+    struct process_reading *reading =
+        process_reading_order_cgroup(checks->resources->modules, process->pid);
+    const struct process_facts *facts = reading ? process_reading_await(reading) : NULL;
     if (!facts)
         return false;
     return process_describe(process, process->command, facts->cgroup);

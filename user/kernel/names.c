@@ -1,4 +1,4 @@
-/* Has the kernel name one of its own addresses, through bpf/names.h. */
+/* Has the kernel name one of its own addresses, through bpf/core/names.h. */
 #include <errno.h>
 #include <inttypes.h>
 

@@ -39,7 +39,7 @@ struct process_facts {
     char *cgroup; /* a line of /proc/PID/cgroup */
     ARRAY(struct thread_name) threads;
     ARRAY(struct mapping) mappings;
-    uint64_t image; /* as in rs_sample; 0 unless it is to be met before its first sample */
+    uint64_t image; /* as in rs_stack_event; 0 unless it is to be met before its first sample */
 };
 
 /* The process's unwind table in the kernel. */
@@ -60,7 +60,7 @@ struct process {
     char name[16];  /* of its main thread; "" if it is not known */
     char *command;  /* NULL if it is not known, as is `cgroup` */
     char *cgroup;   /* a line of /proc/PID/cgroup */
-    uint64_t image; /* as in rs_sample; 0 until the first sample */
+    uint64_t image; /* as in rs_stack_event; 0 until the first sample */
     bool uncertain; /* notices about it may have been missed */
     uint64_t exited_at;
     uint64_t refreshed_at;
