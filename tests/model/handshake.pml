@@ -1,7 +1,8 @@
 /*
  * The handshake between BPF writers, the drain thread and a pause, for spin.
  *
- *     writer    bpf/core/ring.h: raise the count; read the gate; read the clock; write; lower the count
+ *     writer    bpf/core/ring.h: raise the count; read the gate; read the clock; write;
+ *               lower the count
  *     drain     user/kernel/rings.c: read the clock; read the count; empty the ring; if the count
  *               was 0, that time is the watermark
  *     control   user/recording/slot.c: close the gate; see each count at 0; the pause has begun

@@ -128,7 +128,6 @@ static void take_facts(struct dispatch *dispatch, const struct message *message,
     const struct process *process =
         process_table_take_facts(&dispatch->processes, message->outputs, facts);
 
-    facts->image = message->process.image;
     if (meets_running_processes(dispatch))
         runtimes_meet(dispatch->runtimes, facts, dispatch->routes.time);
     for_each_plugin(plugin, dispatch->engine, on_rundown) if (process)

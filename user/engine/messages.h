@@ -62,7 +62,6 @@ struct message {
         struct {
             struct process_reading *reading;
             struct process_facts *facts;
-            uint64_t image; /* if not 0, BPF is to know of its runtimes before its first stack */
         } process;
         struct trace_counters counters; /* `outputs` are those that must get them */
         const struct slot_observer *observer;

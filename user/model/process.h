@@ -39,7 +39,6 @@ struct process_facts {
     char *cgroup; /* a line of /proc/PID/cgroup */
     ARRAY(struct thread_name) threads;
     ARRAY(struct mapping) mappings;
-    uint64_t image; /* as in rs_stack_event; 0 unless it is to be met before its first sample */
 };
 
 /* The process's unwind table in the kernel. */

@@ -125,14 +125,16 @@ static bool has_closed(const struct recording *recording)
     return engine_slot_is_detached(recording->engine, slot_number(recording));
 }
 
-/* The first rundowns have been sent. Returns when to look again. */
+/*
+ * The first rundowns have been sent. Sampling waits until they are dispatched, so that BPF knows of
+ * the targets' runtimes and the sources of their tasks. Returns when to look again.
+ */
 static uint64_t start_when_ready(struct recording *recording)
 {
     struct engine *engine = recording->engine;
     struct slot *slot = &recording->outputs.slot;
-    /* A command has run nothing yet, so its rundown has nothing for a source. */
-    bool must_wait = sources_needs(&slot->options.sources) & SOURCE_NEEDS_RUNDOWN &&
-                     slot->options.target->scope != RS_SCOPE_COMMAND;
+    /* A command has run nothing yet, so its rundown has nothing to tell. */
+    bool must_wait = slot->options.target->scope != RS_SCOPE_COMMAND;
     if (must_wait && !recording->awaits_dispatch) {
         recording->awaits_dispatch = true;
         engine_push(engine, engine_hold(engine), MESSAGE_BARRIER, 0, 0, 0)->has_passed =

@@ -4,7 +4,6 @@
 #include <linux/capability.h>
 
 #include "base/cleanup.h"
-#include "kernel/threads.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "rundown/rundown.h"
@@ -56,7 +55,6 @@ static void send_next_process(struct rundown_job *job)
         engine_push(engine, time, MESSAGE_PROCESS, job->slot->number, job->output, 0);
     message->process.reading = reading;
     message->process.facts = facts;
-    message->process.image = map_get(&job->images, (uint64_t)pid);
     engine_release(engine);
     job->is_complete &= reading || facts;
 }
@@ -125,19 +123,6 @@ static void warn_of_forbidden(size_t count)
                 count, remedy_for_forbidden());
 }
 
-/* Before any process is read, so that an exec in between leaves an image that BPF will not match.
- */
-static void list_images(struct rundown_job *job)
-{
-    CLEANUP(buffer_deinit) struct buffer listing = {0};
-    pid_t only = job->list.pids.count == 1 ? job->list.pids.items[0] : 0;
-    kernel_list_threads(resources_of(job)->kernel, only, (struct rs_listing){0}, &listing);
-    const struct rs_thread *thread;
-    for_each_listed(thread, &listing)
-        if (thread->pid)
-            (void)map_put(&job->images, thread->pid, thread->image);
-}
-
 void rundown_job_begin(struct rundown_job *job, const struct slot *slot, uint64_t output,
                        struct queue *queue, enum rundown_reason reason)
 {
@@ -150,9 +135,6 @@ void rundown_job_begin(struct rundown_job *job, const struct slot *slot, uint64_
     send_marker(job, false);
     job->is_complete = slot_list_targets(slot, &job->list) == 0;
     job->is_unstarted = slot->options.target->scope == RS_SCOPE_COMMAND && !slot->has_run;
-    bool precedes_start = !slot->is_enabled && reason != RUNDOWN_STOP && !job->is_unstarted;
-    if (precedes_start && sources_needs(&slot->options.sources) & SOURCE_NEEDS_RUNTIMES)
-        list_images(job);
 }
 
 /* Returns when to go on, or UINT64_MAX if every process that can be sent has been read. */
@@ -214,6 +196,5 @@ void rundown_job_end(struct rundown_job *job)
         process_reading_release(job->readings[--job->reading_count].reading);
     send_marker(job, true);
     pid_list_deinit(&job->list);
-    map_deinit(&job->images);
     job->slot = NULL;
 }

@@ -30,8 +30,7 @@ struct rundown_job {
     struct queue *queue;
     enum rundown_reason reason;
     struct pid_list list;
-    size_t next;       /* in the list */
-    struct map images; /* by PID; only if BPF is to know of the runtimes before the slot runs */
+    size_t next; /* in the list */
     struct rundown_reading readings[RUNDOWN_READINGS];
     size_t reading_count;
     bool is_unstarted; /* the list is a command that has not been released */

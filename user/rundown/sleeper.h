@@ -25,11 +25,6 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit);
 /* Whether a later listing proves that the thread has not run since, so that the copy is right. */
 bool sleeper_is_undisturbed(const struct sleeper *sleeper, const struct rs_thread *later);
 
-static inline size_t sleeper_read_memory(__u32 tid, __u64 address, void *out, size_t size)
-{
-    return process_read_thread_memory((pid_t)tid, address, out, size);
-}
-
 /*
  * The architecture's part: whether a stop took the thread out of a system call. If so, the thread
  * then has that call's number.

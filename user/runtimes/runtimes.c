@@ -158,7 +158,7 @@ void runtimes_meet(struct runtimes *runtimes, const struct process_facts *facts,
         return;
     CLEANUP(runtime_files_deinit)
     struct runtime_files files = runtime_files_find(facts->mappings.items, facts->mappings.count);
-    meet(runtimes, facts->pid, facts->image, &files, time);
+    meet(runtimes, facts->pid, 0, &files, time);
 }
 
 void runtimes_note_mapping(struct runtimes *runtimes, const struct process *process,

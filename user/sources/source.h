@@ -6,6 +6,8 @@
  *     enable ... disable, close          any number of times; the gate is open in between
  *     release                            also after a prepare that failed, or with none
  *
+ * By the first `enable`, the plug-in's on_rundown has seen each target.
+ *
  * Every hook may be NULL. The `enable` of each source is called whether or not its settings ask for
  * anything, and so are the rest.
  */
@@ -15,13 +17,6 @@
 #include "os/pid_list.h"
 #include "sources/registry.h"
 #include "trace/records.h"
-
-/* What a source needs of the engine, for given settings. */
-enum source_need {
-    SOURCE_NEEDS_PROGRAMS = 1, /* its part of the BPF object */
-    SOURCE_NEEDS_RUNDOWN = 2,  /* on_rundown must have seen each target before it is enabled */
-    SOURCE_NEEDS_RUNTIMES = 4, /* BPF must know of their runtimes by then, too */
-};
 
 struct source_request {
     unsigned slot;
@@ -48,8 +43,8 @@ struct loss_report {
 struct source {
     struct plugin plugin;
 
-    /* Returns flags of enum source_need. */
-    unsigned (*needs)(const struct source_settings *settings);
+    /* Whether these settings need its part of the BPF object. If NULL, all do. */
+    bool (*needs_programs)(const struct source_settings *settings);
     void (*declare_measures)(const struct source_settings *settings,
                              struct declared_measures *list);
 

@@ -16,6 +16,4 @@ struct engine_options;
 
 /* Gives an engine the plug-ins, with only the programs that `settings` need; all if it is NULL. */
 void sources_equip(struct engine_options *engine, const struct source_settings *settings);
-/* Flags of enum source_need, over all sources. */
-unsigned sources_needs(const struct source_settings *settings);
 struct declared_measures sources_measures(const struct source_settings *settings);

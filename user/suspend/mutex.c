@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/syscall.h>
 
-#include "rundown/sleeper.h"
+#include "os/process_handle.h"
 
 /* The start of pthread_mutex_t. Its layout is part of glibc's ABI, for the static initialisers. */
 struct mutex_start {
@@ -56,7 +56,8 @@ void mutex_sight(const struct rs_thread *thread, struct mutex_sighting *sighting
     bool inherits = inherits_priority(thread);
 
     struct mutex_start mutex;
-    if (sleeper_read_memory(thread->tid, address, &mutex, sizeof(mutex)) != sizeof(mutex) ||
+    if (process_read_thread_memory((pid_t)thread->tid, address, &mutex, sizeof(mutex)) !=
+            sizeof(mutex) ||
         mutex.kind & ~KIND_BITS || inherits != !!(mutex.kind & KIND_INHERIT))
         return;
     uint32_t owner = mutex.owner;

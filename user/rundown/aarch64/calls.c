@@ -10,7 +10,7 @@
 static bool is_system_call(const struct rs_thread *thread, uint64_t address)
 {
     uint32_t instruction = 0;
-    sleeper_read_memory(thread->tid, address, &instruction, sizeof(instruction));
+    process_read_thread_memory((pid_t)thread->tid, address, &instruction, sizeof(instruction));
     return instruction == A64_SVC;
 }
 

@@ -154,12 +154,9 @@ static void sweep(void *self, struct dispatch *dispatch)
         wait_stacks_keep_mapped(&state->stacks[slot], &files);
 }
 
-static unsigned needs(const struct source_settings *settings)
+static bool needs_programs(const struct source_settings *settings)
 {
-    /* A wait keeps the stack that it began with, however long it lasts. */
-    return settings->offcpu.enabled
-               ? SOURCE_NEEDS_PROGRAMS | SOURCE_NEEDS_RUNDOWN | SOURCE_NEEDS_RUNTIMES
-               : 0;
+    return settings->offcpu.enabled;
 }
 
 static void declare_measures(const struct source_settings *settings, struct declared_measures *list)
@@ -292,7 +289,7 @@ const struct source offcpu_source = {
             .on_unmapped = on_unmapped,
             .sweep = sweep,
         },
-    .needs = needs,
+    .needs_programs = needs_programs,
     .declare_measures = declare_measures,
     .prepare = prepare,
     .conclude = conclude,

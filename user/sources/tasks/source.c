@@ -117,11 +117,6 @@ static void sweep(void *self, struct dispatch *dispatch)
     tasks_sweep(tasks_at(self, dispatch));
 }
 
-static unsigned needs(const struct source_settings *settings)
-{
-    return settings->tasks.enabled ? SOURCE_NEEDS_RUNDOWN : 0;
-}
-
 static void declare_measures(const struct source_settings *settings, struct declared_measures *list)
 {
     if (settings->tasks.enabled)
@@ -201,7 +196,6 @@ const struct source tasks_source = {
             .amend_stack = amend_stack,
             .sweep = sweep,
         },
-    .needs = needs,
     .declare_measures = declare_measures,
     .conclude = conclude,
     .enable = enable,

@@ -82,11 +82,6 @@ static void take_record(void *self __attribute__((unused)), struct dispatch *dis
     dispatch_sample(dispatch, event, values->sequence, values->weight);
 }
 
-static unsigned needs(const struct source_settings *settings __attribute__((unused)))
-{
-    return SOURCE_NEEDS_PROGRAMS;
-}
-
 static struct trace_measure measure_of(const struct timer_settings *settings, unsigned event)
 {
     const struct perf_sampling *sampling = &settings->events[event];
@@ -229,7 +224,6 @@ const struct source timer_source = {
             .take_record = take_record,
             .take_message = take_message,
         },
-    .needs = needs,
     .declare_measures = declare_measures,
     .prepare = prepare,
     .conclude = conclude,
