@@ -1,4 +1,5 @@
 """What a profiler costs while it samples the `paths` workload, each of the two on its own CPU."""
+import ctypes
 import os
 import re
 import signal
@@ -28,9 +29,21 @@ def sum_of(field, pid):
                for value in re.findall(rf"^{field}:\s+(\d+)", text, re.MULTILINE))
 
 
+def workers_of(pid):
+    """Ringside's workers are in a child, which shares its memory."""
+    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children")
+            for child in path.read_text().split()
+            if Path(f"/proc/{child}/comm").read_text() == "rs-workers\n"]
+
+
 def cpu_nanoseconds(pid):
-    return sum(int(path.read_text().split()[0])
-               for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    """By each process's clock, which keeps the time of threads that have ended."""
+    total = 0
+    for each in pid, *workers_of(pid):
+        clock = ctypes.c_int()
+        assert ctypes.CDLL(None).clock_getcpuclockid(each, ctypes.byref(clock)) == 0
+        total += time.clock_gettime_ns(clock.value)
+    return total
 
 
 def peak_bytes(pid):

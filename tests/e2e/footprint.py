@@ -24,8 +24,19 @@ def descriptors(pid):
     return sorted(targets)
 
 
+def workers_of(pid):
+    """A list of the child that has Ringside's workers, if there is one."""
+    found = []
+    for path in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            found += [int(child) for child in path.read_text().split()
+                      if Path(f"/proc/{child}/comm").read_text() == "rs-workers\n"]
+    return found
+
+
 def thread_count(pid):
-    return len(os.listdir(f"/proc/{pid}/task"))
+    """With Ringside's workers."""
+    return sum(len(os.listdir(f"/proc/{each}/task")) for each in [pid, *workers_of(pid)])
 
 
 def bpf_objects(pid):
@@ -59,8 +70,16 @@ def peak_resident_size(pid):
     return resident_size(pid, "VmHWM")
 
 
-def cpu_time(pid):
-    """In nanoseconds, with that of threads that have ended."""
+def own_cpu_time(pid):
     clock = ctypes.c_int()
     assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
     return time.clock_gettime_ns(clock.value)
+
+
+def cpu_time(pid):
+    """In nanoseconds, with that of threads that have ended, and of Ringside's workers."""
+    total = own_cpu_time(pid)
+    for child in workers_of(pid):
+        with contextlib.suppress(AssertionError, OSError):  # It has just ended.
+            total += own_cpu_time(child)
+    return total

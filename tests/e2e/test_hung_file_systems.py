@@ -12,6 +12,7 @@ import footprint
 from daemons import OWN_PIDS, Daemon
 from harness import (RINGSIDE, Worker, after_mounting, cc, finish, only_child, program, run, spawn,
                      state_of, wait_until)
+from services import Server
 from traces import Trace
 
 # The file system hangs until the test ends, so any limit tells an exit from a hang.
@@ -25,9 +26,7 @@ def inner_pid(pid):
 
 def workers_of(pid):
     """The process that has Ringside's workers."""
-    [child] = [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children")
-               for child in path.read_text().split()
-               if Path(f"/proc/{child}/comm").read_text() == "rs-workers\n"]
+    [child] = footprint.workers_of(pid)
     return child
 
 
@@ -226,6 +225,23 @@ def test_names_come_once_it_answers_again(share):
         victim.burn(600)
     Trace("all.trace").check().expect_work("remote")
     assert len(re.findall("does not answer|answers again", daemon.log.read_text())) == 2
+
+
+def test_a_workers_stall_is_reported_and_is_no_ill_health(share):
+    with Server("-a", prefix=share.inside) as server:
+        assert server.status()["stalls"] == []
+        share.hang("open")
+        share.start("share/spared").burn(100)
+        [stall] = wait_until(lambda: server.status()["stalls"], "the stall")
+        assert stall["what"].endswith("share/spared") and not stall["pipeline"]
+        assert stall["duration_ns"] >= 2e9
+        assert re.search(r"^Stalled for .*share/spared$", server.ctl("status").stdout, re.M)
+        assert re.fullmatch(rb"ok\nstalled for \d+ s: .*share/spared\n", server.get("/healthz").body)
+        assert server.get("/healthz").status == 200
+        assert server.metrics()['ringside_stalls{kind="worker"}'] == 1
+        share.recover()
+        wait_until(lambda: not server.status()["stalls"], "the recovery")
+        assert server.get("/healthz").body == b"ok\n"
 
 
 @pytest.mark.parametrize("connections", [0, 56], ids=["few descriptors", "many descriptors"])

@@ -6,6 +6,7 @@
 #include "daemon/crash_notes.h"
 #include "daemon/state.h"
 #include "os/clock.h"
+#include "os/memory_use.h"
 
 #define FIRST_BACKOFF_NS 100000
 #define MAX_BACKOFF_NS (100 * NS_PER_MS)
@@ -101,11 +102,13 @@ static void unload(void *context)
 {
     struct daemon *daemon = context;
     engine_unload(TAKE(daemon->in_transit));
+    memory_use_renew(daemon->procfs);
 }
 
 static void begin_unloading(struct daemon *daemon)
 {
     epoll_ctl(daemon->poller, EPOLL_CTL_DEL, engine_fd(daemon->engine), NULL);
+    daemon->past_workers_cpu_ns += engine_workers_cpu_ns(daemon->engine);
     daemon->in_transit = TAKE(daemon->engine);
     daemon->phase = PHASE_UNLOADING;
     background_task_start(&daemon->loader, "rs-unload", daemon->wakeup, unload, daemon);

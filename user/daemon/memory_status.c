@@ -1,6 +1,7 @@
 /* The `memory` object in the status of docs/control-protocol.md. */
 #include "base/cleanup.h"
 #include "daemon/state.h"
+#include "os/memory_use.h"
 
 static uint64_t resident_size(int procfs)
 {
@@ -12,9 +13,11 @@ static uint64_t resident_size(int procfs)
 
 json_t *status_of_memory(const struct daemon *daemon)
 {
+    struct memory_use use = memory_use_now(daemon->procfs);
     json_t *memory = json_object();
     control_put_number(memory, "budget", daemon->options.engine.memory);
-    control_put_number(memory, "used", daemon->engine ? engine_budget(daemon->engine)->used : 0);
+    control_put_number(memory, "used", use.total);
+    control_put_number(memory, "peak", use.peak);
     control_put_number(memory, "kernel", daemon->engine ? engine_kernel_bytes(daemon->engine) : 0);
     control_put_number(memory, "resident", resident_size(daemon->procfs));
     return memory;

@@ -29,6 +29,7 @@ struct daemon {
     int poller;
     int wakeup;
     uint64_t started_at;
+    uint64_t past_workers_cpu_ns; /* of the engines that have been unloaded */
 
     enum daemon_phase phase;
     struct engine *engine;

@@ -137,10 +137,21 @@ static int create_parts(struct engine *engine, const struct engine_options *opti
 static void *run_dispatch(void *argument)
 {
     struct engine *engine = argument;
-    do
+    do {
         merge_collect(engine->merge, true);
-    while (dispatch_take_ready(engine->dispatch));
+        progress_step(&engine->dispatch_progress);
+    } while (dispatch_take_ready(engine->dispatch));
     return NULL;
+}
+
+static int start_threads(struct engine *engine, const struct engine_options *options)
+{
+    int status = thread_start(&engine->dispatch_thread, "rs-dispatch", run_dispatch, engine);
+    if (status)
+        return status;
+    struct watch_options watch = {&engine->drain_progress, &engine->dispatch_progress,
+                                  &engine->budget, options->on_top, engine->resources.procfs};
+    return watch_create(&watch, &engine->watch);
 }
 
 static int start(struct engine *engine, const struct engine_options *options, struct error *error)
@@ -164,7 +175,7 @@ static int start(struct engine *engine, const struct engine_options *options, st
     status = drain_create(engine, &engine->drain, error);
     if (status)
         return status == -EINVAL ? -ENOTSUP : status;
-    status = thread_start(&engine->dispatch_thread, "rs-dispatch", run_dispatch, engine);
+    status = start_threads(engine, options);
     return status ? error_system(error, status, "start recording") : 0;
 }
 
@@ -191,6 +202,7 @@ int engine_create(const struct engine_options *options, struct engine **result, 
 
 static void stop_threads(struct engine *engine)
 {
+    watch_destroy(engine->watch);
     /* The drain's sources go idle as it ends, so the dispatch thread sees all that came before. */
     drain_destroy(engine->drain);
     if (!engine->dispatch_thread.running)
@@ -250,4 +262,23 @@ bool engine_is_quiet(const struct engine *engine)
 struct budget *engine_budget(struct engine *engine)
 {
     return &engine->budget;
+}
+
+uint64_t engine_workers_cpu_ns(const struct engine *engine)
+{
+    return workers_cpu_ns(engine->resources.workers);
+}
+
+size_t engine_list_stalls(const struct engine *engine,
+                          struct engine_stall stalls[static ENGINE_MAX_STALLS])
+{
+    size_t count = watch_list_stalls(engine->watch, stalls);
+    size_t room = ENGINE_MAX_STALLS - count;
+    struct worker_stall of_workers[ENGINE_MAX_STALLS];
+    size_t found = workers_list_stalls(engine->resources.workers, of_workers, room);
+    for (size_t i = 0; i < MIN(found, room); i++, count++) {
+        stalls[count] = (struct engine_stall){.duration = of_workers[i].duration};
+        memcpy(stalls[count].what, of_workers[i].what, WORKER_WHAT_SIZE);
+    }
+    return count;
 }

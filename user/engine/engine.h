@@ -1,5 +1,6 @@
 /*
- * What all recordings share: the BPF programs, the merge, the workers, and two threads.
+ * What all recordings share: the BPF programs, the merge, the workers, and two threads, which
+ * a third watches.
  *
  *     rings, side band -> drain thread -> merge -> dispatch thread -> each output's queue
  *     rundown, start, stop -> control thread -^
@@ -16,9 +17,11 @@
 #include "base/budget.h"
 #include "base/error.h"
 #include "os/containers.h"
+#include "os/workers.h"
 
 #define ENGINE_DEFAULT_MEMORY ((size_t)256 << 20)
 #define ENGINE_MAX_PLUGINS 16
+#define ENGINE_MAX_STALLS 64
 
 struct plugin;
 
@@ -28,6 +31,8 @@ struct engine_options {
     bool many_copies; /* stacks will be copied, not walked, so the rings should be larger */
     bool waits;       /* a recording may ask for them */
     bool no_runtimes; /* leave interpreters, JITs and their files alone */
+    /* Borrowed, or NULL: memory of this process that is allowed on top of the budget. */
+    const struct budget *on_top;
     struct containers_options containers;
     const struct plugin *const *plugins; /* borrowed */
     size_t plugin_count;
@@ -57,3 +62,15 @@ bool engine_is_quiet(const struct engine *engine);
 struct budget *engine_budget(struct engine *engine);
 /* The part of the budget that is in BPF maps and perf rings. */
 size_t engine_kernel_bytes(const struct engine *engine);
+/* The CPU time of the workers, which the process's own CPU clock leaves out. */
+uint64_t engine_workers_cpu_ns(const struct engine *engine);
+
+struct engine_stall {
+    char what[WORKER_WHAT_SIZE];
+    uint64_t duration;
+    bool stops_all; /* a thread that every recording needs, and not a worker */
+};
+
+/* Returns how many it filled in. Those that stop all come first, and then the longest. */
+size_t engine_list_stalls(const struct engine *engine,
+                          struct engine_stall stalls[static ENGINE_MAX_STALLS]);

@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 #include "engine/messages.h"
 #include "engine/plugin.h"
+#include "engine/watch.h"
 #include "os/containers.h"
 #include "os/thread.h"
 
@@ -46,6 +47,9 @@ struct engine {
     int drain_wakeup;
     struct dispatch *dispatch;
     struct thread dispatch_thread;
+    struct progress drain_progress;    /* rounds */
+    struct progress dispatch_progress; /* items */
+    struct watch *watch;
     struct loaded_plugin plugins[ENGINE_MAX_PLUGINS];
     size_t plugin_count;
 

@@ -29,8 +29,9 @@ static const struct metric of_daemon[] = {
     {"process_cpu_seconds_total", "The daemon's own CPU time.", SECONDS, "cpu_ns", NULL},
     {"process_resident_memory_bytes", "The daemon's resident size.", PLAIN, "memory", "resident"},
     {"ringside_memory_budget_bytes", "The memory budget.", PLAIN, "memory", "budget"},
-    {"ringside_memory_used_bytes", "The part of the budget in use.", PLAIN, "memory", "used"},
-    {"ringside_memory_kernel_bytes", "The part of it in the kernel.", PLAIN, "memory", "kernel"},
+    {"ringside_memory_used_bytes", "The memory in use, as measured.", PLAIN, "memory", "used"},
+    {"ringside_memory_peak_bytes", "The most that has been in use.", PLAIN, "memory", "peak"},
+    {"ringside_memory_kernel_bytes", "The part in the kernel.", PLAIN, "memory", "kernel"},
     {"ringside_held_processes", "Processes held suspended.", LENGTH, "holds", NULL},
 };
 
@@ -152,6 +153,19 @@ static void put_recordings(struct buffer *out, const json_t *recordings)
     }
 }
 
+static void put_stalls(struct buffer *out, const json_t *stalls)
+{
+    size_t of_pipeline = 0;
+    size_t at;
+    const json_t *stall;
+    json_array_foreach(stalls, at, stall)
+        of_pipeline += json_is_true(json_object_get(stall, "pipeline"));
+    const char *name = "ringside_stalls";
+    put_heading(out, name, "Threads that make no progress now, by kind.");
+    put_line(out, name, NULL, "kind", "pipeline", of_pipeline, PLAIN);
+    put_line(out, name, NULL, "kind", "worker", json_array_size(stalls) - of_pipeline, PLAIN);
+}
+
 void metrics_put_status(struct buffer *out, const json_t *status)
 {
     const char *name = "ringside_build_info";
@@ -168,6 +182,7 @@ void metrics_put_status(struct buffer *out, const json_t *status)
         put_heading(out, of_daemon[i].name, of_daemon[i].help);
         put_member(out, &of_daemon[i], status, NULL);
     }
+    put_stalls(out, json_object_get(status, "stalls"));
     put_recordings(out, json_object_get(status, "recordings"));
 }
 

@@ -12,6 +12,7 @@
 #include "export/store_limits.h"
 #include "http/metrics.h"
 #include "os/procfs.h"
+#include "os/thread_group.h"
 
 #define MAX_SECONDS 600
 /* As in Go's own handler, whose clients count on it. */
@@ -208,8 +209,9 @@ static void ask_for_pid(struct http_answer *answer)
         return;
     size_t listed = 0;
     array_for_each(pid, &list.pids) {
-        if (*pid == getpid() || procfs_is_kernel_thread(procfs, *pid) ||
-            procfs_load(procfs, *pid, "comm", &name) || !name.size)
+        if (*pid == getpid() || thread_group_is_ours(procfs, *pid) ||
+            procfs_is_kernel_thread(procfs, *pid) || procfs_load(procfs, *pid, "comm", &name) ||
+            !name.size)
             continue;
         if (listed++ == MAX_LISTED) {
             buffer_put_text(&answer->body, "and more\n");
@@ -272,10 +274,21 @@ static void answer_metrics(struct http_question *question, struct http_answer *a
     }
 }
 
-static void answer_health(struct http_question *question __attribute__((unused)),
-                          struct http_answer *answer)
+/* A worker's stall harms no other recording, and a restart would not mend it. */
+static void answer_health(struct http_question *question, struct http_answer *answer)
 {
-    http_say(answer, 200, "ok");
+    const json_t *stalls = json_object_get(question->status, "stalls");
+    if (json_is_true(json_object_get(json_array_get(stalls, 0), "pipeline")))
+        http_say(answer, 503, "nothing is being recorded");
+    else
+        http_say(answer, 200, "ok");
+    size_t at;
+    const json_t *stall;
+    json_array_foreach(stalls, at, stall) {
+        uint64_t duration = (uint64_t)json_integer_value(json_object_get(stall, "duration_ns"));
+        buffer_printf(&answer->body, "stalled for %llu s: %s\n", duration / NS_PER_SECOND,
+                      service_text(stall, "what"));
+    }
 }
 
 static void answer_readiness(struct http_question *question, struct http_answer *answer)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -9,11 +10,14 @@
 #include "base/cleanup.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "os/clock.h"
 #include "os/file.h"
 
 #define BPF_MAP "anon_inode:bpf-map"
 #define PERF_BUFFER "anon_inode:[perf_event]"
 #define UNNAMED_FILE "/memfd:ringside (deleted)"
+#define FRESH_NS (10 * NS_PER_SECOND)
+#define NOTABLE_CHANGE (128 * KIB)
 
 /* 0 if the text lacks the key. */
 static size_t number_after(const char *text, const char *key)
@@ -120,4 +124,41 @@ int memory_use_update(struct memory_use *use, int procfs)
         now.peak = MAX(now.peak, now.total + now.resident_peak_seen - resident);
     *use = now;
     return 0;
+}
+
+static struct {
+    pthread_mutex_t lock;
+    struct memory_use use;
+    uint64_t fresh_until;
+    size_t resident; /* VmRSS at the last update */
+} latest = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static struct memory_use read_latest(int procfs, bool must_update)
+{
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    (void)file_load(procfs, "self/status", &text);
+    size_t resident = number_after(buffer_text(&text), "\nVmRSS:") * KIB;
+    size_t resident_peak = number_after(buffer_text(&text), "\nVmHWM:") * KIB;
+
+    pthread_mutex_lock(&latest.lock);
+    size_t change = MAX(resident, latest.resident) - MIN(resident, latest.resident);
+    bool is_stale = must_update || change > NOTABLE_CHANGE || clock_now() > latest.fresh_until ||
+                    resident_peak > latest.use.resident_peak_seen + NOTABLE_CHANGE;
+    if (is_stale && memory_use_update(&latest.use, procfs) == 0) {
+        latest.resident = resident;
+        latest.fresh_until = clock_now() + FRESH_NS;
+    }
+    struct memory_use use = latest.use;
+    pthread_mutex_unlock(&latest.lock);
+    return use;
+}
+
+struct memory_use memory_use_now(int procfs)
+{
+    return read_latest(procfs, false);
+}
+
+struct memory_use memory_use_renew(int procfs)
+{
+    return read_latest(procfs, true);
 }

@@ -24,3 +24,11 @@ struct memory_use {
 
 /* `procfs` is a descriptor of /proc. On failure `use` is unchanged. */
 int memory_use_update(struct memory_use *use, int procfs);
+
+/*
+ * From a struct that the whole process shares, so any thread may call it. It costs one read of a
+ * short file, unless the resident size has moved or the last update is ten seconds old.
+ */
+struct memory_use memory_use_now(int procfs);
+/* As memory_use_now, but always updates: for when BPF objects have come or gone. */
+struct memory_use memory_use_renew(int procfs);

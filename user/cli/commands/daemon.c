@@ -129,6 +129,7 @@ static void parse(struct command_line *line, int argc, char **argv)
     daemon_services_complete(&line->services);
 
     daemon->engine = line->start.engine;
+    daemon->engine.on_top = &line->services.exports;
     sources_equip(&daemon->engine, NULL);
     /* The daemon's --memory is the whole budget, and not its own recording's part. */
     json_t *given = line->start.parser.given;

@@ -90,13 +90,21 @@ void ctl_status_print(FILE *out, const json_t *status)
 {
     const json_t *memory = json_object_get(status, "memory");
     fprintf(out,
-            "Daemon %" PRIu64
-            ": %s. Up %s, with %s of CPU time.\nMemory: %s of %s, of which %s is in the kernel.\n",
+            "Daemon %" PRIu64 ": %s. Up %s, with %s of CPU time.\nMemory: %s of %s, of which %s is "
+            "in the kernel. The peak was %s.\n",
             number(status, "pid"), word(status, "state"), duration(status, "uptime_ns").text,
             duration(status, "cpu_ns").text, text_size(number(memory, "used")).text,
-            text_size(number(memory, "budget")).text, text_size(number(memory, "kernel")).text);
+            text_size(number(memory, "budget")).text, text_size(number(memory, "kernel")).text,
+            text_size(number(memory, "peak")).text);
     if (text(status, "fault"))
         fprintf(out, "ERROR: %s\n", text(status, "fault"));
+    const json_t *stalls = json_object_get(status, "stalls");
+    for (size_t i = 0; i < json_array_size(stalls); i++) {
+        const json_t *stall = json_array_get(stalls, i);
+        bool stops_all = json_is_true(json_object_get(stall, "pipeline"));
+        fprintf(out, "Stalled for %s: %s%s\n", duration(stall, "duration_ns").text,
+                word(stall, "what"), stops_all ? ", so nothing is being recorded" : "");
+    }
     const json_t *holds = json_object_get(status, "holds");
     for (size_t i = 0; i < json_array_size(holds); i++) {
         const json_t *hold = json_array_get(holds, i);

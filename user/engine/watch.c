@@ -1,0 +1,129 @@
+#include "engine/watch.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <poll.h>
+#include <sys/param.h>
+
+#include "base/array.h"
+#include "base/cleanup.h"
+#include "os/clock.h"
+#include "os/memory_use.h"
+#include "os/thread.h"
+
+#define TICK_NS NS_PER_SECOND
+#define STALL_NS (10 * NS_PER_SECOND)
+
+struct watched {
+    const char *name;
+    const struct progress *progress;
+    unsigned seen;
+    atomic_uint_fast64_t still_for;
+};
+
+struct watch {
+    struct watch_options options;
+    struct thread thread;
+    int stop;
+    struct watched drain;
+    struct watched dispatch;
+    size_t charged;
+};
+
+/* Returns whether the thread has made progress. */
+static bool look_at(struct watched *watched, uint64_t elapsed)
+{
+    unsigned steps = watched->progress->steps;
+    uint64_t before = watched->still_for;
+    if (steps != watched->seen) {
+        watched->seen = steps;
+        watched->still_for = 0;
+        if (before >= STALL_NS)
+            log_notice("%s makes progress again, after %llu s", watched->name,
+                       before / NS_PER_SECOND);
+        return true;
+    }
+    watched->still_for = before + elapsed;
+    if (before < STALL_NS && before + elapsed >= STALL_NS)
+        log_warning("%s has made no progress for %llu s, so nothing is being recorded",
+                    watched->name, STALL_NS / NS_PER_SECOND);
+    return false;
+}
+
+/* What is measured and not charged is code, stacks, small tables and holes in the heap. */
+static void charge_the_rest(struct watch *watch)
+{
+    const struct watch_options *options = &watch->options;
+    size_t total = memory_use_now(options->procfs).total;
+    size_t known = options->budget->used - watch->charged;
+    if (options->on_top)
+        known += options->on_top->used;
+    budget_adjust(options->budget, &watch->charged, total - MIN(known, total));
+}
+
+static void *run(void *argument)
+{
+    struct watch *watch = argument;
+    struct pollfd stop = {.fd = watch->stop, .events = POLLIN};
+    for (uint64_t last = clock_now(); poll(&stop, 1, TICK_NS / NS_PER_MS) <= 0;) {
+        uint64_t now = clock_now();
+        /* A longer gap is a time when the whole process was stopped or frozen. */
+        uint64_t elapsed = MIN(now - last, 2 * TICK_NS);
+        last = now;
+        /* The drain thread sends a flush in every second. Without it, dispatch has no work. */
+        bool is_fed = look_at(&watch->drain, elapsed);
+        look_at(&watch->dispatch, is_fed ? elapsed : 0);
+        charge_the_rest(watch);
+    }
+    return NULL;
+}
+
+int watch_create(const struct watch_options *options, struct watch **result)
+{
+    struct watch *watch = malloc(sizeof(*watch));
+    if (!watch)
+        return -ENOMEM;
+    *watch = (struct watch){
+        .options = *options,
+        .stop = wakeup_create(),
+        .drain = {.name = "the drain thread", .progress = options->drain},
+        .dispatch = {.name = "the dispatch thread", .progress = options->dispatch},
+    };
+    /* Loading the BPF programs has left megabytes free in the heap. */
+    malloc_trim(0);
+    memory_use_renew(options->procfs);
+    charge_the_rest(watch);
+    int status = watch->stop;
+    if (status >= 0)
+        status = thread_start(&watch->thread, "rs-watch", run, watch);
+    if (status) {
+        watch_destroy(watch);
+        return status;
+    }
+    *result = watch;
+    return 0;
+}
+
+void watch_destroy(struct watch *watch)
+{
+    if (!watch)
+        return;
+    wakeup_ring(watch->stop);
+    thread_join(&watch->thread);
+    budget_return(watch->options.budget, watch->charged);
+    cleanup_close(&watch->stop);
+    free(watch);
+}
+
+size_t watch_list_stalls(const struct watch *watch, struct engine_stall *stalls)
+{
+    const struct watched *both[] = {&watch->drain, &watch->dispatch};
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(both); i++) {
+        struct engine_stall stall = {.duration = both[i]->still_for, .stops_all = true};
+        snprintf(stall.what, sizeof(stall.what), "%s", both[i]->name);
+        if (stall.duration >= STALL_NS)
+            stalls[count++] = stall;
+    }
+    return count;
+}
