@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "control/server.h"
 #include "daemon/state.h"
 #include "os/clock.h"
@@ -52,7 +53,7 @@ int daemon_create(const struct daemon_options *options, struct daemon **result, 
     daemon->holds = (struct holds){.procfs = daemon->procfs,
                                    .wakeup = daemon->wakeup,
                                    .no_runtimes = options->engine.no_runtimes};
-    daemon->kept.limit = options->engine.memory / 3;
+    daemon->kept.limit = share_cap(options->engine.memory, SHARE_FLIGHT);
     daemon->started_at = clock_now();
     *result = daemon;
     return 0;

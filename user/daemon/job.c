@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "os/cgroup.h"
 #include "os/clock.h"
 #include "output/rotation.h"
@@ -34,7 +35,9 @@ static void point_at_target(struct job_settings *settings, struct job_target *ta
 
 size_t job_usual_memory(size_t whole, bool keeps)
 {
-    return MAX(whole / (keeps ? 8 : 32), MIN(keeps ? 8 * MIB : 4 * MIB, whole / 4));
+    /* A flight recorder is half of its recording. The queues' share is enough for two others. */
+    size_t usual = keeps ? 2 * share_of(whole, SHARE_FLIGHT) : share_of(whole, SHARE_QUEUES) / 2;
+    return MAX(usual, MIN(keeps ? 8 * MIB : 4 * MIB, share_cap(whole, SHARE_QUEUES)));
 }
 
 static int choose_memory(struct job *job, struct error *error)

@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "base/shortage.h"
 #include "engine/control.h"
 #include "engine/dispatch.h"
@@ -52,7 +53,8 @@ static void tune_malloc(const struct engine *engine)
     /* Left to itself, malloc raises this after the first large block, and then keeps freed ones. */
     mallopt(M_MMAP_THRESHOLD, 256 * KIB);
     /* What the queues free in one round is wanted again in the next. */
-    size_t a_round = MIN(engine->sizes.cpu_count * 128 * KIB, engine->budget.limit / 8);
+    size_t a_round =
+        MIN(engine->sizes.cpu_count * 128 * KIB, share_of(engine->budget.limit, SHARE_PROGRAM));
     mallopt(M_TRIM_THRESHOLD, (int)MAX(a_round, 2 * MIB));
     /* Else threads that come and go leave a little in each of eight arenas for every CPU. */
     mallopt(M_ARENA_MAX, 2);
@@ -75,8 +77,9 @@ static int create_merge(struct engine *engine, size_t plugin_count)
 {
     size_t sources = engine->sizes.cpu_count + ENGINE_OWN_SOURCES + plugin_count;
     size_t memory = engine->budget.limit;
-    struct merge_options merge = {sources, &engine->budget, MIN(256 * KIB, memory / 16 / sources),
-                                  memory / 4};
+    struct merge_options merge = {sources, &engine->budget,
+                                  MIN(256 * KIB, share_of(memory, SHARE_MERGE) / sources),
+                                  share_cap(memory, SHARE_MERGE)};
     int status = merge_create(&merge, &engine->merge);
     if (status == 0)
         merge_publish(engine_control_source(engine), MERGE_IDLE);
@@ -149,8 +152,9 @@ static int start_threads(struct engine *engine, const struct engine_options *opt
     int status = thread_start(&engine->dispatch_thread, "rs-dispatch", run_dispatch, engine);
     if (status)
         return status;
-    struct watch_options watch = {&engine->drain_progress, &engine->dispatch_progress,
-                                  &engine->budget, options->on_top, engine->resources.procfs};
+    struct watch_options watch = {&engine->drain_progress,   &engine->dispatch_progress,
+                                  &engine->budget,           options->on_top,
+                                  engine->resources.modules, engine->resources.procfs};
     return watch_create(&watch, &engine->watch);
 }
 

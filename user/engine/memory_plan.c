@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "abi/threads.h"
+#include "base/shares.h"
 #include "base/text.h"
 #include "os/sideband.h"
 
@@ -17,6 +18,9 @@
 #define MAX_CHOSEN_RING_FOR_COPIES (8 * MIB)
 #define MAX_SIDEBAND (512 * KIB)
 #define MAX_SPARE_SCRATCHES 8
+/* The two tables have one share, which pays for a process and two mappings at a time. */
+#define BYTES_FOR_A_PROCESS 512
+#define BYTES_FOR_A_MAPPING (BYTES_FOR_A_PROCESS / 2)
 
 static size_t power_of_two_within(size_t wanted, size_t lowest, size_t highest)
 {
@@ -35,9 +39,9 @@ static void size_rings(struct kernel_options *sizes, const struct engine_options
         return;
     }
     size_t least = MAX(MIN_CHOSEN_RING, (size_t)getpagesize());
-    sizes->ring_size =
-        power_of_two_within(options->memory / 4 / cpus_count(sizes->online), least,
-                            options->many_copies ? MAX_CHOSEN_RING_FOR_COPIES : MAX_CHOSEN_RING);
+    sizes->ring_size = power_of_two_within(
+        share_cap(options->memory, SHARE_RINGS) / cpus_count(sizes->online), least,
+        options->many_copies ? MAX_CHOSEN_RING_FOR_COPIES : MAX_CHOSEN_RING);
     /* A shorter copy finishes most stacks; one that cannot fit is a lost sample. */
     if (sizes->ring_size < 2 * (RS_COPY_PAGES - 1) * RS_COPY_PAGE)
         sizes->copy_pages = (uint32_t)(sizes->ring_size / 2 / RS_COPY_PAGE);
@@ -49,10 +53,10 @@ static void size_scratches(struct kernel_options *sizes, size_t memory)
     sizes->private_cpus = cpus_limit(sizes->online);
     sizes->shared_scratches =
         MIN(2 * (sizes->cpu_count - sizes->private_cpus), MAX_SPARE_SCRATCHES);
-    if (kernel_scratch_count(sizes) * KERNEL_SCRATCH_SIZE <= memory / 4)
+    if (kernel_scratch_count(sizes) * KERNEL_SCRATCH_SIZE <= share_cap(memory, SHARE_SCRATCHES))
         return;
     sizes->private_cpus = 0;
-    sizes->shared_scratches = (uint32_t)(memory / 10 / KERNEL_SCRATCH_SIZE);
+    sizes->shared_scratches = (uint32_t)(share_of(memory, SHARE_SCRATCHES) / KERNEL_SCRATCH_SIZE);
 }
 
 /*
@@ -61,15 +65,18 @@ static void size_scratches(struct kernel_options *sizes, size_t memory)
  */
 static void size_tables(struct kernel_options *sizes, size_t memory)
 {
-    size_t rows = MAX(memory / 12, MIN(memory / 8, 8 * MIB));
+    size_t rows = MAX(share_of(memory, SHARE_ROWS), MIN(share_cap(memory, SHARE_ROWS), 8 * MIB));
     sizes->rows = (uint32_t)(MIN(rows, 1024 * MIB) / sizeof(struct rs_row));
-    size_t mappings = MAX(memory / (8 * KIB), MIN(memory / (2 * KIB), 32768));
+    size_t mappings = MAX(share_of(memory, SHARE_PROCESSES) / BYTES_FOR_A_MAPPING,
+                          MIN(share_cap(memory, SHARE_PROCESSES) / BYTES_FOR_A_MAPPING, 32768));
     sizes->mappings = (uint32_t)power_of_two_within(mappings, 4096, 1 << 20);
 }
 
 bool memory_plan_fits(size_t bytes, size_t memory)
 {
-    return bytes <= memory / 4 * 3;
+    /* However many CPUs there are, these are needed for any sample to reach a trace. */
+    return bytes <= memory - share_of(memory, SHARE_PROGRAM) - share_of(memory, SHARE_MERGE) -
+                        share_of(memory, SHARE_QUEUES);
 }
 
 int memory_plan_choose(struct memory_plan *memory_plan, const struct engine_options *options,
@@ -86,17 +93,20 @@ int memory_plan_choose(struct memory_plan *memory_plan, const struct engine_opti
     *sizes = (struct kernel_options){
         .online = online,
         .cpu_count = MAX(cpus_limit(online), possible),
-        .processes = (uint32_t)power_of_two_within(memory / (16 * KIB), 2048, 1 << 18),
+        .processes = (uint32_t)power_of_two_within(
+            share_of(memory, SHARE_PROCESSES) / BYTES_FOR_A_PROCESS, 2048, 1 << 18),
         .waiting_threads =
-            options->waits ? (uint32_t)MIN(memory / 24 / RS_ACCOUNT_SIZE, 1 << 20) : 0,
+            options->waits
+                ? (uint32_t)MIN(share_of(memory, SHARE_THREADS) / RS_ACCOUNT_SIZE, 1 << 20)
+                : 0,
     };
     size_tables(sizes, memory);
     size_rings(sizes, options);
     size_scratches(sizes, memory);
 
     size_t count = cpus_count(online);
-    memory_plan->sideband_size =
-        power_of_two_within(memory / 16 / count, sideband_least_size(), MAX_SIDEBAND);
+    memory_plan->sideband_size = power_of_two_within(share_cap(memory, SHARE_SIDEBANDS) / count,
+                                                     sideband_least_size(), MAX_SIDEBAND);
     memory_plan->bytes =
         kernel_bytes(sizes) + count * (memory_plan->sideband_size + (size_t)getpagesize());
     memory_plan->bytes_a_cpu =

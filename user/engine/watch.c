@@ -7,6 +7,8 @@
 
 #include "base/array.h"
 #include "base/cleanup.h"
+#include "base/shares.h"
+#include "model/module.h"
 #include "os/clock.h"
 #include "os/memory_use.h"
 #include "os/thread.h"
@@ -27,7 +29,8 @@ struct watch {
     int stop;
     struct watched drain;
     struct watched dispatch;
-    size_t charged;
+    size_t for_program; /* charged to the budget */
+    size_t for_copies;  /* charged to the budget */
 };
 
 /* Returns whether the thread has made progress. */
@@ -50,15 +53,37 @@ static bool look_at(struct watched *watched, uint64_t elapsed)
     return false;
 }
 
-/* What is measured and not charged is code, stacks, small tables and holes in the heap. */
-static void charge_the_rest(struct watch *watch)
+/* Workers make the copies, and may outlive the budget, so they cannot charge it themselves. */
+static void charge_file_copies(struct watch *watch)
+{
+    struct budget *budget = watch->options.budget;
+    struct module_cache *modules = watch->options.modules;
+    budget_adjust(budget, &watch->for_copies, module_cache_copied(modules));
+    module_cache_limit_copies(modules,
+                              share_allowance(budget, SHARE_FILE_COPIES, watch->for_copies));
+}
+
+/*
+ * The program is charged all that is measured and that nobody else has charged. Its share is kept
+ * for it even while unused, since it cannot ask before it grows. Its cap keeps a recording going in
+ * a budget that is too small for the code itself.
+ */
+static void charge_program(struct watch *watch)
 {
     const struct watch_options *options = &watch->options;
+    struct budget *budget = options->budget;
     size_t total = memory_use_now(options->procfs).total;
-    size_t known = options->budget->used - watch->charged;
+    size_t known = budget->used - watch->for_program;
     if (options->on_top)
         known += options->on_top->used;
-    budget_adjust(options->budget, &watch->charged, total - MIN(known, total));
+    size_t rest = MAX(total - MIN(known, total), share_of(budget->limit, SHARE_PROGRAM));
+    budget_adjust(budget, &watch->for_program, MIN(rest, share_cap(budget->limit, SHARE_PROGRAM)));
+}
+
+static void settle_charges(struct watch *watch)
+{
+    charge_file_copies(watch);
+    charge_program(watch);
 }
 
 static void *run(void *argument)
@@ -73,7 +98,7 @@ static void *run(void *argument)
         /* The drain thread sends a flush in every second. Without it, dispatch has no work. */
         bool is_fed = look_at(&watch->drain, elapsed);
         look_at(&watch->dispatch, is_fed ? elapsed : 0);
-        charge_the_rest(watch);
+        settle_charges(watch);
     }
     return NULL;
 }
@@ -92,7 +117,7 @@ int watch_create(const struct watch_options *options, struct watch **result)
     /* Loading the BPF programs has left megabytes free in the heap. */
     malloc_trim(0);
     memory_use_renew(options->procfs);
-    charge_the_rest(watch);
+    settle_charges(watch);
     int status = watch->stop;
     if (status >= 0)
         status = thread_start(&watch->thread, "rs-watch", run, watch);
@@ -110,7 +135,7 @@ void watch_destroy(struct watch *watch)
         return;
     wakeup_ring(watch->stop);
     thread_join(&watch->thread);
-    budget_return(watch->options.budget, watch->charged);
+    budget_return(watch->options.budget, watch->for_program + watch->for_copies);
     cleanup_close(&watch->stop);
     free(watch);
 }

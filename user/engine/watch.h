@@ -8,6 +8,7 @@
 
 #include "engine/engine.h"
 
+struct module_cache;
 struct watch;
 
 /* The count of one thread's steps, on a cache line of its own. Only that thread writes it. */
@@ -28,6 +29,7 @@ struct watch_options {
     const struct progress *dispatch;
     struct budget *budget;
     const struct budget *on_top; /* may be NULL; see engine_options */
+    struct module_cache *modules;
     int procfs;
 };
 

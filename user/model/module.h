@@ -105,6 +105,10 @@ void module_cache_release(struct module_cache *cache);
 struct workers *module_cache_workers(const struct module_cache *cache);
 /* The cache's own copy of `procfs`, which lasts as long as it does. */
 int module_cache_procfs(const struct module_cache *cache);
+/* The bytes in modules' copies of their files. */
+size_t module_cache_copied(const struct module_cache *cache);
+/* Past this, files are read in place. Copies that exist stay until their modules go. */
+void module_cache_limit_copies(struct module_cache *cache, size_t bytes);
 
 /* Returns a reference; NULL only without memory. A file that cannot be had is MODULE_UNOPENED. */
 struct module *module_cache_get(struct module_cache *cache, const struct module_request *request);

@@ -10,6 +10,7 @@
 #include "os/clock.h"
 #include "os/file.h"
 
+#define COPY_LIMIT_WITHOUT_BUDGET (8 * MIB)
 #define LINGER_NS (3 * NS_PER_SECOND)
 
 /* Every native process has the same vDSO as we do. */
@@ -44,6 +45,7 @@ int module_cache_create(int procfs, struct workers *workers, struct module_cache
     if (!cache)
         return -ENOMEM;
     cache->references = 1;
+    cache->copy_limit = COPY_LIMIT_WITHOUT_BUDGET;
     int status = file_finder_init(&cache->finder, procfs);
     cache->workers = workers_hold(workers);
     pthread_mutex_init(&cache->lock, NULL);
@@ -305,4 +307,14 @@ void module_cache_sweep(struct module_cache *cache)
     array_for_each(module, &sweep.idle)
         module_release(*module);
     array_free(&sweep.idle);
+}
+
+size_t module_cache_copied(const struct module_cache *cache)
+{
+    return cache->copied;
+}
+
+void module_cache_limit_copies(struct module_cache *cache, size_t bytes)
+{
+    cache->copy_limit = bytes;
 }

@@ -18,14 +18,13 @@
 
 #define FRESH_NS (24 * 3600 * NS_PER_SECOND)
 #define MAX_COPY_SIZE (2 * MIB)
-#define MAX_COPIED (8 * MIB)
 #define MAX_VDSO_SIZE (256 * KIB)
 
 /* Names are read a little later, by when a build or a script may have written over the file. */
 static void copy_if_fresh(struct module_cache *cache, struct module *module)
 {
     size_t size = (size_t)module->status.st_size;
-    if (size > MAX_COPY_SIZE || cache->copied + size > MAX_COPIED ||
+    if (size > MAX_COPY_SIZE || cache->copied + size > cache->copy_limit ||
         clock_nanoseconds(module->status.st_mtim) + FRESH_NS < clock_read_pair().utc)
         return;
     AUTO_FREE void *bytes = malloc(size);

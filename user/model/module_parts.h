@@ -14,7 +14,8 @@ struct module_cache {
     struct workers *workers;
     struct file_finder finder;
     atomic_bool warned;
-    atomic_size_t copied;
+    atomic_size_t copied; /* bytes, in the copies of its files */
+    atomic_size_t copy_limit;
     struct module *anonymous;
     pthread_mutex_t lock;       /* for the modules and maps below */
     struct module *vdso;        /* NULL after module_cache_destroy */

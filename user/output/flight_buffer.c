@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "abi/capture.h"
+#include "base/shares.h"
 #include "base/text.h"
 #include "os/clock.h"
 #include "os/file.h"
@@ -63,9 +64,14 @@ static int write_some(struct storage *self, const void *data, size_t size)
 static bool holds_too_much(const struct flight_buffer *flight)
 {
     struct budget *kept = flight->options.kept;
+    struct budget *budget = flight->options.budget;
     /* The open segment's buffer can be twice its size. */
-    return flight->bytes > flight->options.limit - 2 * flight_buffer_cut_size(flight) ||
-           (!budget_has_room(kept, 0) && flight->bytes > kept->limit / RS_SLOTS);
+    if (flight->bytes > flight->options.limit - 2 * flight_buffer_cut_size(flight))
+        return true;
+    /* History cannot be had again, so what was borrowed for it is the last to be given back. */
+    bool must_repay =
+        !budget_has_room(budget, 0) && kept->used > share_of(budget->limit, SHARE_FLIGHT);
+    return (must_repay || !budget_has_room(kept, 0)) && flight->bytes > kept->limit / RS_SLOTS;
 }
 
 static void drop_oldest(struct flight_buffer *flight, uint64_t now)

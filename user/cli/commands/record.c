@@ -3,6 +3,7 @@
 #include <termios.h>
 
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "cli/cli.h"
 #include "cli/commands/endings.h"
 #include "cli/commands/result.h"
@@ -129,8 +130,8 @@ static int start_recording(struct session *session)
 {
     size_t memory = session->line.options.engine.memory;
     struct output_options output = {.storage = storage_for_fd(TAKE_FD(session->output_fd), false),
-                                    .queue_limit = memory / 4,
-                                    .intern_limit = memory / 16,
+                                    .queue_limit = share_cap(memory, SHARE_QUEUES),
+                                    .intern_limit = share_of(memory, SHARE_DEFINITIONS),
                                     .opens_at_once = true};
     int status = recording_add_output(session->recording, &output, &session->output);
     /* Signals wait, since one would be passed on to a command that has not started. */
