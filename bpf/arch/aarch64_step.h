@@ -60,14 +60,14 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct scrat
     enum rs_stop stop = RS_STOP_NONE;
 
     switch (RS_RULE_KIND(rule)) {
-    case RS_RULE_GO_CALLS_C:
+    case RS_RULE_SAVED_DEPTH:
         if (walk->sp_is_least)
             return RS_STOP_COMPLEX_RULE;
         if (!walk_read(scratch, walk->sp + 8, &base) || !walk_read(scratch, walk->sp, &lr))
             return RS_STOP_UNREADABLE;
-        /* With no goroutine, it is the old stack pointer itself. */
+        /* With no descriptor, the depth is the old stack pointer itself. */
         if (lr) {
-            if (!walk_read(scratch, lr + RS_GO_STACK_END_OFFSET, &lr))
+            if (!walk_read(scratch, lr + RS_DESCRIPTOR_END_OFFSET, &lr))
                 return RS_STOP_UNREADABLE;
             base = lr - base;
         }

@@ -15,8 +15,8 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct scrat
     __u64 fp_at = 0;
     __u64 pc_at = 0;
 
-    /* Go's saved depth is known to be there only during its call. */
-    bool by_fp = RS_RULE_KIND(rule) == RS_RULE_GO_CALLS_C && walk->interrupted;
+    /* A saved depth is known to be there only during the call that follows the switch. */
+    bool by_fp = RS_RULE_KIND(rule) == RS_RULE_SAVED_DEPTH && walk->interrupted;
     switch (by_fp ? RS_RULE_FRAME_POINTER : RS_RULE_KIND(rule)) {
     case RS_RULE_SP:
         cfa = walk->sp + offset;
@@ -48,14 +48,14 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct scrat
         cfa = walk->fp + 16;
         fp_below = 16;
         break;
-    case RS_RULE_GO_CALLS_C:
-        /* A callback may have moved the goroutine's stack, which leaves C's frame pointer stale. */
+    case RS_RULE_SAVED_DEPTH:
+        /* A callback may have moved the old stack, which leaves the frame pointer stale. */
         if (!walk_read(scratch, walk->sp + offset, &cfa) ||
             !walk_read(scratch, walk->sp + offset + 8, &cfa_at))
             return RS_STOP_UNREADABLE;
-        /* With no goroutine, it is the old stack pointer itself. */
+        /* With no descriptor, the depth is the old stack pointer itself. */
         cfa = (cfa_at ? -cfa : cfa) + (fp_below ? 16 : 8);
-        cfa_at += cfa_at ? RS_GO_STACK_END_OFFSET : 0;
+        cfa_at += cfa_at ? RS_DESCRIPTOR_END_OFFSET : 0;
         break;
     default:
         return RS_STOP_COMPLEX_RULE;

@@ -50,7 +50,11 @@ enum rs_rule_kind {
     RS_RULE_COMPLEX,       /* takes full CFI */
     RS_RULE_FRAME_POINTER, /* generated code: follow the frame pointer, with checks */
     RS_RULE_NO_TABLE,      /* the result of a failed lookup; never in a row */
-    RS_RULE_GO_CALLS_C, /* at sp + offset are a depth in a goroutine's stack, and the goroutine */
+    /*
+     * A switch of stacks, as when Go calls C. At sp + offset are a depth and the address of the old
+     * stack's descriptor. The old stack pointer is that far below the end which the descriptor has.
+     */
+    RS_RULE_SAVED_DEPTH,
 };
 
 /* The rest of a rule is laid out in the architecture's header. */

@@ -27,8 +27,8 @@ enum {
 #define RS_SIGNAL_SP_OFFSET 160
 #define RS_SIGNAL_PC_OFFSET 168
 
-/* Where a Go `g` has the end of its stack. C code that Go generates relies on this too. */
-#define RS_GO_STACK_END_OFFSET 8
+/* Where the descriptor of RS_RULE_SAVED_DEPTH has its stack's end. Go's `g` is such a one. */
+#define RS_DESCRIPTOR_END_OFFSET 8
 #define RS_INSTRUCTION_UNIT 1
 
 /* How far pthread_self() may be below the thread pointer. */

@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "os/clock.h"
+#include "runtimes/extra_formats.h"
 #include "unwind/rows.h"
 
 int main(int argc, char **argv)
@@ -12,7 +13,10 @@ int main(int argc, char **argv)
     uint64_t start = clock_now();
     CLEANUP(cfi_deinit) struct cfi cfi = {0};
     CLEANUP(rows_deinit) struct rows rows = {0};
-    if (fd < 0 || cfi_init(&cfi, &(struct elf_origin){.fd = fd, .root = -1, .path = argv[1]}) ||
+    if (fd < 0 ||
+        cfi_init(&cfi,
+                 &(struct elf_origin){
+                     .fd = fd, .root = -1, .path = argv[1], .formats = runtime_extra_formats}) ||
         rows_init(&rows, &cfi))
         return 1;
     printf("%f %zu %zu\n", (double)(clock_now() - start) / NS_PER_SECOND, rows.list.count,

@@ -3,10 +3,11 @@
  * exports, PLT stubs, MiniDebugInfo, Go's table and the unwind data; or a PE file. One part.
  */
 #include "elf/exports.h"
-#include "elf/go_lines.h"
-#include "elf/pe_file.h"
 #include "elf/plt.h"
 #include "fuzz.h"
+#include "runtimes/dotnet/pe_file.h"
+#include "runtimes/extra_formats.h"
+#include "runtimes/go/lines.h"
 #include "symbols/elf_symbols.h"
 #include "unwind/directory.h"
 #include "unwind/rows.h"
@@ -47,7 +48,7 @@ static void read_go_lines(const struct elf_file *file)
     if (go_lines_init(&lines, file))
         return;
     for (uint64_t offset = 0; offset < 64; offset += 3) {
-        struct go_scope scopes[GO_MAX_SCOPES];
+        struct extra_scope scopes[EXTRA_MAX_SCOPES];
         for (size_t i = go_lines_find(&lines, lines.table.text + offset, scopes); i-- > 0;)
             require(strlen(scopes[i].name) < file->size && strlen(scopes[i].file) < file->size);
     }
@@ -102,12 +103,15 @@ static void read_symbol_pieces(const struct elf_origin *origin)
 
 void fuzz_one(struct cursor in)
 {
-    struct elf_origin origin = {.fd = fuzz_file(in), .root = -1, .path = ""};
+    struct elf_origin origin = {
+        .fd = fuzz_file(in), .root = -1, .path = "", .formats = runtime_extra_formats};
     read_pe(origin.fd);
     CLEANUP(elf_summary_deinit) struct elf_summary summary;
     CLEANUP(elf_file_close) struct elf_file file = {0};
     if (elf_summary_init(&summary, origin.fd) || elf_file_open(&file, origin.fd))
         return;
+    struct cursor id = extra_find_id(origin.formats, &summary.notes);
+    require(!memchr(id.at, 0, cursor_left(&id)));
     elf_summary_bias(&summary, 0x401000, 0x402000, 0);
     CLEANUP(elf_exports_deinit) struct elf_exports exports;
     elf_exports_init(&exports, &file);

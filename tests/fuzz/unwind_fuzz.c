@@ -3,9 +3,9 @@
  * that has none. Parts: choices, .eh_frame, .debug_frame, code, Windows' data, and a stack.
  */
 #include "fuzz.h"
+#include "runtimes/dotnet/windows_unwind.h"
 #include "unwind/rows.h"
 #include "unwind/unwinder.h"
-#include "unwind/windows.h"
 
 #define CODE 0x1000ull
 #define CODE_SIZE 0x1000ull

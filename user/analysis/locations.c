@@ -3,6 +3,13 @@
 #include <errno.h>
 
 #include "base/text.h"
+#include "runtimes/extra_formats.h"
+
+static int create_lines(struct lines_options options, struct lines **result)
+{
+    options.formats = runtime_extra_formats;
+    return lines_create(&options, result);
+}
 
 int locations_init(struct locations *locations, const struct trace_definitions *definitions,
                    const struct lines_options *lines, struct read_limits *limits)
@@ -10,7 +17,9 @@ int locations_init(struct locations *locations, const struct trace_definitions *
     *locations = (struct locations){.definitions = definitions};
     locations_intern(locations, "");
     locations->limits = limits;
-    bool failed = locations->failed || (lines && lines_create(lines, &locations->lines)) ||
+    if (lines && create_lines(*lines, &locations->lines))
+        return -ENOMEM;
+    bool failed = locations->failed ||
                   array_push(&locations->modules, (struct location_module){0}) ||
                   array_push(&locations->frames, (struct location_frame){0}) ||
                   array_push(&locations->all, (struct location){.count = 1}) ||
@@ -158,7 +167,7 @@ static void add_frames(struct locations *locations, const struct trace_frame *en
     const struct trace_module_entry *module = &definitions->modules.items[entry->module];
     struct lines_query query = {.path = trace_definitions_text(definitions, module->raw_path),
                                 .build_id = trace_definitions_text(definitions, module->build_id),
-                                .go_build_id =
+                                .extra_id =
                                     trace_definitions_text(definitions, module->go_build_id),
                                 .address = entry->function + entry->offset,
                                 .wants_name = entry->name == 0};
@@ -168,6 +177,8 @@ static void add_frames(struct locations *locations, const struct trace_frame *en
         count = locations_find_lines(locations, &query, &found);
         locations->modules.items[kept_module].fault = lines_fault_of(locations->lines, &query);
     }
+    if (count > 0 && found->format)
+        locations->modules.items[kept_module].format = found->format;
     if (count <= 0)
         locations->failed |= count < 0 || array_push(&locations->frames, recorded);
     for (int i = 0; i < count; i++)
@@ -233,6 +244,6 @@ struct lines_query locations_query(const struct locations *locations,
     /* The path is escaped, but the file was already found, and is known by its ids. */
     return (struct lines_query){.path = locations_text(locations, module->path),
                                 .build_id = locations_text(locations, module->build_id),
-                                .go_build_id = locations_text(locations, module->go_build_id),
+                                .extra_id = locations_text(locations, module->go_build_id),
                                 .address = location->address};
 }

@@ -16,7 +16,8 @@ struct location_module {
     size_t name;     /* the last part of the path */
     size_t build_id; /* hexadecimal */
     size_t go_build_id;
-    enum lines_fault fault; /* with lines */
+    enum lines_fault fault;            /* with lines */
+    const struct extra_format *format; /* of its frames that are SOURCE_EXTRA_TABLE */
 };
 
 /* One function that is active at a location. */

@@ -3,13 +3,14 @@
 
 #include <sys/stat.h>
 
-#include "elf/elf_file.h"
+#include "elf/extra_table.h"
 
-/* Where a file came from. All borrowed. */
+/* Where a file came from, and what to look for in it. All borrowed. */
 struct elf_origin {
     int fd;
     int root; /* the process's root folder, or -1 if that is ours */
     const char *path;
+    extra_format_list *formats;
 };
 
 /*

@@ -10,11 +10,13 @@
 #include "base/cleanup.h"
 #include "base/cursor.h"
 #include "base/shortage.h"
+#include "base/trim.h"
 #include "os/file.h"
 
 #define MAX_SECTION_SIZE (1ull << 30)
 #define MAX_NOTES_SIZE 65536
-#define MAX_GO_NOTE_SIZE 256
+#define MAX_KEPT_NOTE_SIZE 256
+#define MAX_KEPT_NOTES 16
 #define MAX_SEGMENTS 4096
 #define COMPRESSED_WITH_ZSTD 2
 
@@ -318,20 +320,39 @@ void elf_read_build_id(const struct elf_file *file, struct elf_build_id *id)
             return;
 }
 
-char *elf_read_go_build_id(const struct elf_file *file)
+static bool is_kept_note(const struct elf_file *file, const GElf_Shdr *header)
 {
-    GElf_Shdr section;
-    CLEANUP(elf_data_deinit) struct elf_data note = {0};
-    if (!elf_find_section(file, ".note.go.buildid", &section) ||
-        section.sh_size > MAX_GO_NOTE_SIZE ||
-        elf_read_range(file, section.sh_offset, section.sh_size, &note))
-        return NULL;
-    struct cursor in = elf_data_from(&note, 4);
-    uint64_t size = cursor_fixed(&in, 4);
-    cursor_take(&in, 8);
-    const char *id = (const char *)cursor_take(&in, size);
-    /* The go command joins hashes with slashes. Other builders put a constant: "redacted". */
-    return id && memchr(id, '/', size) ? strndup(id, size) : NULL;
+    if (header->sh_type != SHT_NOTE || header->sh_size > MAX_KEPT_NOTE_SIZE)
+        return false;
+    const char *name = elf_section_name(file, header);
+    return strncmp(name, ".note.gnu.", 10) != 0 && strcmp(name, ".note.ABI-tag") != 0;
+}
+
+int elf_notes_init(struct elf_notes *notes, const struct elf_file *file)
+{
+    *notes = (struct elf_notes){0};
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+        GElf_Shdr header;
+        struct elf_data note;
+        if (!gelf_getshdr(section, &header) || !is_kept_note(file, &header) ||
+            elf_read_range(file, header.sh_offset, header.sh_size, &note))
+            continue;
+        if (array_push(&notes->sections, note)) {
+            elf_data_deinit(&note);
+            return -ENOMEM;
+        }
+        if (notes->sections.count == MAX_KEPT_NOTES)
+            break;
+    }
+    array_trim(&notes->sections);
+    return 0;
+}
+
+void elf_notes_deinit(struct elf_notes *notes)
+{
+    array_for_each(note, &notes->sections)
+        elf_data_deinit(note);
+    array_free(&notes->sections);
 }
 
 bool elf_same_build_id(const struct elf_build_id *a, const struct elf_build_id *b)
@@ -349,7 +370,7 @@ int elf_summary_init(struct elf_summary *summary, int fd)
     summary->fixed_address = file.header.e_type == ET_EXEC;
     summary->native = elf_file_is_native(&file);
     elf_read_build_id(&file, &summary->build_id);
-    summary->go_build_id = elf_read_go_build_id(&file);
+    status = elf_notes_init(&summary->notes, &file);
     GElf_Phdr segment;
     for (int i = 0; status == 0 && segment_at(&file, i, &segment); i++)
         if (segment.p_type == PT_LOAD && segment.p_flags & PF_X)
@@ -362,7 +383,7 @@ int elf_summary_init(struct elf_summary *summary, int fd)
 void elf_summary_deinit(struct elf_summary *summary)
 {
     array_free(&summary->code);
-    free(TAKE(summary->go_build_id));
+    elf_notes_deinit(&summary->notes);
 }
 
 uint64_t elf_summary_bias(const struct elf_summary *summary, uint64_t start, uint64_t end,

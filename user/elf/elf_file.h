@@ -55,12 +55,17 @@ struct elf_build_id {
     uint8_t bytes[ELF_MAX_BUILD_ID];
 };
 
+/* A file's small sections of notes, other than GNU's. Some linkers put an id of their own there. */
+struct elf_notes {
+    ARRAY(struct elf_data) sections;
+};
+
 /* What placing a mapping and telling files apart take: a few small reads. */
 struct elf_summary {
     bool fixed_address;
     bool native; /* built for the architecture that we unwind */
     struct elf_build_id build_id;
-    char *go_build_id; /* NULL if it has none */
+    struct elf_notes notes;
     ARRAY(struct elf_segment) code;
 };
 
@@ -117,12 +122,11 @@ int elf_read_loaded(const struct elf_file *file, uint64_t address, uint64_t limi
                     struct elf_data *data);
 
 void elf_read_build_id(const struct elf_file *file, struct elf_build_id *id);
-/*
- * What `go tool buildid` prints; Go's linker adds a GNU build id only since 1.24. The caller frees
- * it. NULL if there is none that tells builds apart.
- */
-char *elf_read_go_build_id(const struct elf_file *file);
 bool elf_same_build_id(const struct elf_build_id *a, const struct elf_build_id *b);
+
+/* Deinit is safe after a failure. */
+int elf_notes_init(struct elf_notes *notes, const struct elf_file *file);
+void elf_notes_deinit(struct elf_notes *notes);
 
 int elf_summary_init(struct elf_summary *summary, int fd);
 void elf_summary_deinit(struct elf_summary *summary);

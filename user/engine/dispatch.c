@@ -4,6 +4,7 @@
 
 #include "engine/dispatch_state.h"
 #include "os/thread.h"
+#include "runtimes/extra_formats.h"
 
 /* Items between hand-overs, so that the outputs have work while a backlog is cleared. */
 #define BATCH 4096
@@ -286,8 +287,9 @@ static int init(struct dispatch *dispatch)
     struct engine *engine = dispatch->engine;
     const struct engine_resources *resources = &engine->resources;
     dispatch->routes.cpu_count = resources->cpu_count;
-    dispatch->binaries =
-        (struct binary_cache){.budget = &engine->budget, .limit = engine->budget.limit / 3};
+    dispatch->binaries = (struct binary_cache){.budget = &engine->budget,
+                                               .limit = engine->budget.limit / 3,
+                                               .formats = runtime_extra_formats};
     process_table_init(&dispatch->processes,
                        &(struct process_table_options){resources, &dispatch->routes,
                                                        &dispatch->tables, engine->containers});

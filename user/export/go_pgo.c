@@ -52,9 +52,14 @@ static void go_profile_deinit(struct go_profile *go)
     map_deinit(&go->location_ids);
 }
 
-static const char *refuse(const struct location_frame *frame)
+bool go_pgo_owns(const struct location_module *module, const struct location_frame *frame)
 {
-    if (frame->origin != SOURCE_GO_TABLE)
+    return frame->origin == SOURCE_EXTRA_TABLE && strcmp(module->format->language, "go") == 0;
+}
+
+static const char *refuse(const struct location_module *module, const struct location_frame *frame)
+{
+    if (!go_pgo_owns(module, frame))
         return "is not Go, or only its debug file was found; for C, C++ and Rust, use --format "
                "llvm-sample";
     return frame->start_line ? NULL
@@ -72,7 +77,8 @@ static bool is_shown(const struct locations *locations, const struct location *l
 {
     const struct location_frame *frames = &locations->frames.items[location->first];
     for (uint32_t i = 0; i < location->count; i++)
-        if (!refuse(&frames[i]) && !frames[i].is_wrapper)
+        if (!refuse(&locations->modules.items[location->module], &frames[i]) &&
+            !frames[i].is_wrapper)
             return true;
     return false;
 }
@@ -224,11 +230,12 @@ bool go_pgo_lacks_start_lines(const struct locations *locations)
         return true;
     array_for_each(location, &locations->all) {
         const struct location_frame *frame = &locations->frames.items[location->first];
+        const struct location_module *module = &locations->modules.items[location->module];
         /* A Go program can be linked with no id, but its whole stacks start in the runtime. */
-        bool is_go = locations->modules.items[location->module].go_build_id ||
+        bool is_go = module->go_build_id ||
                      (location->kind == TRACE_FRAME_NATIVE &&
                       strcmp(locations_text(locations, frame->name), "runtime.goexit") == 0);
-        if (frame->origin == SOURCE_GO_TABLE && frame->start_line)
+        if (go_pgo_owns(module, frame) && frame->start_line)
             states[location->module] = HAS_START_LINES;
         else if (is_go && states[location->module] == UNKNOWN)
             states[location->module] = IS_GO;

@@ -1,7 +1,10 @@
-/* What pprof has to know of the go-pgo format, whose compiler reads pprof too. No state. */
+/* What other formats have to know of go-pgo, whose compiler reads pprof too. No state. */
 #pragma once
 
 #include "analysis/locations.h"
+
+/* Whether the frame is from Go's own table. */
+bool go_pgo_owns(const struct location_module *module, const struct location_frame *frame);
 
 /*
  * Whether some program for that compiler has no start lines. The compiler refuses a profile only if

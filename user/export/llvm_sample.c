@@ -19,6 +19,7 @@
 #include <inttypes.h>
 
 #include "base/cleanup.h"
+#include "export/go_pgo.h"
 #include "export/training.h"
 
 /* LLVM rounds as it shares counts out, and takes 1 to mean "ran, but hardly ever". */
@@ -81,11 +82,11 @@ static void tree_deinit(struct tree *tree)
 #define HOW_TO_BUILD \
     "record a build by clang with -g -fdebug-info-for-profiling, or by rustc with -g"
 
-static const char *refuse(const struct location_frame *frame)
+static const char *refuse(const struct location_module *module, const struct location_frame *frame)
 {
-    if (frame->origin == SOURCE_GO_TABLE)
+    if (go_pgo_owns(module, frame))
         return "is Go; use --format go-pgo";
-    if (frame->origin == SOURCE_OTHER_DWARF)
+    if (frame->origin == SOURCE_OTHER_DWARF || frame->origin == SOURCE_EXTRA_TABLE)
         return "was not built by LLVM; " HOW_TO_BUILD;
     if (frame->origin == SOURCE_SPLIT_DWARF)
         return "lacks its .dwo files; put them where the build left them, or record a build "
@@ -195,7 +196,8 @@ static struct spot add_address(struct tree *tree, struct lines_query query, bool
 
 static struct spot add_location(struct tree *tree, const struct location *location)
 {
-    if (refuse(&tree->locations->frames.items[location->first]))
+    if (refuse(&tree->locations->modules.items[location->module],
+               &tree->locations->frames.items[location->first]))
         return (struct spot){0};
     return add_address(tree, locations_query(tree->locations, location), false);
 }

@@ -43,7 +43,9 @@ bool training_is_needed(const struct export_format *format)
 
 static const char *refusal_of(const struct coverage *coverage, const struct location *location)
 {
-    switch (coverage->locations->modules.items[location->module].fault) {
+    const struct locations *locations = coverage->locations;
+    const struct location_module *module = &locations->modules.items[location->module];
+    switch (module->fault) {
     case LINES_NO_BUILD_ID:
         return coverage->compiler->needs_build_id;
     case LINES_FILE_GONE:
@@ -55,7 +57,7 @@ static const char *refusal_of(const struct coverage *coverage, const struct loca
     case LINES_NO_DEBUG_INFO:
         return coverage->compiler->needs_lines;
     default:
-        return coverage->compiler->refuse(&coverage->locations->frames.items[location->first]);
+        return coverage->compiler->refuse(module, &locations->frames.items[location->first]);
     }
 }
 

@@ -11,7 +11,7 @@ struct training_compiler {
     const char *needs_lines;    /* the rest of a sentence about a file that has no debug info */
     const char *needs_build_id; /* how to get one */
     /* NULL if the compiler can use this real function's frame; else the rest of such a sentence. */
-    const char *(*refuse)(const struct location_frame *frame);
+    const char *(*refuse)(const struct location_module *module, const struct location_frame *frame);
 };
 
 struct training_amount {

@@ -29,6 +29,7 @@ static struct binary_store *store_create(const struct binary_cache *cache)
     if (!store)
         return NULL;
     store->references = 1;
+    store->formats = cache->formats;
     store->share = MIN(MAX(limit_of(cache) / SHARES_IN_LIMIT, MIN_SHARE), MAX_SHARE);
     /* Outputs drop samples once less than an eighth of the budget is free. */
     parts_init(&store->parts, cache->budget, limit_of(cache),

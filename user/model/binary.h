@@ -50,10 +50,11 @@ struct binary {
     const struct cfi *last_cfi; /* the latest result of binary_cfi, while that is valid */
 };
 
-/* The caller sets `budget` and `limit`, and zeroes the rest. */
+/* The caller sets `budget`, `limit` and `formats`, and zeroes the rest. */
 struct binary_cache {
     struct budget *budget;
     size_t limit; /* bytes to keep, those of loads under way included; 0 for no limit */
+    extra_format_list *formats;
     struct binary_store *store;
 };
 

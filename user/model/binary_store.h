@@ -17,6 +17,7 @@ struct binary_store {
     atomic_uint references;
     struct parts parts;
     size_t share; /* the size that a part should have; it never changes */
+    extra_format_list *formats;
 
     /* The owner's. */
     struct map binaries;       /* by identity */
@@ -40,9 +41,11 @@ static inline struct binary *binary_of(const struct module *module)
     return __atomic_load_n(&module->binary, __ATOMIC_ACQUIRE);
 }
 
+/* Of an attached module. */
 static inline struct elf_origin binary_origin(const struct module *module)
 {
-    return (struct elf_origin){module_content(module), module->root, module->path};
+    return (struct elf_origin){module_content(module), module->root, module->path,
+                               binary_of(module)->store->formats};
 }
 
 struct part_request {

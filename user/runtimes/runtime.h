@@ -95,6 +95,9 @@ struct runtime {
     /* NAME, if it has a task iterator in bpf/runtimes/NAME/NAME.bpf.c. Loaded once detected. */
     const char *bpf_object;
 
+    /* If its linker puts a table of its native functions in ELF files. It needs no detection. */
+    const struct extra_format *extra_format;
+
     /* An instance's life: on the stack thread. */
     size_t global_size;
     size_t state_size;

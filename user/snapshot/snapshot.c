@@ -8,6 +8,7 @@
 #include "os/file.h"
 #include "os/syscalls.h"
 #include "rundown/rundown.h"
+#include "runtimes/extra_formats.h"
 #include "snapshot/trace.h"
 #include "trace/reader.h"
 
@@ -57,6 +58,7 @@ static int prepare(struct taking *taking, struct error *error)
     if (status)
         return status;
     taking->binaries.budget = &taking->budget;
+    taking->binaries.formats = runtime_extra_formats;
     status = workers_create(WORKERS_PATIENCE_NS, &taking->workers);
     if (status == 0)
         status = module_cache_create(taking->hold->procfs, taking->workers, &taking->modules);

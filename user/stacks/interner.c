@@ -1,4 +1,5 @@
 #include "stacks/interner.h"
+#include "runtimes/extra_formats.h"
 
 #include <errno.h>
 #include <xxhash.h>
@@ -120,11 +121,12 @@ uint32_t interner_module(struct interner *interner, const struct module *module)
     uint32_t id = module ? (uint32_t)map_get(&interner->modules.ids, module->serial) : 0;
     if (id || !module)
         return id;
+    struct cursor extra_id = extra_find_id(runtime_extra_formats, &module->elf.notes);
     struct trace_record record = {
         .type = TRACE_MODULE,
         .module = {trace_text(module->path),
                    {module->elf.build_id.bytes, module->elf.build_id.size},
-                   trace_text(module->elf.go_build_id)}};
+                   {extra_id.at, cursor_left(&extra_id)}}};
     return define(interner, &interner->modules, module->serial, &record);
 }
 

@@ -105,25 +105,29 @@ static int take_if_reaching(void *context, const struct symbol *symbol)
 
 typedef int symbol_visitor(void *context, const struct symbol *symbol);
 
-static int visit_go_functions(struct loader *loader, symbol_visitor *visit)
+struct extra_visit {
+    struct loader *loader;
+    symbol_visitor *visit;
+};
+
+static int visit_as_symbol(void *context, const struct extra_function *function)
 {
-    const struct symbol_source *source = &loader->sources->of[SYMBOLS_OF_GO];
-    CLEANUP(go_reader_deinit) struct go_reader reader;
-    go_reader_init(&reader, &loader->sources->go, loader->file.fd);
-    uint64_t first = go_reader_rank(&reader, loader->range.start);
-    uint64_t end = go_reader_rank(&reader, loader->range.end);
-    for (uint64_t i = first ? first - 1 : 0; i < end; i++) {
-        struct go_function function;
-        if (!go_reader_function(&reader, i, &function) || !*function.name ||
-            function.name_offset >= source->strings.size)
-            continue;
-        struct symbol symbol = symbol_make(function.start, function.size, SYMBOL_GLOBAL,
-                                           source->first_name + function.name_offset);
-        int status = visit(loader, &symbol);
-        if (status)
-            return status;
-    }
-    return 0;
+    const struct extra_visit *extra = context;
+    const struct symbol_source *source = &extra->loader->sources->of[SYMBOLS_EXTRA];
+    if (function->name >= source->strings.size)
+        return 0;
+    struct symbol symbol = symbol_make(function->start, function->size, SYMBOL_GLOBAL,
+                                       source->first_name + function->name);
+    return extra->visit(extra->loader, &symbol);
+}
+
+static int visit_extra_table(struct loader *loader, symbol_visitor *visit)
+{
+    const struct extra_table *table = &loader->sources->extra;
+    if (!table->format)
+        return 0;
+    return table->format->visit_functions(table, loader->file.fd, loader->range, visit_as_symbol,
+                                          &(struct extra_visit){loader, visit});
 }
 
 /* The ABI makes .init and .fini one function each, which has no size and no unwind data. */
@@ -142,7 +146,7 @@ static int visit_all(struct loader *loader, symbol_visitor *visit)
     int status = symbol_sources_visit(loader->sources, loader->file.fd, visit, loader);
     if (status)
         return status;
-    status = visit_go_functions(loader, visit);
+    status = visit_extra_table(loader, visit);
     if (status)
         return status;
     status = visit_section(loader, ".init", SYMBOL_NAME_INIT, visit);
@@ -249,8 +253,9 @@ static int load(struct loader *loader)
     choose_aliases(loader, table);
     symbol_table_settle(table);
     array_trim(&table->symbols);
-    table->go_start = loader->sources->go_start;
-    table->go_end = loader->sources->go_end;
+    const struct extra_table *extra = &loader->sources->extra;
+    table->extra_code = extra->code;
+    table->extra_language = extra->format ? extra->format->language : "";
     table->has_locals = loader->sources->has_locals;
     return loader->name.failed || loader->best_name.failed ? -ENOMEM : 0;
 }

@@ -9,7 +9,6 @@
 #include "base/cursor.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "elf/go_lines.h"
 #include "symbols/demangle.h"
 #include "symbols/elf_symbols.h"
 #include "symbols/lines_dwarf.h"
@@ -24,9 +23,10 @@ struct debug_module {
     struct dwarf_file shared; /* what dwz moved out of it */
     bool has_symbols;
     struct symbol_table symbols;
-    int go_fd;
-    struct elf_file go_file;
-    struct go_lines go; /* zeroed unless it is a Go program */
+    int extra_fd;
+    struct elf_file extra_file;
+    const struct extra_format *extra_format;
+    void *extra_lines; /* NULL unless it has an extra table that can be read */
     enum lines_fault fault;
 };
 
@@ -58,9 +58,10 @@ void lines_destroy(struct lines *lines)
         dwarf_file_close(&module->dwarf);
         dwarf_file_close(&module->shared);
         symbol_table_deinit(&module->symbols);
-        go_lines_deinit(&module->go);
-        elf_file_close(&module->go_file);
-        cleanup_close(&module->go_fd);
+        if (module->extra_lines)
+            module->extra_format->close_lines(module->extra_lines);
+        elf_file_close(&module->extra_file);
+        cleanup_close(&module->extra_fd);
         cleanup_close(&module->fd);
         cleanup_close(&module->shared_fd);
         free(module);
@@ -102,7 +103,7 @@ static int open_shared(struct lines *lines, struct debug_module *module)
     text_put_hex(&build_id, id, (size_t)size);
     struct lines_query query = {.path = buffer_text(&path), .build_id = buffer_text(&build_id)};
     struct lines_found found = lines_search(&lines->search, &query);
-    cleanup_close(&found.go_fd);
+    cleanup_close(&found.extra_fd);
     module->shared_fd = found.fd;
     if (module->shared_fd < 0 || dwarf_file_open(&module->shared, module->shared_fd))
         return -ENOENT;
@@ -148,15 +149,13 @@ static uint64_t key_of(const struct lines_query *query)
     return XXH3_64bits(identity, strlen(identity));
 }
 
-static bool open_go(struct debug_module *module)
+static void open_extra_table(const struct lines *lines, struct debug_module *module)
 {
-    if (module->go_fd < 0 || elf_file_open(&module->go_file, module->go_fd))
-        return false;
-    if (go_lines_init(&module->go, &module->go_file) == 0)
-        return true;
-    go_lines_deinit(&module->go);
-    module->go = (struct go_lines){0};
-    return false;
+    if (module->extra_fd < 0 || elf_file_open(&module->extra_file, module->extra_fd))
+        return;
+    module->extra_format = extra_format_of(lines->search.options.formats, &module->extra_file);
+    if (module->extra_format)
+        module->extra_lines = module->extra_format->open_lines(&module->extra_file);
 }
 
 static enum lines_fault fault_of(const struct lines_query *query, const struct lines_found *found)
@@ -186,11 +185,12 @@ static struct debug_module *module_of(struct lines *lines, const struct lines_qu
         return NULL;
     }
     struct lines_found found = lines_search(&lines->search, query);
-    *module = (struct debug_module){.fd = found.fd, .shared_fd = -1, .go_fd = found.go_fd};
+    *module = (struct debug_module){.fd = found.fd, .shared_fd = -1, .extra_fd = found.extra_fd};
     if (found.content != LINES_DWARF || dwarf_file_open(&module->dwarf, module->fd) ||
         open_shared(lines, module))
         dwarf_file_close(&module->dwarf);
-    if (!open_go(module) && !module->dwarf.dwarf) {
+    open_extra_table(lines, module);
+    if (!module->extra_lines && !module->dwarf.dwarf) {
         module->fault = fault_of(query, &found);
         note_missing(lines, query, module->fault);
     }
@@ -198,12 +198,16 @@ static struct debug_module *module_of(struct lines *lines, const struct lines_qu
 }
 
 /* The symbol comes first, since that is the name which the recorder would have given. */
-static void put_real_name(struct debug_module *module, const struct lines_query *query,
-                          const struct dwarf_scope *scope, struct buffer *out)
+static void put_real_name(const struct lines *lines, struct debug_module *module,
+                          const struct lines_query *query, const struct dwarf_scope *scope,
+                          struct buffer *out)
 {
     if (!module->has_symbols)
         elf_symbols_load(&module->symbols,
-                         &(struct elf_origin){.fd = module->fd, .root = -1, .path = ""});
+                         &(struct elf_origin){.fd = module->fd,
+                                              .root = -1,
+                                              .path = "",
+                                              .formats = lines->search.options.formats});
     module->has_symbols = true;
     const struct symbol *symbol = symbol_table_find(&module->symbols, query->address);
     if (symbol)
@@ -232,7 +236,7 @@ static void spell_scopes(struct lines *lines, struct debug_module *module,
         else if (is_inlined)
             demangle_put(scope->name && *scope->name ? scope->name : "[unnamed]", &name);
         else if (query->wants_name)
-            put_real_name(module, query, scope, &name);
+            put_real_name(lines, module, query, scope, &name);
         buffer_printf(&lines->text, "%s%c", buffer_text(&name), 0);
         put_file(scope, &lines->text);
         buffer_put(&lines->text, "", 1);
@@ -240,14 +244,16 @@ static void spell_scopes(struct lines *lines, struct debug_module *module,
 }
 
 /* Other compilers that write DWARF for Linux are front ends of LLVM, under many names. */
-static enum source_origin origin_of(const struct dwarf_scopes *scopes)
+static enum source_origin origin_of(const struct lines *lines)
 {
+    const struct dwarf_scopes *scopes = &lines->scopes;
     const char *producer = scopes->producer;
     if (scopes->lacks_split_part)
         return SOURCE_SPLIT_DWARF;
     if (!producer)
         return SOURCE_NONE;
-    bool is_other = strncmp(producer, "GNU ", 4) == 0 || strncmp(producer, "Go ", 3) == 0;
+    bool is_other = strncmp(producer, "GNU ", 4) == 0 ||
+                    extra_is_producer(lines->search.options.formats, producer);
     return is_other ? SOURCE_OTHER_DWARF : SOURCE_LLVM_DWARF;
 }
 
@@ -265,7 +271,7 @@ static int find_in_dwarf(struct lines *lines, struct debug_module *module,
                                      .start_line = scope->start_line,
                                      .discriminator = scope->discriminator,
                                      .entry = lines->scopes.entry,
-                                     .origin = origin_of(&lines->scopes)};
+                                     .origin = origin_of(lines)};
         frame.file = cursor_string(&text);
         if (lines->text.failed || array_push(&lines->frames, frame))
             return -ENOMEM;
@@ -274,17 +280,22 @@ static int find_in_dwarf(struct lines *lines, struct debug_module *module,
 }
 
 /* Even the real function gets its name from the table: in ELF symbols, Go's linker alters some. */
-static int find_in_go(struct lines *lines, const struct debug_module *module, uint64_t address)
+static int find_in_extra_table(struct lines *lines, const struct debug_module *module,
+                               uint64_t address)
 {
-    struct go_scope scopes[GO_MAX_SCOPES];
-    for (size_t i = go_lines_find(&module->go, address, scopes); i-- > 0;) {
+    if (!module->extra_lines)
+        return 0;
+    struct extra_scope scopes[EXTRA_MAX_SCOPES];
+    for (size_t i = module->extra_format->find_lines(module->extra_lines, address, scopes);
+         i-- > 0;) {
         struct source_frame frame = {.name = scopes[i].name,
                                      .symbol = scopes[i].name,
                                      .file = scopes[i].file,
                                      .line = scopes[i].line,
                                      .start_line = scopes[i].start_line,
-                                     .origin = SOURCE_GO_TABLE,
-                                     .is_wrapper = scopes[i].is_wrapper};
+                                     .origin = SOURCE_EXTRA_TABLE,
+                                     .is_wrapper = scopes[i].is_wrapper,
+                                     .format = module->extra_format};
         if (array_push(&lines->frames, frame))
             return -ENOMEM;
     }
@@ -296,7 +307,7 @@ int lines_find(struct lines *lines, const struct lines_query *query,
 {
     struct debug_module *module = module_of(lines, query);
     lines->frames.count = 0;
-    if (!module || find_in_go(lines, module, query->address))
+    if (!module || find_in_extra_table(lines, module, query->address))
         return -ENOMEM;
     if (lines->frames.count == 0 && module->fd >= 0 && find_in_dwarf(lines, module, query))
         return -ENOMEM;

@@ -9,26 +9,28 @@
 #include <stdint.h>
 
 #include "base/array.h"
+#include "elf/extra_table.h"
 
 struct lines_options {
     const char *const *folders; /* where else to look; borrowed */
     size_t folder_count;
     /* Inlined functions need no names to show, and the caller explains what has no lines. */
     bool for_compiler;
+    extra_format_list *formats;
 };
 
 struct lines_query {
-    const char *path;        /* on the recording host */
-    const char *build_id;    /* hexadecimal */
-    const char *go_build_id; /* may be NULL */
-    uint64_t address;        /* the file's own */
-    bool wants_name;         /* for the real function; inlined ones always get theirs */
+    const char *path;     /* on the recording host */
+    const char *build_id; /* hexadecimal */
+    const char *extra_id; /* as extra_find_id gives it; may be NULL */
+    uint64_t address;     /* the file's own */
+    bool wants_name;      /* for the real function; inlined ones always get theirs */
 };
 
 /* Whose account of the code a frame is. */
 enum source_origin {
     SOURCE_NONE,
-    SOURCE_GO_TABLE,
+    SOURCE_EXTRA_TABLE,
     SOURCE_LLVM_DWARF,
     SOURCE_OTHER_DWARF,
     SOURCE_SPLIT_DWARF, /* without its .dwo file, so it has only lines */
@@ -53,7 +55,8 @@ struct source_frame {
     uint32_t discriminator; /* DWARF's, which tells the parts of one line apart */
     uint64_t entry;         /* by DWARF, the address at which the real function starts */
     enum source_origin origin;
-    bool is_wrapper; /* one that Go leaves out of its own stacks */
+    bool is_wrapper;                   /* one that its runtime leaves out of its own stacks */
+    const struct extra_format *format; /* for SOURCE_EXTRA_TABLE; else NULL */
 };
 
 struct lines_runs {

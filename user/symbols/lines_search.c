@@ -10,7 +10,6 @@
 #include "base/cursor.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "elf/go_table.h"
 #include "os/file.h"
 #include "os/library.h"
 
@@ -23,10 +22,11 @@
 #define CLIENT_FUNCTION(search, name) ((__typeof__(name) *)dlsym((search)->library, #name))
 
 struct hunt {
+    extra_format_list *formats;
     const char *path;
     const char *name;     /* the last part of the path */
-    const char *build_id; /* or Go's, if it has no other */
-    bool is_go;           /* by the trace */
+    const char *build_id; /* or its extra id, if it has no other */
+    bool has_extra_table; /* by the trace */
     bool is_listed;       /* the id is of the kind that .build-id folders and servers go by */
     struct buffer link;   /* the name that the file gives for its debug file */
     struct buffer candidate;
@@ -52,19 +52,22 @@ static enum lines_content content_of(const struct elf_file *file)
     return elf_find_section(file, ".symtab", &header) ? LINES_SYMBOLS : LINES_NOTHING;
 }
 
-static void put_build_id(const struct elf_file *file, struct buffer *out)
+static void put_build_id(extra_format_list *formats, const struct elf_file *file,
+                         struct buffer *out)
 {
     struct elf_build_id id;
     elf_read_build_id(file, &id);
     text_put_hex(out, id.bytes, id.size);
-    AUTO_FREE char *go_id = id.size ? NULL : elf_read_go_build_id(file);
-    if (go_id)
-        buffer_put_text(out, go_id);
+    CLEANUP(elf_notes_deinit) struct elf_notes notes = {0};
+    if (id.size || elf_notes_init(&notes, file))
+        return;
+    struct cursor extra_id = extra_find_id(formats, &notes);
+    buffer_put(out, extra_id.at, cursor_left(&extra_id));
 }
 
 const char *lines_identity(const struct lines_query *query)
 {
-    return *query->build_id || !query->go_build_id ? query->build_id : query->go_build_id;
+    return *query->build_id || !query->extra_id ? query->build_id : query->extra_id;
 }
 
 static void keep_link(struct hunt *hunt, const struct elf_file *file)
@@ -85,13 +88,13 @@ static bool consider(struct hunt *hunt, int descriptor)
     if (fd < 0 || elf_file_open(&file, fd))
         return false;
     CLEANUP(buffer_deinit) struct buffer id = {0};
-    put_build_id(&file, &id);
+    put_build_id(hunt->formats, &file, &id);
     keep_link(hunt, &file);
     if (strcmp(buffer_text(&id), hunt->build_id) != 0)
         return true;
     hunt->found.saw_this_build = true;
-    if (hunt->found.go_fd < 0 && go_file_is_go(&file))
-        hunt->found.go_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (hunt->found.extra_fd < 0 && extra_format_of(hunt->formats, &file))
+        hunt->found.extra_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     enum lines_content content = content_of(&file);
     if (content > hunt->found.content) {
         cleanup_close(&hunt->found.fd);
@@ -101,14 +104,14 @@ static bool consider(struct hunt *hunt, int descriptor)
     return false;
 }
 
-static bool lacks_go_table(const struct hunt *hunt)
+static bool lacks_extra_table(const struct hunt *hunt)
 {
-    return hunt->is_go && hunt->found.go_fd < 0;
+    return hunt->has_extra_table && hunt->found.extra_fd < 0;
 }
 
 static bool is_done(const struct hunt *hunt)
 {
-    return hunt->found.content == LINES_DWARF && !lacks_go_table(hunt);
+    return hunt->found.content == LINES_DWARF && !lacks_extra_table(hunt);
 }
 
 #define TRY(hunt, ...)                                                              \
@@ -145,11 +148,11 @@ static void scan_file(struct lines_search *search, const char *path)
     if (fd < 0 || elf_file_open(&file, fd))
         return;
     CLEANUP(buffer_deinit) struct buffer id = {0};
-    put_build_id(&file, &id);
-    bool is_go = go_file_is_go(&file);
-    uint64_t key = XXH3_64bits_withSeed(id.data, id.size, is_go);
+    put_build_id(search->options.formats, &file, &id);
+    bool has_table = extra_format_of(search->options.formats, &file) != NULL;
+    uint64_t key = XXH3_64bits_withSeed(id.data, id.size, has_table);
     char *earlier = map_get_pointer(&search->scanned, key);
-    enum lines_content least = is_go ? LINES_NOTHING : LINES_SYMBOLS;
+    enum lines_content least = has_table ? LINES_NOTHING : LINES_SYMBOLS;
     if (content_of(&file) < (earlier ? LINES_DWARF : least))
         return;
     char *copy = strdup(path);
@@ -176,8 +179,8 @@ static void try_scanned(struct lines_search *search, struct hunt *hunt)
 {
     if (!search->has_scanned)
         scan_folders(search);
-    for (unsigned is_go = 0; is_go <= 1; is_go++) {
-        uint64_t key = XXH3_64bits_withSeed(hunt->build_id, strlen(hunt->build_id), is_go);
+    for (unsigned has_table = 0; has_table <= 1; has_table++) {
+        uint64_t key = XXH3_64bits_withSeed(hunt->build_id, strlen(hunt->build_id), has_table);
         const char *path = map_get_pointer(&search->scanned, key);
         if (path)
             TRY(hunt, "%s", path);
@@ -199,7 +202,7 @@ static void try_server(struct lines_search *search, struct hunt *hunt)
     if (search->client && hunt->found.content != LINES_DWARF)
         consider(hunt,
                  CLIENT_FUNCTION(search, debuginfod_find_debuginfo)(search->client, id, 0, NULL));
-    if (search->client && lacks_go_table(hunt))
+    if (search->client && lacks_extra_table(hunt))
         consider(hunt,
                  CLIENT_FUNCTION(search, debuginfod_find_executable)(search->client, id, 0, NULL));
 }
@@ -209,12 +212,13 @@ struct lines_found lines_search(struct lines_search *search, const struct lines_
     const char *path = query->path;
     const char *build_id = lines_identity(query);
     const char *slash = strrchr(path, '/');
-    struct hunt hunt = {.path = path,
+    struct hunt hunt = {.formats = search->options.formats,
+                        .path = path,
                         .name = slash ? slash + 1 : path,
                         .build_id = build_id,
-                        .is_go = query->go_build_id && *query->go_build_id,
+                        .has_extra_table = query->extra_id && *query->extra_id,
                         .is_listed = *query->build_id,
-                        .found = {.fd = -1, .go_fd = -1}};
+                        .found = {.fd = -1, .extra_fd = -1}};
     /* Without a build id, nothing could show that a file is the one that ran. */
     if (strlen(build_id) < 4 || strlen(build_id) > 2 * ELF_MAX_BUILD_ID)
         return hunt.found;

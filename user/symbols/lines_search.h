@@ -8,11 +8,11 @@
 #include "base/map.h"
 #include "symbols/lines.h"
 
-/* Zeroed, but for the options, is ready. */
+/* The caller sets `options`, and zeroes the rest. */
 struct lines_search {
     struct lines_options options;
     bool has_scanned;
-    struct map scanned; /* paths in the folders, by a hash of the build id and of being Go */
+    struct map scanned; /* paths in the folders, by a hash of the build id and of having a table */
     bool has_tried_client;
     void *library;
     struct debuginfod_client *client;
@@ -27,14 +27,14 @@ enum lines_content {
 struct lines_found {
     int fd; /* the caller's to close; -1 if there is nothing */
     enum lines_content content;
-    int go_fd; /* the same, for a file with Go's table, which a separate debug file lacks */
+    int extra_fd; /* like `fd`, for a file with an extra table, which a debug file lacks */
     bool saw_this_build;
     bool saw_other_build; /* at the file's own path */
 };
 
 void lines_search_deinit(struct lines_search *search);
 
-/* The query's build id, or else Go's. */
+/* The query's build id, or else its extra id. */
 const char *lines_identity(const struct lines_query *query);
 
 /* Gives the file with the most in it, among those with exactly the query's identity. */

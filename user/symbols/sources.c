@@ -210,23 +210,13 @@ static int add_dynamic_table(struct symbol_sources *sources, const struct elf_fi
     return list_source(sources, SYMBOLS_DYNAMIC, file->fd);
 }
 
-static int add_go_table(struct symbol_sources *sources, const struct elf_file *file)
+static int add_extra_table(struct symbol_sources *sources, const struct elf_file *file,
+                           const struct elf_origin *origin)
 {
-    if (go_table_locate(&sources->go, file)) {
-        sources->go = (struct go_table){0};
-        return 0;
-    }
-    sources->of[SYMBOLS_OF_GO].strings = sources->go.names_span;
-    CLEANUP(go_reader_deinit) struct go_reader reader;
-    go_reader_init(&reader, &sources->go, file->fd);
-    struct go_function function;
-    for (uint64_t i = 0; !sources->go_start && i < sources->go.function_count; i++)
-        if (go_reader_function(&reader, i, &function))
-            sources->go_start = function.start;
-    for (uint64_t i = sources->go.function_count; !sources->go_end && i > 0; i--)
-        if (go_reader_function(&reader, i - 1, &function))
-            sources->go_end = function.start + function.size;
-    return go_reader_note_starts(&reader, &sources->splits);
+    if (extra_table_init(&sources->extra, origin->formats, file))
+        return -ENOMEM;
+    sources->of[SYMBOLS_EXTRA].strings = sources->extra.names;
+    return extra_table_note_starts(&sources->extra, file->fd, &sources->splits);
 }
 
 static void number_names(struct symbol_sources *sources)
@@ -255,7 +245,7 @@ int symbol_sources_init(struct symbol_sources *sources, const struct elf_origin 
         return -ENOMEM;
     if (!sources->has_locals && add_debug_table(sources, &file, origin))
         return -ENOMEM;
-    if (add_dynamic_table(sources, &file) || add_go_table(sources, &file))
+    if (add_dynamic_table(sources, &file) || add_extra_table(sources, &file, origin))
         return -ENOMEM;
     number_names(sources);
     return 0;
@@ -268,12 +258,13 @@ void symbol_sources_deinit(struct symbol_sources *sources)
         kept_file_close(&sources->of[id].unpacked);
         array_free(&sources->of[id].code);
     }
+    extra_table_deinit(&sources->extra);
     splits_deinit(&sources->splits);
 }
 
 size_t symbol_sources_bytes(const struct symbol_sources *sources)
 {
-    size_t bytes = array_bytes(&sources->splits.list);
+    size_t bytes = array_bytes(&sources->splits.list) + extra_table_bytes(&sources->extra);
     for (enum symbol_source_id id = 0; id < SYMBOL_SOURCE_COUNT; id++) {
         const struct symbol_source *source = &sources->of[id];
         bytes += kept_file_bytes(&source->file) + kept_file_bytes(&source->unpacked) +
@@ -337,8 +328,8 @@ size_t symbol_sources_read_strings(const struct symbol_sources *sources, int fd,
 size_t symbol_sources_name_length(const struct symbol_sources *sources, uint32_t name,
                                   const char *text, size_t size)
 {
-    if (symbol_sources_owner(sources, name) == SYMBOLS_OF_GO)
-        return strnlen(text, MIN(size, GO_MAX_NAME));
+    if (sources->extra.format && symbol_sources_owner(sources, name) == SYMBOLS_EXTRA)
+        return strnlen(text, MIN(size, sources->extra.format->longest_name));
     size_t length = strnlen(text, MIN(size, DEMANGLE_MAX_LENGTH));
     const char *version = memchr(text, '@', length);
     return version ? (size_t)(version - text) : length;

@@ -1,6 +1,6 @@
 /*
  * Where a file's function names are: .symtab and .dynsym; for a stripped file also its debug file
- * or its MiniDebugInfo; and Go's own table. It holds none of their contents.
+ * or its MiniDebugInfo; and its extra table. It holds none of their contents.
  *
  * The string tables of all sources are numbered as if they lay end to end, so one 32-bit "name
  * offset" says where any name is. After init and split it never changes, and any thread may read
@@ -9,7 +9,8 @@
 #pragma once
 
 #include "elf/debug_file.h"
-#include "elf/go_table.h"
+#include "elf/extra_table.h"
+#include "elf/reader.h"
 #include "symbols/table.h"
 
 /* Each source's name offsets start at a multiple of this. */
@@ -24,7 +25,7 @@ enum symbol_source_id {
     SYMBOLS_OF_FILE,
     SYMBOLS_OF_DEBUG_FILE,
     SYMBOLS_DYNAMIC,
-    SYMBOLS_OF_GO,
+    SYMBOLS_EXTRA,
     SYMBOL_SOURCE_COUNT,
 };
 
@@ -47,10 +48,8 @@ struct symbol_source {
 
 struct symbol_sources {
     struct symbol_source of[SYMBOL_SOURCE_COUNT];
-    struct go_table go;
-    uint64_t go_start; /* go_start, go_end and has_locals are as in struct symbol_table */
-    uint64_t go_end;
-    bool has_locals;
+    struct extra_table extra;
+    bool has_locals; /* as in struct symbol_table */
     struct splits splits;
     size_t piece_size; /* 0 until it is split */
 };

@@ -102,8 +102,8 @@ const struct symbol *symbol_table_find(const struct symbol_table *table, uint64_
 const char *symbol_language(const struct symbol_table *table, const struct symbol *symbol,
                             const char *name)
 {
-    if (symbol->start >= table->go_start && symbol->start < table->go_end)
-        return "go";
+    if (address_range_has(table->extra_code, symbol->start))
+        return table->extra_language;
     return demangle_is_rust(name) ? "rust" : "";
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/array.h"
 #include "base/buffer.h"
+#include "base/splits.h"
 
 enum symbol_flag {
     SYMBOL_GLOBAL = 1,
@@ -35,8 +36,8 @@ int symbol_compare_names(const char *a, const char *b);
 struct symbol_table {
     ARRAY(struct symbol) symbols;
     struct buffer names;
-    uint64_t go_start; /* the addresses that Go's own table of functions covers */
-    uint64_t go_end;
+    struct address_range extra_code; /* what the file's extra table covers, if it has one */
+    const char *extra_language;
     bool has_locals; /* no function lacks a symbol, so an unsized one really reaches the next */
 };
 
@@ -57,7 +58,7 @@ static inline const char *symbol_name(const struct symbol_table *table, const st
     return (const char *)table->names.data + symbol->name;
 }
 
-/* "go" or "rust", or "" for any other. */
+/* The language of the file's extra table, or "rust", or "" for any other. */
 const char *symbol_language(const struct symbol_table *table, const struct symbol *symbol,
                             const char *name);
 

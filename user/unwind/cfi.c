@@ -19,7 +19,7 @@ int cfi_index(struct cfi *cfi)
 {
     for (enum cfi_source source = 0; source < CFI_PLT_STUB; source++) {
         struct cfi_entry entry = {0};
-        for (uint64_t next = 0; source != CFI_GO;) {
+        for (uint64_t next = 0; source != CFI_EXTRA;) {
             uint64_t offset = next;
             enum cfi_entry_result result =
                 cfi_parse_entry(&cfi->sections[source], source, &next, &entry);
@@ -64,7 +64,7 @@ void cfi_deinit(struct cfi *cfi)
 size_t cfi_bytes(const struct cfi *cfi)
 {
     return cfi->sections[CFI_EH_FRAME].size + cfi->sections[CFI_DEBUG_FRAME].size +
-           cfi->sections[CFI_GO].size + array_bytes(&cfi->functions);
+           cfi->sections[CFI_EXTRA].size + array_bytes(&cfi->functions);
 }
 
 const struct cfi_function *cfi_find_function(const struct cfi *cfi, uint64_t address)

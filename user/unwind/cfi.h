@@ -42,7 +42,7 @@ struct cfi_row {
 /* In order of preference. */
 enum cfi_source {
     CFI_EH_FRAME,
-    CFI_GO,
+    CFI_EXTRA, /* see elf/extra_table.h */
     CFI_DEBUG_FRAME,
     CFI_PLT_STUB,
 };
@@ -56,7 +56,8 @@ struct cfi_function {
 
 struct cfi {
     struct elf_data sections[CFI_PLT_STUB];
-    ARRAY(struct cfi_function) functions; /* sorted, and none overlap */
+    const struct extra_format *extra_format; /* which reads the CFI_EXTRA section */
+    ARRAY(struct cfi_function) functions;    /* sorted, and none overlap */
     /* Every search for an address in this range, or for its end, is as in the whole file. */
     struct address_range range;
     uint64_t file;  /* for its holder to set: equal in all pieces of one file */

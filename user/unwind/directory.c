@@ -4,7 +4,6 @@
 
 #include "base/cleanup.h"
 #include "elf/plt.h"
-#include "unwind/go.h"
 #include "unwind/stubs.h"
 
 /* A usual function's entry, and its place in the list. */
@@ -39,9 +38,7 @@ int cfi_directory_init(struct cfi_directory *directory, const struct elf_origin 
     frame_section_find_eh(&directory->eh_frame, &file);
     /* Even with an .eh_frame: the C runtime's start files bring one to every program. */
     find_debug_frame(directory, &file, origin);
-    if (go_table_locate(&directory->go, &file))
-        directory->go = (struct go_table){0};
-    return 0;
+    return extra_table_init(&directory->extra, origin->formats, &file);
 }
 
 void cfi_directory_deinit(struct cfi_directory *directory)
@@ -49,19 +46,20 @@ void cfi_directory_deinit(struct cfi_directory *directory)
     frame_section_deinit(&directory->eh_frame);
     frame_section_deinit(&directory->debug_frame);
     kept_file_close(&directory->debug_file);
+    extra_table_deinit(&directory->extra);
     splits_deinit(&directory->splits);
 }
 
 size_t cfi_directory_bytes(const struct cfi_directory *directory)
 {
     return array_bytes(&directory->eh_frame.runs) + array_bytes(&directory->debug_frame.runs) +
-           array_bytes(&directory->splits.list);
+           array_bytes(&directory->splits.list) + extra_table_bytes(&directory->extra);
 }
 
 size_t cfi_directory_whole_size(const struct cfi_directory *directory)
 {
     return (directory->eh_frame.span.size + directory->debug_frame.span.size) / 2 * 3 +
-           directory->go.function_count * FUNCTION_SIZE;
+           directory->extra.function_count * FUNCTION_SIZE;
 }
 
 static int debug_frame_fd(const struct cfi_directory *directory, int fd)
@@ -101,7 +99,10 @@ static int add_other_sources(const struct cfi_directory *directory, int fd, stru
     if (status)
         return status;
     cfi->is_compat = elf_file_is_compat(&file);
-    if (cfi_add_go(cfi, &file, &directory->go) || cfi_add_vdso(cfi, &file))
+    cfi->extra_format = directory->extra.format;
+    if (cfi->extra_format && cfi->extra_format->add_rows(&directory->extra, &file, cfi))
+        return -ENOMEM;
+    if (cfi_add_vdso(cfi, &file))
         return -ENOMEM;
     return add_plt(cfi, &file);
 }
@@ -133,12 +134,10 @@ int cfi_init(struct cfi *cfi, const struct elf_origin *origin)
 
 int cfi_directory_split(struct cfi_directory *directory, int fd, size_t piece_size)
 {
-    CLEANUP(go_reader_deinit) struct go_reader go;
-    go_reader_init(&go, &directory->go, fd);
     struct splits *splits = &directory->splits;
     if (frame_section_index(&directory->eh_frame, fd, splits) ||
         frame_section_index(&directory->debug_frame, debug_frame_fd(directory, fd), splits) ||
-        go_reader_note_starts(&go, splits))
+        extra_table_note_starts(&directory->extra, fd, splits))
         return -ENOMEM;
     splits_choose(splits, piece_size / FUNCTION_SIZE);
     directory->piece_size = piece_size;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "elf/go_table.h"
+#include "elf/extra_table.h"
 #include "unwind/frame_section.h"
 
 struct cfi_directory {
@@ -13,7 +13,7 @@ struct cfi_directory {
     struct frame_section eh_frame;
     struct frame_section debug_frame;
     struct kept_file debug_file; /* if .debug_frame is in one */
-    struct go_table go;          /* it has no functions unless the file is Go */
+    struct extra_table extra;
     struct splits splits;
     size_t piece_size;
 };

@@ -3,7 +3,6 @@
 #include <errno.h>
 
 #include "unwind/entry.h"
-#include "unwind/go.h"
 #include "unwind/stubs.h"
 
 #define MAX_REMEMBERED 8
@@ -237,8 +236,8 @@ int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
         visit(context, row);
         return 0;
     }
-    if (function->source == CFI_GO) {
-        cfi_visit_go_rows(cfi, function, row, visit, context);
+    if (function->source == CFI_EXTRA) {
+        cfi->extra_format->visit_rows(cfi, function, row, visit, context);
         return 0;
     }
 

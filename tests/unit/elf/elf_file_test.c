@@ -19,7 +19,7 @@ static bool has_row(const char *name, uint64_t address)
     AUTO_CLOSE int fd = scratch_open(name);
     CLEANUP(cfi_deinit) struct cfi cfi;
     struct path path = scratch_path(name);
-    require(cfi_init(&cfi, &(struct elf_origin){fd, -1, path.text}) == 0);
+    require(cfi_init(&cfi, &(struct elf_origin){fd, -1, path.text, NULL}) == 0);
     struct cfi_row row;
     return cfi_find_row(&cfi, address, &row) && row.start == address && row.cfa.offset == 8;
 }
@@ -116,7 +116,7 @@ static void unwind_data_is_found_in_the_debug_file(void **state)
 static size_t use_everything(const struct buffer *bytes)
 {
     AUTO_CLOSE int fd = file_from_memory(bytes->data, bytes->size);
-    struct elf_origin origin = {fd, -1, "/nowhere/a"};
+    struct elf_origin origin = {fd, -1, "/nowhere/a", NULL};
     CLEANUP(elf_summary_deinit) struct elf_summary summary;
     CLEANUP(cfi_deinit) struct cfi cfi;
     CLEANUP(rows_deinit) struct rows rows = {0};

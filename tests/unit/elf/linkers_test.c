@@ -30,7 +30,7 @@ static void check_stub(int fd)
     CLEANUP(buffer_deinit) struct buffer text = {0};
     scratch_load("target", &text);
     uint64_t stub = strtoull(buffer_text(&text), NULL, 16);
-    struct elf_origin origin = {fd, -1, ""};
+    struct elf_origin origin = {fd, -1, "", NULL};
     CLEANUP(symbol_table_deinit) struct symbol_table table = {0};
     require(elf_symbols_load(&table, &origin) == 0);
     const struct symbol *symbol = symbol_table_find(&table, stub);

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <link.h>
 
+#include "runtimes/extra_formats.h"
 #include "support/programs.h"
 #include "symbols/demangle.h"
 #include "symbols/elf_symbols.h"
@@ -148,7 +149,7 @@ static void compare(const char *name, size_t least_cfi_pieces, size_t least_symb
 {
     struct path path = scratch_path(name);
     AUTO_CLOSE int fd = scratch_open(name);
-    struct elf_origin origin = {fd, -1, path.text};
+    struct elf_origin origin = {fd, -1, path.text, runtime_extra_formats};
     assert_in_range(pieces_compare_cfi(&origin, TINY), least_cfi_pieces, SIZE_MAX);
     assert_in_range(pieces_compare_symbols(&origin, TINY), least_symbol_pieces, SIZE_MAX);
 }
@@ -158,7 +159,7 @@ static int compare_loaded(struct dl_phdr_info *loaded, size_t size, void *count)
     (void)size;
     const char *path = *loaded->dlpi_name ? loaded->dlpi_name : "/proc/self/exe";
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct elf_origin origin = {fd, -1, path};
+    struct elf_origin origin = {fd, -1, path, runtime_extra_formats};
     if (fd >= 0)
         *(size_t *)count +=
             MIN(pieces_compare_cfi(&origin, TINY), pieces_compare_symbols(&origin, TINY));
@@ -225,7 +226,8 @@ static void a_table_that_is_not_sorted_is_not_used(void **state)
     scratch_load("code", &bytes);
     AUTO_CLOSE int fd = scratch_open("code");
     CLEANUP(cfi_directory_deinit) struct cfi_directory directory;
-    require(cfi_directory_init(&directory, &(struct elf_origin){fd, -1, ""}) == 0);
+    require(cfi_directory_init(&directory,
+                               &(struct elf_origin){fd, -1, "", runtime_extra_formats}) == 0);
     const struct elf_span *table = &directory.eh_frame.table;
     require(table->size > 8000);
     memcpy(bytes.data + table->offset + 4000, bytes.data + table->offset, 800);

@@ -1,8 +1,8 @@
 /* Python's table of lines, .NET's stream of events, and its unwind data. */
 #include "runtimes/dotnet/nettrace.h"
+#include "runtimes/dotnet/windows_unwind.h"
 #include "runtimes/python/code.h"
 #include "support/test.h"
-#include "unwind/windows.h"
 
 static void lines_agree_with_python_itself(void **state)
 {

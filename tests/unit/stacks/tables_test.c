@@ -80,7 +80,7 @@ static void begin(uint32_t rows, uint32_t mappings)
     AUTO_CLOSE int fd = scratch_open("large");
     CLEANUP(cfi_deinit) struct cfi cfi = {0};
     struct stat status;
-    require(cfi_init(&cfi, &(struct elf_origin){fd, -1, ""}) == 0 &&
+    require(cfi_init(&cfi, &(struct elf_origin){fd, -1, "", NULL}) == 0 &&
             rows_init(&world.whole, &cfi) == 0 && fstat(fd, &status) == 0);
     struct procfs_mapping range = {
         BIAS, BIAS + (uint64_t)status.st_size, 0, status.st_dev, status.st_ino, path.text};

@@ -6,7 +6,7 @@ static void check_name_in(int root, const char *file, uint64_t address, const ch
     AUTO_CLOSE int fd = scratch_open(file);
     struct path path = scratch_path(file);
     CLEANUP(symbol_table_deinit) struct symbol_table table = {0};
-    require(elf_symbols_load(&table, &(struct elf_origin){fd, root, path.text}) == 0);
+    require(elf_symbols_load(&table, &(struct elf_origin){fd, root, path.text, NULL}) == 0);
     const struct symbol *symbol = symbol_table_find(&table, address);
     assert_string_equal(symbol ? symbol_name(&table, symbol) : "", expected);
 }

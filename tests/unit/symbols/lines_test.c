@@ -78,7 +78,7 @@ static void list_addresses(struct symbol_table *symbols, struct buffer *build_id
     struct elf_build_id id;
     elf_read_build_id(&file, &id);
     text_put_hex(build_id, id.bytes, id.size);
-    require(elf_symbols_load(symbols, &(struct elf_origin){fd, -1, ""}) == 0);
+    require(elf_symbols_load(symbols, &(struct elf_origin){fd, -1, "", NULL}) == 0);
     CLEANUP(buffer_deinit) struct buffer text = {0};
     array_for_each(symbol, &symbols->symbols)
         for (uint64_t at = 0; at < symbol->size; at += STRIDE)

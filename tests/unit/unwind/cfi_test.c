@@ -106,7 +106,7 @@ static void a_damaged_eh_frame_gives_sorted_rows(void **state)
     (void)state;
     CLEANUP(cfi_deinit) struct cfi own = {0};
     AUTO_FCLOSE FILE *program = fopen("/proc/self/exe", "re");
-    require(program && cfi_init(&own, &(struct elf_origin){fileno(program), -1, ""}) == 0);
+    require(program && cfi_init(&own, &(struct elf_origin){fileno(program), -1, "", NULL}) == 0);
     const struct elf_data *good = &own.sections[CFI_EH_FRAME];
     require(good->size > 1024);
     for (int round = 0; round < 5000; round++) {

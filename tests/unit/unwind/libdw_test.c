@@ -240,7 +240,7 @@ static void check_library(const char *name, size_t least_compact_per_mille)
     require(elf_file_open(&file, fd) == 0);
     struct scratch scratch = {.reference = dwarf_getcfi_elf(file.elf)};
     require(scratch.reference &&
-            cfi_init(&scratch.cfi, &(struct elf_origin){fd, -1, loaded->l_name}) == 0);
+            cfi_init(&scratch.cfi, &(struct elf_origin){fd, -1, loaded->l_name, NULL}) == 0);
     require(rows_init(&scratch.rows, &scratch.cfi) == 0);
     salt = random_next();
     for (size_t i = 0; i < FAKE_STACK_WORDS; i++)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "elf/pe_file.h"
+#include "runtimes/dotnet/pe_file.h"
 
 #define PAGE 4096
 /* The reads of one header, and of every page. */

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "os/process_handle.h"
-#include "unwind/windows.h"
+#include "runtimes/dotnet/windows_unwind.h"
 
 /* The most reads of the process's memory in one search. */
 #define METHOD_READS_A_FRAME 1024

@@ -1,6 +1,7 @@
 #include "runtimes/go/go.h"
 
-#include "elf/go_table.h"
+#include "runtimes/go/format.h"
+#include "runtimes/go/table.h"
 
 /* The field for a thread's goroutine moves from version to version, but stays within these. */
 #define THREAD_WORDS 32
@@ -110,4 +111,5 @@ static bool detect(const struct file_scan *scan, struct runtime_finding *finding
     return true;
 }
 
-const struct runtime go_runtime = {.name = "Go", .detect = detect, .read_thread = read_thread};
+const struct runtime go_runtime = {
+    .name = "Go", .detect = detect, .extra_format = &go_format, .read_thread = read_thread};

@@ -1,4 +1,4 @@
-/* Go. Its names and unwind data are in its files, and go with every other file's. No state. */
+/* Go. Its names, unwind data and lines are in its files: see format.h. No state. */
 #pragma once
 
 #include "runtimes/runtime.h"

@@ -1,5 +1,5 @@
 /*
- * arm64: finds a row of CFI from instructions alone. Private to unwind. No state.
+ * arm64: finds a row of CFI from instructions alone. No state.
  *
  * It follows the code from an address to a return, and notes what is done to each register on the
  * way. That needs no symbol, holds in prologues and epilogues, and covers a leaf whose return

@@ -29,12 +29,12 @@ static void set_signal_frame(struct cfi_row *row)
         row->registers[number] = saved_at(RS_SIGNAL_X0_OFFSET + 8ll * number);
 }
 
-/* The end of the goroutine's stack, less the depth, plus the two words of the frame. */
-static void set_go_calls_c(struct cfi_row *row)
+/* The end of the descriptor's stack, less the depth, plus the two words of the frame. */
+static void set_saved_depth(struct cfi_row *row)
 {
     static const uint8_t cfa[] = {
-        DW_OP_breg31, 0, DW_OP_deref, DW_OP_plus_uconst, RS_GO_STACK_END_OFFSET, DW_OP_deref,
-        DW_OP_breg31, 8, DW_OP_deref, DW_OP_minus,       DW_OP_plus_uconst,      16};
+        DW_OP_breg31, 0, DW_OP_deref, DW_OP_plus_uconst, RS_DESCRIPTOR_END_OFFSET, DW_OP_deref,
+        DW_OP_breg31, 8, DW_OP_deref, DW_OP_minus,       DW_OP_plus_uconst,        16};
     row->cfa = (struct cfi_rule){
         .kind = CFI_IS_EXPRESSION, .expression = cfa, .expression_size = sizeof(cfa)};
 }
@@ -54,8 +54,8 @@ void cfi_stub_row(uint32_t entry, struct cfi_row *row)
         row->registers[RS_REG_LR].kind = CFI_UNDEFINED;
     if (kind == RS_RULE_SIGNAL)
         set_signal_frame(row);
-    if (kind == RS_RULE_GO_CALLS_C)
-        set_go_calls_c(row);
+    if (kind == RS_RULE_SAVED_DEPTH)
+        set_saved_depth(row);
     uint32_t lr_place = RS_RULE_LR_PLACE(entry);
     if (lr_place == RS_LR_UNSAVED)
         return;

@@ -161,7 +161,8 @@ static void check_library(const char *path)
     require(elf_file_open(&scratch.file, fd) == 0 &&
             elf_read_section(&scratch.file, ".text", &scratch.text) == 0);
     scratch.reference = dwarf_getcfi_elf(scratch.file.elf);
-    require(scratch.reference && cfi_init(&scratch.cfi, &(struct elf_origin){fd, -1, path}) == 0);
+    require(scratch.reference &&
+            cfi_init(&scratch.cfi, &(struct elf_origin){fd, -1, path, NULL}) == 0);
     array_for_each(function, &scratch.cfi.functions)
         if (function->source == CFI_EH_FRAME)
             assert_int_equal(cfi_visit_rows(&scratch.cfi, function, check_row, &scratch), 0);

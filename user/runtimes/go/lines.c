@@ -1,4 +1,4 @@
-#include "elf/go_lines.h"
+#include "runtimes/go/lines.h"
 
 #include <errno.h>
 
@@ -192,23 +192,23 @@ static const char *file_at(const struct go_lines *lines, const struct record *re
     return text_at(&lines->files, word_at(units, record->unit + (uint64_t)number, ABSENT));
 }
 
-size_t go_lines_find(const struct go_lines *lines, uint64_t address, struct go_scope *scopes)
+size_t go_lines_find(const struct go_lines *lines, uint64_t address, struct extra_scope *scopes)
 {
     struct record record;
     if (!find_record(&lines->table, address, &record))
         return 0;
     uint64_t offset = address - record.function.start;
-    for (size_t count = 0; count < GO_MAX_SCOPES;) {
+    for (size_t count = 0; count < EXTRA_MAX_SCOPES;) {
         /* Go's own linker lists C functions too, with no lines. */
         int32_t line = value_at(lines, record.lines, offset);
         if (line < 0)
             return 0;
-        struct go_scope *scope = &scopes[count++];
-        *scope = (struct go_scope){.name = record.function.name,
-                                   .file = file_at(lines, &record, offset),
-                                   .line = (uint32_t)line,
-                                   .start_line = record.start_line,
-                                   .is_wrapper = record.kind == lines->wrapper_kind};
+        struct extra_scope *scope = &scopes[count++];
+        *scope = (struct extra_scope){.name = record.function.name,
+                                      .file = file_at(lines, &record, offset),
+                                      .line = (uint32_t)line,
+                                      .start_line = record.start_line,
+                                      .is_wrapper = record.kind == lines->wrapper_kind};
         int32_t index = value_at(lines, record.calls, offset);
         if (index < 0)
             return count;

@@ -1,10 +1,10 @@
 /*
- * x86-64: rows from Go's stack depths. In the CFI_GO section each function has its kind, one more
- * byte, and its depths as Go encodes them.
+ * x86-64: rows from Go's stack depths. In the CFI_EXTRA section each function has its kind, one
+ * more byte, and its depths as Go encodes them.
  */
 #include "abi/unwind.h"
 #include "base/cleanup.h"
-#include "unwind/go.h"
+#include "runtimes/go/unwind.h"
 
 /* The frame pointer is set within this many bytes of the first change of depth. */
 #define FRAME_SETUP_SIZE 10
@@ -72,11 +72,10 @@ static void set_frame(struct cfi_row *row, unsigned base, int64_t offset, bool s
         (struct cfi_rule){.kind = saves_fp ? CFI_AT_OFFSET : CFI_SAME, .offset = -16};
 }
 
-void cfi_visit_go_rows(const struct cfi *cfi, const struct cfi_function *function,
-                       struct cfi_row *row, bool (*visit)(void *context, const struct cfi_row *row),
-                       void *context)
+void go_visit_rows(const struct cfi *cfi, const struct cfi_function *function, struct cfi_row *row,
+                   bool (*visit)(void *context, const struct cfi_row *row), void *context)
 {
-    struct cursor in = cursor_over(cfi->sections[CFI_GO].bytes, cfi->sections[CFI_GO].size);
+    struct cursor in = cursor_over(cfi->sections[CFI_EXTRA].bytes, cfi->sections[CFI_EXTRA].size);
     cursor_take(&in, function->entry);
     enum kind kind = cursor_byte(&in);
     uint8_t detail = cursor_byte(&in);
@@ -101,7 +100,7 @@ void cfi_visit_go_rows(const struct cfi *cfi, const struct cfi_function *functio
             else
                 set_frame(row, RS_REG_SP, run.depth + 8, run.depth > 0);
             row->kernel_rule = switched && kind == CALLING_C
-                                   ? RS_RULE(RS_RULE_GO_CALLS_C, has_frame ? 2 : 0, detail / 8)
+                                   ? RS_RULE(RS_RULE_SAVED_DEPTH, has_frame ? 2 : 0, detail / 8)
                                    : 0;
             if (!visit(context, row))
                 return;

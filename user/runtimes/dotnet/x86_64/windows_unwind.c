@@ -1,5 +1,5 @@
 /* x86-64: Microsoft's "x64 exception handling", and the one operation that .NET adds on Unix. */
-#include "unwind/windows.h"
+#include "runtimes/dotnet/windows_unwind.h"
 
 #define VERSION 1
 #define FLAG_CHAINED 4

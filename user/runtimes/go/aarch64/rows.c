@@ -1,13 +1,13 @@
 /*
- * arm64: rows from Go's stack depths. In the CFI_GO section each function has its kind, and its
+ * arm64: rows from Go's stack depths. In the CFI_EXTRA section each function has its kind, and its
  * depths as Go encodes them. A frame has the return address at its bottom, and the caller's frame
  * pointer just below that. Assembly that does otherwise is listed as stubs.
  */
+#include "unwind/rows.h"
 #include "base/cleanup.h"
 #include "elf/aarch64/instructions.h"
+#include "runtimes/go/unwind.h"
 #include "unwind/aarch64/flow.h"
-#include "unwind/go.h"
-#include "unwind/rows.h"
 
 /* Of the assembly that is read an instruction at a time: one function, and all together. */
 #define MAX_CODE_SIZE 4096
@@ -74,7 +74,7 @@ static int add_switching(struct cfi *cfi, const struct go_function *function,
             if (at <= last_before || (run.depth && at + 4 == end))
                 rule = rule_of_frame(RS_REG_SP, run.depth, saved_fp);
             else if (calls_c && run.depth == 16 && a64_is_blr(word_at(code, at)))
-                rule = RS_RULE(RS_RULE_GO_CALLS_C, 2, RS_FP_ONE_BELOW_LR, 2);
+                rule = RS_RULE(RS_RULE_SAVED_DEPTH, 2, RS_FP_ONE_BELOW_LR, 2);
             else if (run.depth && !calls_c)
                 rule = loses_fp ? RS_RULE_OUTERMOST : rule_of_frame(RS_REG_FP, run.depth, true);
             saved_fp |= run.depth > 0;
@@ -133,11 +133,10 @@ static void set_injected(struct cfi_row *row)
     row->registers[RS_REG_SP] = (struct cfi_rule){.kind = CFI_IS_OFFSET, .offset = 16};
 }
 
-void cfi_visit_go_rows(const struct cfi *cfi, const struct cfi_function *function,
-                       struct cfi_row *row, bool (*visit)(void *context, const struct cfi_row *row),
-                       void *context)
+void go_visit_rows(const struct cfi *cfi, const struct cfi_function *function, struct cfi_row *row,
+                   bool (*visit)(void *context, const struct cfi_row *row), void *context)
 {
-    struct cursor in = cursor_over(cfi->sections[CFI_GO].bytes, cfi->sections[CFI_GO].size);
+    struct cursor in = cursor_over(cfi->sections[CFI_EXTRA].bytes, cfi->sections[CFI_EXTRA].size);
     cursor_take(&in, function->entry);
     enum kind kind = cursor_byte(&in);
     uint64_t end = function->start + function->size;

@@ -1,5 +1,5 @@
 /* arm64 has another format, which is not read; managed_find_layout tells the user so. */
-#include "unwind/windows.h"
+#include "runtimes/dotnet/windows_unwind.h"
 
 size_t windows_unwind_size(const uint8_t *header)
 {

@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "elf/go_table.h"
+#include "elf/extra_table.h"
+#include "runtimes/go/table.h"
 
 struct go_lines {
     const struct elf_file *file; /* borrowed */
@@ -16,23 +17,13 @@ struct go_lines {
     uint8_t wrapper_kind; /* the `funcID` of wrappers */
 };
 
-/* The texts belong to the go_lines, and are as long as the file makes them. */
-struct go_scope {
-    const char *name;
-    const char *file;
-    uint32_t line;
-    uint32_t start_line; /* 0 before Go 1.20 */
-    bool is_wrapper;     /* made by the compiler, and hidden from Go's own stacks */
-};
-
-#define GO_MAX_SCOPES 256
-
 /* Fails as go_table_init does. Deinit is safe after a failure, and on a zeroed struct. */
 int go_lines_init(struct go_lines *lines, const struct elf_file *file);
 void go_lines_deinit(struct go_lines *lines);
 
 /*
- * Fills `scopes`, which has room for GO_MAX_SCOPES, with the functions that are active at an
+ * Fills `scopes`, which has room for EXTRA_MAX_SCOPES, with the functions that are active at an
  * address, innermost first. Returns how many: 0 if the code is not Go's, or the table is damaged.
+ * Scopes have start lines only since Go 1.20.
  */
-size_t go_lines_find(const struct go_lines *lines, uint64_t address, struct go_scope *scopes);
+size_t go_lines_find(const struct go_lines *lines, uint64_t address, struct extra_scope *scopes);

@@ -1,4 +1,4 @@
-#include "unwind/go.h"
+#include "runtimes/go/unwind.h"
 
 #include <errno.h>
 
@@ -38,7 +38,7 @@ int go_list_function(struct go_builder *builder, const struct go_function *funct
     if (frame->size == 0 || section->size > MAX_SECTION_SIZE)
         return 0;
     struct cfi_function entry = {function->start, (uint32_t)MIN(frame->size, function->size),
-                                 CFI_GO, (uint32_t)section->size};
+                                 CFI_EXTRA, (uint32_t)section->size};
     buffer_put(section, head, head_size);
     buffer_put(section, frame->depths.at, frame->depths_size);
     return section->failed ? -ENOMEM : array_push(&builder->cfi->functions, entry);
@@ -68,7 +68,7 @@ static int add_by_index(struct go_builder *builder, struct go_reader *reader, ui
     return go_add_function(builder, &function, &frame);
 }
 
-int cfi_add_go(struct cfi *cfi, const struct elf_file *file, const struct go_table *table)
+int go_add_rows(struct cfi *cfi, const struct elf_file *file, const struct go_table *table)
 {
     CLEANUP(go_reader_deinit) struct go_reader reader;
     go_reader_init(&reader, table, file->fd);
@@ -83,7 +83,7 @@ int cfi_add_go(struct cfi *cfi, const struct elf_file *file, const struct go_tab
     for (uint64_t i = first; status == 0 && i < end; i++)
         status = add_by_index(&builder, &reader, i);
     buffer_trim(&builder.section);
-    cfi->sections[CFI_GO] =
+    cfi->sections[CFI_EXTRA] =
         (struct elf_data){.bytes = builder.section.data, .size = builder.section.size};
     return status;
 }

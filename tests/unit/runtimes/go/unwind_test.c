@@ -1,4 +1,5 @@
-#include "elf/go_table.h"
+#include "runtimes/extra_formats.h"
+#include "runtimes/go/table.h"
 #include "support/test.h"
 #include "symbols/elf_symbols.h"
 #include "unwind/rows.h"
@@ -14,7 +15,8 @@ static void build(void)
 static void load(const char *name, struct cfi *cfi, struct symbol_table *symbols)
 {
     AUTO_CLOSE int fd = scratch_open(name);
-    struct elf_origin origin = {.fd = fd, .root = -1, .path = name};
+    struct elf_origin origin = {
+        .fd = fd, .root = -1, .path = name, .formats = runtime_extra_formats};
     assert_int_equal(cfi_init(cfi, &origin), 0);
     assert_int_equal(elf_symbols_load(symbols, &origin), 0);
 }
@@ -46,7 +48,7 @@ static void rows_agree_with_the_linkers_own_dwarf(void **state)
     assert_int_equal(cfi_index(&dwarf), 0);
     struct comparison comparison = {.dwarf = &dwarf};
     array_for_each(function, &cfi.functions)
-        if (function->source == CFI_GO)
+        if (function->source == CFI_EXTRA)
             cfi_visit_rows(&cfi, function, compare_row, &comparison);
     array_free(&dwarf.functions);
     assert_true(comparison.rows > 3000);
@@ -132,7 +134,8 @@ static void functions_that_share_endless_depths_take_little_room(void **state)
         memset(index + i * 8 + 8, 0x7f, 4);
     }
     forgery_load(&forgery);
-    assert_in_range(forgery.cfi.sections[CFI_GO].size, table->depths_size, 4 * forgery.bytes.size);
+    assert_in_range(forgery.cfi.sections[CFI_EXTRA].size, table->depths_size,
+                    4 * forgery.bytes.size);
 }
 
 static void names_with_no_end_are_cut(void **state)
@@ -149,12 +152,50 @@ static void names_with_no_end_are_cut(void **state)
                     table->function_count * (GO_MAX_NAME + 1));
 }
 
+static void take_id(const char *name, struct buffer *out)
+{
+    AUTO_CLOSE int fd = scratch_open(name);
+    CLEANUP(elf_summary_deinit) struct elf_summary summary;
+    require(elf_summary_init(&summary, fd) == 0);
+    struct cursor id = extra_find_id(runtime_extra_formats, &summary.notes);
+    out->size = 0;
+    buffer_printf(out, "%.*s\n", (int)cursor_left(&id), (const char *)id.at);
+}
+
+static void the_id_is_the_toolchains_even_in_a_debug_file(void **state)
+{
+    (void)state;
+    build();
+    scratch_run("go tool buildid whole > id && objcopy --only-keep-debug whole debug");
+    CLEANUP(buffer_deinit) struct buffer expected = {0};
+    CLEANUP(buffer_deinit) struct buffer id = {0};
+    scratch_load("id", &expected);
+    take_id("whole", &id);
+    assert_string_equal(buffer_text(&id), buffer_text(&expected));
+    take_id("debug", &id);
+    assert_string_equal(buffer_text(&id), buffer_text(&expected));
+}
+
+static void a_loader_knows_only_the_formats_that_it_is_handed(void **state)
+{
+    (void)state;
+    build();
+    AUTO_CLOSE int fd = scratch_open("bare");
+    struct elf_origin origin = {.fd = fd, .root = -1, .path = "bare"};
+    CLEANUP(cfi_deinit) struct cfi cfi = {0};
+    CLEANUP(symbol_table_deinit) struct symbol_table symbols = {0};
+    require(cfi_init(&cfi, &origin) == 0 && elf_symbols_load(&symbols, &origin) == 0);
+    assert_int_equal(cfi.functions.count + symbols.symbols.count, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_agree_with_the_linkers_own_dwarf),
         cmocka_unit_test(functions_that_share_endless_depths_take_little_room),
         cmocka_unit_test(names_with_no_end_are_cut),
+        cmocka_unit_test(the_id_is_the_toolchains_even_in_a_debug_file),
+        cmocka_unit_test(a_loader_knows_only_the_formats_that_it_is_handed),
         seeded_test(a_damaged_table_gives_sorted_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

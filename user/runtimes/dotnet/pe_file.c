@@ -1,4 +1,4 @@
-#include "elf/pe_file.h"
+#include "runtimes/dotnet/pe_file.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 /* The table of a stripped Go program, against the DWARF of the same program unstripped. */
-#include "elf/go_lines.h"
+#include "runtimes/go/lines.h"
 
 #include <inttypes.h>
 
@@ -78,7 +78,7 @@ static void lines_agree_with_llvm_symbolizer(void **state __attribute__((unused)
         CLEANUP(buffer_deinit) struct buffer expected = {0};
         CLEANUP(buffer_deinit) struct buffer found = {0};
         take_expected(&rest, &expected);
-        struct go_scope scopes[GO_MAX_SCOPES];
+        struct extra_scope scopes[EXTRA_MAX_SCOPES];
         size_t count = go_lines_find(&program.lines, at, scopes);
         /* DWARF lacks some generated code and its inlined calls, and spells [...] out. */
         wrappers += count && scopes[count - 1].is_wrapper;
@@ -114,7 +114,7 @@ static void a_damaged_table_gives_texts_that_end(void **state __attribute__((unu
             continue;
         for (uint64_t at = good.lines.table.text; at < end_of(&good.lines.table);
              at += 4 * STRIDE + round) {
-            struct go_scope scopes[GO_MAX_SCOPES];
+            struct extra_scope scopes[EXTRA_MAX_SCOPES];
             for (size_t i = go_lines_find(&program.lines, at, scopes); i-- > 0; found++)
                 assert_true(strlen(scopes[i].name) + strlen(scopes[i].file) < section.sh_size);
         }

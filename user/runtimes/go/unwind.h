@@ -1,20 +1,19 @@
 /*
- * A Go program's unwind data. go.c goes through its functions, and each architecture's go_rows.c
- * reads their frames. Private to unwind. The cfi owns what is made. One thread at a time.
+ * A Go program's unwind data. unwind.c goes through its functions, and each architecture's rows.c
+ * reads their frames. The cfi owns what is made. One thread at a time.
  */
 #pragma once
 
 #include "base/buffer.h"
-#include "elf/go_table.h"
+#include "runtimes/go/table.h"
 #include "unwind/cfi.h"
 
-/* Fills the CFI_GO section and lists the functions that the cfi's range needs. */
-int cfi_add_go(struct cfi *cfi, const struct elf_file *file, const struct go_table *table);
+/* Fills the CFI_EXTRA section and lists the functions that the cfi's range needs. */
+int go_add_rows(struct cfi *cfi, const struct elf_file *file, const struct go_table *table);
 
 /* As cfi_visit_rows. `row` has the function's start, and no rules. */
-void cfi_visit_go_rows(const struct cfi *cfi, const struct cfi_function *function,
-                       struct cfi_row *row, bool (*visit)(void *context, const struct cfi_row *row),
-                       void *context);
+void go_visit_rows(const struct cfi *cfi, const struct cfi_function *function, struct cfi_row *row,
+                   bool (*visit)(void *context, const struct cfi_row *row), void *context);
 
 struct go_builder {
     struct cfi *cfi;
@@ -33,7 +32,7 @@ struct go_frame {
     uint64_t frame_from; /* the first offset past 0 at which a depth other than 0 starts, or 0 */
 };
 
-/* The architecture's part of cfi_add_go. It may leave the function out. */
+/* The architecture's part of go_add_rows. It may leave the function out. */
 int go_add_function(struct go_builder *builder, const struct go_function *function,
                     const struct go_frame *frame);
 
