@@ -1,4 +1,4 @@
-/* arm64 has another format, which is not read; managed_find_layout tells the user so. */
+/* arm64 has another format, which is not read. Detection of the runtime tells the user so. */
 #include "runtimes/dotnet/windows_unwind.h"
 
 size_t windows_unwind_size(const uint8_t *header)
