@@ -5,9 +5,12 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
+from daemons import OWN_PIDS, Daemon
 from footprint import map_memory, mapped_size, peak_resident_size
-from harness import Worker, cc
-from traces import MAIN, Recorder
+from harness import RINGSIDE, Worker, cc, run, spawn, wait_until
+from traces import MAIN, Recorder, Trace
 
 MIB = 2**20
 BUDGET = 24 * MIB
@@ -63,3 +66,23 @@ def test_many_large_programs_have_whole_named_stacks_within_a_small_budget():
     assert {sample["pid"] for sample in trace.within("crunch")} == {w.pid for w in workers}
     assert trace.info["incomplete"] <= trace.info["samples"] / 100
     assert trace.info["finished_in_kernel"] > trace.info["samples"] / 2
+
+
+def test_the_daemons_peak_is_true_and_within_a_sidecars_budget():
+    if not shutil.which("java") or not shutil.which("node"):
+        pytest.skip("needs java and node")
+    Path("Busy.java").write_text("""public class Busy { public static void main(String[] words) {
+        for (long i = 0; ; i++) String.format("%d", i); } }""")
+    with Daemon("-a", "-F", 99, "--keep=5m", "--memory=32M", "-o", "all.trace",
+                prefix=OWN_PIDS) as daemon:
+        inside = *daemon.inside, "--mount", "env", f"--chdir={Path.cwd()}"
+        spawn(*inside, "java", "-XX:+PreserveFramePointer", "Busy.java")
+        spawn(*inside, "node", "-e", "for (;;) JSON.parse(JSON.stringify(process.versions))")
+        wait_until(lambda: "Formatter" in run(RINGSIDE, "dump", "all.trace", status=None).stdout,
+                   "the JVM's names")
+        before = true_peak(daemon.pid)
+        memory = daemon.status()["memory"]
+        after = true_peak(daemon.pid)
+        assert before - MIB <= memory["peak"] <= after + MIB
+        assert memory["kernel"] < memory["used"] <= memory["peak"] <= 32 * MIB
+    assert Trace("all.trace").info["lost"] == 0

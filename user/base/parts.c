@@ -5,9 +5,9 @@
 /* A part's entry in its parent's map, which is up to three quarters empty, and malloc's headers. */
 #define OVERHEAD 128
 
-void parts_init(struct parts *parts, struct budget *budget, size_t limit, size_t headroom)
+void parts_init(struct parts *parts, struct budget *budget, size_t limit, enum share user)
 {
-    *parts = (struct parts){.budget = budget, .limit = limit, .headroom = headroom};
+    *parts = (struct parts){.budget = budget, .limit = limit, .user = user};
     parts->idle.older = parts->idle.newer = &parts->idle;
     pthread_mutex_init(&parts->lock, NULL);
 }
@@ -83,7 +83,7 @@ static bool is_over(const struct parts *parts)
 {
     if (!parts->budget || parts->bytes > parts->limit)
         return true;
-    return parts->bytes > parts->limit / 6 && !budget_has_room(parts->budget, parts->headroom);
+    return parts->bytes > share_allowance(parts->budget, parts->user, parts->bytes);
 }
 
 static void settle_and_unlock(struct parts *parts, struct part *doomed)

@@ -9,8 +9,8 @@
 
 #include <pthread.h>
 
-#include "base/budget.h"
 #include "base/map.h"
+#include "base/shares.h"
 
 /* The first member of whatever is cached. Its maker sets `bytes` and `destroy`, and zeroes the
  * rest. */
@@ -30,13 +30,13 @@ struct parts {
     pthread_mutex_t lock;
     struct budget *budget; /* NULL once it is closed */
     size_t limit;
-    size_t headroom; /* while the budget has less room than this, a sixth of the limit holds */
+    enum share user; /* it keeps to this user's allowance too */
     size_t bytes;
     size_t dropped;   /* bytes, since parts_take_dropped */
     struct part idle; /* the head of a ring of the parts that nobody holds */
 };
 
-void parts_init(struct parts *parts, struct budget *budget, size_t limit, size_t headroom);
+void parts_init(struct parts *parts, struct budget *budget, size_t limit, enum share user);
 /* Gives all back to the budget, which it never touches again. From now on nothing idle is kept. */
 void parts_close(struct parts *parts);
 /* Every root must have been emptied, and every part released. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/shares.h"
 #include "engine/dispatch_state.h"
 #include "os/thread.h"
 #include "runtimes/extra_formats.h"
@@ -30,7 +31,7 @@ static void on_death(struct dispatch *dispatch, const struct rs_death *death)
 static bool meets_running_processes(const struct dispatch *dispatch)
 {
     const struct engine *engine = dispatch->engine;
-    return dispatch->runtimes && (engine->sizes.waiting_threads || !engine->broad_slots);
+    return dispatch->runtimes && (engine->sizes.thread_entries || !engine->broad_slots);
 }
 
 /* A process that is older than the recording, and that no rundown has read, may now be a target. */
@@ -275,6 +276,7 @@ bool dispatch_take_ready(struct dispatch *dispatch)
         dispatch->routes.late = item.late;
         dispatch->source = item.source;
         take_item(dispatch, type, item.data);
+        progress_step(&dispatch->engine->dispatch_progress);
         if (count % BATCH == 0)
             publish_all(&dispatch->routes);
     }
@@ -287,9 +289,10 @@ static int init(struct dispatch *dispatch)
     struct engine *engine = dispatch->engine;
     const struct engine_resources *resources = &engine->resources;
     dispatch->routes.cpu_count = resources->cpu_count;
-    dispatch->binaries = (struct binary_cache){.budget = &engine->budget,
-                                               .limit = engine->budget.limit / 3,
-                                               .formats = runtime_extra_formats};
+    dispatch->binaries =
+        (struct binary_cache){.budget = &engine->budget,
+                              .limit = share_cap(engine->budget.limit, SHARE_BINARIES),
+                              .formats = runtime_extra_formats};
     process_table_init(&dispatch->processes,
                        &(struct process_table_options){resources, &dispatch->routes,
                                                        &dispatch->tables, engine->containers});
@@ -302,8 +305,8 @@ static int init(struct dispatch *dispatch)
     if (status || resources->no_runtimes)
         return status;
     struct runtimes_options runtimes = {resources->procfs, &engine->budget,
-                                        engine->budget.limit / 6, resources->kernel,
-                                        resources->workers};
+                                        share_allowance(&engine->budget, SHARE_RUNTIMES, 0),
+                                        resources->kernel, resources->workers};
     return runtimes_create(&runtimes, &dispatch->runtimes);
 }
 

@@ -15,6 +15,8 @@
 #include "os/thread.h"
 
 #define UNLOAD_TIMEOUT_NS (5 * NS_PER_SECOND)
+/* Our code, and the two copies of the kernel's BTF that libbpf makes to load any object. */
+#define PROGRAM_WHILE_LOADING (24 * MIB)
 
 size_t engine_kernel_bytes(const struct engine *engine)
 {
@@ -66,6 +68,8 @@ static int load_kernel(struct engine *engine, const struct engine_options *optio
     const struct kernel_part *parts[ENGINE_MAX_PLUGINS];
     struct kernel_options wanted = engine->sizes;
     wanted.walks_runtimes = !options->no_runtimes;
+    wanted.loads_objects_first =
+        wanted.walks_runtimes && share_of(options->memory, SHARE_PROGRAM) < PROGRAM_WHILE_LOADING;
     wanted.parts = parts;
     for (size_t i = 0; i < options->plugin_count; i++)
         if (options->plugins[i]->bpf && !(options->unloaded_plugins >> i & 1))
@@ -140,10 +144,9 @@ static int create_parts(struct engine *engine, const struct engine_options *opti
 static void *run_dispatch(void *argument)
 {
     struct engine *engine = argument;
-    do {
+    do
         merge_collect(engine->merge, true);
-        progress_step(&engine->dispatch_progress);
-    } while (dispatch_take_ready(engine->dispatch));
+    while (dispatch_take_ready(engine->dispatch));
     return NULL;
 }
 

@@ -26,11 +26,11 @@
 struct plugin;
 
 struct engine_options {
-    size_t memory;    /* the whole budget */
-    size_t ring_size; /* for each CPU; 0 to choose it from the budget */
-    bool many_copies; /* stacks will be copied, not walked, so the rings should be larger */
-    bool waits;       /* a recording may ask for them */
-    bool no_runtimes; /* leave interpreters, JITs and their files alone */
+    size_t memory;        /* the whole budget */
+    size_t ring_size;     /* for each CPU; 0 to choose it from the budget */
+    bool many_copies;     /* stacks will be copied, not walked, so the rings should be larger */
+    bool has_thread_maps; /* a source may keep an entry in the kernel for each thread */
+    bool no_runtimes;     /* leave interpreters, JITs and their files alone */
     /* Borrowed, or NULL: memory of this process that is allowed on top of the budget. */
     const struct budget *on_top;
     struct containers_options containers;

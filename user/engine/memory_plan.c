@@ -95,8 +95,8 @@ int memory_plan_choose(struct memory_plan *memory_plan, const struct engine_opti
         .cpu_count = MAX(cpus_limit(online), possible),
         .processes = (uint32_t)power_of_two_within(
             share_of(memory, SHARE_PROCESSES) / BYTES_FOR_A_PROCESS, 2048, 1 << 18),
-        .waiting_threads =
-            options->waits
+        .thread_entries =
+            options->has_thread_maps
                 ? (uint32_t)MIN(share_of(memory, SHARE_THREADS) / RS_ACCOUNT_SIZE, 1 << 20)
                 : 0,
     };

@@ -6,6 +6,7 @@
 #include "base/cleanup.h"
 #include "kernel/internal.h"
 #include "kernel/refusal.h"
+#include "kernel/threads.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "os/locked_memory.h"
@@ -49,7 +50,7 @@ static uint32_t preallocated_runtimes(const struct kernel_options *options)
 
 size_t kernel_scratch_count(const struct kernel_options *options)
 {
-    return 1 + options->private_cpus * (options->waiting_threads ? 2 : 1) +
+    return 1 + options->private_cpus * (options->thread_entries ? 2 : 1) +
            options->shared_scratches;
 }
 
@@ -66,7 +67,7 @@ size_t kernel_bytes(const struct kernel_options *options)
            preallocated_runtimes(options) * (sizeof(struct rs_runtimes) + HASH_ENTRY_OVERHEAD) +
            options->cpu_count * (sizeof(struct rs_cpu) + MOVE_SPACES_SIZE) +
            /* A hash map has a spare entry for each CPU. */
-           (options->waiting_threads + (size_t)options->cpu_count) *
+           (options->thread_entries + (size_t)options->cpu_count) *
                (RS_ACCOUNT_SIZE + HASH_ENTRY_OVERHEAD) +
            options->rows * sizeof(struct rs_row) + options->mappings * sizeof(struct rs_mapping) +
            options->processes * (sizeof(struct rs_process) + sizeof(struct rs_table)) +
@@ -157,7 +158,7 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     size_maps(kernel, options);
     int status = choose_core(bpf, options);
     for (size_t i = 0; status == 0 && i < options->part_count; i++)
-        status = choose_part(bpf, options->parts[i], options->waiting_threads);
+        status = choose_part(bpf, options->parts[i], options->thread_entries);
     if (status)
         return status;
     return object_load(bpf);
@@ -179,6 +180,9 @@ static int prepare_recording(struct kernel *kernel, const struct kernel_options 
 
 static int start(struct kernel *kernel, const struct kernel_options *options, struct error *error)
 {
+    /* One that fails here is tried again, and explained, at its first use. */
+    for (size_t i = 0; options->loads_objects_first && object_extra_name(i); i++)
+        (void)kernel_load_object(kernel, object_extra_name(i));
     int status = object_init(&kernel->bpf, kernel->tier);
     if (status)
         return error_system(error, status, "open the BPF object");

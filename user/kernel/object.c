@@ -84,6 +84,11 @@ int object_probe(const char *program_name, const char *map_name)
     return status;
 }
 
+const char *object_extra_name(size_t index)
+{
+    return extra_objects[index].name;
+}
+
 int object_load_extra(const char *name, struct bpf_object **result)
 {
     const struct extra_object *extra = extra_objects;

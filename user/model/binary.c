@@ -11,11 +11,6 @@
 #define SHARES_IN_LIMIT 256
 #define MIN_SHARE (16 * KIB)
 #define MAX_SHARE (1 * MIB)
-/*
- * What nothing charges to the budget: the code of Ringside and its libraries, stacks, holes in the
- * heap, and the kernel's BTF while libbpf loads a program.
- */
-#define UNCHARGED_MEMORY (12 * MIB)
 #define CODE_BLOCK 4096
 
 static size_t limit_of(const struct binary_cache *cache)
@@ -31,9 +26,7 @@ static struct binary_store *store_create(const struct binary_cache *cache)
     store->references = 1;
     store->formats = cache->formats;
     store->share = MIN(MAX(limit_of(cache) / SHARES_IN_LIMIT, MIN_SHARE), MAX_SHARE);
-    /* Outputs drop samples once less than an eighth of the budget is free. */
-    parts_init(&store->parts, cache->budget, limit_of(cache),
-               UNCHARGED_MEMORY + cache->budget->limit / 8);
+    parts_init(&store->parts, cache->budget, limit_of(cache), SHARE_BINARIES);
     pthread_mutex_init(&store->lock, NULL);
     return store;
 }

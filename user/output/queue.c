@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "base/shortage.h"
 #include "base/text.h"
 #include "merge/merge.h"
@@ -219,7 +220,7 @@ static bool lets_in(struct queue *queue, enum queue_priority priority)
     if (merge_has_room(source, limit / 4) || merge_queued(source) < GUARANTEED_QUEUE / 2)
         return true;
     return priority == QUEUE_BEYOND && !queue->options.storage->stalled_since &&
-           budget_has_room(budget, budget->limit / 8);
+           budget_has_room(budget, share_headroom(budget->limit, SHARE_QUEUES));
 }
 
 static struct item *reserve(struct queue *queue, uint64_t time, size_t size,

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "kernel/threads.h"
 #include "os/clock.h"
 #include "runtimes/process.h"
@@ -76,6 +77,8 @@ void runtimes_sweep(struct runtimes *runtimes, uint64_t time)
         runtime_host_sweep(&runtimes->host);
     }
     budget_adjust(runtimes->budget, &runtimes->charged, runtimes->host.shared->bytes);
+    runtimes->host.shared->limit =
+        share_allowance(runtimes->budget, SHARE_RUNTIMES, runtimes->charged);
 }
 
 /* Whichever program it ran last. */

@@ -15,7 +15,7 @@
 struct runtimes_options {
     int procfs;
     struct budget *budget;
-    size_t limit;          /* the part of the budget that names may take */
+    size_t limit;          /* what names may take, until the first sweep asks the budget */
     struct kernel *kernel; /* may be NULL */
     struct workers *workers;
 };

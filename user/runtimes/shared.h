@@ -24,7 +24,7 @@ struct runtime_shared {
     atomic_uint references;
     int procfs;
     struct workers *workers;
-    size_t limit;
+    atomic_size_t limit; /* follows the room in the budget */
     atomic_size_t bytes;
     atomic_uint long_jobs;
     atomic_bool stopping;

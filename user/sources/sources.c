@@ -18,7 +18,7 @@ void sources_equip(struct engine_options *engine, const struct source_settings *
         if (settings && all_sources[i]->needs_programs && !all_sources[i]->needs_programs(settings))
             engine->unloaded_plugins |= 1u << i;
         else if (plugins[i]->bpf && plugins[i]->bpf->map)
-            engine->waits = true;
+            engine->has_thread_maps = true;
     }
 }
 

@@ -15,8 +15,8 @@ static int choose(struct memory_plan *memory_plan, unsigned cpu_count, size_t me
         cpus_add(&online, cpu);
     struct error error;
     return memory_plan_choose(memory_plan,
-                              &(struct engine_options){.memory = memory, .waits = true}, &online,
-                              cpu_count + absent, &error);
+                              &(struct engine_options){.memory = memory, .has_thread_maps = true},
+                              &online, cpu_count + absent, &error);
 }
 
 static void expect_a_copy_to_fit(const struct kernel_options *sizes)

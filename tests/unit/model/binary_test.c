@@ -1,5 +1,6 @@
 #include <fcntl.h>
 
+#include "base/shares.h"
 #include "model/binary.h"
 #include "os/clock.h"
 #include "support/programs.h"
@@ -203,9 +204,12 @@ static void the_limit_holds_while_loading_and_what_was_dropped_loads_again(void 
     assert_in_range(most, binaries.limit / 2, binaries.limit);
 
     int released = 0;
-    budget.limit = 0;
+    /* Others take the whole budget, and the cache falls back to its share. */
+    budget.limit = 3 * binaries.limit;
+    budget_force(&budget, budget.limit);
     binary_cache_sweep(&binaries, count_release, &released);
-    assert_in_range(budget.used, 1, binaries.limit / 6);
+    budget_return(&budget, budget.limit);
+    assert_in_range(budget.used, 1, share_of(budget.limit, SHARE_BINARIES));
     binaries.limit = 1;
     binary_cache_sweep(&binaries, count_release, &released);
     assert_true(released == 0 && budget.used == 0);

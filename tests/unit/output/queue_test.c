@@ -2,6 +2,7 @@
  * What a queue lets in, and how it counts the rest. Its thread takes nothing until the queue is
  * published, so each test decides how full the queue is.
  */
+#include "base/shares.h"
 #include "support/memory_output.h"
 
 #define LIMIT MIB
@@ -97,7 +98,8 @@ static void each_priority_stops_at_its_own_level(void **state)
     count += fill(QUEUE_DROPPABLE);
     assert_in_range(count, FULL_COUNT * 85 / 100, FULL_COUNT);
     count += fill(QUEUE_BEYOND);
-    assert_in_range(budget.used, budget.limit / 8 * 7, budget.limit / 8 * 7 + LIMIT);
+    size_t most = budget.limit - share_headroom(budget.limit, SHARE_QUEUES);
+    assert_in_range(budget.used, most, most + LIMIT);
     assert_true(put(&apples, QUEUE_UNLESS_STALLED));
     assert_true(put(&apples, QUEUE_ALWAYS));
     finish();

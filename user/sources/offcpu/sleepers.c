@@ -1,6 +1,7 @@
 #include "sources/offcpu/sleepers.h"
 
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "kernel/threads.h"
 #include "os/clock.h"
 #include "rundown/reading.h"
@@ -121,7 +122,8 @@ struct sleepers *sleepers_order(const struct engine_resources *resources, unsign
     AUTO_FREE struct allowance *allowance = malloc(sizeof(*allowance));
     if (!sleepers || !allowance)
         return NULL;
-    *allowance = (struct allowance){.references = 1, .limit = resources->budget->limit / 4};
+    *allowance = (struct allowance){.references = 1,
+                                    .limit = share_allowance(resources->budget, SHARE_SLEEPERS, 0)};
     *sleepers = (struct sleepers){.workers = resources->workers, .allowance = TAKE(allowance)};
 
     CLEANUP(buffer_deinit) struct buffer listing = {0};

@@ -5,6 +5,7 @@
 
 #include "async/marker.h"
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "os/clock.h"
 #include "sources/tasks/program.h"
 
@@ -31,7 +32,8 @@ int task_feed_create(const struct plugin_host *host, struct task_feed **result)
         return -ENOMEM;
     *feed = (struct task_feed){
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .context = {.host = host, .names.limit = host->resources->budget->limit / 8}};
+        .context = {.host = host,
+                    .names.limit = share_cap(host->resources->budget->limit, SHARE_TASK_BUFFERS)}};
     *result = feed;
     return 0;
 }

@@ -4,6 +4,7 @@
 
 #include "abi/async.h"
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "os/clock.h"
 
 /* Events that a process may always add in a round, and the most that it ever may. */
@@ -100,15 +101,15 @@ static int adopt(struct program_context *context, struct program *program,
     if (findings->status)
         return findings->status;
     const struct engine_resources *resources = context->host->resources;
-    struct async_buffers_options options = {.fd = findings->fd,
-                                            .namespaces = findings->namespaces,
-                                            .workers = resources->workers,
-                                            .groups =
-                                                groups_wanted(context, program) |
-                                                (findings->has_steady_cycles ? RS_ASYNC_CYCLES : 0),
-                                            .just_made = program->offer.just_made,
-                                            .names_limit = resources->budget->limit / 32,
-                                            .pool = &context->names};
+    struct async_buffers_options options = {
+        .fd = findings->fd,
+        .namespaces = findings->namespaces,
+        .workers = resources->workers,
+        .groups =
+            groups_wanted(context, program) | (findings->has_steady_cycles ? RS_ASYNC_CYCLES : 0),
+        .just_made = program->offer.just_made,
+        .names_limit = share_of(resources->budget->limit, SHARE_TASK_BUFFERS),
+        .pool = &context->names};
     uint64_t time = program->offer.just_made ? program->offer.time : clock_now();
     int status = async_buffers_create(&options, &program->buffers);
     if (status)
@@ -139,7 +140,7 @@ static int start_session(struct program_context *context, struct program *progra
     const struct engine_resources *resources = context->host->resources;
     struct task_session_options options = {program->offer.runtime, resources->workers,
                                            resources->procfs, program->offer.marker.pid,
-                                           resources->budget->limit / 8};
+                                           share_cap(resources->budget->limit, SHARE_TASK_BUFFERS)};
     uint64_t time = clock_now();
     int status = sessions_start(&context->sessions, &options, &program->session);
     if (status)

@@ -2,6 +2,7 @@
 
 #include "async/marker.h"
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "os/thread.h"
 #include "sources/tasks/entries.h"
 
@@ -38,7 +39,9 @@ void tasks_init(struct tasks *tasks, const struct plugin_host *host, struct task
     *tasks = (struct tasks){
         .host = host,
         .feed = feed,
-        .model = {.tell = tell, .context = tasks, .limit = host->resources->budget->limit / 6}};
+        .model = {.tell = tell,
+                  .context = tasks,
+                  .limit = share_allowance(host->resources->budget, SHARE_TASKS, 0)}};
 }
 
 void tasks_deinit(struct tasks *tasks)
@@ -128,6 +131,8 @@ void tasks_sweep(struct tasks *tasks)
         ((struct audience *)entry->pointer)->news = 0;
     task_model_sweep(&tasks->model);
     budget_adjust(tasks->host->resources->budget, &tasks->charged, tasks->model.bytes);
+    tasks->model.limit =
+        share_allowance(tasks->host->resources->budget, SHARE_TASKS, tasks->charged);
 }
 
 /* The first frame from `start` on that a call returns to at this address; 0 if there is none. */
