@@ -8,6 +8,7 @@
 struct budget {
     size_t limit;
     atomic_size_t used;
+    atomic_size_t for_program; /* the part of `used` that is measured, and has no other owner */
 };
 
 /* For memory that cannot be refused. What can be refused then gets less. */

@@ -72,12 +72,15 @@ static void charge_program(struct watch *watch)
 {
     const struct watch_options *options = &watch->options;
     struct budget *budget = options->budget;
-    size_t total = memory_use_now(options->procfs).total;
+    struct memory_use use = memory_use_now(options->procfs);
+    /* A target's pages are there whether we map them or not. */
+    size_t total = use.total - use.shared;
     size_t known = budget->used - watch->for_program;
     if (options->on_top)
         known += options->on_top->used;
     size_t rest = MAX(total - MIN(known, total), share_of(budget->limit, SHARE_PROGRAM));
     budget_adjust(budget, &watch->for_program, MIN(rest, share_cap(budget->limit, SHARE_PROGRAM)));
+    budget->for_program = watch->for_program;
 }
 
 static void settle_charges(struct watch *watch)

@@ -175,10 +175,17 @@ bool merge_has_room(struct merge_source *source, size_t size)
 {
     const struct merge_options *options = &source->merge->options;
     size_t queued = merge_queued(source) + footprint(size);
-    /* A queue leaves as much free as it has taken, so stalled ones cannot starve the others. */
-    return queued <= options->cap &&
-           (queued <= options->guaranteed ||
-            budget_has_room(options->budget, queued + pushed_since(source, &source->charged)));
+    if (queued > options->cap)
+        return false;
+    if (queued <= options->guaranteed)
+        return true;
+    /*
+     * A queue leaves as much to others as it has taken, so stalled ones cannot starve the rest. The
+     * program counts among those others, or a small budget would have no room for a burst.
+     */
+    size_t for_program = options->budget->for_program;
+    size_t to_leave = queued - MIN(for_program, queued - footprint(size));
+    return budget_has_room(options->budget, to_leave + pushed_since(source, &source->charged));
 }
 
 void *merge_push_always(struct merge_source *source, uint64_t time, size_t size)

@@ -116,6 +116,7 @@ int memory_use_update(struct memory_use *use, int procfs)
 
     size_t resident = number_after(buffer_text(&text), "\nVmRSS:") * KIB;
     now.resident = resident - MIN(counted_twice, resident);
+    now.shared = MIN(number_after(buffer_text(&text), "\nRssShmem:") * KIB, now.resident);
     now.total = now.resident + now.bpf_maps + now.perf_buffers + now.unnamed_files;
     now.peak = MAX(use->peak, now.total);
     /* Only a resident peak that is new can have come with what the other three are now. */

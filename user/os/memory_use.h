@@ -14,6 +14,7 @@ struct memory_use {
     size_t perf_buffers;
     size_t unnamed_files; /* those of file_from_memory */
     size_t total;
+    size_t shared; /* the part of `resident` that is shared memory, such as targets' task events */
     /*
      * The most that `total` has been. The kernel keeps the peak of resident memory; the other three
      * are seen only at updates. A resident peak from before the maps were made is thus overstated.
