@@ -236,8 +236,9 @@ def test_a_workers_stall_is_reported_and_is_no_ill_health(share):
         assert stall["what"].endswith("share/spared") and not stall["pipeline"]
         assert stall["duration_ns"] >= 2e9
         assert re.search(r"^Stalled for .*share/spared$", server.ctl("status").stdout, re.M)
-        assert re.fullmatch(rb"ok\nstalled for \d+ s: .*share/spared\n", server.get("/healthz").body)
-        assert server.get("/healthz").status == 200
+        health = server.get("/healthz")
+        assert re.fullmatch(rb"ok\nstalled for \d+ s: .*share/spared\n", health.body)
+        assert health.status == 200
         assert server.metrics()['ringside_stalls{kind="worker"}'] == 1
         share.recover()
         wait_until(lambda: not server.status()["stalls"], "the recovery")
