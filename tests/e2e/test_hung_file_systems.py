@@ -181,6 +181,41 @@ def test_daemon_goes_on_and_exits(share, how):
     Trace("all.trace").check().expect_work()
 
 
+def test_names_come_once_the_file_system_answers(share):
+    daemon, victim = open_remote(share)
+    with daemon:
+        share.hang("read")
+        victim.burn(300)
+        wait_until(lambda: re.search(STALL, daemon.log.read_text()), "the stall to be logged")
+        wait_until(lambda: '"spared+' in dump("all.trace"), "frames with no names")
+        share.recover()
+        wait_until(lambda: "answers again" in daemon.log.read_text(), "the recovery")
+        victim.burn(1500)
+    leaves = [sample["stack"] for sample in Trace("all.trace").check().samples
+              if any(frame == "remote" or frame.startswith("spared+") for frame in sample["stack"])]
+    assert len(leaves) > 200 and all("remote" in stack or "work" in stack for stack in leaves[-100:])
+    assert sum("remote" in stack for stack in leaves[-100:]) > 90
+
+
+def test_many_stuck_processes_take_no_longer_than_one(share):
+    waiter = cc("waiter", "maps_a_page.c")
+    victims = [spawn(*share.inside, waiter, "share/data", *["touch"] * (i == 0)) for i in range(49)]
+    assert all(victim.stdout.readline() == "ready\n" for victim in victims)
+    daemon = share.daemon()
+    wait_until(lambda: '"end":true' in dump("all.trace"), "the rundown")
+    share.hang("read")
+    print(file=victims[0].stdin, flush=True)
+    share.await_hang()
+    for victim in victims[1:]:
+        print(file=victim.stdin, flush=True)
+    for victim in victims[1:]:
+        wait_until(lambda: state_of(only_child(victim.pid)) == "D", "a process to get stuck")
+    os.kill(daemon.pid, signal.SIGTERM)
+    expect_exit(daemon.process, daemon.pid, 0)
+    last = Trace("all.trace").check().of_type("rundown")[-1]
+    assert last["end"] and not last["complete"]
+
+
 def start_record(share):
     process = spawn(*share.inside, RINGSIDE, "record", "-a", "-o", "all.trace")
     wait_until(lambda: '"end":true' in dump("all.trace"), "the rundown")

@@ -47,8 +47,7 @@ static void meet_newcomer(struct dispatch *dispatch, pid_t pid)
         is_unread |= mapping->module->kind == MODULE_UNOPENED;
     if (!is_unread)
         return;
-    struct process_reading *reading =
-        process_reading_order(resources->procfs, resources->modules, pid);
+    struct process_reading *reading = process_reading_order(resources->modules, pid);
     if (!reading)
         return;
     const struct process_facts *facts = process_reading_await(reading);

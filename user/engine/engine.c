@@ -144,6 +144,7 @@ static int create_parts(struct engine *engine, const struct engine_options *opti
 static void *run_dispatch(void *argument)
 {
     struct engine *engine = argument;
+    workers_ration_waits();
     do
         merge_collect(engine->merge, true);
     while (dispatch_take_ready(engine->dispatch));

@@ -23,8 +23,7 @@ static void release_reading(struct process_reading **reading)
 static struct process_reading *order_reading(const struct process_checks *checks,
                                              const struct process *process)
 {
-    return process_reading_order(checks->resources->procfs, checks->resources->modules,
-                                 process->pid);
+    return process_reading_order(checks->resources->modules, process->pid);
 }
 
 /* NULL if the process cannot be read. */

@@ -66,8 +66,7 @@ static void order_readings(struct unmappings *unmappings, const struct engine_re
         uint64_t code_size = MAX(code_sizes_get(unmappings->sizes, i), 1);
         if (!process || process->exited_at || is_expected(process, code_size))
             continue;
-        struct process_reading *reading =
-            process_reading_order(resources->procfs, resources->modules, pid);
+        struct process_reading *reading = process_reading_order(resources->modules, pid);
         if (!reading)
             return;
         process->code_size = code_size;

@@ -121,15 +121,6 @@ void process_handle_deinit(struct process_handle *process)
     *process = PROCESS_HANDLE_EMPTY;
 }
 
-struct process_handle process_handle_copy(const struct process_handle *process)
-{
-    struct process_handle copy = *process;
-    copy.folder = fcntl(process->folder, F_DUPFD_CLOEXEC, 0);
-    copy.root = fcntl(process->root, F_DUPFD_CLOEXEC, 0);
-    copy.memory = fcntl(process->memory, F_DUPFD_CLOEXEC, 0);
-    return copy;
-}
-
 bool process_handle_exists(const struct process_handle *process)
 {
     return faccessat(process->folder, "stat", F_OK, 0) == 0;

@@ -32,8 +32,6 @@ int process_handle_init(struct process_handle *process, int procfs, pid_t pid);
 int process_handle_open(struct process_handle *process, pid_t tid);
 /* May wait if it is open: the root can be the last use of a file system. */
 void process_handle_deinit(struct process_handle *process);
-/* With descriptors of its own. */
-struct process_handle process_handle_copy(const struct process_handle *process);
 
 /* False once it has been reaped. Never waits. */
 bool process_handle_exists(const struct process_handle *process);

@@ -380,10 +380,27 @@ static int status_of(const struct workers *workers, const struct worker_job *job
     return !job->is_long && queue && queue->is_overdue ? -ETIMEDOUT : -EINPROGRESS;
 }
 
+static _Thread_local bool is_rationed;
+
+void workers_ration_waits(void)
+{
+    is_rationed = true;
+}
+
+static bool is_past_ration(const struct workers *workers, const struct job_queue *queue)
+{
+    return is_rationed && workers->ration_spent >= workers_ration(workers) && queue->runner &&
+           queue->asleep_at == workers->ration_spent_at;
+}
+
 static void await_short(struct workers *workers, const struct worker_job *job)
 {
+    if (is_rationed)
+        workers->rationed_job = job;
     while (status_of(workers, job) == -EINPROGRESS) {
         struct job_queue *queue = map_get_pointer(&workers->queues, job->key);
+        if (is_past_ration(workers, queue))
+            break;
         /* Where no more threads are allowed, a risk of waiting is better than no result. */
         if (workers->is_starved && queue->ready_at &&
             clock_now() > queue->ready_at + workers_tick(workers))
@@ -391,6 +408,8 @@ static void await_short(struct workers *workers, const struct worker_job *job)
         else
             pthread_cond_wait(&workers->progress, &workers->lock);
     }
+    if (is_rationed)
+        workers->rationed_job = NULL;
 }
 
 static void await_any(struct workers *workers, const struct worker_job *job)
@@ -442,9 +461,4 @@ int workers_status(struct workers *workers, const struct worker_job *job)
     int status = status_of(workers, job);
     pthread_mutex_unlock(&workers->lock);
     return status;
-}
-
-bool workers_has_run(struct workers *workers, const struct worker_job *job)
-{
-    return workers_status(workers, job) == 0;
 }

@@ -87,8 +87,12 @@ void workers_close(struct workers *workers, uint64_t key, const char *what, int 
 bool workers_await(struct workers *workers, const struct worker_job *job);
 /* Never waits. Returns 0 if the job has run, -ETIMEDOUT while it is overdue, else -EINPROGRESS. */
 int workers_status(struct workers *workers, const struct worker_job *job);
-/* Whether the job has run. Never waits. */
-bool workers_has_run(struct workers *workers, const struct worker_job *job);
+/*
+ * For the one thread of a pool that all recordings depend on, so that many keys together cannot
+ * hold it up as no one key can. Its waits for blocked jobs get twice the patience, which comes back
+ * at a quarter of the clock's rate. Past that, workers_await gives up on any key that is blocked.
+ */
+void workers_ration_waits(void);
 
 #define WORKER_WHAT_SIZE 256
 

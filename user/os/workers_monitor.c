@@ -18,6 +18,7 @@
 #define MAX_TICK_NS (50 * NS_PER_MS)
 /* Spent patience comes back at this fraction of the clock's rate. */
 #define REFUND_FRACTION 10
+#define RATION_REFUND_FRACTION 4
 /* No thread is added while this many run jobs that began within BRIEF_NS, and so may soon end. */
 #define MAX_BRIEF 3
 #define BRIEF_NS (10 * NS_PER_MS)
@@ -105,9 +106,10 @@ static uint64_t measure_blocked(struct worker *worker, int procfs, uint64_t now)
     worker->seen_at = now;
     worker->cpu = cpu;
     struct procfs_status status;
-    if (is_first || (procfs_read_status(procfs, worker->tid, &status) == 0 && status.state == 'R'))
+    if (procfs_read_status(procfs, worker->tid, &status) == 0 && status.state == 'R')
         return 0;
-    return elapsed - computed;
+    worker->queue->asleep_at = now;
+    return is_first ? 0 : elapsed - computed;
 }
 
 static void refund(struct job_queue *queue, uint64_t now)
@@ -183,12 +185,26 @@ static bool forget_if_rested(struct map_entry *entry, void *now)
     return true;
 }
 
+/* Each tick that finds the awaited key blocked is a sample of the waiting, however brief the jobs.
+ */
+static void charge_ration(struct workers *workers, uint64_t now)
+{
+    uint64_t refunded = (now - workers->ration_spent_at) / RATION_REFUND_FRACTION;
+    workers->ration_spent -= MIN(workers->ration_spent, refunded);
+    workers->ration_spent_at = now;
+    const struct worker_job *job = workers->rationed_job;
+    const struct job_queue *queue = job ? map_get_pointer(&workers->queues, job->key) : NULL;
+    if (queue && queue->asleep_at == now)
+        workers->ration_spent += workers_tick(workers);
+}
+
 static void tick(struct workers *workers, int procfs, uint64_t now)
 {
     struct worker *worker;
     LIST_FOREACH(worker, &workers->threads, link)
         if (worker->queue)
             judge_worker(worker, procfs, now);
+    charge_ration(workers, now);
     for (int kind = 0; kind < KEY_KINDS; kind++) {
         if (workers_room(workers, kind) && !workers->is_starved)
             continue;

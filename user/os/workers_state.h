@@ -34,6 +34,7 @@ struct job_queue {
     uint64_t spent; /* of the patience, as of `spent_at` */
     uint64_t spent_at;
     uint64_t stalled_since; /* 0 unless it is stalled */
+    uint64_t asleep_at;     /* when the monitor last saw its runner blocked */
     bool is_overdue;
     bool logged_stall;
     bool logged_slow;
@@ -93,6 +94,11 @@ struct workers {
         MONITOR_CROWDED,  /* it wakes more often, since queues wait for threads */
         MONITOR_ENDING,
     } monitor;
+    /* Of the thread that has called workers_ration_waits. */
+    const struct worker_job *rationed_job; /* the one that it awaits, or NULL */
+    uint64_t ration_spent;
+    uint64_t ration_spent_at;
+
     unsigned submitters; /* waiting for the monitor to start, which must not end before them */
     struct thread_group *group; /* the latest; may be NULL */
     uint64_t retry_at;          /* after the monitor could not be started */
@@ -107,6 +113,12 @@ static inline enum key_kind workers_key_kind(uint64_t key)
 static inline bool job_queue_is_busy(const struct job_queue *queue)
 {
     return queue->first || queue->runner || queue->awaiting;
+}
+
+/* How long a rationed thread may wait for blocked jobs, less what has come back. */
+static inline uint64_t workers_ration(const struct workers *workers)
+{
+    return 2 * workers->patience;
 }
 
 /* workers.c */

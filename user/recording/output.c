@@ -230,7 +230,7 @@ static uint64_t service(struct output *output, bool may_cut)
     if (!output->rundown.slot && may_cut)
         due = cut_if_due(output);
     sync_if_wanted(output);
-    return output->rundown.slot && !output->rundown.blocked_since ? 0 : due;
+    return output->rundown.slot && !output->rundown.is_resting ? 0 : due;
 }
 
 uint64_t outputs_service(struct outputs *outputs, bool may_cut)

@@ -7,6 +7,8 @@
 #include "sources/tasks/source.h"
 
 #define RUNDOWN_INTERVAL_NS NS_PER_SECOND
+/* The longest that a change of target waits for the new processes to be met. */
+#define MEETING_NS (100 * NS_PER_MS)
 
 struct recording {
     struct engine *engine;
@@ -125,21 +127,27 @@ static bool has_closed(const struct recording *recording)
     return engine_slot_is_detached(recording->engine, slot_number(recording));
 }
 
+static void send_barrier(struct recording *recording)
+{
+    struct engine *engine = recording->engine;
+    recording->is_dispatched = false;
+    engine_push(engine, engine_hold(engine), MESSAGE_BARRIER, 0, 0, 0)->has_passed =
+        &recording->is_dispatched;
+    engine_release(engine);
+}
+
 /*
  * The first rundowns have been sent. Sampling waits until they are dispatched, so that BPF knows of
  * the targets' runtimes and the sources of their tasks. Returns when to look again.
  */
 static uint64_t start_when_ready(struct recording *recording)
 {
-    struct engine *engine = recording->engine;
     struct slot *slot = &recording->outputs.slot;
     /* A command has run nothing yet, so its rundown has nothing to tell. */
     bool must_wait = slot->options.target->scope != RS_SCOPE_COMMAND;
     if (must_wait && !recording->awaits_dispatch) {
         recording->awaits_dispatch = true;
-        engine_push(engine, engine_hold(engine), MESSAGE_BARRIER, 0, 0, 0)->has_passed =
-            &recording->is_dispatched;
-        engine_release(engine);
+        send_barrier(recording);
     }
     if (must_wait && !recording->is_dispatched)
         return clock_now() + NS_PER_MS;
@@ -193,6 +201,17 @@ void recording_run_down(struct recording *recording)
     outputs_run_down(&recording->outputs, RUNDOWN_REQUEST);
 }
 
+/* A wait keeps the stack that it began with, so BPF should know of their runtimes before any does.
+ */
+static void meet_new_targets(struct recording *recording)
+{
+    uint64_t deadline = clock_now() + MEETING_NS;
+    outputs_service(&recording->outputs, false);
+    send_barrier(recording);
+    while (!recording->is_dispatched && clock_now() < deadline)
+        clock_sleep(NS_PER_MS);
+}
+
 int recording_change(struct recording *recording, const struct slot_options *options,
                      struct error *error)
 {
@@ -209,7 +228,7 @@ int recording_change(struct recording *recording, const struct slot_options *opt
         engine_push(engine, engine_hold(engine), MESSAGE_FORGET, 0, outputs->open, 0);
         engine_release(engine);
         outputs_run_down(outputs, RUNDOWN_SETTINGS);
-        outputs_service(outputs, false);
+        meet_new_targets(recording);
     }
     if (recording->state == RECORDING_RUNNING)
         slot_enable(&outputs->slot);

@@ -14,6 +14,9 @@
 #define STEP_NS (10 * NS_PER_MS)
 /* About as long as a small process takes to read. */
 #define READING_POLL_NS 100000
+/* So many readings are under way at once, beside older ones, whose processes may be stuck. */
+#define FRESH_READINGS 8
+#define FRESH_NS (10 * NS_PER_MS)
 
 static const char *const reasons[] = {[RUNDOWN_START] = "start",
                                       [RUNDOWN_LOSS] = "loss",
@@ -41,16 +44,19 @@ static void send_next_process(struct rundown_job *job)
     const struct engine_resources *resources = resources_of(job);
     struct engine *engine = job->slot->engine;
     pid_t pid = job->list.pids.items[job->next++];
+    if (array_reserve(&job->readings, 1)) {
+        job->is_complete = false;
+        return;
+    }
     struct process_facts *facts =
         job->is_unstarted ? describe_unstarted(resources->procfs, pid) : NULL;
     /* Stamped before it is read, so that any notice of a change during the read comes after it. */
     uint64_t time = engine_hold(engine);
     struct process_reading *reading =
-        job->is_unstarted ? NULL
-                          : process_reading_order(resources->procfs, resources->modules, pid);
+        job->is_unstarted ? NULL : process_reading_order(resources->modules, pid);
     if (reading)
-        job->readings[job->reading_count++] =
-            (struct rundown_reading){pid, process_reading_hold(reading)};
+        job->readings.items[job->readings.count++] =
+            (struct rundown_reading){pid, time, process_reading_hold(reading)};
     struct message *message =
         engine_push(engine, time, MESSAGE_PROCESS, job->slot->number, job->output, 0);
     message->process.reading = reading;
@@ -70,11 +76,11 @@ static bool can_do_without(const struct rundown_job *job, pid_t pid, int status)
 static void collect_readings(struct rundown_job *job)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < job->reading_count; i++) {
-        struct rundown_reading pending = job->readings[i];
+    for (size_t i = 0; i < job->readings.count; i++) {
+        struct rundown_reading pending = job->readings.items[i];
         int status = process_reading_status(pending.reading);
         if (status == -EINPROGRESS) {
-            job->readings[kept++] = pending;
+            job->readings.items[kept++] = pending;
             continue;
         }
         process_reading_release(pending.reading);
@@ -83,7 +89,7 @@ static void collect_readings(struct rundown_job *job)
         job->is_complete = false;
         job->forbidden += status == -EACCES;
     }
-    job->reading_count = kept;
+    job->readings.count = kept;
 }
 
 static void send_kernel_modules(const struct rundown_job *job)
@@ -137,21 +143,34 @@ void rundown_job_begin(struct rundown_job *job, const struct slot *slot, uint64_
     job->is_unstarted = slot->options.target->scope == RS_SCOPE_COMMAND && !slot->has_run;
 }
 
+static bool has_enough_readings(const struct rundown_job *job, uint64_t now)
+{
+    size_t count = job->readings.count;
+    return count >= FRESH_READINGS &&
+           now < job->readings.items[count - FRESH_READINGS].ordered_at + FRESH_NS;
+}
+
 /* Returns when to go on, or UINT64_MAX if every process that can be sent has been read. */
 static uint64_t send_processes(struct rundown_job *job)
 {
     uint64_t start = clock_now();
     job->waited += job->blocked_since ? start - job->blocked_since : 0;
     job->blocked_since = 0;
+    job->is_resting = false;
     for (bool has_given_up = false;;) {
         collect_readings(job);
         bool has_more = job->next < job->list.pids.count && !has_given_up;
-        if (!has_more && job->reading_count == 0)
+        if (!has_more && job->readings.count == 0)
             return UINT64_MAX;
         uint64_t now = clock_now();
         if (now - start > STEP_NS)
             return start;
-        if (!has_more || job->reading_count == RUNDOWN_READINGS) {
+        /* Whatever is left may be stuck, so the control thread does not spin on it. */
+        if (!has_more && now > job->readings.items[job->readings.count - 1].ordered_at + FRESH_NS) {
+            job->is_resting = true;
+            return now + POLL_NS;
+        }
+        if (!has_more || has_enough_readings(job, now)) {
             clock_sleep(READING_POLL_NS);
         } else if (engine_has_room(job->slot->engine) && queue_has_room(job->queue)) {
             send_next_process(job);
@@ -159,6 +178,7 @@ static uint64_t send_processes(struct rundown_job *job)
             has_given_up = true;
         } else {
             job->blocked_since = now;
+            job->is_resting = true;
             return now + POLL_NS;
         }
     }
@@ -191,9 +211,10 @@ void rundown_job_end(struct rundown_job *job)
     if (!job->slot)
         return;
     collect_readings(job);
-    job->is_complete &= job->next == job->list.pids.count && job->reading_count == 0;
-    while (job->reading_count)
-        process_reading_release(job->readings[--job->reading_count].reading);
+    job->is_complete &= job->next == job->list.pids.count && job->readings.count == 0;
+    array_for_each(pending, &job->readings)
+        process_reading_release(pending->reading);
+    array_free(&job->readings);
     send_marker(job, true);
     pid_list_deinit(&job->list);
     job->slot = NULL;

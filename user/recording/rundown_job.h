@@ -16,11 +16,9 @@ enum rundown_reason {
     RUNDOWN_STOP,
 };
 
-/* Several are under way at once, so that the deadlines of stuck processes overlap. */
-#define RUNDOWN_READINGS 8
-
 struct rundown_reading {
     pid_t pid;
+    uint64_t ordered_at;
     struct process_reading *reading;
 };
 
@@ -30,14 +28,14 @@ struct rundown_job {
     struct queue *queue;
     enum rundown_reason reason;
     struct pid_list list;
-    size_t next; /* in the list */
-    struct rundown_reading readings[RUNDOWN_READINGS];
-    size_t reading_count;
-    bool is_unstarted; /* the list is a command that has not been released */
+    size_t next;                            /* in the list */
+    ARRAY(struct rundown_reading) readings; /* those under way, the oldest first */
+    bool is_unstarted;                      /* the list is a command that has not been released */
     bool is_complete;
     size_t forbidden;
     uint64_t blocked_since; /* when the output was found to have no room; 0 if it has */
     uint64_t waited;        /* for room, in all */
+    bool is_resting;        /* its last step asked for a pause */
     bool has_successor;
     enum rundown_reason next_reason;
 };

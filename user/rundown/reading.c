@@ -9,7 +9,8 @@ struct process_reading {
     struct worker_job job;
     atomic_uint references; /* the worker has one */
     struct module_cache *modules;
-    bool is_submitted; /* else it was done, or refused, at once */
+    bool is_submitted;        /* else it was done, or refused, at once */
+    atomic_bool is_abandoned; /* whoever awaited it has gone on without its facts */
     pid_t pid;
     /* Written by the job. */
     int status;
@@ -23,6 +24,7 @@ struct code_sizes {
     atomic_uint references; /* the worker has one */
     struct module_cache *modules;
     bool is_submitted;
+    atomic_bool is_abandoned; /* whoever awaited it has gone on without its facts */
     size_t count;
     struct {
         pid_t pid;
@@ -98,7 +100,7 @@ static struct process_reading *order(struct module_cache *modules, pid_t pid,
     return reading;
 }
 
-struct process_reading *process_reading_order(int procfs, struct module_cache *modules, pid_t pid)
+struct process_reading *process_reading_order(struct module_cache *modules, pid_t pid)
 {
     /* The job can outlast the caller's descriptor, so it uses the cache's. */
     (void)procfs;
@@ -130,6 +132,8 @@ void process_reading_release(struct process_reading *reading)
 
 int process_reading_status(struct process_reading *reading)
 {
+    if (reading->is_abandoned)
+        return -ETIMEDOUT;
     if (!reading->is_submitted)
         return reading->status;
     int status = workers_status(module_cache_workers(reading->modules), &reading->job);
@@ -145,8 +149,10 @@ int process_reading_status(struct process_reading *reading)
 struct process_facts *process_reading_await(struct process_reading *reading)
 {
     if (reading->is_submitted &&
-        !workers_await(module_cache_workers(reading->modules), &reading->job))
+        !workers_await(module_cache_workers(reading->modules), &reading->job)) {
+        reading->is_abandoned = true;
         return NULL;
+    }
     if (reading->facts)
         rundown_settle(reading->modules, reading->facts);
     return reading->facts;

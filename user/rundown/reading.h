@@ -9,7 +9,7 @@
 struct process_reading;
 
 /* Never waits. The facts' `asked_at` is no earlier than this call. NULL without memory. */
-struct process_reading *process_reading_order(int procfs, struct module_cache *modules, pid_t pid);
+struct process_reading *process_reading_order(struct module_cache *modules, pid_t pid);
 /* Like process_reading_order, but the facts have only `pid`, `cgroup` and the two times. */
 struct process_reading *process_reading_order_cgroup(struct module_cache *modules, pid_t pid);
 struct process_reading *process_reading_hold(struct process_reading *reading);

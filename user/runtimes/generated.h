@@ -1,6 +1,6 @@
 /*
  * The generated code of one process: how to step through it, and the modules that give its names.
- * Zeroed is not begun. The stack thread's.
+ * Zeroed is not begun. The dispatch thread's.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /*
  * A runtime process: one program in one process that has an interpreter or generated code, with an
- * instance of each of its runtimes. The stack thread's.
+ * instance of each of its runtimes. The dispatch thread's.
  */
 #pragma once
 

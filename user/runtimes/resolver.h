@@ -4,8 +4,8 @@
  * It never waits for a runtime. A frame in generated code gets a module that knows where to ask for
  * its name, and whoever names it later does the waiting (jit/name_fetcher.h).
  *
- * The stack thread's. It lasts until the next call that takes its `runtimes`. The modules that it
- * gives are borrowed until the next sweep; once held, any thread may use them.
+ * The dispatch thread's. It lasts until the next call that takes its `runtimes`. The modules that
+ * it gives are borrowed until the next sweep; once held, any thread may use them.
  */
 #pragma once
 

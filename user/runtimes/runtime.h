@@ -9,7 +9,7 @@
  * - *Generated*: they are native frames in code that it made. It has `names`, and `step` if frame
  *   pointers do not lead through that code.
  *
- * Each group of functions says where it runs. Those of the stack thread, which finishes every
+ * Each group of functions says where it runs. Those of the dispatch thread, which finishes every
  * recording's stacks, may not touch the target: they hand that to a job (job.h).
  */
 #pragma once
@@ -29,7 +29,7 @@ struct code_address {
     uint64_t address;      /* the module's own */
 };
 
-/* One runtime in one process. The stack thread's. */
+/* One runtime in one process. The dispatch thread's. */
 struct runtime_instance {
     const struct runtime *runtime;
     struct runtime_shared *shared;
@@ -98,7 +98,7 @@ struct runtime {
     /* If its linker puts a table of its native functions in ELF files. It needs no detection. */
     const struct extra_format *extra_format;
 
-    /* An instance's life: on the stack thread. */
+    /* An instance's life: on the dispatch thread. */
     size_t global_size;
     size_t state_size;
     void (*attach)(struct runtime_instance *instance);
@@ -110,7 +110,7 @@ struct runtime {
     void (*sweep_global)(void *global);
     void (*deinit_global)(void *global);
 
-    /* Walked frames: on the stack thread. */
+    /* Walked frames: on the dispatch thread. */
     enum rs_frame_kind frame_kind; /* RS_FRAME_NATIVE if it has no walker */
     /* Fills in its member of `known`, which BPF then hands on to forked children. */
     void (*configure)(struct runtime_file file, struct rs_runtimes *known);
@@ -128,12 +128,14 @@ struct runtime {
     /* On a worker, once. Without it, a runtime is stepped by `step` or else by frame pointers. */
     enum runtime_stepping (*choose_stepping)(const struct process_handle *process,
                                              struct runtime_file file);
-    /* On the stack thread, before each stack. Says whether code may have been replaced. */
+    /* On the dispatch thread, before each stack. Says whether code may have been replaced. */
     void (*begin_stack)(struct runtime_instance *instance, bool has_code_changed);
-    /* On the stack thread. The address is about to run if `interrupted`, else a return address. */
+    /* On the dispatch thread. The address is about to run if `interrupted`, else a return address.
+     */
     bool (*step)(struct runtime_instance *instance, struct generated_frame frame, bool interrupted,
                  struct cfi_row *row);
-    /* On the stack thread. May change the address to be named. False if no name will ever come. */
+    /* On the dispatch thread. May change the address to be named. False if no name will ever come.
+     */
     bool (*find_name_address)(struct runtime_instance *instance, struct generated_frame *frame);
 
     /* Threads that are not running: where waiting is allowed. `reader` is NULL at first. */

@@ -2,8 +2,9 @@
  * The runtime processes of one recorder or snapshot. It meets each process's runtimes as early as
  * it can, since BPF walks only those that it has been told of. resolver.h uses it for each stack.
  *
- * One thread at a time: the *stack thread*. No call touches a target on that thread, and a call
- * waits for a worker only until the pool's deadline. Every call accepts NULL for `runtimes`.
+ * One thread at a time: the dispatch thread, or a snapshot's. No call touches a target on that
+ * thread, and a call waits for a worker only until the pool's deadline. Every call accepts NULL for
+ * `runtimes`.
  */
 #pragma once
 

@@ -9,6 +9,7 @@ struct finishing {
     const struct rs_stack_event *event;
     struct mapping *last; /* most frames are in the same mapping as the one before */
     struct frame_resolver resolver;
+    const struct user_stack *stack; /* the frames so far */
 };
 
 /* The file was left closed because nobody recorded the process then, or it could not be had. */
@@ -39,6 +40,18 @@ static void retry_opening(const struct finishing *state, struct mapping *mapping
     module_release(unopened);
 }
 
+static bool may_retry(const struct finishing *state, const struct mapping *mapping)
+{
+    /* An opening that is overdue may still come. */
+    if (mapping->module->kind != MODULE_UNOPENED || (!mapping->module->opening && mapping->retried))
+        return false;
+    /* A retry may free the module, so it must not come once a frame has borrowed that. */
+    for (size_t i = 0; i < state->stack->count; i++)
+        if (state->stack->frames[i].module == mapping->module)
+            return false;
+    return true;
+}
+
 static enum rs_stop change_mapping(struct finishing *state, uint64_t address)
 {
     if (state->process->uncertain)
@@ -48,8 +61,7 @@ static enum rs_stop change_mapping(struct finishing *state, uint64_t address)
         return RS_STOP_NOT_CODE;
     if (mapping->known_from > state->event->header.time)
         return RS_STOP_MAPPINGS_LOST;
-    /* An opening that is overdue may still come. */
-    if (mapping->module->kind == MODULE_UNOPENED && (mapping->module->opening || !mapping->retried))
+    if (may_retry(state, mapping))
         retry_opening(state, mapping);
     binary_attach(state->context->binaries, mapping->module, state->event->header.time);
     state->last = mapping;
@@ -165,8 +177,9 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
 void finish_stack(const struct finish_context *context, struct process *process,
                   const struct rs_stack_event *event, struct user_stack *stack)
 {
-    struct finishing state = {context, process, event, NULL,
-                              frame_resolver_begin(context->runtimes, process, event)};
+    struct finishing state = {
+        context, process, event, NULL, frame_resolver_begin(context->runtimes, process, event),
+        stack};
     uint64_t stack_pointers[RS_MAX_USER_FRAMES];
     struct unwound_frames unwound = {SIZE_MAX, stack_pointers};
     stack->count = 0;

@@ -15,6 +15,8 @@
 #define REASON_MODULE 0x7fffull
 #define ASYNC_MODULE 0x7ffeull
 #define AWAIT_MODULE 0x7ffdull
+/* Set in the key of a frame that has no name only because its file is slow. No address has it. */
+#define PROVISIONAL (1ull << (MODULE_SHIFT - 1))
 
 /* A stack's node costs whoever reads the trace more than it costs here. */
 #define READER_NODE_BYTES 32
@@ -44,6 +46,7 @@ struct interner {
     const struct task_frame *logical[TASK_MAX_DEPTH + 1];
     size_t logical_count;
     size_t logical_level;
+    bool is_provisional; /* some frame of the stack in hand is */
 };
 
 int interner_create(struct trace_writer *writer, struct kallsyms *kallsyms,
@@ -210,16 +213,23 @@ static uint32_t frame_id(struct interner *interner, const struct stack_view *sta
     size_t logical = level - interner->logical_level;
     if (level >= interner->logical_level + interner->logical_count)
         level -= interner->logical_count;
+    bool is_user = logical >= interner->logical_count && level - first_user < stack->user_count;
+    const struct code_address *code =
+        is_user ? &stack->user[first_user + stack->user_count - 1 - level] : NULL;
     if (logical < interner->logical_count)
         record.frame = describe_logical(interner, interner->logical[logical],
                                         key >> MODULE_SHIFT == AWAIT_MODULE);
     else if (level < first_user)
         buffer_put_text(&interner->name, stack->incomplete);
-    else if (level < first_user + stack->user_count)
-        record.frame = describe_user(
-            interner, &stack->user[first_user + stack->user_count - 1 - level], stack->naming.time);
+    else if (code)
+        record.frame = describe_user(interner, code, stack->naming.time);
     else
         record.frame = describe_kernel(interner, key);
+    /* Its own key stays free, so that each later stack asks for the name again. */
+    if (code && code->module && !interner->name.size && binary_is_delayed(code->module)) {
+        key |= PROVISIONAL;
+        interner->is_provisional = true;
+    }
     record.frame.name = string_id(interner, buffer_text(&interner->name));
     return define(interner, &interner->frames, key, &record);
 }
@@ -323,6 +333,7 @@ static uint32_t intern_stack(struct interner *interner, const struct stack_view 
     uint32_t node = (uint32_t)map_get(&interner->paths, path);
     uint32_t parent = node;
     interner->added.size = 0;
+    interner->is_provisional = false;
     for (size_t level = node ? callers : 0; level < depth; level++) {
         uint32_t frame = frame_id(interner, stack, level);
         uint32_t known = interner->added.size ? 0 : find_child(interner, node, frame);
@@ -331,7 +342,7 @@ static uint32_t intern_stack(struct interner *interner, const struct stack_view 
             parent = node;
         else
             buffer_put_uleb(&interner->added, frame);
-        if (level + 1 == callers)
+        if (level + 1 == callers && !interner->is_provisional)
             (void)map_put(&interner->paths, path, node);
     }
     if (interner->added.failed)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -212,6 +213,38 @@ static void a_slow_key_is_given_up_on_though_no_job_stalls(void **state)
     workers_destroy(workers);
 }
 
+#define RATIONED_JOBS 100
+
+/* Each job has its own key, so that none becomes slow. */
+static void *await_each_within_a_ration(void *argument)
+{
+    struct job *jobs = argument;
+    workers_ration_waits();
+    for (size_t i = 0; i < RATIONED_JOBS; i++) {
+        jobs[i] = (struct job){.act = block, .duration = SHORT_NS / 4};
+        if (workers_submit(workers, prepare(&jobs[i], workers_process_key((pid_t)i + 1))) == 0)
+            jobs[i].result = workers_await(workers, &jobs[i].base);
+    }
+    return NULL;
+}
+
+static void many_keys_together_hold_a_rationed_thread_only_so_long(void **state)
+{
+    (void)state;
+    start(SHORT_NS);
+    static struct job jobs[RATIONED_JOBS];
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, await_each_within_a_ration, jobs), 0);
+    pthread_join(thread, NULL);
+    await_releases(jobs, RATIONED_JOBS);
+    unsigned awaited = 0;
+    for (size_t i = 0; i < RATIONED_JOBS; i++)
+        awaited += jobs[i].result;
+    assert_true(jobs[0].result);
+    assert_in_range(awaited, 4, RATIONED_JOBS * 3 / 4);
+    workers_destroy(workers);
+}
+
 static void stuck_processes_leave_threads_for_the_others(void **state)
 {
     (void)state;
@@ -391,6 +424,7 @@ int main(void)
         cmocka_unit_test(computing_is_no_stall),
         cmocka_unit_test(many_brief_waits_are_all_awaited),
         cmocka_unit_test(a_slow_key_is_given_up_on_though_no_job_stalls),
+        cmocka_unit_test(many_keys_together_hold_a_rationed_thread_only_so_long),
         cmocka_unit_test(stuck_processes_leave_threads_for_the_others),
         cmocka_unit_test(a_queue_is_bounded_but_takes_every_close),
         cmocka_unit_test(jobs_that_await_each_others_keys_do_not_deadlock),

@@ -89,7 +89,7 @@ static const struct mapping *find_program(const struct process_facts *facts)
 static void a_stalled_file_system_leaves_stand_ins(void **state)
 {
     (void)state;
-    struct process_reading *first = process_reading_order(procfs, modules, child);
+    struct process_reading *first = process_reading_order(modules, child);
     const struct mapping *program = find_program(process_reading_await(first));
     assert_int_equal(program->module->kind, MODULE_ELF);
     uint64_t bias = program->bias;
@@ -99,7 +99,7 @@ static void a_stalled_file_system_leaves_stand_ins(void **state)
     require(module_cache_create(procfs, workers, &modules) == 0);
 
     stall(workers_device_key(device));
-    struct process_reading *reading = process_reading_order(procfs, modules, child);
+    struct process_reading *reading = process_reading_order(modules, child);
     struct process_facts *facts = process_reading_await(reading);
     assert_int_equal(process_reading_status(reading), 0);
     assert_int_equal(find_program(facts)->module->kind, MODULE_UNOPENED);
@@ -113,11 +113,11 @@ static void a_stalled_process_holds_up_only_its_own_reading(void **state)
 {
     (void)state;
     stall(workers_process_key(child));
-    struct process_reading *stuck = process_reading_order(procfs, modules, child);
+    struct process_reading *stuck = process_reading_order(modules, child);
     assert_null(process_reading_await(stuck));
     assert_int_equal(process_reading_status(stuck), -ETIMEDOUT);
 
-    struct process_reading *other = process_reading_order(procfs, modules, getpid());
+    struct process_reading *other = process_reading_order(modules, getpid());
     assert_int_equal(find_program(process_reading_await(other))->module->kind, MODULE_ELF);
     process_reading_release(other);
     struct code_sizes *sizes = code_sizes_order(modules, (pid_t[]){INT32_MAX, child}, 2);

@@ -1,6 +1,6 @@
 /*
  * The .NET methods that one process's stacks have been in. A worker finds each once, together with
- * its code if a stack ends in it, so a stack of known methods needs no I/O. The stack thread's.
+ * its code if a stack ends in it, so a stack of known methods needs no I/O. The dispatch thread's.
  */
 #pragma once
 

@@ -106,8 +106,7 @@ static bool drop_unless_started(struct map_entry *entry, void *context)
     const struct engine_resources *resources = context;
     struct copying *copying = entry->pointer;
     if (!resources->no_runtimes)
-        copying->reading =
-            process_reading_order(resources->procfs, resources->modules, (pid_t)entry->key);
+        copying->reading = process_reading_order(resources->modules, (pid_t)entry->key);
     copying->references++;
     if (workers_submit(resources->workers, &copying->job) == 0)
         return false;
