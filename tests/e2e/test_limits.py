@@ -125,10 +125,12 @@ def save(make):
 
 UNPACKED, RECORDS = "unpacks to too much", "has too many records"
 MEMORY, OUTPUT, TIME = "needs too much memory", "gives too much output", "takes too long to read"
-# Each with the commands that it is meant to make expensive, and the limit that stops them. Time
-# can run out first on a slow machine. With None, a command has no need of a limit; and with
+# Each with the commands that it is meant to make expensive, and the limit that stops them.
+# With None, a command has no need of a limit; and with
 # PERHAPS, a fast machine gets to the end in time.
 PERHAPS = object()
+# Filling memory takes time, which can run out first on a slow machine.
+AT_FIRST = {MEMORY: [MEMORY, TIME], PERHAPS: [TIME]}
 BOMBS = [(zeros, "info dump report diff pprof", UNPACKED),
          (records, "info report", RECORDS),
          (definitions, "info", MEMORY),
@@ -158,7 +160,7 @@ def test_expansion_is_refused(make, commands, limit):
             continue
         assert status == (2 if command == "diff" else 1), command
         assert said in [f"ringside: the trace {passed} for its size; if you trust it, add "
-                        "--no-limits\n" for passed in (limit, TIME)], command
+                        "--no-limits\n" for passed in AT_FIRST.get(limit, [limit])], command
 
 
 def test_the_watchdog_does_not_pass_for_a_regression():

@@ -102,8 +102,6 @@ static struct process_reading *order(struct module_cache *modules, pid_t pid,
 
 struct process_reading *process_reading_order(struct module_cache *modules, pid_t pid)
 {
-    /* The job can outlast the caller's descriptor, so it uses the cache's. */
-    (void)procfs;
     return order(modules, pid, read_whole);
 }
 
