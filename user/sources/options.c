@@ -31,8 +31,7 @@ void source_options_summarize(const json_t *status, struct buffer *out)
     for (size_t i = 0; i < COUNT_OF(sources); i++)
         if (sources[i]->summarize)
             sources[i]->summarize(status, out);
-    /* Backwards through the registry, which names waits before async tasks. */
-    for (size_t i = COUNT_OF(sources); i-- > 0;) {
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
         for (EACH_OPTION(option, &sources[i]->table))
             if (option.spec->summary && json_is_true(json_object_get(status, option.spec->key)))
                 buffer_printf(out, ", and %s", option.spec->summary);

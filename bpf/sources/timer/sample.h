@@ -4,7 +4,7 @@
 #include "core/capture.h"
 
 #ifdef RS_BASIC
-GLOBAL int timer_with_id(__u64 id)
+GLOBAL int timer_with_id(__u32 id)
 {
     const struct rs_cpu *cpu = this_cpu();
     for (int number = 0; cpu && number < RS_TIMERS; number++)

@@ -17,5 +17,5 @@ struct rs_sample {
 struct rs_timer_cpu {
     __u32 unarmed;          /* bit set of the slots that have no timer here */
     __u8 visited[RS_SLOTS]; /* for each such slot, whether a target has come here */
-    __u64 ids[RS_TIMERS];   /* the perf event of each timer; written by the recorder */
+    __u32 ids[RS_TIMERS];   /* the low half of each timer's perf id; written by the recorder */
 };

@@ -54,8 +54,8 @@ static void switch_timer(const struct timers *timers, unsigned cpu, unsigned eve
     uint64_t id = 0;
     ioctl(timer->fd, PERF_EVENT_IOC_ID, &id);
     __atomic_store_n(
-        &shared_with_bpf(timers, cpu)->ids[RS_TIMER_NUMBER(timers->options.slot, event)], id,
-        __ATOMIC_SEQ_CST);
+        &shared_with_bpf(timers, cpu)->ids[RS_TIMER_NUMBER(timers->options.slot, event)],
+        (uint32_t)id, __ATOMIC_SEQ_CST);
     ioctl(timer->fd, PERF_EVENT_IOC_ENABLE, 0);
 }
 
@@ -210,7 +210,8 @@ void timers_add_cpus(const struct timers *timers, struct cpus *cpus)
 int timers_find_slot(const struct kernel *kernel, unsigned cpu, uint64_t id)
 {
     for (int number = 0; number < RS_TIMERS; number++)
-        if (__atomic_load_n(&kernel_cpu(kernel, cpu)->timer.ids[number], __ATOMIC_RELAXED) == id)
+        if (__atomic_load_n(&kernel_cpu(kernel, cpu)->timer.ids[number], __ATOMIC_RELAXED) ==
+            (uint32_t)id)
             return number / RS_EVENTS;
     return -1;
 }
