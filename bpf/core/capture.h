@@ -150,7 +150,9 @@ GLOBAL int stack_begin(__u32 index, enum rs_unwind mode)
     scratch->table.id = 0;
     if (stop != RS_STOP_NONE || mode == RS_UNWIND_FP)
         return stop;
-    return mode == RS_UNWIND_USER ? RS_STOP_COMPLEX_RULE : table_select(scratch);
+    if (mode == RS_UNWIND_USER)
+        return RS_STOP_COMPLEX_RULE;
+    return table_select(scratch);
 }
 
 #define ADD_FRAMES_IF_PRESENT(name)        \

@@ -60,7 +60,7 @@ GLOBAL int path_climb(__u32 index)
     }
     char *end = &space->change.path.names[at_most(space->change.path.size, RS_CGROUP_PATH_SIZE)];
     const char *name = BPF_CORE_READ(cgroup, kn, name);
-    int size = bpf_probe_read_kernel_str(end, RS_CGROUP_NAME_SIZE, name);
+    int size = (int)bpf_probe_read_kernel_str(end, RS_CGROUP_NAME_SIZE, name);
     if (size <= 0)
         return true;
     space->change.path.size += size;

@@ -44,7 +44,8 @@ def test_doctor_loads_every_program(monkeypatch, compiler, tier):
     built = compilers.build(compiler)
     monkeypatch.setenv("RINGSIDE_WITHOUT", TIERS[tier])
     run(*STRACE, "-o", "calls", "-e", "trace=bpf", "--successful-only", built, "doctor")
-    wanted = programs_in(built.parent / "bpf" / tier) + programs_in(built.parent / "bpf/runtimes/jvm/jvm.bpf.o")
+    wanted = programs_in(built.parent / "bpf" / tier)
+    wanted += programs_in(built.parent / "bpf/runtimes/jvm/jvm.bpf.o")
     loaded = re.findall(r'BPF_PROG_LOAD.* prog_name="(\w+)"', Path("calls").read_text())
     assert "on_sample" in wanted and not wanted - Counter(loaded)
 

@@ -1,5 +1,6 @@
 """The control socket and its protocol, and the daemon's own options."""
 import contextlib
+import fcntl
 import json
 import os
 import random
@@ -7,6 +8,7 @@ import re
 import signal
 import socket
 import stat
+import threading
 import time
 from pathlib import Path
 
@@ -267,3 +269,11 @@ def test_every_documented_error_code_has_a_test():
     tests = "".join(path.read_text() for path in HERE.glob("test_daemon_*.py"))
     assert len(codes) >= 19
     assert [code for code in codes if not re.search(rf'== "{code}"|\?{code}: ', tests)] == []
+
+
+def test_a_daemon_starts_while_the_workers_of_a_killed_one_still_have_its_lock():
+    lock = os.open("ctl.sock.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    threading.Timer(0.2, os.close, [lock]).start()
+    with Daemon() as daemon:
+        assert daemon.status()["state"] == "active"

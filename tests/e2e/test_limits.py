@@ -128,9 +128,9 @@ MEMORY, OUTPUT, TIME = "needs too much memory", "gives too much output", "takes 
 # Each with the commands that it is meant to make expensive, and the limit that stops them.
 # With None, a command has no need of a limit; and with
 # PERHAPS, a fast machine gets to the end in time.
-PERHAPS = object()
-# Filling memory takes time, which can run out first on a slow machine.
-AT_FIRST = {MEMORY: [MEMORY, TIME], PERHAPS: [TIME]}
+PERHAPS, SLOW_OUTPUT = "perhaps", "slow output"
+# Filling memory, or encoding that much, takes time, which can run out first on a slow machine.
+AT_FIRST = {MEMORY: [MEMORY, TIME], SLOW_OUTPUT: [OUTPUT, TIME], PERHAPS: [TIME]}
 BOMBS = [(zeros, "info dump report diff pprof", UNPACKED),
          (records, "info report", RECORDS),
          (definitions, "info", MEMORY),
@@ -145,7 +145,7 @@ BOMBS = [(zeros, "info dump report diff pprof", UNPACKED),
          (long_command_in_many_processes, "html", None),
          (long_name_in_many_wakeups, "wakers", MEMORY),
          (long_kind_in_many_tasks, "report", None),
-         (long_kind_in_many_tasks, "perfetto", OUTPUT),
+         (long_kind_in_many_tasks, "perfetto", SLOW_OUTPUT),
          (long_waits, "html", TIME)]
 
 

@@ -7,12 +7,30 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "base/text.h"
+#include "os/clock.h"
 #include "os/file.h"
+
+#define LOCK_GRACE_NS (500 * NS_PER_MS)
 
 static int in_use(const char *path, struct error *error)
 {
     return error_set(error, -EADDRINUSE,
                      "a daemon is already running at %s; use it, or choose another --socket", path);
+}
+
+/* A daemon that was killed holds its lock a moment longer, until its workers' process has ended. */
+static int lock_soon(int fd)
+{
+    uint64_t deadline = clock_now() + LOCK_GRACE_NS;
+    while (flock(fd, LOCK_EX | LOCK_NB)) {
+        if (errno != EWOULDBLOCK)
+            return -errno;
+        if (clock_now() > deadline)
+            return -EWOULDBLOCK;
+        clock_sleep(2 * NS_PER_MS);
+    }
+    return 0;
 }
 
 static int take_lock(struct listener *listener, const char *path, struct error *error)
@@ -32,9 +50,10 @@ static int take_lock(struct listener *listener, const char *path, struct error *
             return error_set(error, -EEXIST,
                              "%s is not ours; remove it, or choose another --socket",
                              listener->lock_path);
-        if (flock(fd, LOCK_EX | LOCK_NB))
-            return errno == EWOULDBLOCK ? in_use(path, error)
-                                        : error_system(error, -errno, "lock the socket");
+        int status = lock_soon(fd);
+        if (status)
+            return status == -EWOULDBLOCK ? in_use(path, error)
+                                          : error_system(error, status, "lock the socket");
         /* Else a daemon that was ending has just removed it. */
         if (stat(listener->lock_path, &named) == 0 && named.st_ino == held.st_ino) {
             listener->lock = TAKE_FD(fd);

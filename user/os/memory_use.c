@@ -145,11 +145,19 @@ static struct memory_use read_latest(int procfs, bool must_update)
     size_t change = MAX(resident, latest.resident) - MIN(resident, latest.resident);
     bool is_stale = must_update || change > NOTABLE_CHANGE || clock_now() > latest.fresh_until ||
                     resident_peak > latest.use.resident_peak_seen + NOTABLE_CHANGE;
-    if (is_stale && memory_use_update(&latest.use, procfs) == 0) {
-        latest.resident = resident;
-        latest.fresh_until = clock_now() + FRESH_NS;
-    }
     struct memory_use use = latest.use;
+    pthread_mutex_unlock(&latest.lock);
+    if (!is_stale)
+        return use;
+    if (memory_use_update(&use, procfs))
+        return use;
+
+    pthread_mutex_lock(&latest.lock);
+    /* Another thread may have seen a higher peak meanwhile. */
+    use.peak = MAX(use.peak, latest.use.peak);
+    latest.use = use;
+    latest.resident = resident;
+    latest.fresh_until = clock_now() + FRESH_NS;
     pthread_mutex_unlock(&latest.lock);
     return use;
 }

@@ -45,12 +45,11 @@ install-sdk: sdk
 
 # The library's tests from only the objects that they need, so that a TSan build of them is quick.
 LIBRARY_TEST_SOURCES := tests/unit/sdk/library_test.c tests/unit/support/listener.c \
-	tests/unit/support/test.c user/os/clock.c user/os/file.c user/os/procfs.c user/os/thread.c \
-	user/os/pid_list.c $(wildcard user/async/*.c user/base/*.c)
+	tests/unit/support/test.c $(wildcard user/os/*.c user/async/*.c user/base/*.c)
 
 $(BUILD)/library_test: $(LIBRARY_TEST_SOURCES:%.c=$(BUILD)/%.o) $(SDK_OBJECTS)
 	$(call say,LINK)
-	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lxxhash -lcmocka -lm
+	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
 
 # An example whose compiler or library is missing is left out, with a message.
 has_libuv = $(shell echo | $(CC) -D_GNU_SOURCE -include uv.h -E - >/dev/null 2>&1 && echo yes)

@@ -43,8 +43,12 @@ static __always_inline bool may_send_stack(struct rs_pace *pace, struct account 
         account->stacks_sent = 0;
     }
     if (account->stacks_sent < THREAD_STACKS_A_PERIOD)
-        return ++account->stacks_sent;
-    return pace->stacks < CPU_STACKS_A_PERIOD && ++pace->stacks;
+        account->stacks_sent++;
+    else if (pace->stacks < CPU_STACKS_A_PERIOD)
+        pace->stacks++;
+    else
+        return false;
+    return true;
 }
 
 /* Returns whether the wait is to be sent; it may then stand for brief ones before it. */

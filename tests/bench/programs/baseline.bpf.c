@@ -1,5 +1,5 @@
 /* The least that a profiler can do: one process's frame-pointer stack, into a ring. */
-#include "kernel.h"
+#include "core/kernel.h"
 
 #define STACK_BYTES (64 * sizeof(__u64))
 

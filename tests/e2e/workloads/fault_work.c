@@ -8,8 +8,9 @@ static FRAME void touch(volatile char *page)
     *page = 1;
 }
 
-FRAME void work(int faults)
+FRAME void work(int ms)
 {
+    int faults = ms; /* main.c passes on the number that it reads, whatever its unit */
     static char *page;
     if (!page)
         page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

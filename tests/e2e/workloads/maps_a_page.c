@@ -2,7 +2,8 @@
  * maps_a_page FILE [touch]
  *
  * Maps the file and waits for a line. Then it reads the page, or else maps it again. While another
- * process's read of that page hangs in FUSE, mmap waits for it with the lock of its own memory held.
+ * process's read of that page hangs in FUSE, mmap waits for it with the lock of its own memory
+ * held.
  */
 #include <fcntl.h>
 #include <stdio.h>
