@@ -4,6 +4,8 @@ import json
 import os
 import re
 import signal
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +46,16 @@ def test_sleepers_are_read_in_place():
 def test_nothing_is_stopped_if_nothing_runs():
     crowd = Crowd("quiet", 3, asleep=4)
     assert snapshot(crowd.pid)["paused_ns"] == 0
+
+
+def test_a_librarys_symbols_are_read_once_for_all_frames():
+    need("strace")
+    crowd = Crowd("epoll", 20, asleep=21)
+    run("strace", "-f", "-e", "trace=openat", "-e", "status=successful", "-o", "calls",
+        RINGSIDE, "snapshot", "-p", crowd.pid)
+    opened = Counter(re.findall(r'"(/usr/lib/debug/[^"]*)"', Path("calls").read_text()))
+    # libc's is looked at once for unwind data, and once for symbols.
+    assert 1 <= max(opened.values()) <= 2
 
 
 def test_stacks_agree_with_gdb():

@@ -46,7 +46,8 @@ static int carry_out(struct hold_worker *worker, struct hold_task *task)
         return hold_suspend(hold, &task->report, &task->error);
     if (task->action == HOLD_TASK_RESUME)
         return hold_resume(hold, &task->error);
-    return snapshot_take_with(&task->snapshot, hold, worker->holds->no_runtimes, &task->error);
+    return snapshot_take_with(&task->snapshot, hold, worker->holds->no_runtimes,
+                              worker->holds->snapshot_memory, &task->error);
 }
 
 static void run_task(struct hold_worker *worker, struct hold_task *task)

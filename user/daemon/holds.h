@@ -30,11 +30,12 @@ struct hold_task {
     struct snapshot snapshot;
 };
 
-/* The owner fills in `procfs`, `wakeup` and `no_runtimes`, and zeroes the workers. */
+/* The owner zeroes the workers, and fills in the rest. */
 struct holds {
     int procfs; /* borrowed, as is the wake-up descriptor */
     int wakeup; /* rung when a task is done, or a hold ends */
     bool no_runtimes;
+    size_t snapshot_memory; /* the budget of each snapshot */
     ARRAY(struct hold_worker *) workers;
 };
 

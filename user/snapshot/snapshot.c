@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "base/cleanup.h"
+#include "base/shares.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "os/syscalls.h"
@@ -16,6 +17,7 @@
 /* Fewer can be listed, and their maps read, in the time that a hold takes anyway. */
 #define THREADS_WORTH_A_WATCH 64
 #define ROOM_FOR_NEW_THREADS 1024
+#define DEFAULT_MEMORY (256 * MIB)
 
 struct taking {
     struct hold *hold;
@@ -58,6 +60,7 @@ static int prepare(struct taking *taking, struct error *error)
     if (status)
         return status;
     taking->binaries.budget = &taking->budget;
+    taking->binaries.limit = share_cap(taking->budget.limit, SHARE_BINARIES);
     taking->binaries.formats = runtime_extra_formats;
     status = workers_create(WORKERS_PATIENCE_NS, &taking->workers);
     if (status == 0)
@@ -270,11 +273,12 @@ static int describe_instant(struct snapshot *snapshot, const struct taking *taki
 }
 
 int snapshot_take_with(struct snapshot *snapshot, struct hold *hold, bool no_runtimes,
-                       struct error *error)
+                       size_t memory, struct error *error)
 {
     *snapshot = (struct snapshot){0};
     CLEANUP(taking_deinit)
-    struct taking taking = {.hold = hold, .no_runtimes = no_runtimes, .trace = -1};
+    struct taking taking = {
+        .hold = hold, .no_runtimes = no_runtimes, .budget.limit = memory, .trace = -1};
     int status = prepare(&taking, error);
     if (status)
         return status;
@@ -313,7 +317,7 @@ int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct
     int status = hold_init(&hold, procfs, pid, SNAPSHOT_LEASE_NS, error);
     if (status)
         return status;
-    return snapshot_take_with(snapshot, &hold, no_runtimes, error);
+    return snapshot_take_with(snapshot, &hold, no_runtimes, DEFAULT_MEMORY, error);
 }
 
 void snapshot_deinit(struct snapshot *snapshot)

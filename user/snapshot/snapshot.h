@@ -31,7 +31,10 @@ struct snapshot {
 
 /* Deinit is safe after a failure. */
 int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct error *error);
-/* The same through a hold of the caller's. A process that it has suspended stays so. */
+/*
+ * The same through a hold of the caller's. A process that it has suspended stays so. `memory` is a
+ * budget of the snapshot's own, which decides how much of the target's files is kept at a time.
+ */
 int snapshot_take_with(struct snapshot *snapshot, struct hold *hold, bool no_runtimes,
-                       struct error *error);
+                       size_t memory, struct error *error);
 void snapshot_deinit(struct snapshot *snapshot);
