@@ -102,7 +102,7 @@ static void unload(void *context)
 {
     struct daemon *daemon = context;
     engine_unload(TAKE(daemon->in_transit));
-    memory_use_renew(daemon->procfs);
+    memory_use_now(daemon->procfs, 0);
 }
 
 static void begin_unloading(struct daemon *daemon)

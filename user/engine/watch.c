@@ -14,6 +14,8 @@
 #include "os/thread.h"
 
 #define TICK_NS NS_PER_SECOND
+/* Maps and perf buffers are charged when they are made, so their sizes need seldom be read. */
+#define MEASURE_NS (60 * NS_PER_SECOND)
 #define STALL_NS (10 * NS_PER_SECOND)
 
 struct watched {
@@ -72,7 +74,7 @@ static void charge_program(struct watch *watch)
 {
     const struct watch_options *options = &watch->options;
     struct budget *budget = options->budget;
-    struct memory_use use = memory_use_now(options->procfs);
+    struct memory_use use = memory_use_now(options->procfs, MEASURE_NS);
     /* A target's pages are there whether we map them or not. */
     size_t total = use.total - use.shared;
     size_t known = budget->used - watch->for_program;
@@ -119,7 +121,7 @@ int watch_create(const struct watch_options *options, struct watch **result)
     };
     /* Loading the BPF programs has left megabytes free in the heap. */
     malloc_trim(0);
-    memory_use_renew(options->procfs);
+    memory_use_now(options->procfs, 0);
     settle_charges(watch);
     int status = watch->stop;
     if (status >= 0)

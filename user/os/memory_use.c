@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/cleanup.h"
 #include "base/map.h"
@@ -16,7 +17,6 @@
 #define BPF_MAP "anon_inode:bpf-map"
 #define PERF_BUFFER "anon_inode:[perf_event]"
 #define UNNAMED_FILE "/memfd:ringside (deleted)"
-#define FRESH_NS (10 * NS_PER_SECOND)
 #define NOTABLE_CHANGE (128 * KIB)
 
 /* 0 if the text lacks the key. */
@@ -130,26 +130,29 @@ int memory_use_update(struct memory_use *use, int procfs)
 static struct {
     pthread_mutex_t lock;
     struct memory_use use;
-    uint64_t fresh_until;
-    size_t resident; /* VmRSS at the last update */
+    uint64_t updated_at;
+    size_t resident; /* at the last update, by statm */
 } latest = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static struct memory_use read_latest(int procfs, bool must_update)
+/* The kernel makes this file far more quickly than `status`. */
+size_t memory_resident(int procfs)
 {
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    (void)file_load(procfs, "self/status", &text);
-    size_t resident = number_after(buffer_text(&text), "\nVmRSS:") * KIB;
-    size_t resident_peak = number_after(buffer_text(&text), "\nVmHWM:") * KIB;
+    AUTO_CLOSE int fd = openat(procfs, "self/statm", O_RDONLY | O_CLOEXEC);
+    char text[64] = "";
+    if (read(fd, text, sizeof(text) - 1) < 0)
+        return 0;
+    return number_after(text, " ") * (size_t)getpagesize();
+}
 
+struct memory_use memory_use_now(int procfs, uint64_t max_age)
+{
+    size_t resident = memory_resident(procfs);
     pthread_mutex_lock(&latest.lock);
     size_t change = MAX(resident, latest.resident) - MIN(resident, latest.resident);
-    bool is_stale = must_update || change > NOTABLE_CHANGE || clock_now() > latest.fresh_until ||
-                    resident_peak > latest.use.resident_peak_seen + NOTABLE_CHANGE;
+    bool is_stale = change > NOTABLE_CHANGE || clock_now() >= latest.updated_at + max_age;
     struct memory_use use = latest.use;
     pthread_mutex_unlock(&latest.lock);
-    if (!is_stale)
-        return use;
-    if (memory_use_update(&use, procfs))
+    if (!is_stale || memory_use_update(&use, procfs))
         return use;
 
     pthread_mutex_lock(&latest.lock);
@@ -157,17 +160,7 @@ static struct memory_use read_latest(int procfs, bool must_update)
     use.peak = MAX(use.peak, latest.use.peak);
     latest.use = use;
     latest.resident = resident;
-    latest.fresh_until = clock_now() + FRESH_NS;
+    latest.updated_at = clock_now();
     pthread_mutex_unlock(&latest.lock);
     return use;
-}
-
-struct memory_use memory_use_now(int procfs)
-{
-    return read_latest(procfs, false);
-}
-
-struct memory_use memory_use_renew(int procfs)
-{
-    return read_latest(procfs, true);
 }

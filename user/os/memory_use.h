@@ -6,6 +6,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Zero it before the first update. */
 struct memory_use {
@@ -23,13 +24,14 @@ struct memory_use {
     size_t resident_peak_seen; /* private */
 };
 
+/* The kernel's own count of resident bytes; 0 if it cannot be read. */
+size_t memory_resident(int procfs);
+
 /* `procfs` is a descriptor of /proc. On failure `use` is unchanged. */
 int memory_use_update(struct memory_use *use, int procfs);
 
 /*
  * From a struct that the whole process shares, so any thread may call it. It costs one read of a
- * short file, unless the resident size has moved or the last update is ten seconds old.
+ * short file, unless the resident size has moved or the last update is `max_age` ns old.
  */
-struct memory_use memory_use_now(int procfs);
-/* As memory_use_now, but always updates: for when BPF objects have come or gone. */
-struct memory_use memory_use_renew(int procfs);
+struct memory_use memory_use_now(int procfs, uint64_t max_age);
