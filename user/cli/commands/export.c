@@ -166,6 +166,15 @@ static int write_within_limits(const struct export_format *format, struct export
     return status;
 }
 
+/* Whether an event that was sampled beside the written one is in the trace alone. */
+static bool lacks_an_event(const struct export_job *job)
+{
+    array_for_each(measure, &job->profile.measures)
+        if (measure->column != MEASURE_MAIN_COLUMN && measure->samples_in_range)
+            return !job->stream->filter.all_measures;
+    return false;
+}
+
 static void tell_of_omissions(const struct export_job *job, const struct export_format *format)
 {
     const struct profile *profile = &job->profile;
@@ -181,7 +190,7 @@ static void tell_of_omissions(const struct export_job *job, const struct export_
 }
 
 int export_selection(const struct selection *selection, const struct export_format *format,
-                     const struct export_options *options, const char *path)
+                     const struct export_options *options, const char *path, bool *is_partial)
 {
     /* So that a limit on file size is an error like a full disk. */
     signal(SIGXFSZ, SIG_IGN);
@@ -211,6 +220,8 @@ int export_selection(const struct selection *selection, const struct export_form
     if (user_file_commit(&file, &error) || summary_check_ending(&job.profile.summary, &error))
         return selection_fail(selection->paths, &error);
     tell_of_omissions(&job, format);
+    if (is_partial)
+        *is_partial = lacks_an_event(&job);
     return EXIT_DONE;
 }
 
@@ -218,5 +229,6 @@ int cli_export(int argc, char **argv)
 {
     struct export_request options = {.output = "-"};
     cli_parse(&parser, argc, argv, &options);
-    return export_selection(&options.selection, options.format, &options.contents, options.output);
+    return export_selection(&options.selection, options.format, &options.contents, options.output,
+                            NULL);
 }

@@ -110,14 +110,18 @@ int result_finish_default(struct result *result)
     const char *measure =
         has_waits_throughout(trace) ? measure_standard_name(TRACE_SUM_ELAPSED) : NULL;
     struct selection selection = {.paths = TRACE_PATH(trace), .filter.measure = measure};
-    if (export_selection(&selection, result->format, &result->options, result->path)) {
+    bool is_partial;
+    if (export_selection(&selection, result->format, &result->options, result->path, &is_partial)) {
         log_warning("the recording is kept as %s; `%s export` can try again", trace,
                     program_invocation_name);
         return EXIT_FAILED;
     }
     struct stat status;
     result->size = stat(result->path, &status) ? 0 : (uint64_t)status.st_size;
-    if (unlink(trace))
+    if (is_partial)
+        log_notice("the other events are kept in %s, for `%s export --measure`", trace,
+                   program_invocation_name);
+    else if (unlink(trace))
         log_warning("cannot remove %s: %m", trace);
     return EXIT_DONE;
 }
