@@ -1,14 +1,16 @@
 """Traces that declare their measures, and have several events at once."""
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import trace_format
+from daemons import Daemon
 from export_cases import two_events
 from export_readers import Otlp, Perfetto, Pprof, names, read_perf_script
-from harness import cc, ringside
+from harness import cc, ringside, spawn, wait_until
 from traces import TRACE, Trace, record
 from written import MS, ORIGIN, Written, folded, tables
 
@@ -147,6 +149,52 @@ def test_numbers_that_change_with_the_settings():
     assert folded("--measure=page-faults") == {"app;touch": 12}
     assert ringside("export", "-o", "out.pb.gz").stderr == ""
     assert [Pprof("out.pb.gz").total(kind) for kind in ("cpu", "page-faults")] == [60 * MS, 600]
+
+
+@pytest.mark.parametrize("choice", [[], ["--measure=page-faults"], ["--event=page-faults"]])
+def test_a_companion_is_whole_whenever_it_joined(choice):
+    trace = Written(recording="web").declare(CLOCK).sample("alone", 10)
+    trace.change(event="cycles").declare(("cycles", 7)).sample("stranger", 2, weight=7)
+    trace.change(event="page-faults").declare(FAULTS).sample("early", 5, weight=50)
+    trace.change().declare(CLOCK, FAULTS).sample("both", 30).sample("late", 4, weight=50, event=1)
+    trace.save()
+    said = ringside("export", *choice, "-o", "out.pb.gz").stderr
+    assert said.endswith(" is shown; --event can choose cycles (2 samples)\n")
+    pprof = Pprof("out.pb.gz")
+    assert pprof.folded("cpu") == {"alone": 10 * MS, "both": 30 * MS}
+    assert pprof.folded("page-faults") == {"early": 250, "late": 200}
+    assert len(pprof.profile.sample) == 4
+    assert ringside("report", *choice).stderr.endswith("can choose cycles (2 samples)\n")
+
+
+def test_a_real_change_of_events():
+    target = spawn(cc("app", "faults_and_work.c"), 1000, 600_000)
+    with Daemon() as daemon:
+        daemon.start("web", "-p", target.pid, "--off-cpu")
+        wait_until(lambda: daemon.status()["recordings"][0]["taken"] > 100, "samples")
+        daemon.ctl("set", "web", "-e", "cpu-clock,minor-faults", "-F", 200)
+        wait_until(lambda: daemon.status()["recordings"][0]["taken"] > 300, "more samples")
+        daemon.ctl("stop", "web")
+    assert "; also minor-faults at 200 Hz\n" in ringside("info", "web.trace").stdout
+    ringside("export", "web.trace", "-o", "usual.pb.gz")
+    ringside("export", "web.trace", "--measure=minor-faults", "-o", "chosen.pb.gz")
+    for kind in "cpu", "wall":
+        assert Pprof("chosen.pb.gz").folded(kind) == Pprof("usual.pb.gz").folded(kind) != {}
+
+
+@pytest.mark.parametrize("output, more, kept", [
+    ("out.folded", [], 1), ("out.folded", ["--off-cpu"], 1), ("out.pb.gz", [], 0)])
+def test_a_format_of_one_event_does_not_lose_the_others(output, more, kept):
+    said = ringside("record", "-ecpu-clock,page-faults", *more, "-o", output,
+                    cc("app", "faults_and_work.c"), 5000, 100).stderr
+    traces = re.findall(r"the other events are kept in (\S+), for", said)
+    assert len(traces) == len(list(Path().glob("*.trace"))) == kept
+    assert all(folded("--measure=page-faults", path) for path in traces)
+
+
+def test_an_event_with_no_samples_says_so():
+    Written().declare(CLOCK, FAULTS).sample("main", 3).save()
+    assert "that event was never sampled" in ringside("report", "--measure=page-faults").stderr
 
 
 def test_files_with_and_without_declarations():

@@ -267,6 +267,8 @@ def test_an_empty_trace_says_why():
     written({})
     result = ringside("report", *EVERY_VIEW, "--callers=main")
     assert "the target was idle" in result.stderr and "0 samples" in result.stdout
+    Path(TRACE).write_bytes(Path(TRACE).read_bytes()[:-10])
+    assert "no samples before the place where it breaks off" in ringside("report").stderr
 
 
 @pytest.mark.parametrize("measure", ["cpu", "wall"])

@@ -26,10 +26,8 @@ static bool wants_default(const struct choice *choice)
 
 void choice_init(struct choice *choice, const struct profile_filter *filter)
 {
-    *choice = (struct choice){.measure = measure_by_name(filter->measure),
-                              .filter = filter,
-
-                              .shown = NO_EVENT};
+    *choice = (struct choice){
+        .measure = measure_by_name(filter->measure), .filter = filter, .shown = NO_EVENT};
     choice->is_declared = wants_default(choice);
 }
 
@@ -80,27 +78,37 @@ int choice_follow(struct choice *choice, struct summary *summary,
     return begin_phase(choice, declared, record);
 }
 
+static bool is_on_offer(const struct declared *declared, uint32_t shown, uint32_t event)
+{
+    return event == shown || (shown < declared->events.count &&
+                              declared->events.items[shown].companions & declared_bit(event));
+}
+
+/* Whether the shown event only says which of all the measures comes first. */
+static bool only_leads(const struct choice *choice)
+{
+    return choice->filter->all_events && !wants_standard(choice);
+}
+
 int choice_take_sample(struct choice *choice, struct summary *summary, uint32_t *column,
                        bool *shares_running)
 {
     const struct declared *declared = &summary->declared;
     uint32_t event = summary->file.event;
     uint32_t shown = event_to_show(choice, declared);
-    if (shown == NO_EVENT || event == NO_EVENT)
+    if (event == NO_EVENT)
         return 0;
     bool is_being_sampled = event == shown || declared->sampled & declared_bit(shown);
-    if (choice->shown == NO_EVENT) {
-        if (!is_being_sampled)
-            return 0;
+    if (choice->shown == NO_EVENT && is_being_sampled) {
         choice->shown = shown;
         if (summary_show_event(summary, shown))
             return -ENOMEM;
     }
-    if (event != shown && !(declared->events.items[shown].companions & declared_bit(event)))
+    if (!choice->filter->all_events && !is_on_offer(declared, choice->shown, event))
         return 0;
     choice->offered[event]++;
     *column = declared_column(event, shown);
-    *shares_running = is_being_sampled && event == declared->running_event;
+    *shares_running = (is_being_sampled || only_leads(choice)) && event == declared->running_event;
     return event == shown || choice->filter->all_measures ||
            (*shares_running && measure_has_running(&choice->measure));
 }
@@ -108,15 +116,17 @@ int choice_take_sample(struct choice *choice, struct summary *summary, uint32_t 
 uint64_t choice_unsampled_time(const struct choice *choice, const struct summary *summary,
                                uint64_t start, uint64_t end)
 {
-    if (choice->shown == NO_EVENT && !choice->filter->event)
+    const struct declared *declared = &summary->declared;
+    if (choice->shown == NO_EVENT && !choice->filter->event && !only_leads(choice))
         return 0;
-    uint64_t shown = declared_bit(event_to_show(choice, &summary->declared));
+    uint64_t sharing = declared_bit(only_leads(choice) ? declared->running_event
+                                                       : event_to_show(choice, declared));
     uint64_t sum = 0;
     size_t oldest = choice->phases.count - MIN(choice->phases.count, MAX_PHASES_IN_A_WAIT);
     for (size_t i = choice->phases.count; i-- > oldest && end > start;) {
         const struct choice_phase *phase = &choice->phases.items[i];
         uint64_t from = i == oldest ? start : MIN(MAX(phase->start, start), end);
-        sum += phase->events & shown ? 0 : end - from;
+        sum += phase->events & sharing ? 0 : end - from;
         end = from;
     }
     return sum;
@@ -191,14 +201,22 @@ ssize_t choice_list(const struct choice *choice, const struct summary *summary,
 void choice_explain_omissions(const struct choice *choice, const struct summary *summary,
                               struct buffer *out)
 {
+    const struct declared *declared = &summary->declared;
+    uint32_t shown = event_to_show(choice, declared);
+    bool has_more = choice->filter->all_measures && shown < declared->events.count &&
+                    declared->events.items[shown].companions;
     size_t others = 0;
-    for (size_t i = 0; summary->event && i < summary->declared.events.count; i++) {
-        const struct measure *measure = &summary->declared.events.items[i].measure;
-        uint64_t left_out = measure->samples_in_range - choice->offered[i];
+    for (uint32_t i = 0; summary->event && i < declared->events.count; i++) {
+        const struct measure *measure = &declared->events.items[i].measure;
+        uint64_t left_out = measure->samples_in_range;
+        /* Where one measure was asked for, the companions are named as other measures. */
+        if (is_on_offer(declared, shown, i))
+            left_out = choice->filter->all_measures ? left_out - choice->offered[i] : 0;
         if (!left_out)
             continue;
         if (others++ == 0)
-            buffer_printf(out, "only %s is shown; --event can choose", summary->event);
+            buffer_printf(out, "only %s%s is shown; --event can choose",
+                          has_more ? "what was sampled with " : "", summary->event);
         buffer_printf(out, "%s %s (%s sample%s)", others > 1 ? " or" : "", measure->event,
                       text_count(left_out).text, left_out == 1 ? "" : "s");
     }

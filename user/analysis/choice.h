@@ -2,7 +2,8 @@
  * Which measure a stream is of, and so which samples it returns. The *shown* event is the one that
  * the user named, or else the default one at the first sample in the range. Events that are sampled
  * at the same time as that one are its *companions*: their measures are on offer too. Samples of
- * any other event, from before or after a change of settings, are left out.
+ * any other event, from before or after a change of settings, are left out; with the filter's
+ * `all_events` they are returned, in columns that no measure on offer has.
  *
  * Order of calls: init; follow and take_sample, in the trace's order; check and list, at any time;
  * deinit. One thread at a time.

@@ -33,9 +33,10 @@ struct profile_filter {
     struct filter_names labels;     /* each `KEY` or `KEY=VALUE`; each key is a kind */
     const char *measure;            /* the name of one, or of its event; NULL for the default */
     bool all_measures;              /* also keeps the samples that only the other measures need */
-    const char *event;              /* NULL for the default one at the first sample in the range */
-    uint64_t from;                  /* nanoseconds from the start of the trace */
-    uint64_t to;                    /* 0 for no end */
+    bool all_events;   /* with that: and of any other event, which may yet become a companion */
+    const char *event; /* NULL for the default one at the first sample in the range */
+    uint64_t from;     /* nanoseconds from the start of the trace */
+    uint64_t to;       /* 0 for no end */
     const struct lines_options *lines; /* NULL for no source lines and inlined frames */
     enum series_skip skip;
     enum stream_waits waits;

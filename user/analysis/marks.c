@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "trace/measures.h"
 
 void marks_deinit(struct marks *marks)
 {
@@ -14,13 +15,19 @@ void marks_deinit(struct marks *marks)
     array_free(&marks->listed);
 }
 
+static void describe_event(struct trace_bytes name, uint64_t frequency, uint64_t period,
+                           struct buffer *out)
+{
+    text_put_escaped(out, name.data, name.size);
+    if (frequency)
+        buffer_printf(out, " at %" PRIu64 " Hz", frequency);
+    else
+        buffer_printf(out, ", one in %" PRIu64, period);
+}
+
 static void describe_settings(const struct trace_settings *settings, struct buffer *out)
 {
-    text_put_escaped(out, settings->event.data, settings->event.size);
-    if (settings->frequency)
-        buffer_printf(out, " at %" PRIu64 " Hz", settings->frequency);
-    else
-        buffer_printf(out, ", one in %" PRIu64, settings->period);
+    describe_event(settings->event, settings->frequency, settings->period, out);
     buffer_printf(out, "%s, unwinding: ", settings->off_cpu ? ", with waits" : "");
     text_put_escaped(out, settings->unwind.data, settings->unwind.size);
     buffer_put_text(out, ", of ");
@@ -63,6 +70,26 @@ int marks_add(struct marks *marks, const struct trace_record *record)
         return -ENOMEM;
     marks->listed.items[marks->listed.count++] =
         (struct mark){.kind = kind, .time = record->time, .text = TAKE(copy)};
+    return 0;
+}
+
+int marks_add_event(struct marks *marks, const struct trace_record *record)
+{
+    const struct trace_measure *measure = &record->measure;
+    struct mark *last = marks->listed.count ? &marks->listed.items[marks->listed.count - 1] : NULL;
+    if (!last || last->kind != MARK_CHANGE || last->time != record->time ||
+        measure->sum != TRACE_SUM_WEIGHTS || measure->event != last->other_events + 1 ||
+        measure->event >= TRACE_MAX_EVENTS)
+        return 0;
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    buffer_printf(&text, "%s; also ", last->text);
+    describe_event(measure->event_name, measure->frequency, measure->period, &text);
+    AUTO_FREE char *copy = strdup(buffer_text(&text));
+    if (!copy || text.failed)
+        return -ENOMEM;
+    free(last->text);
+    last->text = TAKE(copy);
+    last->other_events++;
     return 0;
 }
 

@@ -22,8 +22,9 @@ enum mark_kind {
 struct mark {
     enum mark_kind kind;
     uint64_t time;
-    uint64_t length; /* of a pause */
-    char *text;      /* from marks_describe; NULL for a pause */
+    uint64_t length;       /* of a pause */
+    char *text;            /* from marks_describe; NULL for a pause */
+    unsigned other_events; /* that the text of a change names after the first */
 };
 
 struct marks {
@@ -36,6 +37,8 @@ void marks_deinit(struct marks *marks);
 
 /* Takes a settings, killed or snapshot record. Errors are -ENOMEM, here and below. */
 int marks_add(struct marks *marks, const struct trace_record *record);
+/* Takes a measure record. If it declares a further event of the last change, that names it too. */
+int marks_add_event(struct marks *marks, const struct trace_record *record);
 /* With `goes_on`, this is more of the last pause, which a new file cut in two. */
 int marks_add_pause(struct marks *marks, uint64_t start, uint64_t end, bool goes_on);
 

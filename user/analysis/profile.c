@@ -165,13 +165,17 @@ const char *profile_explain_empty(const struct profile *profile, const struct me
                    : "no thread waited";
     if (profile->summary.totals.samples && !measure->samples_in_range &&
         profile->summary.declared.events.count > 1)
-        return "the samples in the range, if any, are of other events";
+        return profile->summary.partial
+                   ? "the samples in the range, if any, are of other events"
+                   : "that event was never sampled; a lower -c catches rare ones";
     if (profile->summary.totals.samples)
         return "no sample matches the filters";
     if (profile->summary.waits)
         return "the trace has no CPU samples, but it has waits; try --measure off-cpu";
     if (profile->summary.totals.lost)
         return "every sample was lost; raise --ring-size";
+    if (profile->summary.progress.ending != TRACE_CLOSED)
+        return "the trace has no samples before the place where it breaks off";
     return "the trace has no samples: the target was idle, or ended within one sampling period; "
            "record for longer, or raise -F";
 }

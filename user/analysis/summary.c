@@ -268,6 +268,8 @@ int summary_add(struct summary *summary, const struct trace_record *record,
     case TRACE_SETTINGS:
         note_waits(summary, record->settings.off_cpu, record->settings.async);
         return record->time < summary->file.repeats_until ? 0 : add_mark(summary, record);
+    case TRACE_MEASURE:
+        return marks_add_event(&summary->marks, record);
     case TRACE_KILLED:
     case TRACE_SNAPSHOT:
         return add_mark(summary, record);

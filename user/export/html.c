@@ -86,7 +86,7 @@ int export_html(struct export_job *job, FILE *out)
 {
     job->profile.timeline.max_buckets = MAX_BUCKETS;
     job->profile.timeline.max_cells = MAX_CELLS;
-    job->stream->filter.all_measures = true;
+    job->stream->filter.all_measures = job->stream->filter.all_events = true;
     int status = export_read_all(job);
     if (status)
         return status;

@@ -308,7 +308,7 @@ int samples_collect(struct samples *samples, struct export_job *job, enum owner_
     int status;
     samples->job = job;
     job->stream->filter.split_by = "";
-    job->stream->filter.all_measures = !job->options.one_measure;
+    job->stream->filter.all_measures = job->stream->filter.all_events = !job->options.one_measure;
     while ((status = export_next(job, &event)) == 1)
         add_event(samples, locations, &event);
     if (status)

@@ -103,9 +103,14 @@ static inline struct samples_range samples_whole(const struct samples *samples)
 size_t samples_count_group(const struct samples *samples, const struct sample *first,
                            const struct sample *end);
 
-/* With the option `one_measure`, a sample that has none of it is left out. */
+/* A sample is left out if it has nothing of any measure; with `one_measure`, of that one. */
 static inline bool samples_is_written(const struct samples *samples, const struct sample *sample)
 {
-    return !samples->job->options.one_measure ||
-           samples_value(samples, sample, samples->job->measure).amount;
+    const struct export_job *job = samples->job;
+    if (job->options.one_measure)
+        return samples_value(samples, sample, job->measure).amount;
+    for (size_t i = 0; i < job->profile.measures.count; i++)
+        if (sample->values[i].amount || sample->values[i].count)
+            return true;
+    return false;
 }

@@ -41,7 +41,8 @@ static const struct argp_option options[] = {
      "Only tasks and threads with this label, as KEY=VALUE or KEY. If repeated, each KEY must "
      "have one of its values",
      0},
-    {"event", 'e', "EVENT", 0, "Where several events were sampled: this one, and not the first", 0},
+    {"event", 'e', "EVENT", 0, "Where several events were sampled: this one, and not the default",
+     0},
     {"from", OPTION_FROM, "TIME", 0, "Start this long into the trace, such as 1.5 or 500ms", 0},
     {"to", OPTION_TO, "TIME", 0, "End this long into the trace", 0},
     {"lines", OPTION_LINES, NULL, 0,

@@ -33,7 +33,8 @@ int timer_settings_need_clock(const struct timer_settings *timer, const char *op
 {
     if (has_clock(timer))
         return 0;
-    return error_set(error, -EINVAL, "%s measures time, so it goes only with -e cpu-clock", option);
+    return error_set(error, -EINVAL, "%s measures time, so it needs -e cpu-clock among the events",
+                     option);
 }
 
 static int add_event(struct timer_settings *timer, const char *name, struct error *error)
@@ -129,8 +130,9 @@ static const struct option_spec specs[] = {
         .name = "event",
         .letter = 'e',
         .argument = "EVENT",
-        .help = "cpu-clock (default), page-faults, or a hardware event such as cycles; may be "
-                "repeated",
+        .help =
+            "cpu-clock (default), page-faults, or a hardware event such as cycles; repeat it, or "
+            "give a list with commas",
         .key = "event",
         .type = OPTION_TYPE_LIST,
         .parse = parse_events,
