@@ -153,6 +153,12 @@ bool profile_put_other_measures(const struct profile *profile, struct buffer *ou
     return true;
 }
 
+/* False where that is not known. */
+static bool was_on_in_range(const struct summary *summary, const struct measure *measure)
+{
+    return (measure->frequency || measure->period) && !summary->range.from && !summary->range.to;
+}
+
 const char *profile_explain_empty(const struct profile *profile, const struct measure *measure)
 {
     if (measure_has_waits(measure) && !summary_has_waits(&profile->summary))
@@ -165,9 +171,9 @@ const char *profile_explain_empty(const struct profile *profile, const struct me
                    : "no thread waited";
     if (profile->summary.totals.samples && !measure->samples_in_range &&
         profile->summary.declared.events.count > 1)
-        return profile->summary.partial
-                   ? "the samples in the range, if any, are of other events"
-                   : "that event was never sampled; a lower -c catches rare ones";
+        return was_on_in_range(&profile->summary, measure)
+                   ? "that event was never sampled; a lower -c catches rare ones"
+                   : "the samples in the range, if any, are of other events";
     if (profile->summary.totals.samples)
         return "no sample matches the filters";
     if (profile->summary.waits)
