@@ -63,12 +63,14 @@ static void size_scratches(struct kernel_options *sizes, size_t memory)
  * A small budget gives these a larger part of itself. Large programs then have their rows in many
  * pieces, and each piece takes a mapping in every process.
  */
-static void size_tables(struct kernel_options *sizes, size_t memory)
+static void size_tables(struct kernel_options *sizes, size_t memory, bool may_borrow)
 {
-    size_t rows = MAX(share_of(memory, SHARE_ROWS), MIN(share_cap(memory, SHARE_ROWS), 8 * MIB));
+    size_t most_rows = may_borrow ? MIN(share_cap(memory, SHARE_ROWS), 8 * MIB) : 0;
+    size_t most_mappings =
+        may_borrow ? MIN(share_cap(memory, SHARE_PROCESSES) / BYTES_FOR_A_MAPPING, 32768) : 0;
+    size_t rows = MAX(share_of(memory, SHARE_ROWS), most_rows);
     sizes->rows = (uint32_t)(MIN(rows, 1024 * MIB) / sizeof(struct rs_row));
-    size_t mappings = MAX(share_of(memory, SHARE_PROCESSES) / BYTES_FOR_A_MAPPING,
-                          MIN(share_cap(memory, SHARE_PROCESSES) / BYTES_FOR_A_MAPPING, 32768));
+    size_t mappings = MAX(share_of(memory, SHARE_PROCESSES) / BYTES_FOR_A_MAPPING, most_mappings);
     sizes->mappings = (uint32_t)power_of_two_within(mappings, 4096, 1 << 20);
 }
 
@@ -100,17 +102,19 @@ int memory_plan_choose(struct memory_plan *memory_plan, const struct engine_opti
                 ? (uint32_t)MIN(share_of(memory, SHARE_THREADS) / RS_ACCOUNT_SIZE, 1 << 20)
                 : 0,
     };
-    size_tables(sizes, memory);
+    size_tables(sizes, memory, true);
     size_rings(sizes, options);
     size_scratches(sizes, memory);
 
     size_t count = cpus_count(online);
     memory_plan->sideband_size = power_of_two_within(share_cap(memory, SHARE_SIDEBANDS) / count,
                                                      sideband_least_size(), MAX_SIDEBAND);
-    memory_plan->bytes =
-        kernel_bytes(sizes) + count * (memory_plan->sideband_size + (size_t)getpagesize());
-    memory_plan->bytes_a_cpu =
-        kernel_ring_bytes(sizes) + memory_plan->sideband_size + (size_t)getpagesize();
+    size_t sideband_bytes = memory_plan->sideband_size + (size_t)getpagesize();
+    /* Large rings that were asked for come before what the tables would borrow. */
+    if (!memory_plan_fits(kernel_bytes(sizes) + count * sideband_bytes, memory))
+        size_tables(sizes, memory, false);
+    memory_plan->bytes = kernel_bytes(sizes) + count * sideband_bytes;
+    memory_plan->bytes_a_cpu = kernel_ring_bytes(sizes) + sideband_bytes;
     if (!memory_plan_fits(memory_plan->bytes, memory))
         return error_set(error, -EINVAL,
                          "the rings and tables for %zu CPUs take %s, which is too much of the "

@@ -60,6 +60,20 @@ static void too_many_cpus_for_the_budget_are_refused(void **state)
     assert_int_equal(choose(&memory_plan, 1024, 16 * MIB), -EINVAL);
 }
 
+static void tables_give_way_to_rings_that_were_asked_for(void **state)
+{
+    (void)state;
+    struct memory_plan usual;
+    struct memory_plan large;
+    struct error error;
+    assert_int_equal(choose(&usual, 2, 32 * MIB), 0);
+    struct engine_options options = {
+        .memory = 32 * MIB, .ring_size = 8 * MIB, .has_thread_maps = true};
+    assert_int_equal(memory_plan_choose(&large, &options, &online, 4, &error), 0);
+    assert_int_equal(large.kernel.ring_size, 8 * MIB);
+    assert_true(large.kernel.rows < usual.kernel.rows);
+}
+
 static void cpus_that_may_never_come_take_little(void **state)
 {
     (void)state;
@@ -83,6 +97,7 @@ int main(void)
         cmocka_unit_test(a_sidecar_of_64_mib_fits_192_cpus),
         cmocka_unit_test(the_default_budget_fits_up_to_1024_cpus),
         cmocka_unit_test(cpus_that_may_never_come_take_little),
+        cmocka_unit_test(tables_give_way_to_rings_that_were_asked_for),
         cmocka_unit_test(too_many_cpus_for_the_budget_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
