@@ -92,4 +92,4 @@ def colours(samples):
 
 def expect_colours(samples):
     right, none = colours(samples)
-    assert right >= ENOUGH and none <= right / 100
+    assert right >= ENOUGH and none <= right / 100, (right, none)

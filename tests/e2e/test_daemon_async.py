@@ -106,6 +106,18 @@ def test_a_new_target_replaces_the_old(daemon):
 
 
 @pytest.mark.more_async
+def test_all_processes_includes_one_that_enters_and_is_never_sampled():
+    with Daemon(prefix=OWN_PIDS) as daemon:
+        daemon.start("all", "--async", "-a", "-e", "cpu-clock", "-c", 10**10)
+        late = Tasks(daemon.inside)
+        daemon.ctl("flush", "all")
+        late.do("work 200")
+        late.do("work 60")
+        trace = daemon.stop("all")
+    assert not trace.samples and trace.of_type("task_end")
+
+
+@pytest.mark.more_async
 def test_all_processes_includes_those_that_start_later():
     with Daemon(prefix=OWN_PIDS) as daemon:
         early = Tasks(daemon.inside)

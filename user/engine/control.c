@@ -146,7 +146,8 @@ void engine_configure_slot(struct engine *engine, unsigned slot, const struct rs
     set_bit(&engine->broad_slots, slot, is_broad);
     kernel_configure_slot(engine->resources.kernel, slot, settings);
     send_message(engine, (struct message){MESSAGE_CONFIGURE, (uint8_t)slot,
-                                          .settings = {settings->unwind, settings->no_inherit}});
+                                          .settings = {settings->unwind, settings->no_inherit,
+                                                       settings->scope}});
 }
 
 void engine_restart_slot(struct engine *engine, unsigned slot)
@@ -203,11 +204,6 @@ bool engine_has_lost_notices(const struct engine *engine, unsigned slot)
 void engine_clear_lost_notices(struct engine *engine, unsigned slot)
 {
     engine->slots[slot].has_lost_notices = false;
-}
-
-uint32_t engine_broad_slots(const struct engine *engine)
-{
-    return engine->broad_slots;
 }
 
 uint32_t engine_slots_wanting(const struct engine *engine, pid_t pid)

@@ -16,6 +16,19 @@ const struct process *dispatch_find_process(const struct dispatch *dispatch, pid
     return process_table_find(&dispatch->processes, pid);
 }
 
+uint32_t dispatch_broad_slots_with(const struct dispatch *dispatch, const struct process *process)
+{
+    uint32_t slots = 0;
+    for_each_bit(slot, dispatch->engine->broad_slots) {
+        const struct slot_state *state = dispatch->routes.slots[slot];
+        /* One that entered the PID namespace from outside has no recorded parent. */
+        if (state &&
+            (state->settings.scope == RS_SCOPE_ALL || state->outputs & process->recorded_by))
+            slots |= 1u << slot;
+    }
+    return slots;
+}
+
 uint64_t dispatch_outputs(const struct dispatch *dispatch, uint32_t slots)
 {
     return routes_outputs_of(&dispatch->routes, slots);

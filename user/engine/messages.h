@@ -23,6 +23,7 @@ struct slot_observer {
 struct slot_settings {
     enum rs_unwind unwind;
     bool no_inherit;
+    enum rs_scope scope;
 };
 
 enum message_type {

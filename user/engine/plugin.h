@@ -87,8 +87,6 @@ void *engine_push_notice(struct engine *engine, uint64_t time, size_t size);
 
 /* Asks for the watermarks to pass the present moment as soon as they can. */
 void engine_hurry(struct engine *engine);
-/* Bit set of the slots that may want any process, since their target is a cgroup or the system. */
-uint32_t engine_broad_slots(const struct engine *engine);
 /* Bit set of the slots that have the process as a target, or may have. */
 uint32_t engine_slots_wanting(const struct engine *engine, pid_t pid);
 /* Records of this type that found a ring or the merge full, since the last call. */
@@ -100,6 +98,8 @@ uint64_t dispatch_lateness(const struct dispatch *dispatch);
 /* NULL if nothing is known of it. */
 const struct process *dispatch_find_process(const struct dispatch *dispatch, pid_t pid);
 
+/* Bit set of the slots whose target, a cgroup or the system, is known to include the process. */
+uint32_t dispatch_broad_slots_with(const struct dispatch *dispatch, const struct process *process);
 /* The bit set of the outputs of these slots. */
 uint64_t dispatch_outputs(const struct dispatch *dispatch, uint32_t slots);
 struct queue *dispatch_queue(const struct dispatch *dispatch, uint64_t output);

@@ -109,10 +109,7 @@ void tasks_notice(struct tasks *tasks, const struct process *process,
                          dispatch_time(tasks->dispatch) - dispatch_lateness(tasks->dispatch));
     } else if (module && async_is_marker(module->path)) {
         /* The drain thread knew only of the recordings that name their targets. */
-        uint32_t slots = 0;
-        for_each_bit(slot, engine_broad_slots(tasks->host->engine))
-            if (dispatch_outputs(tasks->dispatch, 1u << slot) & process->recorded_by)
-                slots |= 1u << slot;
+        uint32_t slots = dispatch_broad_slots_with(tasks->dispatch, process);
         if (slots)
             tasks_look_at(tasks, process, slots);
     }
