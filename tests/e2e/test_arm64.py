@@ -95,7 +95,9 @@ SCENARIOS = {
     "page-faults": "ringside record -q -e page-faults -c 1 stacks threads 0",
     "waits": f"{RECORD} --off-cpu game 20 1 0",
     "snapshot": attached("crowd epoll 5", f"sleep 1; {SNAPSHOT}"),
-    "impatient": attached("impatient", f"for i in $(seq 10); do {SNAPSHOT}; done; kill -0 $pid"),
+    # On a CPU of its own, it is always running, and so has to be stopped.
+    "impatient": attached("taskset -c 1 impatient",
+                          f"for i in $(seq 10); do taskset -c 0 {SNAPSHOT}; done; kill -0 $pid"),
     "locks": attached("locks plain", f"sleep 1; {SNAPSHOT}"),
     "stopped-locks": attached("locks plain", f"sleep 1; kill -STOP $pid; {SNAPSHOT}"),
     "async": f"echo work 1500 | {RECORD} --async tasks",
