@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import RINGSIDE, cc, ringside, run, spawn
+from harness import cc, need_real_allocator, ringside, spawn
 from traces import INCOMPLETE, Trace, describe, user_part
 
 # As in workloads/plan.h.
@@ -52,8 +52,7 @@ class Plan(ctypes.Structure):
 
 def failing_allocator():
     """The environment for a program whose allocations follow the plan."""
-    if "libasan" in run("ldd", RINGSIDE).stdout:
-        pytest.skip("the sanitizer has its own allocator")
+    need_real_allocator()
     library = cc("failing_malloc.so", "failing_malloc.c", "-shared", "-fPIC")
     return {**os.environ, "LD_PRELOAD": os.path.abspath(library),
             "FAULT_PLAN": os.path.abspath("plan")}

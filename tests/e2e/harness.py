@@ -57,6 +57,11 @@ def finish(process, status=0, timeout=PATIENCE):
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
+def need_real_allocator():
+    if "libasan" in run("ldd", RINGSIDE).stdout:
+        pytest.skip("the sanitizer has its own allocator")
+
+
 def run(*command, status=0, **options):
     return finish(spawn(*command, **options), status)
 

@@ -10,7 +10,8 @@ import pytest
 from async_tasks import LIBRARY, Tasks, expect_colours
 from daemons import Daemon
 from harness import cc, only_child, spawn, state_of, stopped, wait_until
-from test_hung_file_systems import expect_exit, inner_pid, share, stuck_threads  # noqa: F401
+from test_hung_file_systems import (expect_exit, inner_pid, no_leak_check, share,  # noqa: F401
+                                    stuck_threads)
 
 # The file system hangs until the test ends, so any limit tells an answer from a hang.
 TIMEOUT = "--timeout=20s"

@@ -9,7 +9,7 @@ import pytest
 
 from daemons import OWN_PIDS, Daemon
 from footprint import map_memory, mapped_size, peak_resident_size
-from harness import RINGSIDE, Worker, cc, run, spawn, wait_until
+from harness import RINGSIDE, Worker, cc, need_real_allocator, run, spawn, wait_until
 from traces import MAIN, Recorder, Trace
 
 MIB = 2**20
@@ -45,6 +45,7 @@ def true_peak(pid):
 
 
 def test_many_large_programs_have_whole_named_stacks_within_a_small_budget():
+    need_real_allocator()
     original = large_program()
     assert PROGRAMS * os.path.getsize(original) > 2 * BUDGET
     workers = []
@@ -69,6 +70,7 @@ def test_many_large_programs_have_whole_named_stacks_within_a_small_budget():
 
 
 def test_the_daemons_peak_is_true_and_within_a_sidecars_budget():
+    need_real_allocator()
     if not shutil.which("java") or not shutil.which("node"):
         pytest.skip("needs java and node")
     Path("Busy.java").write_text("""public class Busy { public static void main(String[] words) {

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from crowd import Crowd, is_free, named, snapshot, states, with_wakers
-from harness import (RINGSIDE, after_mounting, cc, finish, library, need, only_child, ringside, run,
-                     spawn, wait_until)
+from harness import (RINGSIDE, STRACE, after_mounting, cc, finish, library, need, only_child,
+                     ringside, run, spawn, wait_until)
 from traces import CANCELLABLE, MAIN, THREAD, Trace, user_part
 
 
@@ -51,7 +51,7 @@ def test_nothing_is_stopped_if_nothing_runs():
 def test_a_librarys_symbols_are_read_once_for_all_frames():
     need("strace")
     crowd = Crowd("epoll", 20, asleep=21)
-    run("strace", "-f", "-e", "trace=openat", "-e", "status=successful", "-o", "calls",
+    run(*STRACE, "-f", "-e", "trace=openat", "-e", "status=successful", "-o", "calls",
         RINGSIDE, "snapshot", "-p", crowd.pid)
     opened = Counter(re.findall(r'"(/usr/lib/debug/[^"]*)"', Path("calls").read_text()))
     # libc's is looked at once for unwind data, and once for symbols.

@@ -181,7 +181,8 @@ const char *profile_explain_empty(const struct profile *profile, const struct me
     if (profile->summary.totals.lost)
         return "every sample was lost; raise --ring-size";
     if (profile->summary.progress.ending != TRACE_CLOSED)
-        return "the trace has no samples before the place where it breaks off";
+        return "the trace has no samples before the place where it breaks off; if the target was "
+               "nearly idle, raise -F";
     return "the trace has no samples: the target was idle, or ended within one sampling period; "
            "record for longer, or raise -F";
 }
