@@ -233,12 +233,14 @@ def test_command_as_another_user():
 
 
 def test_page_faults():
-    trace = record("-e", "page-faults", "-c", 10, cc("app", "faults.c"), 5000)
+    result = ringside("record", "-e", "page-faults", "-c", 10, cc("app", "faults.c"), 5000, "count")
+    trace, counted = Trace().check(), int(result.stdout)
+    assert counted >= 5000
     trace.expect(MAIN, "touch")
     assert trace.info["event"] == "page-faults"
     # Each CPU may be part of the way through a period at either end.
     slack = 20 * os.cpu_count()
-    assert abs(sum(sample["weight"] for sample in trace.within("touch")) - 5000) <= slack
+    assert abs(sum(sample["weight"] for sample in trace.within("touch")) - counted) <= slack
 
 
 def test_hardware_event_works_or_says_why_not():
