@@ -233,14 +233,18 @@ def test_command_as_another_user():
 
 
 def test_page_faults():
-    result = ringside("record", "-e", "page-faults", "-c", 10, cc("app", "faults.c"), 5000, "count")
-    trace, counted = Trace().check(), int(result.stdout)
-    assert counted >= 5000
+    app = cc("app", "faults.c")
+    preemptions = int(ringside("record", "-e", "page-faults", "-c", 10, app, 5000, "report").stdout)
+    trace = Trace().check()
     trace.expect(MAIN, "touch")
     assert trace.info["event"] == "page-faults"
-    # Each CPU may be part of the way through a period at either end.
-    slack = 20 * os.cpu_count()
-    assert abs(sum(sample["weight"] for sample in trace.within("touch")) - counted) <= slack
+    # Each CPU may be part of the way through a period at either end. It counts the faults of every
+    # process, so whatever runs in between moves the period too.
+    slack = 20 * os.cpu_count() + 10 * preemptions
+    assert abs(sum(sample["weight"] for sample in trace.within("touch")) - 5000) <= slack
+
+    trace = record("-e", "page-faults", "-c", 1, "--ring-size=8M", app, 500)
+    assert sum(sample["stack"][-1] == "touch" for sample in trace.samples) == 500
 
 
 def test_hardware_event_works_or_says_why_not():

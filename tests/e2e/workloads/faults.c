@@ -1,7 +1,6 @@
-/* Takes one page fault for each of so many pages. With `count`, prints the kernel's own count. */
-#include <linux/perf_event.h>
+/* Takes one page fault for each of so many pages. With `report`, prints its preemptions. */
 #include <sys/mman.h>
-#include <sys/syscall.h>
+#include <sys/resource.h>
 
 #include "workload.h"
 
@@ -16,24 +15,14 @@ static FRAME void touch(int pages)
         memory[i * page] = 1;
 }
 
-static long read_count(int counter)
-{
-    long count = 0;
-    CHECK(counter < 0 || read(counter, &count, sizeof(count)) == sizeof(count));
-    return count;
-}
-
 int main(int argc, char **argv)
 {
     CHECK(argc == 2 || argc == 3);
-    int pages = atoi(argv[1]);
-    struct perf_event_attr event = {
-        .type = PERF_TYPE_SOFTWARE, .size = sizeof(event), .config = PERF_COUNT_SW_PAGE_FAULTS};
-    int counter = argc == 3 ? (int)syscall(SYS_perf_event_open, &event, 0, -1, -1, 0) : -1;
-    long before = read_count(counter);
-    touch(pages);
-    long after = read_count(counter);
+    struct rusage before, after;
+    CHECK(getrusage(RUSAGE_SELF, &before) == 0);
+    touch(atoi(argv[1]));
+    CHECK(getrusage(RUSAGE_SELF, &after) == 0);
     if (argc == 3)
-        printf("%ld\n", after - before);
+        printf("%ld\n", after.ru_nivcsw - before.ru_nivcsw);
     return 0;
 }
