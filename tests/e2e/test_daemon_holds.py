@@ -8,7 +8,8 @@ import pytest
 
 from crowd import Crowd, is_free, named, states
 from daemon_cases import SECOND, worker
-from footprint import cpu_time
+from daemons import Daemon
+from footprint import bpf_objects, cpu_time
 from harness import RINGSIDE, spawn, wait_until
 
 
@@ -138,6 +139,24 @@ def test_a_snapshot_goes_into_the_recordings_that_cover_the_process(daemon, held
                 for thread in trace.of_type("snapshot_thread")} == {
             thread["tid"]: (thread["name"], thread["stack"]) for thread in taken["threads"]}
     assert not daemon.stop("paused").of_type("snapshot") + daemon.stop("other").of_type("snapshot")
+
+
+def test_with_a_small_budget_snapshots_take_turns_with_one_object():
+    crowds = [Crowd("epoll", 2, asleep=3, wakers=wakers) for wakers in (100, 0, 200)]
+    with Daemon("--memory=32M") as daemon:
+        for _ in range(2):
+            objects = bpf_objects(daemon.pid)
+            asked = [daemon.spawn_ctl("snapshot", "-p", crowd.pid, "--json") for crowd in crowds]
+            for crowd, client in zip(crowds, asked):
+                taken = json.loads(client.communicate()[0])
+                assert taken["pid"] == crowd.pid and taken["exact"]
+                assert len(taken["threads"]) == len(states(crowd.pid))
+                assert "busy" in named(taken, "busy")[0]["stack"]
+                assert not named(taken, "interrupted")
+            assert bpf_objects(daemon.pid) == objects
+            daemon.ctl("detach")
+            assert not bpf_objects(daemon.pid)
+            daemon.ctl("attach")
 
 
 def test_a_snapshot_needs_no_recording_and_disturbs_no_sleeper(daemon):

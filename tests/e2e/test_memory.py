@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from crowd import Crowd
 from daemons import OWN_PIDS, Daemon
 from footprint import map_memory, mapped_size, peak_resident_size
 from harness import RINGSIDE, Worker, cc, need_real_allocator, run, spawn, wait_until
@@ -88,3 +89,13 @@ def test_the_daemons_peak_is_true_and_within_a_sidecars_budget():
         assert before - MIB <= memory["peak"] <= after + MIB
         assert memory["kernel"] < memory["used"] <= memory["peak"] <= 32 * MIB
     assert Trace("all.trace").info["lost"] == 0
+
+
+def test_snapshots_keep_the_daemon_within_a_sidecars_budget():
+    need_real_allocator()
+    crowds = [Crowd("epoll", 2, wakers=wakers) for wakers in (0, 100)]
+    with Daemon("-p", crowds[0].pid, "--keep=5m", "--memory=32M") as daemon:
+        before = true_peak(daemon.pid)
+        for crowd in crowds:
+            assert "wait_for_events" in daemon.ctl("snapshot", "-p", crowd.pid).stdout
+        assert true_peak(daemon.pid) <= min(before + MIB, 32 * MIB)

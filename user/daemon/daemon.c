@@ -52,8 +52,8 @@ int daemon_create(const struct daemon_options *options, struct daemon **result, 
     }
     daemon->holds = (struct holds){.procfs = daemon->procfs,
                                    .wakeup = daemon->wakeup,
-                                   .no_runtimes = options->engine.no_runtimes,
-                                   .snapshot_memory = options->engine.memory / 4};
+                                   .snapshots.no_runtimes = options->engine.no_runtimes,
+                                   .snapshots.memory = options->engine.memory / 4};
     daemon->kept.limit = share_cap(options->engine.memory, SHARE_FLIGHT);
     daemon->started_at = clock_now();
     *result = daemon;

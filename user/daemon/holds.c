@@ -11,6 +11,7 @@
 
 struct hold_worker {
     const struct holds *holds;
+    struct snapshot_settings snapshots; /* as they were when it started */
     pid_t pid;
     struct thread thread;
     int wakeup;
@@ -46,8 +47,7 @@ static int carry_out(struct hold_worker *worker, struct hold_task *task)
         return hold_suspend(hold, &task->report, &task->error);
     if (task->action == HOLD_TASK_RESUME)
         return hold_resume(hold, &task->error);
-    return snapshot_take_with(&task->snapshot, hold, worker->holds->no_runtimes,
-                              worker->holds->snapshot_memory, &task->error);
+    return snapshot_take_with(&task->snapshot, hold, &worker->snapshots, &task->error);
 }
 
 static void run_task(struct hold_worker *worker, struct hold_task *task)
@@ -132,8 +132,11 @@ static int start_worker(struct holds *holds, struct hold_task *task, struct erro
     struct hold_worker *worker = malloc(sizeof(*worker));
     if (!worker)
         return error_system(error, -ENOMEM, "hold the process");
-    *worker = (struct hold_worker){
-        .holds = holds, .pid = task->pid, .wakeup = wakeup_create(), .tasks = task};
+    *worker = (struct hold_worker){.holds = holds,
+                                   .snapshots = holds->snapshots,
+                                   .pid = task->pid,
+                                   .wakeup = wakeup_create(),
+                                   .tasks = task};
     pthread_mutex_init(&worker->lock, NULL);
     int status = worker->wakeup;
     if (worker->wakeup >= 0)

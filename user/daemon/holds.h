@@ -32,10 +32,9 @@ struct hold_task {
 
 /* The owner zeroes the workers, and fills in the rest. */
 struct holds {
-    int procfs; /* borrowed, as is the wake-up descriptor */
-    int wakeup; /* rung when a task is done, or a hold ends */
-    bool no_runtimes;
-    size_t snapshot_memory; /* the budget of each snapshot */
+    int procfs;                         /* borrowed, as is the wake-up descriptor */
+    int wakeup;                         /* rung when a task is done, or a hold ends */
+    struct snapshot_settings snapshots; /* its lister may be taken away while there is no worker */
     ARRAY(struct hold_worker *) workers;
 };
 

@@ -16,8 +16,14 @@ static void load(void *context)
     struct daemon *daemon = context;
     crash_notes_recover(&daemon->listener, daemon->notes);
     bool everything = json_is_true(json_object_get(daemon->options.recording, "all"));
-    if (kubernetes_check(daemon->options.role, everything, &daemon->load_error) == 0)
-        engine_create(&daemon->options.engine, &daemon->in_transit, &daemon->load_error);
+    if (kubernetes_check(daemon->options.role, everything, &daemon->load_error))
+        return;
+    const struct engine_options *options = &daemon->options.engine;
+    /* If this fails, each snapshot tries for itself, and says why it cannot. */
+    if (!engine_has_room_to_load(options))
+        (void)lister_create(options->no_runtimes, &daemon->in_transit.lister, &(struct error){0});
+    if (engine_create(options, &daemon->in_transit.engine, &daemon->load_error))
+        lister_destroy(TAKE(daemon->in_transit.lister));
 }
 
 void lifecycle_attach(struct daemon *daemon)
@@ -54,7 +60,8 @@ static int start_own_recording(struct daemon *daemon, struct error *error)
 
 static void finish_loading(struct daemon *daemon)
 {
-    daemon->engine = TAKE(daemon->in_transit);
+    daemon->engine = TAKE(daemon->in_transit.engine);
+    daemon->holds.snapshots.lister = TAKE(daemon->in_transit.lister);
     daemon->phase = daemon->engine ? PHASE_ACTIVE : PHASE_DETACHED;
     struct error error;
     if (!daemon->engine)
@@ -101,7 +108,8 @@ static void look_at_cpus(struct daemon *daemon)
 static void unload(void *context)
 {
     struct daemon *daemon = context;
-    engine_unload(TAKE(daemon->in_transit));
+    engine_unload(TAKE(daemon->in_transit.engine));
+    lister_destroy(TAKE(daemon->in_transit.lister));
     memory_use_now(daemon->procfs, 0);
 }
 
@@ -109,7 +117,8 @@ static void begin_unloading(struct daemon *daemon)
 {
     epoll_ctl(daemon->poller, EPOLL_CTL_DEL, engine_fd(daemon->engine), NULL);
     daemon->past_workers_cpu_ns += engine_workers_cpu_ns(daemon->engine);
-    daemon->in_transit = TAKE(daemon->engine);
+    daemon->in_transit.engine = TAKE(daemon->engine);
+    daemon->in_transit.lister = TAKE(daemon->holds.snapshots.lister);
     daemon->phase = PHASE_UNLOADING;
     background_task_start(&daemon->loader, "rs-unload", daemon->wakeup, unload, daemon);
 }

@@ -35,7 +35,10 @@ struct daemon {
     struct engine *engine;
     /* Loads and unloads the engine. While it runs, it owns `in_transit`, `load_error`, `notes`. */
     struct background_task loader;
-    struct engine *in_transit;
+    struct {
+        struct engine *engine;
+        struct lister *lister;
+    } in_transit;
     struct error load_error;
     uint64_t look_at;   /* when the CPUs are next looked at, while sealed */
     uint64_t backoff;   /* how far a look at busy CPUs puts off `look_at` */

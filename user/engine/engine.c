@@ -14,7 +14,6 @@
 #include "os/file.h"
 #include "os/thread.h"
 
-#define UNLOAD_TIMEOUT_NS (5 * NS_PER_SECOND)
 /* Our code, and the two copies of the kernel's BTF that libbpf makes to load any object. */
 #define PROGRAM_WHILE_LOADING (24 * MIB)
 
@@ -50,6 +49,11 @@ int engine_check(const struct engine_options *options, struct error *error)
     return plan(&(struct engine){0}, options, error);
 }
 
+bool engine_has_room_to_load(const struct engine_options *options)
+{
+    return share_of(options->memory, SHARE_PROGRAM) >= PROGRAM_WHILE_LOADING;
+}
+
 static void tune_malloc(const struct engine *engine)
 {
     /* Left to itself, malloc raises this after the first large block, and then keeps freed ones. */
@@ -68,8 +72,7 @@ static int load_kernel(struct engine *engine, const struct engine_options *optio
     const struct kernel_part *parts[ENGINE_MAX_PLUGINS];
     struct kernel_options wanted = engine->sizes;
     wanted.walks_runtimes = !options->no_runtimes;
-    wanted.loads_objects_first =
-        wanted.walks_runtimes && share_of(options->memory, SHARE_PROGRAM) < PROGRAM_WHILE_LOADING;
+    wanted.loads_objects_first = wanted.walks_runtimes && !engine_has_room_to_load(options);
     wanted.parts = parts;
     for (size_t i = 0; i < options->plugin_count; i++)
         if (options->plugins[i]->bpf && !(options->unloaded_plugins >> i & 1))
@@ -249,7 +252,7 @@ void engine_destroy(struct engine *engine)
 
 void engine_unload(struct engine *engine)
 {
-    kernel_unload(take_apart(engine), UNLOAD_TIMEOUT_NS);
+    kernel_unload(take_apart(engine));
 }
 
 int engine_fd(const struct engine *engine)

@@ -43,6 +43,8 @@ struct engine;
 
 /* Returns -EINVAL if the sizes cannot work. Loads nothing. */
 int engine_check(const struct engine_options *options, struct error *error);
+/* Whether the budget has room to load another BPF object while the engine runs. */
+bool engine_has_room_to_load(const struct engine_options *options);
 
 /* Also returns -EINVAL if the sizes cannot work. */
 int engine_create(const struct engine_options *options, struct engine **result,

@@ -31,8 +31,7 @@ struct watch {
     int stop;
     struct watched drain;
     struct watched dispatch;
-    size_t for_program; /* charged to the budget */
-    size_t for_copies;  /* charged to the budget */
+    size_t for_copies; /* charged to the budget */
 };
 
 /* Returns whether the thread has made progress. */
@@ -75,14 +74,15 @@ static void charge_program(struct watch *watch)
     const struct watch_options *options = &watch->options;
     struct budget *budget = options->budget;
     struct memory_use use = memory_use_now(options->procfs, MEASURE_NS);
+    size_t charged = budget->for_program;
     /* A target's pages are there whether we map them or not. */
     size_t total = use.total - use.shared;
-    size_t known = budget->used - watch->for_program;
+    size_t known = budget->used - charged;
     if (options->on_top)
         known += options->on_top->used;
     size_t rest = MAX(total - MIN(known, total), share_of(budget->limit, SHARE_PROGRAM));
-    budget_adjust(budget, &watch->for_program, MIN(rest, share_cap(budget->limit, SHARE_PROGRAM)));
-    budget->for_program = watch->for_program;
+    budget_adjust(budget, &charged, MIN(rest, share_cap(budget->limit, SHARE_PROGRAM)));
+    budget->for_program = charged;
 }
 
 static void settle_charges(struct watch *watch)
@@ -140,7 +140,8 @@ void watch_destroy(struct watch *watch)
         return;
     wakeup_ring(watch->stop);
     thread_join(&watch->thread);
-    budget_return(watch->options.budget, watch->for_program + watch->for_copies);
+    budget_return(watch->options.budget,
+                  atomic_exchange(&watch->options.budget->for_program, 0) + watch->for_copies);
     cleanup_close(&watch->stop);
     free(watch);
 }

@@ -17,6 +17,7 @@
 #define RING_OVERHEAD_PAGES 3
 #define MOVE_SPACES_SIZE 3072 /* for each CPU; see bpf/core/cgroups.h */
 #define MAX_RUNTIME_PROCESSES 4096u
+#define UNLOAD_TIMEOUT_NS (5 * NS_PER_SECOND)
 
 int kernel_check_privileges(struct error *error)
 {
@@ -263,7 +264,7 @@ static struct loaded identify(int fd, int (*next_id)(uint32_t, uint32_t *))
     return (struct loaded){next_id, start[1]};
 }
 
-void kernel_unload(struct kernel *kernel, uint64_t timeout)
+void kernel_unload(struct kernel *kernel)
 {
     ARRAY(struct loaded) objects = {0};
     struct bpf_program *program;
@@ -284,7 +285,7 @@ void kernel_unload(struct kernel *kernel, uint64_t timeout)
     kernel_destroy(kernel);
 
     /* Asking for the next id takes no reference. Without CAP_SYS_ADMIN it fails, and ends this. */
-    uint64_t deadline = clock_now() + timeout;
+    uint64_t deadline = clock_now() + UNLOAD_TIMEOUT_NS;
     array_for_each(object, &objects) {
         uint32_t id;
         while (object->id && object->next_id(object->id - 1, &id) == 0 && id == object->id &&

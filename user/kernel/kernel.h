@@ -59,7 +59,7 @@ int kernel_create(const struct kernel_options *options, struct kernel **result,
 /* Every slot must have been cleared. */
 void kernel_destroy(struct kernel *kernel);
 /* The same, and waits until the kernel has freed every program and map, which it does lazily. */
-void kernel_unload(struct kernel *kernel, uint64_t timeout);
+void kernel_unload(struct kernel *kernel);
 
 int kernel_identify_cgroup(struct kernel *kernel, int folder, struct rs_cgroup *cgroup);
 /*

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/cleanup.h"
 #include "kernel/internal.h"
 
 /* A batch must hold a whole bucket of the hash map. */
@@ -12,16 +13,20 @@ const char *const watch_programs[] = {"on_watched_switch", "on_watched_fork", "o
 
 int kernel_watch(struct kernel *kernel, pid_t pid)
 {
-    const struct object *bpf = &kernel->bpf;
-    if (!bpf_program__autoload(bpf_object__find_program_by_name(bpf->handle, watch_programs[0])))
-        return -ENOTSUP;
-    bpf->shared->watched_pid = (uint32_t)pid;
+    kernel->bpf.shared->watched_pid = (uint32_t)pid;
     return kernel_links_join(&kernel->watch, kernel, 0, watch_programs);
 }
 
 void kernel_unwatch(struct kernel *kernel)
 {
     kernel_links_leave(&kernel->watch, 0);
+}
+
+void kernel_forget_watched(struct kernel *kernel)
+{
+    CLEANUP(map_deinit) struct map unwanted = {0};
+    (void)kernel_take_switches(kernel, &unwanted);
+    bpf_map_delete_elem(bpf_map__fd(kernel->bpf.maps.processes), &kernel->bpf.shared->watched_pid);
 }
 
 int kernel_take_switches(struct kernel *kernel, struct map *threads)

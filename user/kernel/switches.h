@@ -7,10 +7,12 @@
 #include "base/map.h"
 #include "kernel/kernel.h"
 
-/* Returns -ENOTSUP for a kernel that was made without `watched_threads`. */
+/* For a kernel that was made with `watched_threads`. */
 int kernel_watch(struct kernel *kernel, pid_t pid);
 /* Safe if nothing is watched. */
 void kernel_unwatch(struct kernel *kernel);
+/* Once nothing is watched, drops what was seen, so that another process can be. */
+void kernel_forget_watched(struct kernel *kernel);
 
 /*
  * Fills `threads`, by id, with the first enum rs_switch of each thread that has had one since the

@@ -14,15 +14,12 @@
 #include "trace/reader.h"
 
 #define MAX_ATTEMPTS 100
-/* Fewer can be listed, and their maps read, in the time that a hold takes anyway. */
-#define THREADS_WORTH_A_WATCH 64
-#define ROOM_FOR_NEW_THREADS 1024
 #define DEFAULT_MEMORY (256 * MIB)
 
 struct taking {
     struct hold *hold;
     bool no_runtimes;
-    struct kernel *kernel;
+    struct lister_loan loan;
     struct budget budget;
     struct binary_cache binaries;
     struct workers *workers;
@@ -46,17 +43,14 @@ static void taking_deinit(struct taking *taking)
     module_cache_destroy(taking->modules);
     binary_cache_deinit(&taking->binaries);
     workers_destroy(taking->workers);
-    kernel_destroy(taking->kernel);
+    lister_loan_deinit(&taking->loan);
 }
 
-static int prepare(struct taking *taking, struct error *error)
+static int prepare(struct taking *taking, struct lister *lister, struct error *error)
 {
-    struct kernel_options options = {.listing_only = true};
     struct procfs_status target;
-    if (procfs_read_status(taking->hold->procfs, taking->hold->pid, &target) == 0 &&
-        target.threads >= THREADS_WORTH_A_WATCH)
-        options.watched_threads = target.threads + ROOM_FOR_NEW_THREADS;
-    int status = kernel_create(&options, &taking->kernel, error);
+    bool is_known = procfs_read_status(taking->hold->procfs, taking->hold->pid, &target) == 0;
+    int status = lister_loan_init(&taking->loan, lister, is_known ? target.threads : 0, error);
     if (status)
         return status;
     taking->binaries.budget = &taking->budget;
@@ -88,7 +82,8 @@ static int attempt(struct taking *taking, struct error *error)
     CLEANUP(runtime_reader_deinit) struct runtime_reader reader = {0};
     if (!taking->no_runtimes)
         runtime_reader_init(&reader, taking->facts);
-    status = instant_capture(&taking->instant, taking->kernel, taking->hold, &reader, error);
+    status = instant_capture(&taking->instant, taking->loan.kernel, taking->loan.watches,
+                             taking->hold, &reader, error);
     if (status)
         return status;
     struct instant *instant = &taking->instant;
@@ -244,7 +239,7 @@ static int find_deadlocks(struct snapshot *snapshot)
 static int write_trace(const struct snapshot *snapshot, struct taking *taking, struct error *error)
 {
     struct snapshot_source source = {taking->hold->procfs, taking->modules, taking->facts,
-                                     &taking->instant,     snapshot,        taking->kernel,
+                                     &taking->instant,     snapshot,        taking->loan.kernel,
                                      taking->no_runtimes};
     taking->trace = file_from_memory(NULL, 0);
     int status = taking->trace;
@@ -272,14 +267,16 @@ static int describe_instant(struct snapshot *snapshot, const struct taking *taki
     return 0;
 }
 
-int snapshot_take_with(struct snapshot *snapshot, struct hold *hold, bool no_runtimes,
-                       size_t memory, struct error *error)
+int snapshot_take_with(struct snapshot *snapshot, struct hold *hold,
+                       const struct snapshot_settings *settings, struct error *error)
 {
     *snapshot = (struct snapshot){0};
     CLEANUP(taking_deinit)
-    struct taking taking = {
-        .hold = hold, .no_runtimes = no_runtimes, .budget.limit = memory, .trace = -1};
-    int status = prepare(&taking, error);
+    struct taking taking = {.hold = hold,
+                            .no_runtimes = settings->no_runtimes,
+                            .budget.limit = settings->memory,
+                            .trace = -1};
+    int status = prepare(&taking, settings->lister, error);
     if (status)
         return status;
     status = -EAGAIN;
@@ -317,7 +314,8 @@ int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct
     int status = hold_init(&hold, procfs, pid, SNAPSHOT_LEASE_NS, error);
     if (status)
         return status;
-    return snapshot_take_with(snapshot, &hold, no_runtimes, DEFAULT_MEMORY, error);
+    struct snapshot_settings settings = {.no_runtimes = no_runtimes, .memory = DEFAULT_MEMORY};
+    return snapshot_take_with(snapshot, &hold, &settings, error);
 }
 
 void snapshot_deinit(struct snapshot *snapshot)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "snapshot/lister.h"
 #include "suspend/instant.h"
 
 /* Beyond the capture's own deadline, and renewed whenever more threads are stopped. */
@@ -29,12 +30,15 @@ struct snapshot {
     struct buffer trace;                   /* the same stacks as a trace, one sample each */
 };
 
+struct snapshot_settings {
+    bool no_runtimes;
+    size_t memory; /* its own budget, which decides how much of the target's files is kept */
+    struct lister *lister; /* may be NULL */
+};
+
 /* Deinit is safe after a failure. */
 int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct error *error);
-/*
- * The same through a hold of the caller's. A process that it has suspended stays so. `memory` is a
- * budget of the snapshot's own, which decides how much of the target's files is kept at a time.
- */
-int snapshot_take_with(struct snapshot *snapshot, struct hold *hold, bool no_runtimes,
-                       size_t memory, struct error *error);
+/* The same through a hold of the caller's. A process that it has suspended stays so. */
+int snapshot_take_with(struct snapshot *snapshot, struct hold *hold,
+                       const struct snapshot_settings *settings, struct error *error);
 void snapshot_deinit(struct snapshot *snapshot);

@@ -461,7 +461,7 @@ static int attempt(struct capture *capture, struct error *error)
     return roster_collect(&capture->roster, instant) ? explain(capture, -ENOMEM, error) : 0;
 }
 
-int instant_capture(struct instant *instant, struct kernel *kernel, struct hold *hold,
+int instant_capture(struct instant *instant, struct kernel *kernel, bool watches, struct hold *hold,
                     struct runtime_reader *reader, struct error *error)
 {
     *instant = (struct instant){0};
@@ -474,7 +474,8 @@ int instant_capture(struct instant *instant, struct kernel *kernel, struct hold 
                                   .hold = hold,
                                   .outdated_maps = &outdated_maps,
                                   .roster.reader = reader};
-        capture.watched = attempts < WATCHED_ATTEMPTS && kernel_watch(kernel, hold->pid) == 0;
+        capture.watched =
+            watches && attempts < WATCHED_ATTEMPTS && kernel_watch(kernel, hold->pid) == 0;
         /* A fork takes longer once there are copies. If it fails, a stop tries again. */
         if (capture.watched)
             (void)hold_prepare(hold, error);

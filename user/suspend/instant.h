@@ -42,8 +42,8 @@ struct instant {
 
 /*
  * Returns -EAGAIN after an exec. A process that the hold has suspended stays so. Deinit is safe
- * after a failure.
+ * after a failure. `watches` is for a kernel that was made with `watched_threads`.
  */
-int instant_capture(struct instant *instant, struct kernel *kernel, struct hold *hold,
+int instant_capture(struct instant *instant, struct kernel *kernel, bool watches, struct hold *hold,
                     struct runtime_reader *reader, struct error *error);
 void instant_deinit(struct instant *instant);
