@@ -161,7 +161,8 @@ static uint64_t run_round(struct drain *drain, uint64_t now)
     }
     merge_publish(engine_notice_source(engine), now - GRACE_NS);
     uint64_t rest = drain_plugins(engine, now, now - GRACE_NS);
-    merge_wake(engine->merge);
+    if (!merge_is_empty(engine->merge))
+        merge_wake(engine->merge);
     progress_step(&engine->drain_progress);
     return MIN(rest, ROUND_NS);
 }

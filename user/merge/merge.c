@@ -233,6 +233,14 @@ void merge_publish(struct merge_source *source, uint64_t watermark)
     pthread_mutex_unlock(&source->merge->lock);
 }
 
+bool merge_is_empty(struct merge *merge)
+{
+    for (size_t i = 0; i < merge->options.sources; i++)
+        if (merge_queued(&merge->sources[i]))
+            return false;
+    return true;
+}
+
 void merge_wake(struct merge *merge)
 {
     pthread_mutex_lock(&merge->lock);

@@ -56,6 +56,8 @@ void *merge_push_always(struct merge_source *source, uint64_t time, size_t size)
 /* The same for one that cannot be done without: it waits for memory, and is never NULL. */
 void *merge_push_surely(struct merge_source *source, uint64_t time, size_t size);
 void merge_publish(struct merge_source *source, uint64_t watermark);
+/* Whether every record that was pushed has been taken, so that waking is of no use. Any thread. */
+bool merge_is_empty(struct merge *merge);
 /* Wakes the consumer. Separate from publishing, so that a round over many sources wakes it once. */
 void merge_wake(struct merge *merge);
 

@@ -211,6 +211,26 @@ static void the_cap_binds_a_larger_guarantee(void **state)
     destroy(merge);
 }
 
+static void it_is_empty_only_once_every_record_is_taken(void **state)
+{
+    (void)state;
+    struct merge *merge = create(2, SIZE_MAX, 4096, 4096);
+    struct merge_record record;
+    assert_true(merge_is_empty(merge));
+    require(merge_push(merge_source(merge, 1), 10, 8));
+    assert_false(merge_is_empty(merge));
+    merge_publish(merge_source(merge, 1), MERGE_IDLE);
+    merge_collect(merge, false);
+    assert_false(merge_next(merge, &record));
+    assert_false(merge_is_empty(merge));
+    merge_publish(merge_source(merge, 0), MERGE_IDLE);
+    merge_collect(merge, false);
+    assert_true(merge_next(merge, &record));
+    assert_false(merge_next(merge, &record));
+    assert_true(merge_is_empty(merge));
+    destroy(merge);
+}
+
 struct producer {
     pthread_t thread;
     struct merge *merge;
@@ -274,6 +294,7 @@ int main(void)
         cmocka_unit_test(a_late_record_is_kept_and_flagged),
         cmocka_unit_test(room_follows_the_cap_the_budget_and_the_guarantee),
         cmocka_unit_test(the_cap_binds_a_larger_guarantee),
+        cmocka_unit_test(it_is_empty_only_once_every_record_is_taken),
         cmocka_unit_test(threads_lose_nothing_in_a_small_budget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
