@@ -1,4 +1,5 @@
-/* Runs walk.h on the current task's stack, with the rules of the tables that the recorder writes.
+/*
+ * Runs walk.h on the current task's stack, with the rules of the tables that the recorder writes.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* The programs of every event source. The recorder loads only those of the sources that it needs.
+/*
+ * The programs of every event source. The recorder loads only those of the sources that it needs.
  */
 #pragma once
 

@@ -55,7 +55,8 @@ bool catalog_is_needless(struct trace_paths paths);
 /* As trace_reader_switch, for a file that is to be read again: refuses a pipe with -ESPIPE. */
 int catalog_open_file(struct trace_reader *reader, const char *path, struct error *error);
 
-/* Uses the reader for each file. Warns of those that are not read, and fails only if none is left.
+/*
+ * Uses the reader for each file. Warns of those that are not read, and fails only if none is left.
  */
 int catalog_init(struct catalog *catalog, struct trace_paths paths, struct trace_reader *reader,
                  struct error *error);

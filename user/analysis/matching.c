@@ -129,7 +129,8 @@ static size_t clone_suffix_length(const char *text)
     return 0;
 }
 
-/* A runtime may name a class that it made after a count and an address: `A$$Lambda$14/0x7f3a0c00`.
+/*
+ * A runtime may name a class that it made after a count and an address: `A$$Lambda$14/0x7f3a0c00`.
  */
 static size_t run_suffix_length(const char *label, const char *text)
 {

@@ -17,7 +17,8 @@ struct cfi;
 struct cfi_function;
 struct cfi_row;
 
-/* Where a file's table is. It holds none of the contents. Zeroed, it is that of a file with none.
+/*
+ * Where a file's table is. It holds none of the contents. Zeroed, it is that of a file with none.
  */
 struct extra_table {
     const struct extra_format *format;

@@ -1,4 +1,5 @@
-/* Turns a cgroup's path, as BPF sends it, into its line of /proc/PID/cgroup. One thread at a time.
+/*
+ * Turns a cgroup's path, as BPF sends it, into its line of /proc/PID/cgroup. One thread at a time.
  */
 #pragma once
 

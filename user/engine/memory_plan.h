@@ -1,4 +1,5 @@
-/* Shares a memory budget out among the kernel's rings and maps, for any number of CPUs. No state.
+/*
+ * Shares a memory budget out among the kernel's rings and maps, for any number of CPUs. No state.
  */
 #pragma once
 

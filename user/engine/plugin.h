@@ -75,7 +75,8 @@ struct plugin {
  * that hold returned is dispatched, so that time must be short and must not depend on any target.
  */
 uint64_t engine_hold(struct engine *engine);
-/* Returns room for an item, whose first byte is its type. It waits for memory, and is never NULL.
+/*
+ * Returns room for an item, whose first byte is its type. It waits for memory, and is never NULL.
  */
 void *engine_push_item(struct engine *engine, uint64_t time, size_t size);
 void engine_release(struct engine *engine);

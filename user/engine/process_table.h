@@ -54,7 +54,8 @@ bool process_table_note_death(struct process_table *table, const struct rs_death
 /* These outputs get nothing more about a process until it is sampled again, or in a rundown. */
 void process_table_forget(struct process_table *table, uint64_t outputs);
 
-/* Forgets processes that ended a while ago, and mappings that are gone. It reports each of those.
+/*
+ * Forgets processes that ended a while ago, and mappings that are gone. It reports each of those.
  */
 void process_table_sweep(struct process_table *table,
                          void (*on_unmapped)(void *context, pid_t pid, const struct module *module),

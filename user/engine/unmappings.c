@@ -43,7 +43,8 @@ static void collect_readings(struct unmappings *unmappings, const struct map *pr
     unmappings->reading_count = kept;
 }
 
-/* The kernel leaves writable code out of its count, so with a JIT only a size seen before is known.
+/*
+ * The kernel leaves writable code out of its count, so with a JIT only a size seen before is known.
  */
 static bool is_expected(const struct process *process, uint64_t code_size)
 {

@@ -46,7 +46,8 @@ struct owner_clues {
     bool has_user_frames;
 };
 
-/* The job is borrowed, and has read its stream. A failure of any call fails the stream's locations.
+/*
+ * The job is borrowed, and has read its stream. A failure of any call fails the stream's locations.
  */
 void owners_init(struct owners *owners, struct export_job *job, enum owner_keys keys);
 void owners_deinit(struct owners *owners);

@@ -106,7 +106,8 @@ static void share_out_running_time(struct samples *samples, const struct profile
                 ->sums.running = threads[thread].unsampled;
 }
 
-/* Works out each measure, after which the samples of different events at one stack can be joined.
+/*
+ * Works out each measure, after which the samples of different events at one stack can be joined.
  */
 static int fill_values(struct samples *samples)
 {

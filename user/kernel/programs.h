@@ -20,14 +20,16 @@ int kernel_has_tracepoint(const char *name);
 
 struct bpf_link;
 
-/* A tracepoint takes a program only once, so the slots that need it share the link. Starts zeroed.
+/*
+ * A tracepoint takes a program only once, so the slots that need it share the link. Starts zeroed.
  */
 struct kernel_links {
     uint32_t users; /* bit set of slots */
     ARRAY(struct bpf_link *) links;
 };
 
-/* `programs` ends with NULL, and is attached in order. One whose tracepoint is absent is skipped.
+/*
+ * `programs` ends with NULL, and is attached in order. One whose tracepoint is absent is skipped.
  */
 int kernel_links_join(struct kernel_links *links, const struct kernel *kernel, unsigned slot,
                       const char *const *programs);

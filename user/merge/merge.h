@@ -21,7 +21,8 @@
 
 #include "base/budget.h"
 
-/* The watermark of a source that holds nothing back. To leave it: publish 0, then read the clock.
+/*
+ * The watermark of a source that holds nothing back. To leave it: publish 0, then read the clock.
  */
 #define MERGE_IDLE UINT64_MAX
 

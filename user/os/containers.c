@@ -100,7 +100,8 @@ static void read_pod_logs(const char *path, struct entry *entry)
     }
 }
 
-/* Fills in a copy of an entry on a worker. It owns all that it uses, since it may be left behind.
+/*
+ * Fills in a copy of an entry on a worker. It owns all that it uses, since it may be left behind.
  */
 struct lookup {
     struct worker_job job;

@@ -1,4 +1,5 @@
-/* Whole reads and writes, through short counts and signals. Errors are negative errnos. No state.
+/*
+ * Whole reads and writes, through short counts and signals. Errors are negative errnos. No state.
  */
 #pragma once
 

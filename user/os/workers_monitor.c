@@ -185,7 +185,8 @@ static bool forget_if_rested(struct map_entry *entry, void *now)
     return true;
 }
 
-/* Each tick that finds the awaited key blocked is a sample of the waiting, however brief the jobs.
+/*
+ * Each tick that finds the awaited key blocked is a sample of the waiting, however brief the jobs.
  */
 static void charge_ration(struct workers *workers, uint64_t now)
 {

@@ -39,7 +39,8 @@ struct item {
     };
 };
 
-/* Something that is kept for each type of entry, in the order in which the types were first seen.
+/*
+ * Something that is kept for each type of entry, in the order in which the types were first seen.
  */
 struct by_type {
     const struct entry_type *type;

@@ -283,7 +283,8 @@ static void recover(struct upkeep *upkeep, struct kept_file *file)
     }
 }
 
-/* The scan is repeated, since in a rolling update the old pod ends after the new one has started.
+/*
+ * The scan is repeated, since in a rolling update the old pod ends after the new one has started.
  */
 static void scan(struct upkeep *upkeep, bool disk_is_full)
 {

@@ -201,7 +201,8 @@ void recording_run_down(struct recording *recording)
     outputs_run_down(&recording->outputs, RUNDOWN_REQUEST);
 }
 
-/* A wait keeps the stack that it began with, so BPF should know of their runtimes before any does.
+/*
+ * A wait keeps the stack that it began with, so BPF should know of their runtimes before any does.
  */
 static void meet_new_targets(struct recording *recording)
 {

@@ -48,7 +48,8 @@ void slot_close(struct slot *slot, uint64_t outputs);
 void slot_service(struct slot *slot);
 /* Sends a record of each kind of loss since the last call, other than of samples. */
 void slot_report_losses(struct slot *slot, uint64_t outputs);
-/* For the edge of a trace, while the merge is held: first read, and then push at the edge's time.
+/*
+ * For the edge of a trace, while the merge is held: first read, and then push at the edge's time.
  */
 void slot_read_edge(const struct slot *slot);
 void slot_push_edge(const struct slot *slot, uint64_t time);

@@ -8,7 +8,8 @@
 /* Far longer than any walk, even on a virtual CPU that is descheduled in the middle of one. */
 #define RETIRE_NS NS_PER_SECOND
 #define RETRY_NS NS_PER_SECOND
-/* Rows that were used more recently than this are not dropped, so that two sets cannot take turns.
+/*
+ * Rows that were used more recently than this are not dropped, so that two sets cannot take turns.
  */
 #define IDLE_NS (3 * NS_PER_SECOND)
 /* Each miss costs a stack copy, so a binary that has had this many is worth all its rows. */

@@ -77,7 +77,8 @@ static void extend_gap(struct trace_reader *reader, uint64_t from, uint64_t to)
     reader->in_gap = true;
 }
 
-/* Returns 1 with the next whole chunk's contents in reader->records, or 0 at the end, or an error.
+/*
+ * Returns 1 with the next whole chunk's contents in reader->records, or 0 at the end, or an error.
  */
 static int read_chunk(struct trace_reader *reader)
 {

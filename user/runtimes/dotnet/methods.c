@@ -222,7 +222,8 @@ static void keep_code(struct dotnet_methods *methods, struct known_method *known
     methods->code_bytes += code->size;
 }
 
-/* The method's code from `pc` on, as much as an epilogue could take. Empty if that is not at hand.
+/*
+ * The method's code from `pc` on, as much as an epilogue could take. Empty if that is not at hand.
  */
 static struct cursor code_from(const struct known_method *known, uint64_t pc)
 {

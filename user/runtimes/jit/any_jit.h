@@ -1,4 +1,5 @@
-/* The runtime of generated code that no other claims: frame pointers, and perf's files. No state.
+/*
+ * The runtime of generated code that no other claims: frame pointers, and perf's files. No state.
  */
 #pragma once
 

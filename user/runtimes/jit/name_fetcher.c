@@ -8,7 +8,8 @@
 
 #define PATIENCE_NS (3 * NS_PER_SECOND)
 #define GLANCE_NS (20 * NS_PER_MS)
-/* With no sample for QUIET_NS the job stops refreshing. After IDLE_NS it drops its names and ends.
+/*
+ * With no sample for QUIET_NS the job stops refreshing. After IDLE_NS it drops its names and ends.
  */
 #define QUIET_NS (2 * NS_PER_SECOND)
 #define IDLE_NS (300 * NS_PER_SECOND)

@@ -47,7 +47,8 @@ struct name_source {
     bool streams;           /* it must be refreshed even while nothing is sampled */
 };
 
-/* Takes its own references to the target, which must be opened, and the file. NULL without memory.
+/*
+ * Takes its own references to the target, which must be opened, and the file. NULL without memory.
  */
 struct name_fetcher *name_fetcher_create(struct runtime_shared *shared,
                                          struct runtime_target *target,

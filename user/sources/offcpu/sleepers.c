@@ -9,7 +9,8 @@
 
 #define MAX_SLEEPER_STACK MIB
 
-/* What the jobs of one order share. It lasts as long as any of them, which may outlive the engine.
+/*
+ * What the jobs of one order share. It lasts as long as any of them, which may outlive the engine.
  */
 struct allowance {
     atomic_uint references;

@@ -23,7 +23,8 @@ static void describe(void *context, uint64_t time, const struct task_event *even
     task_names_release(event->names);
 }
 
-/* Each step is a letter of "cwelrx", in the order of their types, an id, and a name or another id.
+/*
+ * Each step is a letter of "cwelrx", in the order of their types, an id, and a name or another id.
  */
 static void expect(const char *steps, const char *expected)
 {
