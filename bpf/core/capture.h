@@ -98,7 +98,8 @@ static __always_inline enum rs_stop task_user_registers(struct scratch *scratch,
                                                         struct task_struct *task,
                                                         struct rs_registers *registers)
 {
-    /* Until exec sets start_code, the registers are the old program's and the memory the new one's.
+    /*
+     * Until exec sets start_code, the registers are the old program's and the memory the new one's.
      */
     if (!scratch->task.code_start || TASK_READ(task, flags) & (PF_KTHREAD | PF_IO_WORKER))
         return RS_STOP_NO_STACK;

@@ -47,8 +47,9 @@ static inline const uint8_t *cursor_take(struct cursor *cursor, uint64_t size)
 /* The next `size` bytes, as a cursor of their own. */
 static inline struct cursor cursor_split(struct cursor *cursor, uint64_t size)
 {
-    const uint8_t *start = cursor_take(cursor, size);
-    return (struct cursor){start ? start : cursor->at, cursor->at, cursor->failed};
+    const uint8_t *start = size <= cursor_left(cursor) ? cursor->at : cursor->end;
+    cursor_take(cursor, size);
+    return (struct cursor){start, cursor->at, cursor->failed};
 }
 
 /* A little-endian number of 1 to 8 bytes. */

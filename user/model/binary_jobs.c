@@ -228,7 +228,8 @@ struct part *binary_get_part(const struct part_request *request)
     parts_hold(&store->parts, request->parent);
     if (!perform(reading))
         return NULL;
-    /* Here, so that the worker's later release finds nothing that it would keep from being dropped.
+    /*
+     * Here, so that the worker's later release finds nothing that it would keep from being dropped.
      */
     parts_release(&store->parts, TAKE(reading->request.parent));
     return TAKE(reading->part);

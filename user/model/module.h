@@ -67,7 +67,8 @@ struct module {
     uint64_t inode;
     int fd;
     int copy; /* of a small file that may soon be built again in place; else -1 */
-    /* The root of the process that it was opened for, or -1. Jobs of the device's key may use it.
+    /*
+     * The root of the process that it was opened for, or -1. Jobs of the device's key may use it.
      */
     int root;
     uint64_t root_device;

@@ -120,7 +120,8 @@ struct runtime {
     size_t (*name_frame)(struct runtime_instance *instance, const uint64_t *words, uint64_t time,
                          struct code_address *frames);
 
-    /* Generated code. Of several runtimes with `names` in a process, the registry's first counts.
+    /*
+     * Generated code. Of several runtimes with `names` in a process, the registry's first counts.
      */
     const char *language; /* as in a trace's frames */
     const struct name_source *names;
@@ -130,11 +131,13 @@ struct runtime {
                                              struct runtime_file file);
     /* On the dispatch thread, before each stack. Says whether code may have been replaced. */
     void (*begin_stack)(struct runtime_instance *instance, bool has_code_changed);
-    /* On the dispatch thread. The address is about to run if `interrupted`, else a return address.
+    /*
+     * On the dispatch thread. The address is about to run if `interrupted`, else a return address.
      */
     bool (*step)(struct runtime_instance *instance, struct generated_frame frame, bool interrupted,
                  struct cfi_row *row);
-    /* On the dispatch thread. May change the address to be named. False if no name will ever come.
+    /*
+     * On the dispatch thread. May change the address to be named. False if no name will ever come.
      */
     bool (*find_name_address)(struct runtime_instance *instance, struct generated_frame *frame);
 

@@ -112,8 +112,9 @@ int trace_decode_record(struct cursor *in, struct trace_record *record, uint64_t
     if (in->failed || !schema)
         return in->failed ? -EBADMSG : 0;
 
-    record->type = (enum trace_type)(tag >> TAG_TYPE_SHIFT);
-    /* An older writer has fewer fields, which read as empty; a newer one has more, which are left.
+    record->type = schema->type;
+    /*
+     * An older writer has fewer fields, which read as empty; a newer one has more, which are left.
      */
     for (size_t i = 0; i < schema->field_count; i++) {
         const struct trace_field *field = &schema->fields[i];

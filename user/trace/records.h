@@ -225,6 +225,7 @@ struct trace_field {
 };
 
 struct trace_schema {
+    enum trace_type type;
     const char *name;
     unsigned version;
     const struct trace_field *fields;
