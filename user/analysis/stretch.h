@@ -1,8 +1,7 @@
 /* The time that a wait or a task's span covers, and parts of such a record. No state. */
 #pragma once
 
-#include <sys/param.h>
-
+#include "base/numbers.h"
 #include "trace/records.h"
 
 /* From `start` up to, but without, `end`. */

@@ -1,9 +1,9 @@
 #include "async/decode.h"
 
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "abi/async.h"
+#include "base/numbers.h"
 
 void async_names_deinit(struct async_names *names)
 {

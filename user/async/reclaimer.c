@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/param.h>
 #include <unistd.h>
+
+#include "base/numbers.h"
 
 #define PAGE 4096u
 

@@ -1,6 +1,6 @@
 #include "base/shares.h"
 
-#include <sys/param.h>
+#include "base/numbers.h"
 
 #define HEADROOM 30
 #define HEADROOM_OF_CACHES 80

@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sys/param.h>
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
+#include "base/numbers.h"
 #include "control/protocol.h"
 #include "os/clock.h"
 

@@ -1,10 +1,10 @@
 #include "engine/memory_plan.h"
 
 #include <errno.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "abi/threads.h"
+#include "base/numbers.h"
 #include "base/shares.h"
 #include "base/text.h"
 #include "os/sideband.h"

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <malloc.h>
 #include <poll.h>
-#include <sys/param.h>
 
 #include "base/array.h"
 #include "base/cleanup.h"
+#include "base/numbers.h"
 #include "base/shares.h"
 #include "model/module.h"
 #include "os/clock.h"

@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
 #include "os/clock.h"
 
 static int await(const struct conversation *conversation, short event)

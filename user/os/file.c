@@ -6,12 +6,12 @@
 #include <linux/openat2.h>
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "base/cleanup.h"
+#include "base/numbers.h"
 
 ssize_t file_read_all(int fd, void *data, size_t size)
 {

@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "base/cleanup.h"
+#include "base/numbers.h"
 #include "os/file.h"
 
 /* For no limit, v1 gives a number near the largest, and v2 gives "max". */

@@ -4,12 +4,12 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/cleanup.h"
 #include "base/map.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "os/clock.h"
 #include "os/file.h"

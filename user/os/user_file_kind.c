@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <sys/param.h>
 #include <zlib.h>
 
 #include "base/cleanup.h"
 #include "base/cursor.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "os/file.h"
 

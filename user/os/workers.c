@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/prctl.h>
 
 #include "base/cleanup.h"
+#include "base/numbers.h"
 #include "os/clock.h"
 #include "os/workers_state.h"
 

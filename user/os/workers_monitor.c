@@ -4,11 +4,11 @@
  */
 #include <errno.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
+#include "base/numbers.h"
 #include "os/clock.h"
 #include "os/procfs.h"
 #include "os/workers_state.h"

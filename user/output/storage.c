@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/param.h>
 
 #include "base/cleanup.h"
+#include "base/numbers.h"
 #include "os/clock.h"
 
 /* A wait notices this soon that it has been given up. */

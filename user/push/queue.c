@@ -1,9 +1,9 @@
 #include "push/queue.h"
 
 #include <errno.h>
-#include <sys/param.h>
 
 #include "base/cleanup.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "os/file.h"
 #include "trace/chunk.h"

@@ -5,10 +5,10 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "base/cleanup.h"
 #include "base/error.h"
+#include "base/numbers.h"
 #include "symbols/demangle.h"
 
 #define RECENT_LIMIT 1024

@@ -2,7 +2,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/param.h>
+
+#include "base/numbers.h"
 
 int sample_counts_init(struct sample_counts *sample_counts, size_t cpu_count)
 {

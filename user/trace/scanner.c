@@ -1,10 +1,10 @@
 #include "trace/scanner.h"
 
 #include <errno.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/cleanup.h"
+#include "base/numbers.h"
 #include "base/text.h"
 
 /* A header's sizes are not yet vouched for, so memory grows only as bytes come. */

@@ -1,8 +1,7 @@
 /* Runs of traces with known counts, spliced from any time on. */
 #include "trace/splice.h"
 
-#include <sys/param.h>
-
+#include "base/numbers.h"
 #include "base/text.h"
 #include "os/file.h"
 #include "support/test.h"

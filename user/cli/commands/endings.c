@@ -1,9 +1,9 @@
 #include "cli/commands/endings.h"
 
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
 #include "cli/cli.h"
 #include "os/clock.h"
 #include "os/file.h"

@@ -6,10 +6,10 @@
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/param.h>
 #include <wchar.h>
 
 #include "base/cleanup.h"
+#include "base/numbers.h"
 #include "base/shortage.h"
 #include "base/text.h"
 

@@ -2,7 +2,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/param.h>
+
+#include "base/numbers.h"
 
 void wait_totals_deinit(struct wait_totals *totals)
 {
