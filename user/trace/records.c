@@ -9,7 +9,7 @@
 #define DESCRIBE_FIELDS(id, version, name, NAME) \
     static const struct trace_field name##_fields[] = {TRACE_##NAME##_FIELDS(DESCRIBE_FIELD, name)};
 #define DESCRIBE_TYPE(id, version, name, NAME) \
-    [id] = {id, #name, version, name##_fields, COUNT_OF(name##_fields)},
+    [id] = {#name, id, version, name##_fields, COUNT_OF(name##_fields)},
 
 TRACE_TYPES(DESCRIBE_FIELDS)
 

@@ -225,8 +225,8 @@ struct trace_field {
 };
 
 struct trace_schema {
-    enum trace_type type;
     const char *name;
+    enum trace_type type;
     unsigned version;
     const struct trace_field *fields;
     size_t field_count;
