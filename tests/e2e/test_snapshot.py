@@ -223,6 +223,19 @@ def test_threads_that_never_keep_still(scene, count, wakers):
     crowd.expect_running()
 
 
+def test_maps_that_break_off_are_read_through_another_thread():
+    """They do when the thread through which they are read exits."""
+    need("strace")
+    crowd = Crowd("epoll", 2, wakers=500)
+    output = run(*STRACE, "-o", "calls", f"--trace-path=/proc/{crowd.pid}/maps", "--trace=read",
+                 "--inject=read:error=ESRCH:when=8+8", RINGSIDE, "snapshot", "--json", "-p",
+                 crowd.pid).stdout
+    assert "INJECTED" in Path("calls").read_text()
+    wakers = named(json.loads(output), "waker")
+    assert len(wakers) == 500
+    assert all(re.match(f"{THREAD};waker", path_of(thread)) for thread in wakers)
+
+
 def test_exited_main_thread():
     crowd = Crowd("orphans", 2, asleep=3)
     wait_until(lambda: "Z" in states(crowd.pid), "the main thread to exit")

@@ -186,7 +186,7 @@ static int list_all(struct capture *capture, bool with_frames)
     if (status)
         return status;
     roster_keep_listed(&capture->roster, capture->listings);
-    bool is_alive = roster_find_living(&capture->roster);
+    bool is_alive = roster_has_living(&capture->roster);
     if (!is_alive && hold_target_is_gone(capture->hold))
         return -ESRCH;
     /* A listing can end early if threads leave meanwhile. */
@@ -287,15 +287,30 @@ static int check_count(struct capture *capture)
             return status;
     }
     capture->wants_census |=
-        roster->threads.count != capture->thread_count || !roster_find_living(roster);
+        roster->threads.count != capture->thread_count || !roster_has_living(roster);
     return 0;
 }
 
-static void load_maps(struct capture *capture)
+/* A thread that exits meanwhile gives only the start of the text, which is of no use. */
+static bool load_maps_through(struct capture *capture, pid_t tid)
 {
     struct instant *instant = capture->instant;
-    instant->maps_tid = roster_find_living(&capture->roster);
-    procfs_load(capture->hold->procfs, instant->maps_tid, "maps", &instant->maps);
+    instant->maps_tid = tid;
+    if (procfs_load(capture->hold->procfs, tid, "maps", &instant->maps))
+        instant->maps.size = 0;
+    return instant->maps.size;
+}
+
+/* If the main thread has exited, /proc lists the oldest first, and those are likeliest to stay. */
+static void load_maps(struct capture *capture)
+{
+    if (load_maps_through(capture, capture->hold->pid))
+        return;
+    CLEANUP(pid_list_deinit) struct pid_list threads = {0};
+    (void)procfs_list_threads(capture->hold->procfs, capture->hold->pid, &threads);
+    array_for_each(tid, &threads.pids)
+        if (load_maps_through(capture, *tid))
+            return;
 }
 
 /* What the threads share. If the next round finds that none has moved, it proves this too. */

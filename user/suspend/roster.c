@@ -131,16 +131,16 @@ static bool is_living(const struct roster_thread *thread)
     return thread && thread->seen.state != RS_THREAD_ZOMBIE;
 }
 
-pid_t roster_find_living(struct roster *roster)
+bool roster_has_living(struct roster *roster)
 {
-    if (is_living(roster_find(roster, (uint32_t)roster->living)))
-        return roster->living;
-    /* The lowest id is usually the oldest thread's, which is the least likely to leave soon. */
-    roster->living = 0;
-    map_for_each(entry, &roster->threads)
-        if (is_living(entry->pointer) && (!roster->living || (pid_t)entry->key < roster->living))
-            roster->living = (pid_t)entry->key;
-    return roster->living;
+    if (is_living(roster_find(roster, roster->living)))
+        return true;
+    map_for_each(entry, &roster->threads) {
+        roster->living = (uint32_t)entry->key;
+        if (is_living(entry->pointer))
+            return true;
+    }
+    return false;
 }
 
 static int compare_ids(const void *left, const void *right)

@@ -27,7 +27,7 @@ struct roster {
     struct map unsettled;          /* may have threads that no listing has shown yet */
     struct map mutex_waiters;      /* settled threads that look as if they wait for one */
     size_t bytes;
-    pid_t living; /* the thread that roster_find_living last gave */
+    uint32_t living; /* the thread that roster_has_living last found */
 };
 
 void roster_deinit(struct roster *roster);
@@ -45,8 +45,8 @@ int roster_settle(struct roster *roster, const struct rs_thread *thread);
 
 /* Reads who holds each mutex that a settled thread waits for. */
 int roster_read_mutexes(struct roster *roster);
-/* A thread through which the process's memory can be read, or 0 if all have exited. */
-pid_t roster_find_living(struct roster *roster);
+/* Whether any of its threads has not exited. */
+bool roster_has_living(struct roster *roster);
 
 /* Moves the threads to the instant, after which the roster is only fit for deinit. */
 int roster_collect(struct roster *roster, struct instant *instant);
