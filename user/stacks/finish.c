@@ -125,6 +125,7 @@ static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, 
 static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames, size_t count,
                                  size_t walked, struct user_stack *stack)
 {
+    struct address_range covered = {0};
     for (size_t i = 0; i < count; i++) {
         enum rs_stop stop = find_mapping(state, frames[i]);
         if (stop != RS_STOP_NONE) {
@@ -143,7 +144,7 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
             is_dead_end = frame_resolver_stepping(&state->resolver) == STEP_IMPOSSIBLE;
         }
         stack->frames[stack->count++] = frame;
-        if (state->context->tables && !tables_cover(mapping, frames[i]))
+        if (state->context->tables && !tables_cover(mapping, frames[i], &covered))
             tables_note_frame(state->context->tables, state->process, mapping, frames[i],
                               state->event->header.time);
         if (i < walked && mapping->since > state->event->table_time)

@@ -46,16 +46,25 @@ static struct row_run *find_run(const struct binary_rows *rows, uint64_t address
     return rank && address < rows->runs.items[rank - 1].end ? &rows->runs.items[rank - 1] : NULL;
 }
 
-bool tables_cover(const struct mapping *mapping, uint64_t address)
+bool tables_cover(const struct mapping *mapping, uint64_t address, struct address_range *known)
 {
+    if (address >= known->start && address < known->end)
+        return true;
+    /* Loading the rows for an address that is not covered can push out others. */
+    *known = (struct address_range){0};
     const struct binary *binary = mapping->module->binary;
     if (!mapping->sampled || !binary)
         return mapping->sampled;
-    struct row_run *run = find_run(&binary->rows, address - mapping->bias);
+    uint64_t in_binary = address - mapping->bias;
+    struct row_run *run = find_run(&binary->rows, in_binary);
     if (!run)
         return false;
     run->used_at = binary->used_at;
-    return mapping->rows_version == binary->rows.version;
+    if (mapping->rows_version != binary->rows.version)
+        return false;
+    known->start = address - MIN(in_binary - run->start, address - mapping->start);
+    known->end = address + MIN(run->end - in_binary, mapping->end - address);
+    return true;
 }
 
 /* Rewrites every table that may name rows which have just been retired. */

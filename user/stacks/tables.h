@@ -39,9 +39,10 @@ void tables_deinit(struct tables *tables);
 
 /*
  * Whether the process's table has, or is about to get, the rows for this address of the process.
- * If so, they count as used.
+ * If so, they count as used. `known` starts empty for each stack, and keeps the range round the
+ * last address that was covered, since the next frame is most often there too.
  */
-bool tables_cover(const struct mapping *mapping, uint64_t address);
+bool tables_cover(const struct mapping *mapping, uint64_t address, struct address_range *known);
 
 /* For a frame at an address that the table does not cover yet. */
 void tables_note_frame(struct tables *tables, struct process *process, struct mapping *mapping,

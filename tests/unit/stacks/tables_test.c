@@ -118,7 +118,7 @@ static void sample(pid_t pid, unsigned function)
     uint64_t address = address_of(function, IN_BODY);
     struct mapping *mapping = process_find_mapping(process, address);
     binary_attach(&world.binaries, mapping->module, ++world.now);
-    if (!tables_cover(mapping, address))
+    if (!tables_cover(mapping, address, &(struct address_range){0}))
         tables_note_frame(&world.tables, process, mapping, address, world.now);
     tables_update(&world.tables, process);
 }
@@ -175,6 +175,28 @@ static void pieces_serve_every_process_and_become_whole_with_room(void **state)
                          2 * PROGRAM_LARGE_COUNT);
 }
 
+static void a_known_range_gives_the_same_answers_as_a_search(void **state)
+{
+    (void)state;
+    begin(MAX_ROWS, MAX_MAPPINGS);
+    sample(1, 100);
+    sample(1, 10000);
+    const struct mapping *mapping = process_find_mapping(world.processes[1], address_of(0, 0));
+    struct address_range upwards = {0};
+    struct address_range downwards = {0};
+    unsigned covered = 0;
+    for (unsigned function = 0; function < PROGRAM_LARGE_COUNT; function++) {
+        uint64_t low = address_of(function, 0);
+        uint64_t high = address_of(PROGRAM_LARGE_COUNT - function, 0) - 1;
+        covered += tables_cover(mapping, low, &(struct address_range){0});
+        assert_int_equal(tables_cover(mapping, low, &upwards),
+                         tables_cover(mapping, low, &(struct address_range){0}));
+        assert_int_equal(tables_cover(mapping, high, &downwards),
+                         tables_cover(mapping, high, &(struct address_range){0}));
+    }
+    assert_in_range(covered, 2, PROGRAM_LARGE_COUNT / 10);
+}
+
 static void idle_rows_give_way_and_leave_every_table(void **state)
 {
     (void)state;
@@ -220,6 +242,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(pieces_serve_every_process_and_become_whole_with_room, end),
+        cmocka_unit_test_teardown(a_known_range_gives_the_same_answers_as_a_search, end),
         cmocka_unit_test_teardown(idle_rows_give_way_and_leave_every_table, end),
         cmocka_unit_test_teardown(a_burst_of_new_pieces_never_leaves_a_process_without_a_table,
                                   end),
