@@ -1,5 +1,6 @@
 """`detach` leaves nothing in the kernel, and `attach` starts again."""
 import os
+import re
 import time
 from pathlib import Path
 
@@ -20,9 +21,15 @@ def holdings(daemon):
             [name for name in names if not name.startswith("socket:")])
 
 
+def kernel_descriptors(daemon):
+    """The kinds of BPF and perf descriptor that it has. A file's path may hold the same words."""
+    return {name for name in descriptors(daemon.pid)
+            if re.match(r"anon_inode:.*(bpf|btf|perf_event)", name)}
+
+
 def expect_nothing_in_the_kernel(daemon, objects):
     assert not bpf_objects(daemon.pid)
-    assert not [name for name in descriptors(daemon.pid) if "bpf" in name or "perf_event" in name]
+    assert not kernel_descriptors(daemon)
     assert mapped_size(daemon.pid, "bpf-map") == mapped_size(daemon.pid, "[perf_event]") == 0
     # The kernel frees them after a grace period.
     wait_until(lambda: not any(is_loaded(*each) for each in objects), "BPF objects to go")
@@ -44,6 +51,8 @@ def cycle(daemon, rounds):
         assert {kind for kind, number in objects if is_loaded(kind, number)} == {
             "prog", "map", "link"}
         assert not objects & seen
+        assert kernel_descriptors(daemon) >= {
+            "anon_inode:bpf-prog", "anon_inode:bpf-map", "anon_inode:[perf_event]"}
         seen |= objects
 
         daemon.request("detach")

@@ -11,7 +11,7 @@ cpu() {
 await_timers() {
     for _ in $(seq 30); do
         sleep 1
-        [ "$(stat -c %N "/proc/$recorder"/fd/* 2>&1 | grep -c perf_event)" != "$1" ] || return 0
+        [ "$(stat -c %N "/proc/$recorder"/fd/* 2>&1 | grep -c 'anon_inode:.perf_event')" != "$1" ] || return 0
     done
     echo "the recorder never had $1 perf events" >&2
 }

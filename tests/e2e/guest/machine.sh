@@ -65,7 +65,7 @@ ctl() {
 }
 
 count_bpf_objects() {
-    stat -c %N "/proc/$recorder"/fd/* 2>&1 | grep -c 'bpf\|perf_event' || true
+    stat -c %N "/proc/$recorder"/fd/* 2>&1 | grep -c 'anon_inode:.*\(bpf\|perf_event\)' || true
 }
 
 # Two recordings, so that each sample must find its own. Only the second is paused.
