@@ -8,8 +8,10 @@
 
 #include "base/cleanup.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "os/file.h"
+#include "os/procfs.h"
 
 #define MAX_PROC_FILE MIB
 #define UNMAPPED_ID 65534
@@ -35,6 +37,35 @@ int process_handle_load_thread(const struct process_handle *process, pid_t tid, 
     char path[64];
     snprintf(path, sizeof(path), "task/%d/%s", tid, name);
     return file_load(process->folder, tid == process->pid ? name : path, out);
+}
+
+/* -ESRCH if another thread is worth a try. One that exits meanwhile gives part of the text. */
+static pid_t load_maps_through(const struct process_handle *process, pid_t tid, struct buffer *out)
+{
+    int status = process_handle_load_thread(process, tid, "maps", out);
+    if (status == 0 && out->size)
+        return tid;
+    out->size = 0;
+    return status == -EACCES || shortage_explains(status) ? status : -ESRCH;
+}
+
+pid_t process_handle_load_maps(const struct process_handle *process, struct buffer *out)
+{
+    pid_t result = load_maps_through(process, process->pid, out);
+    if (result != -ESRCH)
+        return result;
+    CLEANUP(pid_list_deinit) struct pid_list threads = {0};
+    int status = procfs_list_ids(process->folder, "task", &threads);
+    if (shortage_explains(status))
+        return status;
+    /* The oldest come first, and those are likeliest to stay. */
+    array_for_each(tid, &threads.pids) {
+        if (*tid != process->pid)
+            result = load_maps_through(process, *tid, out);
+        if (result != -ESRCH)
+            break;
+    }
+    return result;
 }
 
 const char *process_status_field(const char *status, const char *name)

@@ -62,6 +62,11 @@ int process_handle_load(const struct process_handle *process, const char *name, 
 /* Reads all of a file in the folder of one of its threads. May wait. */
 int process_handle_load_thread(const struct process_handle *process, pid_t tid, const char *name,
                                struct buffer *out);
+/*
+ * Reads its maps file, through another thread if the main one has exited. Returns that thread's id,
+ * or a negative errno with `out` empty. May wait.
+ */
+pid_t process_handle_load_maps(const struct process_handle *process, struct buffer *out);
 /* A variable of its first environment, or "". `storage` holds the result. May wait. */
 const char *process_handle_variable(const struct process_handle *process, const char *name,
                                     struct buffer *storage);

@@ -50,9 +50,9 @@ int procfs_open(struct error *error)
     return fd;
 }
 
-static int list_numbers(int procfs, const char *path, struct pid_list *list)
+int procfs_list_ids(int parent, const char *path, struct pid_list *list)
 {
-    AUTO_CLOSE int fd = openat(procfs, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     if (!folder)
         return -errno;
@@ -67,14 +67,14 @@ static int list_numbers(int procfs, const char *path, struct pid_list *list)
 
 int procfs_list_processes(int procfs, struct pid_list *list)
 {
-    return list_numbers(procfs, ".", list);
+    return procfs_list_ids(procfs, ".", list);
 }
 
 int procfs_list_threads(int procfs, pid_t pid, struct pid_list *list)
 {
     char path[32];
     snprintf(path, sizeof(path), "%d/task", pid);
-    return list_numbers(procfs, path, list);
+    return procfs_list_ids(procfs, path, list);
 }
 
 int procfs_load(int procfs, pid_t pid, const char *name, struct buffer *out)

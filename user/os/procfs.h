@@ -37,6 +37,8 @@ int procfs_open(struct error *error);
 /* Each appends to the list. */
 int procfs_list_processes(int procfs, struct pid_list *list);
 int procfs_list_threads(int procfs, pid_t pid, struct pid_list *list);
+/* The processes or threads in the folder at `path` below `parent`, which is any folder of /proc. */
+int procfs_list_ids(int parent, const char *path, struct pid_list *list);
 
 /*
  * Reads /proc/PID/NAME. `stat` waits while the process is stuck in an exec; `maps`, `cmdline` and

@@ -43,20 +43,6 @@ static int read_threads(struct source *source, struct process_facts *facts)
     return 0;
 }
 
-/* Once the main thread has exited, only the others show the memory. Returns which one did. */
-static pid_t load_maps(struct source *source, const struct process_facts *facts)
-{
-    array_for_each(thread, &facts->threads) {
-        int status =
-            process_handle_load_thread(&source->process, thread->tid, "maps", &source->text);
-        if (status == -EACCES || shortage_explains(status))
-            return status;
-        if (status == 0 && source->text.size)
-            return thread->tid;
-    }
-    return -ESRCH;
-}
-
 static int parse_mappings(const struct source *source, pid_t tid, char *text,
                           struct process_facts *facts)
 {
@@ -151,7 +137,7 @@ static int read_facts(struct source *source, struct process_facts *facts)
     int status = read_outline(source, facts, &state);
     if (status)
         return shortage_explains(status) ? status : -ESRCH;
-    pid_t tid = load_maps(source, facts);
+    pid_t tid = process_handle_load_maps(&source->process, &source->text);
     facts->read_at = clock_now();
     if (tid < 0)
         return tid;

@@ -5,6 +5,7 @@
 #include "base/cleanup.h"
 #include "kernel/switches.h"
 #include "os/clock.h"
+#include "os/process_handle.h"
 #include "suspend/confirm.h"
 #include "suspend/haste.h"
 #include "suspend/restart.h"
@@ -291,26 +292,14 @@ static int check_count(struct capture *capture)
     return 0;
 }
 
-/* A thread that exits meanwhile gives only the start of the text, which is of no use. */
-static bool load_maps_through(struct capture *capture, pid_t tid)
-{
-    struct instant *instant = capture->instant;
-    instant->maps_tid = tid;
-    if (procfs_load(capture->hold->procfs, tid, "maps", &instant->maps))
-        instant->maps.size = 0;
-    return instant->maps.size;
-}
-
-/* If the main thread has exited, /proc lists the oldest first, and those are likeliest to stay. */
+/* Leaves the text empty if it cannot be read. */
 static void load_maps(struct capture *capture)
 {
-    if (load_maps_through(capture, capture->hold->pid))
-        return;
-    CLEANUP(pid_list_deinit) struct pid_list threads = {0};
-    (void)procfs_list_threads(capture->hold->procfs, capture->hold->pid, &threads);
-    array_for_each(tid, &threads.pids)
-        if (load_maps_through(capture, *tid))
-            return;
+    struct instant *instant = capture->instant;
+    CLEANUP(process_handle_deinit) struct process_handle process = PROCESS_HANDLE_EMPTY;
+    instant->maps.size = 0;
+    if (process_handle_init(&process, capture->hold->procfs, capture->hold->pid) == 0)
+        instant->maps_tid = process_handle_load_maps(&process, &instant->maps);
 }
 
 /* What the threads share. If the next round finds that none has moved, it proves this too. */
