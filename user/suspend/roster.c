@@ -126,18 +126,11 @@ int roster_read_mutexes(struct roster *roster)
     return 0;
 }
 
-static bool is_living(const struct roster_thread *thread)
+bool roster_has_living(const struct roster *roster)
 {
-    return thread && thread->seen.state != RS_THREAD_ZOMBIE;
-}
-
-bool roster_has_living(struct roster *roster)
-{
-    if (is_living(roster_find(roster, roster->living)))
-        return true;
     map_for_each(entry, &roster->threads) {
-        roster->living = (uint32_t)entry->key;
-        if (is_living(entry->pointer))
+        const struct roster_thread *thread = entry->pointer;
+        if (thread->seen.state != RS_THREAD_ZOMBIE)
             return true;
     }
     return false;

@@ -27,7 +27,6 @@ struct roster {
     struct map unsettled;          /* may have threads that no listing has shown yet */
     struct map mutex_waiters;      /* settled threads that look as if they wait for one */
     size_t bytes;
-    uint32_t living; /* the thread that roster_has_living last found */
 };
 
 void roster_deinit(struct roster *roster);
@@ -46,7 +45,7 @@ int roster_settle(struct roster *roster, const struct rs_thread *thread);
 /* Reads who holds each mutex that a settled thread waits for. */
 int roster_read_mutexes(struct roster *roster);
 /* Whether any of its threads has not exited. */
-bool roster_has_living(struct roster *roster);
+bool roster_has_living(const struct roster *roster);
 
 /* Moves the threads to the instant, after which the roster is only fit for deinit. */
 int roster_collect(struct roster *roster, struct instant *instant);
