@@ -19,9 +19,8 @@ static void load(void *context)
     if (kubernetes_check(daemon->options.role, everything, &daemon->load_error))
         return;
     const struct engine_options *options = &daemon->options.engine;
-    /* If this fails, each snapshot tries for itself, and says why it cannot. */
     if (!engine_has_room_to_load(options))
-        (void)lister_create(options->no_runtimes, &daemon->in_transit.lister, &(struct error){0});
+        daemon->in_transit.lister = lister_create(options->no_runtimes);
     if (engine_create(options, &daemon->in_transit.engine, &daemon->load_error))
         lister_destroy(TAKE(daemon->in_transit.lister));
 }

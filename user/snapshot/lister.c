@@ -18,18 +18,14 @@ struct lister {
     atomic_bool is_lent;
 };
 
-int lister_create(bool no_runtimes, struct lister **result, struct error *error)
+struct lister *lister_create(bool no_runtimes)
 {
     AUTO_FREE struct lister *lister = calloc(1, sizeof(*lister));
-    if (!lister)
-        return error_system(error, -ENOMEM, "load the BPF programs");
     struct kernel_options options = {
         .listing_only = true, .watched_threads = KEPT_ROOM, .loads_objects_first = !no_runtimes};
-    int status = kernel_create(&options, &lister->kernel, error);
-    if (status)
-        return status;
-    *result = TAKE(lister);
-    return 0;
+    if (!lister || kernel_create(&options, &lister->kernel, &(struct error){0}))
+        return NULL;
+    return TAKE(lister);
 }
 
 void lister_destroy(struct lister *lister)

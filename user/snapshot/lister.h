@@ -16,7 +16,8 @@ struct lister_loan {
     bool watches;          /* it has room to watch the process, which has enough threads to gain */
 };
 
-int lister_create(bool no_runtimes, struct lister **result, struct error *error);
+/* Returns NULL on failure. Each loan then tries for itself, and says why it cannot load. */
+struct lister *lister_create(bool no_runtimes);
 /* No loan may be open. Waits until the kernel has freed the object. Accepts NULL. */
 void lister_destroy(struct lister *lister);
 
