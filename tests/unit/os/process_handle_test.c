@@ -11,36 +11,28 @@
 #include "os/procfs.h"
 #include "support/test.h"
 
-static int told[2];
-
-static void *tell_id_and_sleep(void *argument)
+static void *sleep_for_good(void *argument)
 {
-    pid_t tid = gettid();
-    if (write(told[1], &tid, sizeof(tid)) == sizeof(tid))
-        pause();
+    pause();
     return argument;
 }
 
-/* Its main thread exits at SIGUSR1, and `second` stays. */
-static pid_t start_child(pid_t *second)
+/* Its main thread exits at SIGUSR1, and leaves another behind. */
+static pid_t start_child(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGUSR1);
-    require(pipe(told) == 0);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
     pid_t pid = fork();
     require(pid >= 0);
     if (pid == 0) {
         pthread_t thread;
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        pthread_sigmask(SIG_BLOCK, &signals, NULL);
-        if (pthread_create(&thread, NULL, tell_id_and_sleep, NULL) == 0)
+        if (pthread_create(&thread, NULL, sleep_for_good, NULL) == 0)
             sigwaitinfo(&signals, NULL);
         syscall(SYS_exit, 0);
     }
-    close(told[1]);
-    require(read(told[0], second, sizeof(*second)) == sizeof(*second));
-    close(told[0]);
     return pid;
 }
 
@@ -57,15 +49,17 @@ static void maps_come_through_a_thread_that_lives(void **state)
     AUTO_CLOSE int procfs = procfs_open(&(struct error){0});
     CLEANUP(buffer_deinit) struct buffer maps = {0};
     CLEANUP(process_handle_deinit) struct process_handle child = PROCESS_HANDLE_EMPTY;
-    pid_t second;
-    pid_t pid = start_child(&second);
+    pid_t pid = start_child();
     require(process_handle_init(&child, procfs, pid) == 0);
     assert_int_equal(process_handle_load_maps(&child, &maps), pid);
     assert_non_null(strstr(buffer_text(&maps), "/process_handle_test\n"));
 
     kill(pid, SIGUSR1);
     await_zombie(procfs, pid);
-    assert_int_equal(process_handle_load_maps(&child, &maps), second);
+    /* The oldest after the main one, which may be a sanitizer's own. */
+    CLEANUP(pid_list_deinit) struct pid_list threads = {0};
+    require(procfs_list_threads(procfs, pid, &threads) == 0 && threads.pids.count > 1);
+    assert_int_equal(process_handle_load_maps(&child, &maps), threads.pids.items[1]);
     assert_non_null(strstr(buffer_text(&maps), "/process_handle_test\n"));
 
     kill(pid, SIGKILL);
