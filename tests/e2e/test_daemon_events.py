@@ -46,7 +46,8 @@ def test_each_sample_is_of_an_event_that_was_set_at_its_time(steered):
     for (verb, *options), _ in steps:
         steered.ctl(verb, "web", *options)
         burner.burn(50)
-        faulter.burn(2000)
+        # At a frequency, 2,000 faults are over too soon to be sure of a sample.
+        faulter.burn(100000 if "-F" in options else 2000)
     let_sleep(burner, faulter)
     counters = kernel_counters(steered.pid)
     trace = steered.stop("web")
