@@ -64,7 +64,7 @@ def served(command):
     """Records a program of workloads/runtimes/ from when it is ready until it is done."""
     return attached(command, f"""
         {RECORD} -p $pid &
-        until ringside dump 2>/dev/null | grep -q rundown; do kill -0 $!; sleep 0.5; done
+        until ringside dump 2>/dev/null | grep -q end.:true; do kill -0 $!; sleep 0.5; done
         echo >&3; read -r line <&4; kill -TERM $!; wait $!""")
 
 

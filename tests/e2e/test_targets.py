@@ -190,10 +190,22 @@ def record_all(script, own_proc=True):
     return run("unshare", "--pid", "--fork", "--kill-child", *["--mount-proc"] * own_proc,
                "sh", "-ec", f"""
         "$0" record -q -a & recorder=$!
-        until "$0" dump 2>/dev/null | grep -q rundown; do kill -0 $recorder; sleep 0.1; done
+        until "$0" dump 2>/dev/null | grep -q end.:true; do kill -0 $recorder; sleep 0.1; done
         {script}
         kill -TERM $recorder
         wait $recorder""", RINGSIDE)
+
+
+def test_a_process_that_is_forked_during_the_rundown_is_in_it():
+    """The rundown's first reading starts the workers' process, whose parent is not yet known."""
+    run("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec",
+        '"$0" record -q -a --off-cpu -d 0.5; true', RINGSIDE)
+    trace = Trace().check()
+    began = next(each["time"] for each in trace.of_type("rundown") if each["end"])
+    [workers] = {each["pid"] for each in trace.of_type("thread") if each["name"] == "rs-workers"}
+    assert workers in {each["pid"] for each in trace.of_type("mapping") if each["time"] < began}
+    stacks = [wait["stack"] for wait in trace.of_type("wait") if wait["pid"] == workers]
+    assert stacks and not any("[incomplete: mappings unknown]" in stack for stack in stacks)
 
 
 @pytest.mark.parametrize("own_proc", [True, False], ids=["own-proc", "outer-proc"])

@@ -108,7 +108,7 @@ class Recorder:
 
     def __init__(self, *arguments, **options):
         self.process = spawn(RINGSIDE, "record", *arguments, **options)
-        self.wait_for('"type":"rundown"')
+        self.wait_for('"reason":"start","end":true')
 
     def has_written(self, text):
         assert self.process.poll() is None, self.process.stderr.read()

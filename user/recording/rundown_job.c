@@ -4,6 +4,7 @@
 #include <linux/capability.h>
 
 #include "base/cleanup.h"
+#include "base/map.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "rundown/rundown.h"
@@ -150,6 +151,26 @@ static bool has_enough_readings(const struct rundown_job *job, uint64_t now)
            now < job->readings.items[count - FRESH_READINGS].ordered_at + FRESH_NS;
 }
 
+/*
+ * A child that was forked after the listing, and before its parent was read, has inherited nothing.
+ * Its first sample would have it read, too late for that sample. Returns whether any was added.
+ */
+static bool list_newcomers(struct rundown_job *job)
+{
+    if (job->has_listed_again || job->is_unstarted || job->reason == RUNDOWN_STOP)
+        return false;
+    job->has_listed_again = true;
+    CLEANUP(map_deinit) struct map listed = {0};
+    CLEANUP(pid_list_deinit) struct pid_list now = {0};
+    array_for_each(pid, &job->list.pids)
+        job->is_complete &= map_put(&listed, (uint64_t)*pid, true) == 0;
+    job->is_complete &= slot_list_targets(job->slot, &now) == 0;
+    array_for_each(pid, &now.pids)
+        if (!map_get(&listed, (uint64_t)*pid))
+            job->is_complete &= array_push(&job->list.pids, *pid) == 0;
+    return job->next < job->list.pids.count;
+}
+
 /* Returns when to go on, or UINT64_MAX if every process that can be sent has been read. */
 static uint64_t send_processes(struct rundown_job *job)
 {
@@ -159,7 +180,7 @@ static uint64_t send_processes(struct rundown_job *job)
     job->is_resting = false;
     for (bool has_given_up = false;;) {
         collect_readings(job);
-        bool has_more = job->next < job->list.pids.count && !has_given_up;
+        bool has_more = !has_given_up && (job->next < job->list.pids.count || list_newcomers(job));
         if (!has_more && job->readings.count == 0)
             return UINT64_MAX;
         uint64_t now = clock_now();

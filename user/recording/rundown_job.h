@@ -31,6 +31,7 @@ struct rundown_job {
     size_t next;                            /* in the list */
     ARRAY(struct rundown_reading) readings; /* those under way, the oldest first */
     bool is_unstarted;                      /* the list is a command that has not been released */
+    bool has_listed_again;
     bool is_complete;
     size_t forbidden;
     uint64_t blocked_since; /* when the output was found to have no room; 0 if it has */
