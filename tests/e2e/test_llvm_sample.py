@@ -70,6 +70,18 @@ def applied(remarks, source):
     return counts
 
 
+def expect_samples_applied(remarks):
+    """
+    Clang warns of a function that has over a tenth of its samples left over. It has nothing to
+    apply a prologue's samples to, and a single one there can be all that `rare` has.
+    """
+    in_prologue = sum(value[0] for key, value in read().items()
+                      if "rare" in key[0] and key[1:] == ("1",))
+    for warning in re.findall("warning: .*", remarks):
+        found = re.search(rf":{line_of(C, 'unsigned rare')}: (\d+) of (\d+) available", warning)
+        assert found and int(found[2]) - int(found[1]) == in_prologue, warning
+
+
 @pytest.mark.parametrize("language", ["c", "c++"])
 @pytest.mark.parametrize("version", ["oldest", "19"])
 def test_clang_applies_it(version, language):
@@ -89,7 +101,7 @@ def test_clang_applies_it(version, language):
         assert counts[line_of(C, hot)] >= 1000, (hot, remarks)
     assert dict(counts)[line_of(C, "never = value")] == 0
     assert re.search(r"Promote indirect call to \S*usual\S*\.__uniq\.\d+ ", remarks)
-    assert "warning" not in remarks
+    expect_samples_applied(remarks)
     assert "branch_weights" in Path("calls.ll").read_text()
 
 
