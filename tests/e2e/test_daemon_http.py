@@ -67,13 +67,15 @@ def page_data(page):
 
 def test_a_recording_of_two_events():
     worker = Worker(cc("app", "faults_and_work.c"))
-    with Server("-p", worker.pid, "--keep", "5m", "-epage-faults", "-ecpu-clock") as server:
-        worker.burn(200)
+    with Server("-p", worker.pid, "--keep=5m", "-F999", "-epage-faults", "-ecpu-clock") as server:
+        # The kernel keeps adjusting the period, so one burst of 20,000 faults is counted roughly.
+        for _ in range(5):
+            worker.burn(200)
         profile = read_pprof(server.fetch("/debug/pprof/profile?last=5m&measure=page-faults"))
         assert [name for name, _ in profile.types] == ["samples", "cpu", "page_faults"]
         assert profile.text[profile.profile.default_sample_type] == "page_faults"
-        assert samples_in(profile, "touch", kind="page_faults") > 10_000
-        assert samples_in(profile, "crunch", kind="cpu") > 100_000_000
+        assert samples_in(profile, "touch", kind="page_faults") > 50_000
+        assert samples_in(profile, "crunch", kind="cpu") > 500_000_000
         server.fetch("/flamegraph?seconds=0.1&measure=cpu-clock")
         # Long before those seconds are over.
         assert server.fetch("/debug/pprof/profile?seconds=600&measure=cycles", 400).endswith(

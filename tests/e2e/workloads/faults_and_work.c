@@ -17,6 +17,7 @@ static FRAME void touch(int pages)
     madvise((void *)memory, pages * page, MADV_NOHUGEPAGE);
     for (int i = 0; i < pages; i++)
         memory[i * page] = 1;
+    munmap((void *)memory, pages * page + 1);
 }
 
 static FRAME void crunch(int ms)
