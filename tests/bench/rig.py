@@ -2,6 +2,7 @@
 import contextlib
 import importlib
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,13 @@ class Rig:
 
     def __init__(self):
         self.missed = 0
+        self.part = ""
+
+    def chosen(self, parts):
+        """Those of a benchmark's parts that are to run: all, or the one after the colon."""
+        if self.part and self.part not in parts:
+            sys.exit(f"no part '{self.part}'; there are: {' '.join(parts)}")
+        return [self.part] if self.part else list(parts)
 
     @staticmethod
     def call(*command, **options):
@@ -91,15 +99,17 @@ class Rig:
 def main():
     known = sorted(path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py"))
     names = sys.argv[1:] or known
-    if set(names) - set(known) or os.geteuid() != 0:
-        print(f"usage: sudo scripts/bench [NAME...], of: {' '.join(known)}", file=sys.stderr)
+    if {re.sub("^programs:.+", "programs", name) for name in names} - set(known) or os.geteuid():
+        print(f"usage: sudo scripts/bench [NAME...], of: {' '.join(known)} programs:PROGRAM",
+              file=sys.stderr)
         return 2
     rig = Rig()
     for name in names:
         print(f"== {name}", flush=True)
+        module, _, rig.part = name.partition(":")
         with tempfile.TemporaryDirectory(prefix="ringside-") as folder:
             os.chdir(folder)
-            importlib.import_module(f"bench_{name}").run(rig)
+            importlib.import_module(f"bench_{module}").run(rig)
             os.chdir(ROOT)
     print(f"{rig.missed} targets missed")
     return 1 if rig.missed else 0
