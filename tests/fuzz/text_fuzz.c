@@ -69,7 +69,7 @@ static void read_name(struct cursor in)
     const char *name = fuzz_text(&in);
     CLEANUP(buffer_deinit) struct buffer out = {0};
     demangle_put(name, &out);
-    require(out.size <= DEMANGLE_MAX_LENGTH || strcmp(buffer_text(&out), name) == 0);
+    require(out.size <= DEMANGLE_MAX_SHOWN);
 }
 
 static void read_number(struct cursor in)
