@@ -1,6 +1,7 @@
 /*
  * A program's file, as the recorder reads it: ELF headers, notes, compressed sections, symbols,
- * exports, PLT stubs, MiniDebugInfo, Go's table and the unwind data; or a PE file. One part.
+ * labels, folded functions, exports, PLT stubs, MiniDebugInfo, Go's table and the unwind data; or a
+ * PE file. One part.
  */
 #include "elf/exports.h"
 #include "elf/plt.h"
@@ -8,6 +9,7 @@
 #include "runtimes/dotnet/pe_file.h"
 #include "runtimes/extra_formats.h"
 #include "runtimes/go/lines.h"
+#include "symbols/demangle.h"
 #include "symbols/elf_symbols.h"
 #include "unwind/directory.h"
 #include "unwind/rows.h"
@@ -39,7 +41,11 @@ static void read_symbols(const struct elf_origin *origin)
         require(!found || symbol->start + 1 - found->start < found->size);
         name.size = 0;
         symbol_put_name(&table, symbol, &name);
+        require(name.size > 0 && name.size <= 2 * DEMANGLE_MAX_SHOWN + 32);
+        require(!(symbol->flags & SYMBOL_DOUBTFUL) || *symbol_name(&table, symbol) != '.');
     }
+    array_for_each(twin, &table.twins)
+        require(twin == table.twins.items || twin[-1].start <= twin->start);
 }
 
 static void read_go_lines(const struct elf_file *file)

@@ -3,6 +3,7 @@
  * modules; maps; status and stat; a cgroup's path and mountinfo; a mangled name; or a number.
  */
 #include <sys/stat.h>
+#include <xxhash.h>
 
 #include "base/text.h"
 #include "fuzz.h"
@@ -64,12 +65,30 @@ static void read_container(struct cursor in)
     require(strstr(cgroup, found->id));
 }
 
-static void read_name(struct cursor in)
+static void check_name(const char *name)
 {
-    const char *name = fuzz_text(&in);
     CLEANUP(buffer_deinit) struct buffer out = {0};
     demangle_put(name, &out);
     require(out.size <= DEMANGLE_MAX_SHOWN);
+}
+
+/* The name is tried again with a part of it repeated, since few inputs are long by themselves. */
+static void read_name(struct cursor in)
+{
+    const char *name = fuzz_text(&in);
+    check_name(name);
+    size_t length = strlen(name);
+    uint64_t choice = XXH3_64bits(name, length);
+    if (length == 0 || choice % 4)
+        return;
+    size_t start = (choice >> 8) % length;
+    size_t size = 1 + (choice >> 24) % MIN(length - start, 16);
+    CLEANUP(buffer_deinit) struct buffer longer = {0};
+    buffer_put(&longer, name, start);
+    while (longer.size < (choice >> 40) % (DEMANGLE_MAX_LENGTH + 1024))
+        buffer_put(&longer, name + start, size);
+    buffer_put_text(&longer, name + start);
+    check_name(buffer_text(&longer));
 }
 
 static void read_number(struct cursor in)

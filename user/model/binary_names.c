@@ -217,16 +217,18 @@ static bool read_string(struct lookup *lookup, uint32_t offset)
     return true;
 }
 
-/* The symbol's name as the file has it; "" if that cannot be read. */
-static const char *lookup_name(struct lookup *lookup)
+/* A symbol_namer, for the symbols of the lookup's table. */
+static const char *lookup_name(void *context, const struct symbol *symbol)
 {
+    struct lookup *lookup = context;
     if (!lookup->piece)
-        return symbol_name(lookup->table, lookup->symbol);
-    if (!read_string(lookup, lookup->symbol->name))
+        return symbol_name(lookup->table, symbol);
+    lookup->name.size = 0;
+    if (!read_string(lookup, symbol->name))
         return "";
     const char *text = buffer_text(&lookup->name);
-    lookup->name.size = symbol_sources_name_length(lookup->top->sources, lookup->symbol->name, text,
-                                                   lookup->name.size);
+    lookup->name.size =
+        symbol_sources_name_length(lookup->top->sources, symbol->name, text, lookup->name.size);
     return buffer_text(&lookup->name);
 }
 
@@ -267,13 +269,11 @@ uint64_t binary_find_function(struct module *module, uint64_t address, bool *nam
     if (!lookup.parts)
         return address;
     uint64_t start = find_start(&lookup, address);
-    *named = lookup.symbol != NULL;
-    if (!lookup.symbol || !name)
+    if (!lookup.symbol)
         return start;
-    const char *text = lookup_name(&lookup);
-    *named = *text != 0;
-    if (*named)
-        symbol_show_name(lookup.symbol, text, name);
+    /* Whoever wants no name wants an entry, which a symbol that may be a label is not. */
+    *named = name ? symbol_show_name(lookup.table, lookup.symbol, lookup_name, &lookup, name)
+                  : !(lookup.symbol->flags & SYMBOL_DOUBTFUL);
     return start;
 }
 
@@ -281,5 +281,7 @@ const char *binary_language(struct module *module, uint64_t address)
 {
     CLEANUP(lookup_deinit) struct lookup lookup;
     lookup_init(&lookup, module, address);
-    return lookup.symbol ? symbol_language(lookup.table, lookup.symbol, lookup_name(&lookup)) : "";
+    if (!lookup.symbol)
+        return "";
+    return symbol_language(lookup.table, lookup.symbol, lookup_name(&lookup, lookup.symbol));
 }

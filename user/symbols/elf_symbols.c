@@ -5,7 +5,8 @@
 #include "base/cleanup.h"
 #include "base/map.h"
 #include "base/trim.h"
-#include "symbols/demangle.h"
+#include "symbols/folding.h"
+#include "symbols/labels.h"
 #include "symbols/stubs.h"
 
 /* No linker's output makes a piece this much larger than was planned. */
@@ -20,7 +21,8 @@ struct loader {
     struct map reaching;           /* the set of earlier starts of functions that reach the range */
     struct map wanted_resolvers;   /* the set of addresses whose names PLT stubs take */
     struct symbol_table resolvers; /* the symbols at those addresses */
-    struct elf_reader strings[SYMBOL_SOURCE_COUNT];
+    uint64_t last_sure; /* the latest start before the range that is not doubtful; 0 if none */
+    struct name_reader reader;
     struct buffer name;
     struct buffer best_name;
 };
@@ -30,8 +32,7 @@ static int loader_init(struct loader *loader, struct symbol_table *table,
 {
     *loader = (struct loader){
         .sources = sources, .range = ALL_ADDRESSES, .most = SIZE_MAX, .table = table};
-    for (enum symbol_source_id id = 0; id < SYMBOL_SOURCE_COUNT; id++)
-        loader->strings[id] = symbol_source_strings(&sources->of[id], fd, strings_block);
+    name_reader_init(&loader->reader, sources, fd, strings_block);
     return elf_file_open(&loader->file, fd);
 }
 
@@ -41,34 +42,9 @@ static void loader_deinit(struct loader *loader)
     map_deinit(&loader->reaching);
     map_deinit(&loader->wanted_resolvers);
     symbol_table_deinit(&loader->resolvers);
-    for (enum symbol_source_id id = 0; id < SYMBOL_SOURCE_COUNT; id++)
-        elf_reader_deinit(&loader->strings[id]);
+    name_reader_deinit(&loader->reader);
     buffer_deinit(&loader->name);
     buffer_deinit(&loader->best_name);
-}
-
-/* Arm's assemblers mark where code and data begin with $x and $d, perhaps with a suffix. */
-static bool is_mapping_symbol(struct cursor name)
-{
-    return (cursor_match_literal(&name, "$x") || cursor_match_literal(&name, "$d")) &&
-           (!cursor_left(&name) || cursor_match_literal(&name, "."));
-}
-
-/* Valid until the next call. Empty for a symbol that names nothing. */
-static struct cursor read_name(struct loader *loader, const struct symbol *symbol)
-{
-    enum symbol_source_id id = symbol_sources_owner(loader->sources, symbol->name);
-    if (id == SYMBOL_SOURCE_COUNT)
-        return cursor_over(&SYMBOL_OWN_NAMES[symbol->name],
-                           strlen(&SYMBOL_OWN_NAMES[symbol->name]));
-    const struct symbol_source *source = &loader->sources->of[id];
-    struct cursor text = elf_reader_text(&loader->strings[id], symbol->name - source->first_name,
-                                         DEMANGLE_MAX_LENGTH);
-    if (source->has_mapping_symbols && is_mapping_symbol(text))
-        return cursor_over(NULL, 0);
-    return cursor_over(text.at,
-                       symbol_sources_name_length(loader->sources, symbol->name,
-                                                  (const char *)text.at, cursor_left(&text)));
 }
 
 static int keep(struct loader *loader, const struct symbol *symbol)
@@ -89,6 +65,8 @@ static int take_symbol(void *context, const struct symbol *symbol)
         return 0;
     if (symbol->start >= loader->range.start)
         return keep(loader, symbol);
+    if (!(symbol->flags & SYMBOL_DOUBTFUL))
+        loader->last_sure = MAX(loader->last_sure, symbol->start);
     if (symbol->flags & SYMBOL_UNSIZED || symbol->start + symbol->size <= loader->range.start)
         return 0;
     if (loader->reaching.count >= loader->most)
@@ -116,7 +94,7 @@ static int visit_as_symbol(void *context, const struct extra_function *function)
     const struct symbol_source *source = &extra->loader->sources->of[SYMBOLS_EXTRA];
     if (function->name >= source->strings.size)
         return 0;
-    struct symbol symbol = symbol_make(function->start, function->size, SYMBOL_GLOBAL,
+    struct symbol symbol = symbol_make(function->start, function->size, SYMBOL_GLOBAL | SYMBOL_WEAK,
                                        source->first_name + function->name);
     return extra->visit(extra->loader, &symbol);
 }
@@ -171,9 +149,7 @@ static const struct symbol *best_named(struct loader *loader, const struct symbo
 {
     const struct symbol *best = NULL;
     for (const struct symbol *symbol = first; symbol < end; symbol++) {
-        struct cursor name = read_name(loader, symbol);
-        loader->name.size = 0;
-        buffer_put(&loader->name, name.at, cursor_left(&name));
+        name_reader_copy(&loader->reader, symbol, &loader->name);
         if (loader->name.size == 0 ||
             (best && symbol_compare_names(buffer_text(&loader->name),
                                           buffer_text(&loader->best_name)) >= 0))
@@ -186,31 +162,47 @@ static const struct symbol *best_named(struct loader *loader, const struct symbo
     return best;
 }
 
-/* Sorts a table and leaves one symbol at each address. It reads only the names that decide. */
-static void choose_aliases(struct loader *loader, struct symbol_table *table)
+/* Of the symbols at one address. NULL if none has a name. It reads only the names that decide. */
+static const struct symbol *best_of(struct loader *loader, const struct symbol *group, size_t count)
 {
-    array_sort(&table->symbols, compare_places);
+    for (size_t first = 0, end; first < count; first = end) {
+        end = first + 1;
+        while (end < count && symbol_compare_kinds(&group[end], &group[first]) == 0)
+            end++;
+        if (end == first + 1 && !(group[first].flags & SYMBOL_UNSIZED))
+            return &group[first];
+        const struct symbol *best = best_named(loader, group + first, group + end);
+        if (best)
+            return best;
+    }
+    return NULL;
+}
+
+/* Leaves one symbol at each address of a sorted table, and notes what was folded into it. */
+static int choose_aliases(struct loader *loader, struct symbol_table *table)
+{
     struct symbol *all = table->symbols.items;
     size_t kept = 0;
     for (size_t first = 0, end; first < table->symbols.count; first = end) {
         end = first + 1;
-        while (end < table->symbols.count && all[end].start == all[first].start &&
-               symbol_compare_kinds(&all[end], &all[first]) == 0)
+        while (end < table->symbols.count && all[end].start == all[first].start)
             end++;
-        if (kept && all[kept - 1].start == all[first].start)
+        const struct symbol *best = best_of(loader, all + first, end - first);
+        if (!best)
             continue;
-        bool is_sure = end == first + 1 && !(all[first].flags & SYMBOL_UNSIZED);
-        const struct symbol *best =
-            is_sure ? &all[first] : best_named(loader, all + first, all + end);
-        if (best)
-            all[kept++] = *best;
+        if (folding_add_twins(table, &loader->reader, best, all + first, end - first))
+            return -ENOMEM;
+        all[kept++] = *best;
     }
     table->symbols.count = kept;
+    return loader->name.failed || loader->best_name.failed ? -ENOMEM : 0;
 }
 
 static int take_stubs(struct loader *loader, const struct named_stubs *stubs)
 {
-    choose_aliases(loader, &loader->resolvers);
+    array_sort(&loader->resolvers.symbols, compare_places);
+    if (choose_aliases(loader, &loader->resolvers))
+        return -ENOMEM;
     array_for_each(stub, &stubs->list) {
         struct symbol symbol = stub->symbol;
         if (stub->resolver) {
@@ -225,6 +217,30 @@ static int take_stubs(struct loader *loader, const struct named_stubs *stubs)
     return 0;
 }
 
+/* Whether the range begins among labels, whose function may have started before it. */
+static bool begins_in_doubt(const struct loader *loader)
+{
+    const struct symbol *first = NULL;
+    array_for_each(symbol, &loader->table->symbols)
+        if (!first || compare_places(symbol, first) < 0)
+            first = symbol;
+    return first && first->flags & SYMBOL_DOUBTFUL;
+}
+
+static int take_range(struct loader *loader)
+{
+    int status = visit_all(loader, take_symbol);
+    if (status == 0 && loader->last_sure && begins_in_doubt(loader)) {
+        loader->range.start = loader->last_sure;
+        loader->table->symbols.count = loader->resolvers.symbols.count = 0;
+        map_deinit(&loader->reaching);
+        status = visit_all(loader, take_symbol);
+    }
+    if (status || loader->reaching.count == 0)
+        return status;
+    return visit_all(loader, take_if_reaching);
+}
+
 static int take_all(struct loader *loader)
 {
     CLEANUP(named_stubs_deinit) struct named_stubs stubs;
@@ -233,31 +249,42 @@ static int take_all(struct loader *loader)
     array_for_each(stub, &stubs.list)
         if (stub->resolver && map_put(&loader->wanted_resolvers, stub->resolver, true))
             return -ENOMEM;
-    int status = visit_all(loader, take_symbol);
-    if (status == 0 && loader->reaching.count)
-        status = visit_all(loader, take_if_reaching);
+    int status = take_range(loader);
     if (status)
         return status;
     return take_stubs(loader, &stubs);
+}
+
+/* Leaves one symbol for each function. */
+static int find_functions(struct loader *loader)
+{
+    struct symbol_table *table = loader->table;
+    int status = take_all(loader);
+    if (status)
+        return status;
+    array_sort(&table->symbols, compare_places);
+    if (labels_drop_by_name(table, &loader->reader) || choose_aliases(loader, table))
+        return -ENOMEM;
+    symbol_table_settle(table);
+    return 0;
 }
 
 /* After a failure the table is empty: with a symbol missing, a label could name its code. */
 static int load(struct loader *loader)
 {
     struct symbol_table *table = loader->table;
-    int status = take_all(loader);
+    int status = find_functions(loader);
     if (status) {
         symbol_table_deinit(table);
         return status;
     }
-    choose_aliases(loader, table);
-    symbol_table_settle(table);
     array_trim(&table->symbols);
+    array_trim(&table->twins);
     const struct extra_table *extra = &loader->sources->extra;
     table->extra_code = extra->code;
     table->extra_language = extra->format ? extra->format->language : "";
     table->has_locals = loader->sources->has_locals;
-    return loader->name.failed || loader->best_name.failed ? -ENOMEM : 0;
+    return 0;
 }
 
 int elf_symbols_load_piece(struct symbol_table *table, const struct symbol_sources *sources, int fd,
@@ -283,12 +310,19 @@ int elf_symbols_load_whole(struct symbol_table *table, const struct symbol_sourc
     if (status)
         return status;
     status = load(&loader);
+    array_for_each(twin, &table->twins) {
+        struct cursor name = name_reader_read(&loader.reader, twin);
+        if (symbol_table_keep_name(table, twin, (const char *)name.at, cursor_left(&name))) {
+            symbol_table_deinit(table);
+            return -ENOMEM;
+        }
+    }
     /* Each symbol is added again over itself, now with its name. */
     size_t count = table->symbols.count;
     table->symbols.count = 0;
     for (size_t i = 0; status == 0 && i < count; i++) {
         struct symbol symbol = table->symbols.items[i];
-        struct cursor name = read_name(&loader, &symbol);
+        struct cursor name = name_reader_read(&loader.reader, &symbol);
         status = symbol_table_add(table, symbol.start, symbol.size, symbol.flags,
                                   (const char *)name.at, cursor_left(&name));
     }

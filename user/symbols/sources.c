@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "symbols/demangle.h"
+#include "symbols/folding.h"
 
 static size_t entry_size(const struct symbol_source *source)
 {
@@ -21,16 +22,39 @@ static inline Elf64_Sym parse_entry(const uint8_t *bytes, bool is_32_bit)
                        narrow.st_shndx, narrow.st_value, narrow.st_size};
 }
 
+/*
+ * What the latest STT_FILE entry says of the local symbols after it. GNU ld puts one with no name
+ * before the global symbols that it has made local. Other linkers leave those their visibility.
+ */
+enum file_scope {
+    SCOPE_UNKNOWN,
+    SCOPE_SOURCE_FILE,
+    SCOPE_LINKER,
+};
+
+static inline unsigned flags_of(const Elf64_Sym *entry, enum file_scope scope)
+{
+    unsigned type = GELF_ST_TYPE(entry->st_info);
+    unsigned binding = GELF_ST_BIND(entry->st_info);
+    unsigned flags = binding == STB_WEAK || type == STT_GNU_IFUNC ? SYMBOL_WEAK : 0;
+    if (binding != STB_LOCAL)
+        return flags | SYMBOL_GLOBAL;
+    if (scope == SCOPE_LINKER || GELF_ST_VISIBILITY(entry->st_other) != STV_DEFAULT)
+        return flags;
+    flags |= scope == SCOPE_SOURCE_FILE ? SYMBOL_STATIC : 0;
+    return flags | (type == STT_NOTYPE && !entry->st_size ? SYMBOL_DOUBTFUL : 0);
+}
+
 /* Returns false unless the entry names code. */
 static inline bool to_symbol(const struct symbol_source *source, const Elf64_Sym *entry,
-                             struct symbol *symbol)
+                             enum file_scope scope, struct symbol *symbol)
 {
     unsigned type = GELF_ST_TYPE(entry->st_info);
     bool function = type == STT_FUNC || type == STT_GNU_IFUNC;
     if (entry->st_shndx == SHN_UNDEF || (!function && type != STT_NOTYPE) || !entry->st_name ||
         entry->st_name >= source->strings.size)
         return false;
-    unsigned flags = GELF_ST_BIND(entry->st_info) == STB_LOCAL ? 0 : SYMBOL_GLOBAL;
+    unsigned flags = flags_of(entry, scope);
     uint64_t size = entry->st_size;
     if (!function || !size) {
         /* Assembly often gives neither type nor size. Such a label counts if it is in code. */
@@ -59,6 +83,7 @@ static int visit_source(const struct symbol_source *source, int fd, bool *has_lo
     struct elf_reader reader =
         elf_reader_over(source_fd(source, fd), &source->symbols, ELF_READER_STREAM);
     size_t size = entry_size(source);
+    enum file_scope scope = SCOPE_UNKNOWN;
     for (uint64_t at = size;;) {
         struct cursor in = elf_reader_at(&reader, at, size);
         if (cursor_left(&in) < size)
@@ -66,10 +91,12 @@ static int visit_source(const struct symbol_source *source, int fd, bool *has_lo
         for (; cursor_left(&in) >= size; at += size, in.at += size) {
             Elf64_Sym entry = parse_entry(in.at, source->symbols.is_32_bit);
             /* `strip -x` keeps hidden symbols, which look local, but drops those of file scope. */
-            if (entry.st_info == GELF_ST_INFO(STB_LOCAL, STT_FILE) && entry.st_name)
-                *has_locals = true;
+            if (entry.st_info == GELF_ST_INFO(STB_LOCAL, STT_FILE)) {
+                scope = entry.st_name ? SCOPE_SOURCE_FILE : SCOPE_LINKER;
+                *has_locals |= scope == SCOPE_SOURCE_FILE;
+            }
             struct symbol symbol;
-            int status = to_symbol(source, &entry, &symbol) ? visit(context, &symbol) : 0;
+            int status = to_symbol(source, &entry, scope, &symbol) ? visit(context, &symbol) : 0;
             if (status)
                 return status;
         }
@@ -248,6 +275,8 @@ int symbol_sources_init(struct symbol_sources *sources, const struct elf_origin 
     if (add_dynamic_table(sources, &file) || add_extra_table(sources, &file, origin))
         return -ENOMEM;
     number_names(sources);
+    sources->may_fold_globals = folding_is_possible(&file);
+    sources->defines_versions = elf_find_section(&file, ".gnu.version_d", &(GElf_Shdr){0}) != NULL;
     return 0;
 }
 

@@ -49,7 +49,9 @@ struct symbol_source {
 struct symbol_sources {
     struct symbol_source of[SYMBOL_SOURCE_COUNT];
     struct extra_table extra;
-    bool has_locals; /* as in struct symbol_table */
+    bool has_locals;       /* as in struct symbol_table */
+    bool may_fold_globals; /* see folding_is_possible */
+    bool defines_versions;
     struct splits splits;
     size_t piece_size; /* 0 until it is split */
 };

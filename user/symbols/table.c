@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/cleanup.h"
 #include "symbols/demangle.h"
 
 #define MAX_NAMES_SIZE (1u << 29)
@@ -12,12 +13,22 @@
 void symbol_table_deinit(struct symbol_table *table)
 {
     array_free(&table->symbols);
+    array_free(&table->twins);
     buffer_deinit(&table->names);
 }
 
 size_t symbol_table_bytes(const struct symbol_table *table)
 {
-    return array_bytes(&table->symbols) + table->names.capacity;
+    return array_bytes(&table->symbols) + array_bytes(&table->twins) + table->names.capacity;
+}
+
+int symbol_table_keep_name(struct symbol_table *table, struct symbol *symbol, const char *name,
+                           size_t length)
+{
+    symbol->name = (uint32_t)table->names.size;
+    buffer_put(&table->names, name, MIN(length, DEMANGLE_MAX_LENGTH));
+    buffer_put(&table->names, "", 1);
+    return table->names.failed || table->names.size > MAX_NAMES_SIZE ? -ENOMEM : 0;
 }
 
 int symbol_table_add(struct symbol_table *table, uint64_t start, uint64_t size, unsigned flags,
@@ -25,10 +36,8 @@ int symbol_table_add(struct symbol_table *table, uint64_t start, uint64_t size, 
 {
     if (length == 0 || size == 0)
         return 0;
-    struct symbol symbol = symbol_make(start, size, flags, (uint32_t)table->names.size);
-    buffer_put(&table->names, name, MIN(length, DEMANGLE_MAX_LENGTH));
-    buffer_put(&table->names, "", 1);
-    if (table->names.failed || table->names.size > MAX_NAMES_SIZE)
+    struct symbol symbol = symbol_make(start, size, flags, 0);
+    if (symbol_table_keep_name(table, &symbol, name, length))
         return -ENOMEM;
     return array_push(&table->symbols, symbol);
 }
@@ -36,7 +45,10 @@ int symbol_table_add(struct symbol_table *table, uint64_t start, uint64_t size, 
 int symbol_compare_kinds(const struct symbol *a, const struct symbol *b)
 {
     int order = COMPARE(a->flags & SYMBOL_UNSIZED, b->flags & SYMBOL_UNSIZED);
-    return order ? order : COMPARE(b->flags & SYMBOL_GLOBAL, a->flags & SYMBOL_GLOBAL);
+    if (order)
+        return order;
+    order = COMPARE(b->flags & SYMBOL_GLOBAL, a->flags & SYMBOL_GLOBAL);
+    return order ? order : COMPARE(a->flags & SYMBOL_DOUBTFUL, b->flags & SYMBOL_DOUBTFUL);
 }
 
 /* So `read` wins over `__libc_read`, and `free` over `cfree`. */
@@ -107,9 +119,61 @@ const char *symbol_language(const struct symbol_table *table, const struct symbo
     return demangle_is_rust(name) ? "rust" : "";
 }
 
-void symbol_show_name(const struct symbol *symbol, const char *name, struct buffer *out)
+/* A twin that is shown by the same name needs no mark: an overload, or a constructor's variant. */
+static bool show_twins(const struct symbol_table *table, const struct symbol *symbol,
+                       symbol_namer *namer, void *context, struct buffer *out, size_t start)
 {
+    CLEANUP(buffer_deinit) struct buffer other = {0};
+    CLEANUP(buffer_deinit) struct buffer shown = {0};
+    size_t end = array_rank(&table->twins, symbol->start);
+    size_t count = 0;
+    while (count < end && table->twins.items[end - 1 - count].start == symbol->start)
+        count++;
+    bool has_more = count >= SYMBOL_MAX_TWINS;
+    for (size_t i = end - count; i < end && !has_more; i++) {
+        const char *name = namer(context, &table->twins.items[i]);
+        if (!*name)
+            return false;
+        shown.size = 0;
+        demangle_put(name, &shown);
+        out->failed |= shown.failed;
+        if (out->failed || (shown.size == out->size - start &&
+                            memcmp(shown.data, out->data + start, shown.size) == 0))
+            continue;
+        if (other.size)
+            has_more = strcmp(buffer_text(&shown), buffer_text(&other)) != 0;
+        else
+            buffer_put(&other, shown.data, shown.size);
+    }
+    out->failed |= other.failed;
+    if (has_more || other.size)
+        buffer_printf(out, SYMBOL_FOLDED_MARK "%s]", has_more ? "others" : buffer_text(&other));
+    return true;
+}
+
+bool symbol_show_name(const struct symbol_table *table, const struct symbol *symbol,
+                      symbol_namer *namer, void *context, struct buffer *out)
+{
+    const size_t start = out->size;
+    const char *name = namer(context, symbol);
+    if (!*name)
+        return false;
     demangle_put(name, out);
     if (symbol->flags & SYMBOL_PLT)
         buffer_put_text(out, "@plt");
+    if (show_twins(table, symbol, namer, context, out, start))
+        return true;
+    out->size = start;
+    return false;
+}
+
+static const char *name_in_table(void *table, const struct symbol *symbol)
+{
+    return symbol_name(table, symbol);
+}
+
+void symbol_put_name(const struct symbol_table *table, const struct symbol *symbol,
+                     struct buffer *out)
+{
+    symbol_show_name(table, symbol, name_in_table, (void *)table, out);
 }
