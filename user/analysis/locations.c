@@ -1,9 +1,11 @@
 #include "analysis/locations.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 #include "base/text.h"
 #include "runtimes/extra_formats.h"
+#include "symbols/table.h"
 
 static int create_lines(struct lines_options options, struct lines **result)
 {
@@ -30,6 +32,7 @@ int locations_init(struct locations *locations, const struct trace_definitions *
 void locations_deinit(struct locations *locations)
 {
     lines_destroy(locations->lines);
+    regions_deinit(&locations->regions);
     buffer_deinit(&locations->text);
     buffer_deinit(&locations->scratch);
     array_free(&locations->modules);
@@ -95,11 +98,30 @@ static bool follow_definitions(struct locations *locations)
     return !locations->failed;
 }
 
+/* Generated code that has no name and no known start goes by its region. */
+static struct location_names names_of_region(struct locations *locations,
+                                             const struct trace_frame *entry)
+{
+    const struct trace_definitions *definitions = locations->definitions;
+    uint64_t start = regions_find(&locations->regions, definitions, entry);
+    size_t module = definitions->modules.items[entry->module].name;
+    locations->scratch.size = 0;
+    buffer_put_text(&locations->scratch, trace_definitions_text(definitions, module));
+    if (start == REGIONS_OTHER)
+        buffer_put_text(&locations->scratch, "+0x*");
+    else
+        buffer_printf(&locations->scratch, "+0x%" PRIx64, start);
+    size_t name = locations_intern(locations, buffer_text(&locations->scratch));
+    return (struct location_names){name, name};
+}
+
 /* The frames of one function share its name, which is looked at only for the first. */
 static struct location_names names_of(struct locations *locations, uint32_t frame)
 {
     const struct trace_definitions *definitions = locations->definitions;
     const struct trace_frame *entry = &definitions->frames.items[frame];
+    if (regions_has_frame(definitions, entry))
+        return names_of_region(locations, entry);
     uint64_t identity[] = {entry->name, entry->kind};
     uint64_t key = names_hash(identity, sizeof(identity));
     uint64_t known = map_get(&locations->named_frames, key);
@@ -148,6 +170,8 @@ static void add_source_frame(struct locations *locations, const struct source_fr
     frame.is_wrapper = source->is_wrapper;
     frame.origin = (uint8_t)source->origin;
     frame.start_line = source->start_line;
+    frame.is_folded =
+        !locations->failed && strstr(locations_text(locations, frame.name), SYMBOL_FOLDED_MARK);
     locations->failed |= array_push(&locations->frames, frame) != 0;
 }
 

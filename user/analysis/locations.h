@@ -6,6 +6,7 @@
 #pragma once
 
 #include "analysis/names.h"
+#include "analysis/regions.h"
 #include "symbols/lines.h"
 #include "trace/definitions.h"
 #include "trace/read_limits.h"
@@ -32,6 +33,7 @@ struct location_frame {
     bool is_wrapper;
     uint8_t origin;
     uint32_t start_line;
+    bool is_folded; /* several functions share the code, and the lines are those of any one */
 };
 
 /* What one frame of the trace resolves to. */
@@ -64,6 +66,7 @@ struct locations {
     ARRAY(struct location_path) paths;
     struct lines *lines;        /* NULL unless source lines are wanted */
     struct read_limits *limits; /* borrowed; NULL for no limits */
+    struct regions regions;     /* the caller tells it of mappings */
     bool failed;                /* memory ran out; what was returned since is 0 */
 
     /* The rest is private. */

@@ -269,6 +269,9 @@ static bool take_record(struct stream *stream, struct stream_event *event)
         }
         break;
     case TRACE_MAPPING:
+        stream->locations.failed |=
+            regions_note(&stream->locations.regions, stream->locations.definitions,
+                         &record->mapping) != 0;
         if (record->mapping.program)
             stream_map_program(stream, &record->mapping);
         break;

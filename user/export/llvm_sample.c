@@ -95,6 +95,9 @@ static const char *refuse(const struct location_module *module, const struct loc
         return "has no debug info; " HOW_TO_BUILD;
     if (!frame->start_line)
         return "has debug info that does not say where functions start; " HOW_TO_BUILD;
+    if (frame->is_folded)
+        return "is shared by functions that were folded into one; record a build that is linked "
+               "without --icf";
     return NULL;
 }
 
