@@ -162,20 +162,20 @@ static const struct symbol *best_named(struct loader *loader, const struct symbo
     return best;
 }
 
-/* Of the symbols at one address. NULL if none has a name. It reads only the names that decide. */
-static const struct symbol *best_of(struct loader *loader, const struct symbol *group, size_t count)
+/* Of the symbols at one address. `count` if none has a name. Reads only names that decide. */
+static size_t index_of_best(struct loader *loader, const struct symbol *group, size_t count)
 {
     for (size_t first = 0, end; first < count; first = end) {
         end = first + 1;
         while (end < count && symbol_compare_kinds(&group[end], &group[first]) == 0)
             end++;
         if (end == first + 1 && !(group[first].flags & SYMBOL_UNSIZED))
-            return &group[first];
+            return first;
         const struct symbol *best = best_named(loader, group + first, group + end);
         if (best)
-            return best;
+            return (size_t)(best - group);
     }
-    return NULL;
+    return count;
 }
 
 /* Leaves one symbol at each address of a sorted table, and notes what was folded into it. */
@@ -187,12 +187,12 @@ static int choose_aliases(struct loader *loader, struct symbol_table *table)
         end = first + 1;
         while (end < table->symbols.count && all[end].start == all[first].start)
             end++;
-        const struct symbol *best = best_of(loader, all + first, end - first);
-        if (!best)
+        size_t best = first + index_of_best(loader, all + first, end - first);
+        if (best == end)
             continue;
-        if (folding_add_twins(table, &loader->reader, best, all + first, end - first))
+        if (folding_add_twins(table, &loader->reader, &all[best], all + first, end - first))
             return -ENOMEM;
-        all[kept++] = *best;
+        all[kept++] = all[best];
     }
     table->symbols.count = kept;
     return loader->name.failed || loader->best_name.failed ? -ENOMEM : 0;
