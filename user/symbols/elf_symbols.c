@@ -143,18 +143,18 @@ static int compare_places(const void *left, const void *right)
     return order ? order : COMPARE(a->name, b->name);
 }
 
-/* Of symbols that differ only in name and size. NULL if none has a name. */
-static const struct symbol *best_named(struct loader *loader, const struct symbol *first,
-                                       const struct symbol *end)
+/* Of the symbols from `first` to `end`, which are of one kind. `end` if none has a name. */
+static size_t index_of_best_named(struct loader *loader, const struct symbol *group, size_t first,
+                                  size_t end)
 {
-    const struct symbol *best = NULL;
-    for (const struct symbol *symbol = first; symbol < end; symbol++) {
-        name_reader_copy(&loader->reader, symbol, &loader->name);
+    size_t best = end;
+    for (size_t i = first; i < end; i++) {
+        name_reader_copy(&loader->reader, &group[i], &loader->name);
         if (loader->name.size == 0 ||
-            (best && symbol_compare_names(buffer_text(&loader->name),
-                                          buffer_text(&loader->best_name)) >= 0))
+            (best < end && symbol_compare_names(buffer_text(&loader->name),
+                                                buffer_text(&loader->best_name)) >= 0))
             continue;
-        best = symbol;
+        best = i;
         struct buffer spare = loader->best_name;
         loader->best_name = loader->name;
         loader->name = spare;
@@ -171,9 +171,9 @@ static size_t index_of_best(struct loader *loader, const struct symbol *group, s
             end++;
         if (end == first + 1 && !(group[first].flags & SYMBOL_UNSIZED))
             return first;
-        const struct symbol *best = best_named(loader, group + first, group + end);
-        if (best)
-            return (size_t)(best - group);
+        size_t best = index_of_best_named(loader, group, first, end);
+        if (best < end)
+            return best;
     }
     return count;
 }
