@@ -11,6 +11,7 @@
 #include "base/cursor.h"
 #include "base/shortage.h"
 #include "base/trim.h"
+#include "elf/image.h"
 #include "os/file.h"
 
 #define MAX_SECTION_SIZE (1ull << 30)
@@ -18,6 +19,7 @@
 #define MAX_KEPT_NOTE_SIZE 256
 #define MAX_KEPT_NOTES 16
 #define MAX_SEGMENTS 4096
+#define MAX_SHIFTS 16
 #define COMPRESSED_WITH_ZSTD 2
 
 static _Thread_local unsigned failures;
@@ -56,6 +58,20 @@ static void start_libelf(void)
     elf_version(EV_CURRENT);
 }
 
+/* NULL if there is no ELF file or image at the descriptor's position. */
+static Elf *begin(struct elf_file *file)
+{
+    off_t position = lseek(file->fd, 0, SEEK_CUR);
+    errno = 0;
+    if (position <= 0 || position % ELF_IMAGE_ALIGNMENT || (uint64_t)position >= file->size)
+        return elf_begin(file->fd, ELF_C_READ, NULL);
+    file->start = (uint64_t)position;
+    struct buffer *headers = &file->image_headers;
+    if (elf_image_load_headers(file->fd, file->start, file->size, headers, &file->size))
+        return NULL;
+    return elf_memory((char *)headers->data, headers->size);
+}
+
 int elf_file_open(struct elf_file *file, int fd)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -65,8 +81,7 @@ int elf_file_open(struct elf_file *file, int fd)
     if (fstat(fd, &status))
         return elf_note_failure(-errno);
     file->size = (uint64_t)status.st_size;
-    errno = 0;
-    file->elf = elf_begin(fd, ELF_C_READ, NULL);
+    file->elf = begin(file);
     if (!file->elf || elf_kind(file->elf) != ELF_K_ELF || !gelf_getehdr(file->elf, &file->header) ||
         file->header.e_ident[EI_DATA] != ELFDATA2LSB) {
         failures += errno && errno != EINVAL;
@@ -81,6 +96,7 @@ void elf_file_close(struct elf_file *file)
 {
     elf_end(file->elf);
     file->elf = NULL;
+    buffer_deinit(&file->image_headers);
 }
 
 bool elf_file_is_native(const struct elf_file *file)
@@ -360,6 +376,29 @@ bool elf_same_build_id(const struct elf_build_id *a, const struct elf_build_id *
     return a->size && a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
 }
 
+static uint64_t find_code_end(const struct elf_file *file)
+{
+    uint64_t end = 0;
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
+        if (gelf_getshdr(section, &header) && header.sh_type == SHT_PROGBITS &&
+            header.sh_flags & SHF_EXECINSTR)
+            end = MAX(end, header.sh_offset + header.sh_size);
+    return end;
+}
+
+static int add_loadable(struct elf_summary *summary, const GElf_Phdr *segment)
+{
+    struct elf_segment place = {segment->p_vaddr, segment->p_offset, segment->p_filesz};
+    if (segment->p_flags & PF_X && array_push(&summary->code, place))
+        return -ENOMEM;
+    size_t count = summary->shifts.count;
+    uint64_t shift = place.address - place.offset;
+    if (count == MAX_SHIFTS || (count && summary->shifts.items[count - 1] == shift))
+        return 0;
+    return array_push(&summary->shifts, shift);
+}
+
 int elf_summary_init(struct elf_summary *summary, int fd)
 {
     *summary = (struct elf_summary){0};
@@ -373,16 +412,16 @@ int elf_summary_init(struct elf_summary *summary, int fd)
     status = elf_notes_init(&summary->notes, &file);
     GElf_Phdr segment;
     for (int i = 0; status == 0 && segment_at(&file, i, &segment); i++)
-        if (segment.p_type == PT_LOAD && segment.p_flags & PF_X)
-            status =
-                array_push(&summary->code, (struct elf_segment){segment.p_vaddr, segment.p_offset,
-                                                                segment.p_filesz});
+        if (segment.p_type == PT_LOAD)
+            status = add_loadable(summary, &segment);
+    summary->code_end = find_code_end(&file);
     return status;
 }
 
 void elf_summary_deinit(struct elf_summary *summary)
 {
     array_free(&summary->code);
+    array_free(&summary->shifts);
     elf_notes_deinit(&summary->notes);
 }
 

@@ -8,14 +8,17 @@
 #include <stdbool.h>
 
 #include "base/array.h"
+#include "base/buffer.h"
 #include "base/cursor.h"
 
 #define ELF_MAX_BUILD_ID 64
 
 struct elf_file {
-    int fd; /* borrowed */
-    uint64_t size;
+    int fd;         /* borrowed */
+    uint64_t start; /* 0 unless it is an image inside another file */
+    uint64_t size;  /* where it ends */
     Elf *elf;
+    struct buffer image_headers; /* all that libelf sees of an image inside another file */
     GElf_Ehdr header;
     size_t section_names;
 };
@@ -67,6 +70,8 @@ struct elf_summary {
     struct elf_build_id build_id;
     struct elf_notes notes;
     ARRAY(struct elf_segment) code;
+    uint64_t code_end;      /* the offset after the last executable section; 0 without sections */
+    ARRAY(uint64_t) shifts; /* what loadable segments add to an offset to give an address */
 };
 
 /*
@@ -79,7 +84,13 @@ int elf_note_failure(int status);
 /* file_read_at, with failures counted. */
 int elf_read_at(int fd, void *data, size_t size, uint64_t offset);
 
-/* Returns -ENOEXEC if it is not ELF. Closing is safe after a failure, and on a zeroed struct. */
+/*
+ * Returns -ENOEXEC if it is not ELF. Closing is safe after a failure, and on a zeroed struct.
+ *
+ * If the descriptor's position is the start of a later page of the file, this opens the image there
+ * (image.h). Its segments and sections then have the outer file's offsets, so whoever reads them
+ * from the descriptor need not know. libelf and libdw cannot read the contents of such sections.
+ */
 int elf_file_open(struct elf_file *file, int fd);
 void elf_file_close(struct elf_file *file);
 

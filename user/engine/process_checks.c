@@ -5,14 +5,20 @@
 
 /* After a look for moved code, a process is left alone for this many times as long as that took. */
 #define MOVE_CHECK_REST 50
+/*
+ * Memory is often mapped before the text is copied into it, so it is checked again after this long,
+ * and then four times as long each time. After a process's first checks it gets the same rests.
+ */
+#define FIRST_COPY_RETRY_NS (4 * NS_PER_MS)
+#define MAX_COPY_TRIES 7
+#define COPY_CHECKS_WITHOUT_REST 32
 
 /* /proc is a little ahead of the merge, so the process may have made another exec by now. */
 static bool runs_same_program(const struct process *process, const struct process_facts *facts)
 {
     const struct mapping *first = facts->mappings.count ? &facts->mappings.items[0] : NULL;
     const struct mapping *known = first ? process_find_mapping(process, first->start) : NULL;
-    return known && known->module->inode == first->module->inode &&
-           known->module->device == first->module->device;
+    return known && module_is_same_file(known->module, first->module);
 }
 
 static void release_reading(struct process_reading **reading)
@@ -82,6 +88,52 @@ void check_for_moved_code(struct process_checks *checks, struct process *process
     follow_changes(checks, process);
     uint64_t end = clock_now();
     process->move_check_due = end + (end - start) * MOVE_CHECK_REST;
+}
+
+struct restoring {
+    const struct process_reports *reports;
+    const struct process *process;
+};
+
+static void report_restored(void *context, const struct mapping *mapping)
+{
+    const struct restoring *restoring = context;
+    const struct process *process = restoring->process;
+    report_mapping(restoring->reports, process->recorded_by, process->pid, mapping);
+}
+
+static void restore_copies(struct process_checks *checks, struct process *process, uint64_t leaf)
+{
+    CLEANUP(release_reading) struct process_reading *reading = order_reading(checks, process);
+    const struct process_facts *facts = await_facts(reading, process);
+    if (!facts)
+        return;
+    process_restore_moved_text(process, facts, checks->reports->routes->time, report_restored,
+                               &(struct restoring){checks->reports, process});
+    /* Code that has run was complete, so if it did not match, it is no copy. */
+    struct mapping *running = process_find_mapping(process, leaf);
+    if (running)
+        running->displaced.inode = 0;
+}
+
+void check_for_copied_text(struct process_checks *checks, struct process *process, uint64_t leaf)
+{
+    if (!process->copies.may_exist)
+        return;
+    uint64_t time = checks->reports->routes->time;
+    const struct mapping *running = process_find_mapping(process, leaf);
+    bool is_retry = process->copies.tries < MAX_COPY_TRIES && time >= process->copies.retry_at;
+    if (!is_retry && !(running && running->displaced.inode))
+        return;
+    uint64_t start = clock_now();
+    if (start <= process->copies.rest_until)
+        return;
+    if (is_retry)
+        process->copies.retry_at = time + (FIRST_COPY_RETRY_NS << 2 * process->copies.tries++);
+    restore_copies(checks, process, leaf);
+    uint64_t end = clock_now();
+    if (++process->copies.checks > COPY_CHECKS_WITHOUT_REST)
+        process->copies.rest_until = end + (end - start) * MOVE_CHECK_REST;
 }
 
 bool check_cgroup(struct process_checks *checks, struct process *process)

@@ -15,5 +15,10 @@ struct process_checks {
 void check_whole_process(struct process_checks *checks, struct process *process);
 /* Does nothing unless the process may have moved code, and has not been looked at just now. */
 void check_for_moved_code(struct process_checks *checks, struct process *process);
+/*
+ * Looks whether memory that has displaced a file's code is a copy of it. Call it when such a
+ * mapping comes, with 0, and before each stack, with its sampled address. It seldom does anything.
+ */
+void check_for_copied_text(struct process_checks *checks, struct process *process, uint64_t leaf);
 /* For a process whose parent was never seen. Returns whether its cgroup is now known. */
 bool check_cgroup(struct process_checks *checks, struct process *process);

@@ -11,6 +11,8 @@
 #define AFTER_EXIT_NS NS_PER_SECOND
 #define REFRESH_INTERVAL_NS NS_PER_SECOND
 #define LIVENESS_INTERVAL_NS (10 * NS_PER_SECOND)
+/* Generated code can be moved onto a file's too, but a JIT maps too much to look each time. */
+#define MAX_WATCHED_GENERATED 16
 
 static void tell(const struct process_table *table, uint64_t outputs, struct trace_record record)
 {
@@ -112,6 +114,7 @@ static void start_image(struct process_table *table, struct process *process)
     process_clear_mappings(process);
     tables_remove(table->tables, process);
     process->image = 0;
+    process->generated_notices = 0;
     process->refreshed_at = 0;
     process_describe(process, NULL, process->cgroup);
     /* An exec of a setuid program is reported as an exit first. */
@@ -163,7 +166,13 @@ static void on_mapping(struct process_table *table, struct process *process,
     /* It may stand in for a file of the same size that was unmapped elsewhere. */
     if (range->inode)
         process->code_size = 0;
-    process->may_have_moved_code |= mapping.module->kind == MODULE_ELF;
+    if (mapping.module->kind == MODULE_GENERATED)
+        process->generated_notices++;
+    process->may_have_moved_code |=
+        mapping.module->kind == MODULE_ELF || (mapping.module->kind == MODULE_GENERATED &&
+                                               process->generated_notices <= MAX_WATCHED_GENERATED);
+    if (process->recorded_by && process->copies.tries == 0)
+        check_for_copied_text(&table->checks, process, 0);
     if (process->image)
         check_for_moved_code(&table->checks, process);
     if (process->table.extent.count)
@@ -265,8 +274,10 @@ struct process *process_table_sampled(struct process_table *table,
     process->image = event->image;
     process_note_unmapping(process, event->unmapped_at);
     check_for_moved_code(&table->checks, process);
-    if (needs_reading(table, process, stack_event_user_words(event)[0]))
+    uint64_t leaf = stack_event_user_words(event)[0];
+    if (needs_reading(table, process, leaf))
         check_whole_process(&table->checks, process);
+    check_for_copied_text(&table->checks, process, leaf);
     return process;
 }
 

@@ -225,7 +225,7 @@ static bool read_file(struct module *module, uint64_t offset, void *bytes, size_
         return false;
     if (binary_of(module))
         return read_cached(module, offset, bytes, size);
-    return binary_read_uncached(module, offset, bytes, size);
+    return module_read(module, offset, bytes, size);
 }
 
 bool binary_read_code(const struct module *module, uint64_t address, void *bytes, size_t size)

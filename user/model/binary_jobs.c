@@ -17,7 +17,7 @@ struct reading {
     atomic_uint references;
     int (*read)(struct reading *reading);
     struct part_request request; /* only `module` is set unless it is for a part */
-    struct binary_store *store;  /* NULL for binary_read_uncached */
+    struct binary_store *store;  /* NULL for module_read */
     bool has_ended;              /* under the store's lock */
     int status;
     struct part *part;
@@ -279,7 +279,7 @@ static int read_bytes(struct reading *reading)
                        reading->offset);
 }
 
-bool binary_read_uncached(struct module *module, uint64_t offset, void *bytes, size_t size)
+bool module_read(struct module *module, uint64_t offset, void *bytes, size_t size)
 {
     CLEANUP(cleanup_reading)
     struct reading *reading = reading_create(NULL, module, read_bytes, size);

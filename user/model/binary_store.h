@@ -61,8 +61,6 @@ struct part_request {
 struct part *binary_get_part(const struct part_request *request);
 /* The identity of the module's content; 0 if that cannot be had, now or ever. */
 uint64_t binary_get_identity(struct binary_store *store, struct module *module);
-/* Reads from the module's file on a worker, with no cache. */
-bool binary_read_uncached(struct module *module, uint64_t offset, void *bytes, size_t size);
 
 /* Closes a debug file on the workers of a module that it was opened for. */
 void binary_close_kept_file(struct workers *workers, struct kept_file *file);

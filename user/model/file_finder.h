@@ -22,7 +22,8 @@ struct file_pins {
     int file; /* -1 if the mapping is gone, or we may not follow it */
     int root; /* -1 if the process sees the files that we do, or is gone */
     uint64_t root_device;
-    bool root_is_apart; /* it is known to be another mount than the file's */
+    bool root_is_apart;  /* it is known to be another mount than the file's */
+    bool has_our_mounts; /* the process was there, and in our mount namespace */
 };
 
 struct file_pins file_finder_pin(const struct file_finder *finder,
@@ -30,3 +31,13 @@ struct file_pins file_finder_pin(const struct file_finder *finder,
 /* Returns a descriptor. */
 int file_finder_open(const struct file_finder *finder, const struct module_request *request,
                      const struct file_pins *pins);
+
+/*
+ * The subvolumes and snapshots of a btrfs repeat inode numbers, and a mapping gives one device for
+ * them all, in maps and in perf's notices alike. This is a hash that tells such files apart, also
+ * through an overlay. It is 0 on other file systems, and if `fd` is an error.
+ */
+uint64_t file_finder_subvolume(int fd);
+/* Like file_finder_subvolume; 0 also unless the pinned file has the mapping's inode number. */
+uint64_t file_finder_pinned_subvolume(const struct file_pins *pins,
+                                      const struct procfs_mapping *mapping);

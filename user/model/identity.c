@@ -31,12 +31,15 @@ uint64_t file_identity(int fd)
     struct elf_build_id id;
     elf_read_build_id(&file, &id);
     if (id.size == 0)
-        return hash_range(&file, 0, file.size, file.size);
+        return hash_range(&file, file.start, file.size, file.size);
 
     uint64_t hash = XXH3_64bits_withSeed(id.bytes, id.size, file.size);
     /* Offsets that were learned from one file are used in any other of the same identity. */
-    hash = hash_range(&file, file.header.e_shoff,
-                      (uint64_t)file.header.e_shnum * file.header.e_shentsize, hash);
+    if (file.start)
+        hash = XXH3_64bits_withSeed(file.image_headers.data, file.image_headers.size, hash);
+    else
+        hash = hash_range(&file, file.header.e_shoff,
+                          (uint64_t)file.header.e_shnum * file.header.e_shentsize, hash);
     static const char *const sections[] = {".strtab", ".gnu_debuglink", ".gnu_debugdata"};
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
         GElf_Shdr header;

@@ -1,6 +1,7 @@
 #include "model/module.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "base/cleanup.h"
@@ -45,6 +46,7 @@ static void destroy(struct module *module)
         findings->release(findings);
     close_files(module);
     elf_summary_deinit(&module->elf);
+    array_free(&module->images.places);
     free(module->path);
     free(module);
 }
@@ -53,29 +55,32 @@ void module_release(struct module *module)
 {
     while (module && atomic_fetch_sub_explicit(&module->references, 1, memory_order_acq_rel) == 1) {
         struct opening *opening = module->opening;
+        struct module *outer = module->outer;
         destroy(module);
-        module = opening_release(opening);
+        /* A stand-in is never an image. */
+        module = outer ? outer : opening_release(opening);
     }
 }
 
-static size_t length_before_deleted(const char *path)
+bool module_is_same_file(const struct module *a, const struct module *b)
 {
-    size_t length = strlen(path);
-    bool deleted =
-        length > strlen(DELETED) && strcmp(path + length - strlen(DELETED), DELETED) == 0;
-    return deleted ? length - strlen(DELETED) : length;
+    if (a->inode != b->inode || a->device != b->device)
+        return false;
+    if (a->kind == MODULE_UNOPENED || b->kind == MODULE_UNOPENED)
+        return true;
+    return a->subvolume == b->subvolume && a->image_start == b->image_start;
 }
 
 bool module_has_path(const struct module *module, const char *path)
 {
-    return strlen(module->path) == length_before_deleted(path) &&
+    return strlen(module->path) == procfs_path_length(path) &&
            strncmp(module->path, path, strlen(module->path)) == 0;
 }
 
 struct module *module_create(const char *path, enum module_kind kind)
 {
     static atomic_uint_fast64_t serials;
-    AUTO_FREE char *copy = strndup(path, length_before_deleted(path));
+    AUTO_FREE char *copy = strndup(path, procfs_path_length(path));
     struct module *module = copy ? malloc(sizeof(*module)) : NULL;
     if (module)
         *module = (struct module){.references = 1,
@@ -132,6 +137,17 @@ bool module_is_untouched(const struct module *module)
     struct stat now;
     return fstat(module->fd, &now) == 0 &&
            clock_nanoseconds(now.st_ctim) == clock_nanoseconds(module->status.st_ctim);
+}
+
+/* The process has just opened the file, which refreshed what the kernel knows. */
+bool module_seems_untouched(const struct module *module, bool may_wait)
+{
+    struct statx now;
+    if ((!may_wait && !module->has_quick_status) ||
+        statx(module->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_CTIME, &now))
+        return false;
+    return now.stx_ctime.tv_sec == module->status.st_ctim.tv_sec &&
+           now.stx_ctime.tv_nsec == module->status.st_ctim.tv_nsec;
 }
 
 uint64_t module_bias(const struct module *module, const struct procfs_mapping *mapping)

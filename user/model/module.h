@@ -1,9 +1,9 @@
 /*
- * A module is what lies behind an executable mapping: an open file, or generated code. The file is
- * opened while its process lives, so it stays readable after it is deleted or replaced, or its
- * container is gone. A file system or a process can hang, so workers open and close the file, and
- * are waited for only so long. No call here touches a target on the caller's thread, unless it says
- * so or no worker can be started.
+ * A module is what lies behind an executable mapping: an open file, an ELF image inside one, or
+ * generated code. The file is opened while its process lives, so it stays readable after it is
+ * deleted or replaced, or its container is gone. A file system or a process can hang, so workers
+ * open and close the file, and are waited for only so long. No call here touches a target on the
+ * caller's thread, unless it says so or no worker can be started.
  *
  * Modules are counted references, and may be used from any thread. The cache has a lock.
  */
@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 
 #include "elf/debug_file.h"
+#include "elf/image.h"
 #include "os/procfs.h"
 #include "os/workers.h"
 
@@ -65,6 +66,14 @@ struct module {
     char *path;
     uint64_t device;
     uint64_t inode;
+    uint64_t subvolume;   /* see file_finder_subvolume; 0 in a module that is not open */
+    uint64_t image_start; /* of an image inside the file, to which `fd` and `copy` are positioned */
+    struct module *outer; /* a reference to the file that such an image is in; else NULL */
+    /* The images inside this file. Under the cache's lock. */
+    struct {
+        ARRAY(struct elf_image_place) places;
+        uint64_t wasted_pages; /* read by searches that found none */
+    } images;
     int fd;
     int copy; /* of a small file that may soon be built again in place; else -1 */
     /*
@@ -134,10 +143,20 @@ static inline int module_content(const struct module *module)
     return module->copy >= 0 ? module->copy : module->fd;
 }
 
+/* Whether it may hold another file's code. A copy of a first segment starts like an ELF file. */
+static inline bool module_may_be_copy(const struct module *module)
+{
+    return module->kind != MODULE_ELF || module->elf.code_end == 0;
+}
+
+/* Whether two modules are of one file, and of one image in it, as far as each is known. */
+bool module_is_same_file(const struct module *a, const struct module *b);
 /* `path` is as /proc gives it, which marks a deleted file. */
 bool module_has_path(const struct module *module, const char *path);
 /* Whether the file's size and time are still those at its opening. Belongs on a worker. */
 bool module_is_unchanged(const struct module *module);
 /* Whether the file's change time, which nothing can set back, is the same. Belongs on a worker. */
 bool module_is_untouched(const struct module *module);
+/* Reads from the module's file on a worker, with no cache. Waits until that is overdue. */
+bool module_read(struct module *module, uint64_t offset, void *bytes, size_t size);
 uint64_t module_bias(const struct module *module, const struct procfs_mapping *mapping);

@@ -79,6 +79,7 @@ void module_cache_release(struct module_cache *cache)
     module_release(cache->anonymous);
     module_release(cache->compat_vdso);
     map_deinit(&cache->pinned);
+    map_deinit(&cache->devices_with_subvolumes);
     file_finder_deinit(&cache->finder);
     workers_release(cache->workers);
     pthread_mutex_destroy(&cache->lock);
@@ -100,36 +101,56 @@ void module_cache_destroy(struct module_cache *cache)
     module_cache_release(cache);
 }
 
-/* Asks no server. The process has just opened the file, which refreshed what the kernel knows. */
-static bool seems_untouched(const struct module *module)
-{
-    struct statx now;
-    if (statx(module->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_CTIME, &now))
-        return false;
-    return now.stx_ctime.tv_sec == module->status.st_ctim.tv_sec &&
-           now.stx_ctime.tv_nsec == module->status.st_ctim.tv_nsec;
-}
-
-struct module *module_cache_find(struct module_cache *cache, const struct procfs_mapping *mapping,
-                                 bool may_wait)
+struct module *module_cache_look_up(struct module_cache *cache, uint64_t key)
 {
     pthread_mutex_lock(&cache->lock);
-    struct module *module = map_get_pointer(&cache->files, module_file_key(mapping));
+    struct module *module = map_get_pointer(&cache->files, key);
     if (module) {
         module_hold(module);
         module->used_at = clock_now();
     }
     pthread_mutex_unlock(&cache->lock);
+    return module;
+}
+
+struct module *module_cache_find_file(struct module_cache *cache,
+                                      const struct procfs_mapping *mapping, uint64_t subvolume,
+                                      bool may_wait)
+{
+    struct module *module = module_cache_look_up(cache, module_file_key(mapping, subvolume));
     if (!module)
         return NULL;
-    /* Btrfs subvolumes share a device and repeat inode numbers, so the path has to agree too. */
+    /* The layers of an overlay can repeat inode numbers, so the path has to agree too. */
     bool same = module->inode == mapping->inode && module->device == mapping->device &&
-                module_has_path(module, mapping->path);
-    bool may_check = may_wait || module->has_quick_status;
-    if (same && (module->kind == MODULE_GENERATED || (may_check && seems_untouched(module))))
+                module->subvolume == subvolume && module_has_path(module, mapping->path);
+    if (same && (module->kind == MODULE_GENERATED || module_seems_untouched(module, may_wait)))
         return module;
     module_release(module);
     return NULL;
+}
+
+struct module *module_cache_find(struct module_cache *cache, const struct procfs_mapping *mapping,
+                                 uint64_t subvolume, bool may_wait)
+{
+    struct module *file = module_cache_find_file(cache, mapping, subvolume, may_wait);
+    struct module *module = file ? module_images_find(cache, file, mapping, may_wait) : NULL;
+    module_release(file);
+    return module;
+}
+
+bool module_cache_has_subvolumes(struct module_cache *cache, uint64_t device)
+{
+    pthread_mutex_lock(&cache->lock);
+    bool has_them = map_get(&cache->devices_with_subvolumes, device);
+    pthread_mutex_unlock(&cache->lock);
+    return has_them;
+}
+
+/* Call with the lock. If this fails, the device's files are merely found more slowly. */
+static void note_device(struct module_cache *cache, const struct module *module)
+{
+    if (module->subvolume)
+        (void)map_put(&cache->devices_with_subvolumes, module->device, true);
 }
 
 void module_cache_remember(struct module_cache *cache, struct module *module, uint64_t key)
@@ -137,18 +158,13 @@ void module_cache_remember(struct module_cache *cache, struct module *module, ui
     pthread_mutex_lock(&cache->lock);
     struct module *replaced = map_get_pointer(&cache->files, key);
     module->used_at = clock_now();
+    note_device(cache, module);
     if (map_put_pointer(&cache->files, key, module) == 0)
         module_hold(module);
     else
         replaced = NULL;
     pthread_mutex_unlock(&cache->lock);
     module_release(replaced);
-}
-
-static bool is_anonymous(const struct procfs_mapping *mapping)
-{
-    return mapping->inode == 0 || strcmp(mapping->path, "/dev/zero" DELETED) == 0 ||
-           strcmp(mapping->path, "/anon_hugepage" DELETED) == 0;
 }
 
 struct module *module_cache_share_compat_vdso(struct module_cache *cache, struct module *fresh)
@@ -181,11 +197,11 @@ static struct module *find_at_once(struct module_cache *cache, const struct modu
         return hold_vdso(cache);
     if (is_vdso)
         return module_cache_share_compat_vdso(cache, NULL);
-    if (is_anonymous(mapping))
+    if (procfs_is_anonymous(mapping))
         return module_hold(cache->anonymous);
     if (!request->may_open)
         return NULL;
-    return module_cache_find(cache, mapping, false);
+    return module_cache_find(cache, mapping, 0, false);
 }
 
 /* Sets `refusal` if the file needs opening and no worker took that on. */
@@ -297,8 +313,10 @@ void module_cache_sweep(struct module_cache *cache)
     pthread_mutex_lock(&cache->lock);
     map_remove_if(&cache->files, take_if_idle, &sweep);
     size_t copied = 0;
+    map_deinit(&cache->devices_with_subvolumes);
     map_for_each(entry, &cache->files) {
         struct module *module = entry->pointer;
+        note_device(cache, module);
         close_root_if_left(module, sweep.now);
         copied += module->copy >= 0 ? (size_t)module->status.st_size : 0;
     }

@@ -32,6 +32,8 @@ static void copy_if_fresh(struct module_cache *cache, struct module *module)
         return;
     int copy = file_from_memory(bytes, size);
     module->copy = MAX(copy, -1);
+    if (copy >= 0)
+        lseek(copy, (off_t)module->image_start, SEEK_SET);
     cache->copied += size;
 }
 
@@ -55,29 +57,55 @@ static bool has_quick_status(int fd)
     return false;
 }
 
-/* May take the root from `pins`. NULL without memory. */
-static struct module *open_file(struct module_cache *cache, const struct module_request *request,
-                                struct file_pins *pins)
+void opening_equip(struct module_cache *cache, struct module *module,
+                   const struct module_request *request, const struct file_pins *pins)
 {
-    struct module *module = module_create_unopened(request->mapping);
-    if (!module)
-        return NULL;
-    int fd = file_finder_open(&cache->finder, request, pins);
+    module->workers = workers_hold(cache->workers);
+    if (module->kind != MODULE_ELF)
+        return;
+    module->root = pins->root >= 0 ? fcntl(pins->root, F_DUPFD_CLOEXEC, 0) : -1;
+    module->root_device = pins->root_device;
+    module->root_user = pins->root_is_apart ? request->tid : 0;
+    module->root_used_at = clock_now();
+    module->has_quick_status = has_quick_status(module->fd);
+    copy_if_fresh(cache, module);
+}
+
+/* Returns a reference; NULL without memory. */
+static struct module *find_or_open_file(struct module_cache *cache,
+                                        const struct module_request *request,
+                                        const struct file_pins *pins)
+{
+    const struct procfs_mapping *mapping = request->mapping;
+    struct module *module = module_cache_find_file(cache, mapping, 0, true);
+    if (module)
+        return module;
+    AUTO_CLOSE int fd = file_finder_open(&cache->finder, request, pins);
     if (fd == -EMFILE && !atomic_exchange(&cache->warned, true))
         log_warning("too many open files, so some code will have no names; raise `ulimit -n`");
-    module_attach_file(module, fd);
+    uint64_t subvolume = file_finder_subvolume(fd);
+    module = subvolume ? module_cache_find_file(cache, mapping, subvolume, true) : NULL;
+    if (module)
+        return module;
+    module = module_create_unopened(mapping);
+    if (!module)
+        return NULL;
+    module_attach_file(module, TAKE_FD(fd));
     if (module->kind == MODULE_UNOPENED)
         return module;
-    module->workers = workers_hold(cache->workers);
-    if (module->kind == MODULE_ELF) {
-        module->root = TAKE_FD(pins->root);
-        module->root_device = pins->root_device;
-        module->root_user = pins->root_is_apart ? request->tid : 0;
-        module->root_used_at = clock_now();
-        module->has_quick_status = has_quick_status(module->fd);
-        copy_if_fresh(cache, module);
-    }
-    module_cache_remember(cache, module, module_file_key(request->mapping));
+    module->subvolume = subvolume;
+    opening_equip(cache, module, request, pins);
+    module_cache_remember(cache, module, module_file_key(mapping, subvolume));
+    return module;
+}
+
+/* Returns a reference; NULL without memory. */
+static struct module *find_or_open(struct module_cache *cache, const struct module_request *request,
+                                   const struct file_pins *pins)
+{
+    struct module *file = find_or_open_file(cache, request, pins);
+    struct module *module = file ? module_images_open(cache, file, request, pins) : NULL;
+    module_release(file);
     return module;
 }
 
@@ -131,11 +159,11 @@ struct module *opening_run_here(struct module_cache *cache, const struct module_
 {
     if (is_vdso(request))
         return open_compat_vdso(cache, request);
-    struct module *module = module_cache_find(cache, request->mapping, true);
+    struct module *module = module_cache_find(cache, request->mapping, 0, true);
     if (module)
         return module;
     struct file_pins pins = file_finder_pin(&cache->finder, request);
-    module = open_file(cache, request, &pins);
+    module = find_or_open(cache, request, &pins);
     close_pins(cache, &pins);
     return module;
 }
@@ -145,40 +173,42 @@ static void run_for_process(struct worker_job *job);
 static void run_for_device(struct worker_job *job)
 {
     struct opening *opening = (struct opening *)job;
-    opening->result = module_cache_find(opening->cache, &opening->mapping, true);
-    if (!opening->result)
-        opening->result = open_file(opening->cache, &opening->request, &opening->pins);
+    opening->result = find_or_open(opening->cache, &opening->request, &opening->pins);
 }
 
 /* The opening ahead in the queue has nearly always left the file in the cache. */
 static void run_as_follower(struct worker_job *job)
 {
     struct opening *opening = (struct opening *)job;
-    opening->result = module_cache_find(opening->cache, &opening->mapping, true);
+    opening->result =
+        module_cache_find(opening->cache, &opening->mapping, opening->subvolume, true);
     if (opening->result)
         return;
     job->run = run_for_process;
     workers_hand_on(job, workers_process_key(opening->request.tid));
 }
 
+static uint64_t key_of(const struct opening *opening)
+{
+    return module_file_key(&opening->mapping, opening->subvolume);
+}
+
 static bool is_pinned_by_another(const struct opening *opening)
 {
     struct module_cache *cache = opening->cache;
     pthread_mutex_lock(&cache->lock);
-    const struct opening *other =
-        map_get_pointer(&cache->pinned, module_file_key(&opening->mapping));
+    const struct opening *other = map_get_pointer(&cache->pinned, key_of(opening));
     bool is_pinned = other && strcmp(other->path, opening->path) == 0;
     pthread_mutex_unlock(&cache->lock);
     return is_pinned;
 }
 
-static void pin(struct opening *opening)
+static void announce_pins(struct opening *opening)
 {
     struct module_cache *cache = opening->cache;
-    opening->pins = file_finder_pin(&cache->finder, &opening->request);
     pthread_mutex_lock(&cache->lock);
     /* If this fails, the file is merely pinned more than once. */
-    map_put_pointer(&cache->pinned, module_file_key(&opening->mapping), opening);
+    map_put_pointer(&cache->pinned, key_of(opening), opening);
     pthread_mutex_unlock(&cache->lock);
 }
 
@@ -189,15 +219,26 @@ static void run_for_process(struct worker_job *job)
         opening->result = open_compat_vdso(opening->cache, &opening->request);
         return;
     }
-    opening->result = module_cache_find(opening->cache, &opening->mapping, false);
+    struct module_cache *cache = opening->cache;
+    /* Only the process can tell the subvolume, and it may be about to end. */
+    bool pins_first = module_cache_has_subvolumes(cache, opening->mapping.device);
+    if (pins_first) {
+        opening->pins = file_finder_pin(&cache->finder, &opening->request);
+        opening->subvolume = file_finder_pinned_subvolume(&opening->pins, &opening->mapping);
+    }
+    opening->result = module_cache_find(cache, &opening->mapping, opening->subvolume, false);
     if (opening->result)
         return;
     /* A file that a thousand processes map must not cost a thousand descriptors meanwhile. */
-    if (!opening->has_followed && is_pinned_by_another(opening)) {
+    bool may_follow = !opening->has_followed && (!pins_first || opening->subvolume);
+    if (may_follow && is_pinned_by_another(opening)) {
+        close_pins(cache, &opening->pins);
         opening->has_followed = true;
         job->run = run_as_follower;
     } else {
-        pin(opening);
+        if (!pins_first)
+            opening->pins = file_finder_pin(&cache->finder, &opening->request);
+        announce_pins(opening);
         job->run = run_for_device;
     }
     workers_hand_on(job, workers_device_key(opening->mapping.device));
@@ -207,7 +248,7 @@ static void end_opening(struct worker_job *job)
 {
     struct opening *opening = (struct opening *)job;
     struct module_cache *cache = opening->cache;
-    uint64_t key = module_file_key(&opening->mapping);
+    uint64_t key = key_of(opening);
     pthread_mutex_lock(&cache->lock);
     if (map_get_pointer(&cache->pinned, key) == opening)
         map_remove(&cache->pinned, key);

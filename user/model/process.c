@@ -19,6 +19,7 @@ void process_clear_mappings(struct process *process)
     array_for_each(mapping, &process->mappings)
         module_release(mapping->module);
     process->mappings.count = 0;
+    memset(&process->copies, 0, sizeof(process->copies));
     process->table.generated_needs_copy = false;
     process->table.outdated = true;
 }
@@ -29,6 +30,12 @@ static void free_mappings(struct process *process)
         free(process->mappings.items - process->room_before);
 }
 
+/* The `since` for the file that a copy displaced. No older table will do once one had the copy. */
+static uint64_t displaced_since(const struct mapping *copy)
+{
+    return copy->sampled ? UINT64_MAX : copy->displaced.since;
+}
+
 void process_note_unmapping(struct process *process, uint64_t time)
 {
     if (time <= process->unmapped_at)
@@ -36,8 +43,11 @@ void process_note_unmapping(struct process *process, uint64_t time)
     process->unmapped_at = time;
     process->may_have_moved_code = true;
     process->table.outdated = true;
-    array_for_each(mapping, &process->mappings)
+    array_for_each(mapping, &process->mappings) {
+        if (mapping->displaced.inode)
+            mapping->displaced.since = displaced_since(mapping);
         mapping->sampled = false;
+    }
 }
 
 void process_link_table(struct process *process, struct process **first)
@@ -109,7 +119,7 @@ static bool is_same_code(const struct mapping *a, const struct mapping *b)
     return a->module == b->module && a->bias == b->bias;
 }
 
-static struct mapping part_of(const struct mapping *whole, uint64_t start, uint64_t end)
+struct mapping mapping_part(const struct mapping *whole, uint64_t start, uint64_t end)
 {
     struct mapping part = *whole;
     part.offset += start - whole->start;
@@ -157,6 +167,21 @@ static void replace_mappings(struct process *process, size_t first, size_t last,
     process->mappings.count += (size_t)growth;
 }
 
+static void note_displaced(struct mapping *added, const struct mapping *old)
+{
+    if (added->is_moved_text || !module_may_be_copy(added->module))
+        return;
+    bool is_loaded_file = old->module->kind != MODULE_GENERATED && old->module->inode &&
+                          old->module->inode != added->module->inode;
+    if (old->displaced.inode) {
+        added->displaced.inode = old->displaced.inode;
+        added->displaced.since = MAX(added->displaced.since, displaced_since(old));
+    } else if (is_loaded_file) {
+        added->displaced.inode = old->module->inode;
+        added->displaced.since = MAX(added->displaced.since, old->since);
+    }
+}
+
 int process_map(struct process *process, const struct mapping *mapping, uint64_t time)
 {
     if (mapping->start >= mapping->end)
@@ -170,7 +195,7 @@ int process_map(struct process *process, const struct mapping *mapping, uint64_t
     size_t last = array_rank(&process->mappings, mapping->end - 1);
 
     /* mprotect reports code again that was already there, which outdates nothing. */
-    struct mapping added = part_of(mapping, mapping->start, mapping->end);
+    struct mapping added = mapping_part(mapping, mapping->start, mapping->end);
     added.noted_at = time;
     added.gone_at = 0;
     added.since = first == last && added.module->kind != MODULE_GENERATED ? time : 0;
@@ -180,17 +205,24 @@ int process_map(struct process *process, const struct mapping *mapping, uint64_t
         added.sampled |= same && old->sampled;
         added.rows_version = same && old->sampled ? old->rows_version : added.rows_version;
         added.is_program |= same && old->is_program;
+        note_displaced(&added, old);
         process->table.outdated |=
             old->sampled && (!same || added.start < old->start || added.end > old->end);
+    }
+
+    if (added.displaced.inode) {
+        process->copies.may_exist = true;
+        process->copies.tries = 0;
+        process->copies.retry_at = 0;
     }
 
     struct mapping pieces[3];
     size_t count = 0;
     if (first < last && all[first].start < added.start)
-        pieces[count++] = part_of(&all[first], all[first].start, added.start);
+        pieces[count++] = mapping_part(&all[first], all[first].start, added.start);
     pieces[count++] = added;
     if (first < last && all[last - 1].end > added.end)
-        pieces[count++] = part_of(&all[last - 1], added.end, all[last - 1].end);
+        pieces[count++] = mapping_part(&all[last - 1], added.end, all[last - 1].end);
     for (size_t i = first; i < last; i++)
         module_release(all[i].module);
     replace_mappings(process, first, last, pieces, count);
@@ -226,12 +258,13 @@ int process_inherit(struct process *child, const struct process *parent)
     /* `sampled` is not passed on: the parent may have unmapped that code unseen. */
     array_for_each(mapping, &parent->mappings) {
         struct mapping *copy = &child->mappings.items[child->mappings.count++];
-        *copy = part_of(mapping, mapping->start, mapping->end);
+        *copy = mapping_part(mapping, mapping->start, mapping->end);
         copy->sampled = false;
         /* The parent may have unmapped it only after the fork. */
         copy->gone_at = 0;
     }
     child->uncertain = parent->uncertain;
+    child->copies.may_exist = parent->copies.may_exist;
     return 0;
 }
 
@@ -268,7 +301,7 @@ static int fill_gaps(struct process *process, const struct mapping *seen, uint64
         uint64_t end = next < process->mappings.count
                            ? MIN(seen->end, process->mappings.items[next].start)
                            : seen->end;
-        struct mapping gap = part_of(seen, at, end);
+        struct mapping gap = mapping_part(seen, at, end);
         gap.known_from = read_at;
         int status = process_map(process, &gap, time);
         module_release(gap.module);
@@ -316,13 +349,21 @@ static uint64_t part_key(const struct mapping *mapping)
 bool process_follow_moves(struct process *process, const struct process_facts *facts, uint64_t time)
 {
     CLEANUP(map_deinit) struct map gone = {0};
-    array_for_each(mapping, &process->mappings)
-        if (mapping->module->kind == MODULE_ELF && !is_confirmed(mapping, facts))
+    bool has_lost_generated = false;
+    array_for_each(mapping, &process->mappings) {
+        if (is_confirmed(mapping, facts))
+            continue;
+        if (mapping->module->kind == MODULE_ELF)
             process->uncertain |= map_put(&gone, part_key(mapping), true) != 0;
+        has_lost_generated |= mapping->module->kind == MODULE_GENERATED;
+    }
     bool moved = false;
     array_for_each(seen, &facts->mappings) {
         const struct mapping *here = process_find_mapping(process, seen->start);
-        if (!map_get(&gone, part_key(seen)) || (here && is_same_code(here, seen)))
+        bool is_over_file =
+            seen->module->kind == MODULE_GENERATED && here && here->module->kind == MODULE_ELF;
+        bool has_come = map_get(&gone, part_key(seen)) || (has_lost_generated && is_over_file);
+        if (!has_come || (here && is_same_code(here, seen)))
             continue;
         struct mapping arrived = *seen;
         arrived.known_from = facts->read_at;
@@ -330,6 +371,45 @@ bool process_follow_moves(struct process *process, const struct process_facts *f
         moved = true;
     }
     return moved;
+}
+
+/* Restores the part of `text` that `copy` covers. Returns where that part ends. */
+static uint64_t restore(struct process *process, const struct mapping *text,
+                        const struct mapping *copy, uint64_t time)
+{
+    struct mapping part =
+        mapping_part(text, MAX(text->start, copy->start), MIN(text->end, copy->end));
+    uint64_t since = MIN(displaced_since(copy), time);
+    part.known_from = copy->known_from;
+    if (process_map(process, &part, time) == 0)
+        process_find_mapping(process, part.start)->since = since;
+    module_release(part.module);
+    return part.end;
+}
+
+void process_restore_moved_text(struct process *process, const struct process_facts *facts,
+                                uint64_t time,
+                                void (*restored)(void *context, const struct mapping *mapping),
+                                void *context)
+{
+    array_for_each(text, &facts->mappings) {
+        for (uint64_t at = text->start; text->is_moved_text && at < text->end;) {
+            const struct mapping *copy = process_find_mapping(process, at);
+            if (!copy) {
+                size_t next = array_rank(&process->mappings, at);
+                at = next < process->mappings.count ? process->mappings.items[next].start
+                                                    : text->end;
+            } else if (copy->displaced.inode != text->module->inode) {
+                at = copy->end;
+            } else {
+                at = restore(process, text, copy, time);
+                restored(context, process_find_mapping(process, at - 1));
+            }
+        }
+    }
+    process->copies.may_exist = false;
+    array_for_each(mapping, &process->mappings)
+        process->copies.may_exist |= mapping->displaced.inode != 0;
 }
 
 /* Any part will do, since mprotect may have split the mapping. */

@@ -18,10 +18,16 @@ struct mapping {
     uint64_t noted_at;     /* when it was last reported, or read */
     uint64_t gone_at;      /* a time by which it was unmapped; 0 unless that is known */
     struct module *module; /* a reference */
+    /* The file that was mapped here before, for as long as this may prove to be a copy of it. */
+    struct {
+        uint64_t inode; /* 0 if there is none */
+        uint64_t since; /* its `since`, unless a table has had other code here meanwhile */
+    } displaced;
     uint32_t rows_version; /* of its binary's rows, as the kernel's table has them */
     bool sampled;          /* so it belongs in the kernel's table */
     bool retried;          /* its file was looked for a second time */
     bool is_program;       /* of the file that the process executed */
+    bool is_moved_text;    /* /proc has other memory here, which was seen to match the file */
 };
 
 struct thread_name {
@@ -68,6 +74,15 @@ struct process {
     bool may_have_moved_code;
     bool searched_for_runtimes; /* since it last mapped a file */
     uint64_t move_check_due;
+    uint64_t generated_notices; /* mappings of generated code that were reported since its exec */
+    /* For the mappings that have `displaced`; see engine/process_checks.c. */
+    struct {
+        bool may_exist;
+        uint8_t tries;   /* checks since the last such mapping came */
+        uint32_t checks; /* in all */
+        uint64_t retry_at;
+        uint64_t rest_until;
+    } copies;
     uint64_t code_size; /* the kernel's count of its executable bytes at the last check, or 0 */
     bool has_gone_mappings;
     uint64_t recorded_by; /* outputs whose traces describe it */
@@ -87,6 +102,9 @@ void process_facts_destroy(struct process_facts *facts);
 
 /* Takes over the reference to `module`. */
 struct mapping mapping_make(const struct procfs_mapping *range, struct module *module);
+
+/* Takes a reference of its own to the module. */
+struct mapping mapping_part(const struct mapping *whole, uint64_t start, uint64_t end);
 
 /* Lays a mapping over whatever was there, and takes its own reference to the module. */
 int process_map(struct process *process, const struct mapping *mapping, uint64_t time);
@@ -108,10 +126,19 @@ int process_apply_facts(struct process *process, const struct process_facts *fac
 
 /*
  * Nothing reports mremap. It shows as a file that /proc has at a new place and no longer at its
- * old one. Returns whether any had moved.
+ * old one, or as generated code that has gone while some is in a file's place. Returns whether any
+ * had moved.
  */
 bool process_follow_moves(struct process *process, const struct process_facts *facts,
                           uint64_t time);
+/*
+ * Where /proc shows a mapping to be a copy of the file that it displaced, puts the file back, and
+ * calls `restored`.
+ */
+void process_restore_moved_text(struct process *process, const struct process_facts *facts,
+                                uint64_t time,
+                                void (*restored)(void *context, const struct mapping *mapping),
+                                void *context);
 /* Sets `gone_at` in each mapping of a file that /proc no longer has. */
 void process_note_gone_mappings(struct process *process, const struct process_facts *facts);
 /* Removes the mappings that were gone before `time`, and calls `dropping` for each first. */

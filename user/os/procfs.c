@@ -127,13 +127,14 @@ static uint64_t take_number(char **at, int base)
     return value;
 }
 
-bool procfs_next_mapping(char **text, struct procfs_mapping *mapping)
+bool procfs_next_range(char **text, struct procfs_mapping *mapping, struct procfs_access *access)
 {
     for (char *at; (at = strsep(text, "\n"));) {
         mapping->start = take_number(&at, 16);
         mapping->end = take_number(&at, 16);
-        if (strnlen(at, 5) < 5 || at[2] != 'x' || mapping->start >= mapping->end)
+        if (strnlen(at, 5) < 5 || mapping->start >= mapping->end)
             continue;
+        *access = (struct procfs_access){at[2] == 'x', at[3] == 's'};
         at += 5;
         mapping->offset = take_number(&at, 16);
         unsigned major = (unsigned)take_number(&at, 16);
@@ -143,6 +144,33 @@ bool procfs_next_mapping(char **text, struct procfs_mapping *mapping)
         return true;
     }
     return false;
+}
+
+bool procfs_next_mapping(char **text, struct procfs_mapping *mapping)
+{
+    for (struct procfs_access access; procfs_next_range(text, mapping, &access);)
+        if (access.executes)
+            return true;
+    return false;
+}
+
+bool procfs_is_anonymous(const struct procfs_mapping *mapping)
+{
+    return mapping->inode == 0 || strcmp(mapping->path, "/dev/zero" PROCFS_DELETED) == 0 ||
+           strcmp(mapping->path, "/anon_hugepage" PROCFS_DELETED) == 0;
+}
+
+size_t procfs_path_length(const char *path)
+{
+    size_t length = strlen(path);
+    size_t mark = strlen(PROCFS_DELETED);
+    bool deleted = length > mark && strcmp(path + length - mark, PROCFS_DELETED) == 0;
+    return deleted ? length - mark : length;
+}
+
+bool procfs_is_deleted(const struct procfs_mapping *mapping)
+{
+    return mapping->path[procfs_path_length(mapping->path)] != '\0';
 }
 
 bool procfs_has_capability(int capability)

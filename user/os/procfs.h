@@ -12,7 +12,10 @@
 #include "base/error.h"
 #include "os/pid_list.h"
 
-/* An executable mapping. */
+/* What /proc adds to the path of a deleted file. */
+#define PROCFS_DELETED " (deleted)"
+
+/* A mapping, which is executable unless procfs_next_range gave it. */
 struct procfs_mapping {
     uint64_t start;
     uint64_t end;
@@ -20,6 +23,11 @@ struct procfs_mapping {
     uint64_t device;
     uint64_t inode; /* 0 if no file is behind it */
     const char *path;
+};
+
+struct procfs_access {
+    bool executes;
+    bool is_shared;
 };
 
 struct procfs_status {
@@ -54,6 +62,13 @@ bool procfs_is_kernel_thread(int procfs, pid_t pid);
  * `text` on. Returns false at the end.
  */
 bool procfs_next_mapping(char **text, struct procfs_mapping *mapping);
+/* Like procfs_next_mapping, but takes a mapping of any kind. */
+bool procfs_next_range(char **text, struct procfs_mapping *mapping, struct procfs_access *access);
+/* Shared anonymous memory and huge pages count, although the kernel keeps them in files. */
+bool procfs_is_anonymous(const struct procfs_mapping *mapping);
+bool procfs_is_deleted(const struct procfs_mapping *mapping);
+/* The length of a path from /proc without PROCFS_DELETED. */
+size_t procfs_path_length(const char *path);
 
 /* Whether this process has a capability, such as CAP_BPF. */
 bool procfs_has_capability(int capability);

@@ -9,6 +9,7 @@
 #include "os/cgroup_paths.h"
 #include "os/clock.h"
 #include "os/process_handle.h"
+#include "rundown/moved_text.h"
 
 #define MAX_COMMAND_SIZE 1024
 
@@ -52,8 +53,12 @@ static int parse_mappings(const struct source *source, pid_t tid, char *text,
     struct procfs_mapping range;
     struct module_request request = {
         .tid = tid, .time = clock_now(), .mapping = &range, .may_open = true};
-    while (procfs_next_mapping(&text, &range)) {
+    CLEANUP(moved_text_deinit) struct moved_text moved = {0};
+    for (struct procfs_access access; procfs_next_range(&text, &range, &access);) {
         if (strcmp(range.path, "[vsyscall]") == 0)
+            continue;
+        moved_text_note(&moved, &range, access);
+        if (!access.executes)
             continue;
         struct module *module = source->find_module(source->modules, &request);
         if (!module || array_push(&facts->mappings, mapping_make(&range, module))) {
@@ -61,6 +66,7 @@ static int parse_mappings(const struct source *source, pid_t tid, char *text,
             return -ENOMEM;
         }
     }
+    moved_text_restore(&moved, source->modules, tid, facts);
     return 0;
 }
 

@@ -13,7 +13,10 @@
 int rundown_read_process(int procfs, struct module_cache *modules, pid_t pid,
                          struct process_facts **result);
 
-/* Like rundown_read_process, but waits for no file: those not open yet have stand-in modules. */
+/*
+ * Like rundown_read_process, but files that are not open yet have stand-in modules. It waits only
+ * for one whose text seems to have been moved (moved_text.h).
+ */
 int rundown_order_process(int procfs, struct module_cache *modules, pid_t pid,
                           struct process_facts **result);
 /* Replaces each stand-in among the mappings with its module, unless that is overdue. */

@@ -132,8 +132,7 @@ static bool is_in_loop(struct runtime_file file, const struct code_address *fram
 {
     for (const struct code_address *frame = frames; frame < frames + count; frame++)
         if (frame->address >= file.finding->loop_start && frame->address < file.finding->loop_end &&
-            frame->module && frame->module->inode == file.module->inode &&
-            frame->module->device == file.module->device)
+            frame->module && module_is_same_file(frame->module, file.module))
             return true;
     return false;
 }
