@@ -175,6 +175,17 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
     return stop != RS_STOP_NONE ? stop : end;
 }
 
+/*
+ * How many native frames of an event with no copy the kernel left by way of its table. In a storm
+ * the last may be one that the table lacks; either way the stack is marked, and ends with it.
+ */
+static size_t left_by_table(const struct rs_stack_event *event, size_t natives)
+{
+    if (!event->table_time)
+        return 0;
+    return natives && event->stop == RS_STOP_STORM ? natives - 1 : natives;
+}
+
 void finish_stack(const struct finish_context *context, struct process *process,
                   const struct rs_stack_event *event, struct user_stack *stack)
 {
@@ -192,7 +203,7 @@ void finish_stack(const struct finish_context *context, struct process *process,
     } else {
         size_t natives = stack_event_native_count(event);
         enum rs_stop stop = place_frames(&state, stack_event_user_words(event), natives,
-                                         event->table_time ? natives : 0, stack);
+                                         left_by_table(event, natives), stack);
         stack->stop = stop != RS_STOP_NONE ? stop : event->stop;
     }
     interpreted_merge(event, &state.resolver, unwound, stack);

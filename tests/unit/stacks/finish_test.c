@@ -124,6 +124,16 @@ static void the_callers_of_replaced_code_are_not_believed(void **state)
     assert_string_equal(FINISH(LIBRARY + 2, APP + 3), "other+2 app+3 [whole]");
 }
 
+static void a_storms_last_frame_may_be_in_code_that_the_table_merely_lacks(void **state)
+{
+    (void)state;
+    map(LIBRARY, "/nowhere/other", 3, REPLACED_AT);
+    record.event.stop = RS_STOP_STORM;
+    assert_string_equal(FINISH(LIBRARY + 2), "other+2 [too many switches]");
+    assert_string_equal(FINISH(APP + 1, LIBRARY + 2), "app+1 other+2 [too many switches]");
+    assert_string_equal(FINISH(LIBRARY + 2, APP + 3), "other+2 [code replaced]");
+}
+
 static void an_unmapped_address_is_kept_only_if_it_was_sampled(void **state)
 {
     (void)state;
@@ -339,6 +349,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         made_up_test(frames_become_addresses_in_modules_and_keep_the_kernels_reason),
         made_up_test(the_callers_of_replaced_code_are_not_believed),
+        made_up_test(a_storms_last_frame_may_be_in_code_that_the_table_merely_lacks),
         made_up_test(an_unmapped_address_is_kept_only_if_it_was_sampled),
         made_up_test(mappings_that_may_be_wrong_give_no_names),
         made_up_test(a_forged_return_address_never_passes_for_another_kind_of_frame),
