@@ -1,12 +1,7 @@
 /* Copies the current task's stack into an event, for the recorder to unwind with full CFI. */
 #pragma once
 
-#include "core/scratch.h"
-
-static __always_inline struct rs_copy *scratch_copy(struct scratch *scratch)
-{
-    return (void *)&scratch->tail[scratch_words(scratch)];
-}
+#include "core/paged_copy.h"
 
 /* Copies one page, up to `end`. A page that was never touched cannot be read, and stays a hole. */
 GLOBAL int copy_page(__u32 index, __u32 page, __u64 end)
@@ -29,8 +24,8 @@ GLOBAL int copy_page(__u32 index, __u32 page, __u64 end)
     return true;
 }
 
-/* Adds a copy of the current task's stack after the frames, and returns the bytes that it added. */
-GLOBAL int stack_copy(__u32 index)
+/* Starts a copy after the event's frames: its registers, and where it starts and ends. */
+GLOBAL int copy_begin(__u32 index)
 {
     struct scratch *scratch = scratch_of(index);
     if (!scratch)
@@ -66,9 +61,31 @@ GLOBAL int stack_copy(__u32 index)
     __u64 thread_pointer = arch_thread_pointer(current_task());
     if (thread_pointer > copy->start + RS_RED_ZONE && thread_pointer < end)
         end = thread_pointer;
-    for (__u32 page = 0; page < RS_COPY_PAGES; page++)
-        if (!copy_page(index, page, end & -8ull))
-            break;
+    scratch->copy_end = end & -8ull;
     scratch->event.has_copy = true;
-    return (int)(sizeof(*copy) + copy->size);
+    return 0;
+}
+
+GLOBAL int copy_pages(__u32 index)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return 0;
+    for (__u32 page = 0; page < RS_COPY_PAGES; page++)
+        if (!copy_page(index, page, scratch->copy_end))
+            break;
+    return (int)scratch_copy(scratch)->size;
+}
+
+/*
+ * Adds a copy of the current task's stack after the frames, and returns the bytes that it added.
+ * Its steps are siblings, to keep the chain of calls short.
+ */
+static __always_inline __u64 stack_copy(__u32 index)
+{
+    copy_begin(index);
+    __u32 size = paged_copy(index);
+    if (!size)
+        size = copy_pages(index);
+    return sizeof(struct rs_copy) + size;
 }

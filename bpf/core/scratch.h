@@ -18,6 +18,7 @@
 
 #define RULE_CACHE_BITS 13
 #define WINDOW_SIZE 2048u
+#define SENT_PAGES 2048
 #define SCRATCH_TRIES 8
 #define LISTING_SCRATCH 0
 
@@ -41,6 +42,16 @@ struct task_facts {
     __u64 code_start;
 };
 
+/* See paged_copy.h. */
+struct paging {
+    /* The copy in hand: its first page's address, that page's line in `sent`, and its pages. */
+    __u64 start;
+    __u64 first_line;
+    __u64 count;
+    __u64 paid_until;       /* the time by which the pages so far will have been paid for */
+    __u32 sent[SENT_PAGES]; /* marks of the pages that were sent lately, by address and thread */
+};
+
 struct scratch {
     struct walk walk;
     struct rs_table table; /* id 0: follow frame pointers */
@@ -49,6 +60,7 @@ struct scratch {
     struct pt_regs raw_registers;
     struct rs_registers registers;
     __u64 frames_hash;
+    __u64 copy_end;
     __u64 window_start;
     __u32 window_size;
     __u32 index;
@@ -59,6 +71,7 @@ struct scratch {
     /* The verifier cannot see that the last page of a copy fits, so there is one to spare. */
     __u64 tail[(RS_MAX_RECORD + RS_COPY_PAGE) / 8];
     struct cached_rule cache[1 << RULE_CACHE_BITS];
+    struct paging paging;
 };
 
 /* The kinds of program that never nest with their own kind on a CPU, and are never preempted. */
@@ -130,12 +143,17 @@ static __always_inline void scratch_release(struct scratch *scratch)
         atomic_add_fenced(&scratch->claims, -1);
 }
 
+static __always_inline __u64 hash_mix(__u64 hash, __u64 word)
+{
+    __u64 mixed = (hash ^ word) * 0x9e3779b97f4a7c15ull;
+    return mixed ^ mixed >> 32;
+}
+
 /* Sets one word of the event's user frames. */
 static __always_inline void scratch_put_word(struct scratch *scratch, __u32 number, __u64 word)
 {
     scratch->tail[at_most(scratch->first_user_word + number, RS_MAX_STACK_WORDS)] = word;
-    __u64 mixed = (scratch->frames_hash ^ word) * 0x9e3779b97f4a7c15ull;
-    scratch->frames_hash = mixed ^ mixed >> 32;
+    scratch->frames_hash = hash_mix(scratch->frames_hash, word);
 }
 
 static __always_inline __u64 scratch_words(const struct scratch *scratch)
@@ -143,6 +161,11 @@ static __always_inline __u64 scratch_words(const struct scratch *scratch)
     const struct rs_stack_event *event = &scratch->event;
     return at_most((__u64)event->value_words + event->kernel_frames + event->user_words,
                    RS_MAX_STACK_WORDS);
+}
+
+static __always_inline struct rs_copy *scratch_copy(struct scratch *scratch)
+{
+    return (void *)&scratch->tail[scratch_words(scratch)];
 }
 
 /* Until a copy of the stack is made, its place holds this. */

@@ -21,12 +21,14 @@
 #define RS_MAX_KERNEL_FRAMES 127
 #define RS_COPY_PAGE 4096u
 #define RS_COPY_PAGES 17 /* 64 KiB above the stack pointer, wherever that is in its page */
+#define RS_PAGED_COPY_PAGES 1024
 
 enum rs_record_type {
     RS_RECORD_WAKE,         /* a bare header, which only wakes the recorder */
     RS_RECORD_DEATH,        /* an rs_death */
     RS_RECORD_CGROUP,       /* an rs_cgroup_change */
     RS_RECORD_RUNTIME_NOTE, /* an rs_runtime_note */
+    RS_RECORD_STACK_PAGE,   /* an rs_stack_page */
     /* Stack events. Their values are in the header of their source, under abi/sources/. */
     RS_RECORD_SAMPLE,
     RS_RECORD_WAIT,
@@ -61,19 +63,32 @@ struct rs_stack_event {
 };
 
 #define RS_COPY_WHOLE 0xffffffffu /* it has no holes, and may be of any size */
+#define RS_COPY_PAGED 0xfffffffeu /* its bytes are in rs_stack_pages */
+#define RS_NO_PAGE 0              /* the key of a page that could not be read */
 
-/* Followed by `size` bytes of the stack, and then by `other_size` bytes of another. */
+/*
+ * Followed by `size` bytes of the stack, and then by `other_size` bytes of another. One that is
+ * RS_COPY_PAGED is followed instead by the key of each page that has some of those `size` bytes.
+ */
 struct rs_copy {
     struct rs_registers registers;
     __u64 stack_top; /* the stack pointer with which the program started */
     __u64 start;
     __u32 size;
-    __u32 readable; /* one bit for each page, from the one that holds `start`; or RS_COPY_WHOLE */
+    /* One bit for each page, from the one that holds `start`; or RS_COPY_WHOLE or RS_COPY_PAGED */
+    __u32 readable;
     __u32 first_frame; /* the native frame that the registers belong to */
     __u32 interrupted; /* their pc is an instruction about to run, not a return address */
     /* A stack that the thread left for this one, such as the one that a signal interrupted. */
     __u64 other_start;
     __u64 other_size;
+};
+
+/* It comes before the first event whose copy has its key, and serves later ones too. */
+struct rs_stack_page {
+    struct rs_record header;
+    __u64 key; /* a hash of the words and their process */
+    __u64 words[RS_COPY_PAGE / sizeof(__u64)];
 };
 
 #define RS_MAX_STACK_WORDS (RS_MAX_VALUE_WORDS + RS_MAX_KERNEL_FRAMES + RS_MAX_USER_FRAMES)

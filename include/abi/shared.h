@@ -14,6 +14,7 @@ struct rs_settings {
     __u64 wake_level;               /* bytes in a ring that wake the recorder */
     __u64 code_mask;
     __u32 copy_pages;
+    __u32 paged_copy_pages;
     __u32 private_cpus;
     __u32 first_shared_scratch;
     __u32 shared_scratches;

@@ -14,13 +14,14 @@
 /* User, share, cap; in parts of SHARES_WHOLE. */
 #define EACH_SHARE(X)                                                                        \
     X(PROGRAM, 60, 160)     /* code, stacks, holes in the heap, and all that is uncharged */ \
-    X(RINGS, 60, 120)       /* BPF rings */                                                  \
+    X(RINGS, 55, 120)       /* BPF rings */                                                  \
     X(SIDEBANDS, 15, 30)    /* perf rings */                                                 \
     X(SCRATCHES, 48, 120)   /* the BPF programs' working spaces */                           \
     X(ROWS, 40, 60)         /* unwind rows in the kernel */                                  \
     X(PROCESSES, 15, 60)    /* the kernel's tables of processes and mappings */              \
     X(THREADS, 20, 20)      /* what sources keep in the kernel for each thread */            \
     X(MERGE, 30, 120)       /* records on their way to dispatch */                           \
+    X(STACK_PAGES, 5, 60)   /* of large stacks, which several copies share */                \
     X(QUEUES, 30, 120)      /* records on their way to outputs */                            \
     X(DEFINITIONS, 30, 30)  /* the stacks and names that open traces have defined */         \
     X(FLIGHT, 30, 160)      /* all flight recorders */                                       \

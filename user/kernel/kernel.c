@@ -154,6 +154,7 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     bpf->settings->first_shared_scratch = kernel_scratch_count(options) - options->shared_scratches;
     bpf->settings->code_mask = rs_code_mask();
     bpf->settings->copy_pages = options->copy_pages;
+    bpf->settings->paged_copy_pages = options->paged_copy_pages;
     bpf->settings->shared_scratches = options->shared_scratches;
     bpf->settings->walks_runtimes = options->walks_runtimes;
     size_maps(kernel, options);

@@ -33,6 +33,7 @@ struct kernel_options {
     unsigned private_cpus;     /* those below this number have working spaces of their own */
     size_t ring_size;          /* a power of two */
     uint32_t copy_pages;       /* at most RS_COPY_PAGES */
+    uint32_t paged_copy_pages; /* at most RS_PAGED_COPY_PAGES */
     uint32_t shared_scratches; /* working spaces for the other CPUs */
     uint32_t rows;
     uint32_t mappings;

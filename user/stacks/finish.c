@@ -170,6 +170,11 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
         state,        locate,        read_code,
         symbol_start, generated_row, .is_compat = state->event->stop == RS_STOP_32_BIT};
     process.stack_pointers = stack_pointers;
+    struct paged_copy paged;
+    if (copy->readable == RS_COPY_PAGED) {
+        paged = paged_copy_make(copy, NULL);
+        copy = &paged.copy;
+    }
     enum rs_stop end = unwind_copy(&process, copy, frames, &count);
     stop = place_frames(state, frames + first, count - first, 0, stack);
     return stop != RS_STOP_NONE ? stop : end;

@@ -9,6 +9,7 @@
 #include "model/stack_event.h"
 #include "runtimes/resolver.h"
 #include "stacks/tables.h"
+#include "unwind/stack_pages.h"
 
 /* The async task that a stack was taken in, and its thread's labels. Zeroed is neither. */
 struct stack_task {
