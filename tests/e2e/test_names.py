@@ -23,6 +23,13 @@ def leaves(*options):
     return counts
 
 
+def many_symbols():
+    """So many that a small budget has the file's symbols read in pieces."""
+    Path("many.s").write_text('.section .note.GNU-stack, ""\n.text\n' + "".join(
+        f".type pad_{n}, @function\npad_{n}: ret\n.size pad_{n}, 1\n" for n in range(100000)))
+    return "many.s"
+
+
 def generated_leaves():
     return {name: count for name, count in leaves().items() if name.startswith(("[anon", "memfd"))}
 
@@ -56,6 +63,11 @@ def test_folded_code_is_marked(flags):
     trace.expect(MAIN, FOLDED)
     trace.expect(MAIN, "unique")
     assert not trace.within("idle")
+
+
+def test_folded_code_is_marked_in_a_large_file():
+    app = twins("-fuse-ld=lld", "-Wl,--icf=all", many_symbols())
+    record("--memory", "16M", app, 200).expect(MAIN, FOLDED)
 
 
 def test_functions_that_rustc_merged_are_marked():
@@ -98,14 +110,14 @@ def test_folded_code_is_marked_when_its_names_come_later():
     assert sum(count for stack, count in stacks.items() if FOLDED in stack.split(";")) > ENOUGH
 
 
-@pytest.mark.parametrize("memory", ["256M", "16M"])
+@pytest.mark.parametrize("is_large", [False, True], ids=["small", "large"])
 @pytest.mark.parametrize("count, shown", [
     (150, "store::Row<" + ", ".join(f"store::Field<{n}>" for n in range(150)) + " >::scan"),
     (1500, "store::Row<...>::scan"), (5000, "store::Row<...>")], ids=["whole", "pruned", "cut"])
-def test_long_cxx_name(count, shown, memory):
-    app = cc("app", "long_name.cc", f"-DCOUNT={count}")
+def test_long_cxx_name(count, shown, is_large):
+    app = cc("app", "long_name.cc", f"-DCOUNT={count}", *([many_symbols()] if is_large else []))
     assert max(map(len, run("nm", app).stdout.split())) > 8 * count
-    record("--memory", memory, app).expect(MAIN, shown)
+    record("--memory", "16M", app).expect(MAIN, shown)
 
 
 def test_generated_code_goes_by_region_and_keeps_its_addresses():
