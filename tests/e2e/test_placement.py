@@ -235,5 +235,5 @@ def test_text_moved_before(how, flag):
 @pytest.mark.parametrize("how", ["fixed", "mremap"])
 def test_other_code_in_a_librarys_place_does_not_get_its_names(how):
     trace = record(cc("app", "takes_place.c"), how, 300, *freestanding())
-    trace.expect(f"{MAIN};call_first", "alpha", or_else=INCOMPLETE, share=0.8)
+    trace.expect(f"{MAIN};call", "alpha", or_else=INCOMPLETE, share=0.8)
     assert len(trace.within("alpha")) < 0.6 * len(trace.samples) and not trace.within("omega")

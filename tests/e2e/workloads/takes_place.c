@@ -10,20 +10,10 @@
 
 typedef void entry_point(long turns);
 
-FRAMELESS void call(entry_point *entry, int ms)
+static FRAME void call(entry_point *entry, int ms)
 {
     for (long long deadline = cpu_deadline(ms); before(deadline);)
         entry(200000);
-}
-
-static FRAME void call_first(entry_point *entry, int ms)
-{
-    call(entry, ms);
-}
-
-static FRAME void call_second(entry_point *entry, int ms)
-{
-    call(entry, ms);
 }
 
 int main(int argc, char **argv)
@@ -34,7 +24,7 @@ int main(int argc, char **argv)
     size_t page = getpagesize();
     size_t inside = (uintptr_t)first % page;
     CHECK(first && second && (uintptr_t)second % page == inside);
-    call_first((entry_point *)first, atoi(argv[2]));
+    call((entry_point *)first, atoi(argv[2]));
 
     char *place = first - inside;
     int fixed = strcmp(argv[1], "fixed") == 0 ? MAP_FIXED : 0;
@@ -45,6 +35,6 @@ int main(int argc, char **argv)
     CHECK(mprotect(code, page, PROT_READ | PROT_EXEC) == 0);
     if (!fixed)
         CHECK(mremap(code, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, place) == place);
-    call_second((entry_point *)first, atoi(argv[2]));
+    call((entry_point *)first, atoi(argv[2]));
     return 0;
 }
