@@ -16,6 +16,7 @@ CHOSEN = {
               "every_page_fault_from_exec_to_exit_has_a_whole_stack",
     "targets": "command_with_children_and_orphans pid_takes_in_new_children "
                "all_in_a_pid_namespace reused_pid_is_another_process page_faults",
+    "large_programs": "copies_share_the_pages_that_have_not_changed",
     "loss": "loss_at_the_very_end_is_counted",
     "endings": "sigkill_leaves_a_readable_trace_and_nothing_else",
     "waits": "a_wait_that_began_earlier_keeps_its_stack_when_it_ends",

@@ -64,6 +64,10 @@ static void on_ring_record(struct dispatch *dispatch, const struct rs_record *re
         runtimes_take_note(dispatch->runtimes, (const void *)record, record->time);
         return;
     }
+    if (record->type == RS_RECORD_STACK_PAGE) {
+        stack_pages_put(&dispatch->pages, (const void *)record);
+        return;
+    }
     if (record->type == RS_RECORD_CGROUP) {
         process_table_change_cgroup(&dispatch->processes, (const void *)record);
         meet_newcomer(dispatch, (pid_t)record->pid);
@@ -176,6 +180,7 @@ static void on_flush(struct dispatch *dispatch)
     runtimes_sweep(dispatch->runtimes, routes->time);
     module_cache_sweep(dispatch->engine->resources.modules);
     tables_sweep(&dispatch->tables, &dispatch->binaries);
+    stack_pages_age(&dispatch->pages);
 }
 
 static void reset_plugins(struct dispatch *dispatch, unsigned slot)
@@ -288,6 +293,7 @@ static int init(struct dispatch *dispatch)
     struct engine *engine = dispatch->engine;
     const struct engine_resources *resources = &engine->resources;
     dispatch->routes.cpu_count = resources->cpu_count;
+    dispatch->pages.budget = &engine->budget;
     dispatch->binaries =
         (struct binary_cache){.budget = &engine->budget,
                               .limit = share_cap(engine->budget.limit, SHARE_BINARIES),
@@ -331,6 +337,7 @@ void dispatch_destroy(struct dispatch *dispatch)
     runtimes_destroy(dispatch->runtimes);
     process_table_deinit(&dispatch->processes);
     tables_deinit(&dispatch->tables);
+    stack_pages_deinit(&dispatch->pages);
     binary_cache_deinit(&dispatch->binaries);
     for (unsigned slot = 0; slot < RS_SLOTS; slot++)
         free(dispatch->engine->slots[slot].seen);

@@ -54,7 +54,8 @@ struct user_stack *dispatch_finish_stack(struct dispatch *dispatch,
         is_live && resources->kernel &&
         dispatch->routes.slots[event->header.slot]->settings.unwind == RS_UNWIND_AUTO;
     struct finish_context context = {resources->modules, &dispatch->binaries,
-                                     updates_tables ? &dispatch->tables : NULL, dispatch->runtimes};
+                                     updates_tables ? &dispatch->tables : NULL, dispatch->runtimes,
+                                     &dispatch->pages};
     finish_stack(&context, process, event, stack);
     return stack;
 }

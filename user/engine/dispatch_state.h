@@ -9,6 +9,7 @@ struct dispatch {
     uint32_t source; /* where in the merge the item in hand came from: for a ring, its CPU */
     struct binary_cache binaries;
     struct tables tables;
+    struct stack_pages pages;
     struct process_table processes;
     struct runtimes *runtimes; /* NULL if they are to be left alone */
     struct user_stack stack;

@@ -52,7 +52,12 @@ static void on_ring_record(void *context, unsigned cpu, const void *data, size_t
     if (record->type >= RS_RECORD_TYPES)
         return;
     drain->urgent |= record->is_urgent;
-    void *space = merge_push(merge_source(engine->merge, cpu), record->time, size);
+    struct merge_source *source = merge_source(engine->merge, cpu);
+    /* Without a page a stack is only cut short, so pages leave a quarter of the room to events. */
+    if (record->type == RS_RECORD_STACK_PAGE &&
+        !merge_has_room(source, merge_queued(source) / 3 + size))
+        return;
+    void *space = merge_push(source, record->time, size);
     if (space)
         memcpy(space, data, size);
     else if (record->type == RS_RECORD_CGROUP)

@@ -47,6 +47,16 @@ static void size_rings(struct kernel_options *sizes, const struct engine_options
         sizes->copy_pages = (uint32_t)(sizes->ring_size / 2 / RS_COPY_PAGE);
 }
 
+/*
+ * A stack may be larger than a ring, since many of its pages are alike, untouched or already sent.
+ * The recorder must be able to keep a few such stacks.
+ */
+static void size_paged_copies(struct kernel_options *sizes, size_t memory)
+{
+    size_t reach = MIN(2 * sizes->ring_size, share_cap(memory, SHARE_STACK_PAGES) / 4);
+    sizes->paged_copy_pages = (uint32_t)MIN(reach / RS_COPY_PAGE, RS_PAGED_COPY_PAGES);
+}
+
 /* A CPU needs its working space for microseconds at a time, so many can share a few. */
 static void size_scratches(struct kernel_options *sizes, size_t memory)
 {
@@ -104,6 +114,7 @@ int memory_plan_choose(struct memory_plan *memory_plan, const struct engine_opti
     };
     size_tables(sizes, memory, true);
     size_rings(sizes, options);
+    size_paged_copies(sizes, memory);
     size_scratches(sizes, memory);
 
     size_t count = cpus_count(online);

@@ -172,7 +172,7 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
     process.stack_pointers = stack_pointers;
     struct paged_copy paged;
     if (copy->readable == RS_COPY_PAGED) {
-        paged = paged_copy_make(copy, NULL);
+        paged = paged_copy_make(copy, state->context->pages);
         copy = &paged.copy;
     }
     enum rs_stop end = unwind_copy(&process, copy, frames, &count);

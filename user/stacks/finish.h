@@ -34,6 +34,7 @@ struct finish_context {
     struct binary_cache *binaries;
     struct tables *tables; /* NULL if the kernel does not walk this recording's stacks by tables */
     struct runtimes *runtimes; /* NULL for no contact with them */
+    struct stack_pages *pages; /* NULL if no copy is RS_COPY_PAGED */
 };
 
 void finish_stack(const struct finish_context *context, struct process *process,

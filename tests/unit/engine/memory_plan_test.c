@@ -53,6 +53,18 @@ static void the_default_budget_fits_up_to_1024_cpus(void **state)
     }
 }
 
+static void paged_copies_reach_as_far_as_the_rings_and_the_budget_bear(void **state)
+{
+    (void)state;
+    struct memory_plan memory_plan;
+    assert_int_equal(choose(&memory_plan, 32, ENGINE_DEFAULT_MEMORY), 0);
+    assert_int_equal(memory_plan.kernel.paged_copy_pages, 4 * MIB / RS_COPY_PAGE);
+    assert_int_equal(choose(&memory_plan, 2, 32 * MIB), 0);
+    assert_int_equal(memory_plan.kernel.paged_copy_pages, MIB / RS_COPY_PAGE);
+    assert_int_equal(choose(&memory_plan, 192, 32 * MIB), 0);
+    assert_int_equal(memory_plan.kernel.paged_copy_pages, 64 * KIB / RS_COPY_PAGE);
+}
+
 static void too_many_cpus_for_the_budget_are_refused(void **state)
 {
     (void)state;
@@ -97,6 +109,7 @@ int main(void)
         cmocka_unit_test(a_sidecar_of_64_mib_fits_192_cpus),
         cmocka_unit_test(the_default_budget_fits_up_to_1024_cpus),
         cmocka_unit_test(cpus_that_may_never_come_take_little),
+        cmocka_unit_test(paged_copies_reach_as_far_as_the_rings_and_the_budget_bear),
         cmocka_unit_test(tables_give_way_to_rings_that_were_asked_for),
         cmocka_unit_test(too_many_cpus_for_the_budget_are_refused),
     };
