@@ -68,6 +68,7 @@ $(BUILD)/internal.a: $(filter-out $(CLI_OBJECTS),$(OBJECTS))
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
 $(BUILD)/tests/%.o: OWN_CPPFLAGS += -Itests/unit -Ibpf
+$(BUILD)/tests/unit/unwind/decode_test: LIBS += -lZydis
 $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(UNIT_SUPPORT) $(BUILD)/internal.a \
 		$(BUILD)/libringside.a
 	$(call say,LINK)

@@ -1,6 +1,8 @@
 /* arm64: applies one compact rule. Part of walk.h. */
 #pragma once
 
+#define ARCH_CALL_PUSHES false
+
 /* More than the frame of the C library's function that entry code calls. */
 #define WALK_ENTRY_FRAME 512
 

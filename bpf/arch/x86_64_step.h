@@ -1,7 +1,12 @@
 /* x86-64: applies one compact rule. Part of walk.h. */
 #pragma once
 
-/* The walk has no registers but pc, sp and fp. */
+#define ARCH_CALL_PUSHES true
+
+/* A register of the leaf. The including file defines this too. */
+static __u64 walk_register(struct scratch *scratch, __u32 number);
+
+/* Past the leaf, the walk has no registers but pc, sp and fp. */
 #define arch_walk_begin(walk, registers, code_mask) ((void)0)
 #define arch_walk_export(walk, registers) ((void)0)
 
@@ -34,6 +39,17 @@ static inline __attribute__((always_inline)) enum rs_stop arch_step(struct scrat
     case RS_RULE_FP_INDIRECT:
         cfa_at = walk->fp - offset;
         fp_at = walk->fp;
+        break;
+    case RS_RULE_REGISTER:
+        cfa =
+            walk_register(scratch, RS_RULE_OFFSET(rule) & 15) + (RS_RULE_OFFSET(rule) >> 4) * 8ull;
+        if (walk->depth != 1 || cfa - walk->sp > WALK_MAX_FRAME)
+            return RS_STOP_COMPLEX_RULE;
+        break;
+    case RS_RULE_STORED:
+        cfa = (RS_RULE_OFFSET(rule) >> 1 & RS_STORED_MAX_ADDEND) * 8ull;
+        cfa_at = (RS_RULE_OFFSET(rule) & 1 ? walk->fp : walk->sp) +
+                 ((__u64)(RS_RULE_OFFSET(rule) >> 6) - RS_STORED_BIAS) * 8;
         break;
     case RS_RULE_SIGNAL:
         cfa_at = walk->sp + RS_SIGNAL_SP_OFFSET;

@@ -175,7 +175,7 @@ GLOBAL int capture_stack(__u32 index)
     if (event->stop == RS_STOP_NO_STACK)
         return false;
     if (event->stop == RS_STOP_NONE)
-        walk_frames(index);
+        walk_frames(scratch);
     else
         walk_emit(scratch, scratch->walk.depth++, scratch->walk.pc);
     event->user_words = scratch->walk.depth;

@@ -24,6 +24,15 @@ GLOBAL int copy_page(__u32 index, __u32 page, __u64 end)
     return true;
 }
 
+/* It stays in one page, since the next may be absent. Most of it comes after the address. */
+static __always_inline void copy_code(struct rs_copy *copy, __u64 address)
+{
+    __u64 inside = address % RS_COPY_PAGE;
+    __u64 first = inside > RS_COPY_CODE / 4 ? inside - RS_COPY_CODE / 4 : 0;
+    __u64 start = address - inside + at_most(first, RS_COPY_PAGE - RS_COPY_CODE);
+    copy->code_start = bpf_probe_read_user(copy->code, RS_COPY_CODE, (void *)start) ? 0 : start;
+}
+
 /* Starts a copy after the event's frames: its registers, and where it starts and ends. */
 GLOBAL int copy_begin(__u32 index)
 {
@@ -55,6 +64,7 @@ GLOBAL int copy_begin(__u32 index)
     copy->size = 0;
     copy->other_size = 0;
     copy->readable = 0;
+    copy_code(copy, walk->pc - !walk->interrupted);
 
     /* No frame reaches past the start of the main stack, or past a thread's own data. */
     __u64 end = walk->stack_top > copy->start ? walk->stack_top + 8 : -1ull;

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "abi/learned.h"
 #include "core/state.h"
 #include "core/walk.h"
 
@@ -59,6 +60,7 @@ struct scratch {
     struct task_facts task;
     struct pt_regs raw_registers;
     struct rs_registers registers;
+    __u64 code[RS_BLOCK_SIZE / 8]; /* of the generated code in hand */
     __u64 frames_hash;
     __u64 copy_end;
     __u64 window_start;

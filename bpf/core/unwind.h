@@ -3,9 +3,10 @@
  */
 #pragma once
 
-#include "core/scratch.h"
+#include "core/learned.h"
 
 #define STEPS_A_CALL 6
+#define LEAF_WORDS 8
 
 ARRAY_MAP(rows, struct rs_row, BPF_F_MMAPABLE);
 ARRAY_MAP(mappings, struct rs_mapping, BPF_F_MMAPABLE);
@@ -64,38 +65,84 @@ static __always_inline bool halve_rows(__u64 turn __attribute__((unused)), struc
 }
 DEFINE_LOOP(search_rows, 32, halve_rows, struct search *)
 
-GLOBAL int table_find_rule(__u32 index, __u64 address)
+static __always_inline const struct rs_mapping *find_mapping(struct scratch *scratch, __u64 address)
 {
-    struct scratch *scratch = scratch_of(index);
-    if (!scratch)
-        return RS_RULE_NO_TABLE;
     struct search *search = &scratch->search;
     *search = (struct search){address, scratch->table.first_mapping, scratch->table.mapping_count};
     search_mappings(search);
     const struct rs_mapping *mapping = bpf_map_lookup_elem(&mappings, &search->first);
-    if (!mapping || address < mapping->start || address >= mapping->end)
+    return mapping && address >= mapping->start && address < mapping->end ? mapping : NULL;
+}
+
+GLOBAL int table_has_code(__u32 index, __u64 address)
+{
+    struct scratch *scratch = scratch_of(index);
+    return scratch && find_mapping(scratch, address);
+}
+
+GLOBAL int table_find_rule(__u32 index, __u64 address)
+{
+    struct scratch *scratch = scratch_of(index);
+    const struct rs_mapping *mapping = scratch ? find_mapping(scratch, address) : NULL;
+    if (!mapping)
         return RS_RULE_NO_TABLE;
     if (mapping->row_count == 0)
         return (int)mapping->first_row;
 
     /* An address below the base wraps round, and finds the last row, which has no data. */
+    struct search *search = &scratch->search;
     *search = (struct search){address - mapping->row_base, mapping->first_row, mapping->row_count};
     search_rows(search);
     const struct rs_row *row = bpf_map_lookup_elem(&rows, &search->first);
-    return row ? (int)row->rule : RS_RULE_NO_TABLE;
+    if (!row)
+        return RS_RULE_NO_TABLE;
+    return (int)learned_over_row(&scratch->walk, address + mapping->to_place, row->rule);
+}
+
+/* Gives the rule to step by, for one that is doubted or stands for generated code. */
+GLOBAL int rule_settle(__u32 index, __u64 address, __u32 rule)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return RS_RULE_NO_TABLE;
+    if (rule & RS_RULE_DOUBTED) {
+        scratch->event.leaf_is_doubted = true;
+        return (int)(rule & ~RS_RULE_DOUBTED);
+    }
+    const struct walk *walk = &scratch->walk;
+    if (rule == RS_RULE_FRAMED && (!walk->interrupted || (walk->depth == 0 && walk->is_framed)))
+        return RS_RULE_FRAME_POINTER;
+    return (int)learned_for_generated(scratch, address);
+}
+
+static __always_inline __u32 cached_rule(struct scratch *scratch, __u64 address)
+{
+    __u32 table = scratch->table.id;
+    __u64 line = (address + table) * 0x9e3779b97f4a7c15ull >> (64 - RULE_CACHE_BITS);
+    struct cached_rule *cached = &scratch->cache[line];
+    if (cached->address == address && cached->table == table)
+        return cached->rule;
+    __u32 rule = table_find_rule(scratch->index, address);
+    *cached = (struct cached_rule){address, learned_may_replace(rule) ? 0 : table, rule};
+    return rule;
 }
 
 static __always_inline __u32 walk_find_rule(struct scratch *scratch, __u64 address)
 {
-    __u32 table = scratch->table.id;
-    if (table == 0)
+    if (scratch->table.id == 0)
         return RS_RULE_FRAME_POINTER;
-    __u64 line = (address + table) * 0x9e3779b97f4a7c15ull >> (64 - RULE_CACHE_BITS);
-    struct cached_rule *cached = &scratch->cache[line];
-    if (cached->address != address || cached->table != table)
-        *cached = (struct cached_rule){address, table, table_find_rule(scratch->index, address)};
-    return cached->rule;
+    __u32 rule = cached_rule(scratch, address);
+    if (rule & RS_RULE_DOUBTED || RS_RULE_KIND(rule) >= RS_RULE_GENERATED)
+        return rule_settle(scratch->index, address, rule);
+    return rule;
 }
+
+#ifndef RS_AARCH64
+static __always_inline __u64 walk_register(struct scratch *scratch, __u32 number)
+{
+    return scratch->registers.value[at_most(number, RS_REG_COUNT - 1)];
+}
+#endif
 
 static __always_inline void walk_emit(struct scratch *scratch, __u32 depth, __u64 address)
 {
@@ -122,4 +169,30 @@ static __always_inline bool next_frames(__u64 turn __attribute__((unused)), __u3
 {
     return stack_step(index);
 }
-DEFINE_LOOP(walk_frames, RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, next_frames, __u32)
+DEFINE_LOOP(walk_steps, RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, next_frames, __u32)
+
+/*
+ * A leaf that has no frame of its own has its return address below the frame pointer. So if no word
+ * there points to code, the frame pointer is the leaf's, and no learned rule is needed. On arm64
+ * the return address may be in its register instead.
+ */
+GLOBAL int leaf_check_frame(__u32 index)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch || !ARCH_CALL_PUSHES || cached_rule(scratch, scratch->walk.pc) != RS_RULE_FRAMED)
+        return 0;
+    for (__u64 i = 0; i < LEAF_WORDS && scratch->walk.sp + 8 * i != scratch->walk.fp; i++) {
+        __u64 word = 0;
+        if (!walk_read(scratch, scratch->walk.sp + 8 * i, &word) || table_has_code(index, word))
+            return 0;
+    }
+    scratch->walk.is_framed = true;
+    return 0;
+}
+
+static __always_inline void walk_frames(struct scratch *scratch)
+{
+    if (scratch->table.id && scratch->table.has_framed_code)
+        leaf_check_frame(scratch->index);
+    walk_steps(scratch->index);
+}

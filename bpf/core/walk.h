@@ -1,7 +1,7 @@
 /*
  * The stack walk, one frame a call.
  *
- * It meets the world only through the three functions declared here, which the including file
+ * It meets the world only through the functions declared here, which the including file
  * defines. So the same source runs in the kernel and, against libdw, in the unit tests.
  */
 #pragma once
@@ -18,6 +18,7 @@ struct walk {
     __u64 stack_top;   /* the stack pointer with which the program started */
     __u32 interrupted; /* pc is an instruction about to run, not a return address */
     __u32 depth;
+    bool is_framed; /* the leaf is in code of RS_RULE_FRAMED, and has made its frame */
 #ifdef RS_AARCH64
     __u64 lr; /* only while interrupted */
     __u64 code_mask;

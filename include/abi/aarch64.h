@@ -45,8 +45,9 @@ enum {
 
 /*
  * A rule is 32 bits: the kind (4), where the return address is saved (7), where the caller's frame
- * pointer is (2), and the offset in words (19). GCC saves both at the bottom of a frame and Clang
- * at the top, so the return address is some words above the CFA's register, or below the CFA.
+ * pointer is (2), and the offset in words (18); the last bit is RS_RULE_DOUBTED. GCC saves both at
+ * the bottom of a frame and Clang at the top, so the return address is some words above the CFA's
+ * register, or below the CFA.
  */
 #define RS_LR_UNSAVED 0u
 #define RS_LR_MAX_WORDS 0x3fu
@@ -59,12 +60,13 @@ enum rs_fp_place {
     RS_FP_ONE_ABOVE_LR,
 };
 
-#define RS_RULE_MAX_OFFSET 0x7ffffu
+#define RS_RULE_MAX_OFFSET 0x3ffffu
 #define RS_RULE(kind, lr_place, fp_place, offset) \
     ((__u32)(kind) | (__u32)(lr_place) << 4 | (__u32)(fp_place) << 11 | (__u32)(offset) << 13)
 #define RS_RULE_LR_PLACE(rule) ((rule) >> 4 & 0x7fu)
 #define RS_RULE_FP_PLACE(rule) ((rule) >> 11 & 3u)
-#define RS_RULE_OFFSET(rule) ((rule) >> 13)
+#define RS_RULE_OFFSET(rule) ((rule) >> 13 & RS_RULE_MAX_OFFSET)
+#define RS_RULE_AT_ENTRY RS_RULE(RS_RULE_SP, RS_LR_UNSAVED, RS_FP_UNSAVED, 0)
 
 /* How many bytes the frame pointer is saved above the return address. */
 #define RS_FP_DISTANCE(place) ((place) == RS_FP_ONE_ABOVE_LR ? 8ll : -8ll * (place))

@@ -59,9 +59,10 @@ struct rs_stack_event {
     __u8 stop;         /* enum rs_stop: why the native walk ended */
     __u8 runtime_stop; /* the same for the runtimes' walks; RS_STOP_NONE if none was made */
     __u8 has_copy;
-    __u8 reserved;
+    __u8 leaf_is_doubted; /* it was left by a row with RS_RULE_DOUBTED */
 };
 
+#define RS_COPY_CODE 512
 #define RS_COPY_WHOLE 0xffffffffu /* it has no holes, and may be of any size */
 #define RS_COPY_PAGED 0xfffffffeu /* its bytes are in rs_stack_pages */
 #define RS_NO_PAGE 0              /* the key of a page that could not be read */
@@ -82,6 +83,9 @@ struct rs_copy {
     /* A stack that the thread left for this one, such as the one that a signal interrupted. */
     __u64 other_start;
     __u64 other_size;
+    /* The code round the walk's last frame, which may be generated, and be gone when it is read. */
+    __u64 code_start; /* 0 if there is none */
+    __u8 code[RS_COPY_CODE];
 };
 
 /* It comes before the first event whose copy has its key, and serves later ones too. */

@@ -48,14 +48,25 @@ enum rs_rule_kind {
     RS_RULE_SIGNAL,        /* the kernel's signal frame is at sp */
     RS_RULE_OUTERMOST,     /* there is no caller */
     RS_RULE_COMPLEX,       /* takes full CFI */
-    RS_RULE_FRAME_POINTER, /* generated code: follow the frame pointer, with checks */
+    RS_RULE_FRAME_POINTER, /* follow the frame pointer, with checks */
     RS_RULE_NO_TABLE,      /* the result of a failed lookup; never in a row */
     /*
      * A switch of stacks, as when Go calls C. At sp + offset are a depth and the address of the old
      * stack's descriptor. The old stack pointer is that far below the end which the descriptor has.
      */
     RS_RULE_SAVED_DEPTH,
+    RS_RULE_REGISTER, /* CFA = another register + offset; the walk has those only for the leaf */
+    RS_RULE_STORED,   /* CFA = *(sp or fp + offset) + some words */
+    /* Only for whole mappings of generated code. See abi/learned.h. */
+    RS_RULE_GENERATED, /* each frame needs a learned rule */
+    RS_RULE_FRAMED,    /* it has a frame pointer at each call, so only a leaf may need one */
 };
+
+/*
+ * A flag in a row whose unwind data may be false (CFI_DOUBTED). A learned rule comes first. Without
+ * one a leaf is left by the row all the same, and the recorder checks that afterwards.
+ */
+#define RS_RULE_DOUBTED 0x80000000u
 
 /* The rest of a rule is laid out in the architecture's header. */
 #define RS_RULE_KIND(rule) ((rule) & 0xfu)
@@ -71,6 +82,7 @@ struct rs_mapping {
     __u64 start;
     __u64 end;
     __u64 row_base; /* the address in the process of a row whose start is 0 */
+    __u64 to_place; /* added to an address, gives its place as in abi/learned.h */
     __u32 first_row;
     __u32 row_count;
 };
@@ -81,7 +93,7 @@ struct rs_table {
     __u32 id;    /* never 0, and new for each table: it keys the rule cache */
     __u32 first_mapping;
     __u32 mapping_count;
-    __u32 reserved;
+    __u32 has_framed_code; /* its mappings of generated code are RS_RULE_FRAMED */
 };
 
 /* Entry code, often without unwind data, only aligns the stack that it was given. */

@@ -47,14 +47,24 @@ enum {
 
 /*
  * A rule is 32 bits: the kind (4), how many words below the CFA the caller's frame pointer is
- * saved (8; 0 if it is unchanged), and the offset in words (20; bytes for RS_RULE_PLT).
+ * saved (8; 0 if it is unchanged), and the offset in words (19; bytes for RS_RULE_PLT). The last
+ * bit is RS_RULE_DOUBTED.
  */
 #define RS_RULE_MAX_FP_SLOT 0xffu
-#define RS_RULE_MAX_OFFSET 0xfffffu
+#define RS_RULE_MAX_OFFSET 0x7ffffu
 #define RS_RULE(kind, fp_slot, offset) \
     ((__u32)(kind) | (__u32)(fp_slot) << 4 | (__u32)(offset) << 12)
 #define RS_RULE_FP_SLOT(rule) ((rule) >> 4 & RS_RULE_MAX_FP_SLOT)
-#define RS_RULE_OFFSET(rule) ((rule) >> 12)
+#define RS_RULE_OFFSET(rule) ((rule) >> 12 & RS_RULE_MAX_OFFSET)
+#define RS_RULE_AT_ENTRY RS_RULE(RS_RULE_SP, 0, 1)
+
+/* The offset of RS_RULE_REGISTER holds the register (4) and the words (15). */
+#define RS_REGISTER_OFFSET(number, words) ((words) << 4 | (number))
+/* That of RS_RULE_STORED: whether from fp (1), the words to add (5), and the slot (13, biased). */
+#define RS_STORED_MAX_ADDEND 31u
+#define RS_STORED_BIAS 256u
+#define RS_STORED_OFFSET(from_fp, addend, slot) \
+    (((slot) + RS_STORED_BIAS) << 6 | (addend) << 1 | (from_fp))
 
 /* The bits of a return address that are the address. */
 static inline __u64 rs_code_mask(void)

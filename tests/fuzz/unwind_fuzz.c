@@ -35,8 +35,9 @@ static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
     return !in.failed && memcpy(bytes, code, size);
 }
 
-static uint64_t symbol_start(void *context, uint64_t address)
+static uint64_t symbol_start(void *context, uint64_t address, struct buffer *name)
 {
+    (void)name;
     const struct process *process = context;
     bool has_one = process->symbol_size && address - CODE < CODE_SIZE;
     return has_one ? address - (address - CODE) % process->symbol_size : 0;

@@ -21,6 +21,9 @@
 /* The two tables have one share, which pays for a process and two mappings at a time. */
 #define BYTES_FOR_A_PROCESS 512
 #define BYTES_FOR_A_MAPPING (BYTES_FOR_A_PROCESS / 2)
+/* Learned rules have a part of the rows' share. */
+#define LEARNED_PARTS 16
+#define BYTES_FOR_A_BLOCK 160
 
 static size_t power_of_two_within(size_t wanted, size_t lowest, size_t highest)
 {
@@ -79,6 +82,8 @@ static void size_tables(struct kernel_options *sizes, size_t memory, bool may_bo
     size_t most_mappings =
         may_borrow ? MIN(share_cap(memory, SHARE_PROCESSES) / BYTES_FOR_A_MAPPING, 32768) : 0;
     size_t rows = MAX(share_of(memory, SHARE_ROWS), most_rows);
+    sizes->learned_blocks = (uint32_t)(MIN(rows, 128 * MIB) / LEARNED_PARTS / BYTES_FOR_A_BLOCK);
+    rows -= (size_t)sizes->learned_blocks * BYTES_FOR_A_BLOCK;
     sizes->rows = (uint32_t)(MIN(rows, 1024 * MIB) / sizeof(struct rs_row));
     size_t mappings = MAX(share_of(memory, SHARE_PROCESSES) / BYTES_FOR_A_MAPPING, most_mappings);
     sizes->mappings = (uint32_t)power_of_two_within(mappings, 4096, 1 << 20);

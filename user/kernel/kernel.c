@@ -71,6 +71,7 @@ size_t kernel_bytes(const struct kernel_options *options)
            (options->thread_entries + (size_t)options->cpu_count) *
                (RS_ACCOUNT_SIZE + HASH_ENTRY_OVERHEAD) +
            options->rows * sizeof(struct rs_row) + options->mappings * sizeof(struct rs_mapping) +
+           options->learned_blocks * (sizeof(struct rs_learned) + HASH_ENTRY_OVERHEAD) +
            options->processes * (sizeof(struct rs_process) + sizeof(struct rs_table)) +
            (2ul * options->processes + dying_entries(options)) * HASH_ENTRY_OVERHEAD;
 }
@@ -88,6 +89,7 @@ static void size_maps(const struct kernel *kernel, const struct kernel_options *
         {bpf->maps.switched_threads, options->watched_threads},
         {bpf->maps.rows, options->rows},
         {bpf->maps.mappings, options->mappings},
+        {bpf->maps.learned, options->learned_blocks},
         {bpf->maps.processes, options->processes},
         {bpf->maps.tables, options->processes},
         {bpf->maps.process_runtimes,

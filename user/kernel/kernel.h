@@ -12,6 +12,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "abi/learned.h"
 #include "abi/shared.h"
 #include "base/error.h"
 #include "os/cpus.h"
@@ -37,6 +38,7 @@ struct kernel_options {
     uint32_t shared_scratches; /* working spaces for the other CPUs */
     uint32_t rows;
     uint32_t mappings;
+    uint32_t learned_blocks;
     uint32_t processes;
     uint32_t thread_entries; /* in each part's map of threads; 0 if no part will use one */
     bool walks_runtimes;
@@ -107,6 +109,10 @@ int kernel_write_rows(struct kernel *kernel, uint32_t first, const struct rs_row
                       size_t count);
 int kernel_write_mappings(struct kernel *kernel, uint32_t first, const struct rs_mapping *mappings,
                           size_t count);
+/* A block that the map lacks comes out empty. */
+void kernel_get_learned(struct kernel *kernel, uint64_t key, struct rs_learned *block);
+void kernel_set_learned(struct kernel *kernel, uint64_t key, const struct rs_learned *block);
+uint32_t kernel_learned_capacity(const struct kernel *kernel);
 int kernel_set_table(struct kernel *kernel, pid_t pid, const struct rs_table *table);
 void kernel_remove_table(struct kernel *kernel, pid_t pid);
 /* BPF hands these on at a fork, and removes them at the process's exit. */

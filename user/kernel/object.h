@@ -18,7 +18,8 @@
     X(cpus)         \
     X(rings)        \
     X(scratches)    \
-    X(processes) X(dying) X(switched_threads) X(tables) X(mappings) X(rows) X(process_runtimes)
+    X(processes)    \
+    X(dying) X(switched_threads) X(tables) X(mappings) X(rows) X(learned) X(process_runtimes)
 
 #define PROGRAM_MEMBER(name) struct bpf_program *name;
 #define MAP_MEMBER(name) struct bpf_map *name;

@@ -31,6 +31,23 @@ int kernel_write_mappings(struct kernel *kernel, uint32_t first, const struct rs
     return write_array(kernel->bpf.maps.mappings, first, mappings, count);
 }
 
+void kernel_get_learned(struct kernel *kernel, uint64_t key, struct rs_learned *block)
+{
+    if (bpf_map_lookup_elem(bpf_map__fd(kernel->bpf.maps.learned), &key, block))
+        *block = (struct rs_learned){0};
+}
+
+/* After a failure the next sample there is a copy, and teaches it again. */
+void kernel_set_learned(struct kernel *kernel, uint64_t key, const struct rs_learned *block)
+{
+    bpf_map_update_elem(bpf_map__fd(kernel->bpf.maps.learned), &key, block, BPF_ANY);
+}
+
+uint32_t kernel_learned_capacity(const struct kernel *kernel)
+{
+    return bpf_map__max_entries(kernel->bpf.maps.learned);
+}
+
 int kernel_set_table(struct kernel *kernel, pid_t pid, const struct rs_table *table)
 {
     return bpf_map_update_elem(bpf_map__fd(kernel->bpf.maps.tables), &pid, table, BPF_ANY);

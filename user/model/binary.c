@@ -84,6 +84,7 @@ static void end_loans(struct binary_store *store)
 
 void binary_cache_deinit(struct binary_cache *cache)
 {
+    flow_memory_deinit(&cache->flow);
     if (!cache->store)
         return;
     end_loans(cache->store);

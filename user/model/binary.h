@@ -15,6 +15,7 @@
 #include "base/parts.h"
 #include "model/module.h"
 #include "symbols/table.h"
+#include "unwind/flow/memory.h"
 #include "unwind/rows.h"
 
 /* The rows that the kernel has for the file's addresses from `start` to `end`. */
@@ -56,6 +57,8 @@ struct binary_cache {
     size_t limit; /* bytes to keep, those of loads under way included; 0 for no limit */
     extra_format_list *formats;
     struct binary_store *store;
+    struct flow_memory flow; /* what was found in their instructions */
+    uint64_t effort_paid_until;
 };
 
 /* No thread may be in a call. A job that is stuck frees what it still holds when it ends. */

@@ -20,7 +20,7 @@ void process_clear_mappings(struct process *process)
         module_release(mapping->module);
     process->mappings.count = 0;
     memset(&process->copies, 0, sizeof(process->copies));
-    process->table.generated_needs_copy = false;
+    process->table.generated_rule = 0;
     process->table.outdated = true;
 }
 

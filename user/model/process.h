@@ -53,7 +53,7 @@ struct unwind_table {
     uint64_t time;
     bool outdated;
     bool lacks_rows; /* it is right as far as it goes, but its binaries have more rows now */
-    bool generated_needs_copy; /* its generated code cannot be walked by frame pointers */
+    uint32_t generated_rule; /* of its mappings of generated code */
     /* Its place in the list of processes that have a table; `link` points at what points to it. */
     struct process *next;
     struct process **link;
@@ -88,6 +88,7 @@ struct process {
     uint64_t recorded_by; /* outputs whose traces describe it */
     uint32_t death_told;  /* slots */
     struct unwind_table table;
+    uint64_t effort_paid_until; /* for the decoding of its code; see stacks/code_view.c */
     struct map threads;
     ARRAY(struct mapping) mappings; /* sorted, and none overlap */
     size_t room_before;             /* their block starts this many items earlier */

@@ -58,7 +58,7 @@ static bool make_contact(struct generated_code *code, struct runtime_file jitdum
                             code->follows_jitdump ? jitdump : instance->file);
     if (!code->fetcher)
         return false;
-    code->stepping = runtime->step ? STEP_BY_RUNTIME : STEP_BY_FRAME_POINTER;
+    code->stepping = runtime->stepping;
     if (!runtime->choose_stepping)
         return true;
     code->choice = order_choice(instance);
@@ -89,6 +89,7 @@ static void drop_named_modules(struct generated_code *code)
 void generated_code_deinit(struct generated_code *code)
 {
     drop_named_modules(code);
+    code_pages_deinit(&code->pages);
     name_fetcher_dismiss(code->fetcher);
     if (code->choice)
         runtime_job_release(&code->choice->job);
@@ -116,7 +117,7 @@ size_t generated_code_sweep(struct generated_code *code)
 {
     if (code->named_modules.count > MAX_NAMED_MODULES)
         drop_named_modules(code);
-    return code->named_modules.count * 2 * sizeof(struct module);
+    return code->named_modules.count * 2 * sizeof(struct module) + code_pages_sweep(&code->pages);
 }
 
 enum runtime_stepping generated_code_stepping(struct generated_code *code)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "abi/record.h"
+#include "runtimes/code_pages.h"
 #include "runtimes/runtime.h"
 
 struct generated_code {
@@ -14,9 +15,10 @@ struct generated_code {
     bool follows_jitdump;
     enum runtime_stepping stepping;
     struct stepping_choice *choice; /* a job that is still to decide `stepping` */
-    struct map named_modules;       /* by the mapped module and its bias */
-    uint64_t replacements;          /* the fetcher's count, as of the last stack */
-    uint64_t unmapped_at;           /* the latest that a stack event has told of */
+    struct code_pages pages;
+    struct map named_modules; /* by the mapped module and its bias */
+    uint64_t replacements;    /* the fetcher's count, as of the last stack */
+    uint64_t unmapped_at;     /* the latest that a stack event has told of */
 };
 
 /* Makes first contact. Never waits. Returns false if it is to be tried again with a later frame. */

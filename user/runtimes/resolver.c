@@ -65,15 +65,30 @@ static inline struct generated_code *generated_code_of(struct frame_resolver *re
 enum runtime_stepping frame_resolver_stepping(struct frame_resolver *resolver)
 {
     struct generated_code *code = generated_code_of(resolver);
-    if (!code)
-        return resolver->runtimes ? STEP_IMPOSSIBLE : STEP_BY_FRAME_POINTER;
-    enum runtime_stepping stepping = generated_code_stepping(code);
+    enum runtime_stepping stepping = resolver->runtimes ? STEP_IMPOSSIBLE : STEP_BY_FRAME_POINTER;
+    if (code)
+        stepping = generated_code_stepping(code);
+    /* Where there is no way on, the cheapest walk will do, since the recorder cuts it. */
+    static const uint32_t rules[] = {[STEP_BY_INSTRUCTIONS] = RS_RULE_GENERATED,
+                                     [STEP_BY_FRAME_POINTER] = RS_RULE_FRAMED,
+                                     [STEP_BY_RUNTIME] = RS_RULE_COMPLEX,
+                                     [STEP_IMPOSSIBLE] = RS_RULE_FRAME_POINTER};
     struct unwind_table *table = &resolver->process->table;
-    if (table->generated_needs_copy != (stepping == STEP_BY_RUNTIME)) {
-        table->generated_needs_copy = stepping == STEP_BY_RUNTIME;
-        table->outdated = true;
-    }
+    table->outdated |= table->generated_rule != rules[stepping];
+    table->generated_rule = rules[stepping];
     return stepping;
+}
+
+bool frame_resolver_read_code(struct frame_resolver *resolver, const struct mapping *mapping,
+                              uint64_t address, void *bytes, size_t size)
+{
+    struct generated_code *code = generated_code_of(resolver);
+    if (!code || !code->fetcher)
+        return false;
+    const struct runtime_instance *instance = code->instance;
+    struct code_request request = {instance->shared->workers, instance->target,
+                                   resolver->event->header.time, mapping->since};
+    return code_pages_read(&code->pages, &request, address, bytes, size);
 }
 
 bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *mapping,

@@ -41,8 +41,9 @@ struct runtime_instance {
 
 /* How generated code leads to its caller. */
 enum runtime_stepping {
-    STEP_BY_FRAME_POINTER,
-    STEP_BY_RUNTIME, /* by the table's `step`, which takes a copy of the stack */
+    STEP_BY_INSTRUCTIONS,
+    STEP_BY_FRAME_POINTER, /* at a call; a leaf may still have no frame */
+    STEP_BY_RUNTIME,       /* by the table's `step`, which takes a copy of the stack */
     STEP_IMPOSSIBLE,
 };
 
@@ -126,7 +127,8 @@ struct runtime {
     const char *language; /* as in a trace's frames */
     const struct name_source *names;
     const struct name_source *jitdump_names; /* instead, if it writes one; NULL to ignore that */
-    /* On a worker, once. Without it, a runtime is stepped by `step` or else by frame pointers. */
+    enum runtime_stepping stepping;
+    /* On a worker, once, if the stepping depends on the process. */
     enum runtime_stepping (*choose_stepping)(const struct process_handle *process,
                                              struct runtime_file file);
     /* On the dispatch thread, before each stack. Says whether code may have been replaced. */

@@ -1,122 +1,7 @@
 #include "stacks/finish.h"
 
+#include "stacks/finishing.h"
 #include "stacks/interpreted.h"
-#include "unwind/unwinder.h"
-
-struct finishing {
-    const struct finish_context *context;
-    struct process *process;
-    const struct rs_stack_event *event;
-    struct mapping *last; /* most frames are in the same mapping as the one before */
-    struct frame_resolver resolver;
-    const struct user_stack *stack; /* the frames so far */
-};
-
-/* The file was left closed because nobody recorded the process then, or it could not be had. */
-static struct module *open_again(const struct finishing *state, struct mapping *mapping,
-                                 const struct procfs_mapping *range)
-{
-    struct module_cache *cache = state->context->modules;
-    if (mapping->module->opening)
-        return module_hold(module_cache_settle(cache, mapping->module));
-    mapping->retried = true;
-    return module_cache_get(cache, &(struct module_request){(pid_t)state->event->header.tid,
-                                                            mapping->since, range, true});
-}
-
-static void retry_opening(const struct finishing *state, struct mapping *mapping)
-{
-    struct module *unopened = mapping->module;
-    struct procfs_mapping range = {mapping->start,   mapping->end,    mapping->offset,
-                                   unopened->device, unopened->inode, unopened->path};
-    struct module *module = open_again(state, mapping, &range);
-    if (!module)
-        return;
-    if (module != unopened) {
-        mapping->bias = module_bias(module, &range);
-        mapping->module = module;
-        state->process->searched_for_runtimes = false;
-    }
-    module_release(unopened);
-}
-
-static bool may_retry(const struct finishing *state, const struct mapping *mapping)
-{
-    /* An opening that is overdue may still come. */
-    if (mapping->module->kind != MODULE_UNOPENED || (!mapping->module->opening && mapping->retried))
-        return false;
-    /* A retry may free the module, so it must not come once a frame has borrowed that. */
-    for (size_t i = 0; i < state->stack->count; i++)
-        if (state->stack->frames[i].module == mapping->module)
-            return false;
-    return true;
-}
-
-static enum rs_stop change_mapping(struct finishing *state, uint64_t address)
-{
-    if (state->process->uncertain)
-        return RS_STOP_MAPPINGS_LOST;
-    struct mapping *mapping = process_find_mapping(state->process, address);
-    if (!mapping)
-        return RS_STOP_NOT_CODE;
-    if (mapping->known_from > state->event->header.time)
-        return RS_STOP_MAPPINGS_LOST;
-    if (may_retry(state, mapping))
-        retry_opening(state, mapping);
-    binary_attach(state->context->binaries, mapping->module, state->event->header.time);
-    state->last = mapping;
-    return RS_STOP_NONE;
-}
-
-/* Sets state->last, or says why the address cannot be placed. */
-static inline enum rs_stop find_mapping(struct finishing *state, uint64_t address)
-{
-    const struct mapping *last = state->last;
-    return last && address >= last->start && address < last->end ? RS_STOP_NONE
-                                                                 : change_mapping(state, address);
-}
-
-static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *code)
-{
-    struct finishing *state = context;
-    enum rs_stop stop = find_mapping(state, address);
-    if (stop != RS_STOP_NONE)
-        return stop;
-    *code =
-        (struct unwind_code){.cfi = binary_cfi(state->last->module, address - state->last->bias),
-                             .bias = state->last->bias};
-    return code->cfi || state->last->module->kind == MODULE_GENERATED ? RS_STOP_NONE
-                                                                      : RS_STOP_FILE_GONE;
-}
-
-static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
-{
-    struct finishing *state = context;
-    return find_mapping(state, address) == RS_STOP_NONE &&
-           binary_read_code(state->last->module, address - state->last->bias, bytes, size);
-}
-
-static uint64_t symbol_start(void *context, uint64_t address)
-{
-    struct finishing *state = context;
-    if (find_mapping(state, address) != RS_STOP_NONE)
-        return 0;
-    bool named;
-    uint64_t start =
-        binary_find_function(state->last->module, address - state->last->bias, &named, NULL);
-    return named ? start + state->last->bias : 0;
-}
-
-static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, struct cfi_row *row)
-{
-    struct finishing *state = context;
-    if (frame_resolver_stepping(&state->resolver) == STEP_BY_FRAME_POINTER)
-        return RS_STOP_NO_TABLE;
-    if (find_mapping(state, pc - !interrupted) != RS_STOP_NONE)
-        return RS_STOP_NO_UNWIND_DATA;
-    bool has_row = frame_resolver_step(&state->resolver, state->last, pc, interrupted, row);
-    return has_row ? RS_STOP_NONE : RS_STOP_NO_UNWIND_DATA;
-}
 
 /*
  * Appends frames for as long as they can be trusted. The first `walked` were left by way of the
@@ -127,7 +12,7 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
 {
     struct address_range covered = {0};
     for (size_t i = 0; i < count; i++) {
-        enum rs_stop stop = find_mapping(state, frames[i]);
+        enum rs_stop stop = finishing_find_mapping(state, frames[i]);
         if (stop != RS_STOP_NONE) {
             /* The sampled address is a fact; a return address that leads nowhere is not. */
             if (stack->count == 0)
@@ -155,27 +40,59 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
     return RS_STOP_NONE;
 }
 
+/* Whether the kernel left the leaf by a row that its instructions belie. */
+static bool leaf_misled(struct finishing *state)
+{
+    if (!state->event->leaf_is_doubted)
+        return false;
+    struct unwind_process process = finishing_callbacks(state);
+    process.unlearned = *stack_event_user_words(state->event);
+    bool holds = unwind_data_holds(&process, process.unlearned);
+    finishing_settle(state);
+    return !holds;
+}
+
+/* As place_frames, for the frames that the kernel found. */
+static enum rs_stop place_walked(struct finishing *state, size_t count, size_t walked,
+                                 struct user_stack *stack)
+{
+    bool is_cut = count > 0 && leaf_misled(state);
+    enum rs_stop stop = place_frames(state, stack_event_user_words(state->event),
+                                     is_cut ? 1 : count, walked, stack);
+    return is_cut && stop == RS_STOP_NONE ? RS_STOP_NO_UNWIND_DATA : stop;
+}
+
+/* The address of a frame for which the kernel wants a learned rule, or 0. */
+static uint64_t unlearned_frame(const struct rs_stack_event *event)
+{
+    const uint64_t *walked = stack_event_user_words(event);
+    size_t count = stack_event_native_count(event);
+    if (event->leaf_is_doubted)
+        return walked[0];
+    bool lacks_rule = event->stop == RS_STOP_NO_UNWIND_DATA || event->stop == RS_STOP_COMPLEX_RULE;
+    return lacks_rule && count ? walked[count - 1] : 0;
+}
+
 static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stack,
                                 uint64_t *stack_pointers)
 {
-    const uint64_t *walked = stack_event_user_words(state->event);
     const struct rs_copy *copy = stack_event_copy(state->event);
     size_t first = copy->first_frame;
-    enum rs_stop stop = place_frames(state, walked, first, first, stack);
+    enum rs_stop stop = place_walked(state, first, first, stack);
     if (stop != RS_STOP_NONE)
         return stop;
     uint64_t frames[RS_MAX_USER_FRAMES];
     size_t count = first;
-    struct unwind_process process = {
-        state,        locate,        read_code,
-        symbol_start, generated_row, .is_compat = state->event->stop == RS_STOP_32_BIT};
+    struct unwind_process process = finishing_callbacks(state);
     process.stack_pointers = stack_pointers;
+    process.unlearned = unlearned_frame(state->event);
     struct paged_copy paged;
     if (copy->readable == RS_COPY_PAGED) {
         paged = paged_copy_make(copy, state->context->pages);
         copy = &paged.copy;
     }
     enum rs_stop end = unwind_copy(&process, copy, frames, &count);
+    finishing_settle(state);
     stop = place_frames(state, frames + first, count - first, 0, stack);
     return stop != RS_STOP_NONE ? stop : end;
 }
@@ -194,9 +111,11 @@ static size_t left_by_table(const struct rs_stack_event *event, size_t natives)
 void finish_stack(const struct finish_context *context, struct process *process,
                   const struct rs_stack_event *event, struct user_stack *stack)
 {
-    struct finishing state = {
-        context, process, event, NULL, frame_resolver_begin(context->runtimes, process, event),
-        stack};
+    struct finishing state = {.context = context,
+                              .process = process,
+                              .event = event,
+                              .resolver = frame_resolver_begin(context->runtimes, process, event),
+                              .stack = stack};
     uint64_t stack_pointers[RS_MAX_USER_FRAMES];
     struct unwound_frames unwound = {SIZE_MAX, stack_pointers};
     stack->count = 0;
@@ -207,8 +126,7 @@ void finish_stack(const struct finish_context *context, struct process *process,
         unwound.first = stack_event_copy(event)->first_frame;
     } else {
         size_t natives = stack_event_native_count(event);
-        enum rs_stop stop = place_frames(&state, stack_event_user_words(event), natives,
-                                         left_by_table(event, natives), stack);
+        enum rs_stop stop = place_walked(&state, natives, left_by_table(event, natives), stack);
         stack->stop = stop != RS_STOP_NONE ? stop : event->stop;
     }
     interpreted_merge(event, &state.resolver, unwound, stack);

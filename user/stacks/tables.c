@@ -288,8 +288,12 @@ static int list_runs(struct entries *entries, struct mapping *mapping)
     array_for_each(run, &rows->runs) {
         uint64_t start = MAX(run->start, mapping->start - mapping->bias);
         uint64_t end = MIN(run->end, mapping->end - mapping->bias);
-        struct rs_mapping entry = {start + mapping->bias, end + mapping->bias,
-                                   run->base + mapping->bias, run->extent.start, run->extent.count};
+        struct rs_mapping entry = {.start = start + mapping->bias,
+                                   .end = end + mapping->bias,
+                                   .row_base = run->base + mapping->bias,
+                                   .to_place = tables_to_place(mapping),
+                                   .first_row = run->extent.start,
+                                   .row_count = run->extent.count};
         if (start < end && array_push(&entries->list, entry))
             return -ENOMEM;
     }
@@ -298,13 +302,12 @@ static int list_runs(struct entries *entries, struct mapping *mapping)
 
 static int list_entries(struct entries *entries, struct process *process)
 {
-    uint32_t generated_rule =
-        process->table.generated_needs_copy ? RS_RULE_COMPLEX : RS_RULE_FRAME_POINTER;
     array_for_each(mapping, &process->mappings) {
         if (!mapping->sampled)
             continue;
-        struct rs_mapping generated = {mapping->start, mapping->end, mapping->bias, generated_rule,
-                                       0};
+        struct rs_mapping generated = {.start = mapping->start,
+                                       .end = mapping->end,
+                                       .first_row = process->table.generated_rule};
         if (mapping->module->binary) {
             if (list_runs(entries, mapping))
                 return -ENOMEM;
@@ -327,7 +330,8 @@ static int write_table(struct tables *tables, const struct process *process,
                              .time = process->table.time,
                              .id = tables->last_id,
                              .first_mapping = extent.start,
-                             .mapping_count = extent.count};
+                             .mapping_count = extent.count,
+                             .has_framed_code = process->table.generated_rule == RS_RULE_FRAMED};
     return kernel_set_table(tables->kernel, process->pid, &table);
 }
 

@@ -44,6 +44,12 @@ void tables_deinit(struct tables *tables);
  */
 bool tables_cover(const struct mapping *mapping, uint64_t address, struct address_range *known);
 
+/* As rs_mapping.to_place, for a mapping whose module has a binary. */
+static inline uint64_t tables_to_place(const struct mapping *mapping)
+{
+    return rs_file_space(mapping->module->binary->identity) - mapping->bias;
+}
+
 /* For a frame at an address that the table does not cover yet. */
 void tables_note_frame(struct tables *tables, struct process *process, struct mapping *mapping,
                        uint64_t address, uint64_t now);

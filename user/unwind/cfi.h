@@ -19,12 +19,16 @@ enum cfi_rule_kind {
     CFI_IS_REGISTER, /* is that register + offset */
     CFI_AT_EXPRESSION,
     CFI_IS_EXPRESSION,
+    CFI_IS_STORED, /* is the word at that register + offset, plus the addend */
 };
 
 struct cfi_rule {
     uint8_t kind;
     uint8_t number; /* of a register; RS_REG_COUNT for one that we do not track */
-    uint32_t expression_size;
+    union {
+        uint32_t expression_size;
+        int32_t addend;
+    };
     int64_t offset;
     const uint8_t *expression;
 };
@@ -86,4 +90,32 @@ bool cfi_function_starts_between(const struct cfi *cfi, uint64_t after, uint64_t
  */
 int cfi_visit_rows(const struct cfi *cfi, const struct cfi_function *function,
                    bool (*visit)(void *context, const struct cfi_row *row), void *context);
+
+enum cfi_trust {
+    CFI_EXACT,
+    /*
+     * The rows never show a frame being undone, so they may hold only at calls, as clang 14 writes
+     * them for arm64. Or they show no frame at all, which is true of a leaf, and false of assembly
+     * whose data only marks where it begins and ends.
+     */
+    CFI_DOUBTED,
+    /* It installs an exception's handler, and for that overwrites the registers that it saved. */
+    CFI_INSTALLS_HANDLER,
+};
+
+/* Zeroed before a function's first row. */
+struct cfi_survey {
+    size_t rows;
+    bool starts_at_entry;
+    bool undoes_frame;
+    bool installs_handler;
+};
+
+void cfi_survey_row(struct cfi_survey *survey, const struct cfi_row *row);
+enum cfi_trust cfi_survey_result(const struct cfi_survey *survey,
+                                 const struct cfi_function *function);
+enum cfi_trust cfi_trust(const struct cfi *cfi, const struct cfi_function *function);
+/* Whether a row that holds at a call may be one of a function that is not CFI_EXACT there. */
+bool cfi_call_needs_trust(const struct cfi_row *row);
+
 bool cfi_find_row(const struct cfi *cfi, uint64_t address, struct cfi_row *row);

@@ -16,6 +16,7 @@ struct frame {
     struct rs_registers registers;
     bool interrupted;   /* pc is an instruction about to run, not a return address */
     bool named_by_pc;   /* a step found that no call comes before this return address */
+    uint32_t *effort;   /* as in unwind_process, but never NULL */
     enum rs_stop fault; /* why the last read failed */
 };
 
@@ -39,21 +40,54 @@ bool frame_evaluate(struct frame *frame, const struct cfi_rule *rule, const uint
 enum rs_stop frame_step_by_row(struct frame *frame, const struct cfi_row *row);
 
 /*
- * The architecture's part, for code with no unwind data: moves to the caller only if the code
- * around the return address bears that out. Returns RS_STOP_NONE if it moved.
+ * Steps by a row of the frame's file, unless the instructions show it to be false. Returns
+ * RS_STOP_NONE if it moved, as do the other steps.
  */
+enum rs_stop frame_step_by_data(struct frame *frame, const struct cfi_row *row);
+/* For a function of CFI_INSTALLS_HANDLER. */
+enum rs_stop frame_step_from_installer(struct frame *frame, const struct cfi_row *row);
+/* For code with no unwind data: moves to the caller only if the code bears that out. */
 enum rs_stop frame_step_without_data(struct frame *frame);
 
-#ifdef RS_AARCH64
-/* On entry the return address is in a register, which no move of the stack pointer hides. */
-#define frame_belies_row(frame, row) false
-#else
+/* An address inside the running or calling instruction. */
+static inline uint64_t frame_address(const struct frame *frame)
+{
+    return frame->registers.value[RS_REG_PC] - !frame->interrupted;
+}
+
+static inline struct flow_code frame_code(const struct frame *frame)
+{
+    const struct unwind_process *process = frame->process;
+    return (struct flow_code){process->context, process->read_code, process->symbol_start};
+}
+
+/* Looks for the rule in the instructions. `start` is the function's, or 0. Deinit is needed. */
+bool frame_find_flow(const struct frame *frame, uint64_t start, struct flow_result *found);
+/* Takes the step, and has the rules learned, if it leads to a return address. */
+enum rs_stop frame_step_by_flow(struct frame *frame, const struct flow_result *found);
+/* Has a compact rule learned for this frame's instruction. */
+void frame_learn(const struct frame *frame, uint32_t rule);
+
+enum call {
+    NO_CALL,
+    CALL_ANYWHERE, /* indirect, through a PLT stub, by a signal, or in generated code */
+    CALL_DIRECT,   /* to `target` */
+};
+
+/* A word that cannot be read, or that points to code that cannot, may be one. */
+bool frame_may_hold_return_address(struct frame *frame, uint64_t from, uint64_t to);
+
+/* The architecture's part. What comes before a word that may be a return address. */
+enum call frame_call_before(const struct frame *frame, uint64_t address, uint64_t *target);
+/* Returns RS_STOP_NO_UNWIND_DATA unless the frame is a signal's trampoline. */
+enum rs_stop frame_step_from_signal(struct frame *frame);
+/* Whether the frame is a new thread that has not yet been told from its parent. */
+bool frame_is_new_thread(const struct frame *frame);
 /*
- * Whether the row is that of a function's entry, though the code has since made a frame. Assembly
- * may have unwind data that only marks where a function begins and ends.
+ * Follows the frame pointer; unless `is_trusted`, only if that can skip no caller. Sets `is_own`
+ * if it will be the frame's own at this address every time. Returns whether it moved.
  */
-bool frame_belies_row(const struct frame *frame, const struct cfi_row *row);
-#endif
+bool frame_step_by_frame_pointer(struct frame *frame, bool is_trusted, bool *is_own);
 
 #ifdef RS_COMPAT_ELF_MACHINE
 /* Its part for 32-bit code: a whole step, and our number (or RS_REG_COUNT) for such a register. */

@@ -8,13 +8,16 @@ struct compiler {
     struct rows *rows;
     uint64_t covered;
     uint64_t end;
+    size_t first; /* of the rows of the function in hand, whose rules may yet change */
+    struct cfi_survey survey;
     int status;
 };
 
 static void append(struct compiler *compiler, uint64_t address, uint32_t rule)
 {
     struct rows *rows = compiler->rows;
-    bool repeats = rows->list.count && rows->list.items[rows->list.count - 1].rule == rule;
+    bool repeats =
+        rows->list.count > compiler->first && rows->list.items[rows->list.count - 1].rule == rule;
     if (!repeats && compiler->status == 0)
         compiler->status =
             array_push(&rows->list, (struct rs_row){(uint32_t)(address - rows->base), rule});
@@ -23,6 +26,7 @@ static void append(struct compiler *compiler, uint64_t address, uint32_t rule)
 static bool compile_row(void *context, const struct cfi_row *row)
 {
     struct compiler *compiler = context;
+    cfi_survey_row(&compiler->survey, row);
     if (row->end <= compiler->covered || row->start >= compiler->end)
         return true;
     if (row->start > compiler->covered)
@@ -30,6 +34,32 @@ static bool compile_row(void *context, const struct cfi_row *row)
     append(compiler, MAX(row->start, compiler->covered), rows_compact(row));
     compiler->covered = MIN(row->end, compiler->end);
     return compiler->status == 0;
+}
+
+static uint32_t rule_by_trust(uint32_t rule, enum cfi_trust trust)
+{
+    unsigned kind = RS_RULE_KIND(rule);
+    if (trust == CFI_DOUBTED && (kind == RS_RULE_SP || kind == RS_RULE_FP))
+        return rule | RS_RULE_DOUBTED;
+    return trust == CFI_INSTALLS_HANDLER && kind != RS_RULE_NO_DATA ? RS_RULE_COMPLEX : rule;
+}
+
+static void compile_function(struct compiler *compiler, const struct cfi *cfi,
+                             const struct cfi_function *function)
+{
+    struct rows *rows = compiler->rows;
+    size_t kept = compiler->first = rows->list.count;
+    compiler->survey = (struct cfi_survey){0};
+    cfi_visit_rows(cfi, function, compile_row, compiler);
+    enum cfi_trust trust = cfi_survey_result(&compiler->survey, function);
+    for (size_t i = kept; i < rows->list.count; i++) {
+        struct rs_row row = rows->list.items[i];
+        row.rule = rule_by_trust(row.rule, trust);
+        if (kept == 0 || rows->list.items[kept - 1].rule != row.rule)
+            rows->list.items[kept++] = row;
+    }
+    rows->list.count = kept;
+    compiler->first = 0;
 }
 
 int rows_init(struct rows *rows, const struct cfi *cfi)
@@ -40,7 +70,7 @@ int rows_init(struct rows *rows, const struct cfi *cfi)
     array_for_each(function, &cfi->functions) {
         /* Code beyond a row's reach is left to user space, as is 32-bit code. */
         if (!cfi->is_compat && function->start + function->size - rows->base <= UINT32_MAX)
-            cfi_visit_rows(cfi, function, compile_row, &compiler);
+            compile_function(&compiler, cfi, function);
     }
     append(&compiler, compiler.covered, RS_RULE_NO_DATA);
     return compiler.status;

@@ -16,6 +16,13 @@ static bool apply_rule(struct frame *frame, const struct cfi_rule *rule, const u
             return false;
         *value = frame->registers.value[rule->number] + (uint64_t)rule->offset;
         return true;
+    case CFI_IS_STORED:
+        if (!frame_knows(frame, rule->number) ||
+            !frame_read(frame, frame->registers.value[rule->number] + (uint64_t)rule->offset, 8,
+                        value))
+            return false;
+        *value += (uint64_t)rule->addend;
+        return true;
     case CFI_AT_EXPRESSION:
         return frame_evaluate(frame, rule, cfa, value) &&
                frame_read(frame, *value, frame_word_size(frame), value);
@@ -94,13 +101,8 @@ static enum rs_stop step(struct frame *frame, uint64_t address)
     struct cfi_row row;
     if (frame->code.cfi && frame->code.cfi->is_compat)
         return RS_STOP_32_BIT;
-    if (frame->code.cfi && cfi_find_row(frame->code.cfi, address - frame->code.bias, &row)) {
-        enum rs_stop stop = frame_step_by_row(frame, &row);
-        /* Any other word from a wrong slot leads nowhere, but a zero passes for the root. */
-        return stop == RS_STOP_WHOLE && frame_belies_row(frame, &row)
-                   ? frame_step_without_data(frame)
-                   : stop;
-    }
+    if (frame->code.cfi && cfi_find_row(frame->code.cfi, address - frame->code.bias, &row))
+        return frame_step_by_data(frame, &row);
     const struct unwind_process *process = frame->process;
     if (!frame->code.cfi && process->generated_row) {
         enum rs_stop stop = process->generated_row(
@@ -137,7 +139,9 @@ static bool trail_add(struct trail *trail, uint64_t pc, uint64_t sp)
 enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_copy *copy,
                          uint64_t *frames, size_t *count)
 {
+    uint32_t effort = UNWIND_MAX_EFFORT;
     struct frame frame = {.process = process,
+                          .effort = process->effort ? process->effort : &effort,
                           .copy = copy,
                           .registers = copy->registers,
                           .interrupted = copy->interrupted};
@@ -152,7 +156,7 @@ enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_c
         uint64_t pc = frame.registers.value[RS_REG_PC];
         if (!trail_add(&trail, pc, frame.registers.value[RS_REG_SP]))
             return RS_STOP_BAD_FRAME;
-        uint64_t address = frame.interrupted ? pc : pc - 1;
+        uint64_t address = frame_address(&frame);
         frame.named_by_pc = false;
         if (process->stack_pointers)
             process->stack_pointers[*count] = frame.registers.value[RS_REG_SP];

@@ -5,7 +5,10 @@
 #pragma once
 
 #include "abi/capture.h"
-#include "unwind/cfi.h"
+#include "unwind/flow/memory.h"
+
+/* The most instructions that are decoded for one stack. */
+#define UNWIND_MAX_EFFORT (4 * FLOW_MAX_EFFORT)
 
 struct unwind_code {
     const struct cfi *cfi; /* NULL for generated code */
@@ -16,18 +19,26 @@ struct unwind_process {
     void *context;
     /* Returns RS_STOP_NONE if the address is in code that can be looked at, else why not. */
     enum rs_stop (*locate)(void *context, uint64_t address, struct unwind_code *code);
-    /* Reads instructions from a mapped file. */
+    /* Reads instructions, from a mapped file or generated code. */
     bool (*read_code)(void *context, uint64_t address, void *bytes, size_t size);
-    /* Where the symbol that covers the address starts, or 0. */
-    uint64_t (*symbol_start)(void *context, uint64_t address);
+    /* Where the symbol that covers the address starts, or 0. Appends its name, unless that is NULL.
+     */
+    uint64_t (*symbol_start)(void *context, uint64_t address, struct buffer *name);
     /*
      * May be NULL. For a frame in generated code: RS_STOP_NONE with a row, RS_STOP_NO_TABLE to
-     * follow the frame pointer, or why there is no way on.
+     * go by its instructions, or why there is no way on.
      */
     enum rs_stop (*generated_row)(void *context, uint64_t pc, bool interrupted,
                                   struct cfi_row *row);
-    uint64_t *stack_pointers; /* may be NULL; gets each frame's, at the same index */
-    bool is_compat;           /* the thread runs 32-bit code */
+    /* May be NULL. Whether all generated code has its own frame pointer whenever it calls. */
+    bool (*keeps_frame_pointer)(void *context);
+    /* May be NULL. Gets compact rules that no table has, found for the frame at `address`. */
+    void (*learn)(void *context, uint64_t address, const struct flow_span *spans, size_t count);
+    struct flow_memory *memory; /* may be NULL */
+    uint32_t *effort;           /* instructions that may yet be decoded; NULL for a stack's worth */
+    uint64_t unlearned;         /* a frame's address whose rule is to be learned again; or 0 */
+    uint64_t *stack_pointers;   /* may be NULL; gets each frame's, at the same index */
+    bool is_compat;             /* the thread runs 32-bit code */
 };
 
 /*
@@ -36,3 +47,9 @@ struct unwind_process {
  */
 enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_copy *copy,
                          uint64_t *frames, size_t *count);
+
+/*
+ * Whether the unwind data is true at an instruction that is about to run, for a stack that was
+ * walked on that assumption. The true rule is learned either way.
+ */
+bool unwind_data_holds(const struct unwind_process *process, uint64_t pc);

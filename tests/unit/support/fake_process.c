@@ -84,25 +84,60 @@ static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *
 static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
 {
     (void)context;
-    uint64_t at = address - FAKE_BIAS;
+    uint64_t at = address - FAKE_GENERATED;
+    if (at < sizeof(fake.generated) && size <= sizeof(fake.generated) - at)
+        return memcpy(bytes, fake.generated + at, size);
+    at = address - FAKE_BIAS;
     if (at >= FAKE_CODE_SIZE || size > FAKE_CODE_SIZE - at)
         return false;
     memcpy(bytes, fake.code + at, size);
     return true;
 }
 
-static uint64_t symbol_start(void *context, uint64_t address)
+static uint64_t symbol_start(void *context, uint64_t address, struct buffer *name)
 {
+    (void)name;
     (void)context;
     return address - FAKE_BIAS < FAKE_CODE_SIZE ? fake.symbol_starts[address - FAKE_BIAS] : 0;
 }
 
-enum rs_stop fake_unwind(uint64_t pc)
+static bool keeps_frame_pointer(void *context)
+{
+    (void)context;
+    return fake.keeps_frame_pointer;
+}
+
+static void learn(void *context, uint64_t address, const struct flow_span *spans, size_t count)
+{
+    (void)context;
+    (void)address;
+    for (size_t i = 0; i < count && fake.learned_count < FAKE_LEARNED; i++)
+        fake.learned[fake.learned_count++] = spans[i];
+}
+
+uint32_t fake_learned(uint64_t address)
+{
+    for (size_t i = fake.learned_count; i-- > 0;)
+        if (address - fake.learned[i].start < fake.learned[i].size)
+            return fake.learned[i].rule;
+    return 0;
+}
+
+struct unwind_process fake_callbacks(void)
 {
     fake_index();
+    fake.learned_count = 0;
+    return (struct unwind_process){.locate = locate,
+                                   .read_code = read_code,
+                                   .symbol_start = symbol_start,
+                                   .keeps_frame_pointer = keeps_frame_pointer,
+                                   .learn = learn};
+}
+
+enum rs_stop fake_unwind(uint64_t pc)
+{
+    struct unwind_process process = fake_callbacks();
     fake.copy.registers.value[RS_REG_PC] = pc;
     fake.count = 0;
-    struct unwind_process process = {
-        .locate = locate, .read_code = read_code, .symbol_start = symbol_start};
     return unwind_copy(&process, &fake.copy, fake.frames, &fake.count);
 }

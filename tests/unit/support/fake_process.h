@@ -12,6 +12,7 @@
 #define FAKE_GENERATED 0x660000000000ull /* a page of code that has no file */
 #define FAKE_GONE 0x670000000000ull      /* a page of a file that cannot be read */
 #define FAKE_STACK 0x7f0000000000ull
+#define FAKE_LEARNED 256
 #define FAKE_STACK_WORDS 2048
 
 /* A string literal as the two arguments that give bytes. */
@@ -19,6 +20,10 @@
 
 struct fake_process {
     uint8_t code[FAKE_CODE_SIZE];
+    uint8_t generated[4096];
+    bool keeps_frame_pointer;
+    struct flow_span learned[FAKE_LEARNED];
+    size_t learned_count;
     uint64_t symbol_starts[FAKE_CODE_SIZE];
     struct buffer debug_frame;
     struct cfi cfi;
@@ -53,5 +58,9 @@ uint64_t fake_code(uint64_t address, const char *bytes, size_t size);
 uint64_t fake_call(uint64_t address, uint64_t target);
 void fake_symbol(uint64_t start, uint64_t size);
 
+/* The compact rule that unwinding last had learned for an address of the process, or 0. */
+uint32_t fake_learned(uint64_t address);
+/* The callbacks, after listing the functions afresh. */
+struct unwind_process fake_callbacks(void);
 /* Unwinds into `fake.frames`. */
 enum rs_stop fake_unwind(uint64_t pc);

@@ -33,7 +33,7 @@ static void a_bad_instruction_costs_only_the_rest_of_its_function(void **state)
     fake_cfi(0, 0x1000, BYTES("")); /* discarded by the linker */
     CLEANUP(rows_deinit) struct rows rows;
     require(rows_init(&rows, fake_index()) == 0);
-    const struct rs_row expected[] = {{0, RS_RULE(RS_RULE_SP, 0, 1)},
+    const struct rs_row expected[] = {{0, RS_RULE_AT_ENTRY | RS_RULE_DOUBTED},
                                       {4, RS_RULE_NO_DATA},
                                       {0x20, RS_RULE(RS_RULE_SP, 0, 3)},
                                       {0x40, RS_RULE_NO_DATA}};
@@ -55,8 +55,8 @@ static void a_wrong_size_does_not_swallow_the_functions_that_follow(void **state
 static void offsets_that_do_not_fit_are_left_to_user_space(void **state)
 {
     (void)state;
-    fake_cfi(0x100, 1, BYTES("\x0e\xf8\xff\xff\x03\x86\xff\x01"));
-    fake_cfi(0x101, 1, BYTES("\x0e\x80\x80\x80\x04"));
+    fake_cfi(0x100, 1, BYTES("\x0e\xf8\xff\xff\x01\x86\xff\x01"));
+    fake_cfi(0x101, 1, BYTES("\x0e\x80\x80\x80\x02"));
     fake_cfi(0x102, 1, BYTES("\x86\x80\x02"));
     fake_cfi(0x103, 1, BYTES("\x0e\x0c"));
     fake_cfi(0x104, 1, BYTES("\x13\x01"));

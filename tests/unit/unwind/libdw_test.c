@@ -44,7 +44,13 @@ static __u32 walk_find_rule(struct scratch *scratch, __u64 address)
 {
     uint64_t at = address - FAKE_BIAS - scratch->rows.base;
     size_t rank = array_rank(&scratch->rows.list, at);
-    return rank ? scratch->rows.list.items[rank - 1].rule : RS_RULE_NO_TABLE;
+    return rank ? scratch->rows.list.items[rank - 1].rule & ~RS_RULE_DOUBTED : RS_RULE_NO_TABLE;
+}
+
+static __u64 walk_register(struct scratch *scratch, __u32 number)
+{
+    (void)scratch;
+    return fake.copy.registers.value[number];
 }
 
 static void walk_emit(struct scratch *scratch, __u32 depth, __u64 address)

@@ -1,7 +1,7 @@
 /*
  * x86-64 code with no unwind data. ROOT calls CALLER, which calls the code under test. Each
  * function is run on a model of the stack, and sampled at every instruction: what comes out must be
- * the true stack, or the start of it with a reason.
+ * the true stack.
  */
 #include "support/fake_process.h"
 
@@ -134,28 +134,14 @@ static bool is_whole_at(const char *function, size_t sampled, unsigned variant)
     return whole;
 }
 
-static void no_caller_is_skipped_or_invented_at_any_instruction(void **state)
+static void every_instruction_has_the_true_stack(void **state)
 {
     (void)state;
-    size_t whole = 0;
-    size_t all = 0;
     for (size_t i = 0; i < COUNT_OF(functions); i++)
         for (unsigned variant = 0; variant < VARIANTS; variant++)
-            for (size_t sampled = 0; functions[i][sampled]; sampled++, all++)
-                whole += is_whole_at(functions[i], sampled, variant);
-    print_message("%zu of %zu samples are whole\n", whole, all);
-    assert_true(whole * 100 >= all * 75);
-}
-
-static void plain_named_functions_are_whole_at_every_instruction(void **state)
-{
-    (void)state;
-    static const char *const plain[] = {"enr", "bcnCBr", "pmsnlr", "pmbnBPr", "pbsnaBPr", "snar"};
-    for (size_t i = 0; i < COUNT_OF(plain); i++)
-        for (unsigned variant = NAMED; variant < VARIANTS; variant += 2)
-            for (size_t sampled = 0; plain[i][sampled]; sampled++)
-                if (!is_whole_at(plain[i], sampled, variant))
-                    fail_msg("cut at instruction %zu of %s, variant %u", sampled, plain[i],
+            for (size_t sampled = 0; functions[i][sampled]; sampled++)
+                if (!is_whole_at(functions[i], sampled, variant))
+                    fail_msg("cut at instruction %zu of %s, variant %u", sampled, functions[i],
                              variant);
 }
 
@@ -193,8 +179,10 @@ static void a_call_straight_from_a_new_frame_shows_that_the_frame_pointer_is_our
     assert_int_equal(unwind_past_stale_word("\x31\xc0", callers), RS_STOP_WHOLE);
     assert_int_equal(fake.count, 4);
     assert_memory_equal(fake.frames + 2, callers, sizeof(callers));
+    assert_int_equal(unwind_past_stale_word(INDIRECT_CALL, callers), RS_STOP_WHOLE);
+    assert_memory_equal(fake.frames + 2, callers, sizeof(callers));
     /* After each of these, another function, which makes no frame, may begin. */
-    static const char *const ends[] = {"\xc3", "\xeb\x10", INDIRECT_CALL, "\x0f\x0b", "\xcc"};
+    static const char *const ends[] = {"\xc3", "\xeb\x10", "\x0f\x0b", "\xcc"};
     for (size_t i = 0; i < COUNT_OF(ends); i++)
         assert_int_equal(unwind_past_stale_word(ends[i], callers), RS_STOP_NO_UNWIND_DATA);
 }
@@ -229,7 +217,7 @@ static void the_frame_pointer_does_not_lead_past_what_cannot_be_seen(void **stat
     (void)state;
     fake_cfi(ROOT, 0x100, BYTES("\x07\x10"));
     check_caller_is_not_skipped(FAKE_GONE + 9);
-    fake.copy.readable = ~1u;
+    fake.copy.readable = 0xfffe;
     check_caller_is_not_skipped(fake_call(CALLER + 0x10, SUBJECT));
 }
 
@@ -265,6 +253,8 @@ static void generated_code_is_left_by_a_frame_pointer_that_leads_to_a_call(void 
     assert_int_equal(fake_unwind(FAKE_GENERATED), RS_STOP_WHOLE);
     assert_int_equal(fake.count, 3);
     fake.stack[7] = fake_pc(ROOT + 0x80);
+    assert_int_equal(fake_unwind(FAKE_GENERATED), RS_STOP_NO_UNWIND_DATA);
+    fake.keeps_frame_pointer = true;
     assert_int_equal(fake_unwind(FAKE_GENERATED), RS_STOP_BAD_FRAME);
     assert_int_equal(fake.count, 2);
 }
@@ -288,8 +278,7 @@ static void roots_without_data_are_recognised(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        fake_test(no_caller_is_skipped_or_invented_at_any_instruction),
-        fake_test(plain_named_functions_are_whole_at_every_instruction),
+        fake_test(every_instruction_has_the_true_stack),
         fake_test(a_stale_return_address_is_not_a_caller),
         fake_test(a_call_straight_from_a_new_frame_shows_that_the_frame_pointer_is_ours),
         fake_test(a_register_that_was_pushed_is_not_taken_for_the_callers),

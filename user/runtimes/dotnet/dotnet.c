@@ -80,6 +80,7 @@ const struct runtime dotnet_runtime = {
     .language = "dotnet",
     .names = &dotnet_names,
     .begin_stack = begin_stack,
+    .stepping = STEP_BY_RUNTIME,
     .step = step,
     .find_name_address = find_name_address,
     .tasks = &dotnet_tasks_type,

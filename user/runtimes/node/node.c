@@ -97,5 +97,6 @@ const struct runtime node_runtime = {.name = "Node.js",
                                      .export = "node_module_register",
                                      .check = check,
                                      .language = "v8js",
+                                     .stepping = STEP_BY_FRAME_POINTER,
                                      .names = &names,
                                      .jitdump_names = &names};

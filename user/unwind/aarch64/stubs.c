@@ -10,10 +10,12 @@
 #include "base/cursor.h"
 #include "elf/aarch64/instructions.h"
 #include "elf/exports.h"
-#include "unwind/aarch64/flow.h"
+#include "unwind/aarch64/stubs.h"
+#include "unwind/flow/flow.h"
 #include "unwind/rows.h"
 
 #define MAX_VDSO_SIZE 32768
+#define MAX_EFFORT 4096 /* for each instruction */
 #define MAX_ENTRY ((1u << 30) - 1)
 
 static struct cfi_rule saved_at(int64_t offset)
@@ -84,40 +86,44 @@ int stubs_add(struct cfi *cfi, uint64_t address, uint32_t rule)
     return array_push(&cfi->functions, (struct cfi_function){address, 4, CFI_PLT_STUB, rule});
 }
 
-static bool read_instruction(void *context, uint64_t address, uint32_t *instruction)
+static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
 {
     const struct elf_data *code = context;
-    struct cursor in = cursor_over(code->bytes, code->size);
-    cursor_take(&in, address - code->address);
-    *instruction = (uint32_t)cursor_fixed(&in, 4);
-    return !in.failed;
+    struct cursor in = elf_data_from(code, address - code->address);
+    const uint8_t *found = cursor_take(&in, size);
+    return found && memcpy(bytes, found, size);
 }
 
 /* The instruction before it counts too, since a return address is looked up less one. */
 static bool is_in_sigreturn(const struct flow_code *code, uint64_t address)
 {
     for (uint64_t start = address - 4; start != address + 8; start += 4) {
-        uint32_t first;
-        uint32_t second;
-        if (code->read(code->context, start, &first) && first == A64_MOV_X8_SIGRETURN &&
-            code->read(code->context, start + 4, &second) && second == A64_SVC)
+        uint32_t words[2];
+        if (code->read(code->context, start, words, sizeof(words)) &&
+            words[0] == A64_MOV_X8_SIGRETURN && words[1] == A64_SVC)
             return true;
     }
     return false;
 }
 
+static uint32_t rule_at(const struct flow_code *code, uint64_t address)
+{
+    if (is_in_sigreturn(code, address))
+        return RS_RULE_SIGNAL;
+    CLEANUP(flow_result_deinit) struct flow_result result;
+    flow_find(code, &(struct flow_query){.pc = address, .interrupted = true},
+              &(uint32_t){MAX_EFFORT}, &result);
+    return result.rule.is_found && result.rule.is_sure && !result.rule.is_least
+               ? flow_rule_compact(&result.rule)
+               : RS_RULE_NO_DATA;
+}
+
 int stubs_add_code(struct cfi *cfi, const struct elf_data *data)
 {
-    struct flow_code code = {(void *)data, read_instruction};
+    struct flow_code code = {.context = (void *)data, .read = read_code};
     int status = 0;
-    for (uint64_t at = 0; status == 0 && at + 4 <= data->size; at += 4) {
-        struct cfi_row row;
-        uint64_t address = data->address + at;
-        if (is_in_sigreturn(&code, address))
-            status = stubs_add(cfi, address, RS_RULE_SIGNAL);
-        else if (flow_find_row(&code, address, &row) == FLOW_EXACT)
-            status = stubs_add(cfi, address, rows_compact(&row));
-    }
+    for (uint64_t at = 0; status == 0 && at + 4 <= data->size; at += 4)
+        status = stubs_add(cfi, data->address + at, rule_at(&code, data->address + at));
     return status;
 }
 

@@ -62,6 +62,26 @@ static uint32_t compact_signal_frame(const struct cfi_row *row)
     return kernels ? RS_RULE_SIGNAL : RS_RULE_COMPLEX;
 }
 
+static uint32_t compact_register(const struct cfi_rule *cfa, uint32_t fp_slot)
+{
+    uint64_t offset = (uint64_t)cfa->offset;
+    if (cfa->number >= RS_REG_PC || cfa->number == RS_REG_SP || offset % 8 ||
+        offset / 8 > RS_RULE_MAX_OFFSET >> 4)
+        return RS_RULE_COMPLEX;
+    return RS_RULE(RS_RULE_REGISTER, fp_slot, RS_REGISTER_OFFSET(cfa->number, offset / 8));
+}
+
+static uint32_t compact_stored(const struct cfi_rule *cfa, uint32_t fp_slot)
+{
+    uint64_t addend = (uint64_t)cfa->addend;
+    uint64_t slot = (uint64_t)(cfa->offset / 8);
+    if ((cfa->number != RS_REG_SP && cfa->number != RS_REG_FP) || cfa->offset % 8 || addend % 8 ||
+        addend / 8 > RS_STORED_MAX_ADDEND || slot + RS_STORED_BIAS > RS_RULE_MAX_OFFSET >> 6)
+        return RS_RULE_COMPLEX;
+    return RS_RULE(RS_RULE_STORED, fp_slot,
+                   RS_STORED_OFFSET(cfa->number == RS_REG_FP, addend / 8, slot));
+}
+
 uint32_t rows_compact(const struct cfi_row *row)
 {
     const struct cfi_rule *cfa = &row->cfa;
@@ -92,6 +112,10 @@ uint32_t rows_compact(const struct cfi_row *row)
         return pack(RS_RULE_SP, fp_slot, (uint64_t)cfa->offset);
     if (cfa->kind == CFI_IS_REGISTER && cfa->number == RS_REG_FP)
         return pack(RS_RULE_FP, fp_slot, (uint64_t)cfa->offset);
+    if (cfa->kind == CFI_IS_REGISTER)
+        return compact_register(cfa, fp_slot);
+    if (cfa->kind == CFI_IS_STORED)
+        return compact_stored(cfa, fp_slot);
     /* OpenSSL's assembly keeps the old stack pointer in its frame. */
     if (is_indirect(cfa, RS_REG_SP, 8, &offset))
         return pack(RS_RULE_SP_INDIRECT, fp_slot, (uint64_t)offset);

@@ -158,7 +158,7 @@ static enum rs_stop step_by_frame_pointer(struct frame *frame, uint64_t start)
     uint64_t doubtful = fp;
     if (start && (call == CALL_ANYWHERE || target == start))
         doubtful = frame->interrupted && call == CALL_ANYWHERE ? MIN(fp, sp + WORD) : sp;
-    if (!prologue.sets_fp || may_hold_return_address(frame, sp, doubtful))
+    if (!prologue.sets_fp || frame_may_hold_return_address(frame, sp, doubtful))
         return RS_STOP_NO_UNWIND_DATA;
     uint64_t caller_sp = prologue.realigns ? find_unaligned_sp(frame, fp, word) : fp + 2 * WORD;
     return caller_sp ? return_through(frame, fp + WORD, fp, caller_sp) : RS_STOP_NO_UNWIND_DATA;
@@ -178,7 +178,7 @@ enum rs_stop frame_step_compat(struct frame *frame, uint64_t address)
     uint64_t sp = frame->registers.value[RS_REG_SP];
     if (RS_AT_STACK_TOP(sp, frame->copy->stack_top))
         return RS_STOP_WHOLE;
-    uint64_t start = frame->process->symbol_start(frame->process->context, address);
+    uint64_t start = frame->process->symbol_start(frame->process->context, address, NULL);
     int depth = depth_outside_frame(frame, start);
     if (depth < 0)
         return step_by_frame_pointer(frame, start);

@@ -1,16 +1,14 @@
 /*
  * arm64's unwinding, on any machine, against libdw's reading of Debian's arm64 libraries: the rows,
- * the kernel's walker as it steps by the compact ones, and what is found from instructions alone.
+ * and the kernel's walker as it steps by the compact ones.
  */
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 #include <fcntl.h>
 
-#include "base/cursor.h"
 #include "core/walk.h"
 #include "elf/plt.h"
 #include "support/test.h"
-#include "unwind/aarch64/flow.h"
 #include "unwind/rows.h"
 #include "unwind/stubs.h"
 
@@ -23,12 +21,9 @@ struct scratch {
     struct elf_file file;
     Dwarf_CFI *reference;
     struct cfi cfi;
-    struct elf_data text;
     uint32_t rule;
     size_t rows;
     size_t complex;
-    size_t instructions;
-    size_t found;
 };
 
 /* Each word says where it is, and looks signed. */
@@ -106,36 +101,6 @@ static void check_walk(struct scratch *scratch, uint64_t address, uint32_t rule)
     assert_int_equal(rows_compact(&row), rule);
 }
 
-static bool read_instruction(void *context, uint64_t address, uint32_t *instruction)
-{
-    const struct elf_data *text = context;
-    struct cursor in = cursor_over(text->bytes, text->size);
-    cursor_take(&in, address - text->address);
-    *instruction = (uint32_t)cursor_fixed(&in, 4);
-    return !in.failed;
-}
-
-/*
- * Around a save or a restore, a register and its slot are both right; and so are both bases in a
- * function that has a frame pointer.
- */
-static void check_flow(struct scratch *scratch, const struct cfi_row *row, uint64_t address)
-{
-    struct cfi_row found;
-    scratch->instructions++;
-    if (flow_find_row(&(struct flow_code){&scratch->text, read_instruction}, address, &found) !=
-        FLOW_EXACT)
-        return;
-    scratch->found++;
-    const struct cfi_rule *ours = &found.registers[RS_REG_LR];
-    const struct cfi_rule *theirs = &row->registers[RS_REG_LR];
-    bool both_saved = ours->kind == CFI_AT_OFFSET && theirs->kind == CFI_AT_OFFSET;
-    if (found.cfa.number == row->cfa.number)
-        assert_int_equal(found.cfa.offset, row->cfa.offset);
-    if (both_saved)
-        assert_int_equal(ours->offset, theirs->offset);
-}
-
 static bool check_row(void *context, const struct cfi_row *row)
 {
     struct scratch *scratch = context;
@@ -146,7 +111,6 @@ static bool check_row(void *context, const struct cfi_row *row)
         return true;
     check_walk(scratch, row->start, rule);
     check_walk(scratch, row->end - 1, rule);
-    check_flow(scratch, row, row->start + 4 * random_below((row->end - row->start) / 4));
     return true;
 }
 
@@ -158,18 +122,15 @@ static void check_library(const char *path)
         skip();
     }
     struct scratch scratch = {0};
-    require(elf_file_open(&scratch.file, fd) == 0 &&
-            elf_read_section(&scratch.file, ".text", &scratch.text) == 0);
+    require(elf_file_open(&scratch.file, fd) == 0);
     scratch.reference = dwarf_getcfi_elf(scratch.file.elf);
     require(scratch.reference &&
             cfi_init(&scratch.cfi, &(struct elf_origin){fd, -1, path, NULL}) == 0);
     array_for_each(function, &scratch.cfi.functions)
         if (function->source == CFI_EH_FRAME)
             assert_int_equal(cfi_visit_rows(&scratch.cfi, function, check_row, &scratch), 0);
-    print_message("%s: %zu rows, %zu complex; from instructions %zu of %zu\n", path, scratch.rows,
-                  scratch.complex, scratch.found, scratch.instructions);
+    print_message("%s: %zu rows, %zu complex\n", path, scratch.rows, scratch.complex);
     assert_true(scratch.rows > 10000 && scratch.complex * 200 < scratch.rows);
-    assert_true(scratch.found * 10 > scratch.instructions * 7);
 
     CLEANUP(plt_deinit) struct plt plt = {0};
     GElf_Shdr relocations;
@@ -183,7 +144,6 @@ static void check_library(const char *path)
                     relocations.sh_size / sizeof(Elf64_Rela));
     cfi_deinit(&scratch.cfi);
     dwarf_cfi_end(scratch.reference);
-    elf_data_deinit(&scratch.text);
     elf_file_close(&scratch.file);
 }
 

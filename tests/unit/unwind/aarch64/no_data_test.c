@@ -52,8 +52,9 @@ static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
     return inside;
 }
 
-static uint64_t symbol_start(void *context, uint64_t address)
+static uint64_t symbol_start(void *context, uint64_t address, struct buffer *name)
 {
+    (void)name;
     (void)context;
     return address - address % (4ull * GRANDPARENT);
 }
@@ -148,8 +149,7 @@ static void the_callers_frame_pointer_is_not_taken_for_ours(void **state)
         scratch.copy.registers.value[RS_REG_SP] = STACK + 32;
         scratch.copy.registers.value[RS_REG_LR] = at(OURS + 2);
         scratch.copy.registers.known &= interrupted ? ~0ull : ~RS_REG_BIT(RS_REG_LR);
-        unwind_from(OURS + 2);
-        assert_int_equal(scratch.count, 1);
+        expect_callers(OURS + 2);
     }
 }
 

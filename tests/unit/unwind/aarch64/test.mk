@@ -3,8 +3,8 @@
 AS_AARCH64 := $(BUILD)/as-aarch64
 AARCH64_TESTS := $(patsubst %.c,$(AS_AARCH64)/%,$(wildcard tests/unit/unwind/aarch64/*_test.c))
 AARCH64_OBJECTS := $(patsubst %.c,$(AS_AARCH64)/%.o, \
-	$(wildcard $(addsuffix /*.c,user/unwind user/unwind/aarch64 user/elf user/elf/aarch64 \
-	user/runtimes/*/aarch64)) user/runtimes/go/table.c user/runtimes/go/unwind.c)
+	$(wildcard $(addsuffix /*.c,user/unwind user/unwind/flow user/unwind/aarch64 user/elf \
+	user/elf/aarch64 user/symbols user/runtimes/*/aarch64)) user/runtimes/go/table.c user/runtimes/go/unwind.c)
 
 unit-tests: $(AARCH64_TESTS)
 

@@ -7,7 +7,7 @@
 #include "base/cleanup.h"
 #include "elf/aarch64/instructions.h"
 #include "runtimes/go/unwind.h"
-#include "unwind/aarch64/flow.h"
+#include "unwind/aarch64/stubs.h"
 
 /* Of the assembly that is read an instruction at a time: one function, and all together. */
 #define MAX_CODE_SIZE 4096

@@ -1,0 +1,37 @@
+/*
+ * Rules that the recorder has found from instructions, for code that a table has no sure row for.
+ *
+ * They are kept by blocks of code, in a map whose least used entries give way. A block of a file
+ * serves every process that maps the file. A block of generated code has its bytes hashed into its
+ * key, so a rule is not found once the code has been written over.
+ */
+#pragma once
+
+#include <linux/types.h>
+
+#define RS_BLOCK_SIZE 64
+#define RS_BLOCK_RULES 12
+
+struct rs_learned {
+    __u8 choices[RS_BLOCK_SIZE / 2]; /* 4 bits for each byte: 0, or its rule's index plus one */
+    __u32 rules[RS_BLOCK_RULES];
+};
+
+/* A place is an address plus the start of its space. Its key is that, over RS_BLOCK_SIZE. */
+static inline __u64 rs_file_space(__u64 identity)
+{
+    return identity * RS_BLOCK_SIZE;
+}
+
+static inline __u64 rs_generated_space(__u64 image, const __u64 block[RS_BLOCK_SIZE / 8])
+{
+    __u64 hash = image;
+    for (int i = 0; i < RS_BLOCK_SIZE / 8; i++) {
+        hash = (hash ^ block[i]) * 0x9e3779b97f4a7c15ull;
+        hash ^= hash >> 32;
+    }
+    return hash * RS_BLOCK_SIZE;
+}
+
+/* `byte` is the one of `choices` that has the place. */
+#define RS_CHOICE(byte, place) ((byte) >> (place) % 2 * 4 & 15u)

@@ -1,0 +1,166 @@
+/* Shows the unwinder a process's code as of one stack, and passes on what it learns there. */
+#include "os/clock.h"
+#include "stacks/finishing.h"
+#include "stacks/learned.h"
+
+/*
+ * Decoding is paid for in time, by the process and by all of them together, so that no code can
+ * hold up the recorder. An instruction takes about 50 ns. A short function is always affordable.
+ */
+#define PROCESS_PRICE_NS 400
+#define COMMON_PRICE_NS 200
+#define CREDIT_NS (2 * NS_PER_SECOND)
+#define LEAST_EFFORT 2048
+
+static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *code)
+{
+    struct finishing *state = context;
+    enum rs_stop stop = finishing_find_mapping(state, address);
+    if (stop != RS_STOP_NONE)
+        return stop;
+    *code =
+        (struct unwind_code){.cfi = binary_cfi(state->last->module, address - state->last->bias),
+                             .bias = state->last->bias};
+    return code->cfi || state->last->module->kind == MODULE_GENERATED ? RS_STOP_NONE
+                                                                      : RS_STOP_FILE_GONE;
+}
+
+/* The event's copy, if that has code of the mapping in hand. */
+static const struct rs_copy *copy_with_code(const struct finishing *state)
+{
+    const struct rs_copy *copy = state->event->has_copy ? stack_event_copy(state->event) : NULL;
+    return copy && copy->code_start >= state->last->start && copy->code_start < state->last->end
+               ? copy
+               : NULL;
+}
+
+static bool read_live_code(struct finishing *state, uint64_t address, void *bytes, size_t size)
+{
+    return size <= state->last->end - address &&
+           frame_resolver_read_code(&state->resolver, state->last, address, bytes, size);
+}
+
+/* Code that was only added to, or patched further on, still counts as the same. */
+static bool is_code_as_copied(struct finishing *state, const struct rs_copy *copy)
+{
+    if (state->copied_code == CODE_UNCHECKED) {
+        const uint64_t *walked = stack_event_user_words(state->event);
+        uint64_t inside = walked[stack_event_native_count(state->event) - 1] - copy->code_start;
+        uint8_t now[RS_BLOCK_SIZE];
+        inside = MIN(inside, RS_COPY_CODE - sizeof(now));
+        bool is_same = read_live_code(state, copy->code_start + inside, now, sizeof(now)) &&
+                       memcmp(now, copy->code + inside, sizeof(now)) == 0;
+        state->copied_code = is_same ? CODE_SAME : CODE_CHANGED;
+    }
+    return state->copied_code == CODE_SAME;
+}
+
+/* What BPF copied is the code that ran. The rest is read later, and may have changed. */
+static bool read_generated(struct finishing *state, uint64_t address, uint8_t *bytes, size_t size)
+{
+    const struct rs_copy *copy = copy_with_code(state);
+    if (!copy)
+        return read_live_code(state, address, bytes, size);
+    uint64_t first = MAX(address, copy->code_start);
+    uint64_t end = MIN(address + size, copy->code_start + RS_COPY_CODE);
+    bool is_inside = first == address && end == address + size;
+    if (!is_inside &&
+        !(is_code_as_copied(state, copy) && read_live_code(state, address, bytes, size)))
+        return false;
+    if (first < end)
+        memcpy(bytes + (first - address), copy->code + (first - copy->code_start), end - first);
+    return true;
+}
+
+static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
+{
+    struct finishing *state = context;
+    if (finishing_find_mapping(state, address) != RS_STOP_NONE)
+        return false;
+    if (state->last->module->kind == MODULE_GENERATED)
+        return read_generated(state, address, bytes, size);
+    return binary_read_code(state->last->module, address - state->last->bias, bytes, size);
+}
+
+static uint64_t symbol_start(void *context, uint64_t address, struct buffer *name)
+{
+    struct finishing *state = context;
+    if (finishing_find_mapping(state, address) != RS_STOP_NONE)
+        return 0;
+    bool named;
+    uint64_t start =
+        binary_find_function(state->last->module, address - state->last->bias, &named, name);
+    return named ? start + state->last->bias : 0;
+}
+
+static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, struct cfi_row *row)
+{
+    struct finishing *state = context;
+    enum runtime_stepping stepping = frame_resolver_stepping(&state->resolver);
+    if (stepping == STEP_BY_INSTRUCTIONS || stepping == STEP_BY_FRAME_POINTER)
+        return RS_STOP_NO_TABLE;
+    if (finishing_find_mapping(state, pc - !interrupted) != RS_STOP_NONE)
+        return RS_STOP_NO_UNWIND_DATA;
+    bool has_row = frame_resolver_step(&state->resolver, state->last, pc, interrupted, row);
+    return has_row ? RS_STOP_NONE : RS_STOP_NO_UNWIND_DATA;
+}
+
+static bool keeps_frame_pointer(void *context)
+{
+    struct finishing *state = context;
+    return frame_resolver_stepping(&state->resolver) == STEP_BY_FRAME_POINTER;
+}
+
+static void learn(void *context, uint64_t address, const struct flow_span *spans, size_t count)
+{
+    struct finishing *state = context;
+    if (finishing_find_mapping(state, address) != RS_STOP_NONE)
+        return;
+    const struct mapping *mapping = state->last;
+    struct flow_code generated = {.context = state, .read = read_code};
+    struct learned_code code = {.range = {mapping->start, mapping->end},
+                                .image = state->event->image};
+    if (mapping->module->binary)
+        code.to_place = tables_to_place(mapping);
+    else
+        code.generated = &generated;
+    learned_teach(state->context->tables->kernel, &code, address, spans, count);
+}
+
+static uint32_t effort_left(uint64_t paid_until, uint64_t now, uint64_t price)
+{
+    uint64_t debt = MIN(paid_until > now ? paid_until - now : 0, CREDIT_NS);
+    return (uint32_t)MIN((CREDIT_NS - debt) / price, (uint64_t)UNWIND_MAX_EFFORT);
+}
+
+struct unwind_process finishing_callbacks(struct finishing *state)
+{
+    struct binary_cache *binaries = state->context->binaries;
+    uint64_t now = binaries->flow.now = state->event->header.time;
+    uint32_t left = MIN(effort_left(state->process->effort_paid_until, now, PROCESS_PRICE_NS),
+                        effort_left(binaries->effort_paid_until, now, COMMON_PRICE_NS));
+    state->effort = state->effort_given = MAX(left, (uint32_t)LEAST_EFFORT);
+    return (struct unwind_process){.context = state,
+                                   .locate = locate,
+                                   .read_code = read_code,
+                                   .symbol_start = symbol_start,
+                                   .generated_row = generated_row,
+                                   .keeps_frame_pointer = keeps_frame_pointer,
+                                   .learn = state->context->tables ? learn : NULL,
+                                   .memory = &binaries->flow,
+                                   .effort = &state->effort,
+                                   .is_compat = state->event->stop == RS_STOP_32_BIT};
+}
+
+static void pay(uint64_t *paid_until, uint64_t now, uint64_t cost)
+{
+    *paid_until = MIN(MAX(*paid_until, now) + cost, now + CREDIT_NS);
+}
+
+void finishing_settle(struct finishing *state)
+{
+    uint64_t now = state->event->header.time;
+    uint64_t spent = state->effort_given - state->effort;
+    pay(&state->process->effort_paid_until, now, spent * PROCESS_PRICE_NS);
+    pay(&state->context->binaries->effort_paid_until, now, spent * COMMON_PRICE_NS);
+}

@@ -1,0 +1,99 @@
+/* Tries the ways to a rule, the surest first. */
+#include "base/cleanup.h"
+#include "unwind/flow/search.h"
+
+/* OpenBLAS has kernels of 20,000 instructions. */
+#define RETURN_INSTRUCTIONS 49152
+#define EXIT_INSTRUCTIONS 4096
+
+void flow_result_deinit(struct flow_result *result)
+{
+    array_free(&result->spans);
+}
+
+/* Compilers move a function's unlikely code to NAME.cold, where the frame is already made. */
+static uint64_t known_start(const struct flow_code *code, const struct flow_query *query)
+{
+    if (query->start || !code->symbol)
+        return query->start;
+    CLEANUP(buffer_deinit) struct buffer name = {0};
+    uint64_t start = code->symbol(code->context, query->pc - !query->interrupted, &name);
+    return strstr(buffer_text(&name), ".cold") ? 0 : start;
+}
+
+struct finding {
+    struct search *search;
+    const struct flow_query *query;
+    uint64_t from; /* the instruction that runs or calls */
+};
+
+static bool by_exit(const struct finding *finding, struct goal goal, struct flow_result *result)
+{
+    const struct flow_query *query = finding->query;
+    struct flow_rule *rule = &result->rule;
+    if (backward_find(finding->search, finding->from, &goal, 0, result) != PATH_FOUND ||
+        (query->lacks_fp && rule->base == RS_REG_FP))
+        return false;
+    if (goal.kind != GOAL_TAIL_CALL && !goal.passes_switches)
+        return true;
+    rule->is_sure = false;
+    /* On arm64 every frame is aligned alike, so only an epilogue shows that a jump is a call. */
+    if (!FLOW_CALL_PUSHES && goal.kind == GOAL_TAIL_CALL && rule_is_entry(rule))
+        return false;
+    return query->sp && rule_is_aligned(rule, query->sp);
+}
+
+static bool by_entry(const struct finding *finding, uint64_t start, struct flow_result *result)
+{
+    if (start && forward_find(finding->search, start, ENTRY_KNOWN, finding->query, result))
+        return true;
+    uint64_t entries[MAX_ENTRIES];
+    size_t count = entries_find(finding->search, finding->query->pc, entries);
+    for (size_t i = 0; i < count; i++)
+        if (forward_find(finding->search, entries[i], ENTRY_GUESSED, finding->query, result))
+            return true;
+    return false;
+}
+
+static bool find(struct search *search, const struct flow_query *query, struct flow_result *result)
+{
+    struct instruction call = {.address = query->pc};
+    if (!query->interrupted && !flow_call_before(search->code, query->pc, &call))
+        return false;
+    const struct finding finding = {search, query, call.address};
+    const struct goal to_return = {.kind = GOAL_RETURN, .instructions = RETURN_INSTRUCTIONS};
+    const struct goal to_stub = {.kind = GOAL_STUB, .instructions = EXIT_INSTRUCTIONS};
+    bool has_exit = by_exit(&finding, to_return, result) || by_exit(&finding, to_stub, result);
+    if (has_exit && result->rule.is_sure)
+        return true;
+
+    uint64_t start = known_start(search->code, query);
+    CLEANUP(flow_result_deinit) struct flow_result second = {0};
+    if (by_entry(&finding, start, &second)) {
+        flow_result_deinit(result);
+        *result = second;
+        second = (struct flow_result){0};
+        return true;
+    }
+    const struct goal by_cases = {
+        .kind = GOAL_RETURN, .passes_switches = true, .instructions = EXIT_INSTRUCTIONS};
+    const struct goal to_tail_call = {.kind = GOAL_TAIL_CALL, .instructions = EXIT_INSTRUCTIONS};
+    return has_exit || by_exit(&finding, by_cases, result) ||
+           by_exit(&finding, to_tail_call, result) ||
+           (start && forward_find_orphan(search, start, query, result));
+}
+
+bool flow_find(const struct flow_code *code, const struct flow_query *query, uint32_t *effort,
+               struct flow_result *result)
+{
+    *result = (struct flow_result){0};
+    uint32_t allowed = MIN(*effort, (uint32_t)FLOW_MAX_EFFORT);
+    CLEANUP(search_deinit) struct search search;
+    search_init(&search, code, allowed);
+    /* With the effort spent, a check may have been cut short. */
+    result->rule.is_found = find(&search, query, result) && search.effort;
+    *effort -= allowed - search.effort;
+    if (!result->rule.is_found)
+        result->spans.count = 0;
+    return result->rule.is_found;
+}

@@ -1,0 +1,79 @@
+/* Runs of instructions that mean something to a stack: a thread's root, and an exception's end. */
+#include "base/cleanup.h"
+#include "unwind/flow/search.h"
+
+#define HANDLER_INSTRUCTIONS 1024
+#define CLONE_REACH 40 /* bytes from the system call to the call of the thread's function */
+#define CLONE_INSTRUCTIONS 16
+
+static bool nears_new_stack(struct search *search, uint64_t pc)
+{
+    struct instruction instruction;
+    if (search_decode(search, pc - FLOW_MOVE_SIZE, &instruction) &&
+        instruction.size == FLOW_MOVE_SIZE && instruction_computes_sp(&instruction))
+        return true;
+    CLEANUP(path_deinit) struct code_path path = {0};
+    struct goal goal = {.kind = GOAL_NEW_STACK, .instructions = HANDLER_INSTRUCTIONS};
+    if (path_find(search, pc, &goal, &path) != PATH_FOUND)
+        return false;
+    size_t calls = 0;
+    array_for_each(step, &path.steps)
+        calls += search_decode(search, *step, &instruction) && instruction.exit == EXIT_CALL;
+    return calls <= 1;
+}
+
+bool flow_nears_new_stack(const struct flow_code *code, uint64_t pc, uint32_t *effort)
+{
+    CLEANUP(search_deinit) struct search search;
+    search_init(&search, code, *effort);
+    bool nears = nears_new_stack(&search, pc) || search.effort == 0;
+    *effort = search.effort;
+    return nears;
+}
+
+/* The system call is followed by a branch, which tells the child from the parent. */
+static bool follows_fork(struct search *search, uint64_t pc)
+{
+    const struct flow_code *code = search->code;
+    const size_t size = sizeof(FLOW_SYSCALL) - 1;
+    for (uint64_t at = pc - size; pc - at <= CLONE_REACH; at -= RS_INSTRUCTION_UNIT) {
+        char bytes[sizeof(FLOW_SYSCALL)];
+        if (!code->read(code->context, at, bytes, size) || memcmp(bytes, FLOW_SYSCALL, size) != 0)
+            continue;
+        struct instruction first;
+        struct instruction second;
+        return search_decode(search, at + size, &first) &&
+               (first.exit == EXIT_BRANCH ||
+                (search_decode(search, instruction_end(&first), &second) &&
+                 second.exit == EXIT_BRANCH));
+    }
+    return false;
+}
+
+static bool leads_to_exit(struct search *search, uint64_t address)
+{
+    size_t calls = 0;
+    int32_t number = 0;
+    for (int i = 0; i < CLONE_INSTRUCTIONS && calls <= 1; i++) {
+        struct instruction instruction;
+        if (!search_decode(search, address, &instruction) || instruction.exit == EXIT_BRANCH ||
+            !instruction_goes_on(&instruction))
+            return false;
+        if (instruction.exit == EXIT_SYSCALL)
+            return number == FLOW_SYS_EXIT;
+        const struct move *move = instruction.moves;
+        if (instruction.move_count && move->kind == MOVE_CONSTANT &&
+            move->to == FLOW_SYSCALL_REGISTER)
+            number = move->offset;
+        calls += instruction.exit == EXIT_CALL;
+        address = instruction_end(&instruction);
+    }
+    return false;
+}
+
+bool flow_ends_new_thread(const struct flow_code *code, uint64_t pc)
+{
+    CLEANUP(search_deinit) struct search search;
+    search_init(&search, code, 2 * CLONE_INSTRUCTIONS);
+    return leads_to_exit(&search, pc) && follows_fork(&search, pc);
+}

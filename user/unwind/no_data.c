@@ -1,0 +1,147 @@
+/*
+ * Leaves a frame that has no unwind data: musl, hand-written assembly, or generated code.
+ *
+ * The instructions say where the caller is (flow/flow.h). Failing that, the frame pointer is tried,
+ * though not blindly: that would skip the caller of any function that has not set one up, and so
+ * show a call that never happened. Either way, a return address must come after a call.
+ */
+#include "base/cleanup.h"
+#include "unwind/frame.h"
+
+static bool follows_call(const struct frame *frame, uint64_t address)
+{
+    uint64_t target;
+    return frame_call_before(frame, address, &target) != NO_CALL;
+}
+
+bool frame_may_hold_return_address(struct frame *frame, uint64_t from, uint64_t to)
+{
+    for (uint64_t slot = from; slot < to; slot += frame_word_size(frame)) {
+        uint64_t word;
+        struct unwind_code code;
+        if (!frame_read(frame, slot, frame_word_size(frame), &word))
+            return true;
+        word &= rs_code_mask();
+        enum rs_stop stop = frame->process->locate(frame->process->context, word - 1, &code);
+        if (stop == RS_STOP_NONE ? follows_call(frame, word) : stop != RS_STOP_NOT_CODE)
+            return true;
+    }
+    return false;
+}
+
+/* makecontext and its like plant the first byte of a function as a stack's last return address. */
+static bool is_planted_root(const struct frame *frame, uint64_t pc)
+{
+    struct unwind_code code;
+    return frame->process->locate(frame->process->context, pc, &code) == RS_STOP_NONE && code.cfi &&
+           cfi_function_starts_between(code.cfi, pc - code.bias - 1, pc - code.bias) &&
+           !follows_call(frame, pc);
+}
+
+static void learn(const struct frame *frame, const struct flow_span *spans, size_t count)
+{
+    if (frame->process->learn && count)
+        frame->process->learn(frame->process->context, frame_address(frame), spans, count);
+}
+
+void frame_learn(const struct frame *frame, uint32_t rule)
+{
+    if (rule != RS_RULE_COMPLEX)
+        learn(frame, &(struct flow_span){frame_address(frame), 1, rule}, 1);
+}
+
+bool frame_find_flow(const struct frame *frame, uint64_t start, struct flow_result *found)
+{
+    const __u64 *value = frame->registers.value;
+    struct flow_query query = {.pc = value[RS_REG_PC],
+                               .interrupted = frame->interrupted,
+                               .sp = frame_knows(frame, RS_REG_SP) ? value[RS_REG_SP] : 0,
+                               .start = start,
+                               .lacks_fp = !frame_knows(frame, RS_REG_FP)};
+    struct flow_memory *memory = frame->code.cfi ? frame->process->memory : NULL;
+    uint64_t key = memory ? flow_memory_key(frame->code.cfi->file, frame->code.bias, &query) : 0;
+    *found = (struct flow_result){0};
+    if (memory && flow_memory_get(memory, key, &found->rule)) {
+        bool is_wanted = frame_address(frame) == frame->process->unlearned &&
+                         found->rule.is_found && flow_rule_compact(&found->rule) != RS_RULE_COMPLEX;
+        if (!is_wanted)
+            return found->rule.is_found;
+    }
+    struct flow_code code = frame_code(frame);
+    flow_find(&code, &query, frame->effort, found);
+    if (memory && *frame->effort)
+        flow_memory_put(memory, key, &found->rule);
+    /* Without the frame pointer, a rule may be one that holds only on some paths. */
+    if (query.lacks_fp)
+        found->spans.count = 0;
+    return found->rule.is_found;
+}
+
+static bool is_caller(const struct frame *frame, const struct frame *caller)
+{
+    uint64_t pc = caller->registers.value[RS_REG_PC];
+    uint64_t size = caller->registers.value[RS_REG_SP] - frame->registers.value[RS_REG_SP];
+    return size <= FRAME_MAX_SIZE && (follows_call(frame, pc) || is_planted_root(frame, pc));
+}
+
+enum rs_stop frame_step_by_flow(struct frame *frame, const struct flow_result *found)
+{
+    struct cfi_row row;
+    flow_rule_row(&found->rule, &row);
+    struct frame caller = *frame;
+    enum rs_stop stop = frame_step_by_row(&caller, &row);
+    bool is_beyond = stop == RS_STOP_COPY_ENDED || stop == RS_STOP_UNREADABLE;
+    if (!(stop == RS_STOP_NONE ? is_caller(frame, &caller) : is_beyond && found->rule.is_sure))
+        return RS_STOP_NO_UNWIND_DATA;
+    learn(frame, found->spans.items, found->spans.count);
+    if (found->rule.is_least)
+        caller.registers.known &= ~RS_REG_BIT(RS_REG_SP);
+    if (stop == RS_STOP_NONE)
+        *frame = caller;
+    return stop;
+}
+
+static enum rs_stop step_by_frame_pointer(struct frame *frame, bool is_trusted)
+{
+    struct frame callee = *frame;
+    bool is_own = false;
+    if (!frame_step_by_frame_pointer(frame, is_trusted, &is_own))
+        return is_trusted ? RS_STOP_BAD_FRAME : RS_STOP_NO_UNWIND_DATA;
+    if (is_own && !is_trusted)
+        frame_learn(&callee, RS_RULE_FRAME_POINTER);
+    return RS_STOP_NONE;
+}
+
+static bool is_root(struct frame *frame)
+{
+    uint64_t pc = frame->registers.value[RS_REG_PC];
+    if (!frame->interrupted && is_planted_root(frame, pc)) {
+        frame->named_by_pc = true;
+        return true;
+    }
+    struct flow_code code = frame_code(frame);
+    if (!flow_ends_new_thread(&code, pc))
+        return false;
+    frame_learn(frame, RS_RULE_OUTERMOST);
+    return true;
+}
+
+enum rs_stop frame_step_without_data(struct frame *frame)
+{
+    const struct unwind_process *process = frame->process;
+    if (!frame->code.cfi && !frame->interrupted && process->keeps_frame_pointer &&
+        process->keeps_frame_pointer(process->context))
+        return step_by_frame_pointer(frame, true);
+    enum rs_stop stop = frame->code.cfi ? frame_step_from_signal(frame) : RS_STOP_NO_UNWIND_DATA;
+    if (stop != RS_STOP_NO_UNWIND_DATA)
+        return stop;
+    if (frame->code.cfi && is_root(frame))
+        return RS_STOP_WHOLE;
+
+    CLEANUP(flow_result_deinit) struct flow_result found;
+    if (frame_find_flow(frame, 0, &found))
+        stop = frame_step_by_flow(frame, &found);
+    if (stop != RS_STOP_NO_UNWIND_DATA)
+        return stop;
+    return frame_is_new_thread(frame) ? RS_STOP_WHOLE : step_by_frame_pointer(frame, false);
+}
