@@ -186,6 +186,18 @@ def test_images_inside_a_file(unwind, outer, flags):
     assert trace.within("alpha")[-1]["time"] < trace.within("omega")[0]["time"]
 
 
+def test_lines_of_images():
+    host = cc("host", "bundled.c")
+    starts = append_images(host, freestanding("-g", "-Wl,--build-id"))
+    record(host, host, 200, *starts)
+    for leaf in LEAVES:
+        os.unlink(f"{leaf}.so")
+    report = ringside("report", "--lines", "-n", 0)
+    for leaf in LEAVES:
+        assert re.search(rf"freestanding\.c:\d+.*{leaf}|{leaf}.*freestanding\.c:\d+", report.stdout)
+    assert "another build id" not in report.stderr
+
+
 def test_an_image_in_a_running_process():
     starts = zip_images("app.zip", freestanding())
     target = spawn(cc("host", "bundled.c"), "app.zip", 60000, starts[1])

@@ -4,6 +4,7 @@
  * PE file. One part.
  */
 #include "elf/exports.h"
+#include "elf/image.h"
 #include "elf/plt.h"
 #include "fuzz.h"
 #include "runtimes/dotnet/pe_file.h"
@@ -107,11 +108,29 @@ static void read_symbol_pieces(const struct elf_origin *origin)
     }
 }
 
+/* The input as an image inside another file. */
+static void read_as_image(struct cursor in)
+{
+    const off_t start = ELF_IMAGE_ALIGNMENT;
+    struct elf_origin origin = {.fd = fuzz_file(cursor_over("", 0)), .root = -1, .path = ""};
+    origin.formats = runtime_extra_formats;
+    require(pwrite(origin.fd, in.at, cursor_left(&in), start) >= 0);
+    struct elf_image_place place;
+    if (!elf_image_find(origin.fd, (uint64_t)start, cursor_left(&in), &place, &(uint64_t){0}))
+        return;
+    require(place.code_end <= (uint64_t)start + cursor_left(&in));
+    lseek(origin.fd, start, SEEK_SET);
+    CLEANUP(elf_summary_deinit) struct elf_summary summary;
+    if (elf_summary_init(&summary, origin.fd) == 0)
+        read_symbols(&origin);
+}
+
 void fuzz_one(struct cursor in)
 {
     struct elf_origin origin = {
         .fd = fuzz_file(in), .root = -1, .path = "", .formats = runtime_extra_formats};
     read_pe(origin.fd);
+    read_as_image(in);
     CLEANUP(elf_summary_deinit) struct elf_summary summary;
     CLEANUP(elf_file_close) struct elf_file file = {0};
     if (elf_summary_init(&summary, origin.fd) || elf_file_open(&file, origin.fd))

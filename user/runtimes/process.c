@@ -193,8 +193,7 @@ static bool is_not_among(struct runtime_file file, const void *context)
 {
     const struct mapping_list *list = context;
     for (const struct mapping *each = list->items; each < list->items + list->count; each++)
-        if (each->bias == file.bias && each->module->inode == file.module->inode &&
-            each->module->device == file.module->device)
+        if (each->bias == file.bias && module_is_same_file(each->module, file.module))
             return false;
     return true;
 }
@@ -208,8 +207,7 @@ void runtime_process_confirm(struct runtime_process *process, const struct mappi
 
 static bool is_same_file(struct runtime_file file, const void *context)
 {
-    const struct module *module = context;
-    return file.module->inode == module->inode && file.module->device == module->device;
+    return module_is_same_file(file.module, context);
 }
 
 void runtime_process_note_unmapped(struct runtime_process *process, const struct module *module)

@@ -10,6 +10,7 @@
 #include "base/cursor.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "elf/image.h"
 #include "os/file.h"
 #include "os/library.h"
 
@@ -222,7 +223,7 @@ struct lines_found lines_search(struct lines_search *search, const struct lines_
     /* Without a build id, nothing could show that a file is the one that ran. */
     if (strlen(build_id) < 4 || strlen(build_id) > 2 * ELF_MAX_BUILD_ID)
         return hunt.found;
-    hunt.found.saw_other_build = slash && consider(&hunt, file_open_regular(-1, path));
+    hunt.found.saw_other_build = slash && consider(&hunt, elf_image_open_path(path));
     try_beside(&hunt, "");
     for (size_t i = 0; i < search->options.folder_count; i++)
         try_folder(&hunt, search->options.folders[i]);
