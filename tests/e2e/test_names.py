@@ -34,7 +34,8 @@ def generated_leaves():
     return {name: count for name, count in leaves().items() if name.startswith(("[anon", "memfd"))}
 
 
-@pytest.mark.parametrize("kernel, functions", [("as_nasm", {"as_nasm"})])
+@pytest.mark.parametrize("kernel, functions", [("as_nasm", {"as_nasm"}),
+                                               ("as_gas", {"as_gas", "local_helper"})])
 def test_labels_are_not_functions(kernel, functions):
     app = cc("app", "labels.c", "labels.S", f"-DKERNEL={kernel}",
              "-Wa,-L", "-Wl,--discard-none")

@@ -21,7 +21,8 @@ struct loader {
     struct map reaching;           /* the set of earlier starts of functions that reach the range */
     struct map wanted_resolvers;   /* the set of addresses whose names PLT stubs take */
     struct symbol_table resolvers; /* the symbols at those addresses */
-    uint64_t last_sure; /* the latest start before the range that is not doubtful; 0 if none */
+    /* The nearest starts on each side of the range that are not doubtful; else all addresses. */
+    struct address_range sure;
     struct name_reader reader;
     struct buffer name;
     struct buffer best_name;
@@ -30,8 +31,11 @@ struct loader {
 static int loader_init(struct loader *loader, struct symbol_table *table,
                        const struct symbol_sources *sources, int fd, size_t strings_block)
 {
-    *loader = (struct loader){
-        .sources = sources, .range = ALL_ADDRESSES, .most = SIZE_MAX, .table = table};
+    *loader = (struct loader){.sources = sources,
+                              .range = ALL_ADDRESSES,
+                              .sure = ALL_ADDRESSES,
+                              .most = SIZE_MAX,
+                              .table = table};
     name_reader_init(&loader->reader, sources, fd, strings_block);
     return elf_file_open(&loader->file, fd);
 }
@@ -61,12 +65,16 @@ static int take_symbol(void *context, const struct symbol *symbol)
         loader->resolvers.symbols.count < loader->most &&
         array_push(&loader->resolvers.symbols, *symbol))
         return -ENOMEM;
-    if (symbol->start >= loader->range.end || symbol->size == 0)
+    if (symbol->size == 0)
+        return 0;
+    if (!(symbol->flags & SYMBOL_DOUBTFUL) && symbol->start < loader->range.start)
+        loader->sure.start = MAX(loader->sure.start, symbol->start);
+    if (!(symbol->flags & SYMBOL_DOUBTFUL) && symbol->start >= loader->range.end)
+        loader->sure.end = MIN(loader->sure.end, symbol->start);
+    if (symbol->start >= loader->range.end)
         return 0;
     if (symbol->start >= loader->range.start)
         return keep(loader, symbol);
-    if (!(symbol->flags & SYMBOL_DOUBTFUL))
-        loader->last_sure = MAX(loader->last_sure, symbol->start);
     if (symbol->flags & SYMBOL_UNSIZED || symbol->start + symbol->size <= loader->range.start)
         return 0;
     if (loader->reaching.count >= loader->most)
@@ -217,21 +225,27 @@ static int take_stubs(struct loader *loader, const struct named_stubs *stubs)
     return 0;
 }
 
-/* Whether the range begins among labels, whose function may have started before it. */
-static bool begins_in_doubt(const struct loader *loader)
+/* A range that begins or ends among labels must take in their whole function. */
+static bool widen_range(struct loader *loader)
 {
     const struct symbol *first = NULL;
-    array_for_each(symbol, &loader->table->symbols)
-        if (!first || compare_places(symbol, first) < 0)
-            first = symbol;
-    return first && first->flags & SYMBOL_DOUBTFUL;
+    const struct symbol *last = NULL;
+    array_for_each(symbol, &loader->table->symbols) {
+        first = first && compare_places(first, symbol) < 0 ? first : symbol;
+        last = last && compare_places(last, symbol) > 0 ? last : symbol;
+    }
+    const struct address_range before = loader->range;
+    if (first && first->flags & SYMBOL_DOUBTFUL)
+        loader->range.start = loader->sure.start;
+    if (last && last->flags & SYMBOL_DOUBTFUL)
+        loader->range.end = loader->sure.end + (loader->sure.end < UINT64_MAX);
+    return loader->range.start != before.start || loader->range.end != before.end;
 }
 
 static int take_range(struct loader *loader)
 {
     int status = visit_all(loader, take_symbol);
-    if (status == 0 && loader->last_sure && begins_in_doubt(loader)) {
-        loader->range.start = loader->last_sure;
+    if (status == 0 && widen_range(loader)) {
         loader->table->symbols.count = loader->resolvers.symbols.count = 0;
         map_deinit(&loader->reaching);
         status = visit_all(loader, take_symbol);
@@ -266,7 +280,7 @@ static int find_functions(struct loader *loader)
     if (labels_drop_by_name(table, &loader->reader) || choose_aliases(loader, table))
         return -ENOMEM;
     symbol_table_settle(table);
-    return 0;
+    return labels_drop_by_flow(table, &loader->file);
 }
 
 /* After a failure the table is empty: with a symbol missing, a label could name its code. */

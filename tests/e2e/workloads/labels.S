@@ -16,4 +16,25 @@ as_nasm.loop:
     pop %rbx
     ret
 
+    .globl as_gas
+as_gas:
+    push %rbx
+    call local_helper
+    mov TURNS, %ebx
+    jmp check
+again:
+    dec %ebx
+check:
+    test %ebx, %ebx
+    jnz again
+    pop %rbx
+    ret
+
+local_helper:
+    mov TURNS, %ecx
+count_down:
+    dec %ecx
+    jnz count_down
+    ret
+
     .section .note.GNU-stack, "", @progbits

@@ -59,7 +59,34 @@ static void the_parts_that_compilers_make_are_functions(void **state)
     check("parse.cold", "parse.cold", false);
 }
 
-static void a_piece_reaches_back_to_the_function_of_its_labels(void **state)
+#ifdef __aarch64__
+#define MACROS                                                       \
+    ".macro call to\nbl \\to\n.endm\n.macro jmp to\nb \\to\n.endm\n" \
+    ".macro jnz to\nb.ne \\to\n.endm\n"
+#else
+#define MACROS ""
+#endif
+
+static void other_labels_are_known_by_how_they_are_reached(void **state)
+{
+    (void)state;
+    build(MACROS ".globl kernel\nkernel: call helper\n"
+                 "fallen_into: jnz done\njmp check\n"
+                 "body: nop\ncheck: jnz body\nret\n"
+                 "done: jnz helper\nnop\n"
+                 "helper: nop\n.p2align 4\ninner: jnz inner\ncall helper\nnop\n"
+                 "after_last_call: ret\n"
+                 "by_pointer: jnz by_pointer\nits_end: ret\n");
+    static const char *const labels[] = {"fallen_into", "body", "check", "done"};
+    for (size_t i = 0; i < COUNT_OF(labels); i++)
+        check(labels[i], "kernel", false);
+    check("helper", "helper", false);
+    check("inner", "helper", false);
+    check("after_last_call", "after_last_call", true);
+    check("its_end", "by_pointer", true);
+}
+
+static void a_piece_takes_in_the_whole_function_of_its_labels(void **state)
 {
     (void)state;
     CLEANUP(buffer_deinit) struct buffer source = {0};
@@ -68,14 +95,23 @@ static void a_piece_reaches_back_to_the_function_of_its_labels(void **state)
         buffer_printf(&source, "kernel.row%d: nop\n", i);
     build(buffer_text(&source));
     check("kernel.row1999", "kernel", false);
+
+    /* Each label is reached only from the one after it. */
+    source.size = 0;
+    buffer_put_text(&source, MACROS ".globl kernel\nkernel: jmp row2000\nrow0: ret\n");
+    for (int i = 1; i <= 2000; i++)
+        buffer_printf(&source, "row%d: jmp row%d\n", i, i - 1);
+    build(buffer_text(&source));
+    check("row1000", "kernel", false);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(labels_are_known_by_their_names),
+        cmocka_unit_test(other_labels_are_known_by_how_they_are_reached),
         cmocka_unit_test(the_parts_that_compilers_make_are_functions),
-        cmocka_unit_test(a_piece_reaches_back_to_the_function_of_its_labels),
+        cmocka_unit_test(a_piece_takes_in_the_whole_function_of_its_labels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
