@@ -271,9 +271,12 @@ uint64_t binary_find_function(struct module *module, uint64_t address, bool *nam
     uint64_t start = find_start(&lookup, address);
     if (!lookup.symbol)
         return start;
-    /* Whoever wants no name wants an entry, which a symbol that may be a label is not. */
-    *named = name ? symbol_show_name(lookup.table, lookup.symbol, lookup_name, &lookup, name)
-                  : !(lookup.symbol->flags & SYMBOL_DOUBTFUL);
+    /* The unwinder takes a named start for an entry, which a label or a cold part is not. */
+    *named = !(lookup.symbol->flags & SYMBOL_DOUBTFUL);
+    if (!name)
+        return start;
+    bool is_shown = symbol_show_name(lookup.table, lookup.symbol, lookup_name, &lookup, name);
+    *named = *named && is_shown && !strstr(lookup_name(&lookup, lookup.symbol), ".cold");
     return start;
 }
 
