@@ -81,6 +81,14 @@ def unwind():
                     b"\x0f\x03\x77\x08\x06\x10\x06\x02\x77\x00\x02\x04\x09\x10\x03",
                     b"\x0f\x0b\x77\x08\x80\x00\x3f\x1a\x3b\x2a\x33\x24\x22"):
         yield parts(choices(0x1008), b"", debug_frame(program), b"", b"", stack)
+    # A realigned frame, a thread's root, a jump table, a loop that probes, and an exception's end.
+    for code in ("53 4889e3 4881e400f0ffff 48ffcf 75fb 4889dc 5b c3",
+                 "0f05 85c0 750d 31ed 5f 41ffd1 89c7 b03c 0f05 f4 c3",
+                 "53 4801c8 ffe0 52 5a ebf8 5b c3", "4881ec00100000 4c39dc 75f4 c5f877 c3",
+                 "ffd0 ffd0 4889cc 59 ffe1"):
+        for pc in (0x1000, 0x1004, 0x4004):
+            for data in (b"", debug_frame(b""), debug_frame(b"\x41\x0e\x20\x80\4\x81\3\x86\2")):
+                yield parts(choices(pc), b"", data, bytes.fromhex(code), b"", stack)
     for pc in (0x4000, 0x4008):
         yield parts(choices(pc), b"", b"", b"\x41\x5c\x5d\xc3" + bytes(8), WINDOWS_UNWIND, stack)
 

@@ -1,6 +1,6 @@
 /*
- * CFI entries, programs and expressions, compact rows, Windows' unwind data and the scan of code
- * that has none. Parts: choices, .eh_frame, .debug_frame, code, Windows' data, and a stack.
+ * CFI entries, programs and expressions, compact rows, Windows' unwind data and the following of
+ * code that has none. Parts: choices, .eh_frame, .debug_frame, code, Windows' data, and a stack.
  */
 #include "fuzz.h"
 #include "runtimes/dotnet/windows_unwind.h"
@@ -11,6 +11,7 @@
 #define CODE_SIZE 0x1000ull
 #define GENERATED 0x4000ull
 #define STACK 0x8000ull
+#define EFFORT 20000 /* small, so that it also runs out */
 #define EH_FRAME 0x2000ull
 
 struct process {
@@ -30,7 +31,7 @@ static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *
 static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
 {
     struct cursor in = ((struct process *)context)->code;
-    cursor_take(&in, address - CODE);
+    cursor_take(&in, address - (address < GENERATED ? CODE : GENERATED));
     const uint8_t *code = cursor_take(&in, size);
     return !in.failed && memcpy(bytes, code, size);
 }
@@ -55,6 +56,22 @@ static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, 
     cursor_take(&place.code, interrupted ? place.offset : UINT64_MAX);
     place.code = cursor_over(place.code.at, MIN(cursor_left(&place.code), WINDOWS_MAX_EPILOGUE));
     return windows_find_row(&place, row) ? RS_STOP_NONE : RS_STOP_BAD_FRAME;
+}
+
+static bool keeps_frame_pointer(void *context)
+{
+    return ((const struct process *)context)->symbol_size % 2;
+}
+
+static void learn(void *context, uint64_t address, const struct flow_span *spans, size_t count)
+{
+    (void)context;
+    (void)address;
+    for (const struct flow_span *span = spans; span < spans + count; span++) {
+        unsigned kind = RS_RULE_KIND(span->rule);
+        require(span->size > 0 && !(span->rule & RS_RULE_DOUBTED));
+        require(kind != RS_RULE_NO_DATA && kind != RS_RULE_NO_TABLE && kind < RS_RULE_GENERATED);
+    }
 }
 
 static struct elf_data section(struct cursor part, uint64_t address)
@@ -111,15 +128,24 @@ void fuzz_one(struct cursor in)
     require(cfi_index(&process.cfi) == 0);
     check_rows(&process.cfi);
 
+    CLEANUP(flow_memory_deinit) struct flow_memory memory = {0};
+    uint32_t effort = EFFORT;
     struct unwind_process callbacks = {.context = &process,
                                        .locate = locate,
                                        .read_code = read_code,
                                        .symbol_start = symbol_start,
-                                       .generated_row = generated_row};
+                                       .generated_row = generated_row,
+                                       .keeps_frame_pointer = keeps_frame_pointer,
+                                       .learn = learn,
+                                       .memory = &memory,
+                                       .effort = &effort};
     static uint64_t frames[RS_MAX_USER_FRAMES];
     size_t count = 0;
-    enum rs_stop stop =
-        unwind_copy(&callbacks, make_copy(&choices, fuzz_part(&in)), frames, &count);
+    const struct rs_copy *copy = make_copy(&choices, fuzz_part(&in));
+    callbacks.unlearned = copy->registers.value[RS_REG_PC];
+    unwind_data_holds(&callbacks, callbacks.unlearned);
+    enum rs_stop stop = unwind_copy(&callbacks, copy, frames, &count);
+    require(effort <= EFFORT);
     require(stop != RS_STOP_NONE && stop < RS_STOP_COUNT && count > 0);
     array_free(&process.cfi.functions);
 }

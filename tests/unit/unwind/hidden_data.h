@@ -242,10 +242,9 @@ static void check_libraries(const char *const *paths, size_t count, size_t instr
     struct score all = {0};
     for (size_t i = 0; i < count; i++) {
         struct score score = score_library(paths[i], instructions);
-        all.asked += score.asked;
+        assert_true((score.found - score.unjudged) * 100 >= score.asked * 97);
         all.found += score.found - score.unjudged;
         all.wrong += score.wrong;
     }
-    assert_true(all.found * 100 >= all.asked * 97);
     assert_true(all.wrong * 10000 < all.found);
 }

@@ -11,7 +11,7 @@
 #define CALLEE_INSTRUCTIONS 1024
 #define STUB_INSTRUCTIONS 6
 
-/* Of C and C++ libraries, as they are shown, for when the call is through a PLT. */
+/* Of C and C++ libraries, as they are shown, for when the code cannot tell, as through a PLT. */
 static const char *const endless[] = {
     "abort",
     "exit",
@@ -76,7 +76,7 @@ static enum verdict judge(struct search *search, uint64_t function, unsigned dep
     enum path_result found = backward_find(search, function, &goal, depth + 1, &result);
     if (found == PATH_FOUND && rule_is_entry(&result.rule))
         return search->passed_alignment ? VERDICT_RETURNS : VERDICT_LOCAL;
-    return found == PATH_NONE ? VERDICT_NEVER : VERDICT_UNSURE;
+    return found == PATH_NONE || has_endless_name(search->code, function) ? VERDICT_NEVER : VERDICT_UNSURE;
 }
 
 enum verdict call_verdict(struct search *search, const struct instruction *call, unsigned depth)

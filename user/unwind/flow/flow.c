@@ -11,14 +11,12 @@ void flow_result_deinit(struct flow_result *result)
     array_free(&result->spans);
 }
 
-/* Compilers move a function's unlikely code to NAME.cold, where the frame is already made. */
 static uint64_t known_start(const struct flow_code *code, const struct flow_query *query)
 {
     if (query->start || !code->symbol)
         return query->start;
     CLEANUP(buffer_deinit) struct buffer name = {0};
-    uint64_t start = code->symbol(code->context, query->pc - !query->interrupted, &name);
-    return strstr(buffer_text(&name), ".cold") ? 0 : start;
+    return code->symbol(code->context, query->pc - !query->interrupted, &name);
 }
 
 struct finding {
@@ -55,6 +53,30 @@ static bool by_entry(const struct finding *finding, uint64_t start, struct flow_
     return false;
 }
 
+/* For unlikely code that ends in a throw or an abort, and was moved away from its function. */
+static bool by_far_jump(const struct finding *finding, struct flow_result *result)
+{
+    struct search *search = finding->search;
+    struct goal to_return = {.kind = GOAL_RETURN, .instructions = EXIT_INSTRUCTIONS};
+    if (backward_find(search, finding->from, &to_return, 0, result) != PATH_NONE)
+        return false;
+    struct flow_query query = {.pc = far_jump_find(search, finding->query),
+                               .interrupted = true,
+                               .sp = finding->query->sp,
+                               .lacks_fp = finding->query->lacks_fp};
+    if (!query.pc)
+        return false;
+    const struct finding there = {search, &query, query.pc};
+    uint64_t start = known_start(search->code, &query);
+    if (!by_entry(&there, start, result) &&
+        !(start && forward_find_orphan(search, start, &query, result)))
+        return false;
+    struct instruction place = {.address = finding->query->pc - !finding->query->interrupted,
+                                .size = 1};
+    span_list_add(&(struct span_list){.result = result}, &place, &result->rule);
+    return result->rule.base == RS_REG_SP || result->rule.base == RS_REG_FP;
+}
+
 static bool find(struct search *search, const struct flow_query *query, struct flow_result *result)
 {
     struct instruction call = {.address = query->pc};
@@ -80,7 +102,8 @@ static bool find(struct search *search, const struct flow_query *query, struct f
     const struct goal to_tail_call = {.kind = GOAL_TAIL_CALL, .instructions = EXIT_INSTRUCTIONS};
     return has_exit || by_exit(&finding, by_cases, result) ||
            by_exit(&finding, to_tail_call, result) ||
-           (start && forward_find_orphan(search, start, query, result));
+           (start && forward_find_orphan(search, start, query, result)) ||
+           by_far_jump(&finding, result);
 }
 
 bool flow_find(const struct flow_code *code, const struct flow_query *query, uint32_t *effort,

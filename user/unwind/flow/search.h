@@ -122,6 +122,9 @@ bool forward_find_orphan(struct search *search, uint64_t entry, const struct flo
 /* Lists places before `pc` at which a frame may begin to be made, nearest first. */
 size_t entries_find(struct search *search, uint64_t pc, uint64_t entries[MAX_ENTRIES]);
 
+/* A jump from further on, after which the code comes to the query's place in one frame; or 0. */
+uint64_t far_jump_find(struct search *search, const struct flow_query *query);
+
 /* Whether the rule leaves the caller's stack pointer as the ABI wants it, as far as is known. */
 bool rule_is_aligned(const struct flow_rule *rule, uint64_t sp);
 /* Whether it is the rule of a function's first instruction. */
