@@ -103,6 +103,9 @@ def binary():
                   f"{debug_frame} -gz=zlib-gnu",
                   f"{debug_frame} -Wl,--compress-debug-sections=zstd"):
         yield made_by(f"{build} {flags}")
+    yield made_by(f"gcc {SMALL} -shared -Wa,-L -Wl,--discard-none "
+                  f"{ROOT}/tests/e2e/workloads/labels.S -o out")
+    yield made_by(f"{build} -ffunction-sections -fuse-ld=lld -Wl,--icf=all")
     image = made_by(build)
     yield image[:40] + bytes(8) + image[48:60] + bytes(4) + image[64:]
     yield made_by("objcopy --only-keep-debug out debug; xz -kf0 debug; strip out; objcopy "

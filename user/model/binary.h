@@ -89,7 +89,8 @@ uint64_t binary_split_functions(struct module *module);
 
 /*
  * Returns the start of the function at one of the file's addresses, or the address itself if that
- * is unknown. Sets `named`, and appends the name, if a symbol covers it; `name` may be NULL.
+ * is unknown. Appends the name if a symbol covers it; `name` may be NULL. Sets `named` if the
+ * start is also an entry, and not a label or a cold part.
  */
 uint64_t binary_find_function(struct module *module, uint64_t address, bool *named,
                               struct buffer *name);
