@@ -6,8 +6,8 @@
  *
  * - *Walked*: its BPF walker adds frames of its own kind to a stack event. It has `frame_kind`,
  *   `configure` and `name_frame`, and `read_thread` for the threads that BPF cannot walk.
- * - *Generated*: they are native frames in code that it made. It has `names`, and `step` if frame
- *   pointers do not lead through that code.
+ * - *Generated*: they are native frames in code that it made. It has `names`, and `stepping`
+ *   if there is a surer way through that code than following its instructions.
  *
  * Each group of functions says where it runs. Those of the dispatch thread, which finishes every
  * recording's stacks, may not touch the target: they hand that to a job (job.h).

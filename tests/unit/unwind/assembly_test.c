@@ -115,6 +115,35 @@ static void the_old_stack_pointer_is_behind_the_frame_pointer(void **state)
     expect_caller(put(BYTES("\x90"), BYTES("\x48\x89\xec\x5c\x5d\xc3")), RS_RULE_STORED);
 }
 
+/* push rbp; mov rbp, rsp; push 0 | mov rbp, [rbp]; add rsp, 16; ret */
+static void the_frame_pointer_is_restored_through_itself(void **state)
+{
+    (void)state;
+    call_subject(RETURN_SLOT - 2);
+    registers[RS_REG_FP] = fake_slot(RETURN_SLOT - 1);
+    fake.stack[RETURN_SLOT - 1] = CALLERS_FP;
+    expect_caller(
+        put(BYTES("\x55\x48\x89\xe5\x6a\x00"), BYTES("\x48\x8b\x6d\x00\x48\x83\xc4\x10\xc3")),
+        RS_RULE_FP);
+}
+
+/* pop [rsp] | mov rax, [rsp]; push rax; ret, as in PCRE2's subroutines */
+static void the_return_address_is_in_the_callers_frame(void **state)
+{
+    (void)state;
+    uint64_t back = call_subject(RETURN_SLOT);
+    uint64_t pc = put(BYTES("\x8f\x04\x24"), BYTES("\x48\x8b\x04\x24\x50\xc3"));
+    expect_caller(pc - 3, RS_RULE_SP);
+    uint64_t stack_pointers[2];
+    struct unwind_process process = fake_callbacks();
+    process.stack_pointers = stack_pointers;
+    registers[RS_REG_PC] = pc;
+    fake.count = 0;
+    assert_int_equal(unwind_copy(&process, &fake.copy, fake.frames, &fake.count), RS_STOP_WHOLE);
+    assert_int_equal(fake.frames[1], back - 1);
+    assert_int_equal(stack_pointers[1], stack_pointers[0]);
+}
+
 /* sub rsp, 4096 | or [rsp], 0; cmp rsp, r11; jne; add rsp, 4104; ret */
 static void a_loop_that_probes_the_stack_is_left_by_its_limit(void **state)
 {
@@ -279,6 +308,8 @@ int main(void)
         fake_test(the_old_stack_pointer_is_in_a_register),
         fake_test(the_old_stack_pointer_is_in_a_slot),
         fake_test(the_old_stack_pointer_is_behind_the_frame_pointer),
+        fake_test(the_frame_pointer_is_restored_through_itself),
+        fake_test(the_return_address_is_in_the_callers_frame),
         fake_test(a_loop_that_probes_the_stack_is_left_by_its_limit),
         fake_test(a_loop_that_pops_gives_no_caller),
         fake_test(a_switch_of_stacks_gives_no_caller),

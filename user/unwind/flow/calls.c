@@ -76,7 +76,8 @@ static enum verdict judge(struct search *search, uint64_t function, unsigned dep
     enum path_result found = backward_find(search, function, &goal, depth + 1, &result);
     if (found == PATH_FOUND && rule_is_entry(&result.rule))
         return search->passed_alignment ? VERDICT_RETURNS : VERDICT_LOCAL;
-    return found == PATH_NONE || has_endless_name(search->code, function) ? VERDICT_NEVER : VERDICT_UNSURE;
+    return found == PATH_NONE || has_endless_name(search->code, function) ? VERDICT_NEVER
+                                                                          : VERDICT_UNSURE;
 }
 
 enum verdict call_verdict(struct search *search, const struct instruction *call, unsigned depth)

@@ -1,7 +1,7 @@
 /*
  * Finds the function that some unlikely code was split from. GCC and the linkers put all such code
- * before the rest, and nothing but a jump from its function says whose it is. Only x86 code is split
- * by default.
+ * before the rest, and nothing but a jump from its function says whose it is. Only x86 code is
+ * split by default.
  */
 #include "base/cleanup.h"
 #include "unwind/flow/search.h"
@@ -9,7 +9,7 @@
 #define SCAN_REACH (2u << 20)
 #define SCAN_BLOCK 4096
 #define BYTES_AN_EFFORT 32
-#define JUMP_SIZE 5     /* an opcode and a distance; a branch has one more byte before them */
+#define JUMP_SIZE 5      /* an opcode and a distance; a branch has one more byte before them */
 #define TARGET_REACH 256 /* bytes round the address */
 #define TARGET_INSTRUCTIONS 128
 #define NO_WAY SIZE_MAX
@@ -43,7 +43,7 @@ static size_t count_calls(struct search *search, uint64_t from, const struct flo
 
 /* `bytes` has one byte from before `start`. */
 static void search_block(struct search *search, const uint8_t *bytes, uint64_t start,
-const struct flow_query *query, struct best_jump *best)
+                         const struct flow_query *query, struct best_jump *best)
 {
     for (size_t i = 1; i <= SCAN_BLOCK; i++) {
         bool is_branch = bytes[i - 1] == 0x0f && (bytes[i] & 0xf0) == 0x80;

@@ -86,7 +86,8 @@ static bool find(struct search *search, const struct flow_query *query, struct f
     const struct goal to_return = {.kind = GOAL_RETURN, .instructions = RETURN_INSTRUCTIONS};
     const struct goal to_stub = {.kind = GOAL_STUB, .instructions = EXIT_INSTRUCTIONS};
     bool has_exit = by_exit(&finding, to_return, result) || by_exit(&finding, to_stub, result);
-    if (has_exit && result->rule.is_sure)
+    /* V8 takes its frame down by the stack pointer, and restores the frame pointer by itself. */
+    if (has_exit && result->rule.is_sure && result->rule.places[FLOW_KEPT_FP] != FLOW_PLACE_LOST)
         return true;
 
     uint64_t start = known_start(search->code, query);

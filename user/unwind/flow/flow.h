@@ -30,8 +30,8 @@ struct flow_code {
     /* Returns whether all of `size` could be read. */
     bool (*read)(void *context, uint64_t address, void *bytes, size_t size);
     /*
-     * May be NULL. Where the function at the address is entered, and its name; or 0, also for a part
-     * such as NAME.cold, where the frame is already made.
+     * May be NULL. Where the function at the address is entered, and its name; or 0, also for a
+     * part such as NAME.cold, where the frame is already made.
      */
     uint64_t (*symbol)(void *context, uint64_t address, struct buffer *name);
 };
