@@ -88,6 +88,7 @@ static __always_inline void scratch_read_task(struct scratch *scratch, struct ta
     scratch->task = (struct task_facts){.image = task_image(task)};
     if (!mm)
         return;
+    scratch->task.memory = (__u64)mm;
     scratch->task.stack_top = TASK_READ(mm, start_stack);
     scratch->task.code_pages = TASK_READ(mm, exec_vm);
     scratch->task.code_start = TASK_READ(mm, start_code);
@@ -139,6 +140,8 @@ GLOBAL int stack_begin(__u32 index, enum rs_unwind mode)
         return RS_STOP_NO_STACK;
     event->image = scratch->task.image;
     note_unmapping(scratch, task, process);
+    bool is_in_kernel = event->header.type != RS_RECORD_SAMPLE || event->kernel_frames;
+    scratch_read_probes(scratch, task, is_in_kernel ? PROBED_IN_KERNEL : PROBED_IN_USER_CODE);
     scratch->walk = (struct walk){.pc = value[RS_REG_PC],
                                   .sp = value[RS_REG_SP],
                                   .fp = value[RS_REG_FP],
@@ -149,9 +152,11 @@ GLOBAL int stack_begin(__u32 index, enum rs_unwind mode)
     scratch->frames_hash = event->image;
     scratch->window_size = 0;
     scratch->table.id = 0;
-    if (stop != RS_STOP_NONE || mode == RS_UNWIND_FP)
+    if (stop != RS_STOP_NONE)
         return stop;
-    if (mode == RS_UNWIND_USER)
+    if (mode == RS_UNWIND_FP)
+        return is_in_trampoline(&scratch->probes) ? RS_STOP_BAD_FRAME : RS_STOP_NONE;
+    if (mode == RS_UNWIND_USER || scratch->probes.moment != RS_PROBE_SETTLED)
         return RS_STOP_COMPLEX_RULE;
     return table_select(scratch);
 }
@@ -205,7 +210,7 @@ GLOBAL int event_send(__u32 index, __u32 with_copy)
     struct rs_stack_event *event = &scratch->event;
     __u64 size = event_size(scratch);
     if (with_copy)
-        size += stack_copy(index);
+        size += stack_copy(scratch, index);
     /* Until the recorder has seen it and made a table, every stack of the process is copied. */
     event->header.is_urgent = event->stop == RS_STOP_NO_TABLE || event->stop == RS_STOP_STALE_TABLE;
     bool wakes = false;

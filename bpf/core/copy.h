@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/paged_copy.h"
+#include "core/uprobes.h"
 
 /* Copies one page, up to `end`. A page that was never touched cannot be read, and stays a hole. */
 GLOBAL int copy_page(__u32 index, __u32 page, __u64 end)
@@ -64,6 +65,7 @@ GLOBAL int copy_begin(__u32 index)
     copy->size = 0;
     copy->other_size = 0;
     copy->readable = 0;
+    copy->probes = scratch->probes;
     copy_code(copy, walk->pc - !walk->interrupted);
 
     /* No frame reaches past the start of the main stack, or past a thread's own data. */
@@ -87,15 +89,28 @@ GLOBAL int copy_pages(__u32 index)
     return (int)scratch_copy(scratch)->size;
 }
 
+/* Puts them after the `size` bytes that follow the rs_copy, and returns the bytes that it added. */
+GLOBAL int copy_probed_returns(__u32 index, __u32 size)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return 0;
+    void *bytes = scratch_copy(scratch) + 1;
+    return (int)probed_returns_put(scratch,
+                                   bytes + at_most(size, (__u64)RS_COPY_PAGES * RS_COPY_PAGE));
+}
+
 /*
  * Adds a copy of the current task's stack after the frames, and returns the bytes that it added.
  * Its steps are siblings, to keep the chain of calls short.
  */
-static __always_inline __u64 stack_copy(__u32 index)
+static __always_inline __u64 stack_copy(const struct scratch *scratch, __u32 index)
 {
     copy_begin(index);
     __u32 size = paged_copy(index);
     if (!size)
         size = copy_pages(index);
+    if (scratch->probes.return_count)
+        size += copy_probed_returns(index, size);
     return sizeof(struct rs_copy) + size;
 }

@@ -16,6 +16,8 @@
 #define TASK_TRACED 0x8
 #define TASK_WAKING 0x200
 
+#define MMF_HAS_UPROBES (1ul << 19)
+
 #define PF_EXITING 0x4
 #define PF_IO_WORKER 0x10
 #define PF_KTHREAD 0x200000
@@ -39,10 +41,39 @@ struct pid {
     struct upid numbers[1];
 };
 
+struct return_instance {
+    unsigned long stack;
+    unsigned long orig_ret_vaddr;
+    struct return_instance *next;
+};
+
+struct uprobe_task {
+    unsigned long vaddr;     /* of the probed instruction that is being stepped */
+    unsigned long xol_vaddr; /* of its copy */
+    unsigned long dup_xol_addr;
+    struct return_instance *return_instances;
+};
+
+struct xol_area {
+    unsigned long vaddr;
+};
+
+struct uprobes_state {
+    struct xol_area *xol_area;
+};
+
 struct mm_struct {
     unsigned long exec_vm;
     unsigned long start_code;
     unsigned long start_stack;
+    struct uprobes_state uprobes_state;
+    unsigned long flags;
+};
+
+struct mm_struct___since_6_18 {
+    struct {
+        unsigned long __mm_flags[1];
+    } flags;
 };
 
 typedef struct {
@@ -140,6 +171,7 @@ struct task_struct {
     struct files_struct *files;
     __u64 start_time;
     __u64 self_exec_id;
+    struct uprobe_task *utask;
     struct thread_struct thread;
 };
 

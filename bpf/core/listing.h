@@ -65,7 +65,10 @@ int list_threads(struct bpf_iter__task *context)
     thread->state = thread_state(task);
     thread->switches = switches;
     scratch_read_task(scratch, task);
-    thread->stop = task_user_registers(scratch, task, &thread->registers);
+    thread->stop = task_user_registers(scratch, task, &scratch->registers);
+    scratch_read_probes(scratch, task, PROBED_LISTED);
+    thread->registers = scratch->registers;
+    thread->probes = scratch->probes;
     thread->system_call =
         thread->stop == RS_STOP_NONE ? arch_system_call(&scratch->raw_registers) : -1;
     thread->first_argument = arch_first_argument(&scratch->raw_registers);
@@ -79,10 +82,12 @@ int list_threads(struct bpf_iter__task *context)
                      : 0;
     __u64 frames = at_most(bytes > 0 ? (__u64)bytes / sizeof(__u64) : 0, RS_MAX_KERNEL_FRAMES);
     thread->kernel_frames = frames;
+    __u64 size = sizeof(*thread) + frames * sizeof(__u64);
+    size += probed_returns_put(scratch, (void *)thread + size);
     arch_keep_order();
     bool is_on_cpu = task_is_on_cpu(task);
     arch_keep_order();
     thread->still = !was_on_cpu && !is_on_cpu && task_switches(task) == switches;
-    bpf_seq_write(context->meta->seq, thread, sizeof(*thread) + frames * sizeof(__u64));
+    bpf_seq_write(context->meta->seq, thread, size);
     return 0;
 }

@@ -41,6 +41,8 @@ struct task_facts {
     __u64 stack_top;
     __u64 code_pages;
     __u64 code_start;
+    __u64 memory;  /* the address of its mm_struct */
+    __u64 uprobes; /* the address of its uprobe_task, or 0 */
 };
 
 /* See paged_copy.h. */
@@ -60,6 +62,7 @@ struct scratch {
     struct task_facts task;
     struct pt_regs raw_registers;
     struct rs_registers registers;
+    struct rs_probes probes;
     __u64 code[RS_BLOCK_SIZE / 8]; /* of the generated code in hand */
     __u64 frames_hash;
     __u64 copy_end;
@@ -74,6 +77,8 @@ struct scratch {
     __u64 tail[(RS_MAX_RECORD + RS_COPY_PAGE) / 8];
     struct cached_rule cache[1 << RULE_CACHE_BITS];
     struct paging paging;
+    struct walk last_walk; /* before the step in hand, if the task has return probes */
+    struct rs_probed_return probed_returns[RS_MAX_PROBED_RETURNS];
 };
 
 /* The kinds of program that never nest with their own kind on a CPU, and are never preempted. */

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/learned.h"
+#include "core/uprobes.h"
 
 #define STEPS_A_CALL 6
 #define LEAF_WORDS 8
@@ -171,6 +172,36 @@ static __always_inline bool next_frames(__u64 turn __attribute__((unused)), __u3
 }
 DEFINE_LOOP(walk_steps, RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, next_frames, __u32)
 
+/* One step for a task that has the kernel's page of probes, where no caller can be. */
+GLOBAL int probed_step(__u32 index)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return 1;
+    struct walk *walk = &scratch->walk;
+    scratch->last_walk = *walk;
+    scratch->event.stop = walk_step(scratch, walk);
+    if (scratch->event.stop != RS_STOP_NONE)
+        return 1;
+    if (!rs_in_probe_page(&scratch->probes, walk->pc))
+        return 0;
+    __u64 address = probed_return_find(index, walk->sp - ARCH_CALL_BYTES, arch_sp_slack(walk));
+    if (address && walk->pc == scratch->probes.page) {
+        walk->pc = address & settings.code_mask;
+        return 0;
+    }
+    scratch->last_walk.depth = walk->depth;
+    *walk = scratch->last_walk;
+    scratch->event.stop = RS_STOP_BAD_FRAME;
+    return 1;
+}
+
+static __always_inline bool next_probed_frame(__u64 turn __attribute__((unused)), __u32 index)
+{
+    return probed_step(index);
+}
+DEFINE_LOOP(walk_probed_steps, RS_MAX_USER_FRAMES + 1, next_probed_frame, __u32)
+
 /*
  * A leaf that has no frame of its own has its return address below the frame pointer. So if no word
  * there points to code, the frame pointer is the leaf's, and no learned rule is needed. On arm64
@@ -183,7 +214,8 @@ GLOBAL int leaf_check_frame(__u32 index)
         return 0;
     for (__u64 i = 0; i < LEAF_WORDS && scratch->walk.sp + 8 * i != scratch->walk.fp; i++) {
         __u64 word = 0;
-        if (!walk_read(scratch, scratch->walk.sp + 8 * i, &word) || table_has_code(index, word))
+        if (!walk_read(scratch, scratch->walk.sp + 8 * i, &word) || table_has_code(index, word) ||
+            rs_in_probe_page(&scratch->probes, word))
             return 0;
     }
     scratch->walk.is_framed = true;
@@ -194,5 +226,8 @@ static __always_inline void walk_frames(struct scratch *scratch)
 {
     if (scratch->table.id && scratch->table.has_framed_code)
         leaf_check_frame(scratch->index);
-    walk_steps(scratch->index);
+    if (scratch->probes.page)
+        walk_probed_steps(scratch->index);
+    else
+        walk_steps(scratch->index);
 }

@@ -15,6 +15,7 @@
 #include "abi/frames.h"
 #include "abi/registers.h"
 #include "abi/unwind.h"
+#include "abi/uprobes.h"
 
 #define RS_NAME_SIZE 16
 #define RS_MAX_VALUE_WORDS 16
@@ -68,8 +69,9 @@ struct rs_stack_event {
 #define RS_NO_PAGE 0              /* the key of a page that could not be read */
 
 /*
- * Followed by `size` bytes of the stack, and then by `other_size` bytes of another. One that is
- * RS_COPY_PAGED is followed instead by the key of each page that has some of those `size` bytes.
+ * Followed by `size` bytes of the stack, the rs_probed_returns, and `other_size` bytes of another
+ * stack. One that is RS_COPY_PAGED has, in place of those `size` bytes, the key of each page that
+ * has some of them.
  */
 struct rs_copy {
     struct rs_registers registers;
@@ -83,10 +85,17 @@ struct rs_copy {
     /* A stack that the thread left for this one, such as the one that a signal interrupted. */
     __u64 other_start;
     __u64 other_size;
+    struct rs_probes probes;
     /* The code round the walk's last frame, which may be generated, and be gone when it is read. */
     __u64 code_start; /* 0 if there is none */
     __u8 code[RS_COPY_CODE];
 };
+
+/* How far after the rs_copy its other stack's bytes are. */
+static inline __u64 rs_copy_other_offset(const struct rs_copy *copy)
+{
+    return copy->size + copy->probes.return_count * sizeof(struct rs_probed_return);
+}
 
 /* It comes before the first event whose copy has its key, and serves later ones too. */
 struct rs_stack_page {
@@ -98,7 +107,8 @@ struct rs_stack_page {
 #define RS_MAX_STACK_WORDS (RS_MAX_VALUE_WORDS + RS_MAX_KERNEL_FRAMES + RS_MAX_USER_FRAMES)
 #define RS_MAX_RECORD                                                                              \
     (sizeof(struct rs_stack_event) + RS_MAX_STACK_WORDS * sizeof(__u64) + sizeof(struct rs_copy) + \
-     (__u64)RS_COPY_PAGES * RS_COPY_PAGE)
+     (__u64)RS_COPY_PAGES * RS_COPY_PAGE +                                                         \
+     RS_MAX_PROBED_RETURNS * sizeof(struct rs_probed_return))
 
 /* A target was ended by a signal. */
 struct rs_death {

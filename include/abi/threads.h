@@ -27,7 +27,7 @@ struct rs_listing {
     __u32 chosen[RS_CHOSEN_THREADS]; /* if the first is not 0, only the threads with these ids */
 };
 
-/* One thread of a listing, followed by its kernel frames. */
+/* One thread of a listing, followed by its kernel frames and its rs_probed_returns. */
 struct rs_thread {
     __u32 pid;
     __u32 tid;
@@ -45,5 +45,13 @@ struct rs_thread {
     __u64 stack_top;
     __u64 thread_pointer;
     struct rs_registers registers;
+    struct rs_probes probes;
     char name[RS_NAME_SIZE];
 };
+
+/* With what follows it in a listing. */
+static inline __u64 rs_thread_size(const struct rs_thread *thread)
+{
+    return sizeof(*thread) + thread->kernel_frames * sizeof(__u64) +
+           thread->probes.return_count * sizeof(struct rs_probed_return);
+}

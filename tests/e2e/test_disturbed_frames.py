@@ -1,12 +1,13 @@
 """Stacks stay true while a return probe, or the throwing of an exception, rewrites them."""
 import re
+from pathlib import Path
 
 import pytest
 
-from harness import CFLAGS, WORKLOADS, run
-from judge import (ONCE_THE_KERNEL_WALKS, PLACES, build, calls, chain, expect_naps, sampled,
-                   snapshot_of_sleepers)
-from traces import CANCELLABLE, MAIN
+from harness import CFLAGS, RINGSIDE, WORKLOADS, run, spawn, wait_until
+from judge import (NEARLY_ALL, ONCE_THE_KERNEL_WALKS, PLACES, build, calls, chain, expect_naps,
+                   sampled, snapshot_of_sleepers)
+from traces import CANCELLABLE, ENOUGH, MAIN, THREAD, Trace, describe, user_part
 
 # For each scene of probed.c, the functions from work()'s callee to the leaf.
 PROBED = {
@@ -45,6 +46,79 @@ def test_frequent_return_probe(unwind):
     stacks = sampled(probed("frequent"), unwind, ms=500)
     stacks.expect(MAIN, calls("frequent", chain("brief", KERNELS_PAGE), KERNELS_PAGE),
                   f"frequent|brief|{KERNELS_PAGE}", share=0)
+
+
+FROM_A_COPY = 2
+# For scenes of probed_edges.c, the functions from work()'s callee to the leaf.
+EDGES = {
+    "chained": ["chained", "landing", "crunch"],
+    "stale": ["stale", "catcher", "crunch"],
+    "forked": ["forked", "forker", "crunch"],
+    "large": ["large", "holder", "awkward", "landing", "crunch"],
+}
+
+
+def edge(scene, *flags):
+    return build("probed_edges.c", f"-DSCENE={scene}", *flags)
+
+
+def crunching(stacks):
+    stacks.events = [event for event in stacks.events if "crunch" in event["stack"]]
+    return stacks
+
+
+@pytest.mark.parametrize("scene", ["chained", "stale", "forked"])
+def test_return_probes_that_do_not_nest_plainly(unwind, scene):
+    crunching(sampled(edge(scene), unwind)).expect(MAIN, chain(*EDGES[scene]), "crunch")
+
+
+def test_return_probes_in_a_paged_copy():
+    stacks = crunching(sampled(edge("large"), "--unwind=auto", ms=400))
+    stacks.expect(MAIN, chain(*EDGES["large"]), "crunch", share=ONCE_THE_KERNEL_WALKS)
+    assert all(event["unwinder"] == FROM_A_COPY for event in stacks.events)
+
+
+@pytest.mark.parametrize("scene", ["chained", "stale"])
+def test_frame_pointers_lead_past_return_probes(scene):
+    stacks = crunching(sampled(edge(scene, "-fno-omit-frame-pointer"), "--unwind=fp"))
+    paths = [stacks.path_of(event) for event in stacks.events]
+    true = [path for path in paths if path.endswith(";".join([";main;work", *EDGES[scene]]))]
+    assert len(true) >= max(ENOUGH, NEARLY_ALL * len(paths)), describe(paths)
+
+
+@pytest.mark.parametrize("scene", ["entries", "plain"])
+def test_samples_while_the_kernel_handles_probes(unwind, scene):
+    brief = "pushes|pushes_far|reserves|rests|rests_long"
+    below = chain("entries", brief) if scene == "entries" else chain("plain", "entries", brief)
+    sampled(edge(scene), unwind, "-F", 4999, ms=500).expect(MAIN, below, brief, share=0.8)
+
+
+def test_a_threads_first_probe():
+    run(RINGSIDE, "record", "-F", 9999, "--", edge("newcomers"), "main", 500)
+    paths = [";".join(user_part(event)) for event in Trace().check().samples
+             if user_part(event)[-1:] == ["pushes"]]
+    wrong = [path for path in paths if not re.fullmatch(f"{THREAD};newcomer;pushes", path)]
+    assert paths and not wrong, describe(paths)
+
+
+def test_longjmp_out_of_frequent_return_probes(unwind):
+    libc = r"[^;]*(?:jmp|cleanup_upto)[^;]*"
+    libc = f"{libc}(?:;{libc})*"
+    leaper = calls("leaper", libc)
+    below = calls("leaps", calls("from_left", libc, leaper), calls(
+        "from_right", libc, calls("catch_and_return", libc, calls("leaper", leaper))))
+    stacks = sampled(edge("leaps"), unwind, "-F", 4999, ms=500)
+    # The C library's own jump is no matter of probes.
+    stacks.events = [event for event in stacks.events if not re.search(libc, user_part(event)[-1])]
+    stacks.expect(MAIN, below, "leaper", share=0.8)
+
+
+def test_a_wait_that_began_earlier_below_a_return_probe():
+    process = spawn(edge("dormant"), "main", 1)
+    wait_until(lambda: "nanosleep" in Path(f"/proc/{process.pid}/wchan").read_text(), "its sleep")
+    run(RINGSIDE, "record", "--off-cpu", "-d", "0.2", "-p", process.pid)
+    [wait] = Trace().check().of_type("wait")
+    assert re.match(f"{MAIN};work;dormant;sleep;", ";".join(user_part(wait))), wait["stack"]
 
 
 def test_waits_below_a_return_probe(unwind):

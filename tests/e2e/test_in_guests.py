@@ -17,6 +17,8 @@ CHOSEN = {
     "targets": "command_with_children_and_orphans pid_takes_in_new_children "
                "all_in_a_pid_namespace reused_pid_is_another_process page_faults",
     "large_programs": "copies_share_the_pages_that_have_not_changed",
+    "disturbed_frames": "samples_while_the_kernel_handles_probes "
+                        "snapshot_below_a_return_probe",
     "loss": "loss_at_the_very_end_is_counted",
     "endings": "sigkill_leaves_a_readable_trace_and_nothing_else",
     "waits": "a_wait_that_began_earlier_keeps_its_stack_when_it_ends",

@@ -46,7 +46,7 @@ int kernel_list_chosen_threads(struct kernel *kernel, pid_t pid, const struct pi
 const struct rs_thread *kernel_next_thread(struct cursor *listing)
 {
     const struct rs_thread *thread = (const void *)cursor_take(listing, sizeof(*thread));
-    return thread && cursor_take(listing, thread->kernel_frames * sizeof(uint64_t)) ? thread : NULL;
+    return thread && cursor_take(listing, rs_thread_size(thread) - sizeof(*thread)) ? thread : NULL;
 }
 
 uint64_t kernel_find_image(const struct kernel *kernel, pid_t pid)

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "abi/probe_moment.h"
 #include "base/array.h"
 
 /* For a stack whose end is not known, such as a coroutine's. */
@@ -47,11 +48,30 @@ static struct sleeper *add_interrupted_stack(struct sleeper *sleeper, size_t cop
         return sleeper;
     struct rs_copy *copy = (void *)((uint8_t *)larger + copy_offset);
     copy->other_start = start;
-    copy->other_size = process_read_thread_memory((pid_t)larger->thread.tid, start,
-                                                  (uint8_t *)(copy + 1) + copy->size, wanted);
+    copy->other_size =
+        process_read_thread_memory((pid_t)larger->thread.tid, start,
+                                   (uint8_t *)(copy + 1) + rs_copy_other_offset(copy), wanted);
     larger->size += copy->other_size;
     larger->event.header.size = (uint32_t)larger->size;
     return larger;
+}
+
+#ifndef RS_AARCH64
+static __u64 probed_bytes(__u32 tid, __u64 address, __u32 size)
+{
+    __u64 value = 0;
+    process_read_thread_memory((pid_t)tid, address, &value, size);
+    return value;
+}
+#endif
+
+static struct rs_probes probes_of(const struct rs_thread *thread)
+{
+    struct rs_probes probes = thread->probes;
+    if (probes.moment == RS_PROBE_UNREAD)
+        probes.moment =
+            rs_find_probe_moment(thread->tid, &thread->registers, true, thread->system_call >= 0);
+    return probes;
 }
 
 struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
@@ -61,12 +81,14 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
                            .stack_top = thread->stack_top,
                            .start = (sp - RS_RED_ZONE) & -8ull,
                            .readable = RS_COPY_WHOLE,
-                           .interrupted = true};
+                           .interrupted = true,
+                           .probes = probes_of(thread)};
     bool has_stack = thread->stop == RS_STOP_NONE || thread->stop == RS_STOP_32_BIT;
     size_t wanted = has_stack ? MIN(stack_size(thread, copy.start), limit) : 0;
     size_t frames = thread->kernel_frames * sizeof(uint64_t);
+    size_t returns = thread->probes.return_count * sizeof(struct rs_probed_return);
     struct sleeper *sleeper =
-        malloc(sizeof(*sleeper) + frames + sizeof(uint64_t) + sizeof(copy) + wanted);
+        malloc(sizeof(*sleeper) + frames + sizeof(uint64_t) + sizeof(copy) + wanted + returns);
     if (!sleeper)
         return NULL;
     sleeper->thread = *thread;
@@ -86,8 +108,10 @@ struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit)
     copy.size = (uint32_t)process_read_thread_memory((pid_t)thread->tid, copy.start,
                                                      at + sizeof(copy), wanted);
     size_t copy_offset = sizeof(*sleeper) + frames + sizeof(uint64_t);
-    memcpy(at, &copy, sizeof(copy));
-    sleeper->size = copy_offset - offsetof(struct sleeper, event) + sizeof(copy) + copy.size;
+    at = mempcpy(at, &copy, sizeof(copy));
+    memcpy(at + copy.size, (const uint8_t *)(thread + 1) + frames, returns);
+    sleeper->size =
+        copy_offset - offsetof(struct sleeper, event) + sizeof(copy) + copy.size + returns;
     sleeper->event.header.size = (uint32_t)sleeper->size;
     return add_interrupted_stack(sleeper, copy_offset, limit);
 }

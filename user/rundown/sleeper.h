@@ -17,7 +17,7 @@ struct sleeper {
 };
 
 /*
- * `thread` is in a listing, where its frames follow it. Copies at most `limit` bytes. The caller
+ * `thread` is in a listing, with what follows it there. Copies at most `limit` bytes. The caller
  * frees the result, which is NULL only without memory.
  */
 struct sleeper *sleeper_copy(const struct rs_thread *thread, size_t limit);

@@ -54,8 +54,9 @@ static struct sleeper *add_other_stack(struct sleeper *sleeper, struct stack_ran
         return sleeper;
     struct rs_copy *copy = copy_of(larger);
     copy->other_start = start;
-    copy->other_size = process_read_thread_memory((pid_t)larger->thread.tid, start,
-                                                  (uint8_t *)(copy + 1) + copy->size, wanted);
+    copy->other_size =
+        process_read_thread_memory((pid_t)larger->thread.tid, start,
+                                   (uint8_t *)(copy + 1) + rs_copy_other_offset(copy), wanted);
     larger->size += copy->other_size;
     larger->event.header.size = (uint32_t)larger->size;
     return larger;

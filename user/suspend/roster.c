@@ -151,8 +151,9 @@ int roster_collect(struct roster *roster, struct instant *instant)
         struct roster_thread *known = entry->pointer;
         struct instant_thread taken = {known->copy, known->copy, known->held, known->mutex};
         known->copy = NULL;
-        /* `seen` is without the frames that followed it in its listing. */
+        /* `seen` is without what followed it in its listing. */
         known->seen.kernel_frames = 0;
+        known->seen.probes.return_count = 0;
         taken.copy = taken.copy ? taken.copy : sleeper_copy(&known->seen, 0);
         if (!taken.copy)
             return -ENOMEM;

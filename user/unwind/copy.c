@@ -1,8 +1,8 @@
 /* Reads the bytes of an rs_copy. */
 #include <string.h>
 
-#include "unwind/frame.h"
 #include "unwind/stack_pages.h"
+#include "unwind/uprobes.h"
 
 static bool has_page(const struct rs_copy *copy, uint64_t position)
 {
@@ -30,13 +30,13 @@ static bool read_pages(struct frame *frame, uint64_t position, size_t size, uint
     return true;
 }
 
-bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *value)
+static bool read_bytes(struct frame *frame, uint64_t address, size_t size, uint64_t *value)
 {
     const struct rs_copy *copy = frame->copy;
     uint64_t offset = address - copy->other_start;
     if (offset < copy->other_size && size <= copy->other_size - offset) {
         *value = 0;
-        memcpy(value, (const uint8_t *)(copy + 1) + copy->size + offset, size);
+        memcpy(value, (const uint8_t *)(copy + 1) + rs_copy_other_offset(copy) + offset, size);
         return true;
     }
     offset = address - copy->start;
@@ -53,5 +53,13 @@ bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *va
     }
     *value = 0;
     memcpy(value, (const uint8_t *)(copy + 1) + offset, size);
+    return true;
+}
+
+bool frame_read(struct frame *frame, uint64_t address, size_t size, uint64_t *value)
+{
+    if (!read_bytes(frame, address, size, value))
+        return false;
+    *value = uprobes_true_word(frame, address, *value);
     return true;
 }

@@ -1,4 +1,4 @@
-#include "unwind/frame.h"
+#include "unwind/uprobes.h"
 
 static bool apply_rule(struct frame *frame, const struct cfi_rule *rule, const uint64_t *cfa,
                        uint64_t *value)
@@ -84,6 +84,12 @@ enum rs_stop frame_step_by_row(struct frame *frame, const struct cfi_row *row)
     }
     caller.value[RS_REG_PC] = pc & rs_code_mask();
 #ifdef RS_AARCH64
+    /* A return probe's trampoline, which was still in the link register. */
+    uint64_t probed = caller.value[RS_REG_PC] == frame->copy->probes.page
+                          ? uprobes_find_return(frame, cfa, 0)
+                          : 0;
+    if (probed)
+        caller.value[RS_REG_PC] = probed & rs_code_mask();
     /* The call has overwritten it, so the caller's own return address is elsewhere. */
     if (!row->signal_frame)
         caller.known &= ~RS_REG_BIT(RS_REG_LR);
@@ -147,6 +153,12 @@ enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_c
                           .interrupted = copy->interrupted};
     for (size_t i = 0; process->is_compat && i < RS_REG_COUNT; i++)
         frame.registers.value[i] &= UINT32_MAX;
+    if (*count < RS_MAX_USER_FRAMES && !uprobes_settle_leaf(&frame)) {
+        if (process->stack_pointers)
+            process->stack_pointers[*count] = frame.registers.value[RS_REG_SP];
+        frames[(*count)++] = frame_address(&frame);
+        return RS_STOP_BAD_FRAME;
+    }
     struct trail trail; /* not zeroed as a whole: it is large */
     trail.count = trail.highest_sp = 0;
     enum rs_stop stop = RS_STOP_NONE;
@@ -154,7 +166,8 @@ enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_c
         if (*count >= RS_MAX_USER_FRAMES)
             return RS_STOP_TOO_DEEP;
         uint64_t pc = frame.registers.value[RS_REG_PC];
-        if (!trail_add(&trail, pc, frame.registers.value[RS_REG_SP]))
+        if (rs_in_probe_page(&copy->probes, pc) ||
+            !trail_add(&trail, pc, frame.registers.value[RS_REG_SP]))
             return RS_STOP_BAD_FRAME;
         uint64_t address = frame_address(&frame);
         frame.named_by_pc = false;

@@ -29,7 +29,7 @@ struct copying {
     atomic_uint references;
     struct allowance *allowance;
     struct process_reading *reading; /* NULL if runtimes are left alone */
-    ARRAY(struct rs_thread) threads;
+    struct buffer threads;           /* its part of a listing */
     ARRAY(struct copy) copies;
 };
 
@@ -53,7 +53,7 @@ static void copying_release(struct worker_job *job)
     array_for_each(copy, &copying->copies)
         free(copy->sleeper);
     array_free(&copying->copies);
-    array_free(&copying->threads);
+    buffer_deinit(&copying->threads);
     process_reading_release(copying->reading);
     allowance_release(copying->allowance);
     free(copying);
@@ -68,7 +68,8 @@ static void copy_threads(struct worker_job *job)
         copying->reading ? process_reading_await(copying->reading) : NULL;
     if (facts)
         runtime_reader_init(&reader, facts);
-    array_for_each(thread, &copying->threads) {
+    const struct rs_thread *thread;
+    for_each_listed(thread, &copying->threads) {
         if (allowance->used >= allowance->limit)
             return;
         struct copy copy = {.sleeper = runtime_reader_copy(&reader, thread, MAX_SLEEPER_STACK)};
@@ -99,7 +100,7 @@ static void add_thread(struct sleepers *sleepers, const struct rs_thread *thread
             return;
         }
     }
-    (void)array_push(&copying->threads, *thread);
+    buffer_put(&copying->threads, thread, rs_thread_size(thread));
 }
 
 static bool drop_unless_started(struct map_entry *entry, void *context)

@@ -27,6 +27,7 @@ static struct {
     struct cfi cfi;
     struct rs_copy copy;
     uint64_t stack[128];
+    struct rs_probed_return returns[3];
     uint64_t frames[RS_MAX_USER_FRAMES];
     size_t count;
 } scratch;
@@ -169,6 +170,38 @@ static void a_trampoline_in_the_c_library(void **state)
     assert_int_equal(scratch.frames[2], at(PARENT + 3) - 1);
 }
 
+/* Ours and our caller have return probes, and so had a call from ours that longjmp has left. */
+static void return_probes_are_undone_in_the_link_register_and_on_the_stack(void **state)
+{
+    (void)state;
+    static const uint32_t ours[] = {PUSH_RECORD, SET_FP, BLR_X1, POP_RECORD, RET};
+    const uint64_t trampoline = 0x7ffffffff000;
+    __u64 *value = scratch.copy.registers.value;
+    for (unsigned i = 0; i <= COUNT_OF(ours); i++) {
+        bool framed = i >= 1 && i <= 3;
+        set_up(ours, sizeof(ours), framed);
+        if (i == 1)
+            value[RS_REG_FP] = STACK + 64;
+        scratch.copy.probes = (struct rs_probes){.page = trampoline, .return_count = 3};
+        scratch.returns[0] = (struct rs_probed_return){STACK + 32, at(OURS + 3)};
+        scratch.returns[1] = (struct rs_probed_return){STACK + 64, at(PARENT + 3)};
+        scratch.returns[2] = (struct rs_probed_return){STACK + 96, at(GRANDPARENT + 3)};
+        value[RS_REG_LR] = scratch.stack[5] = scratch.stack[9] = trampoline | SIGNATURE;
+        if (i < COUNT_OF(ours)) {
+            expect_callers(OURS + i);
+            continue;
+        }
+        struct unwind_process process = {
+            .locate = locate, .read_code = read_code, .symbol_start = symbol_start};
+        value[RS_REG_PC] = trampoline;
+        scratch.copy.probes.moment = RS_PROBE_IN_PAGE;
+        unwind_copy(&process, &scratch.copy, scratch.frames, &scratch.count);
+        assert_int_equal(scratch.count, 2);
+        assert_int_equal(scratch.frames[0], at(PARENT + 3));
+        assert_int_equal(scratch.frames[1], at(GRANDPARENT + 3) - 1);
+    }
+}
+
 static void any_code_gives_only_frames_that_follow_a_call(void **state)
 {
     (void)state;
@@ -194,6 +227,7 @@ int main(void)
         cmocka_unit_test(an_endless_loop_is_left_by_its_frame_pointer),
         cmocka_unit_test(the_callers_frame_pointer_is_not_taken_for_ours),
         cmocka_unit_test(a_trampoline_in_the_c_library),
+        cmocka_unit_test(return_probes_are_undone_in_the_link_register_and_on_the_stack),
         cmocka_unit_test_setup(any_code_gives_only_frames_that_follow_a_call, random_restart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
