@@ -63,11 +63,12 @@ static bool keeps_frame_pointer(void *context)
     return ((const struct process *)context)->symbol_size % 2;
 }
 
-static void learn(void *context, uint64_t address, const struct flow_span *spans, size_t count)
+static void learn(void *context, uint64_t address, const struct flow_lesson *lesson)
 {
     (void)context;
     (void)address;
-    for (const struct flow_span *span = spans; span < spans + count; span++) {
+    for (const struct flow_span *span = lesson->spans; span < lesson->spans + lesson->count;
+         span++) {
         unsigned kind = RS_RULE_KIND(span->rule);
         require(span->size > 0 && !(span->rule & RS_RULE_DOUBTED));
         require(kind != RS_RULE_NO_DATA && kind != RS_RULE_NO_TABLE && kind < RS_RULE_GENERATED);

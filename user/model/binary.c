@@ -197,6 +197,7 @@ static int load_code_block(const struct part_request *request, struct part **res
         return -ENOMEM;
     block->part = (struct part){.bytes = sizeof(*block), .destroy = destroy_code_block};
     *result = &block->part;
+    binary_of(request->module)->code_loads++;
     uint64_t offset = (request->key - BINARY_KEY_CODE) * CODE_BLOCK;
     block->size = MIN(CODE_BLOCK, (uint64_t)request->module->status.st_size - offset);
     return elf_read_at(module_content(request->module), block->bytes, block->size, offset);

@@ -43,6 +43,7 @@ struct binary_store;
 struct binary {
     uint64_t identity;
     atomic_uint users; /* modules */
+    atomic_uint code_loads;
     struct binary_store *store;
     struct part root;
     /* The owner's. */
@@ -98,5 +99,11 @@ uint64_t binary_find_function(struct module *module, uint64_t address, bool *nam
 const char *binary_language(struct module *module, uint64_t address);
 /* Whether a read of the module's file is overdue or has just failed, so names may yet come. */
 bool binary_is_delayed(const struct module *module);
+
+/* Rises whenever binary_read_code has to read the module's file. */
+static inline unsigned binary_code_loads(const struct module *module)
+{
+    return module->binary ? module->binary->code_loads : 0;
+}
 
 bool binary_read_code(const struct module *module, uint64_t address, void *bytes, size_t size);

@@ -94,6 +94,9 @@ static const struct code_page *page_at(struct code_pages *pages, const struct co
     struct code_page **place = place_for(pages, start);
     bool has_old = *place && (*place)->start == start && (*place)->read_at >= request->mapped_at;
     if (!has_old || (*place)->tried_at < request->time) {
+        if (*request->effort == 0)
+            return NULL;
+        *request->effort -= MIN(*request->effort, (uint32_t)CODE_FETCH_EFFORT);
         struct code_page *page = fetch(request, start);
         if (has_old && !(page && page->is_read)) {
             (*place)->tried_at = clock_now();

@@ -80,14 +80,14 @@ enum runtime_stepping frame_resolver_stepping(struct frame_resolver *resolver)
 }
 
 bool frame_resolver_read_code(struct frame_resolver *resolver, const struct mapping *mapping,
-                              uint64_t address, void *bytes, size_t size)
+                              uint32_t *effort, uint64_t address, void *bytes, size_t size)
 {
     struct generated_code *code = generated_code_of(resolver);
     if (!code || !code->fetcher)
         return false;
     const struct runtime_instance *instance = code->instance;
     struct code_request request = {instance->shared->workers, instance->target,
-                                   resolver->event->header.time, mapping->since};
+                                   resolver->event->header.time, effort, mapping->since};
     return code_pages_read(&code->pages, &request, address, bytes, size);
 }
 

@@ -26,7 +26,7 @@ struct frame_resolver frame_resolver_begin(struct runtimes *runtimes, struct pro
 enum runtime_stepping frame_resolver_stepping(struct frame_resolver *resolver);
 /* Reads generated code, as it is now. May wait for a worker, until its deadline. */
 bool frame_resolver_read_code(struct frame_resolver *resolver, const struct mapping *mapping,
-                              uint64_t address, void *bytes, size_t size);
+                              uint32_t *effort, uint64_t address, void *bytes, size_t size);
 /* For STEP_BY_RUNTIME. `pc` is about to run if `interrupted`, and else a return address. */
 bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *mapping,
                          uint64_t pc, bool interrupted, struct cfi_row *row);

@@ -111,6 +111,8 @@ struct runtime {
     void (*sweep_global)(void *global);
     void (*deinit_global)(void *global);
 
+    enum runtime_stepping stepping; /* through its generated code, if it has any */
+
     /* Walked frames: on the dispatch thread. */
     enum rs_frame_kind frame_kind; /* RS_FRAME_NATIVE if it has no walker */
     /* Fills in its member of `known`, which BPF then hands on to forked children. */
@@ -127,7 +129,6 @@ struct runtime {
     const char *language; /* as in a trace's frames */
     const struct name_source *names;
     const struct name_source *jitdump_names; /* instead, if it writes one; NULL to ignore that */
-    enum runtime_stepping stepping;
     /* On a worker, once, if the stepping depends on the process. */
     enum runtime_stepping (*choose_stepping)(const struct process_handle *process,
                                              struct runtime_file file);

@@ -1,5 +1,6 @@
 /* Shows the unwinder a process's code as of one stack, and passes on what it learns there. */
 #include "os/clock.h"
+#include "runtimes/code_pages.h"
 #include "stacks/finishing.h"
 #include "stacks/learned.h"
 
@@ -10,7 +11,7 @@
 #define PROCESS_PRICE_NS 400
 #define COMMON_PRICE_NS 200
 #define CREDIT_NS (2 * NS_PER_SECOND)
-#define LEAST_EFFORT 2048
+#define LEAST_EFFORT 3072
 
 static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *code)
 {
@@ -37,7 +38,8 @@ static const struct rs_copy *copy_with_code(const struct finishing *state)
 static bool read_live_code(struct finishing *state, uint64_t address, void *bytes, size_t size)
 {
     return size <= state->last->end - address &&
-           frame_resolver_read_code(&state->resolver, state->last, address, bytes, size);
+           frame_resolver_read_code(&state->resolver, state->last, &state->effort, address, bytes,
+                                    size);
 }
 
 /* Code that was only added to, or patched further on, still counts as the same. */
@@ -79,7 +81,12 @@ static bool read_code(void *context, uint64_t address, void *bytes, size_t size)
         return false;
     if (state->last->module->kind == MODULE_GENERATED)
         return read_generated(state, address, bytes, size);
-    return binary_read_code(state->last->module, address - state->last->bias, bytes, size);
+    const struct module *module = state->last->module;
+    unsigned loads = binary_code_loads(module);
+    bool is_read = binary_read_code(module, address - state->last->bias, bytes, size);
+    if (binary_code_loads(module) != loads)
+        flow_spend(&state->effort, CODE_FETCH_EFFORT);
+    return is_read;
 }
 
 static uint64_t symbol_start(void *context, uint64_t address, struct buffer *name)
@@ -111,7 +118,7 @@ static bool keeps_frame_pointer(void *context)
     return frame_resolver_stepping(&state->resolver) == STEP_BY_FRAME_POINTER;
 }
 
-static void learn(void *context, uint64_t address, const struct flow_span *spans, size_t count)
+static void learn(void *context, uint64_t address, const struct flow_lesson *lesson)
 {
     struct finishing *state = context;
     if (finishing_find_mapping(state, address) != RS_STOP_NONE)
@@ -124,7 +131,7 @@ static void learn(void *context, uint64_t address, const struct flow_span *spans
         code.to_place = tables_to_place(mapping);
     else
         code.generated = &generated;
-    learned_teach(state->context->tables->kernel, &code, address, spans, count);
+    learned_teach(state->context->tables->kernel, &code, address, lesson);
 }
 
 static uint32_t effort_left(uint64_t paid_until, uint64_t now, uint64_t price)

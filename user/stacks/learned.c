@@ -109,11 +109,11 @@ static void teach_block(struct kernel *kernel, const struct learned_code *code,
 }
 
 void learned_teach(struct kernel *kernel, const struct learned_code *code, uint64_t address,
-                   const struct flow_span *spans, size_t count)
+                   const struct flow_lesson *lesson)
 {
     CLEANUP(pieces_deinit) struct pieces pieces = {0};
-    for (size_t i = 0; i < count; i++)
-        if (cut_span(&pieces, code, address, &spans[i]))
+    for (size_t i = 0; i < lesson->count; i++)
+        if (cut_span(&pieces, code, address, &lesson->spans[i]))
             return;
     array_sort(&pieces.list, compare_pieces);
     size_t blocks = kernel_learned_capacity(kernel) / MAP_PARTS;

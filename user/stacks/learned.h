@@ -19,7 +19,7 @@ struct learned_code {
 
 /* `address` is where a frame was. Of many spans, those nearest to it are kept. */
 void learned_teach(struct kernel *kernel, const struct learned_code *code, uint64_t address,
-                   const struct flow_span *spans, size_t count);
+                   const struct flow_lesson *lesson);
 
 /* Sets the rule of some bytes of a block. Returns false if the block has too many others. */
 bool learned_set(struct rs_learned *block, size_t first, size_t end, uint32_t rule);

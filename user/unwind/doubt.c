@@ -9,12 +9,10 @@ static bool belies(const struct flow_rule *rule, const struct cfi_row *row)
 {
     if (row->cfa.kind != CFI_IS_REGISTER)
         return false;
-    bool keeps_fp = rule->places[FLOW_KEPT_FP] == FLOW_PLACE_SAME;
     if (rule->base == row->cfa.number && !rule->is_stored && !rule->is_least)
-        return rule->offset != row->cfa.offset ||
-               (!keeps_fp && row->registers[RS_REG_FP].kind == CFI_SAME);
+        return rule->offset != row->cfa.offset;
     if (row->cfa.number == RS_REG_FP)
-        return keeps_fp;
+        return rule->places[FLOW_KEPT_FP] == FLOW_PLACE_SAME;
     return row->cfa.number == RS_REG_SP && row->cfa.offset == FLOW_CALL_PUSHES;
 }
 
@@ -23,30 +21,35 @@ static const struct cfi_function *function_of(const struct frame *frame)
     return cfi_find_function(frame->code.cfi, frame_address(frame) - frame->code.bias);
 }
 
-/* Returns whether the instructions belie the row. If they do not, they have been learned. */
-static bool find_truth(const struct frame *frame, const struct cfi_row *row,
-                       struct flow_result *found)
+enum truth {
+    ROW_HOLDS, /* or the instructions say nothing */
+    ROW_IS_FALSE,
+    ROW_IS_UNCHECKED, /* for want of effort */
+};
+
+/* A row that holds is learned, so that it is no longer doubted. */
+static enum truth find_truth(const struct frame *frame, const struct cfi_row *row,
+                             struct flow_result *found)
 {
-    if (frame_find_flow(frame, function_of(frame)->start + frame->code.bias, found) &&
-        belies(&found->rule, row))
-        return true;
-    const struct unwind_process *process = frame->process;
-    if (!process->learn || *frame->effort == 0)
-        return false;
+    if (!frame_find_flow(frame, function_of(frame)->start + frame->code.bias, found) &&
+        *frame->effort == 0)
+        return ROW_IS_UNCHECKED;
+    if (found->rule.is_found && belies(&found->rule, row))
+        return ROW_IS_FALSE;
     if (found->rule.is_found && found->rule.is_sure && found->spans.count)
-        process->learn(process->context, frame_address(frame), found->spans.items,
-                       found->spans.count);
-    else if (frame_address(frame) == process->unlearned)
+        frame_teach(frame, flow_result_lesson(found));
+    else if (frame_address(frame) == frame->process->unlearned)
         frame_learn(frame, rows_compact(row));
-    return false;
+    return ROW_HOLDS;
 }
 
 static enum rs_stop step_by_doubted_row(struct frame *frame, const struct cfi_row *row)
 {
     CLEANUP(flow_result_deinit) struct flow_result found;
-    if (find_truth(frame, row, &found))
-        return frame_step_by_flow(frame, &found);
-    return *frame->effort ? frame_step_by_row(frame, row) : RS_STOP_NO_UNWIND_DATA;
+    enum truth truth = find_truth(frame, row, &found);
+    if (truth == ROW_IS_UNCHECKED)
+        return RS_STOP_NO_UNWIND_DATA;
+    return truth == ROW_HOLDS ? frame_step_by_row(frame, row) : frame_step_by_flow(frame, &found);
 }
 
 /* Whether a step's result shows that the row was false, or wants a register that was lost. */
@@ -109,13 +112,11 @@ bool unwind_data_holds(const struct unwind_process *process, uint64_t pc)
         !cfi_find_row(frame.code.cfi, pc - frame.code.bias, &row))
         return true;
     CLEANUP(flow_result_deinit) struct flow_result found;
-    if (!find_truth(&frame, &row, &found))
-        return true;
-    if (!process->learn)
-        return false;
-    /* Only a copy can bear the new rule out, so the next sample here is to bring one. */
-    process->learn(process->context, pc, &(struct flow_span){pc, 1, RS_RULE_COMPLEX}, 1);
-    if (found.rule.is_sure && found.spans.count)
-        process->learn(process->context, pc, found.spans.items, found.spans.count);
-    return false;
+    enum truth truth = find_truth(&frame, &row, &found);
+    /* Only a copy can bear out a rule that is not sure, so the next sample here is to bring one. */
+    if (truth == ROW_IS_FALSE && found.rule.is_sure)
+        frame_teach(&frame, flow_result_lesson(&found));
+    else if (truth == ROW_IS_FALSE)
+        frame_learn(&frame, RS_RULE_COMPLEX);
+    return truth == ROW_HOLDS;
 }

@@ -65,6 +65,7 @@ static inline struct flow_code frame_code(const struct frame *frame)
 bool frame_find_flow(const struct frame *frame, uint64_t start, struct flow_result *found);
 /* Takes the step, and has the rules learned, if it leads to a return address. */
 enum rs_stop frame_step_by_flow(struct frame *frame, const struct flow_result *found);
+void frame_teach(const struct frame *frame, struct flow_lesson lesson);
 /* Has a compact rule learned for this frame's instruction. */
 void frame_learn(const struct frame *frame, uint32_t rule);
 
@@ -74,7 +75,7 @@ enum call {
     CALL_DIRECT,   /* to `target` */
 };
 
-/* A word that cannot be read, or that points to code that cannot, may be one. */
+/* So may a word that cannot be read or afforded, or that points to code that cannot be read. */
 bool frame_may_hold_return_address(struct frame *frame, uint64_t from, uint64_t to);
 
 /* The architecture's part. What comes before a word that may be a return address. */

@@ -29,7 +29,8 @@ enum rs_stop frame_step_from_installer(struct frame *frame, const struct cfi_row
 {
     struct flow_code code = frame_code(frame);
     if (!flow_nears_new_stack(&code, frame->registers.value[RS_REG_PC], frame->effort)) {
-        if (frame_address(frame) == frame->process->unlearned)
+        if (frame_address(frame) == frame->process->unlearned &&
+            rows_compact(row) != RS_RULE_COMPLEX)
             frame_learn(frame, rows_compact(row));
         return frame_step_by_row(frame, row);
     }

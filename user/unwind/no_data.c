@@ -8,6 +8,9 @@
 #include "base/cleanup.h"
 #include "unwind/frame.h"
 
+/* From the finding of a rule to its being in the kernel. */
+#define TEACHING_NS 10000000
+
 static bool follows_call(const struct frame *frame, uint64_t address)
 {
     uint64_t target;
@@ -19,7 +22,8 @@ bool frame_may_hold_return_address(struct frame *frame, uint64_t from, uint64_t 
     for (uint64_t slot = from; slot < to; slot += frame_word_size(frame)) {
         uint64_t word;
         struct unwind_code code;
-        if (!frame_read(frame, slot, frame_word_size(frame), &word))
+        flow_spend(frame->effort, 1);
+        if (*frame->effort == 0 || !frame_read(frame, slot, frame_word_size(frame), &word))
             return true;
         word &= rs_code_mask();
         enum rs_stop stop = frame->process->locate(frame->process->context, word - 1, &code);
@@ -38,42 +42,51 @@ static bool is_planted_root(const struct frame *frame, uint64_t pc)
            !follows_call(frame, pc);
 }
 
-static void learn(const struct frame *frame, const struct flow_span *spans, size_t count)
+void frame_teach(const struct frame *frame, struct flow_lesson lesson)
 {
-    if (frame->process->learn && count)
-        frame->process->learn(frame->process->context, frame_address(frame), spans, count);
+    if (frame->process->learn && lesson.count)
+        frame->process->learn(frame->process->context, frame_address(frame), &lesson);
 }
 
 void frame_learn(const struct frame *frame, uint32_t rule)
 {
-    if (rule != RS_RULE_COMPLEX)
-        learn(frame, &(struct flow_span){frame_address(frame), 1, rule}, 1);
+    struct flow_span span = {.start = frame_address(frame), .size = 1, .rule = rule};
+    frame_teach(frame, (struct flow_lesson){.spans = &span, .count = 1});
+}
+
+/* Whether the kernel has dropped the rule since it was found, rather than not had it yet. */
+static bool is_forgotten(const struct frame *frame, const struct flow_memo *memo)
+{
+    return frame_address(frame) == frame->process->unlearned && memo->rule.is_found &&
+           frame->process->memory->now > memo->made_at + TEACHING_NS &&
+           flow_rule_compact(&memo->rule) != RS_RULE_COMPLEX;
 }
 
 bool frame_find_flow(const struct frame *frame, uint64_t start, struct flow_result *found)
 {
     const __u64 *value = frame->registers.value;
-    struct flow_query query = {.pc = value[RS_REG_PC],
-                               .interrupted = frame->interrupted,
-                               .sp = frame_knows(frame, RS_REG_SP) ? value[RS_REG_SP] : 0,
-                               .start = start,
-                               .lacks_fp = !frame_knows(frame, RS_REG_FP)};
+    struct flow_question question = {
+        .file = frame->code.cfi ? frame->code.cfi->file : 0,
+        .bias = frame->code.bias,
+        .query = {.pc = value[RS_REG_PC],
+                  .interrupted = frame->interrupted,
+                  .sp = frame_knows(frame, RS_REG_SP) ? value[RS_REG_SP] : 0,
+                  .start = start,
+                  .lacks_fp = !frame_knows(frame, RS_REG_FP)}};
     struct flow_memory *memory = frame->code.cfi ? frame->process->memory : NULL;
-    uint64_t key = memory ? flow_memory_key(frame->code.cfi->file, frame->code.bias, &query) : 0;
-    *found = (struct flow_result){0};
-    if (memory && flow_memory_get(memory, key, &found->rule)) {
-        bool is_wanted = frame_address(frame) == frame->process->unlearned &&
-                         found->rule.is_found && flow_rule_compact(&found->rule) != RS_RULE_COMPLEX;
-        if (!is_wanted)
-            return found->rule.is_found;
-    }
+    const struct flow_memo *memo = memory ? flow_memory_get(memory, &question) : NULL;
+    struct flow_rule known = memo ? memo->rule : (struct flow_rule){0};
+    *found = (struct flow_result){.rule = known};
+    if (memo && !is_forgotten(frame, memo))
+        return known.is_found;
     struct flow_code code = frame_code(frame);
-    flow_find(&code, &query, frame->effort, found);
-    if (memory && *frame->effort)
-        flow_memory_put(memory, key, &found->rule);
+    if (!flow_find(&code, &question.query, frame->effort, found))
+        found->rule = known;
     /* Without the frame pointer, a rule may be one that holds only on some paths. */
-    if (query.lacks_fp)
+    if (question.query.lacks_fp)
         found->spans.count = 0;
+    if (memory && *frame->effort)
+        flow_memory_put(memory, &question, found);
     return found->rule.is_found;
 }
 
@@ -93,7 +106,7 @@ enum rs_stop frame_step_by_flow(struct frame *frame, const struct flow_result *f
     bool is_beyond = stop == RS_STOP_COPY_ENDED || stop == RS_STOP_UNREADABLE;
     if (!(stop == RS_STOP_NONE ? is_caller(frame, &caller) : is_beyond && found->rule.is_sure))
         return RS_STOP_NO_UNWIND_DATA;
-    learn(frame, found->spans.items, found->spans.count);
+    frame_teach(frame, flow_result_lesson(found));
     if (found->rule.is_least)
         caller.registers.known &= ~RS_REG_BIT(RS_REG_SP);
     if (stop == RS_STOP_NONE)

@@ -33,7 +33,7 @@ struct unwind_process {
     /* May be NULL. Whether all generated code has its own frame pointer whenever it calls. */
     bool (*keeps_frame_pointer)(void *context);
     /* May be NULL. Gets compact rules that no table has, found for the frame at `address`. */
-    void (*learn)(void *context, uint64_t address, const struct flow_span *spans, size_t count);
+    void (*learn)(void *context, uint64_t address, const struct flow_lesson *lesson);
     struct flow_memory *memory; /* may be NULL */
     uint32_t *effort;           /* instructions that may yet be decoded; NULL for a stack's worth */
     uint64_t unlearned;         /* a frame's address whose rule is to be learned again; or 0 */

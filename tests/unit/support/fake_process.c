@@ -107,12 +107,12 @@ static bool keeps_frame_pointer(void *context)
     return fake.keeps_frame_pointer;
 }
 
-static void learn(void *context, uint64_t address, const struct flow_span *spans, size_t count)
+static void learn(void *context, uint64_t address, const struct flow_lesson *lesson)
 {
     (void)context;
     (void)address;
-    for (size_t i = 0; i < count && fake.learned_count < FAKE_LEARNED; i++)
-        fake.learned[fake.learned_count++] = spans[i];
+    for (size_t i = 0; i < lesson->count && fake.learned_count < FAKE_LEARNED; i++)
+        fake.learned[fake.learned_count++] = lesson->spans[i];
 }
 
 uint32_t fake_learned(uint64_t address)

@@ -154,6 +154,7 @@ static void a_loop_that_probes_the_stack_is_left_by_its_limit(void **state)
         put(BYTES("\x48\x81\xec\x00\x10\x00\x00"), BYTES("\x48\x83\x0c\x24\x00\x4c\x39\xdc\x75\xef"
                                                          "\x48\x81\xc4\x08\x10\x00\x00\xc3")),
         RS_RULE_REGISTER);
+    expect_caller(fake_pc(SUBJECT + 15), RS_RULE_REGISTER);
 }
 
 /* | pop rax; dec rdi; jne; ret */
@@ -230,6 +231,42 @@ static void data_that_tells_of_no_frame_gives_way_to_the_instructions(void **sta
     assert_int_equal(RS_RULE_KIND(fake_learned(pc)), RS_RULE_REGISTER);
     assert_true(unwind_data_holds(&process, fake_pc(SUBJECT)));
     assert_int_equal(fake_learned(fake_pc(SUBJECT)), RS_RULE_AT_ENTRY);
+}
+
+/* | xor ebp, ebp; ret, as in OpenSSL's inner routines */
+static void a_leaf_that_spoils_the_frame_pointer_still_has_true_data(void **state)
+{
+    (void)state;
+    call_subject(RETURN_SLOT);
+    fake_cfi(SUBJECT, 0x100, BYTES(""));
+    uint64_t pc = put(BYTES(""), BYTES("\x31\xed\xc3"));
+    expect_caller(pc, RS_RULE_SP);
+    struct unwind_process process = fake_callbacks();
+    assert_true(unwind_data_holds(&process, pc));
+}
+
+static void data_that_could_not_be_checked_does_not_hold(void **state)
+{
+    (void)state;
+    uint64_t pc = put_realigned_kernel();
+    fake_cfi(SUBJECT, 0x100, BYTES(""));
+    struct unwind_process process = fake_callbacks();
+    process.effort = &(uint32_t){1};
+    assert_false(unwind_data_holds(&process, pc));
+}
+
+/* push rbp; mov rbp, rsp; call rax, which never returns; and then another function: | jmp rax */
+static void a_guessed_entry_does_not_lead_into_the_next_function(void **state)
+{
+    (void)state;
+    call_subject(RETURN_SLOT);
+    registers[RS_REG_FP] = fake_slot(RETURN_SLOT + 9);
+    uint64_t pc = put(BYTES("\x55\x48\x89\xe5\xff\xd0"), BYTES("\xff\xe0"));
+    uint64_t padded = fake_code(ENDLESS, BYTES("\x55\x48\x89\xe5\xff\xd0\x90\x90\xff\xe0")) - 2;
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(fake_unwind(i ? padded : pc), RS_STOP_WHOLE);
+        assert_int_equal(fake.frames[1], fake.stack[RETURN_SLOT] - 1);
+    }
 }
 
 /* push rbp; mov rbp, rsp; pop rbp | ret, whose data stays that of the frame */
@@ -317,6 +354,9 @@ int main(void)
         fake_test(a_computed_jump_is_a_tail_call_only_if_the_stack_is_aligned_for_one),
         fake_test(the_child_of_clone_is_a_root),
         fake_test(data_that_tells_of_no_frame_gives_way_to_the_instructions),
+        fake_test(a_leaf_that_spoils_the_frame_pointer_still_has_true_data),
+        fake_test(data_that_could_not_be_checked_does_not_hold),
+        fake_test(a_guessed_entry_does_not_lead_into_the_next_function),
         fake_test(data_with_no_epilogue_gives_way_to_the_instructions),
         fake_test(a_zero_in_a_wrong_slot_is_no_root),
         fake_test(a_handler_that_is_being_installed_is_not_the_caller),

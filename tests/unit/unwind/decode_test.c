@@ -133,7 +133,8 @@ static void random_instructions_agree(void **state)
         uint64_t words[] = {random_next(), random_next()};
         uint8_t *bytes = (uint8_t *)words;
         const char *lead = leads[random_below(COUNT_OF(leads))];
-        memcpy(bytes, lead, strlen(lead));
+        for (size_t at = 0; lead[at]; at++)
+            bytes[at] = (uint8_t)lead[at];
         struct reference reference;
         struct instruction ours;
         bool is_known = instruction_decode(cursor_over(bytes, sizeof(words)), 1ull << 40, &ours);

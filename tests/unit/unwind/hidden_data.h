@@ -97,6 +97,7 @@ static void library_load(struct library *library, const char *path)
         print_message("skipped: needs %s\n", path);
         skip();
     }
+    require(fd >= 0);
     size_t size = (size_t)lseek(fd, 0, SEEK_END);
     struct elf_origin origin = {fd, -1, path, NULL};
     require(elf_read_at(fd, buffer_extend(&library->bytes, size), size, 0) == 0);
@@ -141,7 +142,8 @@ static struct flow_rule ask_from_start(struct library *library, struct flow_quer
     struct flow_code code = {library, read_library, find_symbol};
     CLEANUP(flow_result_deinit) struct flow_result result = {0};
     CLEANUP(search_deinit) struct search search;
-    search_init(&search, &code, FLOW_MAX_EFFORT);
+    uint32_t effort = FLOW_MAX_EFFORT;
+    search_init(&search, &code, &effort);
     if (first.cfa.number == RS_REG_SP && first.cfa.offset == FLOW_CALL_PUSHES)
         forward_find(&search, query.start, ENTRY_KNOWN, &query, &result);
     return result.rule;

@@ -175,8 +175,8 @@ static bool may_come_back(struct search *search, const struct instruction *call,
 static bool is_switch(const struct code_path *path, size_t index,
                       const struct instruction *instruction)
 {
-    return index + 1 < path->steps.count &&
-           (instruction->exit == EXIT_SWITCH || instruction->exit == EXIT_COMPUTED);
+    return index + 1 < path->steps.count && !instruction_goes_on(instruction) &&
+           instruction->exit != EXIT_JUMP;
 }
 
 /* Returns the step at which the path is to be cut, or NO_STEP if it holds. */
@@ -194,6 +194,8 @@ static size_t replay(struct search *search, const struct code_path *path, unsign
         struct instruction instruction;
         if (!path_decode(search, path, i, &instruction))
             return i;
+        if (i + 1 == path->steps.count)
+            result->witness = instruction_end(&instruction) - FLOW_WITNESS_SIZE;
         undo(&caller, &instruction);
         bool is_described = describe(&caller, &result->rule);
         if (instruction.exit == EXIT_CALL) {

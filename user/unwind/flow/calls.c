@@ -84,13 +84,13 @@ enum verdict call_verdict(struct search *search, const struct instruction *call,
 {
     if (!call->target)
         return VERDICT_UNSURE;
-    enum verdict verdict = map_get(&search->verdicts, call->target);
-    if (verdict)
-        return verdict;
+    uint64_t known = map_get(&search->verdicts, call->target);
+    if (known)
+        return (enum verdict)known;
     /* The entry is there for a function that calls itself. */
     if (depth >= MAX_DEPTH || map_put(&search->verdicts, call->target, VERDICT_UNSURE))
         return VERDICT_UNSURE;
-    verdict = judge(search, call->target, depth);
+    enum verdict verdict = judge(search, call->target, depth);
     (void)map_put(&search->verdicts, call->target, verdict);
     return verdict;
 }

@@ -29,7 +29,7 @@ size_t entries_find(struct search *search, uint64_t pc, uint64_t entries[MAX_ENT
     size_t count = 0;
     uint64_t address = first_readable(search->code, pc);
     uint64_t run = address; /* where this run began; 0 once it has moved the stack pointer */
-    while (address < pc && search->effort) {
+    while (address < pc && *search->effort) {
         struct instruction instruction;
         if (!search_decode(search, address, &instruction)) {
             run = address += RS_INSTRUCTION_UNIT;

@@ -67,10 +67,10 @@ uint64_t far_jump_find(struct search *search, const struct flow_query *query)
     struct best_jump best = {.calls = NO_WAY};
     for (uint64_t start = roundup(query->pc, SCAN_BLOCK);
          FLOW_CALL_PUSHES && best.calls && start - query->pc < SCAN_REACH; start += SCAN_BLOCK) {
-        if (search->effort <= SCAN_BLOCK / BYTES_AN_EFFORT ||
+        if (*search->effort <= SCAN_BLOCK / BYTES_AN_EFFORT ||
             !code->read(code->context, start - 1, bytes, sizeof(bytes)))
             break;
-        search->effort -= SCAN_BLOCK / BYTES_AN_EFFORT;
+        flow_spend(search->effort, SCAN_BLOCK / BYTES_AN_EFFORT);
         search_block(search, bytes, start, query, &best);
     }
     return best.address;

@@ -87,7 +87,9 @@ static bool find(struct search *search, const struct flow_query *query, struct f
     const struct goal to_stub = {.kind = GOAL_STUB, .instructions = EXIT_INSTRUCTIONS};
     bool has_exit = by_exit(&finding, to_return, result) || by_exit(&finding, to_stub, result);
     /* V8 takes its frame down by the stack pointer, and restores the frame pointer by itself. */
-    if (has_exit && result->rule.is_sure && result->rule.places[FLOW_KEPT_FP] != FLOW_PLACE_LOST)
+    bool loses_fp =
+        result->rule.places[FLOW_KEPT_FP] == FLOW_PLACE_LOST && !rule_is_entry(&result->rule);
+    if (has_exit && result->rule.is_sure && !loses_fp)
         return true;
 
     uint64_t start = known_start(search->code, query);
@@ -111,12 +113,13 @@ bool flow_find(const struct flow_code *code, const struct flow_query *query, uin
                struct flow_result *result)
 {
     *result = (struct flow_result){0};
-    uint32_t allowed = MIN(*effort, (uint32_t)FLOW_MAX_EFFORT);
+    uint32_t rest = *effort - MIN(*effort, (uint32_t)FLOW_MAX_EFFORT);
+    *effort -= rest;
     CLEANUP(search_deinit) struct search search;
-    search_init(&search, code, allowed);
+    search_init(&search, code, effort);
     /* With the effort spent, a check may have been cut short. */
-    result->rule.is_found = find(&search, query, result) && search.effort;
-    *effort -= allowed - search.effort;
+    result->rule.is_found = find(&search, query, result) && *effort;
+    *effort += rest;
     if (!result->rule.is_found)
         result->spans.count = 0;
     return result->rule.is_found;

@@ -22,12 +22,17 @@
 #include "unwind/cfi.h"
 #include "unwind/flow/instruction.h"
 
-/* The most instructions that one flow_find decodes. */
-#define FLOW_MAX_EFFORT 200000
+/* Effort is counted in decoded instructions. This is the most that one flow_find takes. */
+#define FLOW_MAX_EFFORT 250000
+
+static inline void flow_spend(uint32_t *effort, uint32_t units)
+{
+    *effort -= MIN(*effort, units);
+}
 
 struct flow_code {
     void *context;
-    /* Returns whether all of `size` could be read. */
+    /* Returns whether all of `size` could be read. It may spend effort too. */
     bool (*read)(void *context, uint64_t address, void *bytes, size_t size);
     /*
      * May be NULL. Where the function at the address is entered, and its name; or 0, also for a
@@ -68,12 +73,23 @@ struct flow_span {
     uint64_t start;
     uint32_t size;
     uint32_t rule; /* as in abi/unwind.h */
+    uint32_t hash; /* of the whole flow_rule */
+};
+
+#define FLOW_WITNESS_SIZE 64
+
+/* Compact rules for the kernel. */
+struct flow_lesson {
+    const struct flow_span *spans;
+    size_t count;
+    uint64_t witness; /* where the epilogue or prologue that they follow from starts; or 0 */
 };
 
 struct flow_result {
     struct flow_rule rule;
     /* The compact rule of each instruction that was on the way, the one asked about included. */
     ARRAY(struct flow_span) spans;
+    uint64_t witness;
 };
 
 /*
@@ -84,6 +100,12 @@ bool flow_find(const struct flow_code *code, const struct flow_query *query, uin
                struct flow_result *result);
 void flow_result_deinit(struct flow_result *result);
 
+static inline struct flow_lesson flow_result_lesson(const struct flow_result *result)
+{
+    return (struct flow_lesson){result->spans.items, result->spans.count, result->witness};
+}
+
+uint32_t flow_rule_hash(const struct flow_rule *rule);
 /* Sets all of `row` but its range. */
 void flow_rule_row(const struct flow_rule *rule, struct cfi_row *row);
 uint32_t flow_rule_compact(const struct flow_rule *rule);

@@ -33,7 +33,8 @@ struct state {
     struct save saves[MAX_SAVES];
     size_t save_count;
     uint16_t next_origin;
-    bool has_arguments;  /* it has pushed something other than the caller's registers */
+    bool has_arguments; /* it has pushed something other than the caller's registers */
+    bool passed_unknown_call;
     bool has_unbalanced; /* it has done what code does only in the middle of a function */
 };
 
@@ -84,8 +85,8 @@ static void run_move(struct state *state, const struct move *move)
     struct value from = move->from == NO_REGISTER ? unknown : state->registers[move->from];
     struct value *to = &state->registers[move->to];
     if (move->kind == MOVE_STORE) {
-        state->has_arguments |= move->to == RS_REG_SP && move->offset == -FLOW_CALL_PUSHES &&
-                                FLOW_CALL_PUSHES && !is_worth_saving(from);
+        state->has_arguments |= move->to == RS_REG_SP && move->offset < 0 &&
+                                move->offset == -FLOW_CALL_PUSHES && !is_worth_saving(from);
         store(state, plus(*to, move->offset), from);
     } else if (move->kind == MOVE_LOAD) {
         const struct save *save = find_save(state, plus(from, move->offset));
@@ -213,7 +214,7 @@ static bool bears_out_guess(const struct state *state, const struct flow_query *
                             const struct flow_rule *rule)
 {
     if (has_frame_pointer(state))
-        return true;
+        return !state->passed_unknown_call || !query->sp || is_aligned(state, query->sp);
     if (!FLOW_CALL_PUSHES)
         return rule->places[FLOW_KEPT_RETURN] < 0;
     return query->sp && state->registers[RS_REG_SP].origin == RS_REG_SP &&
@@ -223,8 +224,20 @@ static bool bears_out_guess(const struct state *state, const struct flow_query *
 struct replaying {
     struct search *search;
     const struct flow_query *query;
+    bool is_guess;
     struct state state;
 };
+
+/* After a guessed entry, nothing else says that the next function does not begin past the call. */
+static bool may_pass_call(struct replaying *replaying, const struct instruction *call)
+{
+    enum verdict verdict = call_verdict(replaying->search, call, 0);
+    if (verdict != VERDICT_UNSURE)
+        return verdict != VERDICT_NEVER;
+    replaying->state.passed_unknown_call = true;
+    return !replaying->is_guess ||
+           !search_is_aligned_anew(replaying->search, instruction_end(call));
+}
 
 /* Returns the step at which the path is to be cut, or NO_STEP if it holds. */
 static size_t replay(struct replaying *replaying, const struct code_path *path,
@@ -234,13 +247,13 @@ static size_t replay(struct replaying *replaying, const struct code_path *path,
     struct span_list spans = {.result = result};
     state_init(state);
     result->spans.count = 0;
+    result->witness = path->steps.items[0];
     for (size_t i = 0; i < path->steps.count; i++) {
         struct instruction instruction;
         bool is_last = i + 1 == path->steps.count;
         if (!path_decode(replaying->search, path, i, &instruction))
             return i;
-        if (instruction.exit == EXIT_CALL && !is_last &&
-            call_verdict(replaying->search, &instruction, 0) == VERDICT_NEVER)
+        if (instruction.exit == EXIT_CALL && !is_last && !may_pass_call(replaying, &instruction))
             return i;
         /* A call's rule is that of its return address. */
         bool runs_first =
@@ -283,7 +296,7 @@ bool forward_find(struct search *search, uint64_t entry, enum entry_kind kind,
                         .lowest = is_guess ? entry : 0,
                         .highest = is_guess ? query->pc + GUESSED_REACH : 0,
                         .instructions = is_guess ? GUESSED_INSTRUCTIONS : KNOWN_INSTRUCTIONS};
-    struct replaying replaying = {.search = search, .query = query};
+    struct replaying replaying = {.search = search, .query = query, .is_guess = is_guess};
     return follow(&replaying, entry, &goal, result) &&
            (!is_guess || bears_out_guess(&replaying.state, query, &result->rule));
 }

@@ -5,6 +5,7 @@
 #define HANDLER_INSTRUCTIONS 1024
 #define CLONE_REACH 40 /* bytes from the system call to the call of the thread's function */
 #define CLONE_INSTRUCTIONS 16
+#define CLONE_EFFORT 256
 
 static bool nears_new_stack(struct search *search, uint64_t pc)
 {
@@ -25,10 +26,8 @@ static bool nears_new_stack(struct search *search, uint64_t pc)
 bool flow_nears_new_stack(const struct flow_code *code, uint64_t pc, uint32_t *effort)
 {
     CLEANUP(search_deinit) struct search search;
-    search_init(&search, code, *effort);
-    bool nears = nears_new_stack(&search, pc) || search.effort == 0;
-    *effort = search.effort;
-    return nears;
+    search_init(&search, code, effort);
+    return nears_new_stack(&search, pc) || *effort == 0;
 }
 
 /* The system call is followed by a branch, which tells the child from the parent. */
@@ -74,6 +73,7 @@ static bool leads_to_exit(struct search *search, uint64_t address)
 bool flow_ends_new_thread(const struct flow_code *code, uint64_t pc)
 {
     CLEANUP(search_deinit) struct search search;
-    search_init(&search, code, 2 * CLONE_INSTRUCTIONS);
+    uint32_t effort = CLONE_EFFORT;
+    search_init(&search, code, &effort);
     return leads_to_exit(&search, pc) && follows_fork(&search, pc);
 }

@@ -7,13 +7,26 @@
 #include "unwind/flow/flow.h"
 
 struct flow_memory {
-    struct flow_memo *memos; /* allocated when first needed */
-    uint64_t now;            /* for its owner to keep up to date */
+    struct flow_memos *memos; /* allocated when first needed */
+    uint64_t now;             /* the time of the stack in hand, which its owner keeps up to date */
+};
+
+/* `file` tells the file's content from any other's, and `bias` is where it is mapped. */
+struct flow_question {
+    uint64_t file;
+    uint64_t bias;
+    struct flow_query query;
+};
+
+struct flow_memo {
+    struct flow_rule rule;
+    uint64_t made_at;
 };
 
 void flow_memory_deinit(struct flow_memory *memory);
 
-/* `file` tells the file's content from any other's, and `bias` is where it is mapped. */
-uint64_t flow_memory_key(uint64_t file, uint64_t bias, const struct flow_query *query);
-bool flow_memory_get(const struct flow_memory *memory, uint64_t key, struct flow_rule *rule);
-void flow_memory_put(struct flow_memory *memory, uint64_t key, const struct flow_rule *rule);
+/* NULL if it has none. Valid until the next flow_memory_put. */
+const struct flow_memo *flow_memory_get(const struct flow_memory *memory,
+                                        const struct flow_question *question);
+void flow_memory_put(struct flow_memory *memory, const struct flow_question *question,
+                     const struct flow_result *result);

@@ -41,6 +41,7 @@ struct explorer {
 
 /* What the instructions since the last jump have put in registers. */
 struct run {
+    uint32_t written;
     uint32_t sums;
     int32_t syscall;
 };
@@ -87,6 +88,7 @@ static void note_moves(struct run *run, const struct instruction *instruction)
         if (move->kind == MOVE_CONSTANT && move->to == FLOW_SYSCALL_REGISTER)
             syscall = move->offset;
     }
+    run->written |= written;
     run->sums = (run->sums & ~written) | sums;
     if (written & 1u << FLOW_SYSCALL_REGISTER)
         run->syscall = syscall;
@@ -100,7 +102,12 @@ static enum instruction_exit exit_of(const struct run *run, const struct instruc
     if (instruction->exit == EXIT_SYSCALL)
         return ends ? EXIT_TRAP : EXIT_NEXT;
     bool is_sum = instruction->via != NO_REGISTER && run->sums >> instruction->via & 1;
-    return instruction->exit == EXIT_COMPUTED && is_sum ? EXIT_SWITCH : instruction->exit;
+    bool is_jump = instruction->exit == EXIT_COMPUTED || instruction->exit == EXIT_STUB;
+    /* With nothing before it, a jump to a stub's register may be either. */
+    if (instruction->exit == EXIT_STUB && instruction->via != NO_REGISTER &&
+        !(run->written >> instruction->via & 1))
+        return EXIT_COMPUTED;
+    return is_jump && is_sum ? EXIT_SWITCH : instruction->exit;
 }
 
 static bool is_goal(const struct goal *goal, const struct instruction *instruction,
@@ -253,29 +260,35 @@ static bool find_constant(struct search *search, const struct code_path *path, s
     return false;
 }
 
-/* Whether the code runs straight from the branch's target to the branch, and leaves sp elsewhere.
+/*
+ * If the code runs straight from a branch's target to the branch and leaves sp elsewhere, one turn
+ * says nothing of sp after the loop. Only a comparison with its limit does.
  */
-static bool loop_moves_sp(struct search *search, const struct instruction *branch)
+static void describe_loop(struct search *search, struct instruction *branch)
 {
     int64_t moved = 0;
     uint64_t address = branch->target;
     if (branch->address - address > LOOP_REACH)
-        return false;
+        return;
     while (address < branch->address) {
         struct instruction step;
         if (!search_decode(search, address, &step) || step.clobbers >> RS_REG_SP & 1 ||
             (step.exit != EXIT_NEXT && step.exit != EXIT_BRANCH))
-            return false;
+            return;
+        address = instruction_end(&step);
         for (const struct move *move = step.moves; move < step.moves + step.move_count; move++) {
             if (move->kind == MOVE_STORE || move->to != RS_REG_SP)
                 continue;
+            if (move->kind == MOVE_ADD && move->from != RS_REG_SP && moved &&
+                address == branch->address)
+                instruction_move(branch, MOVE_ADD, RS_REG_SP, move->from, move->offset);
             if (move->kind != MOVE_ADD || move->from != RS_REG_SP)
-                return false;
+                return;
             moved += move->offset;
         }
-        address = instruction_end(&step);
     }
-    return address == branch->address && moved;
+    if (address == branch->address && moved)
+        branch->clobbers |= 1u << RS_REG_SP;
 }
 
 bool path_decode(struct search *search, const struct code_path *path, size_t index,
@@ -283,8 +296,8 @@ bool path_decode(struct search *search, const struct code_path *path, size_t ind
 {
     if (!search_decode(search, path->steps.items[index], instruction))
         return false;
-    if (instruction->exit == EXIT_BRANCH && loop_moves_sp(search, instruction))
-        instruction->clobbers |= 1u << RS_REG_SP;
+    if (instruction->exit == EXIT_BRANCH)
+        describe_loop(search, instruction);
     struct move *move = &instruction->moves[0];
     if (instruction->move_count != 1 || (move->kind != MOVE_SUM && move->kind != MOVE_CONSTANT))
         return true;

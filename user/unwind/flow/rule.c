@@ -1,4 +1,6 @@
 /* The forms of a rule that was found from instructions. */
+#include <xxhash.h>
+
 #include "unwind/flow/search.h"
 #include "unwind/rows.h"
 
@@ -34,9 +36,18 @@ uint32_t flow_rule_compact(const struct flow_rule *rule)
                          rule->places[FLOW_KEPT_FP] == -16;
         return is_record ? RS_RULE_FRAME_POINTER : RS_RULE_COMPLEX;
     }
+    /* Code that uses the frame pointer for data, and has no frame, has a caller that saved it. */
+    if (rule_is_entry(rule) && rule->places[FLOW_KEPT_FP] == FLOW_PLACE_LOST)
+        return RS_RULE_AT_ENTRY;
     struct cfi_row row;
     flow_rule_row(rule, &row);
     return rows_compact(&row);
+}
+
+uint32_t flow_rule_hash(const struct flow_rule *rule)
+{
+    int32_t cfa[] = {rule->base, rule->is_stored, rule->is_least, rule->offset, rule->addend};
+    return XXH32(rule->places, sizeof(rule->places), XXH32(cfa, sizeof(cfa), 0));
 }
 
 bool rule_is_aligned(const struct flow_rule *rule, uint64_t sp)
@@ -51,17 +62,27 @@ bool rule_is_entry(const struct flow_rule *rule)
            rule->places[FLOW_KEPT_RETURN] == -FLOW_CALL_PUSHES;
 }
 
+static bool are_equal(const struct flow_rule *a, const struct flow_rule *b)
+{
+    return a->base == b->base && a->is_stored == b->is_stored && a->is_least == b->is_least &&
+           a->offset == b->offset && a->addend == b->addend &&
+           memcmp(a->places, b->places, sizeof(a->places)) == 0;
+}
+
 void span_list_add(struct span_list *list, const struct instruction *instruction,
                    const struct flow_rule *rule)
 {
-    if (memcmp(rule, &list->last, sizeof(*rule)) != 0) {
+    if (!list->last.is_found || !are_equal(rule, &list->last)) {
         list->last = *rule;
         list->last_compact = flow_rule_compact(rule);
+        list->last_hash = flow_rule_hash(rule);
     }
-    struct flow_span span = {instruction->address, instruction->size, list->last_compact};
+    struct flow_span span = {instruction->address, instruction->size, list->last_compact,
+                             list->last_hash};
     size_t count = list->result->spans.count;
-    struct flow_span *last = count ? &list->result->spans.items[count - 1] : NULL;
-    if (last && last->rule == span.rule &&
+    struct flow_span *items = list->result->spans.items;
+    struct flow_span *last = items && count ? &items[count - 1] : NULL;
+    if (last && last->rule == span.rule && last->hash == span.hash &&
         (last->start + last->size == span.start || span.start + span.size == last->start)) {
         last->start = MIN(last->start, span.start);
         last->size += span.size;

@@ -2,8 +2,10 @@
 #include "unwind/flow/search.h"
 
 #define CODE_ALIGNMENT 16
+#define LINE_EFFORT 8
+#define EDGE_EFFORT 4
 
-void search_init(struct search *search, const struct flow_code *code, uint32_t effort)
+void search_init(struct search *search, const struct flow_code *code, uint32_t *effort)
 {
     search->code = code;
     search->effort = effort;
@@ -26,6 +28,7 @@ static const struct code_line *line_of(struct search *search, uint64_t address)
     if (line->is_tried && line->start == start)
         return line;
     const struct flow_code *code = search->code;
+    flow_spend(search->effort, LINE_EFFORT);
     line->start = start;
     line->is_tried = true;
     line->size = sizeof(line->bytes);
@@ -50,12 +53,14 @@ static bool decode_at_edge(const struct flow_code *code, uint64_t address,
 
 bool search_decode(struct search *search, uint64_t address, struct instruction *instruction)
 {
-    if (search->effort == 0)
+    if (*search->effort == 0)
         return false;
-    search->effort--;
+    flow_spend(search->effort, 1);
     const struct code_line *line = line_of(search, address);
-    if (line->size == 0)
+    if (line->size == 0) {
+        flow_spend(search->effort, EDGE_EFFORT);
         return decode_at_edge(search->code, address, instruction);
+    }
     size_t inside = address % CODE_LINE;
     return instruction_decode(cursor_over(line->bytes + inside, line->size - inside), address,
                               instruction);

@@ -19,14 +19,14 @@ struct code_line {
 
 struct search {
     const struct flow_code *code;
-    uint32_t effort;
+    uint32_t *effort;
     struct map dead;       /* addresses of instructions that lead nowhere, for whatever reason */
     bool passed_alignment; /* the last path of backward_find has a call that needs the ABI's */
     struct map verdicts;   /* enum verdict, by the address of a function */
     struct code_line lines[CODE_LINES];
 };
 
-void search_init(struct search *search, const struct flow_code *code, uint32_t effort);
+void search_init(struct search *search, const struct flow_code *code, uint32_t *effort);
 void search_deinit(struct search *search);
 /* Fails also when the effort is spent. */
 bool search_decode(struct search *search, uint64_t address, struct instruction *instruction);
@@ -134,6 +134,7 @@ struct span_list {
     struct flow_result *result;
     struct flow_rule last;
     uint32_t last_compact;
+    uint32_t last_hash;
 };
 
 /* Without memory a span is left out. */

@@ -130,6 +130,23 @@ static void a_leaf_that_shows_no_return_keeps_its_caller(void **state)
     expect_callers(OURS + 1);
 }
 
+static void a_jump_table_through_x17_is_no_stub(void **state)
+{
+    (void)state;
+    static const uint32_t ours[] = {PUSH_RECORD,
+                                    SET_FP,
+                                    BLR_X1,
+                                    0x8b120a31 /* add x17, x17, x18, lsl 2 */,
+                                    0xd61f0220 /* br x17 */,
+                                    POP_RECORD,
+                                    RET};
+    for (unsigned word = 3; word <= 4; word++) {
+        set_up(ours, sizeof(ours), true);
+        scratch.copy.registers.value[RS_REG_LR] = at(OURS + 3);
+        expect_callers(OURS + word);
+    }
+}
+
 static void an_endless_loop_is_left_by_its_frame_pointer(void **state)
 {
     (void)state;
@@ -224,6 +241,7 @@ int main(void)
         cmocka_unit_test(every_instruction_of_a_function),
         cmocka_unit_test(a_call_that_never_returns_is_passed_over),
         cmocka_unit_test(a_leaf_that_shows_no_return_keeps_its_caller),
+        cmocka_unit_test(a_jump_table_through_x17_is_no_stub),
         cmocka_unit_test(an_endless_loop_is_left_by_its_frame_pointer),
         cmocka_unit_test(the_callers_frame_pointer_is_not_taken_for_ours),
         cmocka_unit_test(a_trampoline_in_the_c_library),
