@@ -211,8 +211,10 @@ GLOBAL int event_send(__u32 index, __u32 with_copy)
     __u64 size = event_size(scratch);
     if (with_copy)
         size += stack_copy(scratch, index);
-    /* Until the recorder has seen it and made a table, every stack of the process is copied. */
-    event->header.is_urgent = event->stop == RS_STOP_NO_TABLE || event->stop == RS_STOP_STALE_TABLE;
+    /* Until the recorder has seen it and made a table or a rule, every such stack is the same. */
+    event->header.is_urgent = event->stop == RS_STOP_NO_TABLE ||
+                              event->stop == RS_STOP_STALE_TABLE ||
+                              event->stop == RS_STOP_NO_UNWIND_DATA || event->leaf_is_doubted;
     bool wakes = false;
     if (event->header.is_urgent)
         wakes = may_wake_for_table(event->header.time);

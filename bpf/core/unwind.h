@@ -7,7 +7,7 @@
 #include "core/uprobes.h"
 
 #define STEPS_A_CALL 6
-#define LEAF_WORDS 8
+#define LEAF_WORDS 24
 
 ARRAY_MAP(rows, struct rs_row, BPF_F_MMAPABLE);
 ARRAY_MAP(mappings, struct rs_mapping, BPF_F_MMAPABLE);
@@ -113,7 +113,9 @@ GLOBAL int rule_settle(__u32 index, __u64 address, __u32 rule)
     const struct walk *walk = &scratch->walk;
     if (rule == RS_RULE_FRAMED && (!walk->interrupted || (walk->depth == 0 && walk->is_framed)))
         return RS_RULE_FRAME_POINTER;
-    return (int)learned_for_generated(scratch, address);
+    __u32 found = learned_for_generated(scratch, address);
+    /* A leaf of a large JIT often has no rule, which is no reason to wake the recorder. */
+    return (int)(found == RS_RULE_NO_DATA && rule == RS_RULE_FRAMED ? RS_RULE_COMPLEX : found);
 }
 
 static __always_inline __u32 cached_rule(struct scratch *scratch, __u64 address)
@@ -212,7 +214,9 @@ GLOBAL int leaf_check_frame(__u32 index)
     struct scratch *scratch = scratch_of(index);
     if (!scratch || !ARCH_CALL_PUSHES || cached_rule(scratch, scratch->walk.pc) != RS_RULE_FRAMED)
         return 0;
-    for (__u64 i = 0; i < LEAF_WORDS && scratch->walk.sp + 8 * i != scratch->walk.fp; i++) {
+    if (scratch->walk.fp - scratch->walk.sp > 8ull * LEAF_WORDS)
+        return 0;
+    for (__u64 i = 0; i < LEAF_WORDS && scratch->walk.sp + 8 * i < scratch->walk.fp; i++) {
         __u64 word = 0;
         if (!walk_read(scratch, scratch->walk.sp + 8 * i, &word) || table_has_code(index, word) ||
             rs_in_probe_page(&scratch->probes, word))

@@ -49,6 +49,13 @@ def test_code_that_is_replaced_by_code_with_another_frame(unwind, scene):
     expect_emitted(emitting(scene, FRAME_POINTERS, unwind, ms=900), ["first"], share=AROUND_CHANGES)
 
 
+def test_code_that_is_costly_to_follow_does_not_hold_up_the_recorder():
+    # Unbounded, each of these samples would take seconds of reading.
+    app = build("maze.c", FRAME_POINTERS)
+    stacks = sampled(app, name=lambda frame: frame.split("+")[0], ms=500)
+    stacks.expect(MAIN, r"\[anon\]", r"\[anon\]", share=0)
+
+
 @pytest.mark.parametrize("scene", ["framed_calls_c", "run_frameless"])
 def test_the_kernel_walks_through_it(scene):
     expect_emitted(emitting(scene, FRAME_POINTERS, place="deep", ms=1500), SCENES[scene], "deep",

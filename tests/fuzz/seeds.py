@@ -89,6 +89,10 @@ def unwind():
         for pc in (0x1000, 0x1004, 0x4004):
             for data in (b"", debug_frame(b""), debug_frame(b"\x41\x0e\x20\x80\4\x81\3\x86\2")):
                 yield parts(choices(pc), b"", data, bytes.fromhex(code), b"", stack)
+    for moment in range(9):
+        probes = struct.pack("<QHBBHH", 0, 0x4000, moment, 1, 0x8008, 0x1025)
+        for pc in (0x1001, 0x4000):
+            yield parts(choices(pc) + probes, b"", b"", b"\xcc\x5b\xc3", b"", stack)
     for pc in (0x4000, 0x4008):
         yield parts(choices(pc), b"", b"", b"\x41\x5c\x5d\xc3" + bytes(8), WINDOWS_UNWIND, stack)
 

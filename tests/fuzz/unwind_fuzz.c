@@ -107,6 +107,9 @@ static const struct rs_copy *make_copy(struct cursor *choices, struct cursor sta
         if (number != RS_REG_PC && number != RS_REG_SP)
             copy.registers.value[number] = cursor_fixed(choices, 2);
     copy.registers.known = RS_REGS_ALL & ~cursor_fixed(choices, 8);
+    copy.probes.page = cursor_fixed(choices, 2);
+    copy.probes.moment = cursor_byte(choices) % (RS_PROBE_CALLING + 1);
+    copy.probes.return_count = cursor_byte(choices) % (RS_MAX_PROBED_RETURNS + 1);
     copy.size = MIN(copy.size, (RS_COPY_PAGES - 1) * RS_COPY_PAGE);
 
     CLEANUP(buffer_deinit) struct buffer bytes = {0};
@@ -115,6 +118,9 @@ static const struct rs_copy *make_copy(struct cursor *choices, struct cursor sta
     require(!bytes.failed);
     for (size_t i = 0; i < copy.size / 8; i++)
         words[i] = cursor_fixed(&stack, 2);
+    for (size_t i = 0; i < 2 * (size_t)copy.probes.return_count; i++)
+        buffer_put_fixed(&bytes, cursor_fixed(choices, 2), 8);
+    require(!bytes.failed);
     return fuzz_copy(bytes.data, bytes.size);
 }
 

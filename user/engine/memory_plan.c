@@ -23,7 +23,7 @@
 #define BYTES_FOR_A_MAPPING (BYTES_FOR_A_PROCESS / 2)
 /* Learned rules have a part of the rows' share. */
 #define LEARNED_PARTS 16
-#define BYTES_FOR_A_BLOCK 160
+#define BYTES_FOR_A_BLOCK 192
 
 static size_t power_of_two_within(size_t wanted, size_t lowest, size_t highest)
 {

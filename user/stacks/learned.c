@@ -31,7 +31,7 @@ static void set_choice(struct rs_learned *block, size_t place, unsigned choice)
     *byte = (__u8)((*byte & ~(15u << shift)) | choice << shift);
 }
 
-bool learned_set(struct rs_learned *block, size_t first, size_t end, uint32_t rule)
+bool learned_set(struct rs_learned *block, size_t first, size_t end, struct learned_rule rule)
 {
     unsigned used = 0;
     for (size_t place = 0; place < RS_BLOCK_SIZE; place++)
@@ -40,7 +40,8 @@ bool learned_set(struct rs_learned *block, size_t first, size_t end, uint32_t ru
     unsigned choice = 0;
     for (unsigned i = RS_BLOCK_RULES; i > 0; i--) {
         bool is_used = used >> i & 1;
-        if (is_used && block->rules[i - 1] == rule) {
+        if (is_used && block->rules[i - 1] == rule.rule &&
+            block->witness_of[i - 1] == rule.witness) {
             choice = i;
             break;
         }
@@ -48,10 +49,39 @@ bool learned_set(struct rs_learned *block, size_t first, size_t end, uint32_t ru
     }
     if (choice == 0)
         return false;
-    block->rules[choice - 1] = rule;
+    block->rules[choice - 1] = rule.rule;
+    block->witness_of[choice - 1] = rule.witness;
     for (size_t place = first; place < end; place++)
         set_choice(block, place, choice);
     return true;
+}
+
+static uint8_t witness_at(const struct rs_learned *block, size_t place)
+{
+    unsigned choice = RS_CHOICE(block->choices[place / 2], place);
+    return choice ? block->witness_of[choice - 1] : 0;
+}
+
+uint8_t learned_add_witness(struct rs_learned *block, struct rs_witness witness)
+{
+    size_t uses[RS_BLOCK_WITNESSES + 1] = {0};
+    for (size_t place = 0; place < RS_BLOCK_SIZE; place++)
+        uses[witness_at(block, place)]++;
+    uint8_t number = 1;
+    for (uint8_t each = 1; each <= RS_BLOCK_WITNESSES; each++) {
+        const struct rs_witness *known = &block->witnesses[each - 1];
+        if (known->distance == witness.distance && known->hash == witness.hash)
+            return each;
+        /* One at the same place is of code that has been written over. */
+        if (known->distance == witness.distance)
+            uses[each] = 0;
+        number = uses[each] < uses[number] ? each : number;
+    }
+    for (size_t place = 0; place < RS_BLOCK_SIZE; place++)
+        if (witness_at(block, place) == number)
+            set_choice(block, place, 0);
+    block->witnesses[number - 1] = witness;
+    return number;
 }
 
 static int cut_span(struct pieces *pieces, const struct learned_code *code, uint64_t address,
@@ -85,32 +115,78 @@ static int compare_pieces(const void *left, const void *right)
     return a->block != b->block ? COMPARE(a->block, b->block) : COMPARE(a->is_wanted, b->is_wanted);
 }
 
-static void teach_block(struct kernel *kernel, const struct learned_code *code,
-                        const struct piece *piece, const struct piece *end)
+struct teaching {
+    struct kernel *kernel;
+    const struct learned_code *code;
+    uint64_t witness; /* 0 if there is none */
+    uint32_t witness_hash;
+};
+
+static bool hash_generated(const struct learned_code *code, uint64_t start, uint64_t *space)
 {
-    uint64_t place = piece->block + code->to_place;
-    if (code->generated) {
-        __u64 words[RS_BLOCK_SIZE / 8];
-        if (!code->generated->read(code->generated->context, piece->block, words, sizeof(words)))
-            return;
-        place += rs_generated_space(code->image, words);
-    }
+    __u64 words[RS_BLOCK_SIZE / 8];
+    if (!code->generated->read(code->generated->context, start, words, sizeof(words)))
+        return false;
+    *space = rs_generated_space(code->image, words);
+    return true;
+}
+
+static uint8_t add_witness(const struct teaching *teaching, uint64_t start,
+                           struct rs_learned *block)
+{
+    int64_t distance = (int64_t)(teaching->witness - start);
+    if (!teaching->witness || distance == 0)
+        return 0;
+    return learned_add_witness(block,
+                               (struct rs_witness){(int32_t)distance, teaching->witness_hash});
+}
+
+static void teach_block(const struct teaching *teaching, const struct piece *piece,
+                        const struct piece *end)
+{
+    const struct learned_code *code = teaching->code;
+    uint64_t start = piece->block;
+    uint64_t space = code->to_place;
+    if (code->generated && !hash_generated(code, start, &space))
+        return;
     struct rs_learned known;
-    kernel_get_learned(kernel, place / RS_BLOCK_SIZE, &known);
+    kernel_get_learned(teaching->kernel, (start + space) / RS_BLOCK_SIZE, &known);
     struct rs_learned block = known;
+    struct learned_rule rule = {.witness = add_witness(teaching, start, &block)};
     for (; piece < end; piece++) {
-        if (learned_set(&block, piece->first, piece->end, piece->rule) || !piece->is_wanted)
+        rule.rule = piece->rule;
+        if (learned_set(&block, piece->first, piece->end, rule) || !piece->is_wanted)
             continue;
         block = (struct rs_learned){0};
-        learned_set(&block, piece->first, piece->end, piece->rule);
+        rule.witness = add_witness(teaching, start, &block);
+        learned_set(&block, piece->first, piece->end, rule);
     }
     if (memcmp(&block, &known, sizeof(block)) != 0)
-        kernel_set_learned(kernel, place / RS_BLOCK_SIZE, &block);
+        kernel_set_learned(teaching->kernel, (start + space) / RS_BLOCK_SIZE, &block);
+}
+
+/* An epilogue in a file, which generated code may jump to, does not change. */
+static bool find_witness(struct teaching *teaching, uint64_t witness)
+{
+    _Static_assert(FLOW_WITNESS_SIZE == RS_BLOCK_SIZE, "one function hashes both");
+    const struct address_range *range = &teaching->code->range;
+    if (!teaching->code->generated || !witness || witness + RS_BLOCK_SIZE <= range->start ||
+        witness >= range->end)
+        return true;
+    uint64_t space;
+    teaching->witness = MIN(MAX(witness, range->start), range->end - RS_BLOCK_SIZE);
+    if (!hash_generated(teaching->code, teaching->witness, &space))
+        return false;
+    teaching->witness_hash = RS_WITNESS_HASH(space);
+    return true;
 }
 
 void learned_teach(struct kernel *kernel, const struct learned_code *code, uint64_t address,
                    const struct flow_lesson *lesson)
 {
+    struct teaching teaching = {.kernel = kernel, .code = code};
+    if (!find_witness(&teaching, lesson->witness))
+        return;
     CLEANUP(pieces_deinit) struct pieces pieces = {0};
     for (size_t i = 0; i < lesson->count; i++)
         if (cut_span(&pieces, code, address, &lesson->spans[i]))
@@ -122,6 +198,6 @@ void learned_teach(struct kernel *kernel, const struct learned_code *code, uint6
         end = first + 1;
         while (end < pieces.list.count && list[end].block == list[first].block)
             end++;
-        teach_block(kernel, code, list + first, list + end);
+        teach_block(&teaching, list + first, list + end);
     }
 }

@@ -21,5 +21,12 @@ struct learned_code {
 void learned_teach(struct kernel *kernel, const struct learned_code *code, uint64_t address,
                    const struct flow_lesson *lesson);
 
+struct learned_rule {
+    uint32_t rule;
+    uint8_t witness; /* as in rs_learned.witness_of */
+};
+
 /* Sets the rule of some bytes of a block. Returns false if the block has too many others. */
-bool learned_set(struct rs_learned *block, size_t first, size_t end, uint32_t rule);
+bool learned_set(struct rs_learned *block, size_t first, size_t end, struct learned_rule rule);
+/* Returns its number in the block. The rules of a witness that has to give way are dropped. */
+uint8_t learned_add_witness(struct rs_learned *block, struct rs_witness witness);

@@ -75,7 +75,8 @@ GLOBAL int keep_stack(__u32 index, __u32 wants_copy)
     struct account *account = bpf_map_lookup_elem(&accounts, &key);
     if (!account)
         return 0;
-    bool fits = !wants_copy && event->user_words <= SAVED_WORDS;
+    /* An account has no room to say that its stack is still to be checked. */
+    bool fits = !wants_copy && !event->leaf_is_doubted && event->user_words <= SAVED_WORDS;
     if (!fits && send_stack(scratch, account, wants_copy)) {
         account->stop = RS_STOP_SENT_EARLIER;
         return 0;

@@ -97,13 +97,16 @@ template framed_caller
 /*
  * Two functions that differ only in the size of the frame. They fill it with `next`, which is to be
  * the decoy's return address: the smaller one's rule then gives the larger a whole, wrong stack.
+ * Their loops are alike, and far from all that tells them apart.
  */
 .macro littered words
     sub $8 * \words, %rsp
     mov $\words, %ecx
 2:  mov %rsi, -8(%rsp, %rcx, 8)
     loop 2b
+    .p2align 6, 0x90
     count_down
+    .p2align 6, 0x90
     add $8 * \words, %rsp
     ret
 .endm
@@ -122,7 +125,11 @@ template end_of_templates
     .type decoy, @function
 decoy:
     .cfi_startproc
+    push %rax
+    .cfi_def_cfa_offset 16
     call *%rax
+    pop %rax
+    .cfi_def_cfa_offset 8
     ret
     .cfi_endproc
     .size decoy, . - decoy
@@ -131,7 +138,7 @@ decoy:
     .p2align 3
     .globl stale_address
 stale_address:
-    .quad decoy + 2
+    .quad decoy + 3
 #endif
 
     .section .note.GNU-stack, "", %progbits

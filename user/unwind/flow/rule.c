@@ -69,6 +69,16 @@ static bool are_equal(const struct flow_rule *a, const struct flow_rule *b)
            memcmp(a->places, b->places, sizeof(a->places)) == 0;
 }
 
+static bool join(struct flow_span *last, const struct flow_span *span)
+{
+    if (last->rule != span->rule || last->hash != span->hash ||
+        (last->start + last->size != span->start && span->start + span->size != last->start))
+        return false;
+    last->start = MIN(last->start, span->start);
+    last->size += span->size;
+    return true;
+}
+
 void span_list_add(struct span_list *list, const struct instruction *instruction,
                    const struct flow_rule *rule)
 {
@@ -79,14 +89,7 @@ void span_list_add(struct span_list *list, const struct instruction *instruction
     }
     struct flow_span span = {instruction->address, instruction->size, list->last_compact,
                              list->last_hash};
-    size_t count = list->result->spans.count;
-    struct flow_span *items = list->result->spans.items;
-    struct flow_span *last = items && count ? &items[count - 1] : NULL;
-    if (last && last->rule == span.rule && last->hash == span.hash &&
-        (last->start + last->size == span.start || span.start + span.size == last->start)) {
-        last->start = MIN(last->start, span.start);
-        last->size += span.size;
-    } else {
-        (void)array_push(&list->result->spans, span);
-    }
+    struct flow_result *result = list->result;
+    if (!result->spans.count || !join(&result->spans.items[result->spans.count - 1], &span))
+        (void)array_push(&result->spans, span);
 }
