@@ -45,7 +45,7 @@ GLOBAL long probed_return_add(__u32 index, __u64 entry, __u64 least)
     struct scratch *scratch = scratch_of(index);
     if (!scratch || !kernel_has_uprobes())
         return 0;
-    const struct return_instance *instance = (void *)entry;
+    struct return_instance *instance = (void *)entry;
     struct rs_probed_return *added = probed_return(scratch, scratch->probes.return_count);
     added->stack = BPF_CORE_READ(instance, stack);
     added->address = BPF_CORE_READ(instance, orig_ret_vaddr);
@@ -64,17 +64,16 @@ GLOBAL int probed_returns_read(__u32 index, __u64 entry, __u64 least)
 }
 
 /* A forked child gets its page only on its way out of the kernel. */
-static __always_inline __u64 probe_page(const struct mm_struct *mm, const struct uprobe_task *state)
+static __always_inline __u64 probe_page(struct mm_struct *mm, struct uprobe_task *state)
 {
-    const struct xol_area *area = BPF_CORE_READ(mm, uprobes_state.xol_area);
+    struct xol_area *area = BPF_CORE_READ(mm, uprobes_state.xol_area);
     if (area)
         return BPF_CORE_READ(area, vaddr);
     return BPF_CORE_READ(state, return_instances) ? BPF_CORE_READ(state, dup_xol_addr) : 0;
 }
 
 /* Moves the pc from the copy of an instruction that is being stepped to the original. */
-static __always_inline bool leave_stepped_copy(struct scratch *scratch,
-                                               const struct uprobe_task *state)
+static __always_inline bool leave_stepped_copy(struct scratch *scratch, struct uprobe_task *state)
 {
     __u64 *pc = &scratch->registers.value[RS_REG_PC];
     __u64 done = *pc - BPF_CORE_READ(state, xol_vaddr);
@@ -115,7 +114,7 @@ GLOBAL int probes_read(__u32 index, enum probed_task where)
     struct scratch *scratch = scratch_of(index);
     if (!scratch || !kernel_has_uprobes())
         return 0;
-    const struct uprobe_task *state = (void *)scratch->task.uprobes;
+    struct uprobe_task *state = (void *)scratch->task.uprobes;
     struct rs_probes *probes = &scratch->probes;
     const __u64 *value = scratch->registers.value;
     probes->page = probe_page((void *)scratch->task.memory, state);
@@ -138,8 +137,8 @@ static __always_inline bool may_be_in_first_probe(const struct scratch *scratch,
 {
     if (where == PROBED_IN_USER_CODE || arch_system_call(&scratch->raw_registers) >= 0)
         return false;
-    const struct mm_struct *mm = (void *)scratch->task.memory;
-    const struct mm_struct___since_6_18 *newer = (void *)mm;
+    struct mm_struct *mm = (void *)scratch->task.memory;
+    struct mm_struct___since_6_18 *newer = (void *)mm;
     if (bpf_core_field_exists(newer->flags.__mm_flags))
         return BPF_CORE_READ(newer, flags.__mm_flags[0]) & MMF_HAS_UPROBES;
     return BPF_CORE_READ(mm, flags) & MMF_HAS_UPROBES;

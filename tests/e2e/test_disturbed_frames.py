@@ -136,8 +136,9 @@ def whole_function(frame):
 
 
 @pytest.mark.parametrize("compiler, unwinder", [(["g++"], "libgcc_s"),
+                                                (["g++", "-fno-omit-frame-pointer"], "libgcc_s"),
                                                 (["clang++", "-stdlib=libc++"], "libunwind")],
-                         ids=["libgcc", "libunwind"])
+                         ids=["libgcc", "libgcc-chained", "libunwind"])
 def test_exceptions(unwind, compiler, unwinder):
     run("gcc", *CFLAGS, "-c", WORKLOADS / "judged.c")
     # Named first, LLVM's unwinder is used in place of libgcc's.

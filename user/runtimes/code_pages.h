@@ -5,14 +5,14 @@
  */
 #pragma once
 
+#include "base/map.h"
 #include "runtimes/target.h"
 
-#define CODE_PAGES 32
 /* A wait for a worker, in decoded instructions. */
-#define CODE_FETCH_EFFORT 1024
+#define CODE_FETCH_EFFORT 512
 
 struct code_pages {
-    struct code_page *pages[CODE_PAGES];
+    struct map by_start;
     uint64_t uses;
     uint64_t swept_in;
 };
@@ -25,8 +25,8 @@ struct code_request {
     struct workers *workers;
     struct runtime_target *target; /* opened */
     uint64_t time;                 /* of the sample */
-    uint32_t *effort;   /* a page costs CODE_FETCH_EFFORT, and is not read once that is spent */
-    uint64_t mapped_at; /* what was there before is other code */
+    uint32_t *effort;              /* which reading spends; nothing is read once it is 0 */
+    uint64_t mapped_at;            /* what was there before is other code */
 };
 
 /* May wait for a worker, until its deadline. Returns whether all of `size` could be read. */

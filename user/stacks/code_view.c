@@ -1,4 +1,5 @@
 /* Shows the unwinder a process's code as of one stack, and passes on what it learns there. */
+#include "base/text.h"
 #include "os/clock.h"
 #include "runtimes/code_pages.h"
 #include "stacks/finishing.h"
@@ -8,10 +9,14 @@
  * Decoding is paid for in time, by the process and by all of them together, so that no code can
  * hold up the recorder. An instruction takes about 50 ns. A short function is always affordable.
  */
-#define PROCESS_PRICE_NS 400
-#define COMMON_PRICE_NS 200
-#define CREDIT_NS (2 * NS_PER_SECOND)
+#define PROCESS_PRICE_NS 250
+#define COMMON_PRICE_NS 150
+#define CREDIT_NS (4 * NS_PER_SECOND)
 #define LEAST_EFFORT 3072
+#define PATCHED_PARTS 4
+/* What is remembered of it takes a little of the room for binaries. */
+#define MEMORY_PARTS 128
+#define MAX_MEMORY MIB
 
 static enum rs_stop locate(void *context, uint64_t address, struct unwind_code *code)
 {
@@ -42,18 +47,20 @@ static bool read_live_code(struct finishing *state, uint64_t address, void *byte
                                     size);
 }
 
-/* Code that was only added to, or patched further on, still counts as the same. */
+/* Code that was only added to, or had its calls patched, still counts as the same. */
 static bool is_code_as_copied(struct finishing *state, const struct rs_copy *copy)
 {
-    if (state->copied_code == CODE_UNCHECKED) {
-        const uint64_t *walked = stack_event_user_words(state->event);
-        uint64_t inside = walked[stack_event_native_count(state->event) - 1] - copy->code_start;
-        uint8_t now[RS_BLOCK_SIZE];
-        inside = MIN(inside, RS_COPY_CODE - sizeof(now));
-        bool is_same = read_live_code(state, copy->code_start + inside, now, sizeof(now)) &&
-                       memcmp(now, copy->code + inside, sizeof(now)) == 0;
-        state->copied_code = is_same ? CODE_SAME : CODE_CHANGED;
+    if (state->copied_code != CODE_UNCHECKED)
+        return state->copied_code == CODE_SAME;
+    uint8_t now[RS_COPY_CODE];
+    size_t used = 0;
+    size_t changed = 0;
+    bool is_read = read_live_code(state, copy->code_start, now, sizeof(now));
+    for (size_t i = 0; is_read && i < sizeof(now); i++) {
+        used += copy->code[i] != 0;
+        changed += copy->code[i] != 0 && copy->code[i] != now[i];
     }
+    state->copied_code = changed * PATCHED_PARTS <= used ? CODE_SAME : CODE_CHANGED;
     return state->copied_code == CODE_SAME;
 }
 
@@ -144,6 +151,7 @@ struct unwind_process finishing_callbacks(struct finishing *state)
 {
     struct binary_cache *binaries = state->context->binaries;
     uint64_t now = binaries->flow.now = state->event->header.time;
+    binaries->flow.size = MIN(binaries->limit / MEMORY_PARTS, MAX_MEMORY);
     uint32_t left = MIN(effort_left(state->process->effort_paid_until, now, PROCESS_PRICE_NS),
                         effort_left(binaries->effort_paid_until, now, COMMON_PRICE_NS));
     state->effort = state->effort_given = MAX(left, (uint32_t)LEAST_EFFORT);
@@ -155,6 +163,7 @@ struct unwind_process finishing_callbacks(struct finishing *state)
                                    .keeps_frame_pointer = keeps_frame_pointer,
                                    .learn = state->context->tables ? learn : NULL,
                                    .memory = &binaries->flow,
+                                   .image = state->event->image,
                                    .effort = &state->effort,
                                    .is_compat = state->event->stop == RS_STOP_32_BIT};
 }

@@ -65,7 +65,7 @@ static bool has_failed(const struct frame *caller, const struct cfi_row *row, en
 }
 
 /* Inline assembly that pushes, and mistakes in hand-written data, show only by where they lead. */
-static enum rs_stop step_by_exact_row(struct frame *frame, const struct cfi_row *row)
+enum rs_stop frame_step_by_exact_row(struct frame *frame, const struct cfi_row *row)
 {
     struct frame callee = *frame;
     enum rs_stop stop = frame_step_by_row(frame, row);
@@ -78,15 +78,19 @@ static enum rs_stop step_by_exact_row(struct frame *frame, const struct cfi_row 
     bool has_entry =
         cfi_find_row(callee.code.cfi, function->start, &first) && cfi_call_needs_trust(&first);
     CLEANUP(flow_result_deinit) struct flow_result found;
-    if (!frame_find_flow(&callee, has_entry ? function->start + callee.code.bias : 0, &found))
-        return stop;
+    bool is_found =
+        frame_find_flow(&callee, has_entry ? function->start + callee.code.bias : 0, &found);
     /* The kernel's own row would still come first. */
     found.spans.count = 0;
-    if (frame_step_by_flow(&callee, &found) == RS_STOP_NONE) {
+    if (is_found && frame_step_by_flow(&callee, &found) == RS_STOP_NONE) {
         *frame = callee;
         return RS_STOP_NONE;
     }
-    return stop;
+    if (stop == RS_STOP_BAD_FRAME && frame_find_lost_fp(frame, row))
+        return frame_step_by_row(frame, row);
+    /* A zero is a root only in a function that has an entry, or whose instructions agree. */
+    bool is_doubtful = is_found ? found.rule.is_sure && belies(&found.rule, row) : !has_entry;
+    return stop == RS_STOP_WHOLE && is_doubtful ? RS_STOP_BAD_FRAME : stop;
 }
 
 enum rs_stop frame_step_by_data(struct frame *frame, const struct cfi_row *row)
@@ -96,7 +100,8 @@ enum rs_stop frame_step_by_data(struct frame *frame, const struct cfi_row *row)
         trust = cfi_trust(frame->code.cfi, function_of(frame));
     if (trust == CFI_INSTALLS_HANDLER)
         return frame_step_from_installer(frame, row);
-    return trust == CFI_DOUBTED ? step_by_doubted_row(frame, row) : step_by_exact_row(frame, row);
+    return trust == CFI_DOUBTED ? step_by_doubted_row(frame, row)
+                                : frame_step_by_exact_row(frame, row);
 }
 
 bool unwind_data_holds(const struct unwind_process *process, uint64_t pc)

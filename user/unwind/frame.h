@@ -16,6 +16,7 @@ struct frame {
     struct rs_registers registers;
     bool interrupted;   /* pc is an instruction about to run, not a return address */
     bool named_by_pc;   /* a step found that no call comes before this return address */
+    bool below_handler; /* a callee is installing a handler, whose frame is still to come */
     uint32_t *effort;   /* as in unwind_process, but never NULL */
     enum rs_stop fault; /* why the last read failed */
 };
@@ -44,8 +45,14 @@ enum rs_stop frame_step_by_row(struct frame *frame, const struct cfi_row *row);
  * RS_STOP_NONE if it moved, as do the other steps.
  */
 enum rs_stop frame_step_by_data(struct frame *frame, const struct cfi_row *row);
+/* For a row that there is no reason to doubt, until it leads nowhere. */
+enum rs_stop frame_step_by_exact_row(struct frame *frame, const struct cfi_row *row);
+/* Returns whether the row needs the frame pointer, and that was lost and is now known. */
+bool frame_find_lost_fp(struct frame *frame, const struct cfi_row *row);
 /* For a function of CFI_INSTALLS_HANDLER. */
 enum rs_stop frame_step_from_installer(struct frame *frame, const struct cfi_row *row);
+/* For each frame after that, before it is looked up. */
+void frame_check_for_handler(struct frame *frame);
 /* For code with no unwind data: moves to the caller only if the code bears that out. */
 enum rs_stop frame_step_without_data(struct frame *frame);
 

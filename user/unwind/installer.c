@@ -32,7 +32,7 @@ enum rs_stop frame_step_from_installer(struct frame *frame, const struct cfi_row
         if (frame_address(frame) == frame->process->unlearned &&
             rows_compact(row) != RS_RULE_COMPLEX)
             frame_learn(frame, rows_compact(row));
-        return frame_step_by_row(frame, row);
+        return frame_step_by_exact_row(frame, row);
     }
     uint64_t pc;
     if (row->cfa.kind != CFI_IS_REGISTER || !frame_knows(frame, row->cfa.number))
@@ -44,5 +44,17 @@ enum rs_stop frame_step_from_installer(struct frame *frame, const struct cfi_row
     frame->registers.value[RS_REG_SP] = cfa;
     frame->registers.known = RS_REG_BIT(RS_REG_PC) | RS_REG_BIT(RS_REG_SP);
     frame->interrupted = false;
+    frame->below_handler = true;
     return RS_STOP_NONE;
+}
+
+/* On x86 the handler's address is put, at the very end, where its frame's return address was. */
+void frame_check_for_handler(struct frame *frame)
+{
+    uint64_t target;
+    if (frame->interrupted ||
+        frame_call_before(frame, frame->registers.value[RS_REG_PC], &target) != NO_CALL)
+        return;
+    frame->interrupted = true;
+    frame->below_handler = false;
 }

@@ -17,6 +17,19 @@ static bool follows_call(const struct frame *frame, uint64_t address)
     return frame_call_before(frame, address, &target) != NO_CALL;
 }
 
+/* Some JITs have their data in executable memory too, and frames are full of pointers to that. */
+static bool may_be_return_address(const struct frame *frame, const struct unwind_code *place,
+                                  uint64_t word)
+{
+    if (place->cfi)
+        return follows_call(frame, word);
+    struct flow_code code = frame_code(frame);
+    struct instruction call;
+    uint8_t before[8];
+    return !code.read(code.context, word - sizeof(before), before, sizeof(before)) ||
+           flow_call_before(&code, word, &call) || *frame->effort == 0;
+}
+
 bool frame_may_hold_return_address(struct frame *frame, uint64_t from, uint64_t to)
 {
     for (uint64_t slot = from; slot < to; slot += frame_word_size(frame)) {
@@ -27,7 +40,8 @@ bool frame_may_hold_return_address(struct frame *frame, uint64_t from, uint64_t 
             return true;
         word &= rs_code_mask();
         enum rs_stop stop = frame->process->locate(frame->process->context, word - 1, &code);
-        if (stop == RS_STOP_NONE ? follows_call(frame, word) : stop != RS_STOP_NOT_CODE)
+        if (stop == RS_STOP_NONE ? may_be_return_address(frame, &code, word)
+                                 : stop != RS_STOP_NOT_CODE)
             return true;
     }
     return false;
@@ -66,14 +80,15 @@ bool frame_find_flow(const struct frame *frame, uint64_t start, struct flow_resu
 {
     const __u64 *value = frame->registers.value;
     struct flow_question question = {
-        .file = frame->code.cfi ? frame->code.cfi->file : 0,
+        .file = frame->code.cfi ? frame->code.cfi->file : frame->process->image,
         .bias = frame->code.bias,
         .query = {.pc = value[RS_REG_PC],
                   .interrupted = frame->interrupted,
                   .sp = frame_knows(frame, RS_REG_SP) ? value[RS_REG_SP] : 0,
                   .start = start,
+                  .is_generated = !frame->code.cfi,
                   .lacks_fp = !frame_knows(frame, RS_REG_FP)}};
-    struct flow_memory *memory = frame->code.cfi ? frame->process->memory : NULL;
+    struct flow_memory *memory = frame->process->memory;
     const struct flow_memo *memo = memory ? flow_memory_get(memory, &question) : NULL;
     struct flow_rule known = memo ? memo->rule : (struct flow_rule){0};
     *found = (struct flow_result){.rule = known};
@@ -90,11 +105,17 @@ bool frame_find_flow(const struct frame *frame, uint64_t start, struct flow_resu
     return found->rule.is_found;
 }
 
-static bool is_caller(const struct frame *frame, const struct frame *caller)
+/* A JIT may push a return address by hand, which only a sure rule is believed about. */
+static bool is_caller(const struct frame *frame, const struct frame *caller, bool is_sure)
 {
     uint64_t pc = caller->registers.value[RS_REG_PC];
     uint64_t size = caller->registers.value[RS_REG_SP] - frame->registers.value[RS_REG_SP];
-    return size <= FRAME_MAX_SIZE && (follows_call(frame, pc) || is_planted_root(frame, pc));
+    struct unwind_code code;
+    if (size > FRAME_MAX_SIZE ||
+        frame->process->locate(frame->process->context, pc - 1, &code) != RS_STOP_NONE)
+        return false;
+    return (is_sure && !code.cfi) || may_be_return_address(frame, &code, pc) ||
+           is_planted_root(frame, pc);
 }
 
 enum rs_stop frame_step_by_flow(struct frame *frame, const struct flow_result *found)
@@ -104,7 +125,8 @@ enum rs_stop frame_step_by_flow(struct frame *frame, const struct flow_result *f
     struct frame caller = *frame;
     enum rs_stop stop = frame_step_by_row(&caller, &row);
     bool is_beyond = stop == RS_STOP_COPY_ENDED || stop == RS_STOP_UNREADABLE;
-    if (!(stop == RS_STOP_NONE ? is_caller(frame, &caller) : is_beyond && found->rule.is_sure))
+    if (!(stop == RS_STOP_NONE ? is_caller(frame, &caller, found->rule.is_sure)
+                               : is_beyond && found->rule.is_sure))
         return RS_STOP_NO_UNWIND_DATA;
     frame_teach(frame, flow_result_lesson(found));
     if (found->rule.is_least)
@@ -114,13 +136,32 @@ enum rs_stop frame_step_by_flow(struct frame *frame, const struct flow_result *f
     return stop;
 }
 
-static enum rs_stop step_by_frame_pointer(struct frame *frame, bool is_trusted)
+enum fp_evidence {
+    FP_UNCHECKED,
+    FP_SHOWN,    /* by the instructions */
+    FP_PROMISED, /* by the runtime */
+};
+
+/*
+ * For JITs whose calls are not the ABI's, such as SBCL. A leaf may be a stub that works on its
+ * caller's frame, but one that calls has a frame of its own.
+ */
+static bool shows_frame_pointer(const struct frame *frame)
+{
+    const __u64 *value = frame->registers.value;
+    struct flow_code code = frame_code(frame);
+    return !frame->code.cfi && !frame->interrupted && frame_knows(frame, RS_REG_FP) &&
+           flow_uses_frame_pointer(&code, value[RS_REG_PC], value[RS_REG_FP] - value[RS_REG_SP],
+                                   frame->effort);
+}
+
+static enum rs_stop step_by_frame_pointer(struct frame *frame, enum fp_evidence evidence)
 {
     struct frame callee = *frame;
     bool is_own = false;
-    if (!frame_step_by_frame_pointer(frame, is_trusted, &is_own))
-        return is_trusted ? RS_STOP_BAD_FRAME : RS_STOP_NO_UNWIND_DATA;
-    if (is_own && !is_trusted)
+    if (!frame_step_by_frame_pointer(frame, evidence != FP_UNCHECKED, &is_own))
+        return evidence == FP_PROMISED ? RS_STOP_BAD_FRAME : RS_STOP_NO_UNWIND_DATA;
+    if (evidence == FP_SHOWN || (evidence == FP_UNCHECKED && is_own))
         frame_learn(&callee, RS_RULE_FRAME_POINTER);
     return RS_STOP_NONE;
 }
@@ -144,7 +185,7 @@ enum rs_stop frame_step_without_data(struct frame *frame)
     const struct unwind_process *process = frame->process;
     if (!frame->code.cfi && !frame->interrupted && process->keeps_frame_pointer &&
         process->keeps_frame_pointer(process->context))
-        return step_by_frame_pointer(frame, true);
+        return step_by_frame_pointer(frame, FP_PROMISED);
     enum rs_stop stop = frame->code.cfi ? frame_step_from_signal(frame) : RS_STOP_NO_UNWIND_DATA;
     if (stop != RS_STOP_NO_UNWIND_DATA)
         return stop;
@@ -156,5 +197,7 @@ enum rs_stop frame_step_without_data(struct frame *frame)
         stop = frame_step_by_flow(frame, &found);
     if (stop != RS_STOP_NO_UNWIND_DATA)
         return stop;
-    return frame_is_new_thread(frame) ? RS_STOP_WHOLE : step_by_frame_pointer(frame, false);
+    if (frame_is_new_thread(frame))
+        return RS_STOP_WHOLE;
+    return step_by_frame_pointer(frame, shows_frame_pointer(frame) ? FP_SHOWN : FP_UNCHECKED);
 }

@@ -169,6 +169,8 @@ enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_c
         if (rs_in_probe_page(&copy->probes, pc) ||
             !trail_add(&trail, pc, frame.registers.value[RS_REG_SP]))
             return RS_STOP_BAD_FRAME;
+        if (frame.below_handler)
+            frame_check_for_handler(&frame);
         uint64_t address = frame_address(&frame);
         frame.named_by_pc = false;
         if (process->stack_pointers)

@@ -35,6 +35,7 @@ struct unwind_process {
     /* May be NULL. Gets compact rules that no table has, found for the frame at `address`. */
     void (*learn)(void *context, uint64_t address, const struct flow_lesson *lesson);
     struct flow_memory *memory; /* may be NULL */
+    uint64_t image;             /* as in rs_stack_event */
     uint32_t *effort;           /* instructions that may yet be decoded; NULL for a stack's worth */
     uint64_t unlearned;         /* a frame's address whose rule is to be learned again; or 0 */
     uint64_t *stack_pointers;   /* may be NULL; gets each frame's, at the same index */

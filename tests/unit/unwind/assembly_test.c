@@ -324,6 +324,41 @@ static void frameless_generated_code_keeps_its_caller(void **state)
     assert_int_equal(fake_unwind(FAKE_GENERATED + 1), RS_STOP_NO_UNWIND_DATA);
 }
 
+/* call rax | mov rdx, [rbp - 8]; int3, in a JIT whose frames have stale return addresses */
+static void generated_code_that_keeps_locals_by_its_frame_pointer_has_one(void **state)
+{
+    (void)state;
+    call_subject(RETURN_SLOT - 8);
+    registers[RS_REG_FP] = fake_slot(RETURN_SLOT - 1);
+    fake.stack[RETURN_SLOT - 1] = CALLERS_FP;
+    fake.copy.interrupted = false;
+    memcpy(fake.generated + 16, BYTES("\xff\xd0\x48\x8b\x55\xf8\xcc"));
+    expect_caller(FAKE_GENERATED + 18, RS_RULE_FRAME_POINTER);
+    fake.generated[21] = 8;
+    assert_int_equal(fake_unwind(FAKE_GENERATED + 18), RS_STOP_NO_UNWIND_DATA);
+}
+
+/* call ROUTINE; mov rsp, rcx; ret, on a stack that is not aligned for a call */
+static void a_routine_may_leave_any_register_alone(void **state)
+{
+    (void)state;
+    call_subject(901);
+    registers[RS_REG_CX] = fake_slot(RETURN_SLOT);
+    fake_code(ENDLESS, BYTES("\xc3"));
+    fake_code(fake_call(SUBJECT + 11, ENDLESS) - FAKE_BIAS, BYTES("\x48\x89\xcc\xc3"));
+    expect_caller(fake_pc(SUBJECT + 11), RS_RULE_REGISTER);
+}
+
+/* One entry of data for much assembly, which is false for this piece: | jmp rax */
+static void a_zero_is_no_root_where_nothing_bears_the_data_out(void **state)
+{
+    (void)state;
+    call_subject(900);
+    fake.stack[909] = 0;
+    fake_cfi(SUBJECT, 0x100, BYTES("\x0e\x50"));
+    assert_int_equal(fake_unwind(put(BYTES(""), BYTES("\xff\xe0"))), RS_STOP_BAD_FRAME);
+}
+
 static void a_search_ends_when_its_effort_is_spent(void **state)
 {
     (void)state;
@@ -361,6 +396,9 @@ int main(void)
         fake_test(a_zero_in_a_wrong_slot_is_no_root),
         fake_test(a_handler_that_is_being_installed_is_not_the_caller),
         fake_test(frameless_generated_code_keeps_its_caller),
+        fake_test(generated_code_that_keeps_locals_by_its_frame_pointer_has_one),
+        fake_test(a_routine_may_leave_any_register_alone),
+        fake_test(a_zero_is_no_root_where_nothing_bears_the_data_out),
         fake_test(a_search_ends_when_its_effort_is_spent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

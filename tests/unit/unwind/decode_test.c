@@ -67,7 +67,8 @@ static bool exits_agree(const struct instruction *ours, const struct reference *
         return theirs->meta.isa_ext == ZYDIS_ISA_EXT_RTM ||
                (target == ours->target && ours->exit == EXIT_BRANCH);
     default:
-        return ours->exit == EXIT_NEXT || ours->exit == EXIT_SYSCALL;
+        return ours->exit == EXIT_NEXT || ours->exit == EXIT_SYSCALL ||
+               (ours->exit == EXIT_JUMP && ours->target == reference->operands[1].imm.value.u);
     }
 }
 

@@ -54,9 +54,7 @@ static void undo_move(struct term *term, const struct move *move)
 
 static void undo_term(struct term *term, const struct instruction *instruction)
 {
-    uint32_t clobbers =
-        instruction->clobbers | (instruction->exit == EXIT_CALL ? FLOW_CALL_CLOBBERS : 0);
-    if (term->base != NO_REGISTER && clobbers >> term->base & 1)
+    if (term->base != NO_REGISTER && instruction->clobbers >> term->base & 1)
         *term = lost;
     for (size_t i = instruction->move_count; i-- > 0;)
         undo_move(term, &instruction->moves[i]);
@@ -129,6 +127,14 @@ static bool is_own_stack(struct term cfa)
     return last >= 0 && last < FLOW_MAX_FRAME;
 }
 
+/* No code keeps its return address there, so the path is false, or a call on it is not the ABI's.
+ */
+static bool is_below_sp(const struct caller *caller)
+{
+    struct term slot = address_of(caller->kept[FLOW_KEPT_RETURN]);
+    return slot.base == RS_REG_SP && slot.loads == 0 && slot.offsets[0] < 0;
+}
+
 static bool describe(const struct caller *caller, struct flow_rule *rule)
 {
     bool is_least;
@@ -143,8 +149,7 @@ static bool describe(const struct caller *caller, struct flow_rule *rule)
     for (size_t i = 0; i < FLOW_KEPT_COUNT; i++)
         rule->places[i] = place_of(caller->kept[i], kept_registers[i], cfa);
     int32_t back = rule->places[FLOW_KEPT_RETURN];
-    bool is_below_sp = cfa.base == RS_REG_SP && !cfa.loads && back < -rule->offset;
-    rule->is_found = back != FLOW_PLACE_LOST && !is_below_sp;
+    rule->is_found = back != FLOW_PLACE_LOST && !is_below_sp(caller);
     return rule->is_found;
 }
 
@@ -159,17 +164,21 @@ static bool suits_call(const struct flow_rule *rule)
     return rule->offset % FLOW_ALIGNMENT == 0;
 }
 
-/* A function that seems to return may still not do so for these arguments. */
-static bool may_come_back(struct search *search, const struct instruction *call,
-                          enum verdict verdict, const struct flow_rule *rule)
+static bool may_come_back(enum verdict verdict, const struct flow_rule *rule)
 {
     if (verdict == VERDICT_NEVER)
         return false;
-    if (rule->is_found && suits_call(rule))
+    if (verdict == VERDICT_LOCAL || (rule->is_found && suits_call(rule)))
         return true;
-    if (verdict == VERDICT_LOCAL)
-        return !search_is_aligned_anew(search, instruction_end(call));
     return verdict == VERDICT_RETURNS && !rule->is_found;
+}
+
+/* A function that can return may still not do so for these arguments. */
+static bool surely_comes_back(struct search *search, const struct instruction *call,
+                              enum verdict verdict, const struct flow_rule *rule)
+{
+    return (verdict == VERDICT_LOCAL && suits_call(rule)) ||
+           !search_is_aligned_anew(search, instruction_end(call));
 }
 
 static bool is_switch(const struct code_path *path, size_t index,
@@ -196,14 +205,21 @@ static size_t replay(struct search *search, const struct code_path *path, unsign
             return i;
         if (i + 1 == path->steps.count)
             result->witness = instruction_end(&instruction) - FLOW_WITNESS_SIZE;
+        enum verdict verdict = VERDICT_UNSURE;
+        if (instruction.exit == EXIT_CALL) {
+            verdict = call_verdict(search, &instruction, depth);
+            /* Assembly may count on a routine of its own to leave any register alone. */
+            instruction.clobbers |=
+                verdict == VERDICT_LOCAL ? FLOW_RESULT_CLOBBERS : FLOW_CALL_CLOBBERS;
+        }
         undo(&caller, &instruction);
+        if (is_below_sp(&caller))
+            return suspect;
         bool is_described = describe(&caller, &result->rule);
         if (instruction.exit == EXIT_CALL) {
-            enum verdict verdict = call_verdict(search, &instruction, depth);
-            if (!may_come_back(search, &instruction, verdict, &result->rule))
+            if (!may_come_back(verdict, &result->rule))
                 return i;
-            is_sure = is_sure && (verdict == VERDICT_LOCAL ||
-                                  !search_is_aligned_anew(search, instruction_end(&instruction)));
+            is_sure = is_sure && surely_comes_back(search, &instruction, verdict, &result->rule);
             needs_alignment |= verdict != VERDICT_LOCAL;
             suspect = verdict == VERDICT_UNSURE ? i : suspect;
         }

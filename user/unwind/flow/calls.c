@@ -8,7 +8,7 @@
 #include "unwind/flow/search.h"
 
 #define MAX_DEPTH 3
-#define CALLEE_INSTRUCTIONS 1024
+#define CALLEE_INSTRUCTIONS 8192
 #define STUB_INSTRUCTIONS 6
 
 /* Of C and C++ libraries, as they are shown, for when the code cannot tell, as through a PLT. */
@@ -76,8 +76,10 @@ static enum verdict judge(struct search *search, uint64_t function, unsigned dep
     enum path_result found = backward_find(search, function, &goal, depth + 1, &result);
     if (found == PATH_FOUND && rule_is_entry(&result.rule))
         return search->passed_alignment ? VERDICT_RETURNS : VERDICT_LOCAL;
-    return found == PATH_NONE || has_endless_name(search->code, function) ? VERDICT_NEVER
-                                                                          : VERDICT_UNSURE;
+    /* A JIT's trampoline is a call and then data, and yet comes back to its caller. */
+    return (found == PATH_NONE && !search->is_generated) || has_endless_name(search->code, function)
+               ? VERDICT_NEVER
+               : VERDICT_UNSURE;
 }
 
 enum verdict call_verdict(struct search *search, const struct instruction *call, unsigned depth)

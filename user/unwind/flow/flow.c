@@ -5,6 +5,9 @@
 /* OpenBLAS has kernels of 20,000 instructions. */
 #define RETURN_INSTRUCTIONS 49152
 #define EXIT_INSTRUCTIONS 4096
+/* Bytes before an address. */
+#define NEAR_ENTRY 512
+#define FAR_ENTRY 8192
 
 void flow_result_deinit(struct flow_result *result)
 {
@@ -41,16 +44,68 @@ static bool by_exit(const struct finding *finding, struct goal goal, struct flow
     return query->sp && rule_is_aligned(rule, query->sp);
 }
 
+static bool loses_fp(const struct flow_rule *rule)
+{
+    return rule->places[FLOW_KEPT_FP] == FLOW_PLACE_LOST && !rule_is_entry(rule);
+}
+
+static bool agree(const struct flow_rule *a, const struct flow_rule *b)
+{
+    if (a->base == b->base && a->is_stored == b->is_stored)
+        return a->offset == b->offset && a->addend == b->addend;
+    return a->places[FLOW_KEPT_FP] == b->places[FLOW_KEPT_FP] && a->places[FLOW_KEPT_FP] < 0;
+}
+
+enum guess {
+    NO_GUESS,
+    GUESS_FOUND,
+    GUESS_DIFFERS,
+};
+
+/* `wanted` may be NULL. Otherwise a guess counts only if it agrees with that rule. */
+static enum guess by_guess(const struct finding *finding, const struct flow_rule *wanted,
+                           struct flow_result *result)
+{
+    enum guess guess = NO_GUESS;
+    uint64_t pc = finding->query->pc;
+    uint64_t tried = pc;
+    for (uint64_t reach = NEAR_ENTRY; reach <= FAR_ENTRY; reach *= 4) {
+        uint64_t entries[MAX_ENTRIES];
+        size_t count = entries_find(finding->search, pc, reach, tried, entries);
+        for (size_t i = 0; i < count; i++) {
+            tried = entries[i];
+            if (!forward_find(finding->search, tried, ENTRY_GUESSED, finding->query, result))
+                continue;
+            if (!wanted || agree(wanted, &result->rule))
+                return GUESS_FOUND;
+            guess = GUESS_DIFFERS;
+        }
+    }
+    return guess;
+}
+
 static bool by_entry(const struct finding *finding, uint64_t start, struct flow_result *result)
 {
-    if (start && forward_find(finding->search, start, ENTRY_KNOWN, finding->query, result))
+    return (start && forward_find(finding->search, start, ENTRY_KNOWN, finding->query, result)) ||
+           by_guess(finding, NULL, result) == GUESS_FOUND;
+}
+
+/* For a way out that passes a doubtful call. A known start decides; a guess can only forbid it. */
+static bool confirm(const struct finding *finding, uint64_t start, struct flow_result *result)
+{
+    CLEANUP(flow_result_deinit) struct flow_result second = {0};
+    /* V8 takes its frame down by the stack pointer, and restores the frame pointer by itself. */
+    bool is_lacking = loses_fp(&result->rule);
+    if (is_lacking
+            ? by_entry(finding, start, &second)
+            : start && forward_find(finding->search, start, ENTRY_KNOWN, finding->query, &second)) {
+        struct flow_result first = *result;
+        *result = second;
+        second = first;
         return true;
-    uint64_t entries[MAX_ENTRIES];
-    size_t count = entries_find(finding->search, finding->query->pc, entries);
-    for (size_t i = 0; i < count; i++)
-        if (forward_find(finding->search, entries[i], ENTRY_GUESSED, finding->query, result))
-            return true;
-    return false;
+    }
+    return is_lacking || result->rule.base == RS_REG_FP ||
+           by_guess(finding, &result->rule, &second) != GUESS_DIFFERS;
 }
 
 /* For unlikely code that ends in a throw or an abort, and was moved away from its function. */
@@ -58,7 +113,8 @@ static bool by_far_jump(const struct finding *finding, struct flow_result *resul
 {
     struct search *search = finding->search;
     struct goal to_return = {.kind = GOAL_RETURN, .instructions = EXIT_INSTRUCTIONS};
-    if (backward_find(search, finding->from, &to_return, 0, result) != PATH_NONE)
+    if (finding->query->is_generated ||
+        backward_find(search, finding->from, &to_return, 0, result) != PATH_NONE)
         return false;
     struct flow_query query = {.pc = far_jump_find(search, finding->query),
                                .interrupted = true,
@@ -86,25 +142,17 @@ static bool find(struct search *search, const struct flow_query *query, struct f
     const struct goal to_return = {.kind = GOAL_RETURN, .instructions = RETURN_INSTRUCTIONS};
     const struct goal to_stub = {.kind = GOAL_STUB, .instructions = EXIT_INSTRUCTIONS};
     bool has_exit = by_exit(&finding, to_return, result) || by_exit(&finding, to_stub, result);
-    /* V8 takes its frame down by the stack pointer, and restores the frame pointer by itself. */
-    bool loses_fp =
-        result->rule.places[FLOW_KEPT_FP] == FLOW_PLACE_LOST && !rule_is_entry(&result->rule);
-    if (has_exit && result->rule.is_sure && !loses_fp)
+    if (has_exit && result->rule.is_sure && !loses_fp(&result->rule))
         return true;
-
     uint64_t start = known_start(search->code, query);
-    CLEANUP(flow_result_deinit) struct flow_result second = {0};
-    if (by_entry(&finding, start, &second)) {
-        flow_result_deinit(result);
-        *result = second;
-        second = (struct flow_result){0};
+    if (has_exit)
+        return confirm(&finding, start, result);
+    if (by_entry(&finding, start, result))
         return true;
-    }
     const struct goal by_cases = {
         .kind = GOAL_RETURN, .passes_switches = true, .instructions = EXIT_INSTRUCTIONS};
     const struct goal to_tail_call = {.kind = GOAL_TAIL_CALL, .instructions = EXIT_INSTRUCTIONS};
-    return has_exit || by_exit(&finding, by_cases, result) ||
-           by_exit(&finding, to_tail_call, result) ||
+    return by_exit(&finding, by_cases, result) || by_exit(&finding, to_tail_call, result) ||
            (start && forward_find_orphan(search, start, query, result)) ||
            by_far_jump(&finding, result);
 }
@@ -117,6 +165,7 @@ bool flow_find(const struct flow_code *code, const struct flow_query *query, uin
     *effort -= rest;
     CLEANUP(search_deinit) struct search search;
     search_init(&search, code, effort);
+    search.is_generated = query->is_generated;
     /* With the effort spent, a check may have been cut short. */
     result->rule.is_found = find(&search, query, result) && *effort;
     *effort += rest;

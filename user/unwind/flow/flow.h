@@ -46,7 +46,8 @@ struct flow_query {
     bool interrupted; /* `pc` is about to run; otherwise it is a return address */
     uint64_t sp;      /* or 0 if it is not known. Only its alignment is used */
     uint64_t start;   /* of the function, or 0 to ask for a symbol */
-    bool lacks_fp;    /* so a rule must do without the frame pointer */
+    bool is_generated;
+    bool lacks_fp; /* so a rule must do without the frame pointer */
 };
 
 /* Where one of the caller's registers is. A negative place is an offset from the CFA. */
@@ -121,6 +122,13 @@ bool flow_nears_new_stack(const struct flow_code *code, uint64_t pc, uint32_t *e
  * goes on to end the thread, with at most one call on the way.
  */
 bool flow_ends_new_thread(const struct flow_code *code, uint64_t pc);
+
+/*
+ * Whether the code from `pc` on soon uses the frame pointer for a local within `size` bytes below
+ * it, or to undo its frame.
+ */
+bool flow_uses_frame_pointer(const struct flow_code *code, uint64_t pc, uint64_t size,
+                             uint32_t *effort);
 
 /* The call that returns to `pc`. Where several encodings fit, a direct call comes first. */
 bool flow_call_before(const struct flow_code *code, uint64_t pc, struct instruction *call);

@@ -213,12 +213,16 @@ static bool is_aligned(const struct state *state, uint64_t actual)
 static bool bears_out_guess(const struct state *state, const struct flow_query *query,
                             const struct flow_rule *rule)
 {
-    if (has_frame_pointer(state))
-        return !state->passed_unknown_call || !query->sp || is_aligned(state, query->sp);
+    bool has_record = has_frame_pointer(state) &&
+                      rule->places[FLOW_KEPT_RETURN] == rule->places[FLOW_KEPT_FP] + 8;
+    if (has_record && (!state->passed_unknown_call || !FLOW_CALL_PUSHES))
+        return true;
+    if (has_record)
+        return query->sp && is_aligned(state, query->sp);
     if (!FLOW_CALL_PUSHES)
         return rule->places[FLOW_KEPT_RETURN] < 0;
-    return query->sp && state->registers[RS_REG_SP].origin == RS_REG_SP &&
-           is_aligned(state, query->sp);
+    return query->sp && !has_frame_pointer(state) &&
+           state->registers[RS_REG_SP].origin == RS_REG_SP && is_aligned(state, query->sp);
 }
 
 struct replaying {
@@ -228,14 +232,18 @@ struct replaying {
     struct state state;
 };
 
-/* After a guessed entry, nothing else says that the next function does not begin past the call. */
+/*
+ * After a guessed entry, the next function may begin past the call. On x86 the alignment of the
+ * stack shows that later, but a frame that saves nothing is often only that of a throw.
+ */
 static bool may_pass_call(struct replaying *replaying, const struct instruction *call)
 {
     enum verdict verdict = call_verdict(replaying->search, call, 0);
     if (verdict != VERDICT_UNSURE)
         return verdict != VERDICT_NEVER;
     replaying->state.passed_unknown_call = true;
-    return !replaying->is_guess ||
+    bool has_prologue = FLOW_CALL_PUSHES && replaying->state.save_count > 1;
+    return !replaying->is_guess || has_prologue ||
            !search_is_aligned_anew(replaying->search, instruction_end(call));
 }
 

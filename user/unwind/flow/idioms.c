@@ -1,8 +1,10 @@
-/* Runs of instructions that mean something to a stack: a thread's root, and an exception's end. */
+/* Runs of instructions that mean something to a stack: a thread's root, an exception's end, and the
+ * use of a frame pointer. */
 #include "base/cleanup.h"
 #include "unwind/flow/search.h"
 
 #define HANDLER_INSTRUCTIONS 1024
+#define FRAME_INSTRUCTIONS 48
 #define CLONE_REACH 40 /* bytes from the system call to the call of the thread's function */
 #define CLONE_INSTRUCTIONS 16
 #define CLONE_EFFORT 256
@@ -76,4 +78,29 @@ bool flow_ends_new_thread(const struct flow_code *code, uint64_t pc)
     uint32_t effort = CLONE_EFFORT;
     search_init(&search, code, &effort);
     return leads_to_exit(&search, pc) && follows_fork(&search, pc);
+}
+
+bool flow_uses_frame_pointer(const struct flow_code *code, uint64_t pc, uint64_t size,
+                             uint32_t *effort)
+{
+    CLEANUP(search_deinit) struct search search;
+    search_init(&search, code, effort);
+    struct instruction step;
+    for (int i = 0; i < FRAME_INSTRUCTIONS && search_decode(&search, pc, &step); i++) {
+        for (const struct move *move = step.moves; move < step.moves + step.move_count; move++) {
+            unsigned base = move->kind == MOVE_STORE ? move->to : move->from;
+            bool is_local = move->offset < 0 && (uint64_t)-(int64_t)move->offset <= size;
+            if (base == RS_REG_FP && move->kind != MOVE_SUM &&
+                (is_local || (move->kind == MOVE_ADD && move->to == RS_REG_SP)))
+                return move->kind != MOVE_ADD || move->to == RS_REG_SP;
+            if (move->kind != MOVE_STORE && move->to == RS_REG_FP)
+                return false;
+        }
+        /* After a call that never returns comes the next function, which would set it first. */
+        if (step.clobbers >> RS_REG_FP & 1 ||
+            !(instruction_goes_on(&step) || step.exit == EXIT_JUMP))
+            return false;
+        pc = step.exit == EXIT_JUMP ? step.target : instruction_end(&step);
+    }
+    return false;
 }

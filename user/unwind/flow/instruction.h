@@ -16,6 +16,7 @@
 #define FLOW_KEPT {19, 20, 21, 22, 23, 24, 25, 26, 27, 28, RS_REG_FP, RS_REG_LR}
 #define FLOW_KEPT_COUNT 12
 #define FLOW_CALL_CLOBBERS (((1u << RS_REG_X19) - 1) | 1u << RS_REG_LR)
+#define FLOW_RESULT_CLOBBERS (3u | 1u << RS_REG_LR)
 #define FLOW_ARGUMENTS 0xffu
 #define FLOW_CALL_PUSHES 0
 #define FLOW_MOVE_SIZE 4 /* of an instruction that sets the stack pointer from a register */
@@ -30,7 +31,8 @@
 #define FLOW_KEPT {RS_REG_BX, 12, 13, 14, 15, RS_REG_FP, RS_REG_PC}
 #define FLOW_KEPT_COUNT 7
 #define FLOW_CALL_CLOBBERS 0x0f37u
-#define FLOW_ARGUMENTS 0x0336u
+#define FLOW_RESULT_CLOBBERS (1u << RS_REG_AX)
+#define FLOW_ARGUMENTS (1u << RS_REG_DI | 1u << RS_REG_SI)
 #define FLOW_CALL_PUSHES 8
 #define FLOW_MOVE_SIZE 3
 #define FLOW_SYSCALL "\x0f\x05"

@@ -1,5 +1,6 @@
 /*
- * Remembers the rules that were found in files, and for a while the places where none was. Zeroed
+ * Remembers the rules that were found in files, and for a while the places in any code where none
+ * was. Zeroed
  * is empty. One thread at a time.
  */
 #pragma once
@@ -8,10 +9,12 @@
 
 struct flow_memory {
     struct flow_memos *memos; /* allocated when first needed */
+    size_t size;              /* about how many bytes they are to take */
     uint64_t now;             /* the time of the stack in hand, which its owner keeps up to date */
 };
 
-/* `file` tells the file's content from any other's, and `bias` is where it is mapped. */
+/* `file` tells a file's content, or a process's generated code, from any other; `bias` is where it
+ * is mapped. */
 struct flow_question {
     uint64_t file;
     uint64_t bias;

@@ -20,7 +20,8 @@ struct code_line {
 struct search {
     const struct flow_code *code;
     uint32_t *effort;
-    struct map dead;       /* addresses of instructions that lead nowhere, for whatever reason */
+    struct map dead; /* addresses of instructions that lead nowhere, for whatever reason */
+    bool is_generated;
     bool passed_alignment; /* the last path of backward_find has a call that needs the ABI's */
     struct map verdicts;   /* enum verdict, by the address of a function */
     struct code_line lines[CODE_LINES];
@@ -119,8 +120,9 @@ bool forward_find_orphan(struct search *search, uint64_t entry, const struct flo
 
 #define MAX_ENTRIES 12
 
-/* Lists places before `pc` at which a frame may begin to be made, nearest first. */
-size_t entries_find(struct search *search, uint64_t pc, uint64_t entries[MAX_ENTRIES]);
+/* Lists places where a frame may begin to be made, from `end` down to `reach` bytes before `pc`. */
+size_t entries_find(struct search *search, uint64_t pc, uint64_t reach, uint64_t end,
+                    uint64_t entries[MAX_ENTRIES]);
 
 /* A jump from further on, after which the code comes to the query's place in one frame; or 0. */
 uint64_t far_jump_find(struct search *search, const struct flow_query *query);

@@ -469,6 +469,19 @@ static void decode_constant(const struct encoding *code, struct instruction *out
         instruction_move(out, MOVE_CONSTANT, RS_REG_AX, NO_REGISTER, code->immediate);
 }
 
+/* JITs reach code that is over 2 GiB away by `movabs $TARGET, %REGISTER; jmp *%REGISTER`. */
+static void decode_far_jump(const struct encoding *code, struct cursor after,
+                            struct instruction *out)
+{
+    struct encoding next;
+    if ((code->opcode & 0xf8) != 0xb8 || !code->is_wide || !encoding_read(after, &next) ||
+        next.map != MAP_PLAIN || next.opcode != 0xff || (next.reg & 7) != 4 || next.in_memory ||
+        next.rm != code->rm)
+        return;
+    out->exit = EXIT_JUMP;
+    out->target = (uint64_t)code->immediate;
+}
+
 bool instruction_decode(struct cursor in, uint64_t address, struct instruction *instruction)
 {
     struct encoding code;
@@ -495,6 +508,7 @@ bool instruction_decode(struct cursor in, uint64_t address, struct instruction *
     /* Zeroes fill the gaps between sections and between generated functions. */
     if (code.opcode == 0 && code.size == 2 && code.base == 0 && code.reg == 0)
         instruction->exit = EXIT_TRAP;
+    decode_far_jump(&code, in, instruction);
     /* A call of a pop only gets its address. */
     cursor_match_literal(&in, "\x41");
     if (code.opcode == 0xe8 && code.immediate == 0 && (cursor_byte(&in) & 0xf8) == 0x58) {
