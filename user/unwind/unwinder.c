@@ -153,7 +153,9 @@ enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_c
                           .interrupted = copy->interrupted};
     for (size_t i = 0; process->is_compat && i < RS_REG_COUNT; i++)
         frame.registers.value[i] &= UINT32_MAX;
-    if (*count < RS_MAX_USER_FRAMES && !uprobes_settle_leaf(&frame)) {
+    bool is_settled = uprobes_settle_leaf(&frame) &&
+                      !rs_in_probe_page(&copy->probes, frame.registers.value[RS_REG_PC]);
+    if (*count < RS_MAX_USER_FRAMES && !is_settled) {
         if (process->stack_pointers)
             process->stack_pointers[*count] = frame.registers.value[RS_REG_SP];
         frames[(*count)++] = frame_address(&frame);
