@@ -3,8 +3,7 @@
 #include "unwind/frame.h"
 #include "unwind/rows.h"
 
-/* Both may be true and yet differ, since a function with a frame pointer has two ways to its CFA.
- */
+/* Both may be true and yet differ: a function with a frame pointer has two ways to its CFA. */
 static bool belies(const struct flow_rule *rule, const struct cfi_row *row)
 {
     if (row->cfa.kind != CFI_IS_REGISTER)

@@ -245,6 +245,19 @@ static void a_leaf_that_spoils_the_frame_pointer_still_has_true_data(void **stat
     assert_true(unwind_data_holds(&process, pc));
 }
 
+/* | ja NEVER; jmp rax, where NEVER is in another function: add rsp, 24; ret */
+static void a_jump_to_code_that_is_never_reached_does_not_belie_the_data(void **state)
+{
+    (void)state;
+    call_subject(RETURN_SLOT);
+    fake_cfi(SUBJECT, 4, BYTES(""));
+    uint64_t pc = put(BYTES(""), BYTES("\x77\x02\xff\xe0\x48\x83\xc4\x18\xc3"));
+    assert_int_equal(fake_unwind(pc), RS_STOP_WHOLE);
+    assert_int_equal(fake.frames[1], fake.stack[RETURN_SLOT] - 1);
+    struct unwind_process process = fake_callbacks();
+    assert_true(unwind_data_holds(&process, pc));
+}
+
 static void data_that_could_not_be_checked_does_not_hold(void **state)
 {
     (void)state;
@@ -390,6 +403,7 @@ int main(void)
         fake_test(the_child_of_clone_is_a_root),
         fake_test(data_that_tells_of_no_frame_gives_way_to_the_instructions),
         fake_test(a_leaf_that_spoils_the_frame_pointer_still_has_true_data),
+        fake_test(a_jump_to_code_that_is_never_reached_does_not_belie_the_data),
         fake_test(data_that_could_not_be_checked_does_not_hold),
         fake_test(a_guessed_entry_does_not_lead_into_the_next_function),
         fake_test(data_with_no_epilogue_gives_way_to_the_instructions),

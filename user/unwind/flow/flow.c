@@ -53,7 +53,9 @@ static bool agree(const struct flow_rule *a, const struct flow_rule *b)
 {
     if (a->base == b->base && a->is_stored == b->is_stored)
         return a->offset == b->offset && a->addend == b->addend;
-    return a->places[FLOW_KEPT_FP] == b->places[FLOW_KEPT_FP] && a->places[FLOW_KEPT_FP] < 0;
+    /* From different bases, each has a frame, and the two are one unless their saves differ. */
+    return a->places[FLOW_KEPT_FP] == b->places[FLOW_KEPT_FP] && !rule_is_entry(a) &&
+           !rule_is_entry(b);
 }
 
 enum guess {
@@ -99,12 +101,14 @@ static bool confirm(const struct finding *finding, uint64_t start, struct flow_r
     if (is_lacking
             ? by_entry(finding, start, &second)
             : start && forward_find(finding->search, start, ENTRY_KNOWN, finding->query, &second)) {
+        if (result->rule.is_sure && !is_lacking && agree(&result->rule, &second.rule))
+            return true;
         struct flow_result first = *result;
         *result = second;
         second = first;
         return true;
     }
-    return is_lacking || result->rule.base == RS_REG_FP ||
+    return is_lacking || result->rule.is_sure || result->rule.base == RS_REG_FP ||
            by_guess(finding, &result->rule, &second) != GUESS_DIFFERS;
 }
 
@@ -142,7 +146,9 @@ static bool find(struct search *search, const struct flow_query *query, struct f
     const struct goal to_return = {.kind = GOAL_RETURN, .instructions = RETURN_INSTRUCTIONS};
     const struct goal to_stub = {.kind = GOAL_STUB, .instructions = EXIT_INSTRUCTIONS};
     bool has_exit = by_exit(&finding, to_return, result) || by_exit(&finding, to_stub, result);
-    if (has_exit && result->rule.is_sure && !loses_fp(&result->rule))
+    /* A jump to code that the compiler knows is never reached can lead into another function. */
+    bool needs_start = query->start && !rule_is_entry(&result->rule);
+    if (has_exit && result->rule.is_sure && !loses_fp(&result->rule) && !needs_start)
         return true;
     uint64_t start = known_start(search->code, query);
     if (has_exit)

@@ -46,6 +46,7 @@ struct flow_query {
     bool interrupted; /* `pc` is about to run; otherwise it is a return address */
     uint64_t sp;      /* or 0 if it is not known. Only its alignment is used */
     uint64_t start;   /* of the function, or 0 to ask for a symbol */
+
     bool is_generated;
     bool lacks_fp; /* so a rule must do without the frame pointer */
 };
