@@ -51,7 +51,7 @@ def test_code_that_is_replaced_by_code_with_another_frame(unwind, scene):
 
 def test_code_that_is_costly_to_follow_does_not_hold_up_the_recorder():
     # Unbounded, each of these samples would take seconds of reading.
-    app = build("maze.c", FRAME_POINTERS)
+    app = build("page_hops.c", FRAME_POINTERS)
     stacks = sampled(app, name=lambda frame: frame.split("+")[0], ms=500)
     stacks.expect(MAIN, r"\[anon\]", r"\[anon\]", share=0)
 

@@ -85,8 +85,7 @@ def test_musl_signal_handler(unwind, link):
     # The trampoline's address follows no call, so it may be named after the code before it.
     handler = chain(ANY_OF_MUSL, "on_signal")
     sampled(app.path, unwind, name=app.name).expect(app.places["main"], calls(
-        "signalling", f"_*(?:libc_)?sigaction(;{ANY_OF_MUSL})*", "getpid", calls("kill", handler)),
-        "on_signal")
+        "signalling", "getpid", calls("kill", handler)), "on_signal")
 
 
 @pytest.mark.parametrize("link", ["dynamic", "static-stripped"])

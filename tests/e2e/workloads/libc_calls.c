@@ -47,9 +47,13 @@ static FRAME void on_signal(int number)
         __asm__ volatile("");
 }
 
-FRAME void signalling(void)
+void prepare(void)
 {
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL);
+}
+
+FRAME void signalling(void)
+{
     kill(getpid(), SIGUSR1);
 }
 

@@ -1,41 +1,58 @@
-/*
- * Generated code that is costly to follow: a loop, and then thousands of jumps from page to page
- * before the return. It is rewritten all the time, so nothing that was learned of it holds.
- */
-#include <stdint.h>
-#include <sys/mman.h>
+/* For each millisecond that is asked for, a thread of a pool sleeps in a new, deep stack. */
+#include <pthread.h>
 
-#include "judged.h"
+#include "workload.h"
 
-enum {
-    PAGE = 4096,
-    PAGES = 256,
-    JUMPS = 60000,
-    TURNS = 3000000
-};
+#define THREADS 8
+#define DEPTH 150
 
-static uint8_t *code;
+static void step(int depth, unsigned long long way);
 
-void prepare(void)
+static FRAME void left(int depth, unsigned long long way)
 {
-    static const uint8_t loop[] = {0x48, 0xff, 0xcf, 0x75, 0xfb}; /* 1: dec %rdi; jnz 1b */
-    code = mmap(NULL, (size_t)PAGE * (PAGES + 1), PROT_READ | PROT_WRITE | PROT_EXEC,
-                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(code != MAP_FAILED);
-    memcpy(code, loop, sizeof(loop));
-    int32_t at = sizeof(loop);
-    for (int32_t i = 0; i < JUMPS; i++) {
-        int32_t to = PAGE * (1 + i % PAGES) + i / PAGES * 8;
-        int32_t distance = to - at - 5;
-        code[at] = 0xe9;
-        memcpy(code + at + 1, &distance, sizeof(distance));
-        at = to;
-    }
-    code[at] = 0xc3;
+    step(depth, way);
+}
+
+static FRAME void right(int depth, unsigned long long way)
+{
+    step(depth, way);
+}
+
+static FRAME void crunch(void)
+{
+    for (int turn = 0; turn < 50000; turn++)
+        __asm__ volatile("");
+    usleep(2500);
+}
+
+/* The 32 turns nearest to the leaf spell out the number. The callers above them are all alike. */
+FRAMELESS void step(int depth, unsigned long long way)
+{
+    if (depth == 0)
+        crunch();
+    else
+        (depth <= 32 && way >> (depth - 1) & 1 ? right : left)(depth - 1, way);
+}
+
+static _Atomic int ways_left;
+static _Atomic int threads_named;
+
+static FRAME void *wander(void *unused)
+{
+    char name[16];
+    snprintf(name, sizeof(name), "pool-1-maze-%d", threads_named++ & 255);
+    pthread_setname_np(pthread_self(), name);
+    for (int way; (way = ways_left--) > 0;)
+        step(DEPTH, (unsigned)way * 2654435761u);
+    return unused;
 }
 
 FRAME void work(int ms)
 {
-    for (long long deadline = cpu_deadline(ms); before(deadline); code[32]++)
-        ((void (*)(long))code)(TURNS);
+    pthread_t threads[THREADS];
+    ways_left = ms;
+    for (int i = 0; i < THREADS; i++)
+        CHECK(pthread_create(&threads[i], NULL, wander, NULL) == 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
 }
