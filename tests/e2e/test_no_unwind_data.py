@@ -139,9 +139,11 @@ def test_openblas(unwind):
     app = build("matrices.c", f"{folder}/libopenblas.so.0", f"-Wl,-rpath,{folder}")
     # Which kernels there are, and whether they have helpers, depends on the CPU.
     kernels = r"dgemm_(?:kernel|beta|[io][nt]copy)\w*(;libopenblas[^;]*|;\w*memset\w*)?"
+    # blas_memory_free ends in a tail call.
+    unlock = r"\w*pthread_mutex_unlock\w*(;\w*pthread_mutex_unlock\w*)?"
     sampled(app, unwind, ms=500, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}).expect(
         MAIN, calls("cblas_dgemm", chain("dgemm_nn", kernels), r"blas_memory_\w+(;[^;]+)*",
-                    r"dgemm_small_matrix_permit\w*"), r"dgemm_kernel\w*")
+                    r"dgemm_small_matrix_permit\w*", unlock), r"dgemm_kernel\w*")
 
 
 def test_libjpeg_turbo(unwind):
