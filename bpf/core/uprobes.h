@@ -121,9 +121,11 @@ GLOBAL int probes_read(__u32 index, enum probed_task where)
     bool is_stepping = leave_stepped_copy(scratch, state);
     /*
      * At a function's entry the kernel replaces the return address first, and only then drops the
-     * calls that longjmp has left. So one with this stack pointer may be another caller's.
+     * calls that longjmp has left. So one with this stack pointer may be another caller's. The
+     * trampoline is a breakpoint too, but no entry.
      */
-    bool is_entering = !is_stepping && where == PROBED_IN_KERNEL && arch_is_at_probe(scratch);
+    bool is_entering = !is_stepping && where == PROBED_IN_KERNEL &&
+                       !rs_in_probe_page(probes, value[RS_REG_PC]) && arch_is_at_probe(scratch);
     probed_returns_read(index, (__u64)BPF_CORE_READ(state, return_instances),
                         is_entering ? value[RS_REG_SP] + 1 : 0);
     if (!is_stepping)
