@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "abi/hash.h"
 #include "abi/learned.h"
 #include "core/state.h"
 #include "core/walk.h"
@@ -148,12 +149,6 @@ static __always_inline void scratch_release(struct scratch *scratch)
 {
     if (settings.shared_scratches && scratch && scratch->claims)
         atomic_add_fenced(&scratch->claims, -1);
-}
-
-static __always_inline __u64 hash_mix(__u64 hash, __u64 word)
-{
-    __u64 mixed = (hash ^ word) * 0x9e3779b97f4a7c15ull;
-    return mixed ^ mixed >> 32;
 }
 
 /* Sets one word of the event's user frames. */

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include <linux/types.h>
+#include "abi/hash.h"
 
 #define RS_BLOCK_SIZE 64
 #define RS_BLOCK_RULES 12
@@ -39,10 +39,8 @@ static inline __u64 rs_file_space(__u64 identity)
 static inline __u64 rs_generated_space(__u64 image, const __u64 block[RS_BLOCK_SIZE / 8])
 {
     __u64 hash = image;
-    for (int i = 0; i < RS_BLOCK_SIZE / 8; i++) {
-        hash = (hash ^ block[i]) * 0x9e3779b97f4a7c15ull;
-        hash ^= hash >> 32;
-    }
+    for (int i = 0; i < RS_BLOCK_SIZE / 8; i++)
+        hash = hash_mix(hash, block[i]);
     return hash * RS_BLOCK_SIZE;
 }
 

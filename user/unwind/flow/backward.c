@@ -8,7 +8,6 @@
 #define MAX_LOADS 2
 #define MAX_ABOVE 4096
 #define MAX_ATTEMPTS 48
-#define NO_STEP SIZE_MAX
 
 /* base + offsets[0]; then for each load, the word at that address plus the next offset. */
 struct term {
@@ -148,8 +147,7 @@ static bool describe(const struct caller *caller, struct flow_rule *rule)
         return false;
     for (size_t i = 0; i < FLOW_KEPT_COUNT; i++)
         rule->places[i] = place_of(caller->kept[i], kept_registers[i], cfa);
-    int32_t back = rule->places[FLOW_KEPT_RETURN];
-    rule->is_found = back != FLOW_PLACE_LOST && !is_below_sp(caller);
+    rule->is_found = rule->places[FLOW_KEPT_RETURN] != FLOW_PLACE_LOST;
     return rule->is_found;
 }
 

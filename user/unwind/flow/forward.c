@@ -11,7 +11,6 @@
 #define GUESSED_INSTRUCTIONS 4096
 #define GUESSED_REACH 16384 /* bytes past the goal */
 #define ORPHAN_REACH 65536
-#define NO_STEP SIZE_MAX
 #define UNKNOWN 0xffffu
 
 /*

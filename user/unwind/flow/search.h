@@ -48,6 +48,8 @@ struct code_path {
     ARRAY(uint64_t) steps;
 };
 
+#define NO_STEP SIZE_MAX
+
 void path_deinit(struct code_path *path);
 
 struct goal {
