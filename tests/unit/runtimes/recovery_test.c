@@ -109,7 +109,9 @@ static void lost_method_events_bring_another_rundown(void **state)
     name_fetcher_dismiss(fetcher);
 }
 
-static atomic_uint offers;
+/* An offered name can be seen before the call that adds it has returned. */
+static atomic_uint offers_begun;
+static atomic_uint offers_ended;
 
 /* Like a file that is followed, it gives its name once. */
 static int offer_name(struct name_fetch *fetch, struct error *problem)
@@ -117,10 +119,11 @@ static int offer_name(struct name_fetch *fetch, struct error *problem)
     (void)problem;
     if (!fetch->state) {
         fetch->state = malloc(1);
+        offers_begun++;
         fetch->names.add(
             fetch->names.context,
             &(struct code_entry){.start = 4096, .size = 8, .name = "name", .length = 4});
-        offers++;
+        offers_ended++;
     }
     return 0;
 }
@@ -137,13 +140,13 @@ static void a_refused_name_is_fetched_once_there_is_room(void **state)
     CLEANUP(buffer_deinit) struct buffer name = {0};
     for (int turn = 0; !name.size && turn < PATIENCE_MS / 10; turn++) {
         name_fetcher_touch(fetcher);
-        if (offers)
+        if (offers_ended)
             runtime_shared_charge(own.shared, &charged, 0);
         clock_sleep(10 * NS_PER_MS);
         module->names->describe(module->names, 4096, clock_now(), &name);
     }
     assert_string_equal(buffer_text(&name), "name");
-    assert_int_equal(offers, 2);
+    assert_int_equal(offers_begun, 2);
     module_release(module);
     name_fetcher_dismiss(fetcher);
 }
