@@ -244,7 +244,7 @@ def test_text_moved_before(how, flag):
     recorder.stop().expect_work()
 
 
-@pytest.mark.parametrize("how", ["fixed", "mremap"])
+@pytest.mark.parametrize("how", ["fixed", "mremap", "mremap-jit", "mremap-jit-writable"])
 def test_other_code_in_a_librarys_place_does_not_get_its_names(how):
     trace = record(cc("app", "takes_place.c"), how, 300, *freestanding())
     trace.expect(f"{MAIN};call", "alpha", or_else=INCOMPLETE, share=0.8)

@@ -11,8 +11,6 @@
 #define AFTER_EXIT_NS NS_PER_SECOND
 #define REFRESH_INTERVAL_NS NS_PER_SECOND
 #define LIVENESS_INTERVAL_NS (10 * NS_PER_SECOND)
-/* Generated code can be moved onto a file's too, but a JIT maps too much to look each time. */
-#define MAX_WATCHED_GENERATED 16
 
 static void tell(const struct process_table *table, uint64_t outputs, struct trace_record record)
 {
@@ -114,7 +112,6 @@ static void start_image(struct process_table *table, struct process *process)
     process_clear_mappings(process);
     tables_remove(table->tables, process);
     process->image = 0;
-    process->generated_notices = 0;
     process->refreshed_at = 0;
     process_describe(process, NULL, process->cgroup);
     /* An exec of a setuid program is reported as an exit first. */
@@ -152,8 +149,9 @@ static void on_thread_exit(struct process_table *table, struct process *process,
 }
 
 static void on_mapping(struct process_table *table, struct process *process,
-                       const struct procfs_mapping *range, struct module *module)
+                       const struct sideband_event *event, struct module *module)
 {
+    const struct procfs_mapping *range = &event->mapping;
     struct mapping mapping =
         mapping_make(range, module_cache_settle(table->resources->modules, module));
     /* The kernel maps a program before its interpreter. A lost notice could be the program's. */
@@ -166,11 +164,10 @@ static void on_mapping(struct process_table *table, struct process *process,
     /* It may stand in for a file of the same size that was unmapped elsewhere. */
     if (range->inode)
         process->code_size = 0;
-    if (mapping.module->kind == MODULE_GENERATED)
-        process->generated_notices++;
+    /* The kernel counts no writable code, so its count falls if that is moved onto a file's. */
     process->may_have_moved_code |=
-        mapping.module->kind == MODULE_ELF || (mapping.module->kind == MODULE_GENERATED &&
-                                               process->generated_notices <= MAX_WATCHED_GENERATED);
+        mapping.module->kind == MODULE_ELF ||
+        (mapping.module->kind == MODULE_GENERATED && !event->is_writable);
     if (process->recorded_by && process->copies.tries == 0)
         check_for_copied_text(&table->checks, process, 0);
     if (process->image)
@@ -197,7 +194,7 @@ void process_table_notice(struct process_table *table, const struct sideband_eve
     else if (process && event->kind == SIDEBAND_EXIT)
         on_thread_exit(table, process, event);
     else if (process && event->kind == SIDEBAND_MAPPING)
-        on_mapping(table, process, &event->mapping, module);
+        on_mapping(table, process, event, module);
     else if (process && event->kind == SIDEBAND_NAME)
         on_name(table, process, event);
 }

@@ -74,7 +74,6 @@ struct process {
     bool may_have_moved_code;
     bool searched_for_runtimes; /* since it last mapped a file */
     uint64_t move_check_due;
-    uint64_t generated_notices; /* mappings of generated code that were reported since its exec */
     /* For the mappings that have `displaced`; see engine/process_checks.c. */
     struct {
         bool may_exist;

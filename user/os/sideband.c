@@ -105,7 +105,9 @@ static void parse_mapping(struct cursor *in, struct sideband_event *event)
     unsigned major = (unsigned)cursor_fixed(in, 4);
     mapping->device = makedev(major, (unsigned)cursor_fixed(in, 4));
     mapping->inode = cursor_fixed(in, 8);
-    cursor_take(in, 16); /* the inode's generation, the protection and the flags */
+    cursor_take(in, 8); /* the inode's generation */
+    event->is_writable = cursor_fixed(in, 4) & PROT_WRITE;
+    cursor_take(in, 4); /* the flags */
     mapping->path = cursor_string(in);
 }
 

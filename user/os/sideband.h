@@ -20,6 +20,7 @@ enum sideband_kind {
 
 struct sideband_event {
     enum sideband_kind kind;
+    bool is_writable; /* of a mapping */
     uint64_t time;
     pid_t pid; /* 0 outside our PID namespace */
     pid_t tid;

@@ -1,6 +1,7 @@
 /*
  * Runs a build of freestanding.c, and then anonymous code in its place: takes_place HOW MS FIRST
  * SECOND. That code is the second build's, and comes by MAP_FIXED ("fixed") or by "mremap".
+ * With "jit", the program has mapped much other code before, and with "writable" the code stays so.
  */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -24,6 +25,9 @@ int main(int argc, char **argv)
     size_t page = getpagesize();
     size_t inside = (uintptr_t)first % page;
     CHECK(first && second && (uintptr_t)second % page == inside);
+    for (int i = 0; strstr(argv[1], "jit") && i < 100; i++)
+        CHECK(mmap(NULL, page, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
+              MAP_FAILED);
     call((entry_point *)first, atoi(argv[2]));
 
     char *place = first - inside;
@@ -32,7 +36,8 @@ int main(int argc, char **argv)
                       MAP_PRIVATE | MAP_ANONYMOUS | fixed, -1, 0);
     memcpy(code, second - inside, page);
     __builtin___clear_cache(code, code + page);
-    CHECK(mprotect(code, page, PROT_READ | PROT_EXEC) == 0);
+    int writable = strstr(argv[1], "writable") ? PROT_WRITE : 0;
+    CHECK(mprotect(code, page, PROT_READ | PROT_EXEC | writable) == 0);
     if (!fixed)
         CHECK(mremap(code, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, place) == place);
     call((entry_point *)first, atoi(argv[2]));
