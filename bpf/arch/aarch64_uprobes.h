@@ -7,6 +7,9 @@
 /* How far the true stack pointer may be above the walk's. */
 #define arch_sp_slack(walk) ((walk)->sp_is_least ? WALK_MAX_FRAME : 0)
 
+/* The kernel never steps a branch. */
+#define arch_undo_stepped_call(scratch, state, is_current) false
+
 static __always_inline bool arch_is_at_probe(const struct scratch *scratch)
 {
     __u32 instruction = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #define ARCH_CALL_BYTES 8 /* that a call pushes */
+#define UPROBE_FIX_CALL 0x02
 
 /* How far the true stack pointer may be above the walk's. */
 #define arch_sp_slack(walk) 0
@@ -12,6 +13,38 @@ static __always_inline __u64 probed_bytes(__u32 tid __attribute__((unused)), __u
     __u64 value = 0;
     bpf_probe_read_user(&value, size, (void *)address);
     return value;
+}
+
+/* The size of the instruction that is being stepped, if it is a call; else 0. */
+static __always_inline __u64 arch_stepped_call_size(struct uprobe_task *state)
+{
+    struct uprobe *probe = BPF_CORE_READ(state, active_uprobe);
+    if (!probe || !(BPF_CORE_READ(probe, arch.defparam.fixups) & UPROBE_FIX_CALL))
+        return 0;
+    return BPF_CORE_READ(probe, arch.defparam.ilen);
+}
+
+/*
+ * A stepped call leaves the pc in the callee, and pushes an address in the copy. The kernel pops
+ * that and pushes the true one. This goes back to before the call, from any point of that.
+ */
+static __always_inline bool arch_undo_stepped_call(struct scratch *scratch,
+                                                   struct uprobe_task *state, bool is_current)
+{
+    __u64 size = arch_stepped_call_size(state);
+    if (!size)
+        return false;
+    if (!is_current) {
+        scratch->probes.moment = RS_PROBE_CALLING;
+        return true;
+    }
+    __u64 *value = scratch->registers.value;
+    __u64 call = BPF_CORE_READ(state, vaddr);
+    __u64 pushed_by = probed_bytes(0, value[RS_REG_SP], 8) - size;
+    if (pushed_by == call || pushed_by == BPF_CORE_READ(state, xol_vaddr))
+        value[RS_REG_SP] += ARCH_CALL_BYTES;
+    value[RS_REG_PC] = call;
+    return true;
 }
 
 /* A probe is a breakpoint or, on a long no-op, a call whose return address the kernel has popped.

@@ -47,9 +47,22 @@ struct return_instance {
     struct return_instance *next;
 };
 
+struct arch_uprobe {
+    /* x86-64: for an instruction that is stepped */
+    struct {
+        __u8 fixups;
+        __u8 ilen;
+    } defparam;
+};
+
+struct uprobe {
+    struct arch_uprobe arch;
+};
+
 struct uprobe_task {
-    unsigned long vaddr;     /* of the probed instruction that is being stepped */
-    unsigned long xol_vaddr; /* of its copy */
+    struct uprobe *active_uprobe; /* until the kernel has dealt with the end of the step */
+    unsigned long vaddr;          /* of the probed instruction that is being stepped */
+    unsigned long xol_vaddr;      /* of its copy */
     unsigned long dup_xol_addr;
     struct return_instance *return_instances;
 };

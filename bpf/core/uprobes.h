@@ -118,7 +118,8 @@ GLOBAL int probes_read(__u32 index, enum probed_task where)
     struct rs_probes *probes = &scratch->probes;
     const __u64 *value = scratch->registers.value;
     probes->page = probe_page((void *)scratch->task.memory, state);
-    bool is_stepping = leave_stepped_copy(scratch, state);
+    bool is_stepping = leave_stepped_copy(scratch, state) ||
+                       arch_undo_stepped_call(scratch, state, where != PROBED_LISTED);
     /*
      * At a function's entry the kernel replaces the return address first, and only then drops the
      * calls that longjmp has left. So one with this stack pointer may be another caller's. The

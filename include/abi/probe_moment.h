@@ -18,6 +18,8 @@
 #else
 
 #define RS_PROBE_BREAKPOINT 0xcc
+#define RS_PROBE_SHORT_JUMP_SIZE 2
+#define RS_PROBE_JUMP_SIZE 5
 /* A probed no-op may become a call or, if it has ten bytes, `lea -128(%rsp), %rsp` and a call. */
 #define RS_PROBE_CALL_SIZE 5
 #define RS_PROBE_LONG_CALL 0xe88024648d48 /* its first six bytes */
@@ -53,6 +55,9 @@ rs_find_probe_moment(__u32 tid, const struct rs_registers *registers, bool is_in
         return RS_PROBE_CALLING;
     if (is_in_system_call)
         return RS_PROBE_SETTLED;
+    /* To do a direct call itself, the kernel moves the pc past it, pushes that, and jumps. */
+    if (probed_bytes(tid, sp, 8) == pc)
+        return RS_PROBE_CALLING;
     if (probed_bytes(tid, pc, 1) == RS_PROBE_BREAKPOINT)
         return RS_PROBE_AT_BREAKPOINT;
     if (probed_bytes(tid, pc - 1, 1) == RS_PROBE_BREAKPOINT)
@@ -60,7 +65,11 @@ rs_find_probe_moment(__u32 tid, const struct rs_registers *registers, bool is_in
     bool has_pushed = probed_bytes(tid, sp + 16, 8) == value[RS_REG_AX] &&
                       probed_bytes(tid, sp + 8, 8) == value[RS_REG_CX] &&
                       probed_bytes(tid, sp, 8) == value[RS_REG_R8 + 3];
-    return has_pushed ? RS_PROBE_RETURNING : RS_PROBE_SETTLED;
+    if (has_pushed)
+        return RS_PROBE_RETURNING;
+    bool may_jump = probed_bytes(tid, pc - RS_PROBE_SHORT_JUMP_SIZE, 1) == RS_PROBE_BREAKPOINT ||
+                    probed_bytes(tid, pc - RS_PROBE_JUMP_SIZE, 1) == RS_PROBE_BREAKPOINT;
+    return may_jump ? RS_PROBE_JUMPING : RS_PROBE_SETTLED;
 }
 
 #endif

@@ -27,7 +27,8 @@ enum rs_probe_moment {
     RS_PROBE_AFTER_BREAKPOINT, /* x86-64: in the kernel, with that byte before the pc */
     RS_PROBE_BEFORE_CALL,      /* x86-64: the pc is in the middle of RS_PROBE_LONG_CALL */
     RS_PROBE_IN_CALLED_PAGE,   /* x86-64: the pc is in "[uprobes-trampoline]" */
-    RS_PROBE_CALLING,          /* x86-64: the pc has left that page, and the stack pointer not */
+    RS_PROBE_CALLING,          /* x86-64: the kernel may be halfway through a call */
+    RS_PROBE_JUMPING,          /* x86-64: in the kernel, a jump's length after a breakpoint */
 };
 
 /* All 0 for a thread that has never met a probe. */

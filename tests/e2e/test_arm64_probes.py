@@ -12,7 +12,7 @@ pytestmark = pytest.mark.arm64
 BRIEF = "pushes|pushes_far|reserves|rests|rests_long"
 # For scenes of probed_edges.c, the functions from work()'s callee to the leaf.
 SCENES = {"chained": ["chained", "landing", "crunch"], "stale": ["stale", "catcher", "crunch"],
-          "entries": ["entries", BRIEF]}
+          "entries": ["entries", BRIEF], "branches": ["branches", "calls_near|calls_far", "callee"]}
 MODES = ["auto", "user"]
 
 
@@ -36,8 +36,8 @@ def test_return_probes(results, scene, mode):
     folder = results / f"{scene}-{mode}"
     assert (folder / "status").read_text() == "0\n", (folder / "stderr").read_text()
     stacks = Stacks(Trace(folder / TRACE).check(), (folder / "stdout").read_text())
-    if scene == "entries":
-        stacks.expect(MAIN, chain(*SCENES[scene]), BRIEF, share=0.7)
+    if scene in ("entries", "branches"):
+        stacks.expect(MAIN, chain(*SCENES[scene]), SCENES[scene][1], share=0.7)
         return
     stacks.events = [event for event in stacks.events if "crunch" in event["stack"]]
     stacks.expect(MAIN, chain(*SCENES[scene]), "crunch")

@@ -93,6 +93,11 @@ def test_samples_while_the_kernel_handles_probes(unwind, scene):
     sampled(edge(scene), unwind, "-F", 4999, ms=500).expect(MAIN, below, brief, share=0.8)
 
 
+def test_probes_on_calls_and_returns(unwind):
+    sampled(edge("branches"), unwind, "-F", 9999, ms=1000).expect(
+        MAIN, chain("branches", "calls_near|calls_far", "callee"), "calls_far", share=0.97)
+
+
 def test_a_threads_first_probe():
     run(RINGSIDE, "record", "-F", 9999, "--", edge("newcomers"), "main", 500)
     paths = [";".join(user_part(event)) for event in Trace().check().samples

@@ -108,7 +108,7 @@ static const struct rs_copy *make_copy(struct cursor *choices, struct cursor sta
             copy.registers.value[number] = cursor_fixed(choices, 2);
     copy.registers.known = RS_REGS_ALL & ~cursor_fixed(choices, 8);
     copy.probes.page = cursor_fixed(choices, 2);
-    copy.probes.moment = cursor_byte(choices) % (RS_PROBE_CALLING + 1);
+    copy.probes.moment = cursor_byte(choices) % (RS_PROBE_JUMPING + 1);
     copy.probes.return_count = cursor_byte(choices) % (RS_MAX_PROBED_RETURNS + 1);
     copy.size = MIN(copy.size, (RS_COPY_PAGES - 1) * RS_COPY_PAGE);
 

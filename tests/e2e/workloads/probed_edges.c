@@ -22,7 +22,9 @@
             ":\n.cfi_startproc\n" body "\n.cfi_endproc\n.size " #name ", . - " #name)
 
 void jumper(int ms), awkward(int ms), pushes(void), pushes_far(void), reserves(void), rests(void),
-    rests_long(void);
+    rests_long(void), calls_near(void), calls_far(void), callee(void);
+/* Instructions inside the last three. */
+extern const char near_call[], far_call[], callee_jump[], callee_return[];
 
 #ifdef __x86_64__
 FUNCTION(jumper, "jmp landing");
@@ -36,6 +38,13 @@ FUNCTION(reserves, "sub $24, %rsp\n.cfi_def_cfa_offset 32\n"
                    "add $24, %rsp\n.cfi_def_cfa_offset 8\nret");
 FUNCTION(rests, ".byte 0x0f, 0x1f, 0x44, 0, 0\nret");
 FUNCTION(rests_long, ".byte 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0\nret");
+/* It does a direct call itself too. It steps an indirect one, and then mends the return address. */
+FUNCTION(calls_near, "near_call: call callee\nret");
+FUNCTION(calls_far, "lea callee(%rip), %rax\nfar_call: call *%rax\nret");
+/* It does a jump in two moves, the first of which is to code that never runs. */
+FUNCTION(callee, "push %rbx\n.cfi_def_cfa_offset 16\ncallee_jump: jmp 1f\n"
+                 ".cfi_def_cfa_offset 24\nud2\n.cfi_def_cfa_offset 16\n"
+                 "1: pop %rbx\n.cfi_def_cfa_offset 8\ncallee_return: ret");
 #else
 FUNCTION(jumper, "b landing");
 FUNCTION(awkward,
@@ -51,6 +60,11 @@ FUNCTION(reserves, "sub sp, sp, 32\n.cfi_def_cfa_offset 32\n"
                    "add sp, sp, 32\n.cfi_def_cfa_offset 0\nret");
 FUNCTION(rests, "nop\nret");
 FUNCTION(rests_long, "nop\nnop\nret");
+#define SAVE_LINK "str x30, [sp, -16]!\n.cfi_def_cfa_offset 16\n.cfi_offset x30, -16\n"
+#define RETURN "ldr x30, [sp], 16\n.cfi_def_cfa_offset 0\n.cfi_restore x30\nret"
+FUNCTION(calls_near, SAVE_LINK "near_call: bl callee\n" RETURN);
+FUNCTION(calls_far, SAVE_LINK "adr x0, callee\nfar_call: blr x0\n" RETURN);
+FUNCTION(callee, "callee_jump: b 1f\nudf 0\n1: nop\ncallee_return: ret");
 #endif
 
 static jmp_buf catching;
@@ -180,6 +194,15 @@ FRAME void plain(int ms)
     entries(ms);
 }
 
+FRAME void branches(int ms)
+{
+    REPEAT_FOR(ms)
+    {
+        calls_near();
+        calls_far();
+    }
+}
+
 static FRAME void *newcomer(void *unused)
 {
     pushes();
@@ -207,6 +230,9 @@ void prepare(void)
     void (*const brief[])(void) = {pushes, pushes_far, reserves, rests};
     for (size_t i = 0; i < sizeof(brief) / sizeof(*brief); i++)
         CHECK(place_probe(brief[i], is_for_return));
+    if (scene == branches)
+        CHECK(place_probe(near_call, 0) && place_probe(far_call, 0) &&
+              place_probe(callee_jump, 0) && place_probe(callee_return, 0));
     /* Older kernels refuse this no-op, for its segment prefix. */
     CHECK(place_probe(rests_long, is_for_return) || errno == KERNEL_ENOTSUPP);
 }

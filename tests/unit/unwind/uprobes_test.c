@@ -128,6 +128,17 @@ static void a_probed_push_may_or_may_not_have_been_done(void **state)
     expect_marked(RS_PROBE_AFTER_BREAKPOINT, fake_pc(PROBED + 1), SLOT);
 }
 
+static void a_pc_just_after_a_probed_jump_is_not_trusted(void **state)
+{
+    (void)state;
+    add_return(SLOT, CALLER);
+    expect_in_probed(RS_PROBE_JUMPING, fake_pc(PROBED), SLOT);
+    fake_code(PROBED - 2, BYTES("\xeb"));
+    expect_marked(RS_PROBE_JUMPING, fake_pc(PROBED), SLOT);
+    fake_code(PROBED - 5, BYTES("\xe9\0\0\0\0"));
+    expect_marked(RS_PROBE_JUMPING, fake_pc(PROBED), SLOT);
+}
+
 static void padding_is_not_a_breakpoint(void **state)
 {
     (void)state;
@@ -161,6 +172,7 @@ int main(void)
         probe_test(every_instruction_of_the_return_trampolines),
         probe_test(a_pc_that_the_kernel_may_have_set_is_not_trusted),
         probe_test(a_probed_push_may_or_may_not_have_been_done),
+        probe_test(a_pc_just_after_a_probed_jump_is_not_trusted),
         probe_test(padding_is_not_a_breakpoint),
         probe_test(a_no_op_that_has_become_a_call),
     };

@@ -30,6 +30,10 @@
 #define NOP10_END "\x0f\x1f\x84\x00\x00\x00\x00\x00" /* after two prefixes */
 #define NOP10_SIZE 10
 #define CALL_SIZE 5
+#define SHORT_JUMP "\xeb"
+#define SHORT_DISTANCE_SIZE 1
+#define JUMP "\xe9"
+#define DISTANCE_SIZE 4
 
 struct place {
     uint8_t offset;
@@ -179,6 +183,14 @@ static bool settle_after_breakpoint(struct frame *frame)
     return return_to_breakpoint(frame, address);
 }
 
+/* The kernel does a direct jump itself, and first moves the pc past it, to unrelated code. */
+static bool follows_jump(const struct frame *frame)
+{
+    uint64_t pc = frame->registers.value[RS_REG_PC];
+    return file_has_before(frame, pc - SHORT_DISTANCE_SIZE, SHORT_JUMP, 1) ||
+           file_has_before(frame, pc - DISTANCE_SIZE, JUMP, 1);
+}
+
 bool uprobes_settle_moment(struct frame *frame, enum rs_probe_moment moment)
 {
     switch (moment) {
@@ -192,6 +204,8 @@ bool uprobes_settle_moment(struct frame *frame, enum rs_probe_moment moment)
         return settle_before_call(frame);
     case RS_PROBE_IN_CALLED_PAGE:
         return leave_called_trampoline(frame);
+    case RS_PROBE_JUMPING:
+        return !follows_jump(frame);
     default:
         return false;
     }
