@@ -140,6 +140,11 @@ def whole_function(frame):
     return frame.removesuffix(".cold")
 
 
+def frames_other_than(functions):
+    frame = rf"(?!(?:_start|main|work|{functions})\b)[^;]+"
+    return f"{frame}(?:;{frame})*"
+
+
 @pytest.mark.parametrize("compiler, unwinder", [(["g++"], "libgcc_s"),
                                                 (["g++", "-fno-omit-frame-pointer"], "libgcc_s"),
                                                 (["clang++", "-stdlib=libc++"], "libunwind")],
@@ -152,9 +157,23 @@ def test_exceptions(unwind, compiler, unwinder):
     bindings = run("env", "LD_DEBUG=bindings", "./app", "main", 1).stderr
     assert re.search(rf" to \S*/{unwinder}\.so\S* .*`_Unwind_RaiseException'", bindings)
     # While a handler is being installed, the frames that it will drop may be there or be gone.
-    runtime = r"(?!(?:_start|main|work|catcher|cleaner|passer|thrower|clean_up)\b)[^;]+"
-    runtime = f"{runtime}(?:;{runtime})*"
+    runtime = frames_other_than("catcher|cleaner|passer|thrower|clean_up")
     below = calls("catcher", runtime, calls("cleaner", runtime, "clean_up", calls(
         "passer", calls("thrower", f"(?=__cxa_){runtime}"))))
     sampled("./app", unwind, "-F", 4999, ms=1000, name=whole_function).expect(
         MAIN, below, "_Unwind_RaiseException", share=0.995, at_least=1000)
+
+
+@pytest.mark.parametrize("scene, room, share", [
+    ("stale", 1000, 0.99), ("stale", "variable", 0.8), ("recursive", 1000, 0.8)])
+def test_a_frame_pointer_that_a_handler_has_overwritten_is_not_guessed(scene, room, share):
+    run("gcc", *CFLAGS, "-c", WORKLOADS / "judged.c")
+    run("g++", "-O2", "-fno-omit-frame-pointer", "-pthread", f"-DSCENE={scene}", f"-DROOM={room}",
+        WORKLOADS / "throws_past.cc", "judged.o", "-Wl,-z,now", "-o", "app")
+    runtime = frames_other_than("recursive|stale|relay|earlier|sized|thrower|clean_up")
+    throwing = calls("sized", runtime, "clean_up", calls("thrower", f"(?=__cxa_){runtime}"))
+    outer = calls("sized", "clean_up", calls("relay", runtime, throwing))
+    scenes = {"recursive": calls("recursive", outer),
+              "stale": calls("stale", runtime, chain("earlier", "sized", "clean_up"), throwing)}
+    sampled("./app", "-F", 4999, ms=1000, name=whole_function).expect(
+        MAIN, scenes[scene], "_Unwind_RaiseException", share=share, at_least=1000)

@@ -131,5 +131,12 @@ bool flow_ends_new_thread(const struct flow_code *code, uint64_t pc);
 bool flow_uses_frame_pointer(const struct flow_code *code, uint64_t pc, uint64_t size,
                              uint32_t *effort);
 
+/*
+ * How far below its CFA the function has the stack pointer at its first call, leaving out what it
+ * allocates by a variable size or in a loop; or 0.
+ */
+uint64_t flow_opening_size(const struct flow_code *code, struct address_range function,
+                           uint32_t *effort);
+
 /* The call that returns to `pc`. Where several encodings fit, a direct call comes first. */
 bool flow_call_before(const struct flow_code *code, uint64_t pc, struct instruction *call);

@@ -1,5 +1,7 @@
-/* Runs of instructions that mean something to a stack: a thread's root, an exception's end, and the
- * use of a frame pointer. */
+/*
+ * Runs of instructions that mean something to a stack: a thread's root, an exception's end, the use
+ * of a frame pointer, and the making of a frame.
+ */
 #include "base/cleanup.h"
 #include "unwind/flow/search.h"
 
@@ -103,4 +105,25 @@ bool flow_uses_frame_pointer(const struct flow_code *code, uint64_t pc, uint64_t
         pc = step.exit == EXIT_JUMP ? step.target : instruction_end(&step);
     }
     return false;
+}
+
+uint64_t flow_opening_size(const struct flow_code *code, struct address_range function,
+                           uint32_t *effort)
+{
+    CLEANUP(search_deinit) struct search search;
+    search_init(&search, code, effort);
+    uint64_t size = FLOW_CALL_PUSHES;
+    struct instruction step;
+    for (uint64_t pc = function.start; pc < function.end; pc = instruction_end(&step)) {
+        if (!search_decode(&search, pc, &step))
+            return 0;
+        if (step.exit == EXIT_CALL)
+            break;
+        /* What raises the stack pointer here belongs to an early return. */
+        for (const struct move *move = step.moves; move < step.moves + step.move_count; move++)
+            if (move->kind == MOVE_ADD && move->to == RS_REG_SP && move->from == RS_REG_SP &&
+                move->offset < 0)
+                size -= (uint64_t)(int64_t)move->offset;
+    }
+    return size;
 }
