@@ -7,7 +7,11 @@
 /* A hang fails the program, by SIGALRM. */
 #define PATIENCE_SECONDS 20
 /* Far less than libiberty takes for a long name. */
+#ifdef __SANITIZE_THREAD__
+#define SMALL_STACK (1280 * 1024) /* of which TSan takes 768 KiB for its own state */
+#else
 #define SMALL_STACK (512 * 1024)
+#endif
 
 struct call {
     const char *name;
