@@ -16,6 +16,16 @@ def pytest_addoption(parser):
     parser.addoption("--counts", help="write the numbers passed, failed and skipped to this file")
 
 
+def pytest_configure(config):
+    # An xdist worker inherits what is set here, and may run on a thread that cannot set it.
+    if hasattr(config, "workerinput"):
+        return
+    # A background job and nohup ignore these, and so would every process that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in signal.SIGHUP, signal.SIGQUIT:
+        signal.signal(number, signal.SIG_DFL)
+
+
 def pytest_terminal_summary(terminalreporter, config):
     def count(*outcomes):
         return sum(len(terminalreporter.stats.get(outcome, [])) for outcome in outcomes)
@@ -37,10 +47,6 @@ def environment():
     os.environ.update(LC_ALL="C", ASAN_OPTIONS="exitcode=99", UBSAN_OPTIONS="exitcode=99",
                       TSAN_OPTIONS="exitcode=99 halt_on_error=1")
     os.umask(0o022)
-    # A background job and nohup ignore these, and so would every process that the tests start.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    for number in signal.SIGHUP, signal.SIGQUIT:
-        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
