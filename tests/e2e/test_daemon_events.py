@@ -15,7 +15,8 @@ CLOCK_FIRST, CLOCK_SECOND = f"{CLOCK},{FAULTS}", f"{FAULTS},{CLOCK}"
 def steered(request, folder, monkeypatch):
     if request.param == "basic tier":
         monkeypatch.setenv("RINGSIDE_WITHOUT", "loop")
-    with Daemon() as running:
+    # Exact counts need a ring that holds a whole burst of faults, however late it is drained.
+    with Daemon("--ring-size=32M") as running:
         yield running
 
 
