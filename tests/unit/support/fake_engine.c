@@ -177,7 +177,13 @@ static void push_notice(struct sideband_event event, struct module *module)
 
 void fake_notice(enum sideband_kind kind, pid_t pid, pid_t tid, pid_t parent)
 {
-    push_notice((struct sideband_event){kind, 0, pid, tid, parent, parent, .name = "app"}, NULL);
+    push_notice((struct sideband_event){.kind = kind,
+                                        .pid = pid,
+                                        .tid = tid,
+                                        .parent = parent,
+                                        .parent_tid = parent,
+                                        .name = "app"},
+                NULL);
 }
 
 void fake_map(pid_t pid, uint64_t start, const char *path)
@@ -188,7 +194,9 @@ void fake_map(pid_t pid, uint64_t start, const char *path)
                                                &(struct module_request){pid, .mapping = &range});
     require(module);
     range.path = NULL;
-    push_notice((struct sideband_event){SIDEBAND_MAPPING, 0, pid, pid, .mapping = range}, module);
+    push_notice(
+        (struct sideband_event){.kind = SIDEBAND_MAPPING, .pid = pid, .tid = pid, .mapping = range},
+        module);
 }
 
 struct rs_stack_event *fake_push(struct fake_event event)
