@@ -8,7 +8,7 @@
 #define arch_sp_slack(walk) ((walk)->sp_is_least ? WALK_MAX_FRAME : 0)
 
 /* The kernel never steps a branch. */
-#define arch_undo_stepped_call(scratch, state, is_current) false
+#define arch_undo_stepped_call(index, is_current) false
 
 static __always_inline bool arch_is_at_probe(const struct scratch *scratch)
 {

@@ -26,11 +26,15 @@ static __always_inline __u64 arch_stepped_call_size(struct uprobe_task *state)
 
 /*
  * A stepped call leaves the pc in the callee, and pushes an address in the copy. The kernel pops
- * that and pushes the true one. This goes back to before the call, from any point of that.
+ * that and pushes the true one. This goes back to before the call, from any point of that. It is
+ * a function of its own to keep its locals off the deepest chain of calls.
  */
-static __always_inline bool arch_undo_stepped_call(struct scratch *scratch,
-                                                   struct uprobe_task *state, bool is_current)
+GLOBAL int arch_undo_stepped_call(__u32 index, int is_current)
 {
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch || !kernel_has_uprobes())
+        return false;
+    struct uprobe_task *state = (void *)scratch->task.uprobes;
     __u64 size = arch_stepped_call_size(state);
     if (!size)
         return false;

@@ -4,6 +4,9 @@
 #include "abi/probe_moment.h"
 #include "core/scratch.h"
 
+/* A kernel may be built without them. */
+#define kernel_has_uprobes() bpf_core_field_exists(struct task_struct, utask)
+
 #ifdef RS_AARCH64
 #include "arch/aarch64_uprobes.h"
 #else
@@ -11,9 +14,6 @@
 #endif
 
 #define LONGEST_INSTRUCTION 15
-
-/* A kernel may be built without them. */
-#define kernel_has_uprobes() bpf_core_field_exists(struct task_struct, utask)
 
 static __always_inline struct rs_probed_return *probed_return(struct scratch *scratch, __u64 number)
 {
@@ -89,6 +89,15 @@ enum probed_task {
     PROBED_LISTED,       /* another task, whose memory cannot be read */
 };
 
+/* A function of its own, to keep its locals off the deepest chain of calls. */
+GLOBAL int probe_moment_find(__u32 index, int is_in_kernel, int is_in_system_call)
+{
+    struct scratch *scratch = scratch_of(index);
+    if (!scratch)
+        return RS_PROBE_UNREAD;
+    return rs_find_probe_moment(0, &scratch->registers, is_in_kernel, is_in_system_call);
+}
+
 static __always_inline enum rs_probe_moment probe_moment(const struct scratch *scratch,
                                                          enum probed_task where)
 {
@@ -99,7 +108,7 @@ static __always_inline enum rs_probe_moment probe_moment(const struct scratch *s
     bool is_in_system_call = arch_system_call(&scratch->raw_registers) >= 0;
     enum rs_probe_moment moment = RS_PROBE_UNREAD;
     if (where != PROBED_LISTED)
-        moment = rs_find_probe_moment(0, &scratch->registers, is_in_kernel, is_in_system_call);
+        moment = probe_moment_find(scratch->index, is_in_kernel, is_in_system_call);
     if (moment > RS_PROBE_UNREAD || !is_in_kernel || is_in_system_call)
         return moment;
     /* On its way to the true return address, the kernel sets the pc to each that longjmp left. */
@@ -118,8 +127,8 @@ GLOBAL int probes_read(__u32 index, enum probed_task where)
     struct rs_probes *probes = &scratch->probes;
     const __u64 *value = scratch->registers.value;
     probes->page = probe_page((void *)scratch->task.memory, state);
-    bool is_stepping = leave_stepped_copy(scratch, state) ||
-                       arch_undo_stepped_call(scratch, state, where != PROBED_LISTED);
+    bool is_stepping =
+        leave_stepped_copy(scratch, state) || arch_undo_stepped_call(index, where != PROBED_LISTED);
     /*
      * At a function's entry the kernel replaces the return address first, and only then drops the
      * calls that longjmp has left. So one with this stack pointer may be another caller's. The

@@ -13,7 +13,8 @@
 #ifdef RS_AARCH64
 
 /* A breakpoint leaves the pc where it was, and the kernel never moves the stack pointer. */
-#define rs_find_probe_moment(tid, registers, is_in_kernel, is_in_system_call) RS_PROBE_SETTLED
+#define rs_find_probe_moment(tid, registers, is_in_kernel, is_in_system_call) \
+    ((void)(is_in_kernel), (void)(is_in_system_call), RS_PROBE_SETTLED)
 
 #else
 
