@@ -17,7 +17,9 @@ PROBED = {
 }
 # The kernel's page, which has the trampoline and copies of the instructions under its breakpoints.
 KERNELS_PAGE = r"\[(?:uprobes|anon)[^;]*"
-NAP = rf"{PLACES['thread']};work;sleeper;\w*nanosleep;\w*clock_nanosleep[^;]*{CANCELLABLE}"
+# clock_nanosleep returns its error, so it does without the wrapper that sets errno.
+NAP = (rf"{PLACES['thread']};work;sleeper;\w*nanosleep;\w*clock_nanosleep[^;]*"
+       + CANCELLABLE.removeprefix(";__syscall_cancel"))
 
 
 def probed(scene):
