@@ -56,14 +56,23 @@ def twins(*flags):
 
 @pytest.mark.parametrize("flags", [
     ["-fuse-ld=lld", "-Wl,--icf=all"], ["-fuse-ld=gold", "-Wl,--icf=all"],
-    ["-fuse-ld=mold", "-Wl,--icf=all"], ["-fuse-ld=bfd", "-fipa-icf", "-DLINKAGE=static"]],
-    ids=["lld", "gold", "mold", "gcc"])
+    ["-fuse-ld=mold", "-Wl,--icf=all", "-rdynamic"],
+    ["-fuse-ld=bfd", "-fipa-icf", "-DLINKAGE=static"]],
+    ids=["lld", "gold", "mold-exported", "gcc"])
 def test_folded_code_is_marked(flags):
     need(flags[0].replace("-fuse-ld=", "ld."))
     trace = record(twins(*flags), 200)
     trace.expect(MAIN, FOLDED)
     trace.expect(MAIN, "unique")
     assert not trace.within("idle")
+
+
+def test_what_mold_folded_is_marked_if_it_kept_the_symbol():
+    """mold 1.10 does, and 2.37 keeps only the symbol of the copy that stays."""
+    need("ld.mold")
+    app = twins("-fuse-ld=mold", "-Wl,--icf=all")
+    is_kept = "toil_hard" in run("nm", "--format=just-symbols", app).stdout.split()
+    record(app, 200).expect(MAIN, FOLDED if is_kept else "idle")
 
 
 def test_folded_code_is_marked_in_a_large_file():
