@@ -8,25 +8,31 @@
 #define MAX_COMMENT 65536
 #define RUST_HASH_LENGTH (sizeof("17h0123456789abcdefE") - 1)
 
-static bool has_comment_of_folder(const struct elf_file *file)
+static bool was_made_by(const struct elf_file *file, const char *const *tools, size_t count)
 {
-    /* rustc has LLVM merge functions, whatever the linker. */
-    static const char *const tools[] = {"LLD ", "mold ", "rustc "};
     GElf_Shdr header;
     CLEANUP(elf_data_deinit) struct elf_data comment = {0};
     if (!elf_find_section(file, ".comment", &header) ||
         elf_read_range(file, header.sh_offset, MIN(header.sh_size, MAX_COMMENT), &comment))
         return false;
-    for (size_t i = 0; i < COUNT_OF(tools) && comment.size; i++)
+    for (size_t i = 0; i < count && comment.size; i++)
         if (memmem(comment.bytes, comment.size, tools[i], strlen(tools[i])))
             return true;
     return false;
 }
 
+bool folding_may_drop_symbols(const struct elf_file *file)
+{
+    return was_made_by(file, &(const char *){"mold "}, 1);
+}
+
 bool folding_is_possible(const struct elf_file *file)
 {
+    /* rustc has LLVM merge functions, whatever the linker. */
+    static const char *const tools[] = {"LLD ", "mold ", "rustc "};
     GElf_Shdr header;
-    if (elf_find_section(file, ".note.gnu.gold-version", &header) || has_comment_of_folder(file))
+    if (elf_find_section(file, ".note.gnu.gold-version", &header) ||
+        was_made_by(file, tools, COUNT_OF(tools)))
         return true;
     /* Distributions strip the comment. lld and mold put read-only data before the code. */
     GElf_Shdr code;

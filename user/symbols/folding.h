@@ -10,6 +10,8 @@
 
 /* Whether the file was made by a tool that can fold exported C functions. GNU ld cannot. */
 bool folding_is_possible(const struct elf_file *file);
+/* Whether its .symtab may lack folded functions that its .dynsym has. */
+bool folding_may_drop_symbols(const struct elf_file *file);
 
 /*
  * `group` has the symbols at one address, global ones first, and `chosen` is the one that names it.

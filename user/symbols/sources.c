@@ -230,7 +230,7 @@ static int add_dynamic_table(struct symbol_sources *sources, const struct elf_fi
     int status = find_table(source, file, ".dynsym");
     if (status == -ENOMEM)
         return status;
-    if (sources->has_locals)
+    if (sources->has_locals && (status || !folding_may_drop_symbols(file)))
         return 0;
     if (status)
         find_by_dynamic_segment(source, file);
