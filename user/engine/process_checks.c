@@ -3,8 +3,12 @@
 #include "base/cleanup.h"
 #include "os/clock.h"
 
-/* After a look for moved code, a process is left alone for this many times as long as that took. */
+/*
+ * A look for moved code earns a rest this many times as long as it took. A process may owe some
+ * rest, or one slow look would leave the next move unseen, and its samples wrongly named.
+ */
 #define MOVE_CHECK_REST 50
+#define MAX_OWED_REST_NS (3 * NS_PER_SECOND)
 /*
  * Memory is often mapped before the text is copied into it, so it is checked again after this long,
  * and then four times as long each time. After a process's first checks it gets the same rests.
@@ -82,12 +86,15 @@ void check_for_moved_code(struct process_checks *checks, struct process *process
     if (!process->may_have_moved_code)
         return;
     uint64_t start = clock_now();
-    if (start <= process->move_check_due)
+    /* /proc is ahead of the merge, so the last look may have seen this moment already. */
+    if (checks->reports->routes->time < process->move_checked_at ||
+        start + MAX_OWED_REST_NS <= process->move_rested_at)
         return;
+    process->move_checked_at = start;
     process->may_have_moved_code = false;
     follow_changes(checks, process);
     uint64_t end = clock_now();
-    process->move_check_due = end + (end - start) * MOVE_CHECK_REST;
+    process->move_rested_at = MAX(process->move_rested_at, end) + (end - start) * MOVE_CHECK_REST;
 }
 
 struct restoring {

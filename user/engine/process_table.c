@@ -165,13 +165,16 @@ static void on_mapping(struct process_table *table, struct process *process,
     if (range->inode)
         process->code_size = 0;
     /* The kernel counts no writable code, so its count falls if that is moved onto a file's. */
-    process->may_have_moved_code |=
-        mapping.module->kind == MODULE_ELF ||
-        (mapping.module->kind == MODULE_GENERATED && !event->is_writable);
+    bool may_move = mapping.module->kind == MODULE_ELF ||
+                    (mapping.module->kind == MODULE_GENERATED && !event->is_writable);
+    process->may_have_moved_code |= may_move;
     if (process->recorded_by && process->copies.tries == 0)
         check_for_copied_text(&table->checks, process, 0);
     if (process->image)
         check_for_moved_code(&table->checks, process);
+    /* That look can come before the move. One at the next sample cannot, unless BPF sees the move.
+     */
+    process->may_have_moved_code |= may_move;
     if (process->table.extent.count)
         tables_update(table->tables, process);
 }

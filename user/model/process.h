@@ -73,7 +73,8 @@ struct process {
     bool awaits_program;  /* it has made an exec, and has mapped no file since */
     bool may_have_moved_code;
     bool searched_for_runtimes; /* since it last mapped a file */
-    uint64_t move_check_due;
+    uint64_t move_checked_at;
+    uint64_t move_rested_at; /* when the rest that its checks have earned will be over */
     /* For the mappings that have `displaced`; see engine/process_checks.c. */
     struct {
         bool may_exist;
