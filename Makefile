@@ -69,10 +69,13 @@ $(BUILD)/internal.a: $(filter-out $(CLI_OBJECTS),$(OBJECTS))
 
 $(BUILD)/tests/%.o: OWN_CPPFLAGS += -Itests/unit -Ibpf
 $(BUILD)/tests/unit/unwind/decode_test: LIBS += -lZydis
+# See tests/unit/support/played_runtime.h.
+PLAYED_READS := $(patsubst %,-Wl$(comma)--wrap=%,process_read_thread_memory process_handle_read \
+	process_handle_read_some process_handle_word)
 $(BUILD)/tests/%_test: $(BUILD)/tests/%_test.o $(UNIT_SUPPORT) $(BUILD)/internal.a \
 		$(BUILD)/libringside.a
 	$(call say,LINK)
-	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
+	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) $(PLAYED_READS) -lcmocka
 
 $(BUILD)/%.o: %.c
 	$(call say,CC)

@@ -14,7 +14,11 @@ GLOBAL int copy_page(__u32 index, __u32 page, __u64 end)
     __u64 page_start = (copy->start & -(__u64)RS_COPY_PAGE) + (__u64)page * RS_COPY_PAGE;
     __u64 from = page ? page_start : copy->start;
     __u64 to = page_start + RS_COPY_PAGE < end ? page_start + RS_COPY_PAGE : end;
-    if (from >= to || page >= settings.copy_pages)
+    /* See RS_MAX_RECORD. */
+    __u64 words = scratch->event.user_words;
+    __u64 taken = words > RS_MAX_USER_FRAMES ? (words - RS_MAX_USER_FRAMES) * sizeof(__u64) : 0;
+    if (from >= to ||
+        (page + 1ull) * RS_COPY_PAGE + taken > settings.copy_pages * (__u64)RS_COPY_PAGE)
         return false;
     __u64 offset = at_most(from - copy->start, (__u64)RS_COPY_PAGES * RS_COPY_PAGE);
     __u64 size = at_most(to - from, RS_COPY_PAGE);

@@ -173,7 +173,7 @@ static __always_inline struct rs_copy *scratch_copy(struct scratch *scratch)
 /* Until a copy of the stack is made, its place holds this. */
 struct walk_space {
     __u32 stack_pointers[RS_MAX_USER_FRAMES + 2]; /* the low half of each native frame's */
-    __u64 runtime[3 * RS_COPY_PAGE / 8];          /* for one runtime's walker at a time */
+    __u64 runtime[8 * RS_COPY_PAGE / 8];          /* for one runtime's walker at a time */
 };
 
 #define WALK_SPACE_OFFSET \

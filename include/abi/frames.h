@@ -46,3 +46,12 @@ _Static_assert(RS_FRAME_KINDS <= 64, "a frame has six bits for its kind");
 #define RS_ANCHOR_ADDRESS(word) ((__u32)(word))
 /* The walk broke off before it found the group's native frame. */
 #define RS_ANCHOR_UNPLACED RS_ANCHOR(0xffff, 0)
+/*
+ * For an interpreter that leaves no address on the stack: its groups belong, one each, under the
+ * native frames of its loop. Such a group may be empty.
+ */
+#define RS_ANCHOR_IN_LOOP(kind) RS_ANCHOR(0xfffe, kind)
+/* The group has no native frame, and comes before all of them, at the root. */
+#define RS_ANCHOR_AT_ROOT RS_ANCHOR(0xfffd, 0)
+/* Added to an RS_ANCHOR: each frame takes the place of one native frame, from that one outwards. */
+#define RS_ANCHOR_REPLACES (1ull << 48)

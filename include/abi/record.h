@@ -104,10 +104,12 @@ struct rs_stack_page {
     __u64 words[RS_COPY_PAGE / sizeof(__u64)];
 };
 
-#define RS_MAX_STACK_WORDS (RS_MAX_VALUE_WORDS + RS_MAX_KERNEL_FRAMES + RS_MAX_USER_FRAMES)
-#define RS_MAX_RECORD                                                                              \
-    (sizeof(struct rs_stack_event) + RS_MAX_STACK_WORDS * sizeof(__u64) + sizeof(struct rs_copy) + \
-     (__u64)RS_COPY_PAGES * RS_COPY_PAGE +                                                         \
+#define RS_MAX_STACK_WORDS (RS_MAX_VALUE_WORDS + RS_MAX_KERNEL_FRAMES + RS_MAX_USER_WORDS)
+/* User words beyond RS_MAX_USER_FRAMES take their room from the copy. */
+#define RS_MAX_RECORD                                                                \
+    (sizeof(struct rs_stack_event) +                                                 \
+     (RS_MAX_STACK_WORDS - RS_MAX_USER_WORDS + RS_MAX_USER_FRAMES) * sizeof(__u64) + \
+     sizeof(struct rs_copy) + (__u64)RS_COPY_PAGES * RS_COPY_PAGE +                  \
      RS_MAX_PROBED_RETURNS * sizeof(struct rs_probed_return))
 
 /* A target was ended by a signal. */

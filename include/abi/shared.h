@@ -13,6 +13,7 @@ struct rs_settings {
     char compiler[RS_VERSION_SIZE]; /* the version of the clang that built the object */
     __u64 wake_level;               /* bytes in a ring that wake the recorder */
     __u64 code_mask;
+    __u32 memo_mask;
     __u32 copy_pages;
     __u32 paged_copy_pages;
     __u32 private_cpus;

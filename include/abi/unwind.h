@@ -11,6 +11,8 @@
 #include "abi/registers.h"
 
 #define RS_MAX_USER_FRAMES 1024
+/* A frame of a runtime may take two words, beside the native frame that it replaces. */
+#define RS_MAX_USER_WORDS (3 * RS_MAX_USER_FRAMES)
 
 /* Why a walk ended. */
 enum rs_stop {

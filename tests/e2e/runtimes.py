@@ -1,6 +1,13 @@
-"""Builds and starts the programs of workloads/runtimes/, one for each language."""
-import functools
-import json
+"""
+Starts the programs of workloads/runtimes/. Each module of languages/ builds one, and has:
+
+- FRAME_TYPE, the language of its frames in a trace;
+- DEBIAN and OTHERS, which map a version's name to a function that returns its Language.
+
+A program takes MODE and MILLISECONDS. It prints "ready", reads a line, runs, prints "done" and
+reads another. Its modes are `work`; `nap`, which prints "napping" and never ends; and `deep`, which
+works beneath as many more of its own frames as its third argument says.
+"""
 import os
 import re
 import shutil
@@ -10,18 +17,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, WORKLOADS, finish, need, only_child, run, spawn
+from harness import BUILD, WORKLOADS, need, only_child, spawn
 from traces import Recorder, describe, user_part
 
 SOURCES = WORKLOADS / "runtimes"
-NODE_FLAGS = ["--perf-basic-prof-only-functions", "--interpreted-frames-native-stack"]
-JAVA_FLAGS = ["-XX:+PreserveFramePointer"]
-# Interpreted and inlined methods have no frames of their own.
-JAVA_KEEP_FRAMES = ["-Xcomp", "-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,Chain::*",
-                    "-XX:CompileCommand=dontinline,Chain::*"]
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 _built = tempfile.TemporaryDirectory(prefix="ringside-runtimes-")
+BUILT = Path(_built.name)
 
 
 @dataclass
@@ -44,95 +47,10 @@ def conda(name):
 
 
 def new_folder(*sources):
-    folder = Path(tempfile.mkdtemp(dir=_built.name))
+    folder = Path(tempfile.mkdtemp(dir=BUILT))
     for source in sources:
         shutil.copy(source, folder)
     return folder
-
-
-@functools.cache
-def go(package=None, *flags, cgo=True, arm64=False):
-    tool = conda(package) / "bin/go" if package else "go"
-    c_side = [SOURCES / "cgo.go", WORKLOADS / "go_calls.c", WORKLOADS / "workload.h"]
-    folder = new_folder(SOURCES / "chain.go", *(c_side if cgo else []))
-    (folder / "go.mod").write_text("module chain\n")
-    cross = {"GOARCH": "arm64", "CC": "aarch64-linux-gnu-gcc"} if arm64 else {}
-    # The first build compiles Go's library too.
-    finish(spawn(tool, "build", *flags, cwd=folder,
-                 env={**go_variables(), **cross, "CGO_ENABLED": str(int(cgo))}), timeout=600)
-    return Language(["./chain"], folder, r"runtime\.goexit;main\.main\.\w+;main\.outer",
-                    r"main\.work;main\.crunch", r"main\.nap;syscall\.Nanosleep")
-
-
-def go_variables():
-    return {**os.environ, "CC": "gcc", "GOCACHE": str(BUILD / "go-cache"),
-            "GOFLAGS": "-buildvcs=false",
-            "GOTOOLCHAIN": "local", "GOPROXY": "off", "GOPATH": _built.name}
-
-
-@functools.cache
-def python(package=None):
-    return Language(["bin/python" if package else "/usr/bin/python3", "-S", "chain.py"],
-                    new_folder(SOURCES / "chain.py"),
-                    r"_start;.*;_PyEval_EvalFrameDefault[^;]*;"
-                    r"<module>_\[j\];main_\[j\];outer_\[j\]",
-                    r"Shop\.work_\[j\];crunch_\[j\]", r"Shop\.nap_\[j\];.*clock_nanosleep",
-                    package and conda(package))
-
-
-@functools.cache
-def node(package=None, flags=tuple(NODE_FLAGS)):
-    def frame(name):
-        return rf"{name} [^;]*chain\.js:[\d:]+_\[j\]"
-
-    return Language(["bin/node" if package else "node", *flags, "--no-turbo-inlining", "chain.js"],
-                    new_folder(SOURCES / "chain.js"), f".*;node::Start;.*;{frame('outer')}",
-                    f"{frame('work')};{frame('crunch')}", frame("nap"), package and conda(package))
-
-
-@functools.cache
-def java_classes():
-    folder = new_folder()
-    run("javac", "--release", "17", "-d", folder, SOURCES / "Chain.java", SOURCES / "Churn.java")
-    return folder
-
-
-def java(package=None, flags=JAVA_FLAGS):
-    return Language(["bin/java" if package else "java", *flags, *JAVA_KEEP_FRAMES, "Chain"],
-                    java_classes(),
-                    r"_*clone3?;.*;void Chain\.main\([^;]*;void Chain\.outer\([^;]*",
-                    r"void Chain\.work\(\)_\[j\];void Chain\.crunch\(int\)_\[j\]",
-                    r"void Chain\.nap\(\)_\[j\];.*JVM_Sleep\w*",
-                    package and conda(package) / "lib/jvm")
-
-
-DOTNET_VARIABLES = {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
-
-
-@functools.cache
-def dotnet_assembly(name="Chain"):
-    """Built against the oldest runtime, and run on whichever is at hand."""
-    folder = new_folder()
-    sdk = conda("dotnet-10") / "lib/dotnet"
-    libraries = next(conda("dotnet-8").glob("lib/dotnet/shared/Microsoft.NETCore.App/*"))
-    needed = "Private.CoreLib Runtime Console Diagnostics.Process ComponentModel.Primitives"
-    run(sdk / "dotnet", next(sdk.glob("sdk/*/Roslyn/bincore/csc.dll")), "-nologo", "-optimize",
-        f"-out:{folder}/{name}.dll",
-        *(f"-r:{libraries}/System.{part}.dll" for part in needed.split()),
-        SOURCES / f"{name}.cs", env={**os.environ, **DOTNET_VARIABLES})
-    (folder / f"{name}.runtimeconfig.json").write_text(json.dumps({"runtimeOptions": {
-        "framework": {"name": "Microsoft.NETCore.App",
-                      "version": "8.0.0"}, "rollForward": "Major"}}))
-    return folder
-
-
-def dotnet(package="dotnet-10", name="Chain", **variables):
-    return Language(["lib/dotnet/dotnet", f"{name}.dll"], dotnet_assembly(name),
-                    r"[^[].*;coreclr_execute_assembly;.*;Chain\.Main_\[j\];Chain\.Outer_\[j\]",
-                    r"Chain\.Work_\[j\];Chain\.Thin_\[j\];Chain\.Crunch_\[j\]",
-                    r"Chain\.Nap_\[j\];(.*;)?System\.Threading\.Thread\.Sleep\w*_\[j\]",
-                    conda(package),
-                    {**DOTNET_VARIABLES, **variables})
 
 
 def command_of(language, *arguments, confined=False):

@@ -10,8 +10,11 @@ import arm64
 from async_tasks import ROOT, expect_colours
 from crowd import named
 from harness import BUILD, HERE, program, ringside, run
-from runtimes import (JAVA_FLAGS, JAVA_KEEP_FRAMES, NODE_FLAGS, SOURCES, busiest_thread,
-                      expect_share, go, java, java_classes, node, python, stacks_of)
+from languages.go import go
+from languages.jvm import JAVA_FLAGS, JAVA_KEEP_FRAMES, java, java_classes
+from languages.node import NODE_FLAGS, node
+from languages.python import python
+from runtimes import SOURCES, busiest_thread, expect_share, stacks_of
 from test_go import INTO_C, STRIPPED
 from test_snapshot import expect_locks, path_of
 from test_waits import expect_lives_add_up

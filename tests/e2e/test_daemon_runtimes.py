@@ -5,7 +5,11 @@ import pytest
 
 from daemons import Daemon, finished_traces
 from harness import wait_until
-from runtimes import Service, busiest_thread, dotnet, expect_share, java, node, python, stacks_of
+from languages.dotnet import dotnet
+from languages.jvm import java
+from languages.node import node
+from languages.python import python
+from runtimes import Service, busiest_thread, expect_share, stacks_of
 from test_hung_file_systems import workers_of
 
 slow = pytest.mark.runtimes

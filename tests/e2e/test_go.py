@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from harness import finish, ringside, spawn
-from runtimes import Service, conda, expect_share, go, go_variables, stacks_of
+from languages.go import go, go_variables
+from runtimes import Service, conda, expect_share, stacks_of
 
 STRIPPED = "-ldflags=-s -w"
 slow = pytest.mark.runtimes

@@ -11,7 +11,8 @@ import pytest
 
 from export_readers import Pprof
 from harness import WORKLOADS, finish, need, program, ringside, run, spawn
-from runtimes import conda, go_variables, new_folder
+from languages.go import go_variables
+from runtimes import conda, new_folder
 from services import Server
 from trace_format import uleb
 from traces import record

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from harness import only_child, program, ringside, run, spawn, wait_until
-from runtimes import (JAVA_FLAGS, Language, Service, command_of, expect_share, java, new_folder,
-                      python, stacks_of)
+from languages.jvm import JAVA_FLAGS, java
+from languages.python import python
+from runtimes import Language, Service, command_of, expect_share, new_folder, stacks_of
 from traces import MAIN, Recorder, record
 
 FIRST, SECOND = 0x7000000, 0x7000100

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from harness import RINGSIDE, STRACE, finish, ringside, run, spawn, wait_until
-from runtimes import JAVA_FLAGS, JAVA_KEEP_FRAMES, NOBODY, SOURCES, Service, command_of, java
+from languages.jvm import JAVA_FLAGS, JAVA_KEEP_FRAMES, java
+from runtimes import NOBODY, SOURCES, Service, command_of
 from test_targets import find_hierarchy
 from traces import record
 

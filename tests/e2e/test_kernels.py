@@ -8,7 +8,7 @@ import pytest
 import qemu
 from harness import RINGSIDE, cc, program, ringside
 from qemu import load
-from runtimes import go
+from languages.go import go
 from traces import ENOUGH, INCOMPLETE, MAIN, Trace, user_part
 
 pytestmark = pytest.mark.kernels

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness import finish, ringside, spawn
-from runtimes import (SOURCES, Language, Service, busiest_thread, conda, expect_share, python,
-                      stacks_of)
+from languages.python import python
+from runtimes import SOURCES, Language, Service, busiest_thread, conda, expect_share, stacks_of
 
 slow = pytest.mark.runtimes
 EVALUATE = r"_PyEval_EvalFrameDefault[^;]*"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from daemons import Daemon
 from harness import spawn, state_of, wait_until
-from runtimes import Service, expect_share, python, stacks_of
+from languages.python import python
+from runtimes import Service, expect_share, stacks_of
 from test_targets import cgroups, join  # noqa: F401
 from traces import Recorder, record
 

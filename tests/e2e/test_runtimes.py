@@ -2,38 +2,36 @@
 import json
 import os
 import re
-import shutil
 import signal
-import socket
 import subprocess
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import pytest
 
 from export_readers import Otlp
 from harness import ringside, state_of, wait_until
-from runtimes import (NOBODY, Service, busiest_thread, command_of, dotnet, expect_share, go, java,
-                      node, python, stacks_of)
+from languages import all_modules
+from languages.dotnet import dotnet
+from languages.jvm import java
+from languages.node import node
+from languages.python import python
+from runtimes import Service, busiest_thread, command_of, expect_share, stacks_of
 from traces import Recorder, record
 
-STRIPPED = "-ldflags=-s -w"
 slow = pytest.mark.runtimes
-DEBIAN = {"go": partial(go, None, STRIPPED), "python": python, "node": node, "java": java}
-OTHERS = {
-    "conda-go": partial(go, "go", STRIPPED), "conda-node": partial(node, "node"),
-    "conda-java": partial(java, "jdk"),
-    **{name: partial(python, name) for name in ["python-3.12", "python-3.13", "python-3.14"]},
-    **{name: partial(dotnet, name) for name in ["dotnet-8", "dotnet-9", "dotnet-10"]},
-}
-FRAME_TYPES = {"./chain": "go", "python": "cpython", "node": "v8js", "java": "jvm",
-               "dotnet": "dotnet"}
+MODULES = {name: module for module in all_modules() for name in {**module.DEBIAN, **module.OTHERS}}
 
 
-@pytest.fixture(params=[*DEBIAN, *(pytest.param(name, marks=slow) for name in OTHERS)])
-def language(request):
-    return {**DEBIAN, **OTHERS}[request.param]()
+@pytest.fixture(params=[pytest.param(name, marks=() if name in module.DEBIAN else slow)
+                        for name, module in MODULES.items()])
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def language(version):
+    return {**MODULES[version].DEBIAN, **MODULES[version].OTHERS}[version]()
 
 
 def work_of(language, trace):
@@ -44,7 +42,7 @@ def work_of(language, trace):
 
 
 @pytest.mark.parametrize("confined", [True, pytest.param(False, marks=slow)])
-def test_chain_of_a_running_service(language, confined):
+def test_chain_of_a_running_service(version, language, confined):
     service = Service(language, "work", 1200, confined=confined)
     trace = service.record()
     expect_share(work_of(language, trace), f"{language.outer};{language.work}")
@@ -53,7 +51,7 @@ def test_chain_of_a_running_service(language, confined):
 
     ringside("export", "-o", "out.otlp", trace.path)
     types = Otlp("out.otlp").frame_types
-    [kind] = [kind for word, kind in FRAME_TYPES.items() if word in language.command[0]]
+    kind = MODULES[version].FRAME_TYPE
     assert {types[name] for name in types if re.search(r"\bcrunch\b", name, re.I)} == {kind}
     assert types.get("__libc_start_main", "native") == "native"
 
@@ -98,12 +96,6 @@ def test_no_runtimes(start):
 
 
 @pytest.mark.parametrize("start, remedy", [
-    (partial(node, flags=()), "--perf-basic-prof-only-functions --interpreted-frames-native-stack"),
-    (partial(java, flags=[]), "with -XX:+PreserveFramePointer"),
-    pytest.param(partial(node, flags=("--perf-basic-prof",)),
-                 "with --interpreted-frames-native-stack", marks=slow),
-    pytest.param(partial(java, flags=["-XX:+PreserveFramePointer", "-XX:+DisableAttachMechanism"]),
-                 "without -XX:+DisableAttachMechanism", marks=slow),
     pytest.param(partial(dotnet, DOTNET_EnableDiagnostics="0"), "DOTNET_EnableDiagnostics=0",
                  marks=slow),
 ])
@@ -119,61 +111,6 @@ def test_missing_flag_is_named(start, remedy):
 
 
 @slow
-def test_jvm_without_frame_pointers_invents_no_caller():
-    trace = Service(java(flags=[]), "work", 500).record()
-    expect_share(busiest_thread(trace), r"\[incomplete: no unwind data\];void Chain\.crunch[^;]*")
-
-
-@slow
-@pytest.mark.parametrize("flags", [[], ["-Xrs"]])
-def test_jvm_is_left_as_it_was(flags):
-    language = java(flags=["-XX:+PreserveFramePointer", *flags])
-    service = Service(language, "work", 500, confined=True)
-    expect_share(busiest_thread(service.record()), f"{language.outer};{language.work}")
-    assert not [*Path("tmp").glob(".attach*"), *Path("tmp").glob("perf-*")]
-    assert service.process.communicate("\n")[0] == "" and service.process.returncode == 0
-
-
-@slow
-def test_jvm_gets_no_file_where_it_cannot_write():
-    service = Service(java(), "work", 500, confined=True)
-    os.chmod("tmp", 0o755)
-    service.record()
-    assert not list(Path("tmp").glob(".attach*"))
-    assert "a /tmp that it can write to" in service.warnings
-    assert service.process.communicate("\n")[0] == "" and service.process.returncode == 0
-
-
-@slow
-def test_jvm_that_would_refuse_is_not_signalled():
-    language = java()
-    inside = replace(language, command=["unshare", "--map-root-user", *language.command])
-    if subprocess.run([*NOBODY, "unshare", "--map-root-user", "true"]).returncode:
-        pytest.skip("users may not make user namespaces here")
-    service = Service(inside, "work", 500, confined=True)
-    service.record()
-    [warning] = service.warnings.splitlines()
-    assert "its own user namespace" in warning
-    assert not [*Path("tmp").glob(".attach*"), *Path("tmp").glob(".java_pid*")]
-    assert service.process.communicate("\n")[0] == "" and service.process.returncode == 0
-
-
-@slow
-@pytest.mark.parametrize("ending", ["cancel", "timeout"])
-def test_jvm_whose_socket_never_opens_is_left_no_file(ending):
-    service = Service(java(), "nap", 1000, confined=True).go("napping")
-    # It binds this name first, and cannot delete a folder.
-    os.mkdir("tmp/.java_pid1.tmp")
-    trigger = Path("tmp/.attach_pid1")
-    recorder = Recorder("--off-cpu", "-p", service.pid)
-    wait_until(trigger.exists, "the file")
-    if ending == "timeout":
-        wait_until(lambda: not trigger.exists(), "its deletion")
-    recorder.stop()
-    assert not trigger.exists()
-
-
-@slow
 def test_child_that_runs_another_program_lacks_no_flag():
     """From fork to exec, it has its parent's frames."""
     language = node()
@@ -185,24 +122,10 @@ def test_child_that_runs_another_program_lacks_no_flag():
 
 
 @slow
-def test_socket_of_another_process_is_told_nothing():
-    service = Service(java(), "work", 300, confined=True)
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind("tmp/.java_pid1")
-        listener.listen()
-        trace = service.record()
-        assert listener.accept()[0].recv(100) == b""
-    assert "asking it failed" in service.warnings
-    assert "_[j]" not in "".join(stacks_of(trace.samples))
-    assert service.process.communicate("\n")[0] == "" and service.process.returncode == 0
-
-
-@slow
-@pytest.mark.parametrize("start", [java, dotnet])
 @pytest.mark.parametrize("fate", [signal.SIGSTOP, signal.SIGKILL])
-def test_runtime_that_stalls_or_dies_costs_only_its_own_names(start, fate):
+def test_runtime_that_stalls_or_dies_costs_only_its_own_names(fate):
     """Its first wait is what makes the recorder ask, and it never answers."""
-    stalled = Service(start(), "nap", 1000).go("napping")
+    stalled = Service(dotnet(), "nap", 1000).go("napping")
     os.kill(stalled.pid, signal.SIGSTOP)
     wait_until(lambda: state_of(stalled.pid) == "T", "the stop")
     language = node()
@@ -216,62 +139,3 @@ def test_runtime_that_stalls_or_dies_costs_only_its_own_names(start, fate):
     if fate == signal.SIGSTOP:
         os.kill(stalled.pid, signal.SIGCONT)
         assert "Nap" in ringside("snapshot", "-p", stalled.pid).stdout.title()
-
-
-@slow
-@pytest.mark.parametrize("package", ["dotnet-8", "dotnet-9", "dotnet-10"])
-def test_dotnet_precompiled_methods(package):
-    language = dotnet(package, DOTNET_TieredCompilation="0")
-    trace = Service(language, "sort", 1000).record()
-    expect_share(busiest_thread(trace),
-                 rf"{language.outer};Chain\.Sort_\[j\](;System\.[^;]*Sort[^;]*_\[j\])+"
-                 r"(;System\.[^;]*_\[j\])*;Chain\.Compare_\[j\];Chain\.Crunch_\[j\]")
-    modules = {module["id"]: module["path"] for module in trace.of_type("module")}
-    assert any(frame["kind"] == 4 and modules[frame["module"]].endswith("CoreLib.dll")
-               for frame in trace.of_type("frame"))
-
-
-@slow
-@pytest.mark.parametrize("package, confined",
-                         [("dotnet-8", True), ("dotnet-9", False), ("dotnet-10", True)])
-def test_dotnet_await_chain(package, confined):
-    service = Service(dotnet(package, "Awaits"), "serve", 2500, confined=confined)
-    trace = service.record("--async")
-    expect_share(stacks_of(trace.within("Awaits.Crunch_[j]")),
-                 r"Serve_\[a\];Handle_\[a\];Load_\[a\];Query_\[a\];"
-                 r".*<Query>\w+\.MoveNext_\[j\];Awaits\.Crunch_\[j\]",
-                 at_least=1000)
-    waits = [span for span in trace.of_type("task_span") if span["waited"] > 3e6]
-    assert len(waits) > 5 and {span["kind"] for span in waits} == {"Serve"}
-    assert ["Serve_[a]", "Handle_[a]", "Load_[a]", "Query_[a]"] in [span["stack"] for span in waits]
-    [end] = trace.of_type("task_end")
-    assert end["kind"] == "Serve" and end["outcome"] == 0 and end["duration"] > 2e9
-    assert not any(counts["lost"]
-                   for counts in trace.of_type("task_events")) and service.warnings == ""
-
-
-@slow
-@pytest.mark.parametrize("package, known, unknown", [
-    ("dotnet-8", b"@(#)Version 8.", b"@(#)Version 7."),
-    ("dotnet-10", b'"NumUnwindInfos":', b'"NumUnwindItems":'),
-], ids=["version", "descriptor"])
-def test_unknown_dotnet_gets_native_stacks_and_one_warning(package, known, unknown):
-    language = dotnet(package)
-    shutil.copytree(language.home / "lib/dotnet", "home/lib/dotnet", ignore=shutil.ignore_patterns(
-        "sdk*", "packs", "templates", "tools", "Microsoft.AspNetCore.App"))
-    [runtime] = Path("home").rglob("libcoreclr.so")
-    runtime.write_bytes(runtime.read_bytes().replace(known, unknown))
-    service = Service(replace(language, home=Path("home").absolute()), "work", 500)
-    stacks = busiest_thread(service.record())
-    [warning] = service.warnings.splitlines()
-    assert "version of .NET is unknown" in warning and "_[j]" not in "".join(stacks)
-    expect_share(stacks, r"\[incomplete: no unwind data\];[^;]*doublemapper[^;]*")
-    assert "version of .NET is unknown" in ringside("doctor", "-p", service.pid).stdout
-
-
-@slow
-def test_dotnet_workload_has_no_frame_pointer():
-    """Else the tests above would show nothing that frame pointers could not."""
-    trace = Service(dotnet(), "work", 500).record("--unwind=fp")
-    stacks = [stack for stack in busiest_thread(trace) if stack.endswith("Chain.Crunch_[j]")]
-    assert stacks and not any("Chain.Work_[j];Chain.Thin_[j]" in stack for stack in stacks)

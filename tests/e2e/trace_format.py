@@ -149,6 +149,8 @@ class Definitions:
             start = frame["function"]
             name = (f"{module['path'].rpartition('/')[2] if module else '[unknown]'}"
                     f"+{start if isinstance(start, str) else hex(start)}")
+        if frame.get("inlined"):
+            return name + "_[i]"
         return name + {1: "_[k]", 3: "_[a]", 4: "_[j]", 5: "_[j]"}.get(frame["kind"], "")
 
     def resolve(self, record):

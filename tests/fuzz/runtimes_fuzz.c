@@ -13,8 +13,6 @@
 #include "runtimes/go/go.h"
 #include "runtimes/jit/perf_map.h"
 #include "runtimes/jvm/jvm.h"
-#include "runtimes/python/code.h"
-#include "runtimes/python/python.h"
 
 #define JIT_CODE 0x100000000ull
 
@@ -189,58 +187,6 @@ static void read_dotnet_code(struct cursor in)
     }
 }
 
-/* `descriptions` are notes if `has_headers`, and else their bytes alone. */
-static void name_python_frames(struct cursor descriptions, bool has_headers, struct cursor words)
-{
-    struct python_sources sources = {
-        .shared =
-            runtime_shared_create(&(struct runtime_shared_options){.procfs = -1, .limit = MIB})};
-    struct python_codes codes = {0};
-    CLEANUP(buffer_deinit) struct buffer name = {0};
-    while (has_headers && cursor_left(&descriptions)) {
-        const struct rs_runtime_note *note =
-            (const void *)cursor_take(&descriptions, sizeof(*note));
-        require(note);
-        python_codes_add(&codes, &sources,
-                         cursor_split(&descriptions, note->header.size - sizeof(*note)), 1);
-    }
-    python_codes_add(&codes, &sources, descriptions, 1);
-    while (cursor_left(&words)) {
-        uint64_t frame[RS_FRAME_MAX_WORDS] = {cursor_fixed(&words, 8)};
-        for (size_t i = 1; i < RS_FRAME_WORDS(*frame); i++)
-            frame[i] = cursor_fixed(&words, 8);
-        uint64_t address;
-        struct module *source = python_codes_place(&codes, &sources, frame, 1, &address);
-        if (source)
-            source->names->describe(source->names, address, 1, &name);
-    }
-    python_codes_forget(&codes, &sources, UINT64_MAX);
-    python_sources_deinit(&sources);
-    require(sources.shared->bytes == 0);
-    runtime_shared_release(sources.shared);
-}
-
-static void read_python_codes(struct cursor in)
-{
-    struct cursor words = fuzz_part(&in);
-    name_python_frames(fuzz_part(&in), false, words);
-}
-
-static void read_python_memory(struct cursor in)
-{
-    struct runtime_file file = file_of(&python_runtime, in);
-    struct thread_reading reading = {.thread = &(struct rs_thread){.thread_pointer = 1}};
-    void *reader = NULL;
-    require(python_read_thread(&reader, file, &reading) == 0);
-    require(reading.words.size < RS_MAX_USER_FRAMES * sizeof(uint64_t));
-    name_python_frames(cursor_over(reading.notes.data, reading.notes.size), true,
-                       cursor_over(reading.words.data, reading.words.size));
-    if (reader)
-        python_close_reader(reader);
-    buffer_deinit(&reading.words);
-    buffer_deinit(&reading.notes);
-}
-
 static void read_jvm_flags(struct cursor in)
 {
     struct jvm_flags flags;
@@ -259,9 +205,8 @@ static void read_goroutines(struct cursor in)
 void fuzz_one(struct cursor in)
 {
     static void (*const readers[])(struct cursor) = {
-        read_perf_map,      read_jitdump,     read_dotnet_methods,
-        read_dotnet_tasks,  read_dotnet_code, read_python_codes,
-        read_python_memory, read_jvm_flags,   read_goroutines};
+        read_perf_map,    read_jitdump,   read_dotnet_methods, read_dotnet_tasks,
+        read_dotnet_code, read_jvm_flags, read_goroutines};
     if (procfs < 0) {
         procfs = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         require(workers_create(WORKERS_PATIENCE_NS, &workers) == 0);

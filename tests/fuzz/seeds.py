@@ -210,22 +210,6 @@ def dotnet():
         0: b"DNCCDAC\0" + words(len(types) << 32, at + 24) + types}))
 
 
-def python():
-    lines = b"\x80\x00\xd9\x04\x08\xe8\x02\xf8"
-    yield b"\5" + parts(words(5 << 13 | 2), struct.pack("<QI3H2BI", 5, 1, 4, 10, 8, 1, 2, 48)
-                        + b"main" + wide("a.py") + lines + bytes(2))
-    exports = {"Py_Version": 0, "PyCode_Type": 8, "_PyRuntime": 16}
-    yield b"\6" + library(600, exports, lambda at: {
-        0: words(0x030b00f0), 56: words(at + 64), 80: words(at + 96),
-        96 + 56: words(at + 160), 96 + 152: words(1), 168: words(at + 256),
-        256 + 32: words(at + 336, 0, 0, at + 336 + 186) + bytes([0, 0, 0, 0, 1]),
-        336 + 8: words(at + 8), 336 + 112: words(at + 480, 0, at + 480, at + 544),
-        480 + 16: words(4, 0, 100, 0) + b"main", 544 + 16: words(8, 0) + lines})
-    yield b"\6" + library(1100, exports, lambda at: {
-        0: words(0x030d00f0), 16: b"xdebugpy",
-        **{16 + place: words(offset) for place, offset in ((192, 152), (264, 70), (304, 136))}})
-
-
 def jvm():
     names = ["JVMFlag", "flags", "numFlags", "_name", "_addr", "PreserveFramePointer",
              "DisableAttachMechanism", "ReduceSignalUsage"]
@@ -241,7 +225,7 @@ def jvm():
                 224: words(name[0], 16), 256: words(name[5], at, name[6], at, name[7], at),
                 352: b"".join(each.encode().ljust(24, b"\0") for each in names)}
 
-    yield b"\7" + library(600, {f"gHotSpotVM{name}": 8 * number
+    yield b"\5" + library(600, {f"gHotSpotVM{name}": 8 * number
                                 for number, name in enumerate(exports)}, fill)
 
 
@@ -250,8 +234,8 @@ def runtimes():
     yield b"\1" + parts(struct.pack("<III20xQ", 0x4a695444, 1, 40, 0),
                         struct.pack("<IIQ16x3Q", 0, 61, 1, 0x20000, 64, 0) + b"main\0",
                         struct.pack("<IIQ16x4Q", 1, 64, 2, 0x20000, 0x30000, 64, 0))
-    yield from (*dotnet(), *python(), *jvm())
-    yield b"\x08" + words(8, 0, 9, 0, 0, 0, 0, 136, 0, 0, 9, 0, 0, 0, 0, 136, 1, 72) + bytes(256)
+    yield from (*dotnet(), *jvm())
+    yield b"\6" + words(8, 0, 9, 0, 0, 0, 0, 136, 0, 0, 9, 0, 0, 0, 0, 136, 1, 72) + bytes(256)
 
 
 def control():
@@ -335,7 +319,7 @@ def main(target, folder):
     folder = Path(folder).resolve()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        for number, seed in enumerate(TARGETS[target]()):
+        for number, seed in enumerate(TARGETS.get(target, list)()):
             (folder / f"seed-{number}").write_bytes(seed)
 
 

@@ -122,7 +122,7 @@ static struct location_names names_of(struct locations *locations, uint32_t fram
     const struct trace_frame *entry = &definitions->frames.items[frame];
     if (regions_has_frame(definitions, entry))
         return names_of_region(locations, entry);
-    uint64_t identity[] = {entry->name, entry->kind};
+    uint64_t identity[] = {entry->name, entry->kind, entry->inlined};
     uint64_t key = names_hash(identity, sizeof(identity));
     uint64_t known = map_get(&locations->named_frames, key);
     if (known)

@@ -87,6 +87,9 @@ static void size_tables(struct kernel_options *sizes, size_t memory, bool may_bo
     sizes->rows = (uint32_t)(MIN(rows, 1024 * MIB) / sizeof(struct rs_row));
     size_t mappings = MAX(share_of(memory, SHARE_PROCESSES) / BYTES_FOR_A_MAPPING, most_mappings);
     sizes->mappings = (uint32_t)power_of_two_within(mappings, 4096, 1 << 20);
+    sizes->memos = (uint32_t)power_of_two_within(
+        may_borrow ? share_of(memory, SHARE_PROCESSES) / 4 / sizeof(struct rs_memo) : 0, 8192,
+        1 << 16);
 }
 
 bool memory_plan_fits(size_t bytes, size_t memory)

@@ -46,7 +46,7 @@ static uint32_t dying_entries(const struct kernel_options *options)
 /* The basic tier has to allocate them all at the start. */
 static uint32_t preallocated_runtimes(const struct kernel_options *options)
 {
-    return MIN(options->processes / 2, MAX_RUNTIME_PROCESSES);
+    return MIN(options->processes / 8, MAX_RUNTIME_PROCESSES);
 }
 
 size_t kernel_scratch_count(const struct kernel_options *options)
@@ -64,7 +64,7 @@ size_t kernel_bytes(const struct kernel_options *options)
 {
     return cpus_count(options->online) * kernel_ring_bytes(options) +
            kernel_scratch_count(options) * KERNEL_SCRATCH_SIZE +
-           (sizeof(struct rs_memo) << RS_MEMO_BITS) +
+           options->memos * sizeof(struct rs_memo) +
            preallocated_runtimes(options) * (sizeof(struct rs_runtimes) + HASH_ENTRY_OVERHEAD) +
            options->cpu_count * (sizeof(struct rs_cpu) + MOVE_SPACES_SIZE) +
            /* A hash map has a spare entry for each CPU. */
@@ -94,6 +94,7 @@ static void size_maps(const struct kernel *kernel, const struct kernel_options *
         {bpf->maps.tables, options->processes},
         {bpf->maps.process_runtimes,
          kernel->tier == KERNEL_TIER_FULL ? MAX_RUNTIME_PROCESSES : preallocated_runtimes(options)},
+        {bpf->maps.memos, options->memos},
         {bpf->maps.dying, dying_entries(options)},
     };
     /* The map of a part that is not loaded needs a size too. */
@@ -155,6 +156,7 @@ static int load(struct kernel *kernel, const struct kernel_options *options)
     bpf->settings->private_cpus = options->private_cpus;
     bpf->settings->first_shared_scratch = kernel_scratch_count(options) - options->shared_scratches;
     bpf->settings->code_mask = rs_code_mask();
+    bpf->settings->memo_mask = MAX(options->memos, 1) - 1;
     bpf->settings->copy_pages = options->copy_pages;
     bpf->settings->paged_copy_pages = options->paged_copy_pages;
     bpf->settings->shared_scratches = options->shared_scratches;

@@ -33,6 +33,7 @@ struct kernel_options {
     unsigned cpu_count;        /* one more than the highest number that a CPU could have */
     unsigned private_cpus;     /* those below this number have working spaces of their own */
     size_t ring_size;          /* a power of two */
+    uint32_t memos;            /* a power of two; see rs_memo */
     uint32_t copy_pages;       /* at most RS_COPY_PAGES */
     uint32_t paged_copy_pages; /* at most RS_PAGED_COPY_PAGES */
     uint32_t shared_scratches; /* working spaces for the other CPUs */

@@ -19,7 +19,8 @@
     X(rings)        \
     X(scratches)    \
     X(processes)    \
-    X(dying) X(switched_threads) X(tables) X(mappings) X(rows) X(learned) X(process_runtimes)
+    X(dying)        \
+    X(switched_threads) X(tables) X(mappings) X(rows) X(learned) X(process_runtimes) X(memos)
 
 #define PROGRAM_MEMBER(name) struct bpf_program *name;
 #define MAP_MEMBER(name) struct bpf_map *name;

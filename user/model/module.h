@@ -26,6 +26,11 @@ enum module_kind {
 struct binary;
 struct opening;
 
+struct code_address {
+    struct module *module; /* borrowed; NULL if nothing is known to be mapped there */
+    uint64_t address;      /* the module's own */
+};
+
 /* When a frame was seen, and how long its name may be waited for. */
 struct naming {
     uint64_t time;
@@ -41,6 +46,8 @@ struct code_place {
     } kind;
     uint64_t function;
     uint64_t offset;
+    uint32_t line; /* of CODE_INTERPRETED; 0 if it is unknown */
+    bool is_inlined;
     uint64_t identity; /* what `identify`, if there is one, gives for this very description */
 };
 

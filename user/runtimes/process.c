@@ -12,6 +12,7 @@ void runtime_host_sweep(struct runtime_host *host)
         if (global && runtime->sweep_global)
             runtime->sweep_global(global);
     }
+    source_files_sweep(&host->sources);
 }
 
 void runtime_host_drop_globals(struct runtime_host *host)
@@ -25,6 +26,7 @@ void runtime_host_drop_globals(struct runtime_host *host)
     map_for_each(entry, &host->globals)
         free(entry->pointer);
     map_deinit(&host->globals);
+    source_files_deinit(&host->sources);
 }
 
 /* NULL without memory. */
@@ -57,6 +59,7 @@ static void detach(struct runtime_process *process, struct attached_runtime **li
         generated_code_deinit(&process->generated);
     if (instance->runtime->detach)
         instance->runtime->detach(instance);
+    described_deinit(&instance->described);
     runtime_target_release(instance->target);
     module_release(instance->file.module);
     free(instance->state);
@@ -139,7 +142,8 @@ struct attached_runtime *runtime_process_attach(struct runtime_process *process,
     if (!target)
         return NULL;
     *attached = (struct attached_runtime){
-        .instance = {runtime, host->shared, global, TAKE(state), .target = target},
+        .instance = {runtime, host->shared, global, TAKE(state), .target = target,
+                     .tid = process->pid, .sources = &host->sources, .described = {host->shared}},
         .next = process->attached};
     give_file(&attached->instance, file);
     if (runtime->attach)
@@ -244,6 +248,7 @@ void runtime_process_sweep(struct runtime_process *process, uint64_t now)
     for (struct attached_runtime *each = process->attached; each; each = each->next) {
         const struct runtime *runtime = each->instance.runtime;
         bytes += sizeof(*each) + runtime->state_size;
+        described_sweep(&each->instance.described, now);
         if (runtime->sweep && !process->ended_at)
             runtime->sweep(&each->instance, now);
     }

@@ -11,7 +11,8 @@
 struct runtime_host {
     struct runtime_shared *shared;
     struct kernel *kernel; /* may be NULL */
-    struct map globals;    /* from a runtime's table to its global state */
+    struct source_files sources;
+    struct map globals; /* from a runtime's table to its global state */
 };
 
 struct attached_runtime {

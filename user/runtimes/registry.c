@@ -4,6 +4,9 @@
 #define EACH_RUNTIME(X) \
     X(go)               \
     X(python)           \
+    X(ruby)             \
+    X(php)              \
+    X(perl)             \
     X(dotnet)           \
     X(jvm)              \
     X(node)

@@ -126,19 +126,26 @@ static struct attached_runtime *attach_by_kind(struct frame_resolver *resolver, 
     return NULL;
 }
 
+static struct attached_runtime *find_by_kind(const struct frame_resolver *resolver, uint64_t kind)
+{
+    struct attached_runtime *attached = resolver->known ? resolver->known->attached : NULL;
+    while (attached && attached->instance.runtime->frame_kind != kind)
+        attached = attached->next;
+    return attached;
+}
+
 int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words,
                           struct code_address *frames)
 {
     uint64_t kind = RS_FRAME_KIND(*words);
-    struct attached_runtime *attached = resolver->known ? resolver->known->attached : NULL;
-    while (attached && attached->instance.runtime->frame_kind != kind)
-        attached = attached->next;
+    struct attached_runtime *attached = find_by_kind(resolver, kind);
     if (!attached)
         attached = attach_by_kind(resolver, kind);
     if (!attached || kind == RS_FRAME_NATIVE)
         return -ENOENT;
     attached->has_frames = true;
     struct runtime_instance *instance = &attached->instance;
+    instance->tid = (pid_t)resolver->event->header.tid;
     return (int)instance->runtime->name_frame(instance, words, resolver->event->header.time,
                                               frames);
 }
@@ -150,6 +157,18 @@ static bool is_in_loop(struct runtime_file file, const struct code_address *fram
             frame->module && module_is_same_file(frame->module, file.module))
             return true;
     return false;
+}
+
+bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
+                            struct code_address frame)
+{
+    struct attached_runtime *attached = find_by_kind(resolver, kind);
+    if (!attached || !runtime_file_is_usable(attached->instance.file))
+        return false;
+    struct runtime_instance *instance = &attached->instance;
+    if (instance->runtime->is_loop)
+        return instance->runtime->is_loop(instance, frame);
+    return is_in_loop(instance->file, &frame, 1);
 }
 
 bool frame_resolver_lacks_frames(const struct frame_resolver *resolver,

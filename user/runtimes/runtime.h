@@ -17,17 +17,13 @@
 #include "abi/frames.h"
 #include "abi/threads.h"
 #include "model/process.h"
+#include "runtimes/described.h"
 #include "runtimes/file.h"
 #include "runtimes/target.h"
 #include "unwind/cfi.h"
 
 /* The most frames that one raw frame can stand for, by inlining. */
 #define RUNTIME_MAX_INLINED 64
-
-struct code_address {
-    struct module *module; /* borrowed; NULL if nothing is known to be mapped there */
-    uint64_t address;      /* the module's own */
-};
 
 /* One runtime in one process. The dispatch thread's. */
 struct runtime_instance {
@@ -37,6 +33,9 @@ struct runtime_instance {
     void *state;                   /* of `state_size`; like `global`, it starts zeroed */
     struct runtime_file file;      /* empty while only a note has shown that the runtime is there */
     struct runtime_target *target; /* whoever needs it opens it */
+    pid_t tid;                     /* a thread that lived at the last note or stack */
+    struct source_files *sources;  /* of all runtimes and processes */
+    struct described described;    /* what its notes have told; swept and freed for it */
 };
 
 /* How generated code leads to its caller. */
@@ -64,7 +63,7 @@ struct thread_reading {
     const struct rs_thread *thread;
     struct stack_range current; /* the stack that it is on, if that is one of the runtime's */
     struct stack_range other;   /* a stack that it came from, to be copied too */
-    struct buffer words;        /* as abi/frames.h has them, and fewer than RS_MAX_USER_FRAMES */
+    struct buffer words;        /* as abi/frames.h has them, and fewer than RS_MAX_USER_WORDS */
     struct buffer notes;        /* whole rs_runtime_note records */
     enum rs_stop stop;          /* as rs_stack_event.runtime_stop */
 };
@@ -72,7 +71,7 @@ struct thread_reading {
 /* How many more words a runtime may add. The native leaf takes one. */
 static inline uint32_t thread_reading_room(const struct thread_reading *reading)
 {
-    return RS_MAX_USER_FRAMES - 1 - (uint32_t)(reading->words.size / sizeof(uint64_t));
+    return RS_MAX_USER_WORDS - 1 - (uint32_t)(reading->words.size / sizeof(uint64_t));
 }
 
 /* Says why a runtime's walk ended. Another runtime's broken walk outweighs a whole one. */
@@ -122,6 +121,8 @@ struct runtime {
     /* Gives 0 to RUNTIME_MAX_INLINED frames, leaf first, whose modules last until a sweep. */
     size_t (*name_frame)(struct runtime_instance *instance, const uint64_t *words, uint64_t time,
                          struct code_address *frames);
+    /* For RS_ANCHOR_IN_LOOP, if the finding's loop does not say which native frames run a group. */
+    bool (*is_loop)(struct runtime_instance *instance, struct code_address frame);
 
     /*
      * Generated code. Of several runtimes with `names` in a process, the registry's first counts.

@@ -32,7 +32,8 @@ int runtimes_create(const struct runtimes_options *options, struct runtimes **re
         options->procfs, options->workers, options->kernel, options->limit});
     if (!shared)
         return errno == EMFILE ? -EMFILE : -ENOMEM;
-    *runtimes = (struct runtimes){.host = {shared, options->kernel}, .budget = options->budget};
+    *runtimes =
+        (struct runtimes){.host = {shared, options->kernel, {shared}}, .budget = options->budget};
     *result = TAKE(runtimes);
     return 0;
 }
@@ -224,9 +225,11 @@ void runtimes_take_note(struct runtimes *runtimes, const struct rs_runtime_note 
             return;
         struct attached_runtime *attached =
             runtime_process_attach(process, runtime, (struct runtime_file){0});
-        if (attached)
-            runtime->take_note(&attached->instance,
-                               cursor_over(note + 1, note->header.size - sizeof(*note)), time);
+        if (!attached)
+            return;
+        attached->instance.tid = (pid_t)(note->header.tid ?: note->header.pid);
+        runtime->take_note(&attached->instance,
+                           cursor_over(note + 1, note->header.size - sizeof(*note)), time);
     }
 }
 

@@ -147,8 +147,9 @@ static struct trace_frame runtime_frame(struct interner *interner, const struct 
                                 .function = found.function,
                                 .offset = found.offset,
                                 .file = has_line ? string_id(interner, code->module->path) : 0,
-                                .line = has_line ? found.function + found.offset : 0,
-                                .language = string_id(interner, names->language ?: "")};
+                                .line = has_line ? found.line : 0,
+                                .language = string_id(interner, names->language ?: ""),
+                                .inlined = found.is_inlined};
 }
 
 static struct trace_frame describe_user(struct interner *interner, const struct code_address *code,

@@ -6,12 +6,13 @@
 struct group {
     const uint64_t *first;
     const uint64_t *end;
+    uint64_t anchor;
     size_t owner; /* the number of that call's native frame */
 };
 
 struct groups {
     size_t count;
-    struct group items[RS_MAX_USER_FRAMES / 2];
+    struct group items[RS_MAX_USER_FRAMES];
 };
 
 /* Returns `natives` if the frame is beyond those that are known. */
@@ -20,6 +21,8 @@ static size_t find_owner(uint64_t anchor, struct unwound_frames unwound, size_t 
 {
     const uint64_t *sp = unwound.stack_pointers;
     size_t owner = RS_ANCHOR_NATIVE(anchor);
+    if (owner >= RS_MAX_USER_FRAMES)
+        return natives;
     if (owner >= unwound.first)
         for (owner = MAX(from, unwound.first); owner + 1 < natives; owner++)
             if ((uint32_t)(RS_ANCHOR_ADDRESS(anchor) - sp[owner]) <
@@ -37,12 +40,52 @@ static const uint64_t *skip_frames(const uint64_t *at, const uint64_t *end)
     return at;
 }
 
-static void insert_by_owner(struct groups *groups, struct group group)
+static bool belongs_in_loop(uint64_t anchor)
 {
-    size_t at = groups->count++;
-    for (; at > 0 && groups->items[at - 1].owner > group.owner; at--)
-        groups->items[at] = groups->items[at - 1];
-    groups->items[at] = group;
+    return RS_ANCHOR_NATIVE(anchor) == RS_ANCHOR_NATIVE(RS_ANCHOR_IN_LOOP(0));
+}
+
+/*
+ * Pairs one runtime's groups with the native frames of its loop. An interpreter pushes a frame
+ * before it enters its loop and pops it before it leaves, so the two may differ at the leaf. They
+ * are therefore paired from the root, if both reach it.
+ */
+static void pair_with_loops(struct group *groups, size_t count, struct frame_resolver *resolver,
+                            const struct user_stack *stack, bool is_whole)
+{
+    uint16_t loops[RS_MAX_USER_FRAMES];
+    size_t found = 0;
+    for (size_t i = 0; i < stack->count; i++)
+        if (frame_resolver_is_loop(resolver, RS_ANCHOR_ADDRESS(groups->anchor), stack->frames[i]))
+            loops[found++] = (uint16_t)i;
+    for (size_t i = 0; i < count; i++) {
+        size_t loop = is_whole ? MAX(i + found, count) - count : i;
+        groups[i].owner = loop < found ? loops[loop] : is_whole ? 0 : stack->count;
+    }
+}
+
+static void place_in_loops(struct groups *groups, struct frame_resolver *resolver,
+                           const struct user_stack *stack, bool is_whole)
+{
+    for (size_t first = 0, end = 0; first < groups->count; first = end) {
+        uint64_t anchor = groups->items[first].anchor;
+        while (end < groups->count && groups->items[end].anchor == anchor)
+            end++;
+        if (belongs_in_loop(anchor))
+            pair_with_loops(&groups->items[first], end - first, resolver, stack, is_whole);
+    }
+}
+
+/* Stable, and quick for groups that are in order already. */
+static void sort_by_owner(struct groups *groups)
+{
+    for (size_t i = 1; i < groups->count; i++) {
+        struct group group = groups->items[i];
+        size_t at = i;
+        for (; at > 0 && groups->items[at - 1].owner > group.owner; at--)
+            groups->items[at] = groups->items[at - 1];
+        groups->items[at] = group;
+    }
 }
 
 /* Each runtime's groups go from the leaf to the root, and one runtime's follow another's. */
@@ -57,11 +100,13 @@ static void find_groups(const uint64_t *at, const uint64_t *end, struct unwound_
         uint64_t anchor = *at;
         const uint64_t *first = at + 1;
         at = skip_frames(first, end);
-        if (at == first || anchor == RS_ANCHOR_UNPLACED)
+        if (belongs_in_loop(anchor))
+            groups->items[groups->count++] = (struct group){first, at, anchor, 0};
+        if (at == first || anchor == RS_ANCHOR_UNPLACED || belongs_in_loop(anchor))
             continue;
         owner = find_owner(anchor, unwound, RS_FRAME_KIND(*first) == kind ? owner : 0, natives);
         kind = RS_FRAME_KIND(*first);
-        insert_by_owner(groups, (struct group){first, at, owner});
+        groups->items[groups->count++] = (struct group){first, at, anchor, owner};
     }
 }
 
@@ -73,10 +118,13 @@ static void add(struct user_stack *stack, struct code_address frame)
         stack->stop = RS_STOP_TOO_DEEP;
 }
 
-static void add_group(struct user_stack *stack, struct frame_resolver *resolver,
-                      const struct group *group)
+/* Returns how many native frames the group replaces. */
+static size_t add_group(struct user_stack *stack, struct frame_resolver *resolver,
+                        const struct group *group)
 {
+    size_t replaced = 0;
     for (const uint64_t *at = group->first; at < group->end; at += RS_FRAME_WORDS(*at)) {
+        replaced += (group->anchor & RS_ANCHOR_REPLACES) != 0;
         struct code_address frames[RUNTIME_MAX_INLINED];
         int count = frame_resolver_walked(resolver, at, frames);
         if (count < 0 && stack->stop == RS_STOP_WHOLE)
@@ -84,6 +132,7 @@ static void add_group(struct user_stack *stack, struct frame_resolver *resolver,
         for (int i = 0; i < count; i++)
             add(stack, frames[i]);
     }
+    return replaced;
 }
 
 void interpreted_merge(const struct rs_stack_event *event, struct frame_resolver *resolver,
@@ -96,6 +145,8 @@ void interpreted_merge(const struct rs_stack_event *event, struct frame_resolver
         return;
     struct groups groups;
     find_groups(words + first_word, words + event->user_words, unwound, stack->count, &groups);
+    place_in_loops(&groups, resolver, stack, stop == RS_STOP_WHOLE && stack->stop == RS_STOP_WHOLE);
+    sort_by_owner(&groups);
 
     struct code_address natives[RS_MAX_USER_FRAMES];
     size_t native_count = stack->count;
@@ -105,7 +156,7 @@ void interpreted_merge(const struct rs_stack_event *event, struct frame_resolver
     for (size_t i = 0; i < groups.count; i++) {
         for (; native < groups.items[i].owner; native++)
             add(stack, natives[native]);
-        add_group(stack, resolver, &groups.items[i]);
+        native += add_group(stack, resolver, &groups.items[i]);
     }
     /* Native frames beyond a cut would seem to call the last frame before it. */
     bool is_cut = (stop == RS_STOP_TOO_DEEP || stop == RS_STOP_STORM) && stack->count;

@@ -162,7 +162,7 @@ void trace_frame_label(const struct trace_definitions *definitions, uint32_t fra
         buffer_put_text(out, "_[a]");
     if (definitions->frames.items[frame].kind == TRACE_FRAME_JIT ||
         definitions->frames.items[frame].kind == TRACE_FRAME_INTERPRETED)
-        buffer_put_text(out, "_[j]");
+        buffer_put_text(out, definitions->frames.items[frame].inlined ? "_[i]" : "_[j]");
 }
 
 size_t trace_stack_frames(const struct trace_definitions *definitions, uint64_t stack,

@@ -16,7 +16,7 @@
 #define TRACE_TYPES(T) \
     T( 1, 1, string,   STRING)   \
     T( 2, 2, module,   MODULE)   \
-    T( 3, 3, frame,    FRAME)    \
+    T( 3, 4, frame,    FRAME)    \
     T( 4, 1, stack,    STACK)    \
     T( 5, 4, start,    START)    \
     T( 6, 1, clock,    CLOCK)    \
@@ -56,7 +56,8 @@
 #define TRACE_MODULE_FIELDS(F, s)   F(s, TEXT, path) F(s, BYTES, build_id) F(s, TEXT, go_build_id)
 #define TRACE_FRAME_FIELDS(F, s)    F(s, UINT, kind) F(s, UINT, module) F(s, UINT, name) \
                                     F(s, UINT, function) F(s, UINT, offset) \
-                                    F(s, UINT, file) F(s, UINT, line) F(s, UINT, language)
+                                    F(s, UINT, file) F(s, UINT, line) F(s, UINT, language) \
+                                    F(s, FLAG, inlined)
 #define TRACE_STACK_FIELDS(F, s)    F(s, UINT, parent) F(s, UINTS, frames)
 #define TRACE_START_FIELDS(F, s)    F(s, TEXT, event) F(s, UINT, frequency) F(s, UINT, period) \
                                     F(s, TEXT, unwind) F(s, TEXT, target) F(s, TEXT, host) \

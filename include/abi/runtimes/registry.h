@@ -4,9 +4,14 @@
  */
 #pragma once
 
+#include "abi/runtimes/jvm/layout.h"
+#include "abi/runtimes/node/layout.h"
+#include "abi/runtimes/perl/layout.h"
+#include "abi/runtimes/php/layout.h"
 #include "abi/runtimes/python/layout.h"
+#include "abi/runtimes/ruby/layout.h"
 
-#define RS_EACH_WALKED_RUNTIME(X) X(python)
+#define RS_EACH_WALKED_RUNTIME(X) X(python) X(ruby) X(php) X(perl) X(jvm) X(node)
 
 #define RS_RUNTIME_MEMBER(name) struct rs_##name name;
 
@@ -23,10 +28,8 @@ struct rs_image {
     __u64 image;
 };
 
-/* A lossy cache that the walkers share, on all CPUs. */
-#define RS_MEMO_BITS 13
-
+/* An entry of the lossy cache that the walkers share, on all CPUs. */
 struct rs_memo {
-    __u64 key;
+    __u64 check; /* the key XOR the value, so that a memo which two CPUs have torn fits no key */
     __u64 value;
 };

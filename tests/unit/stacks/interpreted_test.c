@@ -1,5 +1,6 @@
 /* Runtimes' frames find their way in among the native ones. This file plays the frame resolver. */
 #define frame_resolver_walked played_resolver_walked
+#define frame_resolver_is_loop played_resolver_is_loop
 #define interpreted_merge merge_with_played_resolver
 #include "stacks/interpreted.c" /* NOLINT(bugprone-suspicious-include) */
 
@@ -14,6 +15,7 @@ enum {
 #define L(letter) RS_FRAME(LOWER, 1, letter)
 #define U(letter) RS_FRAME(UPPER, 2, 0), (letter)
 #define AT(native) RS_ANCHOR(native, 0)
+#define LOOP RS_ANCHOR_IN_LOOP(LOWER)
 #define WORDS(...) (const uint64_t[]){__VA_ARGS__}, COUNT_OF(((const uint64_t[]){__VA_ARGS__}))
 
 static struct module module;
@@ -32,6 +34,14 @@ int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words
     for (size_t i = 0; i < 3; i++)
         frames[i] = (struct code_address){&module, letter == '*' ? 'x' + i : letter};
     return letter == '*' ? 3 : letter != 0;
+}
+
+/* The native frames 2, 5 and 8 are LOWER's loop. */
+bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
+                            struct code_address frame)
+{
+    (void)resolver;
+    return kind == LOWER && (frame.address - '0') % 3 == 2;
 }
 
 /* The native frames are the digits. Returns the stack as text, leaf first. */
@@ -64,6 +74,30 @@ static void two_runtimes_that_call_each_other_are_interleaved(void **state)
                                     U('B'), U('C'), AT(6), U('D'))),
                         "A0ab12BC34c5D67");
     assert_int_equal(stack.stop, RS_STOP_WHOLE);
+}
+
+static void groups_pair_with_loops_from_the_root_unless_the_walk_was_cut(void **state)
+{
+    (void)state;
+    assert_string_equal(merge(10, RS_STOP_WHOLE, WORDS(LOOP, L('a'), LOOP, LOOP, L('b'))),
+                        "01a234567b89");
+    assert_string_equal(merge(10, RS_STOP_WHOLE, WORDS(LOOP, L('a'), LOOP, L('b'))),
+                        "01234a567b89");
+    assert_string_equal(merge(7, RS_STOP_WHOLE, WORDS(LOOP, L('a'), LOOP, L('b'), LOOP, L('c'))),
+                        "01ab234c56");
+    assert_string_equal(merge(10, RS_STOP_BAD_FRAME, WORDS(LOOP, L('a'), LOOP, L('b'))),
+                        "01a234b56789");
+    assert_string_equal(merge(4, RS_STOP_WHOLE, WORDS(LOOP, L('a'), RS_ANCHOR_AT_ROOT, L('b'))),
+                        "01a23b");
+}
+
+static void frames_may_replace_native_ones(void **state)
+{
+    (void)state;
+    assert_string_equal(merge(7, RS_STOP_WHOLE,
+                              WORDS(AT(1) | RS_ANCHOR_REPLACES, L('a'), L('*'), L(0),
+                                    AT(5) | RS_ANCHOR_REPLACES, U('B'))),
+                        "0axyz4B6");
 }
 
 static void one_raw_frame_may_give_several_or_none(void **state)
@@ -141,7 +175,8 @@ static uint64_t forge_word(void)
                                 RS_ANCHOR_UNPLACED,
                                 L('a'),
                                 RS_FRAME(UPPER, 1 + random_below(4), 'A'),
-                                random_next()};
+                                LOOP,
+                                random_next() & ~RS_ANCHOR_REPLACES};
     return choices[random_below(COUNT_OF(choices))];
 }
 
@@ -171,6 +206,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_runtimes_that_call_each_other_are_interleaved),
+        cmocka_unit_test(groups_pair_with_loops_from_the_root_unless_the_walk_was_cut),
+        cmocka_unit_test(frames_may_replace_native_ones),
         cmocka_unit_test(one_raw_frame_may_give_several_or_none),
         cmocka_unit_test(a_second_word_is_never_taken_for_a_frame),
         cmocka_unit_test(an_anchor_beyond_the_kernels_walk_is_placed_by_its_address),

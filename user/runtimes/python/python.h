@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/runtimes/python/layout.h"
-#include "runtimes/runtime.h"
+#include "runtimes/host_walker.h"
 
 extern const struct runtime python_runtime;
 
@@ -10,7 +10,3 @@ extern const struct runtime python_runtime;
 bool python_detect(const struct file_scan *scan, struct runtime_finding *finding);
 /* Where one process's interpreter keeps things. The file must be usable. */
 struct rs_python python_layout(struct runtime_file file);
-
-/* The table's `read_thread` and `close_reader`. */
-int python_read_thread(void **state, struct runtime_file file, struct thread_reading *reading);
-void python_close_reader(void *state);

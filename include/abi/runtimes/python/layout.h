@@ -2,7 +2,9 @@
  * CPython's frames, as BPF and the recorder exchange them.
  *
  * A frame has an id for its code object, and the number of its instruction. The code is described
- * in a runtime note: before the first stack that uses it, and again every few seconds.
+ * in a runtime note: before the first stack that uses it, and again every few seconds. The note
+ * has the id, the first line, the qualified name and the file's name, each after the width of its
+ * characters, and the table of lines.
  */
 #pragma once
 
@@ -42,16 +44,3 @@ struct rs_python {
 #define RS_PYTHON_MAX_INSTRUCTION 0xfffffu
 
 #define RS_PYTHON_MAX_TEXT 512u
-#define RS_PYTHON_MAX_LINES 8192u
-
-/* Followed by the qualified name, the file's name and the table of lines; then up to 7 more. */
-struct rs_python_code {
-    __u64 id;
-    __u32 first_line;
-    __u16 sizes[3]; /* in bytes */
-    __u8 widths[2]; /* of the texts' characters */
-    __u32 size;     /* of the whole */
-};
-
-#define RS_PYTHON_MAX_CODE \
-    (sizeof(struct rs_python_code) + 2ull * RS_PYTHON_MAX_TEXT + RS_PYTHON_MAX_LINES + 8)

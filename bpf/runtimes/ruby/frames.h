@@ -1,0 +1,6 @@
+/* Ruby's frames are not walked yet. */
+#pragma once
+
+#include "core/runtime.h"
+
+#define ruby_add_frames(index) ((void)0)

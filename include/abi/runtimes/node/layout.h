@@ -1,0 +1,8 @@
+/* V8's frames, as BPF and the recorder exchange them. */
+#pragma once
+
+#include <linux/types.h>
+
+struct rs_node {
+    __u64 reserved;
+};

@@ -1,0 +1,8 @@
+/* Perl's frames, as BPF and the recorder exchange them. */
+#pragma once
+
+#include <linux/types.h>
+
+struct rs_perl {
+    __u64 reserved;
+};

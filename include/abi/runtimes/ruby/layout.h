@@ -1,0 +1,8 @@
+/* Ruby's frames, as BPF and the recorder exchange them. */
+#pragma once
+
+#include <linux/types.h>
+
+struct rs_ruby {
+    __u64 reserved;
+};

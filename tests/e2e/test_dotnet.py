@@ -1,0 +1,67 @@
+""".NET's own ways: precompiled methods, await chains and unknown versions."""
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from harness import ringside
+from languages.dotnet import dotnet
+from runtimes import Service, busiest_thread, expect_share, stacks_of
+
+pytestmark = pytest.mark.runtimes
+
+
+@pytest.mark.parametrize("package", ["dotnet-8", "dotnet-9", "dotnet-10"])
+def test_dotnet_precompiled_methods(package):
+    language = dotnet(package, DOTNET_TieredCompilation="0")
+    trace = Service(language, "sort", 1000).record()
+    expect_share(busiest_thread(trace),
+                 rf"{language.outer};Chain\.Sort_\[j\](;System\.[^;]*Sort[^;]*_\[j\])+"
+                 r"(;System\.[^;]*_\[j\])*;Chain\.Compare_\[j\];Chain\.Crunch_\[j\]")
+    modules = {module["id"]: module["path"] for module in trace.of_type("module")}
+    assert any(frame["kind"] == 4 and modules[frame["module"]].endswith("CoreLib.dll")
+               for frame in trace.of_type("frame"))
+
+
+@pytest.mark.parametrize("package, confined",
+                         [("dotnet-8", True), ("dotnet-9", False), ("dotnet-10", True)])
+def test_dotnet_await_chain(package, confined):
+    service = Service(dotnet(package, "Awaits"), "serve", 2500, confined=confined)
+    trace = service.record("--async")
+    expect_share(stacks_of(trace.within("Awaits.Crunch_[j]")),
+                 r"Serve_\[a\];Handle_\[a\];Load_\[a\];Query_\[a\];"
+                 r".*<Query>\w+\.MoveNext_\[j\];Awaits\.Crunch_\[j\]",
+                 at_least=1000)
+    waits = [span for span in trace.of_type("task_span") if span["waited"] > 3e6]
+    assert len(waits) > 5 and {span["kind"] for span in waits} == {"Serve"}
+    assert ["Serve_[a]", "Handle_[a]", "Load_[a]", "Query_[a]"] in [span["stack"] for span in waits]
+    [end] = trace.of_type("task_end")
+    assert end["kind"] == "Serve" and end["outcome"] == 0 and end["duration"] > 2e9
+    assert not any(counts["lost"]
+                   for counts in trace.of_type("task_events")) and service.warnings == ""
+
+
+@pytest.mark.parametrize("package, known, unknown", [
+    ("dotnet-8", b"@(#)Version 8.", b"@(#)Version 7."),
+    ("dotnet-10", b'"NumUnwindInfos":', b'"NumUnwindItems":'),
+], ids=["version", "descriptor"])
+def test_unknown_dotnet_gets_native_stacks_and_one_warning(package, known, unknown):
+    language = dotnet(package)
+    shutil.copytree(language.home / "lib/dotnet", "home/lib/dotnet", ignore=shutil.ignore_patterns(
+        "sdk*", "packs", "templates", "tools", "Microsoft.AspNetCore.App"))
+    [runtime] = Path("home").rglob("libcoreclr.so")
+    runtime.write_bytes(runtime.read_bytes().replace(known, unknown))
+    service = Service(replace(language, home=Path("home").absolute()), "work", 500)
+    stacks = busiest_thread(service.record())
+    [warning] = service.warnings.splitlines()
+    assert "version of .NET is unknown" in warning and "_[j]" not in "".join(stacks)
+    expect_share(stacks, r"\[incomplete: no unwind data\];[^;]*doublemapper[^;]*")
+    assert "version of .NET is unknown" in ringside("doctor", "-p", service.pid).stdout
+
+
+def test_dotnet_workload_has_no_frame_pointer():
+    """Else the tests above would show nothing that frame pointers could not."""
+    trace = Service(dotnet(), "work", 500).record("--unwind=fp")
+    stacks = [stack for stack in busiest_thread(trace) if stack.endswith("Chain.Crunch_[j]")]
+    assert stacks and not any("Chain.Work_[j];Chain.Thin_[j]" in stack for stack in stacks)
