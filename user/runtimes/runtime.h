@@ -82,6 +82,7 @@ static inline void thread_reading_finish(struct thread_reading *reading, enum rs
 }
 
 struct name_source;
+struct parked_list;
 struct task_session_type;
 
 struct runtime {
@@ -148,6 +149,8 @@ struct runtime {
     /* Threads that are not running: where waiting is allowed. `reader` is NULL at first. */
     int (*read_thread)(void **reader, struct runtime_file file, struct thread_reading *reading);
     void (*close_reader)(void *reader);
+    /* For a snapshot, and only if the file is usable: adds the tasks that are on no thread. */
+    void (*list_parked)(struct runtime_file file, struct parked_list *list);
 
     /* If it tells of its async tasks. See task_session.h. */
     const struct task_session_type *tasks;
