@@ -4,6 +4,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "abi/hash.h"
+
 struct task_frame *task_frame_hold(struct task_frame *frame)
 {
     if (frame)
@@ -67,7 +69,7 @@ struct task_frame *task_frames_get(struct task_frames *frames, struct task_frame
 {
     file = line ? file : "";
     uint64_t site = XXH3_64bits_withSeed(function, strlen(function),
-                                         XXH3_64bits_withSeed(file, strlen(file), line));
+                                         hash_mix(XXH3_64bits(file, strlen(file)), line));
     return find(frames, caller, site, function, file, line);
 }
 
