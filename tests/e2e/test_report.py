@@ -108,6 +108,13 @@ def test_recursion_counts_once():
     assert outline("--callees=walk", "--depth=2") == ["walk 10", "|-walk 6", "`-other 1"]
 
 
+def test_function_that_a_jit_has_inlined_at_times_is_one_function():
+    written({"main_[j];price_[j]": 3, "main_[j];price_[i]": 6, "main_[j]": 1})
+    assert outline("--callees=main") == ["main_[j] 10", "`-price_[j] 9"]
+    assert ringside("export", "--format=folded").stdout.splitlines() == [
+        "app;main_[j] 1", "app;main_[j];price_[i] 6", "app;main_[j];price_[j] 3"]
+
+
 def test_naming_a_function():
     written({"read": 1, "read_all": 2, "reader_[k]": 3, "reader_open": 4})
     for name, found in ("read", "read"), ("reader", "reader_[k]"), ("_all", "read_all"):

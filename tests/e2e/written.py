@@ -1,5 +1,6 @@
 """Writes traces whose every number is known, for tests of the commands that read them."""
 import functools
+import re
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -10,6 +11,7 @@ from traces import TRACE
 
 MS = 1_000_000
 ORIGIN = 1000 * MS
+INTERPRETED = 5
 
 
 @functools.cache
@@ -75,11 +77,12 @@ class Written:
     def stack(self, text):
         parent = 0
         for word in filter(None, text.split(";")):
-            module, _, name = word.removesuffix("_[k]").rpartition(":")
-            kernel = word.endswith("_[k]")
+            module, _, name = re.sub(r"_\[[kji]]$", "", word).rpartition(":")
+            kernel, inlined = word.endswith("_[k]"), word.endswith("_[i]")
+            kind = INTERPRETED if inlined or word.endswith("_[j]") else kernel
             path = "[kernel]" if kernel else f"/nowhere/{module or 'app'}"
-            frame = self.define("frame", kind=kernel, module=self.define("module", path=path),
-                                name=self.define("string", text=name))
+            frame = self.define("frame", kind=kind, module=self.define("module", path=path),
+                                name=self.define("string", text=name), inlined=inlined)
             parent = self.define("stack", parent=parent, frames=uleb(frame))
         return parent
 

@@ -38,6 +38,8 @@ struct profile_filter {
     uint64_t from;     /* nanoseconds from the start of the trace */
     uint64_t to;       /* 0 for no end */
     const struct lines_options *lines; /* NULL for no source lines and inlined frames */
+    /* Labels the recorded frames that were inlined `_[i]`, and so parts them from the rest. */
+    bool marks_inlined;
     enum series_skip skip;
     enum stream_waits waits;
     const char *split_by; /* a label's key, or "" for all: a thread has an entry for each value */

@@ -131,8 +131,10 @@ static struct location_names names_of(struct locations *locations, uint32_t fram
     trace_frame_name(definitions, frame, &locations->scratch);
     struct location_names names = {locations_intern(locations, buffer_text(&locations->scratch)),
                                    0};
+    bool is_marked = entry->inlined && locations->marks_inlined;
     locations->scratch.size = 0;
-    trace_frame_label(definitions, frame, &locations->scratch);
+    trace_frame_name(definitions, frame, &locations->scratch);
+    buffer_put_text(&locations->scratch, is_marked ? "_[i]" : trace_kind_suffix(entry->kind));
     names.label = locations_intern(locations, buffer_text(&locations->scratch));
     /* Without a name, a frame is known by its module and its address. */
     if (*trace_definitions_text(definitions, definitions->strings.items[entry->name]))

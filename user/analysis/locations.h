@@ -67,6 +67,7 @@ struct locations {
     struct lines *lines;        /* NULL unless source lines are wanted */
     struct read_limits *limits; /* borrowed; NULL for no limits */
     struct regions regions;     /* the caller tells it of mappings */
+    bool marks_inlined;         /* as in profile_filter; the caller sets it */
     bool failed;                /* memory ran out; what was returned since is 0 */
 
     /* The rest is private. */

@@ -35,6 +35,7 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
         stream_close(stream);
         return status;
     }
+    stream->locations.marks_inlined = filter->marks_inlined;
     *result = stream;
     return 0;
 }

@@ -152,17 +152,21 @@ void trace_frame_name(const struct trace_definitions *definitions, uint32_t fram
     trace_brace_name(out, start);
 }
 
+const char *trace_kind_suffix(uint64_t kind)
+{
+    if (kind == TRACE_FRAME_KERNEL)
+        return "_[k]";
+    if (kind == TRACE_FRAME_ASYNC)
+        return "_[a]";
+    return kind == TRACE_FRAME_JIT || kind == TRACE_FRAME_INTERPRETED ? "_[j]" : "";
+}
+
 void trace_frame_label(const struct trace_definitions *definitions, uint32_t frame,
                        struct buffer *out)
 {
+    const struct trace_frame *entry = &definitions->frames.items[frame];
     trace_frame_name(definitions, frame, out);
-    if (definitions->frames.items[frame].kind == TRACE_FRAME_KERNEL)
-        buffer_put_text(out, "_[k]");
-    if (definitions->frames.items[frame].kind == TRACE_FRAME_ASYNC)
-        buffer_put_text(out, "_[a]");
-    if (definitions->frames.items[frame].kind == TRACE_FRAME_JIT ||
-        definitions->frames.items[frame].kind == TRACE_FRAME_INTERPRETED)
-        buffer_put_text(out, definitions->frames.items[frame].inlined ? "_[i]" : "_[j]");
+    buffer_put_text(out, entry->inlined ? "_[i]" : trace_kind_suffix(entry->kind));
 }
 
 size_t trace_stack_frames(const struct trace_definitions *definitions, uint64_t stack,

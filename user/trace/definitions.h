@@ -90,6 +90,8 @@ void trace_brace_name(struct buffer *text, size_t start);
 /* Appends a frame's label without its suffix. */
 void trace_frame_name(const struct trace_definitions *definitions, uint32_t frame,
                       struct buffer *out);
+/* What ends the label of a frame of this kind, unless it is inlined. */
+const char *trace_kind_suffix(uint64_t kind);
 /* Appends a frame's name as users see it, such as `main`, `schedule_[k]` or `xz+0x41f0`. */
 void trace_frame_label(const struct trace_definitions *definitions, uint32_t frame,
                        struct buffer *out);

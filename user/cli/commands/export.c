@@ -196,6 +196,7 @@ int export_selection(const struct selection *selection, const struct export_form
     signal(SIGXFSZ, SIG_IGN);
     struct error error;
     struct profile_filter filter = selection->filter;
+    filter.marks_inlined = format->write == export_folded;
     struct lines_options lines = selection->lines;
     if (training_is_needed(format)) {
         lines.for_compiler = true;
