@@ -44,9 +44,9 @@ spec:
                 - PERFMON             # open the timers, and let the programs read stacks
                 - SYS_PTRACE          # see the mappings of other users' processes; snapshots
                 - DAC_READ_SEARCH     # read their programs, for unwind data and names
+                - DAC_OVERRIDE        # ask their .NET runtime for names, on its socket
                 - CHECKPOINT_RESTORE  # optional: read programs that are deleted or only in memory
                 - SYSLOG              # optional: name kernel frames
-                # To name another user's .NET or JVM frames, add DAC_OVERRIDE; for the JVM, FOWNER and KILL.
           volumeMounts:
             - {name: ringside-traces, mountPath: /var/lib/ringside}
             - {name: ringside-run, mountPath: /run/ringside}

@@ -11,4 +11,5 @@ spec:
                 - SYS_ADMIN        # open the timers; it includes BPF, PERFMON and CHECKPOINT_RESTORE
                 - SYS_PTRACE       # see the mappings of other users' processes; snapshots
                 - DAC_READ_SEARCH  # read their programs, for unwind data and names
+                - DAC_OVERRIDE     # ask their .NET runtime for names, on its socket
                 - SYSLOG           # optional: name kernel frames

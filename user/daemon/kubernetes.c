@@ -30,6 +30,8 @@ static const struct capability {
     {"SYS_PTRACE", CAP_SYS_PTRACE, CAP_SYS_PTRACE, "other users' stacks will be incomplete"},
     {"DAC_READ_SEARCH", CAP_DAC_READ_SEARCH, CAP_DAC_OVERRIDE,
      "other users' programs may be unreadable"},
+    {"DAC_OVERRIDE", CAP_DAC_OVERRIDE, CAP_DAC_OVERRIDE,
+     "runtimes that give their names on a socket will not give them for other users"},
     {"CHECKPOINT_RESTORE", CAP_CHECKPOINT_RESTORE, CAP_SYS_ADMIN,
      "code in deleted files will have no names"},
     {"SYSLOG", CAP_SYSLOG, CAP_SYSLOG, "kernel frames will have no names"},

@@ -8,7 +8,6 @@ imagePullSecrets: []
 
 # Set this where kernel.perf_event_paranoid is above 2, as on Debian.
 sysAdmin: false
-# To name other users' .NET or JVM frames: DAC_OVERRIDE, and for the JVM also FOWNER and KILL.
 # On Linux 5.10: SYS_RESOURCE.
 extraCapabilities: []
 # Fields of the container's securityContext. Each replaces the chart's own, but `capabilities.add` adds to it.

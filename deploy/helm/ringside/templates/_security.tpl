@@ -40,5 +40,6 @@ capabilities:
     {{- end }}
     - SYS_PTRACE          # see the mappings of other users' processes; snapshots
     - DAC_READ_SEARCH     # read their programs, for unwind data and names
+    - DAC_OVERRIDE        # ask their .NET runtime for names, on its socket
     - SYSLOG              # name kernel frames
 {{- end }}
