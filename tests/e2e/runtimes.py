@@ -78,8 +78,8 @@ def command_of(language, *arguments, confined=False):
 class Service:
     """A running program, which does its work when it is told to."""
 
-    def __init__(self, language, mode, ms=0, *more, confined=False):
-        self.process = spawn(*command_of(language, mode, ms, *more, confined=confined))
+    def __init__(self, language, mode, ms=0, *more, confined=False, prefix=()):
+        self.process = spawn(*prefix, *command_of(language, mode, ms, *more, confined=confined))
         self.pid = self.process.pid
         self.expect("ready")
         if confined:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import subprocess
 import time
 import urllib.request
@@ -13,7 +14,7 @@ import pytest
 import yaml
 
 from cluster import NODE, PATIENCE, RECEIVER_ADDRESS, REPOSITORY, Cluster, eventually, start_cluster
-from harness import BUILD, end_processes, finish, program, run, spawn
+from harness import BUILD, WORKLOADS, end_processes, finish, program, run, spawn
 from pyroscope import COUNTS, Pyroscope, within
 from services import read_pprof, samples_in
 from test_chart import CHART, UNQUOTED
@@ -190,6 +191,13 @@ def expect_only(profile, own):
     assert not [text for text in profile.text if re.search("omega|burner|kubelet", text)]
 
 
+def expect_within_its_memory(cluster, own):
+    cgroup = f"/sys/fs/cgroup/kubepods/*/*/{own.labels('ringside')['container_id']}"
+    memory = cluster.on_node(f"cd {cgroup}; grep . memory.max memory.peak memory.events").decode()
+    print(memory)
+    assert f"memory.max:{64 << 20}\n" in memory and "memory.events:oom 0\n" in memory
+
+
 def test_sidecar_from_start_to_deletion(cluster):
     start_other_pod(cluster)
     folder = f"/traces/{cluster.namespace}"
@@ -219,10 +227,7 @@ def test_sidecar_from_start_to_deletion(cluster):
 
     assert json.loads(own.ctl("status", "--json").stdout)["memory"]["budget"] == 32 << 20
     assert own.container("ringside")["restartCount"] == 0 and "warning" not in own.log()
-    cgroup = f"/sys/fs/cgroup/kubepods/*/*/{own.labels('ringside')['container_id']}"
-    memory = cluster.on_node(f"cd {cgroup}; grep . memory.max memory.peak memory.events").decode()
-    print(memory)
-    assert f"memory.max:{64 << 20}\n" in memory and "memory.events:oom 0\n" in memory
+    expect_within_its_memory(cluster, own)
 
     follower = cluster.spawn("kubectl", "logs", "--follow", "example", "-c", "ringside")
     log = follower.stdout.readline()
@@ -240,6 +245,38 @@ def test_sidecar_from_start_to_deletion(cluster):
                                   **labels), SCRIPT).total() for labels in (first, second)]
     # The stream that is pushed joins the recording before the load starts, so it misses none.
     assert all(pushed) and sum(pushed) == sum(len(trace.within(SCRIPT)) for trace in traces)
+
+
+def load_javac(cluster):
+    """Returns a container of a user that is not root, whose JVM has no flags."""
+    run("jlink", "--add-modules=jdk.compiler", "--output=java")
+    run("javac", "-d", "java", WORKLOADS / "Recompile.java")
+    shutil.copy(WORKLOADS / "Recompile.java", "java")
+    files = [f"--file={path}=/opt/{path}" for path in Path("java").rglob("*") if path.is_file()]
+    libraries = [f"--library={name}" for name in [
+        "libstdc++.so.6", "libz.so.1", "libdl.so.2", "libpthread.so.0", "librt.so.1"]]
+    cluster.load_programs("javac", *files, *libraries, shutil.which("true"))
+    return {"name": "app", "image": "javac:test", "securityContext": {"runAsUser": 999},
+            "command": ["/opt/java/bin/java", "-cp", "/opt/java", "Recompile",
+                        "/opt/java/Recompile.java"]}
+
+
+def test_java_pod_within_the_sidecars_memory(cluster):
+    create(cluster, patched(cluster, MANIFESTS / "sidecar.yaml",
+                            {"spec": {"containers": [load_javac(cluster)]}}))
+    own = Pod(cluster, "example")
+    own.wait_for_recording()
+    eventually(lambda: own.log("app").count("compiled") >= 5, "javac")
+    labels, busy = own.labels("app"), "com.sun.tools.javac.main.JavaCompiler.compile"
+    stacks = [(count, ";".join(frame.name for frame in stack)) for count, stack in
+              own.profile((busy, labels)).stacks("samples", **labels)]
+    assert sum(count for count, stack in stacks if "[incomplete" in stack) <= 0.03 * sum(
+        count for count, _ in stacks), stacks
+    for _, stack in stacks:
+        assert busy not in stack or re.search(
+            rf"^\[incomplete|;JavaMain;.*;Recompile\.main;.*;{busy}", stack), stack
+    assert own.container("ringside")["restartCount"] == 0 and "warning" not in own.log()
+    expect_within_its_memory(cluster, own)
 
 
 def test_patches_where_perf_events_need_sys_admin(cluster):

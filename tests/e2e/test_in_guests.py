@@ -32,13 +32,23 @@ TESTS = os.environ.get("RINGSIDE_GUEST_TESTS", "").split() or [
 LIMIT = 4 * 3600
 
 
-@pytest.mark.kernels
-@pytest.mark.parametrize("series", qemu.SERIES)
-def test_end_to_end(series):
-    command = ["env", f"RINGSIDE={RINGSIDE}", sys.executable, "-B", "-m", "pytest",
-               *(f"tests/e2e/{test}" for test in TESTS)]
+def expect_to_pass(series, *arguments):
+    command = ["env", f"RINGSIDE={RINGSIDE}", sys.executable, "-B", "-m", "pytest", *arguments]
     # Not qemu.OWN_CLOCK, which would leap ahead whenever the guest waits for a file.
     status, output = qemu.run_on_host_files(series, BUILD.parent, shlex.join(command), "-smp", 1,
                                             "-icount", "shift=2", limit=LIMIT)
     print(output)
-    assert status == 0 and re.search(r"^\d+ passed in ", output, re.M)
+    assert status == 0 and re.search(r"^\d+ passed(, \d+ deselected)? in ", output, re.M)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("series", qemu.SERIES)
+def test_end_to_end(series):
+    expect_to_pass(series, *(f"tests/e2e/{test}" for test in TESTS))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("series", ["5.10", "6.1"])
+def test_each_runtime_on_the_oldest_kernel_of_each_tier(series):
+    expect_to_pass(series, "-m", "not runtimes",
+                   "tests/e2e/test_runtimes.py::test_chain_of_a_running_service")

@@ -66,6 +66,16 @@ def test_chain_of_a_command_that_ends(language, unwind):
     expect_share(stacks, f"{language.outer};{language.work}", at_least=1000)
 
 
+@pytest.mark.parametrize("depth, is_whole", [(900, True), pytest.param(1500, False, marks=slow)])
+def test_stack_of_up_to_1024_frames_is_whole(language, depth, is_whole):
+    stacks = work_of(language, Service(language, "deep", 400, depth).record("-F", 499))
+    stacks = [stack for stack in stacks if re.search("crunch", stack, re.I)]
+    if is_whole:
+        expect_share(stacks, f"{language.outer}(;[^;]+){{{depth},}};{language.work}", 0.95, 60)
+    else:
+        expect_share(stacks, rf"\[incomplete: too deep](;[^;]+){{900,}};{language.work}", 0.95, 60)
+
+
 def test_waits_and_snapshot(language):
     service = Service(language, "nap", 1000, confined=True).go("napping")
     napping = re.compile(f"{language.outer};{language.nap}(;|$)")

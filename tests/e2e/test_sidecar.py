@@ -14,6 +14,8 @@ import yaml
 from daemons import OWN_PIDS, finished_traces
 from harness import (HERE, RINGSIDE, Worker, after_mounting, cc, children_of, finish, only_child,
                      program, run, spawn, wait_until)
+from languages import all_versions
+from runtimes import Service, expect_share, stacks_of
 from services import Store, environment, read_pprof, samples_in
 from test_targets import cgroups  # noqa: F401
 from traces import Trace
@@ -180,6 +182,29 @@ def test_records_its_own_pod_through_a_restart_until_it_is_terminated(pod, store
     assert sum(samples_in(read_pprof(push.body), "later", container_id=second, container="app",
                           pod="shop-1") for push in store.pushes
                if push.query["name"] == "retail/app{host=node-7}") == len(trace.within("later"))
+
+
+@pytest.mark.parametrize("names", [
+    pytest.param(list(all_versions("DEBIAN")), id="debian"),
+    pytest.param(["dotnet-10"], id="dotnet", marks=pytest.mark.runtimes)])
+def test_names_the_frames_of_each_runtime_for_an_application_that_is_not_root(pod, names):
+    starts = {**all_versions("DEBIAN"), **all_versions("OTHERS")}
+    languages = [starts[name]() for name in names]
+    sidecar = Sidecar(pod, RINGSIDE_FREQ="499")
+    sidecar.settled()
+    containers = []
+    for name, language in zip(names, languages):
+        container, prefix = pod.container(name, "true")
+        containers.append(container)
+        Service(language, "work", 400, confined=True, prefix=prefix).go()
+    assert "warning" not in sidecar.terminate()
+    [trace] = finished_traces("ringside-traces", "main-*")
+    homes = {each["pid"]: each["container"] for each in trace.of_type("process")}
+    for container, language in zip(containers, languages):
+        stacks = stacks_of(each for each in trace.samples if homes.get(each["pid"]) == container)
+        # The rest of its samples are of its start, and of its runtime's own threads.
+        at_work = [stack for stack in stacks if re.search("crunch", stack, re.I)]
+        expect_share(at_work, f"{language.outer};{language.work}", share=0.95, at_least=60)
 
 
 def without(*names):
