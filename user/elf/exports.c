@@ -2,18 +2,30 @@
 
 #include <string.h>
 
+#include "abi/registers.h"
 #include "base/cleanup.h"
 #include "base/map.h"
 #include "elf/reader.h"
 
 /* Linkers write a name once, and it may also be the tail of a few longer ones. */
 #define MAX_PLACES 4096
+#define COPY_RELOCATION (RS_ELF_MACHINE == EM_AARCH64 ? R_AARCH64_COPY : R_X86_64_COPY)
+#define SLOT_RELOCATION (RS_ELF_MACHINE == EM_AARCH64 ? R_AARCH64_GLOB_DAT : R_X86_64_GLOB_DAT)
 
 void elf_exports_init(struct elf_exports *exports, const struct elf_file *file)
 {
     *exports = (struct elf_exports){.fd = file->fd};
-    if (elf_file_is_native(file) && elf_find_span(file, ".dynstr", &exports->names) == 0)
-        elf_find_span(file, ".dynsym", &exports->symbols);
+    if (!elf_file_is_native(file) || elf_find_span(file, ".dynstr", &exports->names))
+        return;
+    elf_find_span(file, ".dynsym", &exports->symbols);
+    elf_find_span(file, ".rela.dyn", &exports->relocations);
+}
+
+void elf_exports_init_full(struct elf_exports *exports, const struct elf_file *file)
+{
+    *exports = (struct elf_exports){.fd = file->fd};
+    if (elf_file_is_native(file) && elf_find_span(file, ".strtab", &exports->names) == 0)
+        elf_find_span(file, ".symtab", &exports->symbols);
 }
 
 void elf_exports_deinit(struct elf_exports *exports)
@@ -38,7 +50,7 @@ static void find_places(const struct elf_exports *exports, const char *name, str
     }
 }
 
-uint64_t elf_exports_find(const struct elf_exports *exports, const char *name)
+struct elf_export elf_exports_look_up(const struct elf_exports *exports, const char *name)
 {
     CLEANUP(map_deinit) struct map places = {0};
     find_places(exports, name, &places);
@@ -48,6 +60,49 @@ uint64_t elf_exports_find(const struct elf_exports *exports, const char *name)
     for (uint64_t at = 0; places.count && elf_reader_copy(&symbols, at, &symbol, sizeof(symbol));
          at += sizeof(symbol))
         if (symbol.st_shndx != SHN_UNDEF && map_get(&places, symbol.st_name))
-            return symbol.st_value;
-    return 0;
+            return (struct elf_export){symbol.st_value, symbol.st_size, at / sizeof(symbol)};
+    return (struct elf_export){0};
+}
+
+uint64_t elf_exports_find(const struct elf_exports *exports, const char *name)
+{
+    return elf_exports_look_up(exports, name).address;
+}
+
+struct elf_binding elf_exports_binding(const struct elf_exports *exports, struct elf_export symbol)
+{
+    CLEANUP(elf_reader_deinit)
+    struct elf_reader all = elf_reader_over(exports->fd, &exports->relocations, ELF_READER_STREAM);
+    struct elf_binding binding = {0};
+    Elf64_Rela relocation;
+    for (uint64_t at = 0;
+         symbol.number && elf_reader_copy(&all, at, &relocation, sizeof(relocation));
+         at += sizeof(relocation)) {
+        if (relocation.r_info == ELF64_R_INFO(symbol.number, COPY_RELOCATION))
+            binding.is_copy = true;
+        if (relocation.r_info == ELF64_R_INFO(symbol.number, SLOT_RELOCATION))
+            binding.slot = relocation.r_offset;
+    }
+    return binding;
+}
+
+uint64_t elf_exports_mention(const struct elf_exports *exports, const char *const *names,
+                             size_t count)
+{
+    /* Windows overlap by this much, so that none cuts a name in two. */
+    size_t longest = 0;
+    for (size_t i = 0; i < count; i++)
+        longest = MAX(longest, names[i] ? strlen(names[i]) : 0);
+    CLEANUP(elf_reader_deinit)
+    struct elf_reader strings = elf_reader_over(exports->fd, &exports->names, ELF_READER_STREAM);
+    uint64_t found = 0;
+    for (uint64_t at = 0;;) {
+        struct cursor in = elf_reader_at(&strings, at, longest + 1);
+        for (size_t i = 0; i < MIN(count, 64); i++)
+            if (names[i] && memmem(in.at, cursor_left(&in), names[i], strlen(names[i]) + 1))
+                found |= 1ull << i;
+        if (cursor_left(&in) <= longest)
+            return found;
+        at += cursor_left(&in) - longest;
+    }
 }

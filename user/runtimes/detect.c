@@ -8,6 +8,7 @@
 
 #define RETRY_NS NS_PER_SECOND
 #define MAX_TRIES 8
+#define MAX_RUNTIMES 64
 
 /* One look into a file. The module has a reference. */
 struct detection {
@@ -26,11 +27,13 @@ static struct detection *detection_of(struct module_findings *handle)
 }
 
 /* Returns false without memory. */
-static bool try_runtime(struct detection *detection, const struct file_scan *scan,
+static bool try_runtime(struct detection *detection, struct file_scan *scan,
                         const struct runtime *runtime)
 {
-    if (runtime->export && !elf_exports_find(&scan->exports, runtime->export))
+    if (runtime->export && !file_scan_find(scan, runtime->export).address)
         return true;
+    bool is_hidden = runtime->export && !elf_exports_find(&scan->dynamic, runtime->export);
+    scan->exports = is_hidden ? scan->full : scan->dynamic;
     AUTO_FREE void *facts = calloc(1, MAX(runtime->facts_size, 1));
     if (!facts)
         return false;
@@ -43,15 +46,30 @@ static bool try_runtime(struct detection *detection, const struct file_scan *sca
     return true;
 }
 
+/* Nearly every file holds none, and is done with after one pass over its symbols' names. */
+static bool try_runtimes(struct detection *detection, struct file_scan *scan)
+{
+    const char *exports[MAX_RUNTIMES];
+    size_t count = 0;
+    for (; count < MAX_RUNTIMES && runtime_registry[count]; count++)
+        exports[count] = runtime_registry[count]->export;
+    uint64_t mentioned = elf_exports_mention(&scan->dynamic, exports, count) |
+                         elf_exports_mention(&scan->full, exports, count);
+    bool had_memory = true;
+    for (size_t i = 0; i < count; i++)
+        if (!exports[i] || mentioned >> i & 1)
+            had_memory &= try_runtime(detection, scan, runtime_registry[i]);
+    return had_memory;
+}
+
 static void look_into_file(struct runtime_job *job)
 {
     struct detection *detection = (struct detection *)job;
     unsigned failures = elf_failure_count();
     bool had_memory = true;
     struct file_scan scan;
-    bool is_open = file_scan_init(&scan, detection->module) == 0;
-    for (size_t i = 0; is_open && runtime_registry[i]; i++)
-        had_memory &= try_runtime(detection, &scan, runtime_registry[i]);
+    if (file_scan_init(&scan, detection->module) == 0)
+        had_memory = try_runtimes(detection, &scan);
     file_scan_deinit(&scan);
     if ((!had_memory || elf_failure_count() != failures) && detection->tries < MAX_TRIES)
         detection->retry_at = clock_now() + RETRY_NS;

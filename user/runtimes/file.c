@@ -1,8 +1,6 @@
 #include "runtimes/file.h"
 
-#include <string.h>
-
-#include "base/cleanup.h"
+#include "abi/runtimes/variable.h"
 
 int file_scan_init(struct file_scan *scan, const struct module *module)
 {
@@ -10,30 +8,45 @@ int file_scan_init(struct file_scan *scan, const struct module *module)
     int status = elf_file_open(&scan->elf, module_content(module));
     if (status)
         return status;
-    elf_exports_init(&scan->exports, &scan->elf);
+    elf_exports_init(&scan->dynamic, &scan->elf);
+    elf_exports_init_full(&scan->full, &scan->elf);
+    scan->exports = scan->dynamic;
     return 0;
 }
 
 void file_scan_deinit(struct file_scan *scan)
 {
-    elf_exports_deinit(&scan->exports);
+    elf_exports_deinit(&scan->dynamic);
+    elf_exports_deinit(&scan->full);
     elf_file_close(&scan->elf);
+}
+
+struct elf_export file_scan_find(const struct file_scan *scan, const char *name)
+{
+    struct elf_export symbol = elf_exports_look_up(&scan->dynamic, name);
+    if (!symbol.address)
+        return elf_exports_look_up(&scan->full, name);
+    /* Only a program can have copies, and a large library's relocations take long to read. */
+    GElf_Phdr loader;
+    if (elf_find_segment(&scan->elf, PT_INTERP, &loader) &&
+        elf_exports_binding(&scan->dynamic, symbol).is_copy)
+        return (struct elf_export){0};
+    return symbol;
+}
+
+uint64_t file_scan_find_variable(const struct file_scan *scan, const char *name)
+{
+    struct elf_export symbol = elf_exports_look_up(&scan->dynamic, name);
+    uint64_t slot = elf_exports_binding(&scan->dynamic, symbol).slot;
+    return slot ? slot | RS_VARIABLE_IN_SLOT : file_scan_find(scan, name).address;
 }
 
 void file_scan_find_loop(const struct file_scan *scan, const char *name,
                          struct runtime_finding *finding)
 {
-    uint64_t start = elf_exports_find(&scan->exports, name);
-    CLEANUP(elf_data_deinit) struct elf_data symbols = {0};
-    if (!start || elf_read_span(scan->exports.fd, &scan->exports.symbols, &symbols))
+    struct elf_export loop = file_scan_find(scan, name);
+    if (!loop.size)
         return;
-    for (size_t at = 0; at + sizeof(Elf64_Sym) <= symbols.size; at += sizeof(Elf64_Sym)) {
-        Elf64_Sym symbol;
-        memcpy(&symbol, symbols.bytes + at, sizeof(symbol));
-        if (symbol.st_value != start || symbol.st_size == 0)
-            continue;
-        finding->loop_start = start;
-        finding->loop_end = start + symbol.st_size;
-        return;
-    }
+    finding->loop_start = loop.address;
+    finding->loop_end = loop.address + loop.size;
 }

@@ -34,12 +34,22 @@ static inline bool runtime_file_is_usable(struct runtime_file file)
 struct file_scan {
     const char *path;
     struct elf_file elf;
+    /* Its dynamic symbols; or its full table, if only that has the runtime's `export`. */
     struct elf_exports exports;
+    struct elf_exports dynamic;
+    struct elf_exports full;
 };
 
 /* Deinit is safe after a failure. */
 int file_scan_init(struct file_scan *scan, const struct module *module);
 void file_scan_deinit(struct file_scan *scan);
-/* Sets the finding's loop to an exported function, if there is one of that name. */
+/*
+ * A symbol that the file exports, or else has in its full table. A program's copy of a library's
+ * variable does not count.
+ */
+struct elf_export file_scan_find(const struct file_scan *scan, const char *name);
+/* As abi/runtimes/variable.h has it, with the file's own address; or 0. */
+uint64_t file_scan_find_variable(const struct file_scan *scan, const char *name);
+/* Sets the finding's loop to a function, if there is one of that name. */
 void file_scan_find_loop(const struct file_scan *scan, const char *name,
                          struct runtime_finding *finding);
