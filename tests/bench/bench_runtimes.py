@@ -26,7 +26,7 @@ WARM_SECONDS, SECONDS, PEERS_SECONDS = 2, 3, 20
 ROUNDS = 3
 # Its options, and the most that a sample may cost against one of its own.
 PEERS = {"python": ("py-spy", ["--native", "--format", "raw", "--output"], 1),
-         "ruby": ("rbspy", ["--silent", "--raw-file", "raw", "--format", "collapsed", "--file"], 0.2)}
+         "ruby": ("rbspy", ["--silent", "--raw-file=raw", "--format=collapsed", "--file"], 0.2)}
 
 
 def start(rig, language):

@@ -99,7 +99,8 @@ class Rig:
 def main():
     known = sorted(path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py"))
     names = sys.argv[1:] or known
-    if {re.sub("^(programs|runtimes):.+", r"\1", name) for name in names} - set(known) or os.geteuid():
+    wanted = {re.sub("^(programs|runtimes):.+", r"\1", name) for name in names}
+    if wanted - set(known) or os.geteuid():
         print(f"usage: sudo scripts/bench [NAME...], of: {' '.join(known)} programs:PROGRAM "
               "runtimes:RUNTIME",
               file=sys.stderr)

@@ -5,7 +5,8 @@ import pkgutil
 
 def all_versions(kind):
     """By name, those of every module's DEBIAN or OTHERS."""
-    return {name: start for module in all_modules() for name, start in getattr(module, kind).items()}
+    return {name: start for module in all_modules()
+            for name, start in getattr(module, kind).items()}
 
 
 def all_modules():
