@@ -4,6 +4,9 @@ Starts the programs of workloads/runtimes/. Each module of languages/ builds one
 - FRAME_TYPE, the language of its frames in a trace;
 - DEBIAN and OTHERS, which map a version's name to a function that returns its Language.
 
+NAME.conda beside it lists what `scripts/test runtimes` installs:
+each line has a folder and a package.
+
 A program takes MODE and MILLISECONDS. It prints "ready", reads a line, runs, prints "done" and
 reads another. Its modes are `work`; `nap`, which prints "napping" and never ends; and `deep`, which
 works beneath as many more of its own frames as its third argument says.

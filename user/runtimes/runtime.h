@@ -81,6 +81,7 @@ static inline void thread_reading_finish(struct thread_reading *reading, enum rs
         reading->stop = stop;
 }
 
+struct code_lesson;
 struct name_source;
 struct parked_list;
 struct task_session_type;
@@ -95,6 +96,9 @@ struct runtime {
     bool (*detect)(const struct file_scan *scan, struct runtime_finding *finding);
     /* NAME, if it has a task iterator in bpf/runtimes/NAME/NAME.bpf.c. Loaded once detected. */
     const char *bpf_object;
+
+    /* It stands for runtimes that cannot be read, and its facts are a struct unreadable_facts. */
+    bool is_unreadable;
 
     /* If its linker puts a table of its native functions in ELF files. It needs no detection. */
     const struct extra_format *extra_format;
@@ -138,9 +142,13 @@ struct runtime {
     void (*begin_stack)(struct runtime_instance *instance, bool has_code_changed);
     /*
      * On the dispatch thread. The address is about to run if `interrupted`, else a return address.
+     * Unless the stepping is STEP_BY_RUNTIME, false leaves the frame to that stepping.
      */
     bool (*step)(struct runtime_instance *instance, struct generated_frame frame, bool interrupted,
                  struct cfi_row *row);
+    /* On the dispatch thread, after `step`, if BPF lacked the rule. May wait. See lesson.h. */
+    bool (*teach)(struct runtime_instance *instance, struct generated_frame frame, bool interrupted,
+                  struct code_lesson *lesson);
     /*
      * On the dispatch thread. May change the address to be named. False if no name will ever come.
      */
