@@ -10,7 +10,7 @@
 struct frame_resolver frame_resolver_begin(struct runtimes *runtimes, struct process *process,
                                            const struct rs_stack_event *event)
 {
-    struct frame_resolver resolver = {runtimes, process, event, NULL};
+    struct frame_resolver resolver = {.runtimes = runtimes, .process = process, .event = event};
     if (runtimes)
         resolver.known = runtimes_find_for_stack(runtimes, process, event);
     if (!resolver.known)
@@ -146,8 +146,11 @@ int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words
     attached->has_frames = true;
     struct runtime_instance *instance = &attached->instance;
     instance->tid = (pid_t)resolver->event->header.tid;
-    return (int)instance->runtime->name_frame(instance, words, resolver->event->header.time,
-                                              frames);
+    size_t count =
+        instance->runtime->name_frame(instance, words, resolver->event->header.time, frames);
+    if (instance->labels)
+        resolver->labels = TAKE(instance->labels);
+    return (int)count;
 }
 
 static bool is_in_loop(struct runtime_file file, const struct code_address *frames, size_t count)

@@ -17,6 +17,7 @@ struct frame_resolver {
     struct process *process;
     const struct rs_stack_event *event;
     struct runtime_process *known; /* NULL while the process has shown no runtime */
+    struct task_labels *labels;    /* that a walked frame has given the stack; or NULL */
 };
 
 struct frame_resolver frame_resolver_begin(struct runtimes *runtimes, struct process *process,

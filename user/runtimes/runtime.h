@@ -36,6 +36,8 @@ struct runtime_instance {
     pid_t tid;                     /* a thread that lived at the last note or stack */
     struct source_files *sources;  /* of all runtimes and processes */
     struct described described;    /* what its notes have told; swept and freed for it */
+    /* `name_frame` may set the stack's labels here. They must last until its next call. */
+    struct task_labels *labels;
 };
 
 /* How generated code leads to its caller. */

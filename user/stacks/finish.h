@@ -20,7 +20,7 @@ struct stack_task {
 
 struct user_stack {
     enum rs_stop stop;
-    struct stack_task task; /* borrowed, and not finish_stack's to set */
+    struct stack_task task; /* borrowed; finish_stack sets only a runtime's own labels */
     size_t count;
     struct code_address frames[RS_MAX_USER_FRAMES]; /* leaf first */
 };

@@ -164,4 +164,5 @@ void interpreted_merge(const struct rs_stack_event *event, struct frame_resolver
         add(stack, natives[native]);
     if (is_cut || stack->stop == RS_STOP_WHOLE)
         stack->stop = stop;
+    stack->task.names.labels = resolver->labels;
 }

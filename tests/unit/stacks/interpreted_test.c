@@ -57,7 +57,7 @@ static const char *merge(size_t natives, enum rs_stop stop, const uint64_t *word
     stack.count = natives;
     for (size_t i = 0; i < natives; i++)
         stack.frames[i] = (struct code_address){NULL, '0' + i % 10};
-    interpreted_merge(event, NULL, unwound, &stack);
+    interpreted_merge(event, &(struct frame_resolver){0}, unwound, &stack);
     static char text[RS_MAX_USER_FRAMES + 1];
     require(stack.count <= RS_MAX_USER_FRAMES);
     for (size_t i = 0; i < stack.count; i++)
