@@ -51,6 +51,8 @@ _Static_assert(RS_FRAME_KINDS <= 64, "a frame has six bits for its kind");
  * native frames of its loop. Such a group may be empty.
  */
 #define RS_ANCHOR_IN_LOOP(kind) RS_ANCHOR(0xfffe, kind)
+/* Added to an RS_ANCHOR_IN_LOOP: the group is left out if a whole stack has no loop for it. */
+#define RS_ANCHOR_NEEDS_LOOP (1ull << 55)
 /* The group has no native frame, and comes before all of them, at the root. */
 #define RS_ANCHOR_AT_ROOT RS_ANCHOR(0xfffd, 0)
 /* Added to an RS_ANCHOR: each frame takes the place of one native frame, from that one outwards. */

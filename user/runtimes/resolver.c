@@ -163,15 +163,15 @@ static bool is_in_loop(struct runtime_file file, const struct code_address *fram
 }
 
 bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
-                            struct code_address frame)
+                            const struct code_address *frames, size_t count)
 {
     struct attached_runtime *attached = find_by_kind(resolver, kind);
     if (!attached || !runtime_file_is_usable(attached->instance.file))
         return false;
     struct runtime_instance *instance = &attached->instance;
     if (instance->runtime->is_loop)
-        return instance->runtime->is_loop(instance, frame);
-    return is_in_loop(instance->file, &frame, 1);
+        return instance->runtime->is_loop(instance, frames, count);
+    return is_in_loop(instance->file, frames, 1);
 }
 
 bool frame_resolver_lacks_frames(const struct frame_resolver *resolver,

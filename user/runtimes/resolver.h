@@ -41,9 +41,9 @@ struct code_address frame_resolver_generated(struct frame_resolver *resolver,
  */
 int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words,
                           struct code_address *frames);
-/* Whether this native frame runs a group of that kind that has RS_ANCHOR_IN_LOOP. */
+/* Whether the first of these native frames runs a group with RS_ANCHOR_IN_LOOP(kind). */
 bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
-                            struct code_address frame);
+                            const struct code_address *frames, size_t count);
 /* After the whole stack: whether it is inside the loop of an interpreter that gave no frames. */
 bool frame_resolver_lacks_frames(const struct frame_resolver *resolver,
                                  const struct code_address *frames, size_t count);

@@ -128,8 +128,12 @@ struct runtime {
     /* Gives 0 to RUNTIME_MAX_INLINED frames, leaf first, whose modules last until a sweep. */
     size_t (*name_frame)(struct runtime_instance *instance, const uint64_t *words, uint64_t time,
                          struct code_address *frames);
-    /* For RS_ANCHOR_IN_LOOP, if the finding's loop does not say which native frames run a group. */
-    bool (*is_loop)(struct runtime_instance *instance, struct code_address frame);
+    /*
+     * For RS_ANCHOR_IN_LOOP, if the finding's loop does not say which native frames run a group.
+     * Judges the first of the frames; the others are its callers.
+     */
+    bool (*is_loop)(struct runtime_instance *instance, const struct code_address *frames,
+                    size_t count);
 
     /*
      * Generated code. Of several runtimes with `names` in a process, the registry's first counts.

@@ -56,11 +56,14 @@ static void pair_with_loops(struct group *groups, size_t count, struct frame_res
     uint16_t loops[RS_MAX_USER_FRAMES];
     size_t found = 0;
     for (size_t i = 0; i < stack->count; i++)
-        if (frame_resolver_is_loop(resolver, RS_ANCHOR_ADDRESS(groups->anchor), stack->frames[i]))
+        if (frame_resolver_is_loop(resolver, RS_ANCHOR_ADDRESS(groups->anchor), &stack->frames[i],
+                                   stack->count - i))
             loops[found++] = (uint16_t)i;
     for (size_t i = 0; i < count; i++) {
         size_t loop = is_whole ? MAX(i + found, count) - count : i;
         groups[i].owner = loop < found ? loops[loop] : is_whole ? 0 : stack->count;
+        if (is_whole && i + found < count && groups[i].anchor & RS_ANCHOR_NEEDS_LOOP)
+            groups[i].end = groups[i].first;
     }
 }
 
@@ -68,8 +71,8 @@ static void place_in_loops(struct groups *groups, struct frame_resolver *resolve
                            const struct user_stack *stack, bool is_whole)
 {
     for (size_t first = 0, end = 0; first < groups->count; first = end) {
-        uint64_t anchor = groups->items[first].anchor;
-        while (end < groups->count && groups->items[end].anchor == anchor)
+        uint64_t anchor = groups->items[first].anchor | RS_ANCHOR_NEEDS_LOOP;
+        while (end < groups->count && (groups->items[end].anchor | RS_ANCHOR_NEEDS_LOOP) == anchor)
             end++;
         if (belongs_in_loop(anchor))
             pair_with_loops(&groups->items[first], end - first, resolver, stack, is_whole);

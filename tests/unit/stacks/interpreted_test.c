@@ -38,10 +38,11 @@ int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words
 
 /* The native frames 2, 5 and 8 are LOWER's loop. */
 bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
-                            struct code_address frame)
+                            const struct code_address *frames, size_t count)
 {
     (void)resolver;
-    return kind == LOWER && (frame.address - '0') % 3 == 2;
+    require(frames + count == stack.frames + stack.count);
+    return kind == LOWER && (frames->address - '0') % 3 == 2;
 }
 
 /* The native frames are the digits. Returns the stack as text, leaf first. */
@@ -89,6 +90,14 @@ static void groups_pair_with_loops_from_the_root_unless_the_walk_was_cut(void **
                         "01a234b56789");
     assert_string_equal(merge(4, RS_STOP_WHOLE, WORDS(LOOP, L('a'), RS_ANCHOR_AT_ROOT, L('b'))),
                         "01a23b");
+}
+
+static void a_group_that_needs_a_loop_is_left_out_without_one(void **state)
+{
+    (void)state;
+    const uint64_t words[] = {LOOP | RS_ANCHOR_NEEDS_LOOP, L('a'), LOOP, L('b')};
+    assert_string_equal(merge(7, RS_STOP_WHOLE, words, 4), "01a234b56");
+    assert_string_equal(merge(4, RS_STOP_WHOLE, words, 4), "01b23");
 }
 
 static void frames_may_replace_native_ones(void **state)
@@ -207,6 +216,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_runtimes_that_call_each_other_are_interleaved),
         cmocka_unit_test(groups_pair_with_loops_from_the_root_unless_the_walk_was_cut),
+        cmocka_unit_test(a_group_that_needs_a_loop_is_left_out_without_one),
         cmocka_unit_test(frames_may_replace_native_ones),
         cmocka_unit_test(one_raw_frame_may_give_several_or_none),
         cmocka_unit_test(a_second_word_is_never_taken_for_a_frame),
