@@ -47,6 +47,12 @@ json_t *fields_take(struct fields *fields, const char *name, json_type type)
     return NULL;
 }
 
+bool fields_flag(struct fields *fields, const char *name)
+{
+    bool is_false = json_is_false(json_object_get(fields->left, name));
+    return json_is_true(fields_take(fields, name, is_false ? JSON_FALSE : JSON_TRUE));
+}
+
 const char *fields_text(struct fields *fields, const char *name)
 {
     return json_string_value(fields_take(fields, name, JSON_STRING));

@@ -24,6 +24,7 @@ json_t *fields_take(struct fields *fields, const char *name, json_type type);
 const char *fields_text(struct fields *fields, const char *name);
 uint64_t fields_number(struct fields *fields, const char *name, uint64_t lowest, uint64_t highest,
                        uint64_t otherwise);
+bool fields_flag(struct fields *fields, const char *name);
 /* A duration or a size; 0 if it is absent. */
 uint64_t fields_amount(struct fields *fields, const char *name);
 

@@ -47,6 +47,7 @@ static int carry_out(struct hold_worker *worker, struct hold_task *task)
         return hold_suspend(hold, &task->report, &task->error);
     if (task->action == HOLD_TASK_RESUME)
         return hold_resume(hold, &task->error);
+    worker->snapshots.lists_tasks = task->action == HOLD_TASK_SNAPSHOT_WITH_TASKS;
     return snapshot_take_with(&task->snapshot, hold, &worker->snapshots, &task->error);
 }
 

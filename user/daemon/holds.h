@@ -14,6 +14,7 @@ enum hold_action {
     HOLD_TASK_SUSPEND,
     HOLD_TASK_RESUME,
     HOLD_TASK_SNAPSHOT,
+    HOLD_TASK_SNAPSHOT_WITH_TASKS, /* the parked tasks of the process */
 };
 
 struct hold_task {

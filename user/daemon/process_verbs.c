@@ -31,7 +31,8 @@ static int resume(struct daemon *daemon, struct request *request, struct job *jo
 
 static int take_snapshot(struct daemon *daemon, struct request *request, struct job *job UNUSED)
 {
-    return submit(daemon, request, HOLD_TASK_SNAPSHOT);
+    return submit(daemon, request,
+                  request->lists_tasks ? HOLD_TASK_SNAPSHOT_WITH_TASKS : HOLD_TASK_SNAPSHOT);
 }
 
 static void share_snapshot(const struct daemon *daemon, struct request *request,
@@ -83,7 +84,7 @@ static int await_task(struct daemon *daemon, struct request *request, struct job
     if (done->status == 0 && done->action == HOLD_TASK_SUSPEND)
         json_object_set_new(request->reply, "threads",
                             json_integer((json_int_t)done->report.threads));
-    if (done->status == 0 && done->action == HOLD_TASK_SNAPSHOT)
+    if (done->status == 0 && done->action >= HOLD_TASK_SNAPSHOT)
         return finish_snapshot(daemon, request, late);
     return done->status;
 }
@@ -93,6 +94,6 @@ static int await_task(struct daemon *daemon, struct request *request, struct job
 const struct verb process_verbs[] = {
     {"suspend", OF_PROCESS, {"lease"}, suspend, await_task},
     {"resume", OF_PROCESS, {NULL}, resume, await_task},
-    {"snapshot", OF_PROCESS, {NULL}, take_snapshot, await_task},
+    {"snapshot", OF_PROCESS | TAKES_TASKS, {NULL}, take_snapshot, await_task},
     {0},
 };

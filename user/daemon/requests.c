@@ -43,6 +43,8 @@ int requests_parse(struct request *request)
     take_needed(&fields, request);
     for (size_t i = 0; i < COUNT_OF(verb->amounts) && verb->amounts[i]; i++)
         request->amounts[i] = fields_amount(&fields, verb->amounts[i]);
+    if (verb->needs & TAKES_TASKS)
+        request->lists_tasks = fields_flag(&fields, "tasks");
     return fields_finish(&fields);
 }
 

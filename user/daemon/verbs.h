@@ -20,6 +20,7 @@ struct request {
     json_t *options;
     pid_t pid;
     uint64_t amounts[2];
+    bool lists_tasks;
 
     bool begun;
     uint64_t job_serial;
@@ -35,6 +36,7 @@ enum verb_needs {
     NEEDS_ENGINE = 8,
     NEEDS_JOB = 16,
     NEEDS_LIVE_JOB = 32,
+    TAKES_TASKS = 64, /* an optional member */
 };
 
 /* Both functions return 0, VERB_WAITS or an error. `job` is NULL if the request has none now. */

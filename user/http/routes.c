@@ -236,10 +236,15 @@ static int take_snapshot(struct http_question *question, struct http_answer *ans
     if (format && !as_json && strcmp(format, "text") != 0)
         return error_set(error, -EINVAL, "bad-request: format takes text or json, not '%s'",
                          format);
+    const char *tasks = parameter(question, "tasks");
+    bool lists_tasks = tasks && strcmp(tasks, "1") == 0;
+    if (tasks && !lists_tasks && strcmp(tasks, "0") != 0)
+        return error_set(error, -EINVAL, "bad-request: tasks takes 1 or 0, not '%s'", tasks);
     AUTO_JSON json_t *reply = NULL;
     AUTO_CLOSE int fd =
         control_call(question->service->socket_path,
-                     json_pack("{sssI}", "verb", "snapshot", "pid", (json_int_t)pids.pids.items[0]),
+                     json_pack("{sssIsb}", "verb", "snapshot", "pid",
+                               (json_int_t)pids.pids.items[0], "tasks", lists_tasks),
                      &reply, error);
     if (fd < 0)
         return fd;
@@ -323,7 +328,9 @@ static void answer_index(struct http_question *question __attribute__((unused)),
         "<li>Trace of <a href='trace?seconds=10'>the next 10 seconds</a> or "
         "<a href='trace?last=60'>the last minute</a>\n"
         "<li><form action=snapshot>All threads of <a href=snapshot>a process</a> now: "
-        "<input name=pid aria-label=PID placeholder=PID size=8> <button>Snapshot</button></form>\n"
+        "<input name=pid aria-label=PID placeholder=PID size=8> "
+        "<label><input type=checkbox name=tasks value=1> with parked tasks</label> "
+        "<button>Snapshot</button></form>\n"
         "<li><a href=metrics>Metrics</a>, <a href=healthz>health</a> and "
         "<a href=readyz>readiness</a></ul>\n"
         "<p>The past needs a recording with <code>--keep</code>. "
@@ -354,7 +361,7 @@ static const struct http_route routes[] = {
     {"/debug/pprof/mutex", HTTP_KIND_PAGE, answer_other_pprof, PARAMETERS("seconds", OF_GO)},
     {"/flamegraph", HTTP_KIND_WORK, answer_flamegraph, PARAMETERS(OF_AN_EXPORT)},
     {"/trace", HTTP_KIND_WORK, answer_trace, PARAMETERS(OF_A_TRACE)},
-    {"/snapshot", HTTP_KIND_WORK, answer_snapshot, PARAMETERS("pid", "format")},
+    {"/snapshot", HTTP_KIND_WORK, answer_snapshot, PARAMETERS("pid", "format", "tasks")},
     {"/metrics", HTTP_KIND_STATUS, answer_metrics, NULL},
     {"/healthz", HTTP_KIND_STATUS, answer_health, NULL},
     {"/readyz", HTTP_KIND_STATUS, answer_readiness, PARAMETERS("recording")},

@@ -286,7 +286,7 @@ void encoder_snapshot(struct encoder *encoder, uint64_t time, const void *trace,
         generation = trace_reader_definitions(reader)->generation;
         record.time = record.time ? time : 0;
         if (trace_is_definition(record.type) || record.type == TRACE_SNAPSHOT ||
-            record.type == TRACE_SNAPSHOT_THREAD)
+            record.type == TRACE_SNAPSHOT_THREAD || record.type == TRACE_SNAPSHOT_TASK)
             put(encoder, &record);
         if (trace_writer_pending(encoder->writer) > CHUNK_SIZE)
             end_chunk(encoder);

@@ -3,10 +3,13 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/cleanup.h"
 #include "os/clock.h"
+#include "runtimes/detect.h"
 
-/* What a task costs later, in the snapshot and its trace. */
-#define TASK_OVERHEAD 128
+/* The memory that a task, and each byte that is stored, take in the end: named, and in a trace. */
+#define BYTES_FOR_TASK 128
+#define BYTES_FOR_STORED 8
 
 void parked_init(struct parked_list *list, const struct rs_thread *thread, size_t limit,
                  uint64_t deadline)
@@ -23,6 +26,7 @@ void parked_deinit(struct parked_list *list)
     buffer_deinit(&list->store);
     buffer_deinit(&list->notes);
     map_deinit(&list->known);
+    map_deinit(&list->noted);
     buffer_deinit(&list->reading.words);
     buffer_deinit(&list->reading.notes);
 }
@@ -64,7 +68,7 @@ static uint32_t keep_once(struct parked_list *list, size_t start)
         store->size = start;
         return (uint32_t)known - 1;
     }
-    store->failed = map_put(&list->known, hash, start + 1) != 0;
+    (void)map_put(&list->known, hash, start + 1);
     return (uint32_t)start;
 }
 
@@ -116,9 +120,9 @@ static void keep_notes(struct parked_list *list)
     for (size_t at = 0; at < notes->size && !notes->failed;) {
         const struct rs_runtime_note *note = (const void *)(notes->data + at);
         uint64_t hash = XXH3_64bits(note, note->header.size);
-        if (!map_get(&list->known, hash)) {
+        if (!map_get(&list->noted, hash)) {
             buffer_put(&list->notes, note, note->header.size);
-            list->notes.failed |= map_put(&list->known, hash, 1) != 0;
+            (void)map_put(&list->noted, hash, true);
         }
         at += note->header.size;
     }
@@ -126,8 +130,8 @@ static void keep_notes(struct parked_list *list)
 
 bool parked_add(struct parked_list *list, struct parked_task task)
 {
-    size_t used = list->entries.count * (sizeof(struct parked_entry) + TASK_OVERHEAD) +
-                  list->store.size + list->notes.size + map_bytes(&list->known);
+    size_t used = list->entries.count * BYTES_FOR_TASK +
+                  (list->store.size + list->notes.size) * BYTES_FOR_STORED;
     if (used >= list->limit) {
         parked_cut(list, "it has used its share of memory");
         return false;
@@ -143,4 +147,27 @@ bool parked_add(struct parked_list *list, struct parked_task task)
         return false;
     }
     return parked_has_time(list);
+}
+
+static int compare_stacks(const void *left, const void *right)
+{
+    const struct parked_entry *a = left;
+    const struct parked_entry *b = right;
+    return a->stack != b->stack ? COMPARE(a->stack, b->stack) : COMPARE(a->id, b->id);
+}
+
+void parked_ask_runtimes(struct parked_list *list, const struct process_facts *facts)
+{
+    CLEANUP(runtime_files_deinit)
+    struct runtime_files files = runtime_files_find(facts->mappings.items, facts->mappings.count);
+    if (files.is_partial)
+        parked_cut(list, "a file of the process could not be read");
+    array_for_each(file, &files.found) {
+        const struct runtime *runtime = file->finding->runtime;
+        if (runtime->list_parked && runtime_file_is_usable(*file))
+            runtime->list_parked(*file, list);
+        else if (runtime->list_parked)
+            parked_cut(list, file->finding->problem.text);
+    }
+    array_sort(&list->entries, compare_stacks);
 }

@@ -47,7 +47,8 @@ struct parked_list {
     /* Private. */
     size_t limit;
     uint64_t deadline;
-    struct map known; /* offsets in `store` plus one, and notes, by their hashes */
+    struct map known; /* offsets in `store` plus one, by the hashes of what is there */
+    struct map noted; /* the hashes of the notes */
     struct thread_reading reading;
 };
 
@@ -55,6 +56,8 @@ struct parked_list {
 void parked_init(struct parked_list *list, const struct rs_thread *thread, size_t limit,
                  uint64_t deadline);
 void parked_deinit(struct parked_list *list);
+/* Has each runtime of the process add its tasks. Those with equal stacks then come together. */
+void parked_ask_runtimes(struct parked_list *list, const struct process_facts *facts);
 
 /*
  * Empties the reading that the next parked_add takes, and returns it. It suits host_walker_begin.
@@ -73,8 +76,7 @@ static inline const char *parked_text(const struct parked_list *list, uint32_t o
     return (const char *)list->store.data + offset;
 }
 
-static inline const struct rs_stack_event *parked_stack(const struct parked_list *list,
-                                                        uint32_t offset)
+static inline struct rs_stack_event *parked_stack(const struct parked_list *list, uint32_t offset)
 {
-    return (const void *)(list->store.data + offset);
+    return (void *)(list->store.data + offset);
 }

@@ -5,23 +5,23 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "snapshot/report_stack.h"
+#include "snapshot/report_tasks.h"
 
 #define MAX_LISTED 12
 
-static json_t *thread_json(const struct snapshot_thread *thread)
+static json_t *thread_json(const struct snapshot *snapshot, const struct snapshot_thread *thread)
 {
-    json_t *stack = json_array();
-    array_for_each(frame, &thread->frames)
-        json_array_append_new(stack, json_string(*frame));
     json_t *mutex =
         thread->mutex
             ? json_pack("{s:o, s:i, s:b}", "address", json_sprintf("0x%" PRIx64, thread->mutex),
                         "holder", thread->holder_tid, "holder_found", thread->holder != NULL)
             : NULL;
-    return json_pack("{s:i, s:s, s:s, s:s?, s:o?, s:o}", "tid", thread->tid, "name", thread->name,
-                     "state", thread->state, "syscall",
+    return json_pack("{s:i, s:s, s:s, s:s?, s:o?, s:o, s:o}", "tid", thread->tid, "name",
+                     thread->name, "state", thread->state, "syscall",
                      *thread->system_call ? thread->system_call : NULL, "mutex", mutex, "stack",
-                     stack);
+                     report_stack_labels(snapshot, thread->stack), "frames",
+                     report_stack_frames(snapshot, thread->stack));
 }
 
 static const struct snapshot_thread *first_in_deadlock(const struct snapshot *snapshot,
@@ -37,7 +37,7 @@ json_t *snapshot_json(const struct snapshot *snapshot)
 {
     json_t *threads = json_array();
     array_for_each(thread, &snapshot->threads)
-        json_array_append_new(threads, thread_json(thread));
+        json_array_append_new(threads, thread_json(snapshot, thread));
     json_t *deadlocks = json_array();
     for (unsigned deadlock = 1; deadlock <= snapshot->deadlocks; deadlock++) {
         json_t *cycle = json_array();
@@ -47,9 +47,12 @@ json_t *snapshot_json(const struct snapshot *snapshot)
             json_array_append_new(cycle, json_integer(at->tid));
         json_array_append_new(deadlocks, cycle);
     }
-    return json_pack("{s:i, s:s, s:I, s:b, s:o, s:o}", "pid", snapshot->pid, "command",
-                     snapshot->command, "paused_ns", (json_int_t)snapshot->paused, "exact",
-                     snapshot->exact, "deadlocks", deadlocks, "threads", threads);
+    json_t *all = json_pack("{s:i, s:s, s:I, s:b, s:o, s:o}", "pid", snapshot->pid, "command",
+                            snapshot->command, "paused_ns", (json_int_t)snapshot->paused, "exact",
+                            snapshot->exact, "deadlocks", deadlocks, "threads", threads);
+    if (snapshot->lists_tasks)
+        report_tasks_put_json(all, snapshot);
+    return all;
 }
 
 static int compare_activity(const struct snapshot_thread *a, const struct snapshot_thread *b)
@@ -57,10 +60,7 @@ static int compare_activity(const struct snapshot_thread *a, const struct snapsh
     int order = strcmp(a->state, b->state);
     order = order ? order : strcmp(a->system_call, b->system_call);
     order = order ? order : COMPARE(a->mutex, b->mutex);
-    order = order ? order : COMPARE(a->frames.count, b->frames.count);
-    for (size_t i = 0; order == 0 && i < a->frames.count; i++)
-        order = strcmp(a->frames.items[i], b->frames.items[i]);
-    return order;
+    return order ? order : COMPARE(a->stack, b->stack);
 }
 
 static int compare_threads(const void *left, const void *right)
@@ -94,7 +94,8 @@ static void put_mutex(struct buffer *out, const struct snapshot_thread *thread)
         buffer_put_text(out, ", which has exited or is in another process\n");
 }
 
-static void put_group(struct buffer *out, const struct group *group)
+static void put_group(struct buffer *out, const struct snapshot *snapshot,
+                      const struct group *group)
 {
     const struct snapshot_thread *first = group->threads[0];
     buffer_printf(out, "\n%s thread%s %s%s%s:", text_count(group->count).text,
@@ -110,8 +111,7 @@ static void put_group(struct buffer *out, const struct group *group)
         buffer_put_text(out, "  waiting for ");
         put_mutex(out, first);
     }
-    for (size_t i = first->frames.count; i-- > 0;)
-        buffer_printf(out, "    %s\n", first->frames.items[i]);
+    report_stack_put_text(out, snapshot, first->stack);
 }
 
 static void put_groups(struct buffer *out, const struct snapshot *snapshot)
@@ -134,7 +134,7 @@ static void put_groups(struct buffer *out, const struct snapshot *snapshot)
     }
     qsort(groups, group_count, sizeof(*groups), compare_groups);
     for (size_t i = 0; i < group_count; i++)
-        put_group(out, &groups[i]);
+        put_group(out, snapshot, &groups[i]);
 }
 
 void snapshot_put_text(struct buffer *out, const struct snapshot *snapshot)
@@ -157,4 +157,6 @@ void snapshot_put_text(struct buffer *out, const struct snapshot *snapshot)
         }
     }
     put_groups(out, snapshot);
+    if (snapshot->lists_tasks)
+        report_tasks_put_text(out, snapshot);
 }

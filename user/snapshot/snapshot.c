@@ -10,11 +10,12 @@
 #include "os/syscalls.h"
 #include "rundown/rundown.h"
 #include "runtimes/extra_formats.h"
+#include "snapshot/naming.h"
 #include "snapshot/trace.h"
 #include "trace/reader.h"
 
 #define MAX_ATTEMPTS 100
-#define DEFAULT_MEMORY (256 * MIB)
+#define TASKS_PATIENCE_NS (5 * NS_PER_SECOND)
 
 struct taking {
     struct hold *hold;
@@ -26,6 +27,7 @@ struct taking {
     struct module_cache *modules;
     struct process_facts *facts;
     struct instant instant;
+    struct parked_list parked;
     int trace;
 };
 
@@ -39,6 +41,7 @@ static void taking_deinit(struct taking *taking)
 {
     hold_release_threads(taking->hold);
     drop_attempt(taking);
+    parked_deinit(&taking->parked);
     cleanup_close(&taking->trace);
     module_cache_destroy(taking->modules);
     binary_cache_deinit(&taking->binaries);
@@ -165,37 +168,44 @@ static struct snapshot_thread *find_holder(struct snapshot *snapshot, const stru
     return NULL;
 }
 
-static int add_stack(struct snapshot *snapshot, const struct instant *instant, size_t index,
-                     const struct trace_definitions *definitions, uint64_t stack)
+static void find_mutex(struct snapshot *snapshot, const struct instant *instant, size_t index,
+                       const struct trace_definitions *definitions, uint64_t stack)
 {
     struct snapshot_thread *thread = &snapshot->threads.items[index];
-    uint32_t frames[TRACE_MAX_DEPTH];
-    size_t count = trace_stack_frames(definitions, stack, frames);
-    if (array_reserve(&thread->frames, count))
-        return -ENOMEM;
-    CLEANUP(buffer_deinit) struct buffer label = {0};
-    for (size_t i = 0; i < count; i++) {
-        label.size = 0;
-        trace_frame_label(definitions, frames[i], &label);
-        thread->frames.items[i] = strdup(buffer_text(&label));
-        if (!thread->frames.items[i])
-            return -ENOMEM;
-        thread->frames.count++;
-    }
-
     const struct mutex_sighting *mutex = &instant->threads.items[index].mutex;
     if (!mutex->address || !*thread->system_call)
-        return 0;
+        return;
+    uint32_t frames[TRACE_MAX_DEPTH];
+    size_t count = trace_stack_frames(definitions, stack, frames);
     const struct snapshot_thread *holder = find_holder(snapshot, instant, mutex->owner);
     if (judge_lock_frames(definitions, frames, count) + (holder != NULL) > 0) {
         thread->mutex = mutex->address;
         thread->holder = holder;
         thread->holder_tid = holder ? holder->tid : (pid_t)mutex->owner;
     }
-    return 0;
 }
 
-/* The names come back out of the trace, so that they are those that every exporter will show. */
+static int read_records(struct snapshot *snapshot, const struct instant *instant,
+                        struct trace_reader *reader, struct error *error)
+{
+    CLEANUP(snapshot_naming_deinit)
+    struct snapshot_naming naming = {.snapshot = snapshot,
+                                     .definitions = trace_reader_definitions(reader)};
+    struct trace_record record;
+    int status;
+    for (size_t index = 0; (status = trace_reader_next(reader, &record, error)) == 1;) {
+        if (record.type == TRACE_SNAPSHOT_TASK)
+            snapshot_naming_add_task(&naming, &record.snapshot_task);
+        if (record.type != TRACE_SAMPLE)
+            continue;
+        snapshot->threads.items[index].stack = snapshot_naming_stack(&naming, record.sample.stack);
+        find_mutex(snapshot, instant, index++, naming.definitions, record.sample.stack);
+    }
+    if (status == 0 && snapshot_naming_finish(&naming))
+        return error_system(error, -ENOMEM, "name the stacks");
+    return status;
+}
+
 static int read_stacks(struct snapshot *snapshot, const struct taking *taking, struct error *error)
 {
     char path[32];
@@ -205,15 +215,8 @@ static int read_stacks(struct snapshot *snapshot, const struct taking *taking, s
     if (status)
         return error_system(error, status, "name the stacks");
     status = trace_reader_open(path, NULL, &reader, error);
-    struct trace_record record;
-    for (size_t index = 0;
-         status == 0 && (status = trace_reader_next(reader, &record, error)) == 1;) {
-        status = 0;
-        if (record.type == TRACE_SAMPLE &&
-            add_stack(snapshot, &taking->instant, index++, trace_reader_definitions(reader),
-                      record.sample.stack))
-            status = error_system(error, -ENOMEM, "name the stacks");
-    }
+    if (status == 0)
+        status = read_records(snapshot, &taking->instant, reader, error);
     trace_reader_close(reader);
     return status;
 }
@@ -238,9 +241,9 @@ static int find_deadlocks(struct snapshot *snapshot)
 
 static int write_trace(const struct snapshot *snapshot, struct taking *taking, struct error *error)
 {
-    struct snapshot_source source = {taking->hold->procfs, taking->modules, taking->facts,
-                                     &taking->instant,     snapshot,        taking->loan.kernel,
-                                     taking->no_runtimes};
+    struct snapshot_source source = {taking->hold->procfs, taking->modules,    taking->facts,
+                                     &taking->instant,     snapshot,           taking->loan.kernel,
+                                     &taking->parked,      taking->no_runtimes};
     taking->trace = file_from_memory(NULL, 0);
     int status = taking->trace;
     if (status >= 0)
@@ -267,6 +270,37 @@ static int describe_instant(struct snapshot *snapshot, const struct taking *taki
     return 0;
 }
 
+/* Memory is read through a thread. The main one is the likeliest to live on. */
+static const struct rs_thread *find_lasting_thread(const struct instant *instant)
+{
+    const struct rs_thread *found = &instant->threads.items->copy->thread;
+    array_for_each(taken, &instant->threads) {
+        const struct rs_thread *thread = &taken->copy->thread;
+        if (thread->state != RS_THREAD_ZOMBIE &&
+            (found->state == RS_THREAD_ZOMBIE || thread->tid == thread->pid))
+            found = thread;
+    }
+    return found;
+}
+
+static void list_tasks(struct snapshot *snapshot, struct taking *taking)
+{
+    snapshot->lists_tasks = true;
+    snapshot->memory = taking->budget.limit;
+    if (!taking->instant.threads.count)
+        return;
+    parked_init(&taking->parked, find_lasting_thread(&taking->instant), taking->budget.limit / 2,
+                clock_now() + TASKS_PATIENCE_NS);
+    if (taking->no_runtimes)
+        parked_cut(&taking->parked, "no runtime is asked, because of --no-runtimes");
+    else
+        parked_ask_runtimes(&taking->parked, taking->facts);
+    const char *cut = taking->parked.cut.text;
+    CLEANUP(buffer_deinit) struct buffer escaped = {0};
+    text_put_escaped(&escaped, cut, strlen(cut));
+    error_format(&snapshot->tasks_cut, "%s", buffer_text(&escaped));
+}
+
 int snapshot_take_with(struct snapshot *snapshot, struct hold *hold,
                        const struct snapshot_settings *settings, struct error *error)
 {
@@ -291,6 +325,8 @@ int snapshot_take_with(struct snapshot *snapshot, struct hold *hold,
 
     if (describe_instant(snapshot, &taking))
         return error_system(error, -ENOMEM, "take the snapshot");
+    if (settings->lists_tasks)
+        list_tasks(snapshot, &taking);
     status = write_trace(snapshot, &taking, error);
     if (status)
         return status;
@@ -302,7 +338,8 @@ int snapshot_take_with(struct snapshot *snapshot, struct hold *hold,
     return 0;
 }
 
-int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct error *error)
+int snapshot_take(struct snapshot *snapshot, pid_t pid, const struct snapshot_settings *settings,
+                  struct error *error)
 {
     *snapshot = (struct snapshot){0};
     AUTO_CLOSE int procfs = procfs_open(error);
@@ -314,19 +351,21 @@ int snapshot_take(struct snapshot *snapshot, pid_t pid, bool no_runtimes, struct
     int status = hold_init(&hold, procfs, pid, SNAPSHOT_LEASE_NS, error);
     if (status)
         return status;
-    struct snapshot_settings settings = {.no_runtimes = no_runtimes, .memory = DEFAULT_MEMORY};
-    return snapshot_take_with(snapshot, &hold, &settings, error);
+    return snapshot_take_with(snapshot, &hold, settings, error);
 }
 
 void snapshot_deinit(struct snapshot *snapshot)
 {
-    array_for_each(thread, &snapshot->threads) {
-        array_for_each(frame, &thread->frames)
-            free(*frame);
-        array_free(&thread->frames);
+    array_for_each(thread, &snapshot->threads)
         free(thread->name);
-    }
     array_free(&snapshot->threads);
+    array_for_each(stack, &snapshot->stacks)
+        array_free(&stack->frames);
+    array_free(&snapshot->stacks);
+    array_for_each(group, &snapshot->task_groups)
+        array_free(&group->tasks);
+    array_free(&snapshot->task_groups);
+    buffer_deinit(&snapshot->texts);
     buffer_deinit(&snapshot->trace);
     free(snapshot->command);
 }

@@ -67,6 +67,7 @@ static void put_thread(const struct writing *writing, const struct instant_threa
     event->header.time = writing->source->instant->time;
     runtimes_take_notes(writing->context.runtimes, thread->copy, event->header.time);
     stack->count = 0;
+    stack->task = (struct stack_task){0};
     stack->stop = thread->captured ? event->stop : RS_STOP_NOT_CAPTURED;
     if (thread->captured && event->user_words)
         finish_stack(&writing->context, writing->process, event, stack);
@@ -76,7 +77,7 @@ static void put_thread(const struct writing *writing, const struct instant_threa
         .pid = event->header.pid,
         .tid = event->header.tid,
         .frames = {stop_reason(stack->stop), stack->frames, stack->count,
-                   stack_event_kernel_frames(event), runs ? 0 : event->kernel_frames,
+                   stack_event_kernel_frames(event), runs ? 0 : event->kernel_frames, stack->task,
                    .naming.time = event->header.time},
     };
     struct sample_values values = {.unwinder =
@@ -95,6 +96,49 @@ static void put_thread(const struct writing *writing, const struct instant_threa
         .state = trace_text(described->state),
         .syscall = trace_text(described->system_call)};
     encoder_snapshot_thread(writing->encoder, event->header.time, fields, &entry.frames);
+}
+
+static void finish_task_stack(const struct writing *writing, uint32_t offset)
+{
+    struct rs_stack_event *event = parked_stack(writing->source->parked, offset);
+    event->header.time = writing->source->instant->time;
+    writing->stack->task = (struct stack_task){0};
+    finish_stack(&writing->context, writing->process, event, writing->stack);
+}
+
+/* Its stack is the one in hand. */
+static void put_task(const struct writing *writing, const struct parked_entry *entry)
+{
+    const struct parked_list *parked = writing->source->parked;
+    const struct user_stack *stack = writing->stack;
+    struct interner *interner = encoder_interner(writing->encoder);
+    struct stack_view view = {stop_reason(stack->stop), stack->frames, stack->count,
+                              .naming.time = writing->source->instant->time};
+    struct trace_snapshot_task task = {.pid = parked->thread.pid,
+                                       .kind = interner_string(interner, entry->kind),
+                                       .labels = task_labels_bytes(stack->task.names.labels),
+                                       .task = entry->id,
+                                       .state = trace_text(parked_text(parked, entry->state)),
+                                       .name = trace_text(parked_text(parked, entry->name))};
+    task.stack = interner_stack(interner, &view);
+    put(writing, (struct trace_record){.type = TRACE_SNAPSHOT_TASK, .snapshot_task = task}, NULL);
+}
+
+static void put_tasks(const struct writing *writing)
+{
+    const struct parked_list *parked = writing->source->parked;
+    for (size_t at = 0; at < parked->notes.size;) {
+        const struct rs_runtime_note *note = (const void *)(parked->notes.data + at);
+        runtimes_take_note(writing->context.runtimes, note, writing->source->instant->time);
+        at += note->header.size;
+    }
+    array_for_each(entry, &parked->entries) {
+        if (!encoder_is_writing(writing->encoder))
+            return;
+        if (entry == parked->entries.items || entry->stack != entry[-1].stack)
+            finish_task_stack(writing, entry->stack);
+        put_task(writing, entry);
+    }
 }
 
 static int prepare(struct writing *writing)
@@ -143,6 +187,7 @@ int snapshot_write_trace(const struct snapshot_source *source, struct binary_cac
     uint64_t count = 0;
     array_for_each(thread, &source->instant->threads)
         put_thread(&writing, thread, ++count);
+    put_tasks(&writing);
     encoder_close(writing.encoder, source->instant->time);
     return encoder_progress(writing.encoder).status;
 }

@@ -111,7 +111,7 @@ static uint32_t define(struct interner *interner, struct table *table, uint64_t 
     return next_id(table, key);
 }
 
-static uint32_t string_id(struct interner *interner, const char *text)
+uint32_t interner_string(struct interner *interner, const char *text)
 {
     struct trace_record record = {.type = TRACE_STRING, .string.text = trace_text(text)};
     return *text ? define(interner, &interner->strings, XXH3_64bits(text, record.string.text.size),
@@ -146,9 +146,10 @@ static struct trace_frame runtime_frame(struct interner *interner, const struct 
                                 .module = interner_module(interner, code->module),
                                 .function = found.function,
                                 .offset = found.offset,
-                                .file = has_line ? string_id(interner, code->module->path) : 0,
+                                .file =
+                                    has_line ? interner_string(interner, code->module->path) : 0,
                                 .line = has_line ? found.line : 0,
-                                .language = string_id(interner, names->language ?: ""),
+                                .language = interner_string(interner, names->language ?: ""),
                                 .inlined = found.is_inlined};
 }
 
@@ -168,7 +169,7 @@ static struct trace_frame describe_user(struct interner *interner, const struct 
                                 .module = interner_module(interner, code->module),
                                 .function = start,
                                 .offset = code->address - start,
-                                .language = string_id(interner, language)};
+                                .language = interner_string(interner, language)};
 }
 
 static struct trace_frame describe_kernel(struct interner *interner, uint64_t address)
@@ -197,7 +198,7 @@ static struct trace_frame describe_logical(struct interner *interner,
         buffer_put_text(&interner->name, frame->function);
     struct trace_frame result = {.kind = TRACE_FRAME_ASYNC, .line = frame->line};
     result.module = define(interner, &interner->modules, XXH3_64bits(path, strlen(path)), &module);
-    result.file = string_id(interner, frame->file);
+    result.file = interner_string(interner, frame->file);
     return result;
 }
 
@@ -231,7 +232,7 @@ static uint32_t frame_id(struct interner *interner, const struct stack_view *sta
         key |= PROVISIONAL;
         interner->is_provisional = true;
     }
-    record.frame.name = string_id(interner, buffer_text(&interner->name));
+    record.frame.name = interner_string(interner, buffer_text(&interner->name));
     return define(interner, &interner->frames, key, &record);
 }
 
@@ -252,7 +253,7 @@ static uint64_t generated_key(struct interner *interner, const struct code_addre
     key = module_bits ^ (found.identity & mask);
     struct trace_record record = {.type = TRACE_FRAME,
                                   .frame = runtime_frame(interner, code, found)};
-    record.frame.name = string_id(interner, buffer_text(&interner->name));
+    record.frame.name = interner_string(interner, buffer_text(&interner->name));
     define(interner, &interner->frames, key, &record);
     return key;
 }
@@ -374,5 +375,5 @@ uint32_t interner_task_stack(struct interner *interner, struct task_frame *top, 
 
 uint32_t interner_task_kind(struct interner *interner, const struct task_frame *kind)
 {
-    return kind ? string_id(interner, kind->function) : 0;
+    return kind ? interner_string(interner, kind->function) : 0;
 }

@@ -24,6 +24,8 @@ int interner_create(struct trace_writer *writer, struct kallsyms *kallsyms,
                     struct interner **result);
 void interner_destroy(struct interner *interner);
 
+/* 0 for "". */
+uint32_t interner_string(struct interner *interner, const char *text);
 uint32_t interner_module(struct interner *interner, const struct module *module);
 uint32_t interner_stack(struct interner *interner, const struct stack_view *stack);
 /* A logical stack alone. That of a task that `waits` ends in its await point. */

@@ -46,7 +46,7 @@
     T(30, 1, task_span, TASK_SPAN) \
     T(31, 1, task_end, TASK_END) \
     T(32, 1, task_events, TASK_EVENTS) \
-    T(33, 1, snapshot_task, SNAPSHOT_TASK) \
+    T(33, 2, snapshot_task, SNAPSHOT_TASK) \
     T(34, 1, throttled, THROTTLED) \
     T(35, 1, recap,    RECAP)    \
     T(36, 1, gap,      GAP)      \
@@ -120,7 +120,7 @@
                                     F(s, UINT, lost) F(s, UINT, forgotten)
 #define TRACE_SNAPSHOT_TASK_FIELDS(F, s) F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, kind) \
                                     F(s, UINT, stack) F(s, TEXT, labels) F(s, UINT, task) \
-                                    F(s, UINT, age)
+                                    F(s, UINT, age) F(s, TEXT, state) F(s, TEXT, name)
 #define TRACE_THROTTLED_FIELDS(F, s) F(s, UINT, cpu) F(s, UINT, duration)
 #define TRACE_RECAP_FIELDS(F, s)    F(s, UINT, reset) F(s, UINT, strings) F(s, UINT, modules) \
                                     F(s, UINT, frames) F(s, UINT, stacks) F(s, UINT, names) \

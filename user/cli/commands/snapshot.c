@@ -15,15 +15,17 @@
 #define OUTPUT_PATIENCE_MS 10000
 /* Reading a process's memory waits for its lock, which a thread stuck in the kernel may hold. */
 #define DEADLINE_SECONDS 20
+#define MEMORY (256 * MIB)
 
 enum {
-    OPTION_NO_RUNTIMES = 0x100
+    OPTION_NO_RUNTIMES = 0x100,
+    OPTION_TASKS,
 };
 
 struct snapshot_options {
     pid_t pid;
     bool json;
-    bool no_runtimes;
+    struct snapshot_settings settings;
     const char *output;
 };
 
@@ -35,7 +37,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     else if (key == 'j')
         options->json = true;
     else if (key == OPTION_NO_RUNTIMES)
-        options->no_runtimes = true;
+        options->settings.no_runtimes = true;
+    else if (key == OPTION_TASKS)
+        options->settings.lists_tasks = true;
     else if (key == 'o')
         options->output = argument;
     else
@@ -46,6 +50,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 static const struct argp_option option_list[] = {
     {"pid", 'p', "PID", 0, "The process", 0},
     {"json", 'j', NULL, 0, "Print one JSON object", 0},
+    {"tasks", OPTION_TASKS, NULL, 0, "Also show the runtimes' parked tasks, which are on no thread",
+     0},
     {"output", 'o', "FILE", 0,
      "Also write a trace, with one sample for each thread; with -, only that. A name such as "
      "threads.html gets that export",
@@ -133,7 +139,7 @@ static int take_in_time(struct snapshot *snapshot, const struct snapshot_options
             &watchdog))
         return error_system(error, -errno, "take the snapshot");
     timer_settime(watchdog, 0, &(struct itimerspec){.it_value.tv_sec = DEADLINE_SECONDS}, NULL);
-    int status = snapshot_take(snapshot, options->pid, options->no_runtimes, error);
+    int status = snapshot_take(snapshot, options->pid, &options->settings, error);
     timer_delete(watchdog);
     return status;
 }
@@ -153,10 +159,12 @@ static int try_output(const char *path, struct error *error)
 
 int cli_snapshot(int argc, char **argv)
 {
-    struct snapshot_options options = {0};
+    struct snapshot_options options = {.settings.memory = MEMORY};
     cli_parse(&parser, argc, argv, &options);
     if (!options.pid)
         cli_usage_error("snapshot needs a process; give -p PID");
+    if (options.settings.lists_tasks && options.settings.no_runtimes)
+        cli_usage_error("only runtimes know the tasks; leave out --tasks or --no-runtimes");
     if (options.output && user_file_is_standard(options.output) &&
         (options.json || isatty(STDOUT_FILENO)))
         cli_usage_error(
@@ -172,5 +180,7 @@ int cli_snapshot(int argc, char **argv)
         return cli_fail(&error);
     if (!snapshot.exact)
         log_warning("the threads never all came to rest, so these stacks are not of one instant");
+    if (*snapshot.tasks_cut.text)
+        log_warning("the list of tasks is cut short: %s", snapshot.tasks_cut.text);
     return write_results(&options, &result, &snapshot);
 }

@@ -12,6 +12,7 @@ enum {
     OPTION_JSON,
     OPTION_LAST,
     OPTION_EXPECT,
+    OPTION_TASKS,
 };
 
 #define OPTIONS(...) ((const struct argp_option[]){__VA_ARGS__, {0}})
@@ -47,7 +48,8 @@ static const struct verb verbs[] = {
              {"duration", 'd', "DURATION", 0, "The lease, after which it is resumed (30s)", 0})},
     {"resume", "-p PID", "Let it go", "resume -p 1234", OPTIONS(PID_OPTION)},
     {"snapshot", "-p PID", "Show what its threads are doing", "snapshot -p 1234",
-     OPTIONS(PID_OPTION, JSON_OPTION)},
+     OPTIONS(PID_OPTION, JSON_OPTION,
+             {"tasks", OPTION_TASKS, NULL, 0, "Also show the runtimes' parked tasks", 0})},
     {"detach", "", "Close every recording, and leave the kernel", "detach",
      OPTIONS({"expect", OPTION_EXPECT, "DURATION", 0,
               "How long to wait before the first look at the CPUs", 0})},
@@ -126,6 +128,9 @@ static error_t parse_verb_option(int key, char *argument, struct argp_state *sta
         break;
     case OPTION_EXPECT:
         control_put_number(options->request, "expect", MAX(cli_duration("--expect", argument), 1));
+        break;
+    case OPTION_TASKS:
+        json_object_set_new(options->request, "tasks", json_true());
         break;
     case OPTION_JSON:
         options->json = true;

@@ -31,8 +31,8 @@ static void make_record(struct interner *interner, uint64_t time, const struct t
         break;
     case TASK_NEWS_LISTED:
         record->type = TRACE_SNAPSHOT_TASK;
-        record->snapshot_task = (struct trace_snapshot_task){news->pid, news->tid,  kind,     stack,
-                                                             labels,    news->task, news->age};
+        record->snapshot_task = (struct trace_snapshot_task){
+            news->pid, news->tid, kind, stack, labels, news->task, .age = news->age};
         break;
     case TASK_NEWS_COUNTS:
         record->type = TRACE_TASK_EVENTS;

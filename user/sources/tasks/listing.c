@@ -97,11 +97,15 @@ static int compare_ages(const void *left, const void *right)
 void task_listing_put_json(struct task_listing *listing, json_t *snapshot)
 {
     array_sort(&listing->tasks, compare_ages);
-    json_t *tasks = json_array();
+    /* The snapshot may have the parked tasks of the process's runtimes already. */
+    if (!json_object_get(snapshot, "tasks"))
+        json_object_set_new(snapshot, "tasks", json_array());
+    json_t *tasks = json_object_get(snapshot, "tasks");
     for (size_t i = 0; i < MIN(listing->tasks.count, MAX_IN_JSON); i++)
         json_array_append_new(tasks, task_json(&listing->tasks.items[i]));
-    json_object_set_new(snapshot, "task_count", json_integer((json_int_t)listing->tasks.count));
-    json_object_set_new(snapshot, "tasks", tasks);
+    json_int_t parked = json_integer_value(json_object_get(snapshot, "task_count"));
+    json_object_set_new(snapshot, "task_count",
+                        json_integer(parked + (json_int_t)listing->tasks.count));
 }
 
 static int compare_places(const struct task_news *a, const struct task_news *b)
