@@ -98,7 +98,8 @@ struct rs_thread_block thread_block_find(const struct file_scan *scan)
         block.offset = offset_in_program(&segment);
         return block;
     }
-    static const char *const musl[] = {"libc.so", "libc.musl-x86_64.so.1", "libc.musl-aarch64.so.1"};
+    static const char *const musl[] = {"libc.so", "libc.musl-x86_64.so.1",
+                                       "libc.musl-aarch64.so.1"};
     block.is_musl = elf_exports_mention(&scan->exports, musl, COUNT_OF(musl)) != 0;
     search_relocations(scan, ".rela.dyn", &block);
     search_relocations(scan, ".rela.plt", &block);

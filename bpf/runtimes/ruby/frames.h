@@ -1,6 +1,7 @@
-/* Ruby's frames are not walked yet. */
+/* Adds the current thread's CRuby frames to a stack event. */
 #pragma once
 
+#include "abi/runtimes/ruby/walk.h"
 #include "core/runtime.h"
 
-#define ruby_add_frames(index) ((void)0)
+DEFINE_WALKER(ruby, RUBY_MAX_STEPS)
