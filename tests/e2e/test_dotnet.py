@@ -1,4 +1,5 @@
 """.NET's own ways: precompiled methods, await chains and unknown versions."""
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -6,22 +7,40 @@ from pathlib import Path
 import pytest
 
 from harness import ringside
-from languages.dotnet import dotnet
+from languages.dotnet import dotnet, single_file
 from runtimes import Service, busiest_thread, expect_share, stacks_of
 
 pytestmark = pytest.mark.runtimes
+
+SORTING = (r"Chain\.Sort_\[j\](;System\.[^;]*Sort[^;]*_\[j\])+"
+           r"(;System\.[^;]*_\[j\])*;Chain\.Compare_\[j\];Chain\.Crunch_\[j\]")
 
 
 @pytest.mark.parametrize("package", ["dotnet-8", "dotnet-9", "dotnet-10"])
 def test_dotnet_precompiled_methods(package):
     language = dotnet(package, DOTNET_TieredCompilation="0")
     trace = Service(language, "sort", 1000).record()
-    expect_share(busiest_thread(trace),
-                 rf"{language.outer};Chain\.Sort_\[j\](;System\.[^;]*Sort[^;]*_\[j\])+"
-                 r"(;System\.[^;]*_\[j\])*;Chain\.Compare_\[j\];Chain\.Crunch_\[j\]")
+    expect_share(busiest_thread(trace), f"{language.outer};{SORTING}")
     modules = {module["id"]: module["path"] for module in trace.of_type("module")}
     assert any(frame["kind"] == 4 and modules[frame["module"]].endswith("CoreLib.dll")
                for frame in trace.of_type("frame"))
+
+
+@pytest.mark.parametrize("is_compressed", [False, True], ids=["plain", "compressed"])
+@pytest.mark.parametrize("package", ["dotnet-8", "dotnet-9", "dotnet-10"])
+def test_dotnet_single_file(package, is_compressed):
+    """Without tiers the framework's code stays precompiled, and so inside the program's file."""
+    language = single_file(package, is_compressed, DOTNET_TieredCompilation="0")
+    service = Service(language, "sort", 700, confined=True)
+    expect_share(busiest_thread(service.record()), f"{language.outer};{SORTING}")
+    assert service.warnings == ""
+    assert ringside("doctor", "-p", service.pid).stdout.count(f"{service.pid}, .NET\n") == 1
+    service.process.communicate("\n")
+
+    sleeper = Service(language, "nap", 1000).go("napping")
+    threads = json.loads(ringside("snapshot", "--json", "-p", sleeper.pid).stdout)["threads"]
+    stacks = stacks_of(thread for thread in threads if thread["tid"] == sleeper.pid)
+    expect_share(stacks, f"{language.outer};{language.nap}", at_least=1)
 
 
 @pytest.mark.parametrize("package, confined",

@@ -392,6 +392,7 @@ static int add_loadable(struct elf_summary *summary, const GElf_Phdr *segment)
     struct elf_segment place = {segment->p_vaddr, segment->p_offset, segment->p_filesz};
     if (segment->p_flags & PF_X && array_push(&summary->code, place))
         return -ENOMEM;
+    summary->loaded_end = MAX(summary->loaded_end, place.offset + place.size);
     size_t count = summary->shifts.count;
     uint64_t shift = place.address - place.offset;
     if (count == MAX_SHIFTS || (count && summary->shifts.items[count - 1] == shift))

@@ -71,6 +71,7 @@ struct elf_summary {
     struct elf_notes notes;
     ARRAY(struct elf_segment) code;
     uint64_t code_end;      /* the offset after the last executable section; 0 without sections */
+    uint64_t loaded_end;    /* the offset after the last loadable segment */
     ARRAY(uint64_t) shifts; /* what loadable segments add to an offset to give an address */
 };
 

@@ -67,8 +67,37 @@ static struct dotnet_method stub_at(uint64_t address)
     return (struct dotnet_method){.start = address, .size = 1, .is_stub = true};
 }
 
+/* `place` is the searched address as pe_file_address takes it. */
+static int search_image(struct method_search *search, const struct pe_file *file, uint64_t place)
+{
+    struct dotnet_method *found = &search->found;
+    *found = stub_at(search->address);
+    uint32_t own = pe_file_address(file, place);
+    struct pe_function function;
+    if (!pe_file_find_function(file, own, &function))
+        return own ? 0 : -EIO;
+    *found = (struct dotnet_method){.start = search->address - (own - function.start),
+                                    .size = function.end - function.start,
+                                    .is_precompiled = true};
+    if (!pe_file_read(file, function.unwind, found->unwind, WINDOWS_UNWIND_HEADER))
+        return -EIO;
+    size_t size = windows_unwind_size(found->unwind);
+    if (size == 0)
+        return -EIO;
+    return pe_file_read(file, function.unwind, found->unwind, size) ? 0 : -EIO;
+}
+
+int method_search_file(struct method_search *search, int fd)
+{
+    struct pe_file file;
+    uint64_t offset = search->address - search->bias;
+    if (pe_file_open(&file, fd, search->mapping_start - search->bias, offset))
+        return -ENOEXEC;
+    return search_image(search, &file, offset);
+}
+
 /* The word before a method points to its header. */
-int method_search_memory(struct method_search *search, const struct process_handle *process)
+static int search_compiled(struct method_search *search, const struct process_handle *process)
 {
     struct memory_search memory = {search, process};
     uint64_t address = search->address;
@@ -96,24 +125,10 @@ int method_search_memory(struct method_search *search, const struct process_hand
     return process_handle_is_alive(process) ? 0 : -EIO;
 }
 
-int method_search_file(struct method_search *search, int fd)
+int method_search_memory(struct method_search *search, const struct process_handle *process)
 {
     struct pe_file file;
-    if (pe_file_open(&file, fd))
-        return -ENOEXEC;
-    struct dotnet_method *found = &search->found;
-    *found = stub_at(search->address);
-    uint32_t own = pe_file_address(&file, search->address - search->bias);
-    struct pe_function function;
-    if (!pe_file_find_function(&file, own, &function))
-        return own ? 0 : -EIO;
-    *found = (struct dotnet_method){.start = search->address - (own - function.start),
-                                    .size = function.end - function.start,
-                                    .is_precompiled = true};
-    if (!pe_file_read(&file, function.unwind, found->unwind, WINDOWS_UNWIND_HEADER))
-        return -EIO;
-    size_t size = windows_unwind_size(found->unwind);
-    if (size == 0)
-        return -EIO;
-    return pe_file_read(&file, function.unwind, found->unwind, size) ? 0 : -EIO;
+    if (pe_file_open_memory(&file, process, search->mapping_start, search->address))
+        return search_compiled(search, process);
+    return search_image(search, &file, search->address);
 }

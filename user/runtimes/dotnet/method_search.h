@@ -1,6 +1,6 @@
 /*
  * Finds the unwind data of one .NET method, many of which keep no frame pointer. It is in Windows'
- * format: in the file for precompiled code, and in memory for what the JIT made. This only reads,
+ * format: in the image for precompiled code, and in memory for what the JIT made. This only reads,
  * so it needs nothing of the runtime. Every call belongs on a worker.
  */
 #pragma once
@@ -31,13 +31,14 @@ struct method_layout {
 /* The caller fills in all but `reads` and `found`. */
 struct method_search {
     uint64_t address;
-    uint64_t bias;   /* of the address's mapping */
+    uint64_t mapping_start; /* of the address's mapping, as is `bias` */
+    uint64_t bias;
     uint64_t lowest; /* the process has code all the way from here to the address */
     struct method_layout layout;
     unsigned reads;
     struct dotnet_method found;
 };
 
-/* Each returns 0, or -EIO if it cannot read. A file that is not PE gives -ENOEXEC. */
+/* Each returns 0, or -EIO if it cannot read. A file with no PE image there gives -ENOEXEC. */
 int method_search_file(struct method_search *search, int fd);
 int method_search_memory(struct method_search *search, const struct process_handle *process);

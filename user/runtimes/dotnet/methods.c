@@ -253,7 +253,7 @@ static const struct known_method *find(struct dotnet_methods *methods, struct ge
         .module = frame.mapping->module,
         .needs_search = !known,
         .needs_code = needs_code,
-        .search = {frame.address, frame.mapping->bias, lowest_code(frame), methods->layout}};
+        .search = {frame.address, frame.mapping->start, frame.mapping->bias, lowest_code(frame), methods->layout}};
     if (known)
         plan.search.found = known->method;
     struct method_job *job = ask_worker(methods, plan);

@@ -9,13 +9,23 @@
 #define HEADER_POINTER_OFFSET 0x3c
 #define MAGIC_64_BIT 0x20b
 #define FUNCTIONS_ENTRY_OFFSET 136 /* the exception directory, in the optional header */
+#define HEADERS_SIZE 2048
+#define PAGE 4096
+/* Of an assembly in a single-file program. */
+#define BUNDLE_ALIGNMENT 16
+/* The compiler for Unix puts the code first, and its address this far after its offset. */
+#define CODE_SHIFT 0x10000
 
-int pe_file_open(struct pe_file *file, int fd)
+static size_t read_some(const struct pe_file *file, uint64_t place, void *out, size_t size)
 {
-    *file = (struct pe_file){.fd = fd};
-    uint8_t bytes[2048];
-    ssize_t got = pread(fd, bytes, sizeof(bytes), 0);
-    struct cursor in = cursor_over(bytes, (size_t)MAX(got, 0));
+    if (file->process)
+        return process_handle_read_some(file->process, place, out, size);
+    return (size_t)MAX(pread(file->fd, out, size, (off_t)place), 0);
+}
+
+static int parse_headers(struct pe_file *file, struct cursor in)
+{
+    file->section_count = 0;
     if (!cursor_match_literal(&in, "MZ"))
         return -ENOEXEC;
     cursor_take(&in, HEADER_POINTER_OFFSET - 2);
@@ -38,13 +48,50 @@ int pe_file_open(struct pe_file *file, int fd)
         section->address = (uint32_t)cursor_fixed(&in, 4);
         section->size = (uint32_t)cursor_fixed(&in, 4);
         section->offset = (uint32_t)cursor_fixed(&in, 4);
+        if (file->process)
+            section->offset = section->address;
         cursor_take(&in, 16);
     }
     return good && !in.failed && !optional.failed ? 0 : -ENOEXEC;
 }
 
-uint32_t pe_file_address(const struct pe_file *file, uint64_t offset)
+static int open_at(struct pe_file *file, uint64_t start)
 {
+    uint8_t bytes[HEADERS_SIZE];
+    file->start = start;
+    return parse_headers(file, cursor_over(bytes, read_some(file, start, bytes, sizeof(bytes))));
+}
+
+/* The code follows the headers, so those are in the mapping's first page or in the one before. */
+int pe_file_open(struct pe_file *file, int fd, uint64_t mapping_offset, uint64_t offset)
+{
+    *file = (struct pe_file){.fd = fd};
+    if (open_at(file, 0) == 0)
+        return 0;
+    uint8_t bytes[2 * PAGE + HEADERS_SIZE];
+    uint64_t first = mapping_offset - MIN(mapping_offset, PAGE);
+    size_t size = read_some(file, first, bytes, sizeof(bytes));
+    for (size_t at = 0; at < MIN(size, 2ul * PAGE); at += BUNDLE_ALIGNMENT) {
+        file->start = first + at;
+        if (parse_headers(file, cursor_over(bytes + at, size - at)) == 0 &&
+            pe_file_address(file, offset))
+            return 0;
+    }
+    return -ENOEXEC;
+}
+
+int pe_file_open_memory(struct pe_file *file, const struct process_handle *process,
+                        uint64_t mapping_start, uint64_t address)
+{
+    *file = (struct pe_file){.fd = -1, .process = process};
+    if (open_at(file, mapping_start - CODE_SHIFT) || !pe_file_address(file, address))
+        return -ENOEXEC;
+    return 0;
+}
+
+uint32_t pe_file_address(const struct pe_file *file, uint64_t place)
+{
+    uint64_t offset = place - file->start;
     for (const struct pe_section *at = file->sections; at < file->sections + file->section_count;
          at++)
         if (offset - at->offset < at->size)
@@ -57,8 +104,8 @@ bool pe_file_read(const struct pe_file *file, uint64_t address, void *out, size_
     for (const struct pe_section *at = file->sections; at < file->sections + file->section_count;
          at++)
         if (address - at->address < at->size)
-            return pread(file->fd, out, size, (off_t)(address - at->address + at->offset)) ==
-                   (ssize_t)size;
+            return read_some(file, file->start + address - at->address + at->offset, out, size) ==
+                   size;
     return false;
 }
 

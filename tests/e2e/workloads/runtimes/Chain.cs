@@ -1,4 +1,4 @@
-// Known call chains. Usage: Chain MODE MILLISECONDS.
+// Known call chains. Usage: Chain MODE MILLISECONDS [DEPTH].
 // It starts when it has read a line, and ends when it has read another.
 using System;
 using System.Diagnostics;
@@ -28,6 +28,9 @@ static class Chain
     [MethodImpl(Optimised)]
     static long Work() => Thin(100000000) + 1;
 
+    [MethodImpl(Optimised)]
+    static long Descend(int depth) => (depth > 1 ? Descend(depth - 1) : Work()) + 1;
+
     // The library's precompiled code calls back.
     [MethodImpl(MethodImplOptions.NoInlining)]
     static long Sort()
@@ -47,10 +50,16 @@ static class Chain
     }
 
     [MethodImpl(MethodImplOptions.NoInlining)]
-    static void Outer(string mode, int ms)
+    static void Outer(string mode, int ms, int depth)
     {
         for (double end = Used() + ms; Used() < end;)
-            sink += mode == "work" ? Work() : mode == "sort" ? Sort() : Nap();
+            sink += mode switch
+            {
+                "work" => Work(),
+                "deep" => Descend(depth),
+                "sort" => Sort(),
+                _ => Nap(),
+            };
     }
 
     static void Main(string[] arguments)
@@ -58,7 +67,8 @@ static class Chain
         Used();
         Console.WriteLine("ready");
         Console.ReadLine();
-        Outer(arguments[0], int.Parse(arguments[1]));
+        Outer(arguments[0], int.Parse(arguments[1]),
+              arguments.Length > 2 ? int.Parse(arguments[2]) : 0);
         Console.WriteLine("done");
         Console.ReadLine();
     }
