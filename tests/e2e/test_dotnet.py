@@ -1,14 +1,17 @@
 """.NET's own ways: precompiled methods, await chains and unknown versions."""
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from harness import ringside
+from footprint import workers_of
+from harness import ringside, stopped
 from languages.dotnet import dotnet, single_file
 from runtimes import Service, busiest_thread, expect_share, stacks_of
+from traces import Recorder
 
 pytestmark = pytest.mark.runtimes
 
@@ -41,6 +44,22 @@ def test_dotnet_single_file(package, is_compressed):
     threads = json.loads(ringside("snapshot", "--json", "-p", sleeper.pid).stdout)["threads"]
     stacks = stacks_of(thread for thread in threads if thread["tid"] == sleeper.pid)
     expect_share(stacks, f"{language.outer};{language.nap}", at_least=1)
+
+
+@pytest.mark.parametrize("package", ["dotnet-8", "dotnet-10"])
+def test_dotnet_method_whose_event_was_dropped_is_named(package):
+    """The runtime drops events while nobody reads them. No later one shows the gap."""
+    service = Service(dotnet(package, "Flood", DOTNET_TieredCompilation="0"), "late", 500)
+    recorder = Recorder("-p", service.pid)
+    service.go("warm")
+    recorder.wait_for("Flood.Early")
+    with stopped(*workers_of(recorder.process.pid)):
+        service.go("filled")
+    service.go()
+    trace = recorder.stop()
+    in_main = [stack for stack in busiest_thread(trace)
+               if re.search(r"Flood\.Main_\[j\];[^;]*$", stack) and "Early" not in stack]
+    expect_share(in_main, r".*;Flood\.Late_\[j\]", share=0.9)
 
 
 @pytest.mark.parametrize("package, confined",

@@ -14,33 +14,32 @@
 #define PRECOMPILED_FOUND 159
 #define BUFFER_MIB 16
 #define READING_NS (50 * NS_PER_MS)
-/* Rundowns that make up for lost events get at most a twentieth of the time. */
-#define REST_FACTOR 19
 #define STARTING_REST_NS (20 * NS_PER_MS)
 #define MAX_STARTING_TRIES 25
 /* An event's own time is believed only if it is this recent: its clock may have an offset. */
 #define MAX_EVENT_AGE_NS (10 * NS_PER_SECOND)
 
 struct method_session {
-    const struct name_fetch *fetch;
+    struct name_fetch *fetch;
     struct event_pipe methods;
     struct buffer name;
     unsigned tries;
-    bool has_gap;
-    uint64_t next_rundown;
 };
 
 static void take_method(void *context, const struct nettrace_event *event)
 {
     struct method_session *session = context;
-    session->has_gap |= event->lost_before != 0;
+    session->fetch->has_gap |= event->lost_before != 0;
     bool is_precompiled = event->id == PRECOMPILED_FOUND;
     bool is_new =
         event->provider == NETTRACE_RUNTIME && (event->id == METHOD_LOADED || is_precompiled);
     if (!is_new && (event->provider != NETTRACE_RUNDOWN || event->id != METHOD_AT_RUNDOWN))
         return;
     struct cursor in = event->payload;
-    struct code_entry entry = {.time = session->fetch->known_until, .latest = clock_now()};
+    /* What only a rundown tells of may have come at any time since the rundown before. */
+    struct code_entry entry = {
+        .time = is_new ? session->fetch->known_until : session->fetch->listed_at,
+        .latest = clock_now()};
     cursor_take(&in, 8);
     if (!is_precompiled) {
         cursor_take(&in, 8);
@@ -81,13 +80,11 @@ static int start_session(struct method_session *session, struct event_pipe *pipe
 static int run_down(struct method_session *session)
 {
     uint64_t start = clock_now();
-    session->has_gap = false;
     CLEANUP(event_pipe_close) struct event_pipe rundown = EVENT_PIPE_EMPTY;
     int status = start_session(session, &rundown, true);
     if (status == 0)
         status = event_pipe_stop(&rundown);
-    uint64_t end = clock_now();
-    session->next_rundown = end + MAX(NS_PER_SECOND, (end - start) * REST_FACTOR);
+    session->fetch->listed_at = start;
     return status;
 }
 
@@ -113,7 +110,7 @@ static int refresh(struct name_fetch *fetch, struct error *problem)
     int status = 0;
     if (session->methods.fd < 0)
         status = begin(session);
-    if (status == 0 && session->has_gap && clock_now() > session->next_rundown)
+    else if (fetch->must_list)
         status = run_down(session);
     if (status == 0) {
         status = event_pipe_read(&session->methods, clock_now() + READING_NS);
@@ -164,4 +161,5 @@ const struct name_source dotnet_names = {.refresh = refresh,
                                          .close = close_session,
                                          .lifetime = 2 * NS_PER_SECOND,
                                          .lag = NS_PER_SECOND,
+                                         .relists = true,
                                          .streams = true};

@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 #include "os/clock.h"
+#include "runtimes/jit/relisting.h"
 
 #define PATIENCE_NS (3 * NS_PER_SECOND)
 #define GLANCE_NS (20 * NS_PER_MS)
@@ -39,6 +40,7 @@ struct name_fetcher {
     pthread_cond_t work;
     pthread_cond_t refreshed;
     struct code_map map;
+    struct relisting relisting;
     size_t charged;
     uint64_t known_until;
     uint64_t flushed_until;
@@ -199,6 +201,10 @@ static void refresh(struct name_fetcher *fetcher, struct runtime_target *target,
     fetch->known_until = fetcher->known_until;
     fetch->rest = 0;
     fetch->flushed_until = UINT64_MAX;
+    fetch->must_list =
+        relisting_is_due(&fetcher->relisting, &fetcher->map, fetcher->known_until, now);
+    fetch->has_gap = false;
+    uint64_t listed_at = fetch->listed_at;
     uint64_t reuses = fetcher->map.reuses;
     /* A source with no state gives every name again. */
     bool refetch = fetcher->refetch_at && now > fetcher->refetch_at &&
@@ -211,6 +217,9 @@ static void refresh(struct name_fetcher *fetcher, struct runtime_target *target,
     int status = ask_source(fetcher->source, target, fetch, &alive);
     pthread_mutex_lock(&fetcher->lock);
 
+    if (fetch->listed_at != listed_at)
+        relisting_note_listing(&fetcher->relisting, &fetcher->map, fetch->listed_at, clock_now());
+    fetcher->relisting.has_gap |= fetch->has_gap;
     if (fetcher->map.reuses != reuses)
         fetcher->wary_until = now + WARY_NS;
     if (status == -EAGAIN) {
@@ -366,7 +375,11 @@ static const struct code_symbol *await_name(struct name_fetcher *fetcher, uint64
     for (;;) {
         const struct code_symbol *symbol = code_map_find(&fetcher->map, address, naming->time);
         bool is_usable = symbol && is_believed(fetcher, naming->time);
-        if (fetcher->known_until && fetcher->known_until >= naming->time)
+        bool awaits_listing =
+            !symbol && fetcher->source->relists &&
+            relisting_note_miss(&fetcher->relisting, address, naming->time,
+                                naming->time + PATIENCE_NS);
+        if (fetcher->known_until && fetcher->known_until >= naming->time && !awaits_listing)
             return symbol;
         if (is_usable && naming->time >= fetcher->wary_until)
             return symbol;

@@ -32,6 +32,10 @@ struct name_fetch {
     uint64_t rest;        /* the source may set how long to leave the process alone */
     /* The source may lower this to the time from which the process holds entries in a buffer. */
     uint64_t flushed_until;
+    /* For a source that `relists`. See relisting.h. */
+    bool must_list;     /* it is to give all its names again */
+    bool has_gap;       /* the source sets this when it finds that names were dropped */
+    uint64_t listed_at; /* the source sets this, after each listing, to when that began */
     void *state; /* the source's own; NULL at first */
 };
 
@@ -44,6 +48,7 @@ struct name_source {
     uint64_t lifetime;      /* how long a name is believed without a refresh */
     uint64_t lag;           /* how long the runtime may sit on a new name */
     bool starts_wary;       /* a reuse could go unnoticed for long */
+    bool relists;           /* it may drop names, and can be asked for all of them again */
     bool streams;           /* it must be refreshed even while nothing is sampled */
 };
 
