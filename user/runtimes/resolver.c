@@ -71,7 +71,7 @@ enum runtime_stepping frame_resolver_stepping(struct frame_resolver *resolver)
     /* Where there is no way on, the cheapest walk will do, since the recorder cuts it. */
     static const uint32_t rules[] = {[STEP_BY_INSTRUCTIONS] = RS_RULE_GENERATED,
                                      [STEP_BY_FRAME_POINTER] = RS_RULE_FRAMED,
-                                     [STEP_BY_RUNTIME] = RS_RULE_COMPLEX,
+                                     [STEP_BY_RUNTIME] = RS_RULE_GENERATED,
                                      [STEP_IMPOSSIBLE] = RS_RULE_FRAME_POINTER};
     struct unwind_table *table = &resolver->process->table;
     table->outdated |= table->generated_rule != rules[stepping];
@@ -94,9 +94,11 @@ bool frame_resolver_read_code(struct frame_resolver *resolver, const struct mapp
 bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *mapping,
                          uint64_t pc, bool interrupted, struct cfi_row *row)
 {
-    if (frame_resolver_stepping(resolver) != STEP_BY_RUNTIME)
+    if (frame_resolver_stepping(resolver) == STEP_IMPOSSIBLE || !resolver->known)
         return false;
     struct runtime_instance *instance = resolver->known->generated.instance;
+    if (!instance->runtime->step)
+        return false;
     struct generated_frame frame = {resolver->process, mapping, pc};
     return instance->runtime->step(instance, frame, interrupted, row);
 }

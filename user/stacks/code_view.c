@@ -4,6 +4,8 @@
 #include "runtimes/code_pages.h"
 #include "stacks/finishing.h"
 #include "stacks/learned.h"
+#include "stacks/lessons.h"
+#include "unwind/rows.h"
 
 /*
  * Decoding is paid for in time, by the process and by all of them together, so that no code can
@@ -14,6 +16,7 @@
 #define CREDIT_NS (4 * NS_PER_SECOND)
 #define LEAST_EFFORT 3072
 #define PATCHED_PARTS 4
+#define MAX_TAUGHT_ROW (4 * KIB)
 /* What is remembered of it takes a little of the room for binaries. */
 #define MEMORY_PARTS 128
 #define MAX_MEMORY MIB
@@ -107,18 +110,6 @@ static uint64_t symbol_start(void *context, uint64_t address, struct buffer *nam
     return named ? start + state->last->bias : 0;
 }
 
-static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, struct cfi_row *row)
-{
-    struct finishing *state = context;
-    enum runtime_stepping stepping = frame_resolver_stepping(&state->resolver);
-    if (stepping == STEP_BY_INSTRUCTIONS || stepping == STEP_BY_FRAME_POINTER)
-        return RS_STOP_NO_TABLE;
-    if (finishing_find_mapping(state, pc - !interrupted) != RS_STOP_NONE)
-        return RS_STOP_NO_UNWIND_DATA;
-    bool has_row = frame_resolver_step(&state->resolver, state->last, pc, interrupted, row);
-    return has_row ? RS_STOP_NONE : RS_STOP_NO_UNWIND_DATA;
-}
-
 static bool keeps_frame_pointer(void *context)
 {
     struct finishing *state = context;
@@ -139,6 +130,49 @@ static void learn(void *context, uint64_t address, const struct flow_lesson *les
     else
         code.generated = &generated;
     learned_teach(state->context->tables->kernel, &code, address, lesson);
+}
+
+/* Whether BPF's walk ended at this address, for want of a rule that it could learn. */
+static bool is_unlearned(const struct finishing *state, uint64_t address)
+{
+    const struct rs_stack_event *event = state->event;
+    if (event->stop != RS_STOP_NO_UNWIND_DATA || !state->context->tables)
+        return false;
+    size_t count = stack_event_native_count(event);
+    return count && stack_event_user_words(event)[count - 1] == address;
+}
+
+/* Of a runtime with no lessons, BPF learns the row: for its range, or else for the one address. */
+static void teach_step(struct finishing *state, uint64_t pc, bool interrupted,
+                       const struct cfi_row *row)
+{
+    uint64_t address = pc - !interrupted;
+    if (frame_resolver_teaches(&state->resolver)) {
+        struct code_lesson lesson;
+        if (frame_resolver_teach(&state->resolver, state->last, pc, interrupted, &lesson))
+            lesson_give(state->context->tables->kernel, state->event->image, address, &lesson);
+        return;
+    }
+    struct flow_span span = {.start = address, .size = 1, .rule = rows_compact(row)};
+    if (row->end > row->start && row->end - row->start <= MAX_TAUGHT_ROW) {
+        span.start = row->start;
+        span.size = (uint32_t)(row->end - row->start);
+    }
+    learn(state, address, &(struct flow_lesson){.spans = &span, .count = 1});
+}
+
+static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, struct cfi_row *row)
+{
+    struct finishing *state = context;
+    enum runtime_stepping stepping = frame_resolver_stepping(&state->resolver);
+    if (finishing_find_mapping(state, pc - !interrupted) == RS_STOP_NONE &&
+        frame_resolver_step(&state->resolver, state->last, pc, interrupted, row)) {
+        if (is_unlearned(state, pc - !interrupted))
+            teach_step(state, pc, interrupted, row);
+        return RS_STOP_NONE;
+    }
+    bool has_other_way = stepping == STEP_BY_INSTRUCTIONS || stepping == STEP_BY_FRAME_POINTER;
+    return has_other_way ? RS_STOP_NO_TABLE : RS_STOP_NO_UNWIND_DATA;
 }
 
 static uint32_t effort_left(uint64_t paid_until, uint64_t now, uint64_t price)

@@ -56,6 +56,12 @@ static bool step(struct runtime_instance *instance, struct generated_frame frame
     return dotnet_methods_find_row(methods_of(instance), frame, interrupted, row);
 }
 
+static bool teach(struct runtime_instance *instance, struct generated_frame frame, bool interrupted,
+                  struct code_lesson *lesson)
+{
+    return dotnet_methods_teach(methods_of(instance), frame, interrupted, lesson);
+}
+
 /* A stub has no name. A precompiled method's event gives only its start. */
 static bool find_name_address(struct runtime_instance *instance, struct generated_frame *frame)
 {
@@ -82,6 +88,7 @@ const struct runtime dotnet_runtime = {
     .begin_stack = begin_stack,
     .stepping = STEP_BY_RUNTIME,
     .step = step,
+    .teach = teach,
     .find_name_address = find_name_address,
     .tasks = &dotnet_tasks_type,
     .check = dotnet_check,

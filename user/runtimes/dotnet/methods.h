@@ -5,7 +5,7 @@
 #pragma once
 
 #include "runtimes/dotnet/method_search.h"
-#include "runtimes/runtime.h"
+#include "runtimes/lesson.h"
 
 /* The most reads of the process's memory, for one stack, in search of new methods. */
 #define METHOD_READS_A_STACK 4096
@@ -14,6 +14,7 @@ struct known_method {
     uint64_t start; /* as in `method` */
     struct dotnet_method method;
     struct method_code *code; /* owned; NULL until a stack has ended in the method */
+    uint64_t taught_at;       /* when BPF last got rules for it; or 0 */
 };
 
 struct dotnet_methods {
@@ -39,3 +40,6 @@ const struct dotnet_method *dotnet_methods_find(struct dotnet_methods *methods,
 /* As a runtime's `step`. */
 bool dotnet_methods_find_row(struct dotnet_methods *methods, struct generated_frame frame,
                              bool interrupted, struct cfi_row *row);
+/* As a runtime's `teach`. */
+bool dotnet_methods_teach(struct dotnet_methods *methods, struct generated_frame frame,
+                          bool interrupted, struct code_lesson *lesson);
