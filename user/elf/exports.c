@@ -86,23 +86,58 @@ struct elf_binding elf_exports_binding(const struct elf_exports *exports, struct
     return binding;
 }
 
+/* Picks out the few names that may end at a NUL, by the two bytes before it. */
+struct name_filter {
+    uint64_t by_last[256];
+    uint64_t by_last_but_one[256];
+    size_t lengths[64];
+    size_t longest;
+};
+
+static void name_filter_init(struct name_filter *filter, const char *const *names, size_t count)
+{
+    *filter = (struct name_filter){0};
+    for (size_t i = 0; i < MIN(count, COUNT_OF(filter->lengths)); i++) {
+        size_t length = filter->lengths[i] = names[i] ? strlen(names[i]) : 0;
+        if (length < 2)
+            continue;
+        filter->by_last[(uint8_t)names[i][length - 1]] |= 1ull << i;
+        filter->by_last_but_one[(uint8_t)names[i][length - 2]] |= 1ull << i;
+        filter->longest = MAX(filter->longest, length);
+    }
+}
+
+static uint64_t names_in(const struct name_filter *filter, const char *const *names,
+                         struct cursor in)
+{
+    uint64_t found = 0;
+    for (const uint8_t *end = in.at + MIN(cursor_left(&in), 2);
+         end < in.end && (end = memchr(end, 0, (size_t)(in.end - end))); end++) {
+        uint64_t candidates = filter->by_last[end[-1]] & filter->by_last_but_one[end[-2]];
+        for (; candidates; candidates &= candidates - 1) {
+            int i = __builtin_ctzll(candidates);
+            size_t length = filter->lengths[i];
+            if (length <= (size_t)(end - in.at) && memcmp(end - length, names[i], length) == 0)
+                found |= 1ull << i;
+        }
+    }
+    return found;
+}
+
 uint64_t elf_exports_mention(const struct elf_exports *exports, const char *const *names,
                              size_t count)
 {
-    /* Windows overlap by this much, so that none cuts a name in two. */
-    size_t longest = 0;
-    for (size_t i = 0; i < count; i++)
-        longest = MAX(longest, names[i] ? strlen(names[i]) : 0);
+    struct name_filter filter;
+    name_filter_init(&filter, names, count);
     CLEANUP(elf_reader_deinit)
     struct elf_reader strings = elf_reader_over(exports->fd, &exports->names, ELF_READER_STREAM);
     uint64_t found = 0;
+    /* Windows overlap by the longest name, so that none cuts a name in two. */
     for (uint64_t at = 0;;) {
-        struct cursor in = elf_reader_at(&strings, at, longest + 1);
-        for (size_t i = 0; i < MIN(count, 64); i++)
-            if (names[i] && memmem(in.at, cursor_left(&in), names[i], strlen(names[i]) + 1))
-                found |= 1ull << i;
-        if (cursor_left(&in) <= longest)
+        struct cursor in = elf_reader_at(&strings, at, filter.longest + 1);
+        found |= names_in(&filter, names, in);
+        if (cursor_left(&in) <= filter.longest)
             return found;
-        at += cursor_left(&in) - longest;
+        at += cursor_left(&in) - filter.longest;
     }
 }

@@ -42,7 +42,7 @@ struct elf_binding elf_exports_binding(const struct elf_exports *exports, struct
 
 /*
  * One bit for each of up to 64 names that the file may define or import, from one pass over its
- * strings. A name may be NULL.
+ * strings. A name is NULL, or has at least two bytes.
  */
 uint64_t elf_exports_mention(const struct elf_exports *exports, const char *const *names,
                              size_t count);
