@@ -9,7 +9,9 @@
     X(perl)             \
     X(dotnet)           \
     X(jvm)              \
-    X(node)
+    X(node)             \
+    X(erlang)           \
+    X(unreadable)
 
 #define DECLARE(name) extern const struct runtime name##_runtime;
 #define ADDRESS(name) &name##_runtime,

@@ -9,6 +9,7 @@
 #include "os/clock.h"
 #include "runtimes/process.h"
 #include "runtimes/registry.h"
+#include "runtimes/unreadable_code.h"
 
 /* A process is sampled for a while after its exit is reported, and its last names come later. */
 #define AFTER_END_NS (2 * NS_PER_SECOND)
@@ -19,6 +20,7 @@ struct runtimes {
     struct budget *budget;
     struct map processes; /* by PID */
     struct map preloaded; /* the runtimes whose BPF objects have been ordered */
+    struct map watches;   /* by PID: a struct unreadable_watch, if the process needs one */
     size_t charged;
     uint64_t swept_at;
 };
@@ -38,6 +40,13 @@ int runtimes_create(const struct runtimes_options *options, struct runtimes **re
     return 0;
 }
 
+static void destroy_watch(struct unreadable_watch *watch)
+{
+    if (watch)
+        unreadable_watch_deinit(watch);
+    free(watch);
+}
+
 void runtimes_destroy(struct runtimes *runtimes)
 {
     if (!runtimes)
@@ -45,6 +54,9 @@ void runtimes_destroy(struct runtimes *runtimes)
     map_for_each(entry, &runtimes->processes)
         runtime_process_destroy(entry->pointer);
     map_deinit(&runtimes->processes);
+    map_for_each(entry, &runtimes->watches)
+        destroy_watch(entry->pointer);
+    map_deinit(&runtimes->watches);
     map_deinit(&runtimes->preloaded);
     runtime_host_drop_globals(&runtimes->host);
     runtime_shared_stop(runtimes->host.shared);
@@ -53,12 +65,31 @@ void runtimes_destroy(struct runtimes *runtimes)
     free(runtimes);
 }
 
+/* Signal 0 only asks whether the process exists. */
+static bool has_gone(pid_t pid)
+{
+    return kill(pid, 0) && errno == ESRCH;
+}
+
+/* The last stacks of a process that has gone may be yet to come, so its watch lasts a sweep more. */
+static bool sweep_watch(struct map_entry *entry, void *context)
+{
+    (void)context;
+    struct unreadable_watch *watch = entry->pointer;
+    if (watch->has_ended || watch->files.count == 0) {
+        destroy_watch(watch);
+        return true;
+    }
+    watch->has_ended = has_gone((pid_t)entry->key);
+    return false;
+}
+
 static bool sweep_process(struct map_entry *entry, void *context)
 {
     uint64_t time = *(const uint64_t *)context;
     struct runtime_process *process = entry->pointer;
-    /* An exit may have been among lost notices. Signal 0 only asks whether the process exists. */
-    if (!process->ended_at && kill(process->pid, 0) && errno == ESRCH)
+    /* An exit may have been among lost notices. */
+    if (!process->ended_at && has_gone(process->pid))
         process->ended_at = clock_now();
     if (process->ended_at && time > MAX(process->ended_at, process->seen_at) + AFTER_END_NS) {
         runtime_process_destroy(process);
@@ -75,6 +106,7 @@ void runtimes_sweep(struct runtimes *runtimes, uint64_t time)
     if (time > runtimes->swept_at + SWEEP_INTERVAL_NS) {
         runtimes->swept_at = time;
         map_remove_if(&runtimes->processes, sweep_process, &time);
+        map_remove_if(&runtimes->watches, sweep_watch, NULL);
         runtime_host_sweep(&runtimes->host);
     }
     budget_adjust(runtimes->budget, &runtimes->charged, runtimes->host.shared->bytes);
@@ -250,6 +282,37 @@ static void warn_of_problems(struct runtimes *runtimes, pid_t pid,
             runtime_shared_warn(runtimes->host.shared, pid, file->finding->problem.text);
 }
 
+static bool has_unreadable_runtime(const struct runtime_files *files)
+{
+    array_for_each(file, &files->found)
+        if (file->finding->runtime->is_unreadable)
+            return true;
+    return false;
+}
+
+static void renew_watch(struct runtimes *runtimes, const struct process *process,
+                        const struct runtime_files *files)
+{
+    uint64_t key = (uint64_t)process->pid;
+    destroy_watch(map_get_pointer(&runtimes->watches, key));
+    map_remove(&runtimes->watches, key);
+    struct unreadable_watch *watch = has_unreadable_runtime(files) ? malloc(sizeof(*watch)) : NULL;
+    if (!watch)
+        return;
+    *watch = unreadable_watch_make(process->mappings.items, process->mappings.count);
+    if (map_put_pointer(&runtimes->watches, key, watch))
+        destroy_watch(watch);
+}
+
+void runtimes_warn_of_unreadable(struct runtimes *runtimes, const struct process *process,
+                                 const struct code_address *frames, size_t count)
+{
+    struct unreadable_watch *watch =
+        runtimes ? map_get_pointer(&runtimes->watches, (uint64_t)process->pid) : NULL;
+    if (watch)
+        unreadable_watch_check(watch, runtimes->host.shared, process->pid, frames, count);
+}
+
 /* A runtime may be loaded, or start its jitdump, after other code was generated. */
 static void review_generator(struct runtime_process *known, const struct runtime_files *files)
 {
@@ -271,6 +334,7 @@ static struct runtime_process *search(struct runtimes *runtimes, struct runtime_
     process->searched_for_runtimes = !files.is_partial;
     preload_objects(runtimes, &files);
     warn_of_problems(runtimes, process->pid, &files);
+    renew_watch(runtimes, process, &files);
     if (!known && has_walked_runtime(&files))
         known = runtimes_add_process(runtimes, process->pid, event->image, event->header.time);
     if (!known)

@@ -130,6 +130,7 @@ void finish_stack(const struct finish_context *context, struct process *process,
         stack->stop = stop != RS_STOP_NONE ? stop : event->stop;
     }
     interpreted_merge(event, &state.resolver, unwound, stack);
+    runtimes_warn_of_unreadable(context->runtimes, process, stack->frames, stack->count);
     /* BPF may have taken the stack before it was told of the interpreter. */
     if (stack->stop == RS_STOP_WHOLE &&
         frame_resolver_lacks_frames(&state.resolver, stack->frames, stack->count))
