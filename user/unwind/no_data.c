@@ -174,7 +174,10 @@ static bool is_root(struct frame *frame)
         return true;
     }
     struct flow_code code = frame_code(frame);
-    if (!flow_ends_new_thread(&code, pc))
+    /* Boost.Context plants the address of a few instructions that end the process. */
+    bool is_planted_exit = !frame->interrupted && !follows_call(frame, pc) &&
+                           flow_only_exits(&code, pc, frame->effort);
+    if (!is_planted_exit && !flow_ends_new_thread(&code, pc))
         return false;
     frame_learn(frame, RS_RULE_OUTERMOST);
     return true;

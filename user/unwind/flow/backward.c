@@ -34,6 +34,19 @@ static struct caller caller_at_exit(void)
     return caller;
 }
 
+/* The rule goes by the stack pointer, and has no place above the CFA. */
+static struct caller caller_at_dispatch(const struct flow_rule *rule)
+{
+    struct caller caller = {.sp = {.base = RS_REG_SP, .offsets = {rule->offset}}};
+    for (size_t i = 0; i < FLOW_KEPT_COUNT; i++) {
+        int32_t place = rule->places[i];
+        caller.kept[i] = place == FLOW_PLACE_SAME ? (struct term){.base = kept_registers[i]} : lost;
+        if (place < 0 && place != FLOW_PLACE_LOST)
+            caller.kept[i] = (struct term){RS_REG_SP, 1, {rule->offset + place}};
+    }
+    return caller;
+}
+
 static void undo_move(struct term *term, const struct move *move)
 {
     if (term->base != move->to)
@@ -190,7 +203,10 @@ static bool is_switch(const struct code_path *path, size_t index,
 static size_t replay(struct search *search, const struct code_path *path, unsigned depth,
                      struct flow_result *result)
 {
-    struct caller caller = caller_at_exit();
+    /* All of a threaded JIT's code has one frame, so it matters little whether a call returns. */
+    bool is_threaded = path->ends_in_dispatch;
+    struct caller caller =
+        is_threaded ? caller_at_dispatch(&search->dispatch->rule) : caller_at_exit();
     struct span_list spans = {.result = result};
     size_t suspect = path->steps.count - 1;
     bool needs_alignment = false;
@@ -205,7 +221,7 @@ static size_t replay(struct search *search, const struct code_path *path, unsign
             result->witness = instruction_end(&instruction) - FLOW_WITNESS_SIZE;
         enum verdict verdict = VERDICT_UNSURE;
         if (instruction.exit == EXIT_CALL) {
-            verdict = call_verdict(search, &instruction, depth);
+            verdict = is_threaded ? VERDICT_UNSURE : call_verdict(search, &instruction, depth);
             /* Assembly may count on a routine of its own to leave any register alone. */
             instruction.clobbers |=
                 verdict == VERDICT_LOCAL ? FLOW_RESULT_CLOBBERS : FLOW_CALL_CLOBBERS;
@@ -237,7 +253,7 @@ static size_t replay(struct search *search, const struct code_path *path, unsign
             return suspect;
     }
     search->passed_alignment = needs_alignment;
-    result->rule.is_sure = is_sure && !(goes_far && needs_alignment);
+    result->rule.is_sure = is_threaded || (is_sure && !(goes_far && needs_alignment));
     return NO_STEP;
 }
 

@@ -143,7 +143,8 @@ static bool find(struct search *search, const struct flow_query *query, struct f
     if (!query->interrupted && !flow_call_before(search->code, query->pc, &call))
         return false;
     const struct finding finding = {search, query, call.address};
-    const struct goal to_return = {.kind = GOAL_RETURN, .instructions = RETURN_INSTRUCTIONS};
+    const struct goal to_return = {
+        .kind = GOAL_RETURN, .takes_dispatch = true, .instructions = RETURN_INSTRUCTIONS};
     const struct goal to_stub = {.kind = GOAL_STUB, .instructions = EXIT_INSTRUCTIONS};
     bool has_exit = by_exit(&finding, to_return, result) || by_exit(&finding, to_stub, result);
     /* A jump to code that the compiler knows is never reached can lead into another function. */
@@ -172,6 +173,7 @@ bool flow_find(const struct flow_code *code, const struct flow_query *query, uin
     CLEANUP(search_deinit) struct search search;
     search_init(&search, code, effort);
     search.is_generated = query->is_generated;
+    search.dispatch = query->is_generated ? query->dispatch : NULL;
     /* With the effort spent, a check may have been cut short. */
     result->rule.is_found = find(&search, query, result) && *effort;
     *effort += rest;

@@ -41,6 +41,8 @@ struct flow_code {
     uint64_t (*symbol)(void *context, uint64_t address, struct buffer *name);
 };
 
+struct flow_dispatch;
+
 struct flow_query {
     uint64_t pc;
     bool interrupted; /* `pc` is about to run; otherwise it is a return address */
@@ -49,6 +51,7 @@ struct flow_query {
 
     bool is_generated;
     bool lacks_fp; /* so a rule must do without the frame pointer */
+    const struct flow_dispatch *dispatch; /* if generated code may end in one; else NULL */
 };
 
 /* Where one of the caller's registers is. A negative place is an offset from the CFA. */
@@ -69,6 +72,16 @@ struct flow_rule {
     int32_t offset;
     int32_t addend;
     int32_t places[FLOW_KEPT_COUNT];
+};
+
+/*
+ * A threaded interpreter goes from one operation to the next by a jump to an address that it loads
+ * by way of one register. Its JIT's code is entered and left by the same jump. Such code has neither
+ * a prologue nor a return, but at the jump it has the interpreter's frame.
+ */
+struct flow_dispatch {
+    uint8_t base;
+    struct flow_rule rule; /* at the jump. Not `is_found` if there is no such interpreter */
 };
 
 struct flow_span {
@@ -107,6 +120,10 @@ static inline struct flow_lesson flow_result_lesson(const struct flow_result *re
     return (struct flow_lesson){result->spans.items, result->spans.count, result->witness};
 }
 
+/* Follows an interpreter's loop from its entry to its first jump by way of that register. */
+bool flow_find_dispatch(const struct flow_code *code, uint64_t entry, unsigned base,
+                        struct flow_dispatch *dispatch);
+
 uint32_t flow_rule_hash(const struct flow_rule *rule);
 /* Sets all of `row` but its range. */
 void flow_rule_row(const struct flow_rule *rule, struct cfi_row *row);
@@ -123,6 +140,9 @@ bool flow_nears_new_stack(const struct flow_code *code, uint64_t pc, uint32_t *e
  * goes on to end the thread, with at most one call on the way.
  */
 bool flow_ends_new_thread(const struct flow_code *code, uint64_t pc);
+
+/* Whether the code at `pc` goes straight to a call that never returns, as of _exit. */
+bool flow_only_exits(const struct flow_code *code, uint64_t pc, uint32_t *effort);
 
 /*
  * Whether the code from `pc` on soon uses the frame pointer for a local within `size` bytes below

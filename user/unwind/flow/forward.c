@@ -308,6 +308,26 @@ bool forward_find(struct search *search, uint64_t entry, enum entry_kind kind,
            (!is_guess || bears_out_guess(&replaying.state, query, &result->rule));
 }
 
+bool flow_find_dispatch(const struct flow_code *code, uint64_t entry, unsigned base,
+                        struct flow_dispatch *dispatch)
+{
+    *dispatch = (struct flow_dispatch){.base = (uint8_t)base};
+    uint32_t effort = FLOW_MAX_EFFORT;
+    CLEANUP(search_deinit) struct search search;
+    search_init(&search, code, &effort);
+    search.dispatch = dispatch;
+    struct goal goal = {.kind = GOAL_DISPATCH, .instructions = GUESSED_INSTRUCTIONS};
+    /* The JIT's code may use the frame pointer for data. */
+    struct flow_query at_jump = {.interrupted = true, .lacks_fp = true};
+    struct replaying replaying = {.search = &search, .query = &at_jump};
+    CLEANUP(flow_result_deinit) struct flow_result result = {0};
+    /* With no frame, the jump is a tail call. */
+    if (follow(&replaying, entry, &goal, &result) && result.rule.base == RS_REG_SP &&
+        !result.rule.is_stored && !rule_is_entry(&result.rule))
+        dispatch->rule = result.rule;
+    return dispatch->rule.is_found;
+}
+
 /* Whether the stack pointer stays as it is from the last jump before `pc` to there. */
 static bool keeps_sp_up_to(struct search *search, uint64_t entry, uint64_t pc)
 {

@@ -9,6 +9,7 @@
 #define FRAME_INSTRUCTIONS 48
 #define CLONE_REACH 40 /* bytes from the system call to the call of the thread's function */
 #define CLONE_INSTRUCTIONS 16
+#define EXIT_INSTRUCTIONS 3
 #define CLONE_EFFORT 256
 
 static bool nears_new_stack(struct search *search, uint64_t pc)
@@ -32,6 +33,19 @@ bool flow_nears_new_stack(const struct flow_code *code, uint64_t pc, uint32_t *e
     CLEANUP(search_deinit) struct search search;
     search_init(&search, code, effort);
     return nears_new_stack(&search, pc) || *effort == 0;
+}
+
+bool flow_only_exits(const struct flow_code *code, uint64_t pc, uint32_t *effort)
+{
+    CLEANUP(search_deinit) struct search search;
+    search_init(&search, code, effort);
+    struct instruction instruction = {0};
+    for (int i = 0; i < EXIT_INSTRUCTIONS && instruction.exit == EXIT_NEXT; i++) {
+        if (!search_decode(&search, pc, &instruction) || instruction_stack_change(&instruction))
+            return false;
+        pc = instruction_end(&instruction);
+    }
+    return instruction.exit == EXIT_CALL && call_verdict(&search, &instruction, 0) == VERDICT_NEVER;
 }
 
 /* The system call is followed by a branch, which tells the child from the parent. */

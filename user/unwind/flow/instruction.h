@@ -58,6 +58,7 @@ enum instruction_exit {
     EXIT_RETURN,
     EXIT_STUB,     /* a jump through a word at a fixed address, as in a PLT */
     EXIT_COMPUTED, /* a jump to the register `via`, or through memory */
+    EXIT_DISPATCH, /* one that is known to be a flow_dispatch; never the decoder's result */
     EXIT_SWITCH,   /* a jump through a table */
     EXIT_SYSCALL,
     EXIT_TRAP,
@@ -87,6 +88,7 @@ struct instruction {
     uint8_t size;
     uint8_t exit;
     uint8_t via;
+    uint8_t base; /* of an EXIT_COMPUTED with no `via`: the register that its address counts from */
     bool is_padding;
     uint8_t move_count;
     struct move moves[3]; /* in order */

@@ -37,13 +37,16 @@ struct explorer {
     struct map seen; /* by block: a bit for each address */
     bool has_cases;  /* those of one jump have been put aside */
     bool is_unsure;
+    bool is_at_dispatch;
 };
 
 /* What the instructions since the last jump have put in registers. */
 struct run {
     uint32_t written;
     uint32_t sums;
+    uint32_t operations; /* loaded by way of the dispatch's register */
     int32_t syscall;
+    const struct flow_dispatch *dispatch; /* NULL unless the goal may be one */
 };
 
 static void explorer_deinit(struct explorer *explorer)
@@ -80,18 +83,32 @@ static void note_moves(struct run *run, const struct instruction *instruction)
 {
     uint32_t written = instruction->clobbers;
     uint32_t sums = 0;
+    uint32_t operations = 0;
     int32_t syscall = 0;
     for (const struct move *move = instruction->moves;
          move < instruction->moves + instruction->move_count; move++) {
         written |= move->kind == MOVE_STORE ? 0 : 1u << move->to;
         sums |= move->kind == MOVE_SUM ? 1u << move->to : 0;
+        if (move->kind == MOVE_LOAD && run->dispatch && move->from == run->dispatch->base)
+            operations |= 1u << move->to;
         if (move->kind == MOVE_CONSTANT && move->to == FLOW_SYSCALL_REGISTER)
             syscall = move->offset;
     }
     run->written |= written;
     run->sums = (run->sums & ~written) | sums;
+    run->operations = (run->operations & ~written) | operations;
     if (written & 1u << FLOW_SYSCALL_REGISTER)
         run->syscall = syscall;
+}
+
+static bool is_dispatch(const struct run *run, const struct instruction *instruction)
+{
+    if (!run->dispatch)
+        return false;
+    if (instruction->via == NO_REGISTER)
+        return instruction->exit == EXIT_COMPUTED && instruction->base == run->dispatch->base;
+    return instruction->exit >= EXIT_STUB && instruction->exit <= EXIT_SWITCH &&
+           run->operations >> instruction->via & 1;
 }
 
 /* Says more exactly how the instruction leaves, by what came before it. */
@@ -101,6 +118,8 @@ static enum instruction_exit exit_of(const struct run *run, const struct instruc
                 run->syscall == FLOW_SYS_SIGRETURN;
     if (instruction->exit == EXIT_SYSCALL)
         return ends ? EXIT_TRAP : EXIT_NEXT;
+    if (is_dispatch(run, instruction))
+        return EXIT_DISPATCH;
     bool is_sum = instruction->via != NO_REGISTER && run->sums >> instruction->via & 1;
     bool is_jump = instruction->exit == EXIT_COMPUTED || instruction->exit == EXIT_STUB;
     /* With nothing before it, a jump to a stub's register may be either. */
@@ -115,7 +134,9 @@ static bool is_goal(const struct goal *goal, const struct instruction *instructi
 {
     switch (goal->kind) {
     case GOAL_RETURN:
-        return exit == EXIT_RETURN;
+        return exit == EXIT_RETURN || exit == EXIT_DISPATCH;
+    case GOAL_DISPATCH:
+        return exit == EXIT_DISPATCH;
     case GOAL_STUB:
         return exit == EXIT_STUB;
     case GOAL_TAIL_CALL:
@@ -170,7 +191,9 @@ static int put_aside(struct explorer *explorer, const struct instruction *instru
 /* Follows the code from a node for as long as it needs no choice. Returns whether it is there. */
 static bool follow(struct explorer *explorer, struct node node)
 {
-    struct run run = {0};
+    const struct goal *goal = explorer->goal;
+    bool may_dispatch = goal->takes_dispatch || goal->kind == GOAL_DISPATCH;
+    struct run run = {.dispatch = may_dispatch ? explorer->search->dispatch : NULL};
     while (visit(explorer, node)) {
         struct instruction instruction;
         if (!search_decode(explorer->search, node.address, &instruction)) {
@@ -179,8 +202,8 @@ static bool follow(struct explorer *explorer, struct node node)
         }
         enum instruction_exit exit = exit_of(&run, &instruction);
         bool is_dead = map_get(&explorer->search->dead, node.address);
-        if (is_goal(explorer->goal, &instruction, exit) &&
-            (!is_dead || explorer->goal->kind >= GOAL_CALL))
+        explorer->is_at_dispatch = exit == EXIT_DISPATCH;
+        if (is_goal(goal, &instruction, exit) && (!is_dead || goal->kind >= GOAL_CALL))
             return true;
         if (is_dead)
             return false;
@@ -223,6 +246,7 @@ static bool trace_back(const struct explorer *explorer, struct code_path *path)
     if (array_reserve(&path->steps, count))
         return false;
     path->steps.count = count;
+    path->ends_in_dispatch = explorer->is_at_dispatch;
     for (uint32_t at = last; at != NO_PARENT; at = nodes[at].parent)
         path->steps.items[--count] = nodes[at].address;
     return true;

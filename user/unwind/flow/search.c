@@ -10,6 +10,7 @@ void search_init(struct search *search, const struct flow_code *code, uint32_t *
     search->code = code;
     search->effort = effort;
     search->is_generated = search->passed_alignment = false;
+    search->dispatch = NULL;
     search->dead = search->verdicts = (struct map){0};
     for (size_t i = 0; i < CODE_LINES; i++)
         search->lines[i].is_tried = false;

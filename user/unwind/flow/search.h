@@ -22,6 +22,7 @@ struct search {
     uint32_t *effort;
     struct map dead; /* addresses of instructions that lead nowhere, for whatever reason */
     bool is_generated;
+    const struct flow_dispatch *dispatch; /* may be NULL */
     bool passed_alignment; /* the last path of backward_find has a call that needs the ABI's */
     struct map verdicts;   /* enum verdict, by the address of a function */
     struct code_line lines[CODE_LINES];
@@ -46,6 +47,7 @@ static inline bool is_far(uint64_t from, uint64_t to)
 /* Instructions in the order in which they run. Zeroed is empty. */
 struct code_path {
     ARRAY(uint64_t) steps;
+    bool ends_in_dispatch;
 };
 
 #define NO_STEP SIZE_MAX
@@ -59,10 +61,12 @@ struct goal {
         GOAL_TAIL_CALL, /* a computed jump that may */
         GOAL_NEW_STACK, /* a computed jump, or an instruction that computes the stack pointer */
         GOAL_CALL,
+        GOAL_DISPATCH,
         GOAL_ADDRESS,
     } kind;
     uint64_t address;      /* for GOAL_ADDRESS: an instruction starts there, */
     bool is_after_call;    /* or else a call ends there */
+    bool takes_dispatch;   /* for GOAL_RETURN: a dispatch will do as well */
     bool passes_switches;  /* takes the code after a jump through a table for one of its cases */
     uint64_t lowest;       /* no instruction below this is followed */
     uint64_t highest;      /* nor one above this, unless it is 0 */

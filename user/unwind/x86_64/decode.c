@@ -287,6 +287,7 @@ static void decode_indirect(const struct encoding *code, struct instruction *out
         else
             out->exit = code->no_track || code->has_index ? EXIT_SWITCH : EXIT_COMPUTED;
         out->via = code->in_memory ? NO_REGISTER : (uint8_t)number_of(code->rm);
+        out->base = code->base == NO_BASE ? NO_REGISTER : (uint8_t)number_of(code->base);
         break;
     case 6:
         push(code, out, code->in_memory ? NO_REGISTER : number_of(code->rm));
