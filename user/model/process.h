@@ -27,6 +27,7 @@ struct mapping {
     bool sampled;          /* so it belongs in the kernel's table */
     bool retried;          /* its file was looked for a second time */
     bool is_program;       /* of the file that the process executed */
+    bool is_shared_memory; /* anonymous, and yet with an inode */
     bool is_moved_text;    /* /proc has other memory here, which was seen to match the file */
 };
 

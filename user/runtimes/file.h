@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "elf/exports.h"
 #include "model/module.h"
+#include "unwind/flow/flow.h"
 
 struct runtime;
 
@@ -14,6 +15,7 @@ struct runtime_finding {
     /* The file's addresses of an interpreter's loop. A stack that is in it has frames to show. */
     uint64_t loop_start;
     uint64_t loop_end;
+    struct flow_dispatch dispatch; /* if its generated code runs in the loop's frame */
     struct error problem; /* why this version cannot be read; empty if it can */
 };
 

@@ -1,6 +1,7 @@
-/* PHP's frames are not walked yet. */
+/* Adds the current thread's PHP frames to a stack event. */
 #pragma once
 
+#include "abi/runtimes/php/walk.h"
 #include "core/runtime.h"
 
-#define php_add_frames(index) ((void)0)
+DEFINE_WALKER(php, PHP_MAX_TURNS)

@@ -1,13 +1,41 @@
 /* PHP's table. */
-#include <errno.h>
+#include "runtimes/php/php.h"
 
-#include "runtimes/runtime.h"
+#include "abi/runtimes/php/walk.h"
+#include "runtimes/host_walker.h"
 
-static bool detect(const struct file_scan *scan, struct runtime_finding *finding)
+DEFINE_WALKER(php, PHP_MAX_TURNS)
+
+static struct rs_php layout_in_process(struct runtime_file file)
 {
-    (void)scan;
-    error_set(&finding->problem, -ENOTSUP, "PHP's own frames cannot be read");
-    return true;
+    struct rs_php layout = php_facts_of(file)->layout;
+    layout.globals += file.bias;
+    layout.loop += file.bias;
+    return layout;
 }
 
-const struct runtime php_runtime = {.name = "PHP", .export = "zend_execute", .detect = detect};
+static void configure(struct runtime_file file, struct rs_runtimes *known)
+{
+    known->php = layout_in_process(file);
+}
+
+static int read_thread(void **state, struct runtime_file file, struct thread_reading *reading)
+{
+    if (!runtime_file_is_usable(file))
+        return 0;
+    struct rs_php layout = layout_in_process(file);
+    return php_walk_thread(state, &layout, reading);
+}
+
+const struct runtime php_runtime = {
+    .name = "PHP",
+    .export = "zend_execute",
+    .facts_size = sizeof(struct php_facts),
+    .detect = php_detect,
+    .frame_kind = RS_FRAME_php,
+    .configure = configure,
+    .take_note = php_take_note,
+    .name_frame = php_name_frame,
+    .read_thread = read_thread,
+    .close_reader = host_walker_close,
+};
