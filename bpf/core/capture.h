@@ -10,6 +10,7 @@
 
 #include "core/copy.h"
 #include "core/ring.h"
+#include "core/stepper.h"
 #include "core/target.h"
 #include "core/unwind.h"
 #include "runtimes/registry.h"
@@ -152,6 +153,8 @@ GLOBAL int stack_begin(__u32 index, enum rs_unwind mode)
     scratch->frames_hash = event->image;
     scratch->window_size = 0;
     scratch->table.id = 0;
+    scratch->stepped_code.size = 0;
+    scratch->has_stepped = false;
     if (stop != RS_STOP_NONE)
         return stop;
     if (mode == RS_UNWIND_FP)
@@ -160,6 +163,25 @@ GLOBAL int stack_begin(__u32 index, enum rs_unwind mode)
         return RS_STOP_COMPLEX_RULE;
     return table_select(scratch);
 }
+
+#define FIND_STEPPED_CODE(name)            \
+    if (present & 1ull << RS_FRAME_##name) \
+        scratch->stepped_code = runtimes->name.code;
+
+/* Returns the bit set of the process's runtimes. */
+static __always_inline __u64 find_runtimes(struct scratch *scratch)
+{
+    const struct rs_runtimes *runtimes = runtimes_of_event(scratch);
+    if (!runtimes)
+        return 0;
+    __u64 present = runtimes->present;
+    RS_EACH_STEPPED_RUNTIME(FIND_STEPPED_CODE)
+    return present;
+}
+
+#define FINISH_WALK_IF_PRESENT(name)                                                \
+    if (present & 1ull << RS_FRAME_##name && has_stopped_in_stepped_code(scratch)) \
+        name##_finish_walk(scratch, index);
 
 #define ADD_FRAMES_IF_PRESENT(name)        \
     if (present & 1ull << RS_FRAME_##name) \
@@ -179,17 +201,20 @@ GLOBAL int capture_stack(__u32 index)
     event->stop = stack_begin(index, mode);
     if (event->stop == RS_STOP_NO_STACK)
         return false;
-    if (event->stop == RS_STOP_NONE)
+    __u64 present = find_runtimes(scratch);
+    scratch->has_rules = event->stop == RS_STOP_NONE;
+    if (scratch->has_rules)
         walk_frames(scratch);
     else
         walk_emit(scratch, scratch->walk.depth++, scratch->walk.pc);
     event->user_words = scratch->walk.depth;
-
-    const struct rs_runtimes *runtimes = runtimes_of_event(scratch);
-    __u64 present = runtimes ? runtimes->present : 0;
+    RS_EACH_STEPPED_RUNTIME(FINISH_WALK_IF_PRESENT)
+    /* The recorder's stepper would get no further than ours. */
+    bool wants_copy = (mode != RS_UNWIND_FP || event->stop == RS_STOP_32_BIT) &&
+                      event->stop != RS_STOP_WHOLE && event->stop != RS_STOP_TOO_DEEP &&
+                      event->runtime_stop <= RS_STOP_WHOLE;
     RS_EACH_WALKED_RUNTIME(ADD_FRAMES_IF_PRESENT)
-    return (mode != RS_UNWIND_FP || event->stop == RS_STOP_32_BIT) &&
-           event->stop != RS_STOP_WHOLE && event->stop != RS_STOP_TOO_DEEP;
+    return wants_copy;
 }
 
 static __always_inline bool may_wake_for_table(__u64 now)

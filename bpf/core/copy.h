@@ -52,9 +52,10 @@ GLOBAL int copy_begin(__u32 index)
     /*
      * Full CFI may need registers that the walk does not track, so user space starts again from
      * the leaf. But if the walk has got far, or to another stack, no copy would reach that far.
+     * And what a stepper has found could not be found as surely later.
      */
     __u64 walked = walk->sp - scratch->registers.value[RS_REG_SP];
-    if (walked > RS_COPY_PAGES / 2ull * RS_COPY_PAGE) {
+    if (walked > RS_COPY_PAGES / 2ull * RS_COPY_PAGE || scratch->has_stepped) {
         copy->registers.value[RS_REG_PC] = walk->pc;
         copy->registers.value[RS_REG_SP] = walk->sp;
         copy->registers.value[RS_REG_FP] = walk->fp;

@@ -181,8 +181,7 @@ GLOBAL int walker_finish(__u32 index)
     return 0;
 }
 
-/* Each function is small, since the basic tier's verifier goes through every turn of both loops. */
-#define DEFINE_WALKER(name, max_turns)                                                             \
+#define DEFINE_WALKER_START(name)                                                             \
     _Static_assert(sizeof(struct name##_walk) <= sizeof(((struct walk_space *)0)->runtime),        \
                    "a scratch has no more room");                                                  \
     GLOBAL int name##_start(__u32 index)                                                           \
@@ -195,7 +194,11 @@ GLOBAL int walker_finish(__u32 index)
         walk->layout = runtimes->name;                                                             \
         name##_begin(walk);                                                                        \
         return true;                                                                               \
-    }                                                                                              \
+    }
+
+/* Each function is small, since the basic tier's verifier goes through every turn of both loops. */
+#define DEFINE_WALKER(name, max_turns) \
+    DEFINE_WALKER_START(name) \
     GLOBAL int name##_take_turns(__u32 index)                                                      \
     {                                                                                              \
         struct name##_walk *walk = walk_of(index);                                                 \

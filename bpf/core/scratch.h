@@ -59,6 +59,9 @@ struct paging {
 struct scratch {
     struct walk walk;
     struct rs_table table; /* id 0: follow frame pointers */
+    struct rs_code_range stepped_code;
+    bool has_rules;   /* from a table, or to follow frame pointers */
+    bool has_stepped; /* some of the frames are a stepper's */
     struct search search;
     struct task_facts task;
     struct pt_regs raw_registers;

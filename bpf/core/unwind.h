@@ -133,7 +133,8 @@ static __always_inline __u32 cached_rule(struct scratch *scratch, __u64 address)
 static __always_inline __u32 walk_find_rule(struct scratch *scratch, __u64 address)
 {
     if (scratch->table.id == 0)
-        return RS_RULE_FRAME_POINTER;
+        return rs_code_range_has(scratch->stepped_code, address) ? RS_RULE_NO_TABLE
+                                                                 : RS_RULE_FRAME_POINTER;
     __u32 rule = cached_rule(scratch, address);
     if (rule & RS_RULE_DOUBTED || RS_RULE_KIND(rule) >= RS_RULE_GENERATED)
         return rule_settle(scratch->index, address, rule);

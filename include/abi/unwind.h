@@ -98,5 +98,13 @@ struct rs_table {
     __u32 has_framed_code; /* its mappings of generated code are RS_RULE_FRAMED */
 };
 
+/* Code that a runtime steps through by itself. See abi/runtimes/stepper.h. */
+struct rs_code_range {
+    __u64 start;
+    __u64 size;
+};
+
+#define rs_code_range_has(range, address) ((address) - (range).start < (range).size)
+
 /* Entry code, often without unwind data, only aligns the stack that it was given. */
 #define RS_AT_STACK_TOP(sp, top) ((top) - (sp) <= 16)

@@ -11,7 +11,7 @@ from async_tasks import ROOT, expect_colours
 from crowd import named
 from harness import BUILD, HERE, program, ringside, run
 from languages.go import go
-from languages.jvm import JAVA_FLAGS, JAVA_KEEP_FRAMES, java, java_classes
+from languages.jvm import java, java_classes
 from languages.node import NODE_FLAGS, node
 from languages.python import python
 from runtimes import SOURCES, busiest_thread, expect_share, stacks_of
@@ -116,7 +116,7 @@ SCENARIOS = {
 }
 JIT_SCENARIOS = {
     "node": served(f"node {' '.join(NODE_FLAGS)} --no-turbo-inlining /work/chain.js work 6000"),
-    "java": served(f"java -cp /work {' '.join(JAVA_FLAGS + JAVA_KEEP_FRAMES)} Chain work 6000"),
+    "java": served("java -cp /work Chain work 6000"),
 }
 
 
@@ -353,8 +353,6 @@ def test_both_architectures_read_a_trace_alike(results, name):
 def test_jit(jit_results, name, start):
     language = start()
     outer = language.outer.replace("_*clone3?", "thread_start")
-    # Where x86's first compiler patches a running method, arm64's hands it to the interpreter.
-    outer = outer.replace(r"void Chain\.main\([^;]*", r"Interpreter_\[j\]")
     stacks = [stack for stack in busiest_thread(load(jit_results, name)) if "crunch" in stack]
     expect_share(stacks, f"{outer};{language.work}", at_least=300)
     expect_no_complaint(jit_results)

@@ -45,7 +45,7 @@ def test_samples_waits_and_snapshot(results, compiler, tier):
     folder = results / f"{compiler}-{tier}"
     assert (folder / "status").read_text() == "0\n", (folder / "stderr").read_text()
     assert re.search(f"^ok +{tier} tier", (folder / "stdout").read_text(), re.M)
-    assert re.search("^ok +snapshots and JVMs", (folder / "stdout").read_text(), re.M)
+    assert re.search("^ok +snapshots$", (folder / "stdout").read_text(), re.M)
     trace = Trace(folder / TRACE).check()
     trace.expect_work("alpha")
     assert any(sample["unwinder"] == 1 for sample in trace.within("alpha"))

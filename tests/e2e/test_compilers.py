@@ -45,7 +45,6 @@ def test_doctor_loads_every_program(monkeypatch, compiler, tier):
     monkeypatch.setenv("RINGSIDE_WITHOUT", TIERS[tier])
     run(*STRACE, "-o", "calls", "-e", "trace=bpf", "--successful-only", built, "doctor")
     wanted = programs_in(built.parent / "bpf" / tier)
-    wanted += programs_in(built.parent / "bpf/runtimes/jvm/jvm.bpf.o")
     loaded = re.findall(r'BPF_PROG_LOAD.* prog_name="(\w+)"', Path("calls").read_text())
     assert "on_sample" in wanted and not wanted - Counter(loaded)
 
@@ -79,7 +78,7 @@ def expect_everything(results, name):
     assert taken["exact"] and len(named(taken, "waker")) == WAKERS
     assert re.match(f"{MAIN};work;alpha", ";".join(taken["threads"][0]["stack"]))
     doctor = (results / name / "doctor.txt").read_text()
-    assert re.search("^ok +snapshots and JVMs", doctor, re.M)
+    assert re.search("^ok +snapshots$", doctor, re.M)
     return re.search(r"^ok +(\w+) tier", doctor, re.M)[1]
 
 

@@ -42,8 +42,8 @@ def test_processes_come_and_go_and_leave_nothing(start):
         return len(os.listdir(f"/proc/{pid}/{folder}"))
 
     def is_let_go():
-        """A JVM's BPF object stays. So does the pool: a descriptor, a thread and its process."""
-        return (count(daemon.pid, "fd") <= descriptors + 2 + 1 and
+        """The pool stays: a descriptor, a thread and its process."""
+        return (count(daemon.pid, "fd") <= descriptors + 1 and
                 count(daemon.pid, "task") <= threads + 1 and
                 count(workers_of(daemon.pid), "task") <= 3)
 

@@ -4,13 +4,11 @@ import os
 import socket
 import struct
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from harness import only_child, program, ringside, run, spawn, wait_until
-from languages.jvm import JAVA_FLAGS, java
 from languages.python import python
 from runtimes import Language, Service, command_of, expect_share, new_folder, stacks_of
 from traces import MAIN, Recorder, record
@@ -76,18 +74,6 @@ def test_reused_address_never_has_the_other_name(mode, turns, ms, share):
     assert len(pairs) > 100 and all(ran == said for ran, said in named)
     assert len(named) >= share * len(pairs)
     assert any(name == UNCERTAIN for _, name in pairs)
-
-
-@pytest.mark.runtimes
-def test_jvm_method_in_the_place_of_a_freed_one_has_its_own_name():
-    language = java("jdk")
-    command = [language.command[0], *JAVA_FLAGS, "-Xcomp", "-XX:TieredStopAtLevel=1",
-               "-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,Churn$*::*", "Churn"]
-    trace = record("--", *command_of(replace(language, command=command), 4, 2500))
-    threads = {each["tid"]: each["name"] for each in trace.of_type("thread")}
-    for name in "AB":
-        named = trace.within(f"void Churn${name}.accept(long)_[j]")
-        assert len(named) > 100 and {threads[sample["tid"]] for sample in named} == {name}
 
 
 def test_reuse_before_the_recording_leaves_no_doubt():

@@ -79,7 +79,7 @@ def test_the_daemons_peak_is_true_and_within_a_sidecars_budget():
     with Daemon("-a", "-F", 99, "--keep=5m", "--memory=32M", "-o", "all.trace",
                 prefix=OWN_PIDS) as daemon:
         inside = *daemon.inside, "--mount", "env", f"--chdir={Path.cwd()}"
-        spawn(*inside, "java", "-XX:+PreserveFramePointer", "Busy.java")
+        spawn(*inside, "java", "Busy.java")
         spawn(*inside, "node", "-e", "for (;;) JSON.parse(JSON.stringify(process.versions))")
         wait_until(lambda: "Formatter" in run(RINGSIDE, "dump", "all.trace", status=None).stdout,
                    "the JVM's names")

@@ -39,8 +39,10 @@ void host_walker_finish(struct walker *walker)
 void host_walker_close(void *state)
 {
     struct host_walker *host = state;
-    if (host)
-        map_deinit(&host->memos);
+    if (!host)
+        return;
+    map_deinit(&host->memos);
+    map_deinit(&host->noted);
     free(host);
 }
 

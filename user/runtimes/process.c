@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "runtimes/registry.h"
+#include "runtimes/stepper.h"
 
 void runtime_host_sweep(struct runtime_host *host)
 {
@@ -68,7 +69,7 @@ static void detach(struct runtime_process *process, struct attached_runtime **li
 
 static bool is_walked(const struct runtime_instance *instance)
 {
-    return instance->runtime->configure && runtime_file_is_usable(instance->file);
+    return runtime_is_walked(instance->runtime) && runtime_file_is_usable(instance->file);
 }
 
 /* Brings BPF's entry for the process into line with its instances. */
@@ -81,8 +82,12 @@ static void configure_kernel(struct runtime_process *process)
     for (const struct attached_runtime *each = process->attached; each; each = each->next) {
         if (!is_walked(&each->instance))
             continue;
-        each->instance.runtime->configure(each->instance.file, &known);
-        known.present |= 1ull << each->instance.runtime->frame_kind;
+        const struct runtime *runtime = each->instance.runtime;
+        if (runtime->stepper)
+            runtime->stepper->configure(&each->instance, &known);
+        else
+            runtime->configure(each->instance.file, &known);
+        known.present |= 1ull << runtime->frame_kind;
     }
     if (!known.present) {
         if (process->configured_at)
@@ -159,13 +164,30 @@ void runtime_process_attach_walked(struct runtime_process *process,
     array_for_each(file, &files->found) {
         const struct runtime *runtime = file->finding->runtime;
         const struct attached_runtime *known = find_attached(process, runtime);
-        if (!runtime->configure || (known && known->instance.file.module))
+        if (!runtime_is_walked(runtime) || (known && known->instance.file.module))
             continue;
-        runtime_process_attach(process, runtime, *file);
+        struct attached_runtime *attached = runtime_process_attach(process, runtime, *file);
+        if (attached && runtime->stepper && is_walked(&attached->instance))
+            runtime->stepper->find_code(&attached->instance);
         has_news = true;
     }
     if (has_news)
         configure_kernel(process);
+}
+
+struct runtime_instance *runtime_process_find_stepper(struct runtime_process *process,
+                                                      uint64_t address)
+{
+    for (struct attached_runtime *each = process->attached; each; each = each->next) {
+        const struct stepper *stepper = each->instance.runtime->stepper;
+        if (!stepper || !is_walked(&each->instance))
+            continue;
+        if (stepper->find_code(&each->instance))
+            configure_kernel(process);
+        if (stepper->owns_code(&each->instance, address))
+            return &each->instance;
+    }
+    return NULL;
 }
 
 /* Detaches each instance that has a file, if `is_gone` says so of that. */
@@ -233,7 +255,7 @@ void runtime_process_inherit(struct runtime_process *child, const struct runtime
 {
     for (const struct attached_runtime *each = parent->attached; each; each = each->next) {
         const struct runtime *runtime = each->instance.runtime;
-        if (!runtime->configure && !runtime->fork)
+        if (!runtime_is_walked(runtime) && !runtime->fork)
             continue;
         struct attached_runtime *own = runtime_process_attach(child, runtime, each->instance.file);
         if (own && runtime->fork)

@@ -50,6 +50,9 @@ struct attached_runtime *runtime_process_attach(struct runtime_process *process,
 /* Attaches the runtimes that have a walker, and tells BPF if there is anything new. */
 void runtime_process_attach_walked(struct runtime_process *process,
                                    const struct runtime_files *files);
+/* The runtime that steps through the generated code at this address, or NULL. May wait. */
+struct runtime_instance *runtime_process_find_stepper(struct runtime_process *process,
+                                                      uint64_t address);
 /* Detaches the runtimes whose files are not among these mappings. */
 void runtime_process_confirm(struct runtime_process *process, const struct mapping *mappings,
                              size_t count);

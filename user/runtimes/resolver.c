@@ -6,6 +6,7 @@
 #include "runtimes/jit/any_jit.h"
 #include "runtimes/process.h"
 #include "runtimes/registry.h"
+#include "runtimes/stepper.h"
 
 struct frame_resolver frame_resolver_begin(struct runtimes *runtimes, struct process *process,
                                            const struct rs_stack_event *event)
@@ -112,6 +113,23 @@ struct code_address frame_resolver_generated(struct frame_resolver *resolver,
     if (code)
         module = generated_code_module(code, &frame);
     return (struct code_address){module, frame.address - mapping->bias};
+}
+
+bool frame_resolver_is_stepped(struct frame_resolver *resolver, uint64_t address)
+{
+    return resolver->known && runtime_process_find_stepper(resolver->known, address);
+}
+
+enum rs_stop frame_resolver_step_run(struct frame_resolver *resolver, struct unwind_run *run,
+                                     struct buffer *words)
+{
+    struct runtime_instance *instance =
+        runtime_process_find_stepper(resolver->known, run->registers.value[RS_REG_PC]);
+    if (!instance)
+        return RS_STOP_NO_UNWIND_DATA;
+    instance->tid = (pid_t)resolver->event->header.tid;
+    buffer_put_fixed(words, RS_ANCHOR(run->number, 0) | RS_ANCHOR_STANDS_FOR, sizeof(uint64_t));
+    return instance->runtime->stepper->step(instance, run, words);
 }
 
 /* For a child whose frames BPF walks by inheritance, and whose mappings and notes are missing. */

@@ -11,6 +11,7 @@
 
 #include "runtimes/runtime.h"
 #include "runtimes/runtimes.h"
+#include "unwind/unwinder.h"
 
 struct frame_resolver {
     struct runtimes *runtimes; /* NULL if runtimes are left alone */
@@ -34,6 +35,12 @@ bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *
 /* Places a frame that is at this address of the process, in a mapping of generated code. */
 struct code_address frame_resolver_generated(struct frame_resolver *resolver,
                                              const struct mapping *mapping, uint64_t address);
+
+/* Whether a runtime's stepper owns this address in generated code. May wait for a worker. */
+bool frame_resolver_is_stepped(struct frame_resolver *resolver, uint64_t address);
+/* For a frame that is. Appends the run's group to `words`, and returns as the stepper does. */
+enum rs_stop frame_resolver_step_run(struct frame_resolver *resolver, struct unwind_run *run,
+                                     struct buffer *words);
 
 /*
  * Turns a frame of a runtime's own kind into up to RUNTIME_MAX_INLINED, leaf first. Returns how

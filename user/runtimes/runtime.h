@@ -5,7 +5,8 @@
  * A runtime's frames come in one of two ways, or in both:
  *
  * - *Walked*: its BPF walker adds frames of its own kind to a stack event. It has `frame_kind`,
- *   `configure` and `name_frame`, and `read_thread` for the threads that BPF cannot walk.
+ *   `configure` and `name_frame`, and `read_thread` for the threads that BPF cannot walk. If the native
+ *   walk cannot get through its code, it has a stepper (stepper.h).
  * - *Generated*: they are native frames in code that it made. It has `names`, and `stepping`
  *   if there is a surer way through that code than following its instructions.
  *
@@ -86,6 +87,7 @@ static inline void thread_reading_finish(struct thread_reading *reading, enum rs
 struct code_lesson;
 struct name_source;
 struct parked_list;
+struct stepper;
 struct task_session_type;
 
 struct runtime {
@@ -123,6 +125,8 @@ struct runtime {
     enum rs_frame_kind frame_kind; /* RS_FRAME_NATIVE if it has no walker */
     /* Fills in its member of `known`, which BPF then hands on to forked children. */
     void (*configure)(struct runtime_file file, struct rs_runtimes *known);
+    /* In place of `configure` and `read_thread`, if its frames are on the native stack. */
+    const struct stepper *stepper;
     /* `in` has the runtime's own bytes of an rs_runtime_note. */
     void (*take_note)(struct runtime_instance *instance, struct cursor in, uint64_t time);
     /* Gives 0 to RUNTIME_MAX_INLINED frames, leaf first, whose modules last until a sweep. */
@@ -173,3 +177,8 @@ struct runtime {
     int (*check)(const struct process_handle *process, struct runtime_file file,
                  struct error *problem);
 };
+
+static inline bool runtime_is_walked(const struct runtime *runtime)
+{
+    return runtime->configure || runtime->stepper;
+}

@@ -167,7 +167,7 @@ static void preload_objects(struct runtimes *runtimes, const struct runtime_file
 static bool has_walked_runtime(const struct runtime_files *files)
 {
     array_for_each(file, &files->found)
-        if (file->finding->runtime->configure && runtime_file_is_usable(*file))
+        if (runtime_is_walked(file->finding->runtime) && runtime_file_is_usable(*file))
             return true;
     return false;
 }

@@ -73,6 +73,11 @@ const struct process_handle *runtime_target_await(struct runtime_target *target)
     return runtime_job_await(&target->opening) ? &target->handle : NULL;
 }
 
+pid_t runtime_target_pid(const struct runtime_target *target)
+{
+    return target->pid;
+}
+
 uint64_t runtime_target_key(const struct runtime_target *target)
 {
     return workers_process_key(target->pid);

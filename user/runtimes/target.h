@@ -26,5 +26,6 @@ bool runtime_target_open(struct runtime_target *target, pid_t tid, uint64_t land
  */
 const struct process_handle *runtime_target_await(struct runtime_target *target);
 
+pid_t runtime_target_pid(const struct runtime_target *target);
 /* The pool's key for jobs that use it. */
 uint64_t runtime_target_key(const struct runtime_target *target);

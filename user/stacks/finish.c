@@ -22,6 +22,13 @@ static enum rs_stop place_frames(struct finishing *state, const uint64_t *frames
         struct mapping *mapping = state->last;
         bool generated = mapping->module->kind == MODULE_GENERATED;
         struct code_address frame = {mapping->module, frames[i] - mapping->bias};
+        /* The table must not have such code, so that the kernel's walk stops there. */
+        if (generated && frame_resolver_is_stepped(&state->resolver, frames[i])) {
+            stack->frames[stack->count++] = frame;
+            if (state->event->runtime_stop == RS_STOP_NONE && state->runs.size == 0)
+                return RS_STOP_NOT_CAPTURED;
+            continue;
+        }
         /* Before the table hears of the mapping, since its rule depends on the stepping. */
         bool is_dead_end = false;
         if (generated) {
@@ -73,6 +80,18 @@ static uint64_t unlearned_frame(const struct rs_stack_event *event)
     return lacks_rule && count ? walked[count - 1] : 0;
 }
 
+static bool starts_stepped_run(void *context, uint64_t pc)
+{
+    struct finishing *state = context;
+    return frame_resolver_is_stepped(&state->resolver, pc);
+}
+
+static enum rs_stop step_run(void *context, struct unwind_run *run)
+{
+    struct finishing *state = context;
+    return frame_resolver_step_run(&state->resolver, run, &state->runs);
+}
+
 static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stack,
                                 uint64_t *stack_pointers)
 {
@@ -84,6 +103,8 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
     uint64_t frames[RS_MAX_USER_FRAMES];
     size_t count = first;
     struct unwind_process process = finishing_callbacks(state);
+    process.starts_run = starts_stepped_run;
+    process.step_run = step_run;
     process.stack_pointers = stack_pointers;
     process.unlearned = unlearned_frame(state->event);
     struct paged_copy paged;
@@ -117,7 +138,7 @@ void finish_stack(const struct finish_context *context, struct process *process,
                               .resolver = frame_resolver_begin(context->runtimes, process, event),
                               .stack = stack};
     uint64_t stack_pointers[RS_MAX_USER_FRAMES];
-    struct unwound_frames unwound = {SIZE_MAX, stack_pointers};
+    struct unwound_frames unwound = {SIZE_MAX, stack_pointers, &state.runs};
     stack->count = 0;
     if (context->tables)
         process->table.time = event->header.time;
@@ -131,6 +152,7 @@ void finish_stack(const struct finish_context *context, struct process *process,
     }
     interpreted_merge(event, &state.resolver, unwound, stack);
     runtimes_warn_of_unreadable(context->runtimes, process, stack->frames, stack->count);
+    buffer_deinit(&state.runs);
     /* BPF may have taken the stack before it was told of the interpreter. */
     if (stack->stop == RS_STOP_WHOLE &&
         frame_resolver_lacks_frames(&state.resolver, stack->frames, stack->count))

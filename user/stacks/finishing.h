@@ -11,6 +11,7 @@ struct finishing {
     struct mapping *last; /* most frames are in the same mapping as the one before */
     struct frame_resolver resolver;
     const struct user_stack *stack; /* the frames so far */
+    struct buffer runs;             /* the groups that steppers have found in the copy */
     uint32_t effort;                /* as in unwind_process */
     uint32_t effort_given;
     enum {

@@ -97,7 +97,6 @@ static void find_groups(const uint64_t *at, const uint64_t *end, struct unwound_
 {
     uint64_t kind = RS_FRAME_NATIVE;
     size_t owner = 0;
-    groups->count = 0;
     while (at < end && RS_FRAME_KIND(*at) == RS_FRAME_ANCHOR &&
            groups->count < COUNT_OF(groups->items)) {
         uint64_t anchor = *at;
@@ -105,6 +104,12 @@ static void find_groups(const uint64_t *at, const uint64_t *end, struct unwound_
         at = skip_frames(first, end);
         if (belongs_in_loop(anchor))
             groups->items[groups->count++] = (struct group){first, at, anchor, 0};
+        if (anchor & RS_ANCHOR_STANDS_FOR) {
+            if (at != first && RS_ANCHOR_NATIVE(anchor) < natives)
+                groups->items[groups->count++] =
+                    (struct group){first, at, anchor, RS_ANCHOR_NATIVE(anchor)};
+            continue;
+        }
         if (at == first || anchor == RS_ANCHOR_UNPLACED || belongs_in_loop(anchor))
             continue;
         owner = find_owner(anchor, unwound, RS_FRAME_KIND(*first) == kind ? owner : 0, natives);
@@ -125,7 +130,7 @@ static void add(struct user_stack *stack, struct code_address frame)
 static size_t add_group(struct user_stack *stack, struct frame_resolver *resolver,
                         const struct group *group)
 {
-    size_t replaced = 0;
+    size_t replaced = (group->anchor & RS_ANCHOR_STANDS_FOR) != 0;
     for (const uint64_t *at = group->first; at < group->end; at += RS_FRAME_WORDS(*at)) {
         replaced += (group->anchor & RS_ANCHOR_REPLACES) != 0;
         struct code_address frames[RUNTIME_MAX_INLINED];
@@ -144,9 +149,18 @@ void interpreted_merge(const struct rs_stack_event *event, struct frame_resolver
     const uint64_t *words = stack_event_user_words(event);
     size_t first_word = stack_event_native_count(event);
     enum rs_stop stop = event->runtime_stop;
-    if (first_word == event->user_words && (stop == RS_STOP_NONE || stop == RS_STOP_WHOLE))
+    size_t run_words = unwound.runs ? unwound.runs->size / sizeof(uint64_t) : 0;
+    if (run_words && stop == RS_STOP_NONE)
+        stop = RS_STOP_WHOLE;
+    if (first_word == event->user_words && run_words == 0 &&
+        (stop == RS_STOP_NONE || stop == RS_STOP_WHOLE))
         return;
     struct groups groups;
+    groups.count = 0;
+    if (run_words) {
+        const uint64_t *runs = (const uint64_t *)unwound.runs->data;
+        find_groups(runs, runs + run_words, unwound, stack->count, &groups);
+    }
     find_groups(words + first_word, words + event->user_words, unwound, stack->count, &groups);
     place_in_loops(&groups, resolver, stack, stop == RS_STOP_WHOLE && stack->stop == RS_STOP_WHOLE);
     sort_by_owner(&groups);

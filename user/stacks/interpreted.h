@@ -7,6 +7,7 @@
 struct unwound_frames {
     size_t first;                   /* SIZE_MAX if there are none */
     const uint64_t *stack_pointers; /* of each of them, by its number in the stack */
+    const struct buffer *runs;      /* the groups of those that stand for a run; may be NULL */
 };
 
 /* `stack` has the native frames, and their stop. */

@@ -1,4 +1,8 @@
+#include "base/cleanup.h"
 #include "unwind/uprobes.h"
+
+/* More than the most frames of a stack are likely to take. */
+#define MAX_RUN_SIZE ((size_t)512 << 10)
 
 static bool apply_rule(struct frame *frame, const struct cfi_rule *rule, const uint64_t *cfa,
                        uint64_t *value)
@@ -121,6 +125,28 @@ static enum rs_stop step(struct frame *frame, uint64_t address)
     return frame_step_without_data(frame);
 }
 
+static bool starts_run(const struct frame *frame)
+{
+    const struct unwind_process *process = frame->process;
+    return !frame->code.cfi && process->starts_run &&
+           process->starts_run(process->context, frame->registers.value[RS_REG_PC]);
+}
+
+static enum rs_stop step_run(struct frame *frame, size_t number)
+{
+    CLEANUP(buffer_deinit) struct buffer stack = {0};
+    uint64_t sp = frame->registers.value[RS_REG_SP];
+    uint64_t word;
+    while (stack.size < MAX_RUN_SIZE && !stack.failed &&
+           frame_read(frame, sp + stack.size, sizeof(word), &word))
+        buffer_put(&stack, &word, sizeof(word));
+    struct unwind_run run = {number, frame->registers, frame->interrupted, stack.data, stack.size};
+    enum rs_stop stop = frame->process->step_run(frame->process->context, &run);
+    frame->registers = run.registers;
+    frame->interrupted = false;
+    return stop;
+}
+
 struct trail {
     size_t count;
     uint64_t highest_sp;
@@ -179,7 +205,7 @@ enum rs_stop unwind_copy(const struct unwind_process *process, const struct rs_c
             process->stack_pointers[*count] = frame.registers.value[RS_REG_SP];
         stop = process->locate(process->context, address, &frame.code);
         if (stop == RS_STOP_NONE)
-            stop = step(&frame, address);
+            stop = starts_run(&frame) ? step_run(&frame, *count) : step(&frame, address);
         frames[(*count)++] = frame.named_by_pc ? pc : address;
     }
     return stop;

@@ -15,6 +15,15 @@ struct unwind_code {
     uint64_t bias;
 };
 
+/* The first of a run of frames that a runtime steps through by itself. */
+struct unwind_run {
+    size_t number; /* in the stack */
+    struct rs_registers registers;
+    bool interrupted;
+    const uint8_t *stack; /* from its stack pointer on */
+    size_t size;
+};
+
 struct unwind_process {
     void *context;
     /* Returns RS_STOP_NONE if the address is in code that can be looked at, else why not. */
@@ -30,6 +39,10 @@ struct unwind_process {
      */
     enum rs_stop (*generated_row)(void *context, uint64_t pc, bool interrupted,
                                   struct cfi_row *row);
+    /* May be NULL. Whether a frame in generated code starts a run. */
+    bool (*starts_run)(void *context, uint64_t pc);
+    /* Returns RS_STOP_NONE if it has changed the registers to those of the run's caller. */
+    enum rs_stop (*step_run)(void *context, struct unwind_run *run);
     /* May be NULL. Whether all generated code has its own frame pointer whenever it calls. */
     bool (*keeps_frame_pointer)(void *context);
     /* May be NULL. Gets compact rules that no table has, found for the frame at `address`. */

@@ -1,6 +1,7 @@
-/* HotSpot's frames are not walked yet. */
+/* Takes the native walk of the current thread through HotSpot's frames. */
 #pragma once
 
-#include "core/runtime.h"
+#include "abi/runtimes/jvm/walk.h"
+#include "core/stepper.h"
 
-#define jvm_add_frames(index) ((void)0)
+DEFINE_STEPPER(jvm)

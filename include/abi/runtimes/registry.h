@@ -12,6 +12,8 @@
 #include "abi/runtimes/ruby/layout.h"
 
 #define RS_EACH_WALKED_RUNTIME(X) X(python) X(ruby) X(php) X(perl) X(jvm) X(node)
+/* Those of them that take part in the native walk. A process can have only one. */
+#define RS_EACH_STEPPED_RUNTIME(X) X(jvm)
 
 #define RS_RUNTIME_MEMBER(name) struct rs_##name name;
 

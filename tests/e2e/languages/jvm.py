@@ -1,31 +1,34 @@
 """The JVM's workload."""
 import functools
 
-from harness import run
+from harness import need, run
 from runtimes import SOURCES, Language, conda, new_folder
 
-JAVA_FLAGS = ["-XX:+PreserveFramePointer"]
-# Interpreted and inlined methods have no frames of their own.
-JAVA_KEEP_FRAMES = ["-Xcomp", "-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,Chain::*",
-                    "-XX:CompileCommand=dontinline,Chain::*"]
+# The folders of conda-forge's versions.
+VERSIONS = {"java-8": "jdk-8", "java-11": "jdk-11", "java-21": "jdk-21", "conda-java": "jdk"}
+
+
+def java_home(package):
+    return conda(package) / ("" if package == "jdk-8" else "lib/jvm")
 
 
 @functools.cache
 def java_classes():
+    need("javac")
     folder = new_folder()
-    run("javac", "--release", "17", "-d", folder, SOURCES / "Chain.java", SOURCES / "Churn.java")
+    run("javac", "--release", "8", "-d", folder,
+        *(SOURCES / f"{name}.java" for name in ("Chain", "Churn", "Shapes")))
     return folder
 
 
-def java(package=None, flags=JAVA_FLAGS):
-    return Language(["bin/java" if package else "java", *flags, *JAVA_KEEP_FRAMES, "Chain"],
-                    java_classes(),
-                    r"_*clone3?;.*;void Chain\.main\([^;]*;void Chain\.outer\([^;]*",
-                    r"void Chain\.work\(\)_\[j\];void Chain\.crunch\(int\)_\[j\]",
-                    r"void Chain\.nap\(\)_\[j\];.*JVM_Sleep\w*",
-                    package and conda(package) / "lib/jvm")
+def java(package=None):
+    return Language(["bin/java" if package else "java", "Chain"], java_classes(),
+                    r"_*clone3?;.*;call_stub_\[j\];Chain\.main_\[j\];Chain\.outer_\[j\]",
+                    r"Chain\.work_\[[ij]\];Chain\.crunch_\[[ij]\]",
+                    r"Chain\.nap_\[j\];java\.lang\.Thread\.sleep_\[[ij]\];(.*;)?JVM_Sleep\w*",
+                    package and java_home(package))
 
 
 FRAME_TYPE = "jvm"
 DEBIAN = {"java": java}
-OTHERS = {"conda-java": functools.partial(java, "jdk")}
+OTHERS = {name: functools.partial(java, package) for name, package in VERSIONS.items()}

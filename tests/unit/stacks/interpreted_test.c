@@ -21,7 +21,7 @@ enum {
 static struct module module;
 static struct user_stack stack;
 static const uint64_t *words_end;
-static struct unwound_frames unwound = {SIZE_MAX, NULL};
+static struct unwound_frames unwound = {.first = SIZE_MAX};
 
 int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words,
                           struct code_address *frames)
@@ -128,11 +128,11 @@ static void an_anchor_beyond_the_kernels_walk_is_placed_by_its_address(void **st
     (void)state;
     const uint64_t stack_pointers[] = {0,           0x1ffffff00, 0x1ffffffc0,
                                        0x200000040, 0x200000100, 0x200000200};
-    unwound = (struct unwound_frames){1, stack_pointers};
+    unwound = (struct unwound_frames){1, stack_pointers, NULL};
     const char *text =
         merge(6, RS_STOP_WHOLE,
               WORDS(RS_ANCHOR(1, 0x200000010), L('a'), RS_ANCHOR(1, 0x200000100), L('b')));
-    unwound = (struct unwound_frames){SIZE_MAX, NULL};
+    unwound = (struct unwound_frames){.first = SIZE_MAX};
     assert_string_equal(text, "01a23b45");
 }
 

@@ -1,266 +1,191 @@
-/* HotSpot, which writes a perf map of all its code whenever it is asked over its attach socket. */
+#include "runtimes/jvm/jvm.h"
+
 #include <errno.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/file.h>
 
-#include "base/cleanup.h"
-#include "os/conversation.h"
-#include "runtimes/jit/perf_map.h"
-#include "runtimes/jvm/attach.h"
+#include "abi/runtimes/jvm/walk.h"
+#include "os/clock.h"
+#include "runtimes/jvm/layout.h"
+#include "runtimes/jvm/sites.h"
+#include "runtimes/notes.h"
+#include "runtimes/stepper.h"
 
-/* Writing the map holds up the JVM's compilers, so it gets at most a twentieth of the time. */
-#define REST_FACTOR 19
-#define MIN_REST_NS (100 * NS_PER_MS)
-#define FIRST_WAIT_NS (20 * NS_PER_MS)
-#define MAX_REPLY_BLOCKS 256
-#define TOO_OLD "the JVM cannot list its methods; that takes JDK 17 or later"
+/* A program may load the library long before it starts a JVM, and have other generated code. */
+#define EAGER_LOOKS 64
+#define PATIENT_LOOK_NS NS_PER_SECOND
+#define MAX_TURNS ((size_t)STEPPER_MAX_CALLS * WALKER_TURNS_A_CALL * 8)
 
-struct attachment {
-    const struct name_fetch *fetch;
-    struct jvm_flags flags;
-    struct jvm_attach attach;
-    char map_name[32];
-    char aside_name[48]; /* of a map that was there before, while the JVM writes ours */
-    bool map_is_ours;    /* whatever has the map's name was asked for by us */
-    int fd;              /* of a map that has not been read to its end */
-    struct perf_map map;
-    uint64_t asked_at;
+/* What a worker is asked, and what it answers. */
+struct inquiry {
+    struct jvm_facts facts;
+    uint64_t bias;
+    int status; /* as from jvm_find_layout */
+    struct rs_jvm layout;
+    struct error problem;
 };
 
-static int judge(const struct process_handle *process, struct runtime_file file,
-                 struct jvm_flags *flags, struct error *problem)
+struct jvm {
+    struct inquiry found;
+    unsigned looks;
+    uint64_t looked_at;
+    struct host_stepper stepper;
+};
+
+static void attach(struct runtime_instance *instance)
 {
-    if (jvm_read_flags(process, file, flags))
-        return error_set(problem, -ENOTSUP,
-                         "this JVM is of an unknown version, so its methods will have no names");
-    if (!flags->writes_perf_map)
-        return error_set(problem, -ENOTSUP, TOO_OLD);
-    if (flags->disable_attach)
-        return error_set(problem, -ENOTSUP,
-                         "the JVM cannot be asked for names; start it without "
-                         "-XX:+DisableAttachMechanism%s",
-                         flags->preserve_frame_pointer ? ""
-                                                       : ", and with -XX:+PreserveFramePointer");
-    if (!process_handle_sees_us_as_own(process))
-        return error_set(problem, -ENOTSUP,
-                         "the JVM's methods will have no names, since it answers only its own user "
-                         "and the root of its own user namespace");
-    if (!flags->preserve_frame_pointer)
-        return error_set(problem, -EINVAL,
-                         "the JVM's stacks end at their first Java frame; start it with "
-                         "-XX:+PreserveFramePointer");
-    return 0;
+    ((struct jvm *)instance->state)->found.status = -EAGAIN;
+}
+
+static void inherit(struct runtime_instance *child, const struct runtime_instance *parent)
+{
+    ((struct jvm *)child->state)->found = ((const struct jvm *)parent->state)->found;
+}
+
+static void forget_walks(struct runtime_instance *instance)
+{
+    host_stepper_reset(&((struct jvm *)instance->state)->stepper, instance);
+}
+
+static void sweep(struct runtime_instance *instance, uint64_t now)
+{
+    (void)now;
+    forget_walks(instance);
+}
+
+static void inquire(const struct process_handle *process, void *data)
+{
+    struct inquiry *inquiry = data;
+    inquiry->status = jvm_find_layout(process, &inquiry->facts, inquiry->bias, &inquiry->layout,
+                                      &inquiry->problem);
+}
+
+static bool find_code(struct runtime_instance *instance)
+{
+    struct jvm *jvm = instance->state;
+    if (jvm->found.status != -EAGAIN ||
+        (jvm->looks >= EAGER_LOOKS && clock_now() - jvm->looked_at < PATIENT_LOOK_NS))
+        return false;
+    jvm->found.facts = *(const struct jvm_facts *)instance->file.finding->facts;
+    jvm->found.bias = instance->file.bias;
+    runtime_ask_worker(instance, inquire, &jvm->found, sizeof(jvm->found));
+    jvm->looks++;
+    jvm->looked_at = clock_now();
+    return jvm->found.status == 0;
+}
+
+/* A problem is told only now, since a process that is met may never be recorded. */
+static bool owns_code(struct runtime_instance *instance, uint64_t address)
+{
+    const struct inquiry *found = &((const struct jvm *)instance->state)->found;
+    if (found->status == -ENOTSUP)
+        runtime_shared_warn(instance->shared, runtime_target_pid(instance->target),
+                            found->problem.text);
+    return rs_code_range_has(found->layout.code, address);
+}
+
+static void configure(const struct runtime_instance *instance, struct rs_runtimes *known)
+{
+    known->jvm = ((const struct jvm *)instance->state)->found.layout;
+}
+
+struct errand {
+    struct rs_jvm layout;
+    struct run_frame frame; /* for walk_run */
+    uint64_t method;        /* for read_method, like `id` */
+    uint64_t id;
+};
+
+static void walk_run(void *space, void *data)
+{
+    struct jvm_walk *walk = space;
+    struct errand *errand = data;
+    walk->layout = errand->layout;
+    walk->frame = errand->frame;
+    jvm_begin(walk);
+    jvm_enter(walk);
+    for (size_t turn = 0; turn < MAX_TURNS && !walk->walker.is_over; turn++)
+        walk->walker.is_over = jvm_turn(walk);
+    if (!walk->walker.is_over)
+        walk->walker.stop = RS_STOP_TOO_DEEP;
+    errand->frame = walk->frame;
+}
+
+static enum rs_stop step(struct runtime_instance *instance, struct unwind_run *run,
+                         struct buffer *words)
+{
+    struct jvm *jvm = instance->state;
+    struct errand errand = {.layout = jvm->found.layout, .frame = run_frame_of(run)};
+    struct host_stepping stepping = {walk_run, sizeof(struct jvm_walk), &errand, sizeof(errand), run,
+                                     words};
+    enum rs_stop stop = host_stepper_run(&jvm->stepper, instance, &stepping);
+    if (stop != RS_STOP_WHOLE)
+        return stop;
+    run_frame_export(&errand.frame, run);
+    return RS_STOP_NONE;
+}
+
+static void read_method(void *space, void *data)
+{
+    struct jvm_walk *walk = space;
+    const struct errand *errand = data;
+    walk->layout = errand->layout;
+    walk->method.address = errand->method;
+    jvm_read_method(walk);
+    walk->method.id = errand->id;
+    if (walk->method.is_read)
+        jvm_send_method(walk);
+}
+
+/* Most often the method is in the archive of classes, whose pages stay unmapped until they are read. */
+static void fetch_method(struct runtime_instance *instance, struct cursor in)
+{
+    struct jvm *jvm = instance->state;
+    struct errand errand = {.layout = jvm->found.layout, .id = note_take_word(&in)};
+    errand.method = note_take_word(&in);
+    struct host_stepping stepping = {.run = read_method,
+                                     .walk_size = sizeof(struct jvm_walk),
+                                     .data = &errand,
+                                     .data_size = sizeof(errand)};
+    if (!in.failed && jvm->found.status == 0)
+        host_stepper_run(&jvm->stepper, instance, &stepping);
+}
+
+static void take_note(struct runtime_instance *instance, struct cursor in, uint64_t time)
+{
+    const struct jvm *jvm = instance->state;
+    enum rs_jvm_note kind = (uint8_t)note_take_word(&in);
+    if (kind == RS_JVM_NOTE_UNREAD)
+        fetch_method(instance, in);
+    else
+        jvm_describe(instance, &jvm->found.layout, kind, in, time);
 }
 
 static int check(const struct process_handle *process, struct runtime_file file,
                  struct error *problem)
 {
-    struct jvm_flags flags;
-    return judge(process, file, &flags, problem);
-}
-
-/* JDK 25 sends its result before it does the work. Only the end of the stream says that it has. */
-static int await_end(const struct conversation *conversation)
-{
-    char text[4096];
-    for (int blocks = 0; blocks < MAX_REPLY_BLOCKS; blocks++) {
-        ssize_t got = conversation_receive(conversation, text, sizeof(text));
-        if (got <= 0)
-            return (int)got;
-    }
-    return -EMSGSIZE;
-}
-
-/* A JVM that cannot write its map complains in its own output. It would also follow a link. */
-static int check_way(const struct attachment *attachment, int folder, struct error *problem)
-{
-    struct stat earlier;
-    if (fstatat(folder, attachment->map_name, &earlier, AT_SYMLINK_NOFOLLOW))
-        return errno == ENOENT ? 0 : -errno;
-    if (S_ISREG(earlier.st_mode) && earlier.st_uid == attachment->fetch->process->user)
-        return 0;
-    return error_set(problem, -EEXIST,
-                     "the JVM's methods will have no names, since the perf-PID.map in its /tmp is "
-                     "not its own; delete that");
-}
-
-/* A JVM would write over a map that is there. */
-static int make_way(struct attachment *attachment, int folder)
-{
-    /* If one is aside already, the other was asked for by a run that was killed. */
-    struct stat aside;
-    if (attachment->map_is_ours ||
-        fstatat(folder, attachment->aside_name, &aside, AT_SYMLINK_NOFOLLOW) == 0)
-        return 0;
-    if (renameat(folder, attachment->map_name, folder, attachment->aside_name) && errno != ENOENT)
-        return -errno;
-    return 0;
-}
-
-/* Deletes our map, or puts back the one that was there before. */
-static void give_way(struct attachment *attachment)
-{
-    if (!attachment->map_is_ours)
-        return;
-    AUTO_CLOSE int folder = process_root_open_folder(attachment->fetch->process, "/tmp");
-    if (renameat(folder, attachment->aside_name, folder, attachment->map_name) == 0 ||
-        unlinkat(folder, attachment->map_name, 0) == 0)
-        attachment->map_is_ours = false;
-}
-
-static int ask_for_map(struct attachment *attachment, int fd)
-{
-    static const char request[] = "1\0jcmd\0Compiler.perfmap\0\0";
-    attachment->asked_at = clock_now();
-    struct conversation conversation = {fd, attachment->fetch->cancel,
-                                        attachment->asked_at + JVM_DEADLINE_NS};
-    int status = conversation_send(&conversation, request, sizeof(request));
-    if (status)
+    struct rs_jvm layout;
+    int status = jvm_find_layout(process, file.finding->facts, file.bias, &layout, problem);
+    if (status != -EAGAIN)
         return status;
-    char reply[2];
-    status = conversation_receive_all(&conversation, reply, sizeof(reply));
-    if (status == 0)
-        status = await_end(&conversation);
-    if (status == -ECANCELED)
-        await_end(&(struct conversation){fd, -1, clock_now() + JVM_PARTING_NS});
-    if (status)
-        return status;
-    return memcmp(reply, "0\n", 2) == 0 ? 0 : -ENOTSUP;
+    return error_set(problem, status,
+                     "the JVM has not started yet, or its memory cannot be read; that takes "
+                     "CAP_SYS_PTRACE");
 }
 
-static int fetch_map(struct attachment *attachment, struct error *problem)
-{
-    const struct name_fetch *fetch = attachment->fetch;
-    AUTO_CLOSE int folder = process_root_open_folder(fetch->process, "/tmp");
-    if (folder < 0)
-        return folder;
-    int status = check_way(attachment, folder, problem);
-    if (status)
-        return status;
-    AUTO_CLOSE int fd = jvm_attach_connect(&attachment->attach, fetch, &attachment->flags, problem);
-    if (fd < 0)
-        return fd;
-    status = make_way(attachment, folder);
-    if (status)
-        return status;
-    attachment->map_is_ours = true;
-    /* Without an answer the map may yet be written, so it stays ours. */
-    status = ask_for_map(attachment, fd);
-    if (status)
-        return status;
-    attachment->map = (struct perf_map){0};
-    attachment->fd = perf_map_open(fetch->process);
-    give_way(attachment);
-    return MIN(attachment->fd, 0);
-}
-
-/* Two recorders would delete each other's maps, so they take turns by locking the /proc folder. */
-static int fetch_map_in_turn(struct attachment *attachment, struct error *problem)
-{
-    int folder = attachment->fetch->process->folder;
-    if (flock(folder, LOCK_EX | LOCK_NB))
-        return -errno;
-    int status = fetch_map(attachment, problem);
-    flock(folder, LOCK_UN);
-    return status;
-}
-
-static int explain(int code, struct error *problem)
-{
-    if (code == -EAGAIN || *problem->text)
-        return code;
-    if (code == -ENOTSUP)
-        return error_set(problem, code, TOO_OLD);
-    return error_set(problem, code,
-                     "the JVM's methods will have no names, since asking it failed: %s%s",
-                     strerror(-code),
-                     code == -EACCES || code == -EPERM
-                         ? "; run with sudo, or grant CAP_DAC_OVERRIDE, CAP_FOWNER and CAP_KILL"
-                     : code == -EROFS ? "; give it a /tmp that it can write to"
-                                      : "");
-}
-
-static int begin(struct name_fetch *fetch, struct error *problem)
-{
-    struct attachment fresh = {.fetch = fetch, .fd = -1};
-    int status = judge(fetch->process, fetch->file, &fresh.flags, problem);
-    if (status == -ENOTSUP)
-        return status;
-    snprintf(fresh.map_name, sizeof(fresh.map_name), "perf-%d.map", fetch->process->inner_pid);
-    snprintf(fresh.aside_name, sizeof(fresh.aside_name), "%s.before-ringside", fresh.map_name);
-    fetch->state = malloc(sizeof(fresh));
-    if (!fetch->state)
-        return -ENOMEM;
-    memcpy(fetch->state, &fresh, sizeof(fresh));
-    return 0;
-}
-
-static int refresh(struct name_fetch *fetch, struct error *problem)
-{
-    /* A missing flag is told first, and the JVM is asked straight after. */
-    if (!fetch->state) {
-        int status = begin(fetch, problem);
-        return status ? status : -EAGAIN;
-    }
-    struct attachment *attachment = fetch->state;
-    int status = 0;
-    if (attachment->fd < 0)
-        status = fetch_map_in_turn(attachment, problem);
-    if (status) {
-        uint64_t since = attachment->attach.waiting_since;
-        bool is_long = since && clock_now() - since > NS_PER_SECOND;
-        fetch->rest = is_long ? MIN_REST_NS : FIRST_WAIT_NS;
-        return explain(status, problem);
-    }
-    status = perf_map_read(&attachment->map, attachment->fd, fetch->known_until, &fetch->names);
-    if (status == 0)
-        fetch->names.end_listing(fetch->names.context, clock_now());
-    if (status != -EAGAIN) {
-        close(TAKE_FD(attachment->fd));
-        fetch->rest = MAX(MIN_REST_NS, (clock_now() - attachment->asked_at) * REST_FACTOR);
-    }
-    return status;
-}
-
-static void close_attachment(void *state)
-{
-    struct attachment *attachment = state;
-    jvm_attach_tidy(&attachment->attach, attachment->fetch);
-    /* After a request that its exit cut short, the map may be the one that the user wanted. */
-    if (!attachment->flags.writes_map_at_exit ||
-        process_handle_is_alive(attachment->fetch->process))
-        give_way(attachment);
-    cleanup_close(&attachment->fd);
-    free(state);
-}
-
-static const struct name_source names = {.refresh = refresh,
-                                         .close = close_attachment,
-                                         .interval = 10 * NS_PER_SECOND,
-                                         .wary_interval = MIN_REST_NS,
-                                         .lifetime = 15 * NS_PER_SECOND,
-                                         .starts_wary = true};
-
-/* A missing flag is told of when names are first asked for. */
-static enum runtime_stepping choose_stepping(const struct process_handle *process,
-                                             struct runtime_file file)
-{
-    struct jvm_flags flags;
-    if (jvm_read_flags(process, file, &flags))
-        return STEP_BY_FRAME_POINTER;
-    return flags.preserve_frame_pointer ? STEP_BY_FRAME_POINTER : STEP_IMPOSSIBLE;
-}
+static const struct stepper stepper = {find_code, owns_code, configure, step};
 
 const struct runtime jvm_runtime = {
     .name = "JVM",
-    .export = "gHotSpotVMStructs",
+    .export = "JVM_DefineClass",
     .facts_size = sizeof(struct jvm_facts),
     .detect = jvm_detect,
-    .bpf_object = JVM_BPF_OBJECT,
-    .language = "jvm",
-    .names = &names,
-    .jitdump_names = &perf_files,
-    .choose_stepping = choose_stepping,
+    .state_size = sizeof(struct jvm),
+    .attach = attach,
+    .fork = inherit,
+    .sweep = sweep,
+    .detach = forget_walks,
+    .frame_kind = RS_FRAME_jvm,
+    .stepper = &stepper,
+    .take_note = take_note,
+    .name_frame = jvm_name_frame,
     .check = check,
 };

@@ -1,8 +1,8 @@
 // Loads, runs and drops two classes in turn, so that the code of each takes the other's place.
 // Each runs on a thread of its own name. Usage: Churn TURNS MILLISECONDS.
+import java.io.File;
 import java.net.URL;
 import java.net.URLClassLoader;
-import java.nio.file.Path;
 import java.util.function.LongConsumer;
 
 public class Churn {
@@ -19,11 +19,12 @@ public class Churn {
     }
 
     static void turn(boolean isA, long ms) throws Exception {
-        try (var loader = new URLClassLoader(new URL[] {Path.of(".").toUri().toURL()}, null)) {
-            var type = loader.loadClass(isA ? "Churn$A" : "Churn$B");
-            var code = (LongConsumer) type.getConstructor().newInstance();
+        URL[] path = {new File(".").toURI().toURL()};
+        try (URLClassLoader loader = new URLClassLoader(path, null)) {
+            Class<?> type = loader.loadClass(isA ? "Churn$A" : "Churn$B");
+            LongConsumer code = (LongConsumer) type.getConstructor().newInstance();
             long end = System.nanoTime() + ms * 1000000;
-            var thread = new Thread(() -> code.accept(end), isA ? "A" : "B");
+            Thread thread = new Thread(() -> code.accept(end), isA ? "A" : "B");
             thread.start();
             thread.join();
         }

@@ -1,0 +1,148 @@
+/*
+ * Leaves a frame of HotSpot's whose size is not sure: the first of a run, which may be half built
+ * or have pushed some words, and the entry of a virtual thread. Part of walk.h.
+ *
+ * The ways out are tried from the likeliest on. One is wrong as soon as it leads to a word that is
+ * no return address of a call that HotSpot lists, and right once it has led to several callers.
+ */
+#pragma once
+
+#ifdef RS_AARCH64
+#include "abi/runtimes/jvm/aarch64.h"
+#else
+#include "abi/runtimes/jvm/x86_64.h"
+#endif
+
+#define JVM_CALLERS_THAT_PROVE 4
+/* Words that an intrinsic or a collector's barrier may have pushed. */
+#define JVM_MAX_PUSHED 32
+#define JVM_PLAIN_WAYS 4
+/* Pairs of words between a virtual thread's oldest frame and its carrier's. */
+#define JVM_MAX_ENTRY 64
+/* The call stub's code, and its frame, are about this large. */
+#define JVM_CALL_STUB_REACH 512
+
+WALKER_INLINE struct jvm_way jvm_way_of_shape(const struct jvm_doubt *doubt, enum jvm_shape shape)
+{
+    const struct run_frame *frame = &doubt->frame;
+    __u64 size = doubt->blob.frame_size;
+    if (shape == JVM_BARE || shape == JVM_ALLOCATED)
+        return jvm_way_bare(frame, shape == JVM_BARE ? 0 : size);
+    if (shape == JVM_PUSHED)
+        return jvm_way_below(frame->sp + 16);
+    return size ? jvm_way_below(frame->sp + size) : (struct jvm_way){0};
+}
+
+/*
+ * A slot that the method has not used yet may hold a return address of an earlier call. So among
+ * pushed words, one whose call is of this very method comes first.
+ */
+WALKER_INLINE void jvm_guess_compiled(struct jvm_walk *walk, __u32 number)
+{
+    const struct jvm_doubt *doubt = &walk->doubt;
+    if (number < JVM_PLAIN_WAYS) {
+        if (number == 0 || doubt->frame.interrupted)
+            walk->way = jvm_way_of_shape(doubt, number ? number - 1 : doubt->shape);
+        return;
+    }
+    __u64 pushed = (number - JVM_PLAIN_WAYS) % JVM_MAX_PUSHED + 1;
+    walk->way = jvm_way_below(doubt->frame.sp + doubt->blob.frame_size + pushed * 8);
+    walk->way.needs_call = number < JVM_PLAIN_WAYS + JVM_MAX_PUSHED;
+}
+
+/* A stub that is running may be anywhere in the building of its frame. C++ calls a few. */
+WALKER_INLINE void jvm_guess_stub(struct jvm_walk *walk, __u32 number)
+{
+    const struct jvm_doubt *doubt = &walk->doubt;
+    const struct run_frame *frame = &doubt->frame;
+    __u64 from_call = frame->pc - walk->layout.code.start - walk->layout.call_return;
+    if (number == 0) {
+        if (!frame->interrupted || doubt->shape != JVM_BUILT)
+            walk->way = jvm_way_of_shape(doubt, doubt->shape);
+    } else if (number == 1) {
+        if (from_call + JVM_CALL_STUB_REACH < 2ull * JVM_CALL_STUB_REACH &&
+            frame->fp - frame->sp < JVM_CALL_STUB_REACH)
+            walk->way = jvm_way_below(frame->fp + 16);
+        walk->way.is_native = true;
+    } else if (number < JVM_STUB_WAYS + 2) {
+        walk->way = jvm_way_from_stub(walk, number - 2);
+    } else {
+        walk->way = jvm_way_bare(frame, 0);
+        walk->way.is_native = true;
+    }
+}
+
+/*
+ * The frame pointer may still, or again, be that of an older frame. Only the newest has no
+ * `last_sp`, which an interpreter sets while it calls Java.
+ */
+WALKER_INLINE void jvm_guess_interpreter(struct jvm_walk *walk, __u32 number)
+{
+    const struct run_frame *frame = &walk->doubt.frame;
+    bool is_read = stepper_read_stack(&walk->walker, &walk->slots[JVM_SLOTS - JVM_LAST_SP_SLOT],
+                                      JVM_LAST_SP_SLOT * 8ull, frame->fp - JVM_LAST_SP_SLOT * 8ull);
+    if (number == 0)
+        walk->way.sp = !frame->interrupted || (is_read && !jvm_slot(walk, JVM_LAST_SP_SLOT));
+    else if (frame->is_leaf)
+        walk->way = jvm_way_from_interpreter(walk, number - 1);
+}
+
+WALKER_INLINE __u32 jvm_guess_limit(enum jvm_kind kind)
+{
+    switch (kind) {
+    case JVM_COMPILED:
+        return JVM_PLAIN_WAYS + 2 * JVM_MAX_PUSHED;
+    case JVM_STUB:
+        return JVM_STUB_WAYS + 3;
+    case JVM_INTERPRETED:
+        return JVM_INTERPRETER_WAYS + 1;
+    case JVM_BARRIER:
+        return JVM_MAX_ENTRY;
+    default:
+        return 0;
+    }
+}
+
+/* Goes back to the doubted frame, and sets the next way out of it. */
+WALKER_INLINE bool jvm_guess(struct jvm_walk *walk)
+{
+    struct jvm_doubt *doubt = &walk->doubt;
+    enum jvm_kind kind = doubt->blob.kind;
+    if (kind == JVM_NOTHING || doubt->callers >= JVM_CALLERS_THAT_PROVE)
+        return jvm_stop(walk, RS_STOP_BAD_FRAME);
+    walk->walker.count = doubt->count;
+    __u32 number = doubt->guesses++;
+    if (number >= jvm_guess_limit(kind)) {
+        if (kind == JVM_INTERPRETED)
+            jvm_emit(walk, RS_JVM_INTERPRETER);
+        return jvm_stop(walk, RS_STOP_BAD_FRAME);
+    }
+    doubt->callers = 0;
+    walk->frame = doubt->frame;
+    walk->calls_stub = kind == JVM_STUB;
+    walk->way = (struct jvm_way){0};
+    if (kind == JVM_COMPILED)
+        jvm_guess_compiled(walk, number);
+    else if (kind == JVM_STUB)
+        jvm_guess_stub(walk, number);
+    else if (kind == JVM_INTERPRETED)
+        jvm_guess_interpreter(walk, number);
+    else
+        walk->way = jvm_way_below(doubt->frame.sp + (number + 1) * 16ull);
+    return jvm_next(walk, JVM_TRY_WAY);
+}
+WALKER_STEP(jvm, jvm_guess)
+
+/* The frame in hand has been emitted, unless it is an interpreter's. */
+WALKER_INLINE bool jvm_begin_doubt(struct jvm_walk *walk)
+{
+    struct jvm_doubt *doubt = &walk->doubt;
+    const struct run_frame *frame = &walk->frame;
+    *doubt = (struct jvm_doubt){.frame = *frame, .blob = walk->blob, .count = walk->walker.count};
+    walk->is_first = false;
+    if (frame->interrupted && walk->blob.kind != JVM_INTERPRETED)
+        doubt->shape = jvm_find_shape(
+            walk, frame->pc, walk->blob.kind == JVM_COMPILED && frame->pc < walk->blob.built_at);
+    return jvm_next(walk, JVM_GUESS);
+}
+WALKER_STEP(jvm, jvm_begin_doubt)
