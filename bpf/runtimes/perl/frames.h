@@ -1,6 +1,7 @@
-/* Perl's frames are not walked yet. */
+/* Adds the current thread's Perl frames to a stack event. */
 #pragma once
 
+#include "abi/runtimes/perl/walk.h"
 #include "core/runtime.h"
 
-#define perl_add_frames(index) ((void)0)
+DEFINE_WALKER(perl, PERL_MAX_STEPS)
