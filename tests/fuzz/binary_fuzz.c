@@ -51,12 +51,15 @@ static void read_symbols(const struct elf_origin *origin)
 
 static void read_go_lines(const struct elf_file *file)
 {
-    CLEANUP(go_lines_deinit) struct go_lines lines;
-    if (go_lines_init(&lines, file))
+    struct go_table table;
+    if (go_table_locate(&table, file) || !go_lines_locate(&table, file))
         return;
     for (uint64_t offset = 0; offset < 64; offset += 3) {
+        CLEANUP(extra_lines_deinit) struct extra_lines lines = {0};
+        if (go_lines_read(&table, file->fd, table.text + offset, &lines))
+            return;
         struct extra_scope scopes[EXTRA_MAX_SCOPES];
-        for (size_t i = go_lines_find(&lines, lines.table.text + offset, scopes); i-- > 0;)
+        for (size_t i = extra_lines_find(&lines, table.text + offset, scopes); i-- > 0;)
             require(strlen(scopes[i].name) < file->size && strlen(scopes[i].file) < file->size);
     }
 }

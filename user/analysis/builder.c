@@ -142,19 +142,18 @@ static uint32_t function_of(struct profile_builder *builder, const struct locati
 static const struct location *leaf_of(struct profile_builder *builder, uint64_t stack)
 {
     struct locations *locations = &builder->stream->locations;
-    uint32_t index =
-        locations_of_frame(locations, locations->definitions->stacks.items[stack].frame);
+    uint32_t index = locations_of_leaf(locations, stack);
     return &locations->all.items[index];
 }
 
 static void resolve_stack(struct profile_builder *builder, uint64_t stack)
 {
-    const struct trace_definitions *definitions = builder->stream->locations.definitions;
+    const struct locations *locations = &builder->stream->locations;
     uint32_t *known = builder->node_of_stack.items;
     uint32_t pending[TRACE_MAX_DEPTH];
-    for (size_t count = trace_stack_unknown(definitions, stack, known, pending); count-- > 0;) {
+    for (size_t count = locations_unknown(locations, stack, known, pending); count-- > 0;) {
         const struct location *location = leaf_of(builder, pending[count]);
-        uint32_t node = known[definitions->stacks.items[pending[count]].parent];
+        uint32_t node = known[locations_callers(locations, pending[count])];
         for (uint32_t i = 0; i < location->count; i++)
             node = child_node(builder, node, function_of(builder, location, location->first + i));
         known[pending[count]] = node;

@@ -186,8 +186,40 @@ int locations_find_lines(const struct locations *locations, const struct lines_q
     return count;
 }
 
-static void add_frames(struct locations *locations, const struct trace_frame *entry,
-                       uint32_t kept_module, struct location_frame recorded)
+/* The frames of the trace that make up one location, from the innermost to the real function. */
+struct recorded_frames {
+    size_t count;
+    uint32_t ids[EXTRA_MAX_SCOPES];
+    uint32_t callers; /* the stack before them */
+};
+
+static void find_recorded(const struct trace_definitions *definitions, uint32_t stack,
+                          struct recorded_frames *recorded)
+{
+    recorded->count = 0;
+    for (;;) {
+        const struct trace_node *node = &definitions->stacks.items[stack];
+        const struct trace_frame *frame = &definitions->frames.items[node->frame];
+        recorded->ids[recorded->count++] = node->frame;
+        recorded->callers = stack = node->parent;
+        if (!frame->inlined || frame->kind != TRACE_FRAME_NATIVE || !stack ||
+            recorded->count == COUNT_OF(recorded->ids))
+            return;
+    }
+}
+
+static void add_recorded(struct locations *locations, const struct recorded_frames *recorded)
+{
+    for (size_t i = recorded->count; i-- > 0;) {
+        struct location_frame frame = recorded_frame(locations, recorded->ids[i]);
+        frame.inlined = i + 1 < recorded->count;
+        locations->failed |= array_push(&locations->frames, frame) != 0;
+    }
+}
+
+/* Returns false if no lines are wanted, or none are found. They replace what was recorded. */
+static bool add_found(struct locations *locations, const struct trace_frame *entry,
+                      uint32_t kept_module, struct location_frame recorded)
 {
     const struct trace_definitions *definitions = locations->definitions;
     const struct trace_module_entry *module = &definitions->modules.items[entry->module];
@@ -205,22 +237,25 @@ static void add_frames(struct locations *locations, const struct trace_frame *en
     }
     if (count > 0 && found->format)
         locations->modules.items[kept_module].format = found->format;
-    if (count <= 0)
-        locations->failed |= count < 0 || array_push(&locations->frames, recorded);
+    locations->failed |= count < 0;
     for (int i = 0; i < count; i++)
         add_source_frame(locations, &found[i],
                          i ? (struct location_frame){.inlined = true} : recorded);
+    return count > 0;
 }
 
-uint32_t locations_of_frame(struct locations *locations, uint64_t frame)
+uint32_t locations_of_leaf(struct locations *locations, uint64_t stack)
 {
-    if (frame == 0 || !follow_definitions(locations))
+    if (stack == 0 || !follow_definitions(locations))
         return 0;
-    uint32_t *known = &locations->location_of_frame.items[frame];
+    const struct trace_definitions *definitions = locations->definitions;
+    uint32_t *known = &locations->location_of_frame.items[definitions->stacks.items[stack].frame];
     if (*known)
         return *known;
-    const struct trace_frame *entry = &locations->definitions->frames.items[frame];
-    struct location_frame recorded = recorded_frame(locations, (uint32_t)frame);
+    struct recorded_frames all;
+    find_recorded(definitions, (uint32_t)stack, &all);
+    const struct trace_frame *entry = &definitions->frames.items[all.ids[all.count - 1]];
+    struct location_frame recorded = recorded_frame(locations, all.ids[all.count - 1]);
     struct location location = {
         .kind = (enum trace_frame_kind)entry->kind,
         .module = module_of(locations, entry->module),
@@ -229,11 +264,13 @@ uint32_t locations_of_frame(struct locations *locations, uint64_t frame)
         .function = entry->function,
         .address = entry->function + entry->offset,
         .first = (uint32_t)locations->frames.count};
-    uint64_t identity[] = {entry->kind,   location.module, recorded.label, entry->function,
-                           entry->offset, recorded.file,   recorded.line,  location.language};
+    uint64_t identity[] = {entry->kind,     location.module,   recorded.label,
+                           entry->function, entry->offset,     recorded.file,
+                           recorded.line,   location.language, all.count};
     uint64_t key = names_hash(identity, sizeof(identity));
-    if (!map_get(&locations->location_index, key))
-        add_frames(locations, entry, location.module, recorded);
+    if (!map_get(&locations->location_index, key) &&
+        !add_found(locations, entry, location.module, recorded))
+        add_recorded(locations, &all);
     location.count = (uint32_t)locations->frames.count - location.first;
     if (!locations->failed)
         *known =
@@ -241,21 +278,35 @@ uint32_t locations_of_frame(struct locations *locations, uint64_t frame)
     return *known;
 }
 
+uint32_t locations_callers(const struct locations *locations, uint32_t stack)
+{
+    struct recorded_frames recorded;
+    find_recorded(locations->definitions, stack, &recorded);
+    return recorded.callers;
+}
+
+size_t locations_unknown(const struct locations *locations, uint64_t stack, const uint32_t *known,
+                         uint32_t *pending)
+{
+    size_t count = 0;
+    for (uint32_t at = (uint32_t)stack; at && !known[at]; at = locations_callers(locations, at))
+        pending[count++] = at;
+    return count;
+}
+
 uint32_t locations_path(struct locations *locations, uint64_t stack)
 {
     if (follow_definitions(locations))
         locations->failed =
             ZERO_EXTEND(&locations->path_of_stack, locations->definitions->stacks.count);
-    const struct trace_node *stacks = locations->definitions->stacks.items;
     if (locations->failed)
         return 0;
     uint32_t *known = locations->path_of_stack.items;
     uint32_t pending[TRACE_MAX_DEPTH];
-    size_t count = trace_stack_unknown(locations->definitions, stack, known, pending);
+    size_t count = locations_unknown(locations, stack, known, pending);
     while (count-- > 0) {
-        const struct trace_node *next = &stacks[pending[count]];
-        struct location_path path = {known[next->parent],
-                                     locations_of_frame(locations, next->frame)};
+        struct location_path path = {known[locations_callers(locations, pending[count])],
+                                     locations_of_leaf(locations, pending[count])};
         uint64_t key = names_pair(path.parent, path.location);
         known[pending[count]] =
             INTERN(locations->failed, &locations->path_index, key, &locations->paths, path);

@@ -25,7 +25,7 @@ struct location_module {
 struct location_frame {
     size_t label; /* as shown: `main`, `schedule_[k]`, `hash_[i]`, `xz+0x41f0` */
     size_t name;  /* the label without its suffix */
-    size_t file;  /* "" and 0 without lines, or where there is no debug info */
+    size_t file;  /* "" and 0 where neither the trace nor debug info has them */
     uint32_t line;
     bool inlined; /* into the frame before it */
 
@@ -36,7 +36,7 @@ struct location_frame {
     bool is_folded; /* several functions share the code, and the lines are those of any one */
 };
 
-/* What one frame of the trace resolves to. */
+/* What one frame of the trace resolves to, with the native ones that are inlined into it. */
 struct location {
     enum trace_frame_kind kind;
     uint32_t module;
@@ -44,7 +44,7 @@ struct location {
     uint64_t function; /* where its function starts, as in docs/trace-format.md */
     uint64_t address;  /* inside the running or calling instruction */
     uint32_t first;    /* in `frames`: the real function, then each one inlined into the last */
-    uint32_t count;    /* 1, without lines */
+    uint32_t count;    /* 1, unless the trace or the lines have inlined functions */
 };
 
 /* A stack. Path 0 is the empty one, and a parent always comes before its children. */
@@ -90,8 +90,18 @@ int locations_init(struct locations *locations, const struct trace_definitions *
 void locations_deinit(struct locations *locations);
 
 /* These take the ids of the record that was read last. */
-uint32_t locations_of_frame(struct locations *locations, uint64_t frame);
+/* The location that a stack ends in. */
+uint32_t locations_of_leaf(struct locations *locations, uint64_t stack);
 uint32_t locations_path(struct locations *locations, uint64_t stack);
+
+/*
+ * For a caller that keeps a number for each stack id in `known`: fills `pending`, which has room
+ * for TRACE_MAX_DEPTH, with `stack` and its callers up to the first that has one. Returns how many.
+ */
+size_t locations_unknown(const struct locations *locations, uint64_t stack, const uint32_t *known,
+                         uint32_t *pending);
+/* What is left of a stack without the location that it ends in. */
+uint32_t locations_callers(const struct locations *locations, uint32_t stack);
 
 /* How many locations a path has. */
 static inline size_t locations_depth(const struct locations *locations, uint32_t path)

@@ -55,6 +55,15 @@ int extra_table_init(struct extra_table *table, extra_format_list *formats,
     return 0;
 }
 
+int extra_table_init_for_lines(struct extra_table *table, extra_format_list *formats,
+                               const struct elf_file *file)
+{
+    int status = extra_table_init(table, formats, file);
+    if (table->format && !table->format->locate_lines(table, file))
+        extra_table_deinit(table);
+    return status;
+}
+
 void extra_table_deinit(struct extra_table *table)
 {
     free(table->state);

@@ -10,8 +10,7 @@
 
 #include "base/splits.h"
 #include "elf/elf_file.h"
-
-#define EXTRA_MAX_SCOPES 256
+#include "elf/extra_lines.h"
 
 struct cfi;
 struct cfi_function;
@@ -35,15 +34,6 @@ struct extra_function {
 };
 
 typedef int extra_function_visitor(void *context, const struct extra_function *function);
-
-/* A function that is active at an address. The texts last until close_lines, and may be long. */
-struct extra_scope {
-    const char *name;
-    const char *file;
-    uint32_t line;
-    uint32_t start_line; /* 0 if unknown */
-    bool is_wrapper;     /* made by the compiler, and hidden from the runtime's own stacks */
-};
 
 /* Every member is needed. */
 struct extra_format {
@@ -71,11 +61,11 @@ struct extra_format {
                        struct cfi_row *row, bool (*visit)(void *context, const struct cfi_row *row),
                        void *context);
 
-    /* The result borrows the file, and is for one thread at a time. NULL on failure. */
-    void *(*open_lines)(const struct elf_file *file);
-    /* Gives up to EXTRA_MAX_SCOPES, innermost first; 0 for code that the table does not cover. */
-    size_t (*find_lines)(const void *lines, uint64_t address, struct extra_scope *scopes);
-    void (*close_lines)(void *lines);
+    /* Completes a located table for `read_lines`. False if it has no lines that can be read. */
+    bool (*locate_lines)(struct extra_table *table, const struct elf_file *file);
+    /* Fills zeroed lines for the function at an address, if there is one. Deinit is always safe. */
+    int (*read_lines)(const struct extra_table *table, int fd, uint64_t address,
+                      struct extra_lines *lines);
 };
 
 /* A list of formats: gives the one at an index, or NULL past the end. A NULL list is empty. */
@@ -91,6 +81,9 @@ bool extra_is_producer(extra_format_list *formats, const char *producer);
 /* Fails only without memory: a table that cannot be used is left zeroed. */
 int extra_table_init(struct extra_table *table, extra_format_list *formats,
                      const struct elf_file *file);
+/* As extra_table_init, for a caller of the format's `read_lines`. */
+int extra_table_init_for_lines(struct extra_table *table, extra_format_list *formats,
+                               const struct elf_file *file);
 void extra_table_deinit(struct extra_table *table);
 size_t extra_table_bytes(const struct extra_table *table);
 /* Notes where its functions start. */

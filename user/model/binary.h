@@ -13,6 +13,7 @@
 
 #include "base/extents.h"
 #include "base/parts.h"
+#include "elf/extra_lines.h"
 #include "model/module.h"
 #include "symbols/table.h"
 #include "unwind/flow/memory.h"
@@ -97,6 +98,23 @@ uint64_t binary_find_function(struct module *module, uint64_t address, bool *nam
                               struct buffer *name);
 /* As symbol_language, for the code at that address. */
 const char *binary_language(struct module *module, uint64_t address);
+
+/* The functions that are active at an address, innermost first. Zeroed, it has none. */
+struct binary_scopes {
+    size_t count;
+    struct extra_scope items[EXTRA_MAX_SCOPES]; /* whose texts last until the deinit */
+    struct parts *parts;
+    struct part *held;
+};
+
+/*
+ * Only an extra table gives any. `function` is what binary_find_function gave for the address.
+ * Returns false if the file could not be read. Deinit is always safe.
+ */
+bool binary_scopes_init(struct binary_scopes *scopes, struct module *module, uint64_t function,
+                        uint64_t address);
+void binary_scopes_deinit(struct binary_scopes *scopes);
+
 /* Whether a read of the module's file is overdue or has just failed, so names may yet come. */
 bool binary_is_delayed(const struct module *module);
 

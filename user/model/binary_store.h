@@ -10,6 +10,7 @@
 enum {
     BINARY_KEY_UNWIND,
     BINARY_KEY_SYMBOLS,
+    BINARY_KEY_LINES,
     BINARY_KEY_CODE, /* plus a block's number in the file */
 };
 

@@ -1,10 +1,15 @@
 #include "stacks/interner.h"
-#include "runtimes/extra_formats.h"
 
 #include <errno.h>
 #include <xxhash.h>
 
+#include "base/cleanup.h"
+#include "runtimes/extra_formats.h"
+#include "trace/definitions.h"
+
 #define MAX_DEPTH (1 + RS_MAX_USER_FRAMES + RS_MAX_KERNEL_FRAMES + TASK_MAX_DEPTH)
+/* How many inlined functions the callers of a stack's leaf may add to that. */
+#define MAX_INLINED (TRACE_MAX_DEPTH - MAX_DEPTH - EXTRA_MAX_SCOPES)
 
 /*
  * A frame's key is its address with its module's id in the top bits. The kernel's addresses have
@@ -26,12 +31,18 @@ struct table {
     uint32_t last;
 };
 
+/* A frame, and the functions inlined at its address, which have the ids that follow its own. */
+struct frame_ids {
+    uint32_t first;
+    uint32_t inlined;
+};
+
 struct interner {
     struct trace_writer *writer;
     struct kallsyms *kallsyms;
     struct table strings;
     struct table modules;
-    struct table frames;
+    struct table frames; /* with the count of `inlined` above each id */
     /*
      * A node is mostly the child of the one numbered before it, and then `chained` has its frame,
      * at its parent's number. Only the other nodes are in the table, by their parent and frame.
@@ -42,6 +53,7 @@ struct interner {
     struct buffer added;
     struct map paths;         /* from a hash of frames' keys to their stack */
     uint64_t keys[MAX_DEPTH]; /* of the stack in hand, root first */
+    struct frame_ids ids[MAX_DEPTH];
     /* Its logical frames, and the level of the first. */
     const struct task_frame *logical[TASK_MAX_DEPTH + 1];
     size_t logical_count;
@@ -202,13 +214,45 @@ static struct trace_frame describe_logical(struct interner *interner,
     return result;
 }
 
+/* Defines a native frame, whose name is in interner->name, with its line and what is inlined. */
+static struct frame_ids define_native(struct interner *interner, uint64_t key,
+                                      const struct code_address *code, struct trace_frame frame)
+{
+    CLEANUP(binary_scopes_deinit) struct binary_scopes scopes = {0};
+    bool is_complete = interner->name.size > 0;
+    /* Code that an extra table covers has a language. */
+    if (is_complete && frame.language)
+        is_complete = binary_scopes_init(&scopes, code->module, frame.function, code->address);
+    /* Its own key stays free, so that each later stack asks the file again. */
+    if (!is_complete && binary_is_delayed(code->module)) {
+        key |= PROVISIONAL;
+        interner->is_provisional = true;
+    }
+    frame.name = interner_string(interner, buffer_text(&interner->name));
+    struct trace_record record = {.type = TRACE_FRAME, .frame = frame};
+    if (scopes.count == 0)
+        return (struct frame_ids){define(interner, &interner->frames, key, &record), 0};
+    struct frame_ids ids = {interner->frames.last + 1, (uint32_t)scopes.count - 1};
+    for (size_t i = scopes.count; i-- > 0; record.frame.inlined = true) {
+        if (record.frame.inlined)
+            record.frame.name = interner_string(interner, scopes.items[i].name);
+        record.frame.file = interner_string(interner, scopes.items[i].file);
+        record.frame.line = scopes.items[i].line;
+        trace_writer_put(interner->writer, &record);
+        interner->frames.last++;
+    }
+    (void)map_put(&interner->frames.ids, key, (uint64_t)ids.inlined << 32 | ids.first);
+    return ids;
+}
+
 /* `level` counts from the root. */
-static uint32_t frame_id(struct interner *interner, const struct stack_view *stack, size_t level)
+static struct frame_ids find_frame(struct interner *interner, const struct stack_view *stack,
+                                   size_t level)
 {
     uint64_t key = interner->keys[level];
-    uint32_t id = (uint32_t)map_get(&interner->frames.ids, key);
-    if (id)
-        return id;
+    uint64_t known = map_get(&interner->frames.ids, key);
+    if (known)
+        return (struct frame_ids){(uint32_t)known, (uint32_t)(known >> 32)};
     struct trace_record record = {.type = TRACE_FRAME, .frame.kind = TRACE_FRAME_INCOMPLETE};
     size_t first_user = stack->incomplete != NULL;
     interner->name.size = 0;
@@ -227,13 +271,10 @@ static uint32_t frame_id(struct interner *interner, const struct stack_view *sta
         record.frame = describe_user(interner, code, stack->naming.time);
     else
         record.frame = describe_kernel(interner, key);
-    /* Its own key stays free, so that each later stack asks for the name again. */
-    if (code && code->module && !interner->name.size && binary_is_delayed(code->module)) {
-        key |= PROVISIONAL;
-        interner->is_provisional = true;
-    }
+    if (code && code->module && !code->module->names)
+        return define_native(interner, key, code, record.frame);
     record.frame.name = interner_string(interner, buffer_text(&interner->name));
-    return define(interner, &interner->frames, key, &record);
+    return (struct frame_ids){define(interner, &interner->frames, key, &record), 0};
 }
 
 /*
@@ -325,6 +366,20 @@ static uint32_t add_child(struct interner *interner, uint32_t node, uint32_t fra
                              : next_id(&interner->stacks, (uint64_t)node << 32 | frame);
 }
 
+/* Sets interner->ids for these levels. Returns false if a trace cannot hold so deep a stack. */
+static bool find_frames(struct interner *interner, const struct stack_view *stack, size_t first,
+                        size_t callers, size_t depth)
+{
+    size_t inlined = 0;
+    interner->is_provisional = false;
+    for (size_t level = first; level < depth; level++) {
+        interner->ids[level] = find_frame(interner, stack, level);
+        inlined += level < callers ? interner->ids[level].inlined : 0;
+    }
+    return inlined <= MAX_INLINED;
+}
+
+/* Returns UINT32_MAX if the stack is too deep. */
 static uint32_t intern_stack(struct interner *interner, const struct stack_view *stack, bool waits)
 {
     size_t depth = make_keys(interner, stack);
@@ -334,16 +389,20 @@ static uint32_t intern_stack(struct interner *interner, const struct stack_view 
     uint64_t path = XXH3_64bits(interner->keys, callers * sizeof(interner->keys[0]));
     uint32_t node = (uint32_t)map_get(&interner->paths, path);
     uint32_t parent = node;
+    size_t first = node ? callers : 0;
+    if (!find_frames(interner, stack, first, callers, depth))
+        return UINT32_MAX;
     interner->added.size = 0;
-    interner->is_provisional = false;
-    for (size_t level = node ? callers : 0; level < depth; level++) {
-        uint32_t frame = frame_id(interner, stack, level);
-        uint32_t known = interner->added.size ? 0 : find_child(interner, node, frame);
-        node = known ? known : add_child(interner, node, frame);
-        if (known)
-            parent = node;
-        else
-            buffer_put_uleb(&interner->added, frame);
+    for (size_t level = first; level < depth; level++) {
+        struct frame_ids ids = interner->ids[level];
+        for (uint32_t frame = ids.first; frame <= ids.first + ids.inlined; frame++) {
+            uint32_t known = interner->added.size ? 0 : find_child(interner, node, frame);
+            node = known ? known : add_child(interner, node, frame);
+            if (known)
+                parent = node;
+            else
+                buffer_put_uleb(&interner->added, frame);
+        }
         if (level + 1 == callers && !interner->is_provisional)
             (void)map_put(&interner->paths, path, node);
     }
@@ -359,7 +418,17 @@ static uint32_t intern_stack(struct interner *interner, const struct stack_view 
 
 uint32_t interner_stack(struct interner *interner, const struct stack_view *stack)
 {
-    return intern_stack(interner, stack, false);
+    uint32_t node = intern_stack(interner, stack, false);
+    if (node != UINT32_MAX)
+        return node;
+    struct stack_view cut = *stack;
+    cut.incomplete = stop_reason(RS_STOP_TOO_DEEP);
+    while (node == UINT32_MAX) {
+        cut.user_count -= cut.user_count / 4;
+        cut.task.callees = MIN(cut.task.callees, cut.user_count);
+        node = intern_stack(interner, &cut, false);
+    }
+    return node;
 }
 
 uint32_t interner_task_stack(struct interner *interner, struct task_frame *top, bool waits)

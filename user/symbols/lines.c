@@ -15,6 +15,8 @@
 #include "symbols/lines_search.h"
 
 #define MAX_NAMED_IN_WARNING 3
+/* Functions of a forged table may all share one long list of lines. */
+#define MAX_EXTRA_BYTES (1024 * MIB)
 
 struct debug_module {
     int fd;
@@ -25,14 +27,15 @@ struct debug_module {
     struct symbol_table symbols;
     int extra_fd;
     struct elf_file extra_file;
-    const struct extra_format *extra_format;
-    void *extra_lines; /* NULL unless it has an extra table that can be read */
+    struct extra_table extra;            /* zeroed unless it has one that gives lines */
+    ARRAY(struct extra_lines) functions; /* those that have been read from that, by address */
     enum lines_fault fault;
 };
 
 struct lines {
     struct lines_search search;
     struct map modules; /* by the hash of the build id, or else of the path */
+    size_t extra_bytes; /* of all modules' `functions` */
     size_t missing_count;
     struct buffer missing; /* the first few names */
     struct dwarf_scopes scopes;
@@ -58,8 +61,10 @@ void lines_destroy(struct lines *lines)
         dwarf_file_close(&module->dwarf);
         dwarf_file_close(&module->shared);
         symbol_table_deinit(&module->symbols);
-        if (module->extra_lines)
-            module->extra_format->close_lines(module->extra_lines);
+        array_for_each(function, &module->functions)
+            extra_lines_deinit(function);
+        array_free(&module->functions);
+        extra_table_deinit(&module->extra);
         elf_file_close(&module->extra_file);
         cleanup_close(&module->extra_fd);
         cleanup_close(&module->fd);
@@ -151,11 +156,9 @@ static uint64_t key_of(const struct lines_query *query)
 
 static void open_extra_table(const struct lines *lines, struct debug_module *module)
 {
-    if (module->extra_fd < 0 || elf_file_open(&module->extra_file, module->extra_fd))
-        return;
-    module->extra_format = extra_format_of(lines->search.options.formats, &module->extra_file);
-    if (module->extra_format)
-        module->extra_lines = module->extra_format->open_lines(&module->extra_file);
+    if (module->extra_fd >= 0 && elf_file_open(&module->extra_file, module->extra_fd) == 0)
+        extra_table_init_for_lines(&module->extra, lines->search.options.formats,
+                                   &module->extra_file);
 }
 
 static enum lines_fault fault_of(const struct lines_query *query, const struct lines_found *found)
@@ -190,7 +193,7 @@ static struct debug_module *module_of(struct lines *lines, const struct lines_qu
         open_shared(lines, module))
         dwarf_file_close(&module->dwarf);
     open_extra_table(lines, module);
-    if (!module->extra_lines && !module->dwarf.dwarf) {
+    if (!module->extra.format && !module->dwarf.dwarf) {
         module->fault = fault_of(query, &found);
         note_missing(lines, query, module->fault);
     }
@@ -279,15 +282,39 @@ static int find_in_dwarf(struct lines *lines, struct debug_module *module,
     return 0;
 }
 
-/* Even the real function gets its name from the table: in ELF symbols, Go's linker alters some. */
-static int find_in_extra_table(struct lines *lines, const struct debug_module *module,
-                               uint64_t address)
+/* Sets `result` to the lines of the function at an address, or else to NULL. */
+static int find_function(struct lines *lines, struct debug_module *module, uint64_t address,
+                         const struct extra_lines **result)
 {
-    if (!module->extra_lines)
+    size_t rank = array_rank(&module->functions, address);
+    const struct extra_lines *known = rank ? &module->functions.items[rank - 1] : NULL;
+    *result = known && address - known->start < known->size ? known : NULL;
+    if (*result || !module->extra.format || lines->extra_bytes > MAX_EXTRA_BYTES)
         return 0;
+    CLEANUP(extra_lines_deinit) struct extra_lines read = {0};
+    if (module->extra.format->read_lines(&module->extra, module->extra_fd, address, &read) ||
+        array_reserve(&module->functions, 1))
+        return -ENOMEM;
+    if (address - read.start >= read.size)
+        return 0;
+    struct extra_lines *place = &module->functions.items[rank];
+    memmove(place + 1, place, (module->functions.count++ - rank) * sizeof(*place));
+    *place = read;
+    read = (struct extra_lines){0};
+    lines->extra_bytes += extra_lines_bytes(place);
+    *result = place;
+    return 0;
+}
+
+/* Even the real function gets its name from the table: in ELF symbols, Go's linker alters some. */
+static int find_in_extra_table(struct lines *lines, struct debug_module *module, uint64_t address)
+{
+    const struct extra_lines *function;
+    int status = find_function(lines, module, address, &function);
+    if (!function)
+        return status;
     struct extra_scope scopes[EXTRA_MAX_SCOPES];
-    for (size_t i = module->extra_format->find_lines(module->extra_lines, address, scopes);
-         i-- > 0;) {
+    for (size_t i = extra_lines_find(function, address, scopes); i-- > 0;) {
         struct source_frame frame = {.name = scopes[i].name,
                                      .symbol = scopes[i].name,
                                      .file = scopes[i].file,
@@ -295,7 +322,7 @@ static int find_in_extra_table(struct lines *lines, const struct debug_module *m
                                      .start_line = scopes[i].start_line,
                                      .origin = SOURCE_EXTRA_TABLE,
                                      .is_wrapper = scopes[i].is_wrapper,
-                                     .format = module->extra_format};
+                                     .format = module->extra.format};
         if (array_push(&lines->frames, frame))
             return -ENOMEM;
     }

@@ -101,16 +101,3 @@ const struct trace_frame *trace_stack_root(const struct trace_definitions *defin
 /* Fills `frames`, which has room for TRACE_MAX_DEPTH, root first. Returns how many. */
 size_t trace_stack_frames(const struct trace_definitions *definitions, uint64_t stack,
                           uint32_t *frames);
-
-/*
- * For a caller that keeps a number for each stack id in `known`: fills `pending`, which has room
- * for TRACE_MAX_DEPTH, with `stack` and its parents up to the first that has one. Returns how many.
- */
-static inline size_t trace_stack_unknown(const struct trace_definitions *definitions,
-                                         uint64_t stack, const uint32_t *known, uint32_t *pending)
-{
-    size_t count = 0;
-    for (uint32_t at = (uint32_t)stack; at && !known[at]; at = definitions->stacks.items[at].parent)
-        pending[count++] = at;
-    return count;
-}

@@ -71,24 +71,15 @@ static int add_rows(const struct extra_table *table, const struct elf_file *file
     return go_add_rows(cfi, file, table->state);
 }
 
-static void close_lines(void *lines)
+static bool locate_lines(struct extra_table *table, const struct elf_file *file)
 {
-    go_lines_deinit(lines);
-    free(lines);
+    return go_lines_locate(table->state, file);
 }
 
-static void *open_lines(const struct elf_file *file)
+static int read_lines(const struct extra_table *table, int fd, uint64_t address,
+                      struct extra_lines *lines)
 {
-    struct go_lines *lines = calloc(1, sizeof(*lines));
-    if (!lines || go_lines_init(lines, file) == 0)
-        return lines;
-    close_lines(lines);
-    return NULL;
-}
-
-static size_t find_lines(const void *lines, uint64_t address, struct extra_scope *scopes)
-{
-    return go_lines_find(lines, address, scopes);
+    return go_lines_read(table->state, fd, address, lines);
 }
 
 const struct extra_format go_format = {
@@ -103,7 +94,6 @@ const struct extra_format go_format = {
     .visit_functions = visit_functions,
     .add_rows = add_rows,
     .visit_rows = go_visit_rows,
-    .open_lines = open_lines,
-    .find_lines = find_lines,
-    .close_lines = close_lines,
+    .locate_lines = locate_lines,
+    .read_lines = read_lines,
 };

@@ -10,7 +10,7 @@
 #define FLAG_ROOT 1
 #define FLAG_SETS_SP 2
 #define FLAG_ASSEMBLY 4
-#define RECORD_SIZE 44
+#define RECORD_SIZE 128 /* with the lists of tables that follow it */
 #define SEARCH_BLOCK (256u << 10)
 #define MAX_SEARCH_BLOCKS 32
 
@@ -149,26 +149,6 @@ int go_table_locate(struct go_table *table, const struct elf_file *file)
     return status;
 }
 
-int go_table_init(struct go_table *table, const struct elf_file *file)
-{
-    int status = go_table_locate(table, file);
-    if (status)
-        return status;
-    status = elf_read_span(file->fd, &table->names_span, &table->names);
-    if (status)
-        return status;
-    /* So every name has an end, and none need be searched for it. */
-    if (table->names.size)
-        table->names.bytes[table->names.size - 1] = 0;
-    return elf_read_span(file->fd, &table->functions_span, &table->functions);
-}
-
-void go_table_deinit(struct go_table *table)
-{
-    elf_data_deinit(&table->names);
-    elf_data_deinit(&table->functions);
-}
-
 /* A function's entry in the index. */
 struct entry {
     uint32_t start;
@@ -206,16 +186,6 @@ static struct entry parse_entry(struct cursor in)
     if (cursor_left(&in) >= sizeof(entry))
         memcpy(&entry, in.at, sizeof(entry));
     return entry;
-}
-
-bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function)
-{
-    struct entry entry = parse_entry(elf_data_from(&table->functions, index * 8));
-    if (!parse_record(table, &entry, elf_data_from(&table->functions, entry.record), function))
-        return false;
-    if (function->name_offset < table->names.size)
-        function->name = (const char *)table->names.bytes + function->name_offset;
-    return true;
 }
 
 void go_reader_init(struct go_reader *reader, const struct go_table *table, int fd)
@@ -263,7 +233,6 @@ bool go_reader_function(struct go_reader *reader, uint64_t index, struct go_func
     memcpy(reader->name, name.at, cursor_left(&name));
     reader->name[cursor_left(&name)] = 0;
     function->name = reader->name;
-    function->rest = cursor_over(NULL, 0);
     return true;
 }
 

@@ -24,8 +24,11 @@ struct go_table {
     struct elf_span names_span;
     struct elf_span functions_span;
     struct elf_span depths_span;
-    struct elf_data names; /* `names` and `functions` are empty after go_table_locate */
-    struct elf_data functions;
+    /* Set by go_lines_locate. */
+    struct elf_span units_span;
+    struct elf_span files_span;
+    struct elf_span trees_span; /* of inlined calls */
+    uint8_t wrapper_kind;       /* the `funcID` of wrappers */
 };
 
 #define GO_MAX_NAME 4096
@@ -33,7 +36,7 @@ struct go_table {
 struct go_function {
     uint64_t start;
     uint64_t size;
-    const char *name; /* of any length: read no more than GO_MAX_NAME of it */
+    const char *name; /* cut to GO_MAX_NAME */
     uint32_t name_offset;
     uint32_t depths; /* where its stack depths are, from `depths_address`; 0 if it has none */
     bool is_root;
@@ -46,17 +49,10 @@ bool go_file_is_go(const struct elf_file *file);
 bool go_table_is_known(const struct elf_file *file);
 
 /*
- * Returns -ENOENT if the file is not Go, and -ENOTSUP if its table is of an unknown version.
- * Deinit is safe after a failure.
+ * Reads where things are, for a go_reader. Returns -ENOENT if the file is not Go, and -ENOTSUP if
+ * its table is of an unknown version. It needs no deinit.
  */
-int go_table_init(struct go_table *table, const struct elf_file *file);
-void go_table_deinit(struct go_table *table);
-
-/* As go_table_init, but reads only where things are, for a go_reader. It needs no deinit. */
 int go_table_locate(struct go_table *table, const struct elf_file *file);
-
-/* Returns false for a damaged one. */
-bool go_table_function(const struct go_table *table, uint64_t index, struct go_function *function);
 
 /* Reads a table a little at a time. It borrows the table and the descriptor. */
 struct go_reader {
@@ -72,7 +68,7 @@ void go_reader_init(struct go_reader *reader, const struct go_table *table, int 
 void go_reader_deinit(struct go_reader *reader);
 /* How many functions start at or before the address. */
 uint64_t go_reader_rank(struct go_reader *reader, uint64_t address);
-/* As go_table_function, but with no `rest`. The name is valid until the next call. */
+/* Returns false for a damaged one. Its name and its `rest` are valid until the next call. */
 bool go_reader_function(struct go_reader *reader, uint64_t index, struct go_function *function);
 /* Notes where the functions start. */
 int go_reader_note_starts(struct go_reader *reader, struct splits *splits);

@@ -10,7 +10,9 @@
 struct program {
     int fd;
     struct elf_file file;
-    struct go_lines lines;
+    struct go_table table;
+    uint64_t end;             /* of its code */
+    struct extra_lines lines; /* of the function in hand */
 };
 
 static void build(void)
@@ -25,21 +27,32 @@ static int program_init(struct program *program, const char *name)
 {
     *program = (struct program){.fd = scratch_open(name)};
     require(elf_file_open(&program->file, program->fd) == 0);
-    return go_lines_init(&program->lines, &program->file);
+    struct go_table *table = &program->table;
+    if (go_table_locate(table, &program->file) || !go_lines_locate(table, &program->file))
+        return -1;
+    CLEANUP(go_reader_deinit) struct go_reader reader;
+    go_reader_init(&reader, table, program->fd);
+    struct go_function last;
+    if (go_reader_function(&reader, table->function_count - 1, &last))
+        program->end = last.start + last.size;
+    return 0;
 }
 
 static void program_deinit(struct program *program)
 {
-    go_lines_deinit(&program->lines);
+    extra_lines_deinit(&program->lines);
     elf_file_close(&program->file);
     cleanup_close(&program->fd);
 }
 
-static uint64_t end_of(const struct go_table *table)
+static size_t find_scopes(struct program *program, uint64_t address, struct extra_scope *scopes)
 {
-    struct go_function last;
-    require(go_table_function(table, table->function_count - 1, &last));
-    return last.start + last.size;
+    if (address - program->lines.start >= program->lines.size) {
+        extra_lines_deinit(&program->lines);
+        program->lines = (struct extra_lines){0};
+        require(go_lines_read(&program->table, program->fd, address, &program->lines) == 0);
+    }
+    return extra_lines_find(&program->lines, address, scopes);
 }
 
 /* One answer of the symbolizer, leaf first, as `name file:line;`. */
@@ -61,9 +74,9 @@ static void lines_agree_with_llvm_symbolizer(void **state __attribute__((unused)
     scratch_need("llvm-symbolizer", "llvm-symbolizer --version >/dev/null");
     CLEANUP(program_deinit) struct program program;
     require(program_init(&program, "bare") == 0);
-    const struct go_table *table = &program.lines.table;
+    const struct go_table *table = &program.table;
     CLEANUP(buffer_deinit) struct buffer text = {0};
-    for (uint64_t at = table->text; at < end_of(table); at += STRIDE)
+    for (uint64_t at = table->text; at < program.end; at += STRIDE)
         buffer_printf(&text, "0x%" PRIx64 "\n", at);
     scratch_write("addresses", text.data, text.size);
     scratch_run("llvm-symbolizer --no-demangle --inlines --obj=whole <addresses >answers");
@@ -74,12 +87,12 @@ static void lines_agree_with_llvm_symbolizer(void **state __attribute__((unused)
     size_t compared = 0;
     size_t deep = 0;
     size_t wrappers = 0;
-    for (uint64_t at = table->text; at < end_of(table); at += STRIDE) {
+    for (uint64_t at = table->text; at < program.end; at += STRIDE) {
         CLEANUP(buffer_deinit) struct buffer expected = {0};
         CLEANUP(buffer_deinit) struct buffer found = {0};
         take_expected(&rest, &expected);
         struct extra_scope scopes[EXTRA_MAX_SCOPES];
-        size_t count = go_lines_find(&program.lines, at, scopes);
+        size_t count = find_scopes(&program, at, scopes);
         /* DWARF lacks some generated code and its inlined calls, and spells [...] out. */
         wrappers += count && scopes[count - 1].is_wrapper;
         if (!count || scopes[count - 1].is_wrapper || strpbrk(buffer_text(&expected), "<[?"))
@@ -112,10 +125,9 @@ static void a_damaged_table_gives_texts_that_end(void **state __attribute__((unu
         CLEANUP(program_deinit) struct program program;
         if (program_init(&program, "damaged"))
             continue;
-        for (uint64_t at = good.lines.table.text; at < end_of(&good.lines.table);
-             at += 4 * STRIDE + round) {
+        for (uint64_t at = good.table.text; at < good.end; at += 4 * STRIDE + round) {
             struct extra_scope scopes[EXTRA_MAX_SCOPES];
-            for (size_t i = go_lines_find(&program.lines, at, scopes); i-- > 0; found++)
+            for (size_t i = find_scopes(&program, at, scopes); i-- > 0; found++)
                 assert_true(strlen(scopes[i].name) + strlen(scopes[i].file) < section.sh_size);
         }
     }

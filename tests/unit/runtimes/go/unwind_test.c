@@ -97,7 +97,7 @@ static void forgery_init(struct forgery *forgery)
     CLEANUP(elf_file_close) struct elf_file file = {0};
     GElf_Shdr section;
     require(elf_file_open(&file, fd) == 0 && elf_find_section(&file, ".gopclntab", &section) &&
-            go_table_init(&forgery->table, &file) == 0);
+            go_table_locate(&forgery->table, &file) == 0);
     forgery->shift = section.sh_addr - section.sh_offset;
 }
 
@@ -115,7 +115,6 @@ static void forgery_load(struct forgery *forgery)
 static void forgery_deinit(struct forgery *forgery)
 {
     buffer_deinit(&forgery->bytes);
-    go_table_deinit(&forgery->table);
     cfi_deinit(&forgery->cfi);
     symbol_table_deinit(&forgery->symbols);
 }
@@ -128,7 +127,7 @@ static void functions_that_share_endless_depths_take_little_room(void **state)
     const struct go_table *table = &forgery.table;
     memset(forgery_at(&forgery, table->depths_address), 2, table->depths_size);
     /* Every other function is the first, and now ends far away. */
-    uint8_t *index = forgery_at(&forgery, table->functions.address);
+    uint8_t *index = forgery_at(&forgery, table->functions_span.address);
     for (uint64_t i = 0; i + 2 < table->function_count; i += 2) {
         memmove(index + i * 8, index, 8);
         memset(index + i * 8 + 8, 0x7f, 4);
@@ -144,8 +143,8 @@ static void names_with_no_end_are_cut(void **state)
     CLEANUP(forgery_deinit) struct forgery forgery;
     forgery_init(&forgery);
     const struct go_table *table = &forgery.table;
-    require(table->names.size > 4ull * GO_MAX_NAME);
-    memset(forgery_at(&forgery, table->names.address), 'n', table->names.size);
+    require(table->names_span.size > 4ull * GO_MAX_NAME);
+    memset(forgery_at(&forgery, table->names_span.address), 'n', table->names_span.size);
     forgery_load(&forgery);
     assert_true(forgery.symbols.symbols.count > 100);
     assert_in_range(forgery.symbols.names.size, GO_MAX_NAME,
