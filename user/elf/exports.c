@@ -124,13 +124,13 @@ static uint64_t names_in(const struct name_filter *filter, const char *const *na
     return found;
 }
 
-uint64_t elf_exports_mention(const struct elf_exports *exports, const char *const *names,
+uint64_t elf_strings_mention(int fd, const struct elf_span *span, const char *const *names,
                              size_t count)
 {
     struct name_filter filter;
     name_filter_init(&filter, names, count);
     CLEANUP(elf_reader_deinit)
-    struct elf_reader strings = elf_reader_over(exports->fd, &exports->names, ELF_READER_STREAM);
+    struct elf_reader strings = elf_reader_over(fd, span, ELF_READER_STREAM);
     uint64_t found = 0;
     /* Windows overlap by the longest name, so that none cuts a name in two. */
     for (uint64_t at = 0;;) {

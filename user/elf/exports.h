@@ -41,8 +41,15 @@ struct elf_export elf_exports_look_up(const struct elf_exports *exports, const c
 struct elf_binding elf_exports_binding(const struct elf_exports *exports, struct elf_export symbol);
 
 /*
- * One bit for each of up to 64 names that the file may define or import, from one pass over its
- * strings. A name is NULL, or has at least two bytes.
+ * One bit for each of up to 64 names that ends a string in the span. A name is NULL, or has at least
+ * two bytes.
  */
-uint64_t elf_exports_mention(const struct elf_exports *exports, const char *const *names,
+uint64_t elf_strings_mention(int fd, const struct elf_span *span, const char *const *names,
                              size_t count);
+
+/* One bit for each name that the file may define or import, from one pass over its strings. */
+static inline uint64_t elf_exports_mention(const struct elf_exports *exports,
+                                           const char *const *names, size_t count)
+{
+    return elf_strings_mention(exports->fd, &exports->names, names, count);
+}

@@ -1,7 +1,7 @@
 /* Python's table of lines, .NET's stream of events, and its unwind data. */
 #include "runtimes/dotnet/nettrace.h"
 #include "runtimes/dotnet/windows_unwind.h"
-#include "runtimes/python/code.h"
+#include "runtimes/python/lines.h"
 #include "support/test.h"
 
 static void lines_agree_with_python_itself(void **state)
@@ -29,7 +29,8 @@ static void lines_agree_with_python_itself(void **state)
         struct cursor lines = cursor_split(&in, cursor_fixed(&in, 4) * 4);
         struct cursor table = cursor_split(&in, size);
         for (uint32_t i = 0; cursor_left(&lines); i++, checked++)
-            assert_int_equal(python_find_line(table, first, i), cursor_fixed(&lines, 4));
+            assert_int_equal(python_find_line((struct python_lines){table, first, 11, true}, i),
+                             cursor_fixed(&lines, 4));
     }
     assert_true(checked > 10000);
 }

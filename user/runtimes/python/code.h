@@ -8,5 +8,5 @@ void python_take_note(struct runtime_instance *instance, struct cursor in, uint6
 size_t python_name_frame(struct runtime_instance *instance, const uint64_t *words, uint64_t time,
                          struct code_address *frames);
 
-/* The line of an instruction, by the table of Python 3.11 and later; `first` if it has none. */
-uint32_t python_find_line(struct cursor table, uint32_t first, uint32_t instruction);
+/* Adds a string as UTF-8, or as much of it as `object` has. That begins at the string's length. */
+void python_put_text(struct buffer *out, struct cursor object, struct rs_python_shapes shapes);

@@ -11,6 +11,18 @@ static void configure(struct runtime_file file, struct rs_runtimes *known)
     known->python = python_layout(file);
 }
 
+static bool is_loop(struct runtime_instance *instance, const struct code_address *frames,
+                    size_t count)
+{
+    (void)count;
+    struct code_address frame = *frames;
+    const struct runtime_finding *finding = instance->file.finding;
+    struct address_range cold = ((const struct python_facts *)finding->facts)->cold_loop;
+    return ((frame.address >= finding->loop_start && frame.address < finding->loop_end) ||
+            (frame.address >= cold.start && frame.address < cold.end)) &&
+           frame.module && module_is_same_file(frame.module, instance->file.module);
+}
+
 static int read_thread(void **state, struct runtime_file file, struct thread_reading *reading)
 {
     if (!runtime_file_is_usable(file))
@@ -21,13 +33,13 @@ static int read_thread(void **state, struct runtime_file file, struct thread_rea
 
 const struct runtime python_runtime = {
     .name = "Python",
-    .export = "_PyRuntime",
-    .facts_size = sizeof(struct rs_python),
+    .facts_size = sizeof(struct python_facts),
     .detect = python_detect,
     .frame_kind = RS_FRAME_python,
     .configure = configure,
     .take_note = python_take_note,
     .name_frame = python_name_frame,
+    .is_loop = is_loop,
     .read_thread = read_thread,
     .close_reader = host_walker_close,
 };

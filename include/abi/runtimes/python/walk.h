@@ -1,17 +1,17 @@
-/* The walk over one thread's CPython frames. See abi/runtimes/walker.h. */
+/*
+ * The walk over one thread's CPython frames. See abi/runtimes/walker.h.
+ *
+ * A thread has a state in each interpreter that it has entered, and each state has a chain of
+ * frames. While there is only one interpreter, the thread's state is remembered.
+ */
 #pragma once
 
-#include "abi/runtimes/walker.h"
+#include "abi/runtimes/python/code.h"
+#include "abi/runtimes/variable.h"
 
 #define PYTHON_MAX_STEPS 8192
-
-/* These are the same in every version, except in free-threaded builds. */
-#define PYTHON_TYPE_OFFSET 8
-#define PYTHON_LENGTH_OFFSET 16
-#define PYTHON_TEXT_HASH_OFFSET 24
-#define PYTHON_TEXT_STATE_OFFSET 32
-#define PYTHON_BYTES_DATA_OFFSET 32
 #define PYTHON_FIRST_ENTRY_OWNER 3
+#define PYTHON_MAX_STACK (64ull << 20)
 
 enum python_phase {
     PYTHON_SEARCHING,
@@ -23,19 +23,15 @@ enum python_phase {
 struct python_walk {
     struct walker walker;
     struct rs_python layout;
-    __u64 interpreter;
-    __u64 thread;
+    __u64 interpreter; /* the next to be searched; the main one is the last */
+    __u64 thread;      /* the next state to be looked at */
     __u64 cframe;
     __u64 frame;
-    __u64 entry;
+    __u64 entry; /* an address in the C stack frame that runs the open group */
     __u32 phase;
-    __u32 has_left; /* the thread was a remembered one, and the search is still to come */
-    /* The code object in hand. */
-    __u64 code;
-    __u64 id;
-    __u64 parts[3];
-    __u32 first_line;
-    __u32 instruction;
+    __u32 is_alone;      /* there is one interpreter */
+    __u32 is_remembered; /* `thread` is from a memo, and the search is still to come */
+    struct python_code code;
 };
 
 /* `thread_id` is the thread pointer, which is at or near pthread_self(). */
@@ -46,187 +42,215 @@ WALKER_INLINE void python_remember_thread(struct python_walk *walk, __u64 thread
 
 WALKER_INLINE void python_begin(struct python_walk *walk)
 {
+    const struct rs_python *python = &walk->layout;
     struct walker *walker = &walk->walker;
-    walk->interpreter = walker_word_at(walker, walk->layout.interpreters);
-    walk->thread = walker_recall(walker, walker->thread_pointer ^ walker->image);
-    walk->has_left = walk->thread != 0;
+    __u64 runtime = walker_variable_address(walker, python->runtime);
+    walk->interpreter = walker_word_at(walker, runtime + python->interpreters);
+    walk->is_alone = walker_load(walker, walk->interpreter + python->interpreter_next, 8) &&
+                     !walker_field(walker, 0);
+    walk->thread = 0;
+    if (walk->is_alone)
+        walk->thread = walker_recall(walker, walker->thread_pointer ^ walker->image);
+    walk->is_remembered = walk->thread != 0;
     walk->phase = PYTHON_SEARCHING;
+    python_code_begin(&walk->code);
 }
 
-/* A thread may have a state in each interpreter; one that runs nothing is passed over. */
+/* Always returns false. */
+WALKER_INLINE bool python_give_up(struct python_walk *walk)
+{
+    python_remember_thread(walk, walk->walker.thread_pointer, 0);
+    walk->walker.stop = RS_STOP_BAD_FRAME;
+    walk->phase = PYTHON_DONE;
+    return false;
+}
+
+WALKER_INLINE bool python_enter_interpreter(struct python_walk *walk)
+{
+    struct walker *walker = &walk->walker;
+    __u64 interpreter = walk->interpreter;
+    if (!interpreter) {
+        walk->phase = PYTHON_DONE;
+        return false;
+    }
+    if (!walker_read(walker, &walk->thread, 8, interpreter + walk->layout.interpreter_threads) ||
+        !walker_read(walker, &walk->interpreter, 8, interpreter + walk->layout.interpreter_next))
+        return python_give_up(walk);
+    return true;
+}
+
+/* A thread's stack ends below its thread pointer, and the main thread's is above all the others. */
+WALKER_INLINE bool python_is_on_own_stack(struct walker *walker, __u64 address)
+{
+    __u64 sp = walker_register(walker, RS_REG_SP);
+    return address - sp < walker->thread_pointer - sp && address - sp < PYTHON_MAX_STACK;
+}
+
+/* Looks at one state. Returns true if it is the thread's, and has frames. */
 WALKER_INLINE bool python_search(struct python_walk *walk)
 {
     const struct rs_python *python = &walk->layout;
+    struct walker *walker = &walk->walker;
     __u64 thread = walk->thread;
-    if (!thread) {
-        walk->phase = walk->interpreter ? PYTHON_SEARCHING : PYTHON_DONE;
-        walk->thread =
-            walker_word_at(&walk->walker, walk->interpreter + python->interpreter_threads);
-        walk->interpreter =
-            walker_word_at(&walk->walker, walk->interpreter + python->interpreter_next);
-        return false;
-    }
-    bool was_remembered = walk->has_left;
-    walk->has_left = false;
+    if (!thread)
+        return python_enter_interpreter(walk);
+    bool is_remembered = walk->is_remembered;
+    walk->is_remembered = false;
     walk->thread = 0;
-    if (!walker_load(&walk->walker, thread, python->thread_id + 8ull))
+    if (!walker_load(walker, thread, python->thread_id + 8ull))
+        return is_remembered ? false : python_give_up(walk);
+    __u64 thread_id = walker_field(walker, python->thread_id);
+    if (walker->thread_pointer - thread_id <= RS_THREAD_SELF_REACH)
+        thread_id = walker->thread_pointer;
+    bool is_own = thread_id == walker->thread_pointer;
+    walk->frame = walker_field(walker, python->thread_frame);
+    walk->cframe = walker_field(walker, python->thread_cframe);
+    if (!is_remembered) {
+        walk->thread = walker_field(walker, python->thread_next);
+        if (walk->is_alone)
+            python_remember_thread(walk, thread_id, thread);
+        /* Before 3.13, any thread may run a sub-interpreter on the state that its maker left. */
+        if (walk->interpreter && python->thread_cframe != RS_PYTHON_ABSENT)
+            is_own = python_is_on_own_stack(walker, walk->cframe);
+    }
+    if (!is_own)
         return false;
-    __u64 thread_id = walker_field(&walk->walker, python->thread_id);
-    if (walk->walker.thread_pointer - thread_id <= RS_THREAD_SELF_REACH)
-        thread_id = walk->walker.thread_pointer;
-    walk->thread = was_remembered ? 0 : walker_field(&walk->walker, python->thread_next);
-    walk->frame = walk->cframe = walker_field(&walk->walker, python->thread_frame);
-    if (!was_remembered)
-        python_remember_thread(walk, thread_id, thread);
-    if (thread_id != walk->walker.thread_pointer)
-        return false;
-    if (python->cframe_frame != RS_PYTHON_ABSENT)
-        walk->frame = walker_word_at(&walk->walker, walk->cframe + python->cframe_frame);
+    if (python->thread_frame == RS_PYTHON_ABSENT &&
+        !walker_read(walker, &walk->frame, 8, walk->cframe + python->cframe_frame))
+        return is_remembered ? false : python_give_up(walk);
     if (walk->frame)
         walk->phase = PYTHON_WALKING;
     return walk->frame != 0;
 }
 
-/* Code is freed and its place used again, so the id covers more than the address. */
-WALKER_INLINE bool python_identify(struct python_walk *walk, __u64 code)
+/* Moves on from a group that has been closed. */
+WALKER_INLINE void python_go_on(struct python_walk *walk)
+{
+    struct walker *walker = &walk->walker;
+    walk->phase = walk->frame && walker->stop == RS_STOP_WHOLE ? PYTHON_WALKING : PYTHON_DONE;
+    if (walk->frame || walker->stop != RS_STOP_WHOLE || (walk->is_alone && walker->count))
+        return;
+    /* Another state's frames may be anywhere on the C stack. */
+    if (walker->count && walker_has_room(walker, 0))
+        walker_emit(walker, RS_ANCHOR_UNPLACED);
+    walker->native = 0;
+    walk->phase = PYTHON_SEARCHING;
+}
+
+/*
+ * For a frame that cannot be read. In 3.11 and 3.12, a call of the interpreter publishes its C frame
+ * a moment before it links the first frame to that. If the thread is in the midst of such a call,
+ * the walk starts again from the caller's. Always returns false.
+ */
+WALKER_INLINE bool python_retreat(struct python_walk *walk)
 {
     const struct rs_python *python = &walk->layout;
-    if (!walker_load(&walk->walker, code, python->code_lines + 8ull) ||
-        walker_field(&walk->walker, PYTHON_TYPE_OFFSET) != python->code_type)
-        return false;
-    walk->parts[0] = walker_field(&walk->walker, python->code_name);
-    walk->parts[1] = walker_field(&walk->walker, python->code_file);
-    walk->parts[2] = walker_field(&walk->walker, python->code_lines);
-    walk->first_line = (__u32)walker_field(&walk->walker, python->code_first_line);
-    __u64 hash = hash_mix(walk->walker.image, code);
-    hash =
-        hash_mix(hash, walker_field(&walk->walker, PYTHON_LENGTH_OFFSET) << 32 | walk->first_line);
-    for (int i = 0; i < 3; i++)
-        hash = hash_mix(hash, walk->parts[i]);
-    if (!walker_load(&walk->walker, walk->parts[0], python->text_ascii_data + 8ull))
-        return false;
-    hash = hash_mix(hash, walker_field(&walk->walker, PYTHON_LENGTH_OFFSET));
-    hash = hash_mix(hash, walker_field(&walk->walker, PYTHON_TEXT_HASH_OFFSET));
-    hash = hash_mix(hash, walker_field(&walk->walker, python->text_ascii_data));
-    walk->id = hash_mix(hash, 0) >> (64 - RS_PYTHON_ID_BITS);
-    return true;
+    struct walker *walker = &walk->walker;
+    bool has_begun = walker->count > 2; /* more than an anchor and that first frame */
+    if (python->thread_frame != RS_PYTHON_ABSENT || has_begun || walker_native_count(walker) < 2 ||
+        !walker_seek_native(walker, walk->cframe) || walker->native)
+        return python_give_up(walk);
+    walk->cframe = walker_word_at(walker, walk->cframe + python->cframe_previous);
+    walk->frame = walker_word_at(walker, walk->cframe + python->cframe_frame);
+    walk->phase = PYTHON_WALKING;
+    walker->count = walker->anchor = 0;
+    return false;
 }
 
-WALKER_INLINE void python_give_up(struct python_walk *walk)
-{
-    python_remember_thread(walk, walk->walker.thread_pointer, 0);
-    walk->walker.stop = RS_STOP_BAD_FRAME;
-    walk->phase = PYTHON_DONE;
-}
-
-/* Returns whether python_take_code is to follow. */
+/* Returns whether it has code in hand, whose frame is to be emitted. */
 WALKER_INLINE bool python_take_frame(struct python_walk *walk)
 {
     const struct rs_python *python = &walk->layout;
+    struct walker *walker = &walk->walker;
     __u64 frame = walk->frame;
-    if (!walker_load(&walk->walker, frame, python->frame_owner + 1ull)) {
-        python_give_up(walk);
-        return false;
-    }
-    walk->frame = walker_field(&walk->walker, python->frame_previous);
-    if ((__u8)walker_field(&walk->walker, python->frame_owner) >= PYTHON_FIRST_ENTRY_OWNER) {
+    if (!python_load_frame(walker, python, frame))
+        return python_retreat(walk);
+    walk->frame = walker_field(walker, python->frame_previous);
+    bool is_entry = python->frame_owner == RS_PYTHON_ABSENT;
+    if (python->frame_is_entry != RS_PYTHON_ABSENT) {
+        is_entry = (__u8)walker_field(walker, python->frame_is_entry);
+    } else if (!is_entry &&
+               (__u8)walker_field(walker, python->frame_owner) >= PYTHON_FIRST_ENTRY_OWNER) {
         walk->entry = frame;
         walk->phase = PYTHON_PLACING;
         return false;
     }
-    /* The low bits may be a tag. */
-    walk->code = walker_field(&walk->walker, python->frame_code) & -8ull;
-    __u64 instruction = (walker_field(&walk->walker, python->frame_instruction) - walk->code -
-                         python->code_instructions) /
-                        2;
-    walk->instruction = instruction < RS_PYTHON_MAX_INSTRUCTION ? (__u32)instruction : 0;
-    if (python->frame_is_entry != RS_PYTHON_ABSENT &&
-        (__u8)walker_field(&walk->walker, python->frame_is_entry)) {
-        /* Without its address on the C stack, the group would land at the wrong native frame. */
-        if (!walk->cframe) {
-            python_give_up(walk);
-            return false;
-        }
-        walk->entry = walk->cframe;
-        walk->cframe = walker_word_at(&walk->walker, walk->cframe + python->cframe_previous);
+    if (is_entry) {
+        walk->entry = 0;
         walk->phase = PYTHON_PLACING;
     }
     /* Past the limit, it only goes on to find where the frames so far belong. */
-    return walker_has_room(&walk->walker, 2);
+    if (!walker_has_room(walker, 2))
+        return false;
+    return python_load_code(walker, python, &walk->code) || python_retreat(walk);
 }
 
-/* Returns whether it emitted a frame whose code the recorder has to be told of. */
-WALKER_INLINE bool python_take_code(struct python_walk *walk)
+WALKER_INLINE bool python_take_name(struct python_walk *walk)
 {
-    struct walker *walker = &walk->walker;
-    if (!python_identify(walk, walk->code)) {
-        python_give_up(walk);
-        return false;
-    }
-    walker_open_group(walker);
-    __u64 value = walk->id << RS_PYTHON_INSTRUCTION_BITS;
-    if (walk->instruction >> RS_PYTHON_INSTRUCTION_BITS) {
-        walker_emit(walker, RS_FRAME(RS_FRAME_python, 2, value));
-        walker_emit(walker, walk->instruction);
-    } else {
-        walker_emit(walker, RS_FRAME(RS_FRAME_python, 1, value | walk->instruction));
-    }
-    return walker_needs_note(walker, walk->id);
+    return python_identify_name(&walk->walker, &walk->layout, &walk->code);
 }
 
-WALKER_INLINE bool python_place(struct python_walk *walk)
+WALKER_INLINE bool python_take_source(struct python_walk *walk)
 {
-    struct walker *walker = &walk->walker;
-    if (!walker_seek_native(walker, walk->entry))
-        return false;
-    walker_close_group(walker, RS_ANCHOR(walker->native, walk->entry));
-    walk->phase = walk->frame && walker->stop == RS_STOP_WHOLE ? PYTHON_WALKING : PYTHON_DONE;
+    python_identify_source(&walk->walker, &walk->layout, &walk->code);
     return true;
 }
 
-WALKER_INLINE void python_describe_text(struct python_walk *walk, __u64 text)
+WALKER_INLINE bool python_add_frame(struct python_walk *walk)
 {
-    struct walker *walker = &walk->walker;
-    walker_load(walker, text, PYTHON_TEXT_STATE_OFFSET + 8);
-    /* Bits 2 to 4 are the width, 5 says that the characters follow, and 6 that they are ASCII. */
-    __u64 state = walker_field(walker, PYTHON_TEXT_STATE_OFFSET);
-    __u64 size = walker_field(walker, PYTHON_LENGTH_OFFSET) * (state >> 2 & 7) * (state >> 5 & 1);
-    __u64 header = walk->layout.text_ascii_data;
-    header += state & 64 ? 0 : walk->layout.frame_is_entry != RS_PYTHON_ABSENT ? 24 : 16;
-    walker_note_word(walker, state >> 2 & 7);
-    walker_note_part(walker, text + header, size < RS_PYTHON_MAX_TEXT ? size : RS_PYTHON_MAX_TEXT);
+    walker_open_group(&walk->walker);
+    return python_emit(&walk->walker, &walk->code);
 }
 
 WALKER_INLINE bool python_describe(struct python_walk *walk)
 {
+    python_send_note(&walk->walker, &walk->layout, &walk->code);
+    return true;
+}
+
+WALKER_INLINE bool python_place(struct python_walk *walk)
+{
+    const struct rs_python *python = &walk->layout;
     struct walker *walker = &walk->walker;
-    walker_begin_note(walker);
-    walker_note_word(walker, walk->id);
-    walker_note_word(walker, walk->first_line);
-    python_describe_text(walk, walk->parts[0]);
-    python_describe_text(walk, walk->parts[1]);
-    walker_note_part(walker, walk->parts[2] + PYTHON_BYTES_DATA_OFFSET,
-                     walker_word_at(walker, walk->parts[2] + PYTHON_LENGTH_OFFSET));
-    walker_send_note(walker, walk->id);
+    if (!walk->entry && python->thread_cframe != RS_PYTHON_ABSENT) {
+        /* Without its address on the C stack, the group would land at the wrong native frame. */
+        walk->entry = walk->cframe;
+        if (!walker_read(walker, &walk->cframe, 8, walk->entry + python->cframe_previous))
+            return python_give_up(walk);
+    }
+    /* An entry with no frames, such as the one that ends every chain in 3.15, may be in the heap. */
+    if (walk->entry && walker->anchor && !walker_seek_native(walker, walk->entry))
+        return false;
+    walker_close_group(walker, walk->entry ? RS_ANCHOR(walker->native, walk->entry)
+                                           : RS_ANCHOR_IN_LOOP(RS_FRAME_python));
+    python_go_on(walk);
     return true;
 }
 
 WALKER_STEP(python, python_search)
 WALKER_STEP(python, python_place)
 WALKER_STEP(python, python_take_frame)
-WALKER_STEP(python, python_take_code)
+WALKER_STEP(python, python_take_name)
+WALKER_STEP(python, python_take_source)
+WALKER_STEP(python, python_add_frame)
 WALKER_STEP(python, python_describe)
 
 WALKER_INLINE bool python_turn(struct python_walk *walk)
 {
     __u32 phase = walk->phase;
-    if (phase == PYTHON_DONE)
-        return true;
-    if (phase == PYTHON_SEARCHING)
-        WALKER_CALL(walk, python_search);
-    else if (phase == PYTHON_PLACING)
-        WALKER_CALL(walk, python_place);
-    else if (WALKER_CALL(walk, python_take_frame) && WALKER_CALL(walk, python_take_code))
+    if (walk->code.lines_left) {
         WALKER_CALL(walk, python_describe);
+    } else if (phase == PYTHON_DONE) {
+        return true;
+    } else if (phase == PYTHON_SEARCHING) {
+        WALKER_CALL(walk, python_search);
+    } else if (phase == PYTHON_PLACING) {
+        WALKER_CALL(walk, python_place);
+    } else if (WALKER_CALL(walk, python_take_frame)) {
+        if (!WALKER_CALL(walk, python_take_name))
+            WALKER_CALL(walk, python_take_source);
+        if (WALKER_CALL(walk, python_add_frame))
+            WALKER_CALL(walk, python_describe);
+    }
     return false;
 }

@@ -1,4 +1,4 @@
-"""Known call chains. Usage: chain.py MODE MILLISECONDS.
+"""Known call chains. Usage: chain.py MODE MILLISECONDS [DEPTH].
 
 It starts when it has read a line, and ends when it has read another.
 """
@@ -31,6 +31,9 @@ class Shop:
 
     def recurse(self, depth=3000):
         return self.recurse(depth - 1) if depth else crunch(100000)
+
+    def deep(self):
+        return top_level(self)
 
     def churn(self):
         """Code that is freed at once, so that the next takes its place."""
@@ -71,6 +74,15 @@ def 計算():
     crunch(20000)
 
 
+def make_levels(depth):
+    """Functions that each call the next. Before 3.11, a call takes two native frames as well."""
+    scope = {"level_0": Shop.work}
+    count = depth if sys.version_info >= (3, 11) else depth // 3
+    for i in range(count):
+        exec(f"def level_{i + 1}(shop):\n    return level_{i}(shop)", scope)
+    return scope[f"level_{count}"]
+
+
 def outer(mode, ms):
     end = time.thread_time() + ms / 1000
     while time.thread_time() < end:
@@ -92,4 +104,5 @@ def main():
     sys.stdin.readline()
 
 
+top_level = make_levels(int(sys.argv[3]) if sys.argv[3:] else 0)
 main()

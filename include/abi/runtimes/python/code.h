@@ -1,0 +1,210 @@
+/* The part of the walk (walk.h) that reads one CPython frame, and identifies and describes its code. */
+#pragma once
+
+#include "abi/runtimes/walker.h"
+
+/* Most names, and most short functions' tables of lines, are no longer than this. */
+#define PYTHON_GLANCE 112u
+/* What the recorder is asked to fetch of a table whose length cannot be read. */
+#define PYTHON_BLIND_LINES 1024u
+
+/* The code object in hand. */
+struct python_code {
+    __u64 type; /* of code objects, once one has been checked; or 0 */
+    __u64 address;
+    __u64 id;
+    __u64 name;
+    __u64 file;
+    __u64 lines;
+    __u64 digested_file; /* the last file's name that was read, or 0 */
+    __u64 file_digest;
+    __u32 first_line;
+    __u32 version; /* 0 if it has none */
+    __u32 position;
+    __u32 lines_sent;
+    __u32 lines_left; /* not 0 while further notes are to follow */
+};
+
+WALKER_INLINE void python_code_begin(struct python_code *code)
+{
+    code->type = code->digested_file = code->file_digest = 0;
+    code->lines_left = 0;
+}
+
+/*
+ * A type is known by the sizes that it gives its objects. Its address may be in no table of
+ * symbols, and its name in a page that a forked child has not touched.
+ */
+WALKER_INLINE bool python_is_code_type(struct walker *walker, const struct rs_python *python,
+                                       __u64 type)
+{
+    __u64 item_size = python->frame_owner == RS_PYTHON_ABSENT ? 0 : 2;
+    return walker_load(walker, type + python->shapes.head + 16, 16) &&
+           walker_field(walker, 0) == python->code_size && walker_field(walker, 8) == item_size;
+}
+
+/* `instruction` points into the code object, or into a thread's copy, whose number is `copy`. */
+WALKER_INLINE __u32 python_position_of(struct walker *walker, const struct rs_python *python,
+                                       __u64 code, __u64 instruction, __u32 copy)
+{
+    __u64 count = walker_field(walker, python->shapes.head);
+    __u64 start = code + python->code_size;
+    if (copy)
+        start = walker_word_at(walker, walker_field(walker, python->code_copies) + 8 + 8ull * copy);
+    __u64 position = (instruction + 2 - start) / 2;
+    return position <= count ? (__u32)position : RS_PYTHON_UNKNOWN_POSITION;
+}
+
+WALKER_INLINE bool python_load_frame(struct walker *walker, const struct rs_python *python,
+                                     __u64 frame)
+{
+    bool has_owner = python->frame_owner != RS_PYTHON_ABSENT;
+    return walker_load(walker, frame,
+                       has_owner ? python->frame_owner + 1ull : python->frame_instruction + 4ull);
+}
+
+/* Goes on from python_load_frame. Returns false unless the frame has a code object. */
+WALKER_INLINE bool python_load_code(struct walker *walker, const struct rs_python *python,
+                                    struct python_code *code)
+{
+    /* The low bits may be a tag. */
+    code->address = walker_field(walker, python->frame_code) & -8ull;
+    __u64 instruction = walker_field(walker, python->frame_instruction);
+    __u32 copy = 0;
+    if (python->frame_copy != RS_PYTHON_ABSENT)
+        copy = (__u32)walker_field(walker, python->frame_copy);
+    if (!walker_load(walker, code->address, copy ? python->code_size : python->code_lines + 8ull))
+        return false;
+    __u64 type = walker_field(walker, python->shapes.head - 8ull);
+    code->name = walker_field(walker, python->code_name);
+    code->file = walker_field(walker, python->code_file);
+    code->lines = walker_field(walker, python->code_lines);
+    code->first_line = (__u32)walker_field(walker, python->code_first_line);
+    code->version = 0;
+    if (python->code_version != RS_PYTHON_ABSENT)
+        code->version = (__u32)walker_field(walker, python->code_version);
+    /* A number is -1 at first. It counts bytes in 3.9, and instructions in 3.10. */
+    if (python->frame_owner == RS_PYTHON_ABSENT)
+        code->position = (__u32)((__s32)instruction >> (python->shapes.minor == 9)) + 1;
+    else
+        code->position = python_position_of(walker, python, code->address, instruction, copy);
+    if (type != code->type && !python_is_code_type(walker, python, type))
+        return false;
+    code->type = type;
+    return type != 0;
+}
+
+/* Of the string whose length begins the last load: the bytes from there to its end. */
+WALKER_INLINE __u64 python_text_size(const struct walker *walker, struct rs_python_shapes shapes)
+{
+    __u64 state = walker_field(walker, RS_PYTHON_TEXT_STATE) >> (shapes.kind_shift & 15);
+    __u64 size = walker_field(walker, 0) * RS_PYTHON_WIDTH(state) * RS_PYTHON_IS_COMPACT(state);
+    size += RS_PYTHON_IS_ASCII(state) ? shapes.ascii_data : shapes.compact_data;
+    return walker_at_most(size, RS_PYTHON_MAX_TEXT);
+}
+
+/*
+ * A hash of what a string holds, or of a table's length and first bytes. `at` is where its length
+ * is. An object that is not resident gives 0: nothing has been written there lately.
+ */
+WALKER_INLINE __u64 python_digest(struct walker *walker, const struct rs_python *python, __u64 at,
+                                  bool is_text)
+{
+    /* The next page may be absent, which would fail the whole read. */
+    __u64 loaded = 4096 - (at & 4095);
+    loaded = loaded < RS_PYTHON_TEXT_STATE + 8 ? RS_PYTHON_TEXT_STATE + 8 : loaded;
+    loaded = walker_at_most(loaded, PYTHON_GLANCE);
+    if (!walker_load(walker, at, loaded))
+        return 0;
+    if (is_text && walker_field(walker, RS_PYTHON_TEXT_HASH) != -1ull)
+        return walker_field(walker, RS_PYTHON_TEXT_HASH);
+    __u64 size = is_text ? python_text_size(walker, python->shapes)
+                         : walker_at_most(walker_field(walker, 0) + RS_PYTHON_BYTES_DATA,
+                                          PYTHON_GLANCE);
+    __u64 words = (size + 7) / 8;
+    if (words * 8 > loaded && !walker_load(walker, at, words * 8))
+        return 0;
+    __u64 hash = 0;
+#ifdef __bpf__
+#pragma nounroll
+#endif
+    for (__u64 i = 0; i < RS_PYTHON_MAX_TEXT / 8 && i < words; i++)
+        hash = hash_mix(hash, walker_field(walker, 8 * i));
+    return hash;
+}
+
+/*
+ * Code is freed and its place used again, as are the places of its name, its file's name and its
+ * lines. So the id covers what those hold. A serial number spares the reading of the last two; it
+ * is not enough for the name, since each new interpreter counts from 1.
+ */
+WALKER_INLINE bool python_identify_name(struct walker *walker, const struct rs_python *python,
+                                        struct python_code *code)
+{
+    __u64 hash = hash_mix(walker->image, code->address);
+    hash = hash_mix(hash, (__u64)code->version << 32 | code->first_line);
+    hash = hash_mix(hash_mix(hash_mix(hash, code->name), code->file), code->lines);
+    code->id = hash_mix(hash, python_digest(walker, python, code->name + python->shapes.head, true));
+    return code->version != 0;
+}
+
+/* Follows python_identify_name if that returned false. */
+WALKER_INLINE void python_identify_source(struct walker *walker, const struct rs_python *python,
+                                          struct python_code *code)
+{
+    __u64 head = python->shapes.head;
+    if (code->file != code->digested_file)
+        code->file_digest = python_digest(walker, python, code->file + head, true);
+    code->digested_file = code->file;
+    code->id = hash_mix(code->id, code->file_digest);
+    code->id = hash_mix(code->id, python_digest(walker, python, code->lines + head, false));
+}
+
+/* Needs room for two words. Returns whether the recorder has to be told of the code. */
+WALKER_INLINE bool python_emit(struct walker *walker, struct python_code *code)
+{
+    code->id = hash_mix(code->id, 0) >> (64 - RS_PYTHON_ID_BITS);
+    __u64 value = code->id << RS_PYTHON_POSITION_BITS;
+    if (code->position >> RS_PYTHON_POSITION_BITS) {
+        walker_emit(walker, RS_FRAME(RS_FRAME_python, 2, value));
+        walker_emit(walker, code->position);
+    } else {
+        walker_emit(walker, RS_FRAME(RS_FRAME_python, 1, value | code->position));
+    }
+    return walker_needs_note(walker, code->id);
+}
+
+WALKER_INLINE void python_note_text(struct walker *walker, const struct rs_python *python,
+                                    __u64 text)
+{
+    __u64 at = text + python->shapes.head;
+    bool is_resident = walker_load(walker, at, RS_PYTHON_TEXT_STATE + 8);
+    walker_note_part(walker, at,
+                     is_resident ? python_text_size(walker, python->shapes) : RS_PYTHON_MAX_TEXT);
+}
+
+/* Sends the code's first note, or the next one while `lines_left` is not 0. */
+WALKER_INLINE void python_send_note(struct walker *walker, const struct rs_python *python,
+                                    struct python_code *code)
+{
+    __u64 lines = code->lines + python->shapes.head;
+    walker_begin_note(walker);
+    walker_note_word(walker, code->id);
+    walker_note_word(walker, code->lines_left ? code->lines_sent : 0);
+    if (!code->lines_left) {
+        __u64 shapes;
+        __builtin_memcpy(&shapes, &python->shapes, sizeof(shapes));
+        walker_note_word(walker, code->first_line);
+        walker_note_word(walker, shapes);
+        python_note_text(walker, python, code->name);
+        python_note_text(walker, python, code->file);
+        __u64 length = walker_load(walker, lines, 8) ? walker_field(walker, 0) : PYTHON_BLIND_LINES;
+        code->lines_left = RS_PYTHON_BYTES_DATA + (__u32)walker_at_most(length, RS_PYTHON_MAX_LINES);
+        code->lines_sent = 0;
+    }
+    __u32 size = (__u32)walker_at_most(code->lines_left, WALKER_MAX_PART);
+    walker_note_part(walker, lines + code->lines_sent, size);
+    code->lines_sent += size;
+    code->lines_left -= size;
+    walker_send_note(walker, code->id);
+}
