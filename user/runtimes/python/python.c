@@ -3,6 +3,7 @@
 
 #include "abi/runtimes/python/walk.h"
 #include "runtimes/python/code.h"
+#include "runtimes/python/tasks.h"
 
 DEFINE_WALKER(python, PYTHON_MAX_STEPS)
 
@@ -42,4 +43,5 @@ const struct runtime python_runtime = {
     .is_loop = is_loop,
     .read_thread = read_thread,
     .close_reader = host_walker_close,
+    .list_parked = python_list_tasks,
 };
