@@ -46,9 +46,7 @@ sources_in = $(sort $(shell find $(1) -name '$(2)' -not -path '*/$(OTHER_ARCH)/*
 SOURCES := $(filter-out user/sdk/%,$(call sources_in,user,*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 CLI_OBJECTS := $(filter $(BUILD)/user/cli/%,$(OBJECTS))
-EXTRA_BPF_SOURCES := $(sort $(wildcard bpf/runtimes/*/*.bpf.c))
-BPF_OBJECTS := $(addprefix $(BUILD)/bpf/,ringside.bpf.o ringside-basic.bpf.o probes.bpf.o) \
-	$(EXTRA_BPF_SOURCES:%.c=$(BUILD)/%.o)
+BPF_OBJECTS := $(addprefix $(BUILD)/bpf/,ringside.bpf.o ringside-basic.bpf.o probes.bpf.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(shell find tests/unit -name '*_test.c' -not -path '*/aarch64/*'))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
@@ -104,12 +102,6 @@ $(BUILD)/bpf/%-basic.bpf.o: bpf/%.bpf.c
 $(BUILD)/compilers/%/ringside: $(BUILD)/compilers/%/user/kernel/object.o $(CLI_OBJECTS) $(BUILD)/internal.a
 	$(call say,LINK)
 	$(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
-
-$(BUILD)/user/kernel/object.o generated-headers: $(BUILD)/gen/extra_objects.inc
-$(BUILD)/gen/extra_objects.inc: $(EXTRA_BPF_SOURCES) bpf/runtimes
-	$(call say,GEN)
-	$(Q)mkdir -p $(@D)
-	$(Q)for name in $(notdir $(EXTRA_BPF_SOURCES:.bpf.c=)); do echo "EXTRA_OBJECT($$name)"; done > $@
 
 $(BUILD)/user/os/syscalls.o generated-headers: $(BUILD)/gen/syscall_names.inc
 $(BUILD)/gen/syscall_names.inc:

@@ -179,7 +179,7 @@ static __always_inline __u64 find_runtimes(struct scratch *scratch)
     return present;
 }
 
-#define FINISH_WALK_IF_PRESENT(name)                                                \
+#define FINISH_WALK_IF_PRESENT(name)                                               \
     if (present & 1ull << RS_FRAME_##name && has_stopped_in_stepped_code(scratch)) \
         name##_finish_walk(scratch, index);
 

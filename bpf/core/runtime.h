@@ -181,24 +181,24 @@ GLOBAL int walker_finish(__u32 index)
     return 0;
 }
 
-#define DEFINE_WALKER_START(name)                                                             \
-    _Static_assert(sizeof(struct name##_walk) <= sizeof(((struct walk_space *)0)->runtime),        \
-                   "a scratch has no more room");                                                  \
-    GLOBAL int name##_start(__u32 index)                                                           \
-    {                                                                                              \
-        struct name##_walk *walk = walk_of(index);                                                 \
-        const struct rs_runtimes *runtimes =                                                       \
-            walk ? runtimes_of_event(scratch_around(walk)) : NULL;                                 \
-        if (!runtimes)                                                                             \
-            return false;                                                                          \
-        walk->layout = runtimes->name;                                                             \
-        name##_begin(walk);                                                                        \
-        return true;                                                                               \
+#define DEFINE_WALKER_START(name)                                                           \
+    _Static_assert(sizeof(struct name##_walk) <= sizeof(((struct walk_space *)0)->runtime), \
+                   "a scratch has no more room");                                           \
+    GLOBAL int name##_start(__u32 index)                                                    \
+    {                                                                                       \
+        struct name##_walk *walk = walk_of(index);                                          \
+        const struct rs_runtimes *runtimes =                                                \
+            walk ? runtimes_of_event(scratch_around(walk)) : NULL;                          \
+        if (!runtimes)                                                                      \
+            return false;                                                                   \
+        walk->layout = runtimes->name;                                                      \
+        name##_begin(walk);                                                                 \
+        return true;                                                                        \
     }
 
 /* Each function is small, since the basic tier's verifier goes through every turn of both loops. */
-#define DEFINE_WALKER(name, max_turns) \
-    DEFINE_WALKER_START(name) \
+#define DEFINE_WALKER(name, max_turns)                                                             \
+    DEFINE_WALKER_START(name)                                                                      \
     GLOBAL int name##_take_turns(__u32 index)                                                      \
     {                                                                                              \
         struct name##_walk *walk = walk_of(index);                                                 \

@@ -1,7 +1,8 @@
 /*
  * BPF's side of abi/runtimes/stepper.h. DEFINE_STEPPER(NAME) gives NAME_finish_walk(index), which
  * capture_stack calls when the native walk has stopped in the runtime's code. Runs and native
- * frames then take turns in one loop, since a loop inside a loop would be too long a chain of calls.
+ * frames then take turns in one loop, since a loop inside a loop would be too long a chain of
+ * calls.
  *
  * The native walk keeps the first frame of each run, and the run's group stands for that frame.
  * Until the native frames are complete, the groups wait beyond the room for those.

@@ -57,5 +57,6 @@ _Static_assert(RS_FRAME_KINDS <= 64, "a frame has six bits for its kind");
 #define RS_ANCHOR_AT_ROOT RS_ANCHOR(0xfffd, 0)
 /* Added to an RS_ANCHOR: each frame takes the place of one native frame, from that one outwards. */
 #define RS_ANCHOR_REPLACES (1ull << 48)
-/* Added to an RS_ANCHOR: the whole group takes the place of the native frame of that very number. */
+/* Added to an RS_ANCHOR: the whole group takes the place of the native frame of that very number.
+ */
 #define RS_ANCHOR_STANDS_FOR (1ull << 54)

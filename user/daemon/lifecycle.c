@@ -20,7 +20,7 @@ static void load(void *context)
         return;
     const struct engine_options *options = &daemon->options.engine;
     if (!engine_has_room_to_load(options))
-        daemon->in_transit.lister = lister_create(options->no_runtimes);
+        daemon->in_transit.lister = lister_create();
     if (engine_create(options, &daemon->in_transit.engine, &daemon->load_error))
         lister_destroy(TAKE(daemon->in_transit.lister));
 }

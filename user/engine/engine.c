@@ -72,7 +72,6 @@ static int load_kernel(struct engine *engine, const struct engine_options *optio
     const struct kernel_part *parts[ENGINE_MAX_PLUGINS];
     struct kernel_options wanted = engine->sizes;
     wanted.walks_runtimes = !options->no_runtimes;
-    wanted.loads_objects_first = wanted.walks_runtimes && !engine_has_room_to_load(options);
     wanted.parts = parts;
     for (size_t i = 0; i < options->plugin_count; i++)
         if (options->plugins[i]->bpf && !(options->unloaded_plugins >> i & 1))

@@ -31,16 +31,9 @@ struct ring {
     struct cpu_state cpu_state;
 };
 
-/* An object that a runtime brings. */
-struct loaded_extra {
-    const char *name;
-    struct bpf_object *handle;
-};
-
 struct kernel {
     enum kernel_tier tier;
     struct object bpf;
-    ARRAY(struct loaded_extra) extras;
     int names_link; /* only in the basic tier */
     unsigned cpu_count;
     size_t ring_size;

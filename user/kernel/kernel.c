@@ -186,9 +186,6 @@ static int prepare_recording(struct kernel *kernel, const struct kernel_options 
 
 static int start(struct kernel *kernel, const struct kernel_options *options, struct error *error)
 {
-    /* One that fails here is tried again, and explained, at its first use. */
-    for (size_t i = 0; options->loads_objects_first && object_extra_name(i); i++)
-        (void)kernel_load_object(kernel, object_extra_name(i));
     int status = object_init(&kernel->bpf, kernel->tier);
     if (status)
         return error_system(error, status, "open the BPF object");
@@ -248,9 +245,6 @@ void kernel_destroy(struct kernel *kernel)
         munmap(kernel->cpus, kernel->cpu_count * sizeof(struct rs_cpu));
     cleanup_close(&kernel->names_link);
     object_deinit(&kernel->bpf);
-    array_for_each(extra, &kernel->extras)
-        bpf_object__close(extra->handle);
-    array_free(&kernel->extras);
     free(kernel);
 }
 
@@ -276,12 +270,6 @@ void kernel_unload(struct kernel *kernel)
     struct bpf_map *map;
     bpf_object__for_each_program(program, kernel->bpf.handle)
         (void)array_push(&objects, identify(bpf_program__fd(program), bpf_prog_get_next_id));
-    array_for_each(extra, &kernel->extras) {
-        bpf_object__for_each_program(program, extra->handle)
-            (void)array_push(&objects, identify(bpf_program__fd(program), bpf_prog_get_next_id));
-        bpf_object__for_each_map(map, extra->handle)
-            (void)array_push(&objects, identify(bpf_map__fd(map), bpf_map_get_next_id));
-    }
     bpf_object__for_each_map(map, kernel->bpf.handle)
         (void)array_push(&objects, identify(bpf_map__fd(map), bpf_map_get_next_id));
     for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)

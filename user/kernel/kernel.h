@@ -43,7 +43,6 @@ struct kernel_options {
     uint32_t processes;
     uint32_t thread_entries; /* in each part's map of threads; 0 if no part will use one */
     bool walks_runtimes;
-    bool loads_objects_first; /* the runtimes' own, while memory is free; else each at first use */
     const struct kernel_part *const *parts;
     size_t part_count;
 };

@@ -20,21 +20,6 @@ EMBED(full_object, "ringside.bpf.o");
 EMBED(basic_object, "ringside-basic.bpf.o");
 EMBED(probes_object, "probes.bpf.o");
 
-/* The Makefile lists the objects that runtimes bring, each as EXTRA_OBJECT(NAME). */
-#define EXTRA_OBJECT(name) EMBED(name##_extra, "runtimes/" #name "/" #name ".bpf.o");
-#include "extra_objects.inc"
-#undef EXTRA_OBJECT
-
-static const struct extra_object {
-    const char *name;
-    const char *start;
-    const char *end;
-} extra_objects[] = {
-#define EXTRA_OBJECT(name) {#name, name##_extra_start, name##_extra_end},
-#include "extra_objects.inc"
-    {NULL, NULL, NULL},
-};
-
 /* A probe that is refused is an answer, and would only mislead in the log. */
 static _Thread_local bool is_probing;
 
@@ -82,28 +67,6 @@ int object_probe(const char *program_name, const char *map_name)
     int status = probe(program_name, map_name);
     is_probing = false;
     return status;
-}
-
-const char *object_extra_name(size_t index)
-{
-    return extra_objects[index].name;
-}
-
-int object_load_extra(const char *name, struct bpf_object **result)
-{
-    const struct extra_object *extra = extra_objects;
-    while (extra->name && strcmp(extra->name, name) != 0)
-        extra++;
-    if (!extra->name)
-        return -ENOENT;
-    CLEANUP(close_object) struct bpf_object *object = open_bytes(extra->start, extra->end);
-    if (!object)
-        return -errno;
-    int status = bpf_object__load(object);
-    if (status)
-        return status;
-    *result = TAKE(object);
-    return 0;
 }
 
 static int find_members(struct object *object)

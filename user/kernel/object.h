@@ -49,8 +49,3 @@ void object_deinit(struct object *object);
  * kind that can be run. Returns 0, or the kernel's refusal.
  */
 int object_probe(const char *program_name, const char *map_name);
-
-/* Loads bpf/runtimes/NAME/NAME.bpf.c. Returns -ENOENT if the program carries no such object. */
-int object_load_extra(const char *name, struct bpf_object **result);
-/* Counts from 0, and returns NULL after the last. */
-const char *object_extra_name(size_t index);

@@ -61,32 +61,3 @@ uint64_t kernel_find_image(const struct kernel *kernel, pid_t pid)
             return images[i].image;
     return 0;
 }
-
-static struct bpf_object *find_extra(const struct kernel *kernel, const char *name)
-{
-    array_for_each(extra, &kernel->extras)
-        if (strcmp(extra->name, name) == 0)
-            return extra->handle;
-    return NULL;
-}
-
-int kernel_load_object(struct kernel *kernel, const char *name)
-{
-    if (find_extra(kernel, name))
-        return 0;
-    if (array_reserve(&kernel->extras, 1))
-        return -ENOMEM;
-    struct loaded_extra extra = {.name = name};
-    int status = object_load_extra(name, &extra.handle);
-    if (status)
-        return status;
-    return array_push(&kernel->extras, extra);
-}
-
-int kernel_list_with_object(struct kernel *kernel, const char *name, pid_t pid, struct buffer *out)
-{
-    int status = kernel_load_object(kernel, name);
-    if (status)
-        return status;
-    return iterate(kernel, bpf_object__next_program(find_extra(kernel, name), NULL), pid, out);
-}

@@ -25,11 +25,3 @@ const struct rs_thread *kernel_next_thread(struct cursor *listing);
  * Needs `walks_runtimes`.
  */
 uint64_t kernel_find_image(const struct kernel *kernel, pid_t pid);
-
-/*
- * A runtime may bring an object of its own, bpf/runtimes/NAME/NAME.bpf.c, whose one program is a
- * task iterator. `name` must last as long as the kernel. Any thread, one at a time.
- */
-int kernel_load_object(struct kernel *kernel, const char *name);
-/* Loads it if need be, and fills `out` with what it writes, perhaps of other processes too. */
-int kernel_list_with_object(struct kernel *kernel, const char *name, pid_t pid, struct buffer *out);

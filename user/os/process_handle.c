@@ -14,7 +14,6 @@
 #include "os/procfs.h"
 
 #define MAX_PROC_FILE MIB
-#define UNMAPPED_ID 65534
 #define START_TIME_FIELD 22
 
 int process_handle_load(const struct process_handle *process, const char *name, struct buffer *out)
@@ -230,37 +229,4 @@ const char *process_handle_variable(const struct process_handle *process, const 
         if (strncmp(all + at, name, length) == 0 && all[at + length] == '=')
             return all + at + length + 1;
     return "";
-}
-
-/* What the process calls one of our user or group ids. */
-static uint64_t inner_id(const struct process_handle *process, const char *map, uint64_t id)
-{
-    struct stat ours;
-    struct stat theirs;
-    if (stat("/proc/self/ns/user", &ours) || fstatat(process->folder, "ns/user", &theirs, 0) ||
-        ours.st_ino == theirs.st_ino)
-        return id;
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    process_handle_load(process, map, &text);
-    for (char *next = (char *)buffer_text(&text);;) {
-        uint64_t inner = strtoull(next, &next, 10);
-        uint64_t outer = strtoull(next, &next, 10);
-        uint64_t count = strtoull(next, &next, 10);
-        if (count == 0)
-            return UNMAPPED_ID;
-        if (id - outer < count)
-            return inner + (id - outer);
-    }
-}
-
-bool process_handle_sees_us_as_own(const struct process_handle *process)
-{
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    process_handle_load(process, "status", &text);
-    const char *status = buffer_text(&text);
-    uint64_t user = inner_id(process, "uid_map", geteuid());
-    return user == 0 ||
-           (user == inner_id(process, "uid_map", process_status_effective_id(status, "Uid")) &&
-            inner_id(process, "gid_map", getegid()) ==
-                inner_id(process, "gid_map", process_status_effective_id(status, "Gid")));
 }

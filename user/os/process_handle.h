@@ -70,8 +70,6 @@ pid_t process_handle_load_maps(const struct process_handle *process, struct buff
 /* A variable of its first environment, or "". `storage` holds the result. May wait. */
 const char *process_handle_variable(const struct process_handle *process, const char *name,
                                     struct buffer *storage);
-/* Whether, in its user namespace, we are root or have its own user and group. */
-bool process_handle_sees_us_as_own(const struct process_handle *process);
 
 /* What follows "\nNAME:\t" in the text of a status file, or "". */
 const char *process_status_field(const char *status, const char *name);

@@ -7,12 +7,10 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/vfs.h>
 
-#include "base/array.h"
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/file.h"
@@ -28,36 +26,6 @@ static int open_inside(const struct process_handle *process, const char *path, u
         return -EACCES;
     int fd = (int)syscall(SYS_openat2, process->root, path, &how, sizeof(how));
     return fd < 0 ? -errno : fd;
-}
-
-static bool is_in_group(const struct process_handle *process, gid_t group)
-{
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    process_handle_load(process, "status", &text);
-    static const char *const lists[] = {"Gid", "Groups"};
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        char *next = (char *)process_status_field(buffer_text(&text), lists[i]);
-        for (; *next >= '0' && *next <= '9'; next += strspn(next, " \t"))
-            if (strtoul(next, &next, 10) == group)
-                return true;
-    }
-    return false;
-}
-
-/* The process may have mounted any folder there, and must not borrow our right to write in it. */
-int process_root_open_folder(const struct process_handle *process, const char *path)
-{
-    AUTO_CLOSE int folder = open_inside(process, path, O_DIRECTORY);
-    struct stat status;
-    if (folder < 0 || fstat(folder, &status))
-        return folder < 0 ? folder : -errno;
-    struct statvfs system;
-    if (fstatvfs(folder, &system) == 0 && system.f_flag & ST_RDONLY)
-        return -EROFS;
-    bool may_write = process->user == 0 || status.st_uid == process->user ||
-                     status.st_mode & S_IWOTH ||
-                     (status.st_mode & S_IWGRP && is_in_group(process, status.st_gid));
-    return may_write ? TAKE_FD(folder) : -EROFS;
 }
 
 /* Such files pass for regular ones, but reading one, as /proc/kmsg, can take what is another's. */

@@ -12,8 +12,6 @@
 /* Whether `fd` is a regular file of the process's user or of root. */
 bool process_root_owns(const struct process_handle *process, int fd);
 
-/* A folder that its user may write in; -EROFS if not. */
-int process_root_open_folder(const struct process_handle *process, const char *path);
 /* A regular file of its user or of root, written in its lifetime; -ESTALE if earlier. */
 int process_root_open_file(const struct process_handle *process, const char *path);
 /* A socket on which this very process listens. The result does not block. */

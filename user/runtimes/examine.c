@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/cleanup.h"
-#include "kernel/threads.h"
 #include "runtimes/detect.h"
 #include "runtimes/jit/perf_map.h"
 #include "runtimes/registry.h"
@@ -79,28 +78,4 @@ int runtimes_examine(int procfs, const struct process_facts *facts,
     if (map != -ENOENT)
         report(context, "perf map", map < 0 ? problem.text : NULL);
     return 0;
-}
-
-int runtimes_check_objects(struct kernel *kernel, struct error *error)
-{
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    for (size_t i = 0; runtime_registry[i]; i++) {
-        const struct runtime *runtime = runtime_registry[i];
-        if (!runtime->bpf_object)
-            continue;
-        int status = kernel_list_with_object(kernel, runtime->bpf_object, getpid(), &text);
-        if (status == 0)
-            continue;
-        text.size = 0;
-        buffer_printf(&text, "look at a %s before asking for its names", runtime->name);
-        return error_system(error, status, buffer_text(&text));
-    }
-    return 0;
-}
-
-void runtimes_put_object_users(struct buffer *out)
-{
-    for (size_t i = 0; runtime_registry[i]; i++)
-        if (runtime_registry[i]->bpf_object)
-            buffer_printf(out, " and %ss", runtime_registry[i]->name);
 }

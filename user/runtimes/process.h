@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "kernel/kernel.h"
 #include "runtimes/detect.h"
 #include "runtimes/generated.h"
 

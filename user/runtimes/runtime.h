@@ -5,8 +5,8 @@
  * A runtime's frames come in one of two ways, or in both:
  *
  * - *Walked*: its BPF walker adds frames of its own kind to a stack event. It has `frame_kind`,
- *   `configure` and `name_frame`, and `read_thread` for the threads that BPF cannot walk. If the native
- *   walk cannot get through its code, it has a stepper (stepper.h).
+ *   `configure` and `name_frame`, and `read_thread` for the threads that BPF cannot walk. If the
+ * native walk cannot get through its code, it has a stepper (stepper.h).
  * - *Generated*: they are native frames in code that it made. It has `names`, and `stepping`
  *   if there is a surer way through that code than following its instructions.
  *
@@ -98,8 +98,6 @@ struct runtime {
     size_t facts_size;
     /* Returns whether the file holds the runtime, and fills in the finding. */
     bool (*detect)(const struct file_scan *scan, struct runtime_finding *finding);
-    /* NAME, if it has a task iterator in bpf/runtimes/NAME/NAME.bpf.c. Loaded once detected. */
-    const char *bpf_object;
 
     /* It stands for runtimes that cannot be read, and its facts are a struct unreadable_facts. */
     bool is_unreadable;

@@ -19,7 +19,6 @@ struct runtimes {
     struct runtime_host host;
     struct budget *budget;
     struct map processes; /* by PID */
-    struct map preloaded; /* the runtimes whose BPF objects have been ordered */
     struct map watches;   /* by PID: a struct unreadable_watch, if the process needs one */
     size_t charged;
     uint64_t swept_at;
@@ -30,8 +29,8 @@ int runtimes_create(const struct runtimes_options *options, struct runtimes **re
     AUTO_FREE struct runtimes *runtimes = malloc(sizeof(*runtimes));
     if (!runtimes)
         return -ENOMEM;
-    struct runtime_shared *shared = runtime_shared_create(&(struct runtime_shared_options){
-        options->procfs, options->workers, options->kernel, options->limit});
+    struct runtime_shared *shared = runtime_shared_create(
+        &(struct runtime_shared_options){options->procfs, options->workers, options->limit});
     if (!shared)
         return errno == EMFILE ? -EMFILE : -ENOMEM;
     *runtimes =
@@ -57,7 +56,6 @@ void runtimes_destroy(struct runtimes *runtimes)
     map_for_each(entry, &runtimes->watches)
         destroy_watch(entry->pointer);
     map_deinit(&runtimes->watches);
-    map_deinit(&runtimes->preloaded);
     runtime_host_drop_globals(&runtimes->host);
     runtime_shared_stop(runtimes->host.shared);
     runtime_shared_release(runtimes->host.shared);
@@ -71,7 +69,8 @@ static bool has_gone(pid_t pid)
     return kill(pid, 0) && errno == ESRCH;
 }
 
-/* The last stacks of a process that has gone may be yet to come, so its watch lasts a sweep more. */
+/* The last stacks of a process that has gone may be yet to come, so its watch lasts a sweep more.
+ */
 static bool sweep_watch(struct map_entry *entry, void *context)
 {
     (void)context;
@@ -152,18 +151,6 @@ static struct runtime_process *add_unseen_process(struct runtimes *runtimes, pid
     return process;
 }
 
-/* Loading takes longer than a brief program lives, so it begins before the object is needed. */
-static void preload_objects(struct runtimes *runtimes, const struct runtime_files *files)
-{
-    array_for_each(file, &files->found) {
-        const struct runtime *runtime = file->finding->runtime;
-        if (!runtime->bpf_object || map_get(&runtimes->preloaded, (uintptr_t)runtime))
-            continue;
-        if (map_put(&runtimes->preloaded, (uintptr_t)runtime, true) == 0)
-            runtime_shared_preload(runtimes->host.shared, runtime->bpf_object);
-    }
-}
-
 static bool has_walked_runtime(const struct runtime_files *files)
 {
     array_for_each(file, &files->found)
@@ -176,7 +163,6 @@ static bool has_walked_runtime(const struct runtime_files *files)
 static void meet(struct runtimes *runtimes, pid_t pid, uint64_t image,
                  const struct runtime_files *files, uint64_t time)
 {
-    preload_objects(runtimes, files);
     if (!has_walked_runtime(files))
         return;
     struct runtime_process *process;
@@ -332,7 +318,6 @@ static struct runtime_process *search(struct runtimes *runtimes, struct runtime_
     struct runtime_files files =
         runtime_files_find(process->mappings.items, process->mappings.count);
     process->searched_for_runtimes = !files.is_partial;
-    preload_objects(runtimes, &files);
     warn_of_problems(runtimes, process->pid, &files);
     renew_watch(runtimes, process, &files);
     if (!known && has_walked_runtime(&files))

@@ -7,7 +7,6 @@
 
 #include "base/cleanup.h"
 #include "base/error.h"
-#include "kernel/threads.h"
 #include "os/clock.h"
 #include "os/thread.h"
 
@@ -28,9 +27,7 @@ struct runtime_shared *runtime_shared_create(const struct runtime_shared_options
                                       .procfs = TAKE_FD(procfs),
                                       .limit = options->limit,
                                       .cancel = TAKE_FD(cancel),
-                                      .warned_lock = PTHREAD_MUTEX_INITIALIZER,
-                                      .kernel_lock = PTHREAD_MUTEX_INITIALIZER,
-                                      .kernel = options->kernel};
+                                      .warned_lock = PTHREAD_MUTEX_INITIALIZER};
     if (options->workers)
         shared->workers = workers_hold(options->workers);
     return shared;
@@ -60,9 +57,6 @@ void runtime_shared_stop(struct runtime_shared *shared)
     /* A job that is stuck in a file system holds only its own references. */
     for (uint64_t deadline = clock_now() + STOP_NS; shared->long_jobs && clock_now() < deadline;)
         clock_sleep(NS_PER_MS / 5);
-    pthread_mutex_lock(&shared->kernel_lock);
-    shared->kernel = NULL;
-    pthread_mutex_unlock(&shared->kernel_lock);
 }
 
 struct long_job {
@@ -99,43 +93,6 @@ int runtime_shared_start_long(struct runtime_shared *shared, void (*run)(void *a
         status = workers_start_long(shared->workers, &own->job);
     if (status)
         end_long(&own->job);
-    return status;
-}
-
-struct preloading {
-    struct runtime_shared *shared; /* which the long job holds */
-    const char *object;
-};
-
-static void preload(void *argument)
-{
-    AUTO_FREE struct preloading *preloading = argument;
-    struct runtime_shared *shared = preloading->shared;
-    pthread_mutex_lock(&shared->kernel_lock);
-    if (shared->kernel)
-        kernel_load_object(shared->kernel, preloading->object);
-    pthread_mutex_unlock(&shared->kernel_lock);
-}
-
-/* If this fails, the first listing loads the object. */
-void runtime_shared_preload(struct runtime_shared *shared, const char *object)
-{
-    struct preloading *preloading = malloc(sizeof(*preloading));
-    if (!preloading)
-        return;
-    *preloading = (struct preloading){shared, object};
-    if (runtime_shared_start_long(shared, preload, preloading))
-        free(preloading);
-}
-
-int runtime_shared_list_threads(struct runtime_shared *shared, const char *object, pid_t pid,
-                                struct buffer *out)
-{
-    int status = -ECANCELED;
-    pthread_mutex_lock(&shared->kernel_lock);
-    if (shared->kernel)
-        status = kernel_list_with_object(shared->kernel, object, pid, out);
-    pthread_mutex_unlock(&shared->kernel_lock);
     return status;
 }
 

@@ -10,13 +10,11 @@
 
 #include "base/buffer.h"
 #include "base/map.h"
-#include "kernel/kernel.h"
 #include "os/workers.h"
 
 struct runtime_shared_options {
     int procfs;              /* is copied */
     struct workers *workers; /* may be NULL if no names are to be fetched */
-    struct kernel *kernel;   /* borrowed until runtime_shared_stop returns; may be NULL */
     size_t limit;            /* bytes */
 };
 
@@ -31,26 +29,18 @@ struct runtime_shared {
     int cancel;                  /* readable once `stopping` is set */
     pthread_mutex_t warned_lock; /* for `warned` */
     struct map warned;
-    pthread_mutex_t kernel_lock; /* for `kernel`, and held while it is used */
-    struct kernel *kernel;
 };
 
 /* NULL on failure. */
 struct runtime_shared *runtime_shared_create(const struct runtime_shared_options *options);
 struct runtime_shared *runtime_shared_hold(struct runtime_shared *shared);
 void runtime_shared_release(struct runtime_shared *shared);
-/* Cancels the long jobs, gives them a second to tidy up, and lets go of the kernel. */
+/* Cancels the long jobs, and gives them a second to tidy up. */
 void runtime_shared_stop(struct runtime_shared *shared);
 
 /* Runs a function as a long job of the pool. It must end soon once `stopping` is set. */
 int runtime_shared_start_long(struct runtime_shared *shared, void (*run)(void *argument),
                               void *argument);
-
-/* Begins to load a runtime's own BPF object, and does not wait for that. */
-void runtime_shared_preload(struct runtime_shared *shared, const char *object);
-/* As kernel_list_with_object, or -ECANCELED without a kernel. Belongs on a worker. */
-int runtime_shared_list_threads(struct runtime_shared *shared, const char *object, pid_t pid,
-                                struct buffer *out);
 
 /* Moves a charge that its owner keeps in `charged` to a new amount. */
 void runtime_shared_charge(struct runtime_shared *shared, size_t *charged, size_t bytes);

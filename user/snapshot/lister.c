@@ -18,11 +18,10 @@ struct lister {
     atomic_bool is_lent;
 };
 
-struct lister *lister_create(bool no_runtimes)
+struct lister *lister_create(void)
 {
     AUTO_FREE struct lister *lister = calloc(1, sizeof(*lister));
-    struct kernel_options options = {
-        .listing_only = true, .watched_threads = KEPT_ROOM, .loads_objects_first = !no_runtimes};
+    struct kernel_options options = {.listing_only = true, .watched_threads = KEPT_ROOM};
     if (!lister || kernel_create(&options, &lister->kernel, &(struct error){0}))
         return NULL;
     return TAKE(lister);

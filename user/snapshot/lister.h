@@ -17,7 +17,7 @@ struct lister_loan {
 };
 
 /* Returns NULL on failure. Each loan then tries for itself, and says why it cannot load. */
-struct lister *lister_create(bool no_runtimes);
+struct lister *lister_create(void);
 /* No loan may be open. Waits until the kernel has freed the object. Accepts NULL. */
 void lister_destroy(struct lister *lister);
 

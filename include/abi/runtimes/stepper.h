@@ -6,8 +6,8 @@
  * It is compiled into BPF (bpf/core/stepper.h), and into the recorder for copies of a stack
  * (user/runtimes/stepper.h). A runtime NAME has a `struct rs_code_range code` in its rs_NAME, and:
  *
- *     struct NAME_walk { struct walker walker; struct rs_NAME layout; struct run_frame frame; ... };
- *     WALKER_INLINE void NAME_begin(struct NAME_walk *walk);  before the runs of one stack
+ *     struct NAME_walk { struct walker walker; struct rs_NAME layout; struct run_frame frame; ...
+ * }; WALKER_INLINE void NAME_begin(struct NAME_walk *walk);  before the runs of one stack
  *     WALKER_INLINE void NAME_enter(struct NAME_walk *walk);  `frame` is the first of a run
  *     WALKER_INLINE bool NAME_turn(struct NAME_walk *walk);   returns true once the run is over
  *

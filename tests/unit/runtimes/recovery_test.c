@@ -26,8 +26,8 @@ static int set_up(void **state)
     (void)state;
     own.procfs = open("/proc", O_RDONLY | O_DIRECTORY);
     require(workers_create(WORKERS_PATIENCE_NS, &own.workers) == 0);
-    own.shared = runtime_shared_create(
-        &(struct runtime_shared_options){own.procfs, own.workers, NULL, 1 << 20});
+    own.shared =
+        runtime_shared_create(&(struct runtime_shared_options){own.procfs, own.workers, 1 << 20});
     own.target = runtime_target_create(own.shared, getpid());
     require(runtime_target_open(own.target, getpid(), 0));
     const struct process_handle *process = runtime_target_await(own.target);

@@ -51,16 +51,14 @@ static int check_programs(struct error *error)
     return status;
 }
 
-/* A recording loads neither those of a snapshot nor, at its start, those that runtimes bring. */
-static int check_other_programs(struct error *error)
+/* A recording loads none of these. */
+static int check_snapshot_programs(struct error *error)
 {
     struct kernel *kernel;
     int status = kernel_create(&(struct kernel_options){.listing_only = true, .watched_threads = 1},
                                &kernel, error);
-    if (status)
-        return status;
-    status = runtimes_check_objects(kernel, error);
-    kernel_destroy(kernel);
+    if (status == 0)
+        kernel_destroy(kernel);
     return status;
 }
 
@@ -103,7 +101,7 @@ static const struct {
     {"/proc", true, check_procfs},
     {"perf events", true, check_clock},
     {"BPF programs", true, check_programs},
-    {"snapshots", false, check_other_programs},
+    {"snapshots", false, check_snapshot_programs},
     {"unwinding in the kernel", false, kernel_check_privileges},
     {"other users' processes", false, check_other_processes},
     {"deleted and memfd files", false, check_deleted_files},
@@ -197,15 +195,11 @@ int cli_doctor(int argc, char **argv)
     bool ready = true;
     for (size_t i = 0; i < COUNT_OF(checks); i++) {
         struct error error;
-        CLEANUP(buffer_deinit) struct buffer name = {0};
-        buffer_put_text(&name, checks[i].name);
-        if (checks[i].run == check_other_programs)
-            runtimes_put_object_users(&name);
         if (checks[i].run(&error) == 0) {
-            printf("%-9s%s\n", "ok", buffer_text(&name));
+            printf("%-9s%s\n", "ok", checks[i].name);
             continue;
         }
-        printf("%-9s%s: %s\n", checks[i].required ? "MISSING" : "limited", buffer_text(&name),
+        printf("%-9s%s: %s\n", checks[i].required ? "MISSING" : "limited", checks[i].name,
                error.text);
         ready &= !checks[i].required;
     }

@@ -157,10 +157,8 @@ int code_map_add(struct code_map *map, const struct code_entry *entry)
     struct code_piece *same = find_overlap(map, entry->start, end);
     if (same && (same->start != entry->start || same->end != end || !same->symbol))
         same = NULL;
-    if (same && same->symbol->hash == hash) {
-        same->is_listed = true;
+    if (same && same->symbol->hash == hash)
         return 0;
-    }
 
     struct code_symbol *symbol = calloc(1, sizeof(*symbol) + length + 1);
     if (!symbol)
@@ -178,8 +176,7 @@ int code_map_add(struct code_map *map, const struct code_entry *entry)
                                .end = end,
                                .since = entry->time,
                                .settled = MAX(entry->time, entry->latest),
-                               .symbol = symbol,
-                               .is_listed = true};
+                               .symbol = symbol};
     /* The first code at an address has no rival, however late its entry came. */
     symbol->has_predecessor = clear(map, &piece, entry->nests);
     if (!symbol->has_predecessor)
@@ -239,27 +236,6 @@ int code_map_move(struct code_map *map, uint64_t from, const struct code_entry *
     moved.name = name;
     moved.length = strlen(name);
     return code_map_add(map, &moved);
-}
-
-struct listing_end {
-    struct code_map *map;
-    uint64_t time;
-};
-
-static void free_if_unlisted(const void *node, VISIT visit, void *context)
-{
-    const struct listing_end *end = context;
-    struct code_piece *piece = *(struct code_piece *const *)node;
-    if (visit != postorder && visit != leaf)
-        return;
-    if (piece->symbol && !piece->is_listed)
-        mark_freed(end->map, piece, end->time, end->time);
-    piece->is_listed = false;
-}
-
-void code_map_end_listing(struct code_map *map, uint64_t time)
-{
-    twalk_r(map->pieces, free_if_unlisted, &(struct listing_end){map, time});
 }
 
 /* The piece that held the address before, or NULL. `position` moves back through `replaced`. */

@@ -42,7 +42,6 @@ struct code_piece {
     uint64_t settled;           /* whatever was there before had gone by this time */
     uint64_t until;             /* it had gone itself by this time */
     struct code_symbol *symbol; /* NULL where code was freed */
-    bool is_listed;             /* it was added since the last code_map_end_listing */
 };
 
 struct code_map {
@@ -64,8 +63,6 @@ int code_map_add(struct code_map *map, const struct code_entry *entry);
  * and whatever the entry overlaps loses its name.
  */
 int code_map_replace(struct code_map *map, const struct code_entry *entry);
-/* For a source that lists all its code each time: what it left out was freed by this time. */
-void code_map_end_listing(struct code_map *map, uint64_t time);
 
 /* Stands for an address that may have held either of two functions. */
 extern const struct code_symbol code_uncertain;
@@ -80,8 +77,6 @@ struct code_sink {
     void (*add)(void *context, const struct code_entry *entry);
     /* The code at `from` is now where the entry says. The entry has no name. */
     void (*move)(void *context, uint64_t from, const struct code_entry *entry);
-    /* As code_map_end_listing. */
-    void (*end_listing)(void *context, uint64_t time);
 };
 
 int code_map_move(struct code_map *map, uint64_t from, const struct code_entry *to);

@@ -69,17 +69,15 @@ struct name_fetcher *name_fetcher_create(struct runtime_shared *shared,
     struct name_fetcher *fetcher = malloc(sizeof(*fetcher));
     if (!fetcher)
         return NULL;
-    *fetcher =
-        (struct name_fetcher){.references = 1,
-                              .shared = runtime_shared_hold(shared),
-                              .source = source,
-                              .target = runtime_target_hold(target),
-                              .file = file,
-                              .flushed_until = UINT64_MAX,
-                              .wary_until = source->starts_wary ? clock_now() + WARY_NS / 2 : 0,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .work = PTHREAD_COND_INITIALIZER,
-                              .refreshed = PTHREAD_COND_INITIALIZER};
+    *fetcher = (struct name_fetcher){.references = 1,
+                                     .shared = runtime_shared_hold(shared),
+                                     .source = source,
+                                     .target = runtime_target_hold(target),
+                                     .file = file,
+                                     .flushed_until = UINT64_MAX,
+                                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                                     .work = PTHREAD_COND_INITIALIZER,
+                                     .refreshed = PTHREAD_COND_INITIALIZER};
     if (file.module)
         module_hold(file.module);
     return fetcher;
@@ -163,15 +161,6 @@ static void move_name(void *context, uint64_t from, const struct code_entry *ent
     code_map_move(&fetcher->map, from, &to);
     if (to.size != entry->size)
         note_refusal(fetcher);
-    account(fetcher);
-    pthread_mutex_unlock(&fetcher->lock);
-}
-
-static void end_listing(void *context, uint64_t time)
-{
-    struct name_fetcher *fetcher = context;
-    pthread_mutex_lock(&fetcher->lock);
-    code_map_end_listing(&fetcher->map, time);
     account(fetcher);
     pthread_mutex_unlock(&fetcher->lock);
 }
@@ -320,7 +309,7 @@ static int start_fetching(struct name_fetcher *fetcher)
                                   .fetch = {.shared = fetcher->shared,
                                             .file = fetcher->file,
                                             .cancel = fetcher->shared->cancel,
-                                            .names = {fetcher, add_name, move_name, end_listing}}};
+                                            .names = {fetcher, add_name, move_name}}};
     if (fetcher->file.module)
         module_hold(fetcher->file.module);
     fetcher->references++;
@@ -375,10 +364,9 @@ static const struct code_symbol *await_name(struct name_fetcher *fetcher, uint64
     for (;;) {
         const struct code_symbol *symbol = code_map_find(&fetcher->map, address, naming->time);
         bool is_usable = symbol && is_believed(fetcher, naming->time);
-        bool awaits_listing =
-            !symbol && fetcher->source->relists &&
-            relisting_note_miss(&fetcher->relisting, address, naming->time,
-                                naming->time + PATIENCE_NS);
+        bool awaits_listing = !symbol && fetcher->source->relists &&
+                              relisting_note_miss(&fetcher->relisting, address, naming->time,
+                                                  naming->time + PATIENCE_NS);
         if (fetcher->known_until && fetcher->known_until >= naming->time && !awaits_listing)
             return symbol;
         if (is_usable && naming->time >= fetcher->wary_until)

@@ -36,7 +36,7 @@ struct name_fetch {
     bool must_list;     /* it is to give all its names again */
     bool has_gap;       /* the source sets this when it finds that names were dropped */
     uint64_t listed_at; /* the source sets this, after each listing, to when that began */
-    void *state; /* the source's own; NULL at first */
+    void *state;        /* the source's own; NULL at first */
 };
 
 struct name_source {
@@ -47,9 +47,9 @@ struct name_source {
     uint64_t wary_interval; /* the least that it shrinks to */
     uint64_t lifetime;      /* how long a name is believed without a refresh */
     uint64_t lag;           /* how long the runtime may sit on a new name */
-    bool starts_wary;       /* a reuse could go unnoticed for long */
-    bool relists;           /* it may drop names, and can be asked for all of them again */
-    bool streams;           /* it must be refreshed even while nothing is sampled */
+
+    bool relists; /* it may drop names, and can be asked for all of them again */
+    bool streams; /* it must be refreshed even while nothing is sampled */
 };
 
 /*

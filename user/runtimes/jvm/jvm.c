@@ -114,8 +114,8 @@ static enum rs_stop step(struct runtime_instance *instance, struct unwind_run *r
 {
     struct jvm *jvm = instance->state;
     struct errand errand = {.layout = jvm->found.layout, .frame = run_frame_of(run)};
-    struct host_stepping stepping = {walk_run, sizeof(struct jvm_walk), &errand, sizeof(errand), run,
-                                     words};
+    struct host_stepping stepping = {
+        walk_run, sizeof(struct jvm_walk), &errand, sizeof(errand), run, words};
     enum rs_stop stop = host_stepper_run(&jvm->stepper, instance, &stepping);
     if (stop != RS_STOP_WHOLE)
         return stop;
@@ -135,7 +135,8 @@ static void read_method(void *space, void *data)
         jvm_send_method(walk);
 }
 
-/* Most often the method is in the archive of classes, whose pages stay unmapped until they are read. */
+/* Most often the method is in the archive of classes, whose pages stay unmapped until they are
+ * read. */
 static void fetch_method(struct runtime_instance *instance, struct cursor in)
 {
     struct jvm *jvm = instance->state;
@@ -175,7 +176,7 @@ static const struct stepper stepper = {find_code, owns_code, configure, step};
 
 const struct runtime jvm_runtime = {
     .name = "JVM",
-    .export = "JVM_DefineClass",
+    .export = "JVM_handle_linux_signal",
     .facts_size = sizeof(struct jvm_facts),
     .detect = jvm_detect,
     .state_size = sizeof(struct jvm),

@@ -71,7 +71,8 @@ static uint16_t blob_field(const struct search *search, const char *names)
     return field_from(search, search->layout->block_size, names);
 }
 
-/* What tells of inlining was in the blob until Java 22. 23 moved most of it out, and 25 the rest. */
+/* What tells of inlining was in the blob until Java 22. 23 moved most of it out, and 25 the rest.
+ */
 static void find_debug_data(const struct search *search)
 {
     struct rs_jvm *layout = search->layout;
@@ -150,7 +151,8 @@ static void find_metadata(const struct search *search)
     if (has(search, "ConstantPool::_source_file_name_index"))
         layout->pool_source = small_offset(search, "ConstantPool::_source_file_name_index", 2);
     else
-        layout->klass_source = (uint16_t)offset_of(search, "InstanceKlass::_source_file_name_index");
+        layout->klass_source =
+            (uint16_t)offset_of(search, "InstanceKlass::_source_file_name_index");
     find_symbols(search);
 }
 
@@ -211,7 +213,8 @@ static void find_code(const struct search *search)
         layout->segment_maps[i] = i < count ? heaps[i].segment_map : 0;
     }
     uint64_t queue = value_of(search, 0, "AbstractInterpreter::_code");
-    layout->interpreter = offset_in_code(search, value_of(search, queue, "StubQueue::_stub_buffer"));
+    layout->interpreter =
+        offset_in_code(search, value_of(search, queue, "StubQueue::_stub_buffer"));
     layout->interpreter_size = queue + offset_of(search, "StubQueue::_buffer_limit");
     layout->call_return =
         offset_in_code(search, value_of(search, 0, "StubRoutines::_call_stub_return_address"));

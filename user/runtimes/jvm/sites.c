@@ -86,7 +86,8 @@ static const char *take_name(struct runtime_instance *instance, struct cursor *n
     return buffer_text(out);
 }
 
-/* A class that the JVM has made is named after a count and an address: `A$$Lambda$14+0x7f3a0c00`. */
+/* A class that the JVM has made is named after a count and an address: `A$$Lambda$14+0x7f3a0c00`.
+ */
 static size_t lasting_length(const char *name)
 {
     const char *lambda = strstr(name, "$$Lambda$");
@@ -112,7 +113,8 @@ static struct source_function add_method(struct runtime_instance *instance, cons
         name.data[i] = name.data[i] == '/' ? '.' : name.data[i];
     const char *package_end = strrchr(class, '/');
     if (*file)
-        buffer_printf(&path, "%.*s%s", package_end ? (int)(package_end + 1 - class) : 0, class, file);
+        buffer_printf(&path, "%.*s%s", package_end ? (int)(package_end + 1 - class) : 0, class,
+                      file);
     return source_files_add(instance->sources,
                             (struct source_place){LANGUAGE, *file ? buffer_text(&path) : NO_FILE,
                                                   buffer_text(&name), first_line});

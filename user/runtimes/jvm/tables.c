@@ -37,7 +37,7 @@ bool jvm_detect(const struct file_scan *scan, struct runtime_finding *finding)
         facts->exports[i] = elf_exports_find(&scan->exports, exports[i]);
         if (facts->exports[i])
             continue;
-        error_format(&finding->problem, "this JVM is not HotSpot, or is built without its tables, "
+        error_format(&finding->problem, "this JVM lacks HotSpot's tables, "
                                         "so its stacks have no Java frames");
         break;
     }
@@ -121,7 +121,8 @@ static void read_fields(struct jvm_tables *tables, struct reader *reader)
         if (!*owner.text)
             return;
         char name[2 * MAX_NAME + 3];
-        stpcpy(stpcpy(stpcpy(name, owner.text), "::"), read_name(reader, entry, JVM_FIELD_NAME).text);
+        stpcpy(stpcpy(stpcpy(name, owner.text), "::"),
+               read_name(reader, entry, JVM_FIELD_NAME).text);
         struct name type = read_name(reader, entry, JVM_FIELD_TYPE);
         bool is_pointer = strchr(type.text, '*') || strcmp(type.text, "address") == 0;
         put_member(tables, name,

@@ -89,7 +89,8 @@ WALKER_INLINE struct jvm_way jvm_way_bare(const struct run_frame *frame, __u64 s
 WALKER_INLINE struct jvm_way jvm_way_sent(struct jvm_walk *walk, __u32 number)
 {
     const struct run_frame *frame = &walk->doubt.frame;
-    return (struct jvm_way){.sp = frame->is_leaf ? walker_register(&walk->walker, number) & -16ull : 0,
+    return (struct jvm_way){.sp = frame->is_leaf ? walker_register(&walk->walker, number) & -16ull
+                                                 : 0,
                             .pc = frame->link};
 }
 

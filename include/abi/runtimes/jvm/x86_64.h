@@ -1,4 +1,5 @@
-/* x86-64: the instructions and registers of HotSpot's code between two frames. Part of guesses.h. */
+/* x86-64: the instructions and registers of HotSpot's code between two frames. Part of guesses.h.
+ */
 #pragma once
 
 #include "abi/runtimes/jvm/state.h"
@@ -29,10 +30,10 @@ WALKER_INLINE bool jvm_is_after_epilogue(const struct jvm_walk *walk)
 {
     __u64 code = jvm_code_at(walk, 0);
     __u64 before = jvm_code_at(walk, -8);
-    return (before & 0xff00ffffff000000) == 0x5d00c48348000000 || /* add rsp, N; pop rbp */
-           (before & 0xff00000000ffffff) == 0x5d00000000c48148 || /* the same, with a large N */
-           (code & 0xff00000000f0ff) == 0xc300000000800f ||       /* jcc; ret */
-           (__u32)code == 0xc3028541 ||                           /* test [r10], eax; ret */
+    return (before & 0xff00ffffff000000) == 0x5d00c48348000000 ||     /* add rsp, N; pop rbp */
+           (before & 0xff00000000ffffff) == 0x5d00000000c48148 ||     /* the same, with a large N */
+           (code & 0xff00000000f0ff) == 0xc300000000800f ||           /* jcc; ret */
+           (__u32)code == 0xc3028541 ||                               /* test [r10], eax; ret */
            (__u32)(jvm_code_at(walk, -1) & 0xfffdffff) == 0x7f8149c9; /* leave; cmp [r15 + N] */
 }
 
@@ -55,8 +56,8 @@ WALKER_INLINE enum jvm_shape jvm_find_shape(struct jvm_walk *walk, __u64 pc, boo
     if ((__u8)code == JVM_PUSH_FP || (__u8)code == JVM_RETURN || bangs_stack ||
         jvm_is_after_epilogue(walk))
         return JVM_BARE;
-    bool has_pushed = before >> 56 == JVM_PUSH_FP &&
-                      (JVM_SUB_SP(code) || (code & 0xffffff) == JVM_MOVE_SP_TO_FP);
+    bool has_pushed =
+        before >> 56 == JVM_PUSH_FP && (JVM_SUB_SP(code) || (code & 0xffffff) == JVM_MOVE_SP_TO_FP);
     bool has_linked = before >> 32 == ((__u64)JVM_MOVE_SP_TO_FP << 8 | JVM_PUSH_FP);
     if ((__u8)code == JVM_POP_FP || has_pushed || (has_linked && JVM_SUB_SP(code)))
         return JVM_PUSHED;

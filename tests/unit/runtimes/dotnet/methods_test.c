@@ -28,8 +28,7 @@ static int set_up(void **state)
     memset(&own, 0, sizeof(own));
     AUTO_CLOSE int procfs = open("/proc", O_RDONLY | O_DIRECTORY);
     require(workers_create(100 * NS_PER_MS, &own.workers) == 0);
-    own.shared =
-        runtime_shared_create(&(struct runtime_shared_options){procfs, own.workers, NULL, MIB});
+    own.shared = runtime_shared_create(&(struct runtime_shared_options){procfs, own.workers, MIB});
     own.target = runtime_target_create(own.shared, getpid());
     require(runtime_target_open(own.target, getpid(), 0));
     dotnet_methods_init(&own.methods, own.workers, own.target, (struct method_layout){32, 36});

@@ -121,22 +121,6 @@ static void a_name_is_uncertain_only_if_a_rival_differs(void **state)
     code_map_deinit(&names);
 }
 
-static void what_a_listing_leaves_out_has_no_name_from_then_on(void **state)
-{
-    (void)state;
-    add_between(0, 8, "stays", 0, 5);
-    add_between(8, 8, "goes", 0, 5);
-    code_map_end_listing(&names, 5);
-    add_between(0, 8, "stays", 5, 10);
-    code_map_end_listing(&names, 10);
-    assert_string_equal(name_at(BASE, 12), "stays");
-    assert_string_equal(name_at(BASE + 8, 12), "");
-    add_between(8, 8, "comes", 10, 15);
-    assert_string_equal(name_at(BASE + 8, 9), "goes");
-    assert_string_equal(name_at(BASE + 8, 12), "comes");
-    code_map_deinit(&names);
-}
-
 static void every_spelling_of_a_map_is_read(void **state)
 {
     (void)state;
@@ -252,7 +236,6 @@ int main(void)
         seeded_test(overlaps_agree_with_a_table_of_every_byte),
         cmocka_unit_test(endless_replacement_takes_bounded_memory_and_gives_no_wrong_name),
         cmocka_unit_test(a_name_is_uncertain_only_if_a_rival_differs),
-        cmocka_unit_test(what_a_listing_leaves_out_has_no_name_from_then_on),
         cmocka_unit_test(without_room_a_name_can_go_but_the_map_never_grows),
         cmocka_unit_test(every_spelling_of_a_map_is_read),
         cmocka_unit_test(a_map_that_is_written_afresh_is_read_afresh),
