@@ -70,7 +70,8 @@ struct php_walk {
 
 /*
  * Without thread safety there is one engine, whichever thread looks. Its innermost `zend_try` is on
- * the stack of the thread that runs it. Each stack but the main thread's ends at the thread pointer.
+ * the stack of the thread that runs it. Each stack but the main thread's ends at the thread
+ * pointer.
  */
 WALKER_INLINE bool php_is_own_thread(struct walker *walker, __u64 bailout)
 {
@@ -175,7 +176,8 @@ WALKER_INLINE bool php_take_frame(struct php_walk *walk)
         walk->ends_group = false;
         return php_count_frame(walk);
     }
-    /* Any other frame without a function is a dummy, which older versions put beneath a callback. */
+    /* Any other frame without a function is a dummy, which older versions put beneath a callback.
+     */
     __u64 generator = walker_field(walker, RS_PHP_FRAME_THIS);
     if (generator + walk->layout.generator_placeholder == walk->frame && walker->anchor) {
         walk->outermost = walk->generator = generator;
@@ -279,7 +281,8 @@ WALKER_INLINE bool php_hash_text(struct php_walk *walk, enum php_text which)
     __u64 hash = hash_mix(hash_mix(length, own_hash), start);
     if (!own_hash && length > 8) {
         __u64 size = walker_at_most(length, PHP_HASHED_WORDS * 8ull);
-        __builtin_memset(__builtin_assume_aligned(walker->object, 8), 0, PHP_HASHED_WORDS * 8ull);
+        __builtin_memset(__builtin_assume_aligned(&walker->object[0], 8), 0,
+                         PHP_HASHED_WORDS * 8ull);
         if (!walker_load(walker, string + RS_PHP_STRING_TEXT + length - size, size))
             return true;
         for (__u64 i = 0; i < PHP_HASHED_WORDS; i++)
