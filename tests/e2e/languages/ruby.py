@@ -3,18 +3,15 @@ import functools
 
 from runtimes import SOURCES, Language, conda, new_folder
 
-# The frames of the interpreter and of its JIT, which come between Ruby's own.
-NATIVE = r"(?:[^;]*[^\];];)*"
-
 
 @functools.cache
-def ruby(package=None, *flags, script="chain.rb"):
-    return Language(["bin/ruby" if package else "/usr/bin/ruby", "--disable-gems", *flags, script],
+def ruby(package=None, *flags, script="chain.rb", **variables):
+    return Language(["bin/ruby" if package else "/usr/bin/ruby", *flags, script],
                     new_folder(*SOURCES.glob("*.rb")),
                     r"_start;.*;ruby_run_node;.*;<main>_\[j\];Object#main_\[j\];Object#outer_\[j\]",
                     r"Shop#work_\[j\];Object#crunch_\[j\]",
                     r"Shop#nap_\[j\];Kernel#sleep_\[j\];.*(poll|futex|pthread_cond)[^;]*",
-                    package and conda(package))
+                    package and conda(package), variables)
 
 
 FRAME_TYPE = "ruby"

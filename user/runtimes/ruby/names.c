@@ -26,9 +26,6 @@ static void put_text(struct buffer *out, struct cursor text)
 static void put_name(struct buffer *out, struct cursor label, char separator, struct cursor class)
 {
     static const char preposition[] = " in ";
-    /* Such a clause stands for the frame that it is in. */
-    while (skip_prefix(&label, "rescue in ") || skip_prefix(&label, "ensure in "))
-        continue;
     struct cursor rest = label;
     if (skip_prefix(&rest, "block ")) {
         const uint8_t *at = memmem(label.at, cursor_left(&label), preposition, strlen(preposition));

@@ -7,25 +7,51 @@
 #include "abi/runtimes/ruby/state.h"
 
 #define RUBY_CODE_BODY 16
+#define RUBY_BODY_TYPE 0
 #define RUBY_BODY_SIZE 4
 #define RUBY_BODY_INSTRUCTIONS 8
 #define RUBY_BODY_PATH 64
 #define RUBY_BODY_LABEL 80
 #define RUBY_BODY_FIRST_LINE 88
+#define RUBY_PARENT_BEFORE_LOCAL 8ull
 /* From `body_lines`. */
 #define RUBY_LINES_COUNT 16
 #define RUBY_LINES_INDEX 24
 #define RUBY_LINE_ENTRY_SIZE 12
 
-/* A failure leaves the frame without a note, and the walk goes on. */
+/* A rescue clause, an ensure clause and evaluated code have the label of the code around them. */
+#define RUBY_BORROWS_LABEL(type) ((__u32)(type) - 4 <= 2)
+#define RUBY_MAX_BORROWERS 12
+
+WALKER_INLINE bool ruby_load_body(struct ruby_walk *walk, __u64 *code)
+{
+    struct walker *walker = &walk->walker;
+    return RUBY_INNER_TYPE(ruby_load_object(walker, code)) == RUBY_CODE &&
+           walker_load(walker, walker_field(walker, RUBY_CODE_BODY),
+                       walk->layout.body_local_code + 8ull);
+}
+
+/* After ruby_load_body. */
+WALKER_INLINE bool ruby_find_label(struct ruby_walk *walk)
+{
+    struct walker *walker = &walk->walker;
+    for (int i = 0; i < RUBY_MAX_BORROWERS; i++) {
+        walk->label = walker_field(walker, RUBY_BODY_LABEL);
+        walk->value = walker_field(walker, walk->layout.body_local_code - RUBY_PARENT_BEFORE_LOCAL);
+        if (!RUBY_BORROWS_LABEL(walker_field(walker, RUBY_BODY_TYPE)) || !walk->value)
+            return true;
+        if (!ruby_load_body(walk, &walk->value))
+            break;
+    }
+    return false;
+}
+
 WALKER_INLINE bool ruby_take_code(struct ruby_walk *walk)
 {
     struct walker *walker = &walk->walker;
     const struct rs_ruby *ruby = &walk->layout;
-    if (RUBY_INNER_TYPE(ruby_load_object(walker, &walk->code)) != RUBY_CODE ||
-        !walker_load(walker, walker_field(walker, RUBY_CODE_BODY), ruby->body_local_code + 8ull))
+    if (!ruby_load_body(walk, &walk->code))
         return false;
-    walk->label = walker_field(walker, RUBY_BODY_LABEL);
     walk->path = walker_field(walker, RUBY_BODY_PATH);
     walk->first_line =
         (__u32)walker_field(walker, RUBY_BODY_FIRST_LINE) >> (ruby->has_small_objects & 1);
@@ -41,7 +67,7 @@ WALKER_INLINE bool ruby_take_code(struct ruby_walk *walk)
     /* The label of a block that define_method was given names the place where it was written. */
     if (walker_field(walker, ruby->body_local_code) != walk->method_code)
         walk->owner = 0;
-    return true;
+    return ruby_find_label(walk);
 }
 
 WALKER_INLINE __u64 ruby_count_bits(__u64 bits)

@@ -167,7 +167,8 @@ WALKER_INLINE bool ruby_take_frame(struct ruby_walk *walk)
     if (walk->frame > walk->window_end) {
         __u64 size = walker_at_most(walk->end - frame, RUBY_WINDOW_SIZE);
         if (!walker_read(walker, walk->window, size, frame))
-            return ruby_end(walk, RS_STOP_UNREADABLE);
+            /* At the program's end, the context outlives its stack. */
+            return ruby_end(walk, walk->window_end ? RS_STOP_UNREADABLE : RS_STOP_WHOLE);
         walk->window_start = frame;
         walk->window_end = frame + size;
     }
