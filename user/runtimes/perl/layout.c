@@ -146,9 +146,11 @@ bool perl_detect(const struct file_scan *scan, struct runtime_finding *finding)
                   scan->path, minor);
         return true;
     }
-    struct elf_export debug_loop = file_scan_find(scan, "Perl_runops_debug");
-    facts->debug_loop_start = debug_loop.address;
-    facts->debug_loop_end = debug_loop.address + debug_loop.size;
+    facts->debug_loop = file_scan_find(scan, "Perl_runops_debug");
+    static const char *const sub_callers[] = {"Perl_call_sv", "Perl_eval_sv", "Perl_amagic_call"};
+    for (size_t i = 0; i < COUNT_OF(sub_callers); i++)
+        facts->sub_callers[i] = file_scan_find(scan, sub_callers[i]);
+    facts->has_static_callbacks = file_scan_find(scan, "boot_List__Util").address;
     return true;
 }
 

@@ -19,24 +19,48 @@ static int read_thread(void **state, struct runtime_file file, struct thread_rea
     return perl_walk_thread(state, &layout, reading);
 }
 
+static bool is_within(struct elf_export function, struct code_address frame)
+{
+    return frame.address - function.address < function.size;
+}
+
+static bool is_in_file(struct runtime_file file, struct code_address frame)
+{
+    return frame.module && module_is_same_file(frame.module, file.module);
+}
+
 static bool runs_ops(struct runtime_file file, struct code_address frame)
 {
     const struct runtime_finding *finding = file.finding;
     const struct perl_facts *facts = finding->facts;
-    return ((frame.address >= finding->loop_start && frame.address < finding->loop_end) ||
-            (frame.address >= facts->debug_loop_start && frame.address < facts->debug_loop_end)) &&
-           frame.module && module_is_same_file(frame.module, file.module);
+    bool is_standard = frame.address >= finding->loop_start && frame.address < finding->loop_end;
+    return (is_standard || is_within(facts->debug_loop, frame)) && is_in_file(file, frame);
 }
 
 /*
- * Where C code has called a sub and cannot catch its exceptions, an `eval` or a `require` jumps to
- * `docatch`, which runs the rest of the sub in a loop of its own. That loop begins no frame, and is
- * the only one with a single native frame between it and the last.
+ * Where C code has called a sub and cannot catch its exceptions, the op of an `eval` or a `require`
+ * goes to `docatch`, which runs the rest of the sub in a loop of its own. That function has no
+ * exported name. But no other lies directly between two loops, as it does after a tail call, and
+ * the others that an op can call directly are exported or are XS code.
  */
+static bool is_docatch(struct runtime_file file, const struct code_address *frames, size_t count)
+{
+    const struct perl_facts *facts = file.finding->facts;
+    if (count > 1 && runs_ops(file, frames[1]))
+        return true;
+    if (count <= 2 || facts->has_static_callbacks || !runs_ops(file, frames[2]))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(facts->sub_callers); i++)
+        if (is_within(facts->sub_callers[i], frames[0]))
+            return false;
+    return is_in_file(file, frames[0]);
+}
+
+/* A loop that `docatch` runs begins no frame. */
 static bool is_loop(struct runtime_instance *instance, const struct code_address *frames,
                     size_t count)
 {
-    return runs_ops(instance->file, frames[0]) && !(count > 2 && runs_ops(instance->file, frames[2]));
+    return runs_ops(instance->file, *frames) && !is_docatch(instance->file, frames + 1, count - 1);
 }
 
 const struct runtime perl_runtime = {

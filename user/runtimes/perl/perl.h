@@ -5,9 +5,9 @@
 
 struct perl_facts {
     struct rs_perl layout; /* with the file's own addresses */
-    /* The loop that a build for debugging uses in place of the finding's. */
-    uint64_t debug_loop_start;
-    uint64_t debug_loop_end;
+    struct elf_export debug_loop; /* a build for debugging runs it in place of the finding's */
+    struct elf_export sub_callers[3]; /* the functions through which an op itself calls a sub */
+    bool has_static_callbacks; /* XS code that runs blocks in the loop is linked into the file */
 };
 
 extern const struct runtime perl_runtime;

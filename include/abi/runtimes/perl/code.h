@@ -11,6 +11,7 @@
 
 #include "abi/runtimes/perl/state.h"
 
+#define PERL_LOWEST_VALUE 0x400000
 #define PERL_FILE_GLOB_PREFIX 2 /* the glob of a file is named "_<" and the path */
 
 /* Returns the body of a value of this type, or 0. Its head is then in `object`. */
@@ -82,6 +83,18 @@ WALKER_INLINE bool perl_emit_frame(struct perl_walk *walk)
     return walker_needs_note(&walk->walker, walk->frame.id);
 }
 
+/*
+ * A new context has its type before its sub, and until then has a number or another value there. A
+ * sub in a page that cannot be read is neither.
+ */
+WALKER_INLINE bool perl_is_left_over(struct walker *walker, __u64 sub)
+{
+    if (sub % 8 || sub < PERL_LOWEST_VALUE)
+        return true;
+    return walker_load(walker, sub, PERL_SV_SIZE) &&
+           (__u8)walker_field(walker, PERL_SV_FLAGS) != PERL_SV_SUB;
+}
+
 /* Returns whether the names and the path are to be found. */
 WALKER_INLINE bool perl_identify(struct perl_walk *walk)
 {
@@ -90,7 +103,7 @@ WALKER_INLINE bool perl_identify(struct perl_walk *walk)
     frame->needs_text = walk->interpreter != walk->first_interpreter;
     frame->start = frame->name = 0;
     if (frame->kind == RS_PERL_SUB && !perl_take_sub(walk)) {
-        if (!frame->is_top)
+        if (!frame->is_top || !perl_is_left_over(&walk->walker, frame->sub))
             return perl_end(walk, RS_STOP_BAD_FRAME);
         frame->sub = 0;
         perl_emit(walk, RS_PERL_NO_FRAME);

@@ -1,0 +1,29 @@
+# Samples the program that loads it with Perl's own `caller`, and writes the stacks to callers.txt.
+package CallerSampler;
+use strict;
+use warnings;
+use Time::HiRes ();
+
+my @stacks;
+
+sub sample {
+    my @names;
+    for (my $level = 1; my @frame = caller $level; $level++) {
+        unshift @names, $frame[3];
+    }
+    push @stacks, "@names\n";
+    Time::HiRes::ualarm(500 + int rand 1000);
+}
+
+INIT {
+    $SIG{ALRM} = \&sample;
+    Time::HiRes::ualarm(1000);
+}
+
+END {
+    $SIG{ALRM} = 'IGNORE';
+    open my $out, '>', 'callers.txt' or die;
+    print $out @stacks;
+}
+
+1;
