@@ -194,6 +194,18 @@ bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
     return is_in_loop(instance->file, frames, 1);
 }
 
+bool frame_resolver_is_framed_loop(const struct frame_resolver *resolver,
+                                   struct code_address frame)
+{
+    if (!resolver->known)
+        return false;
+    for (const struct attached_runtime *each = resolver->known->attached; each; each = each->next)
+        if (each->instance.runtime->stepping == STEP_BY_FRAME_POINTER &&
+            each->instance.file.finding && is_in_loop(each->instance.file, &frame, 1))
+            return true;
+    return false;
+}
+
 bool frame_resolver_lacks_frames(const struct frame_resolver *resolver,
                                  const struct code_address *frames, size_t count)
 {

@@ -51,6 +51,9 @@ int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words
 /* Whether the first of these native frames runs a group with RS_ANCHOR_IN_LOOP(kind). */
 bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
                             const struct code_address *frames, size_t count);
+/* Whether the frame is in the finding's loop of a runtime whose stepping is by frame pointer. */
+bool frame_resolver_is_framed_loop(const struct frame_resolver *resolver,
+                                   struct code_address frame);
 /* After the whole stack: whether it is inside the loop of an interpreter that gave no frames. */
 bool frame_resolver_lacks_frames(const struct frame_resolver *resolver,
                                  const struct code_address *frames, size_t count);

@@ -116,6 +116,16 @@ static bool keeps_frame_pointer(void *context)
     return frame_resolver_stepping(&state->resolver) == STEP_BY_FRAME_POINTER;
 }
 
+/* The loop of a runtime that generates code with frame pointers is such code, made beforehand. */
+static bool is_like_generated(void *context, uint64_t address)
+{
+    struct finishing *state = context;
+    if (finishing_find_mapping(state, address) != RS_STOP_NONE)
+        return false;
+    struct code_address frame = {state->last->module, address - state->last->bias};
+    return frame_resolver_is_framed_loop(&state->resolver, frame);
+}
+
 static void learn(void *context, uint64_t address, const struct flow_lesson *lesson)
 {
     struct finishing *state = context;
@@ -195,6 +205,7 @@ struct unwind_process finishing_callbacks(struct finishing *state)
                                    .symbol_start = symbol_start,
                                    .generated_row = generated_row,
                                    .keeps_frame_pointer = keeps_frame_pointer,
+                                   .is_like_generated = is_like_generated,
                                    .learn = state->context->tables ? learn : NULL,
                                    .memory = &binaries->flow,
                                    .image = state->event->image,

@@ -166,6 +166,41 @@ static enum rs_stop step_by_frame_pointer(struct frame *frame, enum fp_evidence 
     return RS_STOP_NONE;
 }
 
+/*
+ * For a runtime's own routines, which may move their arguments or never return. One that calls has
+ * a frame, whose return address the runtime may have pushed by hand. A leaf most often has none.
+ */
+static bool step_like_generated(struct frame *frame)
+{
+    const struct unwind_process *process = frame->process;
+    if (!frame->code.cfi || !process->is_like_generated ||
+        !process->is_like_generated(process->context, frame_address(frame)))
+        return false;
+    struct cfi_row row = {.return_register = RS_REG_PC, .cfa = {CFI_IS_REGISTER, RS_REG_FP}};
+    row.cfa.offset = 16;
+    row.registers[RS_REG_PC] = (struct cfi_rule){CFI_AT_OFFSET, .offset = -8};
+    row.registers[RS_REG_FP] = (struct cfi_rule){CFI_AT_OFFSET, .offset = -16};
+    if (frame->interrupted) {
+#ifdef RS_AARCH64
+        return false;
+#endif
+        row.cfa = (struct cfi_rule){CFI_IS_REGISTER, RS_REG_SP, .offset = 8};
+        row.registers[RS_REG_FP].kind = CFI_SAME;
+    }
+    struct frame caller = *frame;
+    if (frame_step_by_row(&caller, &row) != RS_STOP_NONE)
+        return false;
+    uint64_t pc = caller.registers.value[RS_REG_PC];
+    bool is_planted = !frame->interrupted && process->is_like_generated(process->context, pc - 1) &&
+                      caller.registers.value[RS_REG_SP] > frame->registers.value[RS_REG_SP];
+    if (!is_planted && !is_caller(frame, &caller, false))
+        return false;
+    if (!frame->interrupted)
+        frame_learn(frame, RS_RULE_FRAME_POINTER);
+    *frame = caller;
+    return true;
+}
+
 static bool is_root(struct frame *frame)
 {
     uint64_t pc = frame->registers.value[RS_REG_PC];
@@ -202,5 +237,7 @@ enum rs_stop frame_step_without_data(struct frame *frame)
         return stop;
     if (frame_is_new_thread(frame))
         return RS_STOP_WHOLE;
+    if (step_like_generated(frame))
+        return RS_STOP_NONE;
     return step_by_frame_pointer(frame, shows_frame_pointer(frame) ? FP_SHOWN : FP_UNCHECKED);
 }

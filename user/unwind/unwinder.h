@@ -45,6 +45,8 @@ struct unwind_process {
     enum rs_stop (*step_run)(void *context, struct unwind_run *run);
     /* May be NULL. Whether all generated code has its own frame pointer whenever it calls. */
     bool (*keeps_frame_pointer)(void *context);
+    /* May be NULL. Whether a file's code there is of the kind that its runtime generates. */
+    bool (*is_like_generated)(void *context, uint64_t address);
     /* May be NULL. Gets compact rules that no table has, found for the frame at `address`. */
     void (*learn)(void *context, uint64_t address, const struct flow_lesson *lesson);
     struct flow_memory *memory; /* may be NULL */
