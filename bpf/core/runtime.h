@@ -92,6 +92,12 @@ WALKER_WORLD __u32 walker_native_count(struct walker *walker)
     return scratch_around(walker)->walk.depth;
 }
 
+WALKER_WORLD bool walker_native_is_whole(struct walker *walker)
+{
+    enum rs_stop stop = scratch_around(walker)->event.stop;
+    return stop == RS_STOP_WHOLE || stop == RS_STOP_TOO_DEEP;
+}
+
 WALKER_WORLD __u64 walker_native_address(struct walker *walker, __u32 native)
 {
     const struct scratch *scratch = scratch_around(walker);

@@ -44,7 +44,10 @@ _Static_assert(RS_FRAME_KINDS <= 64, "a frame has six bits for its kind");
     RS_FRAME(RS_FRAME_ANCHOR, 1, (__u64)(native) << 32 | (__u32)(address))
 #define RS_ANCHOR_NATIVE(word) ((word) >> 32 & 0xffff)
 #define RS_ANCHOR_ADDRESS(word) ((__u32)(word))
-/* The walk broke off before it found the group's native frame. */
+/*
+ * The walk broke off before it found the group's native frame. With no frames, it says that the
+ * next group may be nearer the leaf than the last.
+ */
 #define RS_ANCHOR_UNPLACED RS_ANCHOR(0xffff, 0)
 /*
  * For an interpreter that leaves no address on the stack: its groups belong, one each, under the
@@ -55,7 +58,12 @@ _Static_assert(RS_FRAME_KINDS <= 64, "a frame has six bits for its kind");
 #define RS_ANCHOR_NEEDS_LOOP (1ull << 55)
 /* The group has no native frame, and comes before all of them, at the root. */
 #define RS_ANCHOR_AT_ROOT RS_ANCHOR(0xfffd, 0)
-/* Added to an RS_ANCHOR: each frame takes the place of one native frame, from that one outwards. */
+/* The group belongs to the first native frame, which may have no stack memory. */
+#define RS_ANCHOR_AT_LEAF RS_ANCHOR(0xfffc, 0)
+/*
+ * Added to an RS_ANCHOR: each frame takes the place of one native frame, from that one outwards. A
+ * frame is left out if that native frame is not of the runtime's loop, or has been replaced.
+ */
 #define RS_ANCHOR_REPLACES (1ull << 48)
 /* Added to an RS_ANCHOR: the whole group takes the place of the native frame of that very number.
  */

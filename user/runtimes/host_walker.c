@@ -32,6 +32,9 @@ void *host_walker_begin(void **state, size_t walk_size, enum rs_frame_kind kind,
 void host_walker_finish(struct walker *walker)
 {
     struct host_walker *host = host_of(walker);
+    /* A walk may have taken words back. */
+    struct buffer *words = &host->reading->words;
+    words->size = MIN(words->size, host->words_start + walker->count * sizeof(__u64));
     thread_reading_finish(host->reading, walker->is_over ? walker->stop : RS_STOP_TOO_DEEP);
     map_deinit(&host->noted);
 }
@@ -77,6 +80,12 @@ __u32 walker_native_count(struct walker *walker)
 {
     (void)walker;
     return 0;
+}
+
+bool walker_native_is_whole(struct walker *walker)
+{
+    (void)walker;
+    return false;
 }
 
 __u64 walker_native_address(struct walker *walker, __u32 native)

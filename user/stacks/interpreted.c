@@ -21,6 +21,8 @@ static size_t find_owner(uint64_t anchor, struct unwound_frames unwound, size_t 
 {
     const uint64_t *sp = unwound.stack_pointers;
     size_t owner = RS_ANCHOR_NATIVE(anchor);
+    if (owner == RS_ANCHOR_NATIVE(RS_ANCHOR_AT_LEAF))
+        return 0;
     if (owner >= RS_MAX_USER_FRAMES)
         return natives;
     if (owner >= unwound.first)
@@ -110,6 +112,8 @@ static void find_groups(const uint64_t *at, const uint64_t *end, struct unwound_
                     (struct group){first, at, anchor, RS_ANCHOR_NATIVE(anchor)};
             continue;
         }
+        if (anchor == RS_ANCHOR_UNPLACED)
+            owner = 0;
         if (at == first || anchor == RS_ANCHOR_UNPLACED || belongs_in_loop(anchor))
             continue;
         owner = find_owner(anchor, unwound, RS_FRAME_KIND(*first) == kind ? owner : 0, natives);
@@ -126,21 +130,40 @@ static void add(struct user_stack *stack, struct code_address frame)
         stack->stop = RS_STOP_TOO_DEEP;
 }
 
-/* Returns how many native frames the group replaces. */
+static void add_walked(struct user_stack *stack, struct frame_resolver *resolver,
+                       const uint64_t *words)
+{
+    struct code_address frames[RUNTIME_MAX_INLINED];
+    int count = frame_resolver_walked(resolver, words, frames);
+    if (count < 0 && stack->stop == RS_STOP_WHOLE)
+        stack->stop = RS_STOP_BAD_FRAME;
+    for (int i = 0; i < count; i++)
+        add(stack, frames[i]);
+}
+
+/* Returns how many native frames the group stands for. */
 static size_t add_group(struct user_stack *stack, struct frame_resolver *resolver,
                         const struct group *group)
 {
-    size_t replaced = (group->anchor & RS_ANCHOR_STANDS_FOR) != 0;
-    for (const uint64_t *at = group->first; at < group->end; at += RS_FRAME_WORDS(*at)) {
-        replaced += (group->anchor & RS_ANCHOR_REPLACES) != 0;
-        struct code_address frames[RUNTIME_MAX_INLINED];
-        int count = frame_resolver_walked(resolver, at, frames);
-        if (count < 0 && stack->stop == RS_STOP_WHOLE)
-            stack->stop = RS_STOP_BAD_FRAME;
-        for (int i = 0; i < count; i++)
-            add(stack, frames[i]);
+    for (const uint64_t *at = group->first; at < group->end; at += RS_FRAME_WORDS(*at))
+        add_walked(stack, resolver, at);
+    return (group->anchor & RS_ANCHOR_STANDS_FOR) != 0;
+}
+
+/* `natives` are the `count` frames from the group's own on. Returns how many it has used. */
+static size_t replace_natives(struct user_stack *stack, struct frame_resolver *resolver,
+                              const struct group *group, const struct code_address *natives,
+                              size_t count)
+{
+    size_t used = 0;
+    for (const uint64_t *at = group->first; at < group->end && used < count; used++) {
+        if (frame_resolver_is_loop(resolver, RS_FRAME_KIND(*at), natives + used, count - used))
+            add_walked(stack, resolver, at);
+        else
+            add(stack, natives[used]);
+        at += RS_FRAME_WORDS(*at);
     }
-    return replaced;
+    return used;
 }
 
 void interpreted_merge(const struct rs_stack_event *event, struct frame_resolver *resolver,
@@ -171,9 +194,14 @@ void interpreted_merge(const struct rs_stack_event *event, struct frame_resolver
     stack->count = 0;
     size_t native = 0;
     for (size_t i = 0; i < groups.count; i++) {
-        for (; native < groups.items[i].owner; native++)
+        const struct group *group = &groups.items[i];
+        for (; native < group->owner; native++)
             add(stack, natives[native]);
-        native += add_group(stack, resolver, &groups.items[i]);
+        if (!(group->anchor & RS_ANCHOR_REPLACES))
+            native += add_group(stack, resolver, group);
+        else if (native == group->owner)
+            native +=
+                replace_natives(stack, resolver, group, natives + native, native_count - native);
     }
     /* Native frames beyond a cut would seem to call the last frame before it. */
     bool is_cut = (stop == RS_STOP_TOO_DEEP || stop == RS_STOP_STORM) && stack->count;

@@ -88,7 +88,9 @@ WALKER_WORLD __u64 walker_register(struct walker *walker, __u32 number);
 WALKER_WORLD void walker_put(struct walker *walker, __u32 number, __u64 word);
 /* How many native frames have been found. None, for a thread that sleeps. */
 WALKER_WORLD __u32 walker_native_count(struct walker *walker);
-/* An address inside that frame's running or calling instruction. */
+/* Whether they reach the root, or as far as a stack may. If not, the recorder unwinds again. */
+WALKER_WORLD bool walker_native_is_whole(struct walker *walker);
+/* An address inside a native frame's running or calling instruction. */
 WALKER_WORLD __u64 walker_native_address(struct walker *walker, __u32 native);
 /* The low half of that frame's stack pointer. */
 WALKER_WORLD __u32 walker_native_sp(struct walker *walker, __u32 native);

@@ -36,11 +36,13 @@ int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words
     return letter == '*' ? 3 : letter != 0;
 }
 
-/* The native frames 2, 5 and 8 are LOWER's loop. */
+/* The native frames 2, 5 and 8 are LOWER's loop, and all but 3 are UPPER's. */
 bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
                             const struct code_address *frames, size_t count)
 {
     (void)resolver;
+    if (kind == UPPER)
+        return frames->address != '3';
     require(frames + count == stack.frames + stack.count);
     return kind == LOWER && (frames->address - '0') % 3 == 2;
 }
@@ -100,13 +102,36 @@ static void a_group_that_needs_a_loop_is_left_out_without_one(void **state)
     assert_string_equal(merge(4, RS_STOP_WHOLE, words, 4), "01b23");
 }
 
+#define REPLACING(native) (AT(native) | RS_ANCHOR_REPLACES)
+
 static void frames_may_replace_native_ones(void **state)
 {
     (void)state;
-    assert_string_equal(merge(7, RS_STOP_WHOLE,
-                              WORDS(AT(1) | RS_ANCHOR_REPLACES, L('a'), L('*'), L(0),
-                                    AT(5) | RS_ANCHOR_REPLACES, U('B'))),
-                        "0axyz4B6");
+    assert_string_equal(
+        merge(7, RS_STOP_WHOLE, WORDS(REPLACING(0), U('A'), U('*'), U(0), REPLACING(5), U('B'))),
+        "Axyz34B6");
+    assert_string_equal(
+        merge(1, RS_STOP_WHOLE, WORDS(RS_ANCHOR_AT_LEAF | RS_ANCHOR_REPLACES, U('A'))), "A");
+}
+
+static void a_frame_replaces_only_one_of_its_loop_that_is_still_there(void **state)
+{
+    (void)state;
+    assert_string_equal(merge(6, RS_STOP_WHOLE, WORDS(REPLACING(2), U('A'), U('B'), U('C'))),
+                        "01A3C5");
+    assert_string_equal(merge(3, RS_STOP_WHOLE, WORDS(REPLACING(0), U('A'), REPLACING(0), U('B'))),
+                        "A12");
+    assert_string_equal(
+        merge(2, RS_STOP_WHOLE, WORDS(REPLACING(0), U('A'), U('B'), U('C'), REPLACING(7), U('D'))),
+        "AB");
+}
+
+static void a_bare_unplaced_anchor_lets_the_next_group_be_nearer_the_leaf(void **state)
+{
+    (void)state;
+    assert_string_equal(
+        merge(5, RS_STOP_WHOLE, WORDS(AT(3), L('a'), RS_ANCHOR_UNPLACED, AT(1), L('b'))),
+        "0b12a34");
 }
 
 static void one_raw_frame_may_give_several_or_none(void **state)
@@ -218,6 +243,8 @@ int main(void)
         cmocka_unit_test(groups_pair_with_loops_from_the_root_unless_the_walk_was_cut),
         cmocka_unit_test(a_group_that_needs_a_loop_is_left_out_without_one),
         cmocka_unit_test(frames_may_replace_native_ones),
+        cmocka_unit_test(a_frame_replaces_only_one_of_its_loop_that_is_still_there),
+        cmocka_unit_test(a_bare_unplaced_anchor_lets_the_next_group_be_nearer_the_leaf),
         cmocka_unit_test(one_raw_frame_may_give_several_or_none),
         cmocka_unit_test(a_second_word_is_never_taken_for_a_frame),
         cmocka_unit_test(an_anchor_beyond_the_kernels_walk_is_placed_by_its_address),
