@@ -12,7 +12,7 @@ from crowd import named
 from harness import BUILD, HERE, program, ringside, run
 from languages.go import go
 from languages.jvm import java, java_classes
-from languages.node import NODE_FLAGS, node
+from languages.node import node
 from languages.python import python
 from runtimes import SOURCES, busiest_thread, expect_share, stacks_of
 from test_go import INTO_C, STRIPPED
@@ -115,7 +115,7 @@ SCENARIOS = {
     "reading-released": f"cp /work/format-1.trace {TRACE}\n{reading(TRACE)}",
 }
 JIT_SCENARIOS = {
-    "node": served(f"node {' '.join(NODE_FLAGS)} --no-turbo-inlining /work/chain.js work 6000"),
+    "node": served("node /work/chain.js work 6000"),
     "java": served("java -cp /work Chain work 6000"),
 }
 

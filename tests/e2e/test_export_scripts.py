@@ -7,7 +7,7 @@ import pytest
 import runtimes
 from export_cases import MS, Made, expect_as_reported, report, server
 from export_readers import names
-from languages.node import NODE_FLAGS, node
+from languages.node import node
 from harness import cc, ringside
 from test_export import perf_script, periods
 from traces import record
@@ -81,12 +81,12 @@ def test_an_anonymous_namespace(options):
 
 def test_an_anonymous_function_of_javascript():
     script = "(() => { while (process.cpuUsage().user < 500_000); })()"
-    ringside("record", *runtimes.command_of(replace(node(), command=["node"]),
-                                            *NODE_FLAGS, "-e", script))
+    ringside("record", *runtimes.command_of(replace(node(), command=["node"]), "-e", script))
     frames = {frame for _, stack in perf_script() for frame in stack}
-    [module] = {frame.module for frame in frames if frame.name.startswith("{anonymous} [eval]:1")}
-    # FlameGraph would take [anon] for a module of the kernel.
-    assert module.startswith("/tmp/perf-")
+    modules = {frame.module for frame in frames if frame.name == "{anonymous}"}
+    # FlameGraph would take [eval] for a module of the kernel.
+    assert any(module.startswith("/tmp/perf-") for module in modules)
+    assert not any(module.startswith("[") for module in modules)
 
 
 def test_wall_is_one_kind_of_event_with_a_long_wait_at_both_its_ends():

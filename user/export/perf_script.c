@@ -72,6 +72,13 @@ static void put_text(struct script *script, const char *text)
         fputs_unlocked(text, script->out);
 }
 
+/* A runtime's function that has no file, as in "[eval]", would pass for a module of the kernel. */
+static const char *module_of(struct locations *locations, const struct location *location)
+{
+    const char *path = locations_text(locations, locations->modules.items[location->module].path);
+    return location->kind == TRACE_FRAME_INTERPRETED && *path == '[' ? GENERATED_CODE : path;
+}
+
 /* The kernel and generated code get perf's names, by which readers colour them. */
 static void format_module(const char *path, uint64_t pid, struct buffer *out)
 {
@@ -86,7 +93,7 @@ static void format_module(const char *path, uint64_t pid, struct buffer *out)
 static void format_location(struct locations *locations, const struct location *location,
                             uint64_t pid, struct buffer *out)
 {
-    const char *module = locations_text(locations, locations->modules.items[location->module].path);
+    const char *module = module_of(locations, location);
     for (uint32_t i = location->count; i-- > 0 && !locations->failed;) {
         const struct location_frame *frame = &locations->frames.items[location->first + i];
         buffer_printf(out, "\t%16" PRIx64 " ", location->address);
@@ -103,7 +110,7 @@ static void put_location(struct script *script, uint32_t index, uint64_t pid)
 {
     struct locations *locations = script->locations;
     const struct location *location = &locations->all.items[index];
-    const char *module = locations_text(locations, locations->modules.items[location->module].path);
+    const char *module = module_of(locations, location);
     uint64_t key = names_pair(index, strcmp(module, GENERATED_CODE) == 0 ? (uint32_t)pid : 0);
     uint64_t known = map_get(&script->lines_index, key);
     if (!known) {

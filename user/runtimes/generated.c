@@ -71,7 +71,9 @@ bool generated_code_begin(struct generated_code *code, struct runtime_instance *
     *code = (struct generated_code){.instance = instance,
                                     .jitdump = jitdump.module ? jitdump.module->serial : 0,
                                     .stepping = STEP_IMPOSSIBLE};
-    if (instance->file.module && !runtime_file_is_usable(instance->file))
+    /* A runtime that keeps frame pointers does so in every version, and may still list its code. */
+    if (instance->file.module && !runtime_file_is_usable(instance->file) &&
+        instance->runtime->stepping != STEP_BY_FRAME_POINTER)
         return true;
     if (make_contact(code, jitdump, tid))
         return true;

@@ -1,6 +1,7 @@
-/* V8's frames are not walked yet. */
+/* Adds the current thread's V8 frames to a stack event. */
 #pragma once
 
+#include "abi/runtimes/node/walk.h"
 #include "core/runtime.h"
 
-#define node_add_frames(index) ((void)0)
+DEFINE_WALKER(node, NODE_MAX_TURNS)

@@ -1,42 +1,40 @@
-/* Node.js, which writes a perf map or a jitdump if it was started with the flags for that. */
-#include <errno.h>
+/*
+ * Node.js's table. Its functions are read from V8's heap. A perf map or a jitdump, which it writes
+ * only with flags, names what is left: WebAssembly, and all code of a V8 that cannot be read.
+ */
 #include <string.h>
 
-#include "base/cleanup.h"
+#include "abi/runtimes/node/walk.h"
+#include "runtimes/host_walker.h"
 #include "runtimes/jit/perf_map.h"
-#include "runtimes/runtime.h"
+#include "runtimes/node/code.h"
+#include "runtimes/node/layout.h"
 
-#define MAP_FLAG "--perf-basic-prof"
-#define FRAMES_FLAG "--interpreted-frames-native-stack"
+DEFINE_WALKER(node, NODE_MAX_TURNS)
 
-static void load_flags(const struct process_handle *process, struct buffer *flags)
+static void configure(struct runtime_file file, struct rs_runtimes *known)
 {
-    CLEANUP(buffer_deinit) struct buffer storage = {0};
-    process_handle_load(process, "cmdline", flags);
-    buffer_put_text(flags, process_handle_variable(process, "NODE_OPTIONS", &storage));
-    for (size_t i = 0; i < flags->size; i++)
-        flags->data[i] = flags->data[i] == '_' ? '-' : flags->data[i] ? flags->data[i] : ' ';
+    known->node = node_layout(file);
 }
 
-static int check(const struct process_handle *process, struct runtime_file file,
-                 struct error *problem)
+static int read_thread(void **state, struct runtime_file file, struct thread_reading *reading)
 {
-    (void)file;
-    CLEANUP(buffer_deinit) struct buffer storage = {0};
-    load_flags(process, &storage);
-    const char *flags = buffer_text(&storage);
-    if (strstr(flags, MAP_FLAG) || strstr(flags, "--perf-prof"))
-        return strstr(flags, FRAMES_FLAG)
-                   ? 0
-                   : error_set(
-                         problem, -ENOTSUP,
-                         "Node.js names only its compiled functions; start it with " FRAMES_FLAG);
-    /* Setting process.title overwrites the command line. */
-    AUTO_CLOSE int map = perf_map_open(process);
-    return map >= 0 ? 0
-                    : error_set(problem, -ENOTSUP,
-                                "Node.js does not name its functions; start it with " MAP_FLAG
-                                "-only-functions " FRAMES_FLAG ", or put those in NODE_OPTIONS");
+    if (!runtime_file_is_usable(file))
+        return 0;
+    struct rs_node layout = node_layout(file);
+    return node_walk_thread(state, &layout, reading);
+}
+
+/* Whether a native frame may run JavaScript. */
+static bool is_loop(struct runtime_instance *instance, const struct code_address *frames,
+                    size_t count)
+{
+    (void)count;
+    const struct runtime_finding *finding = instance->file.finding;
+    if (!frames->module || frames->module->kind == MODULE_GENERATED)
+        return frames->module != NULL;
+    return frames->address >= finding->loop_start && frames->address < finding->loop_end &&
+           module_is_same_file(frames->module, instance->file.module);
 }
 
 static bool is_mark(const struct code_entry *entry, size_t at)
@@ -44,7 +42,18 @@ static bool is_mark(const struct code_entry *entry, size_t at)
     return at < entry->length && entry->name[at] && strchr("~^+*'", entry->name[at]);
 }
 
-/* `JS:*work` and `JS:~work` are one function, before and after it was optimized. */
+/* The script follows the name, after a space. A getter's or a setter's name has one too. */
+static size_t length_of_name(const char *text, size_t length)
+{
+    size_t from = length > 4 && (text[0] == 'g' || text[0] == 's') && !memcmp(text + 1, "et ", 3) &&
+                          memchr(text + 4, ' ', length - 4)
+                      ? 4
+                      : 0;
+    const char *space = memchr(text + from, ' ', length - from);
+    return space ? (size_t)(space - text) : length;
+}
+
+/* `JS:*work a.js:1:9` and `JS:~work a.js:1:9` are `work`, before and after it was optimized. */
 static void add_plain_name(void *context, const struct code_entry *entry)
 {
     static const char *const prefixes[] = {
@@ -52,7 +61,6 @@ static void add_plain_name(void *context, const struct code_entry *entry)
     const struct code_sink *names = context;
     struct code_entry plain = *entry;
     plain.nests = false;
-    char name[CODE_MAX_NAME];
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
         size_t skip = strlen(prefixes[i]);
         if (entry->length <= skip || memcmp(entry->name, prefixes[i], skip) != 0)
@@ -61,11 +69,12 @@ static void add_plain_name(void *context, const struct code_entry *entry)
         skip += entry->name[skip] == 'o' && is_mark(entry, skip + 1);
         while (is_mark(entry, skip))
             skip++;
-        bool anonymous = skip < entry->length && entry->name[skip] == ' ';
-        snprintf(name, sizeof(name), "%s%.*s", anonymous ? "{anonymous}" : "",
-                 (int)(entry->length - skip), entry->name + skip);
-        plain.name = name;
-        plain.length = strlen(name);
+        plain.name = entry->name + skip;
+        plain.length = length_of_name(plain.name, entry->length - skip);
+        if (plain.length == 0) {
+            plain.name = NODE_ANONYMOUS;
+            plain.length = strlen(NODE_ANONYMOUS);
+        }
     }
     names->add(names->context, &plain);
 }
@@ -78,8 +87,6 @@ static void move_name(void *context, uint64_t from, const struct code_entry *ent
 
 static int refresh(struct name_fetch *fetch, struct error *problem)
 {
-    if (!fetch->state && !jitdump_is_path(fetch->file.module->path))
-        check(fetch->process, (struct runtime_file){0}, problem);
     struct code_sink names = fetch->names;
     fetch->names = (struct code_sink){.context = &names, .add = add_plain_name, .move = move_name};
     /* V8 writes and flushes each line of its map before the code can run. */
@@ -93,10 +100,22 @@ static const struct name_source names = {.refresh = refresh,
                                          .interval = PERF_FILES_INTERVAL_NS,
                                          .wary_interval = PERF_FILES_WARY_INTERVAL_NS};
 
-const struct runtime node_runtime = {.name = "Node.js",
-                                     .export = "node_module_register",
-                                     .check = check,
-                                     .language = "v8js",
-                                     .stepping = STEP_BY_FRAME_POINTER,
-                                     .names = &names,
-                                     .jitdump_names = &names};
+const struct runtime node_runtime = {
+    .name = "Node.js",
+    .export = "node_module_register",
+    .facts_size = sizeof(struct rs_node),
+    .detect = node_detect,
+    .state_size = sizeof(struct node_state),
+    .detach = node_drop_tables,
+    .stepping = STEP_BY_FRAME_POINTER,
+    .frame_kind = RS_FRAME_node,
+    .configure = configure,
+    .take_note = node_take_note,
+    .name_frame = node_name_frame,
+    .is_loop = is_loop,
+    .language = NODE_LANGUAGE,
+    .names = &names,
+    .jitdump_names = &names,
+    .read_thread = read_thread,
+    .close_reader = host_walker_close,
+};

@@ -1,4 +1,4 @@
-// Known call chains. Usage: chain.js MODE MILLISECONDS.
+// Known call chains. Usage: chain.js MODE MILLISECONDS [FRAMES].
 // It starts when it has read a line, and ends when it has read another.
 "use strict";
 const fs = require("fs");
@@ -18,17 +18,21 @@ function nap() {
   for (;;) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
 }
 
+function descend(frames) {
+  return (frames > 1 ? descend(frames - 1) : work()) + 1;
+}
+
 function used() {
   const { user, system } = process.cpuUsage();
   return (user + system) / 1000;
 }
 
-function outer(mode, ms) {
-  for (const end = used() + ms; used() < end;) mode();
+function outer(mode, ms, frames) {
+  for (const end = used() + ms; used() < end;) mode(frames);
 }
 
 fs.writeSync(1, "ready\n");
 fs.readSync(0, Buffer.alloc(1));
-outer({ work, nap }[process.argv[2]], Number(process.argv[3]));
+outer({ work, nap, deep: descend }[process.argv[2]], ...process.argv.slice(3).map(Number));
 fs.writeSync(1, "done\n");
 fs.readSync(0, Buffer.alloc(1));
