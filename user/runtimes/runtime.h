@@ -136,6 +136,9 @@ struct runtime {
      */
     bool (*is_loop)(struct runtime_instance *instance, const struct code_address *frames,
                     size_t count);
+    /* Changes each native frame that is the loop under another name into the loop. Leaf first. */
+    void (*gather_loop)(struct runtime_instance *instance, const struct process *process,
+                        struct code_address *frames, size_t count);
 
     /*
      * Generated code. Of several runtimes with `names` in a process, the registry's first counts.

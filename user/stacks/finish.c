@@ -1,5 +1,6 @@
 #include "stacks/finish.h"
 
+#include "runtimes/loops.h"
 #include "stacks/finishing.h"
 #include "stacks/interpreted.h"
 
@@ -150,6 +151,7 @@ void finish_stack(const struct finish_context *context, struct process *process,
         enum rs_stop stop = place_walked(&state, natives, left_by_table(event, natives), stack);
         stack->stop = stop != RS_STOP_NONE ? stop : event->stop;
     }
+    loops_gather(&state.resolver, stack->frames, stack->count);
     interpreted_merge(event, &state.resolver, unwound, stack);
     runtimes_warn_of_unreadable(context->runtimes, process, stack->frames, stack->count);
     buffer_deinit(&state.runs);

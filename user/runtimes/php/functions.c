@@ -202,6 +202,10 @@ static uint32_t line_of(struct runtime_instance *instance, struct description *f
 size_t php_name_frame(struct runtime_instance *instance, const uint64_t *words, uint64_t time,
                       struct code_address *frames)
 {
+    /* The JIT saves its instruction only for a call, and nothing says where it is in between. */
+    struct php_state *state = instance->state;
+    bool has_line = !state->is_leaf_compiled;
+    state->is_leaf_compiled = false;
     if (*words == RS_FRAME(RS_FRAME_php, 1, RS_PHP_NO_FRAME))
         return 0;
     struct description *function =
@@ -211,6 +215,7 @@ size_t php_name_frame(struct runtime_instance *instance, const uint64_t *words, 
                              time);
     if (!function)
         return runtime_unnamed_frame(instance, LANGUAGE, NO_FILE, frames);
-    *frames = source_frame(function->function, line_of(instance, function, words), false);
+    uint32_t line = has_line ? line_of(instance, function, words) : 0;
+    *frames = source_frame(function->function, line, false);
     return 1;
 }

@@ -24,7 +24,7 @@ static bool read_loop(void *context, uint64_t address, void *bytes, size_t size)
     return true;
 }
 
-/* With the hybrid VM's frame still made, a jump that leaves the loop cannot be a tail call. */
+/* Compilers reach it by branches. A plain jump out of the loop could also be a tail call. */
 static uint64_t find_cold_part(const struct elf_data *loop)
 {
     struct instruction instruction;
@@ -75,6 +75,8 @@ void php_gather_loop(struct runtime_instance *instance, const struct process *pr
 {
     struct runtime_file file = instance->file;
     const struct runtime_finding *finding = file.finding;
+    struct php_state *state = instance->state;
+    state->is_leaf_compiled = count && is_jit_code(process, frames[0]);
     const struct mapping *own = process_find_mapping(process, finding->loop_start + file.bias);
     if (!own || !own->module->binary || !module_is_same_file(own->module, file.module))
         return;

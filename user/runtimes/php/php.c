@@ -32,10 +32,12 @@ const struct runtime php_runtime = {
     .export = "zend_execute",
     .facts_size = sizeof(struct php_facts),
     .detect = php_detect,
+    .state_size = sizeof(struct php_state),
     .frame_kind = RS_FRAME_php,
     .configure = configure,
     .take_note = php_take_note,
     .name_frame = php_name_frame,
+    .gather_loop = php_gather_loop,
     .read_thread = read_thread,
     .close_reader = host_walker_close,
 };

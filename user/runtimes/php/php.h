@@ -9,6 +9,11 @@ struct php_facts {
     uint64_t cold_loop; /* an address in the part of execute_ex that is kept apart; or 0 */
 };
 
+struct php_state {
+    /* The stack in hand was taken in the JIT's code, and its first PHP frame is still to come. */
+    bool is_leaf_compiled;
+};
+
 static inline const struct php_facts *php_facts_of(struct runtime_file file)
 {
     return file.finding->facts;
