@@ -62,6 +62,26 @@ def test_dotnet_method_whose_event_was_dropped_is_named(package):
     expect_share(in_main, r".*;Flood\.Late_\[j\]", share=0.9)
 
 
+def test_dotnet_stacks_are_soon_walked_in_the_kernel():
+    language = dotnet()
+    trace = Service(language, "deep", 1500, 50).record()
+    expect_share(busiest_thread(trace),
+                 rf"{language.outer}(;Chain\.Descend_\[j\]){{50}};{language.work}")
+    late = trace.samples[len(trace.samples) // 2:]
+    assert sum(sample["unwinder"] == 1 for sample in late) > 0.8 * len(late)
+
+
+def test_dotnet_rules_do_not_outlast_their_method():
+    trace = Service(dotnet(name="Reuse"), "reuse", 60).record()
+    [name] = {each["id"] for each in trace.of_type("string") if each["text"] == "dynamicClass.Made"}
+    made = {frame["function"] for frame in trace.of_type("frame") if frame["name"] == name}
+    assert 0 < len(made) < 30, "no address was used again"
+    stacks = [stack for stack in stacks_of(trace.samples)
+              if stack.endswith("Reuse.Crunch_[j]") and not stack.startswith("[incomplete")]
+    expect_share(stacks, r".*;Reuse\.Main_\[j\];Reuse\.Round_\[j\];[^;]*;Reuse\.Crunch_\[j\]",
+                 share=1)
+
+
 @pytest.mark.parametrize("package, confined",
                          [("dotnet-8", True), ("dotnet-9", False), ("dotnet-10", True)])
 def test_dotnet_await_chain(package, confined):

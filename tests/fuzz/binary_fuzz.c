@@ -7,6 +7,7 @@
 #include "elf/image.h"
 #include "elf/plt.h"
 #include "fuzz.h"
+#include "runtimes/dotnet/method_rules.h"
 #include "runtimes/dotnet/pe_file.h"
 #include "runtimes/extra_formats.h"
 #include "runtimes/go/lines.h"
@@ -15,18 +16,33 @@
 #include "unwind/directory.h"
 #include "unwind/rows.h"
 
+/* The file's first bytes stand for the method's unwind data and for the code round the frame. */
+static void make_lesson(int fd, const struct pe_function *function, uint32_t address)
+{
+    struct dotnet_method method = {.start = function->start,
+                                   .size = function->end - function->start,
+                                   .is_precompiled = address & 16};
+    struct code_lesson lesson = {.code = {.start = address & -RS_BLOCK_SIZE, .size = LESSON_SIZE}};
+    if (pread(fd, lesson.code.bytes, LESSON_SIZE, 0) <= 0 ||
+        pread(fd, method.unwind, sizeof(method.unwind), function->unwind % 0x1000 + 0x140) <= 0 ||
+        !windows_unwind_size(method.unwind))
+        return;
+    dotnet_method_fill_lesson(&method, address, true, &lesson);
+}
+
 static void read_pe(int fd)
 {
-    struct pe_file file;
-    if (pe_file_open(&file, fd))
-        return;
     for (uint64_t offset = 0; offset < 0x800; offset += 0x50) {
+        struct pe_file file;
+        if (pe_file_open(&file, fd, 0, offset))
+            continue;
         uint32_t address = pe_file_address(&file, offset);
         struct pe_function function;
         uint32_t header;
         if (pe_file_find_function(&file, address, &function)) {
             require(function.start <= address && address < function.end);
             pe_file_read(&file, function.unwind, &header, sizeof(header));
+            make_lesson(fd, &function, address);
         }
     }
 }

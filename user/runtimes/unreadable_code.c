@@ -77,7 +77,6 @@ void unreadable_code_explain(const struct unreadable_code *code, struct error *p
                      "named, and only if it was started with %s",
                      code->name, code->map_option);
     else
-        error_format(problem,
-                     "Ringside cannot read %s, so stacks lack the functions that it runs",
+        error_format(problem, "Ringside cannot read %s, so stacks lack the functions that it runs",
                      code->name);
 }

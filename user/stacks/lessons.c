@@ -29,7 +29,8 @@ static size_t make_spans(const struct code_lesson *lesson, size_t first, size_t 
         if (at > first && lesson->rules[at - 1] == rule)
             spans[count - 1].size++;
         else
-            spans[count++] = (struct flow_span){.start = lesson->code.start + at, .size = 1, .rule = rule};
+            spans[count++] =
+                (struct flow_span){.start = lesson->code.start + at, .size = 1, .rule = rule};
     }
     return count;
 }

@@ -7,7 +7,7 @@
 
 #define PAGE 4096
 /* The reads of one header, and of every page. */
-#define MAX_READS_UNCHECKED (6 + METHOD_MAX_SIZE / PAGE)
+#define MAX_READS_UNCHECKED (7 + METHOD_MAX_SIZE / PAGE)
 #define MAX_FUNCLETS 1024
 
 struct memory_search {
@@ -57,8 +57,12 @@ static bool try_header(struct memory_search *memory, uint64_t header, uint64_t c
                                      .size = parts[part].end - parts[part].start};
     if (base % 8 || !read_unwind(memory, base + parts[part].unwind, &function))
         return false;
-    if (address - function.start < function.size)
-        *found = function;
+    if (address - function.start >= function.size)
+        return true;
+    memory->search->reads++;
+    process_handle_read_some(memory->process, function.start, function.opening,
+                             sizeof(function.opening));
+    *found = function;
     return true;
 }
 

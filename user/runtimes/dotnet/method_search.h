@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "abi/learned.h"
 #include "base/text.h"
 #include "os/process_handle.h"
 #include "runtimes/dotnet/windows_unwind.h"
@@ -20,6 +21,7 @@ struct dotnet_method {
     bool is_stub;    /* this one address is in no method */
     bool is_unknown; /* the search for it was given up */
     uint8_t unwind[WINDOWS_MAX_UNWIND];
+    uint8_t opening[RS_BLOCK_SIZE]; /* the first bytes of a method from the JIT */
 };
 
 /* Of the header of a method from the JIT. */

@@ -6,8 +6,8 @@
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "runtimes/dotnet/method_rules.h"
 #include "runtimes/job.h"
-#include "unwind/rows.h"
 
 #define MAX_KEPT 16384
 #define MAX_CODE_BYTES MIB
@@ -28,11 +28,9 @@ struct method_job {
     bool may_read_memory; /* it has the process's key, and not the file system's */
     bool needs_search;
     bool needs_code;
-    bool needs_lesson;
     struct method_search search;
     int status; /* -ENOEXEC if it needs the memory, and may not read that */
     struct method_code *code;
-    struct lesson_code lesson;
 };
 
 void dotnet_methods_init(struct dotnet_methods *methods, struct workers *workers,
@@ -67,35 +65,6 @@ size_t dotnet_methods_bytes(const struct dotnet_methods *methods)
 }
 
 /* The file, which the JIT's code also has, outlasts the process. `process` may be NULL. */
-static int read_bytes(const struct method_job *job, const struct process_handle *process,
-                      uint64_t address, void *bytes, size_t size)
-{
-    if (file_read_at(job->module->fd, bytes, size, address - job->search.bias) == 0)
-        return 0;
-    if (!process)
-        return -ENOEXEC;
-    return process_handle_read(process, address, bytes, size) ? 0 : -EIO;
-}
-
-/* Those blocks of the method that are near the searched address. */
-static int read_lesson(struct method_job *job, const struct process_handle *process)
-{
-    const struct dotnet_method *method = &job->search.found;
-    struct lesson_code *code = &job->lesson;
-    uint64_t window = job->search.address / LESSON_SIZE * LESSON_SIZE;
-    uint64_t last_block = (method->start + method->size - 1) / RS_BLOCK_SIZE * RS_BLOCK_SIZE;
-    code->start = MAX(window, method->start / RS_BLOCK_SIZE * RS_BLOCK_SIZE);
-    code->size = MIN(window + LESSON_SIZE, last_block + RS_BLOCK_SIZE) - code->start;
-    int status = read_bytes(job, process, code->start, code->bytes, code->size);
-    if (status || method->is_precompiled || method->is_stub)
-        return status;
-    code->witness = method->start;
-    /* A method of one block needs none, and may end where its mapping does. */
-    if (last_block <= method->start)
-        return 0;
-    return read_bytes(job, process, code->witness, code->witness_bytes, RS_BLOCK_SIZE);
-}
-
 static int read_code(struct method_job *job, const struct process_handle *process)
 {
     const struct dotnet_method *method = &job->search.found;
@@ -105,9 +74,12 @@ static int read_code(struct method_job *job, const struct process_handle *proces
     if (!code)
         return -ENOMEM;
     *code = (struct method_code){method->start + offset, size};
-    int status = read_bytes(job, process, code->start, code->bytes, size);
-    if (status)
-        return status;
+    if (file_read_at(job->module->fd, code->bytes, size, code->start - job->search.bias)) {
+        if (!process)
+            return -ENOEXEC;
+        if (!process_handle_read(process, code->start, code->bytes, size))
+            return -EIO;
+    }
     job->code = TAKE(code);
     return 0;
 }
@@ -124,8 +96,6 @@ static int search_and_read(struct method_job *job)
         if (status)
             return status;
     }
-    if (job->needs_lesson)
-        return read_lesson(job, process);
     if (!job->needs_code || job->search.found.is_stub)
         return 0;
     /* Without its code, the method is still worth knowing. */
@@ -291,11 +261,10 @@ static struct known_method *find(struct dotnet_methods *methods, struct generate
     if (known && (!needs_code || has_code(known, frame.address)))
         return known;
 
-    struct method_job plan = {
-        .module = frame.mapping->module,
-        .needs_search = !known,
-        .needs_code = needs_code,
-        .search = search_for(methods, frame)};
+    struct method_job plan = {.module = frame.mapping->module,
+                              .needs_search = !known,
+                              .needs_code = needs_code,
+                              .search = search_for(methods, frame)};
     if (known)
         plan.search.found = known->method;
     struct method_job *job = ask_worker(methods, plan);
@@ -316,20 +285,6 @@ const struct dotnet_method *dotnet_methods_find(struct dotnet_methods *methods,
     return known ? &known->method : NULL;
 }
 
-/* `code` starts at `pc` if that is about to run, and is empty for a return address. */
-static bool row_at(const struct dotnet_method *method, uint64_t pc, struct cursor code,
-                   struct cfi_row *row)
-{
-    /* Stubs have no frame, and call nothing. */
-    static const uint8_t frameless[WINDOWS_UNWIND_HEADER] = {1};
-    struct windows_place place = {.unwind = method->is_stub ? frameless : method->unwind,
-                                  .offset = pc - method->start,
-                                  .function_size = method->size};
-    if (!method->is_stub)
-        place.code = code;
-    return windows_find_row(&place, row);
-}
-
 bool dotnet_methods_find_row(struct dotnet_methods *methods, struct generated_frame frame,
                              bool interrupted, struct cfi_row *row)
 {
@@ -341,69 +296,21 @@ bool dotnet_methods_find_row(struct dotnet_methods *methods, struct generated_fr
     const struct dotnet_method *method = &known->method;
     if (method->is_unknown || (interrupted ? !has_code(known, pc) : method->is_stub))
         return false;
-    return row_at(method, pc, interrupted ? code_from(known, pc) : (struct cursor){0}, row);
+    return dotnet_method_row(method, pc, interrupted ? code_from(known, pc) : (struct cursor){0},
+                             row);
 }
 
-static uint32_t rule_at(const struct dotnet_method *method, uint64_t pc, struct cursor code)
-{
-    struct cfi_row row;
-    return row_at(method, pc, code, &row) ? rows_compact(&row) : RS_RULE_NO_DATA;
-}
-
-/*
- * A byte may start an instruction or end a call, and nothing here says which. So it gets a rule
- * only if both would give the same, or if a frame has shown which it is.
- */
-static void fill_rules(const struct dotnet_method *method, uint64_t address, uint32_t rule,
-                       struct code_lesson *lesson)
-{
-    const struct lesson_code *code = &lesson->code;
-    uint64_t end = method->start + method->size;
-    uint64_t read_end = code->start + code->size;
-    /* An epilogue may go on past what was read. */
-    uint64_t sure_end = end <= read_end ? end : read_end - WINDOWS_MAX_EPILOGUE;
-    for (uint64_t at = MAX(code->start, method->start); at < sure_end; at++) {
-        struct cursor rest = cursor_over(code->bytes + (at - code->start),
-                                         MIN(end - at, (uint64_t)WINDOWS_MAX_EPILOGUE));
-        uint32_t as_leaf = rule_at(method, at, rest);
-        if (as_leaf == rule_at(method, at + 1, (struct cursor){0}))
-            lesson->rules[at - code->start] = as_leaf;
-    }
-    lesson->rules[address - code->start] = rule;
-}
-
-static bool is_same_method(const struct dotnet_method *a, const struct dotnet_method *b)
-{
-    return a->start == b->start && a->size == b->size && a->is_stub == b->is_stub &&
-           memcmp(a->unwind, b->unwind, sizeof(a->unwind)) == 0;
-}
-
-/* BPF also lacks a rule for code that has been written over, so the method is searched for anew. */
 bool dotnet_methods_teach(struct dotnet_methods *methods, struct generated_frame frame,
                           bool interrupted, struct code_lesson *lesson)
 {
     uint64_t pc = frame.address;
     frame.address -= !interrupted;
-    struct known_method *known = find(methods, frame, interrupted);
+    struct known_method *known = find(methods, frame, false);
     if (!known || lesson->time < known->taught_at)
         return false;
-    struct method_job plan = {.module = frame.mapping->module,
-                              .needs_search = !known->method.is_stub,
-                              .needs_lesson = true,
-                              .search = search_for(methods, frame)};
-    plan.search.found = known->method;
-    struct method_job *job = ask_worker(methods, plan);
     known->taught_at = clock_now();
-    if (!job)
-        return false;
-    bool is_current = is_same_method(&job->search.found, &known->method);
-    lesson->code = job->lesson;
-    runtime_job_release(&job->job);
-    if (!is_current) {
-        dotnet_methods_forget(methods);
-        return false;
-    }
-    struct cursor code = interrupted ? code_from(known, pc) : (struct cursor){0};
-    fill_rules(&known->method, frame.address, rule_at(&known->method, pc, code), lesson);
-    return true;
+    if (dotnet_method_fill_lesson(&known->method, pc, interrupted, lesson))
+        return true;
+    dotnet_methods_forget(methods);
+    return false;
 }

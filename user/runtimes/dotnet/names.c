@@ -37,9 +37,9 @@ static void take_method(void *context, const struct nettrace_event *event)
         return;
     struct cursor in = event->payload;
     /* What only a rundown tells of may have come at any time since the rundown before. */
-    struct code_entry entry = {
-        .time = is_new ? session->fetch->known_until : session->fetch->listed_at,
-        .latest = clock_now()};
+    struct code_entry entry = {.time =
+                                   is_new ? session->fetch->known_until : session->fetch->listed_at,
+                               .latest = clock_now()};
     cursor_take(&in, 8);
     if (!is_precompiled) {
         cursor_take(&in, 8);
@@ -60,7 +60,8 @@ static void take_method(void *context, const struct nettrace_event *event)
     entry.length = strlen(entry.name);
     if (is_new && clock_now() - event->time < MAX_EVENT_AGE_NS)
         entry.time = entry.latest = event->time;
-    if (!in.failed)
+    /* A search for precompiled code is reported even if it finds none. */
+    if (!in.failed && entry.start)
         session->fetch->names.add(session->fetch->names.context, &entry);
 }
 

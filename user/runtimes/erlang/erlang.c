@@ -25,8 +25,8 @@
 /* Reads the map once. The runtime lists all these before it runs any generated code. */
 struct survey {
     struct runtime_job job;
-    struct runtime_target *target;     /* a reference */
-    struct address_range exit_return;  /* the prologue, since a frame is at its call's last byte */
+    struct runtime_target *target;    /* a reference */
+    struct address_range exit_return; /* the prologue, since a frame is at its call's last byte */
     struct address_range scheduler;
     uint64_t fragment;
     bool has_frame_pointers;
@@ -64,7 +64,8 @@ static void run_survey(struct runtime_job *job)
     AUTO_CLOSE int fd = process ? perf_map_open(process) : -1;
     if (fd < 0)
         return;
-    perf_map_read(&(struct perf_map){0}, fd, 0, &(struct code_sink){.context = survey, .add = survey_entry});
+    perf_map_read(&(struct perf_map){0}, fd, 0,
+                  &(struct code_sink){.context = survey, .add = survey_entry});
     char opening[sizeof(FRAME_OPENING) - 1];
     survey->has_frame_pointers =
         process_handle_read(process, survey->fragment, opening, sizeof(opening)) &&
@@ -164,7 +165,8 @@ static int refresh(struct name_fetch *fetch, struct error *problem)
     if (!fetch->state)
         check(fetch->process, fetch->file, problem);
     struct code_sink names = fetch->names;
-    fetch->names = (struct code_sink){.context = &names, .add = add_plain_name, .move = ignore_move};
+    fetch->names =
+        (struct code_sink){.context = &names, .add = add_plain_name, .move = ignore_move};
     int status = perf_files_refresh(fetch, false, problem);
     fetch->names = names;
     return status;

@@ -80,6 +80,14 @@ static int insert(struct code_map *map, struct code_piece piece, uint64_t start,
     return 0;
 }
 
+/* The caller frees it. */
+static void take_out(struct code_map *map, const struct code_piece *piece)
+{
+    tdelete(piece, &map->pieces, compare);
+    map->bytes -= PIECE_BYTES;
+    memset(map->recent, 0, sizeof(map->recent));
+}
+
 static void forget_oldest(struct code_map *map)
 {
     struct code_piece *pieces = map->replaced.items;
@@ -122,8 +130,7 @@ static bool clear(struct code_map *map, const struct code_piece *added, bool nes
     bool found = false;
     for (struct code_piece *old; (old = find_overlap(map, added->start, added->end));
          found = true) {
-        tdelete(old, &map->pieces, compare);
-        map->bytes -= PIECE_BYTES;
+        take_out(map, old);
         struct code_piece gone = *old;
         struct code_piece rest = {.since = added->since, .settled = added->settled};
         if (survives(old, added, nests)) {
@@ -155,6 +162,13 @@ int code_map_add(struct code_map *map, const struct code_entry *entry)
     uint64_t hash =
         XXH3_64bits_withSeed(&entry->start, sizeof(entry->start), XXH3_64bits(entry->name, length));
     struct code_piece *same = find_overlap(map, entry->start, end);
+    /* An entry of one byte marks only a start, so one with the size is of the same code. */
+    if (same && same->symbol && same->symbol->hash == hash) {
+        if (entry->size == 1)
+            end = same->end;
+        else if (same->end == entry->start + 1 && !find_overlap(map, same->end, end))
+            same->end = end;
+    }
     if (same && (same->start != entry->start || same->end != end || !same->symbol))
         same = NULL;
     if (same && same->symbol->hash == hash)
@@ -201,8 +215,7 @@ int code_map_replace(struct code_map *map, const struct code_entry *entry)
     struct code_piece freed = {entry->start, end, .since = entry->time,
                                .settled = MAX(entry->time, entry->latest)};
     for (; old; old = find_overlap(map, entry->start, end)) {
-        tdelete(old, &map->pieces, compare);
-        map->bytes -= PIECE_BYTES;
+        take_out(map, old);
         freed.start = MIN(freed.start, old->start);
         freed.end = MAX(freed.end, old->end);
         remember_replaced(map, *old, freed.settled);
@@ -250,11 +263,21 @@ static const struct code_piece *find_earlier(const struct code_map *map, uint64_
     return NULL;
 }
 
-const struct code_symbol *code_map_find(const struct code_map *map, uint64_t address, uint64_t time)
+/* Each frame of each sample is looked up, and most are of a few addresses. */
+static const struct code_piece *find_in_force(struct code_map *map, uint64_t address)
+{
+    const struct code_piece **recent =
+        &map->recent[address * 0x9e3779b97f4a7c15ull >> (64 - CODE_RECENT_BITS)];
+    if (!*recent || address < (*recent)->start || address >= (*recent)->end)
+        *recent = find_overlap(map, address, address + 1);
+    return *recent;
+}
+
+const struct code_symbol *code_map_find(struct code_map *map, uint64_t address, uint64_t time)
 {
     const struct code_symbol *found = NULL;
     size_t position = map->replaced.count;
-    const struct code_piece *piece = find_overlap(map, address, address + 1);
+    const struct code_piece *piece = find_in_force(map, address);
     for (; piece; piece = find_earlier(map, address, &position)) {
         if (piece->symbol && piece->since <= time) {
             if (found && strcmp(found->name, piece->symbol->name) != 0)

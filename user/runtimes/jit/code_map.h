@@ -15,6 +15,7 @@
 #include "base/array.h"
 
 #define CODE_MAX_NAME 1024
+#define CODE_RECENT_BITS 8
 
 struct code_entry {
     uint64_t start;
@@ -52,6 +53,8 @@ struct code_map {
     uint64_t reuses;    /* those replacements in which the name changed */
     uint64_t reused_at; /* the last of those had happened by this time */
     size_t bytes;
+    /* Pieces of the tree that were found lately, by a hash of the address. Each may be NULL. */
+    const struct code_piece *recent[1 << CODE_RECENT_BITS];
 };
 
 void code_map_deinit(struct code_map *map);
@@ -68,7 +71,7 @@ int code_map_replace(struct code_map *map, const struct code_entry *entry);
 extern const struct code_symbol code_uncertain;
 
 /* NULL if nothing had a name there and then. Valid until the next change. */
-const struct code_symbol *code_map_find(const struct code_map *map, uint64_t address,
+const struct code_symbol *code_map_find(struct code_map *map, uint64_t address,
                                         uint64_t time);
 
 /* Where a parser puts what it finds. */

@@ -30,7 +30,8 @@ struct name_fetcher {
     struct runtime_shared *shared;
 
     const struct name_source *source;
-    atomic_uint_fast64_t used_at;
+    atomic_bool
+        is_touched; /* since the job last looked; to read the clock for each frame is slow */
     atomic_uint_fast64_t replacements;
     atomic_bool awake; /* the job runs, and refreshes unasked */
 
@@ -46,6 +47,7 @@ struct name_fetcher {
     uint64_t flushed_until;
     uint64_t wary_until;
     uint64_t busy_since; /* on a refresh that has not caught up; else 0 */
+    uint64_t used_at;
     uint64_t woken_at;
     uint64_t rest_until;
     uint64_t backoff;    /* 0 unless the last refresh failed */
@@ -245,6 +247,8 @@ static void keep_refreshing(struct name_fetcher *fetcher, struct runtime_target 
     const struct name_source *source = fetcher->source;
     for (uint64_t refreshed_at = 0; !fetcher->finished && !fetcher->shared->stopping;) {
         uint64_t now = clock_now();
+        if (atomic_exchange(&fetcher->is_touched, false))
+            fetcher->used_at = now;
         uint64_t unused = now - MIN(now, fetcher->used_at);
         if (unused > (runtime_shared_is_tight(fetcher->shared) ? IDLE_WHEN_TIGHT_NS : IDLE_NS)) {
             code_map_deinit(&fetcher->map);
@@ -342,12 +346,11 @@ static void wake(struct name_fetcher *fetcher, uint64_t now)
 
 void name_fetcher_touch(struct name_fetcher *fetcher)
 {
-    uint64_t now = clock_now();
-    fetcher->used_at = now;
+    atomic_store_explicit(&fetcher->is_touched, true, memory_order_relaxed);
     if (fetcher->awake)
         return;
     pthread_mutex_lock(&fetcher->lock);
-    wake(fetcher, now);
+    wake(fetcher, clock_now());
     pthread_mutex_unlock(&fetcher->lock);
 }
 

@@ -12,7 +12,7 @@ static uint64_t rested_at(const struct relisting *relisting, unsigned doublings)
     return relisting->ended_at + (rest << MIN(doublings, MAX_DOUBLINGS));
 }
 
-static bool lacks_name(const struct relisting *relisting, const struct code_map *map)
+static bool lacks_name(const struct relisting *relisting, struct code_map *map)
 {
     return !code_map_find(map, relisting->missed_address, relisting->missed_at);
 }
@@ -29,7 +29,7 @@ bool relisting_note_miss(struct relisting *relisting, uint64_t address, uint64_t
     return relisting->fruitless == 0 && rested_at(relisting, 0) < deadline;
 }
 
-bool relisting_is_due(struct relisting *relisting, const struct code_map *map, uint64_t known_until,
+bool relisting_is_due(struct relisting *relisting, struct code_map *map, uint64_t known_until,
                       uint64_t now)
 {
     if (relisting->missed_address && !lacks_name(relisting, map))
@@ -40,7 +40,7 @@ bool relisting_is_due(struct relisting *relisting, const struct code_map *map, u
            now >= rested_at(relisting, relisting->fruitless);
 }
 
-void relisting_note_listing(struct relisting *relisting, const struct code_map *map, uint64_t start,
+void relisting_note_listing(struct relisting *relisting, struct code_map *map, uint64_t start,
                             uint64_t end)
 {
     relisting->started_at = start;

@@ -25,8 +25,8 @@ struct relisting {
 bool relisting_note_miss(struct relisting *relisting, uint64_t address, uint64_t time,
                          uint64_t deadline);
 /* `known_until` is the time up to which `map` has had the runtime's reports. */
-bool relisting_is_due(struct relisting *relisting, const struct code_map *map, uint64_t known_until,
+bool relisting_is_due(struct relisting *relisting, struct code_map *map, uint64_t known_until,
                       uint64_t now);
 /* After each listing, whoever asked for it. */
-void relisting_note_listing(struct relisting *relisting, const struct code_map *map, uint64_t start,
+void relisting_note_listing(struct relisting *relisting, struct code_map *map, uint64_t start,
                             uint64_t end);

@@ -112,7 +112,8 @@ static bool is_own_file(const struct file_scan *scan, const struct sign *sign)
 
 static struct unreadable_code locate(const struct file_scan *scan, const struct sign *sign)
 {
-    struct unreadable_code code = {.name = sign->name, .map_option = sign->map_option, .generates_code = sign->generates_code};
+    struct unreadable_code code = {
+        .name = sign->name, .map_option = sign->map_option, .generates_code = sign->generates_code};
     if (is_own_file(scan, sign)) {
         code.ranges[0].end = UINT64_MAX;
         return code;

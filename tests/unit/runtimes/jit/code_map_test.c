@@ -230,6 +230,21 @@ static void without_room_a_name_can_go_but_the_map_never_grows(void **state)
     code_map_deinit(&names);
 }
 
+static void the_start_and_the_size_of_one_method_replace_nothing(void **state)
+{
+    (void)state;
+    uint64_t replacements = names.replacements;
+    add_between(0, 1, "method", 1, 1);
+    assert_string_equal(name_at(BASE + 40, 1), "");
+    add_between(0, 64, "method", 5, 6);
+    add_between(0, 1, "method", 7, 7);
+    add_between(0, 64, "method", 8, 9);
+    assert_string_equal(name_at(BASE + 40, 1), "method");
+    assert_false(code_map_find(&names, BASE, 10)->has_predecessor);
+    assert_int_equal(names.replacements, replacements);
+    code_map_deinit(&names);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -237,6 +252,7 @@ int main(void)
         cmocka_unit_test(endless_replacement_takes_bounded_memory_and_gives_no_wrong_name),
         cmocka_unit_test(a_name_is_uncertain_only_if_a_rival_differs),
         cmocka_unit_test(without_room_a_name_can_go_but_the_map_never_grows),
+        cmocka_unit_test(the_start_and_the_size_of_one_method_replace_nothing),
         cmocka_unit_test(every_spelling_of_a_map_is_read),
         cmocka_unit_test(a_map_that_is_written_afresh_is_read_afresh),
         cmocka_unit_test(a_long_line_is_cut_and_the_next_is_read),
