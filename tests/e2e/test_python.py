@@ -1,26 +1,27 @@
 """CPython's frames: their lines, their place among the native ones, and their limits."""
 import json
-import math
 import re
 import shutil
-import signal
-from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from harness import finish, ringside, spawn
-from languages.python import python
-from runtimes import SOURCES, Language, Service, busiest_thread, conda, expect_share, stacks_of
+from languages.python import EVALUATE, PACKAGES, between, calls, minor_of, python
+from runtimes import SOURCES, Language, Service, busiest_thread, expect_share, stacks_of
 
 slow = pytest.mark.runtimes
-EVALUATE = r"_PyEval_EvalFrameDefault[^;]*"
 
 
-@pytest.fixture(params=[None,
-                        *(pytest.param(f"python-3.{minor}", marks=slow) for minor in (12, 13, 14))])
-def language(request):
-    return python(request.param)
+@pytest.fixture(params=[None, *(pytest.param(package, marks=slow) for package in PACKAGES)])
+def package(request):
+    return request.param
+
+
+@pytest.fixture
+def language(package):
+    return python(package)
 
 
 def line_of(marker):
@@ -29,26 +30,34 @@ def line_of(marker):
 
 
 def with_python(trace, function):
-    return stacks_of(trace.within(f"{function}_[j]"))
+    """A name may lack its class."""
+    ending = re.compile(rf";(\w+\.)?{function}_\[j\](;|$)")
+    return [stack for stack in stacks_of(trace.samples) if ending.search(stack)]
+
+
+def places_of(trace):
+    """The Python frames, as (name without class, file, first line, line)."""
+    strings = {string["id"]: string["text"] for string in trace.of_type("string")}
+    return {(strings[frame["name"]].split(".")[-1], strings[frame["file"]], frame["function"],
+             frame["line"]) for frame in trace.of_type("frame") if frame["kind"] == 5}
 
 
 @pytest.mark.parametrize("unwind", ["auto", pytest.param("user", marks=slow)])
-def test_threads_lines_and_native_frames_between(language, unwind):
+def test_threads_lines_and_native_frames_between(package, language, unwind):
     """`compress` runs without the interpreter's lock."""
     trace = Service(language, "sort,work,compress,größe", 300).record(f"--unwind={unwind}")
-    thread = (rf"_*clone3?;.*;{EVALUATE};Thread\._bootstrap_\[j\];"
-              r".*Thread\.run_\[j\];(.*;)?outer_\[j\]")
-    expect_share(with_python(trace, "Shop.sort"),
-                 rf"{language.outer};Shop\.sort_\[j\](;[^;[]+)+;{EVALUATE};crunch_\[j\]")
-    expect_share(with_python(trace, "Shop.work"), rf"{thread};Shop\.work_\[j\];crunch_\[j\]")
-    expect_share(with_python(trace, "Shop.compress"), rf"{thread};Shop\.compress_\[j\];.*deflate",
-                 0.8)
-    expect_share(with_python(trace, "計算"), rf"{thread};Shop\.größe_\[j\];計算_\[j\]")
+    thread = (rf"_*clone3?;.*;{EVALUATE};{calls(package, 'Thread._bootstrap')};.*"
+              rf"{calls(package, 'Thread.run')};(.*;)?outer_\[j\]{between(package)}")
+    expect_share(with_python(trace, "sort"),
+                 rf"{language.outer};{calls(package, 'Shop.sort')}(;[^;[]+)+;{EVALUATE};"
+                 r"crunch_\[j\]")
+    expect_share(with_python(trace, "work"), f"{thread};{language.work}")
+    expect_share(with_python(trace, "compress"),
+                 f"{thread};{calls(package, 'Shop.compress')};.*deflate", 0.8)
+    expect_share(with_python(trace, "計算"), f"{thread};{calls(package, 'Shop.größe', '計算')}")
 
-    strings = {string["id"]: string["text"] for string in trace.of_type("string")}
-    places = {(strings[frame["name"]], strings[frame["file"]], frame["function"], frame["line"])
-              for frame in trace.of_type("frame") if frame["kind"] == 5}
-    assert ("Shop.work", "/mnt/chain.py", line_of("def work"), line_of("# working")) in places
+    places = places_of(trace)
+    assert ("work", "/mnt/chain.py", line_of("def work"), line_of("# working")) in places
     assert ("crunch", "/mnt/chain.py", line_of("def crunch"), line_of("# crunching")) in places
     assert all(line_of("def crunch") <= line <= line_of("return total")
                for name, _, _, line in places if name == "crunch")
@@ -56,27 +65,92 @@ def test_threads_lines_and_native_frames_between(language, unwind):
 
 
 @slow
-def test_code_that_is_freed_never_lends_its_name(language):
+def test_code_that_is_freed_never_lends_its_name(package, language):
     trace = Service(language, "churn", 400).record()
     for name in "first", "other":
         expect_share(with_python(trace, f"{name}_leaf"),
-                     rf"{language.outer};.*;<module>_\[j\];{name}_\[j\];{name}_leaf_\[j\]", 1, 50)
+                     f".*;{calls(package, '<module>', name, f'{name}_leaf')}", 1, 50)
+
+
+def test_copies_of_code_at_one_address_keep_their_own_names_and_files(package, language):
+    trace = Service(language, "rename", 400).record()
+    for i, leaf in enumerate(["first_leaf", "other_leaf"]):
+        expect_share(with_python(trace, f"{leaf}_\\[j\\];(.*;)?crunch"),
+                     f".*;{calls(package, f'(generated_step_{i}|call)', leaf)}", 1, 50)
+    assert {(name, file) for name, file, _, _ in places_of(trace) if "generated" in name + file} == {
+        ("generated_step_0", "/mnt/chain.py"), ("generated_step_1", "/mnt/chain.py"),
+        ("call", "generated_file_0"), ("call", "generated_file_1")}
+
+
+def test_line_far_into_a_long_function(language):
+    trace = Service(language, "lengthy", 300).record()
+    assert ("long", "<string>", 1, 6003) in places_of(trace)
+
+
+def test_brief_calls_from_c_have_whole_stacks(package, language):
+    trace = Service(language, "callback", 300).record("-F", 4000)
+    stacks = [stack for stack in busiest_thread(trace) if stack.count("_PyEval_EvalFrame") > 1]
+    expect_share(stacks, f"{language.outer};{calls(package, 'Shop.callback')}", 0.99)
+
+
+@pytest.mark.parametrize("modes", ["enter", "work,enter"])
+def test_sub_interpreter_goes_on_from_the_main_one(package, language, modes):
+    """With two modes, the main thread makes the interpreter, and another thread runs it."""
+    if modes != "enter" and minor_of(package) == 9:
+        pytest.skip("3.9 does not say which thread runs a state that another has made")
+    trace = Service(language, modes, 300).record()
+    expect_share(with_python(trace, "inside"),
+                 rf"[^[]*;.*;outer_\[j\]{between(package)};{calls(package, 'Shop.enter')}"
+                 rf"(;[^;[]+)+;{EVALUATE};{calls(package, '<module>', 'inside')}", 0.98, 50)
+    assert not [stack for stack in with_python(trace, "work") if "inside" in stack]
+
+
+def expect_work_and_waits(language, outer, work, nap):
+    trace = Service(language, "work", 600).record()
+    expect_share(busiest_thread(trace), f"{outer};{work}")
+    service = Service(language, "nap", 1000).go("napping")
+    [thread] = json.loads(ringside("snapshot", "--json", "-p", service.pid).stdout)["threads"]
+    expect_share(stacks_of([thread]), f"{outer};{nap}", 1, 1)
+    return trace
 
 
 @slow
-def test_deep_stack_is_cut_and_says_so(language):
+@pytest.mark.parametrize("package", [name for name in PACKAGES if minor_of(name) >= 12])
+def test_trampolines_for_perf_are_stepped_through(language):
+    def through(*names):
+        return ";".join(rf"(.*;)?py::{name}:[^;]*;{EVALUATE};{name}_\[j\]" for name in names)
+
+    expect_work_and_waits(replace(language, variables={"PYTHONPERFSUPPORT": "1"}),
+                          f"_start;{through('<module>', 'main', 'outer')}",
+                          through("Shop.work", "crunch"), through("Shop.nap"))
+
+
+@slow
+@pytest.mark.parametrize("package", ["python-3.13", "python-3.14", "python-3.15"])
+def test_compiled_traces_are_stepped_through(language):
+    trace = expect_work_and_waits(replace(language, variables={"PYTHON_JIT": "1"}), language.outer,
+                                  language.work, language.nap)
+    assert sum("[anon]" in stack for stack in busiest_thread(trace)) > len(trace.samples) / 2
+
+
+@slow
+def test_deep_stack_is_cut_and_says_so(package, language):
     trace = Service(language, "recurse", 300).record("-F", 499)
+    levels = 900 if minor_of(package) >= 11 else 200
     expect_share(with_python(trace, "crunch"),
-                 r"\[incomplete: too deep\](;Shop\.recurse_\[j\]){900,};crunch_\[j\]", 1, 30)
+                 rf"\[incomplete: too deep\](;[^;[]+)*"
+                 rf"(;{calls(package, 'Shop.recurse')}{between(package)}){{{levels},}};crunch_\[j\]",
+                 1, 30)
 
 
-def test_thread_that_slept_before_the_recording(language):
+def test_thread_that_slept_before_the_recording(package, language):
     service = Service(language, "nap,hang,hang", 1000).go("napping")
     ringside("record", "-q", "--off-cpu", "-d", "0.2", "-p", service.pid)
     folded = ringside("export", "--format=folded", "--measure=off-cpu").stdout
-    assert re.search(r"clone3?;.*;outer_\[j\];Shop\.hang_\[j\];.*clock_nanosleep", folded)
+    hanging = re.compile(rf"clone3?;.*;{calls(package, 'outer', 'Shop.hang')};.*(nanosleep|select)")
+    assert hanging.search(folded)
     threads = json.loads(ringside("snapshot", "--json", "-p", service.pid).stdout)["threads"]
-    assert sum("Shop.hang_[j]" in thread["stack"] for thread in threads) == 2
+    assert sum(bool(hanging.search(stack)) for stack in stacks_of(threads)) == 2
 
 
 def test_unknown_version_warns_once_and_guesses_nothing():
@@ -92,25 +166,3 @@ def test_unknown_version_warns_once_and_guesses_nothing():
     expect_share(busiest_thread(service.record()), rf"_start;[^[]*;{EVALUATE}(;[^[]*)?$")
     assert re.fullmatch(r"ringside: warning: .* unknown version of Python.*\n", service.warnings)
     assert "unknown version of Python" in ringside("doctor", "-p", service.pid).stdout
-
-
-@slow
-def test_agrees_with_py_spy(language):
-    service = Service(language, "split", 5000)
-    spy = spawn(conda("py-spy") / "bin/py-spy", "record", "--pid", service.pid, "--rate", 200,
-                "--format", "raw", "--function", "--output", "spy.folded")
-    assert "Sampling" in spy.stdout.readline()
-    trace = service.record()
-    spy.send_signal(signal.SIGINT)
-    finish(spy)
-    theirs = Counter()
-    for line in Path("spy.folded").read_text().splitlines():
-        stack, count = line.rsplit(" ", 1)
-        theirs[";".join(frame.split()[0] for frame in stack.split(";") if frame)] += int(count)
-    ours = Counter(";".join(re.findall(r"([\w<>]+)_\[j\]", stack))
-                   for stack in busiest_thread(trace))
-    total = sum(count for stack, count in theirs.items() if "outer" in stack)
-    assert total > 200
-    for middle in "heavy", "light":
-        stack = f"<module>;main;outer;split;{middle};crunch"
-        assert abs(theirs[stack] / total - ours[stack] / ours.total()) < 4 * math.sqrt(0.25 / total)

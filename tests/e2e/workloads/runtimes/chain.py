@@ -2,9 +2,11 @@
 
 It starts when it has read a line, and ends when it has read another.
 """
+import functools
 import sys
 import threading
 import time
+import types
 import zlib
 
 
@@ -42,6 +44,25 @@ class Shop:
             exec(f"def {name}():\n    {name}_leaf()\n{name}()", scope)
             scope.clear()
 
+    def rename(self):
+        """Copies of one code object, which differ only at the end of a name or of a file's."""
+        for i, leaf in enumerate([first_leaf, other_leaf]):
+            names = dict.fromkeys(["co_name", "co_qualname"][:1 + (sys.version_info >= (3, 11))],
+                                  f"generated_step_{i}")
+            types.FunctionType(call.__code__.replace(**names), {})(leaf)
+        for i, leaf in enumerate([first_leaf, other_leaf]):
+            types.FunctionType(call.__code__.replace(co_filename=f"generated_file_{i}"), {})(leaf)
+
+    def lengthy(self):
+        long_function()()
+
+    def callback(self):
+        """Calls of the interpreter from C, so brief that many samples fall on their edges."""
+        sum(map(lambda number: number, range(200000)))
+
+    def enter(self):
+        subinterpreters().run_string(second_interpreter(), "inside()")
+
     def größe(self):
         return 計算()
 
@@ -74,6 +95,29 @@ def 計算():
     crunch(20000)
 
 
+def call(function):
+    function()
+
+
+@functools.cache
+def long_function():
+    """It calls `crunch` on line 6,003."""
+    scope = {"crunch": crunch}
+    exec("def long():\n    x = 0\n" + "    x = x + 1\n" * 6000 + "    crunch(100000)", scope)
+    return scope["long"]
+
+
+def subinterpreters():
+    return __import__("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
+
+
+@functools.cache
+def second_interpreter():
+    interpreter = subinterpreters().create()
+    subinterpreters().run_string(interpreter, "def inside():\n    for _ in range(200000): pass")
+    return interpreter
+
+
 def make_levels(depth):
     """Functions that each call the next. Before 3.11, a call takes two native frames as well."""
     scope = {"level_0": Shop.work}
@@ -92,6 +136,8 @@ def outer(mode, ms):
 def main():
     sys.setrecursionlimit(10000)
     modes = [getattr(Shop(), name) for name in sys.argv[1].split(",")]
+    if "enter" in sys.argv[1]:
+        second_interpreter()
     print("ready", flush=True)
     sys.stdin.readline()
     threads = [threading.Thread(target=outer, args=(mode, int(sys.argv[2]))) for mode in modes[1:]]
