@@ -88,9 +88,11 @@ def test_line_far_into_a_long_function(language):
 
 
 def test_brief_calls_from_c_have_whole_stacks(package, language):
-    trace = Service(language, "callback", 300).record("-F", 4000)
-    stacks = [stack for stack in busiest_thread(trace) if stack.count("_PyEval_EvalFrame") > 1]
-    expect_share(stacks, f"{language.outer};{calls(package, 'Shop.callback')}", 0.99)
+    trace = Service(language, "callback", 400).record("-F", 4000)
+    expect_share(busiest_thread(trace),
+                 rf"{language.outer};{calls(package, 'Shop.callback')}((;[^;[]+)+;"
+                 rf"{EVALUATE};relay_\[j\]({between(package)};echo_\[j\])?)?(;[^;[]+)*$"
+                 rf"|{language.outer.removesuffix(between(package))}(;[^;[]+)*$", 0.995, 500)
 
 
 @pytest.mark.parametrize("modes", ["enter", "work,enter"])

@@ -11,6 +11,7 @@
 
 #define PYTHON_MAX_STEPS 8192
 #define PYTHON_FIRST_ENTRY_OWNER 3
+#define PYTHON_3_10_FRAME_STATE 108
 #define PYTHON_MAX_STACK (64ull << 20)
 
 enum python_phase {
@@ -31,6 +32,14 @@ struct python_walk {
     __u32 phase;
     __u32 is_alone;      /* there is one interpreter */
     __u32 is_remembered; /* `thread` is from a memo, and the search is still to come */
+    /*
+     * From 3.10 to 3.12, a call of the interpreter links and unlinks its C frame and its first frame
+     * a few instructions apart. If the thread may be between the two, this is where its caller is.
+     */
+    struct {
+        __u64 cframe; /* 0 if there is no such doubt */
+        __u64 frame;
+    } edge;
     struct python_code code;
 };
 
@@ -86,6 +95,32 @@ WALKER_INLINE bool python_is_on_own_stack(struct walker *walker, __u64 address)
     return address - sp < walker->thread_pointer - sp && address - sp < PYTHON_MAX_STACK;
 }
 
+/* Follows a search that has found frames. */
+WALKER_INLINE bool python_find_edge(struct python_walk *walk)
+{
+    const struct rs_python *python = &walk->layout;
+    struct walker *walker = &walk->walker;
+    walk->edge.cframe = 0;
+    if (python->thread_cframe == RS_PYTHON_ABSENT || walker->count)
+        return false;
+    /* 3.10 unlinks the C frame first, once the frame has ceased to execute. */
+    if (python->thread_frame != RS_PYTHON_ABSENT) {
+        if (walker_load(walker, walk->frame, PYTHON_3_10_FRAME_STATE + 1) &&
+            (__u8)walker_field(walker, PYTHON_3_10_FRAME_STATE))
+            walk->edge.cframe = walk->cframe;
+        walk->edge.frame = walker_field(walker, python->frame_previous);
+        return true;
+    }
+    /* The others link it first, with no call in between, so it is in the native leaf. */
+    __u32 sp = walker_native_sp(walker, 0);
+    if (walker_native_count(walker) < 2 || (__u32)walk->cframe - sp >= walker_native_sp(walker, 1) - sp)
+        return false;
+    __u64 outer = walker_word_at(walker, walk->cframe + python->cframe_previous);
+    walk->edge.frame = walker_word_at(walker, outer + python->cframe_frame);
+    walk->edge.cframe = walk->edge.frame ? outer : 0;
+    return true;
+}
+
 /* Looks at one state. Returns true if it is the thread's, and has frames. */
 WALKER_INLINE bool python_search(struct python_walk *walk)
 {
@@ -137,24 +172,24 @@ WALKER_INLINE void python_go_on(struct python_walk *walk)
     walk->phase = PYTHON_SEARCHING;
 }
 
-/*
- * For a frame that cannot be read. In 3.11 and 3.12, a call of the interpreter publishes its C frame
- * a moment before it links the first frame to that. If the thread is in the midst of such a call,
- * the walk starts again from the caller's. Always returns false.
- */
-WALKER_INLINE bool python_retreat(struct python_walk *walk)
+/* Drops all frames so far. Always returns false. */
+WALKER_INLINE bool python_restart(struct python_walk *walk, __u64 cframe, __u64 frame)
 {
-    const struct rs_python *python = &walk->layout;
     struct walker *walker = &walk->walker;
-    bool has_begun = walker->count > 2; /* more than an anchor and that first frame */
-    if (python->thread_frame != RS_PYTHON_ABSENT || has_begun || walker_native_count(walker) < 2 ||
-        !walker_seek_native(walker, walk->cframe) || walker->native)
-        return python_give_up(walk);
-    walk->cframe = walker_word_at(walker, walk->cframe + python->cframe_previous);
-    walk->frame = walker_word_at(walker, walk->cframe + python->cframe_frame);
+    walker->count = walker->anchor = walker->native = 0;
+    walk->cframe = cframe;
+    walk->frame = frame;
+    walk->edge.cframe = 0;
     walk->phase = PYTHON_WALKING;
-    walker->count = walker->anchor = 0;
     return false;
+}
+
+/* For a frame that makes no sense. Always returns false. */
+WALKER_INLINE bool python_refuse_frame(struct python_walk *walk, bool is_at_edge)
+{
+    if (is_at_edge)
+        return python_restart(walk, walk->edge.cframe, walk->edge.frame);
+    return python_give_up(walk);
 }
 
 /* Returns whether it has code in hand, whose frame is to be emitted. */
@@ -163,26 +198,30 @@ WALKER_INLINE bool python_take_frame(struct python_walk *walk)
     const struct rs_python *python = &walk->layout;
     struct walker *walker = &walk->walker;
     __u64 frame = walk->frame;
+    /* Only the first frame and what follows it can be half linked. */
+    bool is_at_edge =
+        walk->edge.cframe && python->thread_frame == RS_PYTHON_ABSENT && walker->count <= 2;
     if (!python_load_frame(walker, python, frame))
-        return python_retreat(walk);
+        return python_refuse_frame(walk, is_at_edge);
     walk->frame = walker_field(walker, python->frame_previous);
+    if (walk->frame == frame || (is_at_edge && frame == walk->edge.frame))
+        return python_refuse_frame(walk, is_at_edge);
     bool is_entry = python->frame_owner == RS_PYTHON_ABSENT;
-    if (python->frame_is_entry != RS_PYTHON_ABSENT) {
+    bool is_shim = false;
+    if (python->frame_is_entry != RS_PYTHON_ABSENT)
         is_entry = (__u8)walker_field(walker, python->frame_is_entry);
-    } else if (!is_entry &&
-               (__u8)walker_field(walker, python->frame_owner) >= PYTHON_FIRST_ENTRY_OWNER) {
-        walk->entry = frame;
-        walk->phase = PYTHON_PLACING;
-        return false;
-    }
-    if (is_entry) {
-        walk->entry = 0;
+    else if (!is_entry)
+        is_shim = (__u8)walker_field(walker, python->frame_owner) >= PYTHON_FIRST_ENTRY_OWNER;
+    if (is_entry || is_shim) {
+        if (is_at_edge && walk->frame != walk->edge.frame)
+            return python_refuse_frame(walk, true);
+        walk->entry = is_shim ? frame : 0;
         walk->phase = PYTHON_PLACING;
     }
     /* Past the limit, it only goes on to find where the frames so far belong. */
-    if (!walker_has_room(walker, 2))
+    if (is_shim || !walker_has_room(walker, 2))
         return false;
-    return python_load_code(walker, python, &walk->code) || python_retreat(walk);
+    return python_load_code(walker, python, &walk->code) || python_refuse_frame(walk, is_at_edge);
 }
 
 WALKER_INLINE bool python_take_name(struct python_walk *walk)
@@ -217,7 +256,12 @@ WALKER_INLINE bool python_place(struct python_walk *walk)
         walk->entry = walk->cframe;
         if (!walker_read(walker, &walk->cframe, 8, walk->entry + python->cframe_previous))
             return python_give_up(walk);
+        /* The last C frame is part of the thread's state, and runs nothing. */
+        if (!walk->cframe)
+            return python_refuse_frame(walk, walk->edge.cframe);
     }
+    if (python->thread_frame == RS_PYTHON_ABSENT)
+        walk->edge.cframe = 0;
     /* An entry with no frames, such as the one that ends every chain in 3.15, may be in the heap. */
     if (walk->entry && walker->anchor && !walker_seek_native(walker, walk->entry))
         return false;
@@ -228,6 +272,7 @@ WALKER_INLINE bool python_place(struct python_walk *walk)
 }
 
 WALKER_STEP(python, python_search)
+WALKER_STEP(python, python_find_edge)
 WALKER_STEP(python, python_place)
 WALKER_STEP(python, python_take_frame)
 WALKER_STEP(python, python_take_name)
@@ -243,7 +288,8 @@ WALKER_INLINE bool python_turn(struct python_walk *walk)
     } else if (phase == PYTHON_DONE) {
         return true;
     } else if (phase == PYTHON_SEARCHING) {
-        WALKER_CALL(walk, python_search);
+        if (WALKER_CALL(walk, python_search))
+            WALKER_CALL(walk, python_find_edge);
     } else if (phase == PYTHON_PLACING) {
         WALKER_CALL(walk, python_place);
     } else if (WALKER_CALL(walk, python_take_frame)) {

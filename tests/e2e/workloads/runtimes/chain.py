@@ -58,7 +58,7 @@ class Shop:
 
     def callback(self):
         """Calls of the interpreter from C, so brief that many samples fall on their edges."""
-        sum(map(lambda number: number, range(200000)))
+        sum(map(relay, range(200000)))
 
     def enter(self):
         subinterpreters().run_string(second_interpreter(), "inside()")
@@ -93,6 +93,14 @@ def other_leaf():
 
 def 計算():
     crunch(20000)
+
+
+def echo(number):
+    return number
+
+
+def relay(number):
+    return echo(number)
 
 
 def call(function):

@@ -174,6 +174,20 @@ static void a_circle_of_frames_ends_and_an_object_that_is_not_code_stops_the_wal
     }
 }
 
+static void a_frame_whose_call_has_just_ended_is_left_out(void **state)
+{
+    (void)state;
+    begin_image((struct version){10, false});
+    struct top top = make_frames(3, 1);
+    uint64_t ended = played_allocate(112);
+    store_word(ended + LAYOUT.frame_previous, top.frame);
+    set_instruction(ended, image.frames[0].code, 0);
+    add_thread(image.interpreter, OWN_THREAD, (struct top){ended, top.cframe});
+    assert_int_equal(walk_thread().stop, RS_STOP_BAD_FRAME);
+    played_store(ended + PYTHON_3_10_FRAME_STATE, 1, 1);
+    expect_all_frames();
+}
+
 static uint64_t id_of_leaf(void)
 {
     return RS_FRAME_VALUE(walk_thread().words[1]) >> RS_PYTHON_POSITION_BITS;
@@ -264,6 +278,7 @@ int main(void)
         cmocka_unit_test(a_failed_read_never_gives_a_wrong_frame_or_hides_a_cut),
         cmocka_unit_test(too_little_room_keeps_the_innermost_frames_and_says_so),
         cmocka_unit_test(a_circle_of_frames_ends_and_an_object_that_is_not_code_stops_the_walk),
+        cmocka_unit_test(a_frame_whose_call_has_just_ended_is_left_out),
         cmocka_unit_test(other_code_at_the_same_address_has_another_id),
         cmocka_unit_test(a_long_function_has_its_own_line_or_none),
         seeded_test(damaged_memory_stays_within_every_bound),
