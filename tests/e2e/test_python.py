@@ -88,11 +88,13 @@ def test_line_far_into_a_long_function(language):
 
 
 def test_brief_calls_from_c_have_whole_stacks(package, language):
+    """In 3.10, a sample just as a call begins has each frame one native call too far in."""
     trace = Service(language, "callback", 400).record("-F", 4000)
     expect_share(busiest_thread(trace),
                  rf"{language.outer};{calls(package, 'Shop.callback')}((;[^;[]+)+;"
                  rf"{EVALUATE};relay_\[j\]({between(package)};echo_\[j\])?)?(;[^;[]+)*$"
-                 rf"|{language.outer.removesuffix(between(package))}(;[^;[]+)*$", 0.995, 500)
+                 rf"|{language.outer.removesuffix(between(package))}(;[^;[]+)*$",
+                 0.99 if minor_of(package) == 10 else 0.995, 500)
 
 
 @pytest.mark.parametrize("modes", ["enter", "work,enter"])

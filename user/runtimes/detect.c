@@ -8,7 +8,7 @@
 
 #define RETRY_NS NS_PER_SECOND
 #define MAX_TRIES 8
-#define MAX_RUNTIMES 64
+#define NAMES_A_PASS 64
 
 /* One look into a file. The module has a reference. */
 struct detection {
@@ -49,16 +49,18 @@ static bool try_runtime(struct detection *detection, struct file_scan *scan,
 /* Nearly every file holds none, and is done with after one pass over its symbols' names. */
 static bool try_runtimes(struct detection *detection, struct file_scan *scan)
 {
-    const char *exports[MAX_RUNTIMES];
-    size_t count = 0;
-    for (; count < MAX_RUNTIMES && runtime_registry[count]; count++)
-        exports[count] = runtime_registry[count]->export;
-    uint64_t mentioned = elf_exports_mention(&scan->dynamic, exports, count) |
-                         elf_exports_mention(&scan->full, exports, count);
     bool had_memory = true;
-    for (size_t i = 0; i < count; i++)
-        if (!exports[i] || mentioned >> i & 1)
-            had_memory &= try_runtime(detection, scan, runtime_registry[i]);
+    for (const struct runtime *const *next = runtime_registry; *next;) {
+        const char *exports[NAMES_A_PASS];
+        size_t count = 0;
+        for (; count < NAMES_A_PASS && next[count]; count++)
+            exports[count] = next[count]->export;
+        uint64_t mentioned = elf_exports_mention(&scan->dynamic, exports, count) |
+                             elf_exports_mention(&scan->full, exports, count);
+        for (size_t i = 0; i < count; i++, next++)
+            if (!exports[i] || mentioned >> i & 1)
+                had_memory &= try_runtime(detection, scan, *next);
+    }
     return had_memory;
 }
 
