@@ -183,6 +183,14 @@ static __always_inline __u64 find_runtimes(struct scratch *scratch)
     if (present & 1ull << RS_FRAME_##name && has_stopped_in_stepped_code(scratch)) \
         name##_finish_walk(scratch, index);
 
+/* A copy then starts from the walk's last frame, as after a stepper. */
+#define RESUME_WALK_IF_PRESENT(name)                                         \
+    if (present & 1ull << RS_FRAME_##name && event->stop == RS_STOP_WHOLE && \
+        name##_resume_walk(index)) {                                         \
+        scratch->has_stepped = true;                                         \
+        walk_steps(index);                                                   \
+    }
+
 #define ADD_FRAMES_IF_PRESENT(name)        \
     if (present & 1ull << RS_FRAME_##name) \
         name##_add_frames(index);
@@ -207,6 +215,7 @@ GLOBAL int capture_stack(__u32 index)
         walk_frames(scratch);
     else
         walk_emit(scratch, scratch->walk.depth++, scratch->walk.pc);
+    RS_EACH_RESUMING_RUNTIME(RESUME_WALK_IF_PRESENT)
     event->user_words = scratch->walk.depth;
     RS_EACH_STEPPED_RUNTIME(FINISH_WALK_IF_PRESENT)
     /* The recorder's stepper would get no further than ours. */

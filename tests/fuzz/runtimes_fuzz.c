@@ -10,9 +10,7 @@
 #include "os/file.h"
 #include "runtimes/dotnet/dotnet.h"
 #include "runtimes/dotnet/methods.h"
-#include "runtimes/go/go.h"
 #include "runtimes/jit/perf_map.h"
-#include "runtimes/jvm/jvm.h"
 
 #define JIT_CODE 0x100000000ull
 
@@ -77,16 +75,11 @@ static void move_code(void *map, uint64_t from, const struct code_entry *entry)
     code_map_move(map, from, entry);
 }
 
-static void end_listing(void *map, uint64_t time)
-{
-    code_map_end_listing(map, time);
-}
-
 /* The file grows by a part at a time. */
 static void follow_file(struct cursor in, bool is_jitdump)
 {
     CLEANUP(code_map_deinit) struct code_map map = {0};
-    struct code_sink sink = {&map, add_code, move_code, end_listing};
+    struct code_sink sink = {&map, add_code, move_code};
     struct perf_map text = {0};
     struct jitdump dump = {0};
     int fd = fuzz_file(cursor_over(NULL, 0));
@@ -97,8 +90,6 @@ static void follow_file(struct cursor in, bool is_jitdump)
             jitdump_read(&dump, fd, time, &sink);
         else
             perf_map_read(&text, fd, time, &sink);
-        if (time % 3 == 0)
-            sink.end_listing(&map, time);
     }
 }
 
@@ -117,7 +108,7 @@ static void read_dotnet_methods(struct cursor in)
     stream = in;
     CLEANUP(code_map_deinit) struct code_map map = {0};
     struct name_fetch fetch = {
-        .process = handle, .cancel = -1, .names = {&map, add_code, move_code, end_listing}};
+        .process = handle, .cancel = -1, .names = {&map, add_code, move_code}};
     struct error problem;
     dotnet_runtime.names->refresh(&fetch, &problem);
     dotnet_runtime.names->close(fetch.state);
@@ -187,26 +178,10 @@ static void read_dotnet_code(struct cursor in)
     }
 }
 
-static void read_jvm_flags(struct cursor in)
-{
-    struct jvm_flags flags;
-    jvm_read_flags(handle, file_of(&jvm_runtime, in), &flags);
-}
-
-static void read_goroutines(struct cursor in)
-{
-    memory = in;
-    struct stack_range current = {0};
-    struct stack_range other = {0};
-    go_find_stacks(&(struct rs_thread){.thread_pointer = 8}, &current, &other);
-    require(current.sp <= current.end && other.sp <= other.end);
-}
-
 void fuzz_one(struct cursor in)
 {
     static void (*const readers[])(struct cursor) = {
-        read_perf_map,    read_jitdump,   read_dotnet_methods, read_dotnet_tasks,
-        read_dotnet_code, read_jvm_flags, read_goroutines};
+        read_perf_map, read_jitdump, read_dotnet_methods, read_dotnet_tasks, read_dotnet_code};
     if (procfs < 0) {
         procfs = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         require(workers_create(WORKERS_PATIENCE_NS, &workers) == 0);

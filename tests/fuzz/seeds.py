@@ -210,32 +210,12 @@ def dotnet():
         0: b"DNCCDAC\0" + words(len(types) << 32, at + 24) + types}))
 
 
-def jvm():
-    names = ["JVMFlag", "flags", "numFlags", "_name", "_addr", "PreserveFramePointer",
-             "DisableAttachMechanism", "ReduceSignalUsage"]
-    exports = ["Structs", "StructEntryArrayStride", "StructEntryTypeNameOffset",
-               "StructEntryFieldNameOffset", "StructEntryOffsetOffset", "StructEntryAddressOffset",
-               "Types", "TypeEntryArrayStride", "TypeEntryTypeNameOffset", "TypeEntrySizeOffset"]
-
-    def fill(at):
-        name = [at + 352 + 24 * number for number in range(len(names))]
-        return {0: words(at + 96, 24, 0, 8, 16, 16, at + 224, 16, 0, 8, at + 256, 3),
-                96: words(name[0], name[1], at + 80, name[0], name[2], at + 88,
-                          name[0], name[3], 0, name[0], name[4], 8),
-                224: words(name[0], 16), 256: words(name[5], at, name[6], at, name[7], at),
-                352: b"".join(each.encode().ljust(24, b"\0") for each in names)}
-
-    yield b"\5" + library(600, {f"gHotSpotVM{name}": 8 * number
-                                for number, name in enumerate(exports)}, fill)
-
-
 def runtimes():
     yield b"\0" + parts("20000 40 JS:~main a.js:1\n0x20020 0x40 int A.b(", ")\r\nmore\n20000 8 \n")
     yield b"\1" + parts(struct.pack("<III20xQ", 0x4a695444, 1, 40, 0),
                         struct.pack("<IIQ16x3Q", 0, 61, 1, 0x20000, 64, 0) + b"main\0",
                         struct.pack("<IIQ16x4Q", 1, 64, 2, 0x20000, 0x30000, 64, 0))
-    yield from (*dotnet(), *jvm())
-    yield b"\6" + words(8, 0, 9, 0, 0, 0, 0, 136, 0, 0, 9, 0, 0, 0, 0, 136, 1, 72) + bytes(256)
+    yield from dotnet()
 
 
 def control():

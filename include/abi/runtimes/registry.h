@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "abi/runtimes/go/layout.h"
 #include "abi/runtimes/jvm/layout.h"
 #include "abi/runtimes/node/layout.h"
 #include "abi/runtimes/perl/layout.h"
@@ -11,9 +12,11 @@
 #include "abi/runtimes/python/layout.h"
 #include "abi/runtimes/ruby/layout.h"
 
-#define RS_EACH_WALKED_RUNTIME(X) X(python) X(ruby) X(php) X(perl) X(jvm) X(node)
+#define RS_EACH_WALKED_RUNTIME(X) X(python) X(ruby) X(php) X(perl) X(jvm) X(node) X(go)
 /* Those of them that take part in the native walk. A process can have only one. */
 #define RS_EACH_STEPPED_RUNTIME(X) X(jvm)
+/* Those whose NAME_resume_walk may find that a native walk's root has a caller on another stack. */
+#define RS_EACH_RESUMING_RUNTIME(X) X(go)
 
 #define RS_RUNTIME_MEMBER(name) struct rs_##name name;
 

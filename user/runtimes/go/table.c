@@ -56,8 +56,7 @@ bool go_file_is_go(const struct elf_file *file)
     return elf_file_is_native(file) && elf_find_section(file, ".go.buildinfo", &header);
 }
 
-/* Some linkers leave the pointers of position-independent code as zeros in the file. */
-static void relocate(const struct elf_file *file, struct elf_data *data)
+void go_relocate(const struct elf_file *file, struct elf_data *data)
 {
     struct elf_span span;
     if (elf_find_span(file, ".rela.dyn", &span))
@@ -103,7 +102,7 @@ static bool find_module(const struct elf_file *file, struct module_data *module,
                            MIN(step + sizeof(*module), span.stored - from), &data))
             return false;
         data.address = span.address + from;
-        relocate(file, &data);
+        go_relocate(file, &data);
         for (size_t at = 0; at + sizeof(*module) <= data.size; at += 8) {
             memcpy(module, data.bytes + at, sizeof(*module));
             if (agrees_with_header(file, module, header))
@@ -111,13 +110,6 @@ static bool find_module(const struct elf_file *file, struct module_data *module,
         }
     }
     return false;
-}
-
-bool go_table_is_known(const struct elf_file *file)
-{
-    struct module_data module;
-    struct header header;
-    return find_module(file, &module, &header);
 }
 
 int go_table_locate(struct go_table *table, const struct elf_file *file)

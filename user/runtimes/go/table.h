@@ -46,7 +46,8 @@ struct go_function {
 };
 
 bool go_file_is_go(const struct elf_file *file);
-bool go_table_is_known(const struct elf_file *file);
+/* Some linkers leave the pointers of position-independent code as zeros in the file. */
+void go_relocate(const struct elf_file *file, struct elf_data *data);
 
 /*
  * Reads where things are, for a go_reader. Returns -ENOENT if the file is not Go, and -ENOTSUP if

@@ -7,13 +7,16 @@ struct kept_stack {
     struct wait_stack_key key;
     enum rs_stop stop;
     size_t count;
+    struct task_labels *labels; /* a reference, to those that a runtime gave it; or NULL */
     struct code_address frames[];
 };
 
 static void destroy(struct kept_stack *stack)
 {
-    if (stack)
-        code_addresses_release(stack->frames, stack->count);
+    if (!stack)
+        return;
+    code_addresses_release(stack->frames, stack->count);
+    task_labels_release(stack->labels);
     free(stack);
 }
 
@@ -43,7 +46,8 @@ void wait_stacks_put(struct wait_stacks *stacks, const struct wait_stack_key *ke
     struct kept_stack *kept = malloc(sizeof(*kept) + size);
     if (!kept)
         return;
-    *kept = (struct kept_stack){*key, stack->stop, stack->count};
+    *kept = (struct kept_stack){*key, stack->stop, stack->count,
+                                task_labels_hold(stack->task.names.labels)};
     memcpy(kept->frames, stack->frames, size);
     code_addresses_hold(kept->frames, kept->count);
     if (map_put_pointer(&stacks->by_way, key_of(key->tid, key->way), kept))
@@ -63,6 +67,7 @@ void wait_stacks_get(const struct wait_stacks *stacks, uint32_t tid, const struc
         return;
     stack->stop = kept->stop;
     stack->count = kept->count;
+    stack->task.names.labels = kept->labels;
     memcpy(stack->frames, kept->frames, kept->count * sizeof(struct code_address));
 }
 

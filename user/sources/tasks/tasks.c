@@ -180,6 +180,9 @@ void tasks_join(struct tasks *tasks, const struct rs_record *record, uint64_t ti
     struct task_view view = task_model_thread(&tasks->model, record->pid, record->tid);
     if (view.since > time)
         return;
+    /* A runtime's own labels stay, unless the task or the thread has some. */
+    if (!view.names.labels)
+        view.names.labels = stack->task.names.labels;
     stack->task = (struct stack_task){.id = view.task, .names = view.names};
     const struct process *process = dispatch_find_process(tasks->dispatch, (pid_t)record->pid);
     if (view.names.stack && !make_way(process, view.dispatch, stack))
