@@ -163,6 +163,7 @@ GLOBAL int walker_begin(__u32 index, enum rs_frame_kind kind)
     const struct rs_stack_event *event = &scratch_around(walker)->event;
     walker->image = event->image;
     walker->thread_pointer = arch_thread_pointer(current_task());
+    walker->tid = event->header.tid;
     walker->scratch = index;
     walker->kind = kind;
     walker->stop = RS_STOP_WHOLE;

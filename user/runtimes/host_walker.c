@@ -23,6 +23,7 @@ void *host_walker_begin(void **state, size_t walk_size, enum rs_frame_kind kind,
     memset(walker, 0, offsetof(struct walker, object));
     walker->image = reading->thread->image;
     walker->thread_pointer = reading->thread->thread_pointer;
+    walker->tid = reading->thread->tid;
     walker->kind = kind;
     walker->stop = RS_STOP_WHOLE;
     walker->room = thread_reading_room(reading);

@@ -40,6 +40,7 @@
 struct walker {
     __u64 image; /* as in rs_stack_event; mix it into every id and key */
     __u64 thread_pointer;
+    __u64 tid;     /* unlike the thread pointer, a later thread does not get it at once */
     __u32 scratch; /* BPF's index of the scratch that this lies in */
     __u32 kind;    /* enum rs_frame_kind */
     __u32 stop;    /* enum rs_stop; RS_STOP_WHOLE at first */

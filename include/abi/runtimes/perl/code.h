@@ -3,9 +3,10 @@
  *
  * Code is freed and its place used again, so the id covers more than addresses. An interpreter
  * counts the scopes that it compiles, and each statement keeps that count, which tells it from all
- * that lay there before. Where the count is not enough, the id covers the names and the path too:
- * another interpreter counts afresh, a closure can be renamed, and the statement that stands for
- * the compiler is the same for every file.
+ * that lay there before. A further interpreter counts afresh, so its ids also cover its thread.
+ * A statement then settles its sub's name, unless the sub is a closure or has no name of its own;
+ * such a sub's id covers its glob. The names and the path themselves are covered for a sub that has
+ * been renamed, and for the statement that stands for the compiler in every file.
  */
 #pragma once
 
@@ -36,6 +37,38 @@ WALKER_INLINE bool perl_is_statement(const struct perl_walk *walk, int type)
     return (__u32)(type - walk->layout.statement_op) <= 1;
 }
 
+/* Takes the statement that `object` holds. */
+WALKER_INLINE void perl_take_place(struct perl_walk *walk, __u32 line)
+{
+    struct perl_frame *frame = &walk->frame;
+    __u64 sequence = walker_field(&walk->walker, PERL_STATEMENT_SEQUENCE);
+    frame->line = line;
+    frame->file = walker_field(&walk->walker, PERL_STATEMENT_FILE);
+    frame->id = hash_mix(hash_mix(frame->id, frame->statement), frame->file);
+    frame->id = hash_mix(frame->id, sequence << 32 | line);
+}
+
+/* Leaves the frame with no file if its statement is unknown. */
+WALKER_INLINE void perl_take_statement(struct perl_walk *walk)
+{
+    struct perl_frame *frame = &walk->frame;
+    int type = perl_load_op(&walk->walker, frame->statement);
+    bool is_eval = frame->kind == RS_PERL_REQUIRE || frame->kind == RS_PERL_EVAL;
+    /* The compiler's statement has no type, and speaks of the innermost file or string alone. */
+    frame->needs_text = type == 0 && is_eval && !walk->has_passed_eval;
+    walk->has_passed_eval |= is_eval;
+    frame->file = frame->line = 0;
+    if (frame->needs_text || perl_is_statement(walk, type))
+        perl_take_place(walk, (__u32)walker_field(&walk->walker, PERL_STATEMENT_LINE));
+}
+
+/* The id, so far, of a frame whose statement settles its sub's name. */
+WALKER_INLINE __u64 perl_plain_id(const struct perl_frame *frame)
+{
+    return hash_mix(frame->id, frame->sub);
+}
+
+/* A sub whose statement is unknown gets the file of its first one, and no line. */
 WALKER_INLINE bool perl_take_sub(struct perl_walk *walk)
 {
     struct walker *walker = &walk->walker;
@@ -47,38 +80,31 @@ WALKER_INLINE bool perl_take_sub(struct perl_walk *walk)
     frame->start = frame->flags & PERL_SUB_IS_XS ? 0 : walker_field(walker, PERL_SUB_START);
     frame->name = walker_field(walker, PERL_SUB_NAME);
     frame->stash = walker_field(walker, PERL_SUB_STASH);
-    frame->needs_text |=
+    __u32 varies =
+        PERL_SUB_IS_XS | PERL_SUB_IS_CLOSURE | PERL_SUB_IS_ANONYMOUS | PERL_SUB_HOLDS_GLOB;
+    if (frame->file && !(frame->flags & varies)) {
+        frame->id = perl_plain_id(frame);
+        return true;
+    }
+    frame->needs_text =
         (frame->flags & (PERL_SUB_HOLDS_GLOB | PERL_SUB_IS_ANONYMOUS)) == PERL_SUB_HOLDS_GLOB;
     frame->id = hash_mix(hash_mix(frame->id, frame->name), frame->start);
     frame->id = hash_mix(frame->id, (__u32)walker_field(walker, PERL_SUB_SEQUENCE));
+    if (!frame->file && perl_is_statement(walk, perl_load_op(walker, frame->start)))
+        perl_take_place(walk, 0);
     return true;
 }
 
-/* A sub whose statement is unknown has the file of its first one, and no line. */
-WALKER_INLINE void perl_take_statement(struct perl_walk *walk)
+/* It is never RS_PERL_NO_FRAME. */
+WALKER_INLINE __u64 perl_finish_id(__u64 id)
 {
-    struct walker *walker = &walk->walker;
-    struct perl_frame *frame = &walk->frame;
-    int type = perl_load_op(walker, frame->statement);
-    bool is_eval = frame->kind == RS_PERL_REQUIRE || frame->kind == RS_PERL_EVAL;
-    /* The compiler's statement has no type, and speaks of the innermost file or string alone. */
-    bool is_compiling = type == 0 && is_eval && !walk->has_passed_eval;
-    walk->has_passed_eval |= is_eval;
-    frame->needs_text |= is_compiling;
-    frame->file = frame->line = 0;
-    if (is_compiling || perl_is_statement(walk, type))
-        frame->line = (__u32)walker_field(walker, PERL_STATEMENT_LINE);
-    else if (!frame->start || !perl_is_statement(walk, perl_load_op(walker, frame->start)))
-        return;
-    frame->file = walker_field(walker, PERL_STATEMENT_FILE);
-    frame->id = hash_mix(hash_mix(frame->id, frame->statement), frame->file);
-    frame->id = hash_mix(frame->id, walker_field(walker, PERL_STATEMENT_SEQUENCE) << 32 | frame->line);
+    return (id & RS_FRAME_MAX_VALUE) | 1;
 }
 
 /* Returns whether the recorder has to be told of the frame. */
 WALKER_INLINE bool perl_emit_frame(struct perl_walk *walk)
 {
-    walk->frame.id = (hash_mix(walk->frame.id, 0) & RS_FRAME_MAX_VALUE) | 1;
+    walk->frame.id = perl_finish_id(walk->frame.id);
     perl_emit(walk, walk->frame.id);
     return walker_needs_note(&walk->walker, walk->frame.id);
 }
@@ -95,22 +121,32 @@ WALKER_INLINE bool perl_is_left_over(struct walker *walker, __u64 sub)
            (__u8)walker_field(walker, PERL_SV_FLAGS) != PERL_SV_SUB;
 }
 
-/* Returns whether the names and the path are to be found. */
+/* Takes one read. Returns false if that was enough, since the recorder knows the frame. */
+WALKER_INLINE bool perl_recognize(struct perl_walk *walk)
+{
+    struct perl_frame *frame = &walk->frame;
+    frame->id = hash_mix(walk->seed, frame->kind);
+    perl_take_statement(walk);
+    __u64 id = perl_finish_id(perl_plain_id(frame));
+    if (!frame->sub || walker_needs_note(&walk->walker, id))
+        return true;
+    frame->id = id;
+    perl_emit(walk, id);
+    return false;
+}
+
+/* Follows perl_recognize. Returns whether the names and the path are to be found. */
 WALKER_INLINE bool perl_identify(struct perl_walk *walk)
 {
     struct perl_frame *frame = &walk->frame;
-    frame->id = hash_mix(walk->walker.image, frame->kind);
-    frame->needs_text = walk->interpreter != walk->first_interpreter;
     frame->start = frame->name = 0;
-    if (frame->kind == RS_PERL_SUB && !perl_take_sub(walk)) {
-        if (!frame->is_top || !perl_is_left_over(&walk->walker, frame->sub))
-            return perl_end(walk, RS_STOP_BAD_FRAME);
-        frame->sub = 0;
-        perl_emit(walk, RS_PERL_NO_FRAME);
-        return false;
-    }
-    perl_take_statement(walk);
-    return frame->needs_text || perl_emit_frame(walk);
+    if (!frame->sub || perl_take_sub(walk))
+        return frame->needs_text || perl_emit_frame(walk);
+    if (!frame->is_top || !perl_is_left_over(&walk->walker, frame->sub))
+        return perl_end(walk, RS_STOP_BAD_FRAME);
+    frame->sub = 0;
+    perl_emit(walk, RS_PERL_NO_FRAME);
+    return false;
 }
 
 /* Sets `key` to that of the stash's name, or to 0 if it has none. */
@@ -188,8 +224,7 @@ WALKER_INLINE __u64 perl_measure_path(struct perl_walk *walk)
     }
     __u64 hash = 0;
     __u64 at = 0;
-    for (__u64 zeros = 0; !zeros && at < RS_PERL_MAX_TEXT; at += 8)
-    {
+    for (__u64 zeros = 0; !zeros && at < RS_PERL_MAX_TEXT; at += 8) {
         __u64 word = walker_field(walker, at);
         /* The lowest bit of `zeros` is in the first byte that is zero. */
         zeros = (word - 0x0101010101010101ull) & ~word & 0x8080808080808080ull;

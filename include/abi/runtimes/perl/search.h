@@ -86,6 +86,9 @@ WALKER_INLINE bool perl_search(struct perl_walk *walk)
 
 WALKER_INLINE bool perl_enter(struct perl_walk *walk)
 {
+    walk->seed = hash_mix(walk->walker.image, RS_FRAME_perl);
+    if (walk->interpreter != walk->first_interpreter)
+        walk->seed = hash_mix(walk->seed, walk->walker.tid);
     walk->statement = perl_state(walk, walk->interpreter, walk->layout.statement);
     walk->stackinfo = perl_state(walk, walk->interpreter, walk->layout.stackinfo);
     /* An interpreter that is being made or freed has none, but is then in no loop either. */

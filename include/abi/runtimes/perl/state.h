@@ -24,6 +24,7 @@
 
 /* cv.h: a sub's flags. */
 #define PERL_SUB_IS_XS 0x8
+#define PERL_SUB_IS_CLOSURE 0x40
 #define PERL_SUB_IS_ANONYMOUS 0x80
 #define PERL_SUB_HOLDS_GLOB 0x400
 #define PERL_SUB_HAS_NO_GLOB 0x8000
@@ -109,6 +110,7 @@ struct perl_walk {
     __u32 key;
     __u32 is_ours; /* otherwise the interpreter may be running on another thread */
 
+    __u64 seed;      /* of every id */
     __u64 stackinfo; /* the next one */
     __u64 contexts;
     __u64 statement; /* where the next frame is */
@@ -125,8 +127,9 @@ struct perl_walk {
 WALKER_INLINE void perl_close_group(struct perl_walk *walk)
 {
     bool may_be_idle = walk->entry == PERL_ENTRY_REPEATED && walk->walker.count == 2;
-    walker_close_group(&walk->walker, RS_ANCHOR_IN_LOOP(RS_FRAME_perl) |
-                                          (may_be_idle || !walk->is_ours ? RS_ANCHOR_NEEDS_LOOP : 0));
+    walker_close_group(&walk->walker,
+                       RS_ANCHOR_IN_LOOP(RS_FRAME_perl) |
+                           (may_be_idle || !walk->is_ours ? RS_ANCHOR_NEEDS_LOOP : 0));
     walk->entry = PERL_ENTRY_NO;
 }
 

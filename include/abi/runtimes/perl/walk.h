@@ -110,7 +110,7 @@ WALKER_INLINE bool perl_is_recursing(struct perl_walk *walk, const __u64 *contex
            walker_field(walker, 0) != context[PERL_CONTEXT_RETURN_WORD];
 }
 
-/* Returns whether perl_identify is to follow. */
+/* Returns whether perl_recognize is to follow. */
 WALKER_INLINE bool perl_take_context(struct perl_walk *walk)
 {
     struct perl_frame *frame = &walk->frame;
@@ -153,6 +153,7 @@ WALKER_STEP(perl, perl_search)
 WALKER_STEP(perl, perl_enter)
 WALKER_STEP(perl, perl_take_stackinfo)
 WALKER_STEP(perl, perl_take_context)
+WALKER_STEP(perl, perl_recognize)
 WALKER_STEP(perl, perl_identify)
 WALKER_STEP(perl, perl_find_names)
 WALKER_STEP(perl, perl_find_path)
@@ -168,7 +169,8 @@ WALKER_INLINE bool perl_turn(struct perl_walk *walk)
             WALKER_CALL(walk, perl_enter);
     } else if (phase == PERL_BETWEEN_STACKINFOS) {
         WALKER_CALL(walk, perl_take_stackinfo);
-    } else if (WALKER_CALL(walk, perl_take_context) && WALKER_CALL(walk, perl_identify)) {
+    } else if (WALKER_CALL(walk, perl_take_context) && WALKER_CALL(walk, perl_recognize) &&
+               WALKER_CALL(walk, perl_identify)) {
         WALKER_CALL(walk, perl_find_names);
         if (WALKER_CALL(walk, perl_find_path))
             WALKER_CALL(walk, perl_describe);

@@ -188,7 +188,7 @@ static void long_names_and_paths_are_cut(void **state)
     expect(expected, RS_STOP_WHOLE);
 }
 
-static void a_thousand_frames_take_about_three_reads_each(void **state)
+static void a_thousand_frames_take_little_more_than_a_read_each(void **state)
 {
     (void)state;
     build_main_program(THREADED_5_36, BUILT_MAX_CONTEXTS);
@@ -202,7 +202,7 @@ static void a_thousand_frames_take_about_three_reads_each(void **state)
     struct played_stack stack = built_walk();
     assert_int_equal(stack.stop, RS_STOP_WHOLE);
     assert_int_equal(stack.frames, 1024);
-    assert_in_range(played_memory.reads, 1024, 3400);
+    assert_in_range(played_memory.reads, 1024, 1400);
 }
 
 static void endless_chains_end(void **state)
@@ -258,7 +258,7 @@ int main(void)
         cmocka_unit_test(the_compilers_place_belongs_to_the_innermost_file),
         cmocka_unit_test(code_in_a_used_place_has_another_id),
         cmocka_unit_test(long_names_and_paths_are_cut),
-        cmocka_unit_test(a_thousand_frames_take_about_three_reads_each),
+        cmocka_unit_test(a_thousand_frames_take_little_more_than_a_read_each),
         cmocka_unit_test(endless_chains_end),
         cmocka_unit_test(only_the_loop_of_docatch_begins_no_frame),
     };
