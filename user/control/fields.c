@@ -50,7 +50,7 @@ json_t *fields_take(struct fields *fields, const char *name, json_type type)
 bool fields_flag(struct fields *fields, const char *name)
 {
     bool is_false = json_is_false(json_object_get(fields->left, name));
-    return json_is_true(fields_take(fields, name, is_false ? JSON_FALSE : JSON_TRUE));
+    return fields_take(fields, name, is_false ? JSON_FALSE : JSON_TRUE) && !is_false;
 }
 
 const char *fields_text(struct fields *fields, const char *name)
