@@ -14,6 +14,7 @@
 struct chore {
     enum reclaim_state state;
     uint32_t position;
+    bool has_begun;
 };
 
 struct reclaimer {
@@ -108,6 +109,7 @@ static void run_chores(struct worker_job *job)
         clean++;
         if (chore.state != RECLAIM_TRIMMING && chore.state != RECLAIM_FREEING)
             continue;
+        reclaimer->chores[slot].has_begun = true;
         pthread_mutex_unlock(&reclaimer->lock);
         punch(reclaimer->fd, slot, chore);
         pthread_mutex_lock(&reclaimer->lock);
@@ -156,12 +158,23 @@ static void ask(struct reclaimer *reclaimer, unsigned slot, struct chore chore)
 
 void reclaimer_trim(struct reclaimer *reclaimer, unsigned slot, uint32_t position)
 {
-    ask(reclaimer, slot, (struct chore){RECLAIM_TRIMMING, position});
+    ask(reclaimer, slot, (struct chore){.state = RECLAIM_TRIMMING, .position = position});
+}
+
+bool reclaimer_call_off(struct reclaimer *reclaimer, unsigned slot)
+{
+    pthread_mutex_lock(&reclaimer->lock);
+    struct chore *chore = &reclaimer->chores[slot];
+    bool is_waiting = chore->state == RECLAIM_TRIMMING && !chore->has_begun;
+    if (is_waiting)
+        chore->state = RECLAIM_NONE;
+    pthread_mutex_unlock(&reclaimer->lock);
+    return is_waiting;
 }
 
 void reclaimer_free(struct reclaimer *reclaimer, unsigned slot)
 {
-    ask(reclaimer, slot, (struct chore){RECLAIM_FREEING, 0});
+    ask(reclaimer, slot, (struct chore){.state = RECLAIM_FREEING});
 }
 
 enum reclaim_state reclaimer_state(struct reclaimer *reclaimer, unsigned slot)

@@ -33,6 +33,8 @@ void reclaimer_destroy(struct reclaimer *reclaimer);
 
 /* Zeroes the ring but for what is kept from `position` on. */
 void reclaimer_trim(struct reclaimer *reclaimer, unsigned slot, uint32_t position);
+/* Returns true if the trim had not begun, and now never will. */
+bool reclaimer_call_off(struct reclaimer *reclaimer, unsigned slot);
 /* Zeroes the ring, and then frees its slot. */
 void reclaimer_free(struct reclaimer *reclaimer, unsigned slot);
 /* It gives RECLAIM_SPOILED once. */

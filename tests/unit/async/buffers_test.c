@@ -18,9 +18,11 @@ static int procfs;
 
 /* Stands for the file's lock, which a program holds while it writes from memory that is stuck. */
 static pthread_mutex_t file_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint punches;
 
 int fallocate(int fd, int mode, off_t offset, off_t len)
 {
+    punches++;
     pthread_mutex_lock(&file_lock);
     pthread_mutex_unlock(&file_lock);
     return (int)syscall(SYS_fallocate, fd, mode, offset, len);
@@ -165,7 +167,10 @@ static void a_locked_file_holds_up_no_round(void **state)
     pthread_mutex_lock(&file_lock);
     header->slots[1].state = RS_ASYNC_EXITED;
     listener.skew = 2 * NS_PER_SECOND;
+    punches = 0;
     listener_catch_up(&listener);
+    while (!punches)
+        clock_sleep(NS_PER_MS);
     PUT(0, RS_ASYNC_ENTER, 0, 0, 1, 2, SERVE);
     assert_string_equal(shown(0), "serve;serve");
     assert_int_equal(header->slots[1].state, RS_ASYNC_EXITED);
@@ -229,6 +234,27 @@ static void wait_for_file_lock(struct worker_job *job)
 static void keep_job(struct worker_job *job)
 {
     (void)job;
+}
+
+static void a_writer_that_wakes_calls_off_a_trim_that_has_not_begun(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 5000; i++)
+        put_good_start(0);
+    assert_string_equal(shown(0), "serve");
+    static struct worker_job job = {.run = wait_for_file_lock, .release = keep_job};
+    job.key = workers_process_key(PID);
+    pthread_mutex_lock(&file_lock);
+    require(workers_submit(listener_workers(), &job) == 0);
+    listener.skew = 2 * NS_PER_SECOND;
+    listener_catch_up(&listener);
+    for (int i = 0; i < 5000; i++)
+        put_good_start(0);
+    listener_catch_up(&listener);
+    pthread_mutex_unlock(&file_lock);
+    listener_wait_for_reclaim();
+    assert_string_equal(shown(0), "serve");
+    assert_int_equal(listener.counts.lost, 0);
 }
 
 static void a_ring_waits_for_its_thread_only_for_the_grace(void **state)
@@ -384,6 +410,7 @@ int main(void)
         ring_test(endless_new_stacks_take_bounded_memory),
         ring_test(in_a_full_pool_a_process_gets_its_share_and_no_more),
         ring_test(a_locked_file_holds_up_no_round),
+        ring_test(a_writer_that_wakes_calls_off_a_trim_that_has_not_begun),
         ring_test(a_ring_in_a_container_waits_for_a_worker_to_find_its_thread),
         ring_test(a_ring_waits_for_its_thread_only_for_the_grace),
         ring_test(an_impossible_count_is_one_loss),

@@ -7,17 +7,41 @@
 #include "base/shares.h"
 #include "os/clock.h"
 
-/* Events that a process may always add in a round, and the most that it ever may. */
+/* A process is modest while it writes no more than this many events in this time. */
 #define LEAST_QUOTA 2048
+#define MODEST_NS (25 * NS_PER_MS)
+#define FLOODING_NS NS_PER_SECOND
+/* The most events that a process may add in a round. */
 #define MOST_QUOTA (512 * 1024)
 #define QUEUED_EVENT_SIZE (sizeof(struct task_message) + 16)
+
+/*
+ * A flood soon takes all the room that the merge has, and what it leaves may go to the outputs'
+ * queues. So modest processes may together go on by a small reserve once the merge is full.
+ */
+static void *push(struct program_context *context, uint64_t time, size_t size)
+{
+    struct merge_source *queue = context->host->queue;
+    void *space = merge_push(queue, time, size);
+    if (space) {
+        context->full_at = 0;
+        return space;
+    }
+    size_t queued = merge_queued(queue);
+    if (!context->full_at || queued < context->full_at)
+        context->full_at = queued;
+    size_t reserve = share_of(context->host->resources->budget->limit, SHARE_TASK_BUFFERS);
+    if (!context->may_overdraw || queued + size > context->full_at + reserve)
+        return NULL;
+    return merge_push_always(queue, time, size);
+}
 
 bool program_put_event(void *context, uint64_t time, const struct task_event *event, bool vital)
 {
     const struct plugin_host *host = ((const struct program_context *)context)->host;
     size_t size = sizeof(struct task_message) + task_labels_size(event->names.labels);
     struct task_message *message =
-        (vital ? merge_push_always : merge_push)(host->queue, time, size);
+        vital ? merge_push_always(host->queue, time, size) : push(context, time, size);
     if (!message)
         return false;
     *message = (struct task_message){
@@ -42,9 +66,17 @@ static size_t read_buffers(struct program_context *context, struct program *prog
         return 0;
     round.put = program_put_event;
     round.context = context;
-    round.quota = quota(context->host->queue);
+    /* A round that is late has more to read. */
+    uint64_t elapsed = MIN(round.now - MIN(round.now, program->read_at), FLOODING_NS);
+    size_t modest = LEAST_QUOTA * MAX(elapsed, MODEST_NS) / MODEST_NS;
+    context->may_overdraw = round.now >= program->flooding_until;
+    round.quota = MAX(quota(context->host->queue), context->may_overdraw ? modest : 0);
     round.watermark = context->watermark;
     size_t found = async_buffers_read(program->buffers, &round);
+    context->may_overdraw = false;
+    program->read_at = round.now;
+    if (found > modest)
+        program->flooding_until = round.now + FLOODING_NS;
     budget_adjust(context->host->resources->budget, &program->charged,
                   async_buffers_bytes(program->buffers));
     return found;

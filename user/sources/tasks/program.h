@@ -14,6 +14,8 @@ struct program_context {
     const struct plugin_host *host;
     unsigned groups[RS_SLOTS]; /* the groups of events that each slot wants now; 0 for no tasks */
     uint64_t watermark;        /* the last that was published */
+    size_t full_at; /* the bytes in the merge when it last began to refuse events; else 0 */
+    bool may_overdraw; /* the program that is being read may use the reserve */
     struct async_pool names;
     struct sessions sessions;
 };
@@ -25,6 +27,8 @@ struct program {
     struct async_buffers *buffers; /* NULL unless it is listened to through libringside */
     struct task_session *session;  /* NULL unless it is listened to through its runtime; borrowed */
     uint64_t asked_at;             /* when `opening` was asked for */
+    uint64_t read_at;              /* when its buffers were last read */
+    uint64_t flooding_until;       /* it has lately written more than a modest program does */
     uint32_t audience;             /* the slots in its last TASK_MESSAGE_AUDIENCE */
     bool has_warned;
     size_t charged;

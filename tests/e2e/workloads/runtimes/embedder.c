@@ -10,7 +10,7 @@
 
 static volatile long sink;
 
-__attribute__((noipa)) static void crunch(long milliseconds)
+__attribute__((noinline)) static void crunch(long milliseconds)
 {
     for (clock_t end = clock() + milliseconds * (CLOCKS_PER_SEC / 1000); clock() < end;)
         for (long turn = 0; turn < 1000000; turn++)
@@ -25,7 +25,7 @@ int lua_gettop(void)
     return 0;
 }
 
-__attribute__((noipa)) int lua_pcallk(long milliseconds)
+__attribute__((noinline)) int lua_pcallk(long milliseconds)
 {
     crunch(milliseconds);
     return (int)sink;

@@ -6,6 +6,7 @@
 
 #include "abi/async.h"
 #include "async/marker.h"
+#include "base/shares.h"
 #include "os/clock.h"
 #include "sources/tasks/feed.h"
 #include "support/fake_engine.h"
@@ -20,6 +21,7 @@ static struct {
 } heard;
 
 static struct task_feed *feed;
+static struct merge_source *queue;
 static struct task_offer offer;
 static uint64_t offer_made_at;
 static atomic_bool is_blocking;
@@ -27,6 +29,7 @@ static atomic_bool is_blocking;
 static int create(const struct plugin_host *host, void **self)
 {
     (void)self;
+    queue = host->queue;
     return task_feed_create(host, &feed);
 }
 
@@ -211,6 +214,40 @@ static void events_are_on_when_a_switch_returns_however_soon_after_a_stop(void *
     assert_int_equal(heard.tasks, 50);
 }
 
+static void make_tasks_and_drain(size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        make_task();
+    uint64_t now = clock_now();
+    drain(NULL, now, now);
+}
+
+/* As when a flood has filled the merge, and dispatch is behind. */
+static void a_modest_program_loses_nothing_to_a_full_merge_but_is_bounded(void **state)
+{
+    (void)state;
+    start();
+    task_feed_offer(feed, &offer);
+    task_feed_switch(feed, 0, RS_ASYNC_ALL);
+    struct budget *budget = fake_engine.engine.resources.budget;
+    budget_force(budget, budget->limit);
+    size_t made = 0;
+    for (; merge_has_room(queue, sizeof(struct task_message)); made += 100)
+        make_tasks_and_drain(100);
+    make_tasks_and_drain(500);
+    assert_true(run_round());
+    assert_int_equal(heard.tasks, made + 500);
+
+    size_t reserve = share_of(budget->limit, SHARE_TASK_BUFFERS);
+    while (merge_has_room(queue, sizeof(struct task_message)))
+        make_tasks_and_drain(100);
+    size_t full = merge_queued(queue);
+    for (size_t bytes = 0; bytes < 2 * reserve; bytes += 1000 * sizeof(struct task_message))
+        make_tasks_and_drain(500);
+    assert_in_range(merge_queued(queue), full, full + reserve + reserve / 8);
+    budget_return(budget, budget->limit);
+}
+
 #define feed_test(test) cmocka_unit_test_teardown(test, stop)
 
 int main(void)
@@ -220,6 +257,7 @@ int main(void)
         feed_test(a_stuck_program_holds_time_back_only_for_the_grace),
         feed_test(a_stuck_program_that_is_not_new_holds_nothing_back),
         feed_test(events_are_on_when_a_switch_returns_however_soon_after_a_stop),
+        feed_test(a_modest_program_loses_nothing_to_a_full_merge_but_is_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
