@@ -41,8 +41,8 @@ struct elf_export elf_exports_look_up(const struct elf_exports *exports, const c
 struct elf_binding elf_exports_binding(const struct elf_exports *exports, struct elf_export symbol);
 
 /*
- * One bit for each of up to 64 names that ends a string in the span. A name is NULL, or has at least
- * two bytes.
+ * One bit for each of up to 64 names that ends a string in the span. A name is NULL, or has at
+ * least two bytes.
  */
 uint64_t elf_strings_mention(int fd, const struct elf_span *span, const char *const *names,
                              size_t count);

@@ -194,8 +194,7 @@ bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
     return is_in_loop(instance->file, frames, 1);
 }
 
-bool frame_resolver_is_framed_loop(const struct frame_resolver *resolver,
-                                   struct code_address frame)
+bool frame_resolver_is_framed_loop(const struct frame_resolver *resolver, struct code_address frame)
 {
     if (!resolver->known)
         return false;

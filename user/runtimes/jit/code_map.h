@@ -71,8 +71,7 @@ int code_map_replace(struct code_map *map, const struct code_entry *entry);
 extern const struct code_symbol code_uncertain;
 
 /* NULL if nothing had a name there and then. Valid until the next change. */
-const struct code_symbol *code_map_find(struct code_map *map, uint64_t address,
-                                        uint64_t time);
+const struct code_symbol *code_map_find(struct code_map *map, uint64_t address, uint64_t time);
 
 /* Where a parser puts what it finds. */
 struct code_sink {
