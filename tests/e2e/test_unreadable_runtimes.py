@@ -1,12 +1,16 @@
-"""A runtime that Ringside cannot read is named once, and never passes as native code."""
+"""A runtime or version that Ringside cannot read is named once, and never passes as native code."""
 import os
+import pty
 import re
+import select
 import signal
+from pathlib import Path
 
 import pytest
 
 from daemons import Daemon
-from harness import cc, ringside, spawn, stopped, wait_until
+from harness import RINGSIDE, Worker, cc, program, ringside, spawn, stopped, wait_until
+from languages import all_versions
 from runtimes import Language, Service, conda, new_folder
 
 slow = pytest.mark.runtimes
@@ -20,13 +24,24 @@ PROGRAMS = {
     "Bun": ("bun", ["bun"], JAVASCRIPT),
     "QuickJS": ("quickjs", ["qjs", "--std"], "print('ready'); std.out.flush(); for (;;);"),
 }
+# By the name of each runtime that is read: symbols that make a file pass for some version of it.
+STAND_INS = {
+    "Python": [],
+    "Ruby": ["rb_define_method"],
+    "PHP": ["zend_execute"],
+    "Perl": ["perl_run"],
+    ".NET": ["g_dacTable"],
+    "JVM": ["JVM_handle_linux_signal"],
+    "Node.js": ["node_module_register", "_ZN2v87Isolate3NewERKNS0_12CreateParamsE"],
+    "Erlang": ["erl_drv_thread_create"],
+}
 
 
 def start(name):
-    package, (program, *options), script = PROGRAMS[name]
+    package, (command, *options), script = PROGRAMS[name]
     with open("script.js", "w") as file:
         file.write(script)
-    process = spawn(conda(package) / "bin" / program if package else program, *options, "script.js",
+    process = spawn(conda(package) / "bin" / command if package else command, *options, "script.js",
                     env={**os.environ, "HOME": os.getcwd(), "DENO_NO_UPDATE_CHECK": "1"})
     assert process.stdout.readline() == "ready\n", process.stderr.read()
     return process.pid
@@ -77,3 +92,51 @@ def test_program_that_only_has_a_runtime_gets_no_warning(mode, flags):
     else:
         assert service.warnings == ""
     assert runtimes_in(service.pid) == [("limited", "Lua")]
+
+
+def messages_of_top(pid):
+    """It prints them when it ends, below where its screen was."""
+    terminal, inside = pty.openpty()
+    top = spawn(RINGSIDE, "top", "-p", pid, stdin=inside, stdout=inside,
+                env={**os.environ, "TERM": "xterm", "LINES": "24", "COLUMNS": "100"})
+    screen = bytearray()
+
+    def shows_a_sample():
+        while select.select([terminal], [], [], 0)[0]:
+            screen.extend(os.read(terminal, 4096))
+        return b"crunch" in screen
+
+    wait_until(shows_a_sample, "a sample")
+    os.write(terminal, b"q")
+    wait_until(lambda: shows_a_sample() and top.poll() is not None, "the end")
+    os.close(terminal)
+    os.close(inside)
+    return top.stderr.read()
+
+
+def test_every_command_names_each_unknown_version_once():
+    """One program has them all, and an interpreter that is not read at all."""
+    Path("python.c").write_text('char state[4096] __attribute__((section(".PyRuntime"))) = {1};')
+    symbols = [symbol for each in STAND_INS.values() for symbol in each]
+    worker = Worker(program("-rdynamic", str(Path("python.c").absolute()), *(
+        f"-Wl,--defsym={symbol}=main" for symbol in [*symbols, "pypy_main_startup"])))
+    worker.begin(600_000)
+    names = [*STAND_INS, "PyPy"]
+    assert runtimes_in(worker.pid) == [("limited", name) for name in names]
+    problems = re.findall(r"^limited +process [^:]*: (.*)",
+                          ringside("doctor", "-p", worker.pid).stdout, re.M)
+    assert all(name in problem for name, problem in zip(names, problems))
+
+    with Daemon("-p", worker.pid) as daemon:
+        wait_until(lambda: "PyPy" in daemon.log.read_text(), "the warnings")
+    for messages in [ringside("record", "-p", worker.pid, "-d", "0.5").stderr,
+                     ringside("snapshot", "-p", worker.pid).stderr,
+                     messages_of_top(worker.pid), daemon.log.read_text()]:
+        assert re.findall(r"warning: process \d+: (.*)", messages) == problems
+
+
+@pytest.mark.parametrize("version", all_versions("DEBIAN"))
+def test_doctor_names_a_runtime_that_is_read(version):
+    service = Service(all_versions("DEBIAN")[version](), "work")
+    [(state, name)] = runtimes_in(service.pid)
+    assert state == "ok" and name in [*STAND_INS, "Go"]
