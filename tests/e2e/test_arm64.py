@@ -10,12 +10,13 @@ import arm64
 from async_tasks import ROOT, expect_colours
 from crowd import named
 from harness import BUILD, HERE, program, ringside, run
-from languages.go import go
+from languages.go import go, goroutines
 from languages.jvm import java, java_classes
 from languages.node import node
 from languages.python import python
 from runtimes import SOURCES, busiest_thread, expect_share, stacks_of
 from test_go import INTO_C, STRIPPED
+from test_go_runtime import LABELS, expect_growth, expect_own_goroutines
 from test_snapshot import expect_locks, path_of
 from test_waits import expect_lives_add_up
 from traces import CANCELLABLE, ENOUGH, INCOMPLETE, MAIN, TRACE, Trace, record, user_part
@@ -110,6 +111,12 @@ SCENARIOS = {
     **{f"go-{version}-{mode}": served(f"go-{version} {mode} 2500")
        for version in GO_VERSIONS for mode in [*GO_MODES, "switch"]},
     **{f"go-{version}-nap": napping(f"go-{version} nap 1000") for version in GO_VERSIONS},
+    **{f"go-{version}-c-nap": napping(f"go-{version} c-nap 1000") for version in GO_VERSIONS},
+    **{f"go-{version}-{mode}": served(f"goroutines-{version} {mode} 2000")
+       for version in GO_VERSIONS for mode in ("grow", "label")},
+    **{f"go-{version}-park": attached(f"goroutines-{version} park 200",
+                                      f"echo >&3; read -r line <&4; {SNAPSHOT} --tasks")
+       for version in GO_VERSIONS},
     "reading-own": f"{RECORD} --off-cpu stacks threads 300\n{reading(TRACE)}",
     "reading-foreign": f"cp /work/{TRACE} .\n{reading(TRACE)}",
     "reading-released": f"cp /work/format-1.trace {TRACE}\n{reading(TRACE)}",
@@ -145,6 +152,8 @@ def files(tmp_path_factory):
         for version, package in GO_VERSIONS.items():
             if not package or (BUILD / "runtimes" / package).exists():
                 shutil.copy(go(package, STRIPPED, arm64=True).files / "chain", f"go-{version}")
+                shutil.copy(goroutines(package, STRIPPED, arm64=True).files / "goroutines",
+                            f"goroutines-{version}")
         for source in SOURCES / "chain.py", SOURCES / "chain.js", HERE / "released/format-1.trace":
             shutil.copy(source, ".")
         shutil.copy(java_classes() / "Chain.class", ".")
@@ -336,6 +345,20 @@ def test_go(results, version):
     expect_share(stacks_of(sample for sample in samples if sample["unwinder"] == 1),
                  rf"{before}runtime\.systemstack;runtime\.Stack\.func1", at_least=ENOUGH)
     expect_napper(results, f"go-{version}-nap", language)
+
+
+@pytest.mark.parametrize("version", GO_VERSIONS)
+def test_goroutines_labels_and_growing_stacks(results, version):
+    threads = json.loads(output(results, f"go-{version}-c-nap"))["threads"]
+    assert any(stack.startswith("runtime.goexit;") and "main.napInC" in stack
+               for stack in stacks_of(threads)), stacks_of(threads)
+    tasks = json.loads(output(results, f"go-{version}-park"))["tasks"]
+    expect_own_goroutines(tasks, 200, results / f"go-{version}-park")
+    expect_growth(load(results, f"go-{version}-grow"), ENOUGH)
+    trace = load(results, f"go-{version}-label")
+    for function, labels in LABELS.items():
+        samples = trace.within(function)
+        assert samples and all(sample["labels"] == labels for sample in samples), function
 
 
 @pytest.mark.parametrize("name", ["own", "foreign", "released"])

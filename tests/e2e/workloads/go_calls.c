@@ -9,6 +9,10 @@
 
 int callback(void);
 
+/* These move the place of Go's own thread-local variable, on either architecture. */
+__thread char zeroed[1000];
+__thread char filled[1000] = "filled";
+
 static FRAME void c_crunch(void)
 {
     for (int turn = 0; turn < 10000000; turn++)

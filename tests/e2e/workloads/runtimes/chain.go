@@ -1,4 +1,4 @@
-// Known call chains. Usage: chain MODE MILLISECONDS [PROFILE]
+// Known call chains. Usage: chain MODE MILLISECONDS [PROFILE | DEPTH]
 // It starts when it has read a line, and ends when it has read another.
 package main
 
@@ -12,9 +12,9 @@ import (
 	"time"
 )
 
-var modes = map[string]func(){"work": work, "split": split, "clock": clock, "switch": dump, "nap": nap}
+var modes = map[string]func(){"work": work, "split": split, "clock": clock, "switch": dump, "nap": nap, "deep": deep}
 var deadline time.Duration
-var sink int
+var sink, depth int
 
 func used() time.Duration {
 	var usage syscall.Rusage
@@ -34,6 +34,18 @@ func crunch(turns int) (sum int) {
 
 //go:noinline
 func work() { sink += crunch(5000000) }
+
+//go:noinline
+func descend(left int) {
+	if left > 1 {
+		descend(left - 1)
+	} else {
+		work()
+	}
+}
+
+//go:noinline
+func deep() { descend(depth - 1) }
 
 //go:noinline
 func heavy() { sink += crunch(3000000) }
@@ -74,7 +86,9 @@ func main() {
 	fmt.Println("ready")
 	fmt.Scanln()
 	deadline = used() + time.Duration(ms) * time.Millisecond
-	if len(os.Args) > 3 {
+	if os.Args[1] == "deep" {
+		depth, _ = strconv.Atoi(os.Args[3])
+	} else if len(os.Args) > 3 {
 		file, _ := os.Create(os.Args[3])
 		pprof.StartCPUProfile(file)
 	}
