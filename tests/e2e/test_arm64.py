@@ -15,7 +15,7 @@ from languages.jvm import java, java_classes
 from languages.node import node
 from languages.python import python
 from runtimes import SOURCES, busiest_thread, expect_share, stacks_of
-from test_go import INTO_C, STRIPPED
+from test_go import INTO_C, STRIPPED, expect_parked_below_c
 from test_go_runtime import LABELS, expect_growth, expect_own_goroutines
 from test_snapshot import expect_locks, path_of
 from test_waits import expect_lives_add_up
@@ -114,9 +114,9 @@ SCENARIOS = {
     **{f"go-{version}-c-nap": napping(f"go-{version} c-nap 1000") for version in GO_VERSIONS},
     **{f"go-{version}-{mode}": served(f"goroutines-{version} {mode} 2000")
        for version in GO_VERSIONS for mode in ("grow", "label")},
-    **{f"go-{version}-park": attached(f"goroutines-{version} park 200",
-                                      f"echo >&3; read -r line <&4; {SNAPSHOT} --tasks")
-       for version in GO_VERSIONS},
+    **{f"go-{version}-{mode}": attached(f"{name}-{version} {mode} 200",
+                                        f"echo >&3; read -r line <&4; {SNAPSHOT} --tasks")
+       for version in GO_VERSIONS for name, mode in [("goroutines", "park"), ("go", "c-park")]},
     "reading-own": f"{RECORD} --off-cpu stacks threads 300\n{reading(TRACE)}",
     "reading-foreign": f"cp /work/{TRACE} .\n{reading(TRACE)}",
     "reading-released": f"cp /work/format-1.trace {TRACE}\n{reading(TRACE)}",
@@ -352,6 +352,7 @@ def test_goroutines_labels_and_growing_stacks(results, version):
     threads = json.loads(output(results, f"go-{version}-c-nap"))["threads"]
     assert any(stack.startswith("runtime.goexit;") and "main.napInC" in stack
                for stack in stacks_of(threads)), stacks_of(threads)
+    expect_parked_below_c(output(results, f"go-{version}-c-park"))
     tasks = json.loads(output(results, f"go-{version}-park"))["tasks"]
     expect_own_goroutines(tasks, 200, results / f"go-{version}-park")
     expect_growth(load(results, f"go-{version}-grow"), ENOUGH)

@@ -57,6 +57,21 @@ def test_snapshot_of_a_call_into_c(package):
     assert any(re.match(chain, stack) for stack in stacks_of(threads)), stacks_of(threads)
 
 
+def expect_parked_below_c(text):
+    """The frames of C are on the thread's own stack, and so only the thread has them."""
+    stacks = stacks_of(json.loads(text)["tasks"])
+    chain = (r"runtime\.goexit;.*;main\.outer;main\.parkBelowC;main\._Cfunc_c_relay;"
+             r"runtime\.cgocall;(runtime\.asmcgocall;)?runtime\.systemstack_switch;"
+             r"runtime\.cgocallback;.*;main\.callback;")
+    assert any(re.match(chain, stack) for stack in stacks), stacks
+
+
+@versions
+def test_goroutine_that_is_parked_in_a_callback(package):
+    service = Service(go(package), "c-park", 1000).go("napping")
+    expect_parked_below_c(ringside("snapshot", "--tasks", "--json", "-p", service.pid).stdout)
+
+
 @slow
 def test_unknown_version_warns_once_and_guesses_nothing():
     program = (go(None, STRIPPED).files / "chain").read_bytes()

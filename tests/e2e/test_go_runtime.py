@@ -195,7 +195,9 @@ def test_growing_a_stack_belongs_to_the_function_that_needed_it(package):
 def test_labels_and_growth_in_the_basic_tier(monkeypatch):
     monkeypatch.setenv("RINGSIDE_WITHOUT", "loop")
     language = goroutines(None, STRIPPED)
-    expect_growth(Service(language, "grow", 400).record())
+    growing = Service(language, "grow", 400)
+    expect_growth(growing.record())
+    growing.process.communicate("\n")
     samples = Service(language, "label", 300).record().within("main.forMany")
     assert samples and all(sample["labels"] == MANY for sample in samples)
 

@@ -68,13 +68,19 @@ static const struct argp parser = {
            "disturbed.\vExample:\n  sudo ringside snapshot -p 1234",
 };
 
+static int put_piece(const char *text, size_t size, void *out)
+{
+    buffer_put(out, text, size);
+    return 0;
+}
+
 static void put_json(struct buffer *out, const struct snapshot *snapshot)
 {
     json_t *all = snapshot_json(snapshot);
-    AUTO_FREE char *text = json_dumps(all, JSON_INDENT(1));
+    if (json_dump_callback(all, put_piece, out, JSON_INDENT(1)))
+        out->failed = true;
     json_decref(all);
-    out->failed |= !text;
-    buffer_printf(out, "%s\n", text ? text : "");
+    buffer_put_text(out, "\n");
 }
 
 static int send_out(int fd, const struct buffer *data, const char *name, struct error *error)

@@ -139,11 +139,12 @@ enum rs_stop go_traceback_walk(struct go_traceback *traceback, struct go_stack s
                                struct go_frames *frames)
 {
     traceback->window_size = 0;
-    /* A goroutine that has yet to run is at the start of its function. */
-    stack.is_interrupted |= find_site(traceback, stack.from.pc).is_entry;
     for (frames->count = 0; frames->count < COUNT_OF(frames->addresses);) {
         if (!stack.from.pc)
             return RS_STOP_BAD_FRAME;
+        /* No call returns to the start of a function. Go makes up such frames, as for new
+         * goroutines. */
+        stack.is_interrupted |= find_site(traceback, stack.from.pc).is_entry;
         uint64_t address = stack.from.pc - !stack.is_interrupted;
         union site site = find_site(traceback, address);
         frames->addresses[frames->count++] = RS_NATIVE_FRAME(address);

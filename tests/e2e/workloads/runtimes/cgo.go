@@ -8,7 +8,10 @@ void c_relay(void);
 void c_nap(void);
 */
 import "C"
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 //go:noinline
 func toC() { C.c_work() }
@@ -20,6 +23,14 @@ func throughC() { C.c_relay() }
 func napInC() {
 	fmt.Println("napping")
 	C.c_nap()
+}
+
+var parks bool
+
+//go:noinline
+func parkBelowC() {
+	parks = true
+	C.c_relay()
 }
 
 //go:noinline
@@ -36,6 +47,10 @@ func grow(depth int) int {
 //export callback
 func callback() C.int {
 	sink += grow(200)
+	if parks {
+		time.AfterFunc(time.Millisecond, func() { fmt.Println("napping") })
+		time.Sleep(time.Hour)
+	}
 	work()
 	if used() < deadline {
 		return 1
@@ -45,4 +60,5 @@ func callback() C.int {
 
 func init() {
 	modes["c"], modes["callback"], modes["c-nap"] = toC, throughC, napInC
+	modes["c-park"] = parkBelowC
 }
