@@ -198,9 +198,7 @@ def test_rdoc_agrees_with_rubys_own_samples(package):
     expect_block_beneath_its_native_callers(documenting(trace))
     # Its counts are milliseconds, and it samples after three or more.
     theirs = read_folded("app/own.folded", unqualified)[::5]
-    # From Ruby 3.3 rbspy loses most frames of one method, and shows calls that the source lacks.
-    lost = "parse_statements" if package in OTHERS[1:] else None
-    expect_same_shares(ours, theirs, [name for name in MAIN_METHODS if name != lost])
+    expect_same_shares(ours, theirs, MAIN_METHODS)
 
 
 @slow
