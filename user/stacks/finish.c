@@ -108,6 +108,7 @@ static enum rs_stop finish_copy(struct finishing *state, struct user_stack *stac
     process.step_run = step_run;
     process.stack_pointers = stack_pointers;
     process.unlearned = unlearned_frame(state->event);
+    process.dispatch = loops_find_dispatch(&state->resolver);
     struct paged_copy paged;
     if (copy->readable == RS_COPY_PAGED) {
         paged = paged_copy_make(copy, state->context->pages);

@@ -87,7 +87,8 @@ bool frame_find_flow(const struct frame *frame, uint64_t start, struct flow_resu
                   .sp = frame_knows(frame, RS_REG_SP) ? value[RS_REG_SP] : 0,
                   .start = start,
                   .is_generated = !frame->code.cfi,
-                  .lacks_fp = !frame_knows(frame, RS_REG_FP)}};
+                  .lacks_fp = !frame_knows(frame, RS_REG_FP),
+                  .dispatch = frame->process->dispatch}};
     struct flow_memory *memory = frame->process->memory;
     const struct flow_memo *memo = memory ? flow_memory_get(memory, &question) : NULL;
     struct flow_rule known = memo ? memo->rule : (struct flow_rule){0};

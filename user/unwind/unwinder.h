@@ -49,6 +49,8 @@ struct unwind_process {
     bool (*is_like_generated)(void *context, uint64_t address);
     /* May be NULL. Gets compact rules that no table has, found for the frame at `address`. */
     void (*learn)(void *context, uint64_t address, const struct flow_lesson *lesson);
+    /* May be NULL. The jump by which generated code goes back into an interpreter's loop. */
+    const struct flow_dispatch *dispatch;
     struct flow_memory *memory; /* may be NULL */
     uint64_t image;             /* as in rs_stack_event */
     uint32_t *effort;           /* instructions that may yet be decoded; NULL for a stack's worth */

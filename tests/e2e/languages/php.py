@@ -26,4 +26,6 @@ def php(package=None, jit=None):
 FRAME_TYPE = "php"
 PACKAGES = ["php-7.4", "php-8.0", "php-8.1", "php-8.5"]
 DEBIAN = {"php": php}
-OTHERS = {**{name: functools.partial(php, name) for name in PACKAGES}}
+OTHERS = {**{name: functools.partial(php, name) for name in PACKAGES},
+          "php-jit": functools.partial(php, jit="tracing"),
+          "php-8.5-jit": functools.partial(php, "php-8.5", "tracing")}

@@ -160,8 +160,9 @@ static struct description *read_function(struct runtime_instance *instance, uint
                           .ops = field_of(&bytes, php->function_ops, 8),
                           .read_at = clock_now()};
     CLEANUP(function_deinit)
-    struct function function = {
-        .code = is_root ? RS_PHP_SCRIPT : RS_PHP_USER, .first_line = (uint32_t)field_of(&bytes, php->function_first_line, 4)};
+    struct function function = {.code = is_root ? RS_PHP_SCRIPT : RS_PHP_USER,
+                                .first_line =
+                                    (uint32_t)field_of(&bytes, php->function_first_line, 4)};
     uint64_t name = field_of(&bytes, RS_PHP_FUNCTION_NAME, 8);
     uint64_t scope = name ? field_of(&bytes, RS_PHP_FUNCTION_CLASS, 8) : 0;
     uint64_t class = scope ? RS_PHP_UNREAD | (scope + RS_PHP_CLASS_NAME) : 0;

@@ -14,10 +14,15 @@
 #define BUILD_SIZE 64
 #define ONLY_NATIVE "so its stacks have only native frames"
 
-#define LAYOUT(frame, handler, op_count, ops, file, generator, parent, placeholder)             \
-    {.globals_frame = (frame), .function_handler = (handler), .function_op_count = (op_count), \
-     .function_ops = (ops), .function_file = (file), .function_first_line = (file) + 8,        \
-     .generator_frame = (generator), .generator_parent = (parent),                             \
+#define LAYOUT(frame, handler, op_count, ops, file, generator, parent, placeholder) \
+    {.globals_frame = (frame),                                                      \
+     .function_handler = (handler),                                                 \
+     .function_op_count = (op_count),                                               \
+     .function_ops = (ops),                                                         \
+     .function_file = (file),                                                       \
+     .function_first_line = (file) + 8,                                             \
+     .generator_frame = (generator),                                                \
+     .generator_parent = (parent),                                                  \
      .generator_placeholder = (placeholder)}
 
 static const struct version {
@@ -41,7 +46,8 @@ int php_choose_layout(const char *build, const char *path, struct rs_php *layout
             continue;
         const char *options = build + BUILD_NUMBER_END;
         if (strncmp(options, ",TS", strlen(",TS")) == 0)
-            return error_set(problem, -ENOTSUP, "%s is a thread-safe (ZTS) PHP, " ONLY_NATIVE, path);
+            return error_set(problem, -ENOTSUP, "%s is a thread-safe (ZTS) PHP, " ONLY_NATIVE,
+                             path);
         if (strstr(options, ",debug"))
             return error_set(problem, -ENOTSUP, "%s is a debug build of PHP, " ONLY_NATIVE, path);
         if (strcmp(options, ",NTS") != 0)

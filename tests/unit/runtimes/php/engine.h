@@ -12,9 +12,9 @@
 
 extern const struct runtime php_runtime;
 
-static const char *const engine_builds[] = {
-    "API20190902,NTS", "API20200930,NTS", "API20210902,NTS", "API20220829,NTS",
-    "API20230831,NTS", "API20240924,NTS", "API20250925,NTS"};
+static const char *const engine_builds[] = {"API20190902,NTS", "API20200930,NTS", "API20210902,NTS",
+                                            "API20220829,NTS", "API20230831,NTS", "API20240924,NTS",
+                                            "API20250925,NTS"};
 
 static struct {
     struct php_facts facts;
@@ -135,8 +135,8 @@ static inline void engine_delegate(const char *const *names, size_t count)
     }
 }
 
-#define ENGINE_SCENE                                                                           \
-    "|inner a.php:12;middle a.php:11;outer a.php:11;|App\\Shop::{closure} a.php:12;"           \
+#define ENGINE_SCENE                                                                         \
+    "|inner a.php:12;middle a.php:11;outer a.php:11;|App\\Shop::{closure} a.php:12;"         \
     "|Fiber::start [php]:0;{eval} a.php:12;array_map [php]:0;App\\Shop::check_out a.php:12;" \
     "{main} a.php:12;"
 
