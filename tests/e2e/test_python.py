@@ -77,9 +77,20 @@ def test_copies_of_code_at_one_address_keep_their_own_names_and_files(package, l
     for i, leaf in enumerate(["first_leaf", "other_leaf"]):
         expect_share(with_python(trace, f"{leaf}_\\[j\\];(.*;)?crunch"),
                      f".*;{calls(package, f'(generated_step_{i}|call)', leaf)}", 1, 50)
-    assert {(name, file) for name, file, _, _ in places_of(trace) if "generated" in name + file} == {
+    files = {(name, file) for name, file, _, _ in places_of(trace) if "generated" in name + file}
+    assert files == {
         ("generated_step_0", "/mnt/chain.py"), ("generated_step_1", "/mnt/chain.py"),
         ("call", "generated_file_0"), ("call", "generated_file_1")}
+
+
+def test_workers_that_were_forked_before_the_recording(package, language):
+    """Each makes code of its own, at the same address and with the same serial number."""
+    service = Service(language, "prefork", 300, confined=True)
+    trace = service.record()
+    for name in "first", "other":
+        expect_share(with_python(trace, f"{name}_leaf_\\[j\\];(.*;)?crunch"),
+                     f"_start;.*;{calls(package, 'main', 'outer', name, f'{name}_leaf')}", 1, 100)
+    assert service.warnings == ""
 
 
 def test_line_far_into_a_long_function(language):
@@ -143,8 +154,8 @@ def test_deep_stack_is_cut_and_says_so(package, language):
     levels = 900 if minor_of(package) >= 11 else 200
     expect_share(with_python(trace, "crunch"),
                  rf"\[incomplete: too deep\](;[^;[]+)*"
-                 rf"(;{calls(package, 'Shop.recurse')}{between(package)}){{{levels},}};crunch_\[j\]",
-                 1, 30)
+                 rf"(;{calls(package, 'Shop.recurse')}{between(package)}){{{levels},}};"
+                 r"crunch_\[j\]", 1, 30)
 
 
 def test_thread_that_slept_before_the_recording(package, language):

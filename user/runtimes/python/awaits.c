@@ -28,14 +28,16 @@ static struct generator read_with_frame_object(struct python_memory *memory,
         return (struct generator){.progress = PYTHON_FINISHED};
     bool is_3_9 = python->shapes.minor == 9;
     int64_t last = (int32_t)python_number(memory, frame + python->frame_instruction, 4);
-    int8_t state = (int8_t)python_number(memory, frame + python->frame_instruction + FRAME_STATE, 1);
+    int8_t state =
+        (int8_t)python_number(memory, frame + python->frame_instruction + FRAME_STATE, 1);
     if (is_3_9 ? state != 0 : state >= 0)
         return (struct generator){.progress = PYTHON_RUNNING};
     if (last < 0)
         return (struct generator){PYTHON_NOT_STARTED, frame, 0};
     uint64_t code = python_word(memory, frame + python->frame_code);
     uint64_t instructions = python_word(memory, code + CODE_INSTRUCTIONS) + BYTES_DATA;
-    if (python_number(memory, instructions + (uint64_t)last * (is_3_9 ? 1 : 2) + 2, 1) != YIELD_FROM)
+    if (python_number(memory, instructions + (uint64_t)last * (is_3_9 ? 1 : 2) + 2, 1) !=
+        YIELD_FROM)
         return (struct generator){PYTHON_SUSPENDED, frame, 0};
     uint64_t top = is_3_9 ? python_word(memory, frame + FRAME_STACK_TOP_3_9)
                           : python_word(memory, frame + FRAME_STACK) +
@@ -65,9 +67,9 @@ static uint64_t read_top(struct python_memory *memory, const struct rs_python *p
         FRAME_LOCALS = 72
     };
     uint8_t minor = python->shapes.minor;
-    uint64_t top = minor >= 14
-                       ? python_word(memory, frame + FRAME_STACK_TOP)
-                       : frame + FRAME_LOCALS + 8 * python_number(memory, frame + FRAME_STACK_TOP, 4);
+    uint64_t top =
+        minor >= 14 ? python_word(memory, frame + FRAME_STACK_TOP)
+                    : frame + FRAME_LOCALS + 8 * python_number(memory, frame + FRAME_STACK_TOP, 4);
     /* 3.15 has an index above it. The low bits may be a tag. */
     return python_word(memory, top - (minor >= 15 ? 16 : 8)) & -8ull;
 }
@@ -93,7 +95,8 @@ static struct generator read_with_own_frame(struct python_memory *memory,
     if (minor < 13)
         awaits = python_number(memory, python_word(memory, frame + python->frame_instruction) + 3,
                                1) >= RESUME_AFTER_YIELD_FROM;
-    return (struct generator){PYTHON_SUSPENDED, frame, awaits ? read_top(memory, python, frame) : 0};
+    return (struct generator){PYTHON_SUSPENDED, frame,
+                              awaits ? read_top(memory, python, frame) : 0};
 }
 
 static bool is_among(const char *name, const char *const *names)

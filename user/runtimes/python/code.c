@@ -93,7 +93,8 @@ void python_take_note(struct runtime_instance *instance, struct cursor in, uint6
     /* If a note was lost, the table ends there. */
     const struct description *code = described_find(&instance->described, id, time);
     if (code && code->size - sizeof(struct code_head) == lines_before &&
-        lines_before <= RS_PYTHON_MAX_LINES && runtime_shared_has_room(instance->shared, instance->described.charged))
+        lines_before <= RS_PYTHON_MAX_LINES &&
+        runtime_shared_has_room(instance->shared, instance->described.charged))
         add_lines(instance, id, code->function, cursor_over(code->bytes, code->size), &in, time);
 }
 

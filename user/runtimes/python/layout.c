@@ -7,10 +7,10 @@
 #define ABSENT RS_PYTHON_ABSENT
 
 /* Frames are objects of their own, and the instructions lie outside the code object. */
-#define BEFORE_3_11                                                                             \
-    .interpreters = 32, .interpreter_threads = 8, .thread_next = 8, .thread_id = 176,           \
-    .thread_frame = 24, .cframe_frame = ABSENT, .frame_previous = 24, .frame_code = 32,         \
-    .frame_owner = ABSENT, .frame_is_entry = ABSENT, .code_name = 112, .code_file = 104,        \
+#define BEFORE_3_11                                                                      \
+    .interpreters = 32, .interpreter_threads = 8, .thread_next = 8, .thread_id = 176,    \
+    .thread_frame = 24, .cframe_frame = ABSENT, .frame_previous = 24, .frame_code = 32,  \
+    .frame_owner = ABSENT, .frame_is_entry = ABSENT, .code_name = 112, .code_file = 104, \
     .code_lines = 120, .code_first_line = 40, .code_version = ABSENT, .code_size = 176
 
 static const struct python_facts fixed_layouts[] = {
@@ -117,7 +117,7 @@ static bool read_table(struct table *table, uint8_t minor, struct python_facts *
     python->thread_frame = offset_of(table, at->thread + 4, python->thread_id);
     python->thread_cframe = python->cframe_frame = python->cframe_previous = ABSENT;
 
-    python->frame_owner = offset_of(table, at->frame + 5, WALKER_OBJECT_SIZE);
+    python->frame_owner = offset_of(table, at->frame + 5, RS_PYTHON_MAX_FRAME);
     python->frame_previous = offset_of(table, at->frame + 1, python->frame_owner);
     python->frame_code = offset_of(table, at->frame + 2, python->frame_owner);
     python->frame_instruction = offset_of(table, at->frame + 3, python->frame_owner);
@@ -137,7 +137,8 @@ static bool read_table(struct table *table, uint8_t minor, struct python_facts *
         python->shapes.kind_shift = 8;
     }
     return table->fits && word_of(table, at->object) == python->shapes.head &&
-           word_of(table, at->ascii_size) == (uint64_t)python->shapes.head + python->shapes.ascii_data;
+           word_of(table, at->ascii_size) ==
+               (uint64_t)python->shapes.head + python->shapes.ascii_data;
 }
 
 bool python_find_layout(uint64_t version, struct cursor table, struct python_facts *facts)

@@ -71,8 +71,12 @@ static const struct python_type *type_at(struct python_memory *memory, uint64_t 
         memory->failures++;
         return &unknown;
     }
-    *type = (struct python_type){address, words[TYPE_BASE / 8], words[TYPE_SIZE / 8],
-                                 words[TYPE_FLAGS / 8], (int64_t)words[TYPE_DICT_OFFSET / 8], ""};
+    *type = (struct python_type){address,
+                                 words[TYPE_BASE / 8],
+                                 words[TYPE_SIZE / 8],
+                                 words[TYPE_FLAGS / 8],
+                                 (int64_t)words[TYPE_DICT_OFFSET / 8],
+                                 ""};
     if (!process_read_thread_memory(memory->tid, words[TYPE_NAME / 8], type->name,
                                     sizeof(type->name) - 1) ||
         map_put_pointer(&memory->types, address, type)) {
@@ -228,7 +232,8 @@ static bool read_set(struct python_memory *memory, uint64_t set, struct python_o
     for (uint64_t first = 0; first <= mask;) {
         struct set_entry entries[512];
         size_t count = MIN(COUNT_OF(entries), mask + 1 - first);
-        if (!read_bytes(memory, table + first * sizeof(*entries), entries, count * sizeof(*entries)))
+        if (!read_bytes(memory, table + first * sizeof(*entries), entries,
+                        count * sizeof(*entries)))
             return false;
         for (size_t i = 0; i < count; i++)
             if (entries[i].key && entries[i].hash != -1 &&
@@ -253,5 +258,6 @@ void python_read_weak_set(struct python_memory *memory, uint64_t set, struct pyt
     }
     memory->failures += !is_read;
     for (size_t i = before; i < out->addresses.count; i++)
-        out->addresses.items[i] = python_word(memory, out->addresses.items[i] + memory->shapes.head);
+        out->addresses.items[i] =
+            python_word(memory, out->addresses.items[i] + memory->shapes.head);
 }

@@ -73,7 +73,8 @@ static void read_list(const struct search *search, uint64_t head, uint64_t node_
     struct python_memory *memory = search->memory;
     __auto_type found = &search->tasks->objects.addresses;
     size_t before = found->count;
-    for (size_t step = 1; step <= 2ul * PYTHON_MAX_ITEMS && found->count < PYTHON_MAX_ITEMS; step++) {
+    for (size_t step = 1; step <= 2ul * PYTHON_MAX_ITEMS && found->count < PYTHON_MAX_ITEMS;
+         step++) {
         if (step % STEPS_BETWEEN_CLOCKS == 0 && !parked_has_time(search->list))
             return;
         uint64_t last = found->count > before ? found->items[found->count - 1] + node_offset : head;

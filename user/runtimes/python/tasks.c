@@ -110,11 +110,12 @@ static bool add_frame(struct python_walk *walk, uint64_t frame)
         walker_emit(walker, RS_FRAME(RS_FRAME_python, 1, 0));
         return true;
     }
-    if (!python_load_frame(walker, python, frame) || !python_load_code(walker, python, &walk->code))
+    if (!walker_load(walker, frame, python_frame_size(python)) ||
+        !python_load_code(walker, python, &walk->code))
         return false;
-    if (!python_take_name(walk))
+    if (walk->code.needs_source)
         python_take_source(walk);
-    bool needs_note = python_emit(walker, &walk->code);
+    bool needs_note = python_emit(walker, python, &walk->code);
     while (needs_note || walk->code.lines_left) {
         python_describe(walk);
         needs_note = false;
@@ -152,7 +153,8 @@ static bool read_parked(struct listing *listing, uint64_t object, struct thread_
         struct task task = read_task(listing, object);
         python_follow_awaits(memory, &listing->walk->layout, task.coroutine, &listing->awaits);
         enum python_progress progress = listing->awaits.progress;
-        bool is_parked = task.coroutine && progress != PYTHON_RUNNING && progress != PYTHON_FINISHED;
+        bool is_parked =
+            task.coroutine && progress != PYTHON_RUNNING && progress != PYTHON_FINISHED;
         if (!is_parked && failures == memory->failures)
             return false;
         listing->name.size = listing->state.size = 0;
@@ -226,8 +228,8 @@ void python_list_tasks(struct runtime_file file, struct parked_list *list)
     struct python_walk *walk = listing->walk;
     walk->layout = python_layout(file);
     listing->list = list;
-    listing->memory = (struct python_memory){.tid = (pid_t)list->thread.tid,
-                                             .shapes = walk->layout.shapes};
+    listing->memory =
+        (struct python_memory){.tid = (pid_t)list->thread.tid, .shapes = walk->layout.shapes};
     python_find_tasks(&listing->memory, file.finding->facts,
                       walker_variable_address(&walk->walker, walk->layout.runtime), list,
                       &listing->tasks);

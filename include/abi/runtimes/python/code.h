@@ -1,4 +1,5 @@
-/* The part of the walk (walk.h) that reads one CPython frame, and identifies and describes its code. */
+/* The part of the walk (walk.h) that reads one CPython frame, and identifies and describes its
+ * code. */
 #pragma once
 
 #include "abi/runtimes/walker.h"
@@ -7,6 +8,13 @@
 #define PYTHON_GLANCE 112u
 /* What the recorder is asked to fetch of a table whose length cannot be read. */
 #define PYTHON_BLIND_LINES 1024u
+#define PYTHON_FILE_BITS 4
+
+/* A file's name that this walk has read. */
+struct python_file {
+    __u64 address; /* 0 if the entry is unused */
+    __u64 digest;
+};
 
 /* The code object in hand. */
 struct python_code {
@@ -16,19 +24,26 @@ struct python_code {
     __u64 name;
     __u64 file;
     __u64 lines;
-    __u64 digested_file; /* the last file's name that was read, or 0 */
-    __u64 file_digest;
     __u32 first_line;
-    __u32 version; /* 0 if it has none */
+    __u32 serial; /* 0 if it has none */
+    __u32 needs_source;
     __u32 position;
     __u32 lines_sent;
     __u32 lines_left; /* not 0 while further notes are to follow */
+    struct python_file files[1 << PYTHON_FILE_BITS];
 };
 
 WALKER_INLINE void python_code_begin(struct python_code *code)
 {
-    code->type = code->digested_file = code->file_digest = 0;
-    code->lines_left = 0;
+    code->type = code->lines_left = 0;
+    for (int i = 0; i < 1 << PYTHON_FILE_BITS; i++)
+        code->files[i].address = 0;
+}
+
+WALKER_INLINE struct python_file *python_file_of(struct python_code *code)
+{
+    return &code->files[walker_at_most(hash_mix(0, code->file) >> (64 - PYTHON_FILE_BITS),
+                                       (1u << PYTHON_FILE_BITS) - 1)];
 }
 
 /*
@@ -55,15 +70,35 @@ WALKER_INLINE __u32 python_position_of(struct walker *walker, const struct rs_py
     return position <= count ? (__u32)position : RS_PYTHON_UNKNOWN_POSITION;
 }
 
-WALKER_INLINE bool python_load_frame(struct walker *walker, const struct rs_python *python,
-                                     __u64 frame)
+/* How much of a frame is needed. */
+WALKER_INLINE __u64 python_frame_size(const struct rs_python *python)
 {
     bool has_owner = python->frame_owner != RS_PYTHON_ABSENT;
-    return walker_load(walker, frame,
-                       has_owner ? python->frame_owner + 1ull : python->frame_instruction + 4ull);
+    return has_owner ? python->frame_owner + 1ull : python->frame_instruction + 4ull;
 }
 
-/* Goes on from python_load_frame. Returns false unless the frame has a code object. */
+/*
+ * Begins the id from the code object that was loaded last. Code is freed and its place used again,
+ * as are the places of its name, its file's name and its lines. So the id must go on to cover what
+ * those hold. A serial number is not enough: it starts again at each Py_Initialize.
+ */
+WALKER_INLINE void python_begin_id(struct walker *walker, const struct rs_python *python,
+                                   struct python_code *code)
+{
+    code->name = walker_field(walker, python->code_name);
+    code->file = walker_field(walker, python->code_file);
+    code->lines = walker_field(walker, python->code_lines);
+    code->first_line = (__u32)walker_field(walker, python->code_first_line);
+    code->serial = 0;
+    if (python->code_version != RS_PYTHON_ABSENT)
+        code->serial = (__u32)walker_field(walker, python->code_version);
+    __u64 hash = hash_mix(walker->image, code->address);
+    hash = hash_mix(hash, (__u64)code->serial << 32 | code->first_line);
+    code->id = hash_mix(hash_mix(hash_mix(hash, code->name), code->file), code->lines);
+    code->needs_source = !code->serial || python_file_of(code)->address != code->file;
+}
+
+/* Follows the load of a frame. Returns false unless the frame has a code object. */
 WALKER_INLINE bool python_load_code(struct walker *walker, const struct rs_python *python,
                                     struct python_code *code)
 {
@@ -76,13 +111,7 @@ WALKER_INLINE bool python_load_code(struct walker *walker, const struct rs_pytho
     if (!walker_load(walker, code->address, copy ? python->code_size : python->code_lines + 8ull))
         return false;
     __u64 type = walker_field(walker, python->shapes.head - 8ull);
-    code->name = walker_field(walker, python->code_name);
-    code->file = walker_field(walker, python->code_file);
-    code->lines = walker_field(walker, python->code_lines);
-    code->first_line = (__u32)walker_field(walker, python->code_first_line);
-    code->version = 0;
-    if (python->code_version != RS_PYTHON_ABSENT)
-        code->version = (__u32)walker_field(walker, python->code_version);
+    python_begin_id(walker, python, code);
     /* A number is -1 at first. It counts bytes in 3.9, and instructions in 3.10. */
     if (python->frame_owner == RS_PYTHON_ABSENT)
         code->position = (__u32)((__s32)instruction >> (python->shapes.minor == 9)) + 1;
@@ -118,9 +147,9 @@ WALKER_INLINE __u64 python_digest(struct walker *walker, const struct rs_python 
         return 0;
     if (is_text && walker_field(walker, RS_PYTHON_TEXT_HASH) != -1ull)
         return walker_field(walker, RS_PYTHON_TEXT_HASH);
-    __u64 size = is_text ? python_text_size(walker, python->shapes)
-                         : walker_at_most(walker_field(walker, 0) + RS_PYTHON_BYTES_DATA,
-                                          PYTHON_GLANCE);
+    __u64 size =
+        is_text ? python_text_size(walker, python->shapes)
+                : walker_at_most(walker_field(walker, 0) + RS_PYTHON_BYTES_DATA, PYTHON_GLANCE);
     __u64 words = (size + 7) / 8;
     if (words * 8 > loaded && !walker_load(walker, at, words * 8))
         return 0;
@@ -133,36 +162,26 @@ WALKER_INLINE __u64 python_digest(struct walker *walker, const struct rs_python 
     return hash;
 }
 
-/*
- * Code is freed and its place used again, as are the places of its name, its file's name and its
- * lines. So the id covers what those hold. A serial number spares the reading of the last two; it
- * is not enough for the name, since each new interpreter counts from 1.
- */
-WALKER_INLINE bool python_identify_name(struct walker *walker, const struct rs_python *python,
-                                        struct python_code *code)
-{
-    __u64 hash = hash_mix(walker->image, code->address);
-    hash = hash_mix(hash, (__u64)code->version << 32 | code->first_line);
-    hash = hash_mix(hash_mix(hash_mix(hash, code->name), code->file), code->lines);
-    code->id = hash_mix(hash, python_digest(walker, python, code->name + python->shapes.head, true));
-    return code->version != 0;
-}
-
-/* Follows python_identify_name if that returned false. */
+/* Follows python_load_code if `needs_source` is set. A serial number stands in for the lines. */
 WALKER_INLINE void python_identify_source(struct walker *walker, const struct rs_python *python,
                                           struct python_code *code)
 {
     __u64 head = python->shapes.head;
-    if (code->file != code->digested_file)
-        code->file_digest = python_digest(walker, python, code->file + head, true);
-    code->digested_file = code->file;
-    code->id = hash_mix(code->id, code->file_digest);
-    code->id = hash_mix(code->id, python_digest(walker, python, code->lines + head, false));
+    struct python_file *file = python_file_of(code);
+    if (file->address != code->file) {
+        file->address = code->file;
+        file->digest = python_digest(walker, python, code->file + head, true);
+    }
+    if (!code->serial)
+        code->id = hash_mix(code->id, python_digest(walker, python, code->lines + head, false));
 }
 
 /* Needs room for two words. Returns whether the recorder has to be told of the code. */
-WALKER_INLINE bool python_emit(struct walker *walker, struct python_code *code)
+WALKER_INLINE bool python_emit(struct walker *walker, const struct rs_python *python,
+                               struct python_code *code)
 {
+    __u64 name = python_digest(walker, python, code->name + python->shapes.head, true);
+    code->id = hash_mix(hash_mix(code->id, name), python_file_of(code)->digest);
     code->id = hash_mix(code->id, 0) >> (64 - RS_PYTHON_ID_BITS);
     __u64 value = code->id << RS_PYTHON_POSITION_BITS;
     if (code->position >> RS_PYTHON_POSITION_BITS) {
@@ -199,7 +218,8 @@ WALKER_INLINE void python_send_note(struct walker *walker, const struct rs_pytho
         python_note_text(walker, python, code->name);
         python_note_text(walker, python, code->file);
         __u64 length = walker_load(walker, lines, 8) ? walker_field(walker, 0) : PYTHON_BLIND_LINES;
-        code->lines_left = RS_PYTHON_BYTES_DATA + (__u32)walker_at_most(length, RS_PYTHON_MAX_LINES);
+        code->lines_left =
+            RS_PYTHON_BYTES_DATA + (__u32)walker_at_most(length, RS_PYTHON_MAX_LINES);
         code->lines_sent = 0;
     }
     __u32 size = (__u32)walker_at_most(code->lines_left, WALKER_MAX_PART);

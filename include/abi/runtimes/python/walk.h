@@ -12,6 +12,7 @@
 #define PYTHON_MAX_STEPS 8192
 #define PYTHON_FIRST_ENTRY_OWNER 3
 #define PYTHON_3_10_FRAME_STATE 108
+#define PYTHON_WINDOW 1024u
 #define PYTHON_MAX_STACK (64ull << 20)
 
 enum python_phase {
@@ -33,14 +34,20 @@ struct python_walk {
     __u32 is_alone;      /* there is one interpreter */
     __u32 is_remembered; /* `thread` is from a memo, and the search is still to come */
     /*
-     * From 3.10 to 3.12, a call of the interpreter links and unlinks its C frame and its first frame
-     * a few instructions apart. If the thread may be between the two, this is where its caller is.
+     * From 3.10 to 3.12, a call of the interpreter links and unlinks its C frame and its first
+     * frame a few instructions apart. If the thread may be between the two, this is where its
+     * caller is.
      */
     struct {
         __u64 cframe; /* 0 if there is no such doubt */
         __u64 frame;
     } edge;
     struct python_code code;
+    /* From 3.11, most frames lie just after their callers, so one read gives several. */
+    __u64 last_frame;
+    __u64 window_start;
+    __u64 window_frames; /* how far after its start a frame may begin, plus one; or 0 */
+    __u64 window[(PYTHON_WINDOW + RS_PYTHON_MAX_FRAME) / 8];
 };
 
 /* `thread_id` is the thread pointer, which is at or near pthread_self(). */
@@ -62,6 +69,7 @@ WALKER_INLINE void python_begin(struct python_walk *walk)
         walk->thread = walker_recall(walker, walker->thread_pointer ^ walker->image);
     walk->is_remembered = walk->thread != 0;
     walk->phase = PYTHON_SEARCHING;
+    walk->last_frame = walk->window_start = walk->window_frames = 0;
     python_code_begin(&walk->code);
 }
 
@@ -113,7 +121,8 @@ WALKER_INLINE bool python_find_edge(struct python_walk *walk)
     }
     /* The others link it first, with no call in between, so it is in the native leaf. */
     __u32 sp = walker_native_sp(walker, 0);
-    if (walker_native_count(walker) < 2 || (__u32)walk->cframe - sp >= walker_native_sp(walker, 1) - sp)
+    if (walker_native_count(walker) < 2 ||
+        (__u32)walk->cframe - sp >= walker_native_sp(walker, 1) - sp)
         return false;
     __u64 outer = walker_word_at(walker, walk->cframe + python->cframe_previous);
     walk->edge.frame = walker_word_at(walker, outer + python->cframe_frame);
@@ -159,7 +168,7 @@ WALKER_INLINE bool python_search(struct python_walk *walk)
 }
 
 /* Moves on from a group that has been closed. */
-WALKER_INLINE void python_go_on(struct python_walk *walk)
+WALKER_INLINE void python_leave_group(struct python_walk *walk)
 {
     struct walker *walker = &walk->walker;
     walk->phase = walk->frame && walker->stop == RS_STOP_WHOLE ? PYTHON_WALKING : PYTHON_DONE;
@@ -170,6 +179,31 @@ WALKER_INLINE void python_go_on(struct python_walk *walk)
         walker_emit(walker, RS_ANCHOR_UNPLACED);
     walker->native = 0;
     walk->phase = PYTHON_SEARCHING;
+}
+
+/* Puts the frame in the walker's `object`. */
+WALKER_INLINE bool python_load_frame(struct python_walk *walk, __u64 frame)
+{
+    struct walker *walker = &walk->walker;
+    __u64 size = python_frame_size(&walk->layout);
+    bool is_near = walk->last_frame - frame < PYTHON_WINDOW / 2 && size <= RS_PYTHON_MAX_FRAME;
+    walk->last_frame = frame;
+    if (frame & 7 || frame - walk->window_start >= walk->window_frames) {
+        if (frame & 7 || !is_near)
+            return walker_load(walker, frame, size);
+        /* The page before may be absent. */
+        __u64 before = walker_at_most(frame & 4095, PYTHON_WINDOW);
+        walk->window_start = frame - before;
+        walk->window_frames = 0;
+        if (!walker_read(walker, walk->window, walker_at_most(before + size, sizeof(walk->window)),
+                         walk->window_start))
+            return false;
+        walk->window_frames = before + 1;
+    }
+    const __u64 *from =
+        &walk->window[walker_at_most((frame - walk->window_start) / 8, PYTHON_WINDOW / 8)];
+    __builtin_memcpy(__builtin_assume_aligned(walker->object, 8), from, RS_PYTHON_MAX_FRAME);
+    return true;
 }
 
 /* Drops all frames so far. Always returns false. */
@@ -201,7 +235,7 @@ WALKER_INLINE bool python_take_frame(struct python_walk *walk)
     /* Only the first frame and what follows it can be half linked. */
     bool is_at_edge =
         walk->edge.cframe && python->thread_frame == RS_PYTHON_ABSENT && walker->count <= 2;
-    if (!python_load_frame(walker, python, frame))
+    if (!python_load_frame(walk, frame))
         return python_refuse_frame(walk, is_at_edge);
     walk->frame = walker_field(walker, python->frame_previous);
     if (walk->frame == frame || (is_at_edge && frame == walk->edge.frame))
@@ -224,11 +258,6 @@ WALKER_INLINE bool python_take_frame(struct python_walk *walk)
     return python_load_code(walker, python, &walk->code) || python_refuse_frame(walk, is_at_edge);
 }
 
-WALKER_INLINE bool python_take_name(struct python_walk *walk)
-{
-    return python_identify_name(&walk->walker, &walk->layout, &walk->code);
-}
-
 WALKER_INLINE bool python_take_source(struct python_walk *walk)
 {
     python_identify_source(&walk->walker, &walk->layout, &walk->code);
@@ -238,7 +267,7 @@ WALKER_INLINE bool python_take_source(struct python_walk *walk)
 WALKER_INLINE bool python_add_frame(struct python_walk *walk)
 {
     walker_open_group(&walk->walker);
-    return python_emit(&walk->walker, &walk->code);
+    return python_emit(&walk->walker, &walk->layout, &walk->code);
 }
 
 WALKER_INLINE bool python_describe(struct python_walk *walk)
@@ -262,12 +291,13 @@ WALKER_INLINE bool python_place(struct python_walk *walk)
     }
     if (python->thread_frame == RS_PYTHON_ABSENT)
         walk->edge.cframe = 0;
-    /* An entry with no frames, such as the one that ends every chain in 3.15, may be in the heap. */
+    /* An entry with no frames, such as the one that ends every chain in 3.15, may be in the heap.
+     */
     if (walk->entry && walker->anchor && !walker_seek_native(walker, walk->entry))
         return false;
     walker_close_group(walker, walk->entry ? RS_ANCHOR(walker->native, walk->entry)
                                            : RS_ANCHOR_IN_LOOP(RS_FRAME_python));
-    python_go_on(walk);
+    python_leave_group(walk);
     return true;
 }
 
@@ -275,7 +305,6 @@ WALKER_STEP(python, python_search)
 WALKER_STEP(python, python_find_edge)
 WALKER_STEP(python, python_place)
 WALKER_STEP(python, python_take_frame)
-WALKER_STEP(python, python_take_name)
 WALKER_STEP(python, python_take_source)
 WALKER_STEP(python, python_add_frame)
 WALKER_STEP(python, python_describe)
@@ -293,7 +322,7 @@ WALKER_INLINE bool python_turn(struct python_walk *walk)
     } else if (phase == PYTHON_PLACING) {
         WALKER_CALL(walk, python_place);
     } else if (WALKER_CALL(walk, python_take_frame)) {
-        if (!WALKER_CALL(walk, python_take_name))
+        if (walk->code.needs_source)
             WALKER_CALL(walk, python_take_source);
         if (WALKER_CALL(walk, python_add_frame))
             WALKER_CALL(walk, python_describe);

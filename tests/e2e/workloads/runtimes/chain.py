@@ -3,6 +3,7 @@
 It starts when it has read a line, and ends when it has read another.
 """
 import functools
+import os
 import sys
 import threading
 import time
@@ -129,10 +130,31 @@ def second_interpreter():
 def make_levels(depth):
     """Functions that each call the next. Before 3.11, a call takes two native frames as well."""
     scope = {"level_0": Shop.work}
+    files = [f"levels_{i}.py" for i in range(6)]
     count = depth if sys.version_info >= (3, 11) else depth // 3
     for i in range(count):
-        exec(f"def level_{i + 1}(shop):\n    return level_{i}(shop)", scope)
+        source = f"def level_{i + 1}(shop):\n    return level_{i}(shop)"
+        exec(compile(source, files[i // 3 % len(files)], "exec"), scope)
     return scope[f"level_{count}"]
+
+
+def fork_workers():
+    """Returns its function in each of two workers, once told to. The parent ends with them."""
+    gate, opener = os.pipe()
+    for name in "first", "other":
+        if os.fork() == 0:
+            os.close(opener)
+            exec(f"def {name}():\n    {name}_leaf()", globals())
+            os.read(gate, 1)
+            return globals()[name]
+    print("ready", flush=True)
+    sys.stdin.readline()
+    os.close(opener)
+    os.wait()
+    os.wait()
+    print("done", flush=True)
+    sys.stdin.readline()
+    sys.exit()
 
 
 def outer(mode, ms):
@@ -143,6 +165,9 @@ def outer(mode, ms):
 
 def main():
     sys.setrecursionlimit(10000)
+    if sys.argv[1] == "prefork":
+        outer(fork_workers(), int(sys.argv[2]))
+        return
     modes = [getattr(Shop(), name) for name in sys.argv[1].split(",")]
     if "enter" in sys.argv[1]:
         second_interpreter()

@@ -22,8 +22,9 @@ static const struct version {
 } versions[] = {{9, false}, {10, false}, {11, false}, {12, false}, {13, false},
                 {13, true}, {14, false}, {14, true},  {15, false}, {15, true}};
 
-#define for_each_version(version) \
-    for (const struct version *(version) = versions; (version) < versions + COUNT_OF(versions); (version)++)
+#define for_each_version(version)                                                               \
+    for (const struct version *(version) = versions; (version) < versions + COUNT_OF(versions); \
+         (version)++)
 
 struct frame {
     uint64_t address;
@@ -66,7 +67,7 @@ static inline void fill_table(uint64_t *table, struct version version)
     uint64_t more = version.is_free_threaded ? 16 : 0;
     bool has_copies = version.is_free_threaded && version.minor >= 14;
     uint64_t *at = table;
-#define PUT(...)                                               \
+#define PUT(...)                                                              \
     memcpy(at, (uint64_t[]){__VA_ARGS__}, sizeof((uint64_t[]){__VA_ARGS__})), \
         at += COUNT_OF(((uint64_t[]){__VA_ARGS__}))
     PUT(0, PYTHON_FINAL_RELEASE(version.minor), version.is_free_threaded, 0, 0, 40);
@@ -83,7 +84,10 @@ static inline void fill_table(uint64_t *table, struct version version)
     if (version.minor >= 14)
         PUT(64, has_copies ? 72 : 0);
     PUT(0, 112 + more, 120 + more, 128 + more, 136 + more, 68 + more, 0, 0, 0,
-        (version.minor == 13 ? 200 : has_copies ? 216 : 208) + more);
+        (version.minor == 13 ? 200
+         : has_copies        ? 216
+                             : 208) +
+            more);
     if (version.minor >= 14)
         PUT(has_copies ? 224 : 0);
     PUT(16 + more);
@@ -200,12 +204,13 @@ static inline uint64_t make_call(struct top *top)
     return RS_ANCHOR(0, top->frame);
 }
 
-/* Adds to image.frames. Every third frame is far into a long function. */
+/* Adds to image.frames. Some are far into a long function, and some lie apart, as generators do. */
 static inline struct top make_frames(size_t count, size_t frames_a_call)
 {
     struct top top = make_idle_top();
     uint64_t short_lines = make_lines(4, 1);
     uint64_t long_lines = make_lines(LONG_INSTRUCTION / 8 + 4, 8);
+    uint64_t chunk = played_allocate(112 * count);
     uint64_t anchor = 0;
     for (size_t left = count; left-- > 0;) {
         size_t i = image.count + left;
@@ -221,7 +226,7 @@ static inline struct top make_frames(size_t count, size_t frames_a_call)
         frame->anchor = anchor;
         frame->line = 10 + i + 1 + instruction / (is_long ? 8 : 1);
         frame->code = make_code(name, 10 + i, is_long ? long_lines : short_lines);
-        frame->address = played_allocate(112);
+        frame->address = left % 7 == 5 ? played_allocate(112) : chunk + 112 * (count - 1 - left);
         store_word(frame->address + LAYOUT.frame_previous, top.frame);
         set_instruction(frame->address, frame->code, instruction);
         if (LAYOUT.frame_is_entry != RS_PYTHON_ABSENT)

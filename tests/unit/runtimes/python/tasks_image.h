@@ -86,7 +86,8 @@ static inline void set_running(uint64_t coroutine, bool is_running)
 {
     uint64_t frame = frame_of(coroutine);
     if (MINOR <= 10)
-        played_store(frame + LAYOUT.frame_instruction + 12, (uint64_t)is_running - (MINOR == 10), 1);
+        played_store(frame + LAYOUT.frame_instruction + 12, (uint64_t)is_running - (MINOR == 10),
+                     1);
     else
         played_store(frame - 5, MINOR >= 15 ? 2 + 2ull * is_running : is_running - 1ull, 1);
 }
@@ -131,11 +132,18 @@ static inline void make_types(void)
     types.future_iterator = make_type("_asyncio.FutureIter", 0, 0);
     types.future = make_type("_asyncio.Future", future_size, 0);
     types.task = make_type("_asyncio.Task",
-                           future_size + (MINOR <= 10 ? 40 : MINOR <= 12 ? 48 : MINOR == 13 ? 32 : 56), 0);
+                           future_size + (MINOR <= 10   ? 40
+                                          : MINOR <= 12 ? 48
+                                          : MINOR == 13 ? 32
+                                                        : 56),
+                           0);
     store_word(types.task + HEAD + 240, types.future);
     store_word(types.module + HEAD + 272, HEAD);
     store_word(types.weak_set + HEAD + 272, MINOR <= 10 ? HEAD : 0);
-    store_word(types.weak_set + HEAD + (MINOR == 11 ? 856 : MINOR <= 14 ? 864 : 872),
+    store_word(types.weak_set + HEAD +
+                   (MINOR == 11   ? 856
+                    : MINOR <= 14 ? 864
+                                  : 872),
                make_keys(2, (const char *[]){"_remove", "data"}, NULL));
 }
 
@@ -159,8 +167,11 @@ static inline uint64_t make_compiled_module(void)
     store_word(module + HEAD + (MINOR >= 15 ? 8 : 16), state);
     store_word(state + 8, make_weak_set(NULL, 0));
     store_word(state + 24, table);
-    const uint64_t words[13] = {word_at(types.task + HEAD + 16), [5] = tasks.coroutine_offset,
-                                tasks.coroutine_offset + 24, INTERPRETER_SIZE, INTERPRETER_TASKS,
+    const uint64_t words[13] = {word_at(types.task + HEAD + 16),
+                                [5] = tasks.coroutine_offset,
+                                tasks.coroutine_offset + 24,
+                                INTERPRETER_SIZE,
+                                INTERPRETER_TASKS,
                                 [12] = THREAD_TASKS};
     memcpy(played_at(table), words, sizeof(words));
     link_nodes(image.thread + THREAD_TASKS, node_of(0));
@@ -189,8 +200,9 @@ static inline void build_tasks(struct version version)
     }
     uint64_t module = make_module(MINOR <= 11 ? "_all_tasks" : "_scheduled_tasks",
                                   make_weak_set(tasks.objects, MINOR <= 13 ? TASK_COUNT : 0));
-    store_word(image.interpreter + image.facts.interpreter_modules,
-               make_dict("_asyncio", MINOR >= 14 ? make_compiled_module() : 0, "asyncio.tasks", module));
+    store_word(
+        image.interpreter + image.facts.interpreter_modules,
+        make_dict("_asyncio", MINOR >= 14 ? make_compiled_module() : 0, "asyncio.tasks", module));
 }
 
 /* Replaces tasks.list. */

@@ -30,7 +30,8 @@ static bool is_as_built(size_t entry)
 static void every_version_gives_all_tasks(void **state)
 {
     (void)state;
-    for_each_version(version) {
+    for_each_version(version)
+    {
         build_tasks(*version);
         list_tasks(NO_DEADLINE);
         assert_string_equal(tasks.list.cut.text, "");
@@ -43,7 +44,8 @@ static void every_version_gives_all_tasks(void **state)
 static void a_failed_read_never_loses_a_task_in_silence(void **state)
 {
     (void)state;
-    for_each_version(version) {
+    for_each_version(version)
+    {
         build_tasks(*version);
         list_tasks(NO_DEADLINE);
         size_t reads = played_memory.reads;
@@ -62,7 +64,8 @@ static void a_failed_read_never_loses_a_task_in_silence(void **state)
 static void a_running_task_is_left_out_and_a_torn_one_is_marked(void **state)
 {
     (void)state;
-    for_each_version(version) {
+    for_each_version(version)
+    {
         build_tasks(*version);
         set_running(word_at(tasks.objects[0] + tasks.coroutine_offset), true);
         set_running(tasks.leaves[1], true);
@@ -78,7 +81,8 @@ static void a_running_task_is_left_out_and_a_torn_one_is_marked(void **state)
 static void an_awaitable_of_compiled_code_is_an_unnamed_frame(void **state)
 {
     (void)state;
-    for_each_version(version) {
+    for_each_version(version)
+    {
         build_tasks(*version);
         store_word(tasks.leaves[0] + HEAD - 8, make_type("_cython_3_0_0.coroutine", 0, 0));
         list_tasks(NO_DEADLINE);
