@@ -17,6 +17,7 @@ from languages.python import python
 from runtimes import SOURCES, busiest_thread, expect_share, stacks_of
 from test_go import INTO_C, STRIPPED, expect_parked_below_c
 from test_go_runtime import LABELS, expect_growth, expect_own_goroutines
+from test_python_tasks import described
 from test_snapshot import expect_locks, path_of
 from test_waits import expect_lives_add_up
 from traces import CANCELLABLE, ENOUGH, INCOMPLETE, MAIN, TRACE, Trace, record, user_part
@@ -108,6 +109,8 @@ SCENARIOS = {
     "unit": "\n".join(Path(name).name for name in UNIT_TESTS),
     "python": served("python3 -S /work/chain.py work,work 1500"),
     "python-nap": napping("python3 -S /work/chain.py nap 1000"),
+    "python-enter": served("python3 -S /work/chain.py work,enter 1000"),
+    "python-tasks": attached("python3 -S /work/awaits.py 16", f"{SNAPSHOT} --tasks"),
     **{f"go-{version}-{mode}": served(f"go-{version} {mode} 2500")
        for version in GO_VERSIONS for mode in [*GO_MODES, "switch"]},
     **{f"go-{version}-nap": napping(f"go-{version} nap 1000") for version in GO_VERSIONS},
@@ -156,6 +159,7 @@ def files(tmp_path_factory):
                             f"goroutines-{version}")
         for source in SOURCES / "chain.py", SOURCES / "chain.js", HERE / "released/format-1.trace":
             shutil.copy(source, ".")
+        shutil.copy(SOURCES / "awaits.py", ".")
         shutil.copy(java_classes() / "Chain.class", ".")
         record(program(output="native"), 200)
     return folder
@@ -327,6 +331,17 @@ def test_python(results):
     assert len({sample["tid"] for sample in trace.within("crunch_[j]")}) == 2
     assert len(trace.within("crunch_[j]")) > 0.7 * len(trace.samples)
     expect_napper(results, "python-nap", python())
+
+
+def test_python_sub_interpreter(results):
+    expect_share(stacks_of(load(results, "python-enter").within("inside_[j]")),
+                 rf"{THREAD};.*;Shop\.enter_\[j\];.*;<module>_\[j\];inside_\[j\]", at_least=ENOUGH)
+
+
+def test_python_tasks(results):
+    tasks = json.loads(output(results, "python-tasks"))["tasks"]
+    expected = json.loads((results / "python-tasks/tasks.json").read_text())
+    assert len(tasks) > 16 and {str(task["id"]): described(task) for task in tasks} == expected
 
 
 @pytest.mark.parametrize("version", GO_VERSIONS)
