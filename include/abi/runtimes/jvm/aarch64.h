@@ -1,4 +1,4 @@
-/* arm64: the instructions and registers of HotSpot's code between two frames. Part of guesses.h. */
+/* arm64: the instructions and registers of HotSpot's code between two frames. Part of walk.h. */
 #pragma once
 
 #include "abi/runtimes/jvm/state.h"
@@ -70,12 +70,14 @@ WALKER_INLINE enum jvm_shape jvm_find_shape(struct jvm_walk *walk, __u64 pc, boo
     return JVM_SUBTRACTS_FROM_SP(code) ? JVM_PUSHED : JVM_BUILT;
 }
 
-/* Where the call before a return address goes, or 0 if its instruction does not say. */
+/* Where the call before a return address goes; 1 if to a register, and 0 if there is none. */
 WALKER_INLINE __u64 jvm_call_target(struct jvm_walk *walk, __u64 pc)
 {
     if (!walker_load(&walk->walker, pc - 4, 4))
         return 0;
     __u32 code = (__u32)walker_field(&walk->walker, 0);
+    if ((code & 0xfffffc1f) == 0xd63f0000)
+        return 1;
     return code >> 26 == 0x25 ? pc - 4 + (__u64)((__s32)(code << 6) >> 4) : 0;
 }
 

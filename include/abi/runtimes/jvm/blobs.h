@@ -7,6 +7,12 @@
 
 #include "abi/runtimes/jvm/methods.h"
 
+#ifdef RS_AARCH64
+#include "abi/runtimes/jvm/aarch64.h"
+#else
+#include "abi/runtimes/jvm/x86_64.h"
+#endif
+
 #define JVM_FREE_SEGMENT 255
 #define JVM_MAX_HOPS 256
 #define JVM_PC_DESC_SIZE 16
@@ -21,6 +27,8 @@
 /* The first 8 letters of a blob's name, and those from the 14th on. */
 #define JVM_NAME_UPCALL 0x735f6c6c61637075ull       /* "upcall_s" */
 #define JVM_NAME_UPCALL_TYPE 0x74536c6c61637055ull  /* "UpcallSt" */
+#define JVM_NAME_FLUSH 0x63695f6873756c66ull        /* "flush_ic" */
+#define JVM_NAME_VERSION 0x69737265565f4d56ull      /* "VM_Versi" */
 #define JVM_NAME_CONTINUATION 0x756e69746e6f6328ull /* "(continu" */
 #define JVM_NAME_DETAIL 13
 
@@ -119,6 +127,7 @@ WALKER_INLINE bool jvm_find_blob(struct jvm_walk *walk)
     walk->segment -= back;
     if (back)
         return false;
+    walk->follows_call = jvm_call_target(walk, walk->frame.pc) != 0;
     if (!jvm_load_blob(walk, layout->code.start + offset + layout->block_size))
         return jvm_fail(walk);
     walk->found = walk->low = walk->high = 0;
@@ -158,9 +167,10 @@ WALKER_INLINE bool jvm_find_scope(struct jvm_walk *walk)
         }
         return false;
     }
-    bool is_exact = (__s32)walk->found == wanted ||
-                    jvm_field(walk, layout->pcs_end) == jvm_field(walk, layout->pcs);
-    walk->scope = frame->interrupted && frame->pc < walk->blob.built_at ? 0 : walk->found >> 32;
+    bool is_exact =
+        (__s32)walk->found == wanted ||
+        (walk->follows_call && jvm_field(walk, layout->pcs_end) == jvm_field(walk, layout->pcs));
+    walk->scope = frame->pc + frame->interrupted <= walk->blob.built_at ? 0 : walk->found >> 32;
     if (walk->key && walk->scope >> JVM_MEMO_SCOPE_BITS == 0)
         walker_remember(&walk->walker, walk->key,
                         (start - layout->code.start) / 8 | walk->scope << JVM_MEMO_BLOB_BITS |
@@ -170,7 +180,7 @@ WALKER_INLINE bool jvm_find_scope(struct jvm_walk *walk)
 }
 WALKER_STEP(jvm, jvm_find_scope)
 
-/* Only three kinds of stub call Java, and two of them are known by name. */
+/* Apart from the call stub, those that call Java or that libjvm calls are known by name. */
 WALKER_INLINE bool jvm_read_stub(struct jvm_walk *walk)
 {
     struct walker *walker = &walk->walker;
@@ -184,6 +194,8 @@ WALKER_INLINE bool jvm_read_stub(struct jvm_walk *walk)
         walk->blob.kind = JVM_BARRIER;
     else if (calls_java)
         return is_named ? jvm_fail(walk) : jvm_stop(walk, RS_STOP_COMPLEX_RULE);
+    else if (start == JVM_NAME_FLUSH || start == JVM_NAME_VERSION)
+        walk->blob.kind = JVM_OWN_STUB;
     walk->site = jvm_site_id(hash_mix(hash_mix(walker->image, name), start));
     if (walker_needs_note(walker, walk->site)) {
         jvm_begin_note(walk, RS_JVM_NOTE_STUB, walk->site);

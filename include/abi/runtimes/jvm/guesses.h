@@ -7,16 +7,13 @@
  */
 #pragma once
 
-#ifdef RS_AARCH64
-#include "abi/runtimes/jvm/aarch64.h"
-#else
-#include "abi/runtimes/jvm/x86_64.h"
-#endif
+#include "abi/runtimes/jvm/blobs.h"
 
 #define JVM_CALLERS_THAT_PROVE 4
 /* Words that an intrinsic or a collector's barrier may have pushed. */
 #define JVM_MAX_PUSHED 32
 #define JVM_PLAIN_WAYS 4
+#define JVM_OWN_STUB_WAYS 6
 /* Pairs of words between a virtual thread's oldest frame and its carrier's. */
 #define JVM_MAX_ENTRY 64
 /* The call stub's code, and its frame, are about this large. */
@@ -66,10 +63,18 @@ WALKER_INLINE void jvm_guess_stub(struct jvm_walk *walk, __u32 number)
         walk->way.is_native = true;
     } else if (number < JVM_STUB_WAYS + 2) {
         walk->way = jvm_way_from_stub(walk, number - 2);
-    } else {
+    } else if (frame->interrupted) {
         walk->way = jvm_way_bare(frame, 0);
         walk->way.is_native = true;
     }
+}
+
+/* Such a stub has no frame, or pushes the frame pointer and a few more words. */
+WALKER_INLINE void jvm_guess_own_stub(struct jvm_walk *walk, __u32 number)
+{
+    const struct run_frame *frame = &walk->doubt.frame;
+    walk->way = number ? jvm_way_below(frame->sp + 8 + number * 8ull) : jvm_way_bare(frame, 0);
+    walk->way.is_native = true;
 }
 
 /*
@@ -94,6 +99,8 @@ WALKER_INLINE __u32 jvm_guess_limit(enum jvm_kind kind)
         return JVM_PLAIN_WAYS + 2 * JVM_MAX_PUSHED;
     case JVM_STUB:
         return JVM_STUB_WAYS + 3;
+    case JVM_OWN_STUB:
+        return JVM_OWN_STUB_WAYS;
     case JVM_INTERPRETED:
         return JVM_INTERPRETER_WAYS + 1;
     case JVM_BARRIER:
@@ -118,6 +125,7 @@ WALKER_INLINE bool jvm_guess(struct jvm_walk *walk)
         return jvm_stop(walk, RS_STOP_BAD_FRAME);
     }
     doubt->callers = 0;
+    walk->is_first = false;
     walk->frame = doubt->frame;
     walk->calls_stub = kind == JVM_STUB;
     walk->way = (struct jvm_way){0};
@@ -125,6 +133,8 @@ WALKER_INLINE bool jvm_guess(struct jvm_walk *walk)
         jvm_guess_compiled(walk, number);
     else if (kind == JVM_STUB)
         jvm_guess_stub(walk, number);
+    else if (kind == JVM_OWN_STUB)
+        jvm_guess_own_stub(walk, number);
     else if (kind == JVM_INTERPRETED)
         jvm_guess_interpreter(walk, number);
     else
@@ -139,7 +149,6 @@ WALKER_INLINE bool jvm_begin_doubt(struct jvm_walk *walk)
     struct jvm_doubt *doubt = &walk->doubt;
     const struct run_frame *frame = &walk->frame;
     *doubt = (struct jvm_doubt){.frame = *frame, .blob = walk->blob, .count = walk->walker.count};
-    walk->is_first = false;
     if (frame->interrupted && walk->blob.kind != JVM_INTERPRETED)
         doubt->shape = jvm_find_shape(
             walk, frame->pc, walk->blob.kind == JVM_COMPILED && frame->pc < walk->blob.built_at);

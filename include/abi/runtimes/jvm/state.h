@@ -32,8 +32,9 @@ enum jvm_kind {
     JVM_COMPILED,
     JVM_INTERPRETED,
     JVM_STUB,
-    JVM_UPCALL,  /* a stub through which foreign code calls Java */
-    JVM_BARRIER, /* where the oldest thawed frame of a virtual thread returns to */
+    JVM_OWN_STUB, /* one that only libjvm calls */
+    JVM_UPCALL,   /* a stub through which foreign code calls Java */
+    JVM_BARRIER,  /* where the oldest thawed frame of a virtual thread returns to */
 };
 
 /* How far the instructions round a leaf's pc say that its frame is built. */
@@ -57,7 +58,7 @@ struct jvm_way {
     __u64 sp; /* the caller's; 0 if there is no such way */
     __u64 pc; /* the return address, unless `slot` has it */
     __u64 slot;
-    bool pops_fp;    /* from the word below `slot` */
+    __u64 fp_slot;   /* 0 if the caller has the same frame pointer */
     bool needs_call; /* the caller must call this very blob */
     bool is_native;  /* the caller is in libjvm */
 };
@@ -102,7 +103,8 @@ struct jvm_walk {
     __u64 key; /* of its memo; 0 for none */
     __u64 segment;
     __u32 hops;
-    __u32 low; /* PcDescs in [low, high) are still to be searched */
+    __u32 follows_call; /* the pc does */
+    __u32 low;          /* PcDescs in [low, high) are still to be searched */
     __u32 high;
     __u64 found; /* the PcDesc at `high` */
     __u64 scope; /* an offset in `scopes_start` */
@@ -175,5 +177,5 @@ WALKER_INLINE bool jvm_emit(struct jvm_walk *walk, __u64 site)
 /* The way out of a frame that ends at `top` with the caller's frame pointer and return address. */
 WALKER_INLINE struct jvm_way jvm_way_below(__u64 top)
 {
-    return (struct jvm_way){.sp = top, .slot = top - 8, .pops_fp = true};
+    return (struct jvm_way){.sp = top, .slot = top - 8, .fp_slot = top - 16};
 }

@@ -36,13 +36,14 @@ WALKER_INLINE bool jvm_move(struct jvm_walk *walk)
     if (way->sp + 8 - frame->sp > JVM_MAX_FRAME || way->sp & 7)
         return false;
     pair[1] = way->pc;
-    if (way->pops_fp) {
-        if (!stepper_read_stack(&walk->walker, pair, 16, way->slot - 8))
+    if (way->fp_slot) {
+        if (!stepper_read_stack(&walk->walker, pair, 16, way->fp_slot))
             return false;
         frame->fp = pair[0];
-    } else if (way->slot && !stepper_read_stack(&walk->walker, &pair[1], 8, way->slot)) {
-        return false;
     }
+    if (way->slot && way->slot != way->fp_slot + 8 &&
+        !stepper_read_stack(&walk->walker, &pair[1], 8, way->slot))
+        return false;
     frame->pc = pair[1] & JVM_CODE_MASK;
     frame->sp = way->sp;
     frame->interrupted = frame->is_leaf = false;
@@ -76,9 +77,14 @@ WALKER_INLINE bool jvm_try_way(struct jvm_walk *walk)
     if (walk->way.is_native)
         return jvm_is_in_library(walk) ? jvm_stop(walk, RS_STOP_WHOLE) : jvm_fail(walk);
     __u64 pc = walk->frame.pc;
-    if (!rs_code_range_has(walk->layout.code, pc) ||
-        (walk->way.needs_call && jvm_call_target(walk, pc) - doubt->blob.start > doubt->blob.size))
+    if (!rs_code_range_has(walk->layout.code, pc))
         return jvm_fail(walk);
+    bool is_called = (walk->way.needs_call || walk->calls_stub) &&
+                     jvm_call_target(walk, pc) - doubt->blob.start <= doubt->blob.size;
+    if (walk->way.needs_call && !is_called)
+        return jvm_fail(walk);
+    /* That proves the caller of a stub, which may have pushed the stub's arguments. */
+    walk->is_first = is_called && walk->calls_stub && !jvm_is_interpreter(walk, pc);
     if (doubt->blob.kind == JVM_INTERPRETED && !jvm_emit(walk, RS_JVM_INTERPRETER))
         return true;
     /* A method has small stubs of its own, through which it calls the interpreter. */

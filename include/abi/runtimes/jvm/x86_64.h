@@ -1,4 +1,4 @@
-/* x86-64: the instructions and registers of HotSpot's code between two frames. Part of guesses.h.
+/* x86-64: the instructions and registers of HotSpot's code between two frames. Part of walk.h.
  */
 #pragma once
 
@@ -7,7 +7,7 @@
 #define JVM_CODE_MASK (~0ull)
 #define JVM_REG_BYTECODE (RS_REG_R8 + 5)
 #define JVM_REG_SENDER_SP (RS_REG_R8 + 5) /* at the interpreter's entry */
-#define JVM_STUB_WAYS 12
+#define JVM_STUB_WAYS 13
 #define JVM_INTERPRETER_WAYS 7
 
 /* The bytes that are loaded before a pc. */
@@ -102,14 +102,18 @@ WALKER_INLINE struct jvm_way jvm_way_from_stub(struct jvm_walk *walk, __u32 numb
         way.needs_call = way.sp - frame->sp > doubt->blob.frame_size;
         return way;
     }
+    /* The barrier at a method's entry pushes a word before the frame pointer. */
     if (number == 1)
-        return jvm_way_bare(frame, 0);
+        return (struct jvm_way){
+            .sp = frame->fp + 24, .slot = frame->fp + 16, .fp_slot = frame->fp, .needs_call = true};
     if (number == 2)
-        return jvm_way_sent(frame, sender_sp);
+        return jvm_way_bare(frame, 0);
     if (number == 3)
+        return jvm_way_sent(frame, sender_sp);
+    if (number == 4)
         return (struct jvm_way){.sp = sender_sp, .pc = walker_register(&walk->walker, RS_REG_AX)};
-    way = jvm_way_bare(frame, (number - 2) * 8ull);
-    way.pops_fp = way.sp == frame->fp + 16;
+    way = jvm_way_bare(frame, (number - 3) * 8ull);
+    way.fp_slot = way.sp == frame->fp + 16 ? frame->fp : 0;
     return way;
 }
 
@@ -126,7 +130,7 @@ WALKER_INLINE struct jvm_way jvm_way_from_interpreter(struct jvm_walk *walk, __u
             return (struct jvm_way){0};
         return (struct jvm_way){.sp = built ? jvm_slot(walk, JVM_SENDER_SP_SLOT) : sender_sp,
                                 .slot = frame->fp + 8,
-                                .pops_fp = true};
+                                .fp_slot = frame->fp};
     case 1: /* It calls, or has been returned to, and no other frame fits in between. */
         /* Later versions keep it in words from the frame pointer. */
         last_sp = (__s64)last_sp < 0 ? frame->fp + last_sp * 8 : last_sp;
@@ -136,7 +140,7 @@ WALKER_INLINE struct jvm_way jvm_way_from_interpreter(struct jvm_walk *walk, __u
     case 3: /* It is clearing its locals. */
         return (struct jvm_way){.sp = sender_sp, .pc = walker_register(&walk->walker, RS_REG_AX)};
     case 4:
-        return (struct jvm_way){.sp = sender_sp, .slot = frame->sp + 8, .pops_fp = true};
+        return (struct jvm_way){.sp = sender_sp, .slot = frame->sp + 8, .fp_slot = frame->sp};
     case 5: /* It is returning. */
         return jvm_way_sent(frame, walker_register(&walk->walker, RS_REG_BX));
     default:
