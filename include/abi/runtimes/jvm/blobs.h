@@ -59,6 +59,9 @@ WALKER_INLINE bool jvm_take_site(struct jvm_walk *walk, bool is_exact)
         return jvm_next(walk, JVM_READ_STUB);
     if (!is_exact && !walk->is_first && !walk->calls_stub)
         return jvm_fail(walk);
+    /* At a listed call the frame has its own size, so a guess could only skip frames. */
+    if (is_exact && walk->scope && !walk->frame.interrupted && !walk->calls_stub)
+        walk->is_first = false;
     __u64 start = walk->blob.start;
     __u64 method = jvm_field(walk, layout->method);
     __u64 hash = hash_mix(hash_mix(walk->walker.image, start), method);
