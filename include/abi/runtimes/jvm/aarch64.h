@@ -8,6 +8,8 @@
 #define JVM_REG_BYTECODE 22
 #define JVM_STUB_WAYS 6
 #define JVM_INTERPRETER_WAYS 5
+/* An interpreter reserves room for all its operands, and builds a callee's frame inside that. */
+#define JVM_MAX_RESERVED (JVM_MAX_FRAME / 2)
 
 /* The instructions that are loaded before a pc. */
 #define JVM_BEFORE 12

@@ -29,6 +29,7 @@
 #define JVM_NAME_UPCALL_TYPE 0x74536c6c61637055ull  /* "UpcallSt" */
 #define JVM_NAME_FLUSH 0x63695f6873756c66ull        /* "flush_ic" */
 #define JVM_NAME_VERSION 0x69737265565f4d56ull      /* "VM_Versi" */
+#define JVM_NAME_ACCESSOR 0x747361665f696e6aull     /* "jni_fast" */
 #define JVM_NAME_CONTINUATION 0x756e69746e6f6328ull /* "(continu" */
 #define JVM_NAME_DETAIL 13
 
@@ -199,6 +200,8 @@ WALKER_INLINE bool jvm_read_stub(struct jvm_walk *walk)
         return is_named ? jvm_fail(walk) : jvm_stop(walk, RS_STOP_COMPLEX_RULE);
     else if (start == JVM_NAME_FLUSH || start == JVM_NAME_VERSION)
         walk->blob.kind = JVM_OWN_STUB;
+    else if (start == JVM_NAME_ACCESSOR)
+        walk->blob.kind = JVM_ACCESSOR;
     walk->site = jvm_site_id(hash_mix(hash_mix(walker->image, name), start));
     if (walker_needs_note(walker, walk->site)) {
         jvm_begin_note(walk, RS_JVM_NOTE_STUB, walk->site);

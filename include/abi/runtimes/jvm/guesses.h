@@ -9,7 +9,6 @@
 
 #include "abi/runtimes/jvm/blobs.h"
 
-#define JVM_CALLERS_THAT_PROVE 4
 /* Words that an intrinsic or a collector's barrier may have pushed. */
 #define JVM_MAX_PUSHED 32
 #define JVM_PLAIN_WAYS 4
@@ -18,6 +17,8 @@
 #define JVM_MAX_ENTRY 64
 /* The call stub's code, and its frame, are about this large. */
 #define JVM_CALL_STUB_REACH 512
+/* Less than the call stub's, so that its frame pointer is not taken for a later stub's. */
+#define JVM_SMALL_STUB_FRAME 80
 
 WALKER_INLINE struct jvm_way jvm_way_of_shape(const struct jvm_doubt *doubt, enum jvm_shape shape)
 {
@@ -47,7 +48,7 @@ WALKER_INLINE void jvm_guess_compiled(struct jvm_walk *walk, __u32 number)
     walk->way.needs_call = number < JVM_PLAIN_WAYS + JVM_MAX_PUSHED;
 }
 
-/* A stub that is running may be anywhere in the building of its frame. C++ calls a few. */
+/* A stub that is running may be anywhere in the building of its frame. C++ calls some. */
 WALKER_INLINE void jvm_guess_stub(struct jvm_walk *walk, __u32 number)
 {
     const struct jvm_doubt *doubt = &walk->doubt;
@@ -64,7 +65,8 @@ WALKER_INLINE void jvm_guess_stub(struct jvm_walk *walk, __u32 number)
     } else if (number < JVM_STUB_WAYS + 2) {
         walk->way = jvm_way_from_stub(walk, number - 2);
     } else if (frame->interrupted) {
-        walk->way = jvm_way_bare(frame, 0);
+        bool is_framed = number > JVM_STUB_WAYS + 2 && frame->fp - frame->sp < JVM_SMALL_STUB_FRAME;
+        walk->way = is_framed ? jvm_way_below(frame->fp + 16) : jvm_way_bare(frame, 0);
         walk->way.is_native = true;
     }
 }
@@ -84,8 +86,11 @@ WALKER_INLINE void jvm_guess_own_stub(struct jvm_walk *walk, __u32 number)
 WALKER_INLINE void jvm_guess_interpreter(struct jvm_walk *walk, __u32 number)
 {
     const struct run_frame *frame = &walk->doubt.frame;
-    bool is_read = stepper_read_stack(&walk->walker, &walk->slots[JVM_SLOTS - JVM_LAST_SP_SLOT],
-                                      JVM_LAST_SP_SLOT * 8ull, frame->fp - JVM_LAST_SP_SLOT * 8ull);
+    /* One by one, since a copy of the stack lacks what has not been pushed yet. */
+    bool is_read = true;
+    for (__u64 slot = JVM_SENDER_SP_SLOT; slot <= JVM_LAST_SP_SLOT; slot++)
+        is_read &= stepper_read_stack(&walk->walker, &walk->slots[JVM_SLOTS - slot], 8,
+                                      frame->fp - slot * 8);
     if (number == 0)
         walk->way.sp = !frame->interrupted || (is_read && !jvm_slot(walk, JVM_LAST_SP_SLOT));
     else if (frame->is_leaf)
@@ -98,9 +103,11 @@ WALKER_INLINE __u32 jvm_guess_limit(enum jvm_kind kind)
     case JVM_COMPILED:
         return JVM_PLAIN_WAYS + 2 * JVM_MAX_PUSHED;
     case JVM_STUB:
-        return JVM_STUB_WAYS + 3;
+        return JVM_STUB_WAYS + 4;
     case JVM_OWN_STUB:
         return JVM_OWN_STUB_WAYS;
+    case JVM_ACCESSOR:
+        return 1;
     case JVM_INTERPRETED:
         return JVM_INTERPRETER_WAYS + 1;
     case JVM_BARRIER:
@@ -133,7 +140,7 @@ WALKER_INLINE bool jvm_guess(struct jvm_walk *walk)
         jvm_guess_compiled(walk, number);
     else if (kind == JVM_STUB)
         jvm_guess_stub(walk, number);
-    else if (kind == JVM_OWN_STUB)
+    else if (kind == JVM_OWN_STUB || kind == JVM_ACCESSOR)
         jvm_guess_own_stub(walk, number);
     else if (kind == JVM_INTERPRETED)
         jvm_guess_interpreter(walk, number);

@@ -48,18 +48,19 @@ WALKER_INLINE bool jvm_follow_method(struct jvm_walk *walk)
                          (walker_field(walker, layout->const_flags) & JVM_HAS_LINES);
     method->id = hash_mix(method->id + constant, size << 16 | method->code_size);
 
-    if (!walker_load(walker, pool, layout->pool_size) ||
-        name >= (__u32)walker_field(walker, layout->pool_length))
+    if (!walker_load(walker, pool, layout->pool_size))
         return false;
+    __u64 length = (__u32)walker_field(walker, layout->pool_length);
     __u64 klass = walker_field(walker, layout->pool_holder);
     __u64 source = jvm_short(walk, layout->pool_source);
     pool += layout->pool_size;
     if (layout->klass_source)
         source = (__u16)walker_word_at(walker, klass + layout->klass_source);
     method->sizes[2] = 0;
-    return jvm_read_symbol(walk, 0, klass + layout->klass_name) &&
+    /* A method that the JVM has made has a tiny pool, which the index of its file is not for. */
+    return name < length && jvm_read_symbol(walk, 0, klass + layout->klass_name) &&
            jvm_read_symbol(walk, 1, pool + name * 8) &&
-           (!source || jvm_read_symbol(walk, 2, pool + source * 8));
+           (source - 1 >= length - 1 || jvm_read_symbol(walk, 2, pool + source * 8));
 }
 
 WALKER_INLINE bool jvm_read_method(struct jvm_walk *walk)
@@ -97,8 +98,23 @@ WALKER_INLINE void jvm_send_method(struct jvm_walk *walk)
     walker_send_note(walker, method->id);
 }
 
+/*
+ * Whether what was taken for an interpreter's frame is none. A true method may be out of memory,
+ * so that counts only against a guess that is not the first. A native method has no bytecode.
+ */
+WALKER_INLINE bool jvm_is_false_frame(const struct jvm_walk *walk)
+{
+    const struct jvm_method *method = &walk->method;
+    if (!method->code)
+        return walk->doubt.blob.kind != JVM_NOTHING && walk->doubt.guesses > 1 &&
+               walk->doubt.callers < JVM_CALLERS_THAT_PROVE;
+    return method->code_size && walk->bytecodes[1] - method->code > method->code_size;
+}
+
 WALKER_INLINE bool jvm_note_method(struct jvm_walk *walk)
 {
+    if (walk->blob.kind == JVM_INTERPRETED && jvm_is_false_frame(walk))
+        return jvm_fail(walk);
     if (walker_needs_note(&walk->walker, walk->method.id))
         jvm_send_method(walk);
     return jvm_next(walk, JVM_NOTE_SITE);

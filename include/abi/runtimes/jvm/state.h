@@ -9,6 +9,8 @@
 #define JVM_LAST_SP_SLOT 2
 #define JVM_METHOD_SLOT 3
 #define JVM_SLOTS 9
+/* A guess that has led to this many is not taken back. */
+#define JVM_CALLERS_THAT_PROVE 4
 
 enum jvm_phase {
     JVM_AT_BLOB,
@@ -33,6 +35,7 @@ enum jvm_kind {
     JVM_INTERPRETED,
     JVM_STUB,
     JVM_OWN_STUB, /* one that only libjvm calls */
+    JVM_ACCESSOR, /* a stub with no frame, through which native code reads a field */
     JVM_UPCALL,   /* a stub through which foreign code calls Java */
     JVM_BARRIER,  /* where the oldest thawed frame of a virtual thread returns to */
 };

@@ -74,9 +74,11 @@ WALKER_INLINE bool jvm_try_way(struct jvm_walk *walk)
         return jvm_next(walk, JVM_AT_INTERPRETER);
     if (!jvm_move(walk))
         return jvm_fail(walk);
+    __u64 pc = walk->frame.pc;
+    if (doubt->blob.kind == JVM_ACCESSOR)
+        return jvm_stop(walk, RS_STOP_WHOLE);
     if (walk->way.is_native)
         return jvm_is_in_library(walk) ? jvm_stop(walk, RS_STOP_WHOLE) : jvm_fail(walk);
-    __u64 pc = walk->frame.pc;
     if (!rs_code_range_has(walk->layout.code, pc))
         return jvm_fail(walk);
     bool is_called = (walk->way.needs_call || walk->calls_stub) &&
@@ -120,7 +122,7 @@ WALKER_INLINE bool jvm_at_interpreter(struct jvm_walk *walk)
     if (frame->fp - size - frame->sp > JVM_MAX_FRAME || frame->fp & 7 ||
         !stepper_read_stack(walker, &walk->slots[first], sizeof(walk->slots) - first * 8,
                             frame->fp - size) ||
-        jvm_slot(walk, JVM_SENDER_SP_SLOT) - frame->fp > JVM_MAX_FRAME)
+        jvm_slot(walk, JVM_SENDER_SP_SLOT) + JVM_MAX_RESERVED - frame->fp > JVM_MAX_FRAME)
         return jvm_fail(walk);
     walk->blob.kind = JVM_INTERPRETED;
     walk->method.address = jvm_slot(walk, JVM_METHOD_SLOT);
@@ -161,8 +163,9 @@ WALKER_INLINE bool jvm_leave(struct jvm_walk *walk)
     walk->doubt.callers++;
     walk->calls_stub = kind == JVM_STUB;
     if (kind == JVM_INTERPRETED) {
+        __u64 sp = jvm_slot(walk, JVM_SENDER_SP_SLOT);
         *frame = (struct run_frame){.pc = walk->slots[JVM_SLOTS + 1] & JVM_CODE_MASK,
-                                    .sp = jvm_slot(walk, JVM_SENDER_SP_SLOT),
+                                    .sp = sp > frame->fp + 16 ? sp : frame->fp + 16,
                                     .fp = walk->slots[JVM_SLOTS]};
         return jvm_arrive(walk);
     }

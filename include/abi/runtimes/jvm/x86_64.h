@@ -9,6 +9,13 @@
 #define JVM_REG_SENDER_SP (RS_REG_R8 + 5) /* at the interpreter's entry */
 #define JVM_STUB_WAYS 13
 #define JVM_INTERPRETER_WAYS 7
+#define JVM_MAX_RESERVED 0
+
+/* What lies between the stack pointer and the saved registers of an adapter that calls libjvm. */
+#define JVM_SMALL_FPU_STATE 512
+#define JVM_LARGE_FPU_STATE 2688
+#define JVM_SAVED_SENDER_SP 16
+#define JVM_SAVED_REGISTERS 152
 
 /* The bytes that are loaded before a pc. */
 #define JVM_BEFORE 16
@@ -91,6 +98,16 @@ WALKER_INLINE struct jvm_way jvm_way_sent(const struct run_frame *frame, __u64 s
     return (struct jvm_way){.sp = sp, .slot = frame->sp};
 }
 
+/* An adapter has its caller's call patched, and keeps its first stack pointer in a register. */
+WALKER_INLINE struct jvm_way jvm_way_from_patching(struct jvm_walk *walk, __u64 registers)
+{
+    __u64 slot = registers + JVM_SAVED_REGISTERS;
+    if (!stepper_read_stack(&walk->walker, walk->slots, 8, registers + JVM_SAVED_SENDER_SP) ||
+        walk->slots[0] != slot)
+        return (struct jvm_way){0};
+    return (struct jvm_way){.sp = slot + 8, .slot = slot};
+}
+
 /* Stubs save the frame pointer first, or push a few words, or adapt a call to the interpreter. */
 WALKER_INLINE struct jvm_way jvm_way_from_stub(struct jvm_walk *walk, __u32 number)
 {
@@ -108,6 +125,9 @@ WALKER_INLINE struct jvm_way jvm_way_from_stub(struct jvm_walk *walk, __u32 numb
             .sp = frame->fp + 24, .slot = frame->fp + 16, .fp_slot = frame->fp, .needs_call = true};
     if (number == 2)
         return jvm_way_bare(frame, 0);
+    if (!frame->is_leaf && number <= 4)
+        return jvm_way_from_patching(
+            walk, frame->sp + (number == 3 ? JVM_SMALL_FPU_STATE : JVM_LARGE_FPU_STATE));
     if (number == 3)
         return jvm_way_sent(frame, sender_sp);
     if (number == 4)

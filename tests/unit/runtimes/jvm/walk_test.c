@@ -102,6 +102,54 @@ static void a_stub_is_named_after_its_blob(void **state)
     expect(false, "_new_array_Java [jvm]:0;" BUILT_SCENE, RS_STOP_NONE);
 }
 
+static void a_stub_may_be_called_by_native_code(void **state)
+{
+    (void)state;
+    build_jvm(JAVA_17);
+    built.sp = built.fp - 16;
+    built.pc = new_blob(2, "StubRoutines (2)", 0, CODE_SIZE).code + 100;
+    expect(true, "StubRoutines (2) [jvm]:0;", RS_STOP_NONE);
+    built.sp = built.fp + 8;
+    built.fp = NOT_A_FRAME;
+    built.pc = new_blob(2, "jni_fast_GetIntField", 0, CODE_SIZE).code + 100;
+    expect(true, "jni_fast_GetIntField [jvm]:0;", RS_STOP_NONE);
+}
+
+static void an_adapter_may_have_called_libjvm(void **state)
+{
+    (void)state;
+    static const uint64_t fpu_states[] = {512, 2688};
+    for (size_t i = 0; i < COUNT_OF(fpu_states); i++) {
+        build_scene(JAVA_17);
+        start_thread(4096);
+        push_interpreted(built.run, 12);
+        push_compiled(built.checkout, CALL_AT(6));
+        push(built.pc);
+        played_store(built.sp - 136, built.sp, 8);
+        built.sp -= 152 + fpu_states[i];
+        built.pc = new_blob(0, "I2C/C2I adapters", 0, CODE_SIZE).code + 100;
+        expect(false, "I2C/C2I adapters [jvm]:0;" BUILT_CHECKOUT BUILT_ROOT, RS_STOP_NONE);
+    }
+}
+
+static void a_made_methods_pool_has_no_file(void **state)
+{
+    (void)state;
+    build_jvm(JAVA_17);
+    uint64_t pool = PLAYED_BASE + played_memory.used;
+    push_interpreted(new_method("Handle", "invoke", 7), 0);
+    set(pool, "ConstantPool", "_length", 2);
+    expect(false, "Handle.invoke [jvm]:7;call_stub [jvm]:0;", RS_STOP_NONE);
+}
+
+static void an_interpreters_bytecode_must_be_its_methods(void **state)
+{
+    (void)state;
+    build_scene(JAVA_17);
+    push_interpreted(built.run, 5000);
+    expect(false, "Interpreter [jvm]:0;", RS_STOP_BAD_FRAME);
+}
+
 static void a_virtual_thread_goes_on_past_a_marked_gap(void **state)
 {
     (void)state;
@@ -299,6 +347,10 @@ int main(void)
         cmocka_unit_test(an_interpreted_leaf_has_its_bytecode_in_a_register),
         cmocka_unit_test(a_deoptimised_frame_has_its_pc_in_a_slot),
         cmocka_unit_test(a_stub_is_named_after_its_blob),
+        cmocka_unit_test(a_stub_may_be_called_by_native_code),
+        cmocka_unit_test(an_adapter_may_have_called_libjvm),
+        cmocka_unit_test(a_made_methods_pool_has_no_file),
+        cmocka_unit_test(an_interpreters_bytecode_must_be_its_methods),
         cmocka_unit_test(a_virtual_thread_goes_on_past_a_marked_gap),
         cmocka_unit_test(code_in_a_freed_methods_place_has_its_own_name),
         cmocka_unit_test(a_class_in_an_unloaded_ones_place_has_its_own_name),
