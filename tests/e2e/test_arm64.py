@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import arm64
+import test_jvm
 from async_tasks import ROOT, expect_colours
 from crowd import named
 from harness import BUILD, HERE, program, ringside, run
@@ -127,6 +128,9 @@ SCENARIOS = {
 JIT_SCENARIOS = {
     "node": served("node /work/chain.js work 6000"),
     "java": served("java -cp /work Chain work 6000"),
+    "java-nap": napping("java -cp /work Chain nap 1000"),
+    "java-shapes": "cp /work/calls_back.so .\nringside record -q -F 997 java -Xbatch -cp /work "
+                   f"Shapes 600 {' '.join(test_jvm.MODES)}",
 }
 
 
@@ -160,7 +164,8 @@ def files(tmp_path_factory):
         for source in SOURCES / "chain.py", SOURCES / "chain.js", HERE / "released/format-1.trace":
             shutil.copy(source, ".")
         shutil.copy(SOURCES / "awaits.py", ".")
-        shutil.copy(java_classes() / "Chain.class", ".")
+        shutil.copytree(java_classes(), ".", dirs_exist_ok=True)
+        test_jvm.build_library(arm64.cc, test_jvm.home_of("java"))
         record(program(output="native"), 200)
     return folder
 
@@ -395,3 +400,12 @@ def test_jit(jit_results, name, start):
     stacks = [stack for stack in busiest_thread(load(jit_results, name)) if "crunch" in stack]
     expect_share(stacks, f"{outer};{language.work}", at_least=300)
     expect_no_complaint(jit_results)
+
+
+def test_java(jit_results):
+    trace = load(jit_results, "java-shapes")
+    test_jvm.expect_shapes(trace)
+    test_jvm.expect_true_calls(trace)
+    language = java()
+    language.outer = language.outer.replace("_*clone3?", "thread_start")
+    expect_napper(jit_results, "java-nap", language)

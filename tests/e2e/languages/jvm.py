@@ -6,6 +6,7 @@ from runtimes import SOURCES, Language, conda, new_folder
 
 # The folders of conda-forge's versions.
 VERSIONS = {"java-8": "jdk-8", "java-11": "jdk-11", "java-21": "jdk-21", "conda-java": "jdk"}
+PROGRAMS = sorted(SOURCES.glob("*.java"))
 
 
 def java_home(package):
@@ -16,8 +17,7 @@ def java_home(package):
 def java_classes():
     need("javac")
     folder = new_folder()
-    run("javac", "--release", "8", "-d", folder,
-        *(SOURCES / f"{name}.java" for name in ("Chain", "Churn", "Shapes")))
+    run("javac", "-J-XX:TieredStopAtLevel=1", "--release", "8", "-d", folder, *PROGRAMS)
     return folder
 
 

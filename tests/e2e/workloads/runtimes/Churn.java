@@ -1,30 +1,35 @@
 // Loads, runs and drops two classes in turn, so that the code of each takes the other's place.
 // Each runs on a thread of its own name. Usage: Churn TURNS MILLISECONDS.
-import java.io.File;
+import java.lang.management.ManagementFactory;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.util.function.LongConsumer;
 
 public class Churn {
     public static class A implements LongConsumer {
-        public void accept(long end) {
-            while (System.nanoTime() < end) continue;
+        long sum;
+
+        public void accept(long nanoseconds) {
+            while (ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime() < nanoseconds)
+                for (int turn = 0; turn < 10000; turn++) sum += turn ^ sum;
         }
     }
 
     public static class B implements LongConsumer {
-        public void accept(long end) {
-            while (System.nanoTime() < end) continue;
+        long sum;
+
+        public void accept(long nanoseconds) {
+            while (ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime() < nanoseconds)
+                for (int turn = 0; turn < 10000; turn++) sum += turn ^ sum;
         }
     }
 
     static void turn(boolean isA, long ms) throws Exception {
-        URL[] path = {new File(".").toURI().toURL()};
+        URL[] path = {Churn.class.getProtectionDomain().getCodeSource().getLocation()};
         try (URLClassLoader loader = new URLClassLoader(path, null)) {
             Class<?> type = loader.loadClass(isA ? "Churn$A" : "Churn$B");
             LongConsumer code = (LongConsumer) type.getConstructor().newInstance();
-            long end = System.nanoTime() + ms * 1000000;
-            Thread thread = new Thread(() -> code.accept(end), isA ? "A" : "B");
+            Thread thread = new Thread(() -> code.accept(ms * 1000000), isA ? "A" : "B");
             thread.start();
             thread.join();
         }

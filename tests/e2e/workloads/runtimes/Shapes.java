@@ -1,6 +1,12 @@
-// Keeps the JVM in one kind of frame, on a thread named "work". Usage: Shapes MODE MILLISECONDS.
+// Keeps the JVM in one kind of frame after another, each on a thread that is named after its mode.
+// Usage: Shapes MILLISECONDS MODE...
+import java.io.File;
+import java.lang.invoke.MethodHandle;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.MethodType;
 import java.lang.management.ManagementFactory;
 import java.lang.management.ThreadMXBean;
+import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.function.LongUnaryOperator;
 
@@ -53,6 +59,13 @@ public class Shapes implements Runnable {
 
     static void clock() { sink = System.nanoTime(); }
 
+    // Until this is compiled, libjvm may call a stub to do the copying.
+    static final ByteBuffer DIRECT = ByteBuffer.allocateDirect(FROM.length);
+
+    static void fill() {
+        for (int turn = 0; turn < 1000; turn++) DIRECT.duplicate().put(FROM);
+    }
+
     static void intrinsics() {
         for (int turn = 0; turn < 1000; turn++) {
             copy();
@@ -62,13 +75,13 @@ public class Shapes implements Runnable {
     }
 
     static long spin(long value) {
-        for (int turn = 0; turn < 200000; turn++) value += turn ^ value;
+        for (int turn = 0; turn < 200000; turn++) value += turn ^ value; // spinning
         return value;
     }
 
     static void lambda() {
         LongUnaryOperator operator = value -> spin(value);
-        sink = operator.applyAsLong(sink);
+        sink = operator.applyAsLong(sink); // applying
     }
 
     // The JVM runs a class's initialiser from C++, so the stack leaves Java and comes back.
@@ -78,7 +91,7 @@ public class Shapes implements Runnable {
         }
     }
 
-    static void upcall() throws Exception { Class.forName("Shapes$Slow"); }
+    static void initialise() throws Exception { Class.forName("Shapes$Slow"); }
 
     // `guess` is compiled for the one subclass that there is, until its callee loads another.
     static class Base {
@@ -108,25 +121,86 @@ public class Shapes implements Runnable {
         for (int turn = 0; turn <= 100000; turn++) sink = guess(turn == 100000);
     }
 
+    // Calls `back` until that returns false. It is in calls_back.c.
+    static native void relay();
+
+    static boolean back() {
+        sink = spin(sink);
+        return now() < ms * 1000000;
+    }
+
+    long field;
+
+    native long peek();
+
+    static final RuntimeException FAILURE = new RuntimeException();
+
+    static void fail(int depth) {
+        if (depth == 0) throw FAILURE;
+        fail(depth - 1);
+    }
+
+    static void exceptions() {
+        for (int turn = 0; turn < 100; turn++) {
+            try {
+                fail(8);
+            } catch (RuntimeException error) {
+                sink++;
+            }
+        }
+    }
+
+    static MethodHandle handle;
+
+    static void handles() throws Throwable {
+        if (handle == null)
+            handle = MethodHandles.lookup().findStatic(
+                Shapes.class, "a", MethodType.methodType(long.class, long.class));
+        for (int turn = 0; turn < 1000; turn++) sink = (long) handle.invokeExact(sink);
+    }
+
+    // Old objects come to point to new ones, which keeps a collector's barriers busy.
+    static final Object[][] KEPT = new Object[100000][];
+
+    static void allocate() {
+        for (int turn = 0; turn < 1000; turn++) {
+            int place = (int) Math.floorMod(++sink * 7919, (long) KEPT.length);
+            Object[] other = KEPT[place / 2];
+            KEPT[place] = new Object[] {new long[turn % 50], other == null ? null : other[0]};
+        }
+    }
+
     static long now() { return THREADS.getCurrentThreadCpuTime(); }
 
     public void run() {
         try {
-            if (mode.equals("upcall")) upcall();
+            if (mode.equals("initialise")) initialise();
             if (mode.equals("deoptimise")) deoptimise();
+            if (mode.startsWith("jni")) System.load(new File("calls_back.so").getAbsolutePath());
+            if (mode.equals("jni")) relay();
             while (now() < ms * 1000000) {
                 if (mode.equals("calls")) calls();
                 if (mode.equals("intrinsics")) intrinsics();
+                if (mode.equals("fill")) fill();
                 if (mode.equals("lambda")) lambda();
+                if (mode.equals("exceptions")) exceptions();
+                if (mode.equals("jni-field")) peek();
+                if (mode.equals("handles")) handles();
+                if (mode.equals("allocate")) allocate();
             }
-        } catch (Exception error) {
-            throw new RuntimeException(error);
+        } catch (Throwable error) {
+            error.printStackTrace();
+            System.exit(1);
         }
     }
 
-    public static void main(String[] arguments) {
-        mode = arguments[0];
-        ms = Long.parseLong(arguments[1]);
-        new Thread(new Shapes(), "work").start();
+    public static void main(String[] arguments) throws Exception {
+        ms = Long.parseLong(arguments[0]);
+        for (String each : Arrays.copyOfRange(arguments, 1, arguments.length)) {
+            mode = each;
+            Thread thread = new Thread(new Shapes(), mode);
+            thread.start();
+            thread.join();
+        }
     }
 }
