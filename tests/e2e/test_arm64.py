@@ -129,8 +129,8 @@ JIT_SCENARIOS = {
     "node": served("node /work/chain.js work 6000"),
     "java": served("java -cp /work Chain work 6000"),
     "java-nap": napping("java -cp /work Chain nap 1000"),
-    "java-shapes": "cp /work/calls_back.so .\nringside record -q -F 997 java -Xbatch -cp /work "
-                   f"Shapes 600 {' '.join(test_jvm.MODES)}",
+    "java-shapes": "cp /work/calls_back.so .\nringside record -q -F 299 java -Xbatch -cp /work "
+                   f"Shapes 1200 {' '.join(test_jvm.MODES)}",
 }
 
 

@@ -64,9 +64,11 @@ WALKER_INLINE void jvm_guess_stub(struct jvm_walk *walk, __u32 number)
         walk->way.is_native = true;
     } else if (number < JVM_STUB_WAYS + 2) {
         walk->way = jvm_way_from_stub(walk, number - 2);
-    } else if (frame->interrupted) {
-        bool is_framed = number > JVM_STUB_WAYS + 2 && frame->fp - frame->sp < JVM_SMALL_STUB_FRAME;
-        walk->way = is_framed ? jvm_way_below(frame->fp + 16) : jvm_way_bare(frame, 0);
+    } else {
+        if (number == JVM_STUB_WAYS + 2 && frame->interrupted)
+            walk->way = jvm_way_bare(frame, 0);
+        else if (frame->fp - frame->sp < JVM_SMALL_STUB_FRAME)
+            walk->way = jvm_way_below(frame->fp + 16);
         walk->way.is_native = true;
     }
 }

@@ -109,6 +109,7 @@ static void a_stub_may_be_called_by_native_code(void **state)
     built.sp = built.fp - 16;
     built.pc = new_blob(2, "StubRoutines (2)", 0, CODE_SIZE).code + 100;
     expect(true, "StubRoutines (2) [jvm]:0;", RS_STOP_NONE);
+    expect(false, "StubRoutines (2) [jvm]:0;", RS_STOP_NONE);
     built.sp = built.fp + 8;
     built.fp = NOT_A_FRAME;
     built.pc = new_blob(2, "jni_fast_GetIntField", 0, CODE_SIZE).code + 100;
