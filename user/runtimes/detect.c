@@ -163,7 +163,19 @@ static void add_unless_found(struct runtime_files *files, struct runtime_file fi
     files->is_partial |= array_push(&files->found, file) != 0;
 }
 
-static void add_mapping(struct runtime_files *files, const struct mapping *mapping)
+/* A runtime may map a part of its own code a second time, where none of its data is in reach. */
+static bool is_partial_copy(const struct mapping *mapping, const struct mapping *all, size_t count)
+{
+    for (const struct mapping *each = all; each < all + count; each++)
+        if (each->bias != mapping->bias &&
+            each->end - each->start > mapping->end - mapping->start &&
+            module_is_same_file(each->module, mapping->module))
+            return true;
+    return false;
+}
+
+static void add_mapping(struct runtime_files *files, const struct mapping *mapping,
+                        const struct mapping *all, size_t count)
 {
     struct runtime_file file = {mapping->module, mapping->bias, mapping->start, NULL};
     if (file.module->kind == MODULE_GENERATED && !files->jitdump.module &&
@@ -176,6 +188,8 @@ static void add_mapping(struct runtime_files *files, const struct mapping *mappi
         files->is_partial = true;
         return;
     }
+    if (detection->findings.count && is_partial_copy(mapping, all, count))
+        return;
     array_for_each(finding, &detection->findings) {
         file.finding = finding;
         add_unless_found(files, file);
@@ -188,7 +202,7 @@ struct runtime_files runtime_files_find(const struct mapping *mappings, size_t c
         order_detection(mappings[i].module);
     struct runtime_files files = {0};
     for (size_t i = 0; i < count; i++)
-        add_mapping(&files, &mappings[i]);
+        add_mapping(&files, &mappings[i], mappings, count);
     array_sort(&files.found, compare_ranks);
     return files;
 }

@@ -213,6 +213,18 @@ static void eighty_runtimes_are_told_apart_in_one_look(void **state)
     assert_int_equal(own.looks, 1);
 }
 
+static void a_second_mapping_of_some_code_is_not_the_runtimes_file(void **state)
+{
+    (void)state;
+    const struct mapping mappings[] = {
+        {.start = 0x10000, .end = 0x11000, .bias = 0x8000, .module = own.file},
+        {.start = 0x50000, .end = 0x60000, .bias = 0x50000, .module = own.file},
+        {.start = 0x90000, .end = 0x91000, .bias = 0x88000, .module = own.file}};
+    CLEANUP(runtime_files_deinit)
+    struct runtime_files files = runtime_files_find(mappings, COUNT_OF(mappings));
+    assert_int_equal(files.found.items[0].bias, 0x50000);
+}
+
 static void a_stack_in_an_interpreters_loop_lacks_frames_until_that_gives_one(void **state)
 {
     (void)state;
@@ -374,6 +386,7 @@ int main(void)
     fill_registry();
     const struct CMUnitTest tests[] = {
         plugin_test(eighty_runtimes_are_told_apart_in_one_look),
+        plugin_test(a_second_mapping_of_some_code_is_not_the_runtimes_file),
         plugin_test(a_stack_in_an_interpreters_loop_lacks_frames_until_that_gives_one),
         plugin_test(a_file_that_hangs_is_looked_into_later),
         plugin_test(a_file_that_fails_to_read_is_looked_into_again),
