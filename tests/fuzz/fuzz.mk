@@ -3,7 +3,7 @@
 FUZZ_TARGETS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/*_fuzz.c))
 
 # Each of these walks the memory of one runtime, which it builds and the input damages.
-WALK_TARGETS := $(filter %_walk_fuzz,$(FUZZ_TARGETS))
+WALK_TARGETS := $(filter %_walk_fuzz %/node_file_fuzz,$(FUZZ_TARGETS))
 $(WALK_TARGETS): $(BUILD)/tests/unit/support/played_runtime.o
 $(WALK_TARGETS): LIBS += $(PLAYED_READS)
 

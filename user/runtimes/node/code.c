@@ -7,9 +7,11 @@
 #include "base/text.h"
 #include "runtimes/node/lines.h"
 #include "runtimes/node/positions.h"
+#include "runtimes/node/translations.h"
 #include "runtimes/notes.h"
 
 #define FILE_URL "file://"
+#define TRANSLATION_EFFORT (1u << 20)
 
 /* A function's description has its source function and a node_script_place. Code's has these. */
 struct code_header {
@@ -158,13 +160,13 @@ static uint32_t put_calls(struct runtime_instance *instance, struct buffer *out,
     struct cursor functions = table_of(instance, RS_NODE_FUNCTIONS);
     struct cursor inlinings = table_of(instance, RS_NODE_INLININGS);
     uint32_t count = 0;
-    for (; cursor_left(&functions) >= sizeof(uint64_t); count++) {
+    for (; cursor_left(&functions) >= sizeof(uint64_t) && count <= RS_NODE_MAX_INLININGS; count++) {
         struct call call = {.function = note_take_word(&functions)};
         if (count) {
             struct cursor inlining = cursor_split(&inlinings, RS_NODE_INLINING_SIZE);
             call.caller = site_of(instance, node_unpack_position(note_take_word(&inlining)), time);
             if (inlinings.failed)
-                break;
+                call.caller = UNKNOWN_SITE;
         }
         buffer_put(out, &call, sizeof(call));
     }
@@ -205,6 +207,13 @@ static int compare_spans(const void *left, const void *right)
     return COMPARE(((const struct span *)left)->start, ((const struct span *)right)->start);
 }
 
+/* A frame has the address before the one to which its call returns. */
+static bool add_return(struct spans *spans, uint32_t offset, struct site site, struct site rest)
+{
+    return array_push(spans, (struct span){offset - 1, site}) == 0 &&
+           array_push(spans, (struct span){offset, rest}) == 0;
+}
+
 /* Leaves one span for the address before each exit, with the site of the call that it ends. */
 static bool move_to_exits(const struct runtime_instance *instance, struct code_format format,
                           struct spans *spans)
@@ -216,12 +225,89 @@ static bool move_to_exits(const struct runtime_instance *instance, struct code_f
     *spans = (struct spans){0};
     if (calls.count == 0 || array_push(spans, (struct span){0, UNKNOWN_SITE}))
         return false;
-    for (uint32_t original, exit; node_next_safepoint(&safepoints, &original, &exit);)
-        if (array_push(spans, (struct span){exit - 1, site_at(&calls, original - 1)}) ||
-            array_push(spans, (struct span){exit, UNKNOWN_SITE}))
+    for (struct node_safepoint call; node_next_safepoint(&safepoints, &call);)
+        if (!add_return(spans, call.exit, site_at(&calls, call.original - 1), UNKNOWN_SITE))
             return false;
     array_sort(spans, compare_spans);
     return true;
+}
+
+/* Whether these are the functions of an inlined call and of its callers. */
+static bool is_translation_of(struct cursor inlinings, uint32_t call,
+                              const struct node_translation *translation)
+{
+    size_t depth = translation->count - 1;
+    for (; depth && call; depth--) {
+        struct cursor in = inlinings;
+        cursor_take(&in, (call - 1ul) * RS_NODE_INLINING_SIZE);
+        call = node_unpack_position(note_take_word(&in)).inlining;
+        if ((uint32_t)note_take_word(&in) != translation->literals[depth] || in.failed)
+            return false;
+    }
+    return !depth && !call;
+}
+
+/* Of several calls with the same functions, this gives the first. */
+static struct site translate(const struct runtime_instance *instance, uint32_t point,
+                             size_t *effort)
+{
+    struct cursor inlinings = table_of(instance, RS_NODE_INLININGS);
+    size_t count = cursor_left(&inlinings) / RS_NODE_INLINING_SIZE;
+    struct node_translation translation;
+    *effort -= MIN(*effort, count);
+    if (!node_translate(table_of(instance, RS_NODE_DEOPTIMIZATION),
+                        table_of(instance, RS_NODE_TRANSLATIONS), point, effort, &translation))
+        return UNKNOWN_SITE;
+    for (uint32_t call = 0; call <= count; call++)
+        if (is_translation_of(inlinings, call, &translation))
+            return (struct site){call, 0};
+    return UNKNOWN_SITE;
+}
+
+/* Only its calls tell what is inlined. The rest of the code counts as its own function's. */
+static bool list_bare_spans(const struct runtime_instance *instance, struct code_format format,
+                            struct spans *spans)
+{
+    struct node_safepoints safepoints =
+        node_open_safepoints(table_of(instance, RS_NODE_SAFEPOINTS), format.safepoint_count, true);
+    size_t effort = TRANSLATION_EFFORT;
+    if (safepoints.in.failed || array_push(spans, (struct span){0}))
+        return false;
+    for (struct node_safepoint call; node_next_safepoint(&safepoints, &call);) {
+        struct site site = translate(instance, call.point, &effort);
+        if (site.call && (!add_return(spans, call.original, site, (struct site){0}) ||
+                          !add_return(spans, call.exit, site, (struct site){0})))
+            return false;
+    }
+    array_sort(spans, compare_spans);
+    return true;
+}
+
+/* A translation does not tell apart two calls of one function by another. */
+static void drop_doubtful_lines(struct call *calls, size_t count)
+{
+    for (size_t i = 1; i < count; i++) {
+        for (size_t j = 1; j < i; j++) {
+            struct site *one = &calls[i].caller;
+            struct site *other = &calls[j].caller;
+            if (calls[i].function == calls[j].function && one->call < count &&
+                other->call < count && calls[one->call].function == calls[other->call].function)
+                one->line = other->line = 0;
+        }
+    }
+}
+
+static bool find_spans(struct runtime_instance *instance, struct code_format format,
+                       struct spans *spans, uint64_t time)
+{
+    const struct node_state *state = instance->state;
+    if (state->lacks_part)
+        return false;
+    if (format.tier == RS_NODE_BARE_MAGLEV)
+        return list_bare_spans(instance, format, spans);
+    if (!list_spans(instance, format, spans, time))
+        return false;
+    return format.tier <= RS_NODE_OPTIMIZED || move_to_exits(instance, format, spans);
 }
 
 static void take_code(struct runtime_instance *instance, uint64_t id, uint64_t tier,
@@ -230,15 +316,10 @@ static void take_code(struct runtime_instance *instance, uint64_t id, uint64_t t
     struct code_format format = {.tier = tier};
     format.position_flag_bits = note_take_word(&in) % 8;
     format.safepoint_count = note_take_word(&in);
-    const struct node_state *state = instance->state;
-    for (size_t i = 0; i < RS_NODE_TABLES; i++)
-        if (state->tables[i].failed)
-            return;
     if (in.failed || !described_has_room(&instance->described, id))
         return;
     CLEANUP(spans_deinit) struct spans spans = {0};
-    if (!list_spans(instance, format, &spans, time) ||
-        (tier > RS_NODE_OPTIMIZED && !move_to_exits(instance, format, &spans)))
+    if (!find_spans(instance, format, &spans, time))
         spans.count = 0;
     CLEANUP(buffer_deinit) struct buffer bytes = {0};
     struct code_header header = {.spans = (uint32_t)spans.count};
@@ -248,6 +329,8 @@ static void take_code(struct runtime_instance *instance, uint64_t id, uint64_t t
     if (bytes.failed || header.calls == 0)
         return;
     memcpy(bytes.data, &header, sizeof(header));
+    if (tier == RS_NODE_BARE_MAGLEV)
+        drop_doubtful_lines((struct call *)(bytes.data + sizeof(header)), header.calls);
     described_add(&instance->described, id, (struct source_function){0}, bytes.data, bytes.size,
                   time);
 }
@@ -269,7 +352,7 @@ static bool take_table(struct runtime_instance *instance, uint64_t table, struct
         state->tables[table].size + cursor_left(&part) > RS_NODE_MAX_TABLE)
         return false;
     buffer_put(&state->tables[table], part.at, cursor_left(&part));
-    return true;
+    return !state->tables[table].failed;
 }
 
 void node_take_note(struct runtime_instance *instance, struct cursor in, uint64_t time)
@@ -292,8 +375,12 @@ void node_take_note(struct runtime_instance *instance, struct cursor in, uint64_
     /* A note between may have been lost. */
     if (id != state->id || number != state->notes++)
         return;
-    if (kind == RS_NODE_TABLE_NOTE && take_table(instance, detail, in))
-        return;
+    if (kind == RS_NODE_TABLE_NOTE) {
+        bool is_taken = take_table(instance, detail, in);
+        state->lacks_part |= !is_taken;
+        if (is_taken || detail != RS_NODE_FUNCTIONS)
+            return;
+    }
     if (kind == RS_NODE_CODE_NOTE)
         take_code(instance, id, detail, in, time);
     node_drop_tables(instance);
@@ -328,7 +415,7 @@ static size_t name_code(struct runtime_instance *instance, const struct descript
     struct site site = site_at(&spans, offset);
     if (offset == RS_NODE_NO_OFFSET || spans.count == 0)
         site = UNKNOWN_SITE;
-    if (header->calls == 1)
+    if (header->calls == 1 && site.call == UNKNOWN_SITE.call)
         site.call = 0;
     size_t count = 0;
     for (size_t depth = 1; site.call; depth++) {

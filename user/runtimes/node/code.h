@@ -11,6 +11,7 @@
 struct node_state {
     uint64_t id;
     uint64_t notes;
+    bool lacks_part; /* so none of the tables but that of the functions counts */
     struct buffer tables[RS_NODE_TABLES];
 };
 

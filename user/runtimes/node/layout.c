@@ -29,7 +29,7 @@ struct release {
 #define FUNCTIONS_12 .bytecode_positions = 24
 #define FUNCTIONS_13 .bytecode_positions = 24, .scope_start = 32
 #define TABLES_10 .position_flag_bits = 1
-#define TABLES_13 .position_flag_bits = 1, .safepoint_count = 4
+#define TABLES_13 .position_flag_bits = 1, .safepoint_count = 4, .has_bare_maglev = true
 #define TABLES_14 .position_flag_bits = 2, .safepoint_count = 4
 
 static const struct release releases[] = {
@@ -183,8 +183,10 @@ static void look_up_functions(struct constants *constants, struct rs_node *node)
 static void look_up_code(struct constants *constants, struct rs_node *node)
 {
     node->code_type = type_of(constants, "type_Code", 0);
-    node->bytes_type =
-        type_of(constants, "type_TrustedByteArray", optional(constants, "type_ByteArray", 0));
+    node->plain_bytes_type = (uint16_t)optional(constants, "type_ByteArray", 0);
+    node->bytes_type = type_of(constants, "type_TrustedByteArray", node->plain_bytes_type);
+    if (!node->plain_bytes_type)
+        node->plain_bytes_type = node->bytes_type;
     node->baseline_kind = offset_of(constants, "CodeKindBaseline", 0);
     node->code_flags = offset_of(constants, "class_Code__flags", node->code_flags);
     node->code_size = offset_of(constants, "class_Code__instruction_size", node->code_size);

@@ -62,16 +62,16 @@ struct node_safepoints node_open_safepoints(struct cursor table, uint64_t count_
     return safepoints;
 }
 
-bool node_next_safepoint(struct node_safepoints *safepoints, uint32_t *original, uint32_t *exit)
+bool node_next_safepoint(struct node_safepoints *safepoints, struct node_safepoint *call)
 {
     struct cursor *in = &safepoints->in;
     while (safepoints->left && !in->failed) {
         safepoints->left--;
-        *original = (uint32_t)cursor_fixed(in, safepoints->address_size);
-        cursor_take(in, safepoints->index_size);
-        *exit = (uint32_t)cursor_fixed(in, safepoints->address_size) - 1;
+        call->original = (uint32_t)cursor_fixed(in, safepoints->address_size);
+        call->point = (uint32_t)cursor_fixed(in, safepoints->index_size) - 1;
+        call->exit = (uint32_t)cursor_fixed(in, safepoints->address_size) - 1;
         cursor_take(in, safepoints->rest_size);
-        if (!in->failed && *exit != UINT32_MAX && *original < *exit)
+        if (!in->failed && call->exit != UINT32_MAX && call->original < call->exit)
             return true;
     }
     return false;

@@ -50,8 +50,13 @@ struct node_safepoints {
 
 struct node_safepoints node_open_safepoints(struct cursor table, uint64_t count_offset,
                                             bool is_maglev);
-/*
- * Gives the next call that may be discarded: the offset to which it returns, and the one that V8
- * then puts in the place of that. Returns false at the end.
- */
-bool node_next_safepoint(struct node_safepoints *safepoints, uint32_t *original, uint32_t *exit);
+
+/* A call beneath which its code may be discarded. */
+struct node_safepoint {
+    uint32_t original; /* the offset to which it returns */
+    uint32_t exit;     /* what V8 then puts in the place of that */
+    uint32_t point;    /* its index in the deoptimization data */
+};
+
+/* Returns false at the end. */
+bool node_next_safepoint(struct node_safepoints *safepoints, struct node_safepoint *call);

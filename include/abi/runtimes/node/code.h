@@ -30,6 +30,7 @@
 enum node_memo {
     NODE_MEMO_NO_CODE = 1, /* by page */
     NODE_MEMO_CODE_AREA,   /* by MiB */
+    NODE_MEMO_TRIES,       /* by the id of code whose notes lacked a function */
 };
 
 /* A word of the frame in hand, or 0 if the frame does not reach so far. */
@@ -140,7 +141,7 @@ WALKER_INLINE bool node_verify(struct node_walk *walk)
     __u64 start = search->header + node->header_size;
     __u32 type = node_load(walk, address, 64);
     __u64 size = (__u32)node_field(walk, node->code_size);
-    if ((type != node->code_type && (type != NODE_MOVED || !node->code_start)) ||
+    if (type != node->code_type ||
         (node->code_start && node_field(walk, node->code_start) != start) ||
         walk->pc - start >= size) {
         walk->phase = NODE_SEARCHING;
@@ -189,10 +190,13 @@ WALKER_INLINE bool node_take_optimized(struct node_walk *walk)
     __u64 offset = walk->pc - walk->code.start;
     __u64 first_exit = node_field(walk, at + 24) >> 32;
     telling->tier = RS_NODE_OPTIMIZED;
-    if (first_exit && offset + !walk->is_leaf >= first_exit) {
+    bool is_maglev = walk->code.kind == node->baseline_kind + 1u;
+    if (is_maglev && node->has_bare_maglev) {
+        telling->tier = RS_NODE_BARE_MAGLEV;
+    } else if (first_exit && offset + !walk->is_leaf >= first_exit) {
         if (walk->is_leaf)
             offset = RS_NODE_NO_OFFSET;
-        else if (walk->code.kind == node->baseline_kind + 1u)
+        else if (is_maglev)
             telling->tier = RS_NODE_DISCARDED_MAGLEV;
         else
             telling->tier = RS_NODE_DISCARDED_TURBOFAN;
@@ -213,6 +217,10 @@ WALKER_INLINE bool node_take_optimized(struct node_walk *walk)
     telling->tables[RS_NODE_POSITIONS] = walk->code.table;
     telling->tables[RS_NODE_INLININGS] = inlinings;
     telling->tables[RS_NODE_OFFSETS] = telling->tables[RS_NODE_BYTECODES] = 0;
+    telling->tables[RS_NODE_DEOPTIMIZATION] = walk->code.data;
+    telling->tables[RS_NODE_TRANSLATIONS] = node_field(walk, RS_NODE_ARRAY_DATA);
+    if (telling->tier == RS_NODE_BARE_MAGLEV && !count)
+        telling->tier = RS_NODE_OPTIMIZED;
     return true;
 }
 

@@ -1,10 +1,11 @@
 /* The notes that tell of a V8 frame's functions and code, as layout.h has them. See walk.h. */
 #pragma once
 
-#include "abi/runtimes/node/heap.h"
+#include "abi/runtimes/node/code.h"
 
 #define NODE_MAX_PIECE 1024u
 #define NODE_MAX_TEXT_STEPS 160
+#define NODE_MAX_TRIES 32
 #define NODE_END_OF_TEXT 2 /* among the texts; neither a pointer nor a small integer */
 
 /* ScopeInfo. With this many variables, their names are in one hash table. */
@@ -23,7 +24,7 @@
 WALKER_INLINE void node_begin_telling(struct node_walk *walk)
 {
     struct node_telling *telling = &walk->telling;
-    telling->listed = telling->sent = telling->notes = 0;
+    telling->listed = telling->sent = telling->notes = telling->lacks_function = 0;
     telling->table = RS_NODE_POSITIONS;
     walk->phase = telling->functions ? NODE_LISTING_FUNCTIONS : NODE_DESCRIBING_FUNCTION;
 }
@@ -43,6 +44,8 @@ WALKER_INLINE bool node_list_function(struct node_walk *walk)
     struct node_telling *telling = &walk->telling;
     __u64 listed = telling->listed;
     if (listed) {
+        telling->lacks_function |=
+            !walk->function.id || walker_needs_note(&walk->walker, walk->function.id);
         telling->batch[walker_at_most((listed - 1) % NODE_BATCH, NODE_BATCH - 1)] =
             walk->function.id;
         if (listed % NODE_BATCH == 0 || listed == telling->functions) {
@@ -62,10 +65,11 @@ WALKER_INLINE bool node_list_function(struct node_walk *walk)
     if (!listed)
         return true;
     __u64 at = RS_NODE_ARRAY_DATA + (listed - 1) * RS_NODE_INLINING_SIZE + NODE_INLINING_FUNCTION;
+    walk->lacks_word = false;
     __u64 index = (__u32)node_word(walk, telling->tables[RS_NODE_INLININGS], at);
     __u64 literals = node_word(walk, telling->literals, RS_NODE_ARRAY_LENGTH) >> 32;
     walk->function.shared = 0;
-    if (index < literals)
+    if (index < literals && !walk->lacks_word)
         walk->function.shared =
             node_word(walk, telling->literals, RS_NODE_ARRAY_DATA + 8 * index) & ~NODE_WEAK_BIT;
     return true;
@@ -88,6 +92,7 @@ WALKER_INLINE bool node_describe_function(struct node_walk *walk)
     __u64 name = function->name;
     __u64 inferred = 0;
     __u64 start = 0;
+    walk->lacks_word = false;
     if (function->script) {
         /* A function that has been compiled has a scope. */
         if (node_load(walk, name, NODE_SCOPE_VARIABLE_COUNT + 8) != node->scope_type)
@@ -108,6 +113,8 @@ WALKER_INLINE bool node_describe_function(struct node_walk *walk)
         else
             name = inferred = 0;
     }
+    if (walk->lacks_word)
+        return false;
     walker_begin_note(walker);
     walker_note_word(walker, RS_NODE_FUNCTION_NOTE);
     walker_note_word(walker, function->id);
@@ -156,7 +163,7 @@ WALKER_INLINE bool node_describe_text(struct node_walk *walk)
     if (type >= RS_NODE_STRING_TYPES)
         return true;
     __u64 length = (__u32)node_field(walk, RS_NODE_STRING_LENGTH);
-    __u64 characters = text - RS_NODE_TAG + RS_NODE_STRING_FIRST;
+    __u64 characters = walk->loaded - RS_NODE_TAG + RS_NODE_STRING_FIRST;
     __u32 shape = type & RS_NODE_STRING_SHAPE;
     if (shape != RS_NODE_SEQUENTIAL) {
         __u64 size = shape == RS_NODE_THIN ? 8 : 16;
@@ -192,11 +199,17 @@ WALKER_INLINE bool node_send_table(struct node_walk *walk)
 {
     const struct rs_node *node = &walk->layout;
     struct node_telling *telling = &walk->telling;
-    if (telling->table >= RS_NODE_TABLES) {
+    if (telling->table >=
+        (telling->tier == RS_NODE_BARE_MAGLEV ? RS_NODE_TABLES : RS_NODE_DEOPTIMIZATION)) {
         node_begin_code_note(walk, RS_NODE_CODE_NOTE, telling->tier);
         walker_note_word(&walk->walker, node->position_flag_bits);
         walker_note_word(&walk->walker, node->safepoint_count);
-        walker_send_note(&walk->walker, walk->id);
+        /* The next stack may find the memory readable, if the code still counts as unnoted. */
+        __u64 key = node_key(walk, NODE_MEMO_TRIES, walk->id);
+        __u64 tries = telling->lacks_function ? walker_recall(&walk->walker, key) : NODE_MAX_TRIES;
+        if (tries < NODE_MAX_TRIES)
+            walker_remember(&walk->walker, key, tries + 1);
+        walker_send_note(&walk->walker, tries < NODE_MAX_TRIES ? RS_NODE_HIDDEN : walk->id);
         walk->phase = NODE_ADVANCING;
         return false;
     }
@@ -210,8 +223,11 @@ WALKER_INLINE bool node_send_table(struct node_walk *walk)
         bool is_bytecode = telling->table == RS_NODE_BYTECODES;
         __u32 type = node_load(walk, array, RS_NODE_ARRAY_DATA);
         data = array - RS_NODE_TAG + (is_bytecode ? node->bytecode_data : RS_NODE_ARRAY_DATA);
+        type = type == node->plain_bytes_type ? node->bytes_type : type;
         size =
             type == (is_bytecode ? node->bytecode_type : node->bytes_type) ? node_length(walk) : 0;
+        if (telling->table == RS_NODE_DEOPTIMIZATION && type != NODE_NO_TYPE)
+            size = 8 * node_length(walk);
     }
     if (size > RS_NODE_MAX_TABLE || telling->sent >= size) {
         telling->table++;

@@ -9,9 +9,8 @@
 #define NODE_MAX_TEXTS 63u
 #define NODE_BATCH 16u
 
-/* What node_type_of gives for a map word that cannot be read, or that is a forwarding address. */
+/* What node_type_of gives for a word that leads to no map. */
 #define NODE_NO_TYPE 0x10000u
-#define NODE_MOVED 0x10001u
 
 #define NODE_SHARED_DATA 8
 #define NODE_DEBUG_INFO_SCRIPT 24
@@ -56,7 +55,7 @@ struct node_function {
     __u64 data;
     __u64 literal; /* its number in its script */
     __u64 name;    /* a ScopeInfo or a string */
-    __u64 script; /* 0 for a builtin */
+    __u64 script;  /* 0 for a builtin */
 };
 
 struct node_script {
@@ -96,6 +95,7 @@ struct node_telling {
     __u64 table;
     __u64 sent; /* bytes of that table */
     __u64 notes;
+    __u64 lacks_function; /* one could not be described */
     __u64 batch[NODE_BATCH];
     __u64 text_count;
     __u64 text_steps;
@@ -120,9 +120,9 @@ struct node_walk {
     __u64 id;
     __u64 needs_note;
     __u64 no_table; /* what a bytecode has had in place of a table of positions */
-    __u64 stack;  /* the thread's stack pointer */
-    __u64 scan;   /* where the search for an exit frame goes on */
-    __u64 resume; /* the exit frame beyond the last entry frame; or 0 */
+    __u64 stack;    /* the thread's stack pointer */
+    __u64 scan;     /* where the search for an exit frame goes on */
+    __u64 resume;   /* the exit frame beyond the last entry frame; or 0 */
     /* The frame in hand. */
     __u64 pc; /* inside its running or calling instruction */
     __u64 fp;
@@ -133,7 +133,9 @@ struct node_walk {
     struct node_code code;
     struct node_search search;
     struct node_telling telling;
+    __u64 loaded; /* where node_load found its object */
     __u64 word;
+    __u64 lacks_word; /* node_word has failed since this was cleared */
     __u64 window_start;
     __u64 window_size;
     __u64 window[NODE_WINDOW / 8 + 1];
@@ -169,7 +171,7 @@ WALKER_INLINE __u64 node_key(const struct node_walk *walk, __u64 subject, __u64 
 WALKER_INLINE __u64 node_word(struct node_walk *walk, __u64 object, __u64 offset)
 {
     walk->word = 0;
-    walker_read(&walk->walker, &walk->word, 8, object - RS_NODE_TAG + offset);
+    walk->lacks_word |= !walker_read(&walk->walker, &walk->word, 8, object - RS_NODE_TAG + offset);
     return walk->word;
 }
 
@@ -177,7 +179,7 @@ WALKER_INLINE __u64 node_word(struct node_walk *walk, __u64 object, __u64 offset
 WALKER_INLINE __u32 node_type_of(struct node_walk *walk, __u64 map)
 {
     if (!node_is_object(map))
-        return node_is_object(map + RS_NODE_TAG) && (__u32)map ? NODE_MOVED : NODE_NO_TYPE;
+        return NODE_NO_TYPE;
     __u64 key = map ^ walk->walker.image;
     __u64 known = walker_recall(&walk->walker, key);
     if (!known) {
@@ -187,11 +189,21 @@ WALKER_INLINE __u32 node_type_of(struct node_walk *walk, __u64 map)
     return known ? (__u16)(known >> 32) : NODE_NO_TYPE;
 }
 
-/* Loads the start of an object, and returns its type. */
+/*
+ * Loads the start of an object, and returns its type. If the collector has moved it, its first word
+ * is its new address, and the rest stays until nothing points there.
+ */
 WALKER_INLINE __u32 node_load(struct node_walk *walk, __u64 object, __u64 size)
 {
     if (!node_is_object(object) || !walker_load(&walk->walker, object - RS_NODE_TAG, size))
         return NODE_NO_TYPE;
+    __u64 first = walker_field(&walk->walker, 0);
+    walk->loaded = object;
+    if (first % 8 == 0) {
+        if (!walker_load(&walk->walker, first, size))
+            return NODE_NO_TYPE;
+        walk->loaded = first + RS_NODE_TAG;
+    }
     return node_type_of(walk, walker_field(&walk->walker, 0));
 }
 
@@ -206,17 +218,14 @@ WALKER_INLINE __u64 node_length(const struct node_walk *walk)
     return node_field(walk, RS_NODE_ARRAY_LENGTH) >> 32;
 }
 
-/*
- * Fills in `function`, and `script` if it has one. The collector leaves all but the first word of
- * an object that it has moved, until nothing points there.
- */
+/* Fills in `function`, and `script` if it has one. */
 WALKER_INLINE bool node_identify(struct node_walk *walk)
 {
     const struct rs_node *node = &walk->layout;
     struct node_function *function = &walk->function;
     function->id = function->script = 0;
     __u32 type = node_load(walk, function->shared, node->shared_literal_id + 4ull);
-    if (type != node->shared_type && type != NODE_MOVED)
+    if (type != node->shared_type)
         return false;
     function->data = node_field(walk, NODE_SHARED_DATA);
     function->name = node_field(walk, node->shared_name);
@@ -230,7 +239,7 @@ WALKER_INLINE bool node_identify(struct node_walk *walk)
         }
         if (type == NODE_NO_TYPE)
             return false;
-        if (type != node->script_type && type != NODE_MOVED) {
+        if (type != node->script_type) {
             function->id = node_id_of(node_key(walk, function->shared, function->name));
             return true;
         }

@@ -44,7 +44,9 @@ enum rs_node_table {
     RS_NODE_OFFSETS,    /* baseline code: how much machine code each bytecode has */
     RS_NODE_BYTECODES,  /* baseline code */
     RS_NODE_SIZES,      /* baseline code: of each bytecode, at each of three scales of operands */
-    RS_NODE_SAFEPOINTS, /* discarded code: all that follows its instructions */
+    RS_NODE_SAFEPOINTS, /* discarded and bare code: all that follows its instructions */
+    RS_NODE_DEOPTIMIZATION, /* bare code: the elements of its deoptimization data */
+    RS_NODE_TRANSLATIONS,   /* bare code */
     RS_NODE_TABLES,
 };
 
@@ -55,6 +57,7 @@ enum rs_node_tier {
     /* V8 has pointed the return addresses into these at calls of its deoptimizer. */
     RS_NODE_DISCARDED_MAGLEV,
     RS_NODE_DISCARDED_TURBOFAN,
+    RS_NODE_BARE_MAGLEV, /* it has inlined calls and no positions; discarded or not */
 };
 
 #define RS_NODE_MAX_TABLE (256u << 10)
@@ -112,11 +115,13 @@ struct rs_node {
 
     __u8 regexp_kind; /* of Code */
     __u8 baseline_kind;
-    __u8 names_builtins; /* the file has no symbols for them */
+    __u8 has_bare_maglev; /* its Maglev makes no table of positions */
+    __u8 names_builtins;  /* the file has no symbols for them */
 
     /* Instance types. */
     __u16 bytecode_type;
-    __u16 bytes_type; /* of the arrays that hold tables */
+    __u16 bytes_type;       /* of the arrays that hold tables */
+    __u16 plain_bytes_type; /* which some releases still use for some tables */
     __u16 code_type;
     __u16 debug_info_type; /* 0 if one never takes a Script's place */
     __u16 scope_type;
