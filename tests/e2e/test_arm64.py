@@ -16,9 +16,11 @@ from languages.jvm import java, java_classes
 from languages.node import node
 from languages.python import python
 from runtimes import SOURCES, busiest_thread, expect_share, stacks_of
+from shares import expect_whole_and_named, runtime_names
 from test_go import INTO_C, STRIPPED, expect_parked_below_c
 from test_go_runtime import LABELS, expect_growth, expect_own_goroutines
 from test_python_tasks import described
+from test_node import TIERS as NODE_TIERS, expect_own_backtrace
 from test_snapshot import expect_locks, path_of
 from test_waits import expect_lives_add_up
 from traces import CANCELLABLE, ENOUGH, INCOMPLETE, MAIN, TRACE, Trace, record, user_part
@@ -127,6 +129,11 @@ SCENARIOS = {
 }
 JIT_SCENARIOS = {
     "node": served("node /work/chain.js work 6000"),
+    "node-scenes": served("node /work/scenes.js branches,matching,resuming 3000"),
+    **{f"node-{tier}": attached(
+        f"node {' '.join(flags).replace('--no-maglev', '')} /work/parked.js {turns} discard",
+        f'printf %s "$line" >backtrace; sleep 1; {SNAPSHOT}')
+       for tier, (flags, turns) in NODE_TIERS.items() if tier != "maglev"},
     "java": served("java -cp /work Chain work 6000"),
     "java-nap": napping("java -cp /work Chain nap 1000"),
     "java-shapes": "cp /work/calls_back.so .\nringside record -q -F 299 java -Xbatch -cp /work "
@@ -166,6 +173,8 @@ def files(tmp_path_factory):
         shutil.copy(SOURCES / "awaits.py", ".")
         shutil.copytree(java_classes(), ".", dirs_exist_ok=True)
         test_jvm.build_library(arm64.cc, test_jvm.home_of("java"))
+        for name in "scenes.js", "parked.js":
+            shutil.copy(SOURCES / name, ".")
         record(program(output="native"), 200)
     return folder
 
@@ -409,3 +418,19 @@ def test_java(jit_results):
     language = java()
     language.outer = language.outer.replace("_*clone3?", "thread_start")
     expect_napper(jit_results, "java-nap", language)
+
+
+@pytest.mark.parametrize("tier", ["interpreter", "sparkplug", "turbofan"])
+def test_node_snapshot(jit_results, tier):
+    expect_own_backtrace(output(jit_results, f"node-{tier}"),
+                         (jit_results / f"node-{tier}/backtrace").read_text(), tier == "turbofan")
+
+
+def test_node_leaves_and_builtins(jit_results):
+    stacks = busiest_thread(load(jit_results, "node-scenes"))
+    expect_whole_and_named([stack.split(";") for stack in stacks])
+    for leaf, callers in [("crunch", "branches;choose;(left|right)|resuming;toJSON;next;produce"),
+                          ("RegExp", "matching;test")]:
+        paths = [";".join(runtime_names(stack.split(";"))) for stack in stacks
+                 if stack.endswith((f";{leaf}_[i]", f";{leaf}_[j]"))]
+        expect_share(paths, f".*;main;repeat;({callers});{leaf}")
