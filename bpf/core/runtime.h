@@ -203,34 +203,29 @@ GLOBAL int walker_finish(__u32 index)
         return true;                                                                        \
     }
 
-/* Each function is small, since the basic tier's verifier goes through every turn of both loops. */
-#define DEFINE_WALKER(name, max_turns)                                                             \
-    DEFINE_WALKER_START(name)                                                                      \
-    GLOBAL int name##_take_turns(__u32 index)                                                      \
-    {                                                                                              \
-        struct name##_walk *walk = walk_of(index);                                                 \
-        if (!walk)                                                                                 \
-            return true;                                                                           \
-        _Pragma("nounroll") for (__u64 turn = 0; turn < WALKER_TURNS_A_CALL; turn++)               \
-        {                                                                                          \
-            if (name##_turn(walk)) {                                                               \
-                walk->walker.is_over = true;                                                       \
-                return true;                                                                       \
-            }                                                                                      \
-        }                                                                                          \
-        return false;                                                                              \
-    }                                                                                              \
-    static __always_inline bool name##_next_turns(__u64 turn __attribute__((unused)), __u32 index) \
-    {                                                                                              \
-        return name##_take_turns(index);                                                           \
-    }                                                                                              \
-    DEFINE_LOOP(name##_take_all_turns, (max_turns) / WALKER_TURNS_A_CALL, name##_next_turns,       \
-                __u32)                                                                             \
-    GLOBAL int name##_add_frames(__u32 index)                                                      \
-    {                                                                                              \
-        walker_begin(index, RS_FRAME_##name);                                                      \
-        if (!name##_start(index))                                                                  \
-            return 0;                                                                              \
-        name##_take_all_turns(index);                                                              \
-        return walker_finish(index);                                                               \
+/* Old verifiers go through every turn of a call, so a call takes few. */
+#define DEFINE_WALKER(name, max_turns)                                                            \
+    DEFINE_WALKER_START(name)                                                                     \
+    GLOBAL int name##_take_turns(__u32 index)                                                     \
+    {                                                                                             \
+        struct name##_walk *walk = walk_of(index);                                                \
+        if (!walk)                                                                                \
+            return true;                                                                          \
+        _Pragma("nounroll") for (__u64 turn = 0; turn < WALKER_TURNS_A_CALL; turn++)              \
+        {                                                                                         \
+            if (name##_turn(walk)) {                                                              \
+                walk->walker.is_over = true;                                                      \
+                return true;                                                                      \
+            }                                                                                     \
+        }                                                                                         \
+        return false;                                                                             \
+    }                                                                                             \
+    DEFINE_LONG_LOOP(name##_take_all_turns, (max_turns) / WALKER_TURNS_A_CALL, name##_take_turns) \
+    GLOBAL int name##_add_frames(__u32 index)                                                     \
+    {                                                                                             \
+        walker_begin(index, RS_FRAME_##name);                                                     \
+        if (!name##_start(index))                                                                 \
+            return 0;                                                                             \
+        name##_take_all_turns(index);                                                             \
+        return walker_finish(index);                                                              \
     }

@@ -98,51 +98,51 @@ GLOBAL int stepper_finish(__u32 index)
     return 0;
 }
 
-#define DEFINE_STEPPER(name)                                                                      \
-    DEFINE_WALKER_START(name)                                                                     \
-    GLOBAL int name##_advance(__u32 index)                                                        \
-    {                                                                                             \
-        struct name##_walk *walk = walk_of(index);                                                \
-        if (!walk)                                                                                \
-            return NEXT_NOTHING;                                                                  \
-        const struct scratch *scratch = scratch_around(walk);                                     \
-        if (walk->walker.is_over) {                                                               \
-            if (scratch->event.stop == RS_STOP_NONE)                                              \
-                return scratch->probes.page ? NEXT_PROBED : NEXT_NATIVE;                          \
-            if (!has_stopped_in_stepped_code(scratch) || !walker_has_room(&walk->walker, 1))      \
-                return NEXT_NOTHING;                                                              \
-            stepper_enter(&walk->walker, &walk->frame);                                           \
-            name##_enter(walk);                                                                   \
-            return NEXT_RUNTIME;                                                                  \
-        }                                                                                         \
-        _Pragma("nounroll") for (__u64 turn = 0; turn < WALKER_TURNS_A_CALL; turn++)              \
-        {                                                                                         \
-            if (name##_turn(walk))                                                                \
-                return stepper_leave(&walk->walker, &walk->frame) ? NEXT_RUNTIME : NEXT_NOTHING;  \
-        }                                                                                         \
-        return NEXT_RUNTIME;                                                                      \
-    }                                                                                             \
-    static __always_inline bool name##_next_call(__u64 turn __attribute__((unused)), __u32 index) \
-    {                                                                                             \
-        int next = name##_advance(index);                                                         \
-        if (next == NEXT_NATIVE)                                                                  \
-            stack_step(index);                                                                    \
-        else if (next == NEXT_PROBED)                                                             \
-            probed_step(index);                                                                   \
-        return next == NEXT_NOTHING;                                                              \
-    }                                                                                             \
-    DEFINE_LOOP(name##_make_calls, STEPPER_MAX_CALLS, name##_next_call, __u32)                    \
-    static __always_inline void name##_finish_walk(struct scratch *scratch, __u32 index)          \
-    {                                                                                             \
-        scratch->event.user_words = RS_MAX_USER_FRAMES;                                           \
-        walker_begin(index, RS_FRAME_##name);                                                     \
-        struct walker *walker = (void *)scratch_walk_space(scratch)->runtime;                     \
-        walker->room = RS_MAX_USER_FRAMES + 2;                                                    \
-        walker->is_over = true;                                                                   \
-        if (name##_start(index))                                                                  \
-            name##_make_calls(index);                                                             \
-        stepper_finish(index);                                                                    \
-    }                                                                                             \
-    static __always_inline void name##_add_frames(__u32 index __attribute__((unused)))            \
-    {                                                                                             \
+#define DEFINE_STEPPER(name)                                                                     \
+    DEFINE_WALKER_START(name)                                                                    \
+    GLOBAL int name##_advance(__u32 index)                                                       \
+    {                                                                                            \
+        struct name##_walk *walk = walk_of(index);                                               \
+        if (!walk)                                                                               \
+            return NEXT_NOTHING;                                                                 \
+        const struct scratch *scratch = scratch_around(walk);                                    \
+        if (walk->walker.is_over) {                                                              \
+            if (scratch->event.stop == RS_STOP_NONE)                                             \
+                return scratch->probes.page ? NEXT_PROBED : NEXT_NATIVE;                         \
+            if (!has_stopped_in_stepped_code(scratch) || !walker_has_room(&walk->walker, 1))     \
+                return NEXT_NOTHING;                                                             \
+            stepper_enter(&walk->walker, &walk->frame);                                          \
+            name##_enter(walk);                                                                  \
+            return NEXT_RUNTIME;                                                                 \
+        }                                                                                        \
+        _Pragma("nounroll") for (__u64 turn = 0; turn < WALKER_TURNS_A_CALL; turn++)             \
+        {                                                                                        \
+            if (name##_turn(walk))                                                               \
+                return stepper_leave(&walk->walker, &walk->frame) ? NEXT_RUNTIME : NEXT_NOTHING; \
+        }                                                                                        \
+        return NEXT_RUNTIME;                                                                     \
+    }                                                                                            \
+    static __always_inline bool name##_next_call(__u32 index)                                    \
+    {                                                                                            \
+        int next = name##_advance(index);                                                        \
+        if (next == NEXT_NATIVE)                                                                 \
+            stack_step(index);                                                                   \
+        else if (next == NEXT_PROBED)                                                            \
+            probed_step(index);                                                                  \
+        return next == NEXT_NOTHING;                                                             \
+    }                                                                                            \
+    DEFINE_LONG_LOOP(name##_make_calls, STEPPER_MAX_CALLS, name##_next_call)                     \
+    static __always_inline void name##_finish_walk(struct scratch *scratch, __u32 index)         \
+    {                                                                                            \
+        scratch->event.user_words = RS_MAX_USER_FRAMES;                                          \
+        walker_begin(index, RS_FRAME_##name);                                                    \
+        struct walker *walker = (void *)scratch_walk_space(scratch)->runtime;                    \
+        walker->room = RS_MAX_USER_FRAMES + 2;                                                   \
+        walker->is_over = true;                                                                  \
+        if (name##_start(index))                                                                 \
+            name##_make_calls(index);                                                            \
+        stepper_finish(index);                                                                   \
+    }                                                                                            \
+    static __always_inline void name##_add_frames(__u32 index __attribute__((unused)))           \
+    {                                                                                            \
     }

@@ -169,11 +169,7 @@ GLOBAL int stack_step(__u32 index)
     return 0;
 }
 
-static __always_inline bool next_frames(__u64 turn __attribute__((unused)), __u32 index)
-{
-    return stack_step(index);
-}
-DEFINE_LOOP(walk_steps, RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, next_frames, __u32)
+DEFINE_LONG_LOOP(walk_steps, RS_MAX_USER_FRAMES / STEPS_A_CALL + 1, stack_step)
 
 /* One step for a task that has the kernel's page of probes, where no caller can be. */
 GLOBAL int probed_step(__u32 index)
@@ -199,11 +195,7 @@ GLOBAL int probed_step(__u32 index)
     return 1;
 }
 
-static __always_inline bool next_probed_frame(__u64 turn __attribute__((unused)), __u32 index)
-{
-    return probed_step(index);
-}
-DEFINE_LOOP(walk_probed_steps, RS_MAX_USER_FRAMES + 1, next_probed_frame, __u32)
+DEFINE_LONG_LOOP(walk_probed_steps, RS_MAX_USER_FRAMES + 1, probed_step)
 
 /*
  * A leaf that has no frame of its own has its return address below the frame pointer. So if no word

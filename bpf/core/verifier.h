@@ -59,6 +59,35 @@
     }
 #endif
 
+/*
+ * DEFINE_LOOP for a loop of hundreds of turns, whose step takes only a scratch's index. The basic
+ * tier makes it a loop of rounds, so that the verifier follows few turns of either. It may then
+ * call `step` up to LOOP_ROUND - 1 more times than `limit`.
+ */
+#define LOOP_ROUND 16
+#ifdef RS_BASIC
+#define DEFINE_LONG_LOOP(name, limit, step)               \
+    GLOBAL int name##_round(__u32 index)                  \
+    {                                                     \
+        for (__u64 turn = 0; turn < LOOP_ROUND; turn++) { \
+            opaque(turn);                                 \
+            if (step(index))                              \
+                return true;                              \
+        }                                                 \
+        return false;                                     \
+    }                                                     \
+    DEFINE_INDEX_LOOP(name, ((limit) + LOOP_ROUND - 1) / LOOP_ROUND, name##_round)
+#else
+#define DEFINE_LONG_LOOP DEFINE_INDEX_LOOP
+#endif
+
+#define DEFINE_INDEX_LOOP(name, limit, step)                                                 \
+    static __always_inline bool name##_step(__u64 turn __attribute__((unused)), __u32 index) \
+    {                                                                                        \
+        return step(index);                                                                  \
+    }                                                                                        \
+    DEFINE_LOOP(name, limit, name##_step, __u32)
+
 /* One load. For a cast of a byte's address, clang would load the eight bytes one by one. */
 static __always_inline __u64 load_word(const void *address)
 {

@@ -22,7 +22,7 @@
 #include "abi/runtimes/walker.h"
 
 /* A run in which each frame is new takes many turns. One that has no more is RS_STOP_TOO_DEEP. */
-#define STEPPER_MAX_CALLS 384
+#define STEPPER_MAX_CALLS 1536
 
 struct run_frame {
     __u64 pc;

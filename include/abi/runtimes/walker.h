@@ -27,7 +27,7 @@
 #define WALKER_OBJECT_SIZE 512u /* the most that one load reads */
 #define WALKER_NOTE_WORDS 1280u
 #define WALKER_MAX_PART 8192u
-#define WALKER_TURNS_A_CALL 32
+#define WALKER_TURNS_A_CALL 8
 /* Code is described again after this long, in case the recorder had to drop the note. */
 #define WALKER_NOTED_NS 2000000000ull
 
