@@ -159,10 +159,10 @@ def test_embedded_perl_is_only_on_the_thread_that_runs_it(call):
 
 def test_pod2man_agrees_with_caller(perl):
     library = Path(run(perl, "-MConfig", "-e", "print $Config{privlibexp}").stdout)
-    pages = [word for page in sorted(library.glob("Math/Big*.pm")) * 4
+    pages = [word for page in sorted(library.glob("Math/Big*.pm")) * 8
              for word in (page, os.devnull)]
-    trace = record("--", perl, f"-I{SOURCES}", "-MCallerSampler", Path(perl).with_name("pod2man"),
-                   *pages)
+    trace = record("-F", 1999, "--", perl, f"-I{SOURCES}", "-MCallerSampler",
+                   Path(perl).with_name("pod2man"), *pages)
     stacks = [user_part(sample) for sample in trace.samples]
     ours = [runtime_names(stack) for stack in stacks
             if "<main>_[j]" in stack and "Perl_despatch_signals" not in stack]
