@@ -149,7 +149,7 @@ def test_fiber_goes_on_to_its_resumer(package, jit):
 
 
 def test_stack_past_the_limit_is_cut_and_says_so():
-    trace = Service(php(), "deep", 200, 3000).record()
+    trace = Service(php(), "descend", 200, 3000).record()
     expect_share(having(trace, CRUNCH),
                  rf"\[incomplete: too deep\](;{shop('descend')}){{1000,}};{CHAINS['work']}", 1, 50)
 

@@ -111,13 +111,14 @@ def test_brief_calls_from_c_have_whole_stacks(package, language):
 @pytest.mark.parametrize("modes", ["enter", "work,enter"])
 def test_sub_interpreter_goes_on_from_the_main_one(package, language, modes):
     """With two modes, the main thread makes the interpreter, and another thread runs it."""
-    if modes != "enter" and minor_of(package) == 9:
-        pytest.skip("3.9 does not say which thread runs a state that another has made")
-    trace = Service(language, modes, 300).record()
-    expect_share(with_python(trace, "inside"),
-                 rf"[^[]*;.*;outer_\[j\]{between(package)};{calls(package, 'Shop.enter')}"
-                 rf"(;[^;[]+)+;{EVALUATE};{calls(package, '<module>', 'inside')}", 0.98, 50)
-    assert not [stack for stack in with_python(trace, "work") if "inside" in stack]
+    trace = Service(language, modes, 300).record("--off-cpu")
+    # 3.9 does not say which thread runs a state that another has made.
+    if modes == "enter" or minor_of(package) > 9:
+        expect_share(with_python(trace, "inside"),
+                     rf"[^[]*;.*;outer_\[j\]{between(package)};{calls(package, 'Shop.enter')}"
+                     rf"(;[^;[]+)+;{EVALUATE};{calls(package, '<module>', 'inside')}", 0.98, 50)
+    stacks = stacks_of([*trace.samples, *trace.of_type("wait")])
+    assert not [stack for stack in stacks if "inside" in stack and "enter_[j]" not in stack]
 
 
 def expect_work_and_waits(language, outer, work, nap):

@@ -13,11 +13,12 @@ from shares import expect_same_shares, expect_whole_and_named, runtime_names
 from traces import user_part
 
 slow = pytest.mark.runtimes
-# These sample by the clock, so on a busy machine they see one stack several times in a row.
+# py-spy samples by the clock, so on a busy machine it sees one stack several times in a row.
 CLOCK_SLACK = 0.03
-# It prints a line for each sample, until it gets SIGINT.
+# It writes a line for each sample, until it gets SIGINT. It goes by the target's CPU time, and stops
+# the target, since the unwinder would fail most often on the stacks that change fastest.
 REMOTE_SAMPLER = """
-import sys, time
+import os, signal, sys, time
 if sys.version_info >= (3, 14):
     from _remote_debugging import RemoteUnwinder
     unwinder = RemoteUnwinder(int(sys.argv[1]), all_threads=True)
@@ -27,12 +28,20 @@ if sys.version_info >= (3, 14):
 else:
     from _testexternalinspection import get_stack_trace
     def sample(): return get_stack_trace(int(sys.argv[1]))
+def read(name):
+    with open(f"/proc/{sys.argv[1]}/{name}") as file: return file.read().split()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 print("Sampling", flush=True)
-with open("theirs.folded", "w", buffering=1) as out:
-    while True:
-        time.sleep(0.01)
+with open("theirs.folded", "w") as out:
+    due = int(read("schedstat")[0])
+    while not signal.sigtimedwait([signal.SIGINT], 0.002):
+        if int(read("schedstat")[0]) < due: continue
+        os.kill(int(sys.argv[1]), signal.SIGSTOP)
+        while read("stat")[2] != "T": time.sleep(0.0002)
         try: print(";".join(reversed(sample())), 1, file=out)
         except Exception: pass
+        due = int(read("schedstat")[0]) + 5_000_000
+        os.kill(int(sys.argv[1]), signal.SIGCONT)
 """
 
 
@@ -48,9 +57,11 @@ def at_work(stacks):
     return [[name.split(".")[-1] for name in stack] for stack in stacks if "use_tools" in stack]
 
 
-def judge(trace, theirs, slack, named=0.99):
-    stacks = [user_part(sample) for sample in trace.samples]
-    print(expect_whole_and_named(stacks, named=named))
+def judge(trace, theirs, slack, has_jit=False):
+    """The JIT's own code has no names. Its samples have the function that it was made from."""
+    stacks = [[name for name in user_part(sample) if not (has_jit and name.startswith("[anon"))]
+              for sample in trace.samples]
+    print(expect_whole_and_named(stacks))
     shares = expect_same_shares(at_work(map(runtime_names, stacks)), at_work(theirs), slack=slack)
     assert {"unparse", "pformat", "dump"} <= set(shares)
     print(len(shares), max(abs(ours - other) for ours, other in shares.values()))
@@ -89,12 +100,11 @@ def test_agrees_with_py_spy(package):
                                           ("python-3.15", 0), ("python-3.14", 1),
                                           ("python-3.15", 1)])
 def test_agrees_with_the_remote_unwinder(package, jit):
-    """The JIT's own code has no names. Its samples have the function that it was made from."""
     service = start(package, "work", 4000, PYTHON_JIT=jit)
     # It looks for the interpreter's file by the path that the process has for it.
-    sampler = spawn("nsenter", "--mount", "--target", service.pid, "env", f"--chdir={Path.cwd()}",
+    sampler = spawn("nsenter", "--mount", "--target", service.pid, f"--wd={Path.cwd()}",
                     interpreter(package), "-c", REMOTE_SAMPLER, service.pid)
-    judge(*sampled_by(service, sampler), CLOCK_SLACK, 0.9 if jit else 0.99)
+    judge(*sampled_by(service, sampler), 0, jit)
 
 
 @slow

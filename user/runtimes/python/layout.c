@@ -117,7 +117,7 @@ static bool read_table(struct table *table, uint8_t minor, struct python_facts *
     python->thread_frame = offset_of(table, at->thread + 4, python->thread_id);
     python->thread_cframe = python->cframe_frame = python->cframe_previous = ABSENT;
 
-    python->frame_owner = offset_of(table, at->frame + 5, RS_PYTHON_MAX_FRAME);
+    python->frame_owner = offset_of(table, at->frame + 5, WALKER_OBJECT_SIZE);
     python->frame_previous = offset_of(table, at->frame + 1, python->frame_owner);
     python->frame_code = offset_of(table, at->frame + 2, python->frame_owner);
     python->frame_instruction = offset_of(table, at->frame + 3, python->frame_owner);

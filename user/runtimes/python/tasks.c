@@ -113,8 +113,6 @@ static bool add_frame(struct python_walk *walk, uint64_t frame)
     if (!walker_load(walker, frame, python_frame_size(python)) ||
         !python_load_code(walker, python, &walk->code))
         return false;
-    if (walk->code.needs_source)
-        python_take_source(walk);
     bool needs_note = python_emit(walker, python, &walk->code);
     while (needs_note || walk->code.lines_left) {
         python_describe(walk);

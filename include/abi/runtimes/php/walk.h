@@ -11,11 +11,14 @@
 #pragma once
 
 #include "abi/runtimes/variable.h"
+#include "abi/runtimes/window.h"
 
 #define PHP_MAX_TURNS 4096
 #define PHP_MAX_UNREAD 32 /* functions in one stack that are left to the recorder */
 #define PHP_HASHED_WORDS 8
 #define PHP_HANDLER_FRAMES 4
+#define PHP_HOME_BITS 5
+#define PHP_MAX_FUNCTION 184u /* no known version has what is needed of a function further in */
 
 enum php_phase {
     PHP_WALKING,
@@ -29,6 +32,22 @@ enum php_text {
     PHP_CLASS,
     PHP_FILE,
     PHP_TEXTS,
+};
+
+enum php_window {
+    PHP_FRAMES,
+    PHP_FUNCTIONS,
+    PHP_STRINGS,
+    PHP_OPS,
+    PHP_WINDOWS,
+};
+
+/* A class, or none, in a file. */
+struct php_home {
+    __u64 scope;
+    __u64 file;
+    __u64 class; /* as in `texts` */
+    __u64 hash;  /* of the two names; 0 if the entry is unused */
 };
 
 struct php_walk {
@@ -60,13 +79,18 @@ struct php_walk {
     __u32 first_line;
     __u32 code; /* enum rs_php_code; 0 if the function cannot be read */
     __u64 scope;
-    __u64 known_scope;
     __u64 texts[PHP_TEXTS]; /* strings, as a note's words give them; or 0 */
-    __u64 hashed[PHP_TEXTS];
-    __u64 hashes[PHP_TEXTS];
     __u64 known_op;
-    __u64 line; /* of `known_op`, as a frame's second word */
+    __u64 line;                                /* of `known_op`, as a frame's second word */
+    struct php_home homes[1 << PHP_HOME_BITS]; /* that this walk has met */
+    struct window windows[PHP_WINDOWS];
 };
+
+/* `size` is a constant multiple of 8. */
+WALKER_INLINE bool php_load(struct php_walk *walk, enum php_window which, __u64 address, __u64 size)
+{
+    return window_load(&walk->walker, &walk->windows[which], address, size, size);
+}
 
 /*
  * Without thread safety there is one engine, whichever thread looks. Its innermost `zend_try` is on
@@ -112,9 +136,11 @@ WALKER_INLINE void php_begin(struct php_walk *walk)
     walk->anchor = RS_ANCHOR_IN_LOOP(RS_FRAME_php);
     walk->phase = PHP_DONE;
     walk->frames = walk->unread = walk->ends_group = 0;
-    walk->frame = walk->known_function = walk->known_scope = walk->known_op = walk->line = 0;
-    for (int i = 0; i < PHP_TEXTS; i++)
-        walk->texts[i] = walk->hashed[i] = walk->hashes[i] = 0;
+    walk->frame = walk->known_function = walk->known_op = walk->line = 0;
+    for (int i = 0; i < 1 << PHP_HOME_BITS; i++)
+        walk->homes[i].hash = 0;
+    for (int i = 0; i < PHP_WINDOWS; i++)
+        window_begin(&walk->windows[i]);
     __u64 distance = (__u64)walk->layout.globals_frame - RS_PHP_GLOBALS_BAILOUT;
     __u64 globals = walker_variable_address(walker, walk->layout.globals);
     if (!walker_load(walker, globals + RS_PHP_GLOBALS_BAILOUT, distance + 8) ||
@@ -144,7 +170,7 @@ WALKER_INLINE bool php_count_frame(struct php_walk *walk)
 WALKER_INLINE bool php_load_frame(struct php_walk *walk, __u64 frame)
 {
     struct walker *walker = &walk->walker;
-    if (frame % 8 || !walker_load(walker, frame, RS_PHP_FRAME_PREVIOUS + 8)) {
+    if (frame % 8 || !php_load(walk, PHP_FRAMES, frame, RS_PHP_FRAME_PREVIOUS + 8)) {
         php_finish(walk, RS_STOP_BAD_FRAME);
         return false;
     }
@@ -235,7 +261,8 @@ WALKER_INLINE bool php_take_function(struct php_walk *walk)
     if (walk->function == walk->known_function && walk->function)
         return true;
     walk->known_function = 0;
-    bool is_read = walker_load(walker, walk->function, php->function_first_line + 4ull);
+    bool is_read = window_load(walker, &walk->windows[PHP_FUNCTIONS], walk->function,
+                               php->function_first_line + 4ull, PHP_MAX_FUNCTION);
     /* An internal function is shorter. */
     if (!is_read && walker_load(walker, walk->function, php->function_handler + 8ull))
         is_read = (__u8)walker_field(walker, 0) == RS_PHP_INTERNAL;
@@ -262,18 +289,15 @@ WALKER_INLINE bool php_take_function(struct php_walk *walk)
     return true;
 }
 
-/* Sets `hashes` by the string's text, if that can be read. Returns false if it is no string. */
-WALKER_INLINE bool php_hash_text(struct php_walk *walk, enum php_text which)
+/* Of the string's text, or of its address if that cannot be read. 0 if it is no string. */
+WALKER_INLINE __u64 php_hash_text(struct php_walk *walk, __u64 string)
 {
     struct walker *walker = &walk->walker;
-    __u64 string = walk->texts[which];
-    if (string == walk->hashed[which])
-        return true;
-    walk->hashed[which] = walk->hashes[which] = string;
-    if (string & RS_PHP_UNREAD || !walker_load(walker, string, RS_PHP_STRING_TEXT + 8))
-        return true;
+    if (!string || string & RS_PHP_UNREAD ||
+        !php_load(walk, PHP_STRINGS, string, RS_PHP_STRING_TEXT + 8))
+        return string + 1;
     if (!RS_PHP_IS_STRING(walker_field(walker, RS_PHP_STRING_TYPE)))
-        return false;
+        return 0;
     __u64 length = walker_field(walker, RS_PHP_STRING_LENGTH);
     __u64 own_hash = walker_field(walker, RS_PHP_STRING_HASH);
     /* PHP's hash is weak for short texts. What follows the text is undefined. */
@@ -284,12 +308,33 @@ WALKER_INLINE bool php_hash_text(struct php_walk *walk, enum php_text which)
         __builtin_memset(__builtin_assume_aligned(&walker->object[0], 8), 0,
                          PHP_HASHED_WORDS * 8ull);
         if (!walker_load(walker, string + RS_PHP_STRING_TEXT + length - size, size))
-            return true;
+            return string + 1;
         for (__u64 i = 0; i < PHP_HASHED_WORDS; i++)
             hash = hash_mix(hash, walker_field(walker, i * 8));
     }
-    walk->hashes[which] = hash;
-    return true;
+    return hash | 1;
+}
+
+/* Of the function in hand. Its `hash` is 0 if the class or the file is garbage. */
+WALKER_INLINE const struct php_home *php_find_home(struct php_walk *walk)
+{
+    __u64 file = walk->texts[PHP_FILE];
+    __u64 place = hash_mix(walk->scope, file << 1) >> (64 - PHP_HOME_BITS);
+    struct php_home *home = &walk->homes[walker_at_most(place, (1u << PHP_HOME_BITS) - 1)];
+    if (home->hash && home->scope == walk->scope && home->file == file)
+        return home;
+    __u64 class = 0;
+    if (walk->scope) {
+        __u64 slot = walk->scope + RS_PHP_CLASS_NAME;
+        class = walker_word_at(&walk->walker, slot);
+        class = class ? class : RS_PHP_UNREAD | slot;
+    }
+    __u64 class_hash = php_hash_text(walk, class);
+    __u64 file_hash = php_hash_text(walk, file);
+    *home = (struct php_home){walk->scope, file, class, 0};
+    if (class_hash && file_hash)
+        home->hash = hash_mix(hash_mix(0, class_hash), file_hash) | 1;
+    return home;
 }
 
 /*
@@ -300,20 +345,15 @@ WALKER_INLINE bool php_identify(struct php_walk *walk)
 {
     if (walk->known_function || !walk->code)
         return true;
-    if (walk->scope != walk->known_scope) {
-        __u64 slot = walk->scope + RS_PHP_CLASS_NAME;
-        __u64 name = walk->scope ? walker_word_at(&walk->walker, slot) : 0;
-        walk->texts[PHP_CLASS] = name || !walk->scope ? name : RS_PHP_UNREAD | slot;
-        walk->known_scope = walk->scope;
-    }
-    if (!php_hash_text(walk, PHP_NAME) || !php_hash_text(walk, PHP_CLASS) ||
-        !php_hash_text(walk, PHP_FILE)) {
+    __u64 name_hash = php_hash_text(walk, walk->texts[PHP_NAME]);
+    const struct php_home *home = php_find_home(walk);
+    if (!name_hash || !home->hash) {
         php_finish(walk, RS_STOP_BAD_FRAME);
         return false;
     }
+    walk->texts[PHP_CLASS] = home->class;
     __u64 hash = hash_mix(walk->walker.image, (__u64)walk->code << 32 | walk->first_line);
-    for (int i = 0; i < PHP_TEXTS; i++)
-        hash = hash_mix(hash, walk->hashes[i]);
+    hash = hash_mix(hash_mix(hash, name_hash), home->hash);
     walk->id = hash_mix(hash, 0) >> (64 - RS_PHP_ID_BITS) | 1;
     return true;
 }
@@ -337,8 +377,9 @@ WALKER_INLINE __u64 php_find_line(struct php_walk *walk)
         op -= RS_PHP_OP_SIZE;
     if (op != walk->known_op) {
         walk->known_op = op;
-        walk->line = walker_load(walker, op + RS_PHP_OP_LINE, 4) ? (__u32)walker_field(walker, 0)
-                                                                 : RS_PHP_UNREAD | op;
+        walk->line = php_load(walk, PHP_OPS, op + RS_PHP_OP_LINE, 8)
+                         ? (__u32)walker_field(walker, 0)
+                         : RS_PHP_UNREAD | op;
     }
     return walk->line;
 }
@@ -397,22 +438,24 @@ WALKER_INLINE bool php_describe(struct php_walk *walk)
     return true;
 }
 
-WALKER_STEP(php, php_take_frame)
-WALKER_STEP(php, php_take_generator)
-WALKER_STEP(php, php_take_function)
-WALKER_STEP(php, php_identify)
-WALKER_STEP(php, php_emit)
+/*
+ * Returns whether php_describe is to follow. It is one step, since a return from a BPF function
+ * costs a quarter of a read where the kernel guards against speculation.
+ */
+WALKER_INLINE bool php_add_frame(struct php_walk *walk)
+{
+    bool has_frame = walk->phase == PHP_WALKING ? php_take_frame(walk) : php_take_generator(walk);
+    return has_frame && php_take_function(walk) && php_identify(walk) && php_emit(walk);
+}
+
+WALKER_STEP(php, php_add_frame)
 WALKER_STEP(php, php_describe)
 
 WALKER_INLINE bool php_turn(struct php_walk *walk)
 {
-    __u32 phase = walk->phase;
-    if (phase == PHP_DONE)
+    if (walk->phase == PHP_DONE)
         return true;
-    bool has_frame = phase == PHP_WALKING ? WALKER_CALL(walk, php_take_frame)
-                                          : WALKER_CALL(walk, php_take_generator);
-    if (has_frame && WALKER_CALL(walk, php_take_function) && WALKER_CALL(walk, php_identify) &&
-        WALKER_CALL(walk, php_emit))
+    if (WALKER_CALL(walk, php_add_frame))
         WALKER_CALL(walk, php_describe);
     return false;
 }

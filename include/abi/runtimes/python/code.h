@@ -2,13 +2,16 @@
  * code. */
 #pragma once
 
-#include "abi/runtimes/walker.h"
+#include "abi/runtimes/window.h"
 
 /* Most names, and most short functions' tables of lines, are no longer than this. */
 #define PYTHON_GLANCE 112u
 /* What the recorder is asked to fetch of a table whose length cannot be read. */
 #define PYTHON_BLIND_LINES 1024u
 #define PYTHON_FILE_BITS 4
+/* No known version has what is needed of a frame, or of a code object, further in. */
+#define PYTHON_MAX_FRAME 112u
+#define PYTHON_MAX_CODE 224u
 
 /* A file's name that this walk has read. */
 struct python_file {
@@ -26,11 +29,13 @@ struct python_code {
     __u64 lines;
     __u32 first_line;
     __u32 serial; /* 0 if it has none */
-    __u32 needs_source;
     __u32 position;
     __u32 lines_sent;
     __u32 lines_left; /* not 0 while further notes are to follow */
     struct python_file files[1 << PYTHON_FILE_BITS];
+    struct window objects;
+    struct window texts;
+    struct window tables;
 };
 
 WALKER_INLINE void python_code_begin(struct python_code *code)
@@ -38,6 +43,9 @@ WALKER_INLINE void python_code_begin(struct python_code *code)
     code->type = code->lines_left = 0;
     for (int i = 0; i < 1 << PYTHON_FILE_BITS; i++)
         code->files[i].address = 0;
+    window_begin(&code->objects);
+    window_begin(&code->texts);
+    window_begin(&code->tables);
 }
 
 WALKER_INLINE struct python_file *python_file_of(struct python_code *code)
@@ -95,7 +103,6 @@ WALKER_INLINE void python_begin_id(struct walker *walker, const struct rs_python
     __u64 hash = hash_mix(walker->image, code->address);
     hash = hash_mix(hash, (__u64)code->serial << 32 | code->first_line);
     code->id = hash_mix(hash_mix(hash_mix(hash, code->name), code->file), code->lines);
-    code->needs_source = !code->serial || python_file_of(code)->address != code->file;
 }
 
 /* Follows the load of a frame. Returns false unless the frame has a code object. */
@@ -108,7 +115,8 @@ WALKER_INLINE bool python_load_code(struct walker *walker, const struct rs_pytho
     __u32 copy = 0;
     if (python->frame_copy != RS_PYTHON_ABSENT)
         copy = (__u32)walker_field(walker, python->frame_copy);
-    if (!walker_load(walker, code->address, copy ? python->code_size : python->code_lines + 8ull))
+    __u64 size = copy ? python->code_size : python->code_lines + 8ull;
+    if (!window_load(walker, &code->objects, code->address, size, PYTHON_MAX_CODE))
         return false;
     __u64 type = walker_field(walker, python->shapes.head - 8ull);
     python_begin_id(walker, python, code);
@@ -136,14 +144,14 @@ WALKER_INLINE __u64 python_text_size(const struct walker *walker, struct rs_pyth
  * A hash of what a string holds, or of a table's length and first bytes. `at` is where its length
  * is. An object that is not resident gives 0: nothing has been written there lately.
  */
-WALKER_INLINE __u64 python_digest(struct walker *walker, const struct rs_python *python, __u64 at,
-                                  bool is_text)
+WALKER_INLINE __u64 python_digest(struct walker *walker, const struct rs_python *python,
+                                  struct python_code *code, __u64 at, bool is_text)
 {
     /* The next page may be absent, which would fail the whole read. */
     __u64 loaded = 4096 - (at & 4095);
     loaded = loaded < RS_PYTHON_TEXT_STATE + 8 ? RS_PYTHON_TEXT_STATE + 8 : loaded;
     loaded = walker_at_most(loaded, PYTHON_GLANCE);
-    if (!walker_load(walker, at, loaded))
+    if (!window_load(walker, is_text ? &code->texts : &code->tables, at, loaded, PYTHON_GLANCE))
         return 0;
     if (is_text && walker_field(walker, RS_PYTHON_TEXT_HASH) != -1ull)
         return walker_field(walker, RS_PYTHON_TEXT_HASH);
@@ -162,27 +170,29 @@ WALKER_INLINE __u64 python_digest(struct walker *walker, const struct rs_python 
     return hash;
 }
 
-/* Follows python_load_code if `needs_source` is set. A serial number stands in for the lines. */
-WALKER_INLINE void python_identify_source(struct walker *walker, const struct rs_python *python,
-                                          struct python_code *code)
+/* Completes the id. A serial number stands in for the lines. */
+WALKER_INLINE void python_finish_id(struct walker *walker, const struct rs_python *python,
+                                    struct python_code *code)
 {
     __u64 head = python->shapes.head;
     struct python_file *file = python_file_of(code);
     if (file->address != code->file) {
         file->address = code->file;
-        file->digest = python_digest(walker, python, code->file + head, true);
+        file->digest = python_digest(walker, python, code, code->file + head, true);
     }
     if (!code->serial)
-        code->id = hash_mix(code->id, python_digest(walker, python, code->lines + head, false));
+        code->id =
+            hash_mix(code->id, python_digest(walker, python, code, code->lines + head, false));
+    __u64 name = python_digest(walker, python, code, code->name + head, true);
+    code->id = hash_mix(hash_mix(hash_mix(code->id, name), file->digest), 0);
+    code->id >>= 64 - RS_PYTHON_ID_BITS;
 }
 
 /* Needs room for two words. Returns whether the recorder has to be told of the code. */
 WALKER_INLINE bool python_emit(struct walker *walker, const struct rs_python *python,
                                struct python_code *code)
 {
-    __u64 name = python_digest(walker, python, code->name + python->shapes.head, true);
-    code->id = hash_mix(hash_mix(code->id, name), python_file_of(code)->digest);
-    code->id = hash_mix(code->id, 0) >> (64 - RS_PYTHON_ID_BITS);
+    python_finish_id(walker, python, code);
     __u64 value = code->id << RS_PYTHON_POSITION_BITS;
     if (code->position >> RS_PYTHON_POSITION_BITS) {
         walker_emit(walker, RS_FRAME(RS_FRAME_python, 2, value));

@@ -14,7 +14,6 @@
 #include <linux/types.h>
 
 #define RS_PYTHON_ABSENT 0xffff
-#define RS_PYTHON_MAX_FRAME 80u /* from 3.11, a frame has its owner within this many bytes */
 
 /* What it takes to decode a string or a table of lines. */
 struct rs_python_shapes {

@@ -12,7 +12,6 @@
 #define PYTHON_MAX_STEPS 8192
 #define PYTHON_FIRST_ENTRY_OWNER 3
 #define PYTHON_3_10_FRAME_STATE 108
-#define PYTHON_WINDOW 1024u
 #define PYTHON_MAX_STACK (64ull << 20)
 
 enum python_phase {
@@ -43,11 +42,7 @@ struct python_walk {
         __u64 frame;
     } edge;
     struct python_code code;
-    /* From 3.11, most frames lie just after their callers, so one read gives several. */
-    __u64 last_frame;
-    __u64 window_start;
-    __u64 window_frames; /* how far after its start a frame may begin, plus one; or 0 */
-    __u64 window[(PYTHON_WINDOW + RS_PYTHON_MAX_FRAME) / 8];
+    struct window frames;
 };
 
 /* `thread_id` is the thread pointer, which is at or near pthread_self(). */
@@ -69,7 +64,7 @@ WALKER_INLINE void python_begin(struct python_walk *walk)
         walk->thread = walker_recall(walker, walker->thread_pointer ^ walker->image);
     walk->is_remembered = walk->thread != 0;
     walk->phase = PYTHON_SEARCHING;
-    walk->last_frame = walk->window_start = walk->window_frames = 0;
+    window_begin(&walk->frames);
     python_code_begin(&walk->code);
 }
 
@@ -181,31 +176,6 @@ WALKER_INLINE void python_leave_group(struct python_walk *walk)
     walk->phase = PYTHON_SEARCHING;
 }
 
-/* Puts the frame in the walker's `object`. */
-WALKER_INLINE bool python_load_frame(struct python_walk *walk, __u64 frame)
-{
-    struct walker *walker = &walk->walker;
-    __u64 size = python_frame_size(&walk->layout);
-    bool is_near = walk->last_frame - frame < PYTHON_WINDOW / 2 && size <= RS_PYTHON_MAX_FRAME;
-    walk->last_frame = frame;
-    if (frame & 7 || frame - walk->window_start >= walk->window_frames) {
-        if (frame & 7 || !is_near)
-            return walker_load(walker, frame, size);
-        /* The page before may be absent. */
-        __u64 before = walker_at_most(frame & 4095, PYTHON_WINDOW);
-        walk->window_start = frame - before;
-        walk->window_frames = 0;
-        if (!walker_read(walker, walk->window, walker_at_most(before + size, sizeof(walk->window)),
-                         walk->window_start))
-            return false;
-        walk->window_frames = before + 1;
-    }
-    const __u64 *from =
-        &walk->window[walker_at_most((frame - walk->window_start) / 8, PYTHON_WINDOW / 8)];
-    __builtin_memcpy(__builtin_assume_aligned(walker->object, 8), from, RS_PYTHON_MAX_FRAME);
-    return true;
-}
-
 /* Drops all frames so far. Always returns false. */
 WALKER_INLINE bool python_restart(struct python_walk *walk, __u64 cframe, __u64 frame)
 {
@@ -235,7 +205,7 @@ WALKER_INLINE bool python_take_frame(struct python_walk *walk)
     /* Only the first frame and what follows it can be half linked. */
     bool is_at_edge =
         walk->edge.cframe && python->thread_frame == RS_PYTHON_ABSENT && walker->count <= 2;
-    if (!python_load_frame(walk, frame))
+    if (!window_load(walker, &walk->frames, frame, python_frame_size(python), PYTHON_MAX_FRAME))
         return python_refuse_frame(walk, is_at_edge);
     walk->frame = walker_field(walker, python->frame_previous);
     if (walk->frame == frame || (is_at_edge && frame == walk->edge.frame))
@@ -258,12 +228,7 @@ WALKER_INLINE bool python_take_frame(struct python_walk *walk)
     return python_load_code(walker, python, &walk->code) || python_refuse_frame(walk, is_at_edge);
 }
 
-WALKER_INLINE bool python_take_source(struct python_walk *walk)
-{
-    python_identify_source(&walk->walker, &walk->layout, &walk->code);
-    return true;
-}
-
+/* Returns whether python_describe is to follow. */
 WALKER_INLINE bool python_add_frame(struct python_walk *walk)
 {
     walker_open_group(&walk->walker);
@@ -295,8 +260,12 @@ WALKER_INLINE bool python_place(struct python_walk *walk)
      */
     if (walk->entry && walker->anchor && !walker_seek_native(walker, walk->entry))
         return false;
-    walker_close_group(walker, walk->entry ? RS_ANCHOR(walker->native, walk->entry)
-                                           : RS_ANCHOR_IN_LOOP(RS_FRAME_python));
+    /* In 3.9, nothing else shows that another thread runs the state of this one's sub-interpreter.
+     */
+    __u64 in_loop = RS_ANCHOR_IN_LOOP(RS_FRAME_python);
+    if (!walk->is_alone && walk->interpreter)
+        in_loop |= RS_ANCHOR_NEEDS_LOOP;
+    walker_close_group(walker, walk->entry ? RS_ANCHOR(walker->native, walk->entry) : in_loop);
     python_leave_group(walk);
     return true;
 }
@@ -305,7 +274,6 @@ WALKER_STEP(python, python_search)
 WALKER_STEP(python, python_find_edge)
 WALKER_STEP(python, python_place)
 WALKER_STEP(python, python_take_frame)
-WALKER_STEP(python, python_take_source)
 WALKER_STEP(python, python_add_frame)
 WALKER_STEP(python, python_describe)
 
@@ -321,11 +289,8 @@ WALKER_INLINE bool python_turn(struct python_walk *walk)
             WALKER_CALL(walk, python_find_edge);
     } else if (phase == PYTHON_PLACING) {
         WALKER_CALL(walk, python_place);
-    } else if (WALKER_CALL(walk, python_take_frame)) {
-        if (walk->code.needs_source)
-            WALKER_CALL(walk, python_take_source);
-        if (WALKER_CALL(walk, python_add_frame))
-            WALKER_CALL(walk, python_describe);
+    } else if (WALKER_CALL(walk, python_take_frame) && WALKER_CALL(walk, python_add_frame)) {
+        WALKER_CALL(walk, python_describe);
     }
     return false;
 }

@@ -22,6 +22,7 @@ INIT {
 
 END {
     $SIG{ALRM} = 'IGNORE';
+    Time::HiRes::ualarm(0);
     open my $out, '>', 'callers.txt' or die;
     print $out @stacks;
 }

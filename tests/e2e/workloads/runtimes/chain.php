@@ -145,17 +145,36 @@ function cpu_ms()
         ($usage['ru_utime.tv_usec'] + $usage['ru_stime.tv_usec']) / 1e3;
 }
 
-function outer($mode, $ms, $depth)
+// Methods that each call the next, and which six classes in six files take turns at.
+function make_levels($depth)
+{
+    $next = '$shop->work()';
+    $classes = [];
+    for ($level = 1; $level <= $depth; $level++) {
+        $class = 'Levels' . intdiv($level, 3) % 6;
+        $classes[$class][] = "static function level_$level(\$shop) { return $next + 1; }\n";
+        $next = "$class::level_$level(\$shop)";
+    }
+    foreach ($classes as $class => $methods) {
+        file_put_contents("/tmp/$class.php", "<?php class $class {\n" . implode($methods) . '}');
+        require "/tmp/$class.php";
+    }
+    return explode('(', $next)[0];
+}
+
+function outer($mode, $ms, $depth, $top_level)
 {
     $shop = new Shop();
     for ($end = cpu_ms() + $ms; cpu_ms() < $end;)
         for ($turn = 0; $turn < 10; $turn++)
-            $mode == 'deep' ? $shop->descend($depth) : $shop->$mode();
+            $top_level ? $top_level($shop) : $shop->$mode($depth);
 }
 
+$depth = (int)($argv[3] ?? 0);
+$top_level = $argv[1] == 'deep' ? make_levels($depth) : null;
 echo "ready\n";
 fgets(STDIN);
 foreach (explode(',', $argv[1]) as $mode)
-    outer($mode, (int)$argv[2], (int)($argv[3] ?? 0));
+    outer($mode, (int)$argv[2], $depth, $top_level);
 echo "done\n";
 fgets(STDIN);

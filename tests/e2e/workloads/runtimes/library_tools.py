@@ -17,11 +17,15 @@ import time
 import tokenize
 import traceback
 
+PERIOD = 0.004
 stacks = []
+start = None
 
 
 def take_sample(_, frame):
-    stacks.append([each.f_code.co_name for each, _ in traceback.walk_stack(frame)][::-1])
+    """Signals that come during one long step, such as a collection, are handled as one."""
+    stack = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)][::-1]
+    stacks.extend([stack] * (int((time.thread_time() - start) / PERIOD) - len(stacks)))
 
 
 def use_tools(source, tree):
@@ -33,14 +37,16 @@ def use_tools(source, tree):
 
 
 def main():
+    global start
     sources = [open(module.__file__).read() for module in (textwrap, pprint, tokenize)]
     inputs = itertools.cycle([(source, ast.parse(source)) for source in sources])
     print("ready", flush=True)
     sys.stdin.readline()
+    start = time.thread_time()
     if sys.argv[1] == "itself":
         signal.signal(signal.SIGPROF, take_sample)
-        signal.setitimer(signal.ITIMER_PROF, 0.004, 0.004)
-    end = time.thread_time() + int(sys.argv[2]) / 1000
+        signal.setitimer(signal.ITIMER_PROF, PERIOD, PERIOD)
+    end = start + int(sys.argv[2]) / 1000
     while time.thread_time() < end:
         use_tools(*next(inputs))
     signal.setitimer(signal.ITIMER_PROF, 0)

@@ -117,6 +117,9 @@ static void frames_of_every_interpreter_are_found(void **state)
     {
         begin_image(*version);
         struct top inner = make_frames(4, 2);
+        for (size_t i = 0; i < image.count; i++)
+            if (image.frames[i].anchor == RS_ANCHOR_IN_LOOP(RS_FRAME_python))
+                image.frames[i].anchor |= RS_ANCHOR_NEEDS_LOOP;
         add_thread(image.interpreter, OWN_THREAD, make_frames(3, 2));
         void *reader = NULL;
         size_t outer_words = walk_with(&reader);
