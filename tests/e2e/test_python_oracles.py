@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import finish, ringside, spawn
-from languages.python import PACKAGES, interpreter, python
+from languages.python import PACKAGES, interpreter, minor_of, python
 from runtimes import SOURCES, Service, conda, new_folder
 from shares import expect_same_shares, expect_whole_and_named, runtime_names
 from traces import user_part
@@ -15,8 +15,8 @@ from traces import user_part
 slow = pytest.mark.runtimes
 # py-spy samples by the clock, so on a busy machine it sees one stack several times in a row.
 CLOCK_SLACK = 0.03
-# It writes a line for each sample, until it gets SIGINT. It goes by the target's CPU time, and stops
-# the target, since the unwinder would fail most often on the stacks that change fastest.
+# It writes a line for each sample, until it gets SIGINT. It goes by the target's CPU time, and
+# stops the target, since the unwinder would fail most often on the stacks that change fastest.
 REMOTE_SAMPLER = """
 import os, signal, sys, time
 if sys.version_info >= (3, 14):
@@ -57,11 +57,15 @@ def at_work(stacks):
     return [[name.split(".")[-1] for name in stack] for stack in stacks if "use_tools" in stack]
 
 
-def judge(trace, theirs, slack, has_jit=False):
+def judge(trace, theirs, slack, has_jit=False, only_leaves=False):
     """The JIT's own code has no names. Its samples have the function that it was made from."""
     stacks = [[name for name in user_part(sample) if not (has_jit and name.startswith("[anon"))]
               for sample in trace.samples]
     print(expect_whole_and_named(stacks))
+    if only_leaves:
+        expect_same_shares([names[-1:] for names in map(runtime_names, stacks)],
+                           [names[-1:] for names in theirs], least_share=0.02)
+        return
     shares = expect_same_shares(at_work(map(runtime_names, stacks)), at_work(theirs), slack=slack)
     assert {"unparse", "pformat", "dump"} <= set(shares)
     print(len(shares), max(abs(ours - other) for ours, other in shares.values()))
@@ -100,11 +104,12 @@ def test_agrees_with_py_spy(package):
                                           ("python-3.15", 0), ("python-3.14", 1),
                                           ("python-3.15", 1)])
 def test_agrees_with_the_remote_unwinder(package, jit):
+    """That of 3.14 ends each stack at the innermost call from C."""
     service = start(package, "work", 4000, PYTHON_JIT=jit)
     # It looks for the interpreter's file by the path that the process has for it.
     sampler = spawn("nsenter", "--mount", "--target", service.pid, f"--wd={Path.cwd()}",
                     interpreter(package), "-c", REMOTE_SAMPLER, service.pid)
-    judge(*sampled_by(service, sampler), 0, jit)
+    judge(*sampled_by(service, sampler), 0, jit, only_leaves=minor_of(package) == 14)
 
 
 @slow

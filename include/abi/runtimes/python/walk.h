@@ -289,8 +289,9 @@ WALKER_INLINE bool python_turn(struct python_walk *walk)
             WALKER_CALL(walk, python_find_edge);
     } else if (phase == PYTHON_PLACING) {
         WALKER_CALL(walk, python_place);
-    } else if (WALKER_CALL(walk, python_take_frame) && WALKER_CALL(walk, python_add_frame)) {
-        WALKER_CALL(walk, python_describe);
+    } else if (WALKER_CALL(walk, python_take_frame)) {
+        if (WALKER_CALL(walk, python_add_frame))
+            WALKER_CALL(walk, python_describe);
     }
     return false;
 }
