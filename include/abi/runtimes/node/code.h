@@ -65,8 +65,40 @@ WALKER_INLINE void node_do_without_code(struct node_walk *walk)
         node_conclude(walk, NODE_STAYS_NATIVE, 0);
 }
 
+WALKER_INLINE __u64 node_recent_place(const struct node_walk *walk)
+{
+    return walker_at_most(walk->pc * 0x9e3779b97f4a7c15ull >> 32 & (NODE_RECENT - 1),
+                          NODE_RECENT - 1);
+}
+
+/* For a frame that has been concluded. */
+WALKER_INLINE void node_keep_recent(struct node_walk *walk)
+{
+    if (!walk->code.address || walk->needs_note || walk->is_leaf || walk->origin == NODE_FROM_GUESS)
+        return;
+    __u64 place = node_recent_place(walk);
+    walk->recent[place] = (struct node_recent){walk->pc, walk->closure, walk->id, walk->offset};
+    walk->recent_set |= 1ull << place;
+}
+
+/* Deep stacks are mostly made by recursion, whose frames then take no read. */
+WALKER_INLINE bool node_repeat_recent(struct node_walk *walk)
+{
+    __u64 place = node_recent_place(walk);
+    const struct node_recent *recent = &walk->recent[place];
+    if (!(walk->recent_set >> place & 1) || recent->pc != walk->pc ||
+        recent->closure != walk->closure)
+        return false;
+    node_conclude(walk, NODE_REPLACED, recent->id);
+    walk->offset = (__u32)recent->offset;
+    walk->code.address = 0;
+    return true;
+}
+
 WALKER_INLINE void node_begin_search(struct node_walk *walk)
 {
+    if (node_repeat_recent(walk))
+        return;
     struct node_search *search = &walk->search;
     __u64 header_size = walk->layout.header_size;
     search->next = (walk->pc & -(__u64)NODE_CODE_ALIGNMENT) - header_size;
@@ -277,8 +309,10 @@ WALKER_INLINE bool node_take_function(struct node_walk *walk)
         __u64 table = node_field(walk, node->bytecode_positions);
         __u64 offset = code ? walk->pc - walk->code.start : node_bytecode_offset(walk, bytecode);
         if ((code || offset < node_length(walk)) && table != walk->no_table) {
-            if (node_type_of(walk, node_word(walk, table, 0)) == node->bytes_type) {
-                walk->id = node_id_of(hash_mix(hash_mix(function->id, table), code));
+            __u64 id = node_id_of(hash_mix(hash_mix(function->id, table), code));
+            if (!walker_needs_note(&walk->walker, id) ||
+                node_type_of(walk, node_word(walk, table, 0)) == node->bytes_type) {
+                walk->id = id;
                 walk->offset = (__u32)offset;
                 telling->tier = code ? RS_NODE_BASELINE : RS_NODE_INTERPRETED;
                 telling->functions = 1;

@@ -8,6 +8,7 @@
 #define NODE_BLOCK 2048u
 #define NODE_MAX_TEXTS 63u
 #define NODE_BATCH 16u
+#define NODE_RECENT 32u
 
 /* What node_type_of gives for a word that leads to no map. */
 #define NODE_NO_TYPE 0x10000u
@@ -85,6 +86,14 @@ struct node_search {
     __u64 builtins_page; /* the last that turned out to have no Code */
 };
 
+/* A frame in generated code that this walk has been through. No code changes meanwhile. */
+struct node_recent {
+    __u64 pc;
+    __u64 closure;
+    __u64 id;
+    __u64 offset;
+};
+
 /* The notes about the frame in hand. */
 struct node_telling {
     __u64 tier;
@@ -118,6 +127,7 @@ struct node_walk {
     __u32 outcome;
     __u32 offset;
     __u64 id;
+    __u64 recent_set; /* a bit for each entry of `recent` that is in use */
     __u64 needs_note;
     __u64 no_table; /* what a bytecode has had in place of a table of positions */
     __u64 stack;    /* the thread's stack pointer */
@@ -133,6 +143,7 @@ struct node_walk {
     struct node_code code;
     struct node_search search;
     struct node_telling telling;
+    struct node_recent recent[NODE_RECENT];
     __u64 loaded; /* where node_load found its object */
     __u64 word;
     __u64 lacks_word; /* node_word has failed since this was cleared */

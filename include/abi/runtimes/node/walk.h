@@ -39,7 +39,7 @@ WALKER_INLINE void node_begin(struct node_walk *walk)
     walk->has_met_builtins = walk->has_met_entry = false;
     walk->listed = walk->kept = walk->leaf_words = 0;
     walk->stack = walk->scan = walker_register(&walk->walker, RS_REG_SP);
-    walk->resume = walk->no_table = walk->window_size = 0;
+    walk->resume = walk->no_table = walk->window_size = walk->recent_set = 0;
     walk->search.builtins_page = ~0ull;
     walk->script = (struct node_script){.address = ~0ull};
 }
@@ -290,8 +290,10 @@ WALKER_INLINE bool node_emit(struct node_walk *walk)
     } else {
         walker_emit(walker, RS_FRAME(RS_FRAME_node, 1, id << RS_NODE_OFFSET_BITS | walk->offset));
     }
-    if (walk->outcome == NODE_REPLACED)
+    if (walk->outcome == NODE_REPLACED) {
         walk->kept = walker->count;
+        node_keep_recent(walk);
+    }
     walk->phase = NODE_ADVANCING;
     if (walk->needs_note)
         node_begin_telling(walk);

@@ -127,6 +127,29 @@ static void a_function_that_could_not_be_read_is_tried_again(void **state)
     }
 }
 
+static void recursion_takes_no_more_reads_and_keeps_its_lines(void **state)
+{
+    (void)state;
+    heap_begin(NODE_26, 8192);
+    uint64_t shared = heap_named(heap_script(heap_text("a.js")), "f");
+    uint64_t start = heap_baseline(shared, 3);
+    heap_run(shared, start + 32);
+    uint64_t closure =
+        heap_get(heap.thread.registers.value[RS_REG_FP] + RS_NODE_TAG - NODE_SLOT_FUNCTION, 0);
+    size_t reads[2];
+    for (size_t round = 0; round < COUNT_OF(reads); round++) {
+        for (int i = 0; i < 20; i++)
+            heap_call(start + (i % 2 ? 32 : 48), heap.context, closure);
+        struct rs_thread before = heap.thread;
+        heap_leave();
+        assert_non_null(strstr(heap_walk().text, "f a.js:4;f a.js:3;f a.js:4;f a.js:3;f a.js:4;"));
+        reads[round] = played_memory.reads;
+        heap.thread = before;
+    }
+    /* Those are for more of the stack. */
+    assert_in_range(reads[1] - reads[0], 0, 3);
+}
+
 static void build_many_inlined(size_t count)
 {
     heap_begin(NODE_26, 4096);
@@ -215,6 +238,7 @@ int main(void)
         cmocka_unit_test(a_function_in_the_place_of_another_has_another_id),
         cmocka_unit_test(a_function_that_is_being_moved_keeps_its_name),
         cmocka_unit_test(a_function_that_could_not_be_read_is_tried_again),
+        cmocka_unit_test(recursion_takes_no_more_reads_and_keeps_its_lines),
         cmocka_unit_test(inlined_functions_of_several_notes),
         cmocka_unit_test(calls_that_cannot_be_told_stay_unnamed),
         cmocka_unit_test(maglev_without_positions_has_its_calls_translated),
