@@ -25,6 +25,8 @@
 /* A read may have failed only for a while, so a page without code is searched again after this. */
 #define NODE_USES_OF_A_FAILURE 4096
 #define NODE_KIND_MASK 15
+/* Added to the header in a memo, if there is also one for node_recognize. */
+#define NODE_WAS_BASELINE 1ull
 
 /* The subjects of memos. */
 enum node_memo {
@@ -104,9 +106,12 @@ WALKER_INLINE void node_begin_search(struct node_walk *walk)
     search->next = (walk->pc & -(__u64)NODE_CODE_ALIGNMENT) - header_size;
     search->block = search->misses = 0;
     /* With the function in the key, a header that outlives its code names no other function. */
-    search->header =
+    __u64 memo =
         walk->is_leaf ? 0 : walker_recall(&walk->walker, node_key(walk, walk->pc, walk->closure));
-    walk->phase = search->header ? NODE_VERIFYING : NODE_SEARCHING;
+    search->header = memo & ~NODE_WAS_BASELINE;
+    walk->phase = memo ? NODE_VERIFYING : NODE_SEARCHING;
+    if (memo & NODE_WAS_BASELINE)
+        walk->phase = NODE_RECOGNIZING;
     if (walk->pc >> 12 == search->builtins_page)
         node_do_without_code(walk);
 }
@@ -259,7 +264,39 @@ WALKER_INLINE bool node_take_optimized(struct node_walk *walk)
 /* Prepares for node_identify. A function that is being moved still has this field. */
 WALKER_INLINE bool node_open_closure(struct node_walk *walk)
 {
-    walk->function.shared = node_word(walk, walk->closure, walk->layout.function_shared);
+    __u64 field = walk->closure - RS_NODE_TAG + walk->layout.function_shared;
+    bool is_read = window_load(&walk->walker, &walk->closures, field, 8, 8);
+    walk->function.shared = is_read ? node_field(walk, 0) : 0;
+    return true;
+}
+
+/* After node_identify. A function's data is its baseline code, for as long as it has any. */
+WALKER_INLINE __u64 node_call_key(const struct node_walk *walk)
+{
+    return hash_mix(node_key(walk, walk->pc, walk->function.id), walk->function.data);
+}
+
+WALKER_INLINE void node_remember_call(struct node_walk *walk)
+{
+    struct walker *walker = &walk->walker;
+    if (walk->is_leaf || walk->offset >> RS_NODE_OFFSET_BITS)
+        return;
+    walker_remember(walker, node_call_key(walk), walk->id << RS_NODE_OFFSET_BITS | walk->offset);
+    walker_remember(walker, node_key(walk, walk->pc, walk->closure),
+                    walk->search.header | NODE_WAS_BASELINE);
+}
+
+/* Spares the reading of a baseline function's code, at a call that has been seen lately. */
+WALKER_INLINE bool node_recognize(struct node_walk *walk)
+{
+    walk->phase = NODE_VERIFYING;
+    node_open_closure(walk);
+    __u64 known = node_identify(walk) ? walker_recall(&walk->walker, node_call_key(walk)) : 0;
+    if (!known || walker_needs_note(&walk->walker, known >> RS_NODE_OFFSET_BITS))
+        return false;
+    node_conclude(walk, NODE_REPLACED, known >> RS_NODE_OFFSET_BITS);
+    walk->offset = known & ((1u << RS_NODE_OFFSET_BITS) - 1);
+    walk->code.address = walk->function.data;
     return true;
 }
 
@@ -305,7 +342,8 @@ WALKER_INLINE bool node_take_function(struct node_walk *walk)
     __u64 bytecode = code ? walk->code.data : node_slot(walk, NODE_SLOT_BYTECODE);
     /* V8 makes a function's table of positions only once something has needed it. */
     if (function->script &&
-        node_load(walk, bytecode, node->bytecode_positions + 8ull) == node->bytecode_type) {
+        node_load_near(walk, &walk->bytecodes, bytecode, node->bytecode_positions + 8ull) ==
+            node->bytecode_type) {
         __u64 table = node_field(walk, node->bytecode_positions);
         __u64 offset = code ? walk->pc - walk->code.start : node_bytecode_offset(walk, bytecode);
         if ((code || offset < node_length(walk)) && table != walk->no_table) {
@@ -326,5 +364,7 @@ WALKER_INLINE bool node_take_function(struct node_walk *walk)
         }
     }
     walk->needs_note = walker_needs_note(&walk->walker, walk->id);
+    if (code && telling->functions)
+        node_remember_call(walk);
     return true;
 }

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "abi/registers.h"
-#include "abi/runtimes/walker.h"
+#include "abi/runtimes/window.h"
 
 #define NODE_WINDOW 2048u
 #define NODE_BLOCK 2048u
 #define NODE_MAX_TEXTS 63u
 #define NODE_BATCH 16u
 #define NODE_RECENT 32u
+/* No known version has what is needed of a function or its bytecode further in. */
+#define NODE_MAX_NEAR 64u
 
 /* What node_type_of gives for a word that leads to no map. */
 #define NODE_NO_TYPE 0x10000u
@@ -21,6 +23,7 @@ enum node_phase {
     NODE_ADVANCING,
     NODE_SCANNING,
     NODE_CLASSIFYING,
+    NODE_RECOGNIZING,
     NODE_SEARCHING,
     NODE_VERIFYING,
     NODE_TAKING_OPTIMIZED,
@@ -151,6 +154,10 @@ struct node_walk {
     __u64 window_size;
     __u64 window[NODE_WINDOW / 8 + 1];
     __u64 block[NODE_BLOCK / 8 + 2];
+    /* V8 makes these in the order of the source, or of the first calls. */
+    struct window closures;
+    struct window functions;
+    struct window bytecodes;
 };
 
 WALKER_INLINE bool node_is_object(__u64 word)
@@ -201,13 +208,11 @@ WALKER_INLINE __u32 node_type_of(struct node_walk *walk, __u64 map)
 }
 
 /*
- * Loads the start of an object, and returns its type. If the collector has moved it, its first word
- * is its new address, and the rest stays until nothing points there.
+ * Follows the load of an object's start, and returns its type. If the collector has moved it, its
+ * first word is its new address, and the rest stays until nothing points there.
  */
-WALKER_INLINE __u32 node_load(struct node_walk *walk, __u64 object, __u64 size)
+WALKER_INLINE __u32 node_settle_load(struct node_walk *walk, __u64 object, __u64 size)
 {
-    if (!node_is_object(object) || !walker_load(&walk->walker, object - RS_NODE_TAG, size))
-        return NODE_NO_TYPE;
     __u64 first = walker_field(&walk->walker, 0);
     walk->loaded = object;
     if (first % 8 == 0) {
@@ -216,6 +221,24 @@ WALKER_INLINE __u32 node_load(struct node_walk *walk, __u64 object, __u64 size)
         walk->loaded = first + RS_NODE_TAG;
     }
     return node_type_of(walk, walker_field(&walk->walker, 0));
+}
+
+/* Loads the start of an object, and returns its type. */
+WALKER_INLINE __u32 node_load(struct node_walk *walk, __u64 object, __u64 size)
+{
+    if (!node_is_object(object) || !walker_load(&walk->walker, object - RS_NODE_TAG, size))
+        return NODE_NO_TYPE;
+    return node_settle_load(walk, object, size);
+}
+
+/* As node_load, for an object that may lie near the last of its kind. */
+WALKER_INLINE __u32 node_load_near(struct node_walk *walk, struct window *window, __u64 object,
+                                   __u64 size)
+{
+    if (!node_is_object(object) ||
+        !window_load(&walk->walker, window, object - RS_NODE_TAG, size, NODE_MAX_NEAR))
+        return NODE_NO_TYPE;
+    return node_settle_load(walk, object, size);
 }
 
 WALKER_INLINE __u64 node_field(const struct node_walk *walk, __u64 offset)
@@ -235,7 +258,8 @@ WALKER_INLINE bool node_identify(struct node_walk *walk)
     const struct rs_node *node = &walk->layout;
     struct node_function *function = &walk->function;
     function->id = function->script = 0;
-    __u32 type = node_load(walk, function->shared, node->shared_literal_id + 4ull);
+    __u32 type =
+        node_load_near(walk, &walk->functions, function->shared, node->shared_literal_id + 4ull);
     if (type != node->shared_type)
         return false;
     function->data = node_field(walk, NODE_SHARED_DATA);

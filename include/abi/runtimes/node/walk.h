@@ -42,6 +42,9 @@ WALKER_INLINE void node_begin(struct node_walk *walk)
     walk->resume = walk->no_table = walk->window_size = walk->recent_set = 0;
     walk->search.builtins_page = ~0ull;
     walk->script = (struct node_script){.address = ~0ull};
+    window_begin(&walk->closures);
+    window_begin(&walk->functions);
+    window_begin(&walk->bytecodes);
 }
 
 /* Makes the window hold the stack from `low` to `high`, as far as the thread uses it. */
@@ -307,7 +310,26 @@ WALKER_INLINE bool node_identify_closure(struct node_walk *walk)
     return node_identify(walk);
 }
 
-WALKER_STEP(node, node_next_listed)
+/* Like each node_add_ function, it joins steps that most frames take, since calls are dear. */
+WALKER_INLINE bool node_take_listed(struct node_walk *walk)
+{
+    node_next_listed(walk);
+    return walk->phase == NODE_CLASSIFYING && node_classify(walk);
+}
+
+WALKER_INLINE bool node_add_function(struct node_walk *walk)
+{
+    node_take_function(walk);
+    return walk->phase == NODE_EMITTING && node_emit(walk);
+}
+
+WALKER_INLINE bool node_add_recognized(struct node_walk *walk)
+{
+    return node_recognize(walk) && node_emit(walk);
+}
+
+WALKER_STEP(node, node_add_recognized)
+WALKER_STEP(node, node_take_listed)
 WALKER_STEP(node, node_next_chained)
 WALKER_STEP(node, node_scan)
 WALKER_STEP(node, node_try_sign)
@@ -316,7 +338,7 @@ WALKER_STEP(node, node_search)
 WALKER_STEP(node, node_verify)
 WALKER_STEP(node, node_take_optimized)
 WALKER_STEP(node, node_identify_closure)
-WALKER_STEP(node, node_take_function)
+WALKER_STEP(node, node_add_function)
 WALKER_STEP(node, node_emit)
 WALKER_STEP(node, node_list_function)
 WALKER_STEP(node, node_describe_function)
@@ -328,7 +350,7 @@ WALKER_INLINE bool node_turn(struct node_walk *walk)
     switch (walk->phase) {
     case NODE_ADVANCING:
         if (walk->origin == NODE_FROM_LIST)
-            WALKER_CALL(walk, node_next_listed);
+            WALKER_CALL(walk, node_take_listed);
         else
             WALKER_CALL(walk, node_next_chained);
         break;
@@ -338,6 +360,9 @@ WALKER_INLINE bool node_turn(struct node_walk *walk)
         break;
     case NODE_CLASSIFYING:
         WALKER_CALL(walk, node_classify);
+        break;
+    case NODE_RECOGNIZING:
+        WALKER_CALL(walk, node_add_recognized);
         break;
     case NODE_SEARCHING:
         WALKER_CALL(walk, node_search);
@@ -350,7 +375,7 @@ WALKER_INLINE bool node_turn(struct node_walk *walk)
         break;
     case NODE_TAKING_FUNCTION:
         WALKER_CALL(walk, node_identify_closure);
-        WALKER_CALL(walk, node_take_function);
+        WALKER_CALL(walk, node_add_function);
         break;
     case NODE_EMITTING:
         WALKER_CALL(walk, node_emit);

@@ -149,11 +149,16 @@ WALKER_INLINE bool perl_take_context(struct perl_walk *walk)
     return true;
 }
 
+/* Returns whether perl_identify is to follow. */
+WALKER_INLINE bool perl_advance(struct perl_walk *walk)
+{
+    return perl_take_context(walk) && perl_recognize(walk);
+}
+
 WALKER_STEP(perl, perl_search)
 WALKER_STEP(perl, perl_enter)
 WALKER_STEP(perl, perl_take_stackinfo)
-WALKER_STEP(perl, perl_take_context)
-WALKER_STEP(perl, perl_recognize)
+WALKER_STEP(perl, perl_advance)
 WALKER_STEP(perl, perl_identify)
 WALKER_STEP(perl, perl_find_names)
 WALKER_STEP(perl, perl_find_path)
@@ -169,8 +174,7 @@ WALKER_INLINE bool perl_turn(struct perl_walk *walk)
             WALKER_CALL(walk, perl_enter);
     } else if (phase == PERL_BETWEEN_STACKINFOS) {
         WALKER_CALL(walk, perl_take_stackinfo);
-    } else if (WALKER_CALL(walk, perl_take_context) && WALKER_CALL(walk, perl_recognize) &&
-               WALKER_CALL(walk, perl_identify)) {
+    } else if (WALKER_CALL(walk, perl_advance) && WALKER_CALL(walk, perl_identify)) {
         WALKER_CALL(walk, perl_find_names);
         if (WALKER_CALL(walk, perl_find_path))
             WALKER_CALL(walk, perl_describe);

@@ -231,6 +231,8 @@ WALKER_INLINE bool python_take_frame(struct python_walk *walk)
 /* Returns whether python_describe is to follow. */
 WALKER_INLINE bool python_add_frame(struct python_walk *walk)
 {
+    if (!python_take_frame(walk))
+        return false;
     walker_open_group(&walk->walker);
     return python_emit(&walk->walker, &walk->layout, &walk->code);
 }
@@ -273,7 +275,6 @@ WALKER_INLINE bool python_place(struct python_walk *walk)
 WALKER_STEP(python, python_search)
 WALKER_STEP(python, python_find_edge)
 WALKER_STEP(python, python_place)
-WALKER_STEP(python, python_take_frame)
 WALKER_STEP(python, python_add_frame)
 WALKER_STEP(python, python_describe)
 
@@ -289,9 +290,8 @@ WALKER_INLINE bool python_turn(struct python_walk *walk)
             WALKER_CALL(walk, python_find_edge);
     } else if (phase == PYTHON_PLACING) {
         WALKER_CALL(walk, python_place);
-    } else if (WALKER_CALL(walk, python_take_frame)) {
-        if (WALKER_CALL(walk, python_add_frame))
-            WALKER_CALL(walk, python_describe);
+    } else if (WALKER_CALL(walk, python_add_frame)) {
+        WALKER_CALL(walk, python_describe);
     }
     return false;
 }

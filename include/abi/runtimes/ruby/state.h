@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "abi/runtimes/walker.h"
+#include "abi/runtimes/window.h"
 
 /* The low bits of an object's first word. The interpreter's own objects have a second type. */
 #define RUBY_TYPE(flags) ((flags) & 0x1f)
@@ -29,8 +29,6 @@
 #define RUBY_ARRAY_INSIDE 16
 #define RUBY_ARRAY_OUTSIDE 32
 
-#define RUBY_WINDOW_SIZE 512u
-
 enum ruby_phase {
     RUBY_AT_FRAME,
     RUBY_AT_SCOPE,
@@ -51,12 +49,10 @@ struct ruby_walk {
     __u64 slot; /* the next to try */
     __u64 thread;
 
-    /* The interpreter's stack, which is read several frames at a time. */
+    /* The interpreter's stack. */
     __u64 frame;
     __u64 end;
-    __u64 window_start;
-    __u64 window_end;
-    __u8 window[RUBY_WINDOW_SIZE + 64];
+    __u32 has_read_frame;
     __u32 skips_frame; /* the last frame was a rescue or ensure clause of the next */
 
     /* The frame in hand. */
@@ -94,6 +90,11 @@ struct ruby_walk {
     __u64 value;
     __u64 text;
     __u64 text_size;
+
+    struct window frames_window;
+    struct window scopes;
+    struct window entries;
+    struct window definitions;
 };
 
 /* Gives the object's first word, or 0. Compaction may have moved the object, and then sets it. */

@@ -3,7 +3,7 @@
  * abi/runtimes/walker.h.
  *
  * Each call of the interpreter's rb_vm_exec runs frames up to one that is flagged as its last, so
- * those make a group. A frame takes three reads: its scope, its method's entry, and the definition.
+ * those make a group. A frame leads to its scope, its method's entry, and the definition.
  * That has a serial number which is never used again, so an id outlives no code. Code outside any
  * method has no such number, and its id covers its label and its file's name instead.
  */
@@ -25,6 +25,7 @@
 #define RUBY_FRAME_PC 0
 #define RUBY_FRAME_CODE 16
 #define RUBY_FRAME_SCOPE 32
+#define RUBY_FRAME_READ 40
 
 /* A scope's last three words are its entry, the scope around it, and its flags. */
 #define RUBY_SCOPE_SIZE 24
@@ -47,6 +48,7 @@
 #define RUBY_DEFINITION_CODE 8
 #define RUBY_DEFINITION_NAME 32
 #define RUBY_DEFINITION_SERIAL 40
+#define RUBY_DEFINITION_READ 48
 
 #define RUBY_HASHED_TEXT 64u
 
@@ -60,8 +62,12 @@ WALKER_INLINE void ruby_begin(struct ruby_walk *walk)
 {
     walk->block = walker_thread_block(&walk->walker, &walk->layout.block);
     walk->phase = walk->block ? RUBY_SEARCHING : RUBY_DONE;
-    walk->window_end = walk->shapes = 0;
-    walk->frames = walk->skips_frame = 0;
+    walk->shapes = 0;
+    walk->frames = walk->skips_frame = walk->has_read_frame = 0;
+    window_begin(&walk->frames_window);
+    window_begin(&walk->scopes);
+    window_begin(&walk->entries);
+    window_begin(&walk->definitions);
     __u64 remembered = walker_recall(&walk->walker, ruby_slot_key(walk));
     if (remembered)
         walk->layout.slot = (__u16)(remembered - 1);
@@ -111,7 +117,8 @@ WALKER_INLINE bool ruby_search(struct ruby_walk *walk)
 WALKER_INLINE __u32 ruby_load_scope(struct ruby_walk *walk, __u64 scope)
 {
     struct walker *walker = &walk->walker;
-    if (!walker_load(walker, scope + 8 - RUBY_SCOPE_SIZE, RUBY_SCOPE_SIZE))
+    if (!window_load(walker, &walk->scopes, scope + 8 - RUBY_SCOPE_SIZE, RUBY_SCOPE_SIZE,
+                     RUBY_SCOPE_SIZE))
         return 0;
     walk->scope_entry = walker_field(walker, 0);
     walk->scope_outer = walker_field(walker, 8) & -4ull;
@@ -124,18 +131,6 @@ WALKER_INLINE bool ruby_is_shown(__u32 kind)
     return kind == RUBY_KIND_METHOD || kind == RUBY_KIND_C_METHOD || kind == RUBY_KIND_BLOCK ||
            kind == RUBY_KIND_TOP || kind == RUBY_KIND_EVAL || kind == RUBY_KIND_CLASS ||
            kind == RUBY_KIND_RESCUE;
-}
-
-WALKER_INLINE __u64 ruby_frame_field(const struct ruby_walk *walk, __u64 at, __u64 field)
-{
-    const void *word = &walk->window[walker_at_most(at, RUBY_WINDOW_SIZE) + field];
-#ifdef __bpf__
-    return load_word(word);
-#else
-    __u64 value;
-    __builtin_memcpy(&value, word, sizeof(value));
-    return value;
-#endif
 }
 
 /* Frames after the last call of the interpreter are methods in C, which C code has called. */
@@ -164,18 +159,13 @@ WALKER_INLINE bool ruby_take_frame(struct ruby_walk *walk)
     if (walk->frames >= RS_MAX_USER_FRAMES || !walker_has_room(walker, 1))
         return ruby_end(walk, RS_STOP_TOO_DEEP);
     walk->frame += walk->layout.frame_size;
-    if (walk->frame > walk->window_end) {
-        __u64 size = walker_at_most(walk->end - frame, RUBY_WINDOW_SIZE);
-        if (!walker_read(walker, walk->window, size, frame))
-            /* At the program's end, the context outlives its stack. */
-            return ruby_end(walk, walk->window_end ? RS_STOP_UNREADABLE : RS_STOP_WHOLE);
-        walk->window_start = frame;
-        walk->window_end = frame + size;
-    }
-    __u64 at = frame - walk->window_start;
-    walk->pc = ruby_frame_field(walk, at, RUBY_FRAME_PC);
-    walk->code = ruby_frame_field(walk, at, RUBY_FRAME_CODE);
-    __u32 kind = ruby_load_scope(walk, ruby_frame_field(walk, at, RUBY_FRAME_SCOPE));
+    /* At the program's end, the context outlives its stack. */
+    if (!window_load(walker, &walk->frames_window, frame, RUBY_FRAME_READ, RUBY_FRAME_READ))
+        return ruby_end(walk, walk->has_read_frame ? RS_STOP_UNREADABLE : RS_STOP_WHOLE);
+    walk->has_read_frame = true;
+    walk->pc = walker_field(walker, RUBY_FRAME_PC);
+    walk->code = walker_field(walker, RUBY_FRAME_CODE);
+    __u32 kind = ruby_load_scope(walk, walker_field(walker, RUBY_FRAME_SCOPE));
     /* A top frame with no pc is the one in which an extension is loaded. */
     if (kind == RUBY_KIND_DUMMY || kind == RUBY_KIND_C_BLOCK ||
         (kind == RUBY_KIND_TOP && !walk->pc))
@@ -213,7 +203,11 @@ WALKER_INLINE bool ruby_emit(struct ruby_walk *walk, __u64 id)
 WALKER_INLINE bool ruby_take_scope(struct ruby_walk *walk)
 {
     struct walker *walker = &walk->walker;
-    __u64 flags = ruby_load_object(walker, &walk->scope_entry);
+    __u64 flags = 0;
+    if (window_load(walker, &walk->entries, walk->scope_entry, RUBY_OBJECT_SIZE, RUBY_OBJECT_SIZE))
+        flags = walker_field(walker, 0);
+    if (walk->scope_entry & 7 || RUBY_TYPE(flags) == RUBY_MOVED)
+        flags = ruby_load_object(walker, &walk->scope_entry);
     if (RUBY_INNER_TYPE(flags) == RUBY_SPECIAL_VARIABLES) {
         walk->scope_entry = walker_field(walker, RUBY_SPECIAL_VARIABLES_ENTRY);
         flags = ruby_load_object(walker, &walk->scope_entry);
@@ -234,7 +228,8 @@ WALKER_INLINE bool ruby_take_scope(struct ruby_walk *walk)
     }
     walk->owner = walker_field(walker, RUBY_ENTRY_OWNER);
     __u64 definition = walker_field(walker, RUBY_ENTRY_DEFINITION);
-    if (!walker_load(walker, definition, RUBY_DEFINITION_SERIAL + 8))
+    if (!window_load(walker, &walk->definitions, definition, RUBY_DEFINITION_READ,
+                     RUBY_DEFINITION_READ))
         return ruby_emit(walk, 0);
     walk->method_code = walker_field(walker, RUBY_DEFINITION_CODE);
     walk->method_name = walker_field(walker, RUBY_DEFINITION_NAME);
@@ -267,9 +262,13 @@ WALKER_INLINE bool ruby_emit_hashed(struct ruby_walk *walk)
     return ruby_emit(walk, walk->id);
 }
 
+WALKER_INLINE bool ruby_advance(struct ruby_walk *walk)
+{
+    return (walk->phase == RUBY_AT_SCOPE || ruby_take_frame(walk)) && ruby_take_scope(walk);
+}
+
 WALKER_STEP(ruby, ruby_search)
-WALKER_STEP(ruby, ruby_take_frame)
-WALKER_STEP(ruby, ruby_take_scope)
+WALKER_STEP(ruby, ruby_advance)
 WALKER_STEP(ruby, ruby_hash_text)
 WALKER_STEP(ruby, ruby_emit_hashed)
 
@@ -288,8 +287,8 @@ WALKER_INLINE bool ruby_hash_code(struct ruby_walk *walk)
 WALKER_INLINE bool ruby_turn(struct ruby_walk *walk)
 {
     __u32 phase = walk->phase;
-    if (phase == RUBY_AT_SCOPE || (phase == RUBY_AT_FRAME && WALKER_CALL(walk, ruby_take_frame))) {
-        WALKER_CALL(walk, ruby_take_scope);
+    if (phase == RUBY_AT_FRAME || phase == RUBY_AT_SCOPE) {
+        WALKER_CALL(walk, ruby_advance);
     } else if (phase == RUBY_AT_CODE) {
         if (!ruby_hash_code(walk))
             walk->id = 0;

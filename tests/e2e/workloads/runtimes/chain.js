@@ -18,8 +18,12 @@ function nap() {
   for (;;) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
 }
 
-function descend(frames) {
-  return (frames > 1 ? descend(frames - 1) : work()) + 1;
+// Functions that each call the next.
+function makeLevels(count) {
+  let source = "const level0 = work;";
+  for (let level = 1; level <= count; level++)
+    source += `function level${level}() { return level${level - 1}() + 1; }\n`;
+  return new Function("work", `${source} return level${count};`)(work);
 }
 
 function used() {
@@ -27,12 +31,14 @@ function used() {
   return (user + system) / 1000;
 }
 
-function outer(mode, ms, frames) {
-  for (const end = used() + ms; used() < end;) mode(frames);
+function outer(mode, ms) {
+  for (const end = used() + ms; used() < end;) mode();
 }
 
+const [mode, ms, frames = 0] = process.argv.slice(2);
+const deep = makeLevels(Number(frames));
 fs.writeSync(1, "ready\n");
 fs.readSync(0, Buffer.alloc(1));
-outer({ work, nap, deep: descend }[process.argv[2]], ...process.argv.slice(3).map(Number));
+outer({ work, nap, deep }[mode], Number(ms));
 fs.writeSync(1, "done\n");
 fs.readSync(0, Buffer.alloc(1));

@@ -30,8 +30,9 @@ class Shop
     crunch(20_000) # working
   end
 
-  def deep(depth = Integer(ARGV[2]))
-    depth > 1 ? deep(depth - 1) : work
+  # Methods that each call the next.
+  [*(1...ARGV[2].to_i).map { |level| "level_#{level}" }, "deep"].reduce("work") do |callee, name|
+    class_eval("def #{name} = #{callee}", "levels.rb")
   end
 
   def blocks = [1].map { [2].sort_by { crunch(20_000) } }
