@@ -225,11 +225,12 @@ def test_rdoc_agrees_with_rbspy(package):
     expect_same_shares(ours, theirs, [name for name in MAIN_METHODS if name != lost])
 
 
+@slow
 @pytest.mark.parametrize("package, flag", [
-    (None, "--yjit"), *(pytest.param(package, "--yjit", marks=slow) for package in OTHERS[1:]),
-    pytest.param("ruby-3.4", "--yjit-perf=fp", marks=slow),
-    pytest.param("ruby-4.0", "--zjit", marks=slow)])
+    *((package, "--yjit") for package in [None, *OTHERS[1:]]),
+    ("ruby-3.4", "--yjit-perf=fp"), ("ruby-4.0", "--zjit")])
 def test_rdoc_under_a_jit(package, flag):
+    """Debian 13's Ruby has none."""
     need_jit(package, flag)
     trace = Service(ruby(package, flag, script="document.rb"), "plain", 1500).record()
     stacks = documenting(trace)

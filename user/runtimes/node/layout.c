@@ -260,8 +260,8 @@ static int read_layout(const struct file_scan *scan, struct rs_node *node, struc
         release = releases[i].major == major && releases[i].minor == minor ? &releases[i] : release;
     if (!release && major)
         return error_set(problem, -ENOTSUP,
-                         "%s has V8 %u.%u, so its JavaScript has no names; Ringside reads the "
-                         "releases of Node.js 18 to 26",
+                         "%s has V8 %u.%u, so its JavaScript has no names; Ringside reads "
+                         "Node.js 18, 20, 22 and 24 to 26",
                          scan->path, major, minor);
     CLEANUP(constants_deinit) struct constants constants = {.elf = &scan->elf};
     find_constants(scan, &constants.addresses);
