@@ -232,10 +232,10 @@ def patched(symbol, value):
                    variables={"LD_LIBRARY_PATH": "/mnt", "LD_PRELOAD": "/mnt/mend.so"})
 
 
+@slow
 @pytest.mark.parametrize("symbol, value, complaint", [
     ("_ZN2v88internal7Version6major_E", 99, r"has V8 99\.\d+, so its JavaScript has no names"),
-    pytest.param("v8dbg_TaggedSize", 4, "as Electron's is not", marks=slow)],
-    ids=["version", "compressed-pointers"])
+    ("v8dbg_TaggedSize", 4, "as Electron's is not")], ids=["version", "compressed-pointers"])
 def test_unknown_version_warns_once_and_guesses_nothing(symbol, value, complaint):
     service = Service(patched(symbol, value), "work", 300)
     stacks = busiest_thread(service.record())
