@@ -53,7 +53,7 @@ WALKER_INLINE bool window_load(struct walker *walker, struct window *window, __u
             return false;
         window->size = wanted;
     }
-    __builtin_memcpy(__builtin_assume_aligned(walker->object, 8),
+    __builtin_memcpy(__builtin_assume_aligned(&walker->object[0], 8),
                      &window->words[walker_at_most(offset / 8, WINDOW_BLOCK / 8)], most);
     return true;
 }
