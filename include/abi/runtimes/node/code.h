@@ -24,6 +24,7 @@
 #define NODE_MAX_MISSES 8
 /* A read may have failed only for a while, so a page without code is searched again after this. */
 #define NODE_USES_OF_A_FAILURE 4096
+#define NODE_USES_OF_A_GUESS 8 /* whose pc may be any stale word */
 #define NODE_KIND_MASK 15
 /* Added to the header in a memo, if there is also one for node_recognize. */
 #define NODE_WAS_BASELINE 1ull
@@ -120,7 +121,10 @@ WALKER_INLINE void node_begin_search(struct node_walk *walk)
 WALKER_INLINE void node_give_up_search(struct node_walk *walk, __u64 uses)
 {
     struct walker *walker = &walk->walker;
-    walk->search.builtins_page = walk->pc >> 12;
+    if (walk->origin == NODE_FROM_GUESS)
+        uses = uses < NODE_USES_OF_A_GUESS ? uses : NODE_USES_OF_A_GUESS;
+    else
+        walk->search.builtins_page = walk->pc >> 12;
     walker_remember(walker, node_key(walk, NODE_MEMO_NO_CODE, walk->pc >> 12), uses);
     if (walk->closure && !walk->is_leaf && walk->origin != NODE_FROM_GUESS) {
         walk->has_met_builtins = true;
@@ -178,11 +182,14 @@ WALKER_INLINE bool node_verify(struct node_walk *walk)
     __u64 start = search->header + node->header_size;
     __u32 type = node_load(walk, address, 64);
     __u64 size = (__u32)node_field(walk, node->code_size);
-    if (type != node->code_type ||
-        (node->code_start && node_field(walk, node->code_start) != start) ||
-        walk->pc - start >= size) {
+    bool is_code = type == node->code_type &&
+                   (!node->code_start || node_field(walk, node->code_start) == start);
+    if (!is_code || walk->pc - start >= size) {
         walk->phase = NODE_SEARCHING;
-        if (++search->misses > NODE_MAX_MISSES)
+        /* The pc is a stale one, beyond the nearest code. Its page may get more code later. */
+        if (is_code && search->block)
+            node_do_without_code(walk);
+        else if (++search->misses > NODE_MAX_MISSES)
             node_give_up_search(walk, NODE_USES_OF_A_FAILURE);
         return false;
     }

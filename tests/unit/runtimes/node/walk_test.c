@@ -150,6 +150,21 @@ static void recursion_takes_no_more_reads_and_keeps_its_lines(void **state)
     assert_in_range(reads[1] - reads[0], 0, 3);
 }
 
+static void a_pc_beyond_its_code_costs_its_neighbours_nothing(void **state)
+{
+    (void)state;
+    heap_begin(NODE_18, 4096);
+    uint64_t script = heap_script(heap_text("a.js"));
+    uint64_t hot = heap_named(script, "hot");
+    const struct heap_inlining inlining = {heap_named(script, "inner"), {.line = 9}};
+    uint64_t start = heap_optimized(hot, &inlining, 1, (struct heap_position[]){{0, 4, 1}, {0}});
+    heap_set(heap.code, heap.layout.code_size, 16);
+    heap_run(hot, start + 8);
+    heap_run(heap_named(script, "stale"), start + 24);
+    heap_leave();
+    expect("|stale a.js:0;inner a.js:4[i];hot a.js:9;");
+}
+
 static void build_many_inlined(size_t count)
 {
     heap_begin(NODE_26, 4096);
@@ -239,6 +254,7 @@ int main(void)
         cmocka_unit_test(a_function_that_is_being_moved_keeps_its_name),
         cmocka_unit_test(a_function_that_could_not_be_read_is_tried_again),
         cmocka_unit_test(recursion_takes_no_more_reads_and_keeps_its_lines),
+        cmocka_unit_test(a_pc_beyond_its_code_costs_its_neighbours_nothing),
         cmocka_unit_test(inlined_functions_of_several_notes),
         cmocka_unit_test(calls_that_cannot_be_told_stay_unnamed),
         cmocka_unit_test(maglev_without_positions_has_its_calls_translated),
