@@ -17,6 +17,7 @@ from traces import describe, record, user_part
 slow = pytest.mark.runtimes
 SHAPES = (SOURCES / "Shapes.java").read_text().split("\n")
 SPINNING = next(number for number, line in enumerate(SHAPES, 1) if "// spinning" in line)
+IN_KERNEL = 1
 MARK = re.compile(r"_\[[ij]\]")
 RUN = (r"(_*clone3?|thread_start);start_thread;.*;call_stub;java\.lang\.Thread\.run;"
        r"(java\.lang\.Thread\.runWith;)?")
@@ -57,12 +58,13 @@ def java_in(home, *words):
     return [home / "bin/java", "-XX:-UsePerfData", "-cp", java_classes(), *words]
 
 
-def by_thread(trace):
+def by_thread(trace, unwinder=None):
     """The user frames of each sample, by the last name of its thread."""
     names = {thread["tid"]: thread["name"] for thread in trace.of_type("thread")}
     stacks = {}
     for sample in trace.samples:
-        stacks.setdefault(names[sample["tid"]], []).append(user_part(sample))
+        if unwinder in (None, sample["unwinder"]):
+            stacks.setdefault(names[sample["tid"]], []).append(user_part(sample))
     return stacks
 
 
@@ -212,9 +214,10 @@ def test_virtual_thread_goes_on_to_its_carrier_and_a_gap_is_marked(version):
 
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["-Xint"], marks=slow)], ids=["mixed", "int"])
-def test_a_class_in_an_unloaded_ones_place_has_its_own_name(home, flags):
-    trace = record("--", *java_in(home, *flags, "Churn", 16, 30))
-    threads = by_thread(trace)
+def test_bpf_names_a_class_in_an_unloaded_ones_place(home, flags):
+    """A copy of a stack is named from later memory, so it may have the later class's name."""
+    trace = record("--", *java_in(home, *flags, "Churn", 20, 30))
+    threads = by_thread(trace, IN_KERNEL)
     for own in "AB":
         names = [name for stack in threads[own] for name in runtime_names(stack)
                  if re.fullmatch(r"Churn\$.\.accept", name)]
