@@ -8,16 +8,15 @@ from pathlib import Path
 import pytest
 
 from export_readers import Pprof
-from harness import RINGSIDE, STRACE, cc, ringside, run, spawn
+from harness import RINGSIDE, STRACE, cc, ringside, run, spawn, stopped
 from languages.jvm import DEBIAN, PROGRAMS, VERSIONS, java, java_classes, java_home
 from runtimes import SOURCES, Service, expect_share
 from shares import expect_same_shares, expect_whole_and_named, runtime_names
-from traces import describe, record, user_part
+from traces import Recorder, describe, record, user_part
 
 slow = pytest.mark.runtimes
 SHAPES = (SOURCES / "Shapes.java").read_text().split("\n")
 SPINNING = next(number for number, line in enumerate(SHAPES, 1) if "// spinning" in line)
-IN_KERNEL = 1
 MARK = re.compile(r"_\[[ij]\]")
 RUN = (r"(_*clone3?|thread_start);start_thread;.*;call_stub;java\.lang\.Thread\.run;"
        r"(java\.lang\.Thread\.runWith;)?")
@@ -55,16 +54,15 @@ def home(request):
 
 def java_in(home, *words):
     """The option only keeps it from leaving a folder in /tmp."""
-    return [home / "bin/java", "-XX:-UsePerfData", "-cp", java_classes(), *words]
+    return [home / "bin/java", "-XX:+PerfDisableSharedMem", "-cp", java_classes(), *words]
 
 
-def by_thread(trace, unwinder=None):
+def by_thread(trace):
     """The user frames of each sample, by the last name of its thread."""
     names = {thread["tid"]: thread["name"] for thread in trace.of_type("thread")}
     stacks = {}
     for sample in trace.samples:
-        if unwinder in (None, sample["unwinder"]):
-            stacks.setdefault(names[sample["tid"]], []).append(user_part(sample))
+        stacks.setdefault(names[sample["tid"]], []).append(user_part(sample))
     return stacks
 
 
@@ -214,14 +212,30 @@ def test_virtual_thread_goes_on_to_its_carrier_and_a_gap_is_marked(version):
 
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["-Xint"], marks=slow)], ids=["mixed", "int"])
-def test_bpf_names_a_class_in_an_unloaded_ones_place(home, flags):
-    """A copy of a stack is named from later memory, so it may have the later class's name."""
+def test_a_class_in_an_unloaded_ones_place_has_its_own_name(home, flags):
     trace = record("--", *java_in(home, *flags, "Churn", 20, 30))
-    threads = by_thread(trace, IN_KERNEL)
+    threads = by_thread(trace)
     for own in "AB":
         names = [name for stack in threads[own] for name in runtime_names(stack)
                  if re.fullmatch(r"Churn\$.\.accept", name)]
         assert len(names) > 100 and set(names) == {f"Churn${own}.accept"}
+
+
+@pytest.mark.parametrize("flags", [[], pytest.param(["-XX:-UsePerfData"], marks=slow)],
+                         ids=["counters", "none"])
+def test_a_copy_that_is_read_after_its_class_has_gone_is_marked(home, flags):
+    """While the recorder is stopped, each class but the last is replaced by its twin."""
+    process = spawn(*java_in(home, *flags, "-Xint", "Churn", 6, 60, "pause"))
+    assert process.stdout.readline() == "ready\n", process.stderr.read()
+    recorder = Recorder("-q", "--unwind=user", "--ring-size=16M", "-F", 2999, "-p", process.pid)
+    with stopped(recorder.process.pid):
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline() == "done\n"
+    threads = by_thread(recorder.stop())
+    for own, other in "AB", "BA":
+        assert not [stack for stack in map(plain, threads[own]) if f"Churn${other}" in stack]
+    # Only a sample in native code takes a copy.
+    assert any(stack[:1] == ["[incomplete: not captured]"] for stack in threads["A"] + threads["B"])
 
 
 def start_parked(home):

@@ -129,7 +129,7 @@ enum rs_stop frame_resolver_step_run(struct frame_resolver *resolver, struct unw
         return RS_STOP_NO_UNWIND_DATA;
     instance->tid = (pid_t)resolver->event->header.tid;
     buffer_put_fixed(words, RS_ANCHOR(run->number, 0) | RS_ANCHOR_STANDS_FOR, sizeof(uint64_t));
-    return instance->runtime->stepper->step(instance, run, words);
+    return instance->runtime->stepper->step(instance, run, resolver->event->header.time, words);
 }
 
 /* For a child whose frames BPF walks by inheritance, and whose mappings and notes are missing. */

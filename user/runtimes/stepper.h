@@ -16,8 +16,11 @@ struct stepper {
     bool (*owns_code)(struct runtime_instance *instance, uint64_t address);
     /* In place of the table's `configure`. */
     void (*configure)(const struct runtime_instance *instance, struct rs_runtimes *known);
-    /* Appends the run's frames to `words`. Returns RS_STOP_NONE if it has moved to the caller. */
-    enum rs_stop (*step)(struct runtime_instance *instance, struct unwind_run *run,
+    /*
+     * Appends the run's frames to `words`. `time` is when the stack was copied. Returns
+     * RS_STOP_NONE if it has moved to the caller.
+     */
+    enum rs_stop (*step)(struct runtime_instance *instance, struct unwind_run *run, uint64_t time,
                          struct buffer *words);
 };
 

@@ -14,12 +14,19 @@
 #define PATIENT_LOOK_NS NS_PER_SECOND
 #define MAX_TURNS ((size_t)STEPPER_MAX_CALLS * WALKER_TURNS_A_CALL * 8)
 
+/* A reading of the layout's `unloadings`. */
+struct unloadings {
+    uint32_t count;
+    uint64_t since; /* it has had that value since this time, at least */
+};
+
 /* What a worker is asked, and what it answers. */
 struct inquiry {
     struct jvm_facts facts;
     uint64_t bias;
     int status; /* as from jvm_find_layout */
     struct rs_jvm layout;
+    struct unloadings unloadings;
     struct error problem;
 };
 
@@ -51,11 +58,21 @@ static void sweep(struct runtime_instance *instance, uint64_t now)
     forget_walks(instance);
 }
 
+/* After the count has been read. */
+static void note_unloadings(struct unloadings *unloadings, uint32_t count)
+{
+    if (count != unloadings->count)
+        *unloadings = (struct unloadings){count, clock_now()};
+}
+
 static void inquire(const struct process_handle *process, void *data)
 {
     struct inquiry *inquiry = data;
     inquiry->status = jvm_find_layout(process, &inquiry->facts, inquiry->bias, &inquiry->layout,
                                       &inquiry->problem);
+    if (inquiry->status == 0)
+        note_unloadings(&inquiry->unloadings,
+                        (uint32_t)process_handle_word(process, inquiry->layout.unloadings));
 }
 
 static bool find_code(struct runtime_instance *instance)
@@ -89,8 +106,9 @@ static void configure(const struct runtime_instance *instance, struct rs_runtime
 
 struct errand {
     struct rs_jvm layout;
-    struct run_frame frame; /* for walk_run */
-    uint64_t method;        /* for read_method, like `id` */
+    struct run_frame frame; /* for walk_run, like `unloadings` */
+    struct unloadings unloadings;
+    uint64_t method; /* for read_method, like `id` */
     uint64_t id;
 };
 
@@ -107,16 +125,27 @@ static void walk_run(void *space, void *data)
     if (!walk->walker.is_over)
         walk->walker.stop = RS_STOP_TOO_DEEP;
     errand->frame = walk->frame;
+    note_unloadings(&errand->unloadings,
+                    (uint32_t)walker_word_at(&walk->walker, errand->layout.unloadings));
 }
 
-static enum rs_stop step(struct runtime_instance *instance, struct unwind_run *run,
+/* If a class may have been unloaded since the copy was made, another may be in its place now. */
+static enum rs_stop step(struct runtime_instance *instance, struct unwind_run *run, uint64_t time,
                          struct buffer *words)
 {
     struct jvm *jvm = instance->state;
-    struct errand errand = {.layout = jvm->found.layout, .frame = run_frame_of(run)};
+    struct errand errand = {.layout = jvm->found.layout,
+                            .frame = run_frame_of(run),
+                            .unloadings = jvm->found.unloadings};
+    size_t size_before = words->size;
     struct host_stepping stepping = {
         walk_run, sizeof(struct jvm_walk), &errand, sizeof(errand), run, words};
     enum rs_stop stop = host_stepper_run(&jvm->stepper, instance, &stepping);
+    jvm->found.unloadings = errand.unloadings;
+    if (time < errand.unloadings.since) {
+        words->size = size_before;
+        return RS_STOP_NOT_CAPTURED;
+    }
     if (stop != RS_STOP_WHOLE)
         return stop;
     run_frame_export(&errand.frame, run);

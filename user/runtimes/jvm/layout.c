@@ -5,6 +5,7 @@
 #include "abi/runtimes/walker.h"
 #include "base/cleanup.h"
 #include "base/numbers.h"
+#include "runtimes/jvm/counters.h"
 
 #define OLDEST 8
 #define NEWEST 25
@@ -220,6 +221,9 @@ static void find_code(const struct search *search)
         offset_in_code(search, value_of(search, 0, "StubRoutines::_call_stub_return_address"));
     layout->collections = value_of(search, 0, "Universe::_collectedHeap") +
                           offset_of(search, "CollectedHeap::_total_collections");
+    uint64_t unloaded =
+        jvm_find_counter(search->process, search->tables, "java.cls.unloadedClasses");
+    layout->unloadings = unloaded ? unloaded : layout->collections;
 }
 
 /* These are not in the tables. */

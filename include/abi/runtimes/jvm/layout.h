@@ -20,6 +20,7 @@ struct rs_jvm {
     __u64 segment_maps[RS_JVM_HEAPS];
     __u64 interpreter_size; /* the address of that number, which shrinks during start-up */
     __u64 collections;      /* the address of the collector's count, or 0 */
+    __u64 unloadings;       /* the address of a count that rises before a class is unloaded */
     __u64 library;          /* libjvm's code lies within `library_size` of this */
     __u32 library_size;
     /* From the start of the code cache. */

@@ -1,5 +1,6 @@
 // Loads, runs and drops two classes in turn, so that the code of each takes the other's place.
-// Each runs on a thread of its own name. Usage: Churn TURNS MILLISECONDS.
+// Each runs on a thread of its own name. Usage: Churn TURNS MILLISECONDS [pause].
+// With `pause`, it waits for a line before and after.
 import java.lang.management.ManagementFactory;
 import java.net.URL;
 import java.net.URLClassLoader;
@@ -35,10 +36,17 @@ public class Churn {
         }
     }
 
+    static void pause(String word) throws Exception {
+        System.out.println(word);
+        System.in.read();
+    }
+
     public static void main(String[] arguments) throws Exception {
+        if (arguments.length > 2) pause("ready");
         for (int turn = 0; turn < Integer.parseInt(arguments[0]); turn++) {
             turn(turn % 2 == 0, Long.parseLong(arguments[1]));
             System.gc();
         }
+        if (arguments.length > 2) pause("done");
     }
 }

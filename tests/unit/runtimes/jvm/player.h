@@ -89,7 +89,7 @@ static inline struct played_stack player_step(struct unwind_run *run)
 {
     played_memory.reads = player.words.size = player.text.size = 0;
     struct played_stack stack = {
-        .stop = jvm_runtime.stepper->step(&player.instance, run, &player.words)};
+        .stop = jvm_runtime.stepper->step(&player.instance, run, UINT64_MAX, &player.words)};
     stack.words = (const void *)player.words.data;
     stack.word_count = player.words.size / sizeof(uint64_t);
     for (size_t i = 0; i < stack.word_count; i++)
