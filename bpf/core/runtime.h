@@ -173,7 +173,8 @@ GLOBAL int walker_begin(__u32 index, enum rs_frame_kind kind)
     return 0;
 }
 
-/* Makes the walker's words part of the event. Another runtime's broken walk outweighs a whole one.
+/*
+ * Makes the walker's words part of the event. Another runtime's broken walk outweighs a whole one.
  */
 GLOBAL int walker_finish(__u32 index)
 {

@@ -65,6 +65,7 @@ _Static_assert(RS_FRAME_KINDS <= 64, "a frame has six bits for its kind");
  * frame is left out if that native frame is not of the runtime's loop, or has been replaced.
  */
 #define RS_ANCHOR_REPLACES (1ull << 48)
-/* Added to an RS_ANCHOR: the whole group takes the place of the native frame of that very number.
+/*
+ * Added to an RS_ANCHOR: the whole group takes the place of the native frame of that very number.
  */
 #define RS_ANCHOR_STANDS_FOR (1ull << 54)

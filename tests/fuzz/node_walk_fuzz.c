@@ -1,4 +1,5 @@
-/* V8's walk, the reading of its notes and tables, and its lines, on a heap that the input damages.
+/*
+ * V8's walk, the reading of its notes and tables, and its lines, on a heap that the input damages.
  */
 #include "fuzz.h"
 #include "runtimes/node/heap.h"

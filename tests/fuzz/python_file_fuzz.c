@@ -1,4 +1,6 @@
-/* A file that may hold CPython: its symbols, its relocations, its version and its table of offsets. */
+/*
+ * A file that may hold CPython: its symbols, its relocations, its version and its table of offsets.
+ */
 #include "fuzz.h"
 #include "runtimes/python/python.h"
 

@@ -1,4 +1,5 @@
-/* CRuby's walk and the naming of its frames, on a thread that the input damages; and YJIT's code.
+/*
+ * CRuby's walk and the naming of its frames, on a thread that the input damages; and YJIT's code.
  */
 #include "fuzz.h"
 #include "runtimes/ruby/image.h"

@@ -375,7 +375,9 @@ static void drop_rest(struct async_buffers *buffers, struct ring *ring, uint64_t
 static void read_ring(struct async_buffers *buffers, struct ring *ring, bool trusted)
 {
     struct rs_async_slot *slot = &buffers->header->slots[ring->index];
-    /* On a busy machine a writer that has woken could outrun a trim that still awaits its worker. */
+    /*
+     * On a busy machine a writer that has woken could outrun a trim that still awaits its worker.
+     */
     if (ring->trimming && (uint32_t)LOAD(slot->written) != ring->position &&
         reclaimer_call_off(buffers->reclaimer, ring->index)) {
         ring->trimming = false;

@@ -129,8 +129,10 @@ void module_cache_limit_copies(struct module_cache *cache, size_t bytes);
 
 /* Returns a reference; NULL only without memory. A file that cannot be had is MODULE_UNOPENED. */
 struct module *module_cache_get(struct module_cache *cache, const struct module_request *request);
-/* Like module_cache_get, but it never waits: for a file that is not open yet, it returns a
- * stand-in. */
+/*
+ * Like module_cache_get, but it never waits: for a file that is not open yet, it returns a
+ * stand-in.
+ */
 struct module *module_cache_order(struct module_cache *cache, const struct module_request *request);
 /* The module that a stand-in is for, unless that is overdue; else `module`. Not a new reference. */
 struct module *module_cache_settle(struct module_cache *cache, struct module *module);

@@ -104,7 +104,8 @@ struct mapping mapping_make(const struct procfs_mapping *range, struct module *m
                             .offset = range->offset,
                             .bias = module_bias(module, range),
                             .module = module,
-                            .is_shared_memory = range->inode && module->kind == MODULE_GENERATED && !module->inode};
+                            .is_shared_memory =
+                                range->inode && module->kind == MODULE_GENERATED && !module->inode};
 }
 
 struct mapping *process_find_mapping(const struct process *process, uint64_t address)

@@ -16,7 +16,7 @@ struct runtime_finding {
     uint64_t loop_start;
     uint64_t loop_end;
     struct flow_dispatch dispatch; /* if its generated code runs in the loop's frame */
-    struct error problem; /* why this version cannot be read; empty if it can */
+    struct error problem;          /* why this version cannot be read; empty if it can */
 };
 
 /* Such a file in one process. Plain data, which holds no reference. */

@@ -69,7 +69,8 @@ static bool has_gone(pid_t pid)
     return kill(pid, 0) && errno == ESRCH;
 }
 
-/* The last stacks of a process that has gone may be yet to come, so its watch lasts a sweep more.
+/*
+ * The last stacks of a process that has gone may be yet to come, so its watch lasts a sweep more.
  */
 static bool sweep_watch(struct map_entry *entry, void *context)
 {

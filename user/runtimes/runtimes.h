@@ -46,7 +46,8 @@ void runtimes_take_note(struct runtimes *runtimes, const struct rs_runtime_note 
 /* Takes the notes that follow a sleeper's event. */
 void runtimes_take_notes(struct runtimes *runtimes, const struct sleeper *sleeper, uint64_t time);
 
-/* After each stack, whose frames are leaf first: names a runtime that it is in and we cannot read.
+/*
+ * After each stack, whose frames are leaf first: names a runtime that it is in and we cannot read.
  */
 void runtimes_warn_of_unreadable(struct runtimes *runtimes, const struct process *process,
                                  const struct code_address *frames, size_t count);

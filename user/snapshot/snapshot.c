@@ -65,8 +65,10 @@ static int prepare(struct taking *taking, struct lister *lister, struct error *e
     return status ? error_system(error, -ENOMEM, "take the snapshot") : 0;
 }
 
-/* Returns -EAGAIN if an exec got in the way. Reading the process first opens its files in good
- * time. */
+/*
+ * Returns -EAGAIN if an exec got in the way. Reading the process first opens its files in good
+ * time.
+ */
 static int attempt(struct taking *taking, struct error *error)
 {
     drop_attempt(taking);

@@ -30,7 +30,8 @@ struct unwind_process {
     enum rs_stop (*locate)(void *context, uint64_t address, struct unwind_code *code);
     /* Reads instructions, from a mapped file or generated code. */
     bool (*read_code)(void *context, uint64_t address, void *bytes, size_t size);
-    /* Where the symbol that covers the address starts, or 0. Appends its name, unless that is NULL.
+    /*
+     * Where the symbol that covers the address starts, or 0. Appends its name, unless that is NULL.
      */
     uint64_t (*symbol_start)(void *context, uint64_t address, struct buffer *name);
     /*

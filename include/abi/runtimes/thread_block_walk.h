@@ -11,7 +11,8 @@
 #define THREAD_VECTOR_AT(is_musl) 8
 #endif
 
-/* No static block is this far from the thread pointer, and no allocation is at so low an address.
+/*
+ * No static block is this far from the thread pointer, and no allocation is at so low an address.
  */
 #define THREAD_BLOCK_MAX_DISTANCE (1ull << 22)
 

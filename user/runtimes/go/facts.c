@@ -46,7 +46,8 @@ static unsigned read_version(const struct elf_file *file)
     return version;
 }
 
-/* The first function of a name is the real one: wrappers with the same name follow their package.
+/*
+ * The first function of a name is the real one: wrappers with the same name follow their package.
  */
 static bool find_landmarks(const struct go_table *table, int fd, struct rs_go_code *found)
 {

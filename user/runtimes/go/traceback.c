@@ -45,7 +45,8 @@ static enum site_kind classify(const struct go_function *function)
     if (go_is_named(function, "asyncPreempt") || go_is_named(function, "sigpanic") ||
         go_is_named(function, "debugCallV2"))
         return SITE_INJECTED;
-    /* runtime.cgocallback makes a frame on the goroutine's stack, as if the call of C had made it.
+    /*
+     * runtime.cgocallback makes a frame on the goroutine's stack, as if the call of C had made it.
      */
     return function->sets_sp && !go_is_named(function, "cgocallback") ? SITE_SWITCHING : SITE_PLAIN;
 }
@@ -142,8 +143,10 @@ enum rs_stop go_traceback_walk(struct go_traceback *traceback, struct go_stack s
     for (frames->count = 0; frames->count < COUNT_OF(frames->addresses);) {
         if (!stack.from.pc)
             return RS_STOP_BAD_FRAME;
-        /* No call returns to the start of a function. Go makes up such frames, as for new
-         * goroutines. */
+        /*
+         * No call returns to the start of a function. Go makes up such frames, as for new
+         * goroutines.
+         */
         stack.is_interrupted |= find_site(traceback, stack.from.pc).is_entry;
         uint64_t address = stack.from.pc - !stack.is_interrupted;
         union site site = find_site(traceback, address);

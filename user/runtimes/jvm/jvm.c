@@ -164,8 +164,10 @@ static void read_method(void *space, void *data)
         jvm_send_method(walk);
 }
 
-/* Most often the method is in the archive of classes, whose pages stay unmapped until they are
- * read. */
+/*
+ * Most often the method is in the archive of classes, whose pages stay unmapped until they are
+ * read.
+ */
 static void fetch_method(struct runtime_instance *instance, struct cursor in)
 {
     struct jvm *jvm = instance->state;

@@ -72,7 +72,8 @@ static uint16_t blob_field(const struct search *search, const char *names)
     return field_from(search, search->layout->block_size, names);
 }
 
-/* What tells of inlining was in the blob until Java 22. 23 moved most of it out, and 25 the rest.
+/*
+ * What tells of inlining was in the blob until Java 22. 23 moved most of it out, and 25 the rest.
  */
 static void find_debug_data(const struct search *search)
 {

@@ -86,7 +86,8 @@ static const char *take_name(struct runtime_instance *instance, struct cursor *n
     return buffer_text(out);
 }
 
-/* A class that the JVM has made is named after a count and an address: `A$$Lambda$14+0x7f3a0c00`.
+/*
+ * A class that the JVM has made is named after a count and an address: `A$$Lambda$14+0x7f3a0c00`.
  */
 static size_t lasting_length(const char *name)
 {

@@ -1,4 +1,5 @@
-/* Keeps what the walk's notes tell of HotSpot's code, and names its frames. The dispatch thread's.
+/*
+ * Keeps what the walk's notes tell of HotSpot's code, and names its frames. The dispatch thread's.
  */
 #pragma once
 

@@ -49,7 +49,8 @@ void jvm_tables_read(struct jvm_tables *tables, const struct process_handle *pro
                      const struct jvm_facts *facts, uint64_t bias);
 void jvm_tables_deinit(struct jvm_tables *tables);
 
-/* `names` has the spellings that versions use, with a space between them. A type has only a size.
+/*
+ * `names` has the spellings that versions use, with a space between them. A type has only a size.
  */
 struct jvm_member jvm_find(const struct jvm_tables *tables, const char *names);
 struct jvm_member jvm_need(struct jvm_tables *tables, const char *names);

@@ -13,7 +13,8 @@ struct node_position {
 
 struct node_position node_unpack_position(uint64_t bits);
 
-/* Goes through a source position table. The owner sets `in` and `flag_bits`, and zeroes the rest.
+/*
+ * Goes through a source position table. The owner sets `in` and `flag_bits`, and zeroes the rest.
  */
 struct node_positions {
     struct cursor in;

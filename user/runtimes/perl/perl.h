@@ -4,8 +4,8 @@
 #include "runtimes/runtime.h"
 
 struct perl_facts {
-    struct rs_perl layout; /* with the file's own addresses */
-    struct elf_export debug_loop; /* a build for debugging runs it in place of the finding's */
+    struct rs_perl layout;            /* with the file's own addresses */
+    struct elf_export debug_loop;     /* a build for debugging runs it in place of the finding's */
     struct elf_export sub_callers[3]; /* the functions through which an op itself calls a sub */
     bool has_static_callbacks; /* XS code that runs blocks in the loop is linked into the file */
 };

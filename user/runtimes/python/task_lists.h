@@ -13,7 +13,9 @@ struct python_tasks {
     uint64_t coroutine_offset;     /* in an _asyncio.Task, if the module says; else 0 */
 };
 
-/* `runtime` is the address of _PyRuntime. If tasks may be missing, `failures` grows or `list` is
- * cut. */
+/*
+ * `runtime` is the address of _PyRuntime. If tasks may be missing, `failures` grows or `list` is
+ * cut.
+ */
 void python_find_tasks(struct python_memory *memory, const struct python_facts *facts,
                        uint64_t runtime, struct parked_list *list, struct python_tasks *tasks);

@@ -14,7 +14,7 @@ struct program_context {
     const struct plugin_host *host;
     unsigned groups[RS_SLOTS]; /* the groups of events that each slot wants now; 0 for no tasks */
     uint64_t watermark;        /* the last that was published */
-    size_t full_at; /* the bytes in the merge when it last began to refuse events; else 0 */
+    size_t full_at;    /* the bytes in the merge when it last began to refuse events; else 0 */
     bool may_overdraw; /* the program that is being read may use the reserve */
     struct async_pool names;
     struct sessions sessions;

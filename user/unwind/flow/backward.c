@@ -139,7 +139,8 @@ static bool is_own_stack(struct term cfa)
     return last >= 0 && last < FLOW_MAX_FRAME;
 }
 
-/* No code keeps its return address there, so the path is false, or a call on it is not the ABI's.
+/*
+ * No code keeps its return address there, so the path is false, or a call on it is not the ABI's.
  */
 static bool is_below_sp(const struct caller *caller)
 {

@@ -50,7 +50,7 @@ struct flow_query {
     uint64_t start;   /* of the function, or 0 to ask for a symbol */
 
     bool is_generated;
-    bool lacks_fp; /* so a rule must do without the frame pointer */
+    bool lacks_fp;                        /* so a rule must do without the frame pointer */
     const struct flow_dispatch *dispatch; /* if generated code may end in one; else NULL */
 };
 
@@ -76,8 +76,8 @@ struct flow_rule {
 
 /*
  * A threaded interpreter goes from one operation to the next by a jump to an address that it loads
- * by way of one register. Its JIT's code is entered and left by the same jump. Such code has neither
- * a prologue nor a return, but at the jump it has the interpreter's frame.
+ * by way of one register. Its JIT's code is entered and left by the same jump. Such code has
+ * neither a prologue nor a return, but at the jump it has the interpreter's frame.
  */
 struct flow_dispatch {
     uint8_t base;

@@ -1,4 +1,5 @@
-/* x86-64: the instructions and registers of HotSpot's code between two frames. Part of walk.h.
+/*
+ * x86-64: the instructions and registers of HotSpot's code between two frames. Part of walk.h.
  */
 #pragma once
 

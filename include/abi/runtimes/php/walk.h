@@ -202,7 +202,8 @@ WALKER_INLINE bool php_take_frame(struct php_walk *walk)
         walk->ends_group = false;
         return php_count_frame(walk);
     }
-    /* Any other frame without a function is a dummy, which older versions put beneath a callback.
+    /*
+     * Any other frame without a function is a dummy, which older versions put beneath a callback.
      */
     __u64 generator = walker_field(walker, RS_PHP_FRAME_THIS);
     if (generator + walk->layout.generator_placeholder == walk->frame && walker->anchor) {

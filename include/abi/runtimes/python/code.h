@@ -1,5 +1,7 @@
-/* The part of the walk (walk.h) that reads one CPython frame, and identifies and describes its
- * code. */
+/*
+ * The part of the walk (walk.h) that reads one CPython frame, and identifies and describes its
+ * code.
+ */
 #pragma once
 
 #include "abi/runtimes/window.h"

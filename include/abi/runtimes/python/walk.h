@@ -258,11 +258,13 @@ WALKER_INLINE bool python_place(struct python_walk *walk)
     }
     if (python->thread_frame == RS_PYTHON_ABSENT)
         walk->edge.cframe = 0;
-    /* An entry with no frames, such as the one that ends every chain in 3.15, may be in the heap.
+    /*
+     * An entry with no frames, such as the one that ends every chain in 3.15, may be in the heap.
      */
     if (walk->entry && walker->anchor && !walker_seek_native(walker, walk->entry))
         return false;
-    /* In 3.9, nothing else shows that another thread runs the state of this one's sub-interpreter.
+    /*
+     * In 3.9, nothing else shows that another thread runs the state of this one's sub-interpreter.
      */
     __u64 in_loop = RS_ANCHOR_IN_LOOP(RS_FRAME_python);
     if (!walk->is_alone && walk->interpreter)

@@ -58,7 +58,8 @@ WALKER_INLINE bool ruby_take_code(struct ruby_walk *walk)
     walk->line_entries = walker_field(walker, ruby->body_lines);
     walk->line_count = (__u32)walker_field(walker, ruby->body_lines + RUBY_LINES_COUNT);
     walk->line_index = walker_field(walker, ruby->body_lines + RUBY_LINES_INDEX);
-    /* The pc is past its instruction. A JIT sets it only for a call, so it may be another frame's.
+    /*
+     * The pc is past its instruction. A JIT sets it only for a call, so it may be another frame's.
      */
     __u64 position = (walk->pc - walker_field(walker, RUBY_BODY_INSTRUCTIONS)) / 8;
     walk->position = ~0u;

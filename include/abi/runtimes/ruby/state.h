@@ -154,7 +154,8 @@ WALKER_INLINE bool ruby_find_text(struct ruby_walk *walk)
 #define RUBY_ID_SCOPE_BITS 4
 #define RUBY_IDS_IN_A_CHUNK 512
 
-/* Replaces the id in `value` with its name, or with 0. A chunk has a string and a symbol for each.
+/*
+ * Replaces the id in `value` with its name, or with 0. A chunk has a string and a symbol for each.
  */
 WALKER_INLINE bool ruby_find_name(struct ruby_walk *walk)
 {

@@ -206,7 +206,7 @@ static inline void build_main_program(size_t build, size_t contexts)
     built_go_to("main.pl", 9);
 }
 
-#define BUILT_SCENE                                                                            \
+#define BUILT_SCENE                                                                              \
     "|Old::Caf\xc3\xa9 shop.pm:7;|<regex> shop.pm:6;|hidden shop.pm:6;<sort> shop.pm:5;"         \
     "|Bare::\xe8\xa8\x88 shop.pm:5;<eval> (eval 1):1;<require> Shop.pm:4;Shop::serve shop.pm:3;" \
     "<main> main.pl:9;"

@@ -87,8 +87,8 @@ static void frames_with_no_catcher_need_a_native_loop(void **state)
         build_interpreter(build, 4);
         built_call(build_plain_sub("handle"), 2);
         assert_int_equal(built_walk().words[0], RS_ANCHOR_IN_LOOP(RS_FRAME_perl));
-        played_store(built.catcher, build <= BUILD_MULTIPLICITY ? built.catcher + 8 : build_pointer(0),
-                     8);
+        played_store(built.catcher,
+                     build <= BUILD_MULTIPLICITY ? built.catcher + 8 : build_pointer(0), 8);
         expect("|Shop::handle shop.pm:2;", RS_STOP_WHOLE);
         assert_true(built_walk().words[0] & RS_ANCHOR_NEEDS_LOOP);
     }
@@ -217,7 +217,9 @@ static void endless_chains_end(void **state)
     expect("", RS_STOP_BAD_FRAME);
 }
 
-/* The letters are a loop and its callers: L the loop, C call_sv, p Perl's other code, x not Perl. */
+/*
+ * The letters are a loop and its callers: L the loop, C call_sv, p Perl's other code, x not Perl.
+ */
 static bool begins_frames(const char *letters, bool has_static_callbacks)
 {
     static struct module perl;

@@ -1,4 +1,5 @@
-/* The walk that BPF runs, and the naming of its frames, on the memory of each version of CPython.
+/*
+ * The walk that BPF runs, and the naming of its frames, on the memory of each version of CPython.
  */
 #include "image.h"
 #include "support/test.h"
