@@ -38,6 +38,20 @@ def test_length_and_file_names_change_nothing():
     ringside("diff", "a", "b", "--absolute", "--fail-above=99", status=1)
 
 
+def test_a_name_that_several_source_files_have_goes_by_those():
+    def write(side, first, second):
+        written({f"{side}/{side}.py:run_[j];{side}/one/utils.py:run_[j]": first,
+                 f"{side}/{side}.py:run_[j];{side}/two/utils.py:run_[j]": second}, side)
+
+    write("a", 900, 100)
+    write("b", 100, 900)
+    rows = ringside("diff", "a", "b", "--total").stdout.split("\n\n")[1].splitlines()[2:]
+    assert sorted(row.split()[2:5] for row in rows) == [
+        ["+0.00", "noise", "b.py"], ["+80.00", "grew", "two/utils.py"],
+        ["-80.00", "shrank", "one/utils.py"]]
+    ringside("diff", "a", "b", "--fail-above=5", status=1)
+
+
 @pytest.mark.parametrize("scale, verdict, status", [(1, "noise", 0), (100, "grew", 1)])
 def test_the_same_change_is_noise_only_with_few_samples(scale, verdict, status):
     written({"hot": 10 * scale, "cold": 10 * scale}, "a")

@@ -115,6 +115,14 @@ def test_function_that_a_jit_has_inlined_at_times_is_one_function():
         "app;main_[j] 1", "app;main_[j];price_[i] 6", "app;main_[j];price_[j] 3"]
 
 
+def test_source_files_of_one_name_are_kept_apart():
+    written({"x/a/utils.py:run_[j]": 5, "y/a/utils.py:run_[j]": 3, "b/utils.py:run_[j]": 2,
+             "b/main.py:run_[j]": 1})
+    assert [row.split()[2:4] for row in tables()["By self time"]] == [
+        ["5", "x/a/utils.py"], ["3", "y/a/utils.py"], ["2", "b/utils.py"], ["1", "main.py"]]
+    assert ringside("export", "--format=folded").stdout == "app;run_[j] 11\n"
+
+
 def test_naming_a_function():
     written({"read": 1, "read_all": 2, "reader_[k]": 3, "reader_open": 4})
     for name, found in ("read", "read"), ("reader", "reader_[k]"), ("_all", "read_all"):

@@ -2,8 +2,13 @@
 #include "analysis/profile.h"
 
 #include <errno.h>
+#include <string.h>
+
+#include "base/cleanup.h"
 
 #define BATCH_SIZE 64
+/* Of a path, in the name of a source file. */
+#define MAX_NAME_PARTS 8
 
 /* A thread's time on a CPU, under all its names. */
 struct running {
@@ -106,7 +111,8 @@ int profile_builder_create(struct profile *profile, struct stream *stream,
 
 static uint32_t intern_function(struct profile_builder *builder, struct profile_function function)
 {
-    uint64_t key = names_pair((uint32_t)function.label, (uint32_t)function.module);
+    uint64_t key =
+        names_pair((uint32_t)function.label, (uint32_t)(function.source ?: function.module));
     return INTERN(builder->failed, &builder->functions, key, &builder->profile->functions,
                   function);
 }
@@ -134,6 +140,8 @@ static uint32_t function_of(struct profile_builder *builder, const struct locati
     struct profile_function function = {.kind = location->kind, .inlined = frame->inlined};
     function.label = copy_text(builder, frame->label);
     function.module = copy_text(builder, locations->modules.items[location->module].name);
+    if (location->kind == TRACE_FRAME_INTERPRETED)
+        function.source = copy_text(builder, locations->modules.items[location->module].path);
     function.file = copy_text(builder, frame->file);
     *known = intern_function(builder, function);
     return *known;
@@ -451,6 +459,36 @@ int profile_builder_move_entries(struct profile_builder *builder, struct profile
     return builder_status(builder);
 }
 
+static uint64_t key_of_end(const struct profile *profile, size_t source, size_t parts)
+{
+    const char *end = names_path_end(profile_text(profile, source), parts);
+    return names_hash(end, strlen(end));
+}
+
+/* Many source files have one name, such as `index.js`. Each gets what it needs of its path. */
+static void name_source_files(struct profile_builder *builder)
+{
+    struct profile *profile = builder->profile;
+    const uint64_t several = UINT64_MAX;
+    CLEANUP(map_deinit) struct map sources = {0}; /* by each end of their paths */
+    array_for_each(function, &profile->functions) {
+        for (size_t parts = 1; function->source && parts < MAX_NAME_PARTS; parts++) {
+            uint64_t key = key_of_end(profile, function->source, parts);
+            bool is_alone = (map_get(&sources, key) ?: function->source) == function->source;
+            builder->failed |= map_put(&sources, key, is_alone ? function->source : several) != 0;
+        }
+    }
+    array_for_each(function, &profile->functions) {
+        size_t parts = 1;
+        while (function->source && parts < MAX_NAME_PARTS &&
+               map_get(&sources, key_of_end(profile, function->source, parts)) == several)
+            parts++;
+        const char *path = profile_text(profile, function->source);
+        if (parts > 1)
+            function->module = function->source + (size_t)(names_path_end(path, parts) - path);
+    }
+}
+
 int profile_builder_finish(struct profile_builder *builder)
 {
     struct profile *profile = builder->profile;
@@ -460,6 +498,8 @@ int profile_builder_finish(struct profile_builder *builder)
     builder->stream->summary = (struct summary){0};
     profile->starts_too_late = builder->stream->filter.from > summary_duration(&profile->summary);
     copy_threads(builder);
+    if (!builder->failed)
+        name_source_files(builder);
     task_kinds_finish(&profile->tasks);
     if (summary_has_waits(&profile->summary))
         share_out_running_time(builder);

@@ -12,6 +12,7 @@
 #define LEAST_TO_HIDE 0.1
 /* A lighter function of a second module does not make a label say that there is one. */
 #define LEAST_TO_MENTION 0.01
+#define MAX_PATH_PARTS 16
 #define DIGITS "0123456789"
 #define HEX_DIGITS "0123456789abcdef"
 
@@ -45,6 +46,7 @@ struct group {
 struct candidate {
     const char *label;
     const char *module;
+    const char *source; /* "" unless the module is a source file */
     enum trace_frame_kind kind;
     const char *address; /* the end of the label, if it has no name */
     uint32_t group;
@@ -64,7 +66,9 @@ struct matcher {
     struct map text_index;
     struct map builds[2]; /* a set, as are `names` and `restripped` */
     struct map names[2];
-    struct map restripped; /* builds of which one side has symbols that the other lacks */
+    struct map path_ends[2]; /* a set: every end of the path of every source file */
+    struct map homonyms;     /* a set: the labels that one side has in several source files */
+    struct map restripped;   /* builds of which one side has symbols that the other lacks */
     struct buffer name;
     bool failed;
 };
@@ -75,6 +79,7 @@ static void matcher_deinit(struct matcher *matcher)
         free(matcher->candidates[side]);
         map_deinit(&matcher->builds[side]);
         map_deinit(&matcher->names[side]);
+        map_deinit(&matcher->path_ends[side]);
     }
     array_free(&matcher->modules);
     array_free(&matcher->groups);
@@ -83,6 +88,7 @@ static void matcher_deinit(struct matcher *matcher)
     map_deinit(&matcher->function_index);
     map_deinit(&matcher->text_index);
     map_deinit(&matcher->restripped);
+    map_deinit(&matcher->homonyms);
     buffer_deinit(&matcher->name);
 }
 
@@ -221,6 +227,7 @@ static void list_candidates(struct matcher *matcher, size_t side)
         struct candidate *candidate = &matcher->candidates[side][ranked->function];
         *candidate = (struct candidate){.label = profile_text(profile, function->label),
                                         .module = profile_text(profile, function->module),
+                                        .source = profile_text(profile, function->source),
                                         .kind = function->kind,
                                         .self = (double)ranked->self / whole,
                                         .total = (double)ranked->total / whole};
@@ -233,6 +240,39 @@ static void list_candidates(struct matcher *matcher, size_t side)
             matcher->failed |=
                 map_put(&matcher->names[side], hash_of(lasting_name(matcher, candidate)), 1) != 0;
     }
+}
+
+static void list_sources(struct matcher *matcher, size_t side)
+{
+    const struct profile *profile = &matcher->sides[side].profile;
+    CLEANUP(map_deinit) struct map labels = {0};
+    array_for_each(function, &profile->functions) {
+        if (!function->source)
+            continue;
+        uint64_t label = hash_of(profile_text(profile, function->label));
+        struct map *set = map_get(&labels, label) ? &matcher->homonyms : &labels;
+        matcher->failed |= map_put(set, label, 1) != 0;
+        for (size_t parts = 1; parts <= MAX_PATH_PARTS; parts++) {
+            const char *end = names_path_end(profile_text(profile, function->source), parts);
+            matcher->failed |= map_put(&matcher->path_ends[side], hash_of(end), 1) != 0;
+        }
+    }
+}
+
+/*
+ * What tells a function from others of its name: as much of its file's path as the other side has
+ * too. So the two sides may be in different folders, and a script may have another name.
+ */
+static const char *shared_source(const struct matcher *matcher, size_t side,
+                                 const struct candidate *candidate)
+{
+    if (!map_get(&matcher->homonyms, hash_of(candidate->label)))
+        return "";
+    size_t parts = 0;
+    while (parts < MAX_PATH_PARTS && map_get(&matcher->path_ends[!side],
+                                             hash_of(names_path_end(candidate->source, parts + 1))))
+        parts++;
+    return names_path_end(candidate->source, parts);
 }
 
 /* Returns its key. `build` is set if both sides have that one. */
@@ -294,11 +334,13 @@ static size_t keep_text(struct matcher *matcher, const char *text)
     return names_intern(&matcher->matching->text, &matcher->text_index, text);
 }
 
-static uint32_t match(struct matcher *matcher, const struct candidate *candidate)
+static uint32_t match(struct matcher *matcher, size_t side, const struct candidate *candidate)
 {
     const char *label = candidate->address ? candidate->label : lasting_name(matcher, candidate);
-    uint64_t key = candidate->address ? hash_of_pair(candidate->group, hash_of(candidate->address))
-                                      : hash_of(label);
+    uint64_t key =
+        candidate->address
+            ? hash_of_pair(candidate->group, hash_of(candidate->address))
+            : hash_of_pair(hash_of(label), hash_of(shared_source(matcher, side, candidate)));
     struct matched_function function = {.label = keep_text(matcher, label),
                                         .kind = candidate->kind};
     function.module = keep_text(matcher, candidate->module);
@@ -348,7 +390,7 @@ static void match_side(struct matcher *matcher, size_t side)
     for (size_t i = 1; i < count && !matcher->failed; i++) {
         const struct candidate *candidate = &matcher->candidates[side][i];
         if (can_be_matched(matcher, side, candidate))
-            function_of[i] = match(matcher, candidate);
+            function_of[i] = match(matcher, side, candidate);
         else
             function_of[i] = join(matcher, side, candidate);
     }
@@ -364,6 +406,7 @@ int matching_init(struct matching *matching, const struct side sides[2])
     for (size_t side = 0; side < 2; side++) {
         list_modules(&matcher, side);
         list_candidates(&matcher, side);
+        list_sources(&matcher, side);
     }
     find_restripped(&matcher);
     for (size_t side = 0; side < 2; side++)

@@ -1,9 +1,9 @@
 /*
  * Says which functions of two profiles are the same. Names match whatever their modules, since two
- * builds often have different file names. An address matches only in the same build. What cannot be
- * matched is joined, on both sides, into one function for each module: `[unmatched in app]`. That
- * is the frames with no name, and the named ones that the other side may have among those.
- * Zeroed is empty. One thread at a time.
+ * builds often have different file names; but a name that is in several source files goes by those.
+ * An address matches only in the same build. What cannot be matched is joined, on both sides, into
+ * one function for each module: `[unmatched in app]`. That is the frames with no name, and the
+ * named ones that the other side may have among those. Zeroed is empty. One thread at a time.
  */
 #pragma once
 

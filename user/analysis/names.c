@@ -27,3 +27,11 @@ uint64_t names_hash(const void *data, size_t size)
 {
     return XXH3_64bits(data, size);
 }
+
+const char *names_path_end(const char *path, size_t parts)
+{
+    const char *start = path + strlen(path);
+    for (; parts && start > path; start--)
+        parts -= start[-1] == '/';
+    return parts || !*start ? start : start + 1;
+}

@@ -11,6 +11,9 @@
  */
 size_t names_intern(struct buffer *text, struct map *index, const char *name);
 
+/* The last `parts` parts of a path, or all of it. */
+const char *names_path_end(const char *path, size_t parts);
+
 /* A key for a struct that has no padding. */
 uint64_t names_hash(const void *data, size_t size);
 

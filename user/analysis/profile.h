@@ -11,7 +11,8 @@
 struct profile_function {
     size_t label;
     size_t module;
-    size_t file; /* with lines: the first source file in which it was seen */
+    size_t source; /* the module's path, if that is a source file */
+    size_t file;   /* with lines: the first source file in which it was seen */
     enum trace_frame_kind kind;
     bool inlined;
 };

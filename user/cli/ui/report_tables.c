@@ -229,8 +229,10 @@ static void add_line(const struct report *report, struct table *table,
     add_text(report, table,
              profile->functions.items[profile->nodes.items[entry->node].function].label,
              "[no stack]");
-    if (entry->line)
+    if (line->number)
         table_add(table, NULL, "%s:%" PRIu64, profile_text(profile, line->file), line->number);
+    else if (entry->line)
+        table_add(table, NULL, "%s", profile_text(profile, line->file));
     else
         table_add(table, STYLE_DIM, "[unknown]");
 }
