@@ -20,8 +20,8 @@ versions = pytest.mark.parametrize(
     "package", [None, *(pytest.param(package, marks=slow) for package in VERSIONS)])
 GROWING = r"runtime\.goexit;main\.grow\.func1(;main\.descend)+;runtime\.morestack;runtime\.newstack"
 MANY = {f"key{number}": f"value{number}" for number in range(27)}
-LABELS = {"main.forRed": {"route": "/cart", "tenant": "red"},
-          "main.forTan": {"route": "/cart", "tenant": "tan"},
+LABELS = {"main.forRed": {"pod": "own", "tenant": "red"},
+          "main.forTan": {"pod": "own", "tenant": "tan"},
           "main.forMany": MANY,
           "main.forLong": {"a_b": "c_d", "long": "€" * 85 + "..."},
           "main.forNobody": {}}
@@ -171,7 +171,7 @@ def test_labels_and_inlined_functions_agree_with_the_profile_of_go_itself(packag
     Path("app/goroutines").unlink()
     ringside("export", "-o", "ours.pb.gz")
     exported = [sample for sample in own_samples("ours.pb.gz") if "main.crunch" in sample.names]
-    assert {"tenant": "red"}.items() <= next(
+    assert {"tenant": "red", "label_pod": "own"}.items() <= next(
         sample.labels for sample in exported if "main.forRed" in sample.names).items()
 
     def places(samples):

@@ -108,6 +108,19 @@ static const char *without_numbers(struct draft *draft, const char *name, const 
     return buffer_text(&draft->text);
 }
 
+/* Ringside's labels that a sample may lack. A program's must not stand in for one. */
+static bool is_reserved(const struct draft *draft, const char *key)
+{
+    static const char *const keys[][2] = {
+        {"container_id", "container.id"}, {"container", "k8s.container.name"},
+        {"pod", "k8s.pod.name"},          {"namespace", "k8s.namespace.name"},
+        {"node", "k8s.node.name"},        {"cgroup", "process.linux.cgroup"}};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (export_is_same_key(key, key_of(draft, keys[i][0], keys[i][1])))
+            return true;
+    return false;
+}
+
 /*
  * The key for a program's own label. A store refuses a whole profile for one key of other
  * characters, and keeps those that start with `__` for itself.
@@ -121,8 +134,8 @@ static const char *own_key(struct draft *draft, const char *key)
         buffer_put(&draft->key, !must_be_plain || isalnum((unsigned char)*key) ? key : "_", 1);
     const char *prefixed = buffer_text(&draft->key);
     const char *bare = prefixed + strnlen(prefixed, strlen(OWN_PREFIX));
-    return (must_be_plain && !isalpha((unsigned char)*bare)) || is_taken(draft, bare) ? prefixed
-                                                                                      : bare;
+    bool is_refused = must_be_plain && !isalpha((unsigned char)*bare);
+    return is_refused || is_taken(draft, bare) || is_reserved(draft, bare) ? prefixed : bare;
 }
 
 /* What is known of a thread. The texts are the profile's, and "" if unknown. */

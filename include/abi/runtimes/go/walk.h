@@ -240,7 +240,8 @@ WALKER_INLINE bool go_take_text(struct go_walk *walk)
         walk->phase = GO_AT_VALUE;
         return false;
     }
-    walk->hash += hash;
+    /* One mixing spreads a word's top byte over too few bits for a sum. */
+    walk->hash += hash_mix(hash_mix(hash, 0), 0);
     walk->phase = walk->layout.labels_are_map ? GO_AT_CELL : GO_AT_ITEM;
     if (++walk->label_count == GO_MAX_LABELS ||
         walker->note_words + 2 * GO_TEXT_WORDS > WALKER_NOTE_WORDS)

@@ -112,7 +112,7 @@ func park(count int) {
 		if i < 3*len(rare) {
 			wait = rare[i%len(rare)]
 		}
-		labels := pprof.Labels("shard", strconv.Itoa(i%4))
+		labels := pprof.Labels("shard", fmt.Sprintf("shard-%02d", i/64%10), "worker", fmt.Sprintf("worker-%d", i/640%10))
 		go start()
 		if i%5 == 0 {
 			starts <- func() {
@@ -251,7 +251,7 @@ func label(ms int) {
 	for end := used() + time.Duration(ms)*time.Millisecond; used() < end; runtime.GC() {
 		for _, tenant := range []string{"red", "tan"} {
 			work := map[string]func(context.Context){"red": forRed, "tan": forTan}[tenant]
-			pprof.Do(root, pprof.Labels("route", "/cart", "tenant", strings.Clone(tenant)), work)
+			pprof.Do(root, pprof.Labels("pod", "own", "tenant", strings.Clone(tenant)), work)
 			runtime.GC()
 		}
 		pprof.Do(root, pprof.Labels(many...), forMany)
