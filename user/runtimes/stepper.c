@@ -27,10 +27,25 @@ static struct stepping_job *job_of(struct runtime_job *job)
     return (void *)((char *)job - offsetof(struct stepping_job, job));
 }
 
-bool stepper_read_stack(struct walker *walker, void *out, __u64 size, __u64 address)
+static const struct stepping_job *job_of_walker(struct walker *walker)
 {
     const struct host_walker *host = (void *)((char *)walker - offsetof(struct host_walker, walk));
-    const struct stepping_job *job = (const void *)host->reading;
+    return (const void *)host->reading;
+}
+
+bool host_stepper_is_unchanged(struct walker *walker, uint64_t end)
+{
+    const struct stepping_job *job = job_of_walker(walker);
+    uint64_t start = job->thread.registers.value[RS_REG_SP];
+    size_t size = MIN(end - start, job->stack.size);
+    AUTO_FREE void *live = size ? malloc(size) : NULL;
+    return live && walker_read(walker, live, size, start) &&
+           memcmp(live, job->stack.data, size) == 0;
+}
+
+bool stepper_read_stack(struct walker *walker, void *out, __u64 size, __u64 address)
+{
+    const struct stepping_job *job = job_of_walker(walker);
     struct cursor in = cursor_over(job->stack.data, job->stack.size);
     cursor_take(&in, address - job->thread.registers.value[RS_REG_SP]);
     const uint8_t *bytes = cursor_take(&in, size);

@@ -46,6 +46,9 @@ enum rs_stop host_stepper_run(struct host_stepper *stepper, struct runtime_insta
 /* Forgets all, so that notes which have been dropped since are made again. */
 void host_stepper_reset(struct host_stepper *stepper, struct runtime_instance *instance);
 
+/* For a walk: whether the thread's stack, up to this address, is still as it was copied. */
+bool host_stepper_is_unchanged(struct walker *walker, uint64_t end);
+
 struct run_frame run_frame_of(const struct unwind_run *run);
 /* Makes the run's registers those of its native caller. */
 void run_frame_export(const struct run_frame *frame, struct unwind_run *run);

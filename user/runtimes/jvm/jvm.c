@@ -17,7 +17,7 @@
 /* A reading of the layout's `unloadings`. */
 struct unloadings {
     uint32_t count;
-    uint64_t since; /* it has had that value since this time, at least */
+    uint64_t since; /* when it was last seen to have changed; 0 if it never was */
 };
 
 /* What a worker is asked, and what it answers. */
@@ -58,21 +58,14 @@ static void sweep(struct runtime_instance *instance, uint64_t now)
     forget_walks(instance);
 }
 
-/* After the count has been read. */
-static void note_unloadings(struct unloadings *unloadings, uint32_t count)
-{
-    if (count != unloadings->count)
-        *unloadings = (struct unloadings){count, clock_now()};
-}
-
 static void inquire(const struct process_handle *process, void *data)
 {
     struct inquiry *inquiry = data;
     inquiry->status = jvm_find_layout(process, &inquiry->facts, inquiry->bias, &inquiry->layout,
                                       &inquiry->problem);
     if (inquiry->status == 0)
-        note_unloadings(&inquiry->unloadings,
-                        (uint32_t)process_handle_word(process, inquiry->layout.unloadings));
+        inquiry->unloadings.count =
+            (uint32_t)process_handle_word(process, inquiry->layout.unloadings);
 }
 
 static bool find_code(struct runtime_instance *instance)
@@ -106,11 +99,26 @@ static void configure(const struct runtime_instance *instance, struct rs_runtime
 
 struct errand {
     struct rs_jvm layout;
-    struct run_frame frame; /* for walk_run, like `unloadings` */
+    struct run_frame frame; /* for walk_run, like `time`, `unloadings` and `is_stale` */
+    uint64_t time;
     struct unloadings unloadings;
+    bool is_stale;
     uint64_t method; /* for read_method, like `id` */
     uint64_t id;
 };
+
+/*
+ * After the walk. A class that was unloaded since the copy was made may have another in its place.
+ * But none is unloaded while its frames are on a stack, as they still are if the thread has slept.
+ */
+static bool may_be_stale(struct jvm_walk *walk, struct errand *errand)
+{
+    uint32_t count = (uint32_t)walker_word_at(&walk->walker, errand->layout.unloadings);
+    if (count != errand->unloadings.count)
+        errand->unloadings = (struct unloadings){count, clock_now()};
+    return errand->time < errand->unloadings.since &&
+           !host_stepper_is_unchanged(&walk->walker, walk->frame.sp);
+}
 
 static void walk_run(void *space, void *data)
 {
@@ -125,24 +133,23 @@ static void walk_run(void *space, void *data)
     if (!walk->walker.is_over)
         walk->walker.stop = RS_STOP_TOO_DEEP;
     errand->frame = walk->frame;
-    note_unloadings(&errand->unloadings,
-                    (uint32_t)walker_word_at(&walk->walker, errand->layout.unloadings));
+    errand->is_stale = may_be_stale(walk, errand);
 }
 
-/* If a class may have been unloaded since the copy was made, another may be in its place now. */
 static enum rs_stop step(struct runtime_instance *instance, struct unwind_run *run, uint64_t time,
                          struct buffer *words)
 {
     struct jvm *jvm = instance->state;
     struct errand errand = {.layout = jvm->found.layout,
                             .frame = run_frame_of(run),
+                            .time = time,
                             .unloadings = jvm->found.unloadings};
     size_t size_before = words->size;
     struct host_stepping stepping = {
         walk_run, sizeof(struct jvm_walk), &errand, sizeof(errand), run, words};
     enum rs_stop stop = host_stepper_run(&jvm->stepper, instance, &stepping);
     jvm->found.unloadings = errand.unloadings;
-    if (time < errand.unloadings.since) {
+    if (errand.is_stale) {
         words->size = size_before;
         return RS_STOP_NOT_CAPTURED;
     }

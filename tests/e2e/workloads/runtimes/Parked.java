@@ -34,6 +34,9 @@ public class Parked {
     }
 
     public static void main(String[] arguments) throws Exception {
+        // Like most JVMs that have run for long, it has unloaded a class.
+        Churn.turn(true, 1);
+        System.gc();
         synchronized (HELD) {
             start("sleeps", Thread.State.TIMED_WAITING);
             start("parks", Thread.State.WAITING);
