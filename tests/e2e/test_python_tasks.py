@@ -75,6 +75,11 @@ def test_tasks_of_another_user_in_another_namespace():
     assert {key: described(task) for key, task in tasks.items()} == expected
 
 
+def test_program_whose_tasks_cannot_be_listed_says_so():
+    assert "no runtime whose tasks" in ringside("snapshot", "--tasks", "-p",
+                                                spawn("sleep", "600").pid).stdout
+
+
 def test_program_without_asyncio_has_no_tasks(python):
     process = spawn(python, "-c", "print('ready', flush=True); input()")
     assert process.stdout.readline() == "ready\n"

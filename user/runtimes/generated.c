@@ -1,49 +1,8 @@
 #include "runtimes/generated.h"
 
-#include "base/cleanup.h"
 #include "runtimes/jit/name_fetcher.h"
-#include "runtimes/job.h"
 
 #define MAX_NAMED_MODULES 1024
-
-struct stepping_choice {
-    struct runtime_job job;
-    struct runtime_target *target; /* a reference */
-    struct runtime_file file;      /* with a reference to its module */
-    enum runtime_stepping result;
-};
-
-static void choose_stepping(struct runtime_job *job)
-{
-    struct stepping_choice *choice = (struct stepping_choice *)job;
-    const struct process_handle *process = runtime_target_await(choice->target);
-    if (process)
-        choice->result = choice->file.finding->runtime->choose_stepping(process, choice->file);
-}
-
-static void destroy_choice(struct runtime_job *job)
-{
-    struct stepping_choice *choice = (struct stepping_choice *)job;
-    runtime_target_release(choice->target);
-    module_release(choice->file.module);
-    free(choice);
-}
-
-static struct stepping_choice *order_choice(const struct runtime_instance *instance)
-{
-    struct stepping_choice *choice = malloc(sizeof(*choice));
-    if (!choice)
-        return NULL;
-    *choice = (struct stepping_choice){.target = runtime_target_hold(instance->target),
-                                       .file = instance->file,
-                                       .result = STEP_IMPOSSIBLE};
-    module_hold(choice->file.module);
-    runtime_job_init(&choice->job, instance->shared->workers, choose_stepping, destroy_choice);
-    if (runtime_job_start(&choice->job, runtime_target_key(choice->target), NULL))
-        return choice;
-    runtime_job_release(&choice->job);
-    return NULL;
-}
 
 static bool make_contact(struct generated_code *code, struct runtime_file jitdump, pid_t tid)
 {
@@ -59,10 +18,7 @@ static bool make_contact(struct generated_code *code, struct runtime_file jitdum
     if (!code->fetcher)
         return false;
     code->stepping = runtime->stepping;
-    if (!runtime->choose_stepping)
-        return true;
-    code->choice = order_choice(instance);
-    return code->choice != NULL;
+    return true;
 }
 
 bool generated_code_begin(struct generated_code *code, struct runtime_instance *instance,
@@ -93,8 +49,6 @@ void generated_code_deinit(struct generated_code *code)
     drop_named_modules(code);
     code_pages_deinit(&code->pages);
     name_fetcher_dismiss(code->fetcher);
-    if (code->choice)
-        runtime_job_release(&code->choice->job);
     *code = (struct generated_code){0};
 }
 
@@ -120,17 +74,6 @@ size_t generated_code_sweep(struct generated_code *code)
     if (code->named_modules.count > MAX_NAMED_MODULES)
         drop_named_modules(code);
     return code->named_modules.count * 2 * sizeof(struct module) + code_pages_sweep(&code->pages);
-}
-
-enum runtime_stepping generated_code_stepping(struct generated_code *code)
-{
-    if (!code->choice)
-        return code->stepping;
-    if (!runtime_job_await(&code->choice->job))
-        return STEP_IMPOSSIBLE;
-    code->stepping = code->choice->result;
-    runtime_job_release(&TAKE(code->choice)->job);
-    return code->stepping;
 }
 
 struct module *generated_code_module(struct generated_code *code, struct generated_frame *frame)

@@ -14,7 +14,6 @@ struct generated_code {
     uint64_t jitdump;                  /* the serial of the one that the process maps, or 0 */
     bool follows_jitdump;
     enum runtime_stepping stepping;
-    struct stepping_choice *choice; /* a job that is still to decide `stepping` */
     struct code_pages pages;
     struct map named_modules; /* by the mapped module and its bias */
     uint64_t replacements;    /* the fetcher's count, as of the last stack */
@@ -33,7 +32,5 @@ void generated_code_note_unmapped(struct generated_code *code, const struct modu
 /* Drops modules if there are too many, and returns the bytes that it holds. */
 size_t generated_code_sweep(struct generated_code *code);
 
-/* The first call may wait for a worker. It gives STEP_IMPOSSIBLE while that is overdue. */
-enum runtime_stepping generated_code_stepping(struct generated_code *code);
 /* The module that names the frame, borrowed until the next sweep. May change the address. */
 struct module *generated_code_module(struct generated_code *code, struct generated_frame *frame);

@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
+#define DEFAULT_NOTE_LIMIT (2 * MIB)
+
 static struct host_walker *host_of(struct walker *walker)
 {
     return (void *)((char *)walker - offsetof(struct host_walker, walk));
@@ -130,7 +134,9 @@ void walker_send_note(struct walker *walker, __u64 id)
                                     .tid = reading->thread->tid},
                                    walker->image,
                                    walker->kind};
+    (void)map_put(&host->noted, id, true);
+    if (reading->notes.size + note.header.size > (reading->note_limit ?: DEFAULT_NOTE_LIMIT))
+        return;
     buffer_put(&reading->notes, &note, sizeof(note));
     buffer_put(&reading->notes, walker->note_body, size);
-    (void)map_put(&host->noted, id, true);
 }

@@ -164,6 +164,7 @@ void parked_ask_runtimes(struct parked_list *list, const struct process_facts *f
         parked_cut(list, "a file of the process could not be read");
     array_for_each(file, &files.found) {
         const struct runtime *runtime = file->finding->runtime;
+        list->has_lister |= runtime->list_parked != NULL;
         if (runtime->list_parked && runtime_file_is_usable(*file))
             runtime->list_parked(*file, list);
         else if (runtime->list_parked)

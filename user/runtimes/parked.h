@@ -42,6 +42,7 @@ struct parked_list {
     ARRAY(struct parked_entry) entries;
     struct buffer store;
     struct buffer notes; /* whole rs_runtime_note records */
+    bool has_lister;     /* some runtime of the process can list tasks */
     struct error cut;    /* why tasks may be missing; empty if none is */
 
     /* Private. */

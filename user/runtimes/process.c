@@ -5,43 +5,6 @@
 #include "runtimes/registry.h"
 #include "runtimes/stepper.h"
 
-void runtime_host_sweep(struct runtime_host *host)
-{
-    for (size_t i = 0; runtime_registry[i]; i++) {
-        const struct runtime *runtime = runtime_registry[i];
-        void *global = map_get_pointer(&host->globals, (uintptr_t)runtime);
-        if (global && runtime->sweep_global)
-            runtime->sweep_global(global);
-    }
-    source_files_sweep(&host->sources);
-}
-
-void runtime_host_drop_globals(struct runtime_host *host)
-{
-    for (size_t i = 0; runtime_registry[i]; i++) {
-        const struct runtime *runtime = runtime_registry[i];
-        void *global = map_get_pointer(&host->globals, (uintptr_t)runtime);
-        if (global && runtime->deinit_global)
-            runtime->deinit_global(global);
-    }
-    map_for_each(entry, &host->globals)
-        free(entry->pointer);
-    map_deinit(&host->globals);
-    source_files_deinit(&host->sources);
-}
-
-/* NULL without memory. */
-static void *global_of(struct runtime_host *host, const struct runtime *runtime)
-{
-    void *known = map_get_pointer(&host->globals, (uintptr_t)runtime);
-    if (known)
-        return known;
-    AUTO_FREE void *global = calloc(1, MAX(runtime->global_size, 1));
-    if (!global || map_put_pointer(&host->globals, (uintptr_t)runtime, global))
-        return NULL;
-    return TAKE(global);
-}
-
 struct runtime_process *runtime_process_create(struct runtime_host *host, pid_t pid, uint64_t image)
 {
     struct runtime_process *process = malloc(sizeof(*process));
@@ -140,15 +103,14 @@ struct attached_runtime *runtime_process_attach(struct runtime_process *process,
     struct runtime_host *host = process->host;
     AUTO_FREE struct attached_runtime *attached = malloc(sizeof(*attached));
     AUTO_FREE void *state = calloc(1, MAX(runtime->state_size, 1));
-    void *global = global_of(host, runtime);
-    if (!attached || !state || !global)
+    if (!attached || !state)
         return NULL;
     struct runtime_target *target = runtime_target_create(host->shared, process->pid);
     if (!target)
         return NULL;
     *attached = (struct attached_runtime){
-        .instance = {runtime, host->shared, global, TAKE(state), .target = target,
-                     .tid = process->pid, .sources = &host->sources, .described = {host->shared}},
+        .instance = {runtime, host->shared, TAKE(state), .target = target, .tid = process->pid,
+                     .sources = &host->sources, .described = {host->shared}},
         .next = process->attached};
     give_file(&attached->instance, file);
     if (runtime->attach)

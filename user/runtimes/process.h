@@ -13,7 +13,6 @@ struct runtime_host {
     struct runtime_shared *shared;
     struct kernel *kernel; /* may be NULL */
     struct source_files sources;
-    struct map globals; /* from a runtime's table to its global state */
 };
 
 struct attached_runtime {
@@ -34,10 +33,6 @@ struct runtime_process {
     struct attached_runtime *attached; /* a list */
     struct generated_code generated;
 };
-
-void runtime_host_sweep(struct runtime_host *host);
-/* After its last runtime process has been destroyed. */
-void runtime_host_drop_globals(struct runtime_host *host);
 
 /* NULL without memory. */
 struct runtime_process *runtime_process_create(struct runtime_host *host, pid_t pid,

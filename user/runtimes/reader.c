@@ -89,11 +89,14 @@ static struct sleeper *add_frames(struct sleeper *sleeper, const struct thread_r
 }
 
 /* Returns false if the frames could not be kept. */
-static bool ask_runtimes(struct runtime_reader *reader, const struct rs_thread *thread)
+static bool ask_runtimes(struct runtime_reader *reader, const struct rs_thread *thread,
+                         size_t note_limit)
 {
     struct thread_reading *reading = &reader->reading;
-    *reading =
-        (struct thread_reading){.thread = thread, .words = reading->words, .notes = reading->notes};
+    *reading = (struct thread_reading){.thread = thread,
+                                       .words = reading->words,
+                                       .notes = reading->notes,
+                                       .note_limit = note_limit};
     reading->words.size = reading->notes.size = 0;
     if (thread->stop != RS_STOP_NONE)
         return true;
@@ -106,7 +109,7 @@ static bool ask_runtimes(struct runtime_reader *reader, const struct rs_thread *
 struct sleeper *runtime_reader_copy(struct runtime_reader *reader, const struct rs_thread *thread,
                                     size_t limit)
 {
-    bool has_frames = ask_runtimes(reader, thread);
+    bool has_frames = ask_runtimes(reader, thread, limit);
     const struct thread_reading *reading = &reader->reading;
     struct stack_range current = reading->current;
     struct sleeper *sleeper = sleeper_copy(

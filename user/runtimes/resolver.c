@@ -68,7 +68,7 @@ enum runtime_stepping frame_resolver_stepping(struct frame_resolver *resolver)
     struct generated_code *code = generated_code_of(resolver);
     enum runtime_stepping stepping = resolver->runtimes ? STEP_IMPOSSIBLE : STEP_BY_FRAME_POINTER;
     if (code)
-        stepping = generated_code_stepping(code);
+        stepping = code->stepping;
     /* Where there is no way on, the cheapest walk will do, since the recorder cuts it. */
     static const uint32_t rules[] = {[STEP_BY_INSTRUCTIONS] = RS_RULE_GENERATED,
                                      [STEP_BY_FRAME_POINTER] = RS_RULE_FRAMED,

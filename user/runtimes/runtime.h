@@ -30,8 +30,7 @@
 struct runtime_instance {
     const struct runtime *runtime;
     struct runtime_shared *shared;
-    void *global;                  /* of `global_size`, and the same in all its processes */
-    void *state;                   /* of `state_size`; like `global`, it starts zeroed */
+    void *state;                   /* of `state_size`; it starts zeroed */
     struct runtime_file file;      /* empty while only a note has shown that the runtime is there */
     struct runtime_target *target; /* whoever needs it opens it */
     pid_t tid;                     /* a thread that lived at the last note or stack */
@@ -68,6 +67,7 @@ struct thread_reading {
     struct stack_range other;   /* a stack that it came from, to be copied too */
     struct buffer words;        /* as abi/frames.h has them, and fewer than RS_MAX_USER_WORDS */
     struct buffer notes;        /* whole rs_runtime_note records */
+    size_t note_limit;          /* in bytes, beyond which frames stay unnamed; 0 for the default */
     enum rs_stop stop;          /* as rs_stack_event.runtime_stop */
 };
 
@@ -106,7 +106,6 @@ struct runtime {
     const struct extra_format *extra_format;
 
     /* An instance's life: on the dispatch thread. */
-    size_t global_size;
     size_t state_size;
     void (*attach)(struct runtime_instance *instance);
     /* Follows `attach` in a forked child. Without it, a child's state starts afresh. */
@@ -114,8 +113,6 @@ struct runtime {
     /* Every two seconds: gives up what it can if room is tight, and settles its charges. */
     void (*sweep)(struct runtime_instance *instance, uint64_t now);
     void (*detach)(struct runtime_instance *instance);
-    void (*sweep_global)(void *global);
-    void (*deinit_global)(void *global);
 
     enum runtime_stepping stepping; /* through its generated code, if it has any */
 
@@ -146,9 +143,6 @@ struct runtime {
     const char *language; /* as in a trace's frames */
     const struct name_source *names;
     const struct name_source *jitdump_names; /* instead, if it writes one; NULL to ignore that */
-    /* On a worker, once, if the stepping depends on the process. */
-    enum runtime_stepping (*choose_stepping)(const struct process_handle *process,
-                                             struct runtime_file file);
     /* On the dispatch thread, before each stack. Says whether code may have been replaced. */
     void (*begin_stack)(struct runtime_instance *instance, bool has_code_changed);
     /*

@@ -56,7 +56,7 @@ void runtimes_destroy(struct runtimes *runtimes)
     map_for_each(entry, &runtimes->watches)
         destroy_watch(entry->pointer);
     map_deinit(&runtimes->watches);
-    runtime_host_drop_globals(&runtimes->host);
+    source_files_deinit(&runtimes->host.sources);
     runtime_shared_stop(runtimes->host.shared);
     runtime_shared_release(runtimes->host.shared);
     budget_return(runtimes->budget, runtimes->charged);
@@ -107,7 +107,7 @@ void runtimes_sweep(struct runtimes *runtimes, uint64_t time)
         runtimes->swept_at = time;
         map_remove_if(&runtimes->processes, sweep_process, &time);
         map_remove_if(&runtimes->watches, sweep_watch, NULL);
-        runtime_host_sweep(&runtimes->host);
+        source_files_sweep(&runtimes->host.sources);
     }
     budget_adjust(runtimes->budget, &runtimes->charged, runtimes->host.shared->bytes);
     runtimes->host.shared->limit =

@@ -297,10 +297,14 @@ static void list_tasks(struct snapshot *snapshot, struct taking *taking)
         parked_cut(&taking->parked, "no runtime is asked, because of --no-runtimes");
     else
         parked_ask_runtimes(&taking->parked, taking->facts);
+    if (!taking->parked.has_lister)
+        parked_cut(&taking->parked, "the process has no runtime whose tasks Ringside can list");
     const char *cut = taking->parked.cut.text;
     CLEANUP(buffer_deinit) struct buffer escaped = {0};
     text_put_escaped(&escaped, cut, strlen(cut));
-    error_format(&snapshot->tasks_cut, "%s", buffer_text(&escaped));
+    const char *text = buffer_text(&escaped);
+    error_format(&snapshot->tasks_cut, "%.*s",
+                 (int)text_cut_length(text, sizeof(snapshot->tasks_cut.text) - 1), text);
 }
 
 int snapshot_take_with(struct snapshot *snapshot, struct hold *hold,

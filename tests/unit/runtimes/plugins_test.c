@@ -107,14 +107,6 @@ static int refresh(struct name_fetch *fetch, struct error *problem)
     return 0;
 }
 
-static enum runtime_stepping choose_stepping(const struct process_handle *process,
-                                             struct runtime_file file)
-{
-    (void)process, (void)file;
-    note_target_io();
-    return STEP_BY_FRAME_POINTER;
-}
-
 static void fill_registry(void)
 {
     static const struct name_source names = {refresh, .interval = NS_PER_SECOND};
@@ -128,7 +120,7 @@ static void fill_registry(void)
         tables[i].name_frame = name_frame;
     }
     tables[JIT].names = &names;
-    tables[JIT].choose_stepping = choose_stepping;
+    tables[JIT].stepping = STEP_BY_FRAME_POINTER;
 }
 
 static int set_up(void **state)
@@ -283,21 +275,6 @@ static void a_file_that_fails_to_read_is_looked_into_again(void **state)
     assert_int_equal(own.looks, 2);
 }
 
-static enum runtime_stepping stepping(void)
-{
-    struct frame_resolver resolver = begin();
-    return frame_resolver_stepping(&resolver);
-}
-
-static void a_stuck_process_has_its_stacks_cut_only_meanwhile(void **state)
-{
-    (void)state;
-    stall(workers_process_key(getpid()));
-    assert_int_equal(stepping(), STEP_IMPOSSIBLE);
-    sem_post(&own.resumed);
-    eventually(stepping() == STEP_BY_FRAME_POINTER);
-}
-
 static bool has_root_open(void)
 {
     AUTO_CLOSEDIR DIR *folder = opendir("/proc/self/fd");
@@ -390,7 +367,6 @@ int main(void)
         plugin_test(a_stack_in_an_interpreters_loop_lacks_frames_until_that_gives_one),
         plugin_test(a_file_that_hangs_is_looked_into_later),
         plugin_test(a_file_that_fails_to_read_is_looked_into_again),
-        plugin_test(a_stuck_process_has_its_stacks_cut_only_meanwhile),
         plugin_test(a_kept_stack_holds_no_file_that_was_unmapped),
         plugin_test(a_kept_stack_holds_nothing_of_a_process_that_has_ended),
         plugin_test(a_child_inherits_only_the_state_of_a_runtime_that_follows_forks),

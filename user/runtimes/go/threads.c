@@ -6,8 +6,6 @@
 
 /* What C's thread library has on a stack, above the end that Go knows. */
 #define BEYOND_GO_STACK (16ull << 10)
-/* On arm64, Go saves a frame pointer just below the stack pointer. */
-#define BELOW_STACK_POINTER 16
 
 bool go_is_left_to_copy(struct walker *walker)
 {
@@ -63,9 +61,8 @@ static void find_stacks(struct go_walk *walk, struct thread_reading *reading)
     uint64_t left = is_on_own ? walk->goroutine : walk->own;
     struct stack_range other =
         stack_of(walk, left, walker_word_at(&walk->walker, left + walk->layout.g_sp));
-    if (other.sp > BELOW_STACK_POINTER && other.end < UINT64_MAX - BEYOND_GO_STACK)
-        reading->other =
-            (struct stack_range){other.sp - BELOW_STACK_POINTER, other.end + BEYOND_GO_STACK};
+    if (other.sp && other.end < UINT64_MAX - BEYOND_GO_STACK)
+        reading->other = (struct stack_range){other.sp, other.end + BEYOND_GO_STACK};
 }
 
 /* A goroutine that is preempted leaves its thread in runtime.morestack, to take up another. */

@@ -19,7 +19,7 @@ struct go_member {
  * Types are given by their addresses in the file. The last of `members` has no name. Returns the
  * struct's size, or 0 if the type is no struct that has them all.
  */
-uint16_t go_types_read_struct(const struct go_types *types, uint64_t type,
+uint16_t go_types_read_struct(const struct go_types *types, uint64_t address,
                               const struct go_member *members);
 /* 0 if the type is no pointer. */
-uint64_t go_types_pointee(const struct go_types *types, uint64_t type);
+uint64_t go_types_pointee(const struct go_types *types, uint64_t address);

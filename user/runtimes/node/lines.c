@@ -5,8 +5,10 @@
 #include "abi/hash.h"
 #include "abi/runtimes/node/layout.h"
 #include "base/cleanup.h"
+#include "os/clock.h"
 #include "runtimes/notes.h"
 
+#define RETRY_NS (10 * NS_PER_SECOND)
 #define MAX_LINES (1u << 20)
 #define MAX_CHARACTERS (64u << 20)
 #define CHUNK 32768
@@ -154,12 +156,16 @@ uint32_t node_find_line(struct runtime_instance *instance, struct node_script_pl
         return 0;
     /* No walker's id has the top bit. */
     uint64_t id = hash_mix(hash_mix(1, script.address), script.id) | 1ull << 63;
-    const struct description *known = described_find(&instance->described, id, time);
-    if (!known && described_has_room(&instance->described, id)) {
+    struct description *known = described_find(&instance->described, id, time);
+    /* A reading may have failed only for the moment. `last_position` has the time of the last. */
+    bool is_due = !known || (!known->size && time > known->last_position + RETRY_NS);
+    if (is_due && described_has_room(&instance->described, id)) {
         CLEANUP(buffer_deinit) struct buffer ends = {0};
         read_line_ends(instance, script, &ends);
         known = described_add(&instance->described, id, (struct source_function){0}, ends.data,
                               ends.failed ? 0 : ends.size, time);
+        if (known)
+            known->last_position = time;
     }
     if (!known)
         return 0;

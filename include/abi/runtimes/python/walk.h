@@ -285,9 +285,11 @@ WALKER_INLINE bool python_turn(struct python_walk *walk)
     __u32 phase = walk->phase;
     if (walk->code.lines_left) {
         WALKER_CALL(walk, python_describe);
-    } else if (phase == PYTHON_DONE) {
+        return false;
+    }
+    if (phase == PYTHON_DONE)
         return true;
-    } else if (phase == PYTHON_SEARCHING) {
+    if (phase == PYTHON_SEARCHING) {
         if (WALKER_CALL(walk, python_search))
             WALKER_CALL(walk, python_find_edge);
     } else if (phase == PYTHON_PLACING) {

@@ -1,9 +1,9 @@
 """
 Parks asyncio tasks in many ways. Usage: awaits.py COUNT [pure|busy].
 
-Once they are parked, it writes to tasks.json what asyncio says of them, prints "ready" and waits for
-a line. With `pure` the tasks are of the class that is written in Python. With `busy`, further tasks
-start, move and end all the time.
+Once they are parked, it writes to tasks.json what asyncio says of them, prints "ready" and waits
+for a line. With `pure` the tasks are of the class that is written in Python. With `busy`, further
+tasks start, move and end all the time.
 """
 import asyncio
 import contextlib
