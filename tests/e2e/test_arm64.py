@@ -379,8 +379,8 @@ def test_go(results, version):
 @pytest.mark.parametrize("version", GO_VERSIONS)
 def test_goroutines_labels_and_growing_stacks(results, version):
     threads = json.loads(output(results, f"go-{version}-c-nap"))["threads"]
-    assert any(stack.startswith("runtime.goexit;") and "main.napInC" in stack
-               for stack in stacks_of(threads)), stacks_of(threads)
+    # The way on from there is in the goroutine's descriptor, which no copy has.
+    assert stacks_of(threads)[0].startswith("[incomplete: beyond stack copy];runtime.asmcgocall;")
     expect_parked_below_c(output(results, f"go-{version}-c-park"))
     tasks = json.loads(output(results, f"go-{version}-park"))["tasks"]
     expect_own_goroutines(tasks, 200, results / f"go-{version}-park")
