@@ -162,13 +162,11 @@ static void play_instance(const struct runtime *runtime, struct runtime_file fil
 {
     struct runtime_shared *shared =
         runtime_shared_create(&(struct runtime_shared_options){.procfs = -1, .limit = 64 << 20});
-    AUTO_FREE void *global = calloc(1, runtime->global_size + 1);
     AUTO_FREE void *state = calloc(1, runtime->state_size + 1);
-    insist(shared && global && state);
+    insist(shared && state);
     struct source_files sources = {.shared = shared};
     struct runtime_instance instance = {runtime,
                                         shared,
-                                        global,
                                         state,
                                         file,
                                         runtime_target_create(shared, 0),
@@ -180,8 +178,6 @@ static void play_instance(const struct runtime *runtime, struct runtime_file fil
     name_frames(&instance, stack, text);
     if (runtime->detach)
         runtime->detach(&instance);
-    if (runtime->deinit_global)
-        runtime->deinit_global(global);
     described_deinit(&instance.described);
     source_files_deinit(&sources);
     runtime_target_release(instance.target);
