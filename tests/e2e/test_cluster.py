@@ -130,6 +130,11 @@ class Pod:
     def log(self, container="ringside"):
         return self.cluster.kubectl("logs", self.name, "-c", container, status=None).stdout
 
+    def warnings(self):
+        """But for a true one: the load on Redis runs Lua."""
+        return [line for line in self.log().splitlines()
+                if "warning" in line and "cannot read Lua" not in line]
+
     def wait_for_log(self, pattern):
         eventually(lambda: re.search(pattern, self.log()), f"{pattern} in the log")
 
@@ -226,7 +231,7 @@ def test_sidecar_from_start_to_deletion(cluster):
     expect_whole_redis(own.profile((SCRIPT, second)), second)
 
     assert json.loads(own.ctl("status", "--json").stdout)["memory"]["budget"] == 32 << 20
-    assert own.container("ringside")["restartCount"] == 0 and "warning" not in own.log()
+    assert own.container("ringside")["restartCount"] == 0 and not own.warnings()
     expect_within_its_memory(cluster, own)
 
     follower = cluster.spawn("kubectl", "logs", "--follow", "example", "-c", "ringside")
@@ -275,7 +280,7 @@ def test_java_pod_within_the_sidecars_memory(cluster):
     for _, stack in stacks:
         assert busy not in stack or re.search(
             rf"^\[incomplete|;JavaMain;.*;Recompile\.main;.*;{busy}", stack), stack
-    assert own.container("ringside")["restartCount"] == 0 and "warning" not in own.log()
+    assert own.container("ringside")["restartCount"] == 0 and not own.warnings()
     expect_within_its_memory(cluster, own)
 
 
@@ -295,7 +300,7 @@ def test_patches_where_perf_events_need_sys_admin(cluster):
     own.load_redis()
     labels = own.labels("app")
     expect_whole_redis(own.profile((SCRIPT, labels)), labels)
-    assert "warning" not in own.log()
+    assert not own.warnings()
 
 
 def test_faults_in_the_manifest_do_not_hold_up_the_application(cluster):
@@ -324,7 +329,7 @@ def test_daemonset_tells_pods_apart(cluster, paranoid):
     assert samples_in(profile, SCRIPT) == samples_in(profile, SCRIPT, **redis)
     assert samples_in(profile, "omega") == samples_in(profile, "main", "work", "omega", **burner)
     assert profile.total("samples") == profile.total("samples", node=NODE)
-    assert "warning" not in agent.log() and not agent.container("ringside")["restartCount"]
+    assert not agent.warnings() and not agent.container("ringside")["restartCount"]
 
 
 def test_daemonset_pushes_a_service_for_each_container(cluster):

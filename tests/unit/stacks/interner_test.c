@@ -133,7 +133,8 @@ static struct code_place describe_code(struct code_names *names, uint64_t addres
     (void)names;
     descriptions++;
     buffer_put_text(name, name_as_known(time));
-    return (struct code_place){CODE_COMPILED, address, 0, address + (uint8_t)*name_as_known(time)};
+    return (struct code_place){CODE_COMPILED, address,
+                               .identity = address + (uint8_t)*name_as_known(time)};
 }
 
 /* Interns one address at the times 1, 2 and 3. */
@@ -183,7 +184,7 @@ static struct code_place describe_with_a_flicker(struct code_names *names, uint6
     (void)names;
     const char *text = time == 1 ? "b" : "a";
     buffer_put_text(name, text);
-    return (struct code_place){CODE_COMPILED, address, 0, address + (uint8_t)*text};
+    return (struct code_place){CODE_COMPILED, address, .identity = address + (uint8_t)*text};
 }
 
 static void a_name_that_changes_and_changes_back_is_not_kept_either(void **state)
