@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/cleanup.h"
 
@@ -108,10 +109,20 @@ int object_init(struct object *object, enum kernel_tier tier)
     return find_members(object);
 }
 
+/* libbpf is done with them. The next object reads them from the program's file again. */
+static void release_pages(const char *start, const char *end)
+{
+    uintptr_t page = (uintptr_t)getpagesize();
+    const char *first = start + -(uintptr_t)start % page;
+    madvise((void *)first, ((uintptr_t)end - (uintptr_t)first) / page * page, MADV_DONTNEED);
+}
+
 int object_load(struct object *object)
 {
     object->settings = NULL;
     int status = bpf_object__load(object->handle);
+    release_pages(full_object_start, full_object_end);
+    release_pages(basic_object_start, basic_object_end);
     if (status)
         return status;
     void *shared = mmap(NULL, sizeof(*object->shared), PROT_READ | PROT_WRITE, MAP_SHARED,
