@@ -4,6 +4,7 @@ import os
 import re
 import signal
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property
 
 from harness import RINGSIDE, finish, ringside, run, spawn, wait_until
@@ -107,8 +108,17 @@ class Recorder:
     """A recording in the background. It is sampling by the time that the constructor returns."""
 
     def __init__(self, *arguments, **options):
+        earlier = self._file()
         self.process = spawn(RINGSIDE, "record", *arguments, **options)
+        # An earlier recording's trace would pass for this one's.
+        wait_until(lambda: self.process.poll() is not None or self._file() not in (None, earlier),
+                   "a new trace")
         self.wait_for('"reason":"start","end":true')
+
+    @staticmethod
+    def _file():
+        with suppress(FileNotFoundError):
+            return os.stat(TRACE).st_ino
 
     def has_written(self, text):
         assert self.process.poll() is None, self.process.stderr.read()
