@@ -18,7 +18,7 @@ static _Noreturn void stop(const char *condition)
 void played_reset(void)
 {
     memset(played_memory.bytes, 0, played_memory.used);
-    played_memory.used = played_memory.failing = 0;
+    played_memory.used = played_memory.failing = played_memory.absent = 0;
     played_memory.is_in_use = true;
 }
 
@@ -68,6 +68,8 @@ static bool read_played(uint64_t address, void *out, size_t size)
     played_memory.reads++;
     if (played_memory.reads == played_memory.failing || size > sizeof(played_memory.bytes) ||
         address - PLAYED_BASE > sizeof(played_memory.bytes) - size)
+        return false;
+    if (address < played_memory.absent + RS_COPY_PAGE && address + size > played_memory.absent)
         return false;
     memcpy(out, played_memory.bytes + (address - PLAYED_BASE), size);
     return true;

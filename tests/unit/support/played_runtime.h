@@ -11,9 +11,10 @@
 
 extern struct played_memory {
     bool is_in_use;
-    size_t used;    /* bytes from PLAYED_BASE */
-    size_t reads;   /* since the last played_walk began */
-    size_t failing; /* the number of the read that fails, from 1; or 0 */
+    size_t used;     /* bytes from PLAYED_BASE */
+    size_t reads;    /* since the last played_walk began */
+    size_t failing;  /* the number of the read that fails, from 1; or 0 */
+    uint64_t absent; /* the address of a page that no read gets; or 0 */
     uint8_t bytes[4 << 20];
 } played_memory;
 

@@ -17,6 +17,7 @@
 
 #define GO_STRING_SIZE 16
 /* The runtime's `hmap`, and its buckets for a map[string]string, from Go 1.18 to 1.23. */
+#define GO_MAP_COUNT 0
 #define GO_MAP_FLAGS 8
 #define GO_MAP_ORDER 9
 #define GO_MAP_BUCKETS 16
@@ -63,6 +64,8 @@ struct go_walk {
     __u64 items_left;
     __u64 old_items; /* a map that is growing still has labels in its old buckets */
     __u64 old_items_left;
+    __u64 map_count;
+    __u64 loaded; /* bytes of the bucket in hand */
     __u64 label_hash;
     __u64 hash; /* a sum, since a map's order is random */
     __u32 phase;
@@ -174,6 +177,7 @@ WALKER_INLINE bool go_open_set(struct go_walk *walk)
         return true;
     __u8 order = (__u8)walker_field(walker, GO_MAP_ORDER);
     bool keeps_size = walker_field(walker, GO_MAP_FLAGS) & GO_MAP_GROWS_TO_SAME_SIZE;
+    walk->map_count = walker_field(walker, GO_MAP_COUNT);
     walk->item = walker_field(walker, GO_MAP_BUCKETS);
     walk->items_left = 1ull << walker_at_most(order, GO_MAP_MAX_ORDER);
     walk->old_items = walker_field(walker, GO_MAP_OLD_BUCKETS);
@@ -181,24 +185,42 @@ WALKER_INLINE bool go_open_set(struct go_walk *walk)
     return false;
 }
 
+/*
+ * Go does not clear fresh memory, so empty cells may lie in a page that is absent. They read as
+ * zeros, and the map's count shows whether a label was missed.
+ */
+WALKER_INLINE void go_load_bucket(struct go_walk *walk, __u64 bucket)
+{
+    walk->phase = GO_AT_CELL;
+    walk->cell = 0;
+    walk->loaded = GO_BUCKET_SIZE;
+    if (walker_load(&walk->walker, bucket, GO_BUCKET_SIZE))
+        return;
+    walk->loaded = walker_at_most(RS_COPY_PAGE - bucket % RS_COPY_PAGE, GO_BUCKET_SIZE);
+    walker_load(&walk->walker, bucket, walk->loaded);
+}
+
 WALKER_INLINE bool go_next_item(struct go_walk *walk)
 {
+    bool is_map = walk->layout.labels_are_map;
     if (!walk->items_left) {
         walk->phase = walk->old_items ? GO_AT_ITEM : GO_AT_END;
         walk->item = walk->old_items;
         walk->items_left = walk->old_items_left;
         walk->old_items = 0;
+        return is_map && walk->phase == GO_AT_END && walk->label_count != walk->map_count;
+    }
+    __u64 item = walk->item;
+    walk->item += is_map ? GO_BUCKET_SIZE : 2 * GO_STRING_SIZE;
+    walk->items_left--;
+    if (is_map) {
+        go_load_bucket(walk, item);
         return false;
     }
-    bool is_map = walk->layout.labels_are_map;
-    __u64 size = is_map ? GO_BUCKET_SIZE : 2 * GO_STRING_SIZE;
-    __u64 item = walk->item;
-    walk->item += size;
-    walk->items_left--;
-    walk->phase = is_map ? GO_AT_CELL : GO_AT_KEY;
-    walk->cell = walk->key = 0;
+    walk->phase = GO_AT_KEY;
+    walk->key = 0;
     walk->value = GO_STRING_SIZE;
-    return !walker_load(&walk->walker, item, size);
+    return !walker_load(&walk->walker, item, 2ull * GO_STRING_SIZE);
 }
 
 WALKER_INLINE bool go_next_cell(struct go_walk *walk)
@@ -206,17 +228,18 @@ WALKER_INLINE bool go_next_cell(struct go_walk *walk)
     struct walker *walker = &walk->walker;
     __u32 cell = walk->cell++;
     if (cell < GO_BUCKET_CELLS) {
+        if ((__u8)(walker_field(walker, 0) >> cell * 8) < GO_LEAST_HASH)
+            return false;
         walk->key = GO_BUCKET_KEYS + cell * GO_STRING_SIZE;
         walk->value = GO_BUCKET_VALUES + cell * GO_STRING_SIZE;
-        if ((__u8)(walker_field(walker, 0) >> cell * 8) >= GO_LEAST_HASH)
-            walk->phase = GO_AT_KEY;
-        return false;
+        walk->phase = GO_AT_KEY;
+        return walk->value + GO_STRING_SIZE > walk->loaded;
     }
     __u64 overflow = walker_field(walker, GO_BUCKET_OVERFLOW);
-    walk->cell = 0;
-    if (!overflow)
-        walk->phase = GO_AT_ITEM;
-    return overflow && !walker_load(walker, overflow, GO_BUCKET_SIZE);
+    walk->phase = GO_AT_ITEM;
+    if (overflow)
+        go_load_bucket(walk, overflow);
+    return false;
 }
 
 /* Adds the key or the value in hand to the note, and to the hash. */

@@ -211,6 +211,7 @@ static void give_labels(uint64_t g, const char *const texts[6])
     uint64_t buckets = played_allocate(2ull * GO_BUCKET_SIZE);
     uint64_t overflow = played_allocate(GO_BUCKET_SIZE);
     uint64_t old = played_allocate(GO_BUCKET_SIZE);
+    store_word(items + GO_MAP_COUNT, 3);
     played_store(items + GO_MAP_ORDER, 1, 1);
     store_word(items + GO_MAP_BUCKETS, buckets);
     store_word(items + GO_MAP_OLD_BUCKETS, old);

@@ -115,6 +115,25 @@ static void a_failed_read_gives_nothing_false(void **state __attribute__((unused
     }
 }
 
+static void empty_cells_may_lie_in_an_absent_page(void **state __attribute__((unused)))
+{
+    /* The last label ends with the first cell of the second bucket. */
+    const uint64_t needed = GO_BUCKET_SIZE + GO_BUCKET_VALUES + GO_STRING_SIZE;
+    for (uint64_t present = 0; present < 2ull * GO_BUCKET_SIZE; present += 8) {
+        uint64_t g = process_build(true);
+        uint64_t map = word_at(word_at(g + process.facts.layout.g_labels));
+        uint64_t room = played_allocate(3ull * RS_COPY_PAGE);
+        uint64_t page = (room / RS_COPY_PAGE + 2) * RS_COPY_PAGE;
+        uint64_t buckets = page - present;
+        store_word(map + GO_MAP_BUCKETS, buckets);
+        store_cell(buckets + GO_BUCKET_SIZE, 0, 200, (const char *[]){"b", "2"});
+        store_cell(buckets, 0, 200, (const char *[]){"c", ""});
+        played_memory.absent = page;
+        const char *found = read_thread();
+        assert_true(present >= needed ? strstr(found, LABELS) != NULL : !strchr(found, '='));
+    }
+}
+
 static void damage_keeps_within_bounds(void **state __attribute__((unused)))
 {
     for (int round = 0; round < 500; round++) {
@@ -137,6 +156,7 @@ int main(void)
         cmocka_unit_test(a_goroutine_taken_up_after_preemption_is_no_caller),
         cmocka_unit_test(labels_are_known_by_their_texts_in_any_order),
         cmocka_unit_test(a_failed_read_gives_nothing_false),
+        cmocka_unit_test(empty_cells_may_lie_in_an_absent_page),
         seeded_test(damage_keeps_within_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
