@@ -22,13 +22,15 @@ KERNEL_NAME_LENGTH = 15
 WAKERS = 70
 # A fifth of the kernel's limit. One verifier can need several times as many steps as another.
 MOST_VERIFIED = 200_000
+# 6.1 is the oldest verifier of the full tier, and 5.10 of the basic.
+EVERYDAY = {("oldest",), ("19",), ("oldest", "6.1", "full"), ("19", "5.10", "basic")}
+# The kernels between 5.10 and 6.1 get the basic tier, so the verifiers on both sides must take it.
+GUESTS = [(series, tier) for series in qemu.VERIFIERS
+          for tier in (["basic"] if series == "5.10" else ["full", "basic"])]
 
 
-def case(compiler, series=None):
-    """6.1 is the oldest verifier of the full tier, and 5.10 of the basic."""
-    everyday = compiler != "newest" and series in (None, "5.10", "6.1")
-    return pytest.param(compiler, *[series] * bool(series),
-                        marks=[] if everyday else [pytest.mark.kernels])
+def case(*values):
+    return pytest.param(*values, marks=[] if values in EVERYDAY else [pytest.mark.kernels])
 
 
 def programs_in(bpf_object):
@@ -82,19 +84,18 @@ def expect_everything(results, name):
     return re.search(r"^ok +(\w+) tier", doctor, re.M)[1]
 
 
-@pytest.mark.parametrize("compiler, series", [case(compiler, series) for series in qemu.VERIFIERS
-                                              for compiler in compilers.NAMES])
-def test_samples_waits_python_and_snapshot(compiler, series):
+@pytest.mark.parametrize("compiler, series, tier", [case(compiler, *guest) for guest in GUESTS
+                                                    for compiler in compilers.NAMES])
+def test_samples_waits_python_and_snapshot(compiler, series, tier):
     shutil.copy(compilers.build(compiler), "ringside")
     programs = ["./ringside", program(*with_wakers(WAKERS), output="alpha", leaf="alpha"),
                 program(output="omega", leaf="omega"), cc("game", "ping_pong.c"), *qemu.python(),
                 shutil.which("capsh")]
-    results = qemu.boot(series, "short", programs, "-smp", 1, *qemu.OWN_CLOCK)
-    qemu.load(results, "confined")
-    if series == "5.10":
-        assert expect_everything(results, "chosen") == "basic"
-    else:
-        assert expect_everything(results, "chosen") == "full"
-        assert expect_everything(results, "forced") == "basic"
-        for name in "chosen", "forced":
-            expect_room_in_the_verifier((results / name / "fdinfo").read_text())
+    is_forced = tier == "basic" and series != "5.10"
+    results = qemu.boot(series, "short", programs, "-smp", 1, *qemu.OWN_CLOCK,
+                        options="RINGSIDE_WITHOUT=loop" if is_forced else "")
+    assert expect_everything(results, "look") == tier
+    if not is_forced:
+        qemu.load(results, "confined")
+    if series != "5.10":
+        expect_room_in_the_verifier((results / "look/fdinfo").read_text())

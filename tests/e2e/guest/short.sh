@@ -32,10 +32,6 @@ without_sys_admin() {
 mkdir /cgroups
 mount -t cgroup2 none /cgroups
 mkdir /cgroups/moved
-scenario chosen record_and_look
-scenario confined without_sys_admin
-# The kernels between 5.10 and 6.1 get the basic tier, so the verifiers on both sides must take it.
-if grep -q 'full tier' /results/chosen/doctor.txt; then
-    export RINGSIDE_WITHOUT=loop
-    scenario forced record_and_look
-fi
+scenario look record_and_look
+# It comes from the kernel's command line.
+[ -n "${RINGSIDE_WITHOUT-}" ] || scenario confined without_sys_admin
