@@ -16,6 +16,7 @@ $(FUZZ_TARGETS): %: %.o $(BUILD)/tests/fuzz/fuzz.o $(filter-out %/main.o,$(CLI_O
 $(BUILD)/tests/fuzz/runtimes_fuzz: LIBS += \
 	$(patsubst %,-Wl$(comma)--wrap=%,process_handle_read process_handle_word process_root_connect \
 	process_read_thread_memory)
+$(BUILD)/tests/fuzz/go_file_fuzz: LIBS += -Wl$(comma)--wrap=pread
 $(BUILD)/tests/fuzz/trace_fuzz: LIBS += -Wl$(comma)--wrap=watchdog_start
 $(BUILD)/user/trace/read_limits.o: OWN_CPPFLAGS += $(if $(findstring fuzzer,$(SANITIZE)),-DREAD_LIMITS_UNIT=KIB)
 

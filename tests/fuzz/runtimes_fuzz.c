@@ -29,6 +29,17 @@ size_t __wrap_process_read_thread_memory(pid_t tid, uint64_t address, void *out,
 int __wrap_process_root_connect(const struct process_handle *whose, const char *path);
 uint64_t __wrap_process_handle_word(const struct process_handle *whose, uint64_t address);
 
+const char *__lsan_default_suppressions(void);
+
+/*
+ * The leak check cannot stop the workers' threads, which are a process of their own. So it may look
+ * while a new worker is not yet in its list.
+ */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:start_worker";
+}
+
 bool __wrap_process_handle_read(const struct process_handle *whose, uint64_t address, void *out,
                                 size_t size)
 {

@@ -44,6 +44,28 @@ end: .long 0, 20, 1, 11
 .fill 17, 8, 0
 .quad end, 0, 0, 0, 0, 0
 """
+PYTHON_SOURCE = """
+__attribute__((section(".PyRuntime"))) long _PyRuntime[100] = {TABLE};
+const long VERSION_NAME = VERSION;
+const char tag[] = "cpython-310";
+long _PyEval_EvalFrameDefault(void) { return _PyRuntime[9]; }
+"""
+PERL_SOURCE = """
+const char PL_revision = 5, PL_version = 36, PL_bincompat_options[] = " USE_64_BIT_INT" OPTIONS;
+long *PL_curinterp, PL_thr_key, PL_op, PL_curcop, PL_curstackinfo, PL_top_env;
+long Perl_cxinc(long *perl) { return perl[28]; }
+long Perl_call_sv(long *perl) { return perl[95]; }
+long Perl_runops_standard(void) { return PL_op + PL_curcop + *PL_curinterp; }
+"""
+RUBY_SOURCE = r"""
+const char ruby_description[128] = "ruby 3.3.1 (2024-04-23)";
+__thread long ruby_current_ec;
+__attribute__((used)) static long symbols[3] = {241};
+__attribute__((noipa)) static void core(void)
+{ asm(".rept 40; jmp *%rax; .endr; .fill 8192, 1, 0x90"); }
+__attribute__((noipa)) static long exec(void) { core(); return ruby_current_ec; }
+long rb_yield(void) { return exec() + 1; }
+"""
 
 
 def parts(*all_parts):
@@ -218,6 +240,30 @@ def runtimes():
     yield from dotnet()
 
 
+def interpreter_file():
+    def built(source, flags):
+        Path("interpreter.c").write_text(source)
+        return made_by(f"gcc -O1 -fPIC {SMALL} -s -shared {flags} interpreter.c -o out")
+
+    for minor in range(9, 16):
+        version = 0x30000f0 | minor << 16
+        table = [int.from_bytes(b"xdebugpy", "little"), version, 0, *range(16, 792, 8)]
+        table = ",".join(map(str, table)) if minor >= 13 else "1"
+        name = "Py_Version" if minor >= 11 else "unused"
+        yield built(PYTHON_SOURCE, f"-DTABLE={table} -DVERSION={version} -DVERSION_NAME={name}")
+    for options in ("", " MULTIPLICITY USE_ITHREADS USE_LONG_DOUBLE"):
+        yield built(PERL_SOURCE, f"""-DOPTIONS='"{options}"'""")
+    for flags in ("", "-mtls-dialect=gnu2", "-ftls-model=initial-exec"):
+        yield built(RUBY_SOURCE, flags)
+
+
+def go_file():
+    Path("main.go").write_text("package main\nfunc main() {}\n")
+    made_by(f"go build -ldflags=-s -o {ROOT}/build/fuzz/runs/go_file/program main.go", "main.go")
+    for number in range(400):
+        yield struct.pack("<HHB", number, number % 7 * 4, 0xff)
+
+
 def control():
     options = {"event": "cpu-clock", "frequency": 99, "unwind": "fp", "off_cpu": True,
                "async": True, "async_events": "tasks,frames,labels"}
@@ -292,7 +338,8 @@ def trace():
 
 
 TARGETS = {"async": tasks, "binary": binary, "control": control, "runtimes": runtimes, "text": text,
-           "trace": trace, "unwind": unwind}
+           "trace": trace, "unwind": unwind, "interpreter_file": interpreter_file,
+           "go_file": go_file}
 
 
 def main(target, folder):
