@@ -204,8 +204,9 @@ def test_names_the_frames_of_each_runtime_for_an_application_that_is_not_root(po
         stacks = stacks_of(each for each in trace.samples if homes.get(each["pid"]) == container)
         # The rest of its samples are of its start, and of its runtime's own threads.
         at_work = [stack for stack in stacks if re.search("crunch", stack, re.I)]
-        # The sidecar has no debug info for libc, and so no name for a thread's root.
-        outer = language.outer.replace("_*clone3?", r"libc\.so\.6\+\w+")
+        # The sidecar has no debug info for libc. A thread's root is named only if a process whose
+        # own root has that info was sampled too, as one that sets up a container may be.
+        outer = language.outer.replace("_*clone3?", r"(_*clone3?|libc\.so\.6\+\w+)")
         expect_share(at_work, f"{outer};{language.work}", share=0.95, at_least=60)
 
 
