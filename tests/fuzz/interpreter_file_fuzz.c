@@ -1,5 +1,4 @@
-/* A file that may hold Python, Perl or Ruby: its symbols, its relocations, its tables and its code.
- */
+/* A file that may hold Python, Perl or Ruby: its symbols, relocations, tables and code. */
 #include "fuzz.h"
 #include "runtimes/perl/perl.h"
 #include "runtimes/python/python.h"

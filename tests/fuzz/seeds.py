@@ -259,7 +259,8 @@ def interpreter_file():
 
 def go_file():
     Path("main.go").write_text("package main\nfunc main() {}\n")
-    made_by(f"go build -ldflags=-s -o {ROOT}/build/fuzz/runs/go_file/program main.go", "main.go")
+    program = ROOT / "build/fuzz/runs/go_file/program"
+    subprocess.run(["go", "build", "-ldflags=-s", "-o", program, "main.go"], check=True)
     for number in range(400):
         yield struct.pack("<HHB", number, number % 7 * 4, 0xff)
 
