@@ -41,6 +41,22 @@ def test_interpreter_on_a_file_system_that_hangs(share):  # noqa: F811
         wait_until(lambda: tell(victim) or "remote_[j]" in dump("all.trace"), "its own frames")
 
 
+def test_a_trace_starts_when_its_waits_do_though_a_runtime_holds_that_up(share):  # noqa: F811
+    shutil.copy("/usr/bin/python3", "real/spared")
+    os.utime("real/spared", (1, 1))
+    healthy = share.start(share.app)
+    with share.daemon() as daemon:
+        share.hang("read")
+        tell(spawn(*share.inside, "PYTHONHOME=/usr", "share/spared", "-Sc", SPINS))
+        daemon.start("other", "--off-cpu", "-p", inner_pid(healthy.pid), "-o", "other.trace")
+        share.recover()
+    trace = Trace("other.trace")
+    start = next(record["time"] for record in trace.of_type("rundown") if record["end"])
+    [wait] = trace.of_type("wait")
+    # It is held up for two seconds.
+    assert 0 <= wait["time"] - wait["age"] - wait["blocked"] - start < 0.5e9
+
+
 def test_perf_map_on_a_file_system_that_hangs(share):  # noqa: F811
     daemon = share.daemon()
     jit = program(main="jit.c", output="jit")

@@ -253,9 +253,15 @@ void outputs_run_down(struct outputs *outputs, enum rundown_reason reason)
 bool outputs_are_in_rundown(const struct outputs *outputs)
 {
     array_for_each(output, &outputs->all)
-        if ((*output)->rundown.slot)
+        if ((*output)->rundown.slot && !(*output)->rundown.awaits_start)
             return true;
     return false;
+}
+
+void outputs_mark_start(struct outputs *outputs)
+{
+    array_for_each(output, &outputs->all)
+        rundown_job_end(&(*output)->rundown);
 }
 
 struct queue_progress output_progress(const struct output *output)

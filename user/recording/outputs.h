@@ -22,7 +22,10 @@ void outputs_remove(struct outputs *outputs, struct output *output);
 /* Returns when to call it again. */
 uint64_t outputs_service(struct outputs *outputs, bool may_cut);
 void outputs_run_down(struct outputs *outputs, enum rundown_reason reason);
+/* A first rundown that lacks only its end does not count. */
 bool outputs_are_in_rundown(const struct outputs *outputs);
+/* Ends the first rundowns. Readers take that for the moment when sampling starts. */
+void outputs_mark_start(struct outputs *outputs);
 /* Tells the traces of the slot's present settings and measures. */
 void outputs_send_settings(const struct outputs *outputs);
 /* Ends every trace, with no stop record. */

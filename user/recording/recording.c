@@ -151,6 +151,7 @@ static uint64_t start_when_ready(struct recording *recording)
     }
     if (must_wait && !recording->is_dispatched)
         return clock_now() + NS_PER_MS;
+    outputs_mark_start(&recording->outputs);
     slot_enable(slot);
     recording->state = RECORDING_RUNNING;
     return 0;
@@ -164,6 +165,8 @@ uint64_t recording_service(struct recording *recording)
         recording->rundown_at = clock_now();
     } else if (recording->state == RECORDING_STARTING) {
         due = start_when_ready(recording);
+    } else if (recording->state == RECORDING_SEALED) {
+        outputs_mark_start(outputs); /* in case it was sealed before it started */
     } else if (recording->state == RECORDING_STOPPING) {
         finish_stopping(recording);
     }

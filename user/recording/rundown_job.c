@@ -205,18 +205,31 @@ static uint64_t send_processes(struct rundown_job *job)
     }
 }
 
-uint64_t rundown_job_step(struct rundown_job *job)
+/* Returns when to go on, or UINT64_MAX if only the end is left to send. */
+static uint64_t send_contents(struct rundown_job *job)
 {
-    const struct slot *slot = job->slot;
-    if (!slot)
-        return UINT64_MAX;
     uint64_t due = send_processes(job);
     if (due != UINT64_MAX)
         return due;
     if (job->reason != RUNDOWN_LOSS && queue_has_room(job->queue))
         send_kernel_modules(job);
-    if (job->forbidden && !slot->has_run)
+    if (job->forbidden && !job->slot->has_run)
         warn_of_forbidden(job->forbidden);
+    return UINT64_MAX;
+}
+
+uint64_t rundown_job_step(struct rundown_job *job)
+{
+    const struct slot *slot = job->slot;
+    if (!slot)
+        return UINT64_MAX;
+    uint64_t due = job->awaits_start ? UINT64_MAX : send_contents(job);
+    if (due != UINT64_MAX)
+        return due;
+    job->awaits_start = job->reason == RUNDOWN_START && !slot->has_run && !job->has_successor;
+    job->is_resting = job->awaits_start;
+    if (job->awaits_start)
+        return UINT64_MAX;
     rundown_job_end(job);
     if (!job->has_successor)
         return UINT64_MAX;

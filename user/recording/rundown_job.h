@@ -37,6 +37,7 @@ struct rundown_job {
     uint64_t blocked_since; /* when the output was found to have no room; 0 if it has */
     uint64_t waited;        /* for room, in all */
     bool is_resting;        /* its last step asked for a pause */
+    bool awaits_start;      /* all is sent but its end, which marks where sampling starts */
     bool has_successor;
     enum rundown_reason next_reason;
 };
@@ -44,6 +45,9 @@ struct rundown_job {
 /* If one is under way, the new one follows it. */
 void rundown_job_begin(struct rundown_job *job, const struct slot *slot, uint64_t output,
                        struct queue *queue, enum rundown_reason reason);
-/* Returns when it wants its next step: UINT64_MAX once it is idle. */
+/*
+ * Returns when it wants its next step: UINT64_MAX once it is idle, or `awaits_start`. The caller
+ * ends one that awaits the start, just before it first enables the slot.
+ */
 uint64_t rundown_job_step(struct rundown_job *job);
 void rundown_job_end(struct rundown_job *job);
