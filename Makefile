@@ -67,6 +67,7 @@ $(BUILD)/internal.a: $(filter-out $(CLI_OBJECTS),$(OBJECTS))
 
 $(BUILD)/tests/%.o: OWN_CPPFLAGS += -Itests/unit -Ibpf
 $(BUILD)/tests/unit/unwind/decode_test: LIBS += -lZydis
+$(BUILD)/tests/unit/runtimes/jvm/decode_x86_64_test: LIBS += -lZydis
 # See tests/unit/support/played_runtime.h.
 PLAYED_READS := $(patsubst %,-Wl$(comma)--wrap=%,process_read_thread_memory process_handle_read \
 	process_handle_read_some process_handle_word)

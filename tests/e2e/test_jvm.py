@@ -148,6 +148,26 @@ def test_other_collectors_and_compilers(version, option):
         assert lines.count(SPINNING) > 0.98 * len(lines)
 
 
+def leftover_words(ms):
+    return ["-Xbatch", "-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,Leftover::*",
+            "Leftover", ms]
+
+
+def expect_no_leftover(trace):
+    stacks = [plain(user_part(sample)) for sample in trace.samples]
+    pushing = [stack for stack in stacks if re.search(r"Leftover\.(search|store)", stack)]
+    whole = [stack for stack in pushing if not stack.startswith("[incomplete")]
+    assert len(whole) > 0.99 * len(pushing)
+    expect_share(whole, r".*;call_stub;Leftover\.main;Leftover\.turn;Leftover\.(search|store)", 1)
+
+
+@pytest.mark.parametrize("collector", ["G1", pytest.param("Z", marks=slow)])
+def test_a_method_that_has_pushed_words_gets_no_leftover_for_its_caller(home, collector):
+    flags = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UnlockExperimentalVMOptions",
+             f"-XX:+Use{collector}GC"]
+    expect_no_leftover(record("-F", 4999, "--", *java_in(home, *flags, *leftover_words(500))))
+
+
 def main_thread(trace):
     """The launcher starts it, and has it run the program."""
     [tid] = {sample["tid"] for sample in trace.within("call_stub_[j]")

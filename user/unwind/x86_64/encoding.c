@@ -1,5 +1,6 @@
 #include "unwind/x86_64/encoding.h"
 
+#include "abi/x86_64_forms.h"
 #include "base/numbers.h"
 
 #define MAX_SIZE 15
@@ -7,47 +8,6 @@
 #define REX_R 4
 #define REX_X 2
 #define REX_B 1
-
-/*
- * What follows each opcode, 16 to a line:
- *   .  nothing                  m  ModRM                 x  no such instruction
- *   b  a byte                   B  ModRM and a byte      t  ModRM, and for TEST a constant
- *   z  2 or 4 bytes             Z  ModRM and 2 or 4      v  2, 4 or 8 bytes
- *   w  2 bytes                  d  4 bytes               e  3 bytes           a  an address
- */
-static const char plain_forms[] = "mmmmbzxxmmmmbzxx"
-                                  "mmmmbzxxmmmmbzxx"
-                                  "mmmmbzxxmmmmbzxx"
-                                  "mmmmbzxxmmmmbzxx"
-                                  "xxxxxxxxxxxxxxxx"
-                                  "................"
-                                  "xxxmxxxxzZbB...."
-                                  "bbbbbbbbbbbbbbbb"
-                                  "BZxBmmmmmmmmmmmm"
-                                  "..........x....."
-                                  "aaaa....bz......"
-                                  "bbbbbbbbvvvvvvvv"
-                                  "BBw.xxBZe.w..bx."
-                                  "mmmmxxx.mmmmmmmm"
-                                  "bbbbbbbbddxb...."
-                                  "x.xx..tt......mm";
-
-static const char escaped_forms[] = "mmmmx.....x.xm.B"
-                                    "mmmmmmmmmmmmmmmm"
-                                    "xxxxxxxxmmmmmmmm"
-                                    "......x.xxxxxxxx"
-                                    "mmmmmmmmmmmmmmmm"
-                                    "mmmmmmmmmmmmmmmm"
-                                    "mmmmmmmmmmmmmmmm"
-                                    "BBBBmmm.mmmmmmmm"
-                                    "dddddddddddddddd"
-                                    "mmmmmmmmmmmmmmmm"
-                                    "...mBmmm...mBmmm"
-                                    "mmmmmmmmmmBmmmmm"
-                                    "mmBmBBBm........"
-                                    "mmmmmmmmmmmmmmmm"
-                                    "mmmmmmmmmmmmmmmm"
-                                    "mmmmmmmmmmmmmmmm";
 
 struct reading {
     struct cursor in;

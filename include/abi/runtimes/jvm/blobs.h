@@ -30,6 +30,8 @@
 #define JVM_NAME_FLUSH 0x63695f6873756c66ull        /* "flush_ic" */
 #define JVM_NAME_VERSION 0x69737265565f4d56ull      /* "VM_Versi" */
 #define JVM_NAME_ACCESSOR 0x747361665f696e6aull     /* "jni_fast" */
+#define JVM_NAME_VTABLE 0x6320656c62617476ull       /* "vtable c" */
+#define JVM_NAME_ADAPTERS 0x204932432f433249ull     /* "I2C/C2I " */
 #define JVM_NAME_CONTINUATION 0x756e69746e6f6328ull /* "(continu" */
 #define JVM_NAME_DETAIL 13
 
@@ -202,6 +204,7 @@ WALKER_INLINE bool jvm_read_stub(struct jvm_walk *walk)
         walk->blob.kind = JVM_OWN_STUB;
     else if (start == JVM_NAME_ACCESSOR)
         walk->blob.kind = JVM_ACCESSOR;
+    walk->blob.passes_on = start == JVM_NAME_VTABLE || start == JVM_NAME_ADAPTERS;
     walk->site = jvm_site_id(hash_mix(hash_mix(walker->image, name), start));
     if (walker_needs_note(walker, walk->site)) {
         jvm_begin_note(walk, RS_JVM_NOTE_STUB, walk->site);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "abi/runtimes/jvm/blobs.h"
+#include "abi/runtimes/jvm/pushes.h"
 
 /* Words that an intrinsic or a collector's barrier may have pushed. */
 #define JVM_MAX_PUSHED 32
@@ -28,13 +29,10 @@ WALKER_INLINE struct jvm_way jvm_way_of_shape(const struct jvm_doubt *doubt, enu
         return jvm_way_bare(frame, shape == JVM_BARE ? 0 : size);
     if (shape == JVM_PUSHED)
         return jvm_way_below(frame->sp + 16);
-    return size ? jvm_way_below(frame->sp + size) : (struct jvm_way){0};
+    return size ? jvm_way_below(frame->sp + doubt->pushed + size) : (struct jvm_way){0};
 }
 
-/*
- * A slot that the method has not used yet may hold a return address of an earlier call. So among
- * pushed words, one whose call is of this very method comes first.
- */
+/* Pushes that the method's instructions do not show count only if its own call lies above them. */
 WALKER_INLINE void jvm_guess_compiled(struct jvm_walk *walk, __u32 number)
 {
     const struct jvm_doubt *doubt = &walk->doubt;
@@ -43,9 +41,9 @@ WALKER_INLINE void jvm_guess_compiled(struct jvm_walk *walk, __u32 number)
             walk->way = jvm_way_of_shape(doubt, number ? number - 1 : doubt->shape);
         return;
     }
-    __u64 pushed = (number - JVM_PLAIN_WAYS) % JVM_MAX_PUSHED + 1;
+    __u64 pushed = number - JVM_PLAIN_WAYS;
     walk->way = jvm_way_below(doubt->frame.sp + doubt->blob.frame_size + pushed * 8);
-    walk->way.needs_call = number < JVM_PLAIN_WAYS + JVM_MAX_PUSHED;
+    walk->way.needs_call = true;
 }
 
 /* A stub that is running may be anywhere in the building of its frame. C++ calls some. */
@@ -64,6 +62,8 @@ WALKER_INLINE void jvm_guess_stub(struct jvm_walk *walk, __u32 number)
         walk->way.is_native = true;
     } else if (number < JVM_STUB_WAYS + 2) {
         walk->way = jvm_way_from_stub(walk, number - 2);
+        if (walk->way.needs_call && doubt->blob.passes_on)
+            walk->way.sp = 0;
     } else {
         if (number == JVM_STUB_WAYS + 2 && frame->interrupted)
             walk->way = jvm_way_bare(frame, 0);
@@ -103,7 +103,7 @@ WALKER_INLINE __u32 jvm_guess_limit(enum jvm_kind kind)
 {
     switch (kind) {
     case JVM_COMPILED:
-        return JVM_PLAIN_WAYS + 2 * JVM_MAX_PUSHED;
+        return JVM_PLAIN_WAYS + JVM_MAX_PUSHED;
     case JVM_STUB:
         return JVM_STUB_WAYS + 4;
     case JVM_OWN_STUB:
@@ -161,6 +161,8 @@ WALKER_INLINE bool jvm_begin_doubt(struct jvm_walk *walk)
     if (frame->interrupted && walk->blob.kind != JVM_INTERPRETED)
         doubt->shape = jvm_find_shape(
             walk, frame->pc, walk->blob.kind == JVM_COMPILED && frame->pc < walk->blob.built_at);
+    if (walk->blob.kind == JVM_COMPILED && doubt->shape == JVM_BUILT)
+        return jvm_begin_path(walk);
     return jvm_next(walk, JVM_GUESS);
 }
 WALKER_STEP(jvm, jvm_begin_doubt)

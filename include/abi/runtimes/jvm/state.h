@@ -1,6 +1,7 @@
 /* The state of a walk through HotSpot's frames, and the moves that its steps share. See walk.h. */
 #pragma once
 
+#include "abi/runtimes/jvm/layout.h"
 #include "abi/runtimes/stepper.h"
 
 #define JVM_MAX_FRAME (1ull << 20)
@@ -25,6 +26,8 @@ enum jvm_phase {
     JVM_NOTE_SITE,
     JVM_LEAVE,
     JVM_BEGIN_DOUBT,
+    JVM_DECODE,
+    JVM_FOLLOW,
     JVM_GUESS,
     JVM_TRY_WAY,
 };
@@ -54,6 +57,7 @@ struct jvm_blob {
     __u64 frame_size; /* in bytes; 0 if it is not fixed */
     __u64 built_at;   /* the end of a compiled method's prologue */
     __u32 kind;       /* enum jvm_kind */
+    bool passes_on; /* a stub that jumps on to a method, so an older frame may have called it too */
 };
 
 /* A way from a frame to its caller. */
@@ -74,6 +78,38 @@ struct jvm_doubt {
     __u32 guesses;
     __u32 count;   /* of the walker's words, with the frame's */
     __u32 callers; /* that the guess in hand has led to */
+    __u64 pushed;  /* bytes below a compiled method's frame */
+};
+
+enum jvm_flow {
+    JVM_GOES_ON,
+    JVM_SPILLS, /* it goes on, and has an operand on the stack */
+    JVM_BRANCHES,
+    JVM_JUMPS,
+    JVM_LEAVES, /* it returns, or jumps to a register */
+    JVM_POPS_SP,
+    JVM_IS_LOST /* it traps, is no instruction, or saves the stack pointer or gives it some other
+                   value */
+};
+
+struct jvm_instruction {
+    __u32 size;
+    __u32 flow;     /* enum jvm_flow */
+    __s64 popped;   /* what it adds to the stack pointer */
+    __s64 distance; /* of a branch or a jump, from its own end */
+};
+
+/* A path through the instructions that a compiled frame has yet to run. See pushes.h. */
+struct jvm_path {
+    __u64 pc;
+    __u64 window; /* the address of the last load */
+    __s64 popped;
+    __s64 most_popped;
+    __u64 exit; /* the furthest target of a branch forward */
+    __s64 popped_at_exit;
+    __u32 length;
+    __u32 quiet; /* instructions that have left the stack alone, since its pointer last moved */
+    struct jvm_instruction instruction;
 };
 
 struct jvm_method {
@@ -98,6 +134,7 @@ struct jvm_walk {
     __u64 collections; /* plus one; 0 until it is read */
     struct jvm_blob blob;
     struct jvm_doubt doubt;
+    struct jvm_path path;
     struct jvm_way way;
     __u64 slots[JVM_SLOTS + 2]; /* of an interpreter's frame, up to its return address */
 

@@ -202,6 +202,10 @@ WALKER_INLINE bool jvm_turn(struct jvm_walk *walk)
         return WALKER_CALL(walk, jvm_leave);
     case JVM_BEGIN_DOUBT:
         return WALKER_CALL(walk, jvm_begin_doubt);
+    case JVM_DECODE:
+        return WALKER_CALL(walk, jvm_decode);
+    case JVM_FOLLOW:
+        return WALKER_CALL(walk, jvm_follow);
     case JVM_GUESS:
         return WALKER_CALL(walk, jvm_guess);
     default:

@@ -55,16 +55,104 @@ static void a_leaf_may_be_anywhere_in_its_prologue_or_epilogue(void **state)
     }
 }
 
-static void a_leaf_may_have_pushed_some_words(void **state)
+#define LEAF_AT (CALL_AT(3) - 7)
+
+/*
+ * The scene's leaf is about to run these bytes, and has pushed as many bytes as a frame has. So
+ * where its return address would otherwise be, it has one that is left from an earlier call.
+ */
+static void build_pushing_scene(const char *code, size_t size)
+{
+    build_scene(JAVA_25);
+    built.pc = built.total.code + LEAF_AT;
+    memcpy(played_at(built.pc), code, size);
+    built.sp -= FRAME_SIZE;
+    played_store(built.sp + FRAME_SIZE - 8, built.checkout.code + CALL_AT(1), 8);
+}
+
+#define CODE(text) {text, sizeof(text) - 1}
+
+static void a_leftover_frame_is_no_caller_of_a_leaf_that_has_pushed(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *bytes;
+        size_t size;
+    } paths[] = {
+        /* call r10; mov rax, [rsp + 8]; add rsp, 48 */
+        CODE("\x41\xff\xd2\x48\x8b\x44\x24\x08\x48\x83\xc4\x30"),
+        /* push rax; seven pops */
+        CODE("\x50\x58\x59\x5a\x5b\x41\x5c\x41\x5d\x5e"),
+        /* lea rsp, [rsp + 48]; push rax */
+        CODE("\x48\x8d\x64\x24\x30\x50"),
+        /* A loop that only its first branch leaves; add rsp, 48; int3 */
+        CODE("\x74\x05\x75\x01\x90\xeb\xf9\x48\x83\xc4\x30\xcc"),
+        /* add rsp, 48; a jump to the epilogue */
+        CODE("\x48\x83\xc4\x30\xeb\x65"),
+    };
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        build_pushing_scene(paths[i].bytes, paths[i].size);
+        expect(true, BUILT_SCENE, RS_STOP_NONE);
+    }
+}
+
+static void a_leaf_may_have_saved_its_stack_pointer(void **state)
+{
+    (void)state;
+    build_pushing_scene("\x58\x5c", 2); /* pop rax; pop rsp */
+    played_store(built.sp + 8, built.sp + FRAME_SIZE, 8);
+    expect(true, BUILT_SCENE, RS_STOP_NONE);
+
+    build_pushing_scene("\x51\x5c", 2); /* push rcx; pop rsp */
+    struct unwind_run run = built_run(true);
+    run.registers.value[RS_REG_CX] = built.sp + FRAME_SIZE;
+    assert_true(player_begin());
+    expect_of(run, BUILT_SCENE, RS_STOP_NONE);
+    assert_true(player_end());
+
+    build_pushing_scene("\x48\x8b\xcc\x51\x5c", 5); /* mov rcx, rsp; push rcx; pop rsp */
+    built.sp += FRAME_SIZE;
+    expect(true, BUILT_SCENE, RS_STOP_NONE);
+}
+
+static void pushes_that_are_yet_to_come_do_not_count(void **state)
+{
+    (void)state;
+    /* sub rsp, 48; add rsp, 48; a jump to the epilogue */
+    build_pushing_scene("\x48\x83\xec\x30\x48\x83\xc4\x30\xeb\x61", 10);
+    built.sp += FRAME_SIZE;
+    expect(true, BUILT_SCENE, RS_STOP_NONE);
+}
+
+static void pushes_that_no_pop_shows_need_a_call_of_the_leaf(void **state)
 {
     (void)state;
     build_scene(JAVA_25);
-    built.pc -= 7;
+    built.pc = built.total.code + LEAF_AT;
+    push(0);
+    expect(true, BUILT_LEAF, RS_STOP_BAD_FRAME);
+    uint64_t returns_to = built.checkout.code + CALL_AT(6);
+    played_store(returns_to - 5, 0xe8 | (built.total.code - returns_to) << 8, 5);
     for (int pushed = 1; pushed <= 20; pushed++) {
-        /* It is in a method's code, but follows no call. */
-        push(built.checkout.code + CALL_AT(1) + 1);
         expect(true, BUILT_SCENE, RS_STOP_NONE);
+        push(0);
     }
+}
+
+static void an_older_call_through_a_table_of_methods_hides_no_frame(void **state)
+{
+    (void)state;
+    build_scene(JAVA_25);
+    struct built_blob table = new_blob(1, "vtable chunks", 0, CODE_SIZE);
+    played_store(built.pc - 5, 0xe8 | (table.code - built.pc) << 8, 5);
+    push_interpreted(built.run, 12);
+    uint64_t fp = built.fp;
+    push_compiled(built.checkout, CALL_AT(6));
+    push(built.pc);
+    built.fp = fp;
+    built.pc = table.code + 100;
+    expect(true, "vtable chunks [jvm]:0;" BUILT_CHECKOUT "a.Shop.run a/Shop.java:1201;" BUILT_SCENE,
+           RS_STOP_NONE);
 }
 
 static void an_interpreted_leaf_has_its_bytecode_in_a_register(void **state)
@@ -344,7 +432,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_build_gives_the_same_frames),
         cmocka_unit_test(a_leaf_may_be_anywhere_in_its_prologue_or_epilogue),
-        cmocka_unit_test(a_leaf_may_have_pushed_some_words),
+        cmocka_unit_test(a_leftover_frame_is_no_caller_of_a_leaf_that_has_pushed),
+        cmocka_unit_test(a_leaf_may_have_saved_its_stack_pointer),
+        cmocka_unit_test(pushes_that_are_yet_to_come_do_not_count),
+        cmocka_unit_test(pushes_that_no_pop_shows_need_a_call_of_the_leaf),
+        cmocka_unit_test(an_older_call_through_a_table_of_methods_hides_no_frame),
         cmocka_unit_test(an_interpreted_leaf_has_its_bytecode_in_a_register),
         cmocka_unit_test(a_deoptimised_frame_has_its_pc_in_a_slot),
         cmocka_unit_test(a_stub_is_named_after_its_blob),

@@ -1,0 +1,116 @@
+/*
+ * Finds how many bytes a compiled method has pushed below its frame, as its intrinsics and the
+ * collectors' barriers do. Part of walk.h.
+ *
+ * Trial cannot tell: a slot that the method has not used yet may hold the return address of an
+ * earlier call, which leads on to true frames. But what was pushed is soon popped, so the
+ * instructions that are yet to run are followed, until they leave the method or the stack alone.
+ */
+#pragma once
+
+#include "abi/runtimes/jvm/state.h"
+
+#ifdef RS_AARCH64
+#include "abi/runtimes/jvm/decode_aarch64.h"
+#else
+#include "abi/runtimes/jvm/decode_x86_64.h"
+#endif
+
+#define JVM_WINDOW 128
+#define JVM_LONGEST_PATH 200
+/* No pop is further off than this many instructions, apart from spills. */
+#define JVM_QUIET_PATH 40
+/* Between an epilogue's last pop and its return there are fewer. */
+#define JVM_PAST_EPILOGUE 8
+
+/* The site is of one compilation. */
+WALKER_INLINE __u64 jvm_pushes_key(const struct jvm_walk *walk)
+{
+    return hash_mix(walk->site, walk->doubt.frame.pc);
+}
+
+WALKER_INLINE bool jvm_begin_path(struct jvm_walk *walk)
+{
+    __u64 memo = walker_recall(&walk->walker, jvm_pushes_key(walk));
+    walk->doubt.pushed = memo & ~1ull;
+    walk->path = (struct jvm_path){.pc = walk->doubt.frame.pc};
+    return jvm_next(walk, memo ? JVM_GUESS : JVM_DECODE);
+}
+
+WALKER_INLINE bool jvm_end_path(struct jvm_walk *walk, __s64 pushed)
+{
+    walk->doubt.pushed = (__u64)pushed;
+    walker_remember(&walk->walker, jvm_pushes_key(walk), walk->doubt.pushed | 1);
+    return jvm_next(walk, JVM_GUESS);
+}
+
+WALKER_INLINE bool jvm_decode(struct jvm_walk *walk)
+{
+    struct jvm_path *path = &walk->path;
+    if (path->pc - path->window > JVM_WINDOW - JVM_LONGEST_INSTRUCTION) {
+        path->window = path->pc;
+        if (!walker_load(&walk->walker, path->pc, JVM_WINDOW))
+            return jvm_next(walk, JVM_GUESS);
+    }
+    path->instruction = (struct jvm_instruction){0};
+    jvm_decode_at(&walk->walker, path->pc - path->window, &path->instruction);
+    return jvm_next(walk, JVM_FOLLOW);
+}
+WALKER_STEP(jvm, jvm_decode)
+
+/* A branch is not taken, unless a loop has no other way out. */
+WALKER_INLINE void jvm_move_along(struct jvm_path *path)
+{
+    const struct jvm_instruction *instruction = &path->instruction;
+    __u64 next = path->pc + instruction->size;
+    __u64 target = next + (__u64)instruction->distance;
+    path->pc = instruction->flow == JVM_JUMPS ? target : next;
+    if (instruction->flow == JVM_BRANCHES && target > next && target > path->exit) {
+        path->exit = target;
+        path->popped_at_exit = path->popped;
+    } else if (instruction->flow == JVM_JUMPS && target < next && path->exit >= next) {
+        path->pc = path->exit;
+        path->popped = path->popped_at_exit;
+    }
+}
+
+/*
+ * A search in a string keeps the stack pointer in a register, and then below a varying number of
+ * bytes, so no memo will do.
+ */
+WALKER_INLINE bool jvm_read_saved_sp(struct jvm_walk *walk)
+{
+    __u64 sp = walk->doubt.frame.sp;
+    if (walk->path.popped < 0 && walk->doubt.frame.is_leaf)
+        walk->slots[0] = walker_register(&walk->walker, JVM_REG_SAVED_SP);
+    else if (walk->path.popped < 0 ||
+             !stepper_read_stack(&walk->walker, walk->slots, 8, sp + (__u64)walk->path.popped))
+        return jvm_stop(walk, RS_STOP_BAD_FRAME);
+    walk->doubt.pushed = walk->slots[0] - sp;
+    return jvm_next(walk, JVM_GUESS);
+}
+
+WALKER_INLINE bool jvm_follow(struct jvm_walk *walk)
+{
+    struct jvm_path *path = &walk->path;
+    const struct jvm_instruction *instruction = &path->instruction;
+    const struct jvm_blob *blob = &walk->doubt.blob;
+    if (instruction->flow == JVM_POPS_SP)
+        return jvm_read_saved_sp(walk);
+    jvm_move_along(path);
+    bool leaves = instruction->flow == JVM_LEAVES || path->pc - blob->start >= blob->size;
+    __s64 beyond_frame = path->popped + JVM_RETURN_SIZE - (__s64)blob->frame_size;
+    if (leaves && beyond_frame >= 0)
+        return jvm_end_path(walk, beyond_frame);
+    bool is_over = leaves || instruction->flow == JVM_IS_LOST;
+    /* Until then, the pops may be an epilogue's. */
+    bool is_settled = is_over || instruction->popped < 0 || path->quiet == JVM_PAST_EPILOGUE;
+    if (is_settled && path->popped > path->most_popped)
+        path->most_popped = path->popped;
+    path->popped += instruction->popped;
+    path->quiet = instruction->popped ? 0 : path->quiet + (instruction->flow != JVM_SPILLS);
+    if (is_over || path->quiet == JVM_QUIET_PATH || ++path->length == JVM_LONGEST_PATH)
+        return jvm_end_path(walk, path->most_popped);
+    return jvm_next(walk, JVM_DECODE);
+}
+WALKER_STEP(jvm, jvm_follow)
