@@ -1,6 +1,7 @@
 """The arm64 build, in guests with pages of 4 and of 16 KiB. Each boots once, for all scenarios."""
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -136,6 +137,8 @@ JIT_SCENARIOS = {
        for tier, (flags, turns) in NODE_TIERS.items() if tier != "maglev"},
     "java": served("java -cp /work Chain work 6000"),
     "java-nap": napping("java -cp /work Chain nap 1000"),
+    "java-leftover": "ringside record -q -F 299 java -cp /work "
+                     + shlex.join(map(str, test_jvm.leftover_words(6000))),
     "java-shapes": "cp /work/calls_back.so .\nringside record -q -F 299 java -Xbatch -cp /work "
                    f"Shapes 1200 {' '.join(test_jvm.MODES)}",
 }
@@ -415,6 +418,7 @@ def test_java(jit_results):
     trace = load(jit_results, "java-shapes")
     test_jvm.expect_shapes(trace)
     test_jvm.expect_true_calls(trace)
+    test_jvm.expect_no_leftover(load(jit_results, "java-leftover"))
     language = java()
     language.outer = language.outer.replace("_*clone3?", "thread_start")
     expect_napper(jit_results, "java-nap", language)

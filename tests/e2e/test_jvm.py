@@ -90,6 +90,10 @@ def expect_shapes(trace):
         leaf = rest.rpartition(";")[2]
         expect_share([stack for stack in stacks if re.search(f";{leaf}(;|$)", stack)],
                      f"{RUN}run;{rest}", 0.96, 60)
+    # The stubs that pass an exception on call no other, and there are only nine calls of `fail`.
+    leftovers = [stack for stack in map(plain, threads["exceptions"]) if re.search(
+        r"ExceptionBlob;.*(ExceptionBlob|rethrow\w*)$|(\.fail;.*){10}(ExceptionBlob|rethrow)", stack)]
+    assert not leftovers, describe(leftovers)
     return threads
 
 

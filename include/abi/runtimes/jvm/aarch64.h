@@ -89,6 +89,16 @@ WALKER_INLINE struct jvm_way jvm_way_bare(const struct run_frame *frame, __u64 s
     return (struct jvm_way){.sp = frame->interrupted ? frame->sp + size : 0, .pc = frame->link};
 }
 
+/* The way out of a stub with nothing on the stack. One that passes an exception on has it in x3. */
+WALKER_INLINE struct jvm_way jvm_way_unwound(struct jvm_walk *walk)
+{
+    const struct jvm_doubt *doubt = &walk->doubt;
+    struct jvm_way way = jvm_way_bare(&doubt->frame, 0);
+    if (way.pc - doubt->blob.start <= doubt->blob.size)
+        way.pc = walker_register(&walk->walker, 3);
+    return way;
+}
+
 /* A caller's stack pointer that is in this register. */
 WALKER_INLINE struct jvm_way jvm_way_sent(struct jvm_walk *walk, __u32 number)
 {

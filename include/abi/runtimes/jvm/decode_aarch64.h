@@ -54,7 +54,7 @@ WALKER_INLINE void jvm_decode_at(const struct walker *walker, __u64 offset,
         instruction->flow = JVM_BRANCHES;
         instruction->distance = jvm_signed_field(code, 5, 14) * 4 - 4;
     } else if ((code & 0xffbf0000) == 0xd61f0000) { /* br, ret */
-        instruction->flow = JVM_LEAVES;
+        instruction->flow = code >> 22 & 1 ? JVM_RETURNS : JVM_JUMPS_AWAY;
     } else {
         instruction->popped = uses_sp ? jvm_popped_by(code) : 0;
         if (code >> 24 == 0xd4 || code >> 16 == 0 || (!instruction->popped && jvm_sets_sp(code)))

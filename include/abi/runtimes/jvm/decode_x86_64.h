@@ -120,19 +120,20 @@ WALKER_INLINE void jvm_find_effect(const struct jvm_opcode *opcode, __u64 operan
         instruction->popped = 8;
     } else if ((number & ~2ull) == 0x81 && opcode->rex == 0x48 && (operands & 0xc7) == 0xc4) {
         instruction->popped = operation == 0 ? constant : operation == 5 ? -constant : 0;
-        instruction->flow = instruction->popped ? JVM_GOES_ON : JVM_IS_LOST;
+        /* Where an `and` moves it, the way back is through a register, and the path is lost then.
+         */
     } else if ((number & ~15ull) == 0x70 || (number & ~15ull) == JVM_ESCAPED + 0x80) {
         instruction->flow = JVM_BRANCHES;
     } else if ((number & ~2ull) == 0xe9) {
         instruction->flow = JVM_JUMPS;
     } else if (number == 0xc3 || (number == 0xff && operation == 4)) {
-        instruction->flow = JVM_LEAVES;
+        instruction->flow = number == 0xc3 ? JVM_RETURNS : JVM_JUMPS_AWAY;
     } else if (number == 0x8d && writes_sp && (operands & 0xff07) == 0x2404) { /* lea */
         __u64 mode = operands >> 6 & 3;
         instruction->popped = mode == 1 ? (__s8)(operands >> 16) : (__s32)(operands >> 16);
     } else if (opcode->form == 'x' ||
                (number == 0x8b && opcode->rex == 0x48 && (__u8)operands == JVM_SAVES_SP) ||
-               (number & ~1ull) == 0xc8 || number == 0xcc || number == 0xf4 ||
+               (number & ~1ull) == 0xc8 || number == 0xc2 || number == 0xcc || number == 0xf4 ||
                number == JVM_ESCAPED + 0x0b ||
                (writes_sp && (number == 0x8b || number == 0x8d || (number & ~0x28ull) == 3))) {
         instruction->flow = JVM_IS_LOST;

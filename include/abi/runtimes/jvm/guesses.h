@@ -29,7 +29,9 @@ WALKER_INLINE struct jvm_way jvm_way_of_shape(const struct jvm_doubt *doubt, enu
         return jvm_way_bare(frame, shape == JVM_BARE ? 0 : size);
     if (shape == JVM_PUSHED)
         return jvm_way_below(frame->sp + 16);
-    return size ? jvm_way_below(frame->sp + doubt->pushed + size) : (struct jvm_way){0};
+    if (doubt->height == JVM_NO_HEIGHT)
+        return (struct jvm_way){0};
+    return doubt->height < 16 ? jvm_way_bare(frame, 0) : jvm_way_below(frame->sp + doubt->height);
 }
 
 /* Pushes that the method's instructions do not show count only if its own call lies above them. */
@@ -53,8 +55,8 @@ WALKER_INLINE void jvm_guess_stub(struct jvm_walk *walk, __u32 number)
     const struct run_frame *frame = &doubt->frame;
     __u64 from_call = frame->pc - walk->layout.code.start - walk->layout.call_return;
     if (number == 0) {
-        if (!frame->interrupted || doubt->shape != JVM_BUILT)
-            walk->way = jvm_way_of_shape(doubt, doubt->shape);
+        walk->way = doubt->height == 0 && frame->is_leaf ? jvm_way_unwound(walk)
+                                                         : jvm_way_of_shape(doubt, doubt->shape);
     } else if (number == 1) {
         if (from_call + JVM_CALL_STUB_REACH < 2ull * JVM_CALL_STUB_REACH &&
             frame->fp - frame->sp < JVM_CALL_STUB_REACH)
@@ -161,7 +163,10 @@ WALKER_INLINE bool jvm_begin_doubt(struct jvm_walk *walk)
     if (frame->interrupted && walk->blob.kind != JVM_INTERPRETED)
         doubt->shape = jvm_find_shape(
             walk, frame->pc, walk->blob.kind == JVM_COMPILED && frame->pc < walk->blob.built_at);
-    if (walk->blob.kind == JVM_COMPILED && doubt->shape == JVM_BUILT)
+    bool is_running_stub = walk->blob.kind == JVM_STUB && frame->interrupted;
+    __u64 size = walk->blob.frame_size;
+    doubt->height = size && !is_running_stub ? size : JVM_NO_HEIGHT;
+    if (size && doubt->shape == JVM_BUILT && (walk->blob.kind == JVM_COMPILED || is_running_stub))
         return jvm_begin_path(walk);
     return jvm_next(walk, JVM_GUESS);
 }

@@ -1,6 +1,7 @@
 /*
- * Finds how many bytes a compiled method has pushed below its frame, as its intrinsics and the
- * collectors' barriers do. Part of walk.h.
+ * Finds the height of a frame that should have a fixed size. A compiled method pushes below its
+ * frame in intrinsics and in the collectors' barriers, and a stub may be anywhere in the building
+ * of its own. Part of walk.h.
  *
  * Trial cannot tell: a slot that the method has not used yet may hold the return address of an
  * earlier call, which leads on to true frames. But what was pushed is soon popped, so the
@@ -23,7 +24,7 @@
 /* Between an epilogue's last pop and its return there are fewer. */
 #define JVM_PAST_EPILOGUE 8
 
-/* The site is of one compilation. */
+/* A method's site is of one compilation, and a stub stays for good. */
 WALKER_INLINE __u64 jvm_pushes_key(const struct jvm_walk *walk)
 {
     return hash_mix(walk->site, walk->doubt.frame.pc);
@@ -32,15 +33,15 @@ WALKER_INLINE __u64 jvm_pushes_key(const struct jvm_walk *walk)
 WALKER_INLINE bool jvm_begin_path(struct jvm_walk *walk)
 {
     __u64 memo = walker_recall(&walk->walker, jvm_pushes_key(walk));
-    walk->doubt.pushed = memo & ~1ull;
+    walk->doubt.height = memo ? memo & ~1ull : walk->doubt.height;
     walk->path = (struct jvm_path){.pc = walk->doubt.frame.pc};
     return jvm_next(walk, memo ? JVM_GUESS : JVM_DECODE);
 }
 
-WALKER_INLINE bool jvm_end_path(struct jvm_walk *walk, __s64 pushed)
+WALKER_INLINE bool jvm_end_path(struct jvm_walk *walk, __u64 height)
 {
-    walk->doubt.pushed = (__u64)pushed;
-    walker_remember(&walk->walker, jvm_pushes_key(walk), walk->doubt.pushed | 1);
+    walk->doubt.height = height;
+    walker_remember(&walk->walker, jvm_pushes_key(walk), height | 1);
     return jvm_next(walk, JVM_GUESS);
 }
 
@@ -86,8 +87,20 @@ WALKER_INLINE bool jvm_read_saved_sp(struct jvm_walk *walk)
     else if (walk->path.popped < 0 ||
              !stepper_read_stack(&walk->walker, walk->slots, 8, sp + (__u64)walk->path.popped))
         return jvm_stop(walk, RS_STOP_BAD_FRAME);
-    walk->doubt.pushed = walk->slots[0] - sp;
+    walk->doubt.height = walk->slots[0] - sp + walk->doubt.blob.frame_size;
     return jvm_next(walk, JVM_GUESS);
+}
+
+/*
+ * The path has left a stub. One that passes an exception on has popped its return address too,
+ * which shows in that the stack is aligned.
+ */
+WALKER_INLINE __u64 jvm_height_of_stub(const struct jvm_walk *walk)
+{
+    __u64 popped = (__u64)walk->path.popped;
+    if (walk->path.instruction.flow == JVM_RETURNS || (walk->doubt.frame.sp + popped) & 8)
+        popped += JVM_RETURN_SIZE;
+    return popped < JVM_MAX_FRAME ? popped : JVM_NO_HEIGHT;
 }
 
 WALKER_INLINE bool jvm_follow(struct jvm_walk *walk)
@@ -98,10 +111,12 @@ WALKER_INLINE bool jvm_follow(struct jvm_walk *walk)
     if (instruction->flow == JVM_POPS_SP)
         return jvm_read_saved_sp(walk);
     jvm_move_along(path);
-    bool leaves = instruction->flow == JVM_LEAVES || path->pc - blob->start >= blob->size;
-    __s64 beyond_frame = path->popped + JVM_RETURN_SIZE - (__s64)blob->frame_size;
-    if (leaves && beyond_frame >= 0)
-        return jvm_end_path(walk, beyond_frame);
+    bool leaves = instruction->flow == JVM_RETURNS || instruction->flow == JVM_JUMPS_AWAY ||
+                  path->pc - blob->start >= blob->size;
+    if (leaves && blob->kind == JVM_STUB)
+        return jvm_end_path(walk, jvm_height_of_stub(walk));
+    if (leaves && path->popped + JVM_RETURN_SIZE >= (__s64)blob->frame_size)
+        return jvm_end_path(walk, (__u64)path->popped + JVM_RETURN_SIZE);
     bool is_over = leaves || instruction->flow == JVM_IS_LOST;
     /* Until then, the pops may be an epilogue's. */
     bool is_settled = is_over || instruction->popped < 0 || path->quiet == JVM_PAST_EPILOGUE;
@@ -109,8 +124,9 @@ WALKER_INLINE bool jvm_follow(struct jvm_walk *walk)
         path->most_popped = path->popped;
     path->popped += instruction->popped;
     path->quiet = instruction->popped ? 0 : path->quiet + (instruction->flow != JVM_SPILLS);
-    if (is_over || path->quiet == JVM_QUIET_PATH || ++path->length == JVM_LONGEST_PATH)
-        return jvm_end_path(walk, path->most_popped);
-    return jvm_next(walk, JVM_DECODE);
+    if (!is_over && path->quiet < JVM_QUIET_PATH && ++path->length < JVM_LONGEST_PATH)
+        return jvm_next(walk, JVM_DECODE);
+    return jvm_end_path(walk, blob->kind == JVM_STUB ? JVM_NO_HEIGHT
+                                                     : blob->frame_size + (__u64)path->most_popped);
 }
 WALKER_STEP(jvm, jvm_follow)

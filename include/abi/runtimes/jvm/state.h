@@ -13,6 +13,8 @@
 /* A guess that has led to this many is not taken back. */
 #define JVM_CALLERS_THAT_PROVE 4
 
+#define JVM_NO_HEIGHT (2 * JVM_MAX_FRAME)
+
 enum jvm_phase {
     JVM_AT_BLOB,
     JVM_AT_INTERPRETER,
@@ -78,7 +80,7 @@ struct jvm_doubt {
     __u32 guesses;
     __u32 count;   /* of the walker's words, with the frame's */
     __u32 callers; /* that the guess in hand has led to */
-    __u64 pushed;  /* bytes below a compiled method's frame */
+    __u64 height;  /* how far its caller's stack pointer is above its own, or JVM_NO_HEIGHT */
 };
 
 enum jvm_flow {
@@ -86,7 +88,8 @@ enum jvm_flow {
     JVM_SPILLS, /* it goes on, and has an operand on the stack */
     JVM_BRANCHES,
     JVM_JUMPS,
-    JVM_LEAVES, /* it returns, or jumps to a register */
+    JVM_RETURNS,
+    JVM_JUMPS_AWAY, /* to a register */
     JVM_POPS_SP,
     JVM_IS_LOST /* it traps, is no instruction, or saves the stack pointer or gives it some other
                    value */

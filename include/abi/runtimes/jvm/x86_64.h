@@ -26,6 +26,9 @@
 #define JVM_POP_FP 0x5d
 #define JVM_RETURN 0xc3
 #define JVM_SUB_SP(code) (((code) & 0xfffdff) == 0xec8148)
+#define JVM_FOLLOWS_SUB_SP(before) \
+    (((before) >> 8 & 0xffff0000ffffff) == 0xec8148 || ((before) >> 32 & 0xffffff) == 0xec8348)
+#define JVM_SAVES_FP(code) (((code) & 0xff3fffff) == 0x242c8948) /* mov [rsp + N], rbp */
 #define JVM_MOVE_SP_TO_FP 0xec8b48
 
 WALKER_INLINE __u64 jvm_code_at(const struct jvm_walk *walk, int distance)
@@ -69,10 +72,10 @@ WALKER_INLINE enum jvm_shape jvm_find_shape(struct jvm_walk *walk, __u64 pc, boo
     bool has_linked = before >> 32 == ((__u64)JVM_MOVE_SP_TO_FP << 8 | JVM_PUSH_FP);
     if ((__u8)code == JVM_POP_FP || has_pushed || (has_linked && JVM_SUB_SP(code)))
         return JVM_PUSHED;
-    if (!is_in_prologue || jvm_is_in_barrier(walk))
-        return JVM_BUILT;
-    /* mov [rsp + N], rbp */
-    return (code & 0xff3fffff) == 0x242c8948 ? JVM_ALLOCATED : JVM_BARE;
+    /* A stub does not say where its prologue ends. */
+    if (JVM_SAVES_FP(code) && (is_in_prologue || JVM_FOLLOWS_SUB_SP(before)))
+        return JVM_ALLOCATED;
+    return !is_in_prologue || jvm_is_in_barrier(walk) ? JVM_BUILT : JVM_BARE;
 }
 
 /* Where the call before a return address goes, or 0 if its instructions do not say. */
@@ -91,6 +94,13 @@ WALKER_INLINE struct jvm_way jvm_way_bare(const struct run_frame *frame, __u64 s
 {
     __u64 top = frame->sp + (size ?: 8);
     return (struct jvm_way){.sp = top, .slot = top - 8};
+}
+
+/* The way out of a stub that passes an exception on, and has nothing on the stack. */
+WALKER_INLINE struct jvm_way jvm_way_unwound(struct jvm_walk *walk)
+{
+    return (struct jvm_way){.sp = walk->doubt.frame.sp,
+                            .pc = walker_register(&walk->walker, RS_REG_DX)};
 }
 
 /* A caller's stack pointer that is in a register, with the return address on the stack. */

@@ -37,8 +37,8 @@ static void each_way_to_move_the_stack_pointer_or_the_pc(void **state)
         {0x54000081, JVM_BRANCHES, 0, 12},  /* b.ne #16 */
         {0x34ffffa0, JVM_BRANCHES, 0, -16}, /* cbz w0, #-12 */
         {0xb70800a0, JVM_BRANCHES, 0, 16},  /* tbnz x0, #33, #20 */
-        {0xd65f03c0, JVM_LEAVES, 0, 0},     /* ret */
-        {0xd61f0100, JVM_LEAVES, 0, 0},     /* br x8 */
+        {0xd65f03c0, JVM_RETURNS, 0, 0},    /* ret */
+        {0xd61f0100, JVM_JUMPS_AWAY, 0, 0}, /* br x8 */
     };
     static struct walker walker;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -139,6 +139,33 @@ static void pushes_that_no_pop_shows_need_a_call_of_the_leaf(void **state)
     }
 }
 
+static void a_stub_that_passes_an_exception_on_may_be_at_any_instruction(void **state)
+{
+    (void)state;
+    /* sub rsp, 24; mov [rsp + 16], rbp; push [rsp + 24]; pop [rsp]; add rsp, 16; pop rbp; pop rdx;
+     * jmp r10 */
+    static const char code[] = "\x48\x83\xec\x18\x48\x89\x6c\x24\x10\xff\x74\x24\x18\x8f\x04\x24"
+                               "\x48\x83\xc4\x10\x5d\x5a\x41\xff\xe2";
+    /* An instruction's offset, and how much of the frame is there before it. */
+    static const uint64_t moments[][2] = {{0, 8},   {4, 32},  {9, 32}, {13, 40},
+                                          {16, 32}, {20, 16}, {21, 8}, {22, 0}};
+    for (size_t i = 0; i < COUNT_OF(moments); i++) {
+        build_scene(JAVA_25);
+        struct built_blob stub = new_blob(1, "rethrow", 32, CODE_SIZE);
+        memcpy(played_at(stub.code + 16), code, sizeof(code));
+        uint64_t thrown_at = built.pc;
+        assert_int_equal(built.sp % 16, 0);
+        for (uint64_t size = 8; size <= moments[i][1]; size += 8)
+            push(size == 8 ? thrown_at : built.checkout.code + CALL_AT(1));
+        built.pc = stub.code + 16 + moments[i][0];
+        struct unwind_run run = built_run(true);
+        run.registers.value[RS_REG_DX] = thrown_at;
+        assert_true(player_begin());
+        expect_of(run, "rethrow [jvm]:0;" BUILT_SCENE, RS_STOP_NONE);
+        assert_true(player_end());
+    }
+}
+
 static void an_older_call_through_a_table_of_methods_hides_no_frame(void **state)
 {
     (void)state;
@@ -436,6 +463,7 @@ int main(void)
         cmocka_unit_test(a_leaf_may_have_saved_its_stack_pointer),
         cmocka_unit_test(pushes_that_are_yet_to_come_do_not_count),
         cmocka_unit_test(pushes_that_no_pop_shows_need_a_call_of_the_leaf),
+        cmocka_unit_test(a_stub_that_passes_an_exception_on_may_be_at_any_instruction),
         cmocka_unit_test(an_older_call_through_a_table_of_methods_hides_no_frame),
         cmocka_unit_test(an_interpreted_leaf_has_its_bytecode_in_a_register),
         cmocka_unit_test(a_deoptimised_frame_has_its_pc_in_a_slot),
