@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import finish, ringside, spawn
+from harness import cc, finish, ringside, spawn, wait_until
 from languages.python import EVALUATE, PACKAGES, between, calls, minor_of, python
 from runtimes import SOURCES, Language, Service, busiest_thread, expect_share, stacks_of
+from traces import describe, record
 
 slow = pytest.mark.runtimes
 
@@ -98,14 +99,31 @@ def test_line_far_into_a_long_function(language):
     assert ("long", "<string>", 1, 6003) in places_of(trace)
 
 
-def test_brief_calls_from_c_have_whole_stacks(package, language):
-    """In 3.10, a sample just as a call begins has each frame one native call too far in."""
-    trace = Service(language, "callback", 400).record("-F", 4000)
-    expect_share(busiest_thread(trace),
+def expect_brief_calls(package, language, stacks, share):
+    expect_share(stacks,
                  rf"{language.outer};{calls(package, 'Shop.callback')}((;[^;[]+)+;"
                  rf"{EVALUATE};relay_\[j\]({between(package)};echo_\[j\])?)?(;[^;[]+)*$"
-                 rf"|{language.outer.removesuffix(between(package))}(;[^;[]+)*$",
-                 0.99 if minor_of(package) == 10 else 0.995, 500)
+                 rf"|{language.outer.removesuffix(between(package))}(;[^;[]+)*$", share, 500)
+    # Only the innermost call of the interpreter may have no frame.
+    misplaced = [stack for stack in stacks if re.search(rf"{EVALUATE};[^;[]+;.*_\[j\]", stack)]
+    assert not misplaced, describe(misplaced)
+
+
+def test_brief_calls_from_c_have_whole_stacks(package, language):
+    trace = Service(language, "callback", 400).record("-F", 4000)
+    expect_brief_calls(package, language, busiest_thread(trace), 0.995)
+
+
+@pytest.mark.parametrize("unwind", ["auto", pytest.param("user", marks=slow)])
+def test_each_instruction_of_a_call_from_c_has_the_right_stack(package, language, unwind):
+    service = Service(language, "callback", 600000)
+    print(file=service.process.stdin, flush=True)
+    wait_until(lambda: "callback" in ringside("snapshot", "-p", service.pid).stdout, "the calls")
+    stepper = spawn(cc("steps", "steps.c"), service.pid)
+    assert stepper.stdout.readline() == "stepping\n"
+    trace = record("-p", service.pid, "-d", 1, "-F", 4999, f"--unwind={unwind}")
+    finish(stepper)
+    expect_brief_calls(package, language, busiest_thread(trace), 1)
 
 
 @pytest.mark.parametrize("modes", ["enter", "work,enter"])

@@ -167,5 +167,6 @@ struct rs_python python_layout(struct runtime_file file)
 {
     struct rs_python python = ((const struct python_facts *)file.finding->facts)->layout;
     python.runtime += file.bias;
+    python.loop = file.finding->loop_start + file.bias;
     return python;
 }

@@ -28,6 +28,7 @@ struct rs_python_shapes {
 /* One process's interpreter, and where its version keeps things. */
 struct rs_python {
     __u64 runtime; /* _PyRuntime, as abi/runtimes/variable.h has it */
+    __u64 loop;    /* _PyEval_EvalFrameDefault */
     struct rs_python_shapes shapes;
     __u16 interpreters;
     __u16 interpreter_next;

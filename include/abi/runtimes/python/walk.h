@@ -12,12 +12,14 @@
 #define PYTHON_MAX_STEPS 8192
 #define PYTHON_FIRST_ENTRY_OWNER 3
 #define PYTHON_3_10_FRAME_STATE 108
+#define PYTHON_PROLOGUE_SIZE 256
 #define PYTHON_MAX_STACK (64ull << 20)
 
 enum python_phase {
     PYTHON_SEARCHING,
     PYTHON_WALKING,
     PYTHON_PLACING,
+    PYTHON_COUNTING,
     PYTHON_DONE,
 };
 
@@ -41,6 +43,11 @@ struct python_walk {
         __u64 cframe; /* 0 if there is no such doubt */
         __u64 frame;
     } edge;
+    /* 3.10: the leaf's C frame, if that may be of a call whose frame is not linked yet; or 0. */
+    struct {
+        __u64 cframe;
+        __u64 frame; /* the first of the chain */
+    } unlinked;
     struct python_code code;
     struct window frames;
 };
@@ -98,26 +105,40 @@ WALKER_INLINE bool python_is_on_own_stack(struct walker *walker, __u64 address)
     return address - sp < walker->thread_pointer - sp && address - sp < PYTHON_MAX_STACK;
 }
 
+/*
+ * A call links its C frame first, with no call in between, so that is in the native leaf. Until the
+ * native frames can be unwound, only the pc tells.
+ */
+WALKER_INLINE bool python_may_be_linking(struct python_walk *walk)
+{
+    struct walker *walker = &walk->walker;
+    if (!walker_native_is_whole(walker))
+        return walker_register(walker, RS_REG_PC) - walk->layout.loop < PYTHON_PROLOGUE_SIZE;
+    __u32 sp = walker_native_sp(walker, 0);
+    return (__u32)walk->cframe - sp < walker_native_sp(walker, 1) - sp;
+}
+
 /* Follows a search that has found frames. */
 WALKER_INLINE bool python_find_edge(struct python_walk *walk)
 {
     const struct rs_python *python = &walk->layout;
     struct walker *walker = &walk->walker;
-    walk->edge.cframe = 0;
+    walk->edge.cframe = walk->unlinked.cframe = 0;
     if (python->thread_cframe == RS_PYTHON_ABSENT || walker->count)
         return false;
-    /* 3.10 unlinks the C frame first, once the frame has ceased to execute. */
+    bool may_be_linking = python_may_be_linking(walk);
+    /* 3.10 also unlinks the C frame first, once the frame has ceased to execute. */
     if (python->thread_frame != RS_PYTHON_ABSENT) {
         if (walker_load(walker, walk->frame, PYTHON_3_10_FRAME_STATE + 1) &&
             (__u8)walker_field(walker, PYTHON_3_10_FRAME_STATE))
             walk->edge.cframe = walk->cframe;
+        else if (may_be_linking)
+            walk->unlinked.cframe = walk->cframe;
+        walk->unlinked.frame = walk->frame;
         walk->edge.frame = walker_field(walker, python->frame_previous);
         return true;
     }
-    /* The others link it first, with no call in between, so it is in the native leaf. */
-    __u32 sp = walker_native_sp(walker, 0);
-    if (walker_native_count(walker) < 2 ||
-        (__u32)walk->cframe - sp >= walker_native_sp(walker, 1) - sp)
+    if (!may_be_linking)
         return false;
     __u64 outer = walker_word_at(walker, walk->cframe + python->cframe_previous);
     walk->edge.frame = walker_word_at(walker, outer + python->cframe_frame);
@@ -183,7 +204,7 @@ WALKER_INLINE bool python_restart(struct python_walk *walk, __u64 cframe, __u64 
     walker->count = walker->anchor = walker->native = 0;
     walk->cframe = cframe;
     walk->frame = frame;
-    walk->edge.cframe = 0;
+    walk->edge.cframe = walk->unlinked.cframe = 0;
     walk->phase = PYTHON_WALKING;
     return false;
 }
@@ -270,6 +291,29 @@ WALKER_INLINE bool python_place(struct python_walk *walk)
     if (!walk->is_alone && walk->interpreter)
         in_loop |= RS_ANCHOR_NEEDS_LOOP;
     walker_close_group(walker, walk->entry ? RS_ANCHOR(walker->native, walk->entry) : in_loop);
+    if (!walk->frame && walk->unlinked.cframe &&
+        walker_word_at(walker, walk->cframe + python->cframe_previous))
+        walk->phase = PYTHON_COUNTING;
+    else
+        python_leave_group(walk);
+    return true;
+}
+
+/*
+ * 3.10 has a C frame left over. If that is the interpreter's too, and so lies in its native frame
+ * as the leaf's does, the leaf's has no frame yet. A greenlet starts with one of its own.
+ */
+WALKER_INLINE bool python_count_cframes(struct python_walk *walk)
+{
+    struct walker *walker = &walk->walker;
+    if (!walker_seek_native(walker, walk->cframe))
+        return false;
+    __u64 leaf = walk->unlinked.cframe;
+    if (!walker_native_is_whole(walker) ||
+        (__u32)walk->cframe - walker_native_sp(walker, walker->native) ==
+            (__u32)leaf - walker_native_sp(walker, 0))
+        return python_restart(walk, walker_word_at(walker, leaf + walk->layout.cframe_previous),
+                              walk->unlinked.frame);
     python_leave_group(walk);
     return true;
 }
@@ -277,6 +321,7 @@ WALKER_INLINE bool python_place(struct python_walk *walk)
 WALKER_STEP(python, python_search)
 WALKER_STEP(python, python_find_edge)
 WALKER_STEP(python, python_place)
+WALKER_STEP(python, python_count_cframes)
 WALKER_STEP(python, python_add_frame)
 WALKER_STEP(python, python_describe)
 
@@ -294,6 +339,8 @@ WALKER_INLINE bool python_turn(struct python_walk *walk)
             WALKER_CALL(walk, python_find_edge);
     } else if (phase == PYTHON_PLACING) {
         WALKER_CALL(walk, python_place);
+    } else if (phase == PYTHON_COUNTING) {
+        WALKER_CALL(walk, python_count_cframes);
     } else if (WALKER_CALL(walk, python_add_frame)) {
         WALKER_CALL(walk, python_describe);
     }

@@ -199,6 +199,16 @@ static void a_frame_whose_call_has_just_ended_is_left_out(void **state)
     expect_all_frames();
 }
 
+static void a_call_that_has_linked_only_its_c_frame_moves_no_frame(void **state)
+{
+    (void)state;
+    begin_image((struct version){10, false});
+    struct top top = make_frames(3, 1);
+    make_call(&top);
+    add_thread(image.interpreter, OWN_THREAD, top);
+    expect_all_frames();
+}
+
 static uint64_t id_of_leaf(void)
 {
     return RS_FRAME_VALUE(walk_thread().words[1]) >> RS_PYTHON_POSITION_BITS;
@@ -294,6 +304,7 @@ int main(void)
         cmocka_unit_test(too_little_room_keeps_the_innermost_frames_and_says_so),
         cmocka_unit_test(a_circle_of_frames_ends_and_an_object_that_is_not_code_stops_the_walk),
         cmocka_unit_test(a_frame_whose_call_has_just_ended_is_left_out),
+        cmocka_unit_test(a_call_that_has_linked_only_its_c_frame_moves_no_frame),
         cmocka_unit_test(other_code_at_the_same_address_has_another_id),
         cmocka_unit_test(a_long_function_has_its_own_line_or_none),
         seeded_test(damaged_memory_stays_within_every_bound),
