@@ -24,7 +24,7 @@ MAIN_THREAD = "_start;.*;node::Start;.*"
 MAIN_FUNCTIONS = ["executeCommandLine", "createProgram", "parseSourceFile", "parseList",
                   "bindSourceFile", "checkSourceFile", "checkInterfaceDeclaration",
                   "checkTypeRelatedTo", "checkSignatureDeclaration"]
-WITH_MAGLEV = ["node-24", "node-25", "node"]
+WITH_MAGLEV = ["node-23", "node-24", "node-25", "node"]
 # By tier: the flags, and the calls after which that tier runs the code.
 AT_ONCE = "--no-concurrent-recompilation"
 TIERS = {
@@ -93,7 +93,7 @@ def test_snapshot_agrees_with_v8s_own_backtrace(package, tier, discard):
     assert theirs, process.stderr.read()
     expect_own_backtrace(ringside("snapshot", "--json", "-p", process.pid).stdout, theirs,
                          is_inlined=turns > 100,
-                         has_all_lines=(package, tier) != ("node-24", "maglev"))
+                         has_all_lines=tier != "maglev" or package not in ("node-23", "node-24"))
 
 
 @versions

@@ -7,7 +7,7 @@ from runtimes import SOURCES, Language, conda, new_folder
 
 DEBIANS = "debian"
 # In place of a package, None is the machine's own. "node" is conda-forge's newest.
-VERSIONS = [DEBIANS, "node-18", "node-20", "node-22", "node-24", "node-25", "node"]
+VERSIONS = [DEBIANS, "node-19.0", *(f"node-{major}" for major in range(18, 26)), "node"]
 
 
 def frames(*names):

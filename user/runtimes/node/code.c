@@ -40,6 +40,7 @@ struct code_format {
     uint64_t tier;
     unsigned position_flag_bits;
     uint64_t safepoint_count;
+    uint64_t major; /* V8's, for bare code */
 };
 
 #define UNKNOWN_SITE ((struct site){UINT32_MAX, 0})
@@ -248,14 +249,14 @@ static bool is_translation_of(struct cursor inlinings, uint32_t call,
 }
 
 /* Of several calls with the same functions, this gives the first. */
-static struct site translate(const struct runtime_instance *instance, uint32_t point,
-                             size_t *effort)
+static struct site translate(const struct runtime_instance *instance, uint64_t major,
+                             uint32_t point, size_t *effort)
 {
     struct cursor inlinings = table_of(instance, RS_NODE_INLININGS);
     size_t count = cursor_left(&inlinings) / RS_NODE_INLINING_SIZE;
     struct node_translation translation;
     *effort -= MIN(*effort, count);
-    if (!node_translate(table_of(instance, RS_NODE_DEOPTIMIZATION),
+    if (!node_translate(major, table_of(instance, RS_NODE_DEOPTIMIZATION),
                         table_of(instance, RS_NODE_TRANSLATIONS), point, effort, &translation))
         return UNKNOWN_SITE;
     for (uint32_t call = 0; call <= count; call++)
@@ -274,7 +275,7 @@ static bool list_bare_spans(const struct runtime_instance *instance, struct code
     if (safepoints.in.failed || array_push(spans, (struct span){0}))
         return false;
     for (struct node_safepoint call; node_next_safepoint(&safepoints, &call);) {
-        struct site site = translate(instance, call.point, &effort);
+        struct site site = translate(instance, format.major, call.point, &effort);
         if (site.call && (!add_return(spans, call.original, site, (struct site){0}) ||
                           !add_return(spans, call.exit, site, (struct site){0})))
             return false;
@@ -316,6 +317,7 @@ static void take_code(struct runtime_instance *instance, uint64_t id, uint64_t t
     struct code_format format = {.tier = tier};
     format.position_flag_bits = note_take_word(&in) % 8;
     format.safepoint_count = note_take_word(&in);
+    format.major = note_take_word(&in);
     if (in.failed || !described_has_room(&instance->described, id))
         return;
     CLEANUP(spans_deinit) struct spans spans = {0};

@@ -10,10 +10,12 @@
 #include "abi/hash.h"
 #include "base/cleanup.h"
 #include "base/map.h"
+#include "base/text.h"
 #include "elf/reader.h"
 
 #define PREFIX "v8dbg_"
 #define MAX_NAME 200
+#define PADDING_SAMPLE 256
 #define LEAST_BUILTINS (512u << 10)
 
 struct release {
@@ -25,17 +27,23 @@ struct release {
 /* Each is named after the first release of V8 that has it. */
 #define CODE_10 .code_data = 16, .data_literals = 2, .data_optimization = 5
 #define CODE_11 .code_data = 16, .code_start = 40, .code_flags = 48, .code_size = 56
+#define CODE_11_8 .code_data = 8, .code_start = 32, .code_flags = 40, .code_size = 44
 #define FUNCTIONS_10 .bytecode_positions = 32
 #define FUNCTIONS_12 .bytecode_positions = 24
 #define FUNCTIONS_13 .bytecode_positions = 24, .scope_start = 32
 #define TABLES_10 .position_flag_bits = 1
-#define TABLES_13 .position_flag_bits = 1, .safepoint_count = 4, .has_bare_maglev = true
+#define TABLES_12 .position_flag_bits = 1, .bare_maglev = 12
+#define TABLES_13 .position_flag_bits = 1, .safepoint_count = 4, .bare_maglev = 13
 #define TABLES_14 .position_flag_bits = 2, .safepoint_count = 4
 
 static const struct release releases[] = {
     {10, 2, {CODE_10, FUNCTIONS_10, TABLES_10, .regexp_kind = 3}},        /* Node.js 18 */
+    {10, 7, {CODE_10, FUNCTIONS_10, TABLES_10, .regexp_kind = 3}},        /* 19.0 */
+    {10, 8, {CODE_10, FUNCTIONS_10, TABLES_10, .regexp_kind = 3}},        /* 19.2 */
     {11, 3, {CODE_11, FUNCTIONS_10, TABLES_10, .regexp_kind = 3}},        /* 20 */
+    {11, 8, {CODE_11_8, FUNCTIONS_10, TABLES_10, .regexp_kind = 3}},      /* 21 */
     {12, 4, {.code_data = 8, FUNCTIONS_12, TABLES_10, .regexp_kind = 3}}, /* 22 */
+    {12, 9, {.code_data = 8, FUNCTIONS_13, TABLES_12, .regexp_kind = 3}}, /* 23 */
     {13, 6, {.code_data = 8, FUNCTIONS_13, TABLES_13, .regexp_kind = 3}}, /* 24 */
     {14, 1, {.code_data = 8, FUNCTIONS_13, TABLES_14, .regexp_kind = 3}}, /* 25 */
     {14, 6, {.code_data = 8, FUNCTIONS_13, TABLES_14, .regexp_kind = 4}}, /* 26 */
@@ -209,9 +217,20 @@ static void look_up_code(struct constants *constants, struct rs_node *node)
     node->is_shared_wrapped = optional(constants, "type_SharedFunctionInfoWrapper", 0) != 0;
 }
 
+/* Node.js's own builds have up to 2 MiB of it, before the code that maps the rest in huge pages. */
+static bool is_padding(const struct elf_file *elf, uint64_t end, uint64_t size)
+{
+    if (end % (2 * MIB))
+        return false;
+    CLEANUP(elf_data_deinit) struct elf_data data = {0};
+    elf_read_loaded(elf, end - size / 2, PADDING_SAMPLE, &data);
+    struct cursor in = elf_data_from(&data, 0);
+    return cursor_left(&in) < PADDING_SAMPLE || memcmp(in.at, in.at + 4, PADDING_SAMPLE - 4) == 0;
+}
+
 /*
- * No exported symbol says where the builtins are. They have no unwind data, so they are the one
- * large gap between the functions of .eh_frame_hdr's table.
+ * No exported symbol says where the builtins are. They have no unwind data, so they are the widest
+ * gap, apart from padding, between the functions of .eh_frame_hdr's table.
  */
 static bool find_builtins(const struct elf_file *elf, struct rs_node *node)
 {
@@ -234,8 +253,10 @@ static bool find_builtins(const struct elf_file *elf, struct rs_node *node)
     for (uint64_t at = 0; elf_reader_copy(&reader, at, &next, sizeof(next)); at += sizeof(next)) {
         if (at == 0)
             first = last = next;
-        if ((int64_t)next.start - last.start > widest) {
-            widest = (int64_t)next.start - last.start;
+        int64_t gap = (int64_t)next.start - last.start;
+        if (gap > widest &&
+            !is_padding(elf, segment.p_vaddr + (uint64_t)next.start, (uint64_t)gap)) {
+            widest = gap;
             before = last;
         }
         last = next;
@@ -261,7 +282,7 @@ static int read_layout(const struct file_scan *scan, struct rs_node *node, struc
     if (!release && major)
         return error_set(problem, -ENOTSUP,
                          "%s has V8 %u.%u, so its JavaScript has no names; Ringside reads "
-                         "Node.js 18, 20, 22 and 24 to 26",
+                         "Node.js 18 to 26",
                          scan->path, major, minor);
     CLEANUP(constants_deinit) struct constants constants = {.elf = &scan->elf};
     find_constants(scan, &constants.addresses);

@@ -235,7 +235,7 @@ WALKER_INLINE bool node_take_optimized(struct node_walk *walk)
     __u64 first_exit = node_field(walk, at + 24) >> 32;
     telling->tier = RS_NODE_OPTIMIZED;
     bool is_maglev = walk->code.kind == node->baseline_kind + 1u;
-    if (is_maglev && node->has_bare_maglev) {
+    if (is_maglev && node->bare_maglev) {
         telling->tier = RS_NODE_BARE_MAGLEV;
     } else if (first_exit && offset + !walk->is_leaf >= first_exit) {
         if (walk->is_leaf)

@@ -204,6 +204,7 @@ WALKER_INLINE bool node_send_table(struct node_walk *walk)
         node_begin_code_note(walk, RS_NODE_CODE_NOTE, telling->tier);
         walker_note_word(&walk->walker, node->position_flag_bits);
         walker_note_word(&walk->walker, node->safepoint_count);
+        walker_note_word(&walk->walker, node->bare_maglev);
         /* The next stack may find the memory readable, if the code still counts as unnoted. */
         __u64 key = node_key(walk, NODE_MEMO_TRIES, walk->id);
         __u64 tries = telling->lacks_function ? walker_recall(&walk->walker, key) : NODE_MAX_TRIES;

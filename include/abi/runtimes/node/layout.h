@@ -27,9 +27,9 @@ enum rs_node_id {
  * which are a word with the bytes of a character and then a part. A zero ends the list.
  *
  * Code is told of in several notes, whose third words count from 0. A table: its rs_node_table, and
- * a part to append to it. The last: the code's rs_node_tier, and the layout's `position_flag_bits`
- * and `safepoint_count`. A note may come before the recorder has found the file, so it needs no
- * more.
+ * a part to append to it. The last: the code's rs_node_tier, and the layout's `position_flag_bits`,
+ * `safepoint_count` and `bare_maglev`. A note may come before the recorder has found the file, so
+ * it needs no more.
  */
 enum rs_node_note {
     RS_NODE_FUNCTION_NOTE,
@@ -115,8 +115,8 @@ struct rs_node {
 
     __u8 regexp_kind; /* of Code */
     __u8 baseline_kind;
-    __u8 has_bare_maglev; /* its Maglev makes no table of positions */
-    __u8 names_builtins;  /* the file has no symbols for them */
+    __u8 bare_maglev;    /* V8's major version if its Maglev makes no table of positions; or 0 */
+    __u8 names_builtins; /* the file has no symbols for them */
 
     /* Instance types. */
     __u16 bytecode_type;

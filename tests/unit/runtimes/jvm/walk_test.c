@@ -153,8 +153,12 @@ static void a_stub_that_passes_an_exception_on_may_be_at_any_instruction(void **
         build_scene(JAVA_25);
         struct built_blob stub = new_blob(1, "rethrow", 32, CODE_SIZE);
         memcpy(played_at(stub.code + 16), code, sizeof(code));
+        start_thread(1024);
+        push_interpreted(built.run, 12);
+        built.sp &= -16ul;
+        push_compiled(built.checkout, CALL_AT(6));
+        push_compiled(built.total, CALL_AT(3));
         uint64_t thrown_at = built.pc;
-        assert_int_equal(built.sp % 16, 0);
         for (uint64_t size = 8; size <= moments[i][1]; size += 8)
             push(size == 8 ? thrown_at : built.checkout.code + CALL_AT(1));
         built.pc = stub.code + 16 + moments[i][0];

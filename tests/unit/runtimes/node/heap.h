@@ -242,7 +242,7 @@ static inline void heap_make_bare(uint64_t start)
     /* The second takes its first two operations from the first. */
     static const uint8_t translations[] = {14, 0, 4,  4,  1, 0, 18, 0, 0, 1, 0, 0,
                                            0,  0, 14, 14, 6, 6, 47, 1, 0, 2, 0, 0};
-    heap.layout.has_bare_maglev = true;
+    heap.layout.bare_maglev = 13;
     heap_set(heap.code, heap.layout.code_flags, heap.layout.baseline_kind + 1u);
     heap_set(heap.code, heap.layout.code_size, 64ull << 32 | HEAP_CODE_SIZE);
     heap_set(

@@ -109,8 +109,9 @@ static inline void library_build(struct library *library, enum library_release r
                      LIBRARY_SECTION(17, SHT_STRTAB, section_names)},
         .index = {0x3b031b01, 0, 4, .entry = {[3] = 0x100}},
         .section_names = LIBRARY_SECTIONS};
+    /* The last is aligned for a huge page, after a gap that is wider than the builtins. */
     const int32_t starts[] = {LIBRARY_TEXT, LIBRARY_BUILTINS - 0x100,
-                              LIBRARY_BUILTINS + LIBRARY_BUILTINS_SIZE, 0x340000};
+                              LIBRARY_BUILTINS + LIBRARY_BUILTINS_SIZE, 0x600000};
     for (size_t i = 0; i < COUNT_OF(starts); i++) {
         library->index.functions[i].start = starts[i] - (int32_t)offsetof(struct library, index);
         library->index.functions[i].entry = offsetof(struct library_index, entry);
