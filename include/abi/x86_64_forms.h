@@ -1,8 +1,11 @@
 /* x86-64: the tables from which the recorder and BPF get the length of an instruction. */
 #pragma once
 
-/* clang would put them in BPF's section of strings, and yet describe them as in this one. */
-#define FORMS_SECTION __attribute__((section(".rodata")))
+/*
+ * With two zeros at its end a table is no string. clang would put one in BPF's section of strings,
+ * and yet describe it as in .rodata.
+ */
+#define FORMS_SIZE (256 + 2)
 
 /*
  * What follows each opcode, 16 to a line:
@@ -11,36 +14,36 @@
  *   z  2 or 4 bytes             Z  ModRM and 2 or 4      v  2, 4 or 8 bytes
  *   w  2 bytes                  d  4 bytes               e  3 bytes           a  an address
  */
-static const char plain_forms[] FORMS_SECTION = "mmmmbzxxmmmmbzxx"
-                                                "mmmmbzxxmmmmbzxx"
-                                                "mmmmbzxxmmmmbzxx"
-                                                "mmmmbzxxmmmmbzxx"
-                                                "xxxxxxxxxxxxxxxx"
-                                                "................"
-                                                "xxxmxxxxzZbB...."
-                                                "bbbbbbbbbbbbbbbb"
-                                                "BZxBmmmmmmmmmmmm"
-                                                "..........x....."
-                                                "aaaa....bz......"
-                                                "bbbbbbbbvvvvvvvv"
-                                                "BBw.xxBZe.w..bx."
-                                                "mmmmxxx.mmmmmmmm"
-                                                "bbbbbbbbddxb...."
-                                                "x.xx..tt......mm";
+static const char plain_forms[FORMS_SIZE] = "mmmmbzxxmmmmbzxx"
+                                            "mmmmbzxxmmmmbzxx"
+                                            "mmmmbzxxmmmmbzxx"
+                                            "mmmmbzxxmmmmbzxx"
+                                            "xxxxxxxxxxxxxxxx"
+                                            "................"
+                                            "xxxmxxxxzZbB...."
+                                            "bbbbbbbbbbbbbbbb"
+                                            "BZxBmmmmmmmmmmmm"
+                                            "..........x....."
+                                            "aaaa....bz......"
+                                            "bbbbbbbbvvvvvvvv"
+                                            "BBw.xxBZe.w..bx."
+                                            "mmmmxxx.mmmmmmmm"
+                                            "bbbbbbbbddxb...."
+                                            "x.xx..tt......mm";
 
-static const char escaped_forms[] FORMS_SECTION = "mmmmx.....x.xm.B"
-                                                  "mmmmmmmmmmmmmmmm"
-                                                  "xxxxxxxxmmmmmmmm"
-                                                  "......x.xxxxxxxx"
-                                                  "mmmmmmmmmmmmmmmm"
-                                                  "mmmmmmmmmmmmmmmm"
-                                                  "mmmmmmmmmmmmmmmm"
-                                                  "BBBBmmm.mmmmmmmm"
-                                                  "dddddddddddddddd"
-                                                  "mmmmmmmmmmmmmmmm"
-                                                  "...mBmmm...mBmmm"
-                                                  "mmmmmmmmmmBmmmmm"
-                                                  "mmBmBBBm........"
-                                                  "mmmmmmmmmmmmmmmm"
-                                                  "mmmmmmmmmmmmmmmm"
-                                                  "mmmmmmmmmmmmmmmm";
+static const char escaped_forms[FORMS_SIZE] = "mmmmx.....x.xm.B"
+                                              "mmmmmmmmmmmmmmmm"
+                                              "xxxxxxxxmmmmmmmm"
+                                              "......x.xxxxxxxx"
+                                              "mmmmmmmmmmmmmmmm"
+                                              "mmmmmmmmmmmmmmmm"
+                                              "mmmmmmmmmmmmmmmm"
+                                              "BBBBmmm.mmmmmmmm"
+                                              "dddddddddddddddd"
+                                              "mmmmmmmmmmmmmmmm"
+                                              "...mBmmm...mBmmm"
+                                              "mmmmmmmmmmBmmmmm"
+                                              "mmBmBBBm........"
+                                              "mmmmmmmmmmmmmmmm"
+                                              "mmmmmmmmmmmmmmmm"
+                                              "mmmmmmmmmmmmmmmm";
