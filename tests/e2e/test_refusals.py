@@ -91,7 +91,7 @@ def test_recorders_of_one_user_share_its_locked_memory():
     cpus, page = os.sysconf("SC_NPROCESSORS_ONLN"), os.sysconf("SC_PAGESIZE")
     # With no limit of their own, they use up the user's share, and then one is refused.
     share = int(Path("/proc/sys/kernel/perf_event_mlock_kb").read_text()) * 1024 * cpus
-    least = cpus * (max(16384, page) + page)
+    least = cpus * (max(16384, page) + 3 * page)
     while share >= least:
         share -= sum(buffer_sizes(start(0, worker, f"{share}.trace")))
     message = run(*recorder(0, worker, "refused.trace"), status=1).stderr
@@ -101,7 +101,7 @@ def test_recorders_of_one_user_share_its_locked_memory():
     # One CPU's buffer could take all of this, and leave none for the others.
     small = start(f"0:{2 * least}", worker, "small.trace")
     sizes = buffer_sizes(small)
-    assert len(sizes) == cpus and len(set(sizes)) == 1
+    assert sorted(sizes) == [2 * page] * cpus + [max(sizes)] * cpus
     worker.burn(200)
     small.terminate()
     assert small.wait() == 0

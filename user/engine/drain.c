@@ -19,6 +19,14 @@
 /* A program that starts gives a notice for each library. If it is no target, most can wait. */
 #define STRANGER_REST_MS 2
 
+/*
+ * A JIT may protect its code thousands of times a second, and each wake-up interrupts it. With this
+ * many mappings that can wait in one period, the side bands are polled instead, through the next.
+ */
+#define STORM_MAPPINGS 20
+#define STORM_PERIOD_NS (20 * NS_PER_MS)
+#define STORM_POLL_MS 2
+
 /* In epoll's data; a side band has its CPU's number there. */
 #define WAKE_FOR_ROUND UINT32_MAX
 
@@ -32,6 +40,9 @@ struct drain {
     uint64_t lost_moves; /* the kernel's count, as of the last round */
     bool urgent;         /* something was drained that dispatch should see soon */
     bool saw_stranger;   /* the last mapping that was drained is no target's */
+    uint64_t period_end;
+    unsigned idle_mappings; /* in this period: those of no file, or of no target */
+    bool is_in_storm;
     struct sidebands *sidebands;
 };
 
@@ -98,6 +109,7 @@ static void on_notice(void *context, const struct sideband_event *event)
             &(struct module_request){event->tid, event->time, &event->mapping, wanted});
         drain->urgent |= wanted;
         drain->saw_stranger = !wanted;
+        drain->idle_mappings += !wanted || !event->mapping.inode;
     }
     struct message *message = module || event->kind != SIDEBAND_MAPPING
                                   ? merge_push_always(source, event->time, sizeof(*message))
@@ -172,11 +184,27 @@ static uint64_t run_round(struct drain *drain, uint64_t now)
     return MIN(rest, ROUND_NS);
 }
 
+static void watch_for_storm(struct drain *drain, uint64_t now)
+{
+    bool was_in_storm = drain->is_in_storm;
+    bool is_busy = drain->idle_mappings >= STORM_MAPPINGS;
+    drain->is_in_storm |= is_busy;
+    if (now >= drain->period_end) {
+        drain->is_in_storm = is_busy;
+        drain->idle_mappings = 0;
+        drain->period_end = now + STORM_PERIOD_NS;
+    }
+    if (was_in_storm || drain->is_in_storm)
+        sidebands_poll(drain->sidebands, drain->is_in_storm);
+}
+
 /* Drains any side band that has notices. Returns whether a ring or the wake-up asks for a round. */
 static bool wait_until(struct drain *drain, uint64_t due)
 {
     uint64_t now = clock_now();
     int timeout = due > now ? (int)howmany(due - now, NS_PER_MS) : 0;
+    if (drain->is_in_storm && drain->engine->taken_slots)
+        timeout = MIN(timeout, STORM_POLL_MS);
     /* With no recording, no file needs opening in time, so notices can wait for the round. */
     int rest = !drain->engine->taken_slots ? timeout
                : drain->saw_stranger       ? MIN(timeout, STRANGER_REST_MS)
@@ -210,6 +238,7 @@ static void *run(void *argument)
     for (uint64_t due = 0; !drain->stopping;) {
         bool woken = wait_until(drain, due);
         uint64_t now = clock_now();
+        watch_for_storm(drain, now);
         if (woken || now >= due)
             due = now + run_round(drain, now);
         wanted = drain->urgent ? now + GRACE_NS : wanted;

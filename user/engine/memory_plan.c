@@ -128,7 +128,7 @@ int memory_plan_choose(struct memory_plan *memory_plan, const struct engine_opti
     size_t count = cpus_count(online);
     memory_plan->sideband_size = power_of_two_within(share_cap(memory, SHARE_SIDEBANDS) / count,
                                                      sideband_least_size(), MAX_SIDEBAND);
-    size_t sideband_bytes = memory_plan->sideband_size + (size_t)getpagesize();
+    size_t sideband_bytes = sideband_footprint(memory_plan->sideband_size);
     /* Large rings that were asked for come before what the tables would borrow. */
     if (!memory_plan_fits(kernel_bytes(sizes) + count * sideband_bytes, memory))
         size_tables(sizes, memory, false);

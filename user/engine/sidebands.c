@@ -13,6 +13,7 @@
 
 struct sidebands {
     struct sidebands_options options;
+    bool is_hushed;
     struct {
         struct sideband *sideband; /* NULL while the CPU is offline */
         uint64_t plugged_at;       /* as far as we have followed */
@@ -27,7 +28,9 @@ static int open_one(struct sidebands *sidebands, unsigned cpu, size_t size)
     if (status)
         return status;
     struct epoll_event event = {.events = EPOLLIN, .data.u32 = cpu};
-    if (epoll_ctl(sidebands->options.poller, EPOLL_CTL_ADD, sideband_fd(sideband), &event)) {
+    int poller = sidebands->options.poller;
+    if (epoll_ctl(poller, EPOLL_CTL_ADD, sideband_fd(sideband), &event) ||
+        epoll_ctl(poller, EPOLL_CTL_ADD, sideband_bell_fd(sideband), &event)) {
         status = -errno;
         sideband_close(sideband);
         return status;
@@ -43,6 +46,7 @@ static void close_one(struct sidebands *sidebands, unsigned cpu)
         return;
     kernel_set_sideband(sidebands->options.engine->resources.kernel, cpu, -1);
     epoll_ctl(sidebands->options.poller, EPOLL_CTL_DEL, sideband_fd(sideband), NULL);
+    epoll_ctl(sidebands->options.poller, EPOLL_CTL_DEL, sideband_bell_fd(sideband), NULL);
     sideband_close(sideband);
 }
 
@@ -128,8 +132,7 @@ static int open_all_that_fit(struct sidebands *sidebands, struct cpus *opened, s
         "the perf buffers need %s of locked memory; `ulimit -l` allows %s, and this "
         "user's share of kernel.perf_event_mlock_kb is used up, perhaps by another "
         "profiler; raise either limit, or grant CAP_IPC_LOCK",
-        text_size(cpus_count(&engine->online) * (sideband_least_size() + (size_t)getpagesize()))
-            .text,
+        text_size(cpus_count(&engine->online) * sideband_footprint(sideband_least_size())).text,
         text_size(locked_memory_limit()).text);
 }
 
@@ -172,9 +175,19 @@ void sidebands_destroy(struct sidebands *sidebands)
 
 void sidebands_drain(struct sidebands *sidebands, unsigned cpu)
 {
-    if (sidebands->on_cpu[cpu].sideband)
-        sideband_drain(sidebands->on_cpu[cpu].sideband, sidebands->options.handle,
-                       sidebands->options.context);
+    struct sideband *sideband = sidebands->on_cpu[cpu].sideband;
+    if (!sideband)
+        return;
+    if (!sidebands->is_hushed)
+        sideband_wind_bell(sideband);
+    sideband_drain(sideband, sidebands->options.handle, sidebands->options.context);
+}
+
+void sidebands_poll(struct sidebands *sidebands, bool is_hushed)
+{
+    sidebands->is_hushed = is_hushed;
+    for (unsigned cpu = 0; cpu < sidebands->options.engine->sizes.cpu_count; cpu++)
+        sidebands_drain(sidebands, cpu);
 }
 
 void sidebands_drain_all(struct sidebands *sidebands)

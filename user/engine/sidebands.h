@@ -20,5 +20,7 @@ int sidebands_create(const struct sidebands_options *options, struct sidebands *
 void sidebands_destroy(struct sidebands *sidebands);
 
 void sidebands_drain(struct sidebands *sidebands, unsigned cpu);
+/* Drains each. Once they are hushed, their bells run down, until a later call ends that. */
+void sidebands_poll(struct sidebands *sidebands, bool is_hushed);
 /* Also looks for CPUs that have come or gone. Notices that a new one missed are a SIDEBAND_LOST. */
 void sidebands_drain_all(struct sidebands *sidebands);

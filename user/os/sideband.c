@@ -21,12 +21,17 @@ struct throttle {
     pid_t pid;
 };
 
-struct sideband {
+struct mapped_event {
     int fd;
+    struct perf_event_mmap_page *page; /* NULL unless it is open */
+    size_t mapped;
+};
+
+struct sideband {
+    struct mapped_event notices;
+    struct mapped_event bell; /* its buffer is never read, and once it is full, it wakes nobody */
     unsigned cpu;
     struct throttle throttles[MAX_THROTTLED];
-    struct perf_event_mmap_page *page;
-    size_t mapped;
     uint64_t last_time;
     bool loss_reported;
     uint8_t notice[MAX_NOTICE];
@@ -37,10 +42,45 @@ size_t sideband_least_size(void)
     return MAX(LEAST_SIZE, (size_t)getpagesize());
 }
 
+size_t sideband_footprint(size_t size)
+{
+    return size + 3 * (size_t)getpagesize();
+}
+
+static int open_mapped(struct perf_event_attr *attributes, unsigned cpu, size_t size,
+                       struct mapped_event *event)
+{
+    AUTO_CLOSE int fd = perf_open(attributes, cpu, -1);
+    if (fd < 0)
+        return fd;
+    size_t page_size = (size_t)getpagesize();
+    size_t mapped = page_size + MAX(size, page_size);
+    void *page = mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (page == MAP_FAILED)
+        return errno == EPERM ? -ENOBUFS : -errno;
+    *event = (struct mapped_event){TAKE_FD(fd), page, mapped};
+    return 0;
+}
+
+static void close_mapped(const struct mapped_event *event)
+{
+    if (!event->page)
+        return;
+    munmap(event->page, event->mapped);
+    close(event->fd);
+}
+
 int sideband_open(unsigned cpu, size_t size, struct sideband **result)
 {
+    struct perf_event_attr bell = {
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_DUMMY,
+        .mmap = true,
+        .watermark = true,
+        .wakeup_watermark = 1,
+    };
     /* No `build_id`: the kernel then also flags other tools' notices as carrying one. */
-    struct perf_event_attr attributes = {
+    struct perf_event_attr notices = {
         .type = PERF_TYPE_SOFTWARE,
         .config = PERF_COUNT_SW_DUMMY,
         .sample_type = PERF_SAMPLE_TIME,
@@ -54,23 +94,22 @@ int sideband_open(unsigned cpu, size_t size, struct sideband **result)
         .use_clockid = true,
         .clockid = CLOCK_MONOTONIC,
         .watermark = true,
-        .wakeup_watermark = 1,
+        .wakeup_watermark = (uint32_t)(size / 4),
     };
-    AUTO_CLOSE int fd = perf_open(&attributes, cpu, -1);
-    if (fd < 0)
-        return fd;
-    AUTO_FREE struct sideband *sideband = calloc(1, sizeof(*sideband));
+    struct sideband *sideband = calloc(1, sizeof(*sideband));
     if (!sideband)
         return -ENOMEM;
-    size_t page_size = (size_t)getpagesize();
-    sideband->mapped = page_size + MAX(size, page_size);
-    sideband->page = mmap(NULL, sideband->mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (sideband->page == MAP_FAILED)
-        return errno == EPERM ? -ENOBUFS : -errno;
-    sideband->fd = TAKE_FD(fd);
+    /* The kernel writes to the newer event first, so a notice is there before its bell rings. */
+    int status = open_mapped(&bell, cpu, 0, &sideband->bell);
+    if (status == 0)
+        status = open_mapped(&notices, cpu, size, &sideband->notices);
+    if (status) {
+        sideband_close(sideband);
+        return status;
+    }
     sideband->cpu = cpu;
     sideband->last_time = clock_now();
-    *result = TAKE(sideband);
+    *result = sideband;
     return 0;
 }
 
@@ -78,14 +117,26 @@ void sideband_close(struct sideband *sideband)
 {
     if (!sideband)
         return;
-    munmap(sideband->page, sideband->mapped);
-    close(sideband->fd);
+    close_mapped(&sideband->bell);
+    close_mapped(&sideband->notices);
     free(sideband);
 }
 
 int sideband_fd(const struct sideband *sideband)
 {
-    return sideband->fd;
+    return sideband->notices.fd;
+}
+
+int sideband_bell_fd(const struct sideband *sideband)
+{
+    return sideband->bell.fd;
+}
+
+void sideband_wind_bell(struct sideband *sideband)
+{
+    struct perf_event_mmap_page *page = sideband->bell.page;
+    __atomic_store_n(&page->data_tail, __atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE),
+                     __ATOMIC_SEQ_CST);
 }
 
 static pid_t take_pid(struct cursor *in)
@@ -189,9 +240,10 @@ static bool parse(struct sideband *sideband, const struct perf_event_header *hea
 
 static void copy_out(const struct sideband *sideband, uint64_t position, void *out, size_t size)
 {
-    const uint8_t *data = (const uint8_t *)sideband->page + sideband->page->data_offset;
-    size_t start = position & (sideband->page->data_size - 1);
-    size_t first = MIN(size, sideband->page->data_size - start);
+    const struct perf_event_mmap_page *page = sideband->notices.page;
+    const uint8_t *data = (const uint8_t *)page + page->data_offset;
+    size_t start = position & (page->data_size - 1);
+    size_t first = MIN(size, page->data_size - start);
     memcpy(mempcpy(out, data + start, first), data, size - first);
 }
 
@@ -199,7 +251,7 @@ void sideband_drain(struct sideband *sideband,
                     void (*handle)(void *context, const struct sideband_event *event),
                     void *context)
 {
-    struct perf_event_mmap_page *page = sideband->page;
+    struct perf_event_mmap_page *page = sideband->notices.page;
     uint64_t head = __atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE);
     uint64_t tail = page->data_tail;
     /*

@@ -41,14 +41,23 @@ struct sideband_event {
 struct sideband;
 
 size_t sideband_least_size(void);
+/* The locked memory of one whose buffer has this size. */
+size_t sideband_footprint(size_t size);
 
 /*
- * `size` is a power of two. The descriptor becomes readable at every notice. Returns -ENOBUFS if
- * the limits on locked memory leave no room for it.
+ * `size` is a power of two. Returns -ENOBUFS if the limits on locked memory leave no room for it.
  */
 int sideband_open(unsigned cpu, size_t size, struct sideband **result);
 void sideband_close(struct sideband *sideband);
+/* It becomes readable each time that a quarter of the buffer has been written. */
 int sideband_fd(const struct sideband *sideband);
+
+/*
+ * The bell becomes readable at each mapping, fork and exit, which costs the process that made it an
+ * interrupt. After some dozens it falls silent, until it is wound up again.
+ */
+int sideband_bell_fd(const struct sideband *sideband);
+void sideband_wind_bell(struct sideband *sideband);
 
 /* Calls `handle` for each notice written so far. The event lasts only for the call. */
 void sideband_drain(struct sideband *sideband,
