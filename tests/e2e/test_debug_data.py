@@ -1,12 +1,13 @@
 """Names and unwind data are found wherever they are kept, and never taken from another file."""
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
-from harness import after_mounting, cc, library, program, ringside, run
-from traces import ENOUGH, LIBC_START, MAIN, record, user_part
+from harness import Worker, after_mounting, cc, library, program, ringside, run, wait_until
+from traces import ENOUGH, LIBC_START, MAIN, Recorder, record, user_part
 
 DEBUG_FRAME_ONLY = ["-g", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
 NO_BUILD_ID = "-Wl,--build-id=none"
@@ -65,6 +66,25 @@ def test_build_id_folder(unwind, seen_by):
         record(unwind, app, 150, prefix=mounted).expect_work()
     else:
         record(unwind, *mounted, app, 300).expect_work()
+
+
+@pytest.mark.parametrize("place", ["root", "folder"])
+def test_a_copy_that_was_seen_first_hides_no_debug_file(place):
+    """Copies share what is read from them, as the same library in two containers' images does."""
+    app = program("-g")
+    build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n", app).stdout)[1]
+    debug = f"debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
+    split_debug(app, debug if place == "root" else "second/app.debug", link=place == "folder")
+    Path("second").mkdir(exist_ok=True)
+    prefix = after_mounting("mount --bind debug /usr/lib/debug") if place == "root" else []
+    workers = Worker(app), Worker(*prefix, shutil.copy(app, "second/app"))
+    recorder = Recorder("-p", ",".join(str(worker.pid) for worker in workers))
+    for worker in workers:
+        worker.burn(300)
+        wait_until(lambda: f'"sample","pid":{worker.pid}' in re.sub(
+            r'"time":\d+,', "", ringside("dump", status=None).stdout), "its samples")
+    named = {sample["pid"] for sample in recorder.stop().within("crunch")}
+    assert workers[1].pid in named
 
 
 def test_mini_debug_info(unwind):

@@ -18,6 +18,7 @@
 /* Keys under the sources: a piece's is even, and a block's is odd. */
 #define PIECE_KEY(number) (2 * (uint64_t)(number))
 #define STRINGS_KEY(first_name) (2 * (uint64_t)(first_name) + 1)
+#define SOUGHT_KEY(module) (1ull << 63 | (module)->serial)
 
 struct symbols_part {
     struct part part;
@@ -25,6 +26,8 @@ struct symbols_part {
     struct symbol_sources *sources; /* if not NULL, `table` is empty */
     struct workers *workers;        /* held, to close the sources' debug file */
     size_t strings_block;           /* a power of two */
+    bool lacks_debug_file;
+    uint64_t loaded_for; /* the serial of a module */
 };
 
 struct strings_part {
@@ -108,6 +111,8 @@ static int load_top(const struct part_request *request, struct part **result)
     int status = symbol_sources_init(top->sources, &origin);
     if (status)
         return status;
+    top->lacks_debug_file = symbol_sources_lack_debug_file(top->sources);
+    top->loaded_for = module->serial;
     size_t share = binary_of(module)->store->share;
     if (symbol_sources_whole_size(top->sources) <= MAX_WHOLE_SHARES * share || module->inode == 0)
         return load_whole(top, module);
@@ -135,7 +140,7 @@ static int load_piece(const struct part_request *request, struct part **result)
     return status;
 }
 
-static void destroy_strings(struct part *part)
+static void destroy_plain(struct part *part)
 {
     free(part);
 }
@@ -147,12 +152,40 @@ static int load_strings(const struct part_request *request, struct part **result
     if (!strings)
         return -ENOMEM;
     strings->part =
-        (struct part){.bytes = sizeof(*strings) + top->strings_block, .destroy = destroy_strings};
+        (struct part){.bytes = sizeof(*strings) + top->strings_block, .destroy = destroy_plain};
     *result = &strings->part;
     strings->size = symbol_sources_read_strings(top->sources, module_content(request->module),
                                                 (uint32_t)(request->key / 2), strings->text,
                                                 top->strings_block);
     return symbol_sources_are_stale(top->sources) ? -ESTALE : 0;
+}
+
+/* Its part only says that there is none. If there is one, the symbols are stale. */
+static int seek_debug_file(const struct part_request *request, struct part **result)
+{
+    struct elf_origin origin = binary_origin(request->module);
+    if (symbol_sources_can_find_debug_file(&origin))
+        return -ESTALE;
+    *result = malloc(sizeof(**result));
+    if (!*result)
+        return -ENOMEM;
+    **result = (struct part){.bytes = sizeof(**result), .destroy = destroy_plain};
+    return 0;
+}
+
+/* Files with the same content share their symbols, but only one's root may have the debug file. */
+static struct symbols_part *get_top(struct module *module, struct binary *binary)
+{
+    /* A whole load has the string tables in memory as well as the names. */
+    struct part_request request = {module, &binary->root, BINARY_KEY_SYMBOLS, load_top,
+                                   3 * MAX_WHOLE_SHARES};
+    struct symbols_part *top = (struct symbols_part *)binary_get_part(&request);
+    if (!top || !top->lacks_debug_file || top->loaded_for == module->serial)
+        return top;
+    struct part *sought = binary_get_part(
+        &(struct part_request){module, &top->part, SOUGHT_KEY(module), seek_debug_file, 0});
+    parts_release(&binary->store->parts, sought ? sought : &top->part);
+    return sought ? top : (struct symbols_part *)binary_get_part(&request);
 }
 
 /* The parts that one address needs, held, and the symbol that covers it. */
@@ -173,9 +206,7 @@ static void lookup_init(struct lookup *lookup, struct module *module, uint64_t a
     if (!binary)
         return;
     lookup->parts = &binary->store->parts;
-    /* A whole load has the string tables in memory as well as the names. */
-    lookup->top = (struct symbols_part *)binary_get_part(&(struct part_request){
-        module, &binary->root, BINARY_KEY_SYMBOLS, load_top, 3 * MAX_WHOLE_SHARES});
+    lookup->top = get_top(module, binary);
     struct symbols_part *top = lookup->top;
     if (top && top->sources) {
         uint64_t key = PIECE_KEY(array_rank(&top->sources->splits.list, address));

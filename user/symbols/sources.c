@@ -302,6 +302,25 @@ size_t symbol_sources_bytes(const struct symbol_sources *sources)
     return bytes;
 }
 
+bool symbol_sources_lack_debug_file(const struct symbol_sources *sources)
+{
+    const struct kept_file *file = &sources->of[SYMBOLS_OF_DEBUG_FILE].file;
+    return !sources->has_locals && (file->fd < 0 || file->in_memory);
+}
+
+bool symbol_sources_can_find_debug_file(const struct elf_origin *origin)
+{
+    CLEANUP(elf_file_close) struct elf_file file = {0};
+    if (elf_file_open(&file, origin->fd))
+        return false;
+    AUTO_CLOSE int fd = elf_open_debug_file(&file, origin);
+    CLEANUP(elf_file_close) struct elf_file debug = {0};
+    GElf_Shdr header;
+    return fd >= 0 && elf_file_open(&debug, fd) == 0 &&
+           elf_find_section(&debug, ".symtab", &header) &&
+           elf_section_span(&debug, &header, &(struct elf_span){0}) == 0;
+}
+
 bool symbol_sources_are_stale(const struct symbol_sources *sources)
 {
     return kept_file_has_changed(&sources->of[SYMBOLS_OF_DEBUG_FILE].file);

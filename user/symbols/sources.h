@@ -60,6 +60,10 @@ struct symbol_sources {
 int symbol_sources_init(struct symbol_sources *sources, const struct elf_origin *origin);
 void symbol_sources_deinit(struct symbol_sources *sources);
 size_t symbol_sources_bytes(const struct symbol_sources *sources);
+/* Whether the file is stripped, and no debug file made up for that. */
+bool symbol_sources_lack_debug_file(const struct symbol_sources *sources);
+/* Whether this origin leads to a debug file with symbols. */
+bool symbol_sources_can_find_debug_file(const struct elf_origin *origin);
 /* Whether the debug file has been written to. Call after reading. */
 bool symbol_sources_are_stale(const struct symbol_sources *sources);
 
