@@ -1,8 +1,10 @@
 """HotSpot's frames: each kind and its line, javac against JFR, and waits against jstack."""
+import bisect
 import json
 import os
 import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -172,11 +174,15 @@ def test_a_method_that_has_pushed_words_gets_no_leftover_for_its_caller(home, co
     expect_no_leftover(record("-F", 4999, "--", *java_in(home, *flags, *leftover_words(500))))
 
 
-def main_thread(trace):
-    """The launcher starts it, and has it run the program."""
+def main_samples(trace):
+    """The launcher starts their thread, and has it run the program."""
     [tid] = {sample["tid"] for sample in trace.within("call_stub_[j]")
              if any(".main_[" in name for name in sample["stack"])}
-    return [user_part(sample) for sample in trace.samples if sample["tid"] == tid]
+    return [sample for sample in trace.samples if sample["tid"] == tid]
+
+
+def main_thread(trace):
+    return [user_part(sample) for sample in main_samples(trace)]
 
 
 def test_javac_with_no_flags_is_whole_and_named(home):
@@ -185,15 +191,21 @@ def test_javac_with_no_flags_is_whole_and_named(home):
     print("whole and named:", expect_whole_and_named(main_thread(trace)))
 
 
-def flight_recorders_stacks(home):
-    text = run(home / "bin/jfr", "-J-XX:TieredStopAtLevel=1", "print", "--stack-depth", 1024,
-               "--events", "jdk.ExecutionSample", "out.jfr").stdout
-    text = re.sub(r"(\$\$Lambda)[^(\s]*(\.\w+\()", r"\1\2", text)
-    return [re.findall(r"^    (\S+?)\(", event, re.M)[::-1] for event in text.split("\n}\n")]
+def flight_recorders_samples():
+    """Each one's time on our clock, and its stack."""
+    text = run("java", "-XX:TieredStopAtLevel=1", SOURCES / "flight/PrintFlight.java",
+               "out.jfr").stdout
+    text = re.sub(r"(\$\$Lambda)\S*(\.\w+\s)", r"\1\2", text)
+    epoch = time.time_ns() - time.monotonic_ns()
+    return [(int(moment) - epoch, stack[::-1]) for moment, *stack in map(str.split,
+                                                                        text.splitlines())]
 
 
 def test_javac_agrees_with_flight_recorder(home):
-    """JFR samples by the wall clock, so the compiler's warming up is left out."""
+    """
+    JFR goes by the wall clock, and drops the samples that fall in native code, a prologue or a
+    stub, which favours long loops. So each of its samples is set against ours of the same moment.
+    """
     # Up to Java 11, it takes at most 100 samples a second.
     is_old = re.search(r'version "(1\.8|11)', run(home / "bin/java", "-version").stderr)
     ms = 6000 if is_old else 2500
@@ -201,18 +213,19 @@ def test_javac_agrees_with_flight_recorder(home):
         '<configuration version="2.0"><event name="jdk.ExecutionSample">'
         '<setting name="enabled">true</setting><setting name="period">2 ms</setting>'
         "</event></configuration>")
-    trace = record("--", *java_in(
+    trace = record("-F", 2999, "--", *java_in(
         home, "-XX:StartFlightRecording=settings=./only.jfc,filename=out.jfr",
         "-XX:FlightRecorderOptions=stackdepth=1024", "Compile", ms, "-d", ".", *PROGRAMS))
-    stacks = main_thread(trace)
-    expect_whole_and_named(stacks)
-    # JFR samples a thread only while it runs a Java method.
-    ours = [runtime_names(stack) for stack in stacks
-            if stack and MARK.search(stack[-1]) and "." in stack[-1]]
-    ours, theirs = ([stack for stack in each if "Compile.measured" in stack]
-                    for each in (ours, flight_recorders_stacks(home)))
-    # It also drops samples in prologues and epilogues, which favours long loops.
-    shares = expect_same_shares(ours, theirs, slack=0.05)
+    expect_whole_and_named(main_thread(trace))
+    samples = main_samples(trace)
+    times = [sample["time"] for sample in samples]
+    ours, theirs = [], []
+    for moment, stack in flight_recorders_samples():
+        before = bisect.bisect(times, moment) - 1
+        if "Compile.measured" in stack and 0 <= moment - times[before] < 1e6:
+            ours.append(runtime_names(samples[before]["stack"]))
+            theirs.append(stack)
+    shares = expect_same_shares(ours, theirs)
     print("the largest difference:", max((abs(a - b), name) for name, (a, b) in shares.items()),
           "of", len(ours), "and", len(theirs))
     assert len(shares) >= 20 and shares["com.sun.tools.javac.main.JavaCompiler.compile"][0] > 0.5
