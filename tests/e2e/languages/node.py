@@ -36,5 +36,5 @@ def node(package=None, *flags, script="chain.js"):
 
 FRAME_TYPE = "v8js"
 DEBIAN = {"node": node}
-OTHERS = {f"{package}-node" if package == DEBIANS else f"conda-{package}":
+OTHERS = {{DEBIANS: "debian-node", "node": "conda-node"}.get(package, package):
           functools.partial(node, package) for package in VERSIONS}

@@ -200,6 +200,8 @@ WALKER_INLINE bool jvm_read_stub(struct jvm_walk *walk)
         walk->blob.kind = JVM_BARRIER;
     else if (calls_java)
         return is_named ? jvm_fail(walk) : jvm_stop(walk, RS_STOP_COMPLEX_RULE);
+    else if (walk->calls_other)
+        return jvm_fail(walk);
     else if (start == JVM_NAME_FLUSH || start == JVM_NAME_VERSION)
         walk->blob.kind = JVM_OWN_STUB;
     else if (start == JVM_NAME_ACCESSOR)

@@ -130,9 +130,10 @@ struct jvm_walk {
     struct walker walker;
     struct rs_jvm layout;
     struct run_frame frame;
-    __u32 phase;     /* enum jvm_phase */
-    bool is_first;   /* of its run */
-    bool calls_stub; /* so that a compiled frame need not be at a safepoint */
+    __u32 phase;      /* enum jvm_phase */
+    bool is_first;    /* of its run */
+    bool calls_stub;  /* so that a compiled frame need not be at a safepoint */
+    bool calls_other; /* than the stub that it was guessed to call, so it can be no stub itself */
     __u64 interpreter_size;
     __u64 collections; /* plus one; 0 until it is read */
     struct jvm_blob blob;

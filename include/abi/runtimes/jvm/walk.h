@@ -20,7 +20,7 @@ WALKER_INLINE void jvm_begin(struct jvm_walk *walk)
 WALKER_INLINE void jvm_enter(struct jvm_walk *walk)
 {
     walk->is_first = true;
-    walk->calls_stub = false;
+    walk->calls_stub = walk->calls_other = false;
     walk->doubt.blob.kind = JVM_NOTHING;
     walk->blob.kind = JVM_INTERPRETED;
     walk->phase = jvm_is_interpreter(walk, walk->frame.pc) ? JVM_BEGIN_DOUBT : JVM_AT_BLOB;
@@ -81,8 +81,9 @@ WALKER_INLINE bool jvm_try_way(struct jvm_walk *walk)
         return jvm_is_in_library(walk) ? jvm_stop(walk, RS_STOP_WHOLE) : jvm_fail(walk);
     if (!rs_code_range_has(walk->layout.code, pc))
         return jvm_fail(walk);
-    bool is_called = (walk->way.needs_call || walk->calls_stub) &&
-                     jvm_call_target(walk, pc) - doubt->blob.start <= doubt->blob.size;
+    __u64 target = walk->way.needs_call || walk->calls_stub ? jvm_call_target(walk, pc) : 0;
+    bool is_called = target - doubt->blob.start <= doubt->blob.size;
+    walk->calls_other = target > 1 && !is_called;
     if (walk->way.needs_call && !is_called)
         return jvm_fail(walk);
     /* That proves the caller of a stub, which may have pushed the stub's arguments. */
@@ -162,6 +163,7 @@ WALKER_INLINE bool jvm_leave(struct jvm_walk *walk)
         return jvm_next(walk, JVM_BEGIN_DOUBT);
     walk->doubt.callers++;
     walk->calls_stub = kind == JVM_STUB;
+    walk->calls_other = false;
     if (kind == JVM_INTERPRETED) {
         __u64 sp = jvm_slot(walk, JVM_SENDER_SP_SLOT);
         *frame = (struct run_frame){.pc = walk->slots[JVM_SLOTS + 1] & JVM_CODE_MASK,

@@ -170,6 +170,19 @@ static void a_stub_that_passes_an_exception_on_may_be_at_any_instruction(void **
     }
 }
 
+static void a_stubs_earlier_call_of_libjvm_is_no_frame(void **state)
+{
+    (void)state;
+    build_scene(JAVA_17);
+    struct built_blob stub = new_blob(1, "handle_exception", 16, CODE_SIZE);
+    uint64_t leftover = stub.code + CALL_AT(0);
+    played_store(leftover - 5, 0xe8 | (IN_LIBRARY - leftover) << 8, 5);
+    push_call();
+    push(leftover);
+    built.pc = stub.code + 100;
+    expect(true, "handle_exception [jvm]:0;" BUILT_SCENE, RS_STOP_NONE);
+}
+
 static void an_older_call_through_a_table_of_methods_hides_no_frame(void **state)
 {
     (void)state;
@@ -468,6 +481,7 @@ int main(void)
         cmocka_unit_test(pushes_that_are_yet_to_come_do_not_count),
         cmocka_unit_test(pushes_that_no_pop_shows_need_a_call_of_the_leaf),
         cmocka_unit_test(a_stub_that_passes_an_exception_on_may_be_at_any_instruction),
+        cmocka_unit_test(a_stubs_earlier_call_of_libjvm_is_no_frame),
         cmocka_unit_test(an_older_call_through_a_table_of_methods_hides_no_frame),
         cmocka_unit_test(an_interpreted_leaf_has_its_bytecode_in_a_register),
         cmocka_unit_test(a_deoptimised_frame_has_its_pc_in_a_slot),
