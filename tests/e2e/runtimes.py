@@ -20,7 +20,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, WORKLOADS, need, only_child, spawn
+from harness import BUILD, WORKLOADS, cc, finish, need, only_child, spawn, wait_until
 from traces import Recorder, describe, user_part
 
 SOURCES = WORKLOADS / "runtimes"
@@ -105,6 +105,24 @@ class Service:
             trace = recorder.stop()
         self.warnings = Path("warnings").read_text()
         return trace
+
+
+def record_each_instruction(pid, *options):
+    """Steps through the main thread, until that has used half a second of CPU time."""
+    def cpu_time():
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
+
+    stepper = spawn(cc("steps", "steps.c"), pid)
+    assert stepper.stdout.readline() == "stepping\n"
+    # On two CPUs, each step would wait for both.
+    for each in pid, stepper.pid:
+        os.sched_setaffinity(each, {min(os.sched_getaffinity(0))})
+    recorder = Recorder("-q", "-p", pid, "-F", 4999, *options)
+    end = cpu_time() + 0.5e9
+    wait_until(lambda: cpu_time() > end, "the steps")
+    trace = recorder.stop()
+    finish(stepper)
+    return trace
 
 
 def stacks_of(samples):

@@ -93,8 +93,8 @@ def expect_shapes(trace):
         expect_share([stack for stack in stacks if re.search(f";{leaf}(;|$)", stack)],
                      f"{RUN}run;{rest}", 0.96, 60)
     # The stubs that pass an exception on call no other, and there are only nine calls of `fail`.
-    leftovers = [stack for stack in map(plain, threads["exceptions"]) if re.search(
-        r"ExceptionBlob;.*(ExceptionBlob|rethrow\w*)$|(\.fail;.*){10}(ExceptionBlob|rethrow)", stack)]
+    leftover = r"ExceptionBlob;.*(ExceptionBlob|rethrow\w*)$|(\.fail;.*){10}(ExceptionBlob|rethrow)"
+    leftovers = [stack for stack in map(plain, threads["exceptions"]) if re.search(leftover, stack)]
     assert not leftovers, describe(leftovers)
     return threads
 
@@ -197,8 +197,8 @@ def flight_recorders_samples():
                "out.jfr").stdout
     text = re.sub(r"(\$\$Lambda)\S*(\.\w+\s)", r"\1\2", text)
     epoch = time.time_ns() - time.monotonic_ns()
-    return [(int(moment) - epoch, stack[::-1]) for moment, *stack in map(str.split,
-                                                                        text.splitlines())]
+    lines = map(str.split, text.splitlines())
+    return [(int(moment) - epoch, stack[::-1]) for moment, *stack in lines]
 
 
 def test_javac_agrees_with_flight_recorder(home):

@@ -11,7 +11,8 @@ import pytest
 
 from harness import cc, children_of, finish, ringside, run, spawn
 from languages.node import VERSIONS, frames, node
-from runtimes import SOURCES, Service, busiest_thread, command_of, expect_share, stacks_of
+from runtimes import (SOURCES, Service, busiest_thread, command_of, expect_share,
+                      record_each_instruction, stacks_of)
 from shares import expect_same_shares, expect_whole_and_named, runtime_names
 from traces import Recorder, user_part
 
@@ -124,6 +125,19 @@ def test_samples_of_each_kind_of_code(package):
         (name, "/mnt/scenes.js", line_of(f"function {name}("), line_of(f"// {marker}"))
         for name, marker in [("crunch", "crunching"), ("left", "going left"),
                              ("choose", "choosing left"), ("choose", "choosing right")]}
+
+
+@versions
+@pytest.mark.parametrize("flag", ["--always-sparkplug", pytest.param("--no-sparkplug", marks=slow)])
+def test_no_instruction_of_a_call_skips_a_caller(package, flag):
+    process = Service(node(package, "--max-optimized-bytecode-size=0", flag,
+                           *["--no-maglev"] * (package in WITH_MAGLEV), script="brief.js"), "")
+    stacks = busiest_thread(record_each_instruction(process.pid))
+    chains = [runtime_names(stack.split(";")) for stack in stacks if "[incomplete" not in stack]
+    assert len(chains) > max(0.95 * len(stacks), 500)
+    called = {tuple(name for name in chain[chain.index("main"):] if name != "[node]+0x0")
+              for chain in chains}
+    assert called == {("main", "outer", "middle", "inner")[:depth] for depth in range(1, 5)}
 
 
 @versions

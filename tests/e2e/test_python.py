@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import cc, finish, ringside, spawn, wait_until
+from harness import finish, ringside, spawn, wait_until
 from languages.python import EVALUATE, PACKAGES, between, calls, minor_of, python
-from runtimes import SOURCES, Language, Service, busiest_thread, expect_share, stacks_of
-from traces import describe, record
+from runtimes import (SOURCES, Language, Service, busiest_thread, expect_share,
+                      record_each_instruction, stacks_of)
+from traces import describe
 
 slow = pytest.mark.runtimes
 
@@ -119,10 +120,7 @@ def test_each_instruction_of_a_call_from_c_has_the_right_stack(package, language
     service = Service(language, "callback", 600000)
     print(file=service.process.stdin, flush=True)
     wait_until(lambda: "callback" in ringside("snapshot", "-p", service.pid).stdout, "the calls")
-    stepper = spawn(cc("steps", "steps.c"), service.pid)
-    assert stepper.stdout.readline() == "stepping\n"
-    trace = record("-p", service.pid, "-d", 1, "-F", 4999, f"--unwind={unwind}")
-    finish(stepper)
+    trace = record_each_instruction(service.pid, f"--unwind={unwind}")
     expect_brief_calls(package, language, busiest_thread(trace), 1)
 
 
