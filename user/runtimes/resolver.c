@@ -104,6 +104,15 @@ bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *
     return instance->runtime->step(instance, frame, interrupted, row);
 }
 
+bool frame_resolver_awaits_frame(struct frame_resolver *resolver, const struct flow_code *code,
+                                 uint64_t pc)
+{
+    if (frame_resolver_stepping(resolver) == STEP_IMPOSSIBLE || !resolver->known)
+        return false;
+    const struct runtime *runtime = resolver->known->generated.instance->runtime;
+    return runtime->awaits_frame && runtime->awaits_frame(code, pc);
+}
+
 struct code_address frame_resolver_generated(struct frame_resolver *resolver,
                                              const struct mapping *mapping, uint64_t address)
 {

@@ -32,6 +32,9 @@ bool frame_resolver_read_code(struct frame_resolver *resolver, const struct mapp
 /* For STEP_BY_RUNTIME. `pc` is about to run if `interrupted`, and else a return address. */
 bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *mapping,
                          uint64_t pc, bool interrupted, struct cfi_row *row);
+/* See `awaits_frame` in runtime.h. */
+bool frame_resolver_awaits_frame(struct frame_resolver *resolver, const struct flow_code *code,
+                                 uint64_t pc);
 /* Places a frame that is at this address of the process, in a mapping of generated code. */
 struct code_address frame_resolver_generated(struct frame_resolver *resolver,
                                              const struct mapping *mapping, uint64_t address);

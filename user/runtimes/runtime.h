@@ -151,6 +151,11 @@ struct runtime {
      */
     bool (*step)(struct runtime_instance *instance, struct generated_frame frame, bool interrupted,
                  struct cfi_row *row);
+    /*
+     * For code whose frame a call makes, unlike any of the ABI's. Whether the instruction that is
+     * about to run comes before that.
+     */
+    bool (*awaits_frame)(const struct flow_code *code, uint64_t pc);
     /* On the dispatch thread, after `step`, if BPF lacked the rule. May wait. See lesson.h. */
     bool (*teach)(struct runtime_instance *instance, struct generated_frame frame, bool interrupted,
                   struct code_lesson *lesson);

@@ -171,12 +171,25 @@ static void teach_step(struct finishing *state, uint64_t pc, bool interrupted,
     learn(state, address, &(struct flow_lesson){.spans = &span, .count = 1});
 }
 
+static bool row_before_frame(struct finishing *state, uint64_t pc, struct cfi_row *row)
+{
+    struct flow_code code = {.context = state, .read = read_code};
+    if (!frame_resolver_awaits_frame(&state->resolver, &code, pc))
+        return false;
+    struct flow_rule entry = {.base = RS_REG_SP, .offset = FLOW_CALL_PUSHES, .is_found = true};
+    entry.places[FLOW_KEPT_RETURN] = -FLOW_CALL_PUSHES;
+    flow_rule_row(&entry, row);
+    row->start = row->end = 0;
+    return true;
+}
+
 static enum rs_stop generated_row(void *context, uint64_t pc, bool interrupted, struct cfi_row *row)
 {
     struct finishing *state = context;
     enum runtime_stepping stepping = frame_resolver_stepping(&state->resolver);
     if (finishing_find_mapping(state, pc - !interrupted) == RS_STOP_NONE &&
-        frame_resolver_step(&state->resolver, state->last, pc, interrupted, row)) {
+        (frame_resolver_step(&state->resolver, state->last, pc, interrupted, row) ||
+         (interrupted && row_before_frame(state, pc, row)))) {
         if (is_unlearned(state, pc - !interrupted))
             teach_step(state, pc, interrupted, row);
         return RS_STOP_NONE;

@@ -7,6 +7,7 @@
 #include "abi/runtimes/node/walk.h"
 #include "runtimes/host_walker.h"
 #include "runtimes/jit/perf_map.h"
+#include "runtimes/node/baseline.h"
 #include "runtimes/node/code.h"
 #include "runtimes/node/layout.h"
 
@@ -108,6 +109,7 @@ const struct runtime node_runtime = {
     .state_size = sizeof(struct node_state),
     .detach = node_drop_tables,
     .stepping = STEP_BY_FRAME_POINTER,
+    .awaits_frame = node_awaits_frame,
     .frame_kind = RS_FRAME_node,
     .configure = configure,
     .take_note = node_take_note,

@@ -137,24 +137,8 @@ static bool by_far_jump(const struct finding *finding, struct flow_result *resul
     return result->rule.base == RS_REG_SP || result->rule.base == RS_REG_FP;
 }
 
-/* The rule is only for the first byte: at the end of the call, there is a frame. */
-static bool before_shared_prologue(struct search *search, const struct flow_query *query,
-                                   struct flow_result *result)
-{
-    uint64_t start =
-        query->is_generated && query->interrupted ? idiom_sparkplug_entry(search, query->pc) : 0;
-    if (!start || !forward_find(search, start, ENTRY_KNOWN, query, result))
-        return false;
-    result->spans.count = 0;
-    span_list_add(&(struct span_list){.result = result},
-                  &(struct instruction){.address = query->pc, .size = 1}, &result->rule);
-    return true;
-}
-
 static bool find(struct search *search, const struct flow_query *query, struct flow_result *result)
 {
-    if (before_shared_prologue(search, query, result))
-        return true;
     struct instruction call = {.address = query->pc};
     if (!query->interrupted && !flow_call_before(search->code, query->pc, &call))
         return false;

@@ -11,7 +11,6 @@
 #define CLONE_INSTRUCTIONS 16
 #define EXIT_INSTRUCTIONS 3
 #define CLONE_EFFORT 256
-#define V8_CODE_ALIGNMENT 32
 
 static bool nears_new_stack(struct search *search, uint64_t pc)
 {
@@ -47,24 +46,6 @@ bool flow_only_exits(const struct flow_code *code, uint64_t pc, uint32_t *effort
         pc = instruction_end(&instruction);
     }
     return instruction.exit == EXIT_CALL && call_verdict(&search, &instruction, 0) == VERDICT_NEVER;
-}
-
-/* It loads the frame's size and then its bytecode: mov ebx, N or xor ebx, ebx; mov r12, N. */
-uint64_t idiom_sparkplug_entry(struct search *search, uint64_t pc)
-{
-    uint64_t start = pc & -(uint64_t)V8_CODE_ALIGNMENT;
-    uint8_t bytes[7];
-    if (!FLOW_CALL_PUSHES ||
-        !search->code->read(search->code->context, start, bytes, sizeof(bytes)))
-        return 0;
-    if (memcmp(bytes, "\x33\xdb\x49\xbc", 4) != 0 &&
-        (bytes[0] != 0xbb || memcmp(bytes + 5, "\x49\xbc", 2) != 0))
-        return 0;
-    struct instruction instruction;
-    for (uint64_t at = start; at < pc; at = instruction_end(&instruction))
-        if (!search_decode(search, at, &instruction) || instruction.exit != EXIT_NEXT)
-            return 0;
-    return start;
 }
 
 /* The system call is followed by a branch, which tells the child from the parent. */

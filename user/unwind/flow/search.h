@@ -124,12 +124,6 @@ bool forward_find(struct search *search, uint64_t entry, enum entry_kind kind,
 bool forward_find_orphan(struct search *search, uint64_t entry, const struct flow_query *query,
                          struct flow_result *result);
 
-/*
- * Code of V8's baseline compiler starts with a call that makes its frame, unlike any of the ABI's.
- * Returns where the code starts if it has yet to make that call, or else 0.
- */
-uint64_t idiom_sparkplug_entry(struct search *search, uint64_t pc);
-
 #define MAX_ENTRIES 12
 
 /* Lists places where a frame may begin to be made, from `end` down to `reach` bytes before `pc`. */
