@@ -63,7 +63,8 @@ WALKER_INLINE enum jvm_shape jvm_find_shape(struct jvm_walk *walk, __u64 pc, boo
         return JVM_PUSHED;
     if (code == JVM_PUSH_PAIR || code == JVM_RETURN || jvm_is_after_epilogue(walk))
         return JVM_BARE;
-    if (JVM_STORES_PAIR(code) && JVM_SUBTRACTS_FROM_SP(last))
+    if ((JVM_STORES_PAIR(code) && JVM_SUBTRACTS_FROM_SP(last)) ||
+        (JVM_LOADS_PAIR(last) && JVM_ADDS_TO_SP(code)))
         return JVM_ALLOCATED;
     if (!is_in_prologue)
         return JVM_BUILT;

@@ -57,7 +57,11 @@ WALKER_INLINE void jvm_decode_at(const struct walker *walker, __u64 offset,
         instruction->flow = code >> 22 & 1 ? JVM_RETURNS : JVM_JUMPS_AWAY;
     } else {
         instruction->popped = uses_sp ? jvm_popped_by(code) : 0;
-        if (code >> 24 == 0xd4 || code >> 16 == 0 || (!instruction->popped && jvm_sets_sp(code)))
+        if ((code & 0xfe407fff) == 0xa8407bfd) { /* ldp fp, lr */
+            instruction->flow = JVM_LOADS_LINK;
+            instruction->distance = 16 + (code >> 24 & 1) * jvm_signed_field(code, 15, 7) * 8;
+        } else if (code >> 24 == 0xd4 || code >> 16 == 0 ||
+                   (!instruction->popped && jvm_sets_sp(code)))
             instruction->flow = JVM_IS_LOST;
         else if (uses_sp)
             instruction->flow = JVM_SPILLS;

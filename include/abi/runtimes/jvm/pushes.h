@@ -82,9 +82,9 @@ WALKER_INLINE void jvm_move_along(struct jvm_path *path)
 WALKER_INLINE bool jvm_read_saved_sp(struct jvm_walk *walk)
 {
     __u64 sp = walk->doubt.frame.sp;
-    if (walk->path.popped < 0 && walk->doubt.frame.is_leaf)
+    if (walk->path.has_pushed && walk->doubt.frame.is_leaf)
         walk->slots[0] = walker_register(&walk->walker, JVM_REG_SAVED_SP);
-    else if (walk->path.popped < 0 ||
+    else if (walk->path.has_pushed ||
              !stepper_read_stack(&walk->walker, walk->slots, 8, sp + (__u64)walk->path.popped))
         return jvm_stop(walk, RS_STOP_BAD_FRAME);
     walk->doubt.height = walk->slots[0] - sp + walk->doubt.blob.frame_size;
@@ -110,6 +110,10 @@ WALKER_INLINE bool jvm_follow(struct jvm_walk *walk)
     const struct jvm_blob *blob = &walk->doubt.blob;
     if (instruction->flow == JVM_POPS_SP)
         return jvm_read_saved_sp(walk);
+    /* A check for the reserved stack may follow the epilogue, and never come to a return. */
+    if (instruction->flow == JVM_LOADS_LINK &&
+        path->popped + instruction->distance == (__s64)blob->frame_size)
+        return jvm_end_path(walk, blob->frame_size);
     jvm_move_along(path);
     bool leaves = instruction->flow == JVM_RETURNS || instruction->flow == JVM_JUMPS_AWAY ||
                   path->pc - blob->start >= blob->size;
@@ -123,6 +127,7 @@ WALKER_INLINE bool jvm_follow(struct jvm_walk *walk)
     if (is_settled && path->popped > path->most_popped)
         path->most_popped = path->popped;
     path->popped += instruction->popped;
+    path->has_pushed |= instruction->popped < 0;
     path->quiet = instruction->popped ? 0 : path->quiet + (instruction->flow != JVM_SPILLS);
     if (!is_over && path->quiet < JVM_QUIET_PATH && ++path->length < JVM_LONGEST_PATH)
         return jvm_next(walk, JVM_DECODE);

@@ -50,7 +50,7 @@ enum jvm_shape {
     JVM_BUILT,
     JVM_BARE,      /* as just after the call */
     JVM_PUSHED,    /* it has only the caller's frame pointer and the return address */
-    JVM_ALLOCATED, /* it has its full size, and the frame pointer is not saved yet */
+    JVM_ALLOCATED, /* it has its full size, and the frame pointer is in its register */
 };
 
 struct jvm_blob {
@@ -91,6 +91,7 @@ enum jvm_flow {
     JVM_RETURNS,
     JVM_JUMPS_AWAY, /* to a register */
     JVM_POPS_SP,
+    JVM_LOADS_LINK, /* arm64: the frame pointer and the return address */
     JVM_IS_LOST /* it traps, is no instruction, or saves the stack pointer or gives it some other
                    value */
 };
@@ -99,7 +100,7 @@ struct jvm_instruction {
     __u32 size;
     __u32 flow;     /* enum jvm_flow */
     __s64 popped;   /* what it adds to the stack pointer */
-    __s64 distance; /* of a branch or a jump, from its own end */
+    __s64 distance; /* of a branch or a jump, from its own end; or to the end of a loaded link */
 };
 
 /* A path through the instructions that a compiled frame has yet to run. See pushes.h. */
@@ -110,6 +111,7 @@ struct jvm_path {
     __s64 most_popped;
     __u64 exit; /* the furthest target of a branch forward */
     __s64 popped_at_exit;
+    __u32 has_pushed;
     __u32 length;
     __u32 quiet; /* instructions that have left the stack alone, since its pointer last moved */
     struct jvm_instruction instruction;

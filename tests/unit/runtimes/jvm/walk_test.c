@@ -103,7 +103,7 @@ static void a_leaf_may_have_saved_its_stack_pointer(void **state)
     played_store(built.sp + 8, built.sp + FRAME_SIZE, 8);
     expect(true, BUILT_SCENE, RS_STOP_NONE);
 
-    build_pushing_scene("\x51\x5c", 2); /* push rcx; pop rsp */
+    build_pushing_scene("\x58\x51\x5c", 3); /* pop rax; push rcx; pop rsp */
     struct unwind_run run = built_run(true);
     run.registers.value[RS_REG_CX] = built.sp + FRAME_SIZE;
     assert_true(player_begin());
