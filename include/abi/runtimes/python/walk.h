@@ -105,6 +105,11 @@ WALKER_INLINE bool python_is_on_own_stack(struct walker *walker, __u64 address)
     return address - sp < walker->thread_pointer - sp && address - sp < PYTHON_MAX_STACK;
 }
 
+WALKER_INLINE bool python_is_in_prologue(struct python_walk *walk)
+{
+    return walker_register(&walk->walker, RS_REG_PC) - walk->layout.loop < PYTHON_PROLOGUE_SIZE;
+}
+
 /*
  * A call links its C frame first, with no call in between, so that is in the native leaf. Until the
  * native frames can be unwound, only the pc tells.
@@ -112,8 +117,8 @@ WALKER_INLINE bool python_is_on_own_stack(struct walker *walker, __u64 address)
 WALKER_INLINE bool python_may_be_linking(struct python_walk *walk)
 {
     struct walker *walker = &walk->walker;
-    if (!walker_native_is_whole(walker))
-        return walker_register(walker, RS_REG_PC) - walk->layout.loop < PYTHON_PROLOGUE_SIZE;
+    if (walker_native_count(walker) < 2)
+        return python_is_in_prologue(walk);
     __u32 sp = walker_native_sp(walker, 0);
     return (__u32)walk->cframe - sp < walker_native_sp(walker, 1) - sp;
 }
@@ -309,9 +314,9 @@ WALKER_INLINE bool python_count_cframes(struct python_walk *walk)
     if (!walker_seek_native(walker, walk->cframe))
         return false;
     __u64 leaf = walk->unlinked.cframe;
-    if (!walker_native_is_whole(walker) ||
-        (__u32)walk->cframe - walker_native_sp(walker, walker->native) ==
-            (__u32)leaf - walker_native_sp(walker, 0))
+    bool lies_alike = (__u32)walk->cframe - walker_native_sp(walker, walker->native) ==
+                      (__u32)leaf - walker_native_sp(walker, 0);
+    if (walker_native_is_whole(walker) ? lies_alike : python_is_in_prologue(walk))
         return python_restart(walk, walker_word_at(walker, leaf + walk->layout.cframe_previous),
                               walk->unlinked.frame);
     python_leave_group(walk);
