@@ -40,5 +40,10 @@ def test_a_storm_of_mappings_is_polled_and_none_is_lost():
     assert target.stdout.readline() == "done\n"
     # The polls and the rounds together come about 750 times a second.
     assert wake_ups(recorder) - before < 500 + 1500 * (time.monotonic() - began)
+    # After the storm, each mapping wakes it again. Rounds alone would come 20 times a second.
+    before = wake_ups(recorder)
+    print(100, 0.005, file=target.stdin, flush=True)
+    assert target.stdout.readline() == "done\n"
+    assert wake_ups(recorder) - before > 70
     trace = recorder.stop().check()
     assert not trace.of_type("lost_events") and len(trace.of_type("mapping")) > 10000

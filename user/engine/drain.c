@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/epoll.h>
 
 #include "base/cleanup.h"
@@ -41,7 +42,7 @@ struct drain {
     bool urgent;         /* something was drained that dispatch should see soon */
     bool saw_stranger;   /* the last mapping that was drained is no target's */
     uint64_t period_end;
-    unsigned idle_mappings; /* in this period: those of no file, or of no target */
+    unsigned idle_mappings; /* in this period: those of generated code, or of no target */
     bool is_in_storm;
     struct sidebands *sidebands;
 };
@@ -83,6 +84,12 @@ static void on_ring_drained(void *context, unsigned cpu, uint64_t watermark)
     merge_publish(merge_source(drain->engine->merge, cpu), watermark);
 }
 
+/* Each exec maps the vDSO, and then files that cannot wait. */
+static bool is_generated(const struct procfs_mapping *mapping)
+{
+    return procfs_is_anonymous(mapping) && strcmp(mapping->path, "[vdso]") != 0;
+}
+
 static void on_notice(void *context, const struct sideband_event *event)
 {
     struct drain *drain = context;
@@ -109,7 +116,7 @@ static void on_notice(void *context, const struct sideband_event *event)
             &(struct module_request){event->tid, event->time, &event->mapping, wanted});
         drain->urgent |= wanted;
         drain->saw_stranger = !wanted;
-        drain->idle_mappings += !wanted || !event->mapping.inode;
+        drain->idle_mappings += !wanted || is_generated(&event->mapping);
     }
     struct message *message = module || event->kind != SIDEBAND_MAPPING
                                   ? merge_push_always(source, event->time, sizeof(*message))

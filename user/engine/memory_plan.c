@@ -132,6 +132,11 @@ int memory_plan_choose(struct memory_plan *memory_plan, const struct engine_opti
     /* Large rings that were asked for come before what the tables would borrow. */
     if (!memory_plan_fits(kernel_bytes(sizes) + count * sideband_bytes, memory))
         size_tables(sizes, memory, false);
+    /* They also come before half of each side band. */
+    if (!memory_plan_fits(kernel_bytes(sizes) + count * sideband_bytes, memory)) {
+        memory_plan->sideband_size = MAX(memory_plan->sideband_size / 2, sideband_least_size());
+        sideband_bytes = sideband_footprint(memory_plan->sideband_size);
+    }
     memory_plan->bytes = kernel_bytes(sizes) + count * sideband_bytes;
     memory_plan->bytes_a_cpu = kernel_ring_bytes(sizes) + sideband_bytes;
     if (!memory_plan_fits(memory_plan->bytes, memory))

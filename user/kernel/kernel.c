@@ -210,7 +210,7 @@ int kernel_create(const struct kernel_options *options, struct kernel **result, 
     if (status)
         return status;
     /* For the programs, maps and links, each CPU's ring and events, and a few files. */
-    unsigned descriptors = options->listing_only ? 44 : 70 + 3 * cpus_count(options->online);
+    unsigned descriptors = options->listing_only ? 44 : 70 + 4 * cpus_count(options->online);
     status = file_check_spare(descriptors, error);
     if (status)
         return status;

@@ -54,7 +54,7 @@ int sideband_fd(const struct sideband *sideband);
 
 /*
  * The bell becomes readable at each mapping, fork and exit, which costs the process that made it an
- * interrupt. After some dozens it falls silent, until it is wound up again.
+ * interrupt. After a page of those it falls silent, until it is wound up again.
  */
 int sideband_bell_fd(const struct sideband *sideband);
 void sideband_wind_bell(struct sideband *sideband);
