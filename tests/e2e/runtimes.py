@@ -45,7 +45,7 @@ class Language:
 def conda(name):
     home = BUILD / "runtimes" / name
     if not home.exists():
-        pytest.skip(f"{home} is missing; `scripts/test runtimes` makes it with micromamba")
+        pytest.skip(f"{home} is missing; `scripts/test runtimes` makes it with micromamba or npm")
     return home.resolve()
 
 

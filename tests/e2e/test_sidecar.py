@@ -193,12 +193,10 @@ def test_names_the_frames_of_each_runtime_for_an_application_that_is_not_root(po
     sidecar = Sidecar(pod, RINGSIDE_FREQ="499")
     sidecar.settled()
     containers = []
-    # Else the sidecar may find the host's debug info through an application's root.
-    hidden = after_mounting("mount -t tmpfs none /usr/lib/debug")
     for name, language in zip(names, languages):
         container, prefix = pod.container(name, "true")
         containers.append(container)
-        Service(language, "work", 400, confined=True, prefix=[*hidden, *prefix]).go()
+        Service(language, "work", 400, confined=True, prefix=prefix).go()
     assert "warning: process" not in sidecar.terminate()
     [trace] = finished_traces("ringside-traces", "main-*")
     homes = {each["pid"]: each["container"] for each in trace.of_type("process")}
@@ -206,9 +204,8 @@ def test_names_the_frames_of_each_runtime_for_an_application_that_is_not_root(po
         stacks = stacks_of(each for each in trace.samples if homes.get(each["pid"]) == container)
         # The rest of its samples are of its start, and of its runtime's own threads.
         at_work = [stack for stack in stacks if re.search("crunch", stack, re.I)]
-        # The sidecar has no debug info for libc, and so no name for a thread's root.
-        outer = language.outer.replace("_*clone3?", r"libc\.so\.6\+\w+")
-        expect_share(at_work, f"{outer};{language.work}", share=0.95, at_least=60)
+        # A thread's root is named from libc's debug file, which the sidecar's own root lacks.
+        expect_share(at_work, f"{language.outer};{language.work}", share=0.95, at_least=60)
 
 
 def without(*names):
