@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math/rand"
 	"os"
 	"regexp"
 	"runtime"
@@ -248,16 +249,25 @@ func label(ms int) {
 	for i := 0; i < 27; i++ {
 		many = append(many, fmt.Sprint("key", i), fmt.Sprint("value", i))
 	}
+	turns := []func(){
+		func() {
+			for _, tenant := range []string{"red", "tan"} {
+				work := map[string]func(context.Context){"red": forRed, "tan": forTan}[tenant]
+				pprof.Do(root, pprof.Labels("pod", "own", "tenant", strings.Clone(tenant)), work)
+				runtime.GC()
+			}
+		},
+		func() { pprof.Do(root, pprof.Labels(many...), forMany) },
+		func() { pprof.Do(root, pprof.Labels("a=b", "c\nd", "long", strings.Repeat("€", 100)), forLong) },
+		func() { pprof.Do(root, pprof.Labels("tenant", "idle"), forNap) },
+		forNobody,
+	}
+	// Go's own profile samples at the kernel's ticks, with which a fixed order can fall into step.
+	random := rand.New(rand.NewSource(1))
 	for end := used() + time.Duration(ms)*time.Millisecond; used() < end; runtime.GC() {
-		for _, tenant := range []string{"red", "tan"} {
-			work := map[string]func(context.Context){"red": forRed, "tan": forTan}[tenant]
-			pprof.Do(root, pprof.Labels("pod", "own", "tenant", strings.Clone(tenant)), work)
-			runtime.GC()
+		for _, turn := range random.Perm(len(turns)) {
+			turns[turn]()
 		}
-		pprof.Do(root, pprof.Labels(many...), forMany)
-		pprof.Do(root, pprof.Labels("a=b", "c\nd", "long", strings.Repeat("€", 100)), forLong)
-		pprof.Do(root, pprof.Labels("tenant", "idle"), forNap)
-		forNobody()
 	}
 }
 
