@@ -227,7 +227,7 @@ def test_javac_agrees_with_flight_recorder(home):
             theirs.append(stack)
     shares = expect_same_shares(ours, theirs)
     print("the largest difference:", max((abs(a - b), name) for name, (a, b) in shares.items()),
-          "of", len(ours), "and", len(theirs))
+          "of", len(shares), "functions in", len(ours), "samples")
     assert len(shares) >= 20 and shares["com.sun.tools.javac.main.JavaCompiler.compile"][0] > 0.5
 
 
