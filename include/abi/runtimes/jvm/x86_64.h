@@ -73,7 +73,8 @@ WALKER_INLINE enum jvm_shape jvm_find_shape(struct jvm_walk *walk, __u64 pc, boo
     if ((__u8)code == JVM_POP_FP || has_pushed || (has_linked && JVM_SUB_SP(code)))
         return JVM_PUSHED;
     /* A stub does not say where its prologue ends. */
-    if (JVM_SAVES_FP(code) && (is_in_prologue || JVM_FOLLOWS_SUB_SP(before)))
+    bool stub_has_allocated = walk->blob.kind != JVM_COMPILED && JVM_FOLLOWS_SUB_SP(before);
+    if (JVM_SAVES_FP(code) && (is_in_prologue || stub_has_allocated))
         return JVM_ALLOCATED;
     return !is_in_prologue || jvm_is_in_barrier(walk) ? JVM_BUILT : JVM_BARE;
 }

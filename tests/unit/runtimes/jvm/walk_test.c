@@ -96,6 +96,15 @@ static void a_leftover_frame_is_no_caller_of_a_leaf_that_has_pushed(void **state
     }
 }
 
+static void a_barrier_that_saves_the_frame_pointer_is_no_prologue(void **state)
+{
+    (void)state;
+    /* mov [rsp], rbp; add rsp, 48 */
+    build_pushing_scene("\x48\x89\x2c\x24\x48\x83\xc4\x30", 8);
+    played_store(built.pc - 4, 0x30ec8348, 4); /* sub rsp, 48 */
+    expect(true, BUILT_SCENE, RS_STOP_NONE);
+}
+
 static void a_leaf_may_have_saved_its_stack_pointer(void **state)
 {
     (void)state;
@@ -129,13 +138,15 @@ static void pushes_that_no_pop_shows_need_a_call_of_the_leaf(void **state)
     (void)state;
     build_scene(JAVA_25);
     built.pc = built.total.code + LEAF_AT;
-    push(0);
+    /* It is in a method's code, but follows no call. */
+    uint64_t decoy = built.checkout.code + CALL_AT(1) + 1;
+    push(decoy);
     expect(true, BUILT_LEAF, RS_STOP_BAD_FRAME);
     uint64_t returns_to = built.checkout.code + CALL_AT(6);
     played_store(returns_to - 5, 0xe8 | (built.total.code - returns_to) << 8, 5);
     for (int pushed = 1; pushed <= 20; pushed++) {
         expect(true, BUILT_SCENE, RS_STOP_NONE);
-        push(0);
+        push(decoy);
     }
 }
 
@@ -477,6 +488,7 @@ int main(void)
         cmocka_unit_test(each_build_gives_the_same_frames),
         cmocka_unit_test(a_leaf_may_be_anywhere_in_its_prologue_or_epilogue),
         cmocka_unit_test(a_leftover_frame_is_no_caller_of_a_leaf_that_has_pushed),
+        cmocka_unit_test(a_barrier_that_saves_the_frame_pointer_is_no_prologue),
         cmocka_unit_test(a_leaf_may_have_saved_its_stack_pointer),
         cmocka_unit_test(pushes_that_are_yet_to_come_do_not_count),
         cmocka_unit_test(pushes_that_no_pop_shows_need_a_call_of_the_leaf),
