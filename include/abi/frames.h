@@ -56,6 +56,12 @@ _Static_assert(RS_FRAME_KINDS <= 64, "a frame has six bits for its kind");
 #define RS_ANCHOR_IN_LOOP(kind) RS_ANCHOR(0xfffe, kind)
 /* Added to an RS_ANCHOR_IN_LOOP: the group is left out if a whole stack has no loop for it. */
 #define RS_ANCHOR_NEEDS_LOOP (1ull << 55)
+/*
+ * Added to each RS_ANCHOR_IN_LOOP of a walk: a stack with loops to spare lacks their frames, and is
+ * marked. The spare loops are the outermost, as above a greenlet, or else the innermost.
+ */
+#define RS_ANCHOR_MAY_LACK_OUTER (1ull << 52)
+#define RS_ANCHOR_MAY_LACK_INNER (1ull << 51)
 /* The group has no native frame, and comes before all of them, at the root. */
 #define RS_ANCHOR_AT_ROOT RS_ANCHOR(0xfffd, 0)
 /* The group belongs to the first native frame, which may have no stack memory. */

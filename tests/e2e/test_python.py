@@ -9,9 +9,9 @@ import pytest
 
 from harness import finish, ringside, spawn, wait_until
 from languages.python import EVALUATE, PACKAGES, between, calls, minor_of, python
-from runtimes import (SOURCES, Language, Service, busiest_thread, expect_share,
+from runtimes import (SOURCES, Language, Service, busiest_thread, conda, expect_share,
                       record_each_instruction, stacks_of)
-from traces import describe
+from traces import describe, record
 
 slow = pytest.mark.runtimes
 
@@ -133,8 +133,20 @@ def test_sub_interpreter_goes_on_from_the_main_one(package, language, modes):
         expect_share(with_python(trace, "inside"),
                      rf"[^[]*;.*;outer_\[j\]{between(package)};{calls(package, 'Shop.enter')}"
                      rf"(;[^;[]+)+;{EVALUATE};{calls(package, '<module>', 'inside')}", 0.98, 50)
+    else:
+        entered = [stack for stack in with_python(trace, "enter")
+                   if len(re.findall(EVALUATE, stack.rpartition("enter_[j]")[2])) > 1]
+        expect_share(entered, r"\[incomplete: not captured\]", 1, 50)
     stacks = stacks_of([*trace.samples, *trace.of_type("wait")])
     assert not [stack for stack in stacks if "inside" in stack and "enter_[j]" not in stack]
+
+
+@slow
+def test_a_greenlet_of_3_9_has_its_frames_in_its_own_loops_and_is_marked():
+    trace = record(conda("greenlet-3.9") / "bin/python", SOURCES / "greenlets.py")
+    expect_share(with_python(trace, "crunch"),
+                 rf"\[incomplete: not captured\];[^[]*;g\w+::\w+::g_initialstub;[^[]*;{EVALUATE};"
+                 + calls("python-3.9", "task", "crunch") + rf"(;(?!{EVALUATE})[^;]+)*$", 0.98)
 
 
 def expect_work_and_waits(language, outer, work, nap):

@@ -53,7 +53,7 @@ static bool belongs_in_loop(uint64_t anchor)
  * are therefore paired from the root, if both reach it.
  */
 static void pair_with_loops(struct group *groups, size_t count, struct frame_resolver *resolver,
-                            const struct user_stack *stack, bool is_whole)
+                            struct user_stack *stack, bool is_whole)
 {
     uint16_t loops[RS_MAX_USER_FRAMES];
     size_t found = 0;
@@ -61,6 +61,12 @@ static void pair_with_loops(struct group *groups, size_t count, struct frame_res
         if (frame_resolver_is_loop(resolver, RS_ANCHOR_ADDRESS(groups->anchor), &stack->frames[i],
                                    stack->count - i))
             loops[found++] = (uint16_t)i;
+    /* A leaf that is the loop may have no frame yet. */
+    bool has_spare = is_whole && found > count + (found && loops[0] == 0);
+    if (has_spare && groups->anchor & (RS_ANCHOR_MAY_LACK_OUTER | RS_ANCHOR_MAY_LACK_INNER)) {
+        stack->stop = RS_STOP_NOT_CAPTURED;
+        is_whole = !(groups->anchor & RS_ANCHOR_MAY_LACK_OUTER);
+    }
     for (size_t i = 0; i < count; i++) {
         size_t loop = is_whole ? MAX(i + found, count) - count : i;
         groups[i].owner = loop < found ? loops[loop] : is_whole ? 0 : stack->count;
@@ -70,7 +76,7 @@ static void pair_with_loops(struct group *groups, size_t count, struct frame_res
 }
 
 static void place_in_loops(struct groups *groups, struct frame_resolver *resolver,
-                           const struct user_stack *stack, bool is_whole)
+                           struct user_stack *stack, bool is_whole)
 {
     for (size_t first = 0, end = 0; first < groups->count; first = end) {
         uint64_t anchor = groups->items[first].anchor | RS_ANCHOR_NEEDS_LOOP;

@@ -292,7 +292,8 @@ WALKER_INLINE bool python_place(struct python_walk *walk)
     /*
      * In 3.9, nothing else shows that another thread runs the state of this one's sub-interpreter.
      */
-    __u64 in_loop = RS_ANCHOR_IN_LOOP(RS_FRAME_python);
+    __u64 in_loop = RS_ANCHOR_IN_LOOP(RS_FRAME_python) |
+                    (walk->is_alone ? RS_ANCHOR_MAY_LACK_OUTER : RS_ANCHOR_MAY_LACK_INNER);
     if (!walk->is_alone && walk->interpreter)
         in_loop |= RS_ANCHOR_NEEDS_LOOP;
     walker_close_group(walker, walk->entry ? RS_ANCHOR(walker->native, walk->entry) : in_loop);

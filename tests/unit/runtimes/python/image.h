@@ -192,7 +192,7 @@ static inline struct top make_idle_top(void)
 static inline uint64_t make_call(struct top *top)
 {
     if (MINOR == 9)
-        return RS_ANCHOR_IN_LOOP(RS_FRAME_python);
+        return RS_ANCHOR_IN_LOOP(RS_FRAME_python) | RS_ANCHOR_MAY_LACK_OUTER;
     if (MINOR <= 12) {
         uint64_t cframe = played_allocate(32);
         store_word(cframe + LAYOUT.cframe_previous, top->cframe);

@@ -15,7 +15,11 @@ static size_t count_right_frames(struct played_stack stack, bool may_lack_parts)
         if (i == 0 || frame[-1].begins_call) {
             word += *word == RS_ANCHOR_UNPLACED;
             assert_int_equal(*at++, '|');
-            assert_int_equal(*word++, frame->anchor);
+            /* After a failed read, the interpreter may not be the only one. */
+            uint64_t anchor = *word++;
+            if (may_lack_parts && anchor & RS_ANCHOR_MAY_LACK_INNER)
+                anchor ^= RS_ANCHOR_MAY_LACK_INNER | RS_ANCHOR_MAY_LACK_OUTER;
+            assert_int_equal(anchor, frame->anchor);
         }
         char name[16] = "";
         char file[16];
@@ -119,9 +123,12 @@ static void frames_of_every_interpreter_are_found(void **state)
         begin_image(*version);
         struct top inner = make_frames(4, 2);
         for (size_t i = 0; i < image.count; i++)
-            if (image.frames[i].anchor == RS_ANCHOR_IN_LOOP(RS_FRAME_python))
+            if (image.frames[i].anchor & RS_ANCHOR_MAY_LACK_OUTER)
                 image.frames[i].anchor |= RS_ANCHOR_NEEDS_LOOP;
         add_thread(image.interpreter, OWN_THREAD, make_frames(3, 2));
+        for (size_t i = 0; i < image.count; i++)
+            if (image.frames[i].anchor & RS_ANCHOR_MAY_LACK_OUTER)
+                image.frames[i].anchor ^= RS_ANCHOR_MAY_LACK_OUTER | RS_ANCHOR_MAY_LACK_INNER;
         void *reader = NULL;
         size_t outer_words = walk_with(&reader);
         /* From 3.10 to 3.12, the state may be one that another thread has made. */

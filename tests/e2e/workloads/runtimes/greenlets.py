@@ -1,0 +1,21 @@
+"""Works in a greenlet, whose C stack lies on that of the functions that started it."""
+import time
+
+import greenlet
+
+
+def crunch():
+    end = time.thread_time() + 0.4
+    while time.thread_time() < end:
+        sum(range(1000))
+
+
+def task():
+    crunch()
+
+
+def main():
+    greenlet.greenlet(task).switch()
+
+
+main()
