@@ -92,13 +92,19 @@ bool frame_resolver_read_code(struct frame_resolver *resolver, const struct mapp
     return code_pages_read(&code->pages, &request, address, bytes, size);
 }
 
+/* NULL unless a runtime is known whose generated code can be stepped through. */
+static struct runtime_instance *stepping_instance(struct frame_resolver *resolver)
+{
+    if (frame_resolver_stepping(resolver) == STEP_IMPOSSIBLE || !resolver->known)
+        return NULL;
+    return resolver->known->generated.instance;
+}
+
 bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *mapping,
                          uint64_t pc, bool interrupted, struct cfi_row *row)
 {
-    if (frame_resolver_stepping(resolver) == STEP_IMPOSSIBLE || !resolver->known)
-        return false;
-    struct runtime_instance *instance = resolver->known->generated.instance;
-    if (!instance->runtime->step)
+    struct runtime_instance *instance = stepping_instance(resolver);
+    if (!instance || !instance->runtime->step)
         return false;
     struct generated_frame frame = {resolver->process, mapping, pc};
     return instance->runtime->step(instance, frame, interrupted, row);
@@ -107,10 +113,8 @@ bool frame_resolver_step(struct frame_resolver *resolver, const struct mapping *
 bool frame_resolver_awaits_frame(struct frame_resolver *resolver, const struct flow_code *code,
                                  uint64_t pc)
 {
-    if (frame_resolver_stepping(resolver) == STEP_IMPOSSIBLE || !resolver->known)
-        return false;
-    const struct runtime *runtime = resolver->known->generated.instance->runtime;
-    return runtime->awaits_frame && runtime->awaits_frame(code, pc);
+    const struct runtime_instance *instance = stepping_instance(resolver);
+    return instance && instance->runtime->awaits_frame && instance->runtime->awaits_frame(code, pc);
 }
 
 struct code_address frame_resolver_generated(struct frame_resolver *resolver,

@@ -280,13 +280,17 @@ int symbol_sources_init(struct symbol_sources *sources, const struct elf_origin 
     return 0;
 }
 
+static void source_deinit(struct symbol_source *source)
+{
+    kept_file_close(&source->file);
+    kept_file_close(&source->unpacked);
+    array_free(&source->code);
+}
+
 void symbol_sources_deinit(struct symbol_sources *sources)
 {
-    for (enum symbol_source_id id = 0; id < SYMBOL_SOURCE_COUNT; id++) {
-        kept_file_close(&sources->of[id].file);
-        kept_file_close(&sources->of[id].unpacked);
-        array_free(&sources->of[id].code);
-    }
+    for (enum symbol_source_id id = 0; id < SYMBOL_SOURCE_COUNT; id++)
+        source_deinit(&sources->of[id]);
     extra_table_deinit(&sources->extra);
     splits_deinit(&sources->splits);
 }
@@ -313,12 +317,8 @@ bool symbol_sources_can_find_debug_file(const struct elf_origin *origin)
     CLEANUP(elf_file_close) struct elf_file file = {0};
     if (elf_file_open(&file, origin->fd))
         return false;
-    AUTO_CLOSE int fd = elf_open_debug_file(&file, origin);
-    CLEANUP(elf_file_close) struct elf_file debug = {0};
-    GElf_Shdr header;
-    return fd >= 0 && elf_file_open(&debug, fd) == 0 &&
-           elf_find_section(&debug, ".symtab", &header) &&
-           elf_section_span(&debug, &header, &(struct elf_span){0}) == 0;
+    CLEANUP(source_deinit) struct symbol_source source = {.unpacked = NO_KEPT_FILE};
+    return find_in_other_file(&source, elf_open_debug_file(&file, origin), false) == 0;
 }
 
 bool symbol_sources_are_stale(const struct symbol_sources *sources)
