@@ -56,7 +56,10 @@ def test_tasks_match_all_tasks(python, count, mode):
 def test_tasks_that_move_are_right_or_marked(python):
     process, expected = park(python, SOURCES / "awaits.py", 200, "busy")
     moving = Counter()
-    for _ in range(3):
+    # A task that is seen to run or to end is left out, so about half of all snapshots have none.
+    for number in range(40):
+        if number >= 3 and moving:
+            break
         tasks = snapshot(process.pid)
         assert {key: described(tasks.pop(key)) for key in expected} == expected
         moving.update(" ".join(task["stack"]) for task in tasks.values())
