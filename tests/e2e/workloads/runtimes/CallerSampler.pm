@@ -1,4 +1,4 @@
-# Samples the program that loads it with Perl's own `caller`, and writes the stacks to callers.txt.
+# Samples the program that loads it with Perl's own `caller`. Its `exit` writes callers.txt.
 package CallerSampler;
 use strict;
 use warnings;
@@ -20,11 +20,14 @@ INIT {
     Time::HiRes::ualarm(1000);
 }
 
-END {
+# An END block would be too late: by then Perl has given SIGALRM its default action, which kills.
+*CORE::GLOBAL::exit = sub {
     $SIG{ALRM} = 'IGNORE';
     Time::HiRes::ualarm(0);
     open my $out, '>', 'callers.txt' or die;
     print $out @stacks;
-}
+    close $out or die;
+    CORE::exit $_[0];
+};
 
 1;
