@@ -151,8 +151,16 @@ def test_a_debugger_is_named():
     spawn("timeout", "-s", "KILL", 80, "gdb", "-nx", "-batch", "-p", crowd.pid,
           "-iex", "set debuginfod enabled off", "-ex", "shell touch attached", "-ex", "continue")
     wait_until(lambda: Path("attached").exists() and "t" not in states(crowd.pid), "gdb to go on")
-    for command in "suspend", "snapshot":
-        line = refusal(command, "-p", crowd.pid)
+
+    def refused_snapshot():
+        """One succeeds if it finds the busy thread preempted in a system call."""
+        result = ringside("snapshot", "-p", crowd.pid, status=None)
+        return result.returncode and result
+
+    refused = wait_until(refused_snapshot, "a snapshot that has to stop a thread")
+    assert refused.returncode == 1
+    [message] = refused.stderr.splitlines()
+    for line in refusal("suspend", "-p", crowd.pid), message.removeprefix("ringside: "):
         assert line.startswith("already-traced:") and "gdb" in line
 
 
