@@ -201,7 +201,7 @@ def flight_recorders_samples():
     return [(int(moment) - epoch, stack[::-1]) for moment, *stack in lines]
 
 
-def test_javac_agrees_with_flight_recorder(home):
+def pair_with_flight_recorder(home):
     """
     JFR goes by the wall clock, and drops the samples that fall in native code, a prologue or a
     stub, which favours long loops. So each of its samples is set against ours of the same moment.
@@ -219,12 +219,19 @@ def test_javac_agrees_with_flight_recorder(home):
     expect_whole_and_named(main_thread(trace))
     samples = main_samples(trace)
     times = [sample["time"] for sample in samples]
-    ours, theirs = [], []
     for moment, stack in flight_recorders_samples():
         before = bisect.bisect(times, moment) - 1
         if "Compile.measured" in stack and 0 <= moment - times[before] < 1e6:
-            ours.append(runtime_names(samples[before]["stack"]))
-            theirs.append(stack)
+            yield runtime_names(samples[before]["stack"]), stack
+
+
+def test_javac_agrees_with_flight_recorder(home):
+    pairs = []
+    # On a busy machine, many of JFR's samples find the thread off its CPU.
+    for _ in range(3):
+        if len(pairs) < 200:
+            pairs += pair_with_flight_recorder(home)
+    ours, theirs = [stack for stack, _ in pairs], [stack for _, stack in pairs]
     shares = expect_same_shares(ours, theirs)
     print("the largest difference:", max((abs(a - b), name) for name, (a, b) in shares.items()),
           "of", len(shares), "functions in", len(ours), "samples")
