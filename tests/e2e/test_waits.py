@@ -80,7 +80,8 @@ def test_a_storm_is_summed_and_rare_long_waits_stay_exact(prefix):
     assert len(waits) < 30000 * (1 + times["playing"] / 3e9)
     assert len([w for w in waits if "nap" in w["stack"] and w["count"] == 1 and w["blocked"]]) == 10
     assert time_in("off-cpu", ";nap;") == pytest.approx(times["napping"], rel=0.05)
-    assert time_in("off-cpu", r"\[incomplete") < 0.02 * times["playing"]
+    marked = {path: ns for path, ns in folded("off-cpu").items() if "[incomplete" in path}
+    assert sum(marked.values()) < 0.02 * times["playing"], marked
     expect_lives_add_up(trace)
 
 
