@@ -83,6 +83,15 @@ static __always_inline enum rs_stop table_select(struct scratch *scratch)
     return RS_STOP_NONE;
 }
 
+/* The kernel counts each use of the lock that every change of mappings takes. */
+static __always_inline __u32 mappings_version(struct mm_struct *mm)
+{
+    struct mm_struct___since_6_14 *newer = (void *)mm;
+    if (bpf_core_field_exists(newer->mm_lock_seq.sequence))
+        return TASK_READ(newer, mm_lock_seq.sequence);
+    return bpf_core_field_exists(mm->mm_lock_seq) ? TASK_READ(mm, mm_lock_seq) : 0;
+}
+
 static __always_inline void scratch_read_task(struct scratch *scratch, struct task_struct *task)
 {
     struct mm_struct *mm = TASK_READ(task, mm);
@@ -93,6 +102,7 @@ static __always_inline void scratch_read_task(struct scratch *scratch, struct ta
     scratch->task.stack_top = TASK_READ(mm, start_stack);
     scratch->task.code_pages = TASK_READ(mm, exec_vm);
     scratch->task.code_start = TASK_READ(mm, start_code);
+    scratch->task.mappings_version = mappings_version(mm);
 }
 
 /* After scratch_read_task. Returns RS_STOP_NONE if the task has a user stack that we can unwind. */
@@ -140,6 +150,7 @@ GLOBAL int stack_begin(__u32 index, enum rs_unwind mode)
     if (has_old_registers(scratch, task, process) || stop == RS_STOP_NO_STACK)
         return RS_STOP_NO_STACK;
     event->image = scratch->task.image;
+    event->mappings_version = scratch->task.mappings_version;
     note_unmapping(scratch, task, process);
     bool is_in_kernel = event->header.type != RS_RECORD_SAMPLE || event->kernel_frames;
     scratch_read_probes(scratch, task, is_in_kernel ? PROBED_IN_KERNEL : PROBED_IN_USER_CODE);

@@ -81,6 +81,13 @@ struct mm_struct {
     unsigned long start_stack;
     struct uprobes_state uprobes_state;
     unsigned long flags;
+    int mm_lock_seq; /* since Linux 6.4, with CONFIG_PER_VMA_LOCK */
+};
+
+struct mm_struct___since_6_14 {
+    struct {
+        unsigned sequence;
+    } mm_lock_seq;
 };
 
 struct mm_struct___since_6_18 {

@@ -44,6 +44,7 @@ struct task_facts {
     __u64 code_start;
     __u64 memory;  /* the address of its mm_struct */
     __u64 uprobes; /* the address of its uprobe_task, or 0 */
+    __u32 mappings_version;
 };
 
 /* See paged_copy.h. */

@@ -61,6 +61,8 @@ struct rs_stack_event {
     __u8 runtime_stop; /* the same for the runtimes' walks; RS_STOP_NONE if none was made */
     __u8 has_copy;
     __u8 leaf_is_doubted; /* it was left by a row with RS_RULE_DOUBTED */
+    /* Rises whenever the image's mappings change, and wraps. 0 if the kernel has no such count. */
+    __u32 mappings_version;
 };
 
 #define RS_COPY_CODE 512

@@ -50,6 +50,8 @@ struct drain {
 static void note_loss(struct drain *drain, uint64_t time)
 {
     drain->lost_since = drain->lost_since ? MIN(drain->lost_since, time) : time;
+    /* Targets have to be read again before they end. */
+    drain->urgent |= drain->engine->taken_slots != 0;
 }
 
 static void on_ring_record(void *context, unsigned cpu, const void *data, size_t size)
@@ -241,6 +243,8 @@ static bool wait_until(struct drain *drain, uint64_t due)
 static void *run(void *argument)
 {
     struct drain *drain = argument;
+    /* Any process can fill the side band in some tens of milliseconds. */
+    thread_favour_self();
     uint64_t wanted = 0; /* a round at this time lets the last urgent thing through */
     for (uint64_t due = 0; !drain->stopping;) {
         bool woken = wait_until(drain, due);

@@ -277,6 +277,7 @@ struct process *process_table_sampled(struct process_table *table,
     uint64_t leaf = stack_event_user_words(event)[0];
     if (needs_reading(table, process, leaf))
         check_whole_process(&table->checks, process);
+    process_note_version(process, event->mappings_version);
     check_for_copied_text(&table->checks, process, leaf);
     return process;
 }

@@ -19,6 +19,7 @@ void process_clear_mappings(struct process *process)
     array_for_each(mapping, &process->mappings)
         module_release(mapping->module);
     process->mappings.count = 0;
+    process->known_version = 0;
     memset(&process->copies, 0, sizeof(process->copies));
     process->table.generated_rule = 0;
     process->table.outdated = true;
@@ -48,6 +49,22 @@ void process_note_unmapping(struct process *process, uint64_t time)
             mapping->displaced.since = displaced_since(mapping);
         mapping->sampled = false;
     }
+}
+
+static bool is_known_version(const struct process *process, uint32_t version)
+{
+    return version && process->known_version && (int32_t)(version - process->known_version) <= 0;
+}
+
+void process_note_version(struct process *process, uint32_t version)
+{
+    if (version && !process->uncertain && !is_known_version(process, version))
+        process->known_version = version;
+}
+
+bool process_knows_mappings(const struct process *process, uint32_t version)
+{
+    return !process->uncertain || is_known_version(process, version);
 }
 
 void process_link_table(struct process *process, struct process **first)

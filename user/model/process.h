@@ -63,11 +63,12 @@ struct unwind_table {
 struct process {
     pid_t pid;
     pid_t parent;
-    char name[16];  /* of its main thread; "" if it is not known */
-    char *command;  /* NULL if it is not known, as is `cgroup` */
-    char *cgroup;   /* a line of /proc/PID/cgroup */
-    uint64_t image; /* as in rs_stack_event; 0 until the first sample */
-    bool uncertain; /* notices about it may have been missed */
+    char name[16];          /* of its main thread; "" if it is not known */
+    char *command;          /* NULL if it is not known, as is `cgroup` */
+    char *cgroup;           /* a line of /proc/PID/cgroup */
+    uint64_t image;         /* as in rs_stack_event; 0 until the first sample */
+    bool uncertain;         /* notices about it may have been missed */
+    uint32_t known_version; /* the latest of its mappings of which none was missed, or 0 */
     uint64_t exited_at;
     uint64_t refreshed_at;
     uint64_t unmapped_at; /* as in rs_process */
@@ -97,6 +98,10 @@ struct process {
 
 struct process *process_create(pid_t pid);
 void process_destroy(struct process *process);
+/* A stack was taken with this `mappings_version`; see rs_stack_event. */
+void process_note_version(struct process *process, uint32_t version);
+/* Whether no notice is missing that matters to such a stack. */
+bool process_knows_mappings(const struct process *process, uint32_t version);
 /* Puts the process in a list of those that have a table, which it leaves when it is destroyed. */
 void process_link_table(struct process *process, struct process **first);
 void process_unlink_table(struct process *process);

@@ -1,8 +1,13 @@
 #include "os/thread.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
+
+/* Nine times an ordinary thread's weight. */
+#define FAVOURED_NICENESS (-10)
 
 int thread_start(struct thread *thread, const char *name, void *(*run)(void *), void *argument)
 {
@@ -23,6 +28,14 @@ void thread_join(struct thread *thread)
     if (thread->running)
         pthread_join(thread->handle, NULL);
     thread->running = false;
+}
+
+void thread_favour_self(void)
+{
+    /* On Linux, all of these mean the calling thread alone. */
+    if (sched_getscheduler(0) == SCHED_OTHER && getpriority(PRIO_PROCESS, 0) == 0 &&
+        sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0}) == 0)
+        setpriority(PRIO_PROCESS, 0, FAVOURED_NICENESS);
 }
 
 int wakeup_create(void)

@@ -43,7 +43,7 @@ static bool may_retry(const struct finishing *state, const struct mapping *mappi
 
 enum rs_stop finishing_change_mapping(struct finishing *state, uint64_t address)
 {
-    if (state->process->uncertain)
+    if (!process_knows_mappings(state->process, state->event->mappings_version))
         return RS_STOP_MAPPINGS_LOST;
     struct mapping *mapping = process_find_mapping(state->process, address);
     if (!mapping)

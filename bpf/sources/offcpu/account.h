@@ -39,6 +39,7 @@ struct account {
     __u16 stacks_sent; /* since `stacks_since` */
     __u8 stack_way;
     __u8 next_way;
+    __u32 mappings_version;
     struct sent_stack sent[RS_SENT_STACKS];
     __u64 stacks_since;
     __u64 stack_time;

@@ -32,6 +32,7 @@ static __always_inline __u64 wait_event(struct scratch *scratch, struct task_str
         event->stop = account->stop;
         event->runtime_stop = account->runtime_stop;
         event->image = account->image;
+        event->mappings_version = account->mappings_version;
         event->table_time = account->table_time;
     }
     __u64 size = event_size(scratch);

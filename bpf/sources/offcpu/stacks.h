@@ -89,6 +89,7 @@ GLOBAL int keep_stack(__u32 index, __u32 wants_copy)
     bpf_probe_read_kernel(account->words, at_most(account->word_count, SAVED_WORDS) * sizeof(__u64),
                           scratch->tail + sizeof(struct rs_wait_stack) / sizeof(__u64));
     account->image = event->image;
+    account->mappings_version = event->mappings_version;
     account->table_time = event->table_time;
     return 0;
 }

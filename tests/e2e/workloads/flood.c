@@ -4,6 +4,7 @@
  */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mman.h>
 
 #include "workload.h"
@@ -26,6 +27,23 @@ static void wait_for_line(void)
     CHECK(fgets(line, sizeof(line), stdin));
 }
 
+/*
+ * Every recorder on the machine gets these notices, other tests' too. They are enough to overflow
+ * one CPU's side band twice over, at a pace that does so only if its recorder is not reading.
+ */
+static void flood(int file)
+{
+    cpu_set_t here;
+    CPU_ZERO(&here);
+    CPU_SET(sched_getcpu(), &here);
+    CHECK(sched_setaffinity(0, sizeof(here), &here) == 0);
+    for (int i = 0; i < 15000; i++) {
+        munmap(mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0), 4096);
+        if (i % 30 == 0)
+            usleep(1000);
+    }
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc == 4);
@@ -35,9 +53,7 @@ int main(int argc, char **argv)
     call_first(first, ms);
     wait_for_line();
 
-    int file = open(argv[0], O_RDONLY);
-    for (int i = 0; i < 100000; i++)
-        munmap(mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0), 4096);
+    flood(open(argv[0], O_RDONLY));
     dlclose(library);
     void *second = dlsym(dlopen(argv[3], RTLD_NOW), "work");
     CHECK(second == first);

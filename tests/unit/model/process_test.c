@@ -163,6 +163,27 @@ static void a_run_of_mappings_seldom_moves_the_others(void **state)
     }
 }
 
+static void a_loss_spoils_only_later_versions_of_the_mappings(void **state)
+{
+    (void)state;
+    struct process *process = process_create(1);
+    process_note_version(process, UINT32_MAX - 1);
+    process_note_version(process, 2);
+    /* A long wait ends, and brings an older version. */
+    process_note_version(process, UINT32_MAX);
+    assert_true(process_knows_mappings(process, 4));
+    process->uncertain = true;
+    process_note_version(process, 4);
+    assert_true(process_knows_mappings(process, UINT32_MAX));
+    assert_true(process_knows_mappings(process, 2));
+    assert_false(process_knows_mappings(process, 3));
+    assert_false(process_knows_mappings(process, 0));
+    process_clear_mappings(process);
+    assert_false(process_knows_mappings(process, 2));
+    assert_false(process_knows_mappings(process, UINT32_MAX));
+    process_destroy(process);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -170,6 +191,7 @@ int main(void)
         cmocka_unit_test(only_other_code_outdates_the_kernels_table),
         cmocka_unit_test(what_proc_fills_in_is_known_only_from_its_reading),
         cmocka_unit_test(a_run_of_mappings_seldom_moves_the_others),
+        cmocka_unit_test(a_loss_spoils_only_later_versions_of_the_mappings),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
