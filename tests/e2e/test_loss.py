@@ -97,6 +97,8 @@ def test_a_target_that_swaps_code_unseen_and_ends_is_marked():
 
 
 def test_a_strangers_flood_costs_a_target_that_ends_nothing():
+    if b"\0mm_lock_seq\0" not in Path("/sys/kernel/btf/vmlinux").read_bytes():
+        pytest.skip("the kernel does not count changes of mappings")
     worker, stranger = Worker(program()), start_swapper(1)
     recorder = Recorder("-e", "cpu-clock", "--off-cpu", "-p", worker.pid)
     worker.burn(100)
