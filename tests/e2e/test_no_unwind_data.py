@@ -163,4 +163,6 @@ def test_libjpeg_turbo(unwind):
                            chain("drop_output", "rewind_output")))
     sampled(app.path, unwind, ms=500, name=app.name).expect(
         MAIN, chain("jpeg_write_scanlines", calls("process_data_simple_main", prepare, compress))
-        + r"|begin_picture(;.*)?|jpeg_write_scanlines;pass_startup(;.*)?", simd(""))
+        # pass_startup ends in a tail call of write_scan_header.
+        + r"|begin_picture(;.*)?|jpeg_write_scanlines;(pass_startup|write_scan_header)(;.*)?",
+        simd(""))
