@@ -1,6 +1,7 @@
 """Erlang, whose JIT names its code and links its frames when it has +JPperf."""
 import functools
 import json
+import re
 
 import pytest
 
@@ -58,7 +59,9 @@ def test_erlang_stacks_are_whole(package, kind):
 def test_erlang_stack_goes_on_from_a_function_of_the_emulator(package):
     """A copy has only one of the two stacks, so the samples before BPF has its rules are cut."""
     trace = Service(erlang(package, "+JPperf", "true"), "digest", 1000).record()
-    stacks = stacks_with(trace, "_bif")
+    # Others are in the stub itself, or in the function that reads the clock.
+    stacks = [stack for stack in stacks_with(trace, "_bif")
+              if not re.fullmatch(rf"{OUTER};(chain:digest/1_\[j\];[^;]+|chain:used/0.*)", stack)]
     expect_share(stacks[len(stacks) // 2:],
                  rf"{OUTER};chain:digest/1_\[j\];global::call_\w*bif_shared_\[j\];[^;[]+",
                  share=0.95)
