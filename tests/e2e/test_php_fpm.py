@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ringside, run, spawn, wait_until
+from harness import children_of, ringside, run, spawn, stopped, wait_until
 from runtimes import SOURCES, Language, command_of, expect_share, new_folder, stacks_of
 from shares import expect_same_shares, expect_whole_and_named, runtime_names
 from traces import Recorder, describe, user_part
@@ -129,6 +129,21 @@ def test_fresh_workers_have_not_touched_the_shared_code(jit):
     trace = recorder.stop()
     assert len({sample["pid"] for sample in trace.samples}) >= 8
     print("whole and named:", expect_whole_and_named(in_requests(trace), at_least=200))
+
+
+def test_the_jit_code_of_workers_that_have_ended_is_read_in_their_master():
+    need_libraries()
+    server = Server("opcache.jit=function", "opcache.jit_buffer_size=64M",
+                    pool="pm.max_requests = 3")
+    for _ in range(8):
+        server.get("site.php")
+    workers = children_of(server.pid)
+    recorder = Recorder("-q", "-p", server.pid, "-F", 499)
+    with stopped(recorder.process.pid):
+        while set(workers) & set(children_of(server.pid)):
+            server.get("site.php")
+    stacks = [user_part(sample) for sample in recorder.stop().samples if sample["pid"] in workers]
+    expect_share([";".join(stack) for stack in stacks if "execute_ex" in stack], "_start", 0.99, 20)
 
 
 @pytest.mark.parametrize("opcache", [0, 1])

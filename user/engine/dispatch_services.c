@@ -53,9 +53,12 @@ struct user_stack *dispatch_finish_stack(struct dispatch *dispatch,
     bool updates_tables =
         is_live && resources->kernel &&
         dispatch->routes.slots[event->header.slot]->settings.unwind == RS_UNWIND_AUTO;
-    struct finish_context context = {resources->modules, &dispatch->binaries,
-                                     updates_tables ? &dispatch->tables : NULL, dispatch->runtimes,
-                                     &dispatch->pages};
+    struct finish_context context = {resources->modules,
+                                     &dispatch->binaries,
+                                     updates_tables ? &dispatch->tables : NULL,
+                                     dispatch->runtimes,
+                                     &dispatch->pages,
+                                     process_table_find(&dispatch->processes, process->parent)};
     finish_stack(&context, process, event, stack);
     return stack;
 }

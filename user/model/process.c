@@ -116,13 +116,13 @@ void process_facts_destroy(struct process_facts *facts)
 
 struct mapping mapping_make(const struct procfs_mapping *range, struct module *module)
 {
+    bool is_anonymous = module->kind == MODULE_GENERATED && !module->inode;
     return (struct mapping){.start = range->start,
                             .end = range->end,
                             .offset = range->offset,
                             .bias = module_bias(module, range),
                             .module = module,
-                            .is_shared_memory =
-                                range->inode && module->kind == MODULE_GENERATED && !module->inode};
+                            .shared_inode = is_anonymous ? range->inode : 0};
 }
 
 struct mapping *process_find_mapping(const struct process *process, uint64_t address)

@@ -17,6 +17,7 @@ struct mapping {
     uint64_t known_from;   /* if it was read from /proc: when; what was here before is unknown */
     uint64_t noted_at;     /* when it was last reported, or read */
     uint64_t gone_at;      /* a time by which it was unmapped; 0 unless that is known */
+    uint64_t shared_inode; /* of anonymous memory that processes can share; else 0 */
     struct module *module; /* a reference */
     /* The file that was mapped here before, for as long as this may prove to be a copy of it. */
     struct {
@@ -27,7 +28,6 @@ struct mapping {
     bool sampled;          /* so it belongs in the kernel's table */
     bool retried;          /* its file was looked for a second time */
     bool is_program;       /* of the file that the process executed */
-    bool is_shared_memory; /* anonymous, and yet with an inode */
     bool is_moved_text;    /* /proc has other memory here, which was seen to match the file */
 };
 

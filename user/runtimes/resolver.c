@@ -22,6 +22,20 @@ struct frame_resolver frame_resolver_begin(struct runtimes *runtimes, struct pro
     return resolver;
 }
 
+struct frame_resolver frame_resolver_of_other(const struct frame_resolver *resolver,
+                                              struct process *other, struct rs_stack_event *event)
+{
+    uint32_t pid = (uint32_t)other->pid;
+    *event = (struct rs_stack_event){
+        .header = {.time = resolver->event->header.time, .pid = pid, .tid = pid}};
+    struct runtime_process *known = runtimes_find_living(resolver->runtimes, other->pid);
+    /* One that has not been met is left alone. */
+    return (struct frame_resolver){.runtimes = known ? resolver->runtimes : NULL,
+                                   .process = other,
+                                   .event = event,
+                                   .known = known};
+}
+
 /* Returns false without memory. */
 static bool need_process(struct frame_resolver *resolver)
 {

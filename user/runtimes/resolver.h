@@ -23,6 +23,9 @@ struct frame_resolver {
 
 struct frame_resolver frame_resolver_begin(struct runtimes *runtimes, struct process *process,
                                            const struct rs_stack_event *event);
+/* For reading another process's code at the same moment. It fills in `event`, and borrows it. */
+struct frame_resolver frame_resolver_of_other(const struct frame_resolver *resolver,
+                                              struct process *other, struct rs_stack_event *event);
 
 /* How the process's generated code leads to its caller. */
 enum runtime_stepping frame_resolver_stepping(struct frame_resolver *resolver);

@@ -120,6 +120,12 @@ static struct runtime_process *find_process(const struct runtimes *runtimes, pid
     return runtimes ? map_get_pointer(&runtimes->processes, (uint64_t)pid) : NULL;
 }
 
+struct runtime_process *runtimes_find_living(const struct runtimes *runtimes, pid_t pid)
+{
+    struct runtime_process *process = find_process(runtimes, pid);
+    return process && !process->ended_at ? process : NULL;
+}
+
 struct runtime_process *runtimes_add_process(struct runtimes *runtimes, pid_t pid, uint64_t image,
                                              uint64_t time)
 {

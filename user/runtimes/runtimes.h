@@ -57,6 +57,8 @@ struct runtime_process;
 /* The runtime process of a stack event, or NULL. Looks into any files that are new to it. */
 struct runtime_process *runtimes_find_for_stack(struct runtimes *runtimes, struct process *process,
                                                 const struct rs_stack_event *event);
+/* NULL unless it has been met, and its program still runs. */
+struct runtime_process *runtimes_find_living(const struct runtimes *runtimes, pid_t pid);
 /* Finds or makes one. NULL without memory. */
 struct runtime_process *runtimes_add_process(struct runtimes *runtimes, pid_t pid, uint64_t image,
                                              uint64_t time);

@@ -45,9 +45,20 @@ static const struct rs_copy *copy_with_code(const struct finishing *state)
 
 static bool read_live_code(struct finishing *state, uint64_t address, void *bytes, size_t size)
 {
-    return size <= state->last->end - address &&
-           frame_resolver_read_code(&state->resolver, state->last, &state->effort, address, bytes,
-                                    size);
+    const struct mapping *own = state->last;
+    if (size > own->end - address)
+        return false;
+    if (frame_resolver_read_code(&state->resolver, own, &state->effort, address, bytes, size))
+        return true;
+    /* A pre-forked worker may have ended by now, and its master still has the memory. */
+    struct process *parent = own->shared_inode ? state->context->parent : NULL;
+    const struct mapping *same = parent ? process_find_mapping(parent, address) : NULL;
+    if (!same || parent->uncertain || same->shared_inode != own->shared_inode ||
+        same->start - same->offset != own->start - own->offset || size > same->end - address)
+        return false;
+    struct rs_stack_event stand_in;
+    struct frame_resolver resolver = frame_resolver_of_other(&state->resolver, parent, &stand_in);
+    return frame_resolver_read_code(&resolver, same, &state->effort, address, bytes, size);
 }
 
 /* Code that was only added to, or had its calls patched, still counts as the same. */

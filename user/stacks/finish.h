@@ -35,6 +35,7 @@ struct finish_context {
     struct tables *tables; /* NULL if the kernel does not walk this recording's stacks by tables */
     struct runtimes *runtimes; /* NULL for no contact with them */
     struct stack_pages *pages; /* NULL if no copy is RS_COPY_PAGED */
+    struct process *parent;    /* of the stack's process; may be NULL */
 };
 
 void finish_stack(const struct finish_context *context, struct process *process,

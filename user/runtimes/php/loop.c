@@ -67,7 +67,7 @@ static bool is_jit_code(const struct process *process, struct code_address frame
     if (!frame.module || frame.module->kind != MODULE_GENERATED)
         return false;
     const struct mapping *mapping = process_find_mapping(process, frame.address);
-    return mapping && mapping->is_shared_memory;
+    return mapping && mapping->shared_inode;
 }
 
 void php_gather_loop(struct runtime_instance *instance, const struct process *process,
