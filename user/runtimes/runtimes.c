@@ -146,8 +146,8 @@ struct runtime_process *runtimes_add_process(struct runtimes *runtimes, pid_t pi
 static struct runtime_process *add_unseen_process(struct runtimes *runtimes, pid_t pid,
                                                   uint64_t time)
 {
-    struct runtime_process *process = find_process(runtimes, pid);
-    if (process && !process->ended_at)
+    struct runtime_process *process = runtimes_find_living(runtimes, pid);
+    if (process)
         return process;
     if (!runtimes->host.kernel)
         return NULL;
@@ -218,9 +218,8 @@ void runtimes_note_end(struct runtimes *runtimes, pid_t pid, uint64_t time)
 void runtimes_note_fork(struct runtimes *runtimes, pid_t parent, pid_t child, uint64_t time)
 {
     runtimes_note_end(runtimes, child, time);
-    const struct runtime_process *forker = find_process(runtimes, parent);
-    if (!forker || parent == child || forker->ended_at ||
-        !runtime_process_must_hand_on(forker, time))
+    const struct runtime_process *forker = runtimes_find_living(runtimes, parent);
+    if (!forker || parent == child || !runtime_process_must_hand_on(forker, time))
         return;
     struct runtime_process *process = add_unseen_process(runtimes, child, time);
     if (process)
