@@ -15,8 +15,9 @@ from daemon_cases import (FOREVER, SECOND, TANGLE, Fifo, burn_until, busy, favou
                           pids, tangled_worker, worker, worker_beside)
 from daemons import OWN_PIDS, Daemon, finished_traces
 from footprint import bpf_objects, cpu_time, is_loaded, resident_size
-from harness import Worker, cc, finish, library, program, ringside, run, spawn, wait_until
+from harness import Worker, cc, finish, program, ringside, run, spawn, wait_until
 from test_targets import cgroup, join  # noqa: F401
+from test_loss import advance, start_swapper
 from traces import MAIN, Trace
 
 
@@ -181,31 +182,25 @@ def test_files_are_in_ctls_folder_and_belong_to_the_user_who_ran_sudo(daemon):
 
 
 def test_what_changed_while_the_daemon_was_idle(daemon):
-    first, second = library("a.so", leaf="alpha"), library("b.so", "-DLOCALS=112", leaf="omega")
-    swapper = spawn("sh", "-c", 'read line; exec "$@"', "-", cc("swap", "flood.c"), 150, first,
-                    second)
+    swapper = start_swapper(150)
     program("-no-pie", output="old", leaf="former")
     program("-no-pie", "-DLOCALS=112", output="new", leaf="latter")
     shell = Worker("sh", "-c", "read line; echo done; read line; ./old 100; echo done; read line;"
                    "exec ./new")
 
-    def advance():
-        print(file=swapper.stdin, flush=True)
-        return swapper.stdout.readline()
-
     daemon.start("before", "-p", f"{swapper.pid},{shell.pid}")
-    advance()
+    advance(swapper)
     shell.burn(0)
     before = daemon.stop("before")
     before.expect(f"{MAIN};call_first;work", "alpha")
     before.expect_work("former")
 
-    advance()
+    advance(swapper)
     shell.begin(0)
     wait_until(lambda: Path(f"/proc/{shell.pid}/comm").read_text() == "new\n", "the exec")
     newcomer = worker("newcomer")
     daemon.start("after", "-p", f"{swapper.pid},{shell.pid},{newcomer.pid}")
-    advance()
+    advance(swapper)
     shell.burn(150)
     newcomer.burn(150)
     after = daemon.stop("after")
