@@ -142,8 +142,9 @@ def test_sub_interpreter_goes_on_from_the_main_one(package, language, modes):
 
 
 @slow
-def test_a_greenlet_of_3_9_has_its_frames_in_its_own_loops_and_is_marked():
-    trace = record(conda("greenlet-3.9") / "bin/python", SOURCES / "greenlets.py")
+@pytest.mark.parametrize("starter", ["function", "module"])
+def test_a_greenlet_of_3_9_has_its_frames_in_its_own_loops_and_is_marked(starter):
+    trace = record(conda("greenlet-3.9") / "bin/python", SOURCES / "greenlets.py", starter)
     expect_share(with_python(trace, "crunch"),
                  rf"\[incomplete: not captured\];[^[]*;g\w+::\w+::g_initialstub;[^[]*;{EVALUATE};"
                  + calls("python-3.9", "task", "crunch") + rf"(;(?!{EVALUATE})[^;]+)*$", 0.98)

@@ -221,6 +221,17 @@ bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
     return is_in_loop(instance->file, frames, 1);
 }
 
+bool frame_resolver_unlinks_frames(struct frame_resolver *resolver, uint64_t kind,
+                                   const struct code_address *frames, size_t count)
+{
+    const struct attached_runtime *attached = find_by_kind(resolver, kind);
+    const struct runtime *runtime = attached ? attached->instance.runtime : NULL;
+    for (size_t i = 0; runtime && runtime->unlinks_frames && i < count; i++)
+        if (runtime->unlinks_frames(frames[i]))
+            return true;
+    return false;
+}
+
 bool frame_resolver_is_framed_loop(const struct frame_resolver *resolver, struct code_address frame)
 {
     if (!resolver->known)

@@ -57,6 +57,9 @@ int frame_resolver_walked(struct frame_resolver *resolver, const uint64_t *words
 /* Whether the first of these native frames runs a group with RS_ANCHOR_IN_LOOP(kind). */
 bool frame_resolver_is_loop(struct frame_resolver *resolver, uint64_t kind,
                             const struct code_address *frames, size_t count);
+/* Whether it holds for any of these native frames; see `unlinks_frames` in runtime.h. */
+bool frame_resolver_unlinks_frames(struct frame_resolver *resolver, uint64_t kind,
+                                   const struct code_address *frames, size_t count);
 /* Whether the frame is in the finding's loop of a runtime whose stepping is by frame pointer. */
 bool frame_resolver_is_framed_loop(const struct frame_resolver *resolver,
                                    struct code_address frame);

@@ -133,6 +133,8 @@ struct runtime {
      */
     bool (*is_loop)(struct runtime_instance *instance, const struct code_address *frames,
                     size_t count);
+    /* Whether this native frame starts code whose frames are not linked to its callers'. */
+    bool (*unlinks_frames)(struct code_address frame);
     /* Changes each native frame that is the loop under another name into the loop. Leaf first. */
     void (*gather_loop)(struct runtime_instance *instance, const struct process *process,
                         struct code_address *frames, size_t count);

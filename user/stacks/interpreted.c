@@ -61,9 +61,13 @@ static void pair_with_loops(struct group *groups, size_t count, struct frame_res
         if (frame_resolver_is_loop(resolver, RS_ANCHOR_ADDRESS(groups->anchor), &stack->frames[i],
                                    stack->count - i))
             loops[found++] = (uint16_t)i;
+    bool has_spare = is_whole && found > count &&
+                     groups->anchor & (RS_ANCHOR_MAY_LACK_OUTER | RS_ANCHOR_MAY_LACK_INNER);
     /* A leaf that is the loop may have no frame yet. */
-    bool has_spare = is_whole && found > count + (found && loops[0] == 0);
-    if (has_spare && groups->anchor & (RS_ANCHOR_MAY_LACK_OUTER | RS_ANCHOR_MAY_LACK_INNER)) {
+    if (has_spare && found == count + 1 && loops[0] == 0)
+        has_spare = frame_resolver_unlinks_frames(resolver, RS_ANCHOR_ADDRESS(groups->anchor),
+                                                  stack->frames, loops[found - 1]);
+    if (has_spare) {
         stack->stop = RS_STOP_NOT_CAPTURED;
         is_whole = !(groups->anchor & RS_ANCHOR_MAY_LACK_OUTER);
     }

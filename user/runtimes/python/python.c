@@ -1,6 +1,8 @@
 /* CPython's table. */
 #include "runtimes/python/python.h"
 
+#include <string.h>
+
 #include "abi/runtimes/python/walk.h"
 #include "runtimes/python/code.h"
 #include "runtimes/python/tasks.h"
@@ -24,6 +26,13 @@ static bool is_loop(struct runtime_instance *instance, const struct code_address
            frame.module && module_is_same_file(frame.module, instance->file.module);
 }
 
+/* The extension is _greenlet.TAG.so, or greenlet.TAG.so before its version 1.0. */
+static bool unlinks_frames(struct code_address frame)
+{
+    const char *name = frame.module ? strrchr(frame.module->path, '/') : NULL;
+    return name && strstr(name, "greenlet.");
+}
+
 static int read_thread(void **state, struct runtime_file file, struct thread_reading *reading)
 {
     if (!runtime_file_is_usable(file))
@@ -41,6 +50,7 @@ const struct runtime python_runtime = {
     .take_note = python_take_note,
     .name_frame = python_name_frame,
     .is_loop = is_loop,
+    .unlinks_frames = unlinks_frames,
     .read_thread = read_thread,
     .close_reader = host_walker_close,
     .list_parked = python_list_tasks,
