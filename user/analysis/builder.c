@@ -140,8 +140,11 @@ static uint32_t function_of(struct profile_builder *builder, const struct locati
     struct profile_function function = {.kind = location->kind, .inlined = frame->inlined};
     function.label = copy_text(builder, frame->label);
     function.module = copy_text(builder, locations->modules.items[location->module].name);
+    function.path = copy_text(builder, locations->modules.items[location->module].path);
+    function.build_id = copy_text(builder, locations->modules.items[location->module].build_id);
+    function.is_unnamed = frame->is_unnamed;
     if (location->kind == TRACE_FRAME_INTERPRETED)
-        function.source = copy_text(builder, locations->modules.items[location->module].path);
+        function.source = function.path;
     function.file = copy_text(builder, frame->file);
     *known = intern_function(builder, function);
     return *known;
@@ -259,6 +262,17 @@ static bool know_stack(struct profile_builder *builder, uint64_t stack)
     return true;
 }
 
+uint32_t profile_builder_node(struct profile_builder *builder, uint64_t stack)
+{
+    return know_stack(builder, stack) ? builder->node_of_stack.items[stack] : 0;
+}
+
+uint32_t profile_builder_function(struct profile_builder *builder, uint32_t location,
+                                  uint32_t frame)
+{
+    return function_of(builder, &builder->stream->locations.all.items[location], frame);
+}
+
 static void add_sample(struct profile_builder *builder, const struct stream_event *event)
 {
     const struct trace_sample *sample = &event->record.sample;
@@ -348,9 +362,7 @@ static void add_wait(struct profile_builder *builder, const struct stream_event 
     uint64_t blocked = stream_span_length(event->blocked);
     uint64_t runnable = stream_span_length(event->runnable);
     uint64_t stack = event->record.wait.stack;
-    uint32_t node = (blocked || runnable) && know_stack(builder, stack)
-                        ? builder->node_of_stack.items[stack]
-                        : 0;
+    uint32_t node = blocked || runnable ? profile_builder_node(builder, stack) : 0;
     if (blocked)
         add_time(builder, event->thread, node, line_of(builder, stack), event->blocked,
                  (struct sums){.waited = blocked});
@@ -375,7 +387,7 @@ int profile_builder_add(struct profile_builder *builder, const struct stream_eve
 {
     const struct trace_record *record = &event->record;
     struct timeline *timeline = &builder->profile->timeline;
-    timeline->origin = builder->stream->summary.first_time + builder->stream->filter.from;
+    timeline->origin = builder->stream->summary.first_time + builder->stream->series.range.from;
     if (builder->profile->with_tasks)
         task_kinds_add(&builder->profile->tasks, builder->stream, event);
     if (record->type == TRACE_SAMPLE && event->as_running)
@@ -413,10 +425,10 @@ static void share_out_running_time(struct profile_builder *builder)
 static void finish_timeline(struct profile_builder *builder)
 {
     struct profile *profile = builder->profile;
-    const struct profile_filter *filter = &builder->stream->filter;
+    const struct summary_range *range = &builder->stream->series.range;
     uint64_t end = profile->summary.last_time;
     timeline_reach(&profile->timeline,
-                   filter->to ? MIN(end, profile->summary.first_time + filter->to - 1) : end);
+                   range->to ? MIN(end, profile->summary.first_time + range->to - 1) : end);
     timeline_finish(&profile->timeline);
     if (summary_has_waits(&profile->summary))
         profile_share_out_over_time(profile);
@@ -496,7 +508,8 @@ int profile_builder_finish(struct profile_builder *builder)
     builder->failed |= profile_take_measures(profile, builder->stream) != 0;
     profile->summary = builder->stream->summary;
     builder->stream->summary = (struct summary){0};
-    profile->starts_too_late = builder->stream->filter.from > summary_duration(&profile->summary);
+    profile->starts_too_late =
+        builder->stream->series.range.from > summary_duration(&profile->summary);
     copy_threads(builder);
     if (!builder->failed)
         name_source_files(builder);

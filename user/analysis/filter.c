@@ -2,6 +2,7 @@
 
 #include "analysis/labels.h"
 #include "base/cleanup.h"
+#include "base/text.h"
 
 /* So that a container named `db` is not taken for one whose id starts so. */
 #define LEAST_ID_LENGTH 6
@@ -80,4 +81,28 @@ bool filter_keeps_labels(const struct profile_filter *filter, struct trace_bytes
         if (!has_one_like(filter, labels, *wanted))
             return false;
     return true;
+}
+
+static void put_option(struct buffer *out, size_t start, const char *option, const char *value)
+{
+    buffer_printf(out, "%s%s ", out->size > start ? " " : "", option);
+    text_put_escaped(out, value, strlen(value));
+}
+
+static void put_names(struct buffer *out, size_t start, const char *option,
+                      const struct filter_names *list)
+{
+    array_for_each(name, &list->names)
+        put_option(out, start, option, *name);
+}
+
+void filter_describe(const struct profile_filter *filter, struct buffer *out)
+{
+    size_t start = out->size;
+    array_for_each(pid, &filter->pids.pids)
+        buffer_printf(out, "%s%d", pid == filter->pids.pids.items ? "--pid " : ",", *pid);
+    put_names(out, start, "--thread", &filter->threads);
+    put_names(out, start, "--container", &filter->containers);
+    put_names(out, start, "--pod", &filter->pods);
+    put_names(out, start, "--where", &filter->labels);
 }

@@ -35,8 +35,7 @@ struct profile_filter {
     bool all_measures;              /* also keeps the samples that only the other measures need */
     bool all_events;   /* with that: and of any other event, which may yet become a companion */
     const char *event; /* NULL for the default one at the first sample in the range */
-    uint64_t from;     /* nanoseconds from the start of the trace */
-    uint64_t to;       /* 0 for no end */
+    struct wanted_range range;
     const struct lines_options *lines; /* NULL for no source lines and inlined frames */
     /* Labels the recorded frames that were inlined `_[i]`, and so parts them from the rest. */
     bool marks_inlined;
@@ -54,6 +53,9 @@ static inline bool filter_names_homes(const struct profile_filter *filter)
 {
     return filter->containers.names.count || filter->pods.names.count;
 }
+
+/* Appends the options that narrow the trace, as they would be typed, apart from the range. */
+void filter_describe(const struct profile_filter *filter, struct buffer *out);
 
 bool filter_keeps_thread(const struct profile_filter *filter, uint64_t pid, uint64_t tid,
                          const char *name);

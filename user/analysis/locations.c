@@ -148,6 +148,7 @@ static struct location_frame recorded_frame(struct locations *locations, uint32_
     struct location_names names = names_of(locations, frame);
     struct location_frame result = {.name = names.name, .label = names.label};
     const struct trace_frame *entry = &locations->definitions->frames.items[frame];
+    result.is_unnamed = !entry->name;
     if (entry->file) {
         result.file = intern_defined(locations, locations->definitions->strings.items[entry->file]);
         result.line = (uint32_t)entry->line;
@@ -163,6 +164,7 @@ static void add_source_frame(struct locations *locations, const struct source_fr
         text_put_escaped(&locations->scratch, source->name,
                          locations->failed ? 0 : strlen(source->name));
         trace_brace_name(&locations->scratch, 0);
+        frame.is_unnamed = false;
         frame.name = locations_intern(locations, buffer_text(&locations->scratch));
         buffer_put_text(&locations->scratch, frame.inlined ? "_[i]" : "");
         frame.label = locations_intern(locations, buffer_text(&locations->scratch));

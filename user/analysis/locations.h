@@ -27,7 +27,8 @@ struct location_frame {
     size_t name;  /* the label without its suffix */
     size_t file;  /* "" and 0 where neither the trace nor debug info has them */
     uint32_t line;
-    bool inlined; /* into the frame before it */
+    bool inlined;    /* into the frame before it */
+    bool is_unnamed; /* its label is only an address */
 
     /* The rest is as in `struct source_frame`, and 0 without lines. */
     bool is_wrapper;

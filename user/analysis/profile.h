@@ -13,8 +13,11 @@ struct profile_function {
     size_t module;
     size_t source; /* the module's path, if that is a source file */
     size_t file;   /* with lines: the first source file in which it was seen */
+    size_t path;   /* this and `build_id` are of the first module in which it was seen */
+    size_t build_id;
     enum trace_frame_kind kind;
     bool inlined;
+    bool is_unnamed; /* its label is only an address */
 };
 
 /* A path from a root. Node 0 is the empty path, and a parent always comes before its children. */
@@ -104,6 +107,11 @@ struct profile_builder;
 int profile_builder_create(struct profile *profile, struct stream *stream,
                            struct profile_builder **result);
 int profile_builder_add(struct profile_builder *builder, const struct stream_event *event);
+/* The node of a stack of the event that was read last; 0 after a failure. */
+uint32_t profile_builder_node(struct profile_builder *builder, uint64_t stack);
+/* The function of a frame of a location, by their indexes in the stream's locations. */
+uint32_t profile_builder_function(struct profile_builder *builder, uint32_t location,
+                                  uint32_t frame);
 /* Appends the entries so far to `other`, and starts them again. Not for use with a timeline. */
 int profile_builder_move_entries(struct profile_builder *builder, struct profile *other);
 int profile_builder_finish(struct profile_builder *builder);

@@ -10,7 +10,8 @@ static void prepare(struct series *series, const struct series_options *options,
                     struct summary *summary)
 {
     *series = (struct series){.summary = summary, .options = *options, .in_file = true};
-    summary->range = options->range;
+    series->range = (struct summary_range){options->range.from, options->range.to};
+    summary->range = series->range;
 }
 
 int series_adopt(struct series *series, int fd, const struct series_options *options,
@@ -146,7 +147,7 @@ static void move_to_first_clock(struct trace_record *record, uint64_t shift)
 static void skip_ahead(struct series *series)
 {
     series->may_skip = false;
-    const struct summary_range *range = &series->options.range;
+    const struct summary_range *range = &series->range;
     if (!series->options.skip || !(range->from || range->to) || series->partial || series->overlaps)
         return;
     uint64_t from = series->summary->first_time + range->from;
@@ -157,7 +158,7 @@ static void skip_ahead(struct series *series)
 
 static bool is_past_range(const struct series *series, const struct trace_record *record)
 {
-    uint64_t to = series->options.range.to;
+    uint64_t to = series->range.to;
     return series->partial && series->options.skip == SERIES_SKIP_OUTSIDE && to &&
            record->time >= series->summary->first_time + to;
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "analysis/catalog.h"
+#include "analysis/range.h"
 #include "analysis/summary.h"
 
 /* What may be left unread of a closed trace, by its index, when there is a range of time. */
@@ -18,17 +19,18 @@ enum series_skip {
 };
 
 struct series_options {
-    struct summary_range range;
+    struct wanted_range range;
     enum series_skip skip;
     bool verbatim; /* leaves each file's times as they are, and keeps what others have too */
 };
 
 struct series {
     struct trace_reader *reader;
-    struct catalog catalog; /* empty for a single trace */
-    uint32_t boot;          /* of the current file, as in the catalog */
-    uint64_t file_end;      /* of the current file; 0 for a single trace */
-    bool overlaps;          /* the current file does another, so that records may be left out */
+    struct catalog catalog;     /* empty for a single trace */
+    struct summary_range range; /* as in the summary, which a profile takes away at the end */
+    uint32_t boot;              /* of the current file, as in the catalog */
+    uint64_t file_end;          /* of the current file; 0 for a single trace */
+    bool overlaps;              /* the current file does another, so that records may be left out */
 
     /* The rest is private. */
     struct summary *summary;

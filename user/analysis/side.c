@@ -113,7 +113,7 @@ int side_load(struct side *side, struct trace_paths paths, const struct profile_
         return error_system(error, -ENOMEM, "read the trace");
     status = read_events(side, builder, error);
     profile_builder_destroy(builder);
-    if (!side->has_commands || filter->from || filter->to)
+    if (!side->has_commands || !wanted_range_is_all(&filter->range))
         side->kind = SIDE_PERIOD;
     return status;
 }

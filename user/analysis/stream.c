@@ -18,7 +18,7 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
         return error_system(error, -ENOMEM, "read the trace");
     stream->filter = *filter;
     choice_init(&stream->choice, &stream->filter);
-    struct series_options options = {.range = {filter->from, filter->to},
+    struct series_options options = {.range = filter->range,
                                      .skip = filter_names_homes(filter) ? SERIES_SKIP_FILES
                                                                         : filter->skip};
     int status =
@@ -138,9 +138,9 @@ uint32_t stream_thread(struct stream *stream, uint64_t pid, uint64_t tid)
 
 struct stream_span stream_clip(const struct stream *stream, struct stream_span span)
 {
-    const struct profile_filter *filter = &stream->filter;
-    uint64_t to = filter->to ? MIN(span.end, stream->origin + filter->to) : span.end;
-    uint64_t from = filter->from ? MAX(span.start, stream->origin + filter->from) : span.start;
+    const struct summary_range *range = &stream->series.range;
+    uint64_t to = range->to ? MIN(span.end, stream->origin + range->to) : span.end;
+    uint64_t from = range->from ? MAX(span.start, stream->origin + range->from) : span.start;
     return (struct stream_span){from, MAX(from, to)};
 }
 

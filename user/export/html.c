@@ -95,7 +95,7 @@ int export_html(struct export_job *job, FILE *out)
         return -ENOMEM;
     CLEANUP(buffer_deinit) struct buffer target = {0};
     export_put_target(job, job->profile.summary.target, &target);
-    page_data_put(&page.gzip, &job->profile, buffer_text(&target), job->stream->filter.to);
+    page_data_put(&page.gzip, &job->profile, buffer_text(&target), job->stream->series.range.to);
     return page_write(&page, out);
 }
 

@@ -49,7 +49,7 @@ static int read_slice(struct push_parts *parts, const struct push_item *item,
     parts->serial = item->serial;
     parts->slice = slice;
     struct service_export export = {
-        .filter = {.from = slice.from, .to = slice.to},
+        .filter = {.range = {.from = slice.from, .to = slice.to}},
         .options = {.audience = EXPORT_PUSHED, .max_depth = STORE_MAX_DEPTH}};
     int status = service_job_begin(&parts->job, parts->options->service, fd, &export, error);
     if (status == 0)

@@ -116,16 +116,16 @@ static void totals_hold_in_any_range_with_or_without_the_index(void **state __at
     CLEANUP(example_deinit) struct example example = {0};
     write_example(&example);
     for (unsigned round = 0; round < 60; round++) {
-        struct profile_filter filter = {.from = random_below(example.time - ORIGIN),
+        struct profile_filter filter = {.range.from = random_below(example.time - ORIGIN),
                                         .skip = round % 3};
-        filter.to = filter.from + 1 + random_below(example.time - ORIGIN);
+        filter.range.to = filter.range.from + 1 + random_below(example.time - ORIGIN);
         CLEANUP(profile_deinit) struct profile profile = {0};
         CLEANUP(ranking_deinit) struct ranking ranking = {0};
         load(&profile, filter);
         assert_int_equal(profile.summary.partial, filter.skip != SERIES_SKIP_FILES);
         assert_int_equal(profile.summary.last_time, example.time);
-        uint64_t from = ORIGIN + filter.from;
-        uint64_t to = ORIGIN + filter.to;
+        uint64_t from = ORIGIN + filter.range.from;
+        uint64_t to = ORIGIN + filter.range.to;
         assert_int_equal(profile.measure.total, weight_of(&example, ~0u, from, to));
         require(ranking_init(&ranking, &profile) == 0);
         array_for_each(row, &ranking.functions) {

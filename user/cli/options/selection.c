@@ -6,6 +6,7 @@
 #include "base/cleanup.h"
 #include "cli/commands/watchdog.h"
 #include "cli/options/pids.h"
+#include "cli/options/range_options.h"
 #include "os/file.h"
 
 enum {
@@ -14,8 +15,6 @@ enum {
     OPTION_THREAD,
     OPTION_CONTAINER,
     OPTION_POD,
-    OPTION_FROM,
-    OPTION_TO,
     OPTION_LINES,
     OPTION_DEBUG_DIR,
     OPTION_WHERE,
@@ -43,8 +42,6 @@ static const struct argp_option options[] = {
      0},
     {"event", 'e', "EVENT", 0, "Where several events were sampled: this one, and not the default",
      0},
-    {"from", OPTION_FROM, "TIME", 0, "Start this long into the trace, such as 1.5 or 500ms", 0},
-    {"to", OPTION_TO, "TIME", 0, "End this long into the trace", 0},
     {"lines", OPTION_LINES, NULL, 0,
      "Add source lines, inlined functions and stripped names, from debug info with the recorded "
      "build id: beside the file, under /usr/lib/debug, or from DEBUGINFOD_URLS",
@@ -146,6 +143,7 @@ static bool parse_list(int key, char *argument, struct argp_state *state)
     case ARGP_KEY_INIT:
         lists.pids.pids.count = lists.threads.names.count = lists.containers.names.count = 0;
         lists.pods.names.count = lists.labels.names.count = 0;
+        state->child_inputs[0] = &filter->range;
         return true;
     case OPTION_PID:
         for (; argument; argument = selection_next_id(state))
@@ -190,21 +188,6 @@ static void add_waits(struct selection *selection, enum stream_waits waits)
     selection->has_waits = true;
 }
 
-static void set_from(struct selection *selection, uint64_t from)
-{
-    refuse_if(selection->has_from && selection->filter.from != from, "--from", "give one range");
-    selection->filter.from = from;
-    selection->has_from = true;
-}
-
-static void set_to(struct profile_filter *filter, uint64_t to)
-{
-    if (to == 0)
-        cli_usage_error("--to must be later than the start");
-    refuse_if(filter->to && filter->to != to, "--to", "give one range");
-    filter->to = to;
-}
-
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct selection *selection = state->input;
@@ -223,12 +206,6 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
                   "samples of different events cannot be added");
         filter->event = parse_name("--event", argument);
         return 0;
-    case OPTION_FROM:
-        set_from(selection, cli_duration("--from", argument));
-        return 0;
-    case OPTION_TO:
-        set_to(filter, cli_duration("--to", argument));
-        return 0;
     case OPTION_DEBUG_DIR:
         add_folder(selection, argument);
         selection_want_lines(selection);
@@ -236,16 +213,15 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case OPTION_LINES:
         selection_want_lines(selection);
         return 0;
-    case ARGP_KEY_END:
-        if (filter->to && filter->to <= filter->from)
-            cli_usage_error("--to must be later than --from");
-        return 0;
     default:
         return ARGP_ERR_UNKNOWN;
     }
 }
 
-const struct argp selection_filter_parser = {.options = options, .parser = parse_option};
+const struct argp selection_filter_parser = {
+    .options = options,
+    .parser = parse_option,
+    .children = (const struct argp_child[]){{.argp = &range_parser}, {0}}};
 
 static error_t parse_limits(int key, char *argument __attribute__((unused)),
                             struct argp_state *state)

@@ -15,7 +15,6 @@ struct selection {
     struct trace_paths paths;
     struct profile_filter filter;
     bool has_waits;
-    bool has_from;
     struct lines_options lines; /* the filter points here, so a selection must not move */
     const char *folders[SELECTION_MAX_FOLDERS];
 };
