@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/cleanup.h"
+#include "base/clock_text.h"
 #include "base/text.h"
 
 /* Bounds for what a hostile file could otherwise make slow. */
@@ -104,6 +105,23 @@ bool summary_explain_repeats(const struct summary *summary, struct buffer *out)
                       repeats->samples || repeats->waiting ? " and " : "",
                       text_count(repeats->copies).text, repeats->copies == 1 ? "" : "s");
     return repeats->samples || repeats->waiting || repeats->copies;
+}
+
+uint64_t summary_utc(const struct summary *summary, uint64_t time)
+{
+    return summary->utc_offset ? time + summary->utc_offset : 0;
+}
+
+bool summary_put_range(const struct summary *summary, struct buffer *out)
+{
+    if (!summary->utc_offset)
+        return false;
+    uint64_t length = summary_duration(summary);
+    uint64_t from = summary->range.from <= length ? summary->range.from : 0;
+    uint64_t to = summary->range.to ? MIN(summary->range.to, length) : length;
+    clock_text_put_range(out, summary_utc(summary, summary->first_time + from),
+                         summary_utc(summary, summary->first_time + to));
+    return true;
 }
 
 bool summary_range_meets(const struct summary *summary, uint64_t start, uint64_t end)

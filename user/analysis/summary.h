@@ -129,6 +129,15 @@ static inline bool summary_covers(const struct summary *summary, uint64_t time)
            (!summary->range.to || since_start < summary->range.to);
 }
 
+/* What the wall clock read at a time of the traces, in nanoseconds of UTC; 0 if they do not say. */
+uint64_t summary_utc(const struct summary *summary, uint64_t time);
+/*
+ * Appends the clock times that the results cover, such as "2026-01-31 02:31:10 to 02:36:10 CET";
+ * those of the whole, if the range is past the end. Returns false, and appends nothing, if the
+ * traces have no clock.
+ */
+bool summary_put_range(const struct summary *summary, struct buffer *out);
+
 /* Whether the range has any of the times from `start` to `end`. */
 bool summary_range_meets(const struct summary *summary, uint64_t start, uint64_t end);
 
