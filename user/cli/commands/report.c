@@ -3,12 +3,12 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "cli/options/function_choice.h"
 #include "cli/options/selection.h"
 #include "cli/ui/report_tables.h"
 #include "cli/ui/report_tasks.h"
 
 #define DEFAULT_MIN_PERCENT 1
-#define MAX_SUGGESTIONS 4
 #define MAX_FUNCTION_TREES 16
 
 enum view {
@@ -309,58 +309,6 @@ static int print_tree(const struct report *report, const struct report_options *
     return table_print(&table, report->terminal, buffer_text(&title));
 }
 
-enum match {
-    MATCH_NONE,
-    MATCH_PART,
-    MATCH_WITHOUT_SUFFIX,
-    MATCH_EXACT,
-};
-
-static enum match match_of(const char *label, const char *name)
-{
-    const char *found = strstr(label, name);
-    if (found != label)
-        return found ? MATCH_PART : MATCH_NONE;
-    const char *rest = label + strlen(name);
-    return !*rest ? MATCH_EXACT : strncmp(rest, "_[", 2) == 0 ? MATCH_WITHOUT_SUFFIX : MATCH_PART;
-}
-
-/* Gives the label of the one function that matches best. */
-static int find_function(const struct report *report, const char *name, size_t *label,
-                         struct error *error)
-{
-    const struct profile *profile = report->profile;
-    CLEANUP(ranking_deinit) struct ranking ranking = {0};
-    if (ranking_init_by(&ranking, profile, RANK_LABELS))
-        return error_system(error, -ENOMEM, "rank the functions");
-    ranking_sort(&ranking, RANK_BY_TOTAL);
-    CLEANUP(buffer_deinit) struct buffer list = {0};
-    enum match best = MATCH_PART;
-    size_t count = 0;
-    array_for_each(row, &ranking.functions) {
-        size_t candidate = profile->functions.items[row->function].label;
-        enum match match =
-            row->total ? match_of(profile_text(profile, candidate), name) : MATCH_NONE;
-        if (match < best)
-            continue;
-        if (match > best)
-            count = list.size = 0;
-        best = match;
-        *label = candidate;
-        CLEANUP(buffer_deinit) struct buffer shown = {0};
-        if (count++ < MAX_SUGGESTIONS)
-            terminal_put_fitted(report->terminal, &shown, profile_text(profile, candidate), 60,
-                                false);
-        buffer_printf(&list, "%s%s", list.size && shown.size ? ", " : "", buffer_text(&shown));
-    }
-    if (count == 0)
-        return error_set(error, -ENOENT,
-                         "no function matches '%s'; `ringside report -n 0` lists them all", name);
-    return count == 1 ? 0
-                      : error_set(error, -EINVAL, "%zu functions match '%s'; name one, such as %s",
-                                  count, name, buffer_text(&list));
-}
-
 static int print_report(const struct report *report, const struct report_options *options,
                         struct error *error)
 {
@@ -373,9 +321,12 @@ static int print_report(const struct report *report, const struct report_options
     }
     size_t labels[MAX_FUNCTION_TREES] = {0};
     for (size_t i = 0; i < options->tree_count; i++) {
-        int found = find_function(report, options->trees[i].name, &labels[i], error);
+        struct function_choice choice;
+        int found = function_choose(report->profile, report->terminal, options->trees[i].name,
+                                    &choice, error);
         if (found)
             return found;
+        labels[i] = choice.label;
     }
     print_heading(report);
     int status = 0;

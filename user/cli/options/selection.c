@@ -258,7 +258,7 @@ static error_t parse_file(int key, char *argument, struct argp_state *state)
         state->child_inputs[0] = &no_limits;
         named.count = 0;
     }
-    if (key == ARGP_KEY_ARG)
+    if (key == ARGP_KEY_ARG || key == 'i')
         return -array_push(&named, argument);
     if (key != ARGP_KEY_END)
         return ARGP_ERR_UNKNOWN;
@@ -272,6 +272,9 @@ static error_t parse_file(int key, char *argument, struct argp_state *state)
 }
 
 const struct argp selection_file_parser = {
+    .options =
+        (const struct argp_option[]){
+            {"input", 'i', "FILE", 0, "A trace to read, as perf names it", 0}, {0}},
     .parser = parse_file,
     .args_doc = "[FILE...]",
     .children = (const struct argp_child[]){{.argp = &selection_limits_parser}, {0}}};
