@@ -1,22 +1,28 @@
 #include "symbols/lines.h"
 
+#include <dwarf.h>
 #include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <limits.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/cleanup.h"
 #include "base/cursor.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "os/clock.h"
 #include "symbols/demangle.h"
 #include "symbols/elf_symbols.h"
+#include "symbols/lines_checksum.h"
 #include "symbols/lines_dwarf.h"
 #include "symbols/lines_search.h"
 
 #define MAX_NAMED_IN_WARNING 3
 /* Functions of a forged table may all share one long list of lines. */
 #define MAX_EXTRA_BYTES (1024 * MIB)
+/* Reproducible builds date their files 1970 or 1980. This is in 2001. */
+#define EARLIEST_BUILD 1000000000
 
 struct debug_module {
     int fd;
@@ -346,4 +352,45 @@ int lines_list_runs(struct lines *lines, const struct lines_query *query, struct
 {
     struct debug_module *module = module_of(lines, query);
     return module ? dwarf_file_list_runs(&module->dwarf, query->address, runs) : -ENOMEM;
+}
+
+static void find_checksum(struct dwarf_file *file, uint64_t address, const char *path,
+                          struct lines_source *source)
+{
+    Dwarf_Die unit;
+    Dwarf_Files *files;
+    size_t count;
+    Dwarf_Attribute attribute;
+    if (!dwarf_file_find_unit(file, address, &unit) || dwarf_getsrcfiles(&unit, &files, &count))
+        return;
+    struct dwarf_scope scope = {
+        .folder = dwarf_formstring(dwarf_attr(&unit, DW_AT_comp_dir, &attribute))};
+    CLEANUP(buffer_deinit) struct buffer listed = {0};
+    for (size_t i = 0; i < count; i++) {
+        scope.file = dwarf_filesrc(files, i, NULL, NULL);
+        listed.size = 0;
+        put_file(&scope, &listed);
+        if (strcmp(buffer_text(&listed), path) == 0) {
+            source->has_checksum = lines_checksum_find(file, &unit, i, source->checksum);
+            return;
+        }
+    }
+}
+
+void lines_describe_source(struct lines *lines, const struct lines_query *query, const char *path,
+                           struct lines_source *source)
+{
+    *source = (struct lines_source){0};
+    struct debug_module *module = module_of(lines, query);
+    struct stat status;
+    if (!module || fstat(module->fd >= 0 ? module->fd : module->extra_fd, &status))
+        return;
+    if (status.st_mtime > EARLIEST_BUILD)
+        source->built_at = clock_nanoseconds(status.st_mtim);
+    find_checksum(&module->dwarf, query->address, path, source);
+}
+
+int lines_fetch_source(struct lines *lines, const struct lines_query *query, const char *path)
+{
+    return lines_search_source(&lines->search, query->build_id, path);
 }

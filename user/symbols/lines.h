@@ -63,6 +63,15 @@ struct lines_runs {
     ARRAY(uint64_t) addresses;
 };
 
+#define LINES_CHECKSUM_SIZE 16
+
+/* What a build says of one of its source files. */
+struct lines_source {
+    uint64_t built_at; /* in nanoseconds of UTC; 0 if unknown */
+    bool has_checksum;
+    uint8_t checksum[LINES_CHECKSUM_SIZE]; /* MD5 */
+};
+
 struct lines;
 
 int lines_create(const struct lines_options *options, struct lines **result);
@@ -80,6 +89,12 @@ int lines_find(struct lines *lines, const struct lines_query *query,
  * function at the query's address. Only DWARF gives any.
  */
 int lines_list_runs(struct lines *lines, const struct lines_query *query, struct lines_runs *runs);
+
+/* For both, `path` is a `file` that lines_find gave for the query's address. */
+void lines_describe_source(struct lines *lines, const struct lines_query *query, const char *path,
+                           struct lines_source *source);
+/* Asks the servers in DEBUGINFOD_URLS, if there are any. Returns a descriptor. */
+int lines_fetch_source(struct lines *lines, const struct lines_query *query, const char *path);
 
 /* Of a module that lines_find was asked about. The query's address does not matter. */
 enum lines_fault lines_fault_of(const struct lines *lines, const struct lines_query *query);

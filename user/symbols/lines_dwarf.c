@@ -288,6 +288,15 @@ static int find_unit(struct dwarf_file *file, uint64_t address, struct dwarf_uni
     return *unit && !(*unit)->indexed ? index_functions(*unit, file->file.fd) : 0;
 }
 
+bool dwarf_file_find_unit(struct dwarf_file *file, uint64_t address, Dwarf_Die *die)
+{
+    struct dwarf_unit *unit;
+    if (find_unit(file, address, &unit) || !unit)
+        return false;
+    *die = unit->die;
+    return true;
+}
+
 int dwarf_file_find(struct dwarf_file *file, uint64_t address, struct dwarf_scopes *scopes)
 {
     scopes->outermost_first.count = 0;

@@ -66,5 +66,6 @@ void dwarf_file_close(struct dwarf_file *file);
 
 /* Replaces `scopes` with the function at an address and those inlined into it; at least one. */
 int dwarf_file_find(struct dwarf_file *file, uint64_t address, struct dwarf_scopes *scopes);
+bool dwarf_file_find_unit(struct dwarf_file *file, uint64_t address, Dwarf_Die *die);
 /* As lines_list_runs. */
 int dwarf_file_list_runs(struct dwarf_file *file, uint64_t address, struct lines_runs *runs);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <elfutils/debuginfod.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
 #include <xxhash.h>
@@ -188,7 +189,7 @@ static void try_scanned(struct lines_search *search, struct hunt *hunt)
     }
 }
 
-static void try_server(struct lines_search *search, struct hunt *hunt)
+static void begin_client(struct lines_search *search)
 {
     const char *urls = getenv(DEBUGINFOD_URLS_ENV_VAR);
     if (urls && *urls && !search->has_tried_client) {
@@ -199,6 +200,11 @@ static void try_server(struct lines_search *search, struct hunt *hunt)
             log_warning("DEBUGINFOD_URLS is set, but " CLIENT_LIBRARY " cannot be loaded; %s",
                         library_remedy("install libdebuginfod1"));
     }
+}
+
+static void try_server(struct lines_search *search, struct hunt *hunt)
+{
+    begin_client(search);
     const unsigned char *id = (const unsigned char *)hunt->build_id;
     if (search->client && hunt->found.content != LINES_DWARF)
         consider(hunt,
@@ -235,4 +241,15 @@ struct lines_found lines_search(struct lines_search *search, const struct lines_
     buffer_deinit(&hunt.link);
     buffer_deinit(&hunt.candidate);
     return hunt.found;
+}
+
+int lines_search_source(struct lines_search *search, const char *build_id, const char *path)
+{
+    if (!*build_id || *path != '/')
+        return -ENOENT;
+    begin_client(search);
+    if (!search->client)
+        return -ENOENT;
+    return CLIENT_FUNCTION(search, debuginfod_find_source)(
+        search->client, (const unsigned char *)build_id, 0, path, NULL);
 }

@@ -39,3 +39,6 @@ const char *lines_identity(const struct lines_query *query);
 
 /* Gives the file with the most in it, among those with exactly the query's identity. */
 struct lines_found lines_search(struct lines_search *search, const struct lines_query *query);
+
+/* Asks the servers for a source file of a build. Returns a descriptor. */
+int lines_search_source(struct lines_search *search, const char *build_id, const char *path);
