@@ -32,7 +32,8 @@ OWN_CFLAGS := -std=gnu11 -pthread $(WARNINGS) -Wmissing-prototypes \
 	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 # Archives add nothing to each command's start. Without them: EVENT_LIBS='-levent_extra -levent_core'.
 EVENT_LIBS ?= -l:libevent_extra.a -l:libevent_core.a
-LIBS := $(EVENT_LIBS) -lbpf -ldw -lelf -lzstd -llzma -lz -lxxhash -liberty -ljansson -lncursesw -lm
+LIBS := $(EVENT_LIBS) -lbpf -ldw -lelf -lzstd -llzma -lz -lxxhash -liberty -ljansson \
+	-lpcre2-8 -lncursesw -lm
 BPF_FLAGS := -target bpf -mcpu=v3 -std=gnu11 -O2 -g $(WARNINGS) -D__$(ARCH)__ -Iinclude -Ibpf \
 	$(if $(CROSS),--sysroot=$(SYSROOT) )-idirafter $(if $(CROSS),$(SYSROOT))/usr/include/$(MULTIARCH) -fdebug-prefix-map=$(CURDIR)=.
 

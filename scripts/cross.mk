@@ -18,7 +18,7 @@ AR := aarch64-linux-gnu-ar
 ifneq ($(MAKECMDGOALS),clean)
 include $(SYSROOT)/ready.mk
 endif
-$(SYSROOT)/ready.mk:
+$(SYSROOT)/ready.mk: scripts/install-deps
 	scripts/make-sysroot arm64 $(@D) libc6-dev libstdc++6 libbz2-dev \
 		$(filter %-dev,$(shell scripts/install-deps --list build unit))
 	touch $@

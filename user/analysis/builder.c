@@ -48,6 +48,7 @@ struct profile_builder {
     struct running discarded;          /* stands in after a failure */
     ARRAY(uint32_t) function_of_frame; /* by the locations' index; 0 if not yet looked at */
     ARRAY(uint32_t) node_of_stack;     /* by the trace's id, until its next reset */
+    ARRAY(uint32_t) node_of_path;      /* by the locations' index */
     ARRAY(bool) is_known; /* whether that has the stack; small enough to stay in the cache */
     uint64_t generation;
     struct batched batch[BATCH_SIZE];
@@ -67,6 +68,7 @@ void profile_builder_destroy(struct profile_builder *builder)
     array_free(&builder->running);
     array_free(&builder->function_of_frame);
     array_free(&builder->node_of_stack);
+    array_free(&builder->node_of_path);
     array_free(&builder->is_known);
     free(builder);
 }
@@ -157,17 +159,47 @@ static const struct location *leaf_of(struct profile_builder *builder, uint64_t 
     return &locations->all.items[index];
 }
 
-static void resolve_stack(struct profile_builder *builder, uint64_t stack)
+static uint32_t add_location(struct profile_builder *builder, uint32_t node,
+                             const struct location *location)
+{
+    for (uint32_t i = 0; i < location->count; i++)
+        node = child_node(builder, node, function_of(builder, location, location->first + i));
+    return node;
+}
+
+/* For a stack that has lost some of its frames. */
+static uint32_t node_of_path(struct profile_builder *builder, uint32_t path)
 {
     const struct locations *locations = &builder->stream->locations;
+    builder->failed |= ZERO_EXTEND(&builder->node_of_path, path + 1) != 0;
+    if (builder->failed)
+        return 0;
+    uint32_t *known = builder->node_of_path.items;
+    uint32_t pending[TRACE_MAX_DEPTH];
+    size_t count = 0;
+    for (uint32_t at = path; at && !known[at]; at = locations->paths.items[at].parent)
+        pending[count++] = at;
+    while (count-- > 0) {
+        const struct location_path *step = &locations->paths.items[pending[count]];
+        known[pending[count]] =
+            add_location(builder, known[step->parent], &locations->all.items[step->location]);
+    }
+    return known[path];
+}
+
+static void resolve_stack(struct profile_builder *builder, uint64_t stack)
+{
+    struct locations *locations = &builder->stream->locations;
     uint32_t *known = builder->node_of_stack.items;
+    if (locations->shown != FRAMES_ALL) {
+        known[stack] = node_of_path(builder, locations_path(locations, stack));
+        return;
+    }
     uint32_t pending[TRACE_MAX_DEPTH];
     for (size_t count = locations_unknown(locations, stack, known, pending); count-- > 0;) {
         const struct location *location = leaf_of(builder, pending[count]);
-        uint32_t node = known[locations_callers(locations, pending[count])];
-        for (uint32_t i = 0; i < location->count; i++)
-            node = child_node(builder, node, function_of(builder, location, location->first + i));
-        known[pending[count]] = node;
+        known[pending[count]] =
+            add_location(builder, known[locations_callers(locations, pending[count])], location);
     }
 }
 
@@ -175,7 +207,9 @@ static uint32_t line_of(struct profile_builder *builder, uint64_t stack)
 {
     if (!builder->profile->by_line)
         return 0;
-    const struct location *location = leaf_of(builder, stack);
+    struct locations *locations = &builder->stream->locations;
+    uint32_t path = locations_path(locations, stack);
+    const struct location *location = &locations->all.items[locations->paths.items[path].location];
     const struct location_frame *frame =
         &builder->stream->locations.frames.items[location->first + location->count - 1];
     if (!frame->file)
@@ -408,6 +442,10 @@ static void share_out_running_time(struct profile_builder *builder)
     struct profile *profile = builder->profile;
     array_for_each(entry, &profile->entries)
         running_of(builder, entry->thread)->weight += entry->sums.wall_weight;
+    const struct stream *stream = builder->stream;
+    for (uint32_t thread = 0; thread < stream->threads.count; thread++)
+        if (stream->threads.items[thread].weight_left_out)
+            running_of(builder, thread)->weight += stream->threads.items[thread].weight_left_out;
     array_for_each(entry, &profile->entries) {
         const struct running *running = running_of(builder, entry->thread);
         entry->sums.running =
@@ -415,7 +453,7 @@ static void share_out_running_time(struct profile_builder *builder)
     }
     array_for_each(running, &builder->running) {
         uint64_t time = running->unsampled + (running->weight ? 0 : running->time);
-        if (!time)
+        if (!time || stream->filter.focus.names.count)
             continue;
         uint32_t node = state_node(builder, 0, "[running, never sampled]", TRACE_FRAME_NATIVE);
         add_time(builder, running->thread, node, 0, running->span, (struct sums){.running = time});

@@ -1,22 +1,49 @@
 #include "analysis/filter.h"
 
+#include <fnmatch.h>
+
 #include "analysis/labels.h"
+#include "analysis/names.h"
 #include "base/cleanup.h"
+#include "base/pattern.h"
 #include "base/text.h"
 
 /* So that a container named `db` is not taken for one whose id starts so. */
 #define LEAST_ID_LENGTH 6
 
-static bool keeps_process(const struct profile_filter *filter, uint64_t pid)
+bool filter_keeps_process(const struct profile_filter *filter, uint64_t pid)
 {
     return !filter->pids.pids.count ||
            (pid <= INT32_MAX && pid_list_has(&filter->pids, (pid_t)pid));
 }
 
-/* A name can have commas, spaces and digits, so the text is tried both ways. */
+/* Brackets round all of it are those of a name such as `[tasks]`. */
+static bool is_pattern(const char *text)
+{
+    return strpbrk(text, "*?|^$\\+") || (*text != '[' && strchr(text, '['));
+}
+
+/* As the shell's patterns match; or as a regular expression does all of it, unless anchored. */
+static bool is_like(const char *wanted, const char *name)
+{
+    if (fnmatch(wanted, name, 0) == 0)
+        return true;
+    struct pattern *pattern = NULL;
+    struct error unused;
+    bool is_anchored = *wanted == '^' || wanted[strlen(wanted) - 1] == '$';
+    bool matches = pattern_create(wanted, !is_anchored, &pattern, &unused) == 0 &&
+                   pattern_matches(pattern, name) > 0;
+    pattern_destroy(pattern);
+    return matches;
+}
+
+/* A name can have commas, spaces, digits and stars, so the text is tried in every way. */
 static bool is_thread(const char *wanted, uint64_t tid, const char *name)
 {
-    if (strcmp(wanted, name) == 0)
+    bool may_be_cut = strlen(name) == NAMES_THREAD_LENGTH;
+    if (strncmp(wanted, name, strlen(name) + !may_be_cut) == 0)
+        return true;
+    if (is_pattern(wanted) && is_like(wanted, name))
         return true;
     CLEANUP(pid_list_deinit) struct pid_list ids = {0};
     return tid <= INT32_MAX && pid_list_parse(&ids, wanted) == 0 && pid_list_has(&ids, (pid_t)tid);
@@ -25,7 +52,7 @@ static bool is_thread(const char *wanted, uint64_t tid, const char *name)
 bool filter_keeps_thread(const struct profile_filter *filter, uint64_t pid, uint64_t tid,
                          const char *name)
 {
-    if (!keeps_process(filter, pid))
+    if (!filter_keeps_process(filter, pid))
         return false;
     array_for_each(wanted, &filter->threads.names)
         if (is_thread(*wanted, tid, name))
@@ -83,10 +110,19 @@ bool filter_keeps_labels(const struct profile_filter *filter, struct trace_bytes
     return true;
 }
 
+/* With quotes where a shell would need them. */
 static void put_option(struct buffer *out, size_t start, const char *option, const char *value)
 {
-    buffer_printf(out, "%s%s ", out->size > start ? " " : "", option);
-    text_put_escaped(out, value, strlen(value));
+    const char *quote = strpbrk(value, " \t\"#$&'()*;<>?[\\]^`{|}~!") ? "'" : "";
+    buffer_printf(out, "%s%s %s", out->size > start ? " " : "", option, quote);
+    for (size_t length; *value; value += length) {
+        length = MAX(strcspn(value, "'"), 1);
+        if (*value == '\'')
+            buffer_put_text(out, "'\\''");
+        else
+            text_put_escaped(out, value, length);
+    }
+    buffer_put_text(out, quote);
 }
 
 static void put_names(struct buffer *out, size_t start, const char *option,
@@ -105,4 +141,11 @@ void filter_describe(const struct profile_filter *filter, struct buffer *out)
     put_names(out, start, "--container", &filter->containers);
     put_names(out, start, "--pod", &filter->pods);
     put_names(out, start, "--where", &filter->labels);
+    put_names(out, start, "--focus", &filter->focus);
+    put_names(out, start, "--ignore", &filter->ignore);
+    if (filter->frames != FRAMES_ALL)
+        put_option(out, start, "--frames", frames_name(filter->frames));
+    if (filter->waits != STREAM_ALL_WAITS)
+        put_option(out, start, "--waits",
+                   filter->waits == STREAM_TASKS_WAITS ? "tasks" : "threads");
 }

@@ -41,6 +41,7 @@ void locations_deinit(struct locations *locations)
     array_free(&locations->paths);
     array_free(&locations->location_of_frame);
     array_free(&locations->path_of_stack);
+    array_free(&locations->shown_of_path);
     array_free(&locations->names);
     map_deinit(&locations->named_frames);
     map_deinit(&locations->text_index);
@@ -296,7 +297,13 @@ size_t locations_unknown(const struct locations *locations, uint64_t stack, cons
     return count;
 }
 
-uint32_t locations_path(struct locations *locations, uint64_t stack)
+static uint32_t intern_path(struct locations *locations, struct location_path path)
+{
+    uint64_t key = names_pair(path.parent, path.location);
+    return INTERN(locations->failed, &locations->path_index, key, &locations->paths, path);
+}
+
+static uint32_t whole_path(struct locations *locations, uint64_t stack)
 {
     if (follow_definitions(locations))
         locations->failed =
@@ -309,11 +316,43 @@ uint32_t locations_path(struct locations *locations, uint64_t stack)
     while (count-- > 0) {
         struct location_path path = {known[locations_callers(locations, pending[count])],
                                      locations_of_leaf(locations, pending[count])};
-        uint64_t key = names_pair(path.parent, path.location);
-        known[pending[count]] =
-            INTERN(locations->failed, &locations->path_index, key, &locations->paths, path);
+        known[pending[count]] = intern_path(locations, path);
     }
     return known[stack];
+}
+
+static uint32_t cut_down(struct locations *locations, uint32_t whole)
+{
+    uint32_t kept[TRACE_MAX_DEPTH];
+    size_t count = 0;
+    bool has_runtime = false;
+    for (uint32_t at = whole; at; at = locations->paths.items[at].parent) {
+        uint32_t location = locations->paths.items[at].location;
+        enum trace_frame_kind kind = locations->all.items[location].kind;
+        has_runtime |= frames_is_runtime(kind);
+        if (frames_keep(locations->shown, kind))
+            kept[count++] = location;
+    }
+    if (locations->shown == FRAMES_RUNTIME && !has_runtime)
+        return whole;
+    uint32_t path = 0;
+    while (count-- > 0)
+        path = intern_path(locations, (struct location_path){path, kept[count]});
+    return path;
+}
+
+uint32_t locations_path(struct locations *locations, uint64_t stack)
+{
+    uint32_t whole = whole_path(locations, stack);
+    if (locations->shown == FRAMES_ALL)
+        return whole;
+    locations->failed |= ZERO_EXTEND(&locations->shown_of_path, whole + 1) != 0;
+    if (locations->failed)
+        return 0;
+    uint32_t *known = &locations->shown_of_path.items[whole];
+    if (!*known)
+        *known = cut_down(locations, whole);
+    return *known;
 }
 
 struct lines_query locations_query(const struct locations *locations,

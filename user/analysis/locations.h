@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "analysis/frames.h"
 #include "analysis/names.h"
 #include "analysis/regions.h"
 #include "symbols/lines.h"
@@ -69,6 +70,7 @@ struct locations {
     struct read_limits *limits; /* borrowed; NULL for no limits */
     struct regions regions;     /* the caller tells it of mappings */
     bool marks_inlined;         /* as in profile_filter; the caller sets it */
+    enum frames_shown shown;    /* by paths; the caller sets it */
     bool failed;                /* memory ran out; what was returned since is 0 */
 
     /* The rest is private. */
@@ -83,6 +85,7 @@ struct locations {
     ARRAY(struct location_names) names;
     ARRAY(uint32_t) location_of_frame;
     ARRAY(uint32_t) path_of_stack;
+    ARRAY(uint32_t) shown_of_path; /* what is left of it, unless all frames are shown */
 };
 
 /* `lines` is NULL unless source lines are wanted. All are borrowed. */
@@ -93,6 +96,7 @@ void locations_deinit(struct locations *locations);
 /* These take the ids of the record that was read last. */
 /* The location that a stack ends in. */
 uint32_t locations_of_leaf(struct locations *locations, uint64_t stack);
+/* A stack's path, with only the frames that are shown. */
 uint32_t locations_path(struct locations *locations, uint64_t stack);
 
 /*

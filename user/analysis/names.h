@@ -5,6 +5,9 @@
 #include "base/buffer.h"
 #include "base/map.h"
 
+/* The kernel keeps this many bytes of a thread's name. */
+#define NAMES_THREAD_LENGTH 15
+
 /*
  * Returns the offset of `name` in `text`, where it is added if `index` does not know it. Both start
  * zeroed. A failure sets `text->failed`. `name` must not point into `text`.

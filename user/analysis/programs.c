@@ -1,8 +1,5 @@
 #include "analysis/programs.h"
 
-/* The kernel keeps this many bytes of a thread's name. */
-#define MAX_NAME_LENGTH 15
-
 void programs_deinit(struct programs *programs)
 {
     map_deinit(&programs->executed);
@@ -105,12 +102,12 @@ static bool is_named(const char *text, const char *name)
 {
     size_t length = strlen(name);
     return length && starts_with(text, name) &&
-           (length >= MAX_NAME_LENGTH || text[length] == ' ' || !text[length]);
+           (length >= NAMES_THREAD_LENGTH || text[length] == ' ' || !text[length]);
 }
 
 static bool has_file_named(const char *command, const char *name)
 {
-    if (strlen(name) > 4 * MAX_NAME_LENGTH) /* even with every byte escaped */
+    if (strlen(name) > 4 * NAMES_THREAD_LENGTH) /* even with every byte escaped */
         return false;
     for (const char *slash = command; (slash = strchr(slash, '/')); slash++)
         if (is_named(slash + 1, name))

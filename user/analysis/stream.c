@@ -24,6 +24,8 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
     int status =
         paths.count ? series_init(&stream->series, paths, &options, &stream->summary, error)
                     : series_adopt(&stream->series, TAKE_FD(fd), &options, &stream->summary, error);
+    if (status == 0)
+        status = focus_init(&stream->focus, filter, error);
     if (status == 0 &&
         (locations_init(&stream->locations, trace_reader_definitions(stream->series.reader),
                         filter->lines, paths.limits) ||
@@ -36,6 +38,7 @@ static int create(struct trace_paths paths, int descriptor, const struct profile
         return status;
     }
     stream->locations.marks_inlined = filter->marks_inlined;
+    stream->locations.shown = filter->frames;
     *result = stream;
     return 0;
 }
@@ -72,6 +75,7 @@ void stream_close(struct stream *stream)
     array_free(&stream->labels);
     map_deinit(&stream->task_threads);
     choice_deinit(&stream->choice);
+    focus_deinit(&stream->focus);
     map_deinit(&stream->stays);
     map_deinit(&stream->wanted_containers);
     array_free(&stream->moves);
@@ -152,7 +156,7 @@ static struct stream_span take_span(const struct stream *stream, uint64_t *end, 
     return stream_clip(stream, whole);
 }
 
-static bool clip_wait(const struct stream *stream, struct stream_event *event)
+static bool clip_wait(struct stream *stream, struct stream_event *event)
 {
     const struct trace_wait *wait = &event->record.wait;
     uint64_t end = event->record.time - MIN(wait->age, event->record.time);
@@ -164,6 +168,10 @@ static bool clip_wait(const struct stream *stream, struct stream_event *event)
     event->span.task = 0;
     if (stream->filter.waits == STREAM_TASKS_WAITS)
         event->blocked = event->runnable = (struct stream_span){0};
+    if (!focus_keeps(&stream->focus, &stream->locations, wait->stack)) {
+        event->blocked = event->runnable = (struct stream_span){0};
+        event->record.wait.count = 0;
+    }
     return stream_span_length(event->runnable) || stream_span_length(event->blocked) ||
            stream_span_length(event->running);
 }
@@ -177,6 +185,7 @@ static uint32_t follow_moves(struct stream *stream, const struct stream_event *e
     if (stay == thread.stay)
         return event->thread;
     thread.stay = stay;
+    thread.weight_left_out = 0;
     return intern_thread(stream, thread);
 }
 
@@ -204,7 +213,8 @@ static bool select_snapshot_thread(struct stream *stream, struct stream_event *e
     if (!map_get(&stream->current_threads, stream_key(stream, thread->tid)))
         stream_add_thread(stream, thread->pid, thread->tid, thread->name);
     return stream_covers(stream, event->record.time) &&
-           stream_select_thread(stream, event, thread->pid, thread->tid);
+           stream_select_thread(stream, event, thread->pid, thread->tid) &&
+           focus_keeps(&stream->focus, &stream->locations, thread->stack);
 }
 
 static bool select_sample(struct stream *stream, struct stream_event *event)
@@ -223,8 +233,14 @@ static bool select_sample(struct stream *stream, struct stream_event *event)
     event->as_running = shares_running && file->async && !has_switches &&
                         measure_is_time(&summary->declared.events.items[file->event].measure);
     event->with_waits = event->as_running || (shares_running && has_switches);
-    return stream_select_thread(stream, event, sample->pid, sample->tid) &&
-           stream_select_labels(stream, event, sample->labels);
+    if (!stream_select_thread(stream, event, sample->pid, sample->tid) ||
+        !stream_select_labels(stream, event, sample->labels))
+        return false;
+    if (focus_keeps(&stream->focus, &stream->locations, sample->stack))
+        return true;
+    if (event->with_waits && !event->as_running)
+        stream->threads.items[event->thread].weight_left_out += sample->weight;
+    return false;
 }
 
 /* Returns whether the record is for the caller. */
@@ -318,6 +334,9 @@ static int next_record(struct stream *stream, struct trace_record *record, struc
 int stream_next(struct stream *stream, struct stream_event *event, struct error *error)
 {
     while (!stream->locations.failed && !stream->ended) {
+        if (stream->focus.refused)
+            return error_set(error, -EINVAL, "'%.60s' is too intricate to match; make it simpler",
+                             stream->focus.refused);
         if (stream->live && trace_reader_would_wait(stream->series.reader))
             return -EAGAIN;
         int status = next_record(stream, &event->record, error);

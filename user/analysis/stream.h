@@ -2,7 +2,7 @@
  * The records of a series of traces, through the user's filters, with threads and locations
  * resolved. Samples, waits and snapshots' threads that the filter leaves out are not returned;
  * every other record is. Which events' samples are returned is up to the filter's measure, as
- * choice.h says.
+ * choice.h says. A wait whose stack is left out still comes, with only its running time.
  *
  *     while ((status = stream_next(stream, &event, error)) == 1)
  *         if (event.record.type == TRACE_SAMPLE)
@@ -13,6 +13,7 @@
 #pragma once
 
 #include "analysis/choice.h"
+#include "analysis/focus.h"
 #include "analysis/locations.h"
 #include "analysis/stretch.h"
 
@@ -74,6 +75,8 @@ struct stream_thread {
     uint32_t stay;
     struct stream_labels labels; /* if the filter splits by them */
     bool selected;               /* by the filter */
+    /* Of its samples that share out running time, but were left out for their stacks. */
+    uint64_t weight_left_out;
 };
 
 /* Times as in the trace, cut to the filter's range. Equal if nothing is left. */
@@ -109,6 +112,7 @@ struct stream {
 
     /* The rest is private. */
     struct profile_filter filter;
+    struct focus focus;
     uint64_t origin; /* of the range; a profile takes the summary away at the end */
     struct map thread_index;
     struct map current_threads;   /* by boot and tid */

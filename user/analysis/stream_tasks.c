@@ -32,6 +32,7 @@ static uint32_t thread_with_labels(struct stream *stream, uint32_t plain, struct
     if (count == 0)
         return plain;
     struct stream_thread thread = stream->threads.items[plain];
+    thread.weight_left_out = 0;
     thread.labels = (struct stream_labels){(uint32_t)stream->labels.count, (uint32_t)count};
     size_t before = stream->threads.count;
     uint64_t key = names_hash(labels, (1 + count) * sizeof(labels[0]));
@@ -96,6 +97,7 @@ static bool take_span(struct stream *stream, struct stream_event *event)
     event->record.type = TRACE_WAIT;
     event->record.wait = (struct trace_wait){.pid = span.pid, .stack = span.stack};
     return (stream_span_length(event->blocked) || stream_span_length(event->task_running)) &&
+           focus_keeps(&stream->focus, &stream->locations, span.stack) &&
            stream_select_labels(stream, event, span.labels);
 }
 
@@ -109,7 +111,7 @@ bool stream_take_task(struct stream *stream, struct stream_event *event)
         return false;
     if (record->type == TRACE_TASK)
         return select_task(stream, event, record->task.pid, record->task.tid, &by_tasks) &&
-               stream->filter.labels.names.count == 0;
+               stream->filter.labels.names.count == 0 && !filter_names_stacks(&stream->filter);
     return select_task(stream, event, record->task_end.pid, record->task_end.tid, &by_tasks) &&
            stream_select_labels(stream, event, record->task_end.labels);
 }

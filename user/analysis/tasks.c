@@ -53,6 +53,10 @@ static struct task_kind *meet(struct task_kinds *kinds, const struct stream *str
 static void add_end(struct task_kinds *kinds, const struct stream *stream,
                     const struct trace_task_end *end)
 {
+    /* An end has no stack, so it goes with what the task did before. */
+    if (filter_names_stacks(&stream->filter) &&
+        !map_get(&kinds->live, key_of(stream, end->pid, end->task)))
+        return;
     struct task_kind *kind = meet(kinds, stream, end->pid, end->task, end->kind);
     /* An overlapping file may yet give an earlier part of the task's life. */
     if (!stream->series.overlaps)

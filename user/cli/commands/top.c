@@ -9,8 +9,8 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/commands/top_source.h"
+#include "cli/options/filter_options.h"
 #include "cli/options/record_options.h"
-#include "cli/options/selection.h"
 #include "cli/ui/top_screen.h"
 
 #define DEFAULT_WINDOW (5 * NS_PER_SECOND)
@@ -24,7 +24,6 @@ enum {
     OPTION_MEMORY,
     OPTION_RING_SIZE,
     OPTION_NO_RUNTIMES,
-    OPTION_THREAD,
     OPTION_WINDOW,
 };
 
@@ -53,7 +52,6 @@ static const struct argp_option option_list[] = {
     {NULL, 0, NULL, 0, "What to watch:", GROUP_TARGET},
     RECORD_TARGET_OPTIONS(GROUP_TARGET),
     {NULL, 0, NULL, 0, "What to show:", 2},
-    {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id; may be repeated", 2},
     {"window", OPTION_WINDOW, "DURATION", 0, "How far back the numbers go (5s)", 2},
     {NULL, 0, NULL, 0, "As for `ringside record`:", 3},
     {"freq", 'F', "HZ", 0, "Samples a second on each CPU", 3},
@@ -88,12 +86,11 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct top_options *options = state->input;
     switch (key) {
-    case OPTION_THREAD:
-        for (; argument; argument = selection_next_id(state))
-            selection_add_thread(&options->filter.threads, argument);
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &options->filter;
         return 0;
     case 'p':
-        for (; argument; argument = selection_next_id(state))
+        for (; argument; argument = filter_next_id(state))
             pass_on(options, key, argument);
         return 0;
     case OPTION_WINDOW:
@@ -117,6 +114,7 @@ static const struct argp parser = {
     .args_doc = "-p PID[,PID...]\n--cgroup PATH\n-a",
     .doc = "Watch the hottest functions live. Enter shows a function's callers, and q quits."
            "\vExample:\n  sudo ringside top -p 1234",
+    .children = (const struct argp_child[]){{&filter_parser, 0, "Of which part:", 2}, {0}},
 };
 
 /* Takes in what the recorder has written. */
@@ -211,10 +209,8 @@ int cli_top(int argc, char **argv)
     cli_parse(&parser, argc, argv, &options);
     struct top top = {.signals = -1};
     struct error error;
-    if (top_source_start(&top.source, options.arguments, &error)) {
-        array_free(&options.filter.threads.names);
+    if (top_source_start(&top.source, options.arguments, &error))
         return cli_fail(&error);
-    }
     int status = stream_follow(fcntl(top.source.trace, F_DUPFD_CLOEXEC, 0), &options.filter,
                                &top.stream, &error);
     if (status == 0)
@@ -229,7 +225,6 @@ int cli_top(int argc, char **argv)
                 text_count(top.stream->summary.totals.samples).text);
     window_deinit(&top.window);
     stream_close(top.stream);
-    array_free(&options.filter.threads.names);
     cleanup_close(&top.signals);
     return recorder ? recorder : status ? cli_fail(&error) : EXIT_DONE;
 }

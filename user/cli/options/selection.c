@@ -3,8 +3,8 @@
 #include <math.h>
 #include <sys/stat.h>
 
-#include "base/cleanup.h"
 #include "cli/commands/watchdog.h"
+#include "cli/options/filter_options.h"
 #include "cli/options/pids.h"
 #include "cli/options/range_options.h"
 #include "os/file.h"
@@ -12,12 +12,8 @@
 enum {
     OPTION_MEASURE = 0x200,
     OPTION_PID,
-    OPTION_THREAD,
-    OPTION_CONTAINER,
-    OPTION_POD,
     OPTION_LINES,
     OPTION_DEBUG_DIR,
-    OPTION_WHERE,
     OPTION_WAITS,
     OPTION_NO_LIMITS,
 };
@@ -30,16 +26,6 @@ static const struct argp_option options[] = {
     {"waits", OPTION_WAITS, "WHOSE", 0,
      "Whose waits off-cpu and wall have: all (default), threads or tasks", 0},
     {"pid", OPTION_PID, "PID[,PID...]", 0, "Only these processes; may be repeated", 0},
-    {"thread", OPTION_THREAD, "THREAD", 0, "Only threads with this name or id; may be repeated", 0},
-    {"container", OPTION_CONTAINER, "CONTAINER", 0,
-     "Only the container with this name, or whose id starts with these 6 or more digits; may be "
-     "repeated",
-     0},
-    {"pod", OPTION_POD, "POD", 0, "Only this pod: NAME, or NAMESPACE/NAME; may be repeated", 0},
-    {"where", OPTION_WHERE, "LABEL", 0,
-     "Only tasks and threads with this label, as KEY=VALUE or KEY. If repeated, each KEY must "
-     "have one of its values",
-     0},
     {"event", 'e', "EVENT", 0, "Where several events were sampled: this one, and not the default",
      0},
     {"lines", OPTION_LINES, NULL, 0,
@@ -60,54 +46,6 @@ static enum stream_waits find_waits(const char *name)
         if (strcmp(name, names[waits]) == 0)
             return waits;
     cli_usage_error("--waits takes all, threads or tasks, not '%s'", name);
-}
-
-static void add_name(struct filter_names *list, const char *option, const char *name)
-{
-    if (array_push(&list->names, name))
-        cli_usage_error("%s was given too many values", option);
-}
-
-static void add_label(struct filter_names *labels, const char *label)
-{
-    if (strcspn(label, "=") == 0)
-        cli_usage_error("--where takes KEY or KEY=VALUE, not '%s'", label);
-    add_name(labels, "--where", label);
-}
-
-static const char *parse_name(const char *option, const char *text)
-{
-    if (!*text)
-        cli_usage_error("%s takes a name, and this one is empty", option);
-    return text;
-}
-
-void selection_add_thread(struct filter_names *threads, const char *text)
-{
-    add_name(threads, "--thread", parse_name("--thread", text));
-}
-
-/* No container's or pod's name has a comma or a space, so `docker ps -q` can give several. */
-static void add_names(struct filter_names *list, const char *option, char *text)
-{
-    static const char separators[] = ", \t\r\n";
-    parse_name(option, text + strspn(text, separators));
-    char *rest;
-    for (char *name = strtok_r(text, separators, &rest); name;
-         name = strtok_r(NULL, separators, &rest))
-        add_name(list, option, name);
-}
-
-char *selection_next_id(struct argp_state *state)
-{
-    if (state->next >= state->argc)
-        return NULL;
-    char *word = state->argv[state->next];
-    CLEANUP(pid_list_deinit) struct pid_list ids = {0};
-    if (pid_list_parse(&ids, word) || access(word, F_OK) == 0)
-        return NULL;
-    state->next++;
-    return word;
 }
 
 static void refuse_if(bool conflicts, const char *option, const char *reason)
@@ -134,44 +72,6 @@ void selection_want_lines(struct selection *selection)
     file_raise_limit();
 }
 
-/* Returns false if the key is not that of an option whose values add up. */
-static bool parse_list(int key, char *argument, struct argp_state *state)
-{
-    static struct profile_filter lists;
-    struct profile_filter *filter = &((struct selection *)state->input)->filter;
-    switch (key) {
-    case ARGP_KEY_INIT:
-        lists.pids.pids.count = lists.threads.names.count = lists.containers.names.count = 0;
-        lists.pods.names.count = lists.labels.names.count = 0;
-        state->child_inputs[0] = &filter->range;
-        return true;
-    case OPTION_PID:
-        for (; argument; argument = selection_next_id(state))
-            cli_add_pids(&lists.pids, "--pid", argument);
-        filter->pids = lists.pids;
-        return true;
-    case OPTION_THREAD:
-        for (; argument; argument = selection_next_id(state))
-            selection_add_thread(&lists.threads, argument);
-        filter->threads = lists.threads;
-        return true;
-    case OPTION_CONTAINER:
-        add_names(&lists.containers, "--container", argument);
-        filter->containers = lists.containers;
-        return true;
-    case OPTION_POD:
-        add_names(&lists.pods, "--pod", argument);
-        filter->pods = lists.pods;
-        return true;
-    case OPTION_WHERE:
-        add_label(&lists.labels, argument);
-        filter->labels = lists.labels;
-        return true;
-    default:
-        return false;
-    }
-}
-
 static void set_measure(struct profile_filter *filter, const char *name)
 {
     if (!measure_is_name(name))
@@ -190,11 +90,20 @@ static void add_waits(struct selection *selection, enum stream_waits waits)
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
+    static struct pid_list pids;
     struct selection *selection = state->input;
     struct profile_filter *filter = &selection->filter;
-    if (parse_list(key, argument, state))
-        return 0;
     switch (key) {
+    case ARGP_KEY_INIT:
+        pids.pids.count = 0;
+        state->child_inputs[0] = filter;
+        state->child_inputs[1] = &filter->range;
+        return 0;
+    case OPTION_PID:
+        for (; argument; argument = filter_next_id(state))
+            cli_add_pids(&pids, "--pid", argument);
+        filter->pids = pids;
+        return 0;
     case OPTION_MEASURE:
         set_measure(filter, argument);
         return 0;
@@ -204,7 +113,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case 'e':
         refuse_if(filter->event && strcmp(filter->event, argument) != 0, "--event",
                   "samples of different events cannot be added");
-        filter->event = parse_name("--event", argument);
+        filter->event = filter_parse_name("--event", argument);
         return 0;
     case OPTION_DEBUG_DIR:
         add_folder(selection, argument);
@@ -221,7 +130,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 const struct argp selection_filter_parser = {
     .options = options,
     .parser = parse_option,
-    .children = (const struct argp_child[]){{.argp = &range_parser}, {0}}};
+    .children =
+        (const struct argp_child[]){{.argp = &filter_parser}, {.argp = &range_parser}, {0}}};
 
 static error_t parse_limits(int key, char *argument __attribute__((unused)),
                             struct argp_state *state)

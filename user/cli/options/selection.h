@@ -49,15 +49,6 @@ int selection_fail(struct trace_paths paths, struct error *error);
 /* As selection_fail, for an error with this code, which may be a mistake on the command line. */
 int selection_fail_with(struct trace_paths paths, int status, struct error *error);
 
-/*
- * Takes the command line's next word if it goes on with a list of ids, as after `--pid $(pidof
- * nginx)`, and is not the name of a file. Returns NULL otherwise.
- */
-char *selection_next_id(struct argp_state *state);
-
-/* Takes one more value of --thread. */
-void selection_add_thread(struct filter_names *threads, const char *text);
-
 /* What --lines does. */
 void selection_want_lines(struct selection *selection);
 
