@@ -205,6 +205,8 @@ static void resolve_stack(struct profile_builder *builder, uint64_t stack)
 
 static uint32_t line_of(struct profile_builder *builder, uint64_t stack)
 {
+    if (builder->profile->number_stack)
+        return builder->profile->number_stack(builder->profile->number_context, stack);
     if (!builder->profile->by_line)
         return 0;
     struct locations *locations = &builder->stream->locations;
@@ -404,7 +406,8 @@ static void add_wait(struct profile_builder *builder, const struct stream_event 
         add_wakeup(builder, event);
     if (runnable) {
         node = state_node(builder, node, "[waiting for a CPU]_[k]", TRACE_FRAME_KERNEL);
-        add_time(builder, event->thread, node, 0, event->runnable,
+        uint32_t line = builder->profile->number_stack ? line_of(builder, stack) : 0;
+        add_time(builder, event->thread, node, line, event->runnable,
                  (struct sums){.waited = runnable});
     }
 }

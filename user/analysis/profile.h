@@ -44,7 +44,7 @@ struct profile_line {
 struct profile_entry {
     uint32_t thread;
     uint32_t node;
-    uint32_t line;   /* of the leaf, if the profile is `by_line` */
+    uint32_t line;   /* of the leaf, if the profile is `by_line`; or from `number_stack` */
     uint32_t column; /* of its samples' event */
     struct sums sums;
     double squares; /* of the samples' weights */
@@ -70,6 +70,9 @@ struct profile {
     bool with_tasks;          /* fills `tasks` */
     bool with_heading;        /* the caller says itself what was left out as a repeat */
     struct timeline timeline; /* set its limits */
+    /* In place of `by_line`: splits the entries by the number that this gives their whole stack. */
+    uint32_t (*number_stack)(void *context, uint64_t stack);
+    void *number_context;
 
     struct summary summary;
     struct buffer text;
