@@ -92,6 +92,43 @@ static error_t parse_outermost(int key, char *argument __attribute__((unused)),
     return 0;
 }
 
+static struct {
+    struct buffer start; /* the program and the command */
+    struct buffer rest;
+} typed;
+
+static void put_shell_word(struct buffer *out, const char *word)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+                                "_-+=/.,:@%";
+    const char *quote = *word && !word[strspn(word, plain)] ? "" : "'";
+    buffer_printf(out, "%s%s", out->size ? " " : "", quote);
+    for (size_t length; *word; word += length + (word[length] != '\0')) {
+        length = strcspn(word, "'");
+        text_put_escaped(out, word, length);
+        buffer_put_text(out, word[length] ? "'\\''" : "");
+    }
+    buffer_put_text(out, quote);
+}
+
+void cli_keep_command(int argc, char **argv)
+{
+    for (int i = 0; i < argc; i++)
+        put_shell_word(i < 2 ? &typed.start : &typed.rest, argv[i]);
+}
+
+const char *cli_command_with(const char *option)
+{
+    static struct buffer whole;
+    whole.size = 0;
+    buffer_put_text(&whole, buffer_text(&typed.start));
+    if (option)
+        buffer_printf(&whole, " %s", option);
+    if (typed.rest.size)
+        buffer_printf(&whole, " %s", buffer_text(&typed.rest));
+    return buffer_text(&whole);
+}
+
 void cli_parse(const struct argp *parser, int argc, char **argv, void *input)
 {
     static char name[64];

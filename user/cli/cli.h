@@ -52,6 +52,12 @@ void cli_check_usage(int status, const struct error *error);
 /* Names the variable now being parsed, for usage errors to start with; NULL is the command line. */
 void cli_blame(const char *source);
 
+/* Keeps the whole command line, before any parser changes it. */
+void cli_keep_command(int argc, char **argv);
+/* That command line as a shell takes it, with one more option unless NULL. Valid until next time.
+ */
+const char *cli_command_with(const char *option);
+
 /* Exits on wrong usage, and after --help. */
 void cli_parse(const struct argp *parser, int argc, char **argv, void *input);
 

@@ -82,6 +82,7 @@ int main(int argc, char **argv)
         if (strcmp(arguments[0], commands[i].name) != 0)
             continue;
         cli_prepare_for_shortage(commands[i].bears_shortage);
+        cli_keep_command(argc, argv);
         return commands[i].run(help ? 2 : argc - 1, arguments);
     }
     cli_usage_error("there is no command '%s'; see `ringside --help`", arguments[0]);

@@ -3,6 +3,7 @@
 #include "os/boot.h"
 #include "os/cgroup_paths.h"
 #include "os/cpus.h"
+#include "os/release.h"
 
 void describe_host(struct trace_start *start, struct utsname *system)
 {
@@ -14,6 +15,7 @@ void describe_host(struct trace_start *start, struct utsname *system)
     start->pid_namespace = boot_describe()->pid_namespace;
     start->kernel = trace_text(system->release);
     start->machine = trace_text(system->machine);
+    start->os = trace_text(release_of_host());
     start->cpus = cpus_count(&online);
     start->recorder = trace_text("ringside " RINGSIDE_VERSION);
 }

@@ -18,7 +18,7 @@
     T( 2, 2, module,   MODULE)   \
     T( 3, 4, frame,    FRAME)    \
     T( 4, 1, stack,    STACK)    \
-    T( 5, 4, start,    START)    \
+    T( 5, 5, start,    START)    \
     T( 6, 1, clock,    CLOCK)    \
     T( 7, 3, sample,   SAMPLE)   \
     T( 8, 1, lost,     LOST)     \
@@ -64,7 +64,7 @@
                                     F(s, TEXT, kernel) F(s, TEXT, machine) F(s, UINT, cpus) \
                                     F(s, TEXT, recorder) F(s, FLAG, off_cpu) \
                                     F(s, TEXT, recording) F(s, TEXT, file) F(s, FLAG, async) \
-                                    F(s, TEXT, boot) F(s, UINT, pid_namespace)
+                                    F(s, TEXT, boot) F(s, UINT, pid_namespace) F(s, TEXT, os)
 #define TRACE_CLOCK_FIELDS(F, s)    F(s, UINT, monotonic) F(s, UINT, utc) F(s, UINT, uncertainty)
 #define TRACE_SAMPLE_FIELDS(F, s)   F(s, UINT, pid) F(s, UINT, tid) F(s, UINT, cpu) \
                                     F(s, UINT, weight) F(s, UINT, unwinder) \
