@@ -79,6 +79,8 @@ struct mm_struct {
     unsigned long exec_vm;
     unsigned long start_code;
     unsigned long start_stack;
+    unsigned long arg_start;
+    unsigned long arg_end;
     struct uprobes_state uprobes_state;
     unsigned long flags;
     int mm_lock_seq; /* since Linux 6.4, with CONFIG_PER_VMA_LOCK */

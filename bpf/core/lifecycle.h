@@ -50,8 +50,7 @@ int on_fork(const __u64 *arguments)
     return 0;
 }
 
-static __always_inline void report_death(struct task_struct *task, __u32 pid,
-                                         const struct rs_process *process)
+static __always_inline void report_death(struct task_struct *task, __u32 pid)
 {
     struct rs_cpu *cpu = this_cpu();
     struct rs_death death = {.header = {.type = RS_RECORD_DEATH, .is_urgent = true, .pid = pid},
@@ -62,10 +61,9 @@ static __always_inline void report_death(struct task_struct *task, __u32 pid,
     bpf_get_current_comm(death.name, sizeof(death.name));
     writer_enter(cpu);
     death.header.time = bpf_ktime_get_ns();
-    for (__u64 turn = 0; turn < RS_SLOTS; turn++) {
-        __u64 slot = at_most(turn, RS_SLOTS - 1);
+    for (__u64 slot = 0; slot < RS_SLOTS; slot++) {
         death.header.slot = slot;
-        if (shared.slots[slot].in_use && slot_wants(slot, task, process))
+        if (bit_if_wanted(slot, pid))
             ring_send(&death.header, sizeof(death), true);
     }
     writer_leave(cpu);
@@ -80,7 +78,7 @@ int on_exit_thread(const __u64 *arguments)
         return 0;
     __u32 pid = task_pid(task);
     struct rs_process *process = bpf_map_lookup_elem(&processes, &pid);
-    report_death(task, pid, process);
+    report_death(task, pid);
     if (any_runtime_is_known())
         bpf_map_delete_elem(&process_runtimes, &pid);
     if (!process)

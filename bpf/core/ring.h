@@ -36,6 +36,15 @@ static __always_inline void writer_leave(struct rs_cpu *cpu)
     atomic_add_fenced(&cpu->in_flight, -1);
 }
 
+/* The flags for a record that is about to be added. The one that passes the wake level wakes. */
+static __always_inline __u64 ring_wake_flags(void *ring, __u64 size, bool wakes)
+{
+    __u64 used = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
+    bool fills =
+        used < settings.wake_level && used + size + BPF_RINGBUF_HDR_SZ >= settings.wake_level;
+    return wakes || fills ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+}
+
 /* `size` must have a bound that the verifier knows. Returns whether the record fitted. */
 static __always_inline bool ring_send_on(__u32 cpu, struct rs_record *record, __u64 size,
                                          bool wakes)
@@ -44,11 +53,7 @@ static __always_inline bool ring_send_on(__u32 cpu, struct rs_record *record, __
     if (!ring)
         return false;
     record->size = size;
-    __u64 used = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
-    bool fills =
-        used < settings.wake_level && used + size + BPF_RINGBUF_HDR_SZ >= settings.wake_level;
-    return !bpf_ringbuf_output(ring, record, size,
-                               wakes || fills ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+    return !bpf_ringbuf_output(ring, record, size, ring_wake_flags(ring, size, wakes));
 }
 
 static __always_inline bool ring_send(struct rs_record *record, __u64 size, bool wakes)

@@ -145,6 +145,24 @@ static __always_inline bool slot_wants(__u64 index, struct task_struct *task,
     return process && process->slots >> index & 1;
 }
 
+/* Returns the slot's bit if it is in use and wants the current task, whose process is `pid`. */
+GLOBAL int bit_if_wanted(__u64 index, __u32 pid)
+{
+    __u64 slot = at_most(index, RS_SLOTS - 1);
+    if (!shared.slots[slot].in_use)
+        return 0;
+    return slot_wants(slot, current_task(), bpf_map_lookup_elem(&processes, &pid)) << slot;
+}
+
+/* The bit set of all such slots, whether or not their gates are open. */
+static __always_inline __u32 slots_wanting_current(__u32 pid)
+{
+    __u32 slots = 0;
+    for (__u64 slot = 0; slot < RS_SLOTS; slot++)
+        slots |= bit_if_wanted(slot, pid);
+    return slots;
+}
+
 /*
  * Before Linux 5.11 a hash map's lock does not notice that its own CPU holds it. So a sample, which
  * may come in an NMI, must leave `processes` alone while it interrupts a change to that map.

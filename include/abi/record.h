@@ -28,6 +28,7 @@ enum rs_record_type {
     RS_RECORD_WAKE,         /* a bare header, which only wakes the recorder */
     RS_RECORD_DEATH,        /* an rs_death */
     RS_RECORD_CGROUP,       /* an rs_cgroup_change */
+    RS_RECORD_ARGUMENTS,    /* an rs_arguments */
     RS_RECORD_RUNTIME_NOTE, /* an rs_runtime_note */
     RS_RECORD_STACK_PAGE,   /* an rs_stack_page */
     /* Stack events. Their values are in the header of their source, under abi/sources/. */
@@ -119,6 +120,19 @@ struct rs_death {
     struct rs_record header;
     char name[RS_NAME_SIZE];
     __u64 signal;
+};
+
+#define RS_MAX_ARGUMENTS 16384
+
+/* A target has made an exec. */
+struct rs_arguments {
+    struct rs_record header;
+    char name[RS_NAME_SIZE];
+    __u32 slots;  /* bit set of those whose target it is */
+    __u32 length; /* of all the arguments, each with its NUL */
+    /* To the record's end. If that is less than `length`, half is their start and half their end.
+     */
+    char text[];
 };
 
 #define RS_CONTAINER_ID_LENGTH 64

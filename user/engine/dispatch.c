@@ -50,7 +50,7 @@ static void meet_newcomer(struct dispatch *dispatch, pid_t pid)
     struct process_reading *reading = process_reading_order(resources->modules, pid);
     if (!reading)
         return;
-    const struct process_facts *facts = process_reading_await(reading);
+    struct process_facts *facts = process_reading_await(reading);
     if (facts) {
         process_table_take_facts(&dispatch->processes, 0, facts);
         runtimes_meet(dispatch->runtimes, facts, dispatch->routes.time);
@@ -71,6 +71,10 @@ static void on_ring_record(struct dispatch *dispatch, const struct rs_record *re
     if (record->type == RS_RECORD_CGROUP) {
         process_table_change_cgroup(&dispatch->processes, (const void *)record);
         meet_newcomer(dispatch, (pid_t)record->pid);
+        return;
+    }
+    if (record->type == RS_RECORD_ARGUMENTS) {
+        process_table_take_arguments(&dispatch->processes, (const void *)record);
         return;
     }
     if (!dispatch->routes.slots[record->slot])

@@ -76,6 +76,9 @@ static void on_ring_record(void *context, unsigned cpu, const void *data, size_t
         memcpy(space, data, size);
     else if (record->type == RS_RECORD_CGROUP)
         note_loss(drain, record->time);
+    else if (record->type == RS_RECORD_ARGUMENTS)
+        for_each_bit(slot, ((const struct rs_arguments *)data)->slots)
+            engine->slots[slot].dropped[record->type]++;
     else
         engine->slots[record->slot].dropped[record->type]++;
 }

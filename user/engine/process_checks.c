@@ -1,5 +1,7 @@
 #include "engine/process_checks.h"
 
+#include <string.h>
+
 #include "base/cleanup.h"
 #include "os/clock.h"
 
@@ -25,6 +27,30 @@ static bool runs_same_program(const struct process *process, const struct proces
     return known && module_is_same_file(known->module, first->module);
 }
 
+/* Each exec puts the vDSO at a new random place, even one of the same program. */
+static bool has_same_vdso(const struct process *process, const struct process_facts *facts)
+{
+    array_for_each(seen, &facts->mappings) {
+        if (strcmp(seen->module->path, "[vdso]") != 0)
+            continue;
+        const struct mapping *known = process_find_mapping(process, seen->start);
+        return known && known->start == seen->start;
+    }
+    return true;
+}
+
+void check_command(const struct process *process, struct process_facts *facts)
+{
+    bool has_none = !process->command && !process->awaits_arguments;
+    bool is_best_known = !process->has_arguments && (process->uncertain || has_none);
+    /* /proc has none for a process that is in its exec or its exit. */
+    if (facts->command && *facts->command &&
+        (is_best_known || (runs_same_program(process, facts) && has_same_vdso(process, facts))))
+        return;
+    free(facts->command);
+    facts->command = process->command ? strdup(process->command) : NULL;
+}
+
 static void release_reading(struct process_reading **reading)
 {
     process_reading_release(*reading);
@@ -48,6 +74,7 @@ static struct process_facts *await_facts(struct process_reading *reading,
         free(facts->cgroup);
         facts->cgroup = strdup(process->cgroup);
     }
+    check_command(process, facts);
     if (!process->uncertain && !runs_same_program(process, facts))
         array_for_each(mapping, &facts->mappings)
             mapping->is_program = false;

@@ -22,3 +22,8 @@ void check_for_moved_code(struct process_checks *checks, struct process *process
 void check_for_copied_text(struct process_checks *checks, struct process *process, uint64_t leaf);
 /* For a process whose parent was never seen. Returns whether its cgroup is now known. */
 bool check_cgroup(struct process_checks *checks, struct process *process);
+/*
+ * /proc is ahead of the merge, and may show a later exec's arguments. If so, this puts the
+ * process's own in the facts. A title that the same program has set is left there.
+ */
+void check_command(const struct process *process, struct process_facts *facts);

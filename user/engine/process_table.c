@@ -4,6 +4,8 @@
 #include <signal.h>
 
 #include "base/cleanup.h"
+#include "base/shares.h"
+#include "model/command_line.h"
 #include "os/clock.h"
 #include "suspend/hold.h"
 
@@ -11,6 +13,8 @@
 #define AFTER_EXIT_NS NS_PER_SECOND
 #define REFRESH_INTERVAL_NS NS_PER_SECOND
 #define LIVENESS_INTERVAL_NS (10 * NS_PER_SECOND)
+/* A command line of up to this size is always kept. */
+#define SHORT_COMMAND 1024
 
 static void tell(const struct process_table *table, uint64_t outputs, struct trace_record record)
 {
@@ -74,6 +78,22 @@ void process_table_deinit(struct process_table *table)
     containers_deinit(&table->reports.containers);
 }
 
+/*
+ * Long command lines have a limit between them. One that is let go has been written already, and
+ * a later trace can have it from /proc.
+ */
+static void charge_command(struct process_table *table, struct process *process)
+{
+    size_t size = process->command ? strlen(process->command) : 0;
+    if (size <= SHORT_COMMAND)
+        return;
+    size_t limit = share_of(table->resources->budget->limit, SHARE_PROGRAM) / 16;
+    if (table->command_bytes + size <= limit)
+        table->command_bytes += size;
+    else
+        process_describe(process, NULL, process->cgroup);
+}
+
 /* The outputs that are to be told of the process's children. */
 static uint64_t heirs_of(const struct process_table *table, const struct process *parent)
 {
@@ -98,6 +118,7 @@ static void on_fork(struct process_table *table, const struct sideband_event *ev
         process->recorded_by = heirs_of(table, parent);
         if (parent && parent != process)
             process_inherit(process, parent);
+        charge_command(table, process);
         if (parent && event->parent_tid == event->parent)
             process_name_thread(process, event->pid, parent->name);
     }
@@ -114,8 +135,17 @@ static void start_image(struct process_table *table, struct process *process)
     process->image = 0;
     process->refreshed_at = 0;
     process_describe(process, NULL, process->cgroup);
+    process->has_arguments = false;
     /* An exec of a setuid program is reported as an exit first. */
     process->exited_at = 0;
+}
+
+static void tell_exec(const struct process_table *table, uint64_t outputs,
+                      const struct process *process)
+{
+    tell(table, outputs,
+         (struct trace_record){.type = TRACE_EXEC,
+                               .exec = {(uint64_t)process->pid, trace_text(process->name)}});
 }
 
 static void on_exec(struct process_table *table, const struct sideband_event *event)
@@ -124,14 +154,12 @@ static void on_exec(struct process_table *table, const struct sideband_event *ev
     if (!process)
         return;
     start_image(table, process);
-    process->awaits_program = true;
+    process->awaits_program = process->awaits_arguments = true;
     process_name_thread(process, event->pid, event->name);
     map_deinit(&process->threads);
     process->uncertain = map_put(&process->threads, (uint64_t)event->pid, true) != 0 ||
                          table->routes->time < table->uncertain_until;
-    tell(table, process->recorded_by,
-         (struct trace_record){.type = TRACE_EXEC,
-                               .exec = {(uint64_t)event->pid, trace_text(event->name)}});
+    tell_exec(table, process->recorded_by, process);
 }
 
 static void on_thread_exit(struct process_table *table, struct process *process,
@@ -216,12 +244,14 @@ void process_table_note_loss(struct process_table *table, uint64_t until)
 }
 
 struct process *process_table_take_facts(struct process_table *table, uint64_t outputs,
-                                         const struct process_facts *facts)
+                                         struct process_facts *facts)
 {
     struct process *process = find_or_add(table, facts->pid);
     if (process) {
+        check_command(process, facts);
         process_apply_facts(process, facts, table->routes->time);
         process->recorded_by |= outputs;
+        charge_command(table, process);
     }
     report_facts(&table->reports, outputs, facts, QUEUE_ALWAYS);
     return process;
@@ -244,6 +274,29 @@ static void introduce(struct process_table *table, struct process *process, uint
         report_thread(&table->reports, outputs, process->pid, process->pid, process->name);
     array_for_each(mapping, &process->mappings)
         report_mapping(&table->reports, outputs, process->pid, mapping);
+}
+
+void process_table_take_arguments(struct process_table *table, const struct rs_arguments *record)
+{
+    struct process *process = find_or_add(table, (pid_t)record->header.pid);
+    if (!process)
+        return;
+    /* The side band has lost this exec. Without it, these would pass for the last program's. */
+    if (!process->awaits_arguments) {
+        start_image(table, process);
+        process->uncertain = true;
+        process_name_thread(process, process->pid, record->name);
+        tell_exec(table, process->recorded_by, process);
+    }
+    process->awaits_arguments = false;
+    process->has_arguments = true;
+    free(process->command);
+    process->command = command_line_from_record(record);
+    report_process(&table->reports, process->recorded_by, process);
+    uint64_t strangers = routes_outputs_of(table->routes, record->slots) & ~process->recorded_by;
+    tell_exec(table, strangers, process);
+    introduce(table, process, strangers);
+    charge_command(table, process);
 }
 
 static bool needs_reading(const struct process_table *table, const struct process *process,
@@ -361,8 +414,10 @@ void process_table_sweep(struct process_table *table,
     map_remove_if(&table->processes, discard_if_ended, table);
     look_for_unseen_exits(table);
     unmappings_look(&table->unmappings, table->resources, &table->processes);
+    table->command_bytes = 0;
     map_for_each(entry, &table->processes) {
         struct process *process = entry->pointer;
+        charge_command(table, process);
         if (!process->has_gone_mappings)
             continue;
         process_drop_gone_mappings(process, table->routes->time, report_unmapping,

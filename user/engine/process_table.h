@@ -28,6 +28,7 @@ struct process_table {
     struct map processes;     /* by PID */
     uint64_t uncertain_until; /* notices before this may be missing */
     uint64_t checked_at;      /* when all were last asked whether they still exist */
+    size_t command_bytes; /* of long command lines: those at the last sweep, and all taken since */
 };
 
 /* What the options point to is borrowed. */
@@ -43,7 +44,8 @@ void process_table_notice(struct process_table *table, const struct sideband_eve
 void process_table_note_loss(struct process_table *table, uint64_t until);
 /* Takes what a rundown for these outputs has read. NULL only without memory. */
 struct process *process_table_take_facts(struct process_table *table, uint64_t outputs,
-                                         const struct process_facts *facts);
+                                         struct process_facts *facts);
+void process_table_take_arguments(struct process_table *table, const struct rs_arguments *record);
 /* The event's process, read again from /proc if need be. NULL only without memory. */
 struct process *process_table_sampled(struct process_table *table,
                                       const struct rs_stack_event *event);

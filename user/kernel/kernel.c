@@ -107,8 +107,8 @@ static void size_maps(const struct kernel *kernel, const struct kernel_options *
 }
 
 static const char *const lifecycle_programs[] = {
-    "on_hotplug",       "on_fork", "on_exit_thread", "on_free_thread", "on_choose_address",
-    "on_change_cgroup", NULL};
+    "on_hotplug",        "on_fork",          "on_exit_thread", "on_free_thread",
+    "on_choose_address", "on_change_cgroup", "on_exec",        NULL};
 
 static int choose_programs(const struct object *bpf, const char *const *names)
 {
@@ -210,7 +210,7 @@ int kernel_create(const struct kernel_options *options, struct kernel **result, 
     if (status)
         return status;
     /* For the programs, maps and links, each CPU's ring and events, and a few files. */
-    unsigned descriptors = options->listing_only ? 44 : 70 + 4 * cpus_count(options->online);
+    unsigned descriptors = options->listing_only ? 44 : 72 + 4 * cpus_count(options->online);
     status = file_check_spare(descriptors, error);
     if (status)
         return status;

@@ -283,6 +283,7 @@ int process_inherit(struct process *child, const struct process *parent)
         copy->gone_at = 0;
     }
     child->uncertain = parent->uncertain;
+    child->has_arguments = parent->has_arguments;
     child->copies.may_exist = parent->copies.may_exist;
     return 0;
 }

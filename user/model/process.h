@@ -71,8 +71,10 @@ struct process {
     uint32_t known_version; /* the latest of its mappings of which none was missed, or 0 */
     uint64_t exited_at;
     uint64_t refreshed_at;
-    uint64_t unmapped_at; /* as in rs_process */
-    bool awaits_program;  /* it has made an exec, and has mapped no file since */
+    uint64_t unmapped_at;  /* as in rs_process */
+    bool awaits_program;   /* it has made an exec, and has mapped no file since */
+    bool awaits_arguments; /* it has made an exec, of which BPF has not told */
+    bool has_arguments;    /* BPF told of the exec of its program, in it or in an ancestor */
     bool may_have_moved_code;
     bool searched_for_runtimes; /* since it last mapped a file */
     uint64_t move_checked_at;

@@ -167,6 +167,8 @@ void slot_report_losses(struct slot *slot, uint64_t outputs)
                     " child processes were not followed, for want of room; raise --memory",
                     untracked);
     send_loss(&route, "processes", untracked);
+    send_loss(&route, "arguments",
+              engine_take_dropped(slot->engine, slot->number, RS_RECORD_ARGUMENTS));
     struct loss_report report = {send_loss, &route};
     CALL_SOURCES(slot, take_losses, slot->number, &report);
 }

@@ -6,12 +6,11 @@
 
 #include "base/cleanup.h"
 #include "base/shortage.h"
+#include "model/command_line.h"
 #include "os/cgroup_paths.h"
 #include "os/clock.h"
 #include "os/process_handle.h"
 #include "rundown/moved_text.h"
-
-#define MAX_COMMAND_SIZE 1024
 
 /* What reading one process works with. */
 struct source {
@@ -107,12 +106,7 @@ static char *read_command(struct source *source, pid_t tid)
 {
     struct buffer *text = &source->text;
     process_handle_load_thread(&source->process, tid, "cmdline", text);
-    text->size = MIN(text->size, MAX_COMMAND_SIZE);
-    while (text->size && text->data[text->size - 1] == '\0')
-        text->size--;
-    for (size_t i = 0; i < text->size; i++)
-        text->data[i] = text->data[i] ? text->data[i] : ' ';
-    return strdup(buffer_text(text));
+    return command_line_from_text((const char *)text->data, text->size);
 }
 
 char *rundown_read_cgroup(int procfs, pid_t tid)
@@ -143,6 +137,8 @@ static int read_facts(struct source *source, struct process_facts *facts)
     int status = read_outline(source, facts, &state);
     if (status)
         return shortage_explains(status) ? status : -ESRCH;
+    /* Before the mappings, so that they show any exec whose arguments these are. */
+    facts->command = read_command(source, facts->pid);
     pid_t tid = process_handle_load_maps(&source->process, &source->text);
     facts->read_at = clock_now();
     if (tid < 0)
@@ -154,7 +150,10 @@ static int read_facts(struct source *source, struct process_facts *facts)
     if (state == 'Z' && facts->threads.count && facts->threads.items[0].tid == facts->pid)
         facts->threads.items[0] = facts->threads.items[--facts->threads.count];
     mark_program(source, tid, facts);
-    facts->command = read_command(source, tid);
+    if (tid != facts->pid) {
+        free(facts->command);
+        facts->command = read_command(source, tid);
+    }
     facts->cgroup = rundown_read_cgroup(source->procfs, tid);
     return 0;
 }
