@@ -22,6 +22,20 @@ void catalog_deinit(struct catalog *catalog)
     array_free(&catalog->files);
 }
 
+void catalog_remove(struct catalog *catalog,
+                    bool (*is_needless)(const struct catalog_file *file, const void *context),
+                    const void *context)
+{
+    size_t kept = 0;
+    array_for_each(file, &catalog->files) {
+        if (is_needless(file, context))
+            free(file->path);
+        else
+            catalog->files.items[kept++] = *file;
+    }
+    catalog->files.count = kept;
+}
+
 static bool is_folder(const char *path)
 {
     struct stat status;
@@ -76,12 +90,21 @@ static void note_start(struct catalog_file *file, const struct trace_start *star
         start->file.size && !memmem(start->file.data, start->file.size, saved, strlen(saved));
 }
 
+static void note_clock(struct catalog_file *file, const struct trace_clock *clock)
+{
+    uint64_t utc_offset = clock->utc - clock->monotonic;
+    file->utc_offset = file->utc_offset ? file->utc_offset : utc_offset;
+    file->clock_steps |= clock_map_is_step(file->utc_offset, utc_offset);
+}
+
 /* Only a file whose footer cannot be sought is read to its end. */
 static int examine(struct catalog_file *file, struct trace_reader *reader, struct error *error)
 {
     struct trace_outline outline = {0};
     file->closed = trace_reader_skip_to(reader, 0, &outline);
     file->totals = outline.totals;
+    file->was_read_whole = !file->closed;
+    trace_reader_pass_samples(reader, 0, 0);
     struct trace_record record;
     int status = 0;
     while (!(file->closed && file->start && file->utc_offset) &&
@@ -90,8 +113,8 @@ static int examine(struct catalog_file *file, struct trace_reader *reader, struc
         file->end = MAX(file->end, record.time);
         if (record.type == TRACE_START)
             note_start(file, &record.start);
-        else if (record.type == TRACE_CLOCK && !file->utc_offset)
-            file->utc_offset = record.clock.utc - record.clock.monotonic;
+        else if (record.type == TRACE_CLOCK)
+            note_clock(file, &record.clock);
         else if (record.type == TRACE_TOTALS)
             file->totals = record.totals;
     }
@@ -112,27 +135,33 @@ int catalog_open_file(struct trace_reader *reader, const char *path, struct erro
     if (strcmp(path, "-") == 0 || (stat(path, &about) == 0 && !S_ISREG(about.st_mode)))
         return error_set(error, -ESPIPE, "%s is not a regular file, so it can only be read alone",
                          path);
-    return trace_reader_switch(reader, path, error);
+    int status = trace_reader_switch(reader, path, error);
+    const char *ending = strrchr(path, '.');
+    if (status != -ENOENT || !ending || strcmp(ending, FOLDER_UNFINISHED_ENDING) != 0)
+        return status;
+    AUTO_FREE char *final = strndup(path, (size_t)(ending - path));
+    struct error cause;
+    return final && catalog_open_file(reader, final, &cause) == 0 ? 0 : status;
 }
 
 /* Only -ENOMEM is an error; other faults are warned of. */
 static int add_file(struct catalog *catalog, struct trace_reader *reader, const char *path,
-                    bool named)
+                    struct catalog_file file)
 {
-    AUTO_FREE char *copy = strdup(path);
+    AUTO_FREE char *copy = file.path = strdup(path);
     if (!copy || array_reserve(&catalog->files, 1))
         return -ENOMEM;
-    struct catalog_file file = {.path = copy, .named = named};
     struct error cause;
     int status = catalog_open_file(reader, path, &cause);
     if (status == 0)
         status = examine(&file, reader, &cause);
     if (status == -ENOMEM)
         return status;
-    if (status) {
+    /* An unfinished file has no record for its first moment. */
+    if (status && !file.is_unfinished)
         catalog_give_up(catalog, &file, status, &cause);
+    if (status)
         return 0;
-    }
     file.path = TAKE(copy);
     catalog->files.items[catalog->files.count++] = file;
     return 0;
@@ -148,7 +177,8 @@ static void pass_over(struct catalog *catalog, const struct folder_entry *entry)
 static int look_into(struct catalog *catalog, struct trace_reader *reader,
                      const struct folder_entry *entry)
 {
-    if (entry->kind == FOLDER_TRACE)
+    if (entry->kind == FOLDER_TRACE ||
+        (entry->kind == FOLDER_UNFINISHED && catalog->options.with_unfinished))
         return 1;
     if (entry->kind == FOLDER_SKIPPED) {
         pass_over(catalog, entry);
@@ -178,7 +208,8 @@ static int add_folder(struct catalog *catalog, struct trace_reader *reader, cons
     bool has_traces = false;
     array_for_each(entry, &folder.entries) {
         int found = look_into(catalog, reader, entry);
-        if (found < 0 || (found && add_file(catalog, reader, entry->path, false)))
+        struct catalog_file file = {.is_unfinished = entry->kind == FOLDER_UNFINISHED};
+        if (found < 0 || (found && add_file(catalog, reader, entry->path, file)))
             return -ENOMEM;
         has_traces |= found;
     }
@@ -302,14 +333,15 @@ static void find_copies_and_overlaps(struct catalog *catalog)
                 file->overlaps = later->overlaps = true;
 }
 
-int catalog_init(struct catalog *catalog, struct trace_paths paths, struct trace_reader *reader,
-                 struct error *error)
+int catalog_init(struct catalog *catalog, struct trace_paths paths, struct catalog_options options,
+                 struct trace_reader *reader, struct error *error)
 {
-    *catalog = (struct catalog){0};
+    *catalog = (struct catalog){.options = options};
     for (size_t i = 0; i < paths.count; i++) {
         const char *path = paths.items[i];
-        int status = is_folder(path) ? add_folder(catalog, reader, path, error)
-                                     : add_file(catalog, reader, path, true);
+        int status = is_folder(path)
+                         ? add_folder(catalog, reader, path, error)
+                         : add_file(catalog, reader, path, (struct catalog_file){.named = true});
         if (status == -ENOMEM)
             return error_system(error, status, "list the traces");
         if (status && paths.count == 1)

@@ -50,14 +50,17 @@ static bool classify(struct folder_entry *entry, const struct dirent *listed)
 {
     const char *name = listed->d_name;
     bool is_trace = is_named_as_trace(name);
-    struct stat status;
-    if ((is_trace && listed->d_type == DT_REG) || stat(entry->path, &status)) {
+    /* A file that is being written may have been renamed since it was listed. */
+    struct stat status = {.st_mode = S_IFREG};
+    if (listed->d_type != DT_REG && stat(entry->path, &status)) {
         entry->kind = FOLDER_TRACE;
         return is_trace;
     }
     if (S_ISREG(status.st_mode)) {
         entry->reason = is_trace ? NULL : reason_to_set_aside(name);
         entry->kind = is_trace ? FOLDER_TRACE : entry->reason ? FOLDER_ASIDE : FOLDER_UNKNOWN;
+        if (matches("*.trace" FOLDER_UNFINISHED_ENDING, name))
+            entry->kind = FOLDER_UNFINISHED;
         return true;
     }
     entry->kind = FOLDER_SKIPPED;

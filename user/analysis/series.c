@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "analysis/clock_survey.h"
 #include "analysis/overlap.h"
 #include "base/cleanup.h"
 
@@ -18,7 +19,56 @@ int series_adopt(struct series *series, int fd, const struct series_options *opt
                  struct summary *summary, struct error *error)
 {
     prepare(series, options, summary);
-    return trace_reader_adopt(fd, "the recording", &series->reader, error);
+    int status = trace_reader_adopt(fd, "the recording", &series->reader, error);
+    if (status == 0 && !wanted_range_is_plain(&options->range))
+        return error_set(error, -EINVAL, "a live recording takes only offsets from its start");
+    return status;
+}
+
+/* Call once the summary has the clock map. */
+static int find_range(struct series *series, struct error *error)
+{
+    struct summary *summary = series->summary;
+    /* A trace with no record is left for reading to explain. */
+    if (summary->clocks.spans.count == 0)
+        return 0;
+    summary->clocks_are_whole = true;
+    int status =
+        wanted_range_resolve(&series->options.range, &summary->clocks, &series->range, error);
+    summary->range = series->range;
+    return status;
+}
+
+static int open_alone(struct series *series, struct trace_paths paths, struct error *error)
+{
+    const char *path = paths.items[0];
+    if (wanted_range_is_plain(&series->options.range))
+        return trace_reader_open(path, paths.limits, &series->reader, error);
+    int status = trace_reader_open_for_rewind(path, paths.limits, &series->reader, error);
+    if (status)
+        return status;
+    if (clock_survey_trace(&series->summary->clocks, series->reader))
+        return error_system(error, -ENOMEM, "read the trace");
+    status = find_range(series, error);
+    if (status)
+        return status;
+    return trace_reader_rewind(series->reader, path, error);
+}
+
+/* Offsets count from the first file, so that one stays. */
+static bool is_needless_and_unfinished(const struct catalog_file *file, const void *summary)
+{
+    return file->is_unfinished && file->start != ((const struct summary *)summary)->first_time &&
+           !summary_range_meets(summary, file->start, file->end);
+}
+
+static int find_range_in_catalog(struct series *series, struct error *error)
+{
+    if (clock_survey_catalog(&series->summary->clocks, &series->catalog, series->reader))
+        return error_system(error, -ENOMEM, "read the trace");
+    int status = find_range(series, error);
+    catalog_remove(&series->catalog, is_needless_and_unfinished, series->summary);
+    return status;
 }
 
 int series_init(struct series *series, struct trace_paths paths,
@@ -26,19 +76,22 @@ int series_init(struct series *series, struct trace_paths paths,
 {
     prepare(series, options, summary);
     if (catalog_is_needless(paths))
-        return trace_reader_open(paths.items[0], paths.limits, &series->reader, error);
+        return open_alone(series, paths, error);
+    /* A clock time, or one from the end, may well be in the file that is still being written. */
+    bool is_plain = wanted_range_is_plain(&options->range);
+    struct catalog_options listing = {.with_unfinished = !is_plain};
     series->in_file = false;
     series->limits = paths.limits;
     int status = trace_reader_create(paths.limits, &series->reader)
                      ? error_system(error, -ENOMEM, "read the trace")
-                     : catalog_init(&series->catalog, paths, series->reader, error);
+                     : catalog_init(&series->catalog, paths, listing, series->reader, error);
     if (status)
         return status;
     summary->listed = true;
     array_for_each(file, &series->catalog.files)
         if (!file->left_out && !summary->first_time)
             summary->first_time = summary->last_time = file->start;
-    return 0;
+    return is_plain ? 0 : find_range_in_catalog(series, error);
 }
 
 void series_deinit(struct series *series)
@@ -84,6 +137,7 @@ static int open_next(struct series *series)
             file->overlaps && series_is_outside_range(series, file);
         /* The first is opened in any case, for what its start and its clock say. */
         if (series_is_outside_range(series, file) && series->summary->files) {
+            series->summary->file.span = catalog_span_of(file);
             series->summary->off_cpu |= file->off_cpu;
             series->summary->async |= file->async;
             if ((file->off_cpu || file->async) &&
@@ -95,7 +149,7 @@ static int open_next(struct series *series)
             continue;
         }
         struct error cause;
-        int status = trace_reader_switch(series->reader, file->path, &cause);
+        int status = catalog_open_file(series->reader, file->path, &cause);
         if (status == 0)
             return enter_file(series, file);
         if (status == -ENOMEM)
@@ -148,19 +202,25 @@ static void skip_ahead(struct series *series)
 {
     series->may_skip = false;
     const struct summary_range *range = &series->range;
-    if (!series->options.skip || !(range->from || range->to) || series->partial || series->overlaps)
+    if (!(range->from || range->to) || series->partial || series->overlaps)
         return;
     uint64_t from = series->summary->first_time + range->from;
     uint64_t own = from > series->summary->file.start ? from - series->shift : 0;
-    series->partial = trace_reader_skip_to(series->reader, own, &series->outline);
+    series->partial =
+        trace_reader_skip_to(series->reader, series->may_jump ? own : 0, &series->outline);
     series->outline.last_time += series->shift;
+    uint64_t to = series->summary->first_time + range->to;
+    if (series->partial)
+        trace_reader_pass_samples(series->reader, own,
+                                  range->to && to > series->summary->file.start ? to - series->shift
+                                                                                : UINT64_MAX);
 }
 
 static bool is_past_range(const struct series *series, const struct trace_record *record)
 {
     uint64_t to = series->range.to;
-    return series->partial && series->options.skip == SERIES_SKIP_OUTSIDE && to &&
-           record->time >= series->summary->first_time + to;
+    return series->partial && series->may_jump && series->options.skip == SERIES_SKIP_OUTSIDE &&
+           to && record->time >= series->summary->first_time + to;
 }
 
 /* Returns 1 and the current file's next record that is not left out, or 0, or an error. */
@@ -199,11 +259,12 @@ int series_next(struct series *series, struct trace_record *record, struct error
         }
         if (summary_add(series->summary, record, series->reader))
             return error_system(error, -ENOMEM, "read the trace");
-        /* A daemon's settings can change anywhere in a file, and the index does not say where. */
-        if (record->type == TRACE_START)
-            series->may_skip = !record->start.recording.size;
-        else if (series->may_skip && !trace_measures_may_follow(record->type))
+        if (record->type == TRACE_START) {
+            series->may_skip = true;
+            series->may_jump = series->options.skip && !record->start.recording.size;
+        } else if (series->may_skip && !trace_measures_may_follow(record->type)) {
             skip_ahead(series);
+        }
         return 1;
     }
     return 0;

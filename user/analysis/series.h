@@ -43,14 +43,18 @@ struct series {
     bool partial;                 /* the current file is read by its index */
     bool needless;                /* and is outside the range */
     bool may_skip; /* the index is to be used, once the start's measures have been read */
+    bool may_jump; /* not in a daemon's file, whose settings can change anywhere */
     bool in_file;
     bool ended;
 };
 
-/* The summary is borrowed, and zeroed. Call series_deinit after a failure too. */
+/*
+ * The summary is borrowed, and zeroed. A range that is not plain is found here, with the errors of
+ * wanted_range_resolve. Call series_deinit after a failure too.
+ */
 int series_init(struct series *series, struct trace_paths paths,
                 const struct series_options *options, struct summary *summary, struct error *error);
-/* As series_init, for an open file or pipe, which it takes over. */
+/* As series_init, for an open file or pipe, which it takes over. The range must be plain. */
 int series_adopt(struct series *series, int fd, const struct series_options *options,
                  struct summary *summary, struct error *error);
 void series_deinit(struct series *series);

@@ -14,9 +14,9 @@
 
 void summary_deinit(struct summary *summary)
 {
-    char *texts[] = {summary->event,     summary->unwind,    summary->target,
-                     summary->host,      summary->kernel,    summary->machine,
-                     summary->recording, summary->file_name, summary->stop_reason};
+    char *texts[] = {summary->event,       summary->unwind,  summary->target,    summary->host,
+                     summary->kernel,      summary->machine, summary->recording, summary->file_name,
+                     summary->stop_reason, summary->boot,    summary->os};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     array_for_each(reason, &summary->reasons)
@@ -25,6 +25,7 @@ void summary_deinit(struct summary *summary)
     array_free(&summary->counters);
     declared_deinit(&summary->declared);
     marks_deinit(&summary->marks);
+    clock_map_deinit(&summary->clocks);
     array_free(&summary->file.counters);
 }
 
@@ -51,6 +52,8 @@ static int add_later_start(struct summary *summary, const struct trace_start *st
     AUTO_FREE char *host = NULL;
     if (keep(&target, start->target) || keep(&host, start->host))
         return -ENOMEM;
+    if (summary->boot && !trace_text_is(start->boot, summary->boot))
+        free(TAKE(summary->boot));
     summary->has_several_targets |= strcmp(target, summary->target) != 0;
     summary->has_several_hosts |= strcmp(host, summary->host) != 0;
     return 0;
@@ -67,8 +70,8 @@ static int add_start(struct summary *summary, const struct trace_start *start)
     bool failed = (!summary->event && keep(&summary->event, start->event)) ||
                   keep(&summary->unwind, start->unwind) || keep(&summary->target, start->target) ||
                   keep(&summary->host, start->host) || keep(&summary->kernel, start->kernel) ||
-                  keep(&summary->machine, start->machine) ||
-                  keep(&summary->recording, start->recording) ||
+                  keep(&summary->machine, start->machine) || keep(&summary->boot, start->boot) ||
+                  keep(&summary->os, start->os) || keep(&summary->recording, start->recording) ||
                   keep(&summary->file_name, start->file);
     return failed ? -ENOMEM : 0;
 }
@@ -109,18 +112,22 @@ bool summary_explain_repeats(const struct summary *summary, struct buffer *out)
 
 uint64_t summary_utc(const struct summary *summary, uint64_t time)
 {
-    return summary->utc_offset ? time + summary->utc_offset : 0;
+    const struct clock_span *open = &summary->file.span;
+    if (open->utc_offset && (time >= open->start || !clock_map_has_clock(&summary->clocks)))
+        return time + open->utc_offset;
+    return clock_map_utc(&summary->clocks, time);
 }
 
 bool summary_put_range(const struct summary *summary, struct buffer *out)
 {
-    if (!summary->utc_offset)
+    if (!summary_utc(summary, summary->first_time))
         return false;
     uint64_t length = summary_duration(summary);
     uint64_t from = summary->range.from <= length ? summary->range.from : 0;
     uint64_t to = summary->range.to ? MIN(summary->range.to, length) : length;
+    /* The end itself is outside the range, and may be past a step of the clock. */
     clock_text_put_range(out, summary_utc(summary, summary->first_time + from),
-                         summary_utc(summary, summary->first_time + to));
+                         summary_utc(summary, summary->first_time + to - 1) + 1);
     return true;
 }
 
@@ -241,6 +248,26 @@ static void add_lost_events(struct summary *summary, const struct trace_lost_eve
         summary->task_records_lost += lost->count;
 }
 
+static int add_clock(struct summary *summary, const struct trace_record *record)
+{
+    uint64_t utc_offset = record->clock.utc - record->clock.monotonic;
+    summary->utc_offset = summary->utc_offset ? summary->utc_offset : utc_offset;
+    if (summary->clocks_are_whole)
+        return 0;
+    struct clock_span *open = &summary->file.span;
+    open->start = open->start ? open->start : summary->file.start;
+    return clock_map_follow(&summary->clocks, open, record->time, utc_offset);
+}
+
+static int end_span(struct summary *summary, const struct trace_outline *outline)
+{
+    struct clock_span span = summary->file.span;
+    summary->file.span = (struct clock_span){0};
+    span.start = span.start ? span.start : summary->file.start;
+    span.end = MAX(span.start, outline ? outline->last_time : summary->file.end);
+    return span.start && !summary->clocks_are_whole ? clock_map_add(&summary->clocks, span) : 0;
+}
+
 int summary_add(struct summary *summary, const struct trace_record *record,
                 const struct trace_reader *reader)
 {
@@ -278,9 +305,7 @@ int summary_add(struct summary *summary, const struct trace_record *record,
         summary->rundown_incomplete |= record->rundown.end && !record->rundown.complete;
         return 0;
     case TRACE_CLOCK:
-        summary->utc_offset =
-            summary->utc_offset ? summary->utc_offset : record->clock.utc - record->clock.monotonic;
-        return 0;
+        return add_clock(summary, record);
     case TRACE_START:
         return add_start(summary, &record->start);
     case TRACE_SETTINGS:
@@ -357,6 +382,8 @@ int summary_end_file(struct summary *summary, const struct trace_progress *progr
     summary->progress.passed_over += progress->passed_over;
 
     int status = end_pause(summary, false);
+    if (status == 0)
+        status = end_span(summary, outline);
     file->earlier = *totals;
     file->start = file->repeats_until = 0;
     file->others_have_waits = false;

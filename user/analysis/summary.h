@@ -6,17 +6,12 @@
 
 #include "analysis/declared.h"
 #include "analysis/marks.h"
+#include "analysis/range.h"
 #include "trace/reader.h"
 
 struct summary_reason {
     char *text;
     uint64_t samples;
-};
-
-/* Nanoseconds from the start of the first trace. */
-struct summary_range {
-    uint64_t from;
-    uint64_t to; /* 0 for no end */
 };
 
 /* What was left out of the range, since several traces have it. */
@@ -31,8 +26,9 @@ struct summary_repeats {
 struct summary_file {
     uint64_t start;
     uint64_t end;
-    uint32_t event; /* the latest sample's, as an index of the declared events */
-    bool off_cpu;   /* this and `async` are the settings in force */
+    struct clock_span span; /* since its start, or the last step of its clock */
+    uint32_t event;         /* the latest sample's, as an index of the declared events */
+    bool off_cpu;           /* this and `async` are the settings in force */
     bool async;
     uint64_t paused_at; /* 0 while sampling */
     uint64_t pause_number;
@@ -49,6 +45,8 @@ struct summary {
     char *unwind;
     char *target;
     char *host;
+    char *boot; /* its id; NULL too if the files are of several */
+    char *os;
     char *kernel;
     char *machine;
     char *recording;
@@ -62,7 +60,9 @@ struct summary {
 
     uint64_t first_time;
     uint64_t last_time;
-    uint64_t utc_offset; /* UTC less monotonic time; 0 if unknown */
+    uint64_t utc_offset; /* UTC less monotonic time, at the start; 0 if unknown */
+    struct clock_map clocks;
+    bool clocks_are_whole; /* they were found before the records were read */
     struct trace_totals totals;
     uint64_t by_unwinder[TRACE_UNWINDER_FRAME_POINTER + 1];
     uint64_t waits;

@@ -102,6 +102,25 @@ void trace_encode_record(struct buffer *out, const struct trace_record *record, 
     }
 }
 
+void trace_pass_samples(struct cursor *in, uint64_t *clock, uint64_t from, uint64_t to)
+{
+    for (;;) {
+        struct cursor rest = *in;
+        uint64_t tag = cursor_uleb(&rest);
+        if ((tag & ~(uint64_t)TAG_LATE) != (TRACE_SAMPLE << TAG_TYPE_SHIFT | TAG_TIMED))
+            return;
+        uint64_t time = *clock + cursor_uleb(&rest);
+        if (tag & TAG_LATE)
+            cursor_uleb(&rest);
+        cursor_take(&rest, cursor_uleb(&rest));
+        /* A chunk's last record is kept, so that the caller still learns how far time has come. */
+        if (rest.failed || !cursor_left(&rest) || (time >= from && time < to))
+            return;
+        *in = rest;
+        *clock = time;
+    }
+}
+
 int trace_decode_record(struct cursor *in, struct trace_record *record, uint64_t *clock)
 {
     uint64_t tag = cursor_uleb(in);

@@ -43,5 +43,8 @@ int trace_check_manifest(struct cursor manifest);
 
 /* `clock` is the time of the chunk's previous timed record; each call moves it on. */
 void trace_encode_record(struct buffer *out, const struct trace_record *record, uint64_t *clock);
+/* Passes over the samples that come next, undecoded, while they are before `from` or from `to` on.
+ */
+void trace_pass_samples(struct cursor *in, uint64_t *clock, uint64_t from, uint64_t to);
 /* Returns 1, or 0 after passing over a record of an unknown type, or -EBADMSG. */
 int trace_decode_record(struct cursor *in, struct trace_record *record, uint64_t *clock);

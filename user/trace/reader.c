@@ -8,6 +8,7 @@
 #include "base/cleanup.h"
 #include "os/file.h"
 #include "trace/mend.h"
+#include "trace/spool.h"
 
 #define MAX_TEXT_SIZE (1u << 20)
 #define RECORDS_COUNTED_AT_ONCE 64
@@ -25,6 +26,10 @@ struct trace_reader {
     uint64_t clock;
     uint64_t decoded; /* records */
     uint64_t skip_to; /* the offset of the next chunk to read, if it is further on */
+    bool skims;
+    bool passes_samples; /* that are outside the two times below */
+    uint64_t samples_from;
+    uint64_t samples_to;
 
     struct trace_recap recap; /* of what was read; its counts of definitions are not kept */
     bool in_gap;              /* and `gap` says where it began */
@@ -93,7 +98,7 @@ static int read_chunk(struct trace_reader *reader)
         return end(reader, scanner->cut_short && !reader->in_gap ? TRACE_CUT_SHORT : TRACE_DAMAGED);
     uint64_t offset = scanner->offset - TRACE_CHUNK_HEADER_SIZE - chunk.body_size;
     bool is_first = chunk.kind == TRACE_CHUNK_MANIFEST && offset == TRACE_FILE_HEADER_SIZE;
-    bool follows = is_first || chunk.number == reader->chunk.number + 1;
+    bool follows = is_first || reader->skims || chunk.number == reader->chunk.number + 1;
     /* Chunks may be cut out of a file up to a reset. */
     if (offset != expected || !(follows || chunk.flags & TRACE_CHUNK_RESET)) {
         extend_gap(reader, expected, offset);
@@ -237,6 +242,13 @@ int trace_reader_switch(struct trace_reader *reader, const char *path, struct er
     return fd < 0 ? fd : begin(reader, fd, path, error);
 }
 
+int trace_reader_rewind(struct trace_reader *reader, const char *name, struct error *error)
+{
+    if (lseek(reader->scanner.fd, 0, SEEK_SET) < 0)
+        return error_set(error, -errno, "cannot read %s again: %m", name);
+    return begin(reader, TAKE_FD(reader->scanner.fd), name, error);
+}
+
 static int adopt(int descriptor, const char *name, struct read_limits *limits,
                  struct trace_reader **result, struct error *error)
 {
@@ -253,13 +265,28 @@ static int adopt(int descriptor, const char *name, struct read_limits *limits,
     return 0;
 }
 
+static int open_trace(const char *path, bool for_rewind, struct read_limits *limits,
+                      struct trace_reader **result, struct error *error)
+{
+    const char *name = strcmp(path, "-") == 0 ? "standard input" : path;
+    int fd = open_path(path, "; make a trace with `ringside record`", error);
+    if (fd >= 0 && for_rewind && lseek(fd, 0, SEEK_CUR) != 0) {
+        AUTO_CLOSE int piped = fd;
+        fd = trace_spool(piped, name, error);
+    }
+    return fd < 0 ? fd : adopt(fd, name, limits, result, error);
+}
+
 int trace_reader_open(const char *path, struct read_limits *limits, struct trace_reader **result,
                       struct error *error)
 {
-    int fd = open_path(path, "; make a trace with `ringside record`", error);
-    return fd < 0
-               ? fd
-               : adopt(fd, strcmp(path, "-") == 0 ? "standard input" : path, limits, result, error);
+    return open_trace(path, false, limits, result, error);
+}
+
+int trace_reader_open_for_rewind(const char *path, struct read_limits *limits,
+                                 struct trace_reader **result, struct error *error)
+{
+    return open_trace(path, true, limits, result, error);
 }
 
 int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
@@ -313,7 +340,7 @@ static int advance_chunk(struct trace_reader *reader)
     int status = read_chunk(reader);
     if (status <= 0)
         return status;
-    if (skips && !reader->in_gap && !(reader->chunk.flags & TRACE_CHUNK_RESET))
+    if (skips && !reader->skims && !reader->in_gap && !(reader->chunk.flags & TRACE_CHUNK_RESET))
         return -EBADMSG;
     return enter_chunk(reader);
 }
@@ -331,6 +358,9 @@ static bool has_too_long_text(const struct trace_record *record)
 /* Returns 1 if it is for the caller. */
 static int decode(struct trace_reader *reader, struct trace_record *record)
 {
+    if (reader->passes_samples)
+        trace_pass_samples(&reader->records, &reader->clock, reader->samples_from,
+                           reader->samples_to);
     const uint8_t *start = reader->records.at;
     reader->decoded++;
     if (reader->decoded % RECORDS_COUNTED_AT_ONCE == 0 &&
@@ -388,7 +418,7 @@ int trace_reader_next(struct trace_reader *reader, struct trace_record *record, 
             status = decode(reader, record);
         else
             status = advance_chunk(reader);
-        if (status > 0)
+        if (status > 0 && !reader->skims)
             status = apply(reader, record);
         if (status > 0)
             return 1;
@@ -442,7 +472,8 @@ static bool search_footer(struct trace_reader *footer, uint64_t time, struct tra
         } else if (status && record.type == TRACE_INDEX) {
             outline->last_time = MAX(outline->last_time, record.index.last);
             /* Strictly before, since the chunk ahead of a reset can end at the same time. */
-            if (record.index.reset && record.index.first && record.index.first < time)
+            if ((record.index.reset || footer->skims) && record.index.first &&
+                record.index.first < time)
                 footer->skip_to = record.index.offset;
         }
     }
@@ -456,13 +487,27 @@ bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time, struct tra
     if (scanner->unpacker || lseek(scanner->fd, 0, SEEK_CUR) != position)
         return false;
     struct trace_reader footer = {.scanner = {.fd = scanner->fd, .limits = scanner->limits},
-                                  .decompressor = reader->decompressor};
+                                  .decompressor = reader->decompressor,
+                                  .skims = reader->skims};
     bool found = read_footer(&footer) && search_footer(&footer, time, outline);
     scanner_deinit(&footer.scanner);
     buffer_deinit(&footer.raw);
     lseek(scanner->fd, position, SEEK_SET);
     reader->skip_to = found ? footer.skip_to : 0;
     return found;
+}
+
+void trace_reader_skim_from(struct trace_reader *reader, uint64_t time)
+{
+    reader->skims = true;
+    trace_reader_skip_to(reader, time, &(struct trace_outline){0});
+}
+
+void trace_reader_pass_samples(struct trace_reader *reader, uint64_t from, uint64_t to)
+{
+    reader->passes_samples = true;
+    reader->samples_from = from;
+    reader->samples_to = to;
 }
 
 const struct trace_definitions *trace_reader_definitions(const struct trace_reader *reader)

@@ -41,6 +41,9 @@ struct trace_reader;
 /* `path` may be "-" for standard input. The limits are borrowed, and may be NULL. */
 int trace_reader_open(const char *path, struct read_limits *limits, struct trace_reader **result,
                       struct error *error);
+/* As trace_reader_open, but a pipe is first copied to a file, so that the reader can rewind. */
+int trace_reader_open_for_rewind(const char *path, struct read_limits *limits,
+                                 struct trace_reader **result, struct error *error);
 /* Reads an open file or pipe, which it takes over, with no limits. `name` is for messages. */
 int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **result,
                        struct error *error);
@@ -48,6 +51,8 @@ int trace_reader_adopt(int descriptor, const char *name, struct trace_reader **r
 int trace_reader_create(struct read_limits *limits, struct trace_reader **result);
 /* Leaves its trace for another. The definitions stay where they are, as a new generation. */
 int trace_reader_switch(struct trace_reader *reader, const char *path, struct error *error);
+/* Starts its trace again, which must not come through a pipe. `name` is for messages. */
+int trace_reader_rewind(struct trace_reader *reader, const char *name, struct error *error);
 void trace_reader_close(struct trace_reader *reader);
 
 /* Returns 1 and a record that is valid until the next call, or 0 at the end, or an error. */
@@ -64,6 +69,14 @@ bool trace_reader_would_wait(const struct trace_reader *reader);
  */
 bool trace_reader_skip_to(struct trace_reader *reader, uint64_t time,
                           struct trace_outline *outline);
+
+/*
+ * As trace_reader_skip_to, but goes on from the last chunk before `time`, reset or not. So from
+ * then on definitions are not followed, and the ids in records mean nothing.
+ */
+void trace_reader_skim_from(struct trace_reader *reader, uint64_t time);
+/* Lets it leave out the rest of this trace's samples that are before `from`, or from `to` on. */
+void trace_reader_pass_samples(struct trace_reader *reader, uint64_t from, uint64_t to);
 
 /* Of the file of the last trace_reader_switch, whether or not that failed. */
 enum trace_content trace_reader_content(const struct trace_reader *reader);

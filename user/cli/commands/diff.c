@@ -9,6 +9,7 @@
 #include "base/shortage.h"
 #include "base/text.h"
 #include "cli/commands/export.h"
+#include "cli/options/range_options.h"
 #include "cli/options/selection.h"
 #include "cli/ui/report_tables.h"
 #include "export/export.h"
@@ -26,10 +27,13 @@ enum {
     OPTION_SHARES,
     OPTION_FAIL_ABOVE,
     OPTION_ARGUMENTS,
+    OPTION_BEFORE_FROM,
+    OPTION_BEFORE_TO,
 };
 
 struct diff_options {
     struct selection selection;
+    struct wanted_range before; /* unless that side shares the selection's range */
     struct changes_options changes;
     const char *paths[2];
     struct read_limits *limits; /* of both sides together */
@@ -56,6 +60,9 @@ static const struct argp_option option_list[] = {
      "Also write a red and blue flame graph to this .html file; with -, only that", 1},
     {"arguments", OPTION_ARGUMENTS, NULL, 0, EXPORT_ARGUMENTS_HELP, 1},
     {"limit", 'n', "COUNT", 0, "Rows in the table (25); 0 shows all", 1},
+    {"before-from", OPTION_BEFORE_FROM, "TIME", 0,
+     "Give BEFORE a range of its own; --from and --to are then only for AFTER", 1},
+    {"before-to", OPTION_BEFORE_TO, "TIME", 0, "The end of that range", 1},
     {0},
 };
 
@@ -100,6 +107,12 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case OPTION_ARGUMENTS:
         options->contents.arguments = true;
         return 0;
+    case OPTION_BEFORE_FROM:
+        range_options_set(&options->before, RANGE_FROM, "--before-from", argument, state);
+        return 0;
+    case OPTION_BEFORE_TO:
+        range_options_set(&options->before, RANGE_TO, "--before-to", argument, state);
+        return 0;
     case 'o':
         options->page = check_page(argument);
         return 0;
@@ -112,6 +125,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         options->paths[state->arg_num] = argument;
         return 0;
     case ARGP_KEY_END:
+        range_options_check(&options->before, "--before-from", "--before-to");
         if (!options->paths[1])
             cli_usage_error("diff needs two traces: BEFORE and AFTER");
         if (strcmp(options->paths[0], "-") == 0 && strcmp(options->paths[1], "-") == 0)
@@ -143,20 +157,31 @@ static int trouble(const struct error *error)
     return DIFF_TROUBLE;
 }
 
+static const struct wanted_range *range_of(const struct diff_options *options, size_t side)
+{
+    const struct wanted_time *times = options->before.times;
+    bool has_own = side == 0 && (times[RANGE_FROM].text || times[RANGE_TO].text);
+    return has_own ? &options->before : &options->selection.filter.range;
+}
+
 /* A trace that is empty, damaged or cut short must not pass for one in which nothing grew. */
 static int load(struct diff_options *options, size_t index, struct side *side)
 {
-    struct selection *selection = &options->selection;
+    struct profile_filter filter = options->selection.filter;
+    filter.range = *range_of(options, index);
     const struct profile *profile = &side->profile;
     const char *path = options->paths[index];
     struct error cause;
     struct error error;
     struct trace_paths paths = {&path, 1, options->limits};
-    if (side_load(side, paths, &selection->filter, &error)) {
+    int status = side_load(side, paths, &filter, &error);
+    if (status && status != RANGE_IS_OUTSIDE && status != RANGE_IS_UNCLEAR) {
         selection_fail(paths, &error);
         return DIFF_TROUBLE;
     }
-    if (profile->measure_status == CHOICE_NO_SUCH_MEASURE) {
+    if (status) {
+        cause = error;
+    } else if (profile->measure_status == CHOICE_NO_SUCH_MEASURE) {
         cause = profile->measure_error;
     } else if (options->fail_above >= 0 && profile->summary.progress.ending == TRACE_CUT_SHORT) {
         error_format(&cause, "it was not closed, and --fail-above needs a whole trace");
@@ -185,11 +210,19 @@ static void print_side(const struct terminal *terminal, const struct diff_option
     else
         buffer_printf(&text, "%.3f s of %s time", (double)measure->total / NS_PER_SECOND,
                       measure->name);
-    if (runs > 1)
+    CLEANUP(buffer_deinit) struct buffer times = {0};
+    if (!wanted_range_is_all(range_of(options, side)) &&
+        summary_put_range(&profile->summary, &times))
+        buffer_printf(&text, ", from %s", buffer_text(&times));
+    else if (runs > 1)
         buffer_printf(&text, " in %s runs", text_count(runs).text);
     else
         buffer_printf(&text, " over %.2f s",
                       (double)summary_duration(&profile->summary) / NS_PER_SECOND);
+    CLEANUP(buffer_deinit) struct buffer filters = {0};
+    filter_describe(&options->selection.filter, &filters);
+    if (filters.size)
+        buffer_printf(&text, ", with %s", buffer_text(&filters));
     report_put_losses(profile, &text);
     terminal_printf(terminal, "%s %s", side ? "After: " : "Before:", buffer_text(&text));
 }

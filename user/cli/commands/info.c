@@ -1,11 +1,13 @@
 /* ringside info */
 #include <errno.h>
 #include <inttypes.h>
-#include <time.h>
 
 #include "base/cleanup.h"
+#include "base/clock_text.h"
 #include "base/text.h"
 #include "cli/options/selection.h"
+
+#define MAX_STRETCHES_LISTED 20
 
 struct info_options {
     struct trace_paths paths;
@@ -47,14 +49,13 @@ static uint64_t finished_in_kernel(const struct summary *summary)
     return summary->totals.samples - summary->by_unwinder[TRACE_UNWINDER_USER];
 }
 
-static struct short_text start_time(const struct summary *summary)
+/* Empty if the traces have no clock. */
+static json_t *json_time(uint64_t utc, int decimals)
 {
-    struct short_text result = {0};
-    time_t seconds = (time_t)((summary->first_time + summary->utc_offset) / NS_PER_SECOND);
-    struct tm parts;
-    if (summary->utc_offset && gmtime_r(&seconds, &parts))
-        strftime(result.text, sizeof(result.text), "%FT%TZ", &parts);
-    return result;
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    if (utc)
+        clock_text_put_utc(&text, utc, decimals);
+    return json_string(buffer_text(&text));
 }
 
 static void set_number(json_t *object, const char *name, uint64_t value)
@@ -127,6 +128,33 @@ static void set_lists(json_t *info, const struct summary *summary)
     json_object_set_new(info, "cpus", cpus);
 }
 
+static void set_times(json_t *info, const struct summary *summary)
+{
+    static const char *const kinds[MARK_KIND_COUNT] = {"pause", "change", "death", "snapshot"};
+    json_object_set_new(info, "ended", json_time(summary_utc(summary, summary->last_time), 0));
+    json_t *stretches = json_array();
+    array_for_each(span, &summary->clocks.spans) {
+        bool has_clock = span->utc_offset;
+        json_t *item = json_pack("{s:o, s:o}", "from",
+                                 json_time(has_clock ? clock_span_first_utc(span) : 0, 9), "to",
+                                 json_time(has_clock ? clock_span_last_utc(span) : 0, 9));
+        set_number(item, "offset_ns", span->start - summary->first_time);
+        set_number(item, "duration_ns", span->end - span->start);
+        json_array_append_new(stretches, item);
+    }
+    json_object_set_new(info, "stretches", stretches);
+    json_t *marks = json_array();
+    array_for_each(mark, &summary->marks.listed) {
+        json_t *item =
+            json_pack("{s:s, s:o, s:s?}", "kind", kinds[mark->kind], "time",
+                      json_time(summary_utc(summary, mark->time), 9), "text", mark->text);
+        set_number(item, "offset_ns", mark->time - summary->first_time);
+        set_number(item, "duration_ns", mark->length);
+        json_array_append_new(marks, item);
+    }
+    json_object_set_new(info, "marks", marks);
+}
+
 static json_t *list_measures(const struct measure_list *measures)
 {
     json_t *list = json_array();
@@ -145,12 +173,12 @@ static json_t *list_measures(const struct measure_list *measures)
 
 static void print_json(const struct summary *summary, const struct measure_list *measures)
 {
-    json_t *info =
-        json_pack("{s:s?, s:s?, s:s?, s:s?, s:s?, s:s?, s:s, s:s?, s:s?, s:s?}", "target",
-                  summary->target, "event", summary->event, "unwind", summary->unwind, "host",
-                  summary->host, "kernel", summary->kernel, "machine", summary->machine, "started",
-                  start_time(summary).text, "stop_reason", summary->stop_reason, "recording",
-                  summary->recording, "file", summary->file_name);
+    json_t *info = json_pack(
+        "{s:s?, s:s?, s:s?, s:s?, s:s?, s:s?, s:o, s:s?, s:s?, s:s?}", "target", summary->target,
+        "event", summary->event, "unwind", summary->unwind, "host", summary->host, "kernel",
+        summary->kernel, "machine", summary->machine, "started",
+        json_time(summary_utc(summary, summary->first_time), 0), "stop_reason",
+        summary->stop_reason, "recording", summary->recording, "file", summary->file_name);
     set_counts(info, summary);
     json_object_set_new(info, "kernel_share",
                         json_real(share(finished_in_kernel(summary), summary->totals.samples)));
@@ -160,6 +188,7 @@ static void print_json(const struct summary *summary, const struct measure_list 
     json_object_set_new(info, "closed", json_boolean(summary->progress.ending == TRACE_CLOSED));
     json_object_set_new(info, "damaged", json_boolean(summary->progress.ending == TRACE_DAMAGED));
     set_lists(info, summary);
+    set_times(info, summary);
     json_object_set_new(info, "measures", list_measures(measures));
     cli_print_json(info, true);
 }
@@ -198,6 +227,34 @@ static void print_events(const struct summary *summary, const struct measure_lis
     printf("%-20s%s\n", "Measures", buffer_text(&names));
 }
 
+static void print_time(const char *label, uint64_t utc)
+{
+    if (!utc)
+        return;
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    clock_text_put_with_zone(&text, utc, 3);
+    printf("%-20s%s\n", label, buffer_text(&text));
+}
+
+/* Gaps between files, and steps of the clock, part the traces' time into stretches. */
+static void print_stretches(const struct summary *summary)
+{
+    size_t count = summary->clocks.spans.count;
+    if (count < 2)
+        return;
+    printf("%-20s%s%s\n", "Stretches", text_count(count).text,
+           count > MAX_STRETCHES_LISTED ? "; --json lists them all" : "");
+    for (size_t i = 0; i < MIN(count, MAX_STRETCHES_LISTED); i++) {
+        const struct clock_span *span = &summary->clocks.spans.items[i];
+        CLEANUP(buffer_deinit) struct buffer text = {0};
+        if (span->utc_offset)
+            clock_text_put_range(&text, clock_span_first_utc(span), clock_span_last_utc(span));
+        printf("%-20s%s%sat %.3f s: for %.3f s\n", "", buffer_text(&text), text.size ? ", " : "",
+               (double)(span->start - summary->first_time) / NS_PER_SECOND,
+               (double)(span->end - span->start) / NS_PER_SECOND);
+    }
+}
+
 static void print_origin(const struct summary *summary, const struct measure_list *measures)
 {
     printf("%-20s%s%s\n", "Target", summary->target,
@@ -211,9 +268,11 @@ static void print_origin(const struct summary *summary, const struct measure_lis
     if (summary->boots > 1)
         printf("%-20sthe first of %u boots, hosts or PID namespaces\n", "", summary->boots);
     print_events(summary, measures);
-    printf("%-20s%s\n", "Started", start_time(summary).text);
+    print_time("Started", summary_utc(summary, summary->first_time));
+    print_time("Ended", summary_utc(summary, summary->last_time));
     printf("%-20s%.3f s%s%s\n", "Duration", (double)summary_duration(summary) / NS_PER_SECOND,
            summary->stop_reason ? "; " : "", summary->stop_reason ? summary->stop_reason : "");
+    print_stretches(summary);
 }
 
 static void print_marks(const struct summary *summary, enum mark_kind kind, const char *label)
@@ -228,7 +287,12 @@ static void print_marks(const struct summary *summary, enum mark_kind kind, cons
     array_for_each(mark, &marks->listed) {
         if (mark->kind != kind)
             continue;
-        printf("%-20sat %.3f s: ", "", (double)(mark->time - summary->first_time) / NS_PER_SECOND);
+        CLEANUP(buffer_deinit) struct buffer clock = {0};
+        uint64_t utc = summary_utc(summary, mark->time);
+        if (utc)
+            clock_text_put(&clock, utc, 3);
+        printf("%-20s%s%sat %.3f s: ", "", buffer_text(&clock), utc ? ", " : "",
+               (double)(mark->time - summary->first_time) / NS_PER_SECOND);
         if (mark->text)
             puts(mark->text);
         else
