@@ -121,7 +121,8 @@ def pods():
 
 def report_rows(*options):
     """Each function's self and total percentages, as printed, and its name; by total."""
-    table = ringside("report", "--limit=0", *options).stdout.split("By total time")[1]
+    text = ringside("report", "--limit=0", "--frames=all", *options).stdout
+    table = text.split("By total time")[1]
     return re.findall(r"^ *([\d.]+%) +([\d.]+%) +[\d,]+  \S* +(\S.*)$", table, re.M)
 
 

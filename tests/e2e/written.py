@@ -1,5 +1,6 @@
 """Writes traces whose every number is known, for tests of the commands that read them."""
 import functools
+import json
 import re
 import tempfile
 from collections import Counter
@@ -32,7 +33,11 @@ def counted(data):
 
 
 class Written:
-    """A stack is text such as `main;libc.so:read;vfs_read_[k]`. Each sample takes a millisecond."""
+    """
+    A stack is text such as `main;libc.so:read;vfs_read_[k]`. A runtime's frame can have its first
+    line and its line, as in `shop.py:pay_[j]@10+2`. Each sample takes a millisecond.
+    """
+    language = ""
 
     def __init__(self, event="cpu-clock", off_cpu=False, target="written", origin=ORIGIN, **start):
         self.chunks, self.now, self.samples, self.names = [manifest()], origin, 0, {}
@@ -77,12 +82,20 @@ class Written:
     def stack(self, text):
         parent = 0
         for word in filter(None, text.split(";")):
+            word, *lines = re.split(r"(?<=\])@(\d+)\+(\d+)$", word)
             module, _, name = re.sub(r"_\[[kji]]$", "", word).rpartition(":")
             kernel, inlined = word.endswith("_[k]"), word.endswith("_[i]")
             kind = INTERPRETED if inlined or word.endswith("_[j]") else kernel
             path = "[kernel]" if kernel else f"/nowhere/{module or 'app'}"
+            more = {}
+            if kind == INTERPRETED and self.language:
+                more["language"] = self.define("string", text=self.language)
+            if lines:
+                first, offset = int(lines[0]), int(lines[1])
+                more.update(function=first, offset=offset, line=first + offset,
+                            file=self.define("string", text=path))
             frame = self.define("frame", kind=kind, module=self.define("module", path=path),
-                                name=self.define("string", text=name), inlined=inlined)
+                                name=self.define("string", text=name), inlined=inlined, **more)
             parent = self.define("stack", parent=parent, frames=uleb(frame))
         return parent
 
@@ -165,3 +178,8 @@ def folded(*arguments):
     """Each line's value, by its stack."""
     lines = ringside("export", "--format=folded", *arguments).stdout.splitlines()
     return {stack: int(value) for stack, _, value in (line.rpartition(" ") for line in lines)}
+
+
+def reported(*arguments):
+    """What `report --json` gives."""
+    return json.loads(ringside("report", "--json", *arguments).stdout)

@@ -1,68 +1,15 @@
 /* Adds up a stream's events into a profile. */
-#include "analysis/profile.h"
+#include "analysis/builder_state.h"
 
 #include <errno.h>
-#include <string.h>
-
-#include "base/cleanup.h"
-
-#define BATCH_SIZE 64
-/* Of a path, in the name of a source file. */
-#define MAX_NAME_PARTS 8
-
-/* A thread's time on a CPU, under all its names. */
-struct running {
-    uint32_t thread;
-    uint64_t time;
-    uint64_t unsampled;      /* more time, in which no sample could show where it ran */
-    uint64_t weight;         /* of its samples */
-    struct stream_span span; /* from when it first ran to when it last did */
-};
-
-/* A sample that is not added yet. */
-struct batched {
-    uint64_t time;
-    uint64_t weight;
-    uint64_t wall_weight;
-    uint32_t thread;
-    uint32_t stack;
-    uint32_t line;
-    uint32_t column;
-    uint32_t node;
-    uint32_t entry;
-};
-
-/* Each map gives an index, plus one. */
-struct profile_builder {
-    struct profile *profile;
-    struct stream *stream;
-    struct map texts;
-    struct map copies; /* by an offset of the locations' text: that of the profile's */
-    struct map functions;
-    struct map nodes;
-    struct map lines;
-    struct map entries;
-    struct map wakeups;
-    struct map running_by_thread;
-    ARRAY(struct running) running;
-    struct running discarded;          /* stands in after a failure */
-    ARRAY(uint32_t) function_of_frame; /* by the locations' index; 0 if not yet looked at */
-    ARRAY(uint32_t) node_of_stack;     /* by the trace's id, until its next reset */
-    ARRAY(uint32_t) node_of_path;      /* by the locations' index */
-    ARRAY(bool) is_known; /* whether that has the stack; small enough to stay in the cache */
-    uint64_t generation;
-    struct batched batch[BATCH_SIZE];
-    size_t batch_size;
-    bool failed;
-};
 
 void profile_builder_destroy(struct profile_builder *builder)
 {
     if (!builder)
         return;
-    struct map *maps[] = {
-        &builder->texts, &builder->copies,  &builder->functions, &builder->nodes,
-        &builder->lines, &builder->entries, &builder->wakeups,   &builder->running_by_thread};
+    struct map *maps[] = {&builder->texts,   &builder->copies,  &builder->functions,
+                          &builder->nodes,   &builder->lines,   &builder->wait_lines,
+                          &builder->entries, &builder->wakeups, &builder->running_by_thread};
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         map_deinit(maps[i]);
     array_free(&builder->running);
@@ -73,26 +20,6 @@ void profile_builder_destroy(struct profile_builder *builder)
     free(builder);
 }
 
-static size_t intern_text(struct profile_builder *builder, const char *text)
-{
-    size_t offset = names_intern(&builder->profile->text, &builder->texts, text);
-    builder->failed |= builder->profile->text.failed;
-    return offset;
-}
-
-static size_t copy_text(struct profile_builder *builder, size_t offset)
-{
-    struct locations *locations = &builder->stream->locations;
-    if (!offset || locations->failed)
-        return 0;
-    size_t copy = map_get(&builder->copies, offset);
-    if (copy)
-        return copy;
-    copy = intern_text(builder, locations_text(locations, offset));
-    builder->failed |= copy && map_put(&builder->copies, offset, copy);
-    return copy;
-}
-
 int profile_builder_create(struct profile *profile, struct stream *stream,
                            struct profile_builder **result)
 {
@@ -100,7 +27,7 @@ int profile_builder_create(struct profile *profile, struct stream *stream,
     if (!builder)
         return -ENOMEM;
     *builder = (struct profile_builder){.profile = profile, .stream = stream};
-    intern_text(builder, "");
+    builder_intern_text(builder, "");
     if (builder->failed || array_push(&profile->functions, (struct profile_function){0}) ||
         array_push(&profile->nodes, (struct profile_node){0}) ||
         array_push(&profile->lines, (struct profile_line){0})) {
@@ -109,116 +36,6 @@ int profile_builder_create(struct profile *profile, struct stream *stream,
     }
     *result = builder;
     return 0;
-}
-
-static uint32_t intern_function(struct profile_builder *builder, struct profile_function function)
-{
-    uint64_t key =
-        names_pair((uint32_t)function.label, (uint32_t)(function.source ?: function.module));
-    return INTERN(builder->failed, &builder->functions, key, &builder->profile->functions,
-                  function);
-}
-
-static uint32_t child_node(struct profile_builder *builder, uint32_t parent, uint32_t function)
-{
-    struct profile_node node = {parent, function, builder->profile->nodes.items[parent].depth + 1};
-    if (node.depth > TRACE_MAX_DEPTH)
-        return parent;
-    uint64_t key = names_pair(parent, function);
-    return INTERN(builder->failed, &builder->nodes, key, &builder->profile->nodes, node);
-}
-
-static uint32_t function_of(struct profile_builder *builder, const struct location *location,
-                            uint32_t index)
-{
-    const struct locations *locations = &builder->stream->locations;
-    builder->failed |= ZERO_EXTEND(&builder->function_of_frame, locations->frames.count) != 0;
-    if (builder->failed)
-        return 0;
-    uint32_t *known = &builder->function_of_frame.items[index];
-    if (*known)
-        return *known;
-    const struct location_frame *frame = &locations->frames.items[index];
-    struct profile_function function = {.kind = location->kind, .inlined = frame->inlined};
-    function.label = copy_text(builder, frame->label);
-    function.module = copy_text(builder, locations->modules.items[location->module].name);
-    function.path = copy_text(builder, locations->modules.items[location->module].path);
-    function.build_id = copy_text(builder, locations->modules.items[location->module].build_id);
-    function.is_unnamed = frame->is_unnamed;
-    if (location->kind == TRACE_FRAME_INTERPRETED)
-        function.source = function.path;
-    function.file = copy_text(builder, frame->file);
-    *known = intern_function(builder, function);
-    return *known;
-}
-
-static const struct location *leaf_of(struct profile_builder *builder, uint64_t stack)
-{
-    struct locations *locations = &builder->stream->locations;
-    uint32_t index = locations_of_leaf(locations, stack);
-    return &locations->all.items[index];
-}
-
-static uint32_t add_location(struct profile_builder *builder, uint32_t node,
-                             const struct location *location)
-{
-    for (uint32_t i = 0; i < location->count; i++)
-        node = child_node(builder, node, function_of(builder, location, location->first + i));
-    return node;
-}
-
-/* For a stack that has lost some of its frames. */
-static uint32_t node_of_path(struct profile_builder *builder, uint32_t path)
-{
-    const struct locations *locations = &builder->stream->locations;
-    builder->failed |= ZERO_EXTEND(&builder->node_of_path, path + 1) != 0;
-    if (builder->failed)
-        return 0;
-    uint32_t *known = builder->node_of_path.items;
-    uint32_t pending[TRACE_MAX_DEPTH];
-    size_t count = 0;
-    for (uint32_t at = path; at && !known[at]; at = locations->paths.items[at].parent)
-        pending[count++] = at;
-    while (count-- > 0) {
-        const struct location_path *step = &locations->paths.items[pending[count]];
-        known[pending[count]] =
-            add_location(builder, known[step->parent], &locations->all.items[step->location]);
-    }
-    return known[path];
-}
-
-static void resolve_stack(struct profile_builder *builder, uint64_t stack)
-{
-    struct locations *locations = &builder->stream->locations;
-    uint32_t *known = builder->node_of_stack.items;
-    if (locations->shown != FRAMES_ALL) {
-        known[stack] = node_of_path(builder, locations_path(locations, stack));
-        return;
-    }
-    uint32_t pending[TRACE_MAX_DEPTH];
-    for (size_t count = locations_unknown(locations, stack, known, pending); count-- > 0;) {
-        const struct location *location = leaf_of(builder, pending[count]);
-        known[pending[count]] =
-            add_location(builder, known[locations_callers(locations, pending[count])], location);
-    }
-}
-
-static uint32_t line_of(struct profile_builder *builder, uint64_t stack)
-{
-    if (builder->profile->number_stack)
-        return builder->profile->number_stack(builder->profile->number_context, stack);
-    if (!builder->profile->by_line)
-        return 0;
-    struct locations *locations = &builder->stream->locations;
-    uint32_t path = locations_path(locations, stack);
-    const struct location *location = &locations->all.items[locations->paths.items[path].location];
-    const struct location_frame *frame =
-        &builder->stream->locations.frames.items[location->first + location->count - 1];
-    if (!frame->file)
-        return 0;
-    uint64_t key = names_pair((uint32_t)frame->file, frame->line);
-    return INTERN(builder->failed, &builder->lines, key, &builder->profile->lines,
-                  (struct profile_line){copy_text(builder, frame->file), frame->line});
 }
 
 static uint64_t entry_key(uint32_t thread, uint32_t node, uint32_t line, uint32_t column)
@@ -235,14 +52,6 @@ static uint32_t entry_of(struct profile_builder *builder, uint32_t thread, uint3
     return INTERN(
         builder->failed, &builder->entries, key, &builder->profile->entries,
         (struct profile_entry){.thread = thread, .node = node, .line = line, .column = column});
-}
-
-/* A frame that stands for a state, not for code. */
-static uint32_t state_node(struct profile_builder *builder, uint32_t parent, const char *label,
-                           enum trace_frame_kind kind)
-{
-    struct profile_function function = {.label = intern_text(builder, label), .kind = kind};
-    return child_node(builder, parent, intern_function(builder, function));
 }
 
 /*
@@ -293,7 +102,7 @@ static bool know_stack(struct profile_builder *builder, uint64_t stack)
                        ZERO_EXTEND(&builder->is_known, definitions->stacks.count);
     if (builder->failed)
         return false;
-    resolve_stack(builder, stack);
+    builder_resolve_stack(builder, stack);
     builder->is_known.items[stack] = true;
     return true;
 }
@@ -301,12 +110,6 @@ static bool know_stack(struct profile_builder *builder, uint64_t stack)
 uint32_t profile_builder_node(struct profile_builder *builder, uint64_t stack)
 {
     return know_stack(builder, stack) ? builder->node_of_stack.items[stack] : 0;
-}
-
-uint32_t profile_builder_function(struct profile_builder *builder, uint32_t location,
-                                  uint32_t frame)
-{
-    return function_of(builder, &builder->stream->locations.all.items[location], frame);
 }
 
 static void add_sample(struct profile_builder *builder, const struct stream_event *event)
@@ -321,9 +124,9 @@ static void add_sample(struct profile_builder *builder, const struct stream_even
                          .wall_weight = event->with_waits ? sample->weight : 0,
                          .thread = event->thread,
                          .stack = (uint32_t)sample->stack,
-                         .line = line_of(builder, sample->stack),
+                         .line = builder_line_of_sample(builder, sample->stack),
                          .column = event->column};
-    if (builder->batch_size == BATCH_SIZE)
+    if (builder->batch_size == BUILDER_BATCH_SIZE)
         add_batch(builder);
 }
 
@@ -371,7 +174,8 @@ static void add_sample_as_running(struct profile_builder *builder, const struct 
                              .running = {end - MIN(event->record.sample.weight, end), end}});
 }
 
-static void add_wakeup(struct profile_builder *builder, const struct stream_event *event)
+static void add_wakeup(struct profile_builder *builder, const struct stream_event *event,
+                       uint32_t node)
 {
     const struct trace_wait *wait = &event->record.wait;
     int64_t waker = wait->interrupt ? WAKER_INTERRUPT : WAKER_UNKNOWN;
@@ -381,9 +185,12 @@ static void add_wakeup(struct profile_builder *builder, const struct stream_even
     uint64_t parties[] = {stream_thread_identity(stream, event->thread),
                           waker < 0 ? (uint64_t)waker
                                     : stream_thread_identity(stream, (uint32_t)waker)};
-    uint64_t key = names_hash(parties, sizeof(parties));
-    uint32_t index = INTERN(builder->failed, &builder->wakeups, key, &builder->profile->wakeups,
-                            (struct profile_wakeup){.thread = event->thread, .waker = waker});
+    uint64_t pair = names_hash(parties, sizeof(parties));
+    uint64_t key = names_hash((uint64_t[]){pair, node}, 2 * sizeof(uint64_t));
+    uint32_t index =
+        INTERN(builder->failed, &builder->wakeups, key, &builder->profile->wakeups,
+               (struct profile_wakeup){
+                   .thread = event->thread, .node = node, .waker = waker, .pair = pair});
     if (builder->failed)
         return;
     builder->profile->wakeups.items[index].count += wait->count;
@@ -400,16 +207,26 @@ static void add_wait(struct profile_builder *builder, const struct stream_event 
     uint64_t stack = event->record.wait.stack;
     uint32_t node = blocked || runnable ? profile_builder_node(builder, stack) : 0;
     if (blocked)
-        add_time(builder, event->thread, node, line_of(builder, stack), event->blocked,
+        add_time(builder, event->thread, node, builder_line_of_wait(builder, stack), event->blocked,
                  (struct sums){.waited = blocked});
     if (blocked && builder->profile->with_wakeups && !event->span.task)
-        add_wakeup(builder, event);
+        add_wakeup(builder, event, node);
     if (runnable) {
-        node = state_node(builder, node, "[waiting for a CPU]_[k]", TRACE_FRAME_KERNEL);
-        uint32_t line = builder->profile->number_stack ? line_of(builder, stack) : 0;
+        node = builder_state_node(builder, node, "[waiting for a CPU]_[k]", TRACE_FRAME_KERNEL);
+        uint32_t line = builder->profile->number_stack ? builder_line_of_wait(builder, stack) : 0;
         add_time(builder, event->thread, node, line, event->runnable,
                  (struct sums){.waited = runnable});
     }
+}
+
+static void add_to_tasks(struct profile_builder *builder, const struct stream_event *event)
+{
+    const struct trace_record *record = &event->record;
+    uint64_t stack = record->type == TRACE_SAMPLE ? record->sample.stack
+                     : record->type == TRACE_WAIT ? record->wait.stack
+                                                  : 0;
+    task_kinds_add(&builder->profile->tasks, builder->stream, event,
+                   stack ? profile_builder_node(builder, stack) : 0);
 }
 
 static int builder_status(const struct profile_builder *builder)
@@ -426,7 +243,7 @@ int profile_builder_add(struct profile_builder *builder, const struct stream_eve
     struct timeline *timeline = &builder->profile->timeline;
     timeline->origin = builder->stream->summary.first_time + builder->stream->series.range.from;
     if (builder->profile->with_tasks)
-        task_kinds_add(&builder->profile->tasks, builder->stream, event);
+        add_to_tasks(builder, event);
     if (record->type == TRACE_SAMPLE && event->as_running)
         add_sample_as_running(builder, event);
     if (record->type == TRACE_SAMPLE)
@@ -458,7 +275,8 @@ static void share_out_running_time(struct profile_builder *builder)
         uint64_t time = running->unsampled + (running->weight ? 0 : running->time);
         if (!time || stream->filter.focus.names.count)
             continue;
-        uint32_t node = state_node(builder, 0, "[running, never sampled]", TRACE_FRAME_NATIVE);
+        uint32_t node =
+            builder_state_node(builder, 0, "[running, never sampled]", TRACE_FRAME_NATIVE);
         add_time(builder, running->thread, node, 0, running->span, (struct sums){.running = time});
     }
 }
@@ -475,33 +293,6 @@ static void finish_timeline(struct profile_builder *builder)
         profile_share_out_over_time(profile);
 }
 
-static void copy_threads(struct profile_builder *builder)
-{
-    struct profile *profile = builder->profile;
-    array_for_each(process, &builder->stream->processes) {
-        const struct stream_process *first = &builder->stream->processes.items[process->first];
-        struct stream_process copy = {
-            .pid = process->pid, .boot = process->boot, .first = process->first};
-        copy.name = copy_text(builder, first->name);
-        copy.command = copy_text(builder, first->command);
-        copy.cgroup = copy_text(builder, process->cgroup);
-        copy.hierarchy = copy_text(builder, process->hierarchy);
-        for (size_t i = 0; i < HOME_COUNT; i++)
-            copy.home[i] = copy_text(builder, process->home[i]);
-        builder->failed |= array_push(&profile->processes, copy) != 0;
-    }
-    array_for_each(thread, &builder->stream->threads) {
-        struct profile_thread copy = {thread->pid, thread->tid, copy_text(builder, thread->name),
-                                      thread->stay, thread->labels};
-        builder->failed |= array_push(&profile->threads, copy) != 0;
-    }
-    array_for_each(label, &builder->stream->labels) {
-        struct stream_label copy = {copy_text(builder, label->key),
-                                    copy_text(builder, label->value)};
-        builder->failed |= array_push(&profile->labels, copy) != 0;
-    }
-}
-
 int profile_builder_move_entries(struct profile_builder *builder, struct profile *other)
 {
     add_batch(builder);
@@ -510,36 +301,6 @@ int profile_builder_move_entries(struct profile_builder *builder, struct profile
     builder->profile->entries.count = 0;
     map_deinit(&builder->entries);
     return builder_status(builder);
-}
-
-static uint64_t key_of_end(const struct profile *profile, size_t source, size_t parts)
-{
-    const char *end = names_path_end(profile_text(profile, source), parts);
-    return names_hash(end, strlen(end));
-}
-
-/* Many source files have one name, such as `index.js`. Each gets what it needs of its path. */
-static void name_source_files(struct profile_builder *builder)
-{
-    struct profile *profile = builder->profile;
-    const uint64_t several = UINT64_MAX;
-    CLEANUP(map_deinit) struct map sources = {0}; /* by each end of their paths */
-    array_for_each(function, &profile->functions) {
-        for (size_t parts = 1; function->source && parts < MAX_NAME_PARTS; parts++) {
-            uint64_t key = key_of_end(profile, function->source, parts);
-            bool is_alone = (map_get(&sources, key) ?: function->source) == function->source;
-            builder->failed |= map_put(&sources, key, is_alone ? function->source : several) != 0;
-        }
-    }
-    array_for_each(function, &profile->functions) {
-        size_t parts = 1;
-        while (function->source && parts < MAX_NAME_PARTS &&
-               map_get(&sources, key_of_end(profile, function->source, parts)) == several)
-            parts++;
-        const char *path = profile_text(profile, function->source);
-        if (parts > 1)
-            function->module = function->source + (size_t)(names_path_end(path, parts) - path);
-    }
 }
 
 int profile_builder_finish(struct profile_builder *builder)
@@ -551,9 +312,8 @@ int profile_builder_finish(struct profile_builder *builder)
     builder->stream->summary = (struct summary){0};
     profile->starts_too_late =
         builder->stream->series.range.from > summary_duration(&profile->summary);
-    copy_threads(builder);
-    if (!builder->failed)
-        name_source_files(builder);
+    if (profile_builder_name_threads(builder) == 0)
+        builder_name_source_files(builder);
     task_kinds_finish(&profile->tasks);
     if (summary_has_waits(&profile->summary))
         share_out_running_time(builder);

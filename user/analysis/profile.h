@@ -15,8 +15,12 @@ struct profile_function {
     size_t file;   /* with lines: the first source file in which it was seen */
     size_t path;   /* this and `build_id` are of the first module in which it was seen */
     size_t build_id;
+    size_t language;
+    size_t place; /* with `parts_namesakes`: its module and first line, if that tells it apart */
+    uint32_t first_line; /* with `parts_namesakes`, for a function of a source file */
     enum trace_frame_kind kind;
     bool inlined;
+    bool is_library; /* of the system, a runtime or an installed package */
     bool is_unnamed; /* its label is only an address */
 };
 
@@ -31,20 +35,23 @@ struct profile_thread {
     uint64_t pid;
     uint64_t tid;
     size_t name;      /* a renamed thread is another entry; equal names have equal offsets */
+    size_t program;   /* the name of what its process then ran */
     uint32_t process; /* the entry with the cgroup that it ran in */
     struct stream_labels labels;
 };
 
-/* A line of source. Line 0 of a profile is the unknown one. */
+/* A place in a function. Line 0 of a profile is that of no stack. */
 struct profile_line {
-    size_t file;
+    size_t file; /* this and `number` are 0 if unknown */
     uint64_t number;
+    uint32_t function;
+    uint32_t call; /* for a wait: the library's function that blocks, or 0 */
 };
 
 struct profile_entry {
     uint32_t thread;
     uint32_t node;
-    uint32_t line;   /* of the leaf, if the profile is `by_line`; or from `number_stack` */
+    uint32_t line;   /* of a sample's leaf or a wait's site, or from `number_stack` */
     uint32_t column; /* of its samples' event */
     struct sums sums;
     double squares; /* of the samples' weights */
@@ -55,9 +62,11 @@ enum profile_waker {
     WAKER_UNKNOWN = -2,
 };
 
-/* The blocks of one thread that one waker ended. */
+/* The blocks of one thread at one node that one waker ended. */
 struct profile_wakeup {
     uint32_t thread;
+    uint32_t node;
+    uint64_t pair; /* a key that those of the same two threads share */
     int64_t waker; /* a thread, or an enum profile_waker */
     uint64_t count;
     uint64_t blocked; /* nanoseconds */
@@ -65,7 +74,9 @@ struct profile_wakeup {
 
 struct profile {
     /* Set these before loading, for more than the sums. */
-    bool by_line;             /* splits the entries by the line of their leaf */
+    bool by_line;             /* splits the entries by their lines */
+    bool with_wait_sites;     /* does that for waits alone, as wait_site.h finds them */
+    bool parts_namesakes;     /* a source file's functions of one name are several */
     bool with_wakeups;        /* fills `wakeups` */
     bool with_tasks;          /* fills `tasks` */
     bool with_heading;        /* the caller says itself what was left out as a repeat */
@@ -117,6 +128,8 @@ uint32_t profile_builder_function(struct profile_builder *builder, uint32_t loca
                                   uint32_t frame);
 /* Appends the entries so far to `other`, and starts them again. Not for use with a timeline. */
 int profile_builder_move_entries(struct profile_builder *builder, struct profile *other);
+/* Adds the processes, threads and labels that are new, as they are now. Finishing does that too. */
+int profile_builder_name_threads(struct profile_builder *builder);
 int profile_builder_finish(struct profile_builder *builder);
 void profile_builder_destroy(struct profile_builder *builder);
 /* For the builder: lists the measures of a stream that has ended, and later sets their totals. */

@@ -79,6 +79,8 @@ void stream_close(struct stream *stream)
     map_deinit(&stream->stays);
     map_deinit(&stream->wanted_containers);
     array_free(&stream->moves);
+    map_deinit(&stream->former_programs);
+    array_free(&stream->programs);
     series_deinit(&stream->series);
     map_deinit(&stream->thread_index);
     map_deinit(&stream->current_threads);
@@ -106,7 +108,9 @@ uint32_t stream_add_thread(struct stream *stream, uint64_t pid, uint64_t tid,
         .tid = tid,
         .name = locations_intern_raw(locations, name.size ? name : trace_text("[unnamed]")),
         .process = process->first,
-        .stay = process->stay};
+        .stay = process->stay,
+        .execs = process->life.execs};
+    process->has_own_name |= name.size && pid == tid;
     if (name.size && tid && (!process->name || (pid == tid && stream_is_news(stream, process))))
         process->name = thread.name;
     thread.selected =
@@ -277,6 +281,11 @@ static bool take_record(struct stream *stream, struct stream_event *event)
     case TRACE_FORK:
         if (record->fork.pid == record->fork.tid)
             stream_fork_process(stream, &record->fork);
+        else
+            stream_start_thread(stream, &record->fork);
+        break;
+    case TRACE_EXIT:
+        stream_end_thread(stream, &record->exit);
         break;
     case TRACE_GAP:
         /* Any of them may have got another name there, or have become another process. */

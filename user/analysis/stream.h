@@ -22,6 +22,25 @@
 /* More of a record's labels are not split by. */
 #define STREAM_MAX_LABELS 16
 
+/* Times are as in the trace. */
+struct stream_life {
+    uint64_t start;       /* its fork, or else the start of the first file that has it */
+    uint64_t end;         /* 0 if it was not seen to end */
+    uint64_t known_until; /* in a profile of several files: the end of the last that has it */
+    uint64_t parent_pid;  /* 0 if unknown */
+    uint32_t parent;      /* if its fork was seen: its parent's first entry, plus one */
+    uint32_t execs;
+    bool was_forked; /* within the trace */
+    bool is_target;  /* and not only a waker */
+};
+
+/* What a process ran between two execs. The texts are as in a stream_process. */
+struct stream_program {
+    size_t name;
+    size_t command;
+    size_t file;
+};
+
 /*
  * Text is held as offsets for locations_text. A PID that is used again is another process. A
  * process that moves has one more entry for each other cgroup: a *stay*, which differs from its
@@ -30,20 +49,23 @@
 struct stream_process {
     uint64_t pid;
     size_t name;    /* the latest of its first thread; "" if unknown, as are the others */
-    size_t command; /* of a process that existed before the recording, until its next exec */
-    size_t program; /* the last part of the path of the file that it now executes */
+    size_t command; /* since its last exec; a forked process starts with its parent's */
+    size_t program; /* the name of the file that it executes; in a profile, as in its threads */
     size_t cgroup;
     size_t hierarchy; /* of a v1 `cgroup`, as in the trace */
     size_t home[HOME_COUNT];
     uint32_t boot;  /* as in the catalog */
     uint32_t first; /* the index of the process's first entry, which is its first stay too */
     bool selected;  /* by the filter */
+    struct stream_life life; /* only in a first entry */
 
     /* The rest is private, and only in a first entry. */
-    uint32_t stay;      /* the present one */
-    uint32_t last_move; /* an index in `moves`, plus one */
-    size_t file;        /* how many had been read when it was last described */
-    uint64_t forked_at;
+    uint32_t stay;          /* the present one */
+    uint32_t last_move;     /* an index in `moves`, plus one */
+    size_t file;            /* how many had been read when it was last described */
+    bool has_own_name;      /* `name` is not only that of some other thread than the first */
+    bool is_ending;         /* its first thread has ended */
+    int64_t new_threads;    /* those that were seen to start, less those that were seen to end */
     uint64_t updated_at;    /* the time of the latest record that named or described it */
     uint64_t watched_until; /* the end of the last file that has it */
 };
@@ -73,6 +95,7 @@ struct stream_thread {
     size_t name;
     uint32_t process; /* its first entry */
     uint32_t stay;
+    uint32_t execs;              /* of its process, when the entry was made */
     struct stream_labels labels; /* if the filter splits by them */
     bool selected;               /* by the filter */
     /* Of its samples that share out running time, but were left out for their stacks. */
@@ -120,6 +143,8 @@ struct stream {
     struct map task_threads;      /* by boot and pid */
     struct map stays;             /* by process, cgroup and container */
     struct map wanted_containers; /* for homes_is_wanted */
+    struct map former_programs;   /* by process and its number of execs: an index, plus one */
+    ARRAY(struct stream_program) programs;
     ARRAY(struct stream_move) moves;
     struct trace_record being_cut; /* a wait or a task's span, in which its process moved */
     struct stretch rest;           /* of `being_cut` */

@@ -11,6 +11,7 @@ struct stream_process *stream_process(struct stream *stream, uint64_t pid)
     struct stream_process unknown = {.pid = pid,
                                      .boot = stream->series.boot,
                                      .first = next,
+                                     .life.start = stream->summary.file.start,
                                      .stay = next,
                                      .file = stream->summary.files,
                                      .selected = !filter_names_homes(&stream->filter)};
@@ -115,6 +116,8 @@ void stream_describe_process(struct stream *stream, const struct trace_process *
         return;
     process->file = stream->summary.files;
     process->watched_until = MAX(process->watched_until, stream->series.file_end);
+    process->life.is_target = true;
+    process->life.parent_pid = process->life.parent_pid ?: record->parent;
     if (command && is_news)
         process->command = command;
     undo_later_moves(stream, process);
@@ -127,8 +130,8 @@ static bool is_known_child(const struct stream *stream, const struct stream_proc
     uint64_t now = stream->summary.file.end;
     if (!stream->series.overlaps || known->file == stream->summary.files)
         return false;
-    return known->forked_at ? catalog_is_same_moment(known->forked_at, now)
-                            : known->updated_at > now;
+    return known->life.was_forked ? catalog_is_same_moment(known->life.start, now)
+                                  : known->updated_at > now;
 }
 
 void stream_fork_process(struct stream *stream, const struct trace_fork *record)
@@ -144,13 +147,18 @@ void stream_fork_process(struct stream *stream, const struct trace_fork *record)
     struct stream_process *child = stream_process(stream, record->pid);
     if (!child)
         return;
-    child->forked_at = stream->summary.file.end;
+    child->life = (struct stream_life){.start = stream->summary.file.end,
+                                       .parent_pid = record->parent,
+                                       .parent = (uint32_t)found,
+                                       .was_forked = true,
+                                       .is_target = true};
     child->watched_until = stream->series.file_end;
     if (!found)
         return;
     const struct stream_process *parent = &stream->processes.items[found - 1];
     const struct stream_process *stay = &stream->processes.items[parent->stay];
     child->name = parent->name;
+    child->has_own_name = parent->has_own_name;
     child->command = parent->command;
     child->program = parent->program;
     child->cgroup = stay->cgroup;
@@ -159,11 +167,56 @@ void stream_fork_process(struct stream *stream, const struct trace_fork *record)
     child->selected = stay->selected;
 }
 
+static struct stream_process *find_process(struct stream *stream, uint64_t pid)
+{
+    uint64_t known = map_get(&stream->current_processes, stream_key(stream, pid));
+    return known ? &stream->processes.items[known - 1] : NULL;
+}
+
+void stream_start_thread(struct stream *stream, const struct trace_fork *record)
+{
+    struct stream_process *process = find_process(stream, record->pid);
+    if (process && stream_is_news(stream, process))
+        process->new_threads++;
+}
+
+void stream_end_thread(struct stream *stream, const struct trace_exit *record)
+{
+    struct stream_process *process = find_process(stream, record->pid);
+    if (!process || !stream_is_news(stream, process))
+        return;
+    process->is_ending |= record->pid == record->tid;
+    process->new_threads -= record->pid != record->tid;
+    if (process->is_ending && process->new_threads <= 0)
+        process->life.end = stream->summary.file.end;
+}
+
+static struct stream_program program_now(const struct stream_process *process)
+{
+    return (struct stream_program){process->name, process->command, process->program};
+}
+
+struct stream_program stream_program_of(const struct stream *stream,
+                                        const struct stream_thread *thread)
+{
+    uint64_t former = map_get(&stream->former_programs, names_pair(thread->process, thread->execs));
+    return former ? stream->programs.items[former - 1]
+                  : program_now(&stream->processes.items[thread->process]);
+}
+
 void stream_exec_process(struct stream *stream, const struct trace_exec *record)
 {
     struct stream_process *process = stream_process(stream, record->pid);
     if (!process || !stream_is_news(stream, process))
         return;
+    uint64_t key = names_pair(process->first, process->life.execs++);
+    INTERN(stream->locations.failed, &stream->former_programs, key, &stream->programs,
+           program_now(process));
+    /* An exec by another thread ends the first, and all the rest. */
+    process->life.end = 0;
+    process->is_ending = false;
+    process->new_threads = 0;
+    process->life.is_target = process->has_own_name = true;
     process->name = locations_intern_raw(&stream->locations, record->name);
     process->command = 0;
     process->program = 0;

@@ -20,6 +20,11 @@ bool stream_is_news(const struct stream *stream, struct stream_process *process)
 
 void stream_describe_process(struct stream *stream, const struct trace_process *record);
 void stream_fork_process(struct stream *stream, const struct trace_fork *record);
+void stream_start_thread(struct stream *stream, const struct trace_fork *record);
+void stream_end_thread(struct stream *stream, const struct trace_exit *record);
+/* What a thread's process ran when the thread's entry was made. */
+struct stream_program stream_program_of(const struct stream *stream,
+                                        const struct stream_thread *thread);
 void stream_exec_process(struct stream *stream, const struct trace_exec *record);
 void stream_map_program(struct stream *stream, const struct trace_mapping *record);
 

@@ -10,6 +10,8 @@ void task_kinds_deinit(struct task_kinds *kinds)
     map_deinit(&kinds->by_name);
     map_deinit(&kinds->by_id);
     map_deinit(&kinds->live);
+    array_free(&kinds->parts);
+    map_deinit(&kinds->part_index);
 }
 
 static uint64_t key_of(const struct stream *stream, uint64_t pid, uint64_t task)
@@ -68,8 +70,22 @@ static void add_end(struct task_kinds *kinds, const struct stream *stream,
     kinds->failed |= end->duration && array_push(&kind->durations, end->duration);
 }
 
+static void add_time(struct task_kinds *kinds, struct task_kind *kind, uint32_t node, uint64_t cpu,
+                     uint64_t waiting)
+{
+    kind->cpu += cpu;
+    kind->waiting += waiting;
+    uint64_t key = names_pair((uint32_t)kind->name, node);
+    uint32_t index = INTERN(kinds->failed, &kinds->part_index, key, &kinds->parts,
+                            (struct task_part){.kind = kind->name, .node = node});
+    if (kinds->failed)
+        return;
+    kinds->parts.items[index].cpu += cpu;
+    kinds->parts.items[index].waiting += waiting;
+}
+
 void task_kinds_add(struct task_kinds *kinds, const struct stream *stream,
-                    const struct stream_event *event)
+                    const struct stream_event *event, uint32_t node)
 {
     const struct trace_record *record = &event->record;
     const struct trace_sample *sample = &record->sample;
@@ -81,10 +97,10 @@ void task_kinds_add(struct task_kinds *kinds, const struct stream *stream,
     } else if (record->type == TRACE_SAMPLE && event->column == MEASURE_MAIN_COLUMN &&
                sample->task) {
         if ((kind = meet(kinds, stream, sample->pid, sample->task, sample->task_kind)))
-            kind->cpu += sample->weight;
+            add_time(kinds, kind, node, sample->weight, 0);
     } else if (record->type == TRACE_WAIT && event->span.task) {
         if ((kind = meet(kinds, stream, event->span.pid, event->span.task, event->span.kind)))
-            kind->waiting += stream_span_length(event->blocked);
+            add_time(kinds, kind, node, 0, stream_span_length(event->blocked));
     }
 }
 

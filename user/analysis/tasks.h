@@ -16,8 +16,17 @@ struct task_kind {
     ARRAY(uint64_t) durations; /* of those that were seen from start to end; sorted once finished */
 };
 
+/* What the tasks of one kind spent at one node of their profile. */
+struct task_part {
+    size_t kind; /* its name */
+    uint32_t node;
+    uint64_t cpu;
+    uint64_t waiting;
+};
+
 struct task_kinds {
     ARRAY(struct task_kind) kinds; /* once finished: by CPU, and then by waiting */
+    ARRAY(struct task_part) parts;
     struct buffer text;
     bool failed;
 
@@ -27,11 +36,13 @@ struct task_kinds {
     struct map by_id; /* of a string, in this `generation` of the trace's definitions */
     uint64_t generation;
     struct map live;
+    struct map part_index;
 };
 
 void task_kinds_deinit(struct task_kinds *kinds);
+/* `node` is that of the event's stack. */
 void task_kinds_add(struct task_kinds *kinds, const struct stream *stream,
-                    const struct stream_event *event);
+                    const struct stream_event *event, uint32_t node);
 void task_kinds_finish(struct task_kinds *kinds);
 
 /* The least duration that this percentage do not exceed. The kind must have one. */

@@ -39,8 +39,8 @@ static uint32_t branch_of(struct grower *grower, uint32_t parent, uint32_t funct
 static bool is_wanted(const struct grower *grower, uint32_t node)
 {
     const struct profile *profile = grower->profile;
-    return profile->functions.items[profile->nodes.items[node].function].label ==
-           grower->options->label;
+    size_t label = profile->functions.items[profile->nodes.items[node].function].label;
+    return label == grower->options->label || label == grower->options->inlined_label;
 }
 
 static void add_amount(struct profile_amount *sum, struct profile_amount amount)

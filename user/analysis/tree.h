@@ -14,9 +14,10 @@ enum tree_kind {
 /* A function that calls itself is taken at its outermost call, so no weight counts twice. */
 struct tree_options {
     enum tree_kind kind;
-    size_t label;   /* of the function, as an offset for profile_text; not for TREE_WHOLE */
-    double least;   /* leaves out rows with less than this fraction of the tree's weight */
-    uint32_t depth; /* and those this far or further below a root; 0 for no limit */
+    size_t label;         /* of the function, as an offset for profile_text; not for TREE_WHOLE */
+    size_t inlined_label; /* of its inlined copies, or 0 */
+    double least;         /* leaves out rows with less than this fraction of the tree's weight */
+    uint32_t depth;       /* and those this far or further below a root; 0 for no limit */
 };
 
 struct tree_row {

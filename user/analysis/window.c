@@ -78,13 +78,15 @@ static void drop_old_slices(struct window *window)
 
 int window_advance(struct window *window, uint64_t now)
 {
-    if (close_slice(window, now))
+    if (close_slice(window, now) || profile_builder_name_threads(window->builder))
         return -ENOMEM;
     drop_old_slices(window);
     struct profile *recent = &window->recent;
     recent->text = window->all.text;
     recent->functions = window->all.functions;
     recent->nodes = window->all.nodes;
+    recent->threads = window->all.threads;
+    recent->processes = window->all.processes;
     recent->measure = window->stream->choice.measure;
     array_for_each(entry, &recent->entries) {
         recent->measure.samples += entry->sums.samples;

@@ -1,6 +1,7 @@
 /* A Perfetto trace: a track for each thread, with its states, wake-ups and samples. */
 #include <string.h>
 
+#include "analysis/wait_site.h"
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "export/export.h"
@@ -84,16 +85,6 @@ static void begin_file(struct perfetto *perfetto, uint64_t start)
     put_defaults_if_new(perfetto);
 }
 
-/*
- * From glibc 2.41, `read`, `poll` and most other calls that block share the same inner functions,
- * which have names only where the C library's debug file is found.
- */
-static bool tells_nothing(const char *function)
-{
-    static const char unnamed[] = "libc.so.6+0x";
-    return strstr(function, "_syscall_cancel") || !strncmp(function, unnamed, sizeof(unnamed) - 1);
-}
-
 /* Names a block after the last function before the kernel that tells what it waits for. */
 static const char *name_block(struct perfetto *perfetto, uint32_t path)
 {
@@ -105,7 +96,7 @@ static const char *name_block(struct perfetto *perfetto, uint32_t path)
             continue;
         const char *function =
             locations_text(locations, locations->frames.items[location->first].name);
-        if (tells_nothing(function))
+        if (wait_site_tells_nothing(function))
             continue;
         perfetto->name.size = 0;
         buffer_printf(&perfetto->name, "blocked in %s", function);

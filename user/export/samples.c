@@ -337,8 +337,7 @@ struct samples_span samples_span(const struct profile *profile)
     uint64_t length = summary_duration(summary);
     uint64_t end = summary->range.to ? MIN(summary->range.to, length) : length;
     return (struct samples_span){
-        .utc = summary->utc_offset ? summary->utc_offset + summary->first_time + summary->range.from
-                                   : 0,
+        .utc = summary_utc(summary, summary->first_time + summary->range.from),
         .duration = end - MIN(end, summary->range.from)};
 }
 

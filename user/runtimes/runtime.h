@@ -20,6 +20,7 @@
 #include "model/process.h"
 #include "runtimes/described.h"
 #include "runtimes/file.h"
+#include "runtimes/libraries.h"
 #include "runtimes/target.h"
 #include "unwind/cfi.h"
 
@@ -91,7 +92,8 @@ struct stepper;
 struct task_session_type;
 
 struct runtime {
-    const char *name; /* as users know it */
+    const char *name;                   /* as users know it */
+    struct runtime_libraries libraries; /* for reports */
 
     /* Detection: on a worker, once for each file. */
     const char *export; /* a symbol that its file must export */

@@ -1,360 +1,271 @@
 /* ringside report */
 #include <errno.h>
 
+#include "analysis/view.h"
 #include "base/cleanup.h"
-#include "base/text.h"
+#include "cli/commands/report_functions.h"
 #include "cli/options/function_choice.h"
-#include "cli/options/selection.h"
-#include "cli/ui/report_tables.h"
+#include "cli/options/report_options.h"
 #include "cli/ui/report_tasks.h"
 
-#define DEFAULT_MIN_PERCENT 1
-#define MAX_FUNCTION_TREES 16
-
-enum view {
-    VIEW_FUNCTION,
-    VIEW_MODULE,
-    VIEW_THREAD,
-    VIEW_PROCESS,
-    VIEW_CONTAINER,
-    VIEW_POD,
-    VIEW_LINE,
-    VIEW_WAKER,
-    VIEW_LABEL,
-    VIEW_COUNT,
+/* A report, as far as --callers and --callees let its tables go. */
+struct part {
+    struct report report;
+    const struct report_options *options;
+    const char *title_end;
 };
 
-static const char *const view_names[VIEW_COUNT] = {
-    "function", "module", "thread", "process", "container", "pod", "line", "waker", "label"};
-
-enum {
-    OPTION_TREE = 0x100,
-    OPTION_CALLERS,
-    OPTION_CALLEES,
-    OPTION_MIN_PERCENT,
-    OPTION_DEPTH,
-    OPTION_TASKS,
-};
-
-/* What one --callers or --callees asks for. */
-struct function_tree {
-    enum tree_kind kind;
-    const char *name;
-};
-
-struct report_options {
-    struct selection selection;
-    size_t limit;
-    bool views[VIEW_COUNT];
-    bool has_view;
-    bool tree;
-    bool tasks;
-    char label[512]; /* the key that VIEW_LABEL is by */
-    struct function_tree trees[MAX_FUNCTION_TREES];
-    size_t tree_count;
-    double min_percent;
-    uint32_t depth;
-};
-
-static const struct argp_option option_list[] = {
-    {NULL, 0, NULL, 0, "What to show (functions, unless one of these is given):", 1},
-    {"by", 's', "KEY[,KEY...]", 0,
-     "A table by function, module, thread, process, container, pod, line (implies --lines), waker "
-     "(who woke whom), label or label:NAME",
-     1},
-    {"sort", 0, NULL, OPTION_ALIAS, NULL, 1},
-    {"tree", OPTION_TREE, NULL, 0, "The call tree", 1},
-    {"tasks", OPTION_TASKS, NULL, 0,
-     "After `record --async`: the count and times of each kind of task", 1},
-    {"callers", OPTION_CALLERS, "FUNCTION", 0,
-     "Who calls a function; part of its name will do. May be repeated", 1},
-    {"callees", OPTION_CALLEES, "FUNCTION", 0, "What a function calls; may be repeated", 1},
-    {NULL, 0, NULL, 0, "How much:", 2},
-    {"limit", 'n', "COUNT", 0, "Rows in each table (25); 0 shows all", 2},
-    {"min-percent", OPTION_MIN_PERCENT, "PERCENT", 0, "Leave out smaller branches of a tree (1)",
-     2},
-    {"depth", OPTION_DEPTH, "COUNT", 0, "Levels of a tree (all)", 2},
-    {0},
-};
-
-static void add_views(struct report_options *options, const char *list)
-{
-    do {
-        size_t length = strcspn(list, ",");
-        size_t prefix = strlen("label:");
-        bool has_key = length > prefix && strncmp(list, "label:", prefix) == 0;
-        enum view view = has_key ? VIEW_LABEL : 0;
-        while (!has_key && view < VIEW_COUNT &&
-               (strlen(view_names[view]) != length || strncmp(list, view_names[view], length) != 0))
-            view++;
-        if (view == VIEW_COUNT)
-            cli_usage_error("--by takes function, module, thread, process, container, pod, line, "
-                            "waker or label, not '%.*s'",
-                            (int)length, list);
-        if (view == VIEW_LABEL && options->views[view])
-            cli_usage_error("--by takes one label, or `label` for all of them");
-        if (view == VIEW_LABEL)
-            snprintf(options->label, sizeof(options->label), "%.*s",
-                     has_key ? (int)(length - prefix) : 0, list + (has_key ? prefix : 0));
-        options->views[view] = options->has_view = true;
-        list += length;
-    } while (*list++);
-}
-
-static error_t parse_option(int key, char *argument, struct argp_state *state)
-{
-    struct report_options *options = state->input;
-    switch (key) {
-    case ARGP_KEY_INIT:
-        state->child_inputs[0] = &options->selection;
-        return 0;
-    case 's':
-        add_views(options, argument);
-        return 0;
-    case OPTION_TREE:
-        options->tree = options->has_view = true;
-        return 0;
-    case OPTION_TASKS:
-        options->tasks = options->has_view = true;
-        return 0;
-    case OPTION_CALLERS:
-    case OPTION_CALLEES:
-        if (options->tree_count == MAX_FUNCTION_TREES)
-            cli_usage_error("give --callers and --callees at most %d times", MAX_FUNCTION_TREES);
-        options->trees[options->tree_count++] =
-            (struct function_tree){key == OPTION_CALLERS ? TREE_CALLERS : TREE_CALLEES, argument};
-        options->has_view = true;
-        return 0;
-    case 'n':
-        options->limit = selection_parse_limit(argument);
-        return 0;
-    case OPTION_MIN_PERCENT:
-        options->min_percent = selection_parse_percent("--min-percent", argument);
-        return 0;
-    case OPTION_DEPTH:
-        options->depth = (uint32_t)cli_count("--depth", argument, 1, TRACE_MAX_DEPTH);
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
-static const struct argp parser = {
-    .options = option_list,
-    .parser = parse_option,
-    .doc = "Show where a trace's time went. " SELECTION_FILE_HELP
-           "\vExamples:\n  ringside report --thread worker "
-           "--from 2s\n  ringside report --by process,module\n  ringside report --callers malloc "
-           "--lines",
-    .children = (const struct argp_child[]){{&selection_parser, 0, "Of which part:", 3}, {0}},
-};
-
-/* Asks the profile for what the views need, and for no more. */
+/* Asks the profile for what the tables need, and for no more. */
 static void prepare(struct report_options *options, struct profile *profile)
 {
     struct selection *selection = &options->selection;
-    bool *views = options->views;
-    if (!options->has_view) {
-        views[VIEW_FUNCTION] = true;
-        views[VIEW_LINE] = selection->filter.lines != NULL;
+    bool *by = options->by;
+    if (options->is_first_report) {
+        by[BY_FUNCTION] = true;
+        by[BY_LINE] = selection->filter.lines != NULL;
     }
-    if (views[VIEW_LINE])
+    if (by[BY_LINE])
         selection_want_lines(selection);
-    if (views[VIEW_WAKER] && !selection->filter.measure)
+    if (by[BY_WAKER] && !selection->filter.measure)
         selection->filter.measure = measure_standard_name(TRACE_SUM_WAITS);
-    profile->with_heading = true;
-    profile->by_line = views[VIEW_LINE];
-    profile->with_wakeups = views[VIEW_WAKER];
+    profile->with_heading = profile->parts_namesakes = true;
+    profile->by_line = by[BY_LINE];
+    profile->with_wait_sites = options->is_first_report && selection->filter.measure;
+    profile->with_wakeups = by[BY_WAKER];
     profile->with_tasks = options->tasks;
-    selection->filter.split_by = views[VIEW_LABEL] ? options->label : NULL;
-    if (!views[VIEW_PROCESS] && !views[VIEW_CONTAINER] && !views[VIEW_POD] && !views[VIEW_WAKER] &&
-        !options->tasks)
+    selection->filter.split_by = by[BY_LABEL] ? options->label : NULL;
+    if (!by[BY_PROCESS] && !by[BY_COMMAND] && !by[BY_CONTAINER] && !by[BY_POD] && !by[BY_WAKER] &&
+        !options->tasks && !options->processes)
         selection_allow_skipping(selection);
 }
 
-static void print_marks(const struct report *report)
+static bool is_narrowed(const struct part *part)
 {
-    const struct marks *marks = &report->profile->summary.marks;
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    marks_sum_up(marks, &text);
-    if (text.size)
-        terminal_printf(report->terminal, "With %s; `ringside info` says more", buffer_text(&text));
+    return part->options->tree_count || filter_splits_processes(&part->options->selection.filter);
 }
 
-static void print_repeats(const struct report *report)
+static int put_table(const struct part *part, struct table *table, const char *key,
+                     const char *title)
 {
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    if (summary_explain_repeats(&report->profile->summary, &text))
-        terminal_printf(report->terminal, "Left out, since the traces overlap: %s",
-                        buffer_text(&text));
+    CLEANUP(buffer_deinit) struct buffer whole = {0};
+    buffer_printf(&whole, "%s%s", title, part->title_end);
+    return report_put_table(&part->report, table, key, buffer_text(&whole));
 }
 
-static void print_totals(const struct report *report)
+/* Whoever chooses the frames gets them as they are. */
+static struct function_tables choose_function_tables(const struct part *part)
 {
-    const struct profile *profile = report->profile;
-    const struct summary *summary = &profile->summary;
-    CLEANUP(buffer_deinit) struct buffer text = {0};
-    report_put_samples(profile, &text);
-    buffer_printf(&text, " over %.2f s", (double)summary_duration(summary) / NS_PER_SECOND);
-    if (summary->files > 1)
-        buffer_printf(&text, " in %s files", text_count(summary->files).text);
-    report_put_losses(profile, &text);
-    terminal_printf(report->terminal, "%s", buffer_text(&text));
+    const struct report_options *options = part->options;
+    const struct profile_filter *filter = &options->selection.filter;
+    bool has_waits = measure_has_waits(&part->report.profile->measure);
+    bool is_plain = filter->has_frames && filter->frames == FRAMES_ALL;
+    bool lists_waits = has_waits && options->is_first_report && !is_plain;
+    return (struct function_tables){.self_only = options->self_only,
+                                    .leads_with_runtimes =
+                                        options->is_first_report && !filter->has_frames,
+                                    .charges_waits = has_waits && !is_plain,
+                                    .lists_wait_sites = lists_waits,
+                                    .parts_idle_threads = lists_waits && !is_narrowed(part),
+                                    .title_end = part->title_end};
 }
 
-static void print_measure(const struct report *report)
+static int fill_breakdown(const struct part *part, enum report_table by, struct table *table)
 {
-    const struct profile *profile = report->profile;
-    const struct measure *measure = &profile->measure;
-    double seconds = (double)measure->total / NS_PER_SECOND;
-    if (measure_has_waits(measure))
-        terminal_printf(report->terminal, "%.3f s of %s time, added over the threads%s", seconds,
-                        measure->name, profile->summary.async ? " and tasks" : "");
-    else if (measure->total > measure->samples && !measure_is_time(measure))
-        terminal_printf(report->terminal, "Percentages are of the %s %s that they stand for",
-                        text_count(measure->total).text,
-                        measure_is_count(measure) ? "events" : measure->unit);
-    else if (measure->rate_changes)
-        terminal_printf(report->terminal,
-                        "The rate changes, so percentages are of the %.3f s that they stand for",
-                        seconds);
-    CLEANUP(buffer_deinit) struct buffer others = {0};
-    if (profile_put_other_measures(profile, &others))
-        terminal_printf(report->terminal, "Other measures, for --measure: %s",
-                        buffer_text(&others));
+    static const enum breakdown_key keys[BY_COUNT] = {
+        [BY_THREAD] = BREAKDOWN_THREAD,   [BY_PROCESS] = BREAKDOWN_PROCESS,
+        [BY_COMMAND] = BREAKDOWN_PROGRAM, [BY_CONTAINER] = BREAKDOWN_CONTAINER,
+        [BY_POD] = BREAKDOWN_POD,         [BY_LABEL] = BREAKDOWN_LABEL,
+        [BY_LINE] = BREAKDOWN_LINE};
+    CLEANUP(breakdown_deinit) struct breakdown breakdown = {0};
+    int status = by == BY_COMMAND && !is_narrowed(part)
+                     ? breakdown_init_all_programs(&breakdown, part->report.profile)
+                     : breakdown_init(&breakdown, part->report.profile, keys[by]);
+    if (status == 0)
+        report_breakdown(&part->report, &breakdown, keys[by], table);
+    return status;
 }
 
-static void print_heading(const struct report *report)
+static int put_by(const struct part *part, enum report_table by)
 {
-    const struct profile *profile = report->profile;
-    const struct summary *summary = &profile->summary;
-    CLEANUP(buffer_deinit) struct buffer title = {0};
-    if (summary->target) {
-        buffer_printf(&title, "%s%s", summary->target,
-                      summary->has_several_targets ? ", and others" : "");
-        terminal_print_title(report->terminal, STYLE_BOLD, buffer_text(&title));
-    }
-    print_totals(report);
-    print_repeats(report);
-    print_marks(report);
-    if (summary->throttles)
-        terminal_printf(report->terminal,
-                        "The kernel throttled sampling for %.3f s of CPU time; lower -F",
-                        (double)summary->throttled / NS_PER_SECOND);
-    print_measure(report);
-}
-
-static int print_ranking(const struct report *report, struct ranking *ranking, enum ranking_key key,
-                         enum ranking_order order, const char *title)
-{
-    CLEANUP(table_deinit) struct table table = {0};
-    report_ranking(report, ranking, key, order, &table);
-    return table_print(&table, report->terminal, title);
-}
-
-static int print_rankings(const struct report *report, enum ranking_key key)
-{
-    CLEANUP(ranking_deinit) struct ranking ranking = {0};
-    if (ranking_init_by(&ranking, report->profile, key))
+    struct function_tables functions = choose_function_tables(part);
+    if (by == BY_FUNCTION)
+        return report_put_functions(&part->report, &functions);
+    if (by == BY_MODULE)
+        return report_put_modules(&part->report, &functions);
+    CLEANUP(table_deinit) struct table table = report_new_table(&part->report);
+    if (by == BY_WAKER ? report_wakeups(&part->report, &table) : fill_breakdown(part, by, &table))
         return -ENOMEM;
-    bool modules = key == RANK_MODULES;
-    int status = print_ranking(report, &ranking, key, RANK_BY_SELF,
-                               modules ? "Modules by self time" : "By self time");
-    if (status)
-        return status;
-    return print_ranking(report, &ranking, key, RANK_BY_TOTAL,
-                         modules ? "Modules by total time" : "By total time");
-}
-
-static int print_view(const struct report *report, enum view view)
-{
-    static const enum breakdown_key keys[VIEW_COUNT] = {
-        [VIEW_THREAD] = BREAKDOWN_THREAD,       [VIEW_PROCESS] = BREAKDOWN_PROCESS,
-        [VIEW_CONTAINER] = BREAKDOWN_CONTAINER, [VIEW_POD] = BREAKDOWN_POD,
-        [VIEW_LABEL] = BREAKDOWN_LABEL,         [VIEW_LINE] = BREAKDOWN_LINE};
-    if (view == VIEW_FUNCTION || view == VIEW_MODULE)
-        return print_rankings(report, view == VIEW_MODULE ? RANK_MODULES : RANK_FUNCTIONS);
-    CLEANUP(table_deinit) struct table table = {0};
-    int status = view == VIEW_WAKER ? report_wakeups(report, &table)
-                                    : report_breakdown(report, keys[view], &table);
+    char key[32];
     char title[32];
-    snprintf(title, sizeof(title), "By %s", view_names[view]);
-    if (status)
-        return status;
-    return table_print(&table, report->terminal, title);
+    snprintf(key, sizeof(key), "by_%s", report_table_names[by]);
+    snprintf(title, sizeof(title), "By %s", report_table_names[by]);
+    return put_table(part, &table, key, title);
 }
 
-static int print_tasks(const struct report *report)
+static int put_grouping(const struct part *part)
 {
-    CLEANUP(table_deinit) struct table table = {0};
-    report_tasks(report, &table);
-    if (!report->profile->tasks.kinds.count && !report->profile->summary.task_events.events)
-        log_warning("no target told of a task; see libringside in ringside(1)");
-    return table_print(&table, report->terminal, "Tasks by kind");
-}
-
-static int print_tree(const struct report *report, const struct report_options *options,
-                      enum tree_kind kind, size_t label)
-{
-    static const char *const titles[] = {
-        [TREE_WHOLE] = "Call tree", [TREE_CALLEES] = "Callees of ", [TREE_CALLERS] = "Callers of "};
-    struct tree_options wanted = {kind, label, options->min_percent / 100, options->depth};
-    CLEANUP(tree_deinit) struct tree tree = {0};
-    CLEANUP(table_deinit) struct table table = {0};
-    CLEANUP(buffer_deinit) struct buffer title = {0};
-    if (tree_init(&tree, report->profile, &wanted))
+    CLEANUP(table_deinit) struct table table = report_new_table(&part->report);
+    if (report_grouping(&part->report, &part->options->grouping, !part->options->self_only, &table))
         return -ENOMEM;
-    report_tree(report, &tree, &table);
-    buffer_printf(&title, "%s%s", titles[kind], profile_text(report->profile, label));
-    return table_print(&table, report->terminal, buffer_text(&title));
+    return put_table(part, &table, "sorted", "Sorted by self time");
 }
 
-static int print_report(const struct report *report, const struct report_options *options,
-                        struct error *error)
+static int put_processes(const struct part *part)
 {
-    if (report->profile->measure.total == 0) {
-        print_heading(report);
-        return (report->profile->wakeups.count && print_view(report, VIEW_WAKER)) ||
-                       (options->tasks && print_tasks(report))
-                   ? error_system(error, -ENOMEM, "make the report")
-                   : 0;
+    struct steps_options wanted = {part->report.limit, part->options->depth, is_narrowed(part)};
+    CLEANUP(steps_deinit) struct steps steps = {0};
+    if (steps_init(&steps, part->report.profile, &wanted))
+        return -ENOMEM;
+    CLEANUP(table_deinit) struct table table = report_new_table(&part->report);
+    report_steps(&part->report, &steps, &table);
+    return put_table(part, &table, "processes", "Processes");
+}
+
+static int put_tasks(const struct part *part)
+{
+    const struct profile *profile = part->report.profile;
+    CLEANUP(table_deinit) struct table table = report_new_table(&part->report);
+    report_tasks(&part->report, &table);
+    if (!profile->tasks.kinds.count && !profile->summary.task_events.events)
+        log_warning("no target told of a task; see libringside in ringside(1)");
+    return put_table(part, &table, "tasks", "Tasks by kind");
+}
+
+static int fill_tree(const struct part *part, enum tree_kind kind, struct function_choice function,
+                     struct table *table)
+{
+    struct tree_options wanted = {.kind = kind,
+                                  .label = function.label,
+                                  .inlined_label = function.inlined_label,
+                                  .least = part->options->min_percent / 100,
+                                  .depth = part->options->depth};
+    CLEANUP(tree_deinit) struct tree tree = {0};
+    if (tree_init(&tree, part->report.profile, &wanted))
+        return -ENOMEM;
+    report_tree(&part->report, &tree, table);
+    return 0;
+}
+
+static int put_whole_tree(const struct part *part)
+{
+    CLEANUP(table_deinit) struct table table = report_new_table(&part->report);
+    if (fill_tree(part, TREE_WHOLE, (struct function_choice){0}, &table))
+        return -ENOMEM;
+    return put_table(part, &table, "tree", "Call tree");
+}
+
+/* In JSON, `callers` and `callees` are objects with a tree for each function. */
+static int put_function_tree(const struct part *part, enum tree_kind kind,
+                             struct function_choice function)
+{
+    struct report report = part->report;
+    const char *key = kind == TREE_CALLERS ? "callers" : "callees";
+    if (report.json && !json_object_get(report.json, key) &&
+        json_object_set_new(report.json, key, json_object()))
+        return -ENOMEM;
+    report.json = json_object_get(report.json, key);
+    CLEANUP(table_deinit) struct table table = report_new_table(&report);
+    if (fill_tree(part, kind, function, &table))
+        return -ENOMEM;
+    const char *name = profile_text(report.profile, function.label);
+    CLEANUP(buffer_deinit) struct buffer title = {0};
+    buffer_printf(&title, "%s of %s", kind == TREE_CALLERS ? "Callers" : "Callees", name);
+    return report_put_table(&report, &table, name, buffer_text(&title));
+}
+
+/* As text, a table that can have no rows is left out. */
+static int put_tables(const struct part *part)
+{
+    const struct report_options *options = part->options;
+    const struct profile *profile = part->report.profile;
+    bool has_rows = profile->measure.total || part->report.json;
+    for (enum report_table by = 0; by < BY_COUNT; by++)
+        if (options->by[by] && (has_rows || (by == BY_WAKER && profile->wakeups.count)) &&
+            put_by(part, by))
+            return -ENOMEM;
+    if (options->grouping.count && has_rows && put_grouping(part))
+        return -ENOMEM;
+    if (options->processes && put_processes(part))
+        return -ENOMEM;
+    if (options->tasks && put_tasks(part))
+        return -ENOMEM;
+    return options->tree && has_rows ? put_whole_tree(part) : 0;
+}
+
+static int narrow(struct view *view, const struct profile *profile,
+                  const struct function_choice *functions, size_t count, struct buffer *title_end)
+{
+    AUTO_FREE bool *is_chosen = calloc(profile->functions.count, sizeof(*is_chosen));
+    if (!is_chosen || view_init(view, profile))
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++) {
+        bool is_repeat = false;
+        for (size_t at = 0; at < profile->functions.count; at++) {
+            bool matches = function_is_chosen(&functions[i], &profile->functions.items[at]);
+            is_repeat |= matches && is_chosen[at];
+            is_chosen[at] |= matches;
+        }
+        if (!is_repeat)
+            buffer_printf(title_end, "%s%s", i ? " or " : ", in stacks with ",
+                          profile_text(profile, functions[i].label));
     }
-    size_t labels[MAX_FUNCTION_TREES] = {0};
-    for (size_t i = 0; i < options->tree_count; i++) {
-        struct function_choice choice;
-        int found = function_choose(report->profile, report->terminal, options->trees[i].name,
-                                    &choice, error);
-        if (found)
-            return found;
-        labels[i] = choice.label;
+    return view_keep_stacks_with(view, is_chosen);
+}
+
+static int put_body(const struct report *report, const struct report_options *options,
+                    const struct function_choice *functions, size_t count)
+{
+    struct part part = {*report, options, ""};
+    if (count == 0)
+        return put_tables(&part);
+    CLEANUP(view_deinit) struct view view = {0};
+    CLEANUP(buffer_deinit) struct buffer title_end = {0};
+    if (narrow(&view, report->profile, functions, count, &title_end))
+        return -ENOMEM;
+    part = (struct part){report_of(report, &view.profile), options, buffer_text(&title_end)};
+    int status = put_tables(&part);
+    for (size_t i = 0; i < count && status == 0; i++)
+        status = put_function_tree(&part, options->trees[i].kind, functions[i]);
+    return status;
+}
+
+static int put_report(const struct report *report, const struct report_options *options,
+                      struct error *error)
+{
+    struct function_choice functions[REPORT_MAX_TREES];
+    size_t count = report->profile->measure.total ? options->tree_count : 0;
+    for (size_t i = 0; i < count; i++) {
+        int status = function_choose(report->profile, report->terminal, options->trees[i].name,
+                                     &functions[i], error);
+        if (status)
+            return status;
     }
-    print_heading(report);
-    int status = 0;
-    for (enum view view = 0; view < VIEW_COUNT && status == 0; view++)
-        status = options->views[view] ? print_view(report, view) : 0;
-    if (status == 0 && options->tasks)
-        status = print_tasks(report);
-    if (status == 0 && options->tree)
-        status = print_tree(report, options, TREE_WHOLE, 0);
-    for (size_t i = 0; i < options->tree_count && status == 0; i++)
-        status = print_tree(report, options, options->trees[i].kind, labels[i]);
-    return status ? error_system(error, status, "make the report") : 0;
+    if (report_put_heading(report, &options->selection.filter) ||
+        put_body(report, options, functions, count))
+        return error_system(error, -ENOMEM, "make the report");
+    return 0;
 }
 
 int cli_report(int argc, char **argv)
 {
-    struct report_options options = {.limit = SELECTION_DEFAULT_LIMIT,
-                                     .min_percent = DEFAULT_MIN_PERCENT};
-    cli_parse(&parser, argc, argv, &options);
+    struct report_options options;
+    report_options_parse(&options, argc, argv);
     CLEANUP(profile_deinit) struct profile profile = {0};
     prepare(&options, &profile);
     int status = selection_load(&options.selection, &profile);
     if (status)
         return status;
     struct terminal terminal = terminal_open();
-    struct report report = {&profile, options.limit, &terminal};
+    json_auto_t *json = options.json ? json_object() : NULL;
+    if (options.json && !json)
+        cli_out_of_memory();
+    if (json)
+        terminal.width = SIZE_MAX;
+    struct report report = {&profile, options.limit, &terminal, json};
     struct error error;
-    if (print_report(&report, &options, &error))
+    if (put_report(&report, &options, &error))
         return selection_fail(options.selection.paths, &error);
+    if (json)
+        cli_print_json(json_incref(json), true);
     return selection_finish(&profile.summary, stdout, "the report");
 }

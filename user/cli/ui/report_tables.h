@@ -5,31 +5,27 @@
 #pragma once
 
 #include "analysis/breakdown.h"
+#include "analysis/grouping.h"
 #include "analysis/ranking.h"
+#include "analysis/steps.h"
 #include "analysis/tree.h"
-#include "cli/ui/table.h"
+#include "cli/ui/report_cells.h"
+#include "cli/ui/report_heading.h"
 
-struct report {
-    const struct profile *profile;
-    size_t limit; /* of rows, but not for trees */
-    const struct terminal *terminal;
-};
-
-/* What was sampled; never NULL. */
-const char *report_event_name(const struct profile *profile);
-/* Appends how many samples of the event passed the filter, and out of how many. */
-void report_put_samples(const struct profile *profile, struct buffer *out);
-/* Appends the clause that ends a heading: how many samples were lost, or are incomplete. */
-void report_put_losses(const struct profile *profile, struct buffer *out);
-
-/* On a narrow terminal, the functions' names need the room more. */
-bool report_shows_modules(const struct terminal *terminal);
-
+/* In report_tables.c: those of functions. */
 /* Sorts the ranking. The table has its first rows, up to one that is 0 by that order. */
 void report_ranking(const struct report *report, struct ranking *ranking, enum ranking_key key,
                     enum ranking_order order, struct table *table);
 /* The table has the tree's rows. */
 void report_tree(const struct report *report, const struct tree *tree, struct table *table);
-int report_breakdown(const struct report *report, enum breakdown_key key, struct table *table);
+int report_grouping(const struct report *report, const struct grouping_keys *keys, bool with_total,
+                    struct table *table);
+
+/* In report_breakdowns.c: those of who spent the time, and where. */
+void report_breakdown(const struct report *report, const struct breakdown *breakdown,
+                      enum breakdown_key key, struct table *table);
 /* The profile must be `with_wakeups`. */
 int report_wakeups(const struct report *report, struct table *table);
+
+/* In report_steps.c. */
+void report_steps(const struct report *report, const struct steps *steps, struct table *table);

@@ -1,39 +1,32 @@
 #include "cli/ui/report_tasks.h"
 
-#include "base/text.h"
-
 #define COUNT_WIDTH 7
 #define TIME_WIDTH 7
 
-static void add_time(struct table *table, uint64_t nanoseconds)
-{
-    static const char *const units[] = {"ns", "us", "ms", "s"};
-    double value = (double)nanoseconds;
-    size_t unit = 0;
-    for (; value >= 999.5 && unit + 1 < COUNT_OF(units); unit++)
-        value /= 1000;
-    int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
-    table_add(table, NULL, "%.*f%s", decimals, value, nanoseconds ? units[unit] : "");
-}
-
 static void add_row(const struct report *report, struct table *table, const struct task_kind *kind)
 {
-    static const unsigned percentiles[] = {50, 99, 100};
-    table_add(table, NULL, "%s", text_count(kind->count).text);
-    table_add(table, NULL, "%s", text_count(kind->failed).text);
-    table_add(table, NULL, "%s", text_count(kind->cancelled).text);
+    static const struct {
+        unsigned percent;
+        const char *key;
+    } percentiles[] = {{50, "p50"}, {99, "p99"}, {100, "longest"}};
+    cells_add_count(table, "count", kind->count);
+    cells_add_count(table, "failed", kind->failed);
+    cells_add_count(table, "cancelled", kind->cancelled);
     if (measure_is_time(&report->profile->shown))
-        add_time(table, kind->cpu);
+        cells_add_time(table, "running", kind->cpu, "");
     else
         table_add(table, STYLE_DIM, "-");
-    add_time(table, kind->waiting);
+    cells_add_time(table, "waiting", kind->waiting, "");
     for (size_t i = 0; i < COUNT_OF(percentiles); i++) {
         if (kind->durations.count)
-            add_time(table, task_kind_percentile(kind, percentiles[i]));
+            cells_add_time(table, percentiles[i].key,
+                           task_kind_percentile(kind, percentiles[i].percent), "");
         else
             table_add(table, STYLE_DIM, "-");
     }
-    table_add(table, NULL, "%s", (const char *)report->profile->tasks.text.data + kind->name);
+    const char *name = (const char *)report->profile->tasks.text.data + kind->name;
+    table_add(table, NULL, "%s", name);
+    table_note_text(table, "kind", name);
 }
 
 void report_tasks(const struct report *report, struct table *table)

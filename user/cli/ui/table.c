@@ -4,6 +4,7 @@
 #include <stdarg.h>
 
 #include "base/cleanup.h"
+#include "cli/cli.h"
 
 /* One long name should not push every other row's next column far to the right. */
 #define MAX_ASIDE_WIDTH 24
@@ -14,6 +15,7 @@ void table_deinit(struct table *table)
 {
     buffer_deinit(&table->text);
     array_free(&table->cells);
+    json_decref(table->notes);
     *table = (struct table){0};
 }
 
@@ -38,6 +40,27 @@ void table_add(struct table *table, const char *style, const char *format, ...)
         table->text.failed = true;
     else
         buffer_put(&table->text, text, (size_t)size + 1);
+}
+
+void table_note(struct table *table, const char *key, json_t *value)
+{
+    size_t row = table->text.failed ? 0 : (table->cells.count - 1) / table->column_count;
+    if (json_array_size(table->notes) < row)
+        json_array_append_new(table->notes, json_object());
+    table->text.failed |=
+        json_object_set_new(json_array_get(table->notes, row - 1), key, value) != 0;
+}
+
+void table_note_number(struct table *table, const char *key, uint64_t value)
+{
+    if (table->notes)
+        table_note(table, key, cli_json_number(value));
+}
+
+void table_note_text(struct table *table, const char *key, const char *value)
+{
+    if (table->notes)
+        table_note(table, key, json_string(value));
 }
 
 static const char *text_of(const struct table *table, size_t cell)

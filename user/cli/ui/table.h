@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <jansson.h>
+
 #include "base/array.h"
 #include "cli/ui/terminal.h"
 
@@ -33,6 +35,7 @@ struct table {
     size_t column_count;
     struct buffer text;
     ARRAY(struct table_cell) cells;
+    json_t *notes; /* NULL; or, if the caller gives it an array, an object for each row from 1 */
 };
 
 void table_deinit(struct table *table);
@@ -42,6 +45,12 @@ void table_add_column(struct table *table, const char *title, enum column_kind k
 /* `style` may be NULL. */
 void table_add(struct table *table, const char *style, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* Each sets a field of the note for the row of the latest cell. table_note needs notes, and takes
+ * the value over. */
+void table_note(struct table *table, const char *key, json_t *value);
+void table_note_number(struct table *table, const char *key, uint64_t value);
+void table_note_text(struct table *table, const char *key, const char *value);
 
 static inline size_t table_row_count(const struct table *table)
 {

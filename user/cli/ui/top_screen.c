@@ -163,7 +163,7 @@ static int refresh_rows(struct top_screen *screen, const struct window *window)
     table_deinit(&screen->table);
     screen->labels.count = 0;
     screen->terminal.width = (size_t)COLS;
-    struct report report = {&window->recent, MAX_ROWS, &screen->terminal};
+    struct report report = {&window->recent, MAX_ROWS, &screen->terminal, NULL};
     int status = (screen->page->callers_of ? list_callers : list_functions)(screen, &report);
     if (status == 0)
         status = table_lay_out(&screen->table, &screen->terminal);
@@ -306,6 +306,11 @@ static void draw_heading(const struct top_screen *screen, const struct window *w
     CLEANUP(buffer_deinit) struct buffer text = {0};
     buffer_printf(&text, "ringside top%s: %s", paused ? " (paused)" : "",
                   summary->target ? summary->target : "starting");
+    CLEANUP(buffer_deinit) struct buffer programs = {0};
+    if (report_put_programs(&window->recent, NULL, &programs))
+        buffer_printf(&text, " (%s)", buffer_text(&programs));
+    buffer_put_text(&text, "  ");
+    filter_describe(&window->stream->filter, &text);
     show(screen, 0, A_BOLD, &text);
     buffer_printf(&text, "%s samples of %s in the last %.1f s; so far %s lost, %s incomplete",
                   text_count(window->recent.measure.samples).text,

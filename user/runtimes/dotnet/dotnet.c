@@ -76,6 +76,7 @@ static bool find_name_address(struct runtime_instance *instance, struct generate
 /* Its jitdump lacks the precompiled methods, and so is ignored. */
 const struct runtime dotnet_runtime = {
     .name = ".NET",
+    .libraries = {"dotnet", .names = LIBRARY_MARKS("System.", "Microsoft.", "Interop")},
     .export = "g_dacTable",
     .facts_size = sizeof(struct method_layout),
     .detect = dotnet_detect,

@@ -188,6 +188,7 @@ static const struct name_source names = {.refresh = refresh,
 
 const struct runtime erlang_runtime = {
     .name = "Erlang",
+    .libraries = {"beam"},
     .export = "erl_drv_thread_create",
     .detect = detect,
     .state_size = sizeof(struct survey *),

@@ -26,6 +26,9 @@ static size_t name_frame(struct runtime_instance *instance, const uint64_t *word
 
 const struct runtime go_runtime = {
     .name = "Go",
+    .libraries = {"go", .names = LIBRARY_MARKS("runtime.", "runtime/", "internal/", "syscall.",
+                                               "sync.", "os.", "time.", "net.", "net/", "io.",
+                                               "bufio.", "golang.org/x/sys/")},
     .facts_size = sizeof(struct go_facts),
     .detect = go_detect,
     .extra_format = &go_format,

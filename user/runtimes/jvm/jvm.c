@@ -214,6 +214,8 @@ static const struct stepper stepper = {find_code, owns_code, configure, step};
 
 const struct runtime jvm_runtime = {
     .name = "JVM",
+    .libraries = {"jvm", .names = LIBRARY_MARKS("java.", "javax.", "jdk.", "sun.", "com.sun.",
+                                                "kotlin.", "kotlinx.", "scala.")},
     .export = "JVM_handle_linux_signal",
     .facts_size = sizeof(struct jvm_facts),
     .detect = jvm_detect,

@@ -103,6 +103,8 @@ static const struct name_source names = {.refresh = refresh,
 
 const struct runtime node_runtime = {
     .name = "Node.js",
+    .libraries = {NODE_LANGUAGE,
+                  .paths = LIBRARY_MARKS("node:", "/node_modules/", "/share/nodejs/")},
     .export = "node_module_register",
     .facts_size = sizeof(struct rs_node),
     .detect = node_detect,

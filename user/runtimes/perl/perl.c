@@ -65,6 +65,7 @@ static bool is_loop(struct runtime_instance *instance, const struct code_address
 
 const struct runtime perl_runtime = {
     .name = "Perl",
+    .libraries = {"perl", .paths = LIBRARY_MARKS("/share/perl", "/perl5/", "-linux-gnu/perl")},
     .export = "perl_run",
     .facts_size = sizeof(struct perl_facts),
     .detect = perl_detect,

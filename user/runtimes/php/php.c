@@ -29,6 +29,7 @@ static int read_thread(void **state, struct runtime_file file, struct thread_rea
 
 const struct runtime php_runtime = {
     .name = "PHP",
+    .libraries = {"php", .paths = LIBRARY_MARKS("/vendor/", "/usr/share/php/")},
     .export = "zend_execute",
     .facts_size = sizeof(struct php_facts),
     .detect = php_detect,

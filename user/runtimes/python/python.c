@@ -43,6 +43,9 @@ static int read_thread(void **state, struct runtime_file file, struct thread_rea
 
 const struct runtime python_runtime = {
     .name = "Python",
+    .libraries = {"cpython",
+                  .paths = LIBRARY_MARKS("/lib/python", "/lib64/python", "/site-packages/",
+                                         "/dist-packages/", "<frozen ")},
     .facts_size = sizeof(struct python_facts),
     .detect = python_detect,
     .frame_kind = RS_FRAME_python,

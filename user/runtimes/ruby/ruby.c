@@ -120,6 +120,7 @@ static void detach(struct runtime_instance *instance)
 
 const struct runtime ruby_runtime = {
     .name = "Ruby",
+    .libraries = {"ruby", .paths = LIBRARY_MARKS("/lib/ruby/", "/gems/", "<internal:")},
     .export = "rb_define_method",
     .facts_size = sizeof(struct ruby_facts),
     .detect = ruby_detect,
