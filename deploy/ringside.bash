@@ -47,7 +47,10 @@ _ringside_value() {
         _ringside_offer_list 'cpu-clock page-faults minor-faults major-faults cycles instructions
                               cache-references cache-misses branches branch-misses ref-cycles'
         ;;
-    KEY*) _ringside_offer_list 'function module thread process container pod line waker label' ;;
+    WHICH) _ringside_offer 'all user runtime' ;;
+    KEY*)
+        _ringside_offer_list 'function module thread process command container pod line waker label'
+        ;;
     PID*) _ringside_offer_list "$(cd /proc && echo [0-9]*)" ;;
     NAME) mapfile -t COMPREPLY < <(compgen -u -- "$cur") ;;
     DIR | FOLDER | PATH) _filedir -d ;;

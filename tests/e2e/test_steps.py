@@ -85,6 +85,15 @@ def test_by_command_goes_by_what_ran_at_the_time():
         "5.00% 5 1 x86_64-linux-gnu-ld"]
 
 
+def test_a_title_replaces_neither_the_arguments_nor_the_program():
+    build = Build().start(10, 0, "gunicorn shop:app")
+    build.event("process", pid=10, command="gunicorn: master [shop:app]")
+    build.thread(10, 10, "gunicorn: maste").sample("main").save()
+    data = reported("--processes")
+    assert data["programs"] == ["gunicorn"]
+    assert data["processes"][0]["command"] == "gunicorn shop:app"
+
+
 def test_a_process_lives_until_its_last_thread_ends():
     build = Build().start(10, 0, "app")
     build.event("fork", pid=10, tid=11, parent=10, parent_tid=10)

@@ -29,7 +29,12 @@ static size_t name_program(struct profile_builder *builder, size_t name,
     const char *text = locations_text(locations, name);
     const char *command = locations_text(locations, program.command);
     CLEANUP(buffer_deinit) struct buffer uncut = {0};
-    if (program.file && *command && (!strstr(command, text) || strchr(text, ' ')))
+    /* A title, such as `gunicorn: worker`, starts with the program. */
+    if (strchr(text, ' ') && strncmp(command, text, strlen(text)) == 0 && strcspn(text, ": ")) {
+        buffer_put(&uncut, text, strcspn(text, ": "));
+        return builder_intern_text(builder, buffer_text(&uncut));
+    }
+    if (program.file && *command && !strstr(command, text))
         return builder_copy_text(builder, program.file);
     if (strlen(text) == NAMES_THREAD_LENGTH && put_uncut(text, command, &uncut))
         return builder_intern_text(builder, buffer_text(&uncut));
@@ -65,6 +70,7 @@ static struct stream_process copy_process(struct profile_builder *builder,
     copy.life.known_until = first->watched_until;
     copy.name = builder_copy_text(builder, first->name);
     copy.command = builder_copy_text(builder, first->command);
+    copy.arguments = builder_copy_text(builder, first->arguments ?: first->command);
     copy.program = name_program(
         builder, first->name, (struct stream_program){first->name, first->command, first->program});
     copy.cgroup = builder_copy_text(builder, process->cgroup);

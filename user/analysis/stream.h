@@ -48,9 +48,10 @@ struct stream_program {
  */
 struct stream_process {
     uint64_t pid;
-    size_t name;    /* the latest of its first thread; "" if unknown, as are the others */
-    size_t command; /* since its last exec; a forked process starts with its parent's */
-    size_t program; /* the name of the file that it executes; in a profile, as in its threads */
+    size_t name;      /* the latest of its first thread; "" if unknown, as are the others */
+    size_t command;   /* since its last exec; a forked process starts with its parent's */
+    size_t arguments; /* the first `command` after that exec, before any title replaced it */
+    size_t program;   /* the name of the file that it executes; in a profile, as in its threads */
     size_t cgroup;
     size_t hierarchy; /* of a v1 `cgroup`, as in the trace */
     size_t home[HOME_COUNT];

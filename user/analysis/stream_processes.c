@@ -120,6 +120,8 @@ void stream_describe_process(struct stream *stream, const struct trace_process *
     process->life.parent_pid = process->life.parent_pid ?: record->parent;
     if (command && is_news)
         process->command = command;
+    if (process->life.execs && !process->arguments && is_news)
+        process->arguments = command;
     undo_later_moves(stream, process);
     describe_home(stream, process->first, record);
 }
@@ -218,7 +220,7 @@ void stream_exec_process(struct stream *stream, const struct trace_exec *record)
     process->new_threads = 0;
     process->life.is_target = process->has_own_name = true;
     process->name = locations_intern_raw(&stream->locations, record->name);
-    process->command = 0;
+    process->command = process->arguments = 0;
     process->program = 0;
 }
 

@@ -30,7 +30,8 @@ static int count_words(const struct profile *profile, struct map *counts)
     array_for_each(process, &profile->processes) {
         if (!process->life.execs)
             continue;
-        for (const char *word = profile_text(profile, process->command);; word = next_word(word)) {
+        for (const char *word = profile_text(profile, process->arguments);;
+             word = next_word(word)) {
             uint64_t key = key_of_word(process, word);
             if (map_put(counts, key, map_get(counts, key) + 1))
                 return -ENOMEM;
@@ -54,7 +55,7 @@ static void put_word(const char *word, bool is_program, struct buffer *out)
 static void put_brief(const struct report *report, const struct stream_process *process,
                       const struct map *counts, struct buffer *out)
 {
-    const char *command = profile_text(report->profile, process->command ?: process->name);
+    const char *command = profile_text(report->profile, process->arguments ?: process->name);
     uint64_t runs = map_get(counts, key_of_word(process, ""));
     put_word(command, true, out);
     bool has_mark = false;
@@ -73,7 +74,7 @@ static void put_command(const struct report *report, const struct stream_process
                         const struct map *counts, struct buffer *out)
 {
     const struct terminal *terminal = report->terminal;
-    const char *command = profile_text(report->profile, process->command ?: process->name);
+    const char *command = profile_text(report->profile, process->arguments ?: process->name);
     bool is_copy = process->life.was_forked && !process->life.execs;
     buffer_put_text(out, is_copy ? "[fork] " : "");
     if (NUMBERS_WIDTH + terminal_measure(buffer_text(out)) + terminal_measure(command) >
@@ -108,7 +109,7 @@ static void add_process(const struct report *report, struct table *table,
         return;
     table_note_number(table, "parent", process->life.parent_pid);
     table_note_text(table, "process", profile_text(report->profile, process->program));
-    table_note_text(table, "command", profile_text(report->profile, process->command));
+    table_note_text(table, "command", profile_text(report->profile, process->arguments));
     table_note(table, "cut", json_boolean(row->is_cut));
 }
 
