@@ -289,7 +289,8 @@ def test_an_empty_trace_says_why():
 @pytest.mark.parametrize("measure", ["cpu", "wall"])
 def test_a_range_after_the_end_says_so(measure):
     waiting()
-    assert "ends before --from" in ringside("report", "--from=1s", "--measure", measure).stderr
+    assert re.search(r"ends before --from.* covers 0\.10 s",
+                     ringside("report", "--from=1s", "--measure", measure).stderr)
     assert "matches the filters" in ringside("report", "--from=1ms", "--thread=none", "--measure",
                                              measure).stderr
 

@@ -310,8 +310,7 @@ int profile_builder_finish(struct profile_builder *builder)
     builder->failed |= profile_take_measures(profile, builder->stream) != 0;
     profile->summary = builder->stream->summary;
     builder->stream->summary = (struct summary){0};
-    profile->starts_too_late =
-        builder->stream->series.range.from > summary_duration(&profile->summary);
+    builder->failed |= profile_check_range(profile) != 0;
     if (profile_builder_name_threads(builder) == 0)
         builder_name_source_files(builder);
     task_kinds_finish(&profile->tasks);

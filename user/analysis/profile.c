@@ -48,6 +48,7 @@ void profile_deinit(struct profile *profile)
     task_kinds_deinit(&profile->tasks);
     measure_list_deinit(&profile->measures);
     buffer_deinit(&profile->omissions);
+    buffer_deinit(&profile->too_late);
 }
 
 void profile_add_amount(const struct profile *profile, const struct profile_entry *entry,
@@ -96,6 +97,21 @@ void profile_add_up_measures(struct profile *profile)
         if (measure_is_sampled(measure) && measure->column == MEASURE_MAIN_COLUMN)
             profile->shown = *measure;
     }
+}
+
+int profile_check_range(struct profile *profile)
+{
+    const struct summary *summary = &profile->summary;
+    if (summary->range.from <= summary_duration(summary))
+        return 0;
+    CLEANUP(buffer_deinit) struct buffer times = {0};
+    bool has_clock = summary_put_range(summary, &times);
+    buffer_printf(&profile->too_late,
+                  "the trace ends before --from, which counts from its start; it covers %.2f s%s%s",
+                  (double)summary_duration(summary) / NS_PER_SECOND, has_clock ? ", " : "",
+                  buffer_text(&times));
+    buffer_put(&profile->too_late, "", 1);
+    return profile->too_late.failed ? -ENOMEM : 0;
 }
 
 void profile_share_out_over_time(struct profile *profile)
@@ -163,8 +179,8 @@ const char *profile_explain_empty(const struct profile *profile, const struct me
 {
     if (measure_has_waits(measure) && !summary_has_waits(&profile->summary))
         return "the trace has no waits; record with --off-cpu";
-    if (profile->starts_too_late)
-        return "the trace ends before --from, which counts from its start";
+    if (profile->too_late.size)
+        return (const char *)profile->too_late.data;
     if (measure_has_waits(measure))
         return profile->summary.waits || profile->summary.partial || profile->summary.async
                    ? "no wait matches the filters"

@@ -104,7 +104,7 @@ struct profile {
     int measure_status;     /* as from choice_check */
     struct error measure_error;
     struct buffer omissions; /* as from choice_explain_omissions */
-    bool starts_too_late;    /* the filter's range is after the trace's end */
+    struct buffer too_late;  /* a sentence, if the filter's range is after the trace's end */
 };
 
 int profile_load(struct profile *profile, struct trace_paths paths,
@@ -135,6 +135,8 @@ void profile_builder_destroy(struct profile_builder *builder);
 /* For the builder: lists the measures of a stream that has ended, and later sets their totals. */
 int profile_take_measures(struct profile *profile, const struct stream *stream);
 void profile_add_up_measures(struct profile *profile);
+/* For the builder: fills in `too_late`, once the summary is the profile's. */
+int profile_check_range(struct profile *profile);
 /* For the builder: gives each cell its part of its entry's running time, by its samples' weight. */
 void profile_share_out_over_time(struct profile *profile);
 
