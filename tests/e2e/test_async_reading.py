@@ -73,6 +73,14 @@ def test_tasks_by_kind(server):
     assert tables("--tasks", "--to=8ms")["Tasks by kind"][0].startswith("3 1 1 4.00ms 4.00ms ")
 
 
+def test_filters_of_stacks_apply_to_tasks(server):
+    running = RUN.split(";")[-1]
+    assert tables("--tasks", "--ignore=listen")["Tasks by kind"] == [
+        "100 1 2 200ms 5.05s 52.0ms 101ms 102ms serve"]
+    assert tables("--tasks", "--callers", running)[f"Tasks by kind, in stacks with {running}"] == [
+        "100 1 2 200ms 0 52.0ms 101ms 102ms serve"]
+
+
 def test_labels_filter_and_group(server):
     assert tables("--by", "label:route")["By label"] == [
         "60.00% 150 route=/users", "20.00% 50 route=/orders", "20.00% 50 [none]"]

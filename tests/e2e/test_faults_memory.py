@@ -15,6 +15,7 @@ from traces import TRACE, user_part
 
 RELEASED = HERE / "released/format-1.trace"
 READERS = [["info"], ["info", "--json"], ["dump"], ["report"], ["report", "--measure=wall"],
+           ["report", "--json", "--processes", "--by=command,function,sym", "--focus=a|e"],
            ["diff", RELEASED],
            *(["export", f"--format={name}"]
              for name in ("folded", "pprof", "html", "perfetto", "perf-script", "otlp"))]

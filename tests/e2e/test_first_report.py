@@ -1,6 +1,7 @@
 """What `ringside report` opens with, and perf's spellings, on traces whose answers are known."""
 import pytest
 
+from export_cases import Made
 from harness import ringside
 from traces import TRACE
 from written import MS, Written, folded, reported, tables, written
@@ -90,11 +91,12 @@ def test_waits_are_charged_to_user_code_and_idle_threads_are_apart():
     waiting_server().save()
     found = tables("--measure=wall")
     assert found["Where threads wait"] == [
-        "50.00% 500 server fdatasync save", "20.00% 200 server epoll_wait loop",
-        "10.00% 100 server [waiting for a CPU]_[k]"]
+        "50.00% 500 1 server fdatasync save", "20.00% 200 1 server epoll_wait loop",
+        "10.00% 100 1 server [waiting for a CPU]_[k]"]
     assert [row.split()[::4] for row in found["By self time"][:3]] == [
         ["50.00%", "fdatasync"], ["20.00%", "epoll_wait"], ["20.00%", "parse"]]
-    assert found["Threads that only idle"] == ["100.00% 3,000 pool-11 +2 pthread_cond_wait take"]
+    assert "[kernel]" not in "".join(tables("--measure=wall", "-n0")["By total time"])
+    assert found["Threads that only idle"] == ["100.00% 3,000 3 pool-11 pthread_cond_wait take"]
     assert "3 threads only idle for 3.000 s" in "".join(heading("--measure=wall"))
     assert tables("--measure=wall", "--frames=all")["By self time"][0].startswith("92.50% 95.00%")
     assert tables("--measure=wall", "--thread=pool-*")["Where threads wait"] == (
@@ -105,12 +107,21 @@ def test_waits_are_charged_to_user_code_and_idle_threads_are_apart():
                                    "libc.so.6:read;io_schedule_[k]"])
 def test_a_thread_that_is_held_up_does_not_idle(stack):
     waiting_server().thread(10, 14, "stuck").wait(f"pay;{stack}", tid=14, blocked=1000).save()
-    assert tables("--measure=off-cpu")["Where threads wait"][0].split()[2::2] == ["stuck", "pay"]
+    assert tables("--measure=off-cpu")["Where threads wait"][0].split()[3::2] == ["stuck", "pay"]
 
 
 def test_threads_that_all_idle_are_the_report():
     Written(off_cpu=True).idle(900).wait(f"main;libc.so.6:sleep;{BLOCK}", blocked=900).save()
-    assert tables("--measure=wall")["Where threads wait"] == ["100.00% 900 app sleep main"]
+    assert tables("--measure=wall")["Where threads wait"] == ["100.00% 900 1 app sleep main"]
+
+
+def test_a_wait_whose_callers_are_missing_says_so():
+    trace = Made(off_cpu=True, module="/lib/libc.so.6")
+    trace.waited(90, "[incomplete: not captured];poll;schedule_[k]", blocked=90)
+    trace.finish(100)
+    assert tables("--measure=off-cpu")["Where threads wait"][0].endswith(
+        " poll [incomplete: not captured]")
+    assert "Waits with incomplete stacks have 0.090 s of it" in heading("--measure=off-cpu")
 
 
 def test_a_runtime_waits_at_its_program_s_own_line():
@@ -120,7 +131,7 @@ def test_a_runtime_waits_at_its_program_s_own_line():
         f"{FRAMEWORK};eval;shop.py:pay_[j]@10+4;eval;lib/python3/queue.py:get_[j]@5+1;"
         f"eval;libc.so.6:sem_wait;{BLOCK}", running=20, blocked=80).save()
     assert tables("--measure=off-cpu")["Where threads wait"] == [
-        "100.00% 80 app get_[j] pay_[j] nowhere/shop.py:14"]
+        "100.00% 80 1 app get_[j] pay_[j] nowhere/shop.py:14"]
     assert tables("--measure=off-cpu", "--by=line")["By line"] == [
         "100.00% 80 pay_[j] /nowhere/shop.py:14"]
 

@@ -113,6 +113,6 @@ def test_where_a_thread_waits():
     recorder.stop()
     source = (WORKLOADS / "slow_writer.c").read_text().splitlines()
     lines = [number for number, text in enumerate(source, 1) if " wait */" in text]
-    rows = [row.split()[2:] for row in tables(*answer("Where does"))["Where threads wait"]]
+    rows = [row.split()[3:] for row in tables(*answer("Where does"))["Where threads wait"]]
     assert [row for row in rows if "usleep" in row] == [
         ["writer-1", "usleep", "flush_batch", f"workloads/slow_writer.c:{line}"] for line in lines]

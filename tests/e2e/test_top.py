@@ -109,6 +109,13 @@ def test_it_follows_the_recent_past_unless_paused():
     assert "targets ended" in screen.text()
 
 
+def test_it_takes_the_filters_of_report():
+    first, second = busy(leaf="alpha"), busy(output="other", leaf="omega")
+    screen = Screen("-p", f"{first.pid},{second.pid}", "--thread=[ao]*", "--ignore=^al")
+    screen.expect(r"\(other\) +--thread '\[ao\]\*' --ignore '\^al'\n(.*\n)+.* omega$")
+    assert "alpha" not in screen.text()
+
+
 def test_hostile_names_stay_text():
     program()
     run("objcopy", "--redefine-sym", "crunch=\x1b[2J\x1b]0;owned\x07%s\udcff", "app")

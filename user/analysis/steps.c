@@ -164,15 +164,24 @@ static void find_time_alone(struct forest *forest)
     }
 }
 
-/* A step is slow by running, or by waiting for something other than its children. */
-static uint64_t slowness(const struct forest *forest, const struct step *step)
+/* One that was there before is a server, and the time that it lived says nothing. */
+static bool began_in_trace(const struct forest *forest, const struct step *step)
 {
     const struct stream_life *life =
         &forest->profile->processes.items[step - forest->steps - 1].life;
-    if (!measure_is_time(&forest->profile->measure))
-        return step->own;
-    /* One that was there before is a server, and the time that it lived says nothing. */
-    return MAX(step->own, life->was_forked || life->execs ? step->alone : 0);
+    return life->was_forked || life->execs;
+}
+
+/* A step is slow by running, or by waiting for something other than its children. */
+static uint64_t slowness(const struct forest *forest, const struct step *step)
+{
+    bool counts_wall = measure_is_time(&forest->profile->measure) && began_in_trace(forest, step);
+    return MAX(step->own, counts_wall ? step->alone : 0);
+}
+
+static uint64_t length_of(const struct forest *forest, const struct step *step)
+{
+    return began_in_trace(forest, step) ? stream_span_length(step->span) : step->total;
 }
 
 static int compare_slowness(const void *left, const void *right, void *forest)
@@ -200,7 +209,7 @@ static int compare_for_listing(const void *left, const void *right, void *forest
     const struct step *b = step_at(right, forest);
     return COMPARE(a->parent, b->parent)
                ?: COMPARE(b->is_shown, a->is_shown)
-               ?: COMPARE(stream_span_length(b->span), stream_span_length(a->span))
+               ?: COMPARE(length_of(forest, b), length_of(forest, a))
                ?: COMPARE(b->total, a->total) ?: COMPARE(a, b);
 }
 
@@ -208,7 +217,7 @@ static struct step_row row_of(const struct forest *forest, uint32_t index)
 {
     const struct step *step = &forest->steps[index];
     const struct stream_life *life = &forest->profile->processes.items[index - 1].life;
-    bool began = step->span.start == life->start && (life->was_forked || life->execs);
+    bool began = step->span.start == life->start && began_in_trace(forest, step);
     return (struct step_row){.process = index - 1,
                              .depth = step->depth - 1,
                              .is_cut = !began || step->span.end != life->end,

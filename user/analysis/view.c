@@ -117,32 +117,47 @@ void view_keep_waits(struct view *view)
     view->profile.measure.sum = TRACE_SUM_WAITS;
 }
 
-/* The node itself if it stands for a state, or if no frame is of user space. */
+/* The leaf itself if no frame is of user space. */
 static uint32_t find_bearer(const struct profile *profile, uint32_t leaf)
 {
     const struct profile_node *nodes = profile->nodes.items;
-    if (!profile->functions.items[nodes[leaf].function].module)
-        return leaf;
     for (uint32_t node = leaf; node; node = nodes[node].parent)
         if (wait_site_can_bear(profile, &profile->functions.items[nodes[node].function]))
             return node;
     return leaf;
 }
 
+/* A leaf that stands for a state, such as a wait for a CPU, stays the leaf. */
+static int move_to_bearer(struct profile *profile, uint32_t *node)
+{
+    struct profile_node leaf = profile->nodes.items[*node];
+    const struct profile_function *function = &profile->functions.items[leaf.function];
+    if (function->kind != TRACE_FRAME_KERNEL || function->module) {
+        *node = find_bearer(profile, *node);
+        return 0;
+    }
+    leaf.parent = find_bearer(profile, leaf.parent);
+    leaf.depth = profile->nodes.items[leaf.parent].depth + 1;
+    *node = (uint32_t)profile->nodes.count;
+    return array_push(&profile->nodes, leaf);
+}
+
 int view_charge_waits(struct view *view)
 {
     struct profile *profile = &view->profile;
+    __typeof__(profile->nodes) borrowed = profile->nodes;
+    view->owns_nodes = true;
+    if (COPY(&profile->nodes, &borrowed))
+        return -ENOMEM;
     for (size_t i = 0, count = profile->entries.count; i < count; i++) {
         struct profile_entry *entry = &profile->entries.items[i];
         if (!entry->sums.waited)
             continue;
-        struct profile_entry block = {.thread = entry->thread,
-                                      .node = find_bearer(profile, entry->node),
-                                      .line = entry->line,
-                                      .column = entry->column,
-                                      .sums.waited = entry->sums.waited};
+        struct profile_entry wait = *entry;
+        wait.sums = (struct sums){.waited = entry->sums.waited};
+        wait.squares = 0;
         entry->sums.waited = 0;
-        if (array_push(&profile->entries, block))
+        if (move_to_bearer(profile, &wait.node) || array_push(&profile->entries, wait))
             return -ENOMEM;
     }
     return 0;

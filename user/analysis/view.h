@@ -22,7 +22,8 @@ int view_keep_stacks_with(struct view *view, const bool *by_function);
 int view_keep_runtime_frames(struct view *view);
 /* Keeps only the time of waits. */
 void view_keep_waits(struct view *view);
-/* Ends the stack of each block at its last frame in user space. */
+/* Ends the stack of each wait at its last frame in user space. Not after view_keep_runtime_frames.
+ */
 int view_charge_waits(struct view *view);
 
 /* Keeps the entries of the threads whose flag is `wanted`. Their sum becomes the total. */

@@ -70,6 +70,8 @@ static size_t find_in_native(struct stack stack)
     for (size_t i = 0; i < stack.count; i++)
         if (!at(stack, i)->is_library)
             return i;
+    if (at(stack, stack.count - 1)->kind == TRACE_FRAME_INCOMPLETE)
+        return stack.count - 1;
     for (size_t i = 0; i < stack.count; i++)
         if (wait_site_can_bear(stack.profile, at(stack, i)))
             return i;

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 
 #include "base/cleanup.h"
-#include "base/text.h"
 
 #define ID_WIDTH 7
 #define COUNT_WIDTH 9
@@ -59,7 +58,8 @@ static void add_key_columns(struct table *table, struct optional_columns columns
         table_add_column(table, "Labels", COLUMN_TEXT, 0);
     } else {
         if (key == BREAKDOWN_WAIT_SITE) {
-            table_add_column(table, "Threads", COLUMN_ASIDE, 0);
+            table_add_column(table, "Threads", COLUMN_NUMBER, 0);
+            table_add_column(table, "Such as", COLUMN_ASIDE, 0);
             table_add_column(table, "Waits in", COLUMN_TEXT, 0);
         }
         table_add_column(table, "Function", COLUMN_TEXT, 0);
@@ -116,13 +116,8 @@ static void add_wait_site(const struct report *report, struct table *table,
                           struct optional_columns columns, const struct breakdown_row *row)
 {
     const struct profile *profile = report->profile;
-    const char *thread = profile_text(profile, profile->threads.items[row->example->thread].name);
-    if (row->members > 1)
-        table_add(table, NULL, "%s +%s", thread, text_count(row->members - 1).text);
-    else
-        table_add(table, NULL, "%s", thread);
-    table_note_text(table, "thread", thread);
-    table_note_number(table, "threads", row->members);
+    cells_add_count(table, "threads", row->members);
+    cells_add_text(report, table, "thread", profile->threads.items[row->example->thread].name, "");
     struct profile_line line = breakdown_line(profile, row->example);
     cells_add_text(report, table, "call", label_of(report, line.call), "");
     cells_add_text(report, table, "function", label_of(report, line.function), "[no stack]");
