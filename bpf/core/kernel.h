@@ -108,6 +108,14 @@ struct signal_struct {
     int nr_threads;
 };
 
+typedef struct {
+    __u32 val;
+} kuid_t;
+
+struct cred {
+    kuid_t uid;
+};
+
 struct kernfs_node {
     const char *name;
     __u64 id;
@@ -188,6 +196,7 @@ struct task_struct {
     struct task_struct *group_leader;
     struct pid *thread_pid;
     struct signal_struct *signal;
+    const struct cred *real_cred;
     struct css_set *cgroups;
     struct nsproxy *nsproxy;
     struct files_struct *files;

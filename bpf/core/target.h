@@ -82,6 +82,15 @@ static __always_inline bool task_is_on_cpu(struct task_struct *task)
     return BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu);
 }
 
+/* The one that it runs on or is queued for, or else the one that it last ran on. */
+static __always_inline __u32 task_cpu(struct task_struct *task)
+{
+    struct task_struct___before_5_16 *older = (void *)task;
+    if (bpf_core_field_exists(older->cpu))
+        return BPF_CORE_READ(older, cpu);
+    return BPF_CORE_READ(task, thread_info.cpu);
+}
+
 static __always_inline struct cgroup *cgroup_parent(struct cgroup *cgroup)
 {
     return (struct cgroup *)BPF_CORE_READ(cgroup, self.parent);
@@ -127,10 +136,18 @@ GLOBAL int css_set_is_below(__u64 set, __u32 hierarchy, __u64 id)
     return false;
 }
 
-static __always_inline bool slot_wants(__u64 index, struct task_struct *task,
-                                       const struct rs_process *process)
+static __always_inline bool is_other_users(const struct rs_slot *slot, struct task_struct *task)
+{
+    return slot->has_user && BPF_CORE_READ(task, real_cred, uid.val) != slot->uid;
+}
+
+/* Whichever of the process's threads the slot names. */
+static __always_inline bool slot_wants_process(__u64 index, struct task_struct *task,
+                                               const struct rs_process *process)
 {
     const struct rs_slot *slot = &shared.slots[index];
+    if (is_other_users(slot, task))
+        return false;
     switch (slot->scope) {
     case RS_SCOPE_ALL:
         return true;
@@ -145,13 +162,39 @@ static __always_inline bool slot_wants(__u64 index, struct task_struct *task,
     return process && process->slots >> index & 1;
 }
 
-/* Returns the slot's bit if it is in use and wants the current task, whose process is `pid`. */
+/* A binary search with no branch, of each of which the verifier would follow both ways. */
+GLOBAL int slot_names_thread(__u64 index, __u32 tid, __u64 start_time)
+{
+    __u64 slot = at_most(index, RS_SLOTS - 1);
+    const __u32 *tids = shared.named_threads[slot];
+    __u64 at = 0;
+    for (__u64 step = RS_SLOT_THREADS / 2; step; step /= 2) {
+        __s64 beyond = (__s64)tids[at_most(at + step, RS_SLOT_THREADS - 1)] - tid - 1;
+        opaque(beyond);
+        beyond >>= 63;
+        opaque(beyond);
+        at += step & beyond;
+    }
+    /* A later thread may have been given the id of one that has ended. */
+    return tids[at_most(at, RS_SLOT_THREADS - 1)] == tid &&
+           start_time < shared.slots[slot].threads_named_at;
+}
+
+static __always_inline bool slot_wants(__u64 index, struct task_struct *task,
+                                       const struct rs_process *process)
+{
+    return slot_wants_process(index, task, process) &&
+           (!shared.slots[index].threads_named_at ||
+            slot_names_thread(index, task_tid(task), TASK_READ(task, start_time)));
+}
+
+/* Returns the slot's bit if it is in use and wants the current process, which is `pid`. */
 GLOBAL int bit_if_wanted(__u64 index, __u32 pid)
 {
     __u64 slot = at_most(index, RS_SLOTS - 1);
     if (!shared.slots[slot].in_use)
         return 0;
-    return slot_wants(slot, current_task(), bpf_map_lookup_elem(&processes, &pid)) << slot;
+    return slot_wants_process(slot, current_task(), bpf_map_lookup_elem(&processes, &pid)) << slot;
 }
 
 /* The bit set of all such slots, whether or not their gates are open. */

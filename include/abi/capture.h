@@ -18,6 +18,7 @@ struct rs_cpu {
     __u64 woken_at;        /* when a missing table last woke the recorder */
     __u64 plugged_at;      /* when the CPU last came online or went offline */
     __u64 process_changes; /* the basic tier's programs that are changing the map of processes */
+    __u32 absent_slots;    /* bit set of the slots that record only on other CPUs */
     struct rs_offcpu_cpu offcpu;
     struct rs_counter samples[RS_SLOTS];
     struct rs_timer_cpu timer;

@@ -46,9 +46,12 @@ struct rs_shared {
     __u32 has_runtimes;      /* set with the first rs_runtimes; until then no stack looks for one */
     __u32 home_cpu;          /* one that has a ring, which a new CPU has not */
     __u32 uninherited_slots; /* bit set of the slots whose targets' children are not targets */
+    __u32 user_slots;        /* bit set of the slots that have a user */
     __u64 lost_moves;        /* RS_RECORD_CGROUPs that could not be sent */
     __u64 untracked;         /* children of targets for which `processes` had no room */
     __u64 dropped[RS_SLOTS][RS_RECORD_TYPES]; /* records with no number that found a ring full */
+    __u32 named_threads[RS_SLOTS]
+                       [RS_SLOT_THREADS]; /* rising ids; the last is repeated to the end */
     struct rs_offcpu_shared offcpu;
     __u32 watched_pid;     /* the process of a snapshot */
     __u32 missed_switches; /* set when one of its threads found no room in the map */

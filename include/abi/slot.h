@@ -7,7 +7,8 @@
 #include <linux/types.h>
 
 #define RS_SLOTS 16
-#define RS_EVENTS 8 /* the perf events that one slot may sample */
+#define RS_EVENTS 8         /* the perf events that one slot may sample */
+#define RS_SLOT_THREADS 512 /* that one slot may name; a power of two */
 
 enum rs_scope {
     RS_SCOPE_PROCESSES, /* those with the slot's bit in rs_process, which children inherit */
@@ -35,4 +36,8 @@ struct rs_slot {
     __u8 in_use; /* deaths are reported even while the gate is closed */
     __u8 no_inherit;
     struct rs_cgroup cgroup;
+    /* If not 0, only the threads in rs_shared.named_threads that started before this time. */
+    __u64 threads_named_at;
+    __u32 has_user; /* only the threads whose real user is `uid` */
+    __u32 uid;
 };

@@ -44,7 +44,7 @@ def expect_one_line(result, pattern):
     ("record -e wishes true", 2, "wishes"),
     ("record -p x", 2, "-p"),
     ("record -p 4194305,x", 2, "-p"),
-    ("record -p 4194305 true", 2, "only one"),
+    ("record -p 4194305 --cgroup / true", 2, "only one"),
     ("record -p 4194305", 1, "4194305"),  # above the kernel's limit, so never a process
     ("record --cgroup /no/such/group", 1, "/no/such/group"),
     ("record --user no-such-user true", 1, "no-such-user"),

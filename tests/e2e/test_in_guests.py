@@ -20,6 +20,7 @@ CHOSEN = {
     "disturbed_frames": "samples_while_the_kernel_handles_probes "
                         "snapshot_below_a_return_probe",
     "arguments": "a_long_line_keeps_both_ends what_finds_no_room_is_counted",
+    "perf_habits": "threads_alone_until_they_end",
     "loss": "loss_at_the_very_end_is_counted",
     "endings": "sigkill_leaves_a_readable_trace_and_nothing_else",
     "waits": "a_wait_that_began_earlier_keeps_its_stack_when_it_ends",

@@ -87,14 +87,24 @@ void programs_follow(struct programs *programs, struct stream *stream,
         cut_process_name(programs, stream, event->thread);
 }
 
+/* Whether the end of a target is empty, or is what -u or -C adds, perhaps cut short. */
+static bool is_narrowing(const char *end)
+{
+    end += *end == ' ';
+    return starts_with(end, "of user ") || starts_with("of user ", end) ||
+           starts_with(end, "on CPU") || starts_with("on CPU", end);
+}
+
 bool programs_is_command(const struct programs *programs, const char *target)
 {
     size_t length = strcspn(target, " ");
     if (was_executed(programs, target, length))
         return true;
-    if (starts_with(target, "process "))
-        return target[length + strspn(target + length, "0123456789, ")] != '\0';
-    return *target && !starts_with(target, "cgroup ") && strcmp(target, "all processes") != 0;
+    if (starts_with(target, "process ") || starts_with(target, "thread "))
+        return !is_narrowing(target + length + strspn(target + length, "0123456789, "));
+    if (starts_with(target, "all processes"))
+        return !is_narrowing(target + strlen("all processes"));
+    return *target && !starts_with(target, "cgroup ");
 }
 
 /* Whether the kernel would give this name to a program whose file's name starts `text`. */

@@ -61,8 +61,9 @@ struct option_spec {
     uint64_t highest;        /* 0 for OPTION_MAX_AMOUNT */
     const char *lowest_text; /* `lowest` with a unit, for a duration or size where it is above 1 */
     uint64_t initial;
+    uint64_t (*maximum)(void); /* if set, the word `max` stands for its result */
 
-    const char *negation_help; /* if set, `ctl set` also has --no-NAME */
+    const char *negation_help; /* if set, `ctl set` also has --no-NAME, which sends false */
     const char *implies;       /* the key of a flag that the command line sets along with this */
     /*
      * Options with the same pointer here are rivals, and it is the message for giving two. Giving
@@ -73,12 +74,15 @@ struct option_spec {
     bool once;       /* repeating the option is a conflict too */
     bool negative;   /* giving the flag makes its value false */
     bool deletes;    /* data is thrown away past this amount, so the unit is not guessed */
+    bool counts_ms;  /* a duration that is typed with no unit is in milliseconds */
+    bool of_threads; /* its ids are those of threads */
     bool changeable; /* by `ctl set` */
     bool in_status;
 
     size_t offset; /* in the table's settings struct; see OPTION_FIELD */
     size_t size;
-    /* Checks and stores text. It must work on zeroed settings, and allocate nothing for them. */
+    /* Checks and stores text. It must work on zeroed settings, and allocate nothing for them.
+     * The text is NULL for a negation. */
     int (*parse)(void *settings, const char *text, struct error *error);
     /* If the value in force is not the stored one. A list has NULL text past its last item. */
     struct option_value (*get)(const void *settings, unsigned item);

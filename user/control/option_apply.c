@@ -60,6 +60,8 @@ static int store(const struct option_table *table, struct option_ref option, con
         option_set_number(option, settings, json_is_true(value));
         return 0;
     }
+    if (spec->parse && spec->negation_help && json_is_false(value))
+        return spec->parse(own, NULL, error);
     if (!option_is_text(spec) || !json_is_string(value))
         return option_refuse_type(spec, error);
     if (spec->parse)

@@ -92,10 +92,20 @@ static int read_integer(const struct option_spec *spec, const char *label, const
     return check_bounds(spec, label, text, *number, error);
 }
 
+static bool asks_for_maximum(const struct option_spec *spec, const char *text)
+{
+    AUTO_FREE char *copy = spec->maximum && text ? strdup(text) : NULL;
+    return copy && strcasecmp(text_trim(copy), "max") == 0;
+}
+
 int option_read_number(const struct option_spec *spec, const char *label, const char *text,
                        uint64_t *number, struct error *error)
 {
     const struct number_syntax *syntax = &syntaxes[spec->type];
+    if (asks_for_maximum(spec, text)) {
+        *number = spec->maximum();
+        return 0;
+    }
     if (!syntax->read)
         return read_integer(spec, label, text, number, error);
     struct text_amount amount = syntax->read(text);
@@ -106,8 +116,8 @@ int option_read_number(const struct option_spec *spec, const char *label, const 
         return error_set(error, -EINVAL,
                          "%s decides what is thrown away, so '%s' needs a unit, as in %s", label,
                          text, syntax->examples);
-    *number = amount.value;
-    return check_bounds(spec, label, text, amount.value, error);
+    *number = spec->counts_ms && !amount.has_unit ? amount.value / 1000 : amount.value;
+    return check_bounds(spec, label, text, *number, error);
 }
 
 static struct short_text digits_of(const json_t *integer)
@@ -133,6 +143,8 @@ int option_read_json_number(const struct option_spec *spec, const json_t *value,
 {
     if (json_is_string(value) && syntaxes[spec->type].unit)
         return read_text_with_unit(spec, json_string_value(value), number, error);
+    if (asks_for_maximum(spec, json_string_value(value)))
+        return option_read_number(spec, spec->key, json_string_value(value), number, error);
     if (!json_is_integer(value))
         return option_refuse_type(spec, error);
     struct short_text label = option_label(spec);
@@ -143,21 +155,33 @@ int option_read_json_number(const struct option_spec *spec, const json_t *value,
     return check_bounds(spec, label.text, digits_of(value).text, *number, error);
 }
 
-int option_read_pids(struct pid_list *list, const char *label, const char *text,
-                     struct error *error)
+static int read_ids(struct pid_list *list, const char *label, bool of_threads, const char *text,
+                    struct error *error)
 {
     int status = pid_list_parse(list, text);
     if (status == -ENODATA)
         return error_set(error, -EINVAL,
-                         "%s was given no PID; did the command that lists them find nothing?",
-                         label);
+                         "%s was given no %s; did the command that lists them find nothing?", label,
+                         of_threads ? "TID" : "PID");
     if (status == -ENOMEM)
         return error_system(error, status, "read the PIDs");
     if (status)
         return error_set(error, -EINVAL,
-                         "%s takes process ids, with commas or spaces between them, not '%s'",
-                         label, text);
+                         "%s takes %s ids, with commas or spaces between them, not '%s'", label,
+                         of_threads ? "thread" : "process", text);
     return 0;
+}
+
+int option_read_pids(struct pid_list *list, const char *label, const char *text,
+                     struct error *error)
+{
+    return read_ids(list, label, false, text, error);
+}
+
+int option_read_ids(const struct option_spec *spec, const char *text, struct pid_list *list,
+                    struct error *error)
+{
+    return read_ids(list, option_label(spec).text, spec->of_threads, text, error);
 }
 
 int option_read_json_pids(const struct option_spec *spec, const json_t *value,
@@ -165,14 +189,13 @@ int option_read_json_pids(const struct option_spec *spec, const json_t *value,
 {
     if (!json_is_array(value))
         return option_refuse_type(spec, error);
-    struct short_text label = option_label(spec);
     if (json_array_size(value) == 0)
-        return option_read_pids(list, label.text, "", error);
+        return option_read_ids(spec, "", list, error);
     for (size_t i = 0; i < json_array_size(value); i++) {
         const json_t *pid = json_array_get(value, i);
         if (!json_is_integer(pid))
             return option_refuse_type(spec, error);
-        int status = option_read_pids(list, label.text, digits_of(pid).text, error);
+        int status = option_read_ids(spec, digits_of(pid).text, list, error);
         if (status)
             return status;
     }

@@ -22,6 +22,9 @@ int option_read_json_number(const struct option_spec *spec, const json_t *value,
 int option_read_pids(struct pid_list *list, const char *label, const char *text,
                      struct error *error);
 /* Appends an array of integers. */
+/* For an option of OPTION_TYPE_PIDS. */
+int option_read_ids(const struct option_spec *spec, const char *text, struct pid_list *list,
+                    struct error *error);
 int option_read_json_pids(const struct option_spec *spec, const json_t *value,
                           struct pid_list *list, struct error *error);
 

@@ -38,7 +38,7 @@ static int take_pids(const struct option_spec *spec, const char *word, json_t *g
                      struct error *error)
 {
     CLEANUP(pid_list_deinit) struct pid_list list = {0};
-    int status = option_read_pids(&list, option_label(spec).text, word, error);
+    int status = option_read_ids(spec, word, &list, error);
     if (status)
         return status;
     json_t *earlier = json_object_get(given, spec->key);

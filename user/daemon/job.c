@@ -29,8 +29,7 @@ static int check_triggers(const struct job_settings *settings, struct error *err
 
 static void point_at_target(struct job_settings *settings, struct job_target *target)
 {
-    settings->recording.slot.target = &target->target;
-    settings->recording.slot.description = target->description;
+    slot_options_aim(&settings->recording.slot, &target->target, target->description);
 }
 
 size_t job_usual_memory(size_t whole, bool keeps)
@@ -67,6 +66,15 @@ static int take_settings(struct job *job, struct error *error)
     return rotation_check(job->settings.save_dir, error);
 }
 
+/* The client becomes the command. */
+static int watch_command(struct job *job, pid_t peer, struct error *error)
+{
+    if (!job->settings.recording.is_timed_by_command)
+        return 0;
+    CLEANUP(target_settings_deinit) struct target_settings command = {.command = ""};
+    return job_target_create(&command, peer, job->context.poller, &job->command, error);
+}
+
 static int begin(struct job *job, pid_t peer, struct error *error)
 {
     struct recording_settings *settings = &job->settings.recording;
@@ -78,9 +86,14 @@ static int begin(struct job *job, pid_t peer, struct error *error)
     status = job_target_create(&settings->target, peer, job->context.poller, &job->target, error);
     if (status)
         return status;
+    status = watch_command(job, peer, error);
+    if (status)
+        return status;
     target_settings_deinit(&settings->target);
     point_at_target(&job->settings, job->target);
-    struct recording_options options = {settings->slot, job->name, job->settings.triggers};
+    struct recording_options options = {settings->slot, job->name, job->settings.triggers,
+                                        settings->delay};
+    job->length = settings->duration ? settings->delay + settings->duration : 0;
     status = recording_create(job->context.engine, &options, &job->recording, error);
     if (status)
         return status;
@@ -113,6 +126,7 @@ void job_destroy(struct job *job)
 {
     flight_saver_destroy(job->flight_saver);
     job_target_destroy(job->target);
+    job_target_destroy(job->command);
     job_settings_deinit(&job->settings);
     json_decref(job->options);
     free(job->name);
@@ -141,8 +155,7 @@ void job_stop(struct job *job, const char *reason)
 
 static uint64_t end_time(const struct job *job)
 {
-    return job->settings.recording.duration ? job->started_at + job->settings.recording.duration
-                                            : UINT64_MAX;
+    return job->length ? job->started_at + job->length : UINT64_MAX;
 }
 
 static void stop_if_due(struct job *job)
@@ -156,6 +169,8 @@ static void stop_if_due(struct job *job)
         job_stop(job, "output failed");
     } else if (target_has_ended(&job->target->target)) {
         job_stop(job, "targets ended");
+    } else if (job->command && target_has_ended(&job->command->target)) {
+        job_stop(job, RECORDING_TIMING_ENDED);
     } else if (clock_now() >= end_time(job)) {
         job_stop(job, "time was up");
     }
@@ -198,6 +213,7 @@ static void release_recording(struct job *job)
     readers_deinit(&job->readers);
     recording_destroy(TAKE(job->recording));
     target_deinit(&job->target->target);
+    job_target_destroy(TAKE(job->command));
 }
 
 static uint64_t service_recording(struct job *job)
@@ -239,8 +255,8 @@ static int apply_change(struct job *job, struct job_settings *settings, pid_t pe
         int status = job_target_create(wanted, peer, job->context.poller, &opened, error);
         if (status)
             return status;
-        point_at_target(settings, opened);
     }
+    point_at_target(settings, opened ? opened : job->target);
     target_settings_deinit(wanted);
     int status = recording_change(job->recording, &settings->recording.slot, error);
     if (status) {
@@ -252,6 +268,8 @@ static int apply_change(struct job *job, struct job_settings *settings, pid_t pe
         job->target = opened;
     }
     job->settings = *settings;
+    if (settings->recording.delay)
+        recording_delay(job->recording, settings->recording.delay);
     return 0;
 }
 

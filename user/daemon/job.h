@@ -24,6 +24,7 @@ struct job {
     json_t *options;              /* what the text of `settings` points into */
     struct job_settings settings; /* in force now; their target is empty once `target` is open */
     struct job_target *target;
+    struct job_target *command; /* NULL unless the job ends with one that is not its target */
 
     struct recording *recording; /* NULL once the recording has ended */
     struct output *file;         /* NULL if there is no file or folder, or after the end */
@@ -31,6 +32,7 @@ struct job {
     struct readers readers;
 
     uint64_t started_at;
+    uint64_t length;        /* its first delay and its duration; 0 if it has no duration */
     uint64_t closing_since; /* 0 until the job is stopped */
     uint64_t ended_at;      /* 0 until its recording has closed */
     const char *reason;

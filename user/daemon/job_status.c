@@ -64,7 +64,7 @@ json_t *job_status(struct job *job)
     job_refresh(job);
     json_t *object =
         json_pack("{s:s, s:s, s:s?, s:o}", "name", job->name, "state", job_state(job), "reason",
-                  job->reason, "target", control_text(job->target->description));
+                  job->reason, "target", control_text(job->settings.recording.slot.description));
     options_put_status(&job_option_table, &job->settings, object);
     control_put_number(object, "elapsed_ns",
                        (job->closing_since ? job->closing_since : clock_now()) - job->started_at);

@@ -185,7 +185,7 @@ int job_settings_init(struct job_settings *settings, json_t *options, struct err
     status = check_outputs(settings, error);
     if (status)
         return status;
-    return target_settings_require(&settings->recording.target, error);
+    return recording_settings_require_target(&settings->recording, error);
 }
 
 int job_settings_init_changed(struct job_settings *settings, const struct job_settings *current,
@@ -193,6 +193,7 @@ int job_settings_init_changed(struct job_settings *settings, const struct job_se
 {
     *settings = *current;
     settings->recording.target = (struct target_settings){0};
+    settings->recording.delay = 0;
     int status = options_apply(&job_option_table, OPTIONS_CHANGEABLE, options, settings, error);
     if (status)
         return status;

@@ -145,9 +145,10 @@ void engine_configure_slot(struct engine *engine, unsigned slot, const struct rs
 {
     set_bit(&engine->broad_slots, slot, is_broad);
     kernel_configure_slot(engine->resources.kernel, slot, settings);
-    send_message(engine, (struct message){MESSAGE_CONFIGURE, (uint8_t)slot,
-                                          .settings = {settings->unwind, settings->no_inherit,
-                                                       settings->scope}});
+    send_message(engine, (struct message){
+                             MESSAGE_CONFIGURE, (uint8_t)slot,
+                             .settings = {settings->unwind, settings->no_inherit,
+                                          settings->scope == RS_SCOPE_ALL && !settings->has_user}});
 }
 
 void engine_restart_slot(struct engine *engine, unsigned slot)

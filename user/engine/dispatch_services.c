@@ -22,8 +22,7 @@ uint32_t dispatch_broad_slots_with(const struct dispatch *dispatch, const struct
     for_each_bit(slot, dispatch->engine->broad_slots) {
         const struct slot_state *state = dispatch->routes.slots[slot];
         /* One that entered the PID namespace from outside has no recorded parent. */
-        if (state &&
-            (state->settings.scope == RS_SCOPE_ALL || state->outputs & process->recorded_by))
+        if (state && (state->settings.takes_all || state->outputs & process->recorded_by))
             slots |= 1u << slot;
     }
     return slots;

@@ -23,7 +23,7 @@ struct slot_observer {
 struct slot_settings {
     enum rs_unwind unwind;
     bool no_inherit;
-    enum rs_scope scope;
+    bool takes_all; /* every process is its target */
 };
 
 enum message_type {

@@ -73,6 +73,10 @@ const char *kernel_describe_address(void *context, uint64_t address);
 
 /* Only while the slot's gate is closed, which it stays. */
 void kernel_configure_slot(struct kernel *kernel, unsigned slot, const struct rs_slot *settings);
+/* The threads of `threads_named_at`, in rising order, and at most RS_SLOT_THREADS. */
+void kernel_name_threads(struct kernel *kernel, unsigned slot, const pid_t *tids, size_t count);
+/* Time that begins on any other CPU is left out of the slot's accounts. */
+void kernel_choose_cpus(struct kernel *kernel, unsigned slot, const struct cpus *cpus);
 /* Leaves it with no targets, and its counters at 0. */
 void kernel_clear_slot(struct kernel *kernel, unsigned slot);
 void kernel_set_gate(struct kernel *kernel, unsigned slot, bool open);

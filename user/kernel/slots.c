@@ -5,15 +5,32 @@
 #include "kernel/internal.h"
 #include "os/clock.h"
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes through it */
+static void store_bit(uint32_t *slots, unsigned slot, bool value)
+{
+    __atomic_store_n(slots, (*slots & ~(1u << slot)) | (uint32_t)value << slot, __ATOMIC_SEQ_CST);
+}
+
 void kernel_configure_slot(struct kernel *kernel, unsigned slot, const struct rs_slot *settings)
 {
     struct rs_slot closed = *settings;
     closed.open = false;
     closed.in_use = true;
     kernel->bpf.shared->slots[slot] = closed;
-    uint32_t others = kernel->bpf.shared->uninherited_slots & ~(1u << slot);
-    __atomic_store_n(&kernel->bpf.shared->uninherited_slots,
-                     others | (uint32_t)settings->no_inherit << slot, __ATOMIC_SEQ_CST);
+    store_bit(&kernel->bpf.shared->uninherited_slots, slot, settings->no_inherit);
+    store_bit(&kernel->bpf.shared->user_slots, slot, settings->has_user);
+}
+
+void kernel_name_threads(struct kernel *kernel, unsigned slot, const pid_t *tids, size_t count)
+{
+    for (size_t i = 0; count && i < RS_SLOT_THREADS; i++)
+        kernel->bpf.shared->named_threads[slot][i] = (uint32_t)tids[MIN(i, count - 1)];
+}
+
+void kernel_choose_cpus(struct kernel *kernel, unsigned slot, const struct cpus *cpus)
+{
+    for (unsigned cpu = 0; cpu < kernel->cpu_count; cpu++)
+        store_bit(&kernel->cpus[cpu].absent_slots, slot, !cpus_has(cpus, cpu));
 }
 
 void kernel_clear_slot(struct kernel *kernel, unsigned slot)

@@ -17,13 +17,31 @@ int cpus_parse(const char *list, struct cpus *cpus)
         unsigned long first = strtoul(list, &end, 10);
         unsigned long last =
             *end == '-' && isdigit((unsigned char)end[1]) ? strtoul(end + 1, &end, 10) : first;
-        if (!isdigit((unsigned char)*list) || first > last || last >= CPUS_MAX)
+        if (!isdigit((unsigned char)*list) || first > last)
             return -EINVAL;
+        if (last >= CPUS_MAX)
+            return -ERANGE;
         for (unsigned long cpu = first; cpu <= last; cpu++)
             cpus_add(cpus, (unsigned)cpu);
         list = end + (*end == ',');
     }
     return 0;
+}
+
+void cpus_put_list(const struct cpus *cpus, struct buffer *out)
+{
+    const char *separator = "";
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++) {
+        if (!cpus_has(cpus, cpu))
+            continue;
+        unsigned first = cpu;
+        while (cpu + 1 < CPUS_MAX && cpus_has(cpus, cpu + 1))
+            cpu++;
+        buffer_printf(out, "%s%u", separator, first);
+        if (cpu > first)
+            buffer_printf(out, "-%u", cpu);
+        separator = ",";
+    }
 }
 
 static int load(const char *path, struct cpus *cpus)

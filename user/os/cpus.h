@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "base/buffer.h"
+
 #define CPUS_MAX 8192
 
 struct cpus {
@@ -21,8 +23,9 @@ static inline void cpus_add(struct cpus *cpus, unsigned cpu)
     cpus->bits[cpu / 64] |= 1ul << cpu % 64;
 }
 
-/* Parses a list such as "0-3,8". */
+/* Parses a list such as "0-3,8". Returns -ERANGE for a number from CPUS_MAX on, or -EINVAL. */
 int cpus_parse(const char *list, struct cpus *cpus);
+void cpus_put_list(const struct cpus *cpus, struct buffer *out);
 int cpus_online(struct cpus *cpus);
 /* One more than the highest number. */
 unsigned cpus_limit(const struct cpus *cpus);

@@ -17,7 +17,7 @@ static bool parse_id(const char *text, id_t *id)
     return true;
 }
 
-static int find_user(struct identity *identity, const char *name, struct error *error)
+int identity_find_user(struct identity *identity, const char *name, struct error *error)
 {
     const struct passwd *entry = getpwnam(name);
     id_t id = 0;
@@ -48,7 +48,7 @@ int identity_find(struct identity *identity, const char *text, struct error *err
     AUTO_FREE char *user = strndup(text, (size_t)(colon - text));
     if (!user)
         return error_system(error, -ENOMEM, "find the user");
-    int status = find_user(identity, user, error);
+    int status = identity_find_user(identity, user, error);
     if (status || !colon[0] || !colon[1])
         return status;
     return find_group(identity, colon + 1, error);

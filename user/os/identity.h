@@ -15,5 +15,7 @@ struct identity {
 
 /* Takes USER or USER:GROUP, each a name or a number. A number needs no entry. */
 int identity_find(struct identity *identity, const char *text, struct error *error);
+/* Takes USER alone. */
+int identity_find_user(struct identity *identity, const char *name, struct error *error);
 /* Changes this process's ids, groups and variables for good. */
 int identity_assume(const struct identity *identity);

@@ -11,11 +11,18 @@
 /* What ends a timer's notices of throttling, which go to the side band. */
 #define PERF_NOTICE_TRAILER (PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 
+enum perf_space {
+    PERF_BOTH_SPACES,
+    PERF_USER_SPACE,
+    PERF_KERNEL_SPACE,
+};
+
 struct perf_kind {
-    const char *name;
+    const char *name; /* with its modifier, if any */
     const char *alias;
     uint32_t type;
     uint64_t config;
+    enum perf_space space;
 };
 
 struct perf_sampling {
@@ -29,6 +36,10 @@ const struct perf_kind *perf_find_kind(const char *name, struct error *error);
 /* Fills in an event and a rate that were not chosen. */
 void perf_complete(struct perf_sampling *sampling);
 bool perf_is_clock(const struct perf_kind *kind);
+/* The clock with no modifier, whose samples add up to all of a thread's running time. */
+bool perf_is_whole_clock(const struct perf_kind *kind);
+/* The most samples a second that the kernel allows just now. */
+uint64_t perf_highest_frequency(void);
 
 /* The events (for the clock, nanoseconds) between samples, or 0 if the kernel adapts it. */
 uint64_t perf_period(const struct perf_sampling *sampling);

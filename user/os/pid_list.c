@@ -22,6 +22,15 @@ bool pid_list_has(const struct pid_list *list, pid_t pid)
     return false;
 }
 
+static bool is_heading(const char *word)
+{
+    static const char *const headings[] = {"PID", "TID", "LWP", "SPID"};
+    for (size_t i = 0; i < COUNT_OF(headings); i++)
+        if (strcmp(word, headings[i]) == 0)
+            return true;
+    return false;
+}
+
 int pid_list_parse(struct pid_list *list, const char *text)
 {
     AUTO_FREE char *copy = strdup(text);
@@ -29,7 +38,7 @@ int pid_list_parse(struct pid_list *list, const char *text)
         return shortage_note();
     char *rest;
     const char *word = strtok_r(copy, SEPARATORS, &rest);
-    if (word && strcmp(word, "PID") == 0)
+    if (word && is_heading(word))
         word = strtok_r(NULL, SEPARATORS, &rest);
     if (!word)
         return -ENODATA;

@@ -15,7 +15,7 @@ bool pid_list_has(const struct pid_list *list, pid_t pid);
 
 /*
  * Appends the PIDs of a list as pidof, pgrep or ps prints it: with commas or white space between
- * them, and perhaps under the heading "PID". Those that `list` has already are left out. Returns
- * -ENODATA if the text has none, and -EINVAL if it has anything else.
+ * them, and perhaps under a heading such as "PID". Those that `list` has already are left out.
+ * Returns -ENODATA if the text has none, and -EINVAL if it has anything else.
  */
 int pid_list_parse(struct pid_list *list, const char *text);

@@ -94,6 +94,7 @@ int procfs_read_status(int procfs, pid_t pid, struct procfs_status *status)
     status->pid = (pid_t)strtol(status_field(text, "\nTgid:\t"), NULL, 10);
     status->parent = (pid_t)strtol(status_field(text, "\nPPid:\t"), NULL, 10);
     status->tracer = (pid_t)strtol(status_field(text, "\nTracerPid:\t"), NULL, 10);
+    status->uid = (uid_t)strtoul(status_field(text, "\nUid:\t"), NULL, 10);
     status->threads = (unsigned)strtoul(status_field(text, "\nThreads:\t"), NULL, 10);
     status->code_size = KIB * (strtoull(status_field(text, "\nVmExe:\t"), NULL, 10) +
                                strtoull(status_field(text, "\nVmLib:\t"), NULL, 10));

@@ -34,6 +34,7 @@ struct procfs_status {
     pid_t pid; /* of the process, also when a thread was asked about */
     pid_t parent;
     pid_t tracer; /* 0 if there is none */
+    uid_t uid;    /* the real one */
     unsigned threads;
     uint64_t code_size; /* the bytes of its mappings that can be executed and not written */
     char state;

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 
+#include "base/cleanup.h"
 #include "control/option_apply.h"
 #include "control/option_values.h"
 #include "sources/options.h"
 
-static const char one_target[] =
-    "give only one of a command, -p, --cgroup and -a; to limit the time, use -d";
+static const char one_target[] = "give only one of -p, -t, --cgroup and -a";
 
 static const struct option_spec target_specs[] = {
     {
@@ -17,6 +17,16 @@ static const struct option_spec target_specs[] = {
         .type = OPTION_TYPE_PIDS,
         .conflict = one_target,
         OPTION_FIELD(struct target_settings, pids),
+        .changeable = true,
+    },
+    {
+        TARGET_TID_WORDS,
+        .section = OPTION_SECTION_TARGET,
+        .key = "tids",
+        .type = OPTION_TYPE_PIDS,
+        .of_threads = true,
+        .conflict = one_target,
+        OPTION_FIELD(struct target_settings, tids),
         .changeable = true,
     },
     {
@@ -61,9 +71,15 @@ static const struct option_spec target_specs[] = {
 static int finish_target(void *settings, struct error *error)
 {
     struct target_settings *target = settings;
-    if (target->no_inherit && !target->pids.pids.count && !target->command)
+    if (target->no_inherit && !target->pids.pids.count && !target->tids.pids.count &&
+        !target->command)
         return error_set(error, -EINVAL, "--no-inherit goes with -p or a command");
+    if (target->tids.pids.count > RS_SLOT_THREADS)
+        return error_set(error, -EINVAL, "-t takes at most %d threads; -p takes all of a process's",
+                         RS_SLOT_THREADS);
     struct buffer *description = &target->description;
+    array_for_each(tid, &target->tids.pids)
+        buffer_printf(description, "%s%d", description->size ? "," : "thread ", *tid);
     array_for_each(pid, &target->pids.pids)
         buffer_printf(description, "%s%d", description->size ? "," : "process ", *pid);
     if (target->command)
@@ -85,21 +101,26 @@ static const struct option_table target_table = {
 void target_settings_deinit(struct target_settings *settings)
 {
     pid_list_deinit(&settings->pids);
+    pid_list_deinit(&settings->tids);
     buffer_deinit(&settings->description);
     *settings = (struct target_settings){0};
 }
 
 bool target_settings_are_set(const struct target_settings *settings)
 {
-    return settings->pids.pids.count || settings->command || settings->cgroup || settings->all;
+    return settings->pids.pids.count || settings->tids.pids.count || settings->command ||
+           settings->cgroup || settings->all;
 }
 
-int target_settings_require(const struct target_settings *settings, struct error *error)
+int recording_settings_require_target(struct recording_settings *settings, struct error *error)
 {
-    if (target_settings_are_set(settings))
+    if (target_settings_are_set(&settings->target))
         return 0;
-    return error_set(error, -EINVAL,
-                     "nothing to record; give `-- COMMAND`, -p PID, --cgroup PATH or -a");
+    if (!settings->slot.narrowing.has_user && !settings->slot.narrowing.has_cpus)
+        return error_set(error, -EINVAL,
+                         "nothing to record; give `-- COMMAND`, -p PID, --cgroup PATH or -a");
+    settings->target.all = true;
+    return finish_target(&settings->target, error);
 }
 
 struct target_options target_settings_options(const struct target_settings *settings,
@@ -114,15 +135,29 @@ struct target_options target_settings_options(const struct target_settings *sett
                                        .pids = command,
                                        .pid_count = 1,
                                        .no_inherit = settings->no_inherit};
+    const struct pid_list *ids = settings->tids.pids.count ? &settings->tids : &settings->pids;
     return (struct target_options){.scope = RS_SCOPE_PROCESSES,
-                                   .pids = settings->pids.pids.items,
-                                   .pid_count = settings->pids.pids.count,
+                                   .pids = ids->pids.items,
+                                   .pid_count = ids->pids.count,
+                                   .are_threads = ids == &settings->tids,
                                    .no_inherit = settings->no_inherit};
 }
 
 bool target_is_given(const json_t *options)
 {
+    for (EACH_OPTION(option, &narrowing_option_table))
+        if (json_object_get(options, option.spec->key))
+            return true;
     return options_count_rivals(&target_table, one_target, options);
+}
+
+void slot_options_aim(struct slot_options *options, struct target *target, const char *description)
+{
+    CLEANUP(buffer_deinit) struct buffer narrowing = {0};
+    narrowing_put_words(&options->narrowing, &narrowing);
+    options->target = target;
+    snprintf(options->description, sizeof(options->description), "%s%s", description,
+             buffer_text(&narrowing));
 }
 
 const char *unwind_mode_name(unsigned mode)
@@ -170,7 +205,8 @@ static const struct option_spec slot_specs[] = {
 static const struct option_table slot_table = {
     .size = sizeof(struct slot_options),
     .specs = slot_specs,
-    .children = OPTION_CHILDREN({&source_option_table, offsetof(struct slot_options, sources)}),
+    .children = OPTION_CHILDREN({&narrowing_option_table, offsetof(struct slot_options, narrowing)},
+                                {&source_option_table, offsetof(struct slot_options, sources)}),
 };
 
 #define AS_TEXT(value) trace_text((value).text)
@@ -206,6 +242,22 @@ static const struct option_spec recording_specs[] = {
         .lowest = 1,
         .highest = 1ull << 62,
         OPTION_FIELD(struct recording_settings, duration),
+    },
+    {
+        .name = "delay",
+        .letter = 'D',
+        .argument = "DURATION",
+        .help = "Take no samples for this long at first; a bare number is in milliseconds",
+        .key = "delay",
+        .type = OPTION_TYPE_DURATION,
+        .counts_ms = true,
+        OPTION_FIELD(struct recording_settings, delay),
+        .changeable = true,
+    },
+    {
+        .key = "while_command",
+        .type = OPTION_TYPE_FLAG,
+        OPTION_FIELD(struct recording_settings, is_timed_by_command),
     },
     {
         .name = "output",

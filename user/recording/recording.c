@@ -19,6 +19,8 @@ struct recording {
     bool awaits_dispatch;      /* a barrier has been sent behind the first rundowns */
     atomic_bool is_dispatched; /* the dispatch thread has reached that barrier */
     uint64_t pauses;
+    uint64_t first_delay;
+    uint64_t unpause_due; /* UINT64_MAX unless it is in a delay */
     uint64_t rundown_at;
 };
 
@@ -49,6 +51,8 @@ int recording_create(struct engine *engine, const struct recording_options *opti
     if (!recording)
         return error_system(error, -ENOMEM, "start recording");
     recording->engine = engine;
+    recording->first_delay = options->delay;
+    recording->unpause_due = UINT64_MAX;
     recording->outputs.name = options->name;
     triggers_init(&recording->triggers, &options->triggers);
     recording->observer = triggers_observer(&recording->triggers);
@@ -152,8 +156,12 @@ static uint64_t start_when_ready(struct recording *recording)
     if (must_wait && !recording->is_dispatched)
         return clock_now() + NS_PER_MS;
     outputs_mark_start(&recording->outputs);
-    slot_enable(slot);
+    slot->has_run = true;
     recording->state = RECORDING_RUNNING;
+    if (recording->first_delay)
+        recording_delay(recording, recording->first_delay);
+    else
+        slot_enable(slot);
     return 0;
 }
 
@@ -175,12 +183,15 @@ uint64_t recording_service(struct recording *recording)
     if (!is_live(recording))
         return due;
     slot_service(&outputs->slot);
+    if (clock_now() >= recording->unpause_due)
+        recording_unpause(recording);
     uint64_t rundown_due = make_up_for_lost_notices(recording);
-    return MIN(due, rundown_due);
+    return MIN(MIN(due, recording->unpause_due), rundown_due);
 }
 
 void recording_pause(struct recording *recording)
 {
+    recording->unpause_due = UINT64_MAX;
     if (recording->state != RECORDING_RUNNING)
         return;
     slot_close(&recording->outputs.slot, recording->outputs.open);
@@ -189,8 +200,15 @@ void recording_pause(struct recording *recording)
     recording->state = RECORDING_PAUSED;
 }
 
+void recording_delay(struct recording *recording, uint64_t length)
+{
+    recording_pause(recording);
+    recording->unpause_due = clock_now() + length;
+}
+
 void recording_unpause(struct recording *recording)
 {
+    recording->unpause_due = UINT64_MAX;
     if (recording->state != RECORDING_PAUSED)
         return;
     recording->outputs.pause = 0;
@@ -221,7 +239,10 @@ int recording_change(struct recording *recording, const struct slot_options *opt
 {
     struct engine *engine = recording->engine;
     struct outputs *outputs = &recording->outputs;
-    bool retargets = options->target != outputs->slot.options.target;
+    const struct slot_options *old = &outputs->slot.options;
+    bool retargets = options->target != old->target ||
+                     options->narrowing.has_user != old->narrowing.has_user ||
+                     options->narrowing.uid != old->narrowing.uid;
     slot_close(&outputs->slot, outputs->open);
     int status = slot_change(&outputs->slot, options, error);
     if (status == 0) {

@@ -19,7 +19,11 @@ struct recording_options {
     struct slot_options slot;
     const char *name; /* borrowed; NULL outside a daemon */
     struct triggers_options triggers;
+    uint64_t delay; /* it begins with a pause of this length */
 };
+
+/* The reason to stop when a command that is not the target has ended. */
+#define RECORDING_TIMING_ENDED "timing command ended"
 
 enum recording_state {
     RECORDING_STARTING,
@@ -46,8 +50,11 @@ void recording_remove_output(struct recording *recording, struct output *output)
 /* Returns when it wants to be called again. */
 uint64_t recording_service(struct recording *recording);
 
-/* Pause, unpause, run_down, change and put_snapshot are for one that is running or paused. */
+/* Pause, delay, unpause, run_down, change and put_snapshot are for one that is running or paused.
+ */
 void recording_pause(struct recording *recording);
+/* A pause that ends by itself, unless recording_pause or recording_unpause comes first. */
+void recording_delay(struct recording *recording, uint64_t length);
 void recording_unpause(struct recording *recording);
 void recording_run_down(struct recording *recording);
 /* After a failure nothing has changed. After success, what the old options lent is free. */

@@ -75,17 +75,26 @@ static void replace_targets(struct slot *slot, const struct target *target)
 int slot_change(struct slot *slot, const struct slot_options *options, struct error *error)
 {
     const struct target *target = options->target;
-    struct rs_slot settings = {
-        .scope = target->scope, .unwind = options->unwind, .no_inherit = target->no_inherit};
+    struct rs_slot settings = {.scope = target->scope,
+                               .unwind = options->unwind,
+                               .no_inherit = target->no_inherit,
+                               .threads_named_at = target->threads.named_at,
+                               .has_user = options->narrowing.has_user,
+                               .uid = options->narrowing.uid};
     int status = prepare_target(slot, target, &settings, error);
     if (status)
         return status;
-    struct source_request request = {slot->number, &options->sources, &target->named,
-                                     target->cgroup, target != slot->options.target};
+    struct cpus cpus = narrowing_cpus(&options->narrowing);
+    struct source_request request = {slot->number,   &options->sources,
+                                     &target->named, target->cgroup,
+                                     &cpus,          target != slot->options.target};
     status = prepare_sources(slot, &request, error);
     CALL_SOURCES(slot, conclude, &request, status == 0);
     if (status)
         return status;
+    kernel_choose_cpus(kernel_of(slot), slot->number, &cpus);
+    kernel_name_threads(kernel_of(slot), slot->number, target->threads.ids.pids.items,
+                        target->threads.ids.pids.count);
     engine_configure_slot(slot->engine, slot->number, &settings, target->named.pids.count == 0);
     if (request.is_new_target)
         replace_targets(slot, target);
@@ -124,7 +133,7 @@ void slot_enable(struct slot *slot)
     for (size_t i = SOURCE_COUNT; i-- > 0;)
         if (all_sources[i]->enable)
             all_sources[i]->enable(engine_plugin(slot->engine, i), slot->number);
-    slot->is_enabled = slot->is_gate_open = slot->has_run = true;
+    slot->is_enabled = slot->is_gate_open = true;
 }
 
 void slot_disable(struct slot *slot)
@@ -211,15 +220,23 @@ static bool has_bit(const struct slot *slot, pid_t pid)
     return kernel_target_slots(kernel_of(slot), pid) >> slot->number & 1;
 }
 
+/* For a cgroup, it leaves out whether the process is in it. */
+static bool may_cover(const struct slot *slot, pid_t pid)
+{
+    return (slot->options.target->named.pids.count == 0 || has_bit(slot, pid)) &&
+           narrowing_keeps_process(&slot->options.narrowing, engine_resources(slot->engine)->procfs,
+                                   pid);
+}
+
 int slot_list_targets(const struct slot *slot, struct pid_list *list)
 {
     const struct target *target = slot->options.target;
-    if (target->scope == RS_SCOPE_CGROUP)
-        return cgroup_list_processes(target->cgroup, list);
-    int status = procfs_list_processes(engine_resources(slot->engine)->procfs, list);
+    int status = target->scope == RS_SCOPE_CGROUP
+                     ? cgroup_list_processes(target->cgroup, list)
+                     : procfs_list_processes(engine_resources(slot->engine)->procfs, list);
     size_t kept = 0;
     array_for_each(pid, &list->pids)
-        if (target->scope == RS_SCOPE_ALL || has_bit(slot, *pid))
+        if (may_cover(slot, *pid))
             list->pids.items[kept++] = *pid;
     list->pids.count = kept;
     return status;
@@ -228,8 +245,10 @@ int slot_list_targets(const struct slot *slot, struct pid_list *list)
 bool slot_covers(const struct slot *slot, pid_t pid)
 {
     const struct target *target = slot->options.target;
+    if (!may_cover(slot, pid))
+        return false;
     if (target->scope != RS_SCOPE_CGROUP)
-        return target->scope == RS_SCOPE_ALL || has_bit(slot, pid);
+        return true;
     CLEANUP(pid_list_deinit) struct pid_list members = {0};
     cgroup_list_processes(target->cgroup, &members);
     return pid_list_has(&members, pid);

@@ -6,12 +6,16 @@
 #pragma once
 
 #include "engine/control.h"
+#include "recording/narrowing.h"
 #include "recording/target.h"
 #include "sources/sources.h"
 
+#define SLOT_MAX_DESCRIPTION 1280
+
 struct slot_options {
-    struct target *target;   /* borrowed */
-    const char *description; /* of the target, for the trace; borrowed */
+    struct target *target; /* borrowed */
+    struct narrowing narrowing;
+    char description[SLOT_MAX_DESCRIPTION]; /* of the target and its narrowing, for the trace */
     enum rs_unwind unwind;
     struct source_settings sources;
 };
@@ -22,7 +26,7 @@ struct slot {
     struct slot_options options;
     bool is_enabled;
     bool is_gate_open;
-    bool has_run;
+    bool has_run;       /* its recording has begun, if only with a pause; the recording sets it */
     uint64_t untracked; /* the kernel's count of children with no room, as far as it is reported */
     uint64_t unadopted; /* older descendants that found no room, and are not reported yet */
 };

@@ -14,6 +14,7 @@
 #pragma once
 
 #include "engine/plugin.h"
+#include "os/cpus.h"
 #include "os/pid_list.h"
 #include "sources/registry.h"
 #include "trace/records.h"
@@ -23,6 +24,7 @@ struct source_request {
     const struct source_settings *settings;
     const struct pid_list *processes; /* those that the target names; none for a cgroup or all */
     int cgroup;                       /* a descriptor that lasts as long as the target, or -1 */
+    const struct cpus *cpus;          /* nothing is recorded on the others */
     bool is_new_target;
 };
 

@@ -16,7 +16,7 @@ struct account {
     __u64 life;
     __u64 task;    /* its address as a number, which a global function can take */
     __u64 since;   /* the last switch */
-    __u64 left_at; /* when it left the cgroup, or 0 */
+    __u64 left_at; /* when it left the cgroup or the user, or 0 */
     __u64 woken_at;
     __u64 version;  /* odd while a switch changes the account */
     __u64 listings; /* how often list_last_waits has come to it */
@@ -30,8 +30,9 @@ struct account {
     bool by_interrupt;
     bool waiting;
     bool preempted;
-    bool ended;  /* its thread is sending its last record */
-    bool closed; /* a switch has sent its last record */
+    bool is_elsewhere; /* the present stretch began on a CPU that the slot leaves out */
+    bool ended;        /* its thread is sending its last record */
+    bool closed;       /* a switch has sent its last record */
     /* The user stack of the wait. */
     __u8 stop;
     __u8 runtime_stop;
@@ -110,9 +111,16 @@ GLOBAL int account_open(__u64 task, __u64 slot, __u64 since, enum first_state fi
         atomic_add(&shared.offcpu.windows[slot].unaccounted, 1);
         return 0;
     }
+    __u32 number = task_cpu((struct task_struct *)task);
+    const struct rs_cpu *cpu = bpf_map_lookup_elem(&cpus, &number);
     account->slot = slot;
-    account->since = since;
     account->waiting = first == FIRST_BLOCKED || first == FIRST_RUNNABLE;
+    /* Nothing reports a change of user. The stretch in which a thread makes one is the new user's.
+     */
+    if (cpu && shared.slots[slot].has_user && !account->waiting)
+        since = later(since, cpu->offcpu.switched_at);
+    account->since = since;
+    account->is_elsewhere = cpu && cpu->absent_slots >> slot & 1;
     account->preempted = first == FIRST_RUNNABLE;
     account->stop = is_new ? RS_STOP_NO_STACK : RS_STOP_SENT_EARLIER;
     account->task = task;
@@ -122,6 +130,15 @@ GLOBAL int account_open(__u64 task, __u64 slot, __u64 since, enum first_state fi
     return 0;
 }
 
+static __always_inline void account_note_leaving(struct account *account, struct task_struct *task,
+                                                 __u64 slot)
+{
+    if (is_other_users(&shared.slots[slot], task))
+        account->left_at = account->since;
+    else if (shared.slots[slot].scope == RS_SCOPE_CGROUP && !wanted_since(task, slot))
+        account->left_at = last_move(task);
+}
+
 /* A thread with no account has not switched since it became a target, so `first` held all along. */
 static __always_inline struct account *account_of(struct task_struct *task, __u64 slot,
                                                   enum first_state first)
@@ -129,9 +146,8 @@ static __always_inline struct account *account_of(struct task_struct *task, __u6
     struct rs_account_key key = {(__u64)task, slot};
     struct account *account = bpf_map_lookup_elem(&accounts, &key);
     if (account) {
-        if (shared.slots[slot].scope == RS_SCOPE_CGROUP && !account->left_at &&
-            !wanted_since(task, slot))
-            account->left_at = last_move(task);
+        if (!account->left_at)
+            account_note_leaving(account, task, slot);
         /* Another CPU may be only just filling it in. */
         return *(volatile __u64 *)&account->life && !account->ended ? account : NULL;
     }
@@ -159,6 +175,8 @@ static __always_inline void account_describe(const struct account *account, __u6
                              .end = now,
                              .stack_time = account->stack_time,
                              .stack_way = account->stack_way};
+    if (account->is_elsewhere)
+        return;
     if (!account->waiting) {
         wait->totals.running += now - account->since;
         return;

@@ -16,7 +16,7 @@ static __always_inline struct account *account_as_found(struct task_struct *task
 static __always_inline bool is_in_first_wait(struct task_struct *task)
 {
     const struct account *account = account_as_found(task);
-    return account && account->waiting && account->stack_time == 0;
+    return account && account->waiting && !account->is_elsewhere && account->stack_time == 0;
 }
 
 /* Each try is a system call. These are enough to outlast a switch on a virtual CPU that is

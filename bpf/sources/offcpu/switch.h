@@ -24,7 +24,7 @@ static __always_inline bool end_stretch(struct rs_cpu *cpu, struct account *acco
                                         struct rs_wait *wait)
 {
     account_describe(account, now, wait);
-    bool chosen = account->waiting && choose_wait(&cpu->offcpu.pace, account, wait);
+    bool chosen = wait->count && choose_wait(&cpu->offcpu.pace, account, wait);
     if (chosen) {
         wait->totals.blocked += wait->blocked;
         wait->totals.runnable += wait->runnable;
@@ -32,6 +32,7 @@ static __always_inline bool end_stretch(struct rs_cpu *cpu, struct account *acco
     }
     account->totals = wait->totals;
     account->since = now;
+    account->is_elsewhere = cpu->absent_slots >> slot_of(account) & 1;
     return chosen;
 }
 
@@ -142,7 +143,7 @@ static __always_inline void begin_stretch(struct scratch *scratch, struct task_s
     account->stop = RS_STOP_STORM;
     account->word_count = 0;
     account->stack_time = account->since;
-    if (!scratch)
+    if (!scratch || account->is_elsewhere)
         return;
     event_begin(scratch, RS_RECORD_WAIT_STACK, account->slot, sizeof(struct rs_wait_stack));
     scratch->event.header.time = account->since;
@@ -189,6 +190,15 @@ static __always_inline void switched(const struct event *event, __u64 slot)
 }
 FOR_OPEN_WINDOWS(switched)
 
+/* For account_open, should the thread that comes in change its user. */
+GLOBAL int note_switch_time(void)
+{
+    struct rs_cpu *cpu = shared.user_slots & shared.offcpu.open_slots ? this_cpu() : NULL;
+    if (cpu)
+        cpu->offcpu.switched_at = bpf_ktime_get_ns();
+    return 0;
+}
+
 SEC("tp_btf/sched_switch")
 int on_switch(const __u64 *arguments)
 {
@@ -208,6 +218,7 @@ int on_switch(const __u64 *arguments)
     bool ready = (__u8)arguments[0] || task_state(task) == TASK_RUNNING;
     struct event event = {task, ready ? SWITCH_OUT_READY : SWITCH_OUT_TO_BLOCK};
     switched_for_all(&event);
+    note_switch_time();
     event = (struct event){(void *)arguments[2], SWITCH_IN};
     switched_for_all(&event);
     return 0;
@@ -228,6 +239,7 @@ int on_resume(const __u64 *arguments)
     const struct rs_cpu *cpu = shared.offcpu.open_slots && has_switched ? this_cpu() : NULL;
     if (!cpu || cpu->offcpu.switched_to == bpf_get_current_task())
         return 0;
+    note_switch_time();
     switched_for_all(&(struct event){bpf_get_current_task_btf(), SWITCH_IN_SEEN_LATE});
     return 0;
 }

@@ -47,8 +47,5 @@ SEC("tp_btf/sched_wakeup_new")
 int on_first_placing(const __u64 *arguments)
 {
     struct task_struct *task = (void *)arguments[0];
-    struct task_struct___before_5_16 *older = (void *)task;
-    if (bpf_core_field_exists(older->cpu))
-        return ask_for_timer(task, BPF_CORE_READ(older, cpu));
-    return ask_for_timer(task, BPF_CORE_READ(task, thread_info.cpu));
+    return ask_for_timer(task, task_cpu(task));
 }

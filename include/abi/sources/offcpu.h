@@ -63,6 +63,7 @@ struct rs_pace {
 struct rs_offcpu_cpu {
     __u64 interrupts;  /* handlers that are running */
     __u64 switched_to; /* the task that the last switch seen here brought in */
+    __u64 switched_at; /* when it did; kept only while a slot that has a user wants waits */
     struct rs_pace pace;
     struct rs_wait wait; /* of the switch in hand, whose stack has no room for it */
 };

@@ -117,7 +117,7 @@ static void requests_that_are_refused(void **state)
         {"{\"slip\":1}", "'slip' means nothing here"},
         {"{\"all\":false}", "nothing to record"},
         {"{\"all\":1}", "'all' has the wrong type"},
-        {"{\"pids\":[1],\"all\":true}", "only one of a command"},
+        {"{\"pids\":[1],\"all\":true}", "only one of -p"},
         {"{\"pids\":[\"1\"]}", "'pids' has the wrong type"},
         {"{\"all\":true,\"no_inherit\":true}", "--no-inherit goes with"},
         {"{\"all\":true,\"duration\":1.0}", "'duration' has the wrong type"},

@@ -19,11 +19,12 @@ static void cpu_lists_are_parsed(void **state)
 static void bad_cpu_lists_are_refused(void **state)
 {
     (void)state;
-    static const char *const bad[] = {"x", "3-1", "8192", "1,,2", "1x", "-1", "0-", "1 2", "+1"};
+    static const char *const bad[] = {"x", "3-1", "1,,2", "1x", "-1", "0-", "1 2", "+1"};
     struct cpus cpus;
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         if (cpus_parse(bad[i], &cpus) != -EINVAL)
             fail_msg("accepted \"%s\"", bad[i]);
+    assert_int_equal(cpus_parse("8192", &cpus), -ERANGE);
 }
 
 static const char MAPS[] = "1000-2000 r--p 00000000 fe:01 7   /bin/a\n"

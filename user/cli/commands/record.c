@@ -28,6 +28,7 @@ struct session {
     uint64_t service_due;
     int output_fd;
     uint64_t started_at;
+    uint64_t end_time; /* when the recording stops, and a command is asked to */
     bool shows_progress;
     struct queue_progress progress;
 };
@@ -51,7 +52,7 @@ static void session_deinit(struct session *session)
 
 static bool has_command(const struct session *session)
 {
-    return session->line.settings.target.command;
+    return session->line.options.command.arguments;
 }
 
 static void take_signals(struct session *session)
@@ -118,9 +119,8 @@ static int prepare(struct session *session)
         cli_fail(&error);
         return status == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
     }
-    settings->slot.target = &session->target;
-    settings->slot.description = buffer_text(&settings->target.description);
-    struct recording_options recording = {.slot = settings->slot};
+    slot_options_aim(&settings->slot, &session->target, buffer_text(&settings->target.description));
+    struct recording_options recording = {.slot = settings->slot, .delay = settings->delay};
     if (recording_create(session->engine, &recording, &session->recording, &error))
         return cli_fail(&error);
     return EXIT_DONE;
@@ -154,7 +154,11 @@ static int begin(struct session *session)
         status = start_recording(session);
     if (status)
         return fail_to_write(session, status);
+    const struct recording_settings *settings = &session->line.settings;
     session->started_at = clock_now();
+    session->end_time = settings->duration
+                            ? session->started_at + settings->delay + settings->duration
+                            : UINT64_MAX;
     /* A command has the terminal to itself: the line would wipe out its prompts. */
     session->shows_progress =
         !session->line.options.quiet && !has_command(session) && isatty(STDERR_FILENO);
@@ -167,27 +171,26 @@ static int begin(struct session *session)
     return EXIT_DONE;
 }
 
-static uint64_t end_time(const struct session *session)
-{
-    return session->line.settings.duration ? session->started_at + session->line.settings.duration
-                                           : UINT64_MAX;
-}
-
 static const char *reason_to_stop(struct session *session)
 {
     if (session->progress.status)
         return "output failed";
+    bool is_of_command = session->line.settings.target.command;
     if (has_command(session) && !session->command.pid) {
         int number = command_fatal_signal(&session->command);
-        return number && sigismember(&session->endings.received, number) ? "interrupted"
-                                                                         : "command ended";
+        if (number && sigismember(&session->endings.received, number))
+            return "interrupted";
+        return is_of_command ? "command ended" : RECORDING_TIMING_ENDED;
     }
     /* With a command, what a signal means is for the command to say. */
     if (!has_command(session) && session->endings.asked_at)
         return "interrupted";
-    if (!has_command(session) && target_has_ended(&session->target))
+    if (!is_of_command && target_has_ended(&session->target)) {
+        /* As in perf, a command that was only timing them has no more to do. */
+        session->end_time = clock_now();
         return "targets ended";
-    return clock_now() >= end_time(session) ? "time was up" : NULL;
+    }
+    return clock_now() >= session->end_time ? "time was up" : NULL;
 }
 
 /* Not from the background, and not over a prompt or an editor, which take keys one by one. */
@@ -219,8 +222,10 @@ static void record_until_done(struct session *session)
                 show_progress(session);
             shown_at = clock_now();
         }
-        wait_for_event(session, end_time(session));
+        wait_for_event(session, session->end_time);
     }
+    if (recording_state(session->recording) == RECORDING_PAUSED)
+        log_warning("the recording ended before its --delay did, so it has no samples");
     if (has_command(session) && !session->command.pid)
         recording_stop_after_command(session->recording, reason,
                                      command_exit_status(&session->command));
@@ -253,7 +258,7 @@ static int end_command(struct session *session)
 {
     take_signals(session);
     /* A failure of ours is no reason to disturb it. */
-    wait_for_command(session, end_time(session));
+    wait_for_command(session, session->end_time);
     if (!session->command.pid)
         return command_exit_status(&session->command);
     kill(session->command.pid, SIGTERM);
@@ -322,7 +327,7 @@ static int run(struct session *session)
 
 int cli_record(int argc, char **argv)
 {
-    struct session session = {.output_fd = -1, .target = {.cgroup = -1, .poller = -1}};
+    struct session session = {.output_fd = -1, .target = TARGET_NONE};
     record_line_parse(&session.line, argc, argv);
     session.endings.has_command = has_command(&session);
     result_init(&session.result, session.line.settings.output);

@@ -9,6 +9,7 @@
 /* An option without a letter has its index added to one of these, as its key for argp. */
 #define KEY_LONG 0x1000
 #define KEY_NEGATION 0x2000
+#define KEY_CALL_GRAPH 0x3000
 
 static const struct argp_option headings[] = {
     [OPTION_SECTION_TARGET] = {.doc = "What to record:", .group = 1},
@@ -44,7 +45,7 @@ bool option_parser_continues_pids(const struct option_parser *parser, const char
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct option_parser *parser = state->input;
-    if (key == 'g')
+    if (key == 'g' || key == KEY_CALL_GRAPH)
         return 0;
     if (key == ARGP_KEY_ARG && option_parser_continues_pids(parser, argument, state))
         key = key_of(option_at(parser->table, parser->pids_option));
@@ -117,9 +118,11 @@ void option_parser_init(struct option_parser *parser, const struct option_table 
     *parser = (struct option_parser){.table = table, .given = new_object()};
     for (enum option_section section = 0; section < COUNT_OF(headings); section++)
         add_section(parser, section, scope);
-    /* Stacks are always recorded, but perf's users type -g from habit. */
+    /* Stacks are always recorded, but perf's users type -g and --call-graph from habit. */
     add_row(parser,
             (struct argp_option){.key = 'g', .flags = OPTION_HIDDEN, .group = HELP_GROUP_HOW});
+    add_row(parser, (struct argp_option){"call-graph", KEY_CALL_GRAPH, "ANY", OPTION_HIDDEN,
+                                         .group = HELP_GROUP_HOW});
     add_row(parser, (struct argp_option){0});
     parser->argp = (struct argp){.options = parser->rows.items, .parser = parse_option};
 }

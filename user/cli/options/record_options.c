@@ -22,10 +22,15 @@ static const struct argp_option option_list[] = {
     {0},
 };
 
+/* The command's words are the last, so any other target has been given by now. */
 static void take_command(struct record_options *options, struct argp_state *state)
 {
     options->command.arguments = &state->argv[state->next - 1];
     state->next = state->argc;
+    if (target_is_given(options->parser.given)) {
+        option_parser_give(&options->parser, "while_command", NULL);
+        return;
+    }
     CLEANUP(buffer_deinit) struct buffer words = {0};
     for (char **argument = options->command.arguments; *argument; argument++)
         buffer_printf(&words, "%s%.200s", words.size ? " " : "", *argument);
@@ -127,14 +132,17 @@ void record_line_parse(struct record_line *line, int argc, char **argv)
     const struct argp parser = {
         .options = own_list,
         .parser = parse_own_option,
-        .args_doc = "-- COMMAND...\n-p PID[,PID...]\n--cgroup PATH\n-a",
+        .args_doc = "-- COMMAND...\n-p PID[,PID...] [-- COMMAND...]\n--cgroup PATH [-- "
+                    "COMMAND...]\n-a [-- COMMAND...]",
         .doc =
             "Sample whole stacks into a trace. A command gets each signal once, and record exits "
-            "with its status.\vThe trace is " DEFAULT_TRACE " unless -o is given, or "
+            "with its status. After another target, a command only says for how long.\vThe trace "
+            "is " DEFAULT_TRACE " unless -o is given, or "
             "ringside.2.trace if another run is writing that. - is standard output, and a "
             "name such as profile.html, .pb.gz or .folded gets that export instead. --memory "
             "(256M) is the whole budget.\n\nExamples:\n  sudo ringside record -- make -j8\n"
-            "  sudo ringside record -p 1234 -d 30s -o server.trace",
+            "  sudo ringside record -p 1234 -d 30s -o server.trace\n"
+            "  sudo ringside record -a -- sleep 10",
         .children = (const struct argp_child[]){{.argp = &options->argp}, {0}},
     };
     *line = (struct record_line){0};
@@ -147,7 +155,7 @@ void record_line_parse(struct record_line *line, int argc, char **argv)
     json_t *given = options->parser.given;
     cli_check_usage(options_apply(&recording_option_table, OPTIONS_ALL, given, settings, &error),
                     &error);
-    cli_check_usage(target_settings_require(&settings->target, &error), &error);
+    cli_check_usage(recording_settings_require_target(settings, &error), &error);
     fit_engine(&options->engine, settings);
     line->output_is_default = !settings->output;
     if (line->output_is_default)

@@ -21,6 +21,9 @@ enum record_target_key {
 #define RECORD_ROW(key, group, words) RECORD_ROW_OF(key, group, words)
 #define RECORD_TARGET_OPTIONS(group)                               \
     RECORD_ROW(0, group, TARGET_PID_WORDS),                        \
+    RECORD_ROW(0, group, TARGET_TID_WORDS),                        \
+    RECORD_ROW(0, group, NARROWING_USER_WORDS),                    \
+    RECORD_ROW(0, group, NARROWING_CPU_WORDS),                     \
     RECORD_ROW(OPTION_NO_INHERIT, group, TARGET_NO_INHERIT_WORDS), \
     RECORD_ROW(OPTION_CGROUP, group, TARGET_CGROUP_WORDS),         \
     RECORD_ROW(0, group, TARGET_ALL_WORDS)

@@ -31,10 +31,12 @@ static bool has_clock(const struct timer_settings *timer)
 int timer_settings_need_clock(const struct timer_settings *timer, const char *option,
                               struct error *error)
 {
-    if (has_clock(timer))
-        return 0;
-    return error_set(error, -EINVAL, "%s measures time, so it needs -e cpu-clock among the events",
-                     option);
+    for (unsigned i = 0; i < timer->event_count; i++)
+        if (perf_is_whole_clock(timer->events[i].kind))
+            return 0;
+    return error_set(error, -EINVAL,
+                     "%s measures time, so it needs -e cpu-clock among the events%s", option,
+                     has_clock(timer) ? ", with no :u or :k" : "");
 }
 
 static int add_event(struct timer_settings *timer, const char *name, struct error *error)
@@ -131,8 +133,8 @@ static const struct option_spec specs[] = {
         .letter = 'e',
         .argument = "EVENT",
         .help =
-            "cpu-clock (default), page-faults, or a hardware event such as cycles; repeat it, or "
-            "give a list with commas",
+            "cpu-clock (default), page-faults, or a hardware event such as cycles; EVENT:u is user "
+            "code alone, and :k the kernel; repeat it, or give a list with commas",
         .key = "event",
         .type = OPTION_TYPE_LIST,
         .parse = parse_events,
@@ -145,11 +147,12 @@ static const struct option_spec specs[] = {
         .name = "freq",
         .letter = 'F',
         .argument = "HZ",
-        .help = "Samples a second on each CPU (999)",
+        .help = "Samples a second on each CPU (999), or max",
         .key = "frequency",
         .type = OPTION_TYPE_RATE,
         .lowest = 1,
         .highest = PERF_MAX_FREQUENCY,
+        .maximum = perf_highest_frequency,
         .conflict = one_rate,
         OPTION_FIELD(struct timer_settings, frequency),
         .get = get_frequency,

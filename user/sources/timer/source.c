@@ -95,9 +95,12 @@ static struct trace_measure measure_of(const struct timer_settings *settings, un
         .period = perf_period(sampling)};
 }
 
-/* The first clock, or else the first event. */
+/* The whole clock, or else the first clock, or else the first event. */
 static unsigned main_event(const struct timer_settings *settings)
 {
+    for (unsigned event = 0; event < settings->event_count; event++)
+        if (perf_is_whole_clock(settings->events[event].kind))
+            return event;
     for (unsigned event = 0; event < settings->event_count; event++)
         if (perf_is_clock(settings->events[event].kind))
             return event;
@@ -159,7 +162,7 @@ static int prepare(void *self, const struct source_request *request, struct erro
     if (!request->is_new_target)
         timers_add_cpus(slot->timers, &cpus);
     struct timers_options options = {request->slot, resources->cpu_count, *settings,
-                                     request->cgroup};
+                                     request->cgroup, *request->cpus};
     int status = timers_create(resources->kernel, &options, &cpus, &slot->prepared, error);
     if (status || !timers_spare_a_cpu(slot->prepared))
         return status;

@@ -114,6 +114,8 @@ int timers_create(struct kernel *kernel, const struct timers_options *options,
     timers->kernel = kernel;
     timers->options = *options;
     for (unsigned cpu = 0; cpu < options->cpu_count; cpu++) {
+        if (!cpus_has(&options->allowed, cpu))
+            continue;
         struct cpu_timers *on_cpu = &timers->on_cpu[cpu];
         /* The kernel hides offline CPUs from an affinity, so those are taken to be wanted. */
         on_cpu->stay = kernel_cpu_stay(kernel, cpu);
@@ -188,7 +190,8 @@ static void follow_cpu(struct timers *timers, unsigned cpu)
 void timers_follow(struct timers *timers)
 {
     for (unsigned cpu = 0; cpu < timers->options.cpu_count; cpu++)
-        follow_cpu(timers, cpu);
+        if (cpus_has(&timers->options.allowed, cpu))
+            follow_cpu(timers, cpu);
 }
 
 void timers_extend(struct timers *timers, const struct cpus *cpus)
@@ -203,7 +206,7 @@ void timers_extend(struct timers *timers, const struct cpus *cpus)
 void timers_add_cpus(const struct timers *timers, struct cpus *cpus)
 {
     for (unsigned cpu = 0; cpu < timers->options.cpu_count; cpu++)
-        if (timers->on_cpu[cpu].of_event[0].link)
+        if (timers->on_cpu[cpu].of_event[0].link || !cpus_has(&timers->options.allowed, cpu))
             cpus_add(cpus, cpu);
 }
 

@@ -12,7 +12,8 @@ struct timers_options {
     unsigned slot;
     unsigned cpu_count;
     struct timer_settings settings;
-    int cgroup; /* a descriptor, borrowed, or -1 */
+    int cgroup;          /* a descriptor, borrowed, or -1 */
+    struct cpus allowed; /* no other CPU ever gets a timer */
 };
 
 struct timers;
@@ -31,7 +32,8 @@ void timers_enable(struct timers *timers, bool enabled);
 void timers_follow(struct timers *timers);
 /* Gives these CPUs timers now, for targets that are there without having moved. */
 void timers_extend(struct timers *timers, const struct cpus *cpus);
-/* Adds the CPUs that have timers. */
+/* Adds the CPUs that have timers, and those that are not allowed any, where targets may be unseen.
+ */
 void timers_add_cpus(const struct timers *timers, struct cpus *cpus);
 
 /* The slot that has this perf event on this CPU, or -1. Any thread. */
