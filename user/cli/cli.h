@@ -23,6 +23,7 @@ enum exit_status {
 
 int cli_record(int argc, char **argv);
 int cli_report(int argc, char **argv);
+int cli_annotate(int argc, char **argv);
 int cli_top(int argc, char **argv);
 int cli_diff(int argc, char **argv);
 int cli_export(int argc, char **argv);

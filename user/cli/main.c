@@ -16,6 +16,7 @@ static const struct {
 } commands[] = {
     {"record", cli_record, "sample a command, processes, a cgroup or the whole system", true},
     {"report", cli_report, "show where the time went", false},
+    {"annotate", cli_annotate, "show a function's hot lines and instructions", false},
     {"top", cli_top, "watch the hottest functions live", true},
     {"diff", cli_diff, "show what changed between two traces", false},
     {"export", cli_export, "write a trace in another tool's format", false},

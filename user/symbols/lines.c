@@ -25,6 +25,7 @@
 #define EARLIEST_BUILD 1000000000
 
 struct debug_module {
+    char *path; /* as the first query had it; later ones may have it escaped */
     int fd;
     int shared_fd;
     struct dwarf_file dwarf;
@@ -75,6 +76,7 @@ void lines_destroy(struct lines *lines)
         cleanup_close(&module->extra_fd);
         cleanup_close(&module->fd);
         cleanup_close(&module->shared_fd);
+        free(module->path);
         free(module);
     }
     map_deinit(&lines->modules);
@@ -126,7 +128,7 @@ static void note_missing(struct lines *lines, const struct lines_query *query,
                          enum lines_fault fault)
 {
     const char *name = strrchr(query->path, '/');
-    if (!name || lines->search.options.for_compiler)
+    if (!name || lines->search.options.for_compiler || lines->search.options.is_quiet)
         return;
     bool other_build = fault == LINES_OTHER_BUILD;
     CLEANUP(buffer_deinit) struct buffer shown = {0};
@@ -195,6 +197,7 @@ static struct debug_module *module_of(struct lines *lines, const struct lines_qu
     }
     struct lines_found found = lines_search(&lines->search, query);
     *module = (struct debug_module){.fd = found.fd, .shared_fd = -1, .extra_fd = found.extra_fd};
+    module->path = strdup(query->path);
     if (found.content != LINES_DWARF || dwarf_file_open(&module->dwarf, module->fd) ||
         open_shared(lines, module))
         dwarf_file_close(&module->dwarf);
@@ -393,4 +396,14 @@ void lines_describe_source(struct lines *lines, const struct lines_query *query,
 int lines_fetch_source(struct lines *lines, const struct lines_query *query, const char *path)
 {
     return lines_search_source(&lines->search, query->build_id, path);
+}
+
+int lines_open_code(struct lines *lines, const struct lines_query *query)
+{
+    const struct debug_module *module = module_of(lines, query);
+    if (!module || !module->path)
+        return -ENOMEM;
+    struct lines_query raw = *query;
+    raw.path = module->path;
+    return lines_search_code(&lines->search, &raw);
 }

@@ -16,6 +16,7 @@ struct lines_options {
     size_t folder_count;
     /* Inlined functions need no names to show, and the caller explains what has no lines. */
     bool for_compiler;
+    bool is_quiet; /* the caller explains what has no lines */
     extra_format_list *formats;
 };
 
@@ -95,6 +96,12 @@ void lines_describe_source(struct lines *lines, const struct lines_query *query,
                            struct lines_source *source);
 /* Asks the servers in DEBUGINFOD_URLS, if there are any. Returns a descriptor. */
 int lines_fetch_source(struct lines *lines, const struct lines_query *query, const char *path);
+
+/*
+ * Opens a copy of the module that has its code, as a debug file does not. Returns a descriptor; or
+ * -ESTALE if there is none, and another build has its path.
+ */
+int lines_open_code(struct lines *lines, const struct lines_query *query);
 
 /* Of a module that lines_find was asked about. The query's address does not matter. */
 enum lines_fault lines_fault_of(const struct lines *lines, const struct lines_query *query);

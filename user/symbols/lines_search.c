@@ -23,7 +23,15 @@
 #define CLIENT_LIBRARY "libdebuginfod.so.1"
 #define CLIENT_FUNCTION(search, name) ((__typeof__(name) *)dlsym((search)->library, #name))
 
+/* The seed of a key of `scanned`. */
+enum scanned_kind {
+    SCANNED_PLAIN,
+    SCANNED_WITH_TABLE,
+    SCANNED_WITH_CODE,
+};
+
 struct hunt {
+    bool wants_code; /* and nothing else */
     extra_format_list *formats;
     const char *path;
     const char *name;     /* the last part of the path */
@@ -52,6 +60,12 @@ static enum lines_content content_of(const struct elf_file *file)
         elf_find_section(file, ".debug_str", &header))
         return LINES_DWARF;
     return elf_find_section(file, ".symtab", &header) ? LINES_SYMBOLS : LINES_NOTHING;
+}
+
+static bool has_code(const struct elf_file *file)
+{
+    GElf_Shdr header;
+    return elf_find_section(file, ".text", &header);
 }
 
 static void put_build_id(extra_format_list *formats, const struct elf_file *file,
@@ -95,6 +109,11 @@ static bool consider(struct hunt *hunt, int descriptor)
     if (strcmp(buffer_text(&id), hunt->build_id) != 0)
         return true;
     hunt->found.saw_this_build = true;
+    if (hunt->wants_code) {
+        if (has_code(&file))
+            hunt->found.fd = TAKE_FD(fd);
+        return false;
+    }
     if (hunt->found.extra_fd < 0 && extra_format_of(hunt->formats, &file))
         hunt->found.extra_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     enum lines_content content = content_of(&file);
@@ -113,6 +132,8 @@ static bool lacks_extra_table(const struct hunt *hunt)
 
 static bool is_done(const struct hunt *hunt)
 {
+    if (hunt->wants_code)
+        return hunt->found.fd >= 0;
     return hunt->found.content == LINES_DWARF && !lacks_extra_table(hunt);
 }
 
@@ -143,6 +164,13 @@ static void try_folder(struct hunt *hunt, const char *folder)
     try_beside(hunt, folder);
 }
 
+static void keep_scanned(struct lines_search *search, uint64_t key, const char *path)
+{
+    char *earlier = map_get_pointer(&search->scanned, key);
+    char *copy = strdup(path);
+    free(copy && map_put_pointer(&search->scanned, key, copy) == 0 ? earlier : copy);
+}
+
 static void scan_file(struct lines_search *search, const char *path)
 {
     AUTO_CLOSE int fd = file_open_regular(-1, path);
@@ -152,13 +180,13 @@ static void scan_file(struct lines_search *search, const char *path)
     CLEANUP(buffer_deinit) struct buffer id = {0};
     put_build_id(search->options.formats, &file, &id);
     bool has_table = extra_format_of(search->options.formats, &file) != NULL;
-    uint64_t key = XXH3_64bits_withSeed(id.data, id.size, has_table);
-    char *earlier = map_get_pointer(&search->scanned, key);
+    if (has_code(&file))
+        keep_scanned(search, XXH3_64bits_withSeed(id.data, id.size, SCANNED_WITH_CODE), path);
+    uint64_t key =
+        XXH3_64bits_withSeed(id.data, id.size, has_table ? SCANNED_WITH_TABLE : SCANNED_PLAIN);
     enum lines_content least = has_table ? LINES_NOTHING : LINES_SYMBOLS;
-    if (content_of(&file) < (earlier ? LINES_DWARF : least))
-        return;
-    char *copy = strdup(path);
-    free(copy && map_put_pointer(&search->scanned, key, copy) == 0 ? earlier : copy);
+    if (content_of(&file) >= (map_get(&search->scanned, key) ? LINES_DWARF : least))
+        keep_scanned(search, key, path);
 }
 
 /* The user's folders may hold files under any name. Links to folders are not followed. */
@@ -181,8 +209,8 @@ static void try_scanned(struct lines_search *search, struct hunt *hunt)
 {
     if (!search->has_scanned)
         scan_folders(search);
-    for (unsigned has_table = 0; has_table <= 1; has_table++) {
-        uint64_t key = XXH3_64bits_withSeed(hunt->build_id, strlen(hunt->build_id), has_table);
+    for (enum scanned_kind kind = 0; kind <= SCANNED_WITH_CODE; kind++) {
+        uint64_t key = XXH3_64bits_withSeed(hunt->build_id, strlen(hunt->build_id), kind);
         const char *path = map_get_pointer(&search->scanned, key);
         if (path)
             TRY(hunt, "%s", path);
@@ -206,20 +234,22 @@ static void try_server(struct lines_search *search, struct hunt *hunt)
 {
     begin_client(search);
     const unsigned char *id = (const unsigned char *)hunt->build_id;
-    if (search->client && hunt->found.content != LINES_DWARF)
+    if (search->client && !hunt->wants_code && hunt->found.content != LINES_DWARF)
         consider(hunt,
                  CLIENT_FUNCTION(search, debuginfod_find_debuginfo)(search->client, id, 0, NULL));
-    if (search->client && lacks_extra_table(hunt))
+    if (search->client && (hunt->wants_code || lacks_extra_table(hunt)))
         consider(hunt,
                  CLIENT_FUNCTION(search, debuginfod_find_executable)(search->client, id, 0, NULL));
 }
 
-struct lines_found lines_search(struct lines_search *search, const struct lines_query *query)
+static struct lines_found find(struct lines_search *search, const struct lines_query *query,
+                               bool wants_code)
 {
     const char *path = query->path;
     const char *build_id = lines_identity(query);
     const char *slash = strrchr(path, '/');
-    struct hunt hunt = {.formats = search->options.formats,
+    struct hunt hunt = {.wants_code = wants_code,
+                        .formats = search->options.formats,
                         .path = path,
                         .name = slash ? slash + 1 : path,
                         .build_id = build_id,
@@ -241,6 +271,19 @@ struct lines_found lines_search(struct lines_search *search, const struct lines_
     buffer_deinit(&hunt.link);
     buffer_deinit(&hunt.candidate);
     return hunt.found;
+}
+
+struct lines_found lines_search(struct lines_search *search, const struct lines_query *query)
+{
+    return find(search, query, false);
+}
+
+int lines_search_code(struct lines_search *search, const struct lines_query *query)
+{
+    struct lines_found found = find(search, query, true);
+    if (found.fd >= 0)
+        return found.fd;
+    return found.saw_other_build ? -ESTALE : -ENOENT;
 }
 
 int lines_search_source(struct lines_search *search, const char *build_id, const char *path)

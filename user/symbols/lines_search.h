@@ -12,7 +12,7 @@
 struct lines_search {
     struct lines_options options;
     bool has_scanned;
-    struct map scanned; /* paths in the folders, by a hash of the build id and of having a table */
+    struct map scanned; /* paths in the folders, by a hash of the build id and of what it has */
     bool has_tried_client;
     void *library;
     struct debuginfod_client *client;
@@ -39,6 +39,7 @@ const char *lines_identity(const struct lines_query *query);
 
 /* Gives the file with the most in it, among those with exactly the query's identity. */
 struct lines_found lines_search(struct lines_search *search, const struct lines_query *query);
-
+/* As lines_open_code. */
+int lines_search_code(struct lines_search *search, const struct lines_query *query);
 /* Asks the servers for a source file of a build. Returns a descriptor. */
 int lines_search_source(struct lines_search *search, const char *build_id, const char *path);

@@ -91,8 +91,8 @@ static void look_up(struct findings *findings)
             return;
         struct finding *finding = &findings->of[findings->count++];
         struct remedy_query query = {profile_text(profile, module->function->path),
-                                     profile_text(profile, module->function->build_id), NULL,
-                                     module->in_container};
+                                     profile_text(profile, module->function->build_id),
+                                     profile->summary.os, module->in_container};
         finding->module = module;
         if (module->cause == UNNAMED_STRIPPED)
             finding->remedy = remedy_find(&query, false);
