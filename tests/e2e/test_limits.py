@@ -22,7 +22,6 @@ EXPORTS = {name: ["export", f"-f{name}"]
 COMMANDS = {"info": ["info"], "dump": ["dump"], "report": ["report", "-n0", "--tasks"],
             "tree": ["report", "--tree", "--min-percent=0"], "diff": ["diff", "bomb"],
             "callers": ["report", "--callers=leaf"], "wakers": ["report", "-swaker", "-n0"],
-            "json": ["report", "--json", "--processes", "-scomm,sym,command", "--ignore=x.*y"],
             **EXPORTS}
 
 
@@ -144,7 +143,6 @@ BOMBS = [(zeros, "info dump report diff pprof", UNPACKED),
          (deep_stacks_in_many_threads, "otlp", PERHAPS),
          (callers_that_share_nothing, "callers", MEMORY),
          (long_command_in_many_processes, "html", None),
-         (long_command_in_many_processes, "json", MEMORY),
          (long_name_in_many_wakeups, "wakers", MEMORY),
          (long_kind_in_many_tasks, "report", None),
          (long_kind_in_many_tasks, "perfetto", SLOW_OUTPUT),

@@ -106,9 +106,9 @@ static void link_kept(struct forest *forest)
         }
         if (at && (!steps[at].depth || steps[at].depth + length > MAX_DEPTH)) {
             at = 0;
-            length = 1;
+            length = MIN(length, 1);
         }
-        while (length-- > 0 && !steps[line[length]].depth) {
+        while (length-- > 0) {
             steps[line[length]].parent = at;
             steps[line[length]].depth = steps[at].depth + 1;
             forest->failed |= array_push(&forest->order, line[length]) != 0;
@@ -151,13 +151,13 @@ static void find_time_alone(struct forest *forest)
     sort_by(forest, compare_starts);
     array_for_each(index, &forest->order)
         forest->steps[*index].alone = stream_span_length(forest->steps[*index].span);
-    const struct step *last_parent = NULL;
+    uint32_t last_parent = UINT32_MAX;
     uint64_t covered = 0;
     array_for_each(index, &forest->order) {
         const struct step *child = &forest->steps[*index];
         struct step *parent = &forest->steps[child->parent];
-        covered = parent == last_parent ? covered : parent->span.start;
-        last_parent = parent;
+        covered = child->parent == last_parent ? covered : parent->span.start;
+        last_parent = child->parent;
         uint64_t end = MAX(MIN(child->span.end, parent->span.end), covered);
         parent->alone -= end - MIN(MAX(child->span.start, covered), end);
         covered = end;
