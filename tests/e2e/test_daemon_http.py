@@ -138,7 +138,7 @@ def test_no_parameter_is_ignored():
     worker = Worker(program())
     with Server("-p", worker.pid, "--keep=1m") as server:
         for path, cause in {
-                "/flamegraph?second=1": "'second'; it takes seconds, last, recording, measure,",
+                "/flamegraph?second=1": "'second'; it takes seconds, last, from, to, recording,",
                 "/debug/pprof/profile?last=1&tid=5": "no parameter 'tid'",
                 f"/trace?pid={worker.pid}": "'pid'; it takes seconds, last, recording\n",
                 f"/snapshot?pid={worker.pid}&json=1": "it takes pid, format",

@@ -137,7 +137,9 @@ static void splice_files(const struct short_text *paths, size_t count, uint64_t 
     struct splice *splice;
     struct trace_reader *reader;
     struct error error;
-    require(splice_create(&(struct splice_options){write_to, &fd, from, "a"}, &splice) == 0 &&
+    require(splice_create(
+                &(struct splice_options){write_to, &fd, from, "a", .to = from % 2 ? 2 * from : 0},
+                &splice) == 0 &&
             trace_reader_create(NULL, &reader) == 0);
     uint64_t gaps = 0;
     for (size_t i = 0; i < count; i++) {

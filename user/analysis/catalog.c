@@ -76,6 +76,16 @@ static uint64_t hash_of(struct trace_bytes text)
     return text.size ? names_hash(text.data, text.size) : 0;
 }
 
+bool catalog_is_of_recording(const struct catalog_file *file, const char *name)
+{
+    return file->recording == hash_of(trace_text(name));
+}
+
+bool catalog_is_of_host(const struct catalog_file *file, const char *name)
+{
+    return file->host == hash_of(trace_text(name));
+}
+
 static void note_start(struct catalog_file *file, const struct trace_start *start)
 {
     static const char saved[] = ".saved-";

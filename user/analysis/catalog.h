@@ -85,6 +85,9 @@ static inline struct clock_span catalog_span_of(const struct catalog_file *file)
                                file->utc_offset ? file->utc_offset - file->shift : 0};
 }
 
+bool catalog_is_of_recording(const struct catalog_file *file, const char *name);
+bool catalog_is_of_host(const struct catalog_file *file, const char *name);
+
 /* Whether the two could both have some process's time. */
 static inline bool catalog_overlaps(const struct catalog_file *a, const struct catalog_file *b)
 {

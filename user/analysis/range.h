@@ -51,6 +51,12 @@ static inline bool wanted_range_is_plain(const struct wanted_range *range)
            range->times[RANGE_TO].kind == WANTED_OFFSET;
 }
 
+/* True also for `--from 0`, which is all of the time. */
+static inline bool wanted_range_was_typed(const struct wanted_range *range)
+{
+    return range->times[RANGE_FROM].text || range->times[RANGE_TO].text;
+}
+
 static inline bool wanted_range_is_all(const struct wanted_range *range)
 {
     return !range->from && !range->to && wanted_range_is_plain(range);

@@ -8,11 +8,8 @@
 #include "daemon/background_task.h"
 #include "daemon/readers.h"
 #include "os/clock.h"
-#include "output/flight_buffer.h"
 #include "output/rotation.h"
 
-/* A save keeps its part of the past alive, so a stalled one must end some time. */
-#define SAVE_PATIENCE_NS (30 * NS_PER_SECOND)
 #define MAX_ASKED_SAVES 4
 #define MAX_TIDY_NS (60 * NS_PER_SECOND)
 
@@ -20,7 +17,7 @@ struct save {
     struct flight_saver *saver;
     bool wanted; /* the save waits for the output to reach `ticket` */
     uint64_t ticket;
-    uint64_t last;
+    struct flight_times times;
     char reason[96];
     struct storage *socket; /* NULL for a save that a trigger made */
     struct flight_range range;
@@ -140,7 +137,7 @@ static void advance(struct flight_saver *saver, struct save *save)
     if (save->wanted && may_start &&
         (!saver->output || output_has_reached(saver->output, save->ticket))) {
         save->wanted = false;
-        save->status = flight_buffer_take(saver->flight, save->last, &save->range);
+        save->status = flight_buffer_take(saver->flight, save->times, &save->range);
         if (save->status) {
             error_system(&save->outcome, save->status, "save");
             finish(saver, save);
@@ -213,12 +210,13 @@ static void want(struct flight_saver *saver, struct save *save)
     save->ticket = saver->output ? output_cut(saver->output) : 0;
 }
 
-void flight_saver_save(struct flight_saver *saver, uint64_t last, int socket)
+void flight_saver_save(struct flight_saver *saver, struct flight_times times, int socket)
 {
     struct save *save = saver->asked;
     while (is_in_use(save))
         save++;
-    *save = (struct save){.last = last, .reason = "saved", .socket = storage_for_fd(socket, false)};
+    *save =
+        (struct save){.times = times, .reason = "saved", .socket = storage_for_fd(socket, false)};
     if (save->socket)
         want(saver, save);
 }
@@ -254,6 +252,11 @@ void flight_saver_trigger(struct flight_saver *saver, const struct trigger *trig
 static json_t *text_if_any(const struct error *text)
 {
     return control_text(*text->text ? text->text : NULL);
+}
+
+int flight_saver_map_clocks(const struct flight_saver *saver, struct clock_map *map)
+{
+    return flight_buffer_map_clocks(saver->flight, saver->output ? clock_now() : 0, map);
 }
 
 size_t flight_saver_bytes(const struct flight_saver *saver)

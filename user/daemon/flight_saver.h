@@ -6,6 +6,10 @@
 #pragma once
 
 #include "daemon/settings.h"
+#include "output/flight_buffer.h"
+
+/* A save keeps its part of the past alive, so a stalled one must end some time. */
+#define SAVE_PATIENCE_NS (30 * NS_PER_SECOND)
 
 struct flight_saver_options {
     const char *name; /* borrowed, as are the settings */
@@ -39,9 +43,11 @@ void flight_saver_abandon(struct flight_saver *saver);
 /* Returns -EBUSY if there are too many saves for another. */
 int flight_saver_check_room(const struct flight_saver *saver, struct error *error);
 /* Takes over the socket. */
-void flight_saver_save(struct flight_saver *saver, uint64_t last, int socket);
+void flight_saver_save(struct flight_saver *saver, struct flight_times times, int socket);
 /* `named` says whether the process was asked for by its PID. */
 void flight_saver_trigger(struct flight_saver *saver, const struct trigger *trigger, bool named);
 
+/* Adds the times that a save could have now. Fails with -ENOMEM. */
+int flight_saver_map_clocks(const struct flight_saver *saver, struct clock_map *map);
 size_t flight_saver_bytes(const struct flight_saver *saver);
 json_t *flight_saver_status(struct flight_saver *saver);

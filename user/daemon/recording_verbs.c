@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
-#include "daemon/verbs.h"
+#include "daemon/history.h"
 #include "os/clock.h"
 
 #define MAX_READERS 32
@@ -153,18 +153,23 @@ static int stream(struct daemon *daemon, struct request *request, struct job *jo
     return 0;
 }
 
-static int save(struct daemon *daemon UNUSED, struct request *request, struct job *job)
+static int save(struct daemon *daemon, struct request *request, struct job *job)
 {
+    if (request->from || request->to)
+        return history_begin(daemon, request, job);
     if (!job->flight_saver)
-        return error_set(&request->error, -ENODATA,
-                         "not-kept: recording '%s' keeps nothing in memory; start it with --keep",
-                         job->name);
+        return error_set(
+            &request->error, -ENODATA,
+            "not-kept: recording '%s' keeps nothing in memory; start it with --keep%s", job->name,
+            job->settings.recording.output ? ", or give a range of its files, as with --from -5m"
+                                           : "");
     int status = flight_saver_check_room(job->flight_saver, &request->error);
     if (status)
         return status;
     int socket = connection_hand_over(TAKE(request->connection));
     if (socket >= 0)
-        flight_saver_save(job->flight_saver, request->amounts[0], socket);
+        flight_saver_save(job->flight_saver, (struct flight_times){.last = request->amounts[0]},
+                          socket);
     return 0;
 }
 
@@ -180,6 +185,7 @@ const struct verb recording_verbs[] = {
     {"rundown", OF_LIVE_JOB, {NULL}, run_down, await_writing},
     {"set", OF_LIVE_JOB | NEEDS_OPTIONS, {NULL}, set, NULL},
     {"stream", OF_LIVE_JOB, {"duration", "every"}, stream, NULL},
-    {"save", OF_JOB | NEEDS_ENGINE, {"last"}, save, NULL},
+    {"save", OF_JOB | NEEDS_ENGINE | TAKES_RANGE, {"last"}, save, history_resume},
+    {"times", OF_JOB | NEEDS_ENGINE, {NULL}, history_begin, history_resume},
     {0},
 };

@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "base/cleanup.h"
-#include "daemon/verbs.h"
+#include "daemon/history.h"
 #include "os/clock.h"
 
 static void take_needed(struct fields *fields, struct request *request)
@@ -28,6 +28,16 @@ static void take_needed(struct fields *fields, struct request *request)
     }
 }
 
+static void take_range(struct fields *fields, struct request *request)
+{
+    request->from = fields_number(fields, "from", 1, INT64_MAX, 0);
+    request->to = fields_number(fields, "to", 1, INT64_MAX, 0);
+    if (request->to && request->to <= request->from)
+        fields_fail(fields, "'to' must be later than 'from'");
+    if ((request->from || request->to) && request->amounts[0])
+        fields_fail(fields, "give 'last' or a range, not both");
+}
+
 int requests_parse(struct request *request)
 {
     struct fields fields = fields_over(connection_request(request->connection), &request->error);
@@ -45,6 +55,8 @@ int requests_parse(struct request *request)
         request->amounts[i] = fields_amount(&fields, verb->amounts[i]);
     if (verb->needs & TAKES_TASKS)
         request->lists_tasks = fields_flag(&fields, "tasks");
+    if (verb->needs & TAKES_RANGE)
+        take_range(&fields, request);
     return fields_finish(&fields);
 }
 
@@ -103,6 +115,7 @@ static void answer(struct request *request, int status)
                           status ? control_failure(&request->error) : json_incref(request->reply));
     hold_task_release(request->hold_task);
     task_listing_release(request->tasks);
+    history_destroy(request->history);
     json_decref(request->reply);
     free(request);
 }
@@ -137,6 +150,8 @@ uint64_t requests_service(struct daemon *daemon)
         /* Work that a request has begun, and a reply that is long, need service at once. */
         if (request->begun != had_begun || status != VERB_WAITS)
             due = 0;
+        /* A verb may look at the other requests, while this loop closes up the list. */
+        *entry = NULL;
         if (status != VERB_WAITS) {
             answer(request, status);
             continue;

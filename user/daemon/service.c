@@ -84,6 +84,54 @@ int service_find_recording(const struct service *service, const char *name, json
                      service_text(status, "state"));
 }
 
+const char *service_code_of_range(int status)
+{
+    if (status == RANGE_IS_OUTSIDE)
+        return "not-kept";
+    return status == RANGE_IS_UNCLEAR ? "bad-request" : "failed";
+}
+
+/* The map's own clock is UTC less a nanosecond, since an offset of 0 would mean no clock. */
+static int ask_for_times(const char *socket_path, const json_t *request, struct clock_map *map,
+                         struct error *error)
+{
+    json_t *question =
+        json_pack("{sssOsO*}", "verb", "times", "name", json_object_get(request, "name"), "timeout",
+                  json_object_get(request, "timeout"));
+    AUTO_JSON json_t *reply = NULL;
+    AUTO_CLOSE int fd = control_call(socket_path, question, &reply, error);
+    if (fd < 0)
+        return fd;
+    size_t at;
+    const json_t *stretch;
+    json_array_foreach(json_object_get(reply, "stretches"), at, stretch) {
+        uint64_t from = (uint64_t)json_integer_value(json_object_get(stretch, "from"));
+        uint64_t to = (uint64_t)json_integer_value(json_object_get(stretch, "to"));
+        if (clock_map_add(map, (struct clock_span){from - 1, to - 1, 1}))
+            return error_set(error, -ENOMEM, "failed: there is no memory for the times");
+    }
+    return map->spans.count ? 0 : error_set(error, -EPROTO, "failed: the daemon gave no times");
+}
+
+int service_put_range(const char *socket_path, json_t *request, const struct wanted_range *range,
+                      struct error *error)
+{
+    CLEANUP(clock_map_deinit) struct clock_map map = {0};
+    int status = ask_for_times(socket_path, request, &map, error);
+    if (status)
+        return status;
+    struct summary_range found;
+    struct error cause;
+    status = wanted_range_resolve(range, &map, &found, &cause);
+    if (status)
+        return error_set(error, status, "%s: %s", service_code_of_range(status), cause.text);
+    uint64_t origin = clock_span_first_utc(&map.spans.items[0]);
+    control_put_number(request, "from", origin + found.from);
+    if (found.to)
+        control_put_number(request, "to", origin + found.to);
+    return 0;
+}
+
 int service_line_open(struct service_line *line, const struct service *service, json_t *request,
                       struct error *error)
 {

@@ -31,6 +31,15 @@ json_t *service_status(const struct service *service, struct error *error);
 int service_find_recording(const struct service *service, const char *name, json_t **result,
                            struct error *error);
 
+/* The protocol's code for an error of wanted_range_resolve. */
+const char *service_code_of_range(int status);
+/*
+ * Gives a `save` request the `from` and `to` that a range stands for, in what its recording has
+ * kept. So a time with no zone is in the caller's.
+ */
+int service_put_range(const char *socket_path, json_t *request, const struct wanted_range *range,
+                      struct error *error);
+
 /* A connection that carries traces. One thread opens, reads and closes it; another may cut it. */
 struct service_line {
     pthread_mutex_t lock;

@@ -21,12 +21,15 @@ struct request {
     pid_t pid;
     uint64_t amounts[2];
     bool lists_tasks;
+    uint64_t from; /* nanoseconds of UTC, or 0, as `to` is */
+    uint64_t to;
 
     bool begun;
     uint64_t job_serial;
     struct job_ticket ticket;
     struct hold_task *hold_task;
     struct task_listing *tasks; /* once a snapshot waits for them */
+    struct history *history;    /* while it reads a recording's files */
 };
 
 enum verb_needs {
@@ -36,7 +39,8 @@ enum verb_needs {
     NEEDS_ENGINE = 8,
     NEEDS_JOB = 16,
     NEEDS_LIVE_JOB = 32,
-    TAKES_TASKS = 64, /* an optional member */
+    TAKES_TASKS = 64,  /* an optional member */
+    TAKES_RANGE = 128, /* two optional members */
 };
 
 /* Both functions return 0, VERB_WAITS or an error. `job` is NULL if the request has none now. */

@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <sys/queue.h>
 
+#include "analysis/focus.h"
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "control/client.h"
@@ -19,6 +20,7 @@
 #define PPROF_SECONDS 30
 #define PAGE_SECONDS 10
 #define MAX_LISTED 500
+#define MAX_TIME_SIZE 128
 #define SCRAPERS_LABELS_SIZE (STORE_MAX_LABELS * STORE_MAX_LABEL_VALUE)
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
@@ -88,6 +90,66 @@ static int read_time(const struct http_question *question, const char *name, uin
     return 0;
 }
 
+/* A range, and the texts that it borrows. */
+struct asked_range {
+    struct wanted_range wanted;
+    char texts[2][MAX_TIME_SIZE];
+};
+
+/* The `+` of a zone's offset arrives as a space, unless the client has escaped it. */
+static int read_edge(const struct http_question *question, enum range_edge edge,
+                     struct asked_range *range, struct error *error)
+{
+    const char *name = edge == RANGE_FROM ? "from" : "to";
+    const char *given = parameter(question, name);
+    const char *fault = given ? wanted_range_set(&range->wanted, edge, given) : NULL;
+    if (!fault)
+        return 0;
+    char *text = range->texts[edge];
+    for (size_t at = strlen(given) < MAX_TIME_SIZE ? strlen(given) : 0; at-- > 0;) {
+        snprintf(text, MAX_TIME_SIZE, "%.*s+%s", (int)at, given, given + at + 1);
+        if (given[at] == ' ' && !wanted_range_set(&range->wanted, edge, text))
+            return 0;
+    }
+    return error_set(error, -EINVAL,
+                     "bad-request: %s takes a time such as 02:31:10 or -5m, not '%.96s': %s", name,
+                     given, fault);
+}
+
+static int read_range(const struct http_question *question, struct asked_range *range,
+                      struct error *error)
+{
+    if (read_edge(question, RANGE_FROM, range, error) ||
+        read_edge(question, RANGE_TO, range, error))
+        return -EINVAL;
+    if (wanted_range_is_backwards(&range->wanted))
+        return error_set(error, -EINVAL, "bad-request: to must be later than from");
+    return 0;
+}
+
+/* The filter borrows `text`. */
+static int read_pattern(const struct http_question *question, const char *name, const char **text,
+                        struct filter_names *patterns, struct error *error)
+{
+    *text = parameter(question, name);
+    struct error cause;
+    if (*text && focus_check(name, *text, &cause))
+        return error_set(error, -EINVAL, "bad-request: %s", cause.text);
+    *patterns = (struct filter_names){.names = {.items = text, .count = *text != NULL}};
+    return 0;
+}
+
+static int read_frames(const struct http_question *question, enum frames_shown *frames,
+                       struct error *error)
+{
+    const char *name = parameter(question, "frames");
+    *frames = name ? frames_by_name(name) : FRAMES_ALL;
+    if (*frames == FRAMES_COUNT)
+        return error_set(error, -EINVAL, "bad-request: frames takes " FRAMES_CHOICES ", not '%s'",
+                         name);
+    return 0;
+}
+
 static int read_pids(const struct http_question *question, struct pid_list *pids,
                      struct error *error)
 {
@@ -123,6 +185,13 @@ static int open_trace(struct http_question *question, uint64_t seconds,
         return -EINVAL;
     if (next && last)
         return error_set(error, -EINVAL, "bad-request: give seconds or last, not both");
+    struct asked_range range = {0};
+    if (read_range(question, &range, error))
+        return -EINVAL;
+    bool has_range = wanted_range_was_typed(&range.wanted);
+    if (has_range && (next || last))
+        return error_set(error, -EINVAL, "bad-request: give %s or a range, not both",
+                         next ? "seconds" : "last");
     if (next > MAX_SECONDS * NS_PER_SECOND)
         return error_set(error, -EINVAL, "bad-request: seconds can be at most %d", MAX_SECONDS);
 
@@ -138,15 +207,19 @@ static int open_trace(struct http_question *question, uint64_t seconds,
             error, -EINVAL,
             "bad-request: measure=%s needs a recording with --off-cpu, and '%s' has none",
             measure.name, name);
-    if (!next && !last && (seconds || !json_is_object(json_object_get(recording, "kept"))))
+    if (!next && !last && !has_range &&
+        (seconds || !json_is_object(json_object_get(recording, "kept"))))
         next = (seconds ? seconds : PAGE_SECONDS) * NS_PER_SECOND;
 
     export->options.needs_measure_at_once = next != 0;
-    json_t *request = json_pack("{ssss}", "verb", next ? "stream" : "save", "name", name);
+    AUTO_JSON json_t *request = json_pack("{ssss}", "verb", next ? "stream" : "save", "name", name);
     if (next || last)
         json_object_set_new(request, next ? "duration" : "last",
                             json_integer((json_int_t)(next ? next : last)));
-    return service_line_open(question->line, question->service, request, error);
+    if (has_range &&
+        (status = service_put_range(question->service->socket_path, request, &range.wanted, error)))
+        return status;
+    return service_line_open(question->line, question->service, TAKE(request), error);
 }
 
 static void answer_export(struct http_question *question, const char *format,
@@ -163,7 +236,12 @@ static void answer_export(struct http_question *question, const char *format,
     struct service_export export = {
         .filter = {.pids = pids, .threads.names = {.items = &thread, .count = thread != NULL}},
         .options = options};
+    const char *focus;
+    const char *ignore;
     if (read_measure(question, &export.filter.measure, &error) ||
+        read_pattern(question, "focus", &focus, &export.filter.focus, &error) ||
+        read_pattern(question, "ignore", &ignore, &export.filter.ignore, &error) ||
+        read_frames(question, &export.filter.frames, &error) ||
         open_trace(question, seconds, &export, &error) ||
         service_export(question->service, question->line->fd, format, &export, &answer->body,
                        &error))
@@ -323,6 +401,9 @@ static void answer_index(struct http_question *question __attribute__((unused)),
         "<h1>Ringside " RINGSIDE_VERSION "</h1><ul>\n"
         "<li>Flame graph of <a href='flamegraph?seconds=10'>the next 10 seconds</a> or "
         "<a href='flamegraph?last=60'>the last minute</a>\n"
+        "<li><form action=flamegraph>Flame graph from "
+        "<input name=from aria-label=From placeholder=02:31 size=18 required> to "
+        "<input name=to aria-label=To placeholder=02:36 size=18> <button>Show</button></form>\n"
         "<li>pprof profile of <a href='debug/pprof/profile?seconds=10'>the next 10 seconds</a> or "
         "<a href='debug/pprof/profile?last=60'>the last minute</a>\n"
         "<li>Trace of <a href='trace?seconds=10'>the next 10 seconds</a> or "
@@ -333,7 +414,8 @@ static void answer_index(struct http_question *question __attribute__((unused)),
         "<button>Snapshot</button></form>\n"
         "<li><a href=metrics>Metrics</a>, <a href=healthz>health</a> and "
         "<a href=readyz>readiness</a></ul>\n"
-        "<p>The past needs a recording with <code>--keep</code>. "
+        "<p>The last minute needs a recording with <code>--keep</code>; clock times are also found "
+        "in its files, and are in the daemon's time zone unless they have one. "
         "<code>recording=NAME</code> picks one of several.\n");
 }
 
@@ -347,8 +429,8 @@ static void answer_other_pprof(struct http_question *question __attribute__((unu
 }
 
 #define PARAMETERS(...) ((const char *const[]){__VA_ARGS__, NULL})
-#define OF_A_TRACE "seconds", "last", "recording"
-#define OF_AN_EXPORT OF_A_TRACE, "measure", "pid", "thread"
+#define OF_A_TRACE "seconds", "last", "from", "to", "recording"
+#define OF_AN_EXPORT OF_A_TRACE, "measure", "pid", "thread", "focus", "ignore", "frames"
 /* Scrapers send these to all of Go's profiles, and Go's own CPU profile takes no notice of them. */
 #define OF_GO "debug", "gc"
 

@@ -20,6 +20,7 @@ struct segment {
     struct budget *budget;
     uint64_t first;
     uint64_t last;
+    uint64_t utc_offset; /* when it began */
     size_t size;
     uint8_t bytes[];
 };
@@ -30,6 +31,7 @@ struct flight_buffer {
     struct buffer open; /* the segment being written; only the writer uses it */
     size_t charged;     /* to the budget, for `open` */
     atomic_uint_fast64_t open_since;
+    atomic_uint_fast64_t open_utc_offset;
     atomic_size_t open_size;
 
     pthread_mutex_t lock;             /* guards `segments` and `bytes` */
@@ -47,7 +49,10 @@ static void release(struct segment *segment)
 
 static int begin(struct storage *self, const char **file_name)
 {
-    ((struct flight_buffer *)self)->open_since = clock_now();
+    struct flight_buffer *flight = (struct flight_buffer *)self;
+    struct clock_pair now = clock_read_pair();
+    flight->open_utc_offset = now.utc - now.monotonic;
+    flight->open_since = now.monotonic;
     *file_name = NULL;
     return 0;
 }
@@ -95,7 +100,8 @@ static int end(struct storage *self, uint64_t first_time, uint64_t last_time)
     struct segment *segment = malloc(sizeof(*segment) + size);
     if (!segment)
         return -ENOMEM;
-    *segment = (struct segment){1, flight->options.budget, first_time, last_time, size};
+    *segment = (struct segment){1,         flight->options.budget,  first_time,
+                                last_time, flight->open_utc_offset, size};
     memcpy(segment->bytes, flight->open.data, size);
     budget_force(segment->budget, size);
     buffer_deinit(&flight->open);
@@ -168,18 +174,37 @@ struct flight_buffer_contents flight_buffer_contents(struct flight_buffer *fligh
     return contents;
 }
 
-int flight_buffer_take(struct flight_buffer *flight, uint64_t last, struct flight_range *range)
+int flight_buffer_map_clocks(struct flight_buffer *flight, uint64_t now, struct clock_map *map)
 {
-    *range = (struct flight_range){0};
-    uint64_t length = last ? MIN(last, flight->options.keep) : flight->options.keep;
+    pthread_mutex_lock(&flight->lock);
+    size_t count = flight->segments.count;
+    uint64_t ended = count ? flight->segments.items[count - 1]->last : flight->open_since;
+    uint64_t oldest = MAX(now, ended) - MIN(MAX(now, ended), flight->options.keep);
+    bool failed = false;
+    array_for_each(entry, &flight->segments) {
+        const struct segment *segment = *entry;
+        struct clock_span span = {MAX(segment->first, oldest), segment->last, segment->utc_offset};
+        failed |= span.start < span.end && clock_map_add(map, span);
+    }
+    struct clock_span open = {MAX(ended, oldest), now, flight->open_utc_offset};
+    failed |= ended && open.start < open.end && clock_map_add(map, open);
+    pthread_mutex_unlock(&flight->lock);
+    return failed ? -ENOMEM : 0;
+}
+
+int flight_buffer_take(struct flight_buffer *flight, struct flight_times times,
+                       struct flight_range *range)
+{
+    *range = (struct flight_range){.to = times.to};
+    uint64_t length = times.last ? MIN(times.last, flight->options.keep) : flight->options.keep;
     pthread_mutex_lock(&flight->lock);
     size_t count = flight->segments.count;
     int status = count ? array_reserve(&range->segments, count) : -ENODATA;
     if (status == 0) {
         uint64_t end_time = flight->segments.items[count - 1]->last;
-        range->from = end_time - MIN(length, end_time);
+        range->from = times.from ? times.from : end_time - MIN(length, end_time);
         array_for_each(segment, &flight->segments) {
-            if ((*segment)->last <= range->from)
+            if ((*segment)->last <= range->from || (times.to && (*segment)->first >= times.to))
                 continue;
             (*segment)->references++;
             range->segments.items[range->segments.count++] = *segment;
@@ -231,7 +256,11 @@ int flight_range_write(const struct flight_range *range, struct storage *storage
             return status;
     }
     struct splice *splice;
-    struct splice_options options = {storage_write, storage, range->from, *file_name};
+    struct splice_options options = {.output = storage_write,
+                                     .context = storage,
+                                     .from = range->from,
+                                     .file_name = *file_name,
+                                     .to = range->to};
     int status = splice_create(&options, &splice);
     if (status)
         return status;

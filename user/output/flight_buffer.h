@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "analysis/clock_map.h"
 #include "base/array.h"
 #include "base/budget.h"
 #include "output/storage.h"
@@ -21,9 +22,17 @@ struct flight_buffer_contents {
     size_t bytes;
 };
 
+/* Zeroed is all that is kept. */
+struct flight_times {
+    uint64_t last; /* nanoseconds up to the end */
+    uint64_t from; /* monotonic, as `to` is */
+    uint64_t to;
+};
+
 struct flight_range {
     ARRAY(struct segment *) segments;
     uint64_t from;
+    uint64_t to;
 };
 
 struct flight_buffer;
@@ -40,8 +49,12 @@ size_t flight_buffer_cut_size(const struct flight_buffer *flight);
 /* What is held. Unless `now` is 0, the span includes the trace that is being written. */
 struct flight_buffer_contents flight_buffer_contents(struct flight_buffer *flight, uint64_t now);
 
-/* Takes the `last` nanoseconds of the traces that have ended; all of them, if `last` is 0. */
-int flight_buffer_take(struct flight_buffer *flight, uint64_t last, struct flight_range *range);
+/* Adds the times that are kept to a map, with `now` as above. Fails with -ENOMEM. */
+int flight_buffer_map_clocks(struct flight_buffer *flight, uint64_t now, struct clock_map *map);
+
+/* Takes these times of the traces that have ended. */
+int flight_buffer_take(struct flight_buffer *flight, struct flight_times times,
+                       struct flight_range *range);
 void flight_range_deinit(struct flight_range *range);
 /* Writes the range as one whole trace. `file_name` is set to the storage's, or to NULL. */
 int flight_range_write(const struct flight_range *range, struct storage *storage,

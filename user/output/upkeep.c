@@ -69,6 +69,56 @@ static bool parse_name(const struct upkeep *upkeep, const char *text, struct kep
            (file->is_unfinished || strcmp(ending, ENDING) == 0);
 }
 
+void upkeep_paths_deinit(struct upkeep_paths *paths)
+{
+    array_for_each(path, &paths->list)
+        free(*path);
+    array_free(&paths->list);
+}
+
+static int compare_paths(const void *left, const void *right)
+{
+    return strcmp(*(char *const *)left, *(char *const *)right);
+}
+
+/* A file that is renamed during the listing can be there under both of its names. */
+static void drop_second_names(struct upkeep_paths *paths)
+{
+    array_sort(&paths->list, compare_paths);
+    size_t kept = 0;
+    array_for_each(path, &paths->list) {
+        const char *last = kept ? paths->list.items[kept - 1] : NULL;
+        if (last && strncmp(*path, last, strlen(last)) == 0)
+            free(*path);
+        else
+            paths->list.items[kept++] = *path;
+    }
+    paths->list.count = kept;
+}
+
+int upkeep_list_paths(const char *folder, const char *recording, size_t limit,
+                      struct upkeep_paths *paths)
+{
+    AUTO_CLOSEDIR DIR *listing = opendir(folder);
+    if (!listing)
+        return -errno;
+    CLEANUP(upkeep_deinit) struct upkeep series;
+    upkeep_init(&series, &(struct rotation_options){.folder = folder, .recording = recording}, -1);
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        struct kept_file file;
+        if (!parse_name(&series, entry->d_name, &file))
+            continue;
+        if (paths->list.count == limit)
+            return -E2BIG;
+        char *path;
+        if (array_reserve(&paths->list, 1) || asprintf(&path, "%s/%s", folder, entry->d_name) < 0)
+            return -ENOMEM;
+        paths->list.items[paths->list.count++] = path;
+    }
+    drop_second_names(paths);
+    return 0;
+}
+
 static struct file_name present_name(const struct kept_file *file)
 {
     struct file_name name;

@@ -33,6 +33,18 @@ struct upkeep {
 void upkeep_init(struct upkeep *upkeep, const struct rotation_options *options, int folder);
 void upkeep_deinit(struct upkeep *upkeep);
 
+struct upkeep_paths {
+    ARRAY(char *) list;
+};
+
+/*
+ * Lists what is named as a recording's rotated files, finished or not, and opens none. Fails with
+ * -E2BIG if there are more than `limit`. Call upkeep_paths_deinit after a failure too.
+ */
+int upkeep_list_paths(const char *folder, const char *recording, size_t limit,
+                      struct upkeep_paths *paths);
+void upkeep_paths_deinit(struct upkeep_paths *paths);
+
 /* Sets `current` to the next name of the series. */
 void upkeep_name_next(struct upkeep *upkeep);
 /* Call once the current file has its final name. */

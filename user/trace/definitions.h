@@ -44,6 +44,14 @@ void trace_definitions_deinit(struct trace_definitions *definitions);
 int trace_definitions_apply(struct trace_definitions *definitions,
                             const struct trace_record *record);
 
+static inline size_t trace_definitions_bytes(const struct trace_definitions *definitions)
+{
+    return definitions->text.size + definitions->strings.count * sizeof(size_t) +
+           definitions->modules.count * sizeof(struct trace_module_entry) +
+           definitions->frames.count * sizeof(struct trace_frame) +
+           definitions->stacks.count * sizeof(struct trace_node);
+}
+
 /* Of one type of definition, with id 0. So it is also the next id. */
 uint64_t trace_definitions_count(const struct trace_definitions *definitions, enum trace_type type);
 

@@ -7,6 +7,9 @@
 
 #define CHUNK_SIZE MIB
 #define MAX_CPUS 8192
+/* One trace of a recording starts at the very time when the one before it ends. */
+#define MIN_HOLE_NS NS_PER_MS
+#define PAUSE_OF_A_HOLE UINT32_MAX
 
 struct splice {
     struct splice_options options;
@@ -15,6 +18,8 @@ struct splice {
     uint64_t ring_full[MAX_CPUS]; /* as the trace in hand last gave it */
     uint64_t time;                /* of the last record; 0 before the start */
     uint64_t chunk_start;
+    uint64_t trace_end; /* the latest time that was read before the record in hand */
+    bool has_waits;     /* at any time so far */
     bool
         repeats_start; /* the last start or settings record was left out, and so are its measures */
     uint64_t pause;    /* the number of the one that we are in, or 0 */
@@ -49,8 +54,15 @@ void splice_destroy(struct splice *splice)
     free(splice);
 }
 
+static bool is_late(const struct splice *splice, uint64_t time)
+{
+    return splice->options.to && time >= splice->options.to;
+}
+
 static void put(struct splice *splice, struct trace_record *record)
 {
+    if (is_late(splice, record->time))
+        record->time = splice->options.to;
     if (record->time) {
         record->time = MAX(record->time, MAX(splice->time, splice->options.from));
         splice->time = record->time;
@@ -96,32 +108,95 @@ static void take_counters(struct splice *splice, const struct trace_record *reco
     sample_counts_put_counters(&splice->sample_counts, splice->writer, splice->time, cpu);
 }
 
-/* Returns whether anything is left. */
-static bool clip_wait(struct trace_wait *wait, uint64_t time, uint64_t from)
+/*
+ * Cuts lengths of time, the latest first, that lie back to back up to `end`. Returns whether any of
+ * that time is left.
+ */
+static bool clip(const struct splice *splice, uint64_t *const *lengths, size_t count, uint64_t end)
 {
-    uint64_t end = time - MIN(wait->age, time);
-    uint64_t room = end - MIN(from, end);
-    uint64_t *parts[] = {&wait->runnable, &wait->blocked, &wait->running};
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        *parts[i] = MIN(*parts[i], room);
-        room -= *parts[i];
+    uint64_t from = splice->options.from;
+    uint64_t to = splice->options.to ? splice->options.to : UINT64_MAX;
+    bool ends_inside = end > from && end <= to;
+    uint64_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t start = end - MIN(*lengths[i], end);
+        *lengths[i] = MIN(end, to) - MIN(MAX(start, from), MIN(end, to));
+        left += *lengths[i];
+        end = start;
     }
-    return end > from;
+    return ends_inside || left;
+}
+
+static bool clip_wait(const struct splice *splice, struct trace_record *record)
+{
+    struct trace_wait *wait = &record->wait;
+    uint64_t end = record->time - MIN(wait->age, record->time);
+    uint64_t *lengths[] = {&wait->runnable, &wait->blocked, &wait->running};
+    if (is_late(splice, record->time))
+        wait->age = splice->options.to - MIN(end, splice->options.to);
+    return clip(splice, lengths, COUNT_OF(lengths), end);
+}
+
+static bool clip_task_span(const struct splice *splice, struct trace_record *record)
+{
+    uint64_t *lengths[] = {&record->task_span.running, &record->task_span.waited};
+    return clip(splice, lengths, COUNT_OF(lengths), record->time);
+}
+
+/* After the end, only the waits that began before it are wanted, and the names that they need. */
+static bool adapt_late(struct splice *splice, struct trace_record *record)
+{
+    splice->time = splice->time ? splice->options.to : 0;
+    record->late = 0;
+    if (record->type == TRACE_WAIT)
+        return clip_wait(splice, record);
+    if (record->type == TRACE_TASK_SPAN)
+        return clip_task_span(splice, record);
+    return record->type == TRACE_THREAD || record->type == TRACE_PROCESS;
+}
+
+/*
+ * A later trace's start repeats the settings in force. But after a hole, the recording may have
+ * been started again with others, so there the start becomes a settings record.
+ */
+static bool adapt_start(struct splice *splice, struct trace_record *record)
+{
+    const struct trace_start start = record->start;
+    if (splice->options.file_name)
+        record->start.file = trace_text(splice->options.file_name);
+    note_cpu(splice, start.cpus - 1);
+    splice->has_waits |= start.off_cpu || start.async;
+    bool follows_hole = splice->time && record->time > splice->trace_end + MIN_HOLE_NS;
+    splice->repeats_start = splice->time && !follows_hole;
+    if (!follows_hole)
+        return !splice->repeats_start;
+    splice->pause = PAUSE_OF_A_HOLE;
+    if (record->time > splice->options.from)
+        put_pause_if_changed(splice, splice->time);
+    splice->pause = 0;
+    record->type = TRACE_SETTINGS;
+    record->settings = (struct trace_settings){.event = start.event,
+                                               .frequency = start.frequency,
+                                               .period = start.period,
+                                               .unwind = start.unwind,
+                                               .target = start.target,
+                                               .off_cpu = start.off_cpu,
+                                               .async = start.async};
+    return true;
 }
 
 /* Returns whether the record is to be written. */
 static bool adapt(struct splice *splice, struct trace_record *record)
 {
+    if (is_late(splice, record->time))
+        return adapt_late(splice, record);
     bool early = record->time < splice->options.from;
     switch (record->type) {
     case TRACE_START:
-        if (splice->options.file_name)
-            record->start.file = trace_text(splice->options.file_name);
-        note_cpu(splice, record->start.cpus - 1);
-        splice->repeats_start = splice->time != 0;
-        return !splice->repeats_start;
+        return adapt_start(splice, record);
     case TRACE_SETTINGS:
         splice->repeats_start = false;
+        splice->has_waits |= record->settings.off_cpu || record->settings.async;
         return true;
     case TRACE_MEASURE:
         return !splice->repeats_start;
@@ -142,7 +217,9 @@ static bool adapt(struct splice *splice, struct trace_record *record)
     case TRACE_LOST:
         return !early && note_cpu(splice, record->lost.cpu);
     case TRACE_WAIT:
-        return clip_wait(&record->wait, record->time, splice->options.from);
+        return clip_wait(splice, record);
+    case TRACE_TASK_SPAN:
+        return clip_task_span(splice, record);
     case TRACE_LOST_EVENTS:
     case TRACE_THROTTLED:
     case TRACE_KILLED:
@@ -150,7 +227,6 @@ static bool adapt(struct splice *splice, struct trace_record *record)
     case TRACE_SNAPSHOT_THREAD:
     case TRACE_SNAPSHOT_TASK:
     case TRACE_TASK:
-    case TRACE_TASK_SPAN:
     case TRACE_TASK_END:
     case TRACE_TASK_EVENTS:
         return !early;
@@ -165,11 +241,16 @@ static bool adapt(struct splice *splice, struct trace_record *record)
 int splice_add(struct splice *splice, struct trace_reader *reader)
 {
     memset(splice->ring_full, 0, sizeof(splice->ring_full));
+    /* Samples after the end are still read, since the first of them may be what ends the work. */
+    trace_reader_pass_samples(reader, splice->options.from, UINT64_MAX);
     uint64_t generation = 0;
     struct trace_record record;
     struct error error;
     int status;
     while ((status = trace_reader_next(reader, &record, &error)) == 1) {
+        if (splice->options.memory &&
+            trace_definitions_bytes(trace_reader_definitions(reader)) > splice->options.memory)
+            return -E2BIG;
         bool reset = generation != trace_reader_definitions(reader)->generation;
         generation = trace_reader_definitions(reader)->generation;
         if (reset || trace_writer_pending(splice->writer) > CHUNK_SIZE ||
@@ -184,8 +265,12 @@ int splice_add(struct splice *splice, struct trace_reader *reader)
         if (splice->time && record.time >= splice->options.from &&
             !trace_measures_may_follow(record.type))
             put_pause_if_changed(splice, splice->time);
+        uint64_t time = record.time;
         if (adapt(splice, &record))
             put(splice, &record);
+        splice->trace_end = MAX(splice->trace_end, time);
+        if (is_late(splice, time) && !splice->has_waits)
+            return 0;
     }
     return status;
 }

@@ -1,4 +1,4 @@
-/* Runs of traces with known counts, spliced from any time on. */
+/* Runs of traces with known counts, spliced from any time to any other. */
 #include "trace/splice.h"
 
 #include "base/numbers.h"
@@ -24,6 +24,7 @@ struct sums {
 
 struct story {
     uint64_t from;
+    uint64_t to; /* UINT64_MAX for no end */
     uint64_t time;
     uint64_t pause;
     uint64_t pauses;
@@ -69,8 +70,9 @@ static void lose(struct story *story, uint64_t cpu, bool counts)
 static void step(struct story *story)
 {
     story->time += STEP_NS;
-    bool counts = story->time >= story->from;
-    uint64_t within = counts ? MIN(story->time - story->from, STEP_NS) : 0;
+    bool counts = story->time >= story->from && story->time < story->to;
+    uint64_t end = MIN(story->time, story->to);
+    uint64_t within = end - MIN(end, MAX(story->time - STEP_NS, story->from));
     story->wanted.paused += story->pause ? within : 0;
     uint64_t cpu = random_below(CPUS);
     uint64_t choice = random_below(10);
@@ -94,7 +96,8 @@ static void step(struct story *story)
 static void tell_trace(struct story *story, struct buffer *out)
 {
     require(trace_writer_create(append, out, &story->writer) == 0);
-    put(story, (struct trace_record){.type = TRACE_START, .start = {.cpus = CPUS}});
+    put(story,
+        (struct trace_record){.type = TRACE_START, .start = {.cpus = CPUS, .off_cpu = true}});
     for (uint64_t event = 0; event < EVENTS; event++)
         put(story, (struct trace_record){.type = TRACE_MEASURE, .measure.event = event});
     if (story->pause)
@@ -147,17 +150,21 @@ static struct sums add_up(const struct buffer *bytes, uint64_t from)
     return sums;
 }
 
-static void what_follows_the_start_is_there_once(void **state)
+static void what_is_in_the_range_is_there_once(void **state)
 {
     (void)state;
     for (int round = 0; round < 100; round++) {
         struct story story = {.from = NS_PER_SECOND + random_below(STEP_NS * TRACES * STEPS),
                               .time = NS_PER_SECOND};
+        uint64_t to = round % 2 ? story.from + 1 + random_below(STEP_NS * 2 * STEPS) : 0;
+        story.to = to ? to : UINT64_MAX;
         require(sample_counts_init(&story.sample_counts, CPUS) == 0);
         CLEANUP(buffer_deinit) struct buffer whole = {0};
         struct splice *splice = NULL;
-        require(splice_create(&(struct splice_options){append, &whole, story.from, NULL},
-                              &splice) == 0);
+        require(splice_create(
+                    &(struct splice_options){
+                        .output = append, .context = &whole, .from = story.from, .to = to},
+                    &splice) == 0);
         for (int i = 0; i < TRACES; i++) {
             CLEANUP(buffer_deinit) struct buffer part = {0};
             tell_trace(&story, &part);
@@ -179,6 +186,6 @@ static void what_follows_the_start_is_there_once(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {seeded_test(what_follows_the_start_is_there_once)};
+    const struct CMUnitTest tests[] = {seeded_test(what_is_in_the_range_is_there_once)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,6 +9,7 @@
 #include "cli/options/ctl_options.h"
 #include "cli/ui/ctl_status.h"
 #include "control/client.h"
+#include "daemon/service.h"
 #include "os/file.h"
 #include "trace/codec.h"
 
@@ -111,6 +112,9 @@ int cli_ctl(int argc, char **argv)
     if (options.output)
         result_init(&result, options.output);
 
+    if (wanted_range_was_typed(&options.range) &&
+        service_put_range(options.socket, options.request, &options.range, &error))
+        return fail("", &error);
     AUTO_JSON json_t *reply = NULL;
     AUTO_CLOSE int connection = control_call(options.socket, TAKE(options.request), &reply, &error);
     if (connection < 0)

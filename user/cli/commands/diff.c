@@ -159,8 +159,7 @@ static int trouble(const struct error *error)
 
 static const struct wanted_range *range_of(const struct diff_options *options, size_t side)
 {
-    const struct wanted_time *times = options->before.times;
-    bool has_own = side == 0 && (times[RANGE_FROM].text || times[RANGE_TO].text);
+    bool has_own = side == 0 && wanted_range_was_typed(&options->before);
     return has_own ? &options->before : &options->selection.filter.range;
 }
 

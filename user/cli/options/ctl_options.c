@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "cli/cli.h"
 #include "cli/options/pids.h"
+#include "cli/options/range_options.h"
 #include "cli/options/start_options.h"
 #include "cli/options/variables.h"
 
@@ -39,7 +40,8 @@ static const struct verb verbs[] = {
      "stream web -d 10s | ringside report -",
      OPTIONS({"duration", 'd', "DURATION", 0, "Else until the recording ends, or Ctrl-C", 0},
              {"output", 'o', "FILE", 0, "Write it to a file instead", 0})},
-    {"save", "NAME", "Write what its flight recorder holds", "save web --last 30s -o slow.trace",
+    {"save", "NAME", "Write its past, from its flight recorder or its files",
+     "save web --last 30s -o slow.trace",
      OPTIONS({"last", OPTION_LAST, "DURATION", 0, "Only this much of the past", 0},
              {"output", 'o', "FILE", 0,
               "The trace, or an export such as slow.html; - is standard output", 0})},
@@ -62,7 +64,7 @@ struct parsing {
     struct ctl_options *options;
     const struct verb *verb;
     int verb_at;
-    void *child_input; /* of the parser of a recording's options, if the verb has one */
+    void *child_input; /* of the parser of a recording's options or of a range, if there is one */
 };
 
 static error_t parse_common(int key, char *argument, struct argp_state *state)
@@ -175,7 +177,7 @@ static void parse_up_to_verb(struct parsing *parsing, int argc, char **argv)
         cli_usage_error("ctl needs a verb, such as status; see `ringside ctl --help`");
 }
 
-/* Returns NULL for a verb that takes no options of a recording. */
+/* Returns NULL for a verb that takes neither the options of a recording nor a range. */
 static const struct argp *make_child_parser(struct parsing *parsing)
 {
     struct ctl_options *options = parsing->options;
@@ -188,6 +190,10 @@ static const struct argp *make_child_parser(struct parsing *parsing)
         option_parser_init(&options->changes, &job_option_table, OPTIONS_CHANGEABLE);
         parsing->child_input = &options->changes;
         return &options->changes.argp;
+    }
+    if (strcmp(parsing->verb->name, "save") == 0) {
+        parsing->child_input = &options->range;
+        return &range_parser;
     }
     return NULL;
 }
@@ -255,6 +261,8 @@ static void complete(struct ctl_options *options, const struct verb *verb)
         cli_usage_error("%s needs a process; give -p PID", verb->name);
     if (strcmp(verb->name, "save") == 0 && !options->output)
         cli_usage_error("save needs a file; give -o FILE");
+    if (wanted_range_was_typed(&options->range) && json_object_get(options->request, "last"))
+        cli_usage_error("give --last or a range, not both");
     if (strcmp(verb->name, "stream") == 0 && !options->output)
         options->output = "-";
     if (options->output && strcmp(options->output, "-") == 0)

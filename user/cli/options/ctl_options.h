@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "analysis/range.h"
 #include "cli/options/record_options.h"
 #include "control/protocol.h"
 
@@ -14,6 +15,7 @@ struct ctl_options {
     const char *name;
     json_t *request;
     bool json;
+    struct wanted_range range;    /* only for `save`; the request does not have it yet */
     const char *output;           /* of a verb whose reply is a trace */
     struct record_options start;  /* only for that verb */
     struct option_parser changes; /* only for `set` */
