@@ -1,4 +1,5 @@
 """How fast a large trace is reported, and in how much memory."""
+import shutil
 from pathlib import Path
 
 SAMPLES = 10_000_000
@@ -16,7 +17,24 @@ def peak_mib(rig, *command):
     return int(Path("peak").read_text()) / 1024
 
 
+def five_minutes_of_a_day(rig):
+    """They lie in two files. `perf` cannot be given such a day, so the peer is those two alone."""
+    Path("day").mkdir()
+    rig.call(rig.build("generate_trace"), "--day", "day")
+    report = [rig.ringside, "report", "--from=14:27:30Z", "--to=14:32:30Z"]
+    heading = rig.call(*report, "day").partition("\n\n")[0]
+    assert f"{300 * 16 * 99:,} of {86400 * 16 * 99:,} samples" in heading, heading
+    day = rig.seconds(*report, "day", runs=5)
+    rig.figure("report: five minutes of a day", day, "s", at_most=1)
+    two = rig.seconds(*report, *Path("day").glob("*T14[23]000Z-*"), runs=5)
+    rig.ratio("report: the same, against its two files", day, two, "s", peer="those alone")
+    rig.figure("export: the page of those five minutes",
+               rig.seconds(rig.ringside, "export", *report[2:], "-o", "day.html", "day"), "s")
+    shutil.rmtree("day")
+
+
 def run(rig):
+    five_minutes_of_a_day(rig)
     report = [rig.ringside, "report"]
     large, short = generate(rig, "large.trace"), generate(rig, "short.trace", SAMPLES // 10)
     for view in [], ["--tree"]:
