@@ -202,7 +202,7 @@ static void skip_ahead(struct series *series)
 {
     series->may_skip = false;
     const struct summary_range *range = &series->range;
-    if (!(range->from || range->to) || series->partial || series->overlaps)
+    if (!series->options.skip || !(range->from || range->to) || series->partial || series->overlaps)
         return;
     uint64_t from = series->summary->first_time + range->from;
     uint64_t own = from > series->summary->file.start ? from - series->shift : 0;
@@ -261,7 +261,7 @@ int series_next(struct series *series, struct trace_record *record, struct error
             return error_system(error, -ENOMEM, "read the trace");
         if (record->type == TRACE_START) {
             series->may_skip = true;
-            series->may_jump = series->options.skip && !record->start.recording.size;
+            series->may_jump = !record->start.recording.size;
         } else if (series->may_skip && !trace_measures_may_follow(record->type)) {
             skip_ahead(series);
         }
