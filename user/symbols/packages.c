@@ -8,6 +8,7 @@
 #include "os/file.h"
 
 #define DPKG_LISTS "/var/lib/dpkg/info"
+#define DPKG_STATUS "/var/lib/dpkg/status"
 #define APK_DATABASE "/lib/apk/db/installed"
 #define PACKAGE_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-._"
 #define PACKAGE_NOTE_TYPE 0xcafe1a7e
@@ -100,6 +101,25 @@ static void put_deb_debug_name(const char *package, struct buffer *name)
         buffer_printf(name, "%.*s-dbgsym", length, package);
 }
 
+/* The newest debug package would be of another build, and would upgrade the program with it. */
+static void put_deb_version(const char *package, struct buffer *name)
+{
+    static const char field[] = "\nVersion: ";
+    CLEANUP(buffer_deinit) struct buffer status = {0};
+    CLEANUP(buffer_deinit) struct buffer heading = {0};
+    if (file_load(AT_FDCWD, DPKG_STATUS, &status))
+        return;
+    buffer_printf(&heading, "\nPackage: %s\n", package);
+    const char *text = buffer_text(&status);
+    const char *wanted = buffer_text(&heading);
+    const char *entry = *wanted && starts_with(text, wanted + 1) ? text : strstr(text, wanted);
+    const char *version = entry ? strstr(entry, field) : NULL;
+    if (!version)
+        return;
+    version += strlen(field);
+    buffer_printf(name, "=%.*s", (int)strspn(version, PACKAGE_LETTERS ":~"), version);
+}
+
 /* Where /usr is merged, a package may list /usr/lib/x as /lib/x. */
 static bool is_listed(struct buffer *list, const char *path)
 {
@@ -127,6 +147,7 @@ static bool find_deb(const char *path, struct buffer *name)
         *suffix = '\0';
         entry->d_name[strcspn(entry->d_name, ":")] = '\0';
         put_deb_debug_name(entry->d_name, name);
+        put_deb_version(entry->d_name, name);
         return true;
     }
     return false;

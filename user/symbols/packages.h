@@ -37,8 +37,8 @@ static inline bool packages_need_names(enum package_tool tool)
 }
 
 /*
- * Appends the name of the debug package of a file that is installed here. Returns false if this
- * machine's database gives the file no owner.
+ * Appends the debug package of a file that is installed here, as the tool takes it. Returns false
+ * if this machine's database gives the file no owner.
  */
 bool packages_find_debug(enum package_tool tool, const char *path, struct buffer *name);
 

@@ -187,7 +187,11 @@ static double least_heat(const struct annotate_view *view, struct rows rows)
     double most = 0;
     for (size_t i = 0; i < rows.count; i++)
         most = MAX(most, heat_of(view, weight_at(rows, i)));
-    return view->folds && rows.count > MAX_UNFOLDED ? MIN(HOT_SHARE, most / 2) : 0;
+    /* In a short recording, one stray sample has that share. */
+    uint64_t samples = view->function->weight.samples;
+    double hot = measure_is_sampled(&view->profile->measure) ? MAX(HOT_SHARE, share_of(2, samples))
+                                                             : HOT_SHARE;
+    return view->folds && rows.count > MAX_UNFOLDED ? MIN(hot, most / 2) : 0;
 }
 
 /* Prints one row for the cold stretch that starts at `first`, if one does. Returns its length. */
@@ -215,7 +219,7 @@ static void print_excerpt(const struct annotate_view *view, const struct excerpt
     CLEANUP(buffer_deinit) struct buffer text = {0};
     const char *path = annotate_text(view, excerpt->file);
     const struct buffer *found_at = &excerpt->text->found_at;
-    buffer_printf(&text, "Source: %s", path);
+    buffer_printf(&text, "%s: %s", excerpt->text->fault ? "Lines" : "Source", path);
     if (!excerpt->text->fault &&
         (found_at->size != strlen(path) || memcmp(found_at->data, path, found_at->size) != 0))
         buffer_printf(&text, ", from %.*s", (int)found_at->size, (const char *)found_at->data);
