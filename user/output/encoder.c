@@ -6,11 +6,14 @@
 #include "base/cleanup.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "output/process_names.h"
 #include "trace/reader.h"
 #include "trace/sample_counts.h"
 
 #define CHUNK_SIZE MIB
 #define CLOCK_INTERVAL_NS (60 * NS_PER_SECOND)
+/* A step of the time of day, or a suspend, of this much gets a clock record at once. */
+#define CLOCK_STEP_NS (10 * NS_PER_MS)
 
 struct encoder {
     struct queue_options options;
@@ -22,9 +25,12 @@ struct encoder {
     struct trace_writer *writer; /* NULL between traces, and after a failure */
     struct interner *interner;
     struct map thread_names; /* by tid: a hash of the process and the name last written */
+    struct process_names process_names;
+    bool has_reset;
     const char *file_name;
     uint64_t started_at; /* 0 before its start record */
     uint64_t clock_due;
+    uint64_t clock_offset; /* UTC less the monotonic time, in the last clock record */
 };
 
 static void drop_trace(struct encoder *encoder)
@@ -35,6 +41,8 @@ static void drop_trace(struct encoder *encoder)
     interner_destroy(TAKE(encoder->interner));
     trace_writer_destroy(TAKE(encoder->writer));
     map_deinit(&encoder->thread_names);
+    process_names_deinit(&encoder->process_names);
+    encoder->has_reset = false;
     budget_adjust(encoder->options.budget, &encoder->charged, 0);
 }
 
@@ -90,6 +98,7 @@ static void end_chunk(struct encoder *encoder)
     encoder->progress.status = sample_counts_flush(&encoder->sample_counts, encoder->writer);
     budget_adjust(encoder->options.budget, &encoder->charged,
                   interner_bytes(encoder->interner) + map_bytes(&encoder->thread_names) +
+                      process_names_bytes(&encoder->process_names) +
                       trace_writer_bytes(encoder->writer));
 }
 
@@ -98,6 +107,7 @@ static void reset_definitions(struct encoder *encoder)
     end_chunk(encoder);
     interner_reset(encoder->interner);
     map_deinit(&encoder->thread_names);
+    encoder->has_reset = true;
     trace_writer_reset(encoder->writer);
 }
 
@@ -114,6 +124,7 @@ static void keep_within_limits(struct encoder *encoder)
 static void put(struct encoder *encoder, const struct trace_record *record)
 {
     sample_counts_add(&encoder->sample_counts, record);
+    process_names_follow(&encoder->process_names, record, encoder->options.intern_limit / 4);
     trace_writer_put(encoder->writer, record);
 }
 
@@ -146,12 +157,26 @@ struct kallsyms *encoder_kallsyms(const struct encoder *encoder)
     return encoder->options.kallsyms;
 }
 
+/* A reader that starts at a reset knows a process by its main thread, which may never be sampled.
+ */
+static void name_main_thread(struct encoder *encoder, uint64_t time, uint64_t pid)
+{
+    if (!encoder->has_reset || map_get(&encoder->thread_names, pid))
+        return;
+    struct process_name name = process_names_find(&encoder->process_names, pid);
+    struct trace_thread thread = {pid, pid, trace_text(name.text)};
+    if (*name.text && note_thread(encoder, &thread))
+        put(encoder, &(struct trace_record){.type = TRACE_THREAD, .time = time, .thread = thread});
+}
+
 void encoder_name_thread(struct encoder *encoder, uint64_t time, const struct thread_stack *stack)
 {
     struct trace_thread thread = {
         stack->pid, stack->tid, {stack->name, strnlen(stack->name, sizeof(stack->name))}};
-    if (note_thread(encoder, &thread))
-        put(encoder, &(struct trace_record){.type = TRACE_THREAD, .time = time, .thread = thread});
+    if (!note_thread(encoder, &thread))
+        return;
+    name_main_thread(encoder, time, thread.pid);
+    put(encoder, &(struct trace_record){.type = TRACE_THREAD, .time = time, .thread = thread});
 }
 
 static void count_progress(struct queue_progress *progress, const struct trace_record *record)
@@ -202,10 +227,13 @@ void encoder_sample(struct encoder *encoder, uint64_t time, const struct thread_
 
 static void put_clock_if_due(struct encoder *encoder, uint64_t time)
 {
-    if (time < encoder->clock_due)
+    struct clock_pair now = clock_read_pair();
+    uint64_t offset = now.utc - now.monotonic;
+    uint64_t step = MIN(offset - encoder->clock_offset, encoder->clock_offset - offset);
+    if (time < encoder->clock_due && step <= CLOCK_STEP_NS + now.uncertainty)
         return;
     encoder->clock_due = time + CLOCK_INTERVAL_NS;
-    struct clock_pair now = clock_read_pair();
+    encoder->clock_offset = offset;
     put(encoder, &(struct trace_record){.type = TRACE_CLOCK,
                                         .time = time,
                                         .clock = {now.monotonic, now.utc, now.uncertainty}});

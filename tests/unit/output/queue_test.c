@@ -219,6 +219,39 @@ static void a_sync_gets_through_a_full_queue(void **state)
     assert_int_equal(output.progress.ticket, 9);
 }
 
+static void put_thread(uint64_t pid, uint64_t tid, const char *name)
+{
+    struct trace_record record = {
+        .type = TRACE_THREAD, .time = ++now, .thread = {pid, tid, trace_text(name)}};
+    queue_put_record(output.queue, &record, NULL, QUEUE_ALWAYS);
+}
+
+static void name_thread(struct encoder *encoder, const struct entry *entry)
+{
+    encoder_name_thread(encoder, entry->time, entry->stack);
+}
+
+static void a_sleeping_main_thread_is_named_once_more_after_a_reset(void **state)
+{
+    (void)state;
+    put_thread(1, 1, "server");
+    /* So many names pass the limit of definitions. */
+    const uint64_t strangers = 150000;
+    for (uint64_t tid = 0; tid < strangers; tid++)
+        put_thread(10, 11 + tid, "");
+    static const struct user_stack no_frames;
+    static const struct entry_type naming = {.write = name_thread};
+    for (uint32_t tid = 2; tid <= 3; tid++) {
+        struct rs_stack_event event = {.header = {.pid = 1, .tid = tid}, .name = "worker"};
+        queue_put_stack(output.queue, ++now, &naming, &event, &no_frames, QUEUE_ALWAYS);
+    }
+    finish();
+    assert_int_equal(memory_output_count(&output, TRACE_THREAD), 1 + strangers + 3);
+    const struct seen *again = memory_output_get(&output, TRACE_THREAD, 1 + strangers);
+    assert_int_equal(again->record.thread.tid, 1);
+    assert_int_equal(again->record.thread.name.size, strlen("server"));
+}
+
 #define queue_test(test) cmocka_unit_test_setup_teardown(test, start, stop)
 
 int main(void)
@@ -232,6 +265,7 @@ int main(void)
         queue_test(a_dropped_sample_is_a_lost_sample_and_no_lost_event),
         queue_test(each_type_of_entry_has_its_own_state_which_outlasts_a_cut),
         queue_test(a_sync_gets_through_a_full_queue),
+        queue_test(a_sleeping_main_thread_is_named_once_more_after_a_reset),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
