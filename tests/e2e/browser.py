@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from selenium import webdriver
-from selenium.webdriver import ActionChains
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
@@ -14,7 +14,8 @@ from selenium.webdriver.support.ui import Select, WebDriverWait
 from harness import PATIENCE, need
 
 ROW_HEIGHT = 20
-STRIP_MARGIN = 14
+LANE_HEIGHT = 22
+GUTTER, MARGIN = 190, 14
 FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
          "--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage",
          "--host-resolver-rules=MAP * ~NOTFOUND", "--force-prefers-reduced-motion"]
@@ -114,11 +115,51 @@ class Page:
                            ".getImageData(x * canvas.width, y, 1, 1).data]",
                            self.find("#flame"), depth * ROW_HEIGHT + 3, across)
 
-    def drag_time(self, start, end):
+    def time_point(self, part, lane=None):
+        """Part of the way along the strip; or along a row of the timeline, near its bottom."""
         area = self.find("#strip").rect
-        first, last = ((area["x"] + STRIP_MARGIN + part * (area["width"] - 2 * STRIP_MARGIN),
-                        area["y"] + 20) for part in (start, end))
-        self.mouse(first, "down", last, "up")
+        y = area["y"] + 30 if lane is None else self.find("#lanes").rect["y"] + (
+            lane + 0.8) * LANE_HEIGHT
+        return area["x"] + GUTTER + part * (area["width"] - GUTTER - MARGIN), y
+
+    def drag_time(self, start, end, lane=None):
+        self.mouse(self.time_point(start, lane), "down", self.time_point(end, lane), "up")
+
+    def tip_at(self, part, lane):
+        """The tip's lines, and the frames of its stack."""
+        self.mouse(self.time_point(part, lane))
+        return self.texts("#tip > :not(.stack)"), self.texts("#tip .stack div :first-child")
+
+    def lane_color(self, part, lane):
+        """The name that the page's style has for the colour there, or None."""
+        x, y = self.time_point(part, lane)
+        return self.script("""const [x, y] = arguments, lanes = document.querySelector('#lanes');
+            const pixel = lanes.getContext('2d').getImageData(
+                x, y - lanes.getBoundingClientRect().top, 1, 1).data.slice(0, 3);
+            const color = '#' + [...pixel].map(part => part.toString(16).padStart(2, 0)).join('');
+            return ['running', 'runnable', 'waiting', 'stall'].find(
+                name => styleOf(name) == color)""", x, y)
+
+    def chips(self):
+        return self.texts(".chip")
+
+    def travel(self, steps):
+        """Through the browser's history."""
+        self.driver.execute_async_script(
+            "addEventListener('popstate', () => arguments[1](), {once: true});"
+            "history.go(arguments[0])", steps)
+
+    def reload(self):
+        self.driver.refresh()
+        self.wait()
+
+    def clipboard(self):
+        """What pasting gives."""
+        field = self.script("const field = document.createElement('textarea');"
+                            "field.onkeydown = event => event.stopPropagation();"
+                            "document.body.append(field); field.focus(); return field")
+        self.keys("v", holding=Keys.CONTROL)
+        return self.script("arguments[0].remove(); return arguments[0].value", field)
 
     def problems(self):
         """Since the last call: exceptions, and whatever the page's own policy refused."""

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("daemons", "faults", "harness", "traces")
+pytest.register_assert_rewrite("daemons", "faults", "harness", "pages", "traces")
 
 import daemons  # noqa: E402
 import harness  # noqa: E402
+from pages import driver, export, page, visit  # noqa: E402, F401
 
 
 def pytest_addoption(parser):

@@ -109,6 +109,15 @@ def long_waits(trace):
     repeat(trace, 500_000, "wait", pid=1, tid=1, blocked=10**15)
 
 
+def deep_and_shallow_stacks_in_turn(trace):
+    chain(trace)
+    chunk = trace.chunks[-1]
+    before = len(chunk.contents)
+    for stack in DEPTH, 100:
+        trace.event("sample", pid=1, tid=1, stack=stack, weight=1)
+    chunk.contents += chunk.contents[before:] * 500_000
+
+
 def read(command, *more):
     """The exit status, the message, and the most memory that it had, in MiB."""
     result = run("/usr/bin/time", "-f%M", "-omemory", RINGSIDE, *COMMANDS[command], *more,
@@ -146,7 +155,8 @@ BOMBS = [(zeros, "info dump report diff pprof", UNPACKED),
          (long_name_in_many_wakeups, "wakers", MEMORY),
          (long_kind_in_many_tasks, "report", None),
          (long_kind_in_many_tasks, "perfetto", SLOW_OUTPUT),
-         (long_waits, "html", TIME)]
+         (long_waits, "html", None),
+         (deep_and_shallow_stacks_in_turn, "html", TIME)]
 
 
 @pytest.mark.parametrize("make, commands, limit", BOMBS)

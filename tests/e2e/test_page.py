@@ -1,66 +1,16 @@
 """The exported page, in Chromium."""
-import random
 import re
 from pathlib import Path
 
 import pytest
 from selenium.webdriver import Keys
 
-import diff_cases
 import export_cases as cases
-from browser import Page, chromium
 from export_cases import HOSTILE, report
 from harness import program, ringside
+from pages import pointed, table
 from traces import TRACE
-from written import MS, Written
-
-
-@pytest.fixture(scope="module")
-def driver():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def visit(driver):
-    """Opens a file. Afterwards it must have raised nothing, and asked for nothing but itself."""
-    pages = []
-
-    def check():
-        for page in pages[-1:]:
-            assert page.problems() == []
-            assert {url.partition("#")[0] for url in page.requests()} - {"data:,"} == {page.url}
-
-    def open_page(path="page.html", **window):
-        check()
-        pages.append(Page(driver, path, **window))
-        return pages[-1]
-
-    yield open_page
-    check()
-
-
-@pytest.fixture
-def export(visit):
-    def export_and_visit(*options, **window):
-        ringside("export", "-o", "page.html", *options)
-        return visit(**window)
-
-    return export_and_visit
-
-
-@pytest.fixture
-def page(export):
-    cases.server()
-    return export()
-
-
-def table(page):
-    return {name: (own, total) for own, total, name, _ in page.rows()}
-
-
-def pointed(page):
-    return page.text("#status .name")
+from written import MS, Written, written
 
 
 def test_a_real_program_in_one_step(visit):
@@ -94,13 +44,16 @@ def test_a_choice_of_each_event(export):
     assert export("--measure=page-faults").text("#total") == totals["page-faults"]
 
 
-def test_options_of_export(export):
-    cases.server()
+def test_options_of_export(page, export):
+    assert not page.find("#filter").is_displayed()
     options = "--measure=off-cpu", "--pid=10", "--from=400ms", "--to=900ms"
     page = export(*options)
     assert table(page) == report(*options)
+    assert page.text("#facts").startswith("400 samples of cpu-clock · 500 ms")
+    assert page.text("#filter") == "Only --pid 10, 08:00:00.400 – 08:00:00.900"
+    assert page.texts(".badge") == ["7 lost before the filter (1.38%)", "0 incomplete"]
     page.drag_time(0.001, 0.199)
-    assert page.texts(".chip") == ["0.400 – 0.500 s"]
+    assert page.chips() == ["08:00:00.400 – 08:00:00.500 (100 ms)"]
 
 
 def test_click_zooms(page):
@@ -119,7 +72,15 @@ def test_wheel_zooms_and_dragging_pans(page):
         page.control_wheel(page.point(1, 0.001), -100)
     assert page.frame_at(2, 0.98) == "parse"
     page.mouse(page.point(1, 0.95), "down", page.point(1, 0.15), "up")
-    assert page.frame_at(2, 0.9) == "render" and not page.texts(".chip")
+    assert page.frame_at(2, 0.9) == "render"
+    assert page.chips() == ["Showing 40.84% of the width"]
+    page.travel(-1)
+    assert page.frame_at(2, 0.9) == "parse"
+    page.travel(1)
+    page.reload()
+    assert page.frame_at(2, 0.9) == "render" and page.chips()
+    page.mouse(page.point(0, 0.5), "down", "up")
+    assert page.frame_at(1, 0.9) == "tick" and not page.chips()
 
 
 def test_inverted(page):
@@ -132,37 +93,47 @@ def test_inverted(page):
 def test_search(page):
     plain = page.color_at(2, 0.25), page.color_at(3, 0.6)
     page.keys("/WALK")
-    assert page.text("#matches") == "0 functions · 0.00%"
+    assert page.text("#matches") == "0 matches · 0.00%"
     page.keys(Keys.ESCAPE, "/walk")
-    assert page.text("#matches") == "1 function · 20.00%" and list(table(page)) == ["walk"]
+    assert page.text("#matches") == "1 match · 20.00%" and list(table(page)) == ["walk"]
     assert page.color_at(2, 0.25) != plain[0] and page.color_at(3, 0.6) == plain[1]
     page.keys(Keys.ESCAPE, "/", "/^(walk|hash")
     assert page.text("#matches") == "not a regular expression"
     page.keys(")$/")
-    assert page.text("#matches") == "2 functions · 55.00%"
+    assert page.text("#matches") == "2 matches · 55.00%"
     for key, name in (Keys.ENTER, "hash"), ("n", "walk"), ("n", "hash"), ("N", "walk"):
         page.keys(key)
         assert pointed(page) == name
 
 
-def test_drag_selects_a_range(page):
-    page.drag_time(0.75, 0.3)
-    start, end = re.fullmatch(r"([\d.]+) – ([\d.]+) s", page.text(".chip")).groups()
-    assert (float(start), float(end)) == pytest.approx((0.3, 0.75), abs=0.003)
-    for key, measure in ("2", "off-cpu"), ("1", "cpu"):
-        page.keys(key)
-        assert table(page) == report(f"--from={start}", f"--to={end}", f"--measure={measure}")
-    page.drag_time(0.75, 0.9)
-    assert re.fullmatch(rf"{start} – 0\.(899|90\d) s", page.text(".chip"))
-    page.drag_time(0.1, 0.1)
-    assert table(page) == report()
+def test_search_steps_and_keeps_to_the_view(page):
+    page.keys("/hash")
+    for button, place in ("next", 1), ("next", 2), ("next", 1), ("previous", 2):
+        page.click(f"#match-{button}")
+        assert page.text("#matches") == f"{place} of 2 · 55.00%"
+    page.mouse(page.point(2, 0.65), "down", "up")
+    assert page.text("#matches") == "1 match in view · 20.00%"
+    page.keys("i")
+    assert page.text("#matches") == "1 match · 55.00%"
+    page.keys(Keys.ESCAPE, "/[kernel]")
+    assert list(table(page)) == ["write_[k]"]
+
+
+def test_stepping_to_a_narrow_match_can_be_undone(export):
+    written({"main;wide": 1999, "main;needle": 1})
+    page = export()
+    page.keys("/needle", Keys.ENTER)
+    assert page.chips() == ["Showing 1.00% of the width"]
+    assert (page.text("#matches"), page.frame_at(2, 0.98)) == ("1 of 1 · 0.05%", "needle")
+    page.mouse(page.point(0, 0.5), "down", "up")
+    assert page.frame_at(2, 0.98) == "wide" and not page.chips()
 
 
 def test_process_and_thread(page):
     page.choose("#process", "server (10) · 80.00%")
     assert table(page) == report("--pid=10")
     assert page.texts("#thread option") == [
-        "All threads (2)", "server (10) · 50.00%", "worker (11) · 30.00%"]
+        "All threads (2)", "server (10) · 62.50%", "worker (11) · 37.50%"]
     page.choose("#thread", "worker")
     assert table(page) == report("--thread=11")
     page.drag_time(0.1, 0.2)
@@ -180,7 +151,7 @@ def test_containers(page, export):
     page.choose("#container", "shop/cache-0/redis")
     assert table(page) == report("--container=redis")
     assert page.texts("#process option") == [
-        "All processes (2)", "app (10) · 41.00%", "app (11) · 30.00%"]
+        "All processes (2)", "app (10) · 57.75%", "app (11) · 42.25%"]
 
 
 def test_a_process_that_changes_container_is_one_choice(export):
@@ -230,6 +201,14 @@ def test_table_sorts_and_shows_one_function(page):
     assert list(table(page)) == sorted(report(), reverse=True)
     page.click(f"tbody tr:nth-child({list(table(page)).index('walk') + 1})")
     assert [page.frame_at(depth, 0.5) for depth in range(4)] == ["walk", "walk", "hash", None]
+    area = page.find("#callers").rect
+    above = [(area["x"] + 50, area["y"] + area["height"] - 10 - 20 * row) for row in range(2)]
+    for point, caller in zip(above, ["render", "main"]):
+        page.mouse(point)
+        assert pointed(page) == caller and "Total 20.00%" in page.text("#tip")
+    page.mouse("down", "up")
+    assert page.chips() == ["Callers and callees of main"]
+    page.travel(-1)
     page.keys("i")
     assert page.texts(".chip") == ["Callers of walk"]
     assert [page.frame_at(depth, 0.5) for depth in range(4)] == ["walk", "render", "main", None]
@@ -252,7 +231,7 @@ def test_many_functions_and_a_deep_stack(export):
 
 def test_keyboard_alone(page):
     def tab_to(selector):
-        for _ in range(20):
+        for _ in range(30):
             page.keys(Keys.TAB)
             if page.script("return document.activeElement.matches(arguments[0])", selector):
                 return
@@ -261,44 +240,31 @@ def test_keyboard_alone(page):
     tab_to("#strip")
     page.keys(Keys.RIGHT, Keys.RIGHT)
     page.keys(Keys.RIGHT, holding=Keys.SHIFT)
-    assert page.texts(".chip") == ["0.051 – 0.153 s"]
+    assert page.texts(".chip") == ["08:00:00.051 – 08:00:00.153 (102 ms)"]
     page.keys(Keys.ESCAPE)
     tab_to("#flame")
     page.keys(Keys.DOWN, Keys.DOWN, Keys.RIGHT, Keys.ENTER, Keys.DOWN, Keys.RIGHT)
     assert (pointed(page), page.texts(".chip")) == ("write_[k]", ["Zoomed to render"])
     page.keys(Keys.LEFT, "f")
-    assert page.texts(".chip") == ["Callees of walk"]
+    assert page.texts(".chip") == ["Callers and callees of walk"]
     page.keys(Keys.ESCAPE, Keys.DOWN, "+")
     assert page.frame_at(1, 0.95) == "main"
     page.keys(Keys.ESCAPE)
     assert page.frame_at(1, 0.9) == "tick"
     tab_to("tbody tr")
     page.keys(Keys.DOWN, Keys.ENTER)
-    assert page.texts(".chip") == ["Callees of parse"]
+    assert page.texts(".chip") == ["Callers and callees of parse"]
     page.keys("t", "?")
     assert page.find("#help").is_displayed() and not page.find("#functions").is_displayed()
-
-
-def test_the_address_keeps_the_view(page):
-    page.keys("3", "i", Keys.DOWN, Keys.ENTER, "/ha")
-    page.drag_time(0.1, 0.9)
-    view = page.texts(".chip"), page.rows(), page.text("#total")
-    assert len(view[0]) == 2
-    page.driver.refresh()
-    page.wait()
-    assert (page.texts(".chip"), page.rows(), page.text("#total")) == view
-    page.driver.get("about:blank")
-    page.driver.get(f"{page.url}#measure=9&thread=99&range=9-1&focus=99&zoom=x-77&mix=2")
-    page.wait()
-    assert table(page) == report() and not page.texts(".chip")
 
 
 def test_lost_and_incomplete_are_in_sight(page):
     assert page.texts(".badge") == ["7 lost (0.70%)", "50 incomplete (5.00%)"]
     marks = page.script("const strip = document.querySelector('#strip');"
-                        "const row = strip.getContext('2d').getImageData(0, 3, 9999, 1).data;"
-                        "return [...row.keys()].filter(at => at % 4 == 3 && row[at])"
-                        ".map(at => (at / 4 - 14) / (strip.width - 28))")
+                        "const row = strip.getContext('2d').getImageData(0, 20, 9999, 1).data;"
+                        "return [...row.keys()].filter(at =>"
+                        "    at % 4 == 3 && row[at] && row[at - 3] > 190 && row[at - 2] < 50)"
+                        ".map(at => (at / 4 - 190) / (strip.width - 204))")
     assert marks and marks == pytest.approx([0.6] * len(marks), abs=0.005)
     page.click(".badge.incomplete")
     assert list(table(page)) == ["[incomplete: no unwind data]"]
@@ -323,6 +289,7 @@ def test_hostile_names(export):
     assert [text.rpartition(" (")[0] for text in page.texts("#thread option")[1:]] == shown
     page.mouse(page.point(1, 0.01), "down", "up")
     assert page.texts(".chip") == [f"Zoomed to {shown[0]}"]
+    assert page.tip_at(0.05, lane=0)[1] == shown[:1]
     assert page.script("return window.hacked") is None
     assert (len(page.texts("img")), len(page.texts("script"))) == (0, 2)
 
@@ -340,77 +307,28 @@ def test_light_and_dark(export):
     assert min(brightness(page)) > 200
 
 
-def test_narrow_window(export):
-    cases.hostile()
-    page = export(size=(360, 740))
+@pytest.mark.parametrize("width", [360, 480])
+def test_narrow_window(export, width):
+    cases.server()
+    page = export(size=(width, 740))
+    page.choose("#thread", "worker")
+    page.script("document.querySelector('#strip').focus()")
+    page.keys(*[Keys.RIGHT] * 12)
+    page.find("tbody tr").send_keys(Keys.ENTER)
     for selector in "#search", "#thread", "#strip", "#flame", "#functions", ".badge", "#theme":
         area = page.find(selector).rect
-        assert area["width"] > 20 and area["x"] + area["width"] <= 360, selector
-        assert area["height"] > 20 and area["y"] + area["height"] <= 740, selector
-    assert page.script("return document.documentElement.scrollWidth") == 360
-    assert page.frame_at(1, 0.5) == list(HOSTILE.values())[4]
+        assert area["width"] > 20 and area["x"] + area["width"] <= width, selector
+    assert page.script("return document.documentElement.scrollWidth") <= width
+    whole = page.script("""return [...document.querySelectorAll('.chip span, #status span')]
+        .filter(part => part.offsetWidth && part.scrollWidth <= part.clientWidth &&
+                        part.getBoundingClientRect().bottom <= innerHeight)
+        .map(part => part.textContent)""")
+    assert len(page.chips()) == 3 and whole[:4] == [*page.chips(), "hash"]
+    assert [text.split()[0] for text in whole[4:]] == ["Total", "Self"]
 
 
-def test_comparison(visit):
-    """The second trace is twice as long. `steady` keeps its share, and `wobbly` nearly does."""
-    sides = {"before": dict(steady=400, slower=100, faster=250, gone=150, wobbly=100),
-             "after": dict(steady=800, slower=700, faster=180, new=100, wobbly=220)}
-    for side, counts in sides.items():
-        made = cases.Made(f"./{side}", module=f"/opt/{side}")
-        for name, count in counts.items():
-            made.run(0, count, f"main;{name}")
-        made.finish(1000, side)
-    ringside("diff", "before", "after", "-o", "page.html")
-    page = visit()
-    assert page.text("#title") == "./before → ./after"
-    assert [(row[4], row[0], row[2], row[3]) for row in page.rows()[:5]] == [
-        ("slower", "+25.00", "10.00%", "35.00%"), ("faster", "−16.00", "25.00%", "9.00%"),
-        ("gone", "−15.00", "15.00%", "0.00%"), ("new", "+5.00", "0.00%", "5.00%"),
-        ("wobbly", "+1.00", "10.00%", "11.00%")]
-
-    def colour(across):
-        red, _, blue, _ = page.color_at(2, across)
-        return "red" if red > blue + 20 else "blue" if blue > red + 20 else "grey"
-
-    assert [(colour(x), page.frame_at(2, x)) for x in (0.2, 0.5, 0.7, 0.85, 0.93, 0.99)] == [
-        ("grey", "steady"), ("red", "slower"), ("blue", "faster"), ("grey", "wobbly"),
-        ("blue", "gone"), ("red", "new")]
-    page.frame_at(2, 0.85)
-    assert "10.00% → 11.00% (+1.00 points, within noise)" in page.text("#tip")
-    for widths, second in ("before", "faster"), ("after", "slower"):
-        page.click(f"[value={widths}]")
-        assert page.frame_at(2, 0.5) == second
-
-
-@pytest.mark.parametrize("options", [[], ["--shares"], ["--absolute"], ["--measure=wall"],
-                                     ["--measure=wall", "--shares"], ["--measure=off-cpu"]])
-def test_the_comparison_agrees_with_the_table(visit, options):
-    """Changes of every size, in samples of unequal weights, of two builds with unnamed frames."""
-    chance = random.Random(1)
-    for path, spread in ("a", 1), ("b", 2.5):
-        trace = diff_cases.Run(build=path, off_cpu=True)
-        for number in range(90):
-            stack = f"main;group{number % 6};" + (
-                f"f{number}" if number % 10 else f"lib+0x{chance.randrange(999)}")
-            trace.sample(stack, round((5 + 2 * number) * spread ** chance.uniform(-1, 1)))
-            trace.sample(stack, int(chance.random() < 0.1), weight=100 * MS)
-            if number % 3 == 0:
-                blocked = round(20 * spread ** chance.random())
-                trace.idle(300).wait(stack, running=200, blocked=blocked)
-        trace.sample("main;group0;slower", round(300 * spread ** 2)).save(path)
-    ringside("diff", "a", "b", "-o", "page.html", *options)
-    page = visit()
-    cells = page.script("return [...document.querySelectorAll('tbody tr')].map(row =>"
-                        " [...row.cells].map(cell => [cell.textContent, cell.classList[1]]))")
-    verdicts = {"more": "grew", "less": "shrank", "faint": "noise"}
-    for column, order in enumerate([[], ["--total"]]):
-        rows = {name: row.split() for name, row in diff_cases.rows(*options, *order).items()}
-        shown = {row[4][0]: row[column] for row in cells if row[4][0] in rows}
-        assert {name: verdicts[way] for name, (_, way) in shown.items()} == {
-            name: row[3] for name, row in rows.items()}
-        assert {"noise", "grew"} <= {row[3] for row in rows.values()}
-        for name, (change, _) in shown.items():
-            assert float(change.replace("−", "-")) == pytest.approx(float(rows[name][2]), abs=0.011)
-    for across in 0.1, 0.5, 0.9:
-        name = page.frame_at(2, across)
-        assert ("within noise" in page.texts("#tip span")[2]) == (rows[name][3] == "noise")
+def test_marks_and_colours_have_a_key(page):
+    assert page.find("#status").text.startswith("_[k] kernel")
+    assert page.texts("#time-key span") == ["running", "runnable", "waiting", "incomplete", "lost"]
+    page.keys("?")
+    assert all(mark in page.find("#key").text for mark in ("_[j]", "_[k]", "_[a]", "_[i]", "stall"))

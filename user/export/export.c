@@ -84,8 +84,9 @@ static int charge(struct export_job *job)
     const struct profile *profile = &job->profile;
     budget_adjust(
         job->budget, &job->charged,
-        56 * (locations->paths.count + profile->nodes.count + profile->timeline.cells.count) +
-            256 * (locations->all.count + profile->entries.count) + 2 * locations->text.size);
+        56 * (locations->paths.count + profile->nodes.count + timeline_size(&profile->timeline)) +
+            job->format_bytes + 256 * (locations->all.count + profile->entries.count) +
+            2 * locations->text.size);
     return budget_has_room(job->budget, 0) || job->charged <= job->budget->limit / 8 ? 0 : -E2BIG;
 }
 

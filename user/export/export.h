@@ -28,6 +28,9 @@ enum export_audience {
 /* Zeroed is safe to pass on. */
 struct export_options {
     bool arguments; /* of commands, which can hold passwords; else only programs are named */
+    bool source;    /* the page has the text around the lines that ran */
+    const char *const *source_folders; /* borrowed; as in source_options */
+    size_t source_folder_count;
 
     /* The rest is what a store of profiles may ask for. Only formats `for_stores` heed it. */
     enum export_audience audience;
@@ -49,6 +52,7 @@ struct export_job {
     struct export_options options;
     struct budget *budget; /* shared with other jobs, or NULL. Past it, a job fails with -E2BIG */
     size_t charged;
+    size_t format_bytes;    /* what the format holds besides the profile, to be charged with it */
     unsigned shortages;     /* their count when it began */
     struct profile profile; /* of the events read; whole once export_next has returned 0 */
     struct profile_builder *builder;

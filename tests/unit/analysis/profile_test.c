@@ -142,19 +142,23 @@ static void totals_hold_in_any_range_with_or_without_the_index(void **state __at
 static void check_timeline(const struct example *example, struct profile *profile)
 {
     const struct timeline *timeline = &profile->timeline;
-    for (uint32_t bucket = 0; bucket < timeline->lost.count; bucket++) {
+    for (uint32_t bucket = 0; bucket < timeline->buckets; bucket++) {
         uint64_t weight = 0;
         array_for_each(cell, &timeline->cells)
             weight += cell->bucket == bucket ? cell->sums.weight : 0;
         uint64_t start = timeline->origin + bucket * timeline->width;
         assert_int_equal(weight, weight_of(example, ~0u, start, start + timeline->width));
-        profile->summary.totals.lost -= timeline->lost.items[bucket];
     }
+    array_for_each(loss, &timeline->losses)
+        profile->summary.totals.lost -= loss->samples;
     assert_int_equal(profile->summary.totals.lost, 0);
     AUTO_FREE struct sums *of_cells = calloc(profile->entries.count, sizeof(*of_cells));
     require(of_cells);
     array_for_each(cell, &timeline->cells)
         sums_add(&of_cells[cell->entry], &cell->sums);
+    array_for_each(span, &timeline->spans)
+        sums_add(&of_cells[span->entry],
+                 &(struct sums){.waited = span->waited, .running = span->running});
     for (size_t i = 1; i < timeline->cells.count; i++) {
         const struct timeline_cell *cell = &timeline->cells.items[i];
         assert_true(cell[-1].entry < cell->entry ||
@@ -170,15 +174,21 @@ static void a_timeline_adds_up_and_keeps_its_limits(void **state __attribute__((
     write_example(&example);
     CLEANUP(profile_deinit) struct profile fine = {.timeline.max_buckets = 300};
     load(&fine, (struct profile_filter){0});
-    assert_in_range(fine.timeline.lost.count, 150, 300);
+    assert_in_range(fine.timeline.buckets, 150, 300);
     check_timeline(&example, &fine);
 
-    size_t limit = fine.timeline.cells.count / 2;
+    size_t limit = timeline_size(&fine.timeline) * 9 / 10;
     CLEANUP(profile_deinit)
     struct profile coarse = {.timeline = {.max_buckets = 300, .max_cells = limit}};
     load(&coarse, (struct profile_filter){0});
-    assert_in_range(coarse.timeline.cells.count, 1, limit);
+    assert_in_range(timeline_size(&coarse.timeline), 1, limit);
     check_timeline(&example, &coarse);
+
+    CLEANUP(profile_deinit)
+    struct profile finest = {.timeline = {.max_buckets = 8, .fine_cells = SIZE_MAX}};
+    load(&finest, (struct profile_filter){0});
+    assert_int_equal(finest.timeline.width, NS_PER_MS);
+    check_timeline(&example, &finest);
 }
 
 static void a_window_holds_just_the_recent_samples(void **state __attribute__((unused)))

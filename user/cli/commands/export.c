@@ -18,6 +18,8 @@ enum {
     OPTION_MAX_SAMPLES,
     OPTION_ONE_MEASURE,
     OPTION_ARGUMENTS,
+    OPTION_SOURCE,
+    OPTION_SOURCE_DIR,
 };
 
 struct export_request {
@@ -26,6 +28,7 @@ struct export_request {
     const char *output;
     struct export_options contents;
     struct export_label labels[MAX_LABELS];
+    const char *source_folders[SELECTION_MAX_FOLDERS];
 };
 
 /* Cuts the text in two. A key that is given again takes the later value. */
@@ -43,6 +46,26 @@ static void add_label(struct export_request *options, char *text)
     options->labels[at] = (struct export_label){text, equals + 1};
     options->contents.labels = options->labels;
     options->contents.label_count = MAX(options->contents.label_count, at + 1);
+}
+
+static void want_source(struct export_request *options)
+{
+    options->contents.source = true;
+    selection_want_lines(&options->selection);
+}
+
+static void add_source_folder(struct export_request *options, const char *folder)
+{
+    struct stat status;
+    if (stat(folder, &status))
+        cli_usage_error("cannot use --source-dir %s: %m", folder);
+    if (!S_ISDIR(status.st_mode))
+        cli_usage_error("--source-dir takes a folder, and %s is not one", folder);
+    if (options->contents.source_folder_count == COUNT_OF(options->source_folders))
+        cli_usage_error("give --source-dir at most %d times", SELECTION_MAX_FOLDERS);
+    options->source_folders[options->contents.source_folder_count++] = folder;
+    options->contents.source_folders = options->source_folders;
+    want_source(options);
 }
 
 static bool is_for_a_store(const struct export_options *store)
@@ -76,6 +99,12 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case OPTION_ARGUMENTS:
         options->contents.arguments = true;
         return 0;
+    case OPTION_SOURCE:
+        want_source(options);
+        return 0;
+    case OPTION_SOURCE_DIR:
+        add_source_folder(options, argument);
+        return 0;
     case OPTION_LABEL:
         add_label(options, argument);
         return 0;
@@ -97,6 +126,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
             cli_usage_error("--label, --max-depth, --max-samples and --one-measure are for pprof "
                             "and otlp, not %s",
                             options->format->name);
+        if (options->contents.source && options->format->write != export_html)
+            cli_usage_error("--source and --source-dir are for html, not %s",
+                            options->format->name);
         check_measure(options->format, options->selection.filter.measure);
         if (options->format->binary && strcmp(options->output, "-") == 0 && isatty(STDOUT_FILENO))
             cli_usage_error("%s is binary, and standard output is a terminal; give -o FILE",
@@ -115,6 +147,10 @@ static const struct argp_option option_list[] = {
      0},
     {"output", 'o', "OUT", 0, "Where to write (standard output)", 0},
     {"arguments", OPTION_ARGUMENTS, NULL, 0, EXPORT_ARGUMENTS_HELP, 0},
+    {"source", OPTION_SOURCE, NULL, 0,
+     "In html, include the source text around the lines that ran; implies --lines", 0},
+    {"source-dir", OPTION_SOURCE_DIR, "DIR", 0,
+     "Look for source files under this folder too; implies --source, and may be repeated", 0},
     {NULL, 0, NULL, 0, "For a store of profiles, in pprof and otlp:", 1},
     {"label", OPTION_LABEL, "LABEL", 0, "Add KEY=VALUE to the profile; may be repeated", 1},
     {"max-depth", OPTION_MAX_DEPTH, "COUNT", 0, "Cut deeper stacks, and end them in [truncated]",
@@ -131,6 +167,7 @@ static const struct argp parser = {
     .parser = parse_option,
     .doc = "Write a trace as a web page, or for another tool. " SELECTION_FILE_HELP
            "\vExamples:\n  ringside export -o profile.html\n"
+           "  ringside export --source -o profile.html\n"
            "  ringside export --lines -o profile.pb.gz server.trace\n"
            "  ringside export -o default.pgo\n"
            "  ringside export --format folded --measure off-cpu",

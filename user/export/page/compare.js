@@ -58,28 +58,55 @@ class ComparedSubject {
     this.weights = readWeights(reader, this.comparison);
     this.paths = this.weights.paths;
     this.measure = this.abouts[0].measures[0];
-    this.columns = [
-      this.changeColumn("Self ±", SELF), this.changeColumn("Total ±", TOTAL),
-      ComparedSubject.shareColumn("Before", "b"), ComparedSubject.shareColumn("After", "a"),
-      nameColumns(this.paths.functions)[0],
-    ];
+    /** What the table compares. */
+    this.fields = SELF;
+    this.columns = [this.shareColumn(0), this.shareColumn(1), this.changeColumn(),
+                    this.verdictColumn(), nameColumns(this.paths.functions)[0]];
+    this.firstSort = 3;
   }
 
-  /** @param {string} title @param {"a" | "b"} field @returns {Column} */
-  static shareColumn(title, field) {
-    return { title, kind: "number", key: (row) => row[field],
-             fill: (row, cell) => cell.append(formatPercent(row[field], 1)) };
+  /** @param {number} side @returns {Column} */
+  shareColumn(side) {
+    const key = (/** @type {Row} */ row) => row[this.fields[side]];
+    return { title: ["Before", "After"][side], kind: "number", key,
+             fill: (row, cell) => cell.append(formatPercent(key(row), 1)) };
   }
 
-  /** @param {string} title @param {Fields} fields @returns {Column} */
-  changeColumn(title, fields) {
-    const [before, after] = fields;
+  /** @param {Row} row @param {Fields} fields */
+  change(row, [before, after] = this.fields) {
+    return row[after] - row[before];
+  }
+
+  /** @param {Row} row @param {Fields} fields @returns {"grew" | "shrank" | "noise" | "none"} */
+  verdict(row, fields = this.fields) {
+    const doubt = this.doubt(row, fields);
+    if (doubt) return doubt === "not code" ? "none" : "noise";
+    return this.change(row, fields) > 0 ? "grew" : "shrank";
+  }
+
+  /** @returns {Column} */
+  changeColumn() {
     const fill = (/** @type {Row} */ row, /** @type {HTMLElement} */ cell) => {
-      const way = row[after] > row[before] ? "more" : "less";
-      cell.classList.add(this.doubt(row, fields) ? "faint" : way);
-      cell.append(ComparedSubject.points(row[after] - row[before]));
+      cell.classList.add(this.verdict(row));
+      cell.append(ComparedSubject.points(this.change(row)));
     };
-    return { title, kind: "number", key: (row) => Math.abs(row[after] - row[before]), fill };
+    return { title: "Change", kind: "number", key: (row) => this.change(row), fill };
+  }
+
+  /**
+   * It sorts as the table of `diff` does: by size, with those beyond noise first.
+   * @returns {Column}
+   */
+  verdictColumn() {
+    const fill = (/** @type {Row} */ row, /** @type {HTMLElement} */ cell) => {
+      cell.classList.add(this.verdict(row));
+      cell.append(this.verdict(row));
+    };
+    const key = (/** @type {Row} */ row) => {
+      const size = Math.abs(this.change(row));
+      return this.doubt(row, this.fields) ? -1 / (1 + size) : size;
+    };
+    return { title: "Verdict", kind: "verdict", key, fill };
   }
 
   /** @param {number} change */
@@ -103,6 +130,20 @@ class ComparedSubject {
     return this.weights;
   }
 
+  /** @param {State} state */
+  show(state) {
+    this.fields = state.totals ? TOTAL : SELF;
+  }
+
+  narrowings() {
+    return [];
+  }
+
+  /** @param {Row} row */
+  mark(row) {
+    return { grew: "▲ ", shrank: "▼ ", noise: "", none: "" }[this.verdict(row, TOTAL)];
+  }
+
   /** @param {number} change from -1, gone, to 1, new */
   static tint(change) {
     if (!change) return isDark() ? "#3a404c" : "#dfe2e8";
@@ -121,7 +162,8 @@ class ComparedSubject {
   legend() {
     const [more, less] = this.comparison.rule.absolute ? ["more than before", "less"]
                                                        : ["larger share", "smaller share"];
-    return [swatch(ComparedSubject.tint(0.7), more), swatch(ComparedSubject.tint(-0.7), less),
+    return [swatch(ComparedSubject.tint(0.7), `▲ ${more}`),
+            swatch(ComparedSubject.tint(-0.7), `▼ ${less}`),
             swatch(ComparedSubject.tint(0), "within noise")];
   }
 

@@ -1,6 +1,8 @@
 /* Elements, canvases and numbers as text. Names only ever enter the page as text nodes. */
 /* exported element, make, fitCanvas, showTip, hideTip, clamp, formatCount, formatTime,
-   formatPercent, styleOf */
+   formatPercent, styleOf, onClick, fitText, copyText, overlap, isSame, baseName, swatch */
+
+const TOAST_MS = 2500;
 
 /**
  * @template {Element} T
@@ -26,6 +28,38 @@ function make(tag, className, ...children) {
   return made;
 }
 
+/** @param {string} selector @param {(value: string) => void} action gets a button's value */
+function onClick(selector, action) {
+  for (const button of document.querySelectorAll(selector))
+    button.addEventListener("click", () => action(button.getAttribute("value") || ""));
+}
+
+/** @param {string} color @param {string} text */
+function swatch(color, text) {
+  const square = make("i", "swatch");
+  square.style.background = color;
+  return make("span", "", square, text);
+}
+
+/**
+ * By the old command, since `navigator.clipboard` is missing from a page that came by plain HTTP.
+ * @param {string} text
+ */
+function copyText(text) {
+  const focused = document.activeElement;
+  const field = Object.assign(make("textarea", "unseen"), { value: text, readOnly: true });
+  document.body.append(field);
+  field.select();
+  const done = document.execCommand("copy");
+  if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+  field.remove();
+  const toast = make("output", "toast", done ? "Copied " : "The browser would not copy ",
+                     make("code", "", text));
+  document.querySelectorAll(".toast").forEach((old) => old.remove());
+  document.body.append(toast);
+  setTimeout(() => toast.remove(), TOAST_MS);
+}
+
 /** @param {string} property a custom property of page.css, without its dashes */
 function styleOf(property) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${property}`).trim();
@@ -45,6 +79,32 @@ function fitCanvas(canvas) {
   return context;
 }
 
+/** @param {CanvasRenderingContext2D} context @param {string} text @param {number} room in pixels */
+function fitText(context, text, room) {
+  if (context.measureText(text).width <= room) return text;
+  let kept = text.slice(0, Math.max(0, room / 3));
+  while (kept && context.measureText(`${kept}…`).width > room) kept = kept.slice(0, -1);
+  return `${kept}…`;
+}
+
+/**
+ * How much of a span lies between two points.
+ * @param {Span} span @param {number} start @param {number} end
+ */
+function overlap({ from, to }, start, end) {
+  return Math.max(0, Math.min(to, end) - Math.max(from, start));
+}
+
+/** @param {unknown} left @param {unknown} right */
+function isSame(left, right) {
+  return JSON.stringify(left) === JSON.stringify(right);
+}
+
+/** @param {string} path */
+function baseName(path) {
+  return path.slice(path.lastIndexOf("/") + 1);
+}
+
 /** @param {number} value @param {number} lowest @param {number} highest */
 function clamp(value, lowest, highest) {
   return Math.max(lowest, Math.min(highest, value));
@@ -54,7 +114,7 @@ function clamp(value, lowest, highest) {
 function showTip(event, lines) {
   const tip = element("#tip", HTMLElement);
   tip.replaceChildren(...lines);
-  tip.hidden = false;
+  tip.hidden = !lines.length;
   tip.style.left = "0";
   const above = event.clientY - tip.offsetHeight - 10;
   const fitsBelow = event.clientY + 18 + tip.offsetHeight < innerHeight;

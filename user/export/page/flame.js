@@ -1,5 +1,5 @@
 /* The flame graph's canvas: drawing, zooming, the mouse and the arrow keys. */
-/* exported Flame */
+/* exported Flame, CallersFlame */
 
 const ROW_HEIGHT = 20;
 const NARROWEST_BOX = 0.5; // pixels
@@ -10,21 +10,28 @@ const DRAG_PIXELS = 4;
 const OFFSET = /\+0x[0-9a-f]+$/;
 
 /**
+ * @typedef {{start: number, width: number}} View a part of the graph's width
+ *
  * @typedef {object} FlameHost
  * @property {(box: Box) => string} label
+ * @property {(box: Box) => string} mark goes before the label
  * @property {(box: Box) => string} color
  * @property {(box: Box) => Node[]} describe
- * @property {(box: Box | null) => void} onPoint a box is under the mouse or the keyboard's cursor
+ * @property {(box: Box | null) => void} onPoint a box is under the mouse or the cursor
  * @property {(box: Box) => void} onZoom
+ * @property {(view: View, gesture?: Gesture) => void} onView the reader zooms freely, or pans
  */
 
 class Flame {
-  /** @param {FlameHost} host @param {Tree} tree */
-  constructor(host, tree) {
+  /** @param {FlameHost} host @param {Tree} tree @param {string} scroller its selector */
+  constructor(host, tree, scroller) {
     this.host = host;
     this.tree = tree;
-    this.canvas = element("#flame", HTMLCanvasElement);
-    this.scroller = element("#scroller", HTMLElement);
+    this.scroller = element(scroller, HTMLElement);
+    this.sheet = element(`${scroller} > div`, HTMLElement);
+    this.canvas = element(`${scroller} canvas`, HTMLCanvasElement);
+    /** Where `view` is, or is gliding to. */
+    this.goal = { start: 0, width: 1 };
     /** The part of the graph's width that fills the canvas. */
     this.view = { start: 0, width: 1 };
     this.zoomed = tree.root;
@@ -47,6 +54,9 @@ class Flame {
     const { canvas } = this;
     canvas.addEventListener("pointerdown", () => (this.dragged = 0));
     canvas.addEventListener("pointermove", (event) => this.onMove(event));
+    for (const name of ["pointerup", "pointerleave"])
+      canvas.addEventListener(name, () =>
+        this.dragged >= DRAG_PIXELS && this.host.onView(this.goal));
     canvas.addEventListener("pointerleave", () => this.hover(null));
     canvas.addEventListener("click", (event) => {
       const box = this.dragged < DRAG_PIXELS && this.boxAt(event);
@@ -59,56 +69,65 @@ class Flame {
     new ResizeObserver(() => this.draw()).observe(this.scroller);
   }
 
-  /** @param {Tree} tree @param {Box} box the one to zoom to */
-  show(tree, box) {
+  /** @param {Tree} tree @param {Box} box the one to zoom to @param {View} view */
+  show(tree, box, view) {
     const sameTree = tree === this.tree;
-    if (sameTree && box === this.zoomed) return this.draw();
+    const moves = !isSame(this.goal, Flame.inside(view.start, view.width));
+    this.goal = Flame.inside(view.start, view.width);
+    if (sameTree && box === this.zoomed) return moves ? this.setView(this.goal) : this.draw();
     const samePlace = !sameTree && box.depth === this.zoomed.depth &&
       tree.shape.inverted === this.tree.shape.inverted && tree.root.func === this.tree.root.func;
     this.tree = tree;
     this.hovered = null;
     this.zoomed = this.cursor = box;
     hideTip();
-    if (sameTree) this.glideTo(box);
-    else this.setView(box.start, box.width);
+    if (sameTree) this.glideTo(this.goal);
+    else this.setView(this.goal);
     if (!samePlace) this.scrollTo(box, this.scroller.clientHeight / 2);
-    return this.host.onPoint(box.parent && box);
+    return this.host.onPoint(null);
   }
 
-  /** @param {{start: number, width: number}} to */
+  /** @param {View} to */
   glideTo(to) {
     const from = this.view;
     const began = performance.now();
     const still = matchMedia("(prefers-reduced-motion: reduce)").matches;
     const advance = () => {
       const left = still ? 0 : Math.max(0, 1 - (performance.now() - began) / ZOOM_MS) ** 3;
-      this.setView(to.start + (from.start - to.start) * left,
-                   to.width + (from.width - to.width) * left);
+      this.setView({ start: to.start + (from.start - to.start) * left,
+                     width: to.width + (from.width - to.width) * left });
       if (left) this.animation = requestAnimationFrame(advance);
     };
     advance();
   }
 
-  /** @param {number} start @param {number} width */
-  setView(start, width) {
-    cancelAnimationFrame(this.animation);
+  /** @param {number} start @param {number} width @returns {View} */
+  static inside(start, width) {
     const kept = clamp(width, NARROWEST_VIEW, 1);
-    this.view = { start: clamp(start, 0, 1 - kept), width: kept };
+    return { start: clamp(start, 0, 1 - kept), width: kept };
+  }
+
+  /** @param {View} view */
+  setView(view) {
+    cancelAnimationFrame(this.animation);
+    this.view = view;
     this.draw();
   }
 
   /** @param {number} factor @param {number} anchor what stays put, from 0 (left) to 1 */
   scale(factor, anchor) {
-    const width = clamp(this.view.width * factor, NARROWEST_VIEW, 1);
-    this.setView(this.view.start + (this.view.width - width) * anchor, width);
+    const { start, width } = this.goal;
+    const next = clamp(width * factor, NARROWEST_VIEW, 1);
+    this.host.onView(Flame.inside(start + (width - next) * anchor, next), "magnify");
   }
 
-  /** Undoes free zooming and panning. Returns whether there was any. */
-  settle() {
-    const moved = Math.abs(this.view.width / this.zoomed.width - 1) > 1e-6 ||
-                  Math.abs(this.view.start - this.zoomed.start) > this.view.width * 1e-6;
-    if (moved) this.glideTo(this.zoomed);
-    return moved;
+  /** @param {number} depth */
+  yOf(depth) {
+    return depth * ROW_HEIGHT;
+  }
+
+  sheetHeight() {
+    return (this.rows.length + 1) * ROW_HEIGHT;
   }
 
   /** @param {number} at a part of the graph's width */
@@ -130,14 +149,16 @@ class Flame {
 
   draw() {
     const { canvas, scroller } = this;
+    if (scroller.hidden) return;
     this.layOut();
+    this.sheet.style.height = `${this.sheetHeight()}px`;
     canvas.style.height = `${scroller.clientHeight}px`;
-    element("#sheet", HTMLElement).style.height = `${(this.rows.length + 1) * ROW_HEIGHT}px`;
     const context = fitCanvas(canvas);
     const top = scroller.scrollTop;
     context.translate(0, -top);
-    const boxes = this.rows.slice(Math.max(0, Math.floor(top / ROW_HEIGHT) - 1),
-                                  Math.ceil((top + canvas.clientHeight) / ROW_HEIGHT)).flat();
+    const sight = { from: top - ROW_HEIGHT, to: top + canvas.clientHeight + ROW_HEIGHT };
+    const boxes = this.rows.filter((_, depth) =>
+      overlap(sight, this.yOf(depth), this.yOf(depth) + ROW_HEIGHT)).flat();
     context.fillStyle = styleOf("line");
     for (const box of boxes) this.drawCrowd(context, box);
     context.font = `12px ${styleOf("mono")}`;
@@ -158,7 +179,7 @@ class Flame {
     if (!first) return;
     const last = children[children.length - 1];
     const left = this.xOf(first.start);
-    context.fillRect(left, first.depth * ROW_HEIGHT, this.xOf(last.start + last.width) - left,
+    context.fillRect(left, this.yOf(first.depth), this.xOf(last.start + last.width) - left,
                      ROW_HEIGHT - 1);
   }
 
@@ -170,7 +191,7 @@ class Flame {
     const left = this.xOf(box.start);
     const whole = this.xOf(box.start + box.width) - left;
     const width = whole > 3 ? whole - 1 : whole * 0.85;
-    const y = box.depth * ROW_HEIGHT;
+    const y = this.yOf(box.depth);
     const matches = this.marked && this.marked[box.func];
     const faded = this.marked ? !matches : box.depth < this.zoomed.depth;
     context.globalAlpha = faded ? 0.3 : 1;
@@ -180,9 +201,11 @@ class Flame {
     if (room >= 3) {
       context.globalAlpha = faded ? 0.62 : 1;
       context.fillStyle = context.strokeStyle;
-      context.fillText(Flame.shorten(this.host.label(box), room), left + 4, y + 10.5, width - 6);
+      const mark = this.host.mark(box);
+      context.fillText(mark + Flame.shorten(this.host.label(box), room - mark.length), left + 4,
+                       y + 10.5, width - 6);
     }
-    const pointed = isCursor || box === this.hovered;
+    const pointed = isCursor || box === this.hovered || (box.func && !box.parent);
     if (!pointed && !matches && !(box.func && box.func === this.outlined)) return;
     const line = (context.lineWidth = pointed ? 2 : 1);
     context.globalAlpha = pointed ? 1 : 0.7;
@@ -212,7 +235,8 @@ class Flame {
   /** @param {MouseEvent} event */
   boxAt(event) {
     const at = this.view.start + (event.offsetX / this.canvas.clientWidth) * this.view.width;
-    const row = this.rows[Math.floor((event.offsetY + this.scroller.scrollTop) / ROW_HEIGHT)] || [];
+    const y = Math.floor((event.offsetY + this.scroller.scrollTop) / ROW_HEIGHT) * ROW_HEIGHT;
+    const row = this.rows.find((_, depth) => this.yOf(depth) === y) || [];
     return row.find((box) => box.start <= at && at < box.start + box.width) || null;
   }
 
@@ -222,7 +246,7 @@ class Flame {
     if (box === this.hovered) return;
     this.hovered = box;
     this.canvas.style.cursor = box ? "pointer" : "";
-    this.host.onPoint(box || (this.cursor.parent && this.cursor));
+    this.host.onPoint(box);
     this.outline(box ? box.func : 0);
   }
 
@@ -232,17 +256,17 @@ class Flame {
     this.draw();
   }
 
-  /** @param {number} pixels */
-  pan(pixels) {
-    const { start, width } = this.view;
-    this.setView(start + (pixels / this.canvas.clientWidth) * width, width);
+  /** @param {number} pixels @param {Gesture} gesture */
+  pan(pixels, gesture) {
+    const { start, width } = this.goal;
+    this.host.onView(Flame.inside(start + (pixels / this.pixels) * width, width), gesture);
   }
 
   /** @param {PointerEvent} event */
   onMove(event) {
     if (event.buttons === 1) {
       this.dragged += Math.abs(event.movementX);
-      if (this.dragged >= DRAG_PIXELS) this.pan(-event.movementX);
+      if (this.dragged >= DRAG_PIXELS) this.pan(-event.movementX, "drag");
     }
     this.hover(this.boxAt(event));
     if (this.hovered) showTip(event, this.host.describe(this.hovered));
@@ -252,7 +276,7 @@ class Flame {
   onWheel(event) {
     if (event.ctrlKey || event.metaKey)
       this.scale(1.01 ** clamp(event.deltaY, -30, 30), event.offsetX / this.canvas.clientWidth);
-    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX);
+    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX, "magnify");
     else return;
     event.preventDefault();
   }
@@ -265,16 +289,24 @@ class Flame {
     scroller.scrollTop = clamp(scroller.scrollTop, lowest, y - 2 * ROW_HEIGHT);
   }
 
+  /**
+   * A view in which a box can be seen: `usual`, if that will do.
+   * @param {Box} box @param {View} usual
+   */
+  viewFor(box, usual) {
+    const seen = overlap({ from: usual.start, to: usual.start + usual.width }, box.start,
+                         box.start + box.width);
+    const isWide = (/** @type {number} */ part) => (part / usual.width) * this.pixels >= 4;
+    if (isWide(seen)) return usual;
+    const width = isWide(box.width) ? usual.width : box.width * 20;
+    return Flame.inside(box.start + (box.width - width) / 2, width);
+  }
+
   /** @param {Box} box @param {boolean} reveal */
   moveCursor(box, reveal = true) {
     this.cursor = box;
     this.hover(null);
-    const tooNarrow = (box.width / this.view.width) * this.canvas.clientWidth < 4;
-    const middle = box.start + box.width / 2;
-    if (reveal && (tooNarrow || !(this.rows[box.depth] || []).includes(box))) {
-      const width = tooNarrow ? box.width * 20 : this.view.width;
-      this.setView(middle - width / 2, width);
-    }
+    if (reveal && box.width) this.host.onView(this.viewFor(box, this.goal), "magnify");
     if (reveal) this.scrollTo(box);
     this.host.onPoint(box);
     this.draw();
@@ -314,5 +346,31 @@ class Flame {
     this.canvas.focus();
     actions[key]();
     return true;
+  }
+}
+
+/** The callers of the function at the root of another graph, drawn upwards from that root. */
+class CallersFlame extends Flame {
+  /** @param {Tree} callees */
+  showFor(callees) {
+    const { weights, shape } = callees;
+    this.scroller.hidden = !shape.focus || shape.inverted;
+    if (this.scroller.hidden) return;
+    const { tree } = this;
+    const wanted = { ...shape, inverted: true };
+    const isKnown = tree.weights === weights && tree.shape.inverted &&
+      tree.shape.focus === shape.focus && tree.shape.mix === shape.mix;
+    const callers = isKnown ? tree : new Tree(weights, wanted);
+    this.show(callers, callers.root, callers.root);
+    if (!isKnown) this.scroller.scrollTop = this.sheetHeight();
+  }
+
+  /** @param {number} depth */
+  yOf(depth) {
+    return this.sheetHeight() - depth * ROW_HEIGHT;
+  }
+
+  sheetHeight() {
+    return Math.max(0, this.rows.length - 1) * ROW_HEIGHT;
   }
 }

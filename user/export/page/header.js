@@ -9,13 +9,21 @@ function describeEvent({ taken, event, frequency }) {
 
 /** @param {About} about */
 function describeRecording(about) {
-  const date = about.utc && new Date(about.utc * 1000).toISOString().slice(0, 16).replace("T", " ");
   const sampled = about.measures.filter((measure) => measure.sampled);
   return [
     ...(sampled.length ? sampled : [about.shown]).map(describeEvent),
     formatTime(about.timeline.duration), about.files > 1 && formatCount(about.files, "file"),
-    about.host, date && `${date} UTC`, about.marks,
+    about.host, about.when, about.marks,
   ].filter(Boolean).join(" · ");
+}
+
+/**
+ * What the export was limited to, or "".
+ * @param {About} about
+ */
+function describeFilter({ filter, ranged, timeline }) {
+  const range = ranged && new Clock(timeline).range({ from: 0, to: timeline.duration });
+  return [filter, range].filter(Boolean).join(", ");
 }
 
 /** @param {About} about @param {string} prefix @param {() => void} showIncomplete */
@@ -23,15 +31,17 @@ function qualityBadges(about, prefix, showIncomplete) {
   /** @type {(count: number, whole: number, word: string) => string} */
   const text = (count, whole, word) =>
     `${prefix}${formatCount(count)} ${word}${count ? ` (${formatPercent(count, whole)})` : ""}`;
+  const isWider = about.filter || (about.ranged && !about.timeline.step);
+  const where = about.lost && isWider ? " before the filter" : "";
   const lost = make("span", about.lost ? "badge lost" : "badge",
-                    text(about.lost, about.samples + about.lost, "lost"));
-  lost.title = "Samples that were taken but are not in the trace. The strip marks them in red.";
-  const incomplete = make(about.incomplete ? "button" : "span",
-                          about.incomplete ? "badge incomplete" : "badge",
-                          text(about.incomplete, about.samples, "incomplete"));
+                    text(about.lost, about.taken, `lost${where}`));
+  lost.title = "Samples that were taken but are not in the trace. The timeline marks them in red.";
+  const stopped = about.reasons.reduce((sum, [, count]) => sum + count, 0);
+  const incomplete = make(stopped ? "button" : "span", stopped ? "badge incomplete" : "badge",
+                          text(stopped, about.samples, "incomplete"));
   const reasons = about.reasons.map(([why, count]) => `\n${formatCount(count)}: ${why}`);
   incomplete.title = `Samples whose stack stops before its root.${reasons.join("")}`;
-  if (about.incomplete) incomplete.addEventListener("click", showIncomplete);
+  if (stopped) incomplete.addEventListener("click", showIncomplete);
   return [lost, incomplete];
 }
 
@@ -43,6 +53,9 @@ function showHeader(abouts, showIncomplete) {
   Object.assign(element("#title", HTMLElement), { textContent: title, title });
   element("#facts", HTMLElement).replaceChildren(...abouts.map((about, side) =>
     make("div", "", prefixes[side] + describeRecording(about))));
+  const filters = [...new Set(abouts.map(describeFilter))].filter(Boolean).join(" → ");
+  Object.assign(element("#filter", HTMLElement),
+                { textContent: `Only ${filters}`, hidden: !filters });
   element("#quality", HTMLElement).append(...abouts.map((about, side) =>
     make("div", "", ...qualityBadges(about, prefixes[side], showIncomplete))));
   const warnings = abouts.flatMap((about, side) =>

@@ -1,12 +1,16 @@
 /* How one profile is presented. compare.js has the same interface, `Subject`, for two. */
-/* exported SingleSubject, nameColumns, swatch, isDark */
+/* exported SingleSubject, nameColumns, isDark */
 
 /**
  * @typedef {object} Subject
  * @property {About[]} abouts one, or before and after
  * @property {Paths} paths
  * @property {Column[]} columns
- * @property {(state: State) => Weights} weigh also brings its own controls up to date
+ * @property {number} firstSort the column that the table starts sorted by
+ * @property {(state: State) => Weights} weigh
+ * @property {(state: State, func: number) => void} show its own parts, with this function in front
+ * @property {(state: State) => Narrowing[]} narrowings
+ * @property {(row: Row) => string} mark
  * @property {(row: Row) => string} color
  * @property {(row: Row) => string[]} facts
  * @property {(amounts: {a: number, b: number}) => string} share
@@ -21,13 +25,6 @@ const MOST_CHOICES = 1000; // in a menu, heaviest first
 
 function isDark() {
   return document.documentElement.classList.contains("dark");
-}
-
-/** @param {string} color @param {string} text */
-function swatch(color, text) {
-  const square = make("i", "swatch");
-  square.style.background = color;
-  return make("span", "", square, text);
 }
 
 /**
@@ -57,7 +54,7 @@ function nameColumns(functions) {
 
 /** @implements {Subject} */
 class SingleSubject {
-  /** @param {Profile} profile @param {(change: Partial<State>) => void} update */
+  /** @param {Profile} profile @param {Update} update */
   constructor(profile, update) {
     this.abouts = [profile.about];
     this.profile = profile;
@@ -66,10 +63,11 @@ class SingleSubject {
     this.measure = this.about.measures[0];
     this.sum = { a: 0, b: 0 };
     this.filtered = false;
-    this.activityKey = "";
+    this.firstSort = 0;
+    this.byEntry = new Float64Array();
     this.modules = this.rankModules();
-    this.strip = new Strip(this.about.timeline, (range) => update({ range }),
-                           (value) => this.format(value));
+    this.timeline = new TimelineView(profile, update);
+    this.lines = new LinesPane(profile, (value) => this.format(value));
     this.containers = element("#container", HTMLSelectElement);
     this.containers.hidden = this.about.containers.every((name) => name === "[none]");
     this.containers.onchange = () =>
@@ -118,28 +116,55 @@ class SingleSubject {
 
   /** @param {State} state */
   weigh(state) {
-    const { value, samples, byThread } = this.profile.weigh(state);
+    const { value, samples, byEntry, byThread } = this.profile.weigh(state);
     const weights = new Weights(this.paths, value, samples);
     this.measure = this.about.measures[state.measure];
     this.sum = { a: weights.a[0], b: weights.b[0] };
     this.filtered =
       Math.max(state.container, state.process, state.thread) >= 0 || state.range.to > 0;
-    const key = [state.measure, state.container, state.process, state.thread].join();
-    if (key !== this.activityKey) this.strip.activity = this.profile.activity(state);
-    this.activityKey = key;
-    this.strip.range = state.range;
-    this.strip.draw();
+    this.byEntry = byEntry;
     this.listThreads(state, byThread);
     return weights;
   }
 
-  /** @param {State} state @param {Float64Array} byThread */
+  /** @param {State} state @param {number} func */
+  show(state, func) {
+    this.timeline.show(state);
+    this.lines.show(func, this.byEntry, this.sum.a);
+  }
+
+  /** @param {State} state */
+  narrowings({ container, process, thread, range }) {
+    const { containers, processes, threads } = this.about;
+    /** @type {Narrowing[]} */
+    const list = [];
+    if (container >= 0) list.push({ text: containers[container], undo: { container: -1 } });
+    if (process >= 0)
+      list.push({ text: `Process ${processes[process].name} (${processes[process].pid})`,
+                  undo: { process: -1 } });
+    if (thread >= 0)
+      list.push({ text: `Thread ${threads[thread].name} (${threads[thread].tid})`,
+                  undo: { thread: -1 } });
+    if (range.to)
+      list.push({ text: this.timeline.describe(range), undo: { range: EVERYTHING.range } });
+    return list;
+  }
+
+  mark() {
+    return "";
+  }
+
+  /**
+   * Each menu's shares are of what the menus before it have chosen.
+   * @param {State} state @param {Float64Array} byThread
+   */
   listThreads(state, byThread) {
     const { threads, processes, containers } = this.about;
-    const whole = byThread.reduce((left, right) => left + right, 0);
+    const { latestThread } = this.profile;
     /** @type {(select: HTMLSelectElement, all: string, chosen: number,
      *          choices: {index: number, text: string, value: number}[]) => void} */
     const fill = (select, all, chosen, choices) => {
+      const whole = choices.reduce((sum, { value }) => sum + value, 0);
       const listed = choices.sort((left, right) => right.value - left.value)
         .filter(({ index, value }, rank) => (value > 0 && rank < MOST_CHOICES) || index === chosen);
       const count = choices.filter(({ value }) => value > 0).length;
@@ -151,20 +176,19 @@ class SingleSubject {
     const byProcess = processes.map(({ name, pid }, index) =>
       ({ index, text: `${name} (${pid})`, value: 0 }));
     const byContainer = containers.map((text, index) => ({ index, text, value: 0 }));
-    const byId = new Map();
-    threads.forEach(({ process, tid, name }, index) => {
+    const byLatest = threads.map(({ name, tid }, index) =>
+      ({ index, text: `${name} (${tid})`, value: 0 }));
+    threads.forEach(({ process }, index) => {
       const { first, container } = processes[process];
       byContainer[container].value += byThread[index];
       if (this.profile.wantsProcess({ ...state, process: -1 }, process))
         byProcess[first].value += byThread[index];
-      if (!this.profile.wantsProcess(state, process)) return;
-      const id = `${first} ${tid}`;
-      const value = byThread[index] + (byId.has(id) ? byId.get(id).value : 0);
-      byId.set(id, { index, text: `${name} (${tid})`, value });
+      if (this.profile.wantsProcess(state, process))
+        byLatest[latestThread[index]].value += byThread[index];
     });
     fill(this.containers, "All containers", state.container, byContainer);
     fill(this.processes, "All processes", state.process, byProcess);
-    fill(this.threads, "All threads", state.thread, [...byId.values()]);
+    fill(this.threads, "All threads", state.thread < 0 ? -1 : latestThread[state.thread], byLatest);
   }
 
   /** @param {number | undefined} hue @param {number} shade from 0 to 1 */

@@ -6,18 +6,20 @@ const ROWS_AT_ONCE = 100;
 /**
  * @typedef {object} Column
  * @property {string} title
- * @property {"number" | "name" | "module"} kind
+ * @property {"number" | "verdict" | "name" | "module"} kind
  * @property {(row: Row) => number | string} key
  * @property {(row: Row, cell: HTMLElement) => void} fill
  *
  * @typedef {object} TableHost
+ * @property {(row: Row) => string} label
  * @property {(row: Row) => Node[]} describe
  * @property {(row: Row | null) => void} onPoint
  * @property {(row: Row) => void} onChoose
+ * @property {(sort: number) => void} onSort as the state keeps it
  */
 
 class FunctionTable {
-  /** @param {TableHost} host @param {Column[]} columns sorted by the first, to begin with */
+  /** @param {TableHost} host @param {Column[]} columns */
   constructor(host, columns) {
     this.host = host;
     this.columns = columns;
@@ -26,12 +28,14 @@ class FunctionTable {
     /** @type {Row[]} */
     this.rows = [];
     this.chosen = 0;
-    this.order = { column: columns[0], way: -1 };
-    this.headings = columns.map((column) => {
+    this.sort = 0;
+    this.headings = columns.map((column, index) => {
       const button = make("button", "", column.title);
-      button.addEventListener("click", () => this.sortBy(column));
+      button.addEventListener("click", () =>
+        host.onSort(2 * index + Number(this.sort === 2 * index)));
       return make("th", column.kind, button);
     });
+    document.addEventListener("copy", (event) => this.onCopy(event));
     element("thead tr", HTMLElement).append(...this.headings);
     this.pane.addEventListener("scroll", () => {
       if (this.pane.scrollTop + 2 * this.pane.clientHeight > this.pane.scrollHeight) this.extend();
@@ -42,14 +46,15 @@ class FunctionTable {
     });
   }
 
-  /** @param {Row[]} rows */
-  show(rows) {
-    const { column, way } = this.order;
-    this.rows = rows.sort((left, right) => {
-      const a = column.key(left);
-      const b = column.key(right);
-      return (Number(a > b) - Number(a < b)) * way || right.a - left.a || left.func - right.func;
-    });
+  /** @param {Row[]} rows @param {number} sort */
+  show(rows, sort) {
+    const column = this.columns[sort >> 1];
+    const way = (["name", "module"].includes(column.kind) ? 1 : -1) * (sort & 1 ? -1 : 1);
+    this.sort = sort;
+    this.rows = rows.map((row) => ({ row, key: column.key(row) }))
+      .sort((x, y) => (Number(x.key > y.key) - Number(x.key < y.key)) * way ||
+                      y.row.a - x.row.a || x.row.func - y.row.func)
+      .map(({ row }) => row);
     this.headings.forEach((heading, index) => {
       if (this.columns[index] !== column) heading.removeAttribute("aria-sort");
       else heading.setAttribute("aria-sort", way > 0 ? "ascending" : "descending");
@@ -59,11 +64,38 @@ class FunctionTable {
     this.extend();
   }
 
-  /** @param {Column} column */
-  sortBy(column) {
-    const usual = column.kind === "number" ? -1 : 1;
-    this.order = { column, way: column === this.order.column ? -this.order.way : usual };
-    this.show(this.rows);
+  /**
+   * A name is in parts, between which the browser would put line breaks. With nothing selected,
+   * the row that has the focus gives its name.
+   * @param {ClipboardEvent} event
+   */
+  onCopy(event) {
+    const selection = getSelection();
+    const focused = document.activeElement;
+    if (!selection || !event.clipboardData || focused instanceof HTMLTextAreaElement) return;
+    let text = "";
+    if (!selection.isCollapsed && this.body.contains(selection.anchorNode)) {
+      const part = selection.getRangeAt(0).cloneContents();
+      const cells = (/** @type {ParentNode} */ line) =>
+        [...line.querySelectorAll("td")].map((cell) => cell.textContent).join("\t").trim();
+      text = [...part.querySelectorAll("tr")].map(cells).join("\n").trim() || cells(part) ||
+             part.textContent || "";
+    } else if (selection.isCollapsed && focused instanceof HTMLTableRowElement) {
+      text = this.host.label(this.rows[focused.sectionRowIndex]);
+    }
+    if (!text) return;
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  }
+
+  /** @param {MouseEvent} event @param {Row} row */
+  onClick({ target, detail }, row) {
+    const selection = getSelection();
+    const name = target instanceof Element && target.closest("td.name");
+    if (target instanceof HTMLButtonElement) copyText(this.host.label(row));
+    else if (detail > 2 && name && selection) selection.selectAllChildren(name);
+    else if (!detail || (detail === 1 && (!selection || selection.isCollapsed)))
+      this.host.onChoose(row);
   }
 
   /** @param {number} func */
@@ -85,10 +117,13 @@ class FunctionTable {
     const line = make("tr", "", ...this.columns.map((column) => {
       const cell = make("td", column.kind);
       column.fill(row, cell);
+      if (column.kind === "name")
+        cell.append(Object.assign(make("button", "copy"),
+                                  { title: "Copy the name", tabIndex: -1 }));
       return cell;
     }));
     line.tabIndex = -1;
-    line.addEventListener("click", () => this.host.onChoose(row));
+    line.addEventListener("click", (event) => this.onClick(event, row));
     line.addEventListener("focus", () => this.host.onPoint(row));
     line.addEventListener("pointerenter", () => this.host.onPoint(row));
     line.addEventListener("pointermove", (event) => showTip(event, this.host.describe(row)));

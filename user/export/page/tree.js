@@ -3,7 +3,7 @@
  * each function. Everything carries two weights, `a` and `b`: a value and its samples, or the
  * shares after and before. A comparison also adds up `squares`, for its test of noise.
  */
-/* exported Paths, Weights, Tree, rankFunctions */
+/* exported Paths, Weights, Tree, rankFunctions, sumByFunction */
 
 /**
  * @typedef {{label: string, module: string, kind: number}} Func
@@ -47,6 +47,16 @@ class Paths {
     return outermost;
   }
 
+  /**
+   * The functions from the root to a node.
+   * @param {number} node
+   */
+  stackOf(node) {
+    const stack = [];
+    for (let at = node; at; at = this.parent[at]) stack.push(this.func[at]);
+    return stack.reverse();
+  }
+
   /** @param {Float64Array} own */
   accumulate(own) {
     const total = own.slice();
@@ -67,24 +77,6 @@ class Weights {
     this.selfB = selfB;
     this.a = paths.accumulate(selfA);
     this.b = paths.accumulate(selfB);
-  }
-
-  /**
-   * The weights of the stacks that have any of the marked functions.
-   * @param {Uint8Array} marked by function
-   */
-  covering(marked) {
-    const { count, parent, func } = this.paths;
-    const covered = new Uint8Array(count);
-    const sum = { a: 0, b: 0 };
-    for (let node = 1; node < count; node++) {
-      covered[node] = covered[parent[node]] | marked[func[node]];
-      if (covered[node] && !covered[parent[node]]) {
-        sum.a += this.a[node];
-        sum.b += this.b[node];
-      }
-    }
-    return sum;
   }
 }
 
@@ -203,7 +195,6 @@ class Tree {
       if (!child) byFunction.set(func, (child = Tree.box(func, box)));
       this.add(child, node, origin);
     });
-    box.nodes = box.origins = [];
     box.children = [...byFunction.values()].filter((child) => this.size(child) > 0);
     box.children.sort((x, y) => this.size(y) - this.size(x) || x.func - y.func);
     let start = box.start;
@@ -234,27 +225,5 @@ class Tree {
     const path = [];
     for (let at = box; at.parent; at = at.parent) path.push(at.func);
     return path.reverse();
-  }
-
-  /**
-   * The outermost boxes of the marked functions, widest first. It looks at wide boxes before narrow
-   * ones, and stops once it has enough.
-   * @param {Uint8Array} marked
-   */
-  find(marked) {
-    const enough = 200;
-    /** @type {Box[]} */
-    const found = [];
-    let waiting = [this.root];
-    for (let least = 0.01; waiting.length && found.length < enough; least /= 4) {
-      const narrower = [];
-      for (let box; (box = waiting.pop()); ) {
-        if (box.width < least) narrower.push(box);
-        else if (marked[box.func] && box.parent) found.push(box);
-        else for (const child of this.children(box)) waiting.push(child);
-      }
-      waiting = narrower;
-    }
-    return found.sort((left, right) => right.width - left.width || left.start - right.start);
   }
 }
