@@ -230,6 +230,12 @@ def test_shares_are_exact_and_recursion_counts_once():
     assert "name a function" in annotate(status=2).stderr
 
 
+def test_a_function_that_is_known_by_its_first_statement():
+    Path("A.java").write_text("class A {\n  int handle() {\n    a();\n    b();\n    c();\n  }\n}\n")
+    scripted({(4,): 1}, "A.java", start=3)
+    assert [line["line"] for line in function("handle")["source"][0]["lines"]] == [2, 3, 4, 5, 6]
+
+
 def test_cold_stretches_are_folded():
     body = "".join(f"  f{line}()\n" for line in range(3, 301))
     Path("server.py").write_text(f"\ndef handle():\n{body}")

@@ -16,9 +16,9 @@ struct counting {
     struct annotation *annotation;
     struct locations *locations;
     const char *label;
-    ARRAY(bool) is_wanted; /* by the locations' frames */
-    struct map rows;       /* by a hash that starts with the enum table: an index, plus one */
-    struct map calls;      /* by a hash of the spot and the callee: the value */
+    bool *is_wanted;  /* by the locations' frames */
+    struct map rows;  /* by a hash that starts with the enum table: an index, plus one */
+    struct map calls; /* by a hash of the spot and the callee: the value */
     bool failed;
 
     /* Of the entry in hand. */
@@ -43,7 +43,7 @@ void annotation_deinit(struct annotation *annotation)
 
 static void counting_deinit(struct counting *counting)
 {
-    array_free(&counting->is_wanted);
+    free(counting->is_wanted);
     map_deinit(&counting->rows);
     map_deinit(&counting->calls);
 }
@@ -91,11 +91,12 @@ static bool has_address(const struct locations *locations, const struct location
 static void mark_wanted(struct counting *counting)
 {
     const struct locations *locations = counting->locations;
-    counting->failed |= ZERO_EXTEND(&counting->is_wanted, locations->frames.count) != 0;
+    counting->is_wanted = calloc(locations->frames.count, sizeof(bool));
+    counting->failed = !counting->is_wanted;
     for (size_t at = 1; at < locations->all.count && !counting->failed; at++) {
         const struct location *location = &locations->all.items[at];
         for (uint32_t i = location->first; i < location->first + location->count; i++)
-            counting->is_wanted.items[i] =
+            counting->is_wanted[i] =
                 has_label(locations, location, &locations->frames.items[i], counting->label) ||
                 (i == location->first && has_address(locations, location, counting->label));
     }
@@ -174,7 +175,7 @@ static void add_frame(struct counting *counting, uint32_t index, uint32_t depth,
     add(counting, &counting->annotation->functions.items[function].weight, is_self);
     add_line(counting, TABLE_LINES, function,
              (struct annotation_line){frame->file, frame->line, frame->name, index, {0}}, is_self);
-    if (!counting->is_wanted.items[location->first + location->count - 1])
+    if (!counting->is_wanted[location->first + location->count - 1])
         add_line(
             counting, TABLE_INLINED_LINES, function,
             (struct annotation_line){innermost->file, innermost->line, innermost->name, index, {0}},
@@ -194,7 +195,7 @@ static void add_path(struct counting *counting, uint32_t path, bool is_self)
         uint32_t index = locations->paths.items[path].location;
         const struct location *location = &locations->all.items[index];
         for (uint32_t depth = location->count; depth-- > 0;) {
-            if (!counting->is_wanted.items[location->first + depth])
+            if (!counting->is_wanted[location->first + depth])
                 continue;
             add_frame(counting, index, depth, callee, is_self);
             is_self = false;

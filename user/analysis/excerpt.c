@@ -6,7 +6,8 @@
 
 /* Lines that are shown beyond those with weight, where the function's own ends are not known. */
 #define MARGIN 3
-/* How far its end is looked for. */
+/* How far its heading and its end are looked for. */
+#define MAX_HEAD 20
 #define MAX_TAIL 10000
 
 void excerpt_files_deinit(struct excerpt_files *files)
@@ -70,6 +71,24 @@ static bool is_neutral(const char *start)
            (start[length - 1] == ':' && !strchr(start, ' '));
 }
 
+/* Some runtimes know only a function's first statement. Its heading is then a little above. */
+static uint32_t find_start(const struct source_text *text, uint32_t start, const char *function)
+{
+    CLEANUP(buffer_deinit) struct buffer scratch = {0};
+    const char *name = function + strlen(function);
+    while (name > function && !strchr(".:#", name[-1]))
+        name--;
+    const char *whole = line_text(text, start, &scratch);
+    size_t inner = strstr(whole, name) ? 0 : strspn(whole, " ");
+    for (uint32_t line = start - 1; inner && line && start - line <= MAX_HEAD; line--) {
+        whole = line_text(text, line, &scratch);
+        size_t indent = strspn(whole, " ");
+        if (indent < inner && !is_neutral(whole + indent))
+            return strstr(whole, name) ? line : start;
+    }
+    return start;
+}
+
 /* Nothing records where a function ends. In any language, its indentation shows that. */
 static uint32_t find_end(const struct source_text *text, uint32_t start, uint32_t last_hot)
 {
@@ -99,14 +118,14 @@ static int compare_lines(const void *left, const void *right)
 }
 
 /* Adds the lines that have no weight. `start` is 0 unless the function starts in this file. */
-static int fill(struct excerpt *excerpt, uint32_t start)
+static int fill(struct excerpt *excerpt, uint32_t start, const char *function)
 {
     size_t count = excerpt->lines.count;
     uint32_t first = excerpt->lines.items[0].line;
     uint32_t last = excerpt->lines.items[count - 1].line;
     if (start && start <= first) {
-        first = start;
-        last = find_end(excerpt->text, start, last);
+        first = find_start(excerpt->text, start, function);
+        last = find_end(excerpt->text, first, last);
     } else {
         first = first > MARGIN ? first - MARGIN : 1;
         last = MAX(last, last + MARGIN);
@@ -138,7 +157,8 @@ int excerpts_init(struct excerpts *excerpts, struct excerpt_files *files,
     }
     array_for_each(excerpt, &excerpts->of) {
         array_sort(&excerpt->lines, compare_lines);
-        if (fill(excerpt, excerpts->of.count == 1 ? function->start_line : 0))
+        if (fill(excerpt, excerpts->of.count == 1 ? function->start_line : 0,
+                 locations_text(files->locations, function->name)))
             return -ENOMEM;
     }
     return 0;

@@ -386,7 +386,8 @@ void lines_describe_source(struct lines *lines, const struct lines_query *query,
     *source = (struct lines_source){0};
     struct debug_module *module = module_of(lines, query);
     struct stat status;
-    if (!module || fstat(module->fd >= 0 ? module->fd : module->extra_fd, &status))
+    int fd = !module ? -1 : module->fd >= 0 ? module->fd : module->extra_fd;
+    if (fd < 0 || fstat(fd, &status))
         return;
     if (status.st_mtime > EARLIEST_BUILD)
         source->built_at = clock_nanoseconds(status.st_mtim);
