@@ -2,12 +2,13 @@
 import contextlib
 import os
 import random
+import time
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from daemons import read_reply
-from harness import Worker, cc, program, spawn
+from daemons import Daemon, read_reply
+from harness import Worker, cc, need_real_allocator, program, spawn
 from services import Server, read_pprof, samples_in
 from traces import ENOUGH, Trace
 from written import MS, ORIGIN, Written, folded, tables
@@ -110,10 +111,34 @@ def test_a_save_spans_a_restart_and_has_only_its_own_recording(daemon):
     assert daemon.refusal("save", "bare", "--from=-1s", "-o", "no.trace") == "not-kept"
 
 
+def test_a_step_of_the_daemons_clock_is_followed():
+    need_real_allocator()
+    shim = cc("stepped.so", "stepped_clock.c", "-shared", "-fPIC", f'-DFOLDER="{Path.cwd()}"')
+    before, after = Worker(program()), Worker(program(output="other", leaf="grind"))
+    outputs = {"memory": "--keep=1h", "files": "--rotate=1h"}
+    with Daemon(env={**os.environ, "LD_PRELOAD": os.path.abspath(shim)}) as daemon:
+        for name, output in outputs.items():
+            daemon.start(name, "-p", f"{before.pid},{after.pid}", output)
+        before.burn(100)
+        Path("stepped").touch()
+        before.burn(20)
+        for name in outputs:
+            daemon.ctl("flush", name)
+        between = f"@{time.time() + 1800}"
+        after.burn(100)
+        for name in outputs:
+            daemon.save(name, "--to", between).expect_work()
+            saved = daemon.save(name, "--from", between)
+            assert sum(sample["pid"] == after.pid for sample in saved.samples) >= ENOUGH
+            assert not any("crunch" in sample["stack"] for sample in saved.samples)
+            assert datetime.fromisoformat(saved.info["started"]).timestamp() > float(between[1:])
+
+
 def leave_file(number, start, stacks, host=os.uname().nodename, boot="earlier"):
     """As a recording named web left it, `start` seconds into 2020."""
     name = f"web-20200101T000000Z-{number:06}.trace"
-    trace = Written(origin=ORIGIN + start * SECOND, recording="web", file=name, host=host, boot=boot)
+    trace = Written(origin=ORIGIN + start * SECOND, recording="web", file=name, host=host,
+                    boot=boot)
     trace.event("clock", monotonic=trace.now, utc=(YEAR_2020 + start) * SECOND)
     for stack in stacks:
         trace.sample(stack)

@@ -21,8 +21,10 @@ bool clock_map_is_step(uint64_t utc_offset, uint64_t other)
 
 int clock_map_add(struct clock_map *map, struct clock_span span)
 {
-    struct clock_span *last = map->spans.count ? &map->spans.items[map->spans.count - 1] : NULL;
-    if (!last || span.start < last->start || span.start > last->end ||
+    if (map->spans.count == 0)
+        return array_push(&map->spans, span);
+    struct clock_span *last = &map->spans.items[map->spans.count - 1];
+    if (span.start < last->start || span.start > last->end ||
         clock_map_is_step(last->utc_offset, span.utc_offset))
         return array_push(&map->spans, span);
     last->end = MAX(last->end, span.end);

@@ -251,7 +251,9 @@ static void add_lost_events(struct summary *summary, const struct trace_lost_eve
 static int add_clock(struct summary *summary, const struct trace_record *record)
 {
     uint64_t utc_offset = record->clock.utc - record->clock.monotonic;
-    summary->utc_offset = summary->utc_offset ? summary->utc_offset : utc_offset;
+    /* A save starts with all of the readings from before its range, of which the last holds. */
+    if (!summary->utc_offset || (!summary->files && record->time == summary->first_time))
+        summary->utc_offset = utc_offset;
     if (summary->clocks_are_whole)
         return 0;
     struct clock_span *open = &summary->file.span;

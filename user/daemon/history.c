@@ -172,7 +172,7 @@ static int conclude(struct daemon *daemon, struct request *request, struct job *
                          request->name);
     if (!is_save(request))
         return give_times(request, (const struct clock_map *[]){in_files, &held});
-    if (first_utc(&held) <= first_utc(in_files))
+    if (held.spans.count && first_utc(&held) <= first_utc(in_files))
         return save_from_memory(request, job, &held);
     return save_from_files(daemon, request);
 }
@@ -207,7 +207,7 @@ int history_begin(struct daemon *daemon, struct request *request, struct job *jo
     CLEANUP(clock_map_deinit) struct clock_map held = {0};
     if (map_memory(request, job, &held))
         return -ENOMEM;
-    if (first_utc(&held) <= request->from)
+    if (held.spans.count && first_utc(&held) <= request->from)
         return save_from_memory(request, job, &held);
     int status = create(daemon, request, job);
     if (status)

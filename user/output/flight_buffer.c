@@ -15,12 +15,19 @@
 #define MIN_SEGMENT_NS NS_PER_SECOND
 #define MAX_SEGMENT_NS (60 * NS_PER_SECOND)
 
+/* UTC less monotonic time, during a segment. Of several steps of the clock, the last is kept. */
+struct segment_clock {
+    uint64_t utc_offset;
+    uint64_t stepped_at; /* 0 if it was not */
+    uint64_t later_utc_offset;
+};
+
 struct segment {
     atomic_uint references;
     struct budget *budget;
     uint64_t first;
     uint64_t last;
-    uint64_t utc_offset; /* when it began */
+    struct segment_clock clock;
     size_t size;
     uint8_t bytes[];
 };
@@ -31,12 +38,12 @@ struct flight_buffer {
     struct buffer open; /* the segment being written; only the writer uses it */
     size_t charged;     /* to the budget, for `open` */
     atomic_uint_fast64_t open_since;
-    atomic_uint_fast64_t open_utc_offset;
     atomic_size_t open_size;
 
-    pthread_mutex_t lock;             /* guards `segments` and `bytes` */
+    pthread_mutex_t lock;             /* guards the members below */
     ARRAY(struct segment *) segments; /* oldest first */
     size_t bytes;
+    struct segment_clock open_clock;
 };
 
 static void release(struct segment *segment)
@@ -51,15 +58,29 @@ static int begin(struct storage *self, const char **file_name)
 {
     struct flight_buffer *flight = (struct flight_buffer *)self;
     struct clock_pair now = clock_read_pair();
-    flight->open_utc_offset = now.utc - now.monotonic;
+    uint64_t utc_offset = now.utc - now.monotonic;
+    pthread_mutex_lock(&flight->lock);
+    flight->open_clock = (struct segment_clock){utc_offset, 0, utc_offset};
     flight->open_since = now.monotonic;
+    pthread_mutex_unlock(&flight->lock);
     *file_name = NULL;
     return 0;
+}
+
+static void follow_clock(struct flight_buffer *flight)
+{
+    struct clock_pair now = clock_read_pair();
+    struct segment_clock *clock = &flight->open_clock;
+    pthread_mutex_lock(&flight->lock);
+    if (clock_map_is_step(clock->later_utc_offset, now.utc - now.monotonic))
+        *clock = (struct segment_clock){clock->utc_offset, now.monotonic, now.utc - now.monotonic};
+    pthread_mutex_unlock(&flight->lock);
 }
 
 static int write_some(struct storage *self, const void *data, size_t size)
 {
     struct flight_buffer *flight = (struct flight_buffer *)self;
+    follow_clock(flight);
     buffer_put(&flight->open, data, size);
     flight->open_size = flight->open.size;
     budget_adjust(flight->options.budget, &flight->charged, flight->open.capacity);
@@ -100,8 +121,8 @@ static int end(struct storage *self, uint64_t first_time, uint64_t last_time)
     struct segment *segment = malloc(sizeof(*segment) + size);
     if (!segment)
         return -ENOMEM;
-    *segment = (struct segment){1,         flight->options.budget,  first_time,
-                                last_time, flight->open_utc_offset, size};
+    *segment = (struct segment){1,         flight->options.budget, first_time,
+                                last_time, flight->open_clock,     size};
     memcpy(segment->bytes, flight->open.data, size);
     budget_force(segment->budget, size);
     buffer_deinit(&flight->open);
@@ -174,6 +195,18 @@ struct flight_buffer_contents flight_buffer_contents(struct flight_buffer *fligh
     return contents;
 }
 
+static int map_segment(struct clock_map *map, uint64_t start, uint64_t end,
+                       struct segment_clock clock)
+{
+    if (start >= end)
+        return 0;
+    struct clock_span span = {start, end, clock.utc_offset};
+    if (clock.stepped_at && clock.stepped_at < end &&
+        clock_map_follow(map, &span, clock.stepped_at, clock.later_utc_offset))
+        return -ENOMEM;
+    return clock_map_add(map, span);
+}
+
 int flight_buffer_map_clocks(struct flight_buffer *flight, uint64_t now, struct clock_map *map)
 {
     pthread_mutex_lock(&flight->lock);
@@ -183,11 +216,9 @@ int flight_buffer_map_clocks(struct flight_buffer *flight, uint64_t now, struct 
     bool failed = false;
     array_for_each(entry, &flight->segments) {
         const struct segment *segment = *entry;
-        struct clock_span span = {MAX(segment->first, oldest), segment->last, segment->utc_offset};
-        failed |= span.start < span.end && clock_map_add(map, span);
+        failed |= map_segment(map, MAX(segment->first, oldest), segment->last, segment->clock) != 0;
     }
-    struct clock_span open = {MAX(ended, oldest), now, flight->open_utc_offset};
-    failed |= ended && open.start < open.end && clock_map_add(map, open);
+    failed |= ended && map_segment(map, MAX(ended, oldest), now, flight->open_clock);
     pthread_mutex_unlock(&flight->lock);
     return failed ? -ENOMEM : 0;
 }

@@ -1,0 +1,12 @@
+/* Preloaded, it puts one process's wall clock an hour ahead once the file "stepped" is there. */
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    int status = (int)syscall(SYS_clock_gettime, clock, time);
+    if (clock == CLOCK_REALTIME && access(FOLDER "/stepped", F_OK) == 0)
+        time->tv_sec += 3600;
+    return status;
+}
