@@ -338,9 +338,18 @@ def trace():
     yield parts(b"\0", b"\4\0" + manifest, first, b"\x20\0RSCK" + bytes(44), b"\0\2" + busy)
 
 
+def ranges():
+    spans = b"".join(struct.pack("<3Q", start * 10**9, 7200 * 10**9, utc * 10**9)
+                     for start, utc in ((1, 1792886400), (9000, 1792886000), (90000, 1792886000)))
+    for edges in (("02:31", "2:36:10.5 am"), ("Sun Oct 25 02:31:10 CEST 2026", "-5m"),
+                  ("@1792886500.25", "[25/Oct/2026:03:31:10 +0100]"), ("1.5", "Oct 26 03:00"),
+                  ("20261025T013110Z", "yesterday 23:58"), ("5 min ago", "")):
+        yield parts(*edges, spans)
+
+
 TARGETS = {"async": tasks, "binary": binary, "control": control, "runtimes": runtimes, "text": text,
            "trace": trace, "unwind": unwind, "interpreter_file": interpreter_file,
-           "go_file": go_file}
+           "go_file": go_file, "range": ranges}
 
 
 def main(target, folder):

@@ -97,8 +97,9 @@ static int add_moments_near(struct search *search, enum range_edge edge, uint64_
     struct moments *moments = &search->moments[edge];
     for (size_t i = 0; i < count; i++) {
         bool is_wanted = !has_one || is_covered(search->map, found[i]);
-        array_for_each(known, &moments->list)
-            is_wanted &= *known != found[i];
+        /* The last stride may have been in the same day. Other repeats only cost time. */
+        for (size_t back = 1; back <= MIN(moments->list.count, count); back++)
+            is_wanted &= moments->list.items[moments->list.count - back] != found[i];
         if (is_wanted && array_push(&moments->list, found[i]))
             return -ENOMEM;
     }
@@ -212,9 +213,11 @@ static void try_pair(struct search *search, struct interval wall, enum fit fit)
 static void try_pairs(struct search *search, enum fit fit)
 {
     array_for_each(start, &search->moments[RANGE_FROM].list)
-        array_for_each(end, &search->moments[RANGE_TO].list)
-            if (search->found < COUNT_OF(search->wall))
-                try_pair(search, (struct interval){*start, *end}, fit);
+        array_for_each(end, &search->moments[RANGE_TO].list) {
+            try_pair(search, (struct interval){*start, *end}, fit);
+            if (search->found == COUNT_OF(search->wall))
+                return;
+        }
 }
 
 static int refuse_ambiguous(const struct search *search)
