@@ -140,7 +140,7 @@ def test_no_parameter_is_ignored():
         for path, cause in {
                 "/flamegraph?second=1": "'second'; it takes seconds, last, from, to, recording,",
                 "/debug/pprof/profile?last=1&tid=5": "no parameter 'tid'",
-                f"/trace?pid={worker.pid}": "'pid'; it takes seconds, last, recording\n",
+                f"/trace?pid={worker.pid}": "'pid'; it takes seconds, last, from, to, recording\n",
                 f"/snapshot?pid={worker.pid}&json=1": "it takes pid, format",
                 "/readyz?name=main": "it takes recording", "/metrics?a=": "it takes none",
                 "/flamegraph?pid=1&PID=2": "one value, and was given '1' and '2'",
