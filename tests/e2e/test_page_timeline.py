@@ -133,7 +133,8 @@ def test_a_stall_stands_out_in_twenty_minutes(export, off_cpu):
     assert page.frame_at(4, 0.5) == "keys" and "97.0 ms · 97 samples" in page.text("#tip")
     page.keys("s")
     assert page.text("#stall-count") == "Stall 2 of 2: 80.0 ms"
-    assert page.tip_at(0.5, 0)[0][2] == f"Stall of 80.0 ms: {'save' if off_cpu else 'no samples'}"
+    cause = "waiting in save" if off_cpu else "no samples"
+    assert page.tip_at(0.5, 0)[0][2] == f"Stall of 80.0 ms: {cause}"
     assert ("fsync_[k]" in table(page)) == off_cpu
 
 
@@ -146,6 +147,18 @@ def test_a_stall_outlasts_many_longer_waits(export):
                .wait("main;poll", tid=11, running=1, blocked=199))
     trace.save()
     assert export().text("#stall-count") == "1 stall of 97.0 ms"
+
+
+def test_a_stall_at_a_low_rate(export):
+    """As the daemon samples. The server is otherwise nearly idle."""
+    trace = Written()
+    trace.change(period=10 * MS)
+    for stack, count in [("tick", 1)] * 20 + [("keys", 10)] + [("tick", 1)] * 20:
+        for _ in range(count):
+            trace.idle(9).sample(f"main;{stack}", weight=10 * MS)
+        trace.idle(500)
+    trace.save()
+    assert export().text("#stall-count") == "1 stall of 100 ms"
 
 
 def test_steady_work_and_phases_are_no_stalls(export):
@@ -185,11 +198,11 @@ def test_keys_stalls_redis(export, folder):
         return run("redis-cli", "-s", "socket", *command).stdout.split()
 
     def serve_for_a_while():
-        run("redis-benchmark", "-s", "socket", "-q", "-t", "get", "-n", 60_000)
+        run("redis-benchmark", "-s", "socket", "-q", "-t", "get", "-n", 100_000)
 
     ask("debug", "populate", 400_000)
-    recorder = spawn(RINGSIDE, "record", "-p", server.pid, "-o", TRACE)
-    wait_until((folder / TRACE).exists, "the recording")
+    recorder = spawn(RINGSIDE, "record", "--off-cpu", "-p", server.pid, "-o", TRACE)
+    wait_until(lambda: (folder / TRACE).exists() and (folder / TRACE).stat().st_size, "recording")
     serve_for_a_while()
     ask("slowlog", "reset")
     ask("keys", "none*")
@@ -203,4 +216,4 @@ def test_keys_stalls_redis(export, folder):
         page.keys("s")
         if float(table(page).get("keysCommand", ["", "0%"])[1][:-1]) > 80:
             found.append(float(page.text("#stall-count").split()[-2]))
-    assert found and 0.3 * slow < max(found) < 1.2 * slow + 5
+    assert found and max(found) == pytest.approx(slow, rel=0.3)

@@ -79,6 +79,15 @@ static json_t *describe_clock(const struct summary *summary, uint64_t start)
                      list_clock_steps(summary, summary->first_time + start));
 }
 
+/* The nanoseconds that a sample stands for; 0 if its event says nothing of time. */
+static double period_of(const struct profile *profile)
+{
+    const struct summary *summary = &profile->summary;
+    if (summary->frequency)
+        return NUMBER(NS_PER_SECOND) / NUMBER(summary->frequency);
+    return measure_is_time(&profile->shown) ? NUMBER(summary->period) : 0;
+}
+
 static json_t *describe_timeline(const struct profile *profile)
 {
     const struct summary *summary = &profile->summary;
@@ -95,7 +104,7 @@ static json_t *describe_timeline(const struct profile *profile)
                      "duration", NUMBER(end - start),
                      "step", NUMBER(timeline->width),
                      "count", NUMBER(MAX(timeline->buckets, 1)),
-                     "period", summary->frequency ? 1e9 / NUMBER(summary->frequency) : 0.0,
+                     "period", period_of(profile),
                      "clock", describe_clock(summary, start),
                      "lost", lost);
     /* clang-format on */

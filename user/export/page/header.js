@@ -14,7 +14,7 @@ function describeRecording(about) {
     ...(sampled.length ? sampled : [about.shown]).map(describeEvent),
     formatTime(about.timeline.duration), about.files > 1 && formatCount(about.files, "file"),
     about.host, about.when, about.marks,
-  ].filter(Boolean).join(" · ");
+  ].filter(Boolean).flatMap((fact) => [" · ", make("span", "", String(fact))]).slice(1);
 }
 
 /**
@@ -52,7 +52,7 @@ function showHeader(abouts, showIncomplete) {
   document.title = `${title} · Ringside`;
   Object.assign(element("#title", HTMLElement), { textContent: title, title });
   element("#facts", HTMLElement).replaceChildren(...abouts.map((about, side) =>
-    make("div", "", prefixes[side] + describeRecording(about))));
+    make("div", "", prefixes[side], ...describeRecording(about))));
   const filters = [...new Set(abouts.map(describeFilter))].filter(Boolean).join(" → ");
   Object.assign(element("#filter", HTMLElement),
                 { textContent: `Only ${filters}`, hidden: !filters });

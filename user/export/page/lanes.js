@@ -7,7 +7,7 @@ const MOST_UNFOLDED = 12;
 const FOLD_WIDTH = 14;
 const NARROWEST_STALL = 4;
 /** A stall gets only a tick if it is shorter than this, and than this share of the longest. */
-const MINOR_STALL = { length: 50e6, share: 0.4 };
+const MINOR_STALL = { length: 80e6, share: 0.5 };
 const MOST_LABELS = 20;
 const MOST_PLOTS = 300;
 const FRAMES_IN_TIP = 14;
@@ -129,7 +129,7 @@ class Lanes {
     this.rows.slice(first, end).forEach((lane, index) => {
       context.save();
       context.translate(0, Math.round((first + index) * LANE_HEIGHT - scroller.scrollTop));
-      context.globalAlpha = lane.threads.some((thread) => this.wanted[thread]) ? 1 : 0.45;
+      context.globalAlpha = lane.threads.some((thread) => this.wanted[thread]) ? 1 : 0.55;
       this.drawName(context, lane);
       const plot = this.plot(lane);
       const capacity = this.capacity(lane, plot);
@@ -167,7 +167,9 @@ class Lanes {
     const x = MARGIN + (isTop ? 0 : 9);
     const count = isGroup ? ` ×${lane.children.length}` : "";
     const room = right - x - 4 - context.measureText(count).width;
-    context.fillText(fitText(context, lane.name || "unnamed", room) + count, x, middle);
+    const { name } = this.profile.about.processes[lane.process];
+    const text = !id && !isTop && lane.name === name ? String(lane.id) : lane.name || "unnamed";
+    context.fillText(fitText(context, text, room) + count, x, middle);
   }
 
   /**
@@ -196,14 +198,16 @@ class Lanes {
     const major = stalls.filter((stall) => length(stall) >= this.leastMajor);
     context.strokeStyle = context.fillStyle = red;
     context.lineWidth = 2;
-    for (const { x, width } of stalls.slice(major.length)) context.fillRect(x, 1, width - 1, 4);
+    context.globalAlpha = 0.5;
+    for (const { x, width } of stalls.slice(major.length)) context.fillRect(x, 1, width - 1, 3);
+    context.globalAlpha = 1;
     for (const { x, width } of major) context.strokeRect(x + 1, 1, width - 2, LANE_HEIGHT - 2);
     /** @type {Span[]} in pixels */
     const taken = [];
     const others = placed.filter(({ call }) => !call.stall);
     for (const { call, x, width } of [...major.slice(0, MOST_LABELS), ...others]) {
       context.font = `${call.stall ? 600 : 400} 11px ${styleOf("sans")}`;
-      const name = Flame.shorten(callName(this.profile.paths, call.node), 32);
+      const name = callName(this.profile.paths, call, 32);
       const text = call.stall ? `${formatTime(call.to - call.from)} · ${name}`
                               : fitText(context, name, width - 14);
       const size = context.measureText(text).width + 8;
@@ -272,7 +276,7 @@ class Lanes {
     const lines = [make("b", "", scale.clock.text(scale.timeAt(event.offsetX))), who];
     if (call) {
       const text = `${call.stall ? "Stall" : "Long call"} of ${formatTime(call.to - call.from)}: ` +
-                   callName(profile.paths, call.node);
+                   callName(profile.paths, call, 200);
       lines.push(make("b", call.stall ? "stalled" : "", text));
       if (!call.node) return [...lines, make("span", "", "Record with --off-cpu to see why.")];
       if (call.seen < THROUGHOUT * (call.to - call.from))

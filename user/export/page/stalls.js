@@ -17,7 +17,7 @@ const RARE_SHARE = 0.1;
 const MOST_STALLED = 0.25;
 /** A callee that fills this much of a long call takes its place. */
 const MOST_OF_CALL = 0.7;
-/** A thread that has samples for this much of a run was on a CPU throughout. */
+/** A thread that ran, or waited, for this much of a run did so throughout. */
 const THROUGHOUT = 0.85;
 
 /**
@@ -103,7 +103,8 @@ function judgeRuns(activity, lane, runs) {
     let isLong = -Math.log(share) * samples >= least;
     if (burst) isLong = stall && run.seen >= THROUGHOUT * (run.to - run.from);
     if (!run.node) isLong = stall && (whole / life) * samples >= least;
-    if (isLong) calls.push({ ...run, lane, stall, burst, waits: 2 * sums.waiting > sums.time });
+    const waits = sums.waiting > THROUGHOUT * sums.time;
+    if (isLong) calls.push({ ...run, lane, stall, burst, waits });
   }
   const stalls = withoutNested(calls.filter(({ stall }) => stall));
   if (stalls.reduce((sum, { from, to }) => sum + to - from, 0) <= MOST_STALLED * life)
@@ -142,10 +143,12 @@ function ownFrames(paths, node) {
 }
 
 /**
- * The innermost of a stack's own functions; or a near caller, if only that has a name.
- * @param {Paths} paths @param {number} node 0 for a gap in the samples
+ * By the innermost of its own functions; or by a near caller, if only that has a name.
+ * @param {Paths} paths @param {LongCall} call @param {number} room in letters, for the function
  */
-function callName(paths, node) {
+function callName(paths, { node, waits }, room) {
+  if (!node) return "no samples";
   const labels = ownFrames(paths, node).map((func) => paths.functions[func].label);
-  return labels.slice(0, 3).find((label) => !OFFSET.test(label)) || labels[0] || "no samples";
+  const name = labels.slice(0, 3).find((label) => !OFFSET.test(label)) || labels[0];
+  return (waits ? "waiting in " : "") + Flame.shorten(name, room);
 }
