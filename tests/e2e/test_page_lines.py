@@ -56,7 +56,8 @@ def test_a_runtime_has_lines_with_no_flag(export):
 def test_source_text_is_harmless_and_only_on_request(export):
     shop()
     hostile = list(HOSTILE.items())[:3]
-    text = [b"def main():", b"    pay()", *[b""] * 7, b"def pay():", *(raw for raw, _ in hostile),
+    text = [b"def main():", b"    pay()", *[b""] * 6, b"PASSWORD = 'just above'", b"def pay():",
+            *(raw for raw, _ in hostile),
             b"\tsleep(1)  # \x1b[31m", *[b""] * 10, b"PASSWORD = 'far from any sample'"]
     Path("src").mkdir()
     Path("src/shop.py").write_bytes(b"\n".join(text))

@@ -13,6 +13,7 @@ struct sorted_site {
     size_t file;
     uint32_t line;
     uint32_t index;
+    uint32_t first; /* the first line of the text that goes with it */
 };
 
 /* The sites of one file, by line. */
@@ -28,13 +29,27 @@ static int compare_sites(const void *left, const void *right)
     return COMPARE(a->file, b->file) ?: COMPARE(a->line, b->line) ?: COMPARE(a->index, b->index);
 }
 
+/* What is above a function's start, such as a constant with a password, is left out. */
+static struct sorted_site describe_site(const struct stack_lines *lines,
+                                        const struct locations *locations, uint32_t index)
+{
+    const struct location *location = &locations->all.items[lines->sites.items[index].location];
+    const struct location_frame *frame = &locations->frames.items[lines->sites.items[index].frame];
+    uint64_t start =
+        location->kind == TRACE_FRAME_INTERPRETED ? location->function : frame->start_line;
+    uint32_t first = frame->line - MIN(frame->line, LINES_BEFORE);
+    if (start <= frame->line)
+        first = MAX(first, (uint32_t)start);
+    return (struct sorted_site){frame->file, frame->line, index, first};
+}
+
 static json_t *list_text(const struct source_text *text, struct file_sites sites)
 {
     json_t *list = json_array();
     CLEANUP(buffer_deinit) struct buffer words = {0};
     uint64_t line = 1;
     for (const struct sorted_site *site = sites.first; site < sites.end; site++) {
-        line = MAX(line, site->line - MIN(site->line, LINES_BEFORE));
+        line = MAX(line, site->first);
         for (; line <= MIN((uint64_t)site->line + LINES_AFTER, source_text_count(text)); line++) {
             words.size = 0;
             source_text_put_line(text, (uint32_t)line, &words);
@@ -101,10 +116,8 @@ json_t *page_sources_describe(const struct stack_lines *lines, const struct loca
     AUTO_FREE struct sorted_site *sorted = calloc(lines->sites.count, sizeof(*sorted));
     if (!sorted)
         return NULL;
-    for (uint32_t i = 0; i < lines->sites.count; i++) {
-        const struct location_frame *frame = &locations->frames.items[lines->sites.items[i].frame];
-        sorted[i] = (struct sorted_site){frame->file, frame->line, i};
-    }
+    for (uint32_t i = 0; i < lines->sites.count; i++)
+        sorted[i] = describe_site(lines, locations, i);
     qsort(sorted, lines->sites.count, sizeof(*sorted), compare_sites);
     const struct sorted_site *end = sorted + lines->sites.count;
     json_t *files = json_array();

@@ -1,7 +1,7 @@
 /* The lines of one function, with their shares of the selection, and their text if there is any. */
 /* exported SourceLines, LinesPane */
 
-/** How much text to show around a function's lines, of what page_sources.c kept. */
+/** The most text to show around a function's lines, as in page_sources.c. */
 const LINES_AROUND = { before: 6, after: 2 };
 
 /**
