@@ -193,7 +193,7 @@ def test_a_checksum_tells_the_source_that_ran():
     assert function("work", "--source-dir=kept")["source"][0]["found_at"].endswith("kept/inlined.c")
 
 
-def scripted(stacks, path="server.py", start=2):
+def scripted(stacks, path="server.py", start=2, container=""):
     """Each stack is the lines that `handle` is at, from the root; 0 stands for a callee."""
     trace, path = Written(), os.path.abspath(path) if isinstance(path, str) else str(path)
 
@@ -208,6 +208,7 @@ def scripted(stacks, path="server.py", start=2):
         return parent
 
     trace.stack = stack
+    trace.event("process", pid=10, container=container)
     for lines, count in stacks.items():
         trace.sample(lines, count)
     trace.sample((0,), sum(stacks.values()))
@@ -276,6 +277,16 @@ def test_the_longest_end_of_the_path_wins():
     for folders, found in ("ab", "b/web/server.py"), ("ca", "a/server.py"), ("c", None):
         [source] = function("handle", *(f"--source-dir={each}" for each in folders))["source"]
         assert source["found_at"] == (found and os.path.abspath(found))
+
+
+def test_the_host_s_file_is_not_taken_for_a_container_s():
+    Path("copy").mkdir()
+    for place in "server.py", "copy/server.py":
+        Path(place).write_text(SCRIPT)
+    scripted({(3,): 1}, container="c3" * 32)
+    assert "may not be what ran in a container" in function("handle")["source"][0]["warning"]
+    [source] = function("handle", "--source-dir=copy")["source"]
+    assert (source["found_at"], source["warning"]) == (os.path.abspath("copy/server.py"), None)
 
 
 def test_only_source_files_are_read():

@@ -16,7 +16,7 @@ struct excerpt_file {
 #define EXCERPT_MAX_FILES 64
 
 struct excerpt_files {
-    struct source_options options;
+    struct source_text_options options;
     struct locations *locations;
     struct excerpt_file of[EXCERPT_MAX_FILES];
     size_t count;

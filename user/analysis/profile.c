@@ -1,9 +1,11 @@
 #include "analysis/profile.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "os/file.h"
 
 static int add_events(struct profile_builder *builder, struct stream *stream, struct error *error)
 {
@@ -201,4 +203,19 @@ const char *profile_explain_empty(const struct profile *profile, const struct me
                "nearly idle, raise -F";
     return "the trace has no samples: the target was idle, or ended within one sampling period; "
            "record for longer, or raise -F";
+}
+
+bool profile_has_containers(const struct profile *profile)
+{
+    char own[4096] = "";
+    AUTO_CLOSE int fd = open("/proc/self/cgroup", O_RDONLY | O_CLOEXEC);
+    if (fd >= 0)
+        file_read_all(fd, own, sizeof(own) - 1);
+    array_for_each(entry, &profile->entries) {
+        const struct profile_thread *thread = &profile->threads.items[entry->thread];
+        size_t id = profile->processes.items[thread->process].home[HOME_CONTAINER];
+        if (id && !strstr(own, profile_text(profile, id)))
+            return true;
+    }
+    return false;
 }

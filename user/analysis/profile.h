@@ -165,6 +165,9 @@ void profile_add_amount(const struct profile *profile, const struct profile_entr
 /* What each node has as a leaf, over all threads. The caller frees it. NULL if memory ran out. */
 struct profile_amount *profile_sum_by_node(const struct profile *profile);
 
+/* Whether any of its time was spent in a container other than the one that reads it. */
+bool profile_has_containers(const struct profile *profile);
+
 /* Warns of what is left out: repeats, other events, or the time in which waits were off. */
 void profile_warn_of_omissions(const struct profile *profile);
 

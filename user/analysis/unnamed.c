@@ -82,11 +82,3 @@ int unnamed_init(struct unnamed *unnamed, const struct profile *profile)
     array_sort(&unnamed->modules, compare_modules);
     return 0;
 }
-
-bool unnamed_has_containers(const struct profile *profile)
-{
-    array_for_each(process, &profile->processes)
-        if (process->home[HOME_CONTAINER])
-            return true;
-    return false;
-}

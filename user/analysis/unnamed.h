@@ -29,6 +29,3 @@ struct unnamed {
 /* It points into the profile. Returns 0 or -ENOMEM. */
 int unnamed_init(struct unnamed *unnamed, const struct profile *profile);
 void unnamed_deinit(struct unnamed *unnamed);
-
-/* Whether any of the profile's processes ran in a container. */
-bool unnamed_has_containers(const struct profile *profile);

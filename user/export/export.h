@@ -29,7 +29,7 @@ enum export_audience {
 struct export_options {
     bool arguments; /* of commands, which can hold passwords; else only programs are named */
     bool source;    /* the page has the text around the lines that ran */
-    const char *const *source_folders; /* borrowed; as in source_options */
+    const char *const *source_folders; /* borrowed; as in source_text_options */
     size_t source_folder_count;
 
     /* The rest is what a store of profiles may ask for. Only formats `for_stores` heed it. */

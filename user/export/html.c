@@ -134,12 +134,13 @@ int export_html(struct export_job *job, FILE *out)
     const struct summary *summary = &job->profile.summary;
     CLEANUP(buffer_deinit) struct buffer target = {0};
     export_put_target(job, summary->target, &target);
-    struct source_options source = {.folders = job->options.source_folders,
-                                    .folder_count = job->options.source_folder_count,
-                                    .lines = job->stream->locations.lines,
-                                    .recorded_at = summary_utc(summary, summary->first_time),
-                                    .is_passed_on = true,
-                                    .boot = summary->boot};
+    struct source_text_options source = {.folders = job->options.source_folders,
+                                         .folder_count = job->options.source_folder_count,
+                                         .lines = job->stream->locations.lines,
+                                         .recorded_at = summary_utc(summary, summary->first_time),
+                                         .in_container = profile_has_containers(&job->profile),
+                                         .is_passed_on = true,
+                                         .boot = summary->boot};
     page_data_put(&page.gzip,
                   &(struct page_subject){.profile = &job->profile,
                                          .stream = job->stream,

@@ -34,7 +34,7 @@ struct page_subject {
     /* A side of a comparison has none of the rest. */
     const struct runs *runs;
     const struct stack_lines *lines;
-    const struct source_options *source; /* NULL for no source text */
+    const struct source_text_options *source; /* NULL for no source text */
 };
 
 /* Failure shows in gzip_finish. */

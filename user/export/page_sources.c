@@ -63,7 +63,7 @@ static json_t *list_text(const struct source_text *text, struct file_sites sites
 }
 
 /* `site` is the file's last. */
-static int load(struct source_text *text, const struct source_options *options,
+static int load(struct source_text *text, const struct source_text_options *options,
                 const struct locations *locations, const struct line_site *site)
 {
     const struct location *location = &locations->all.items[site->location];
@@ -79,7 +79,7 @@ static int load(struct source_text *text, const struct source_options *options,
 }
 
 static json_t *describe_file(const struct stack_lines *lines, const struct locations *locations,
-                             const struct source_options *options, struct file_sites sites)
+                             const struct source_text_options *options, struct file_sites sites)
 {
     CLEANUP(source_text_deinit) struct source_text text = {0};
     const struct line_site *last = &lines->sites.items[sites.end[-1].index];
@@ -111,7 +111,7 @@ static void tell_of_text(const json_t *files)
 }
 
 json_t *page_sources_describe(const struct stack_lines *lines, const struct locations *locations,
-                              const struct source_options *options)
+                              const struct source_text_options *options)
 {
     AUTO_FREE struct sorted_site *sorted = calloc(lines->sites.count, sizeof(*sorted));
     if (!sorted)

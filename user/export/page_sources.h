@@ -10,4 +10,4 @@
  * `options`, no file is read.
  */
 json_t *page_sources_describe(const struct stack_lines *lines, const struct locations *locations,
-                              const struct source_options *options);
+                              const struct source_text_options *options);

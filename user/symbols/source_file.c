@@ -55,7 +55,7 @@ static bool is_under(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && path[length] == '/';
 }
 
-static bool may_pass_on(const struct source_options *options, const char *path, mode_t mode)
+static bool may_pass_on(const struct source_text_options *options, const char *path, mode_t mode)
 {
     for (size_t i = 0; i < options->folder_count; i++) {
         AUTO_FREE char *folder = realpath(options->folders[i], NULL);
@@ -93,8 +93,9 @@ enum source_fault source_file_read(struct source_text *text, int fd)
     return memchr(bytes, '\0', size) ? SOURCE_BINARY : SOURCE_FOUND;
 }
 
-enum source_fault source_file_load(struct source_text *text, const struct source_options *options,
-                                   const char *path, uint64_t *modified_at)
+enum source_fault source_file_load(struct source_text *text,
+                                   const struct source_text_options *options, const char *path,
+                                   uint64_t *modified_at)
 {
     /* A link with a source file's name may lead to any file, so all is judged by the real path. */
     AUTO_FREE char *real = realpath(path, NULL);

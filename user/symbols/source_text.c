@@ -13,10 +13,11 @@
 void *md5_buffer(const char *bytes, size_t size, void *digest);
 
 struct hunt {
-    const struct source_options *options;
+    const struct source_text_options *options;
     const struct source_query *query;
     struct lines_source built;
     struct source_text *best;
+    bool is_at_own_path; /* of the file that is being tried */
     bool out_of_memory;
 };
 
@@ -68,6 +69,8 @@ static enum source_doubt doubt_of(const struct hunt *hunt, const struct source_t
         return has_checksum(text, hunt->built.checksum) ? SOURCE_NO_DOUBT : SOURCE_OTHER_CHECKSUM;
     if (hunt->query->line > source_text_count(text))
         return SOURCE_TOO_SHORT;
+    if (hunt->is_at_own_path && hunt->options->in_container && !hunt->query->code)
+        return SOURCE_OUTSIDE_CONTAINER;
     if (hunt->built.built_at && modified_at > hunt->built.built_at)
         return SOURCE_NEWER_THAN_BUILD;
     if (hunt->options->recorded_at && modified_at > hunt->options->recorded_at)
@@ -95,7 +98,7 @@ static bool is_better(const struct source_text *text, const struct source_text *
 {
     if (text->fault || best->fault)
         return best->fault == SOURCE_MISSING || text->fault == SOURCE_FOUND;
-    return text->doubt < best->doubt && (!by_name || best->doubt >= SOURCE_TOO_SHORT);
+    return text->doubt < best->doubt && (!by_name || best->doubt >= SOURCE_OUTSIDE_CONTAINER);
 }
 
 /* `by_name` says that the file has no more in common with the path than its last part. */
@@ -146,7 +149,7 @@ static void try_server(struct hunt *hunt, const char *path)
     consider(hunt, &text, 0, false);
 }
 
-int source_text_load(struct source_text *text, const struct source_options *options,
+int source_text_load(struct source_text *text, const struct source_text_options *options,
                      const struct source_query *query)
 {
     CLEANUP(buffer_deinit) struct buffer raw = {0};
@@ -165,7 +168,9 @@ int source_text_load(struct source_text *text, const struct source_options *opti
         lines_describe_source(options->lines, query->code, path, &hunt.built);
     const char *end = buffer_text(&parts);
     try_folders(&hunt, end);
+    hunt.is_at_own_path = true;
     try_path(&hunt, "", path, !strchr(end + 1, '/') && *path != '/');
+    hunt.is_at_own_path = false;
     while ((end = strchr(end + 1, '/')))
         try_folders(&hunt, end);
     try_server(&hunt, path);
@@ -188,6 +193,8 @@ const char *source_text_explain(const struct source_text *text)
         [SOURCE_NO_DOUBT] = NULL,
         [SOURCE_NEWER_THAN_RECORDING] = "is newer than the recording, so it may not be what ran",
         [SOURCE_NEWER_THAN_BUILD] = "is newer than the build, so it may not be what ran",
+        [SOURCE_OUTSIDE_CONTAINER] = "is this machine's, so it may not be what ran in a container; "
+                                     "give the container's own with --source-dir",
         [SOURCE_TOO_SHORT] = "is not what ran: it has too few lines",
         [SOURCE_OTHER_CHECKSUM] = "is not what was compiled: its checksum differs",
     };

@@ -23,11 +23,12 @@
 #define SOURCE_MAX_LINE 1000
 
 /* All borrowed. */
-struct source_options {
+struct source_text_options {
     const char *const *folders; /* --source-dir */
     size_t folder_count;
     struct lines *lines;  /* for checksums and debuginfod; may be NULL */
     uint64_t recorded_at; /* the recording's start, in nanoseconds of UTC; 0 if unknown */
+    bool in_container;    /* the program may have run in one, where its paths led to other files */
     bool is_passed_on;    /* the text goes into a file that others may get */
     const char *boot;     /* with `is_passed_on`: the boot id of the traces; may be NULL */
 };
@@ -55,6 +56,7 @@ enum source_doubt {
     SOURCE_NO_DOUBT,
     SOURCE_NEWER_THAN_RECORDING,
     SOURCE_NEWER_THAN_BUILD,
+    SOURCE_OUTSIDE_CONTAINER,
     SOURCE_TOO_SHORT,
     SOURCE_OTHER_CHECKSUM,
 };
@@ -71,7 +73,7 @@ struct source_text {
 };
 
 /* Fills an empty text. Returns -ENOENT if there is a `fault`, or -ENOMEM. */
-int source_text_load(struct source_text *text, const struct source_options *options,
+int source_text_load(struct source_text *text, const struct source_text_options *options,
                      const struct source_query *query);
 void source_text_deinit(struct source_text *text);
 

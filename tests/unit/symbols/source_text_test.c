@@ -5,7 +5,7 @@
 
 static enum source_fault fault_of(const char *path, const char *boot, const char *folder)
 {
-    struct source_options options = {
+    struct source_text_options options = {
         .folders = &folder, .folder_count = folder != NULL, .is_passed_on = true, .boot = boot};
     CLEANUP(source_text_deinit) struct source_text text = {0};
     int status = source_text_load(&text, &options, &(struct source_query){.path = path});

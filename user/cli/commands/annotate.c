@@ -1,6 +1,5 @@
 /* ringside annotate */
 #include <errno.h>
-#include <sys/stat.h>
 
 #include "analysis/unnamed.h"
 #include "base/cleanup.h"
@@ -27,8 +26,6 @@ enum {
 struct annotate_options {
     struct selection selection;
     const char *function;
-    const char *folders[SELECTION_MAX_FOLDERS];
-    size_t folder_count;
     struct disassembly_options disassembly;
     size_t limit;
     bool all;
@@ -50,18 +47,6 @@ static const struct argp_option option_list[] = {
     {0},
 };
 
-static void add_folder(struct annotate_options *options, const char *folder)
-{
-    struct stat status;
-    if (stat(folder, &status))
-        cli_usage_error("cannot use --source-dir %s: %m", folder);
-    if (!S_ISDIR(status.st_mode))
-        cli_usage_error("--source-dir takes a folder, and %s is not one", folder);
-    if (options->folder_count == SELECTION_MAX_FOLDERS)
-        cli_usage_error("give --source-dir at most %d times", SELECTION_MAX_FOLDERS);
-    options->folders[options->folder_count++] = folder;
-}
-
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct annotate_options *options = state->input;
@@ -70,7 +55,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         state->child_inputs[0] = &options->selection;
         return 0;
     case OPTION_SOURCE_DIR:
-        add_folder(options, argument);
+        selection_add_source_folder(&options->selection, argument);
         return 0;
     case OPTION_ALL:
         options->all = true;
@@ -222,7 +207,7 @@ static void warn_of_no_lines(struct run *run, const struct annotate_view *view)
         return;
     }
     struct remedy_query query = {path, annotate_text(view, module->build_id),
-                                 run->profile.summary.os, unnamed_has_containers(&run->profile)};
+                                 run->profile.summary.os, profile_has_containers(&run->profile)};
     struct remedy remedy = remedy_find(&query, true);
     CLEANUP(advice_deinit) struct advice advice = {0};
     advice_init(&advice, &remedy, remedy.package, true);
@@ -313,10 +298,11 @@ static int annotate(struct run *run, struct error *error)
     const struct summary *summary = &run->profile.summary;
     run->files.locations = &run->stream->locations;
     run->files.options =
-        (struct source_options){.folders = run->options->folders,
-                                .folder_count = run->options->folder_count,
-                                .lines = run->stream->locations.lines,
-                                .recorded_at = summary_utc(summary, summary->first_time)};
+        (struct source_text_options){.folders = run->options->selection.source_folders,
+                                     .folder_count = run->options->selection.source_folder_count,
+                                     .in_container = profile_has_containers(&run->profile),
+                                     .lines = run->stream->locations.lines,
+                                     .recorded_at = summary_utc(summary, summary->first_time)};
     status = run->options->json ? show_json(run) : show_text(run);
     if (status || run->stream->locations.failed)
         return error_system(error, -ENOMEM, "annotate the function");

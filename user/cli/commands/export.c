@@ -28,7 +28,6 @@ struct export_request {
     const char *output;
     struct export_options contents;
     struct export_label labels[MAX_LABELS];
-    const char *source_folders[SELECTION_MAX_FOLDERS];
 };
 
 /* Cuts the text in two. A key that is given again takes the later value. */
@@ -56,15 +55,9 @@ static void want_source(struct export_request *options)
 
 static void add_source_folder(struct export_request *options, const char *folder)
 {
-    struct stat status;
-    if (stat(folder, &status))
-        cli_usage_error("cannot use --source-dir %s: %m", folder);
-    if (!S_ISDIR(status.st_mode))
-        cli_usage_error("--source-dir takes a folder, and %s is not one", folder);
-    if (options->contents.source_folder_count == COUNT_OF(options->source_folders))
-        cli_usage_error("give --source-dir at most %d times", SELECTION_MAX_FOLDERS);
-    options->source_folders[options->contents.source_folder_count++] = folder;
-    options->contents.source_folders = options->source_folders;
+    selection_add_source_folder(&options->selection, folder);
+    options->contents.source_folders = options->selection.source_folders;
+    options->contents.source_folder_count = options->selection.source_folder_count;
     want_source(options);
 }
 

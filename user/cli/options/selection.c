@@ -64,6 +64,18 @@ static void add_folder(struct selection *selection, const char *folder)
     selection->folders[selection->lines.folder_count++] = folder;
 }
 
+void selection_add_source_folder(struct selection *selection, const char *folder)
+{
+    struct stat status;
+    if (stat(folder, &status))
+        cli_usage_error("cannot use --source-dir %s: %m", folder);
+    if (!S_ISDIR(status.st_mode))
+        cli_usage_error("--source-dir takes a folder, and %s is not one", folder);
+    if (selection->source_folder_count == SELECTION_MAX_FOLDERS)
+        cli_usage_error("give --source-dir at most %d times", SELECTION_MAX_FOLDERS);
+    selection->source_folders[selection->source_folder_count++] = folder;
+}
+
 void selection_want_lines(struct selection *selection)
 {
     selection->lines.folders = selection->folders;

@@ -17,6 +17,8 @@ struct selection {
     bool has_waits;
     struct lines_options lines; /* the filter points here, so a selection must not move */
     const char *folders[SELECTION_MAX_FOLDERS];
+    const char *source_folders[SELECTION_MAX_FOLDERS];
+    size_t source_folder_count;
 };
 
 /* How the help of a command with FILE explains it. */
@@ -48,6 +50,9 @@ int selection_fail(struct trace_paths paths, struct error *error);
 
 /* As selection_fail, for an error with this code, which may be a mistake on the command line. */
 int selection_fail_with(struct trace_paths paths, int status, struct error *error);
+
+/* What --source-dir does, for a command that has it. Exits unless it is a folder. */
+void selection_add_source_folder(struct selection *selection, const char *folder);
 
 /* What --lines does. */
 void selection_want_lines(struct selection *selection);
