@@ -28,6 +28,8 @@
 #define STORM_PERIOD_NS (20 * NS_PER_MS)
 #define STORM_POLL_MS 2
 
+#define CROWDED_ARGUMENTS 512
+
 /* In epoll's data; a side band has its CPU's number there. */
 #define WAKE_FOR_ROUND UINT32_MAX
 
@@ -54,6 +56,24 @@ static void note_loss(struct drain *drain, uint64_t time)
     drain->urgent |= drain->engine->taken_slots != 0;
 }
 
+/* Long arguments are cut once the merge is a quarter full, so that they crowd out no samples. */
+static void push_arguments(struct engine *engine, struct merge_source *source,
+                           const struct rs_arguments *record)
+{
+    size_t sent = MIN(record->length, record->header.size - sizeof(*record));
+    bool has_room = merge_has_room(source, 3 * merge_queued(source) + sent);
+    size_t kept = has_room ? sent : MIN(sent, CROWDED_ARGUMENTS);
+    struct rs_arguments *copy = merge_push(source, record->header.time, sizeof(*copy) + kept);
+    if (!copy) {
+        for_each_bit(slot, record->slots)
+            engine->slots[slot].dropped[RS_RECORD_ARGUMENTS]++;
+        return;
+    }
+    size_t tail = kept / 2;
+    memcpy(mempcpy(copy, record, sizeof(*copy) + kept - tail), record->text + sent - tail, tail);
+    copy->header.size = (uint32_t)(sizeof(*copy) + kept);
+}
+
 static void on_ring_record(void *context, unsigned cpu, const void *data, size_t size)
 {
     struct drain *drain = context;
@@ -67,6 +87,10 @@ static void on_ring_record(void *context, unsigned cpu, const void *data, size_t
         return;
     drain->urgent |= record->is_urgent;
     struct merge_source *source = merge_source(engine->merge, cpu);
+    if (record->type == RS_RECORD_ARGUMENTS) {
+        push_arguments(engine, source, data);
+        return;
+    }
     /* Without a page a stack is only cut short, so pages leave a quarter of the room to events. */
     if (record->type == RS_RECORD_STACK_PAGE &&
         !merge_has_room(source, merge_queued(source) / 3 + size))
@@ -76,9 +100,6 @@ static void on_ring_record(void *context, unsigned cpu, const void *data, size_t
         memcpy(space, data, size);
     else if (record->type == RS_RECORD_CGROUP)
         note_loss(drain, record->time);
-    else if (record->type == RS_RECORD_ARGUMENTS)
-        for_each_bit(slot, ((const struct rs_arguments *)data)->slots)
-            engine->slots[slot].dropped[record->type]++;
     else
         engine->slots[record->slot].dropped[record->type]++;
 }

@@ -16,7 +16,7 @@ static void put_words(struct buffer *line, const char *text, size_t size)
 {
     char *words = size ? buffer_extend(line, size) : NULL;
     for (size_t i = 0; words && i < size; i++)
-        words[i] = text[i] ? text[i] : ' ';
+        words[i] = (char)(text[i] ? text[i] : ' ');
 }
 
 static char *join_whole(const char *text, size_t size)

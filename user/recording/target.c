@@ -68,7 +68,7 @@ static int add_threads(struct target *target, const struct target_options *optio
         if (array_push(&target->threads.ids.pids, *tid))
             return error_system(error, -ENOMEM, "watch the target");
     }
-    qsort(target->threads.ids.pids.items, options->pid_count, sizeof(pid_t), compare_ids);
+    array_sort(&target->threads.ids.pids, compare_ids);
     target->threads.named_at = clock_now();
 
     int ticks = target->threads.ticks = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);

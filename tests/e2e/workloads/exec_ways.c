@@ -16,7 +16,7 @@ int main(int argc, char **argv)
     if (argc < 2)
         return 2;
     char **words = argv + 1;
-    /* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork): it is what is tested */
+    /* NOLINTNEXTLINE(*vfork,bugprone-unsafe-functions): it is what is tested */
     pid_t child = vfork();
     if (child == 0) {
         execvp(words[0], words);
