@@ -3,6 +3,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from daemons import Daemon
 from harness import STRACE, cc, need, spawn, stopped, wait_until
 from traces import Recorder, Trace, record
@@ -102,8 +104,23 @@ def test_a_program_that_runs_itself_again_keeps_each_line():
     assert commands_of(trace) == [[f"sh again.sh {turn}"] for turn in range(1, 41)]
 
 
-def shell_that_runs_lines():
-    shell = spawn("sh")
+@pytest.mark.parametrize("title, later", [("mkdir a\\0b", []), ("idle", ["idle"])])
+def test_a_title_comes_after_the_arguments_but_a_split_of_them_does_not(title, later):
+    Path("a").mkdir()
+    Path("a/b").write_text(f"""
+import ctypes, time
+start, end = map(int, open("/proc/self/stat").read().split()[47:49])
+ctypes.memmove(start, b"{title}".ljust(end - start, b"\\0"), end - start)
+print(flush=True)
+time.sleep(600)""")
+    pid, run_line = shell_that_runs_lines("bash")
+    recorder = Recorder("-p", pid)
+    run_line("read < <(exec -a mkdir /usr/bin/python3 a/b)")
+    assert commands_of(recorder.stop()) == [["mkdir a/b", *later]]
+
+
+def shell_that_runs_lines(name="sh"):
+    shell = spawn(name)
 
     def run_line(line):
         print(f"{line}; echo done", file=shell.stdin, flush=True)

@@ -39,12 +39,24 @@ static bool has_same_vdso(const struct process *process, const struct process_fa
     return true;
 }
 
+/* A program may write NULs into its arguments to take them apart, as `mkdir -p` does. */
+static bool is_only_split(const char *seen, const char *known)
+{
+    for (; *seen; seen++, known++)
+        if (!*known || (*seen != *known && *seen != ' '))
+            return false;
+    return true;
+}
+
 void check_command(const struct process *process, struct process_facts *facts)
 {
     bool has_none = !process->command && !process->awaits_arguments;
     bool is_best_known = !process->has_arguments && (process->uncertain || has_none);
     /* /proc has none for a process that is in its exec or its exit. */
-    if (facts->command && *facts->command &&
+    bool is_news = facts->command && *facts->command &&
+                   !(process->has_arguments && process->command &&
+                     is_only_split(facts->command, process->command));
+    if (is_news &&
         (is_best_known || (runs_same_program(process, facts) && has_same_vdso(process, facts))))
         return;
     free(facts->command);
