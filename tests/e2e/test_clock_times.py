@@ -66,6 +66,18 @@ def refusal(*arguments, status=1):
     return result.stderr
 
 
+def test_a_range_can_have_a_length():
+    Timed("2026-01-31 02:31:05", step=1).run(10).save()
+    two = ["31-02.31.10", "31-02.31.11"]
+    for start in "02:31:10", "5", "-5", str(moment("2026-01-31 02:31:10") // SECOND):
+        assert sampled("--from", start, "--to=+2s") == two, start
+    assert sampled("--since=2026-01-31 02:31:00", "--until=+6s") == ["31-02.31.05"]
+    assert "outside the traces" in refusal("--from=2026-01-31 02:31:00", "--to=+2s")
+    assert "write + before" in refusal("--from=02:31:10", "--to=8s")
+    assert "02:31:10 to 02:31:12 CET (2.00 s)" in ringside("report", "--from=5",
+                                                                   "--to=+2").stdout
+
+
 def test_a_time_is_taken_as_people_paste_it():
     Timed("2026-01-31 02:31:05", step=1).run(10).save()
     at = moment("2026-01-31 02:31:10") // SECOND

@@ -91,12 +91,13 @@ def test_waits_are_charged_to_user_code_and_idle_threads_are_apart():
     waiting_server().save()
     found = tables("--measure=wall")
     assert found["Where threads wait"] == [
-        "50.00% 500 1 server fdatasync save", "20.00% 200 1 server epoll_wait loop",
+        "50.00% 500 1 server fdatasync save main", "20.00% 200 1 server epoll_wait loop main",
         "10.00% 100 1 server [waiting for a CPU]_[k]"]
     assert [row.split()[::4] for row in found["By self time"][:3]] == [
         ["50.00%", "fdatasync"], ["20.00%", "epoll_wait"], ["20.00%", "parse"]]
     assert "[kernel]" not in "".join(tables("--measure=wall", "-n0")["By total time"])
-    assert found["Threads that only idle"] == ["100.00% 3,000 3 pool-11 pthread_cond_wait take"]
+    assert found["Threads that only idle"] == [
+        "100.00% 3,000 3 pool-11 pthread_cond_wait take work"]
     assert "3 threads only idle for 3.000 s" in "".join(heading("--measure=wall"))
     assert tables("--measure=wall", "--frames=all")["By self time"][0].startswith("92.50% 95.00%")
     assert tables("--measure=wall", "--thread=pool-*")["Where threads wait"] == (
@@ -108,6 +109,21 @@ def test_waits_are_charged_to_user_code_and_idle_threads_are_apart():
 def test_a_thread_that_is_held_up_does_not_idle(stack):
     waiting_server().thread(10, 14, "stuck").wait(f"pay;{stack}", tid=14, blocked=1000).save()
     assert tables("--measure=off-cpu")["Where threads wait"][0].split()[3::2] == ["stuck", "pay"]
+
+
+def test_a_thread_that_is_stuck_for_all_of_a_range_does_not_idle():
+    trace = waiting_server().thread(10, 14, "backend")
+    trace.wait("serve;libc.so.6:epoll_wait", tid=14, running=300, blocked=700).save()
+    found = reported("--measure=off-cpu", "--from=400ms", "--to=900ms")
+    assert "backend" in [row["thread"] for row in found["waits"]] and found["idle"]["threads"] == 3
+
+
+def test_waits_in_one_function_are_told_apart_by_its_callers():
+    trace = Written(off_cpu=True).idle(100)
+    trace.wait("main;update;row_lock;latch;libc.so.6:poll", running=1, blocked=60)
+    trace.wait("main;receive;latch;libc.so.6:poll", running=1, blocked=30).save()
+    assert [(row["function"], row["callers"]) for row in reported("--measure=wall")["waits"]] == [
+        ("latch", ["row_lock", "update", "main"]), ("latch", ["receive", "main"])]
 
 
 def test_threads_that_all_idle_are_the_report():
@@ -131,7 +147,8 @@ def test_a_runtime_waits_at_its_program_s_own_line():
         f"{FRAMEWORK};eval;shop.py:pay_[j]@10+4;eval;lib/python3/queue.py:get_[j]@5+1;"
         f"eval;libc.so.6:sem_wait;{BLOCK}", running=20, blocked=80).save()
     assert tables("--measure=off-cpu")["Where threads wait"] == [
-        "100.00% 80 1 app get_[j] pay_[j] nowhere/shop.py:14"]
+        "100.00% 80 1 app get_[j] pay_[j] nowhere/shop.py:14 "
+        "layer39_[j] < layer38_[j] < layer37_[j]"]
     assert tables("--measure=off-cpu", "--by=line")["By line"] == [
         "100.00% 80 pay_[j] /nowhere/shop.py:14"]
 
@@ -170,7 +187,7 @@ def test_the_spellings_of_perf():
     assert tables("-i", "perf.data", "--stdio", "--no-children", "--sort", "comm,dso,sym") == {
         "Sorted by self time": ["70.00% 70 web libc.so read", "20.00% 20 io libc.so read",
                                 "10.00% 10 io app main"]}
-    assert tables("--input=perf.data", "-s", "dso, pid")["Sorted by self time"][2:] == [
+    assert tables("--input=perf.data", "-s", "overhead,dso, pid")["Sorted by self time"][2:] == [
         "10.00% 80.00% 10 app 10", "0.00% 20.00% 0 app 20"]
     assert list(tables("-i", "perf.data", "--no-children")) == ["By self time"]
 

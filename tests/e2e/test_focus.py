@@ -94,3 +94,8 @@ def test_patterns_for_threads(wanted, kept):
         trace.thread(10, tid, name).sample("main", tid=tid)
     trace.save()
     assert " ".join(sorted(stack.split(";")[0] for stack in folded("--thread", wanted))) == kept
+
+
+def test_a_name_that_the_kernel_cut_gets_a_notice():
+    written(STACKS)
+    assert "every 'connection-pool'" in ringside("report", "--thread=connection-pool-4").stderr

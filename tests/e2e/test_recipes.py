@@ -100,7 +100,7 @@ def test_which_handler_of_a_web_server_is_slow():
     for handler in "orders", "stock":
         spent = sum(float(seconds) for name, seconds in logged if name == handler)
         assert shown[f"{handler}_[j]"] == pytest.approx(1000 * spent, rel=0.15)
-    assert re.search(r"clock_nanosleep stock.* \S+/shop.py:23$",
+    assert re.search(r"clock_nanosleep stock.* \S+/shop.py:23 ",
                      "\n".join(found["Where threads wait"]), re.M)
     assert "Arbiter.sleep" in found["Threads that only idle"][0]
 
@@ -113,6 +113,6 @@ def test_where_a_thread_waits():
     recorder.stop()
     source = (WORKLOADS / "slow_writer.c").read_text().splitlines()
     lines = [number for number, text in enumerate(source, 1) if " wait */" in text]
-    rows = [row.split()[3:] for row in tables(*answer("Where does"))["Where threads wait"]]
+    rows = [row.split()[3:7] for row in tables(*answer("Where does"))["Where threads wait"]]
     assert [row for row in rows if "usleep" in row] == [
         ["writer-1", "usleep", "flush_batch", f"workloads/slow_writer.c:{line}"] for line in lines]

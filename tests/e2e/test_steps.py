@@ -58,7 +58,7 @@ def test_a_limit_keeps_the_slowest_steps_and_adds_up_the_rest():
 
 def test_a_narrow_terminal_keeps_what_tells_steps_apart():
     small_build().save()
-    shown = ringside("report", "--processes", env={"COLUMNS": "66"}).stdout
+    shown = ringside("report", "--processes", env={"COLUMNS": "60"}).stdout
     assert "|-cc .. slow.c\n" in shown and "`-cc1 .. slow.c\n" in shown
 
 

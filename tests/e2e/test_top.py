@@ -114,6 +114,9 @@ def test_it_takes_the_filters_of_report():
     screen = Screen("-p", f"{first.pid},{second.pid}", "--thread=[ao]*", "--ignore=^al")
     screen.expect(r"\(other\) +--thread '\[ao\]\*' --ignore '\^al'\n(.*\n)+.* omega$")
     assert "alpha" not in screen.text()
+    second.process.kill()
+    screen.press("z")
+    screen.expect("No recent sample passes the filters")
 
 
 def test_hostile_names_stay_text():

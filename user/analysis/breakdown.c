@@ -15,10 +15,11 @@ struct profile_line breakdown_line(const struct profile *profile, const struct p
 static uint64_t key_of(const struct profile *profile, const struct profile_entry *entry,
                        enum breakdown_key key)
 {
+    if (key == BREAKDOWN_WAIT_SITE && entry->line)
+        return entry->line;
     if (key == BREAKDOWN_LINE || key == BREAKDOWN_WAIT_SITE) {
         struct profile_line line = breakdown_line(profile, entry);
-        uint64_t identity[] = {line.file, line.number, line.function,
-                               key == BREAKDOWN_LINE ? 0 : line.call};
+        uint64_t identity[] = {line.file, line.number, line.function};
         return names_hash(identity, sizeof(identity));
     }
     const struct profile_thread *thread = &profile->threads.items[entry->thread];

@@ -140,14 +140,16 @@ uint32_t builder_state_node(struct profile_builder *builder, uint32_t parent, co
     return child_node(builder, parent, intern_function(builder, function));
 }
 
+/* `line` has its functions. */
 static uint32_t intern_line(struct profile_builder *builder, const struct location_frame *frame,
-                            uint32_t function, uint32_t call)
+                            struct profile_line line)
 {
-    uint64_t identity[] = {frame->file, frame->line, function, call};
+    uint64_t identity[] = {frame->file, frame->line, line.function, line.call,
+                           line.callers[0] ? names_hash(line.callers, sizeof(line.callers)) : 0};
     uint64_t key = names_hash(identity, sizeof(identity));
-    return INTERN(builder->failed, &builder->lines, key, &builder->profile->lines,
-                  (struct profile_line){builder_copy_text(builder, frame->file), frame->line,
-                                        function, call});
+    line.file = builder_copy_text(builder, frame->file);
+    line.number = frame->line;
+    return INTERN(builder->failed, &builder->lines, key, &builder->profile->lines, line);
 }
 
 uint32_t builder_line_of_sample(struct profile_builder *builder, uint64_t stack)
@@ -162,7 +164,7 @@ uint32_t builder_line_of_sample(struct profile_builder *builder, uint64_t stack)
     const struct location *location = &locations->all.items[locations->paths.items[path].location];
     uint32_t leaf = location->first + location->count - 1;
     return intern_line(builder, &locations->frames.items[leaf],
-                       function_of(builder, location, leaf), 0);
+                       (struct profile_line){.function = function_of(builder, location, leaf)});
 }
 
 static uint32_t find_wait_line(struct profile_builder *builder, uint32_t path)
@@ -182,9 +184,11 @@ static uint32_t find_wait_line(struct profile_builder *builder, uint32_t path)
     if (!count || builder->failed)
         return 0;
     struct wait_site site = wait_site_find(builder->profile, functions, count);
-    return intern_line(builder, &locations->frames.items[frames[site.function]],
-                       functions[site.function],
-                       site.call == site.function ? 0 : functions[site.call]);
+    struct profile_line line = {.function = functions[site.function],
+                                .call = site.call == site.function ? 0 : functions[site.call]};
+    for (size_t i = 0; i < site.caller_count; i++)
+        line.callers[i] = functions[site.callers[i]];
+    return intern_line(builder, &locations->frames.items[frames[site.function]], line);
 }
 
 uint32_t builder_line_of_wait(struct profile_builder *builder, uint64_t stack)

@@ -97,7 +97,8 @@ int profile_builder_name_threads(struct profile_builder *builder)
                                       .name = builder_copy_text(builder, thread->name),
                                       .program = program_of_thread(builder, thread),
                                       .process = thread->stay,
-                                      .labels = thread->labels};
+                                      .labels = thread->labels,
+                                      .outside = thread->outside};
         builder->failed |= array_push(&profile->threads, copy) != 0;
     }
     for (size_t i = profile->labels.count; i < stream->labels.count; i++) {

@@ -44,6 +44,7 @@ struct profile_filter {
     const struct lines_options *lines; /* NULL for no source lines and inlined frames */
     /* Labels the recorded frames that were inlined `_[i]`, and so parts them from the rest. */
     bool marks_inlined;
+    bool counts_outside; /* fills in each thread's `outside` */
     enum series_skip skip;
     enum stream_waits waits;
     const char *split_by; /* a label's key, or "" for all: a thread has an entry for each value */

@@ -14,6 +14,7 @@ struct life {
     uint64_t waited;
     uint64_t at_one_site; /* the most at any */
     uint64_t held_up;
+    struct stream_outside outside;
 };
 
 struct lives {
@@ -40,7 +41,8 @@ static bool is_held_up(const struct profile *profile, uint32_t node)
 {
     static const char *const marks[] = {"mutex_lock",  "mutex_timedlock",      "rwlock_",
                                         "rwsem_",      "io_schedule",          "locks_lock_",
-                                        "fcntl_setlk", "ObjectMonitor::enter", "lock_contended"};
+                                        "fcntl_setlk", "ObjectMonitor::enter", "lock_contended",
+                                        "lock_wait",   "LockAcquire"};
     for (; node; node = profile->nodes.items[node].parent) {
         size_t label = profile->functions.items[profile->nodes.items[node].function].label;
         for (size_t i = 0; i < COUNT_OF(marks); i++)
@@ -73,7 +75,8 @@ static void add_entry(struct lives *lives, const struct profile *profile,
 static bool idles(const struct life *life)
 {
     double time = (double)life->running + (double)life->waited;
-    return life->waited && (double)life->running <= MOST_RUNNING * time &&
+    double running = (double)life->running + (double)life->outside.running;
+    return life->waited && running <= MOST_RUNNING * (time + (double)life->outside.all) &&
            (double)life->at_one_site >= LEAST_AT_ONE_SITE * time &&
            life->held_up < life->waited / 2;
 }
@@ -85,6 +88,14 @@ ssize_t idle_find(const struct profile *profile, bool *by_thread)
         add_entry(&lives, profile, entry);
     if (lives.failed)
         return -ENOMEM;
+    for (uint32_t thread = 0; thread < profile->threads.count; thread++) {
+        uint64_t found = map_get(&lives.index, key_of(profile, thread));
+        if (!found)
+            continue;
+        lives.all.items[found - 1].outside.running +=
+            profile->threads.items[thread].outside.running;
+        lives.all.items[found - 1].outside.all += profile->threads.items[thread].outside.all;
+    }
     size_t count = 0;
     bool has_other = false;
     array_for_each(life, &lives.all) {

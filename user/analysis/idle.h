@@ -1,6 +1,7 @@
 /*
  * The threads that only idle: each hardly runs, and waits at one place for something other than a
- * lock or a disk. No state.
+ * lock or a disk. One that works outside the range may be stuck in it, and does not count. No
+ * state.
  */
 #pragma once
 

@@ -38,7 +38,10 @@ struct profile_thread {
     size_t program;   /* the name of what its process then ran */
     uint32_t process; /* the entry with the cgroup that it ran in */
     struct stream_labels labels;
+    struct stream_outside outside;
 };
+
+#define PROFILE_SITE_CALLERS 3
 
 /* A place in a function. Line 0 of a profile is that of no stack. */
 struct profile_line {
@@ -46,6 +49,7 @@ struct profile_line {
     uint64_t number;
     uint32_t function;
     uint32_t call; /* for a wait: the library's function that blocks, or 0 */
+    uint32_t callers[PROFILE_SITE_CALLERS]; /* for a wait: the nearest first, and then 0 */
 };
 
 struct profile_entry {

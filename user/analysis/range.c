@@ -1,10 +1,13 @@
 #include "analysis/range.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "os/clock.h"
+
+#define EPOCH_DIGITS 10
 
 /* Whether a text that is no time at all was meant as a clock time, and not as an offset. */
 static bool looks_like_clock(const char *text)
@@ -19,11 +22,24 @@ const char *wanted_range_set(struct wanted_range *range, enum range_edge edge, c
     *time = (struct wanted_time){.text = text};
     *offset = 0;
     const char *start = text + strspn(text, " \t");
-    struct text_amount amount = text_read_duration(start + (*start == '-'));
+    struct text_amount amount = text_read_duration(start + (*start == '-' || *start == '+'));
     if (*start == '-') {
         time->kind = WANTED_BEFORE_END;
-        time->before_end = amount.value;
+        time->distance = amount.value;
         return amount.fault;
+    }
+    if (*start == '+' && edge == RANGE_TO) {
+        time->kind = WANTED_AFTER_FROM;
+        time->distance = amount.value;
+        return amount.fault ?: amount.value ? NULL : "it is no time at all";
+    }
+    /* No trace is thirty years long. */
+    size_t digits = strspn(start, "0123456789");
+    if (digits >= EPOCH_DIGITS && !amount.has_unit && strchr(". \t\r\n", start[digits])) {
+        char epoch[64];
+        snprintf(epoch, sizeof(epoch), "@%s", start);
+        time->kind = WANTED_CLOCK;
+        return clock_reading_parse(&time->reading, epoch, 0);
     }
     if (!amount.fault) {
         *offset = amount.value;
@@ -52,7 +68,9 @@ static uint64_t value_of(const struct wanted_range *range, enum range_edge edge,
     if (time->kind == WANTED_OFFSET)
         return edge == RANGE_FROM ? range->from : range->to;
     if (time->kind == WANTED_BEFORE_END)
-        return UINT64_MAX - time->before_end;
+        return UINT64_MAX - time->distance;
+    if (time->kind == WANTED_AFTER_FROM)
+        return time->distance;
     const uint64_t in_a_leap_year = 1709251200 * NS_PER_SECOND;
     uint64_t moments[2] = {0};
     size_t count = clock_reading_moments(&time->reading, in_a_leap_year, moments);

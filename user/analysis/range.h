@@ -21,13 +21,14 @@ enum range_edge {
 enum wanted_kind {
     WANTED_OFFSET, /* which the range has */
     WANTED_BEFORE_END,
+    WANTED_AFTER_FROM, /* only for the end */
     WANTED_CLOCK,
 };
 
 struct wanted_time {
     enum wanted_kind kind;
-    const char *text; /* as it was typed, for messages; borrowed, and NULL if none was */
-    uint64_t before_end;
+    const char *text;  /* as it was typed, for messages; borrowed, and NULL if none was */
+    uint64_t distance; /* before the end, or after the range's start */
     struct clock_reading reading;
 };
 

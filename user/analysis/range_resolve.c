@@ -197,6 +197,9 @@ static void try_pair(struct search *search, struct interval wall, enum fit fit)
 {
     if (!is_possible(search, wall, fit))
         return;
+    const struct wanted_time *to = &search->range->times[RANGE_TO];
+    if (to->kind == WANTED_AFTER_FROM)
+        wall.end = wall.start + to->distance;
     struct interval own = own_times(search, wall);
     if (own.end <= own.start)
         return;
@@ -310,6 +313,10 @@ int wanted_range_resolve(const struct wanted_range *range, const struct clock_ma
     CLEANUP(search_deinit) struct search search = {.range = range, .map = map, .error = error};
     const struct wanted_time *from = &range->times[RANGE_FROM];
     const struct wanted_time *to = &range->times[RANGE_TO];
+    if (from->kind == WANTED_CLOCK && to->kind == WANTED_OFFSET && range->to)
+        return refuse_because(&search, RANGE_IS_UNCLEAR,
+                              "could end that long after its own start or the traces'",
+                              "for its length, write + before the number");
     if (from->kind == WANTED_CLOCK || to->kind == WANTED_CLOCK) {
         int status = find_clock_times(&search);
         if (status)
@@ -321,11 +328,13 @@ int wanted_range_resolve(const struct wanted_range *range, const struct clock_ma
     if (from->kind == WANTED_OFFSET)
         own.start = origin + range->from;
     else if (from->kind == WANTED_BEFORE_END)
-        own.start = end - MIN(from->before_end, end - origin);
+        own.start = end - MIN(from->distance, end - origin);
     if (to->kind == WANTED_OFFSET)
         own.end = range->to ? origin + range->to : UINT64_MAX;
     else if (to->kind == WANTED_BEFORE_END)
-        own.end = to->before_end ? end - MIN(to->before_end, end - origin) : UINT64_MAX;
+        own.end = to->distance ? end - MIN(to->distance, end - origin) : UINT64_MAX;
+    else if (to->kind == WANTED_AFTER_FROM && from->kind != WANTED_CLOCK)
+        own.end = own.start + to->distance;
     else if (own.end > end && search.wall[0].end > search.hull.end)
         own.end = end + (search.wall[0].end - search.hull.end); /* the last file may still grow */
 

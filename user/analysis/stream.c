@@ -160,6 +160,18 @@ static struct stream_span take_span(const struct stream *stream, uint64_t *end, 
     return stream_clip(stream, whole);
 }
 
+static void count_outside(struct stream *stream, const struct stream_event *event)
+{
+    const struct trace_wait *wait = &event->record.wait;
+    uint32_t thread = stream_thread(stream, wait->pid, wait->tid);
+    if (stream->locations.failed)
+        return;
+    struct stream_outside *outside = &stream->threads.items[thread].outside;
+    uint64_t running = wait->running - stream_span_length(event->running);
+    outside->running += running;
+    outside->all += running + wait->blocked - stream_span_length(event->blocked);
+}
+
 static bool clip_wait(struct stream *stream, struct stream_event *event)
 {
     const struct trace_wait *wait = &event->record.wait;
@@ -170,6 +182,8 @@ static bool clip_wait(struct stream *stream, struct stream_event *event)
     event->unsampled = choice_unsampled_time(&stream->choice, &stream->summary,
                                              event->running.start, event->running.end);
     event->span.task = 0;
+    if (stream->filter.counts_outside)
+        count_outside(stream, event);
     if (stream->filter.waits == STREAM_TASKS_WAITS)
         event->blocked = event->runnable = (struct stream_span){0};
     if (!focus_keeps(&stream->focus, &stream->locations, wait->stack)) {
@@ -190,6 +204,7 @@ static uint32_t follow_moves(struct stream *stream, const struct stream_event *e
         return event->thread;
     thread.stay = stay;
     thread.weight_left_out = 0;
+    thread.outside = (struct stream_outside){0};
     return intern_thread(stream, thread);
 }
 

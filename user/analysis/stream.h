@@ -89,6 +89,12 @@ struct stream_labels {
     uint32_t count;
 };
 
+/* Nanoseconds of a thread's life that the range cut off, in the files that were read. */
+struct stream_outside {
+    uint64_t running;
+    uint64_t all;
+};
+
 /* A renamed thread is another entry, as is one in another stay; equal names have equal offsets. */
 struct stream_thread {
     uint64_t pid;
@@ -101,6 +107,7 @@ struct stream_thread {
     bool selected;               /* by the filter */
     /* Of its samples that share out running time, but were left out for their stacks. */
     uint64_t weight_left_out;
+    struct stream_outside outside;
 };
 
 /* Times as in the trace, cut to the filter's range. Equal if nothing is left. */

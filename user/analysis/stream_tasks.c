@@ -33,6 +33,7 @@ static uint32_t thread_with_labels(struct stream *stream, uint32_t plain, struct
         return plain;
     struct stream_thread thread = stream->threads.items[plain];
     thread.weight_left_out = 0;
+    thread.outside = (struct stream_outside){0};
     thread.labels = (struct stream_labels){(uint32_t)stream->labels.count, (uint32_t)count};
     size_t before = stream->threads.count;
     uint64_t key = names_hash(labels, (1 + count) * sizeof(labels[0]));

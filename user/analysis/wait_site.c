@@ -91,6 +91,12 @@ static size_t find_call(struct stack stack, size_t site)
     return call == site ? 0 : call;
 }
 
+static bool tells_of_program(const struct profile *profile, const struct profile_function *function)
+{
+    return !function->is_library && !function->is_unnamed &&
+           strcmp(profile_text(profile, function->label), "_start") != 0;
+}
+
 struct wait_site wait_site_find(const struct profile *profile, const uint32_t *functions,
                                 size_t count)
 {
@@ -98,5 +104,12 @@ struct wait_site wait_site_find(const struct profile *profile, const uint32_t *f
     size_t site = find_in_runtime(stack);
     if (site == count)
         site = find_in_native(stack);
-    return (struct wait_site){site, find_call(stack, site)};
+    struct wait_site result = {.function = site, .call = find_call(stack, site)};
+    bool is_runtime = frames_is_runtime(at(stack, site)->kind);
+    for (size_t i = site + 1; i < count && result.caller_count < PROFILE_SITE_CALLERS; i++) {
+        const struct profile_function *caller = at(stack, i);
+        if (is_runtime ? frames_is_runtime(caller->kind) : tells_of_program(profile, caller))
+            result.callers[result.caller_count++] = i;
+    }
+    return result;
 }

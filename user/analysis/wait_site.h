@@ -9,7 +9,9 @@
 /* Indexes in a list of functions. */
 struct wait_site {
     size_t function;
-    size_t call; /* equal to `function` if the stack shows no library */
+    size_t call;                          /* equal to `function` if the stack shows no library */
+    size_t callers[PROFILE_SITE_CALLERS]; /* the nearest of the function's own kind */
+    size_t caller_count;
 };
 
 /* `functions` are the profile's, from the leaf, and at least one. */

@@ -30,12 +30,16 @@ static void prepare(struct report_options *options, struct profile *profile)
         selection->filter.measure = measure_standard_name(TRACE_SUM_WAITS);
     profile->with_heading = profile->parts_namesakes = true;
     profile->by_line = by[BY_LINE];
-    profile->with_wait_sites = options->is_first_report && selection->filter.measure;
+    const char *measure = selection->filter.measure;
+    profile->with_wait_sites =
+        options->is_first_report && measure && strcmp(measure, TRACE_DEFAULT_MEASURE) != 0;
+    selection->filter.counts_outside =
+        profile->with_wait_sites && !wanted_range_is_all(&selection->filter.range);
     profile->with_wakeups = by[BY_WAKER];
     profile->with_tasks = options->tasks;
     selection->filter.split_by = by[BY_LABEL] ? options->label : NULL;
     if (!by[BY_PROCESS] && !by[BY_COMMAND] && !by[BY_CONTAINER] && !by[BY_POD] && !by[BY_WAKER] &&
-        !options->tasks && !options->processes)
+        !options->tasks && !options->processes && !profile->with_wait_sites)
         selection_allow_skipping(selection);
 }
 

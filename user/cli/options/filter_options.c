@@ -17,6 +17,7 @@ enum {
 static const struct argp_option options[] = {
     {"thread", OPTION_THREAD, "THREAD", 0,
      "Only threads with this name or id, or a name like 'worker-*'; may be repeated", 0},
+    {"comms", OPTION_THREAD, "THREAD", OPTION_HIDDEN, NULL, 0},
     {"container", OPTION_CONTAINER, "CONTAINER", 0,
      "Only the container with this name, or whose id starts with these 6 or more digits; may be "
      "repeated",
@@ -54,6 +55,15 @@ const char *filter_parse_name(const char *option, const char *text)
     if (!*text)
         cli_usage_error("%s takes a name, and this one is empty", option);
     return text;
+}
+
+static void add_thread(struct filter_names *threads, const char *text)
+{
+    add_name(threads, "--thread", filter_parse_name("--thread", text));
+    bool is_name = text[strspn(text, "0123456789, \t\r\n")] && !strpbrk(text, "*?|^$\\[");
+    if (is_name && strlen(text) > NAMES_THREAD_LENGTH)
+        log_notice("the kernel keeps %d bytes of a thread's name, so this takes every '%.*s'",
+                   NAMES_THREAD_LENGTH, (int)text_cut_length(text, NAMES_THREAD_LENGTH), text);
 }
 
 /* No container's or pod's name has a comma or a space, so `docker ps -q` can give several. */
@@ -109,7 +119,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return 0;
     case OPTION_THREAD:
         for (; argument; argument = filter_next_id(state))
-            add_name(&lists.threads, "--thread", filter_parse_name("--thread", argument));
+            add_thread(&lists.threads, argument);
         filter->threads = lists.threads;
         return 0;
     case OPTION_CONTAINER:

@@ -15,7 +15,9 @@ static const struct argp_option options[] = {
     {"from", OPTION_FROM, "TIME", 0,
      "Start at 02:31:10, '2026-01-31 02:31' or @EPOCH; 1.5s into the trace; or -5m from its end",
      0},
-    {"to", OPTION_TO, "TIME", 0, "End at such a time", 0},
+    {"to", OPTION_TO, "TIME", 0, "End at such a time, or +30s after --from", 0},
+    {"since", OPTION_FROM, "TIME", OPTION_HIDDEN, NULL, 0},
+    {"until", OPTION_TO, "TIME", OPTION_HIDDEN, NULL, 0},
     {0},
 };
 

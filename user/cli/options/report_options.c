@@ -91,7 +91,8 @@ static void add_tables(struct report_options *options, char *list)
 {
     while (list) {
         const char *name = text_trim(strsep(&list, ","));
-        if (add_perf_key(&options->grouping, name))
+        /* perf's order by weight, which every table has. */
+        if (strcmp(name, "overhead") == 0 || add_perf_key(&options->grouping, name))
             continue;
         enum report_table table = find_table(name);
         if (table == BY_LABEL && options->by[table])
@@ -109,31 +110,26 @@ static void add_tree(struct report_options *options, enum tree_kind kind, char *
     options->trees[options->tree_count++] = (struct function_tree){kind, text_trim(name)};
 }
 
-/* Returns false if the key is not that of a table or a tree. */
-static bool parse_what(struct report_options *options, int key, char *argument)
-{
-    if (key == 's')
-        add_tables(options, argument);
-    else if (key == OPTION_TREE)
-        options->tree = true;
-    else if (key == OPTION_TASKS)
-        options->tasks = true;
-    else if (key == OPTION_PROCESSES)
-        options->processes = true;
-    else if (key == OPTION_CALLERS || key == OPTION_CALLEES)
-        add_tree(options, key == OPTION_CALLERS ? TREE_CALLERS : TREE_CALLEES, argument);
-    else
-        return false;
-    options->is_first_report = false;
-    return true;
-}
-
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
     struct report_options *options = state->input;
     switch (key) {
     case ARGP_KEY_INIT:
         state->child_inputs[0] = &options->selection;
+        return 0;
+    case 's':
+        add_tables(options, argument);
+        return 0;
+    case OPTION_TREE:
+    case OPTION_TASKS:
+    case OPTION_PROCESSES:
+        options->tree |= key == OPTION_TREE;
+        options->tasks |= key == OPTION_TASKS;
+        options->processes |= key == OPTION_PROCESSES;
+        return 0;
+    case OPTION_CALLERS:
+    case OPTION_CALLEES:
+        add_tree(options, key == OPTION_CALLERS ? TREE_CALLERS : TREE_CALLEES, argument);
         return 0;
     case 'n':
         options->limit = selection_parse_limit(argument);
@@ -154,7 +150,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case OPTION_STDIO:
         return 0;
     default:
-        return parse_what(options, key, argument) ? 0 : ARGP_ERR_UNKNOWN;
+        return ARGP_ERR_UNKNOWN;
     }
 }
 
@@ -169,8 +165,13 @@ static const struct argp parser = {
 
 void report_options_parse(struct report_options *options, int argc, char **argv)
 {
-    *options = (struct report_options){.is_first_report = true, .min_percent = DEFAULT_MIN_PERCENT};
+    *options = (struct report_options){.min_percent = DEFAULT_MIN_PERCENT};
     cli_parse(&parser, argc, argv, options);
+    bool has_table = options->grouping.count;
+    for (enum report_table by = 0; by < BY_COUNT; by++)
+        has_table |= options->by[by];
+    options->is_first_report = !has_table && !options->tree && !options->tasks &&
+                               !options->processes && !options->tree_count;
     if (!options->limit)
         options->limit = options->json ? SIZE_MAX : SELECTION_DEFAULT_LIMIT;
 }

@@ -11,7 +11,6 @@
 
 enum {
     OPTION_MEASURE = 0x200,
-    OPTION_PID,
     OPTION_LINES,
     OPTION_DEBUG_DIR,
     OPTION_WAITS,
@@ -25,7 +24,7 @@ static const struct argp_option options[] = {
      0},
     {"waits", OPTION_WAITS, "WHOSE", 0,
      "Whose waits off-cpu and wall have: all (default), threads or tasks", 0},
-    {"pid", OPTION_PID, "PID[,PID...]", 0, "Only these processes; may be repeated", 0},
+    {"pid", 'p', "PID[,PID...]", 0, "Only these processes; may be repeated", 0},
     {"event", 'e', "EVENT", 0, "Where several events were sampled: this one, and not the default",
      0},
     {"lines", OPTION_LINES, NULL, 0,
@@ -111,7 +110,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         state->child_inputs[0] = filter;
         state->child_inputs[1] = &filter->range;
         return 0;
-    case OPTION_PID:
+    case 'p':
         for (; argument; argument = filter_next_id(state))
             cli_add_pids(&pids, "--pid", argument);
         filter->pids = pids;

@@ -8,6 +8,7 @@
 
 #define ID_WIDTH 7
 #define COUNT_WIDTH 9
+#define LEAST_WIDTH_FOR_THREADS 120
 /* One part in so many shows as 0.00%. */
 #define ROUNDS_TO_NOTHING 20000
 
@@ -16,11 +17,14 @@ struct optional_columns {
     bool container_name;
     bool pod;
     bool line;
+    bool thread; /* of a wait's site; a narrow terminal has no room for it */
 };
 
-static struct optional_columns find_columns(const struct profile *profile)
+static struct optional_columns find_columns(const struct report *report)
 {
-    struct optional_columns columns = {0};
+    const struct profile *profile = report->profile;
+    struct optional_columns columns = {.thread =
+                                           report->terminal->width >= LEAST_WIDTH_FOR_THREADS};
     array_for_each(process, &profile->processes) {
         columns.container_name |= process->home[HOME_CONTAINER_NAME] != 0;
         columns.pod |= process->home[HOME_POD] != 0;
@@ -59,12 +63,15 @@ static void add_key_columns(struct table *table, struct optional_columns columns
     } else {
         if (key == BREAKDOWN_WAIT_SITE) {
             table_add_column(table, "Threads", COLUMN_NUMBER, 0);
-            table_add_column(table, "Such as", COLUMN_ASIDE, 0);
+            if (columns.thread)
+                table_add_column(table, "Such as", COLUMN_ASIDE, 0);
             table_add_column(table, "Waits in", COLUMN_TEXT, 0);
         }
         table_add_column(table, "Function", COLUMN_TEXT, 0);
         if (key == BREAKDOWN_LINE || columns.line)
             table_add_column(table, "Line", COLUMN_PATH, 0);
+        if (key == BREAKDOWN_WAIT_SITE)
+            table_add_column(table, "Called from", columns.line ? COLUMN_ASIDE : COLUMN_TEXT, 0);
     }
 }
 
@@ -112,17 +119,34 @@ static void add_line(const struct report *report, struct table *table, struct pr
     table_note_number(table, "line", line.number);
 }
 
+static void add_callers(const struct report *report, struct table *table, struct profile_line line)
+{
+    CLEANUP(buffer_deinit) struct buffer text = {0};
+    json_t *list = table->notes ? json_array() : NULL;
+    for (size_t i = 0; i < PROFILE_SITE_CALLERS && line.callers[i]; i++) {
+        const char *name = profile_text(report->profile, label_of(report, line.callers[i]));
+        buffer_printf(&text, "%s%s", i ? " < " : "", name);
+        table->text.failed |= list && json_array_append_new(list, json_string(name));
+    }
+    table_add(table, STYLE_DIM, "%s", buffer_text(&text));
+    if (table->notes)
+        table_note(table, "callers", list);
+}
+
 static void add_wait_site(const struct report *report, struct table *table,
                           struct optional_columns columns, const struct breakdown_row *row)
 {
     const struct profile *profile = report->profile;
     cells_add_count(table, "threads", row->members);
-    cells_add_text(report, table, "thread", profile->threads.items[row->example->thread].name, "");
+    if (columns.thread)
+        cells_add_text(report, table, "thread", profile->threads.items[row->example->thread].name,
+                       "");
     struct profile_line line = breakdown_line(profile, row->example);
     cells_add_text(report, table, "call", label_of(report, line.call), "");
     cells_add_text(report, table, "function", label_of(report, line.function), "[no stack]");
     if (columns.line)
         add_line(report, table, line, names_path_end(profile_text(profile, line.file), 2), "");
+    add_callers(report, table, line);
 }
 
 static void add_labels(const struct profile *profile, struct table *table, struct stream_labels run)
@@ -179,7 +203,7 @@ void report_breakdown(const struct report *report, const struct breakdown *break
 {
     cells_add_percent_column(table, key == BREAKDOWN_LINE ? "Self" : "Share");
     cells_add_amount_column(report, table);
-    struct optional_columns columns = find_columns(report->profile);
+    struct optional_columns columns = find_columns(report);
     add_key_columns(table, columns, key);
     for (size_t i = 0; i < MIN(breakdown->rows.count, report->limit); i++) {
         const struct breakdown_row *row = &breakdown->rows.items[i];

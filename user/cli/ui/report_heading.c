@@ -143,6 +143,14 @@ static void print_target(const struct report *report)
     terminal_print_title(report->terminal, STYLE_BOLD, buffer_text(&title));
 }
 
+/* Cut to the traces. */
+static struct summary_range range_covered(const struct summary *summary)
+{
+    uint64_t length = summary_duration(summary);
+    return (struct summary_range){MIN(summary->range.from, length),
+                                  summary->range.to ? MIN(summary->range.to, length) : length};
+}
+
 static void print_scope(const struct report *report, const struct profile_filter *filter)
 {
     const struct summary *summary = &report->profile->summary;
@@ -152,7 +160,11 @@ static void print_scope(const struct report *report, const struct profile_filter
         terminal_printf(report->terminal, "Program%s: %s", programs > 1 ? "s" : "",
                         buffer_text(&text));
     text.size = 0;
-    if (summary_put_range(summary, &text))
+    bool has_clock = summary_put_range(summary, &text);
+    struct summary_range range = range_covered(summary);
+    if (range.from < range.to && range.to - range.from < summary_duration(summary))
+        buffer_printf(&text, " (%.2f s)", (double)(range.to - range.from) / NS_PER_SECOND);
+    if (has_clock)
         terminal_printf(report->terminal, "Time: %s", buffer_text(&text));
     text.size = 0;
     filter_describe(filter, &text);
@@ -190,9 +202,7 @@ static int fill_heading(const struct report *report, const struct profile_filter
 {
     const struct profile *profile = report->profile;
     const struct summary *summary = &profile->summary;
-    uint64_t length = summary_duration(summary);
-    uint64_t from = MIN(summary->range.from, length);
-    uint64_t to = summary->range.to ? MIN(summary->range.to, length) : length;
+    struct summary_range range = range_covered(summary);
     CLEANUP(buffer_deinit) struct buffer filters = {0};
     filter_describe(filter, &filters);
     const struct {
@@ -202,9 +212,9 @@ static int fill_heading(const struct report *report, const struct profile_filter
         {"target", json_string(summary->target ? summary->target : "")},
         {"programs", list_programs(profile)},
         {"filters", json_string(buffer_text(&filters))},
-        {"from_utc_ns", cli_json_number(summary_utc(summary, summary->first_time + from))},
-        {"to_utc_ns", cli_json_number(summary_utc(summary, summary->first_time + to))},
-        {"duration_ns", cli_json_number(to - from)},
+        {"from_utc_ns", cli_json_number(summary_utc(summary, summary->first_time + range.from))},
+        {"to_utc_ns", cli_json_number(summary_utc(summary, summary->first_time + range.to))},
+        {"duration_ns", cli_json_number(range.to - range.from)},
         {"measure", json_string(profile->measure.name)},
         {"unit", json_string(profile->measure.unit)},
         {"total", cli_json_number(profile->measure.total)},

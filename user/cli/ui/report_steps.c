@@ -9,6 +9,8 @@
 #define TIME_WIDTH 7
 /* About what the columns before the command take. */
 #define NUMBERS_WIDTH 42
+#define LEAST_WIDTH_FOR_STARTS 100
+#define MAX_BRIEF 1024
 
 /* Where a step's program is run this often, a word that most runs have tells nothing. */
 #define LEAST_RUNS 3
@@ -42,13 +44,21 @@ static int count_words(const struct profile *profile, struct map *counts)
     return 0;
 }
 
-/* Appends a word, without its folders if it is the program or a path from the root. */
-static void put_word(const char *word, bool is_program, struct buffer *out)
+/* A word without its folders, if it is the program or a path from the root. */
+static const char *shorten(const char *word, bool is_program)
 {
     size_t length = strcspn(word, " ");
     const char *slash = length ? memrchr(word, '/', length - 1) : NULL;
-    const char *shown = slash && (is_program || *word == '/') ? slash + 1 : word;
-    buffer_printf(out, "%s%.*s", is_program ? "" : " ", (int)(word + length - shown), shown);
+    return slash && (is_program || *word == '/') ? slash + 1 : word;
+}
+
+/* What follows an option may be an operand, as in `-c a.c`; but not if it is no file's name. */
+static bool is_value_of_option(const char *before, const char *word)
+{
+    size_t length = strcspn(word, " ");
+    const char *dot = memrchr(word, '.', length);
+    bool is_file = dot && dot > word && !memchr(dot, '/', (size_t)(word + length - dot));
+    return *before == '-' && before[1] != ' ' && !is_file;
 }
 
 /* Appends what tells a step from the others: its program, and the operands that are its own. */
@@ -57,16 +67,25 @@ static void put_brief(const struct report *report, const struct stream_process *
 {
     const char *command = profile_text(report->profile, process->arguments ?: process->name);
     uint64_t runs = map_get(counts, key_of_word(process, ""));
-    put_word(command, true, out);
+    const char *shown = shorten(command, true);
+    size_t start = out->size;
+    buffer_put(out, shown, strcspn(shown, " "));
     bool has_mark = false;
-    for (const char *word = next_word(command); *word; word = next_word(word)) {
+    const char *before = command;
+    for (const char *word = next_word(command); *word && out->size - start < MAX_BRIEF;
+         before = word, word = next_word(word)) {
+        shown = shorten(word, false);
+        size_t length = strcspn(shown, " ");
         bool is_usual =
             runs >= LEAST_RUNS && map_get(counts, key_of_word(process, word)) * 10 > runs * 9;
-        if (*word != '-' && !is_usual)
-            put_word(word, false, out);
+        bool is_repeat =
+            !out->failed && memmem(out->data + start, out->size - start, shown, length);
+        bool skips = *word == '-' || is_usual || is_repeat || is_value_of_option(before, word);
+        if (!skips)
+            buffer_printf(out, " %.*s", (int)length, shown);
         else if (!has_mark)
             buffer_put_text(out, report->terminal->unicode ? " …" : " ..");
-        has_mark |= *word == '-' || is_usual;
+        has_mark |= skips;
     }
 }
 
@@ -82,6 +101,11 @@ static void put_command(const struct report *report, const struct stream_process
         put_brief(report, process, counts, out);
     else
         buffer_put_text(out, *command ? command : "[unnamed]");
+}
+
+static bool shows_starts(const struct report *report)
+{
+    return report->terminal->width >= LEAST_WIDTH_FOR_STARTS;
 }
 
 static void add_value(const struct report *report, struct table *table, const char *key,
@@ -100,7 +124,8 @@ static void add_process(const struct report *report, struct table *table,
     cells_add_time(table, "wall", row->wall, row->is_cut ? "+" : " ");
     add_value(report, table, "total", row->total);
     add_value(report, table, "self", row->own);
-    table_add(table, NULL, "%.2fs", (double)row->start / NS_PER_SECOND);
+    if (shows_starts(report))
+        table_add(table, NULL, "%.2fs", (double)row->start / NS_PER_SECOND);
     table_note_number(table, "start", row->start);
     cells_add_id(table, "pid", process->pid);
     put_command(report, process, counts, name);
@@ -118,7 +143,7 @@ static void add_rest(const struct report *report, struct table *table, const str
 {
     table_add(table, NULL, "%s", "");
     add_value(report, table, "total", row->total);
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 2 + shows_starts(report); i++)
         table_add(table, NULL, "%s", "");
     table_add(table, STYLE_DIM, "%s%s more", buffer_text(name), text_count(row->more).text);
     table_note_number(table, "more", row->more);
@@ -131,7 +156,8 @@ void report_steps(const struct report *report, const struct steps *steps, struct
     table_add_column(table, "Wall ", COLUMN_NUMBER, TIME_WIDTH + 1);
     table_add_column(table, is_cpu ? "CPU" : measure_type_name(measure), COLUMN_NUMBER, TIME_WIDTH);
     table_add_column(table, "Own", COLUMN_NUMBER, TIME_WIDTH);
-    table_add_column(table, "Start", COLUMN_NUMBER, TIME_WIDTH);
+    if (shows_starts(report))
+        table_add_column(table, "Start", COLUMN_NUMBER, TIME_WIDTH);
     table_add_column(table, "PID", COLUMN_NUMBER, TIME_WIDTH);
     table_add_column(table, "Command", COLUMN_TEXT, 0);
     CLEANUP(map_deinit) struct map counts = {0};

@@ -329,6 +329,18 @@ static void draw_heading(const struct top_screen *screen, const struct window *w
     show(screen, 2, A_BOLD, &text);
 }
 
+static const char *explain_no_rows(const struct window *window)
+{
+    const struct profile_filter *filter = &window->stream->filter;
+    if (window->recent.measure.samples)
+        return "No recent sample matches.";
+    if (!window->span)
+        return "Waiting for the first samples.";
+    return filter_splits_processes(filter) || filter_names_homes(filter)
+               ? "No recent sample passes the filters."
+               : "No samples: the target is idle.";
+}
+
 static const char *help_of(const struct top_screen *screen)
 {
     if (screen->typing)
@@ -360,9 +372,7 @@ int top_screen_draw(struct top_screen *screen, const struct window *window,
              page->first_shown + i == page->cursor ? A_REVERSE : A_NORMAL, &text);
     }
     if (screen->labels.count == 0) {
-        buffer_put_text(&text, window->recent.measure.samples ? "No recent sample matches."
-                               : window->span                 ? "No samples: the target is idle."
-                                                              : "Waiting for the first samples.");
+        buffer_put_text(&text, explain_no_rows(window));
         show(screen, HEADING_LINES + 1, A_NORMAL, &text);
     }
     buffer_put_text(&text, help_of(screen));
