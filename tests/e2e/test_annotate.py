@@ -119,6 +119,19 @@ def test_the_parts_of_a_function_are_one(trace):
     assert [part["symbol"] for part in function(cold, trace)["code"]] == [cold]
 
 
+@pytest.mark.parametrize("debug", ["-g", "-g0"])
+def test_static_functions_of_one_name_are_shown_in_turn(debug):
+    for name in "a", "b":
+        Path(f"{name}.c").write_text(
+            "static void helper(void) { for (volatile int i = 0; i < 50000000; i++) {} }\n"
+            f"void {name}(void) {{ helper(); }}\n")
+    Path("main.c").write_text("void a(void), b(void); int main(void) { a(); b(); }\n")
+    run("gcc", debug, "-Wl,--build-id", "main.c", "a.c", "b.c", "-o", "app")
+    ringside("record", "./app")
+    found = json.loads(ringside("annotate", "--json", "helper").stdout)["functions"]
+    assert [len(each["code"]) for each in found] == [1, 1]
+
+
 def test_the_line_where_it_waits(trace):
     text = annotate("--stdio", "-s", "main", "-i", trace, "--measure=off-cpu").stdout
     [row] = [row for row in hottest(text) if f"source.cc:{marked('nap')} nanosleep(" in row]

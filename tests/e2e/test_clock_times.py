@@ -74,8 +74,7 @@ def test_a_range_can_have_a_length():
     assert sampled("--since=2026-01-31 02:31:00", "--until=+6s") == ["31-02.31.05"]
     assert "outside the traces" in refusal("--from=2026-01-31 02:31:00", "--to=+2s")
     assert "write + before" in refusal("--from=02:31:10", "--to=8s")
-    assert "02:31:10 to 02:31:12 CET (2.00 s)" in ringside("report", "--from=5",
-                                                                   "--to=+2").stdout
+    assert "02:31:10 to 02:31:12 CET (2.00 s)" in ringside("report", "--from=5", "--to=+2").stdout
 
 
 def test_a_time_is_taken_as_people_paste_it():
@@ -96,7 +95,7 @@ def test_a_time_is_taken_as_people_paste_it():
             "2026-01-31 02:31:10 +0100 CET", "20260131T013110Z", "5", "5s", "-5s", "-5000ms"]:
         assert sampled("--from", text) == [f"31-02.31.{s}" for s in range(10, 15)], text
     assert sampled("--to", "02:31:07") == ["31-02.31.05", "31-02.31.06"]
-    assert sampled("--from", "02:31:07", "--to", "3.5") == ["31-02.31.07", "31-02.31.08"]
+    assert sampled("--from", "02:31:07", "--to", "+1.5") == ["31-02.31.07", "31-02.31.08"]
     assert sampled("--from=-3", "--to=-1") == ["31-02.31.12", "31-02.31.13"]
     assert sampled("--from", *dates[0].split(), "--to", "2026-01-31", "02:31:11",
                    "ringside.trace") == ["31-02.31.10"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from daemons import Daemon, read_reply
-from harness import Worker, cc, need_real_allocator, program, spawn
+from harness import Worker, cc, need_real_allocator, program, ringside, spawn
 from services import Server, read_pprof, samples_in
 from traces import ENOUGH, Trace
 from written import MS, ORIGIN, Written, folded, tables
@@ -84,6 +84,19 @@ def test_what_ran_at_a_clock_time(monkeypatch):
                 ("frames=some", 400, b"all, user or runtime")]:
             answer = server.get(f"/flamegraph?{query}")
             assert answer.status == status and cause in answer.body, query
+
+
+def test_a_save_from_files_has_a_target_that_only_waits(daemon):
+    worker = Worker(program())
+    daemon.start("waits", "-p", worker.pid, "--off-cpu", "-o", "waits", "--rotate=1h")
+    daemon.start("plain", "-p", worker.pid, "-o", "plain.trace")
+    time.sleep(0.5)
+    start = time.time() - 0.3
+    last = f"--from=@{start:.3f}", "--to=+200ms"
+    assert abs(daemon.save("plain", *last).info["duration_ns"] - 200 * MS) < MS
+    saved = daemon.save("waits", *last)
+    assert abs(sum(folded("--measure=wall", saved.path).values()) - 200_000) < 1000
+    assert "had not ended" in ringside("report", "--measure=wall", *last, "waits").stderr
 
 
 def test_a_save_spans_a_restart_and_has_only_its_own_recording(daemon):

@@ -96,6 +96,7 @@ def test_waits_are_charged_to_user_code_and_idle_threads_are_apart():
     assert [row.split()[::4] for row in found["By self time"][:3]] == [
         ["50.00%", "fdatasync"], ["20.00%", "epoll_wait"], ["20.00%", "parse"]]
     assert "[kernel]" not in "".join(tables("--measure=wall", "-n0")["By total time"])
+    assert "[kernel]" not in str(tables("--measure=wall", "--by=module,dso"))
     assert found["Threads that only idle"] == [
         "100.00% 3,000 3 pool-11 pthread_cond_wait take work"]
     assert "3 threads only idle for 3.000 s" in "".join(heading("--measure=wall"))

@@ -29,9 +29,10 @@ def test_stacks_are_kept_or_dropped(options, samples):
 
 
 @pytest.mark.parametrize("name", ["net/http.(*conn).serve", "vector<int>::operator[]", "xz+0x41f0",
-                                  "iterator::operator++", "main.Sum[go.shape.int]"])
+                                  "iterator::operator++", "main.Sum[go.shape.int]", "operator||",
+                                  "operator()"])
 def test_a_name_can_be_pasted(name):
-    written({f"main;app:{name}".replace("::", "__"): 3, "main;other": 4})
+    written({f"main;app:{name}".replace("::", "__"): 3, "main;operator new": 4})
     assert total("--focus", name.replace("::", "__")) == 3
 
 
@@ -89,7 +90,7 @@ def test_other_formats_follow(name, reader):
     ("worker", ""), ("[tasks]", ""), ("c++", "c++"), ("connection-pool-4", "connection-pool")])
 def test_patterns_for_threads(wanted, kept):
     trace = Written()
-    names = ["worker-1", "worker-12", "GC Thread#0", "t", "c++", "connection-pool"]
+    names = ["worker-1", "worker-12", "GC Thread#0", "t", "c++", "cc", "connection-pool"]
     for tid, name in enumerate(names, 10):
         trace.thread(10, tid, name).sample("main", tid=tid)
     trace.save()

@@ -154,6 +154,35 @@ static void add_spot(struct counting *counting, uint32_t function, struct annota
     }
 }
 
+/* Static functions of two files can share a name and a first line, or have no lines at all. */
+static uint32_t function_of(struct counting *counting, const struct location *location,
+                            const struct location_frame *frame)
+{
+    struct annotated fresh = {.name = frame->name,
+                              .module = location->module,
+                              .kind = location->kind,
+                              .start_line = location->kind == TRACE_FRAME_INTERPRETED
+                                                ? (uint32_t)location->function
+                                                : frame->start_line};
+    uint64_t key = key_of(TABLE_FUNCTIONS, 0, fresh.module, fresh.start_line);
+    uint32_t index =
+        INTERN(counting->failed, &counting->rows, key, &counting->annotation->functions, fresh);
+    const char *name = locations_text(counting->locations, frame->name);
+    if (counting->failed || location->kind != TRACE_FRAME_NATIVE || frame->inlined ||
+        frame->is_unnamed || name[written_length(name, location->kind)])
+        return index;
+    struct annotated *first = &counting->annotation->functions.items[index];
+    if (!first->symbol) {
+        first->symbol = location->function;
+        first->file = frame->file;
+    }
+    if (first->symbol == location->function || (frame->file && first->file == frame->file))
+        return index;
+    key =
+        key_of(TABLE_FUNCTIONS, frame->file ?: location->function, fresh.module, fresh.start_line);
+    return INTERN(counting->failed, &counting->rows, key, &counting->annotation->functions, fresh);
+}
+
 static void add_frame(struct counting *counting, uint32_t index, uint32_t depth, size_t callee,
                       bool is_self)
 {
@@ -161,15 +190,7 @@ static void add_frame(struct counting *counting, uint32_t index, uint32_t depth,
     const struct location_frame *frames = &counting->locations->frames.items[location->first];
     const struct location_frame *frame = &frames[depth];
     const struct location_frame *innermost = &frames[location->count - 1];
-    struct annotated fresh = {.name = frame->name,
-                              .module = location->module,
-                              .kind = location->kind,
-                              .start_line = location->kind == TRACE_FRAME_INTERPRETED
-                                                ? (uint32_t)location->function
-                                                : frame->start_line};
-    uint32_t function = INTERN(counting->failed, &counting->rows,
-                               key_of(TABLE_FUNCTIONS, 0, fresh.module, fresh.start_line),
-                               &counting->annotation->functions, fresh);
+    uint32_t function = function_of(counting, location, frame);
     if (counting->failed)
         return;
     add(counting, &counting->annotation->functions.items[function].weight, is_self);

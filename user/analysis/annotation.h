@@ -44,6 +44,8 @@ struct annotated {
     uint32_t module;
     enum trace_frame_kind kind;
     uint32_t start_line; /* 0 if it is unknown */
+    uint64_t symbol; /* where the first native copy that is no part and not inlined starts, or 0 */
+    size_t file;     /* of that copy */
     struct annotation_weight weight;
     struct annotation_lines lines;
     struct annotation_lines inlined_lines; /* the innermost, of what was inlined into it */

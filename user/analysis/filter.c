@@ -17,10 +17,10 @@ bool filter_keeps_process(const struct profile_filter *filter, uint64_t pid)
            (pid <= INT32_MAX && pid_list_has(&filter->pids, (pid_t)pid));
 }
 
-/* Brackets round all of it are those of a name such as `[tasks]`. */
+/* Brackets round all of it are those of a name such as `[tasks]`, and `+` is of `g++`. */
 static bool is_pattern(const char *text)
 {
-    return strpbrk(text, "*?|^$\\+") || (*text != '[' && strchr(text, '['));
+    return strpbrk(text, "*?|^$\\") || strstr(text, ".+") || (*text != '[' && strchr(text, '['));
 }
 
 /* As the shell's patterns match; or as a regular expression does all of it, unless anchored. */

@@ -8,7 +8,16 @@ enum finding {
     IGNORED = 4,
 };
 
-/* Some names, pasted from a report, are no valid pattern: `http.(*conn).serve`, `operator[]`. */
+/* As a pattern, `operator||` would match every name, and `operator()` every operator. */
+static bool ends_in_operator(const char *text)
+{
+    const char *word = strstr(text, "operator");
+    const char *signs = word ? word + strlen("operator") : "";
+    return *signs && !strchr(text, '\\') && !signs[strspn(signs, "()[]|+*^-&<>=!~/%,")] &&
+           !memchr(text, '|', (size_t)(word - text)) && *text != '^' && *text != '(';
+}
+
+/* Some names, pasted from a report, are no valid pattern: `http.(*conn).serve`, `int[]`. */
 static bool looks_like_a_name(const char *text)
 {
     return strstr(text, "(*") || strstr(text, "[]") || strstr(text, "operator");
@@ -20,6 +29,8 @@ static int compile(const char *option, const char *text, struct pattern **patter
     if (!*text)
         return error_set(error, -EINVAL, "%s takes a regular expression, and this one is empty",
                          option);
+    if (ends_in_operator(text))
+        return 0;
     struct error cause;
     int status = pattern_create(text, false, pattern, &cause);
     if (status == 0 || (status == -EINVAL && looks_like_a_name(text)))

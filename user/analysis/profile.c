@@ -145,6 +145,10 @@ void profile_warn_of_omissions(const struct profile *profile)
     if (measure_has_waits(measure) && summary->off_cpu && summary->waits_are_partial)
         log_warning("--off-cpu was not always on, and %s covers only the time when it was",
                     measure->name);
+    if (measure_has_waits(measure) && summary->off_cpu &&
+        summary->progress.ending == TRACE_CUT_SHORT)
+        log_warning("waits that had not ended where the trace breaks off are missing; for a file "
+                    "that a daemon is writing, run `ringside ctl flush` first");
     if (summary->task_records_lost && (measure_has_waits(measure) || profile->with_tasks))
         log_warning("%s records of async tasks found the output's queue full, so their counts and "
                     "waits are too low; raise --memory",

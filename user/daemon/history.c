@@ -63,8 +63,11 @@ static void write_files(void *context)
     struct history *history = context;
     int status = kept_files_write(&history->files, history->socket);
     if (status == -E2BIG)
-        log_warning("a save of '%s' was cut short, since a file has more stacks than fit in memory",
+        log_warning("a save of '%s' was cut short, since a file has more stacks than fit in "
+                    "memory; raise --memory, or read the files themselves",
                     history->recording);
+    else if (status)
+        log_warning("a save of '%s' was cut short: %s", history->recording, strerror(-status));
 }
 
 static bool is_save(const struct request *request)

@@ -19,6 +19,7 @@ struct output {
     uint64_t cut_due;
     uint64_t may_fill_at;
     bool wants_cut;
+    bool wants_present;       /* at the next sync */
     struct queue_sync wanted; /* the last ticket given out */
     uint64_t sent_ticket;
 };
@@ -203,12 +204,28 @@ static uint64_t cut_if_due(struct output *output)
     return full && now < output->may_fill_at ? MIN(due, output->may_fill_at) : due;
 }
 
+/* A wait is written when it ends, and a quiet target writes nothing that shows time passing. */
+static void push_present(const struct output *output)
+{
+    const struct slot *slot = &output->owner->slot;
+    uint64_t time = begin_edge(output);
+    slot_push_edge(slot, time);
+    struct clock_pair now = clock_read_pair();
+    engine_push_record(slot->engine, time, output->bit,
+                       &(struct trace_record){.type = TRACE_CLOCK,
+                                              .clock = {now.monotonic, now.utc, now.uncertainty}});
+    engine_release(slot->engine);
+}
+
 static void sync_if_wanted(struct output *output)
 {
     if (output->rundown.slot || output->wants_cut || output->sent_ticket == output->wanted.ticket)
         return;
     const struct slot *slot = &output->owner->slot;
     struct engine *engine = slot->engine;
+    if (output->wants_present)
+        push_present(output);
+    output->wants_present = false;
     engine_hold(engine);
     engine_push_counters(engine, slot->number, output->bit);
     engine_push(engine, clock_now(), MESSAGE_SYNC, 0, output->bit, 0)->sync = output->wanted;
@@ -278,6 +295,11 @@ uint64_t output_flush(struct output *output, bool durable)
 {
     output->wanted.durable |= durable;
     return ++output->wanted.ticket;
+}
+
+void output_catch_up(struct output *output)
+{
+    output->wants_present = true;
 }
 
 uint64_t output_cut(struct output *output)

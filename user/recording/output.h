@@ -28,6 +28,8 @@ struct storage *output_storage(const struct output *output);
 uint64_t output_flush(struct output *output, bool durable);
 /* The same, in a trace that has ended. */
 uint64_t output_cut(struct output *output);
+/* Makes the next flush reach the present, with the waits that are still going on. */
+void output_catch_up(struct output *output);
 /* Also true once it is done. */
 bool output_has_reached(const struct output *output, uint64_t ticket);
 

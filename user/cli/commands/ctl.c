@@ -69,8 +69,8 @@ static int receive_trace(const struct ctl_options *options, struct result *resul
     if (status == 0 && close(TAKE_FD(output)))
         status = -errno;
     if (status == -ECONNRESET)
-        error_format(&error, "the daemon cut the trace short, as it does to a reader that stalls; "
-                             "what came before can be read");
+        error_format(&error, "the daemon cut the trace short, as it does to a reader that stalls, "
+                             "or for a reason that it logs; what came before can be read");
     else if (status)
         error_format(&error, "cannot write the trace: %s", strerror(-status));
     if (status)

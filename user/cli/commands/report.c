@@ -108,8 +108,13 @@ static int put_by(const struct part *part, enum report_table by)
 
 static int put_grouping(const struct part *part)
 {
-    CLEANUP(table_deinit) struct table table = report_new_table(&part->report);
-    if (report_grouping(&part->report, &part->options->grouping, !part->options->self_only, &table))
+    CLEANUP(view_deinit) struct view view = {0};
+    if (view_init(&view, part->report.profile) ||
+        (choose_function_tables(part).charges_waits && view_charge_waits(&view)))
+        return -ENOMEM;
+    struct report report = report_of(&part->report, &view.profile);
+    CLEANUP(table_deinit) struct table table = report_new_table(&report);
+    if (report_grouping(&report, &part->options->grouping, !part->options->self_only, &table))
         return -ENOMEM;
     return put_table(part, &table, "sorted", "Sorted by self time");
 }

@@ -56,9 +56,21 @@ static int put_rankings(const struct report *report, const struct function_table
     return status;
 }
 
+static int put_charged(const struct report *report, const struct function_tables *wanted,
+                       struct subject subject)
+{
+    if (!wanted->charges_waits)
+        return put_rankings(report, wanted, subject);
+    CLEANUP(view_deinit) struct view view = {0};
+    if (view_init(&view, report->profile) || view_charge_waits(&view))
+        return -ENOMEM;
+    struct report charged = report_of(report, &view.profile);
+    return put_rankings(&charged, wanted, subject);
+}
+
 int report_put_modules(const struct report *report, const struct function_tables *wanted)
 {
-    return put_rankings(report, wanted, (struct subject){RANK_MODULES, "Modules", "modules", true});
+    return put_charged(report, wanted, (struct subject){RANK_MODULES, "Modules", "modules", true});
 }
 
 /* Appends, say, "Python and Ruby functions". */
@@ -119,14 +131,8 @@ static int put_functions(const struct report *report, const struct function_tabl
         return status;
     /* By total time, an interpreter's own functions would only be its loop and its calls. */
     bool with_total = in_runtimes < ENOUGH_TO_REPLACE || report->limit == SIZE_MAX;
-    struct subject all = {RANK_FUNCTIONS, "", "functions", with_total};
-    if (!wanted->charges_waits)
-        return put_rankings(report, wanted, all);
-    CLEANUP(view_deinit) struct view view = {0};
-    if (view_init(&view, report->profile) || view_charge_waits(&view))
-        return -ENOMEM;
-    struct report charged = report_of(report, &view.profile);
-    return put_rankings(&charged, wanted, all);
+    return put_charged(report, wanted,
+                       (struct subject){RANK_FUNCTIONS, "", "functions", with_total});
 }
 
 static int put_wait_sites(const struct report *report, const char *key, const char *title)
