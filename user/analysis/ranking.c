@@ -29,7 +29,7 @@ int ranking_init_by(struct ranking *ranking, const struct profile *profile, enum
     AUTO_FREE struct group *groups = calloc(profile->functions.count, sizeof(*groups));
     AUTO_FREE struct profile_amount *own = profile_sum_by_node(profile);
     if (!groups || !own || find_groups(profile, key, groups) ||
-        array_reserve(&ranking->functions, profile->functions.count))
+        array_reserve(&ranking->functions, profile->functions.count) || !ranking->functions.items)
         return -ENOMEM;
     struct ranked_function *ranked = ranking->functions.items;
     for (uint32_t function = 0; function < profile->functions.count; function++)

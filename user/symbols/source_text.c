@@ -193,8 +193,7 @@ const char *source_text_explain(const struct source_text *text)
         [SOURCE_NO_DOUBT] = NULL,
         [SOURCE_NEWER_THAN_RECORDING] = "is newer than the recording, so it may not be what ran",
         [SOURCE_NEWER_THAN_BUILD] = "is newer than the build, so it may not be what ran",
-        [SOURCE_OUTSIDE_CONTAINER] = "is this machine's, so it may not be what ran in a container; "
-                                     "give the container's own with --source-dir",
+        [SOURCE_OUTSIDE_CONTAINER] = "may not be what ran in a container; give --source-dir",
         [SOURCE_TOO_SHORT] = "is not what ran: it has too few lines",
         [SOURCE_OTHER_CHECKSUM] = "is not what was compiled: its checksum differs",
     };

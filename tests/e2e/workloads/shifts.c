@@ -2,6 +2,8 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "workload.h"
+
 static volatile unsigned long sum;
 
 static time_t now(void)
@@ -19,13 +21,13 @@ static void log_start(time_t second, const char *job)
     fflush(stdout);
 }
 
-#define JOB(name)                                          \
-    __attribute__((noipa)) static void name(time_t second) \
-    {                                                      \
-        log_start(second, #name);                          \
-        while (now() == second)                            \
-            for (int i = 0; i < 20000; i++)                \
-                sum += i;                                  \
+#define JOB(name)                           \
+    FRAME static void name(time_t second)   \
+    {                                       \
+        log_start(second, #name);           \
+        while (now() == second)             \
+            for (int i = 0; i < 20000; i++) \
+                sum += i;                   \
     }
 
 JOB(warm_up)

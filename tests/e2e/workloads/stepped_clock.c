@@ -3,6 +3,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifndef FOLDER
+#define FOLDER "."
+#endif
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 int clock_gettime(clockid_t clock, struct timespec *time)
 {
     int status = (int)syscall(SYS_clock_gettime, clock, time);
