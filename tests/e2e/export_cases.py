@@ -121,13 +121,23 @@ def pods():
 
 def report_rows(*options):
     """Each function's self and total percentages, as printed, and its name; by total."""
-    text = ringside("report", "--limit=0", "--frames=all", *options).stdout
+    chosen = any(str(option).startswith("--frames") for option in options)
+    text = ringside("report", "--limit=0", *([] if chosen else ["--frames=all"]), *options).stdout
     table = text.split("By total time")[1]
     return re.findall(r"^ *([\d.]+%) +([\d.]+%) +[\d,]+  \S* +(\S.*)$", table, re.M)
 
 
 def report(*options):
     return {name: (own, total) for own, total, name in report_rows(*options)}
+
+
+def charged_report(*options):
+    """As `report`, with the self times that it gives when it charges waits to user frames."""
+    text = ringside("report", "--limit=0", *options).stdout
+    table = text.split("By self time")[1].split("\n\n")[0]
+    own = {name: share for share, name in
+           re.findall(r"^ *([\d.]+%) +[\d.]+% +[\d,]+  \S* +(\S.*)$", table, re.M)}
+    return {name: (own.get(name, "0.00%"), total) for name, (_, total) in report(*options).items()}
 
 
 def expect_as_reported(stacks, *options):

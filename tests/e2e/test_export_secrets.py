@@ -76,7 +76,7 @@ def test_a_process_that_was_running():
     worker.burn(100)
     recorder.stop()
     assert leaks() == set() and title() == f"process {worker.pid}"
-    assert leaks("--arguments") == {"out.pftrace"}
+    assert leaks("--arguments") == {"out.html", "out.pftrace"}
     assert SECRET in ringside("report", "--by=process").stdout
 
 

@@ -6,7 +6,7 @@ import pytest
 from selenium.webdriver import Keys
 
 import export_cases as cases
-from export_cases import HOSTILE, report
+from export_cases import HOSTILE, charged_report, report
 from harness import program, ringside
 from pages import pointed, table
 from traces import TRACE
@@ -26,7 +26,7 @@ def test_each_measure_equals_report(page):
     for measure, total in totals.items():
         page.click(f"#measure [value={measure}]")
         assert page.text("#total") == total
-        assert table(page) == report(f"--measure={measure}")
+        assert table(page) == charged_report(f"--measure={measure}")
     assert list(table(page))[0] == "hash"
 
 
@@ -48,7 +48,7 @@ def test_options_of_export(page, export):
     assert not page.find("#filter").is_displayed()
     options = "--measure=off-cpu", "--pid=10", "--from=400ms", "--to=900ms"
     page = export(*options)
-    assert table(page) == report(*options)
+    assert table(page) == charged_report(*options)
     assert page.text("#facts").startswith("400 samples of cpu-clock · 500 ms")
     assert page.text("#filter") == "Only --pid 10, 08:00:00.400 – 08:00:00.900"
     assert page.texts(".badge") == ["7 lost before the filter (1.38%)", "0 incomplete"]
@@ -226,7 +226,7 @@ def test_many_functions_and_a_deep_stack(export):
     page.keys(Keys.ESCAPE)
     page.script("document.querySelector('tbody tr').focus()")
     page.keys(Keys.PAGE_DOWN * 8)
-    assert pointed(page) == "f159"
+    assert pointed(page) == "f839"
 
 
 def test_keyboard_alone(page):

@@ -39,7 +39,9 @@ def contents():
 def test_a_runtime_has_lines_with_no_flag(export):
     shop()
     page = export()
-    assert lines(page, "pay_[j]") == {
+    assert lines(page, "pay_[j]")[12] == ("20.00%", "50.00%", "")
+    page.click("[value=all-frames]")
+    assert lines(page, None) == {
         11: ("80.00%", "80.00%", ""), 12: ("", "50.00%", ""), 14: ("", "", "")}
     page.keys("2")
     assert lines(page, None)[14] == ("", "100.00%", "") and page.texts(".hottest .place") == ["14"]

@@ -4,7 +4,7 @@ import re
 import pytest
 from selenium.webdriver import Keys
 
-from export_cases import report
+from export_cases import charged_report, report
 from harness import RINGSIDE, finish, need, run, spawn, wait_until
 from pages import table
 from traces import TRACE
@@ -24,7 +24,7 @@ def test_drag_selects_a_range(page):
     assert (float(start), float(end)) == pytest.approx((0.3, 0.75), abs=0.003)
     for key, measure in ("2", "off-cpu"), ("1", "cpu"):
         page.keys(key)
-        assert table(page) == report(*options, f"--measure={measure}")
+        assert table(page) == charged_report(*options, f"--measure={measure}")
     page.drag_time(0.75, 0.9)
     assert re.fullmatch(rf"08:00:00{start:0<4} – 08:00:00\.(899|90\d) \(.*", page.text(".chip"))
     page.drag_time(0.1, 0.1)

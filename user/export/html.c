@@ -36,7 +36,9 @@ EMBED("html_after_data",
       FILE_OF_PAGE("dom.js") FILE_OF_PAGE("clock.js") FILE_OF_PAGE("tree.js")
       FILE_OF_PAGE("data.js") FILE_OF_PAGE("search.js") FILE_OF_PAGE("flame.js")
       FILE_OF_PAGE("table.js") FILE_OF_PAGE("lines.js") FILE_OF_PAGE("activity.js")
-      FILE_OF_PAGE("stalls.js") FILE_OF_PAGE("scale.js")
+      FILE_OF_PAGE("frames.js") FILE_OF_PAGE("ranking.js") FILE_OF_PAGE("steps.js")
+      FILE_OF_PAGE("rhythm.js") FILE_OF_PAGE("stalls.js") FILE_OF_PAGE("cause.js")
+      FILE_OF_PAGE("scale.js")
       FILE_OF_PAGE("strip.js") FILE_OF_PAGE("lanes.js")
       FILE_OF_PAGE("timeline.js") FILE_OF_PAGE("single.js") FILE_OF_PAGE("compare.js")
       FILE_OF_PAGE("header.js") FILE_OF_PAGE("state.js") FILE_OF_PAGE("keys.js")
@@ -145,6 +147,7 @@ int export_html(struct export_job *job, FILE *out)
                   &(struct page_subject){.profile = &job->profile,
                                          .stream = job->stream,
                                          .target = buffer_text(&target),
+                                         .with_arguments = job->options.arguments,
                                          .runs = &details.runs,
                                          .lines = &details.lines,
                                          .source = job->options.source ? &source : NULL});

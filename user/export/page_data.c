@@ -2,8 +2,13 @@
 
 #include <time.h>
 
+#include "analysis/unnamed.h"
+#include "analysis/wait_site.h"
 #include "base/text.h"
 #include "export/export.h"
+
+/* Of the measure: from this much in code with no names, `report` names the remedy. */
+#define LEAST_UNNAMED 0.05
 
 static json_t *list_warnings(const struct profile *profile)
 {
@@ -239,23 +244,48 @@ static size_t list_container(json_t **list, struct map *index, const struct prof
     return index->count - 1;
 }
 
+/* A sentence, or "" if little of the measure is in such code. */
+static json_t *explain_unnamed(const struct profile *profile)
+{
+    static const char *const causes[] = {
+        [UNNAMED_STRIPPED] = "is stripped of its symbols",
+        [UNNAMED_NO_BUILD_ID] = "is stripped of its symbols",
+        [UNNAMED_GENERATED] = "is generated code",
+        [UNNAMED_KERNEL_HIDDEN] = "hid its names",
+    };
+    CLEANUP(unnamed_deinit) struct unnamed unnamed = {0};
+    if (unnamed_init(&unnamed, profile))
+        return NULL;
+    double share = NUMBER(unnamed.value) / NUMBER(MAX(profile->measure.total, 1));
+    array_for_each(module, &unnamed.modules)
+        if (share >= LEAST_UNNAMED && module->cause != UNNAMED_OTHER)
+            return json_sprintf("%.0f%% is in code with no names, as in %s, which %s. "
+                                "`ringside report` prints the remedy.",
+                                100 * share, profile_text(profile, module->function->module),
+                                causes[module->cause]);
+    return json_string("");
+}
+
 static json_t *describe_tables(const struct page_subject *subject)
 {
     const struct profile *profile = subject->profile;
     json_t *functions = json_array();
     array_for_each(function, &profile->functions)
         page_json_append(&functions,
-                         json_pack("[ssi]", profile_text(profile, function->label),
-                                   profile_text(profile, function->module), function->kind));
+                         json_pack("[ssiii]", profile_text(profile, function->label),
+                                   profile_text(profile, function->module), function->kind,
+                                   function->is_library, wait_site_can_bear(profile, function)));
     json_t *processes = json_array();
     json_t *containers = json_array();
     CLEANUP(map_deinit) struct map index = {0};
     array_for_each(process, &profile->processes)
-        page_json_append(&processes,
-                         json_pack("{sf sf ss sf}", "pid", NUMBER(process->pid), "first",
-                                   NUMBER(process->first), "name",
-                                   profile_text(profile, process->name), "container",
-                                   NUMBER(list_container(&containers, &index, profile, process))));
+        page_json_append(
+            &processes,
+            json_pack("{sf sf ss ss sf}", "pid", NUMBER(process->pid), "first",
+                      NUMBER(process->first), "name", profile_text(profile, process->name),
+                      "arguments",
+                      subject->with_arguments ? profile_text(profile, process->arguments) : "",
+                      "container", NUMBER(list_container(&containers, &index, profile, process))));
     json_t *threads = json_array();
     array_for_each(thread, &profile->threads)
         page_json_append(&threads, json_pack("{sf sf ss}", "process", NUMBER(thread->process),
@@ -263,8 +293,11 @@ static json_t *describe_tables(const struct page_subject *subject)
                                              profile_text(profile, thread->name)));
     json_t *sources =
         page_sources_describe(subject->lines, &subject->stream->locations, subject->source);
+    const struct profile_filter *filter = &subject->stream->filter;
     /* clang-format off */
-    return json_pack("{so so so so so sf sf sf sf sf sf}",
+    return json_pack("{si so so so so so so sf sf sf sf sf sf}",
+                     "frames", filter->has_frames || filter->frames ? (int)filter->frames : -1,
+                     "unnamed", explain_unnamed(profile),
                      "functions", functions,
                      "containers", containers,
                      "processes", processes,

@@ -32,6 +32,7 @@ struct page_subject {
     const char *target;          /* what may be shown of the recording's */
 
     /* A side of a comparison has none of the rest. */
+    bool with_arguments; /* of each process */
     const struct runs *runs;
     const struct stack_lines *lines;
     const struct source_text_options *source; /* NULL for no source text */

@@ -19,13 +19,14 @@ class App {
     this.suffixes = Object.entries(SUFFIXES).filter(([suffix]) =>
       this.functions.some(({ label }) => label.endsWith(suffix)));
     this.address = new Address({
-      ...EVERYTHING, measure, window: EVERYTHING.range, inverted: false, focus: 0,
+      ...EVERYTHING, measure, frames: this.subject.firstFrames(measure),
+      window: EVERYTHING.range, inverted: false, focus: 0,
       mix: compared ? MIXES.both : 0, search: "", zoom: [], view: [], table: true, lanes: true,
       sort: 2 * this.subject.firstSort, totals: false, theme: "",
     }, this.subject, (state) => this.update(state));
     this.state = this.address.state;
     this.weights = this.subject.weigh(this.state);
-    this.rows = rankFunctions(this.weights);
+    this.rows = this.subject.rank(this.weights);
     this.tree = new Tree(this.weights, this.state);
     /** @type {Uint8Array | null} the functions that the search finds */
     this.marked = null;
@@ -74,6 +75,12 @@ class App {
     onClick("#width button", (name) => this.update({ mix: Reflect.get(MIXES, name) }));
     onClick("#basis button", (name) => this.update({ totals: name === "by-total" }));
     onClick("#direction button", (way) => this.update({ inverted: way === "inverted", zoom: [] }));
+    for (const [name, frames] of Object.entries(FRAMES)) {
+      const button = element(`#frames [value=${name}-frames]`, HTMLElement);
+      if (!this.subject.frames.includes(frames)) button.remove();
+      button.addEventListener("click", () => this.update({ frames, zoom: [] }));
+    }
+    element("#frames", HTMLElement).hidden = this.subject.frames.length < 2;
     onClick("#table-button", () => this.update({ table: !this.state.table }));
     onClick("#lanes-button", () => this.update({ lanes: !this.state.lanes }));
     onClick("#theme", () => this.update({ theme: isDark() ? "light" : "dark" }));
@@ -147,7 +154,7 @@ class App {
     if (differs("view")) this.isStepping = gesture === "match";
     if (reweigh) {
       this.weights = this.subject.weigh(state);
-      this.rows = rankFunctions(this.weights);
+      this.rows = this.subject.rank(this.weights);
     }
     if (reshape) this.tree = new Tree(this.weights, state);
     this.show(differs);
@@ -157,7 +164,7 @@ class App {
   /** @param {(...names: (keyof State)[]) => boolean} differs whether any of these has changed */
   show(differs) {
     const { state, tree, subject, flame } = this;
-    if (differs("theme")) {
+    if (differs("theme", "frames")) {
       document.documentElement.classList.toggle(
         "dark", state.theme ? state.theme === "dark" : DARK_SYSTEM.matches);
       element("#legend", HTMLElement).replaceChildren(...subject.legend());
@@ -179,15 +186,28 @@ class App {
     flame.marked = this.callers.marked = marked;
     this.callers.showFor(tree);
     flame.show(tree, zoomed, view);
+    if (differs("search", "frames") && this.matches && this.matches.boxes.length)
+      flame.bringIntoView(this.matches.boxes[0]);
+    else if (differs(...FILTER_PARTS, "inverted")) this.showCulprit();
     this.showMatches();
     this.showChips();
+  }
+
+  /** Scrolls to the frame that names the selected stall, and outlines it. */
+  showCulprit() {
+    const { state, tree, flame } = this;
+    const stack = state.inverted || state.focus ? [] : this.subject.culprit(state);
+    const box = tree.follow(stack);
+    if (stack.length) flame.bringIntoView(box);
+    flame.outline(box.parent ? box.func : 0);
   }
 
   showControls() {
     const { state, tree, subject } = this;
     const pressed = [subject.abouts[0].measures[state.measure].name,
                      state.inverted ? "inverted" : "down", state.totals ? "by-total" : "by-self",
-                     ["after", "both", "before"][state.mix * 2]];
+                     ["after", "both", "before"][state.mix * 2],
+                     `${Object.keys(FRAMES)[state.frames]}-frames`];
     for (const button of document.querySelectorAll("button"))
       if (button.value) button.setAttribute("aria-pressed", String(pressed.includes(button.value)));
     element("#table-button", HTMLElement).setAttribute("aria-pressed", String(state.table));
@@ -205,10 +225,19 @@ class App {
     if (matches)
       text = `${matches.count(this.flame.cursor)}${matches.view.width < 1 ? " in view" : ""} · ` +
              this.subject.share(matches.share);
+    if (matches && !matches.boxes.length && this.findsHiddenFrames())
+      text = "only in hidden frames";
     element("#matches", HTMLElement).textContent = text;
     element("#match-steps", HTMLElement).hidden = !matches || !matches.boxes.length;
     this.search.setAttribute("aria-invalid", String(invalid));
     if (this.search.value !== state.search) this.search.value = state.search;
+  }
+
+  findsHiddenFrames() {
+    const { marked, state } = this;
+    const found = this.functions.filter((_, func) => marked && marked[func]);
+    return state.frames !== this.subject.frames[0] && found.length > 0 &&
+      found.every((func) => !FrameChoices.keeps(state.frames, func));
   }
 
   showChips() {
@@ -255,6 +284,7 @@ class App {
     const box = boxes[at < 0 ? 0 : (at + way + boxes.length) % boxes.length];
     flame.canvas.focus();
     this.update({ view: this.keptView(flame.viewFor(box, matches.view)) }, "match");
+    flame.bringIntoView(box);
     flame.moveCursor(box);
     this.showMatches();
   }

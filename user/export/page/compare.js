@@ -63,6 +63,7 @@ class ComparedSubject {
     this.columns = [this.shareColumn(0), this.shareColumn(1), this.changeColumn(),
                     this.verdictColumn(), nameColumns(this.paths.functions)[0]];
     this.firstSort = 3;
+    this.frames = [FRAMES.all];
   }
 
   /** @param {number} side @returns {Column} */
@@ -128,6 +129,22 @@ class ComparedSubject {
 
   weigh() {
     return this.weights;
+  }
+
+  /** @param {Weights} weights */
+  rank(weights) {
+    const rows = sumByFunction(weights);
+    if (weights.squares)
+      sumByFunction(weights.squares).forEach((squares, func) => (rows[func].squares = squares));
+    return rows.filter((row) => row.a || row.b);
+  }
+
+  firstFrames() {
+    return FRAMES.all;
+  }
+
+  culprit() {
+    return [];
   }
 
   /** @param {State} state */

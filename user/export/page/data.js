@@ -15,7 +15,8 @@ const KIND = { native: 0, kernel: 1, incomplete: 2, async: 3 };
  *   the count of buckets, and each bucket with its lost samples
  * @typedef {{process: number, tid: number, name: string}} Thread
  * @typedef {{measure: number, container: number, process: number, thread: number,
- *            range: Span}} Filter -1 for any; the range is of buckets, and empty for all
+ *            range: Span, frames: number}} Filter -1 for any; the range is of buckets, and empty
+ *   for all
  *
  * @typedef {object} Measure
  * @property {string} name
@@ -46,10 +47,13 @@ const KIND = { native: 0, kernel: 1, incomplete: 2, async: 3 };
  * @property {[string, number][]} reasons the roots of incomplete stacks, with their samples
  * @property {string[]} warnings
  * @property {Timeline} timeline
- * @property {[string, string, number][]} functions
+ * @property {number} frames that the export chose, or -1
+ * @property {string} unnamed why much of the code has no names, or ""
+ * @property {[string, string, number, number, number][]} functions as the members of a Func
  * @property {string[]} containers
- * @property {{pid: number, first: number, name: string, container: number}[]} processes one for
- *   each cgroup that a process was in; `first` is the index of its first
+ * @property {{pid: number, first: number, name: string, arguments: string,
+ *             container: number}[]} processes one for each cgroup that a process was in; `first` is
+ *   the index of its first
  * @property {Thread[]} threads
  * @property {SourceFile[]} sources
  * @property {number} nodes
@@ -62,7 +66,7 @@ const KIND = { native: 0, kernel: 1, incomplete: 2, async: 3 };
 
 /** @type {Filter} */
 const EVERYTHING = { measure: 0, container: -1, process: -1, thread: -1,
-                     range: { from: 0, to: 0 } };
+                     range: { from: 0, to: 0 }, frames: 0 };
 const FILTER_PARTS = /** @type {(keyof Filter)[]} */ (Object.keys(EVERYTHING));
 
 /**
@@ -128,9 +132,12 @@ class Profile {
     /** @type {About} */
     this.about = reader.json();
     const { nodes, entries, cells, spans, measures, threads, processes } = this.about;
-    const functions = this.about.functions.map(([label, module, kind]) =>
-      ({ label, module, kind }));
+    const functions = this.about.functions.map(([label, module, kind, library, bears]) =>
+      ({ label, module, kind, library: library > 0, bears: bears > 0 }));
     this.paths = readPaths(reader, functions, nodes);
+    this.frames = new FrameChoices(this);
+    /** By process: what tells it from others of its name, or "". */
+    this.details = findDetails(processes);
     this.lines = new SourceLines(reader, this.about);
     const { parent, func } = this.paths;
     this.incomplete = new Uint8Array(nodes);
@@ -179,6 +186,15 @@ class Profile {
       for (let at = 0; at < values.length; at++) values[at][cell] = reader.next();
     }
     this.firstCell[entry + 1] = cell;
+  }
+
+  /**
+   * The name of a process or a thread, with what tells the process from its namesakes.
+   * @param {{name: string, process: number}} named
+   */
+  nameOf({ name, process }) {
+    const detail = name === this.about.processes[process].name && this.details[process];
+    return detail ? `${name} ${detail}` : name;
   }
 
   /**

@@ -290,6 +290,15 @@ class Flame {
   }
 
   /**
+   * Scrolls until a box is in sight with what it calls, for up to half of the height.
+   * @param {Box} box
+   */
+  bringIntoView(box) {
+    const callees = (this.rows.length - box.depth) * ROW_HEIGHT;
+    this.scrollTo(box, Math.min(callees, this.scroller.clientHeight / 2));
+  }
+
+  /**
    * A view in which a box can be seen: `usual`, if that will do.
    * @param {Box} box @param {View} usual
    */

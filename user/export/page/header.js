@@ -1,5 +1,7 @@
 /* The top of the page: what was recorded, and how much of it is missing. */
-/* exported showHeader */
+/* exported showHeader, showPrograms */
+
+const MOST_PROGRAMS = 3;
 
 /** @param {Measure} measure */
 function describeEvent({ taken, event, frequency }) {
@@ -43,6 +45,24 @@ function qualityBadges(about, prefix, showIncomplete) {
   incomplete.title = `Samples whose stack stops before its root.${reasons.join("")}`;
   if (stopped) incomplete.addEventListener("click", showIncomplete);
   return [lost, incomplete];
+}
+
+/**
+ * Names the busiest programs beside the title, unless that says as much.
+ * @param {About} about @param {Lane[]} processes
+ */
+function showPrograms({ target, unnamed }, processes) {
+  /** @type {Map<string, number>} */
+  const times = new Map();
+  for (const { name, running } of processes)
+    if (name) times.set(name, (times.get(name) || 0) + running);
+  const names = [...times].sort((a, b) => b[1] - a[1]).map(([name]) => name);
+  const rest = names.length - MOST_PROGRAMS;
+  const more = rest > 0 ? ` and ${formatCount(rest)} more` : "";
+  const isSaid = names.length === 1 && baseName(target.split(" ")[0]).startsWith(names[0]);
+  element("#programs", HTMLElement).textContent =
+    isSaid ? "" : names.slice(0, MOST_PROGRAMS).join(", ") + more;
+  element("#unnamed", HTMLElement).textContent = unnamed;
 }
 
 /** @param {About[]} abouts one, or before and after @param {() => void} showIncomplete */

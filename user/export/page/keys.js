@@ -16,6 +16,11 @@ function onShortcut(app, key) {
     c: () => app.copyName(),
     d: press("#theme"),
     f: () => app.focusOn(app.pointed ? app.pointed.func : 0),
+    F: () => {
+      const { frames } = app.subject;
+      app.update({ frames: frames[(frames.indexOf(app.state.frames) + 1) % frames.length],
+                   zoom: [] });
+    },
     i: press("#direction [aria-pressed=false]"),
     n: () => app.stepToMatch(1),
     N: () => app.stepToMatch(-1),

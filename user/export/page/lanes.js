@@ -168,7 +168,8 @@ class Lanes {
     const count = isGroup ? ` ×${lane.children.length}` : "";
     const room = right - x - 4 - context.measureText(count).width;
     const { name } = this.profile.about.processes[lane.process];
-    const text = !id && !isTop && lane.name === name ? String(lane.id) : lane.name || "unnamed";
+    const text = !id && !isTop && lane.name === name ? String(lane.id)
+                                                     : this.profile.nameOf(lane) || "unnamed";
     context.fillText(fitText(context, text, room) + count, x, middle);
   }
 
@@ -207,16 +208,17 @@ class Lanes {
     const others = placed.filter(({ call }) => !call.stall);
     for (const { call, x, width } of [...major.slice(0, MOST_LABELS), ...others]) {
       context.font = `${call.stall ? 600 : 400} 11px ${styleOf("sans")}`;
-      const name = callName(this.profile.paths, call, 32);
-      const text = call.stall ? `${formatTime(call.to - call.from)} · ${name}`
-                              : fitText(context, name, width - 14);
-      const size = context.measureText(text).width + 8;
-      const rivals = major.filter((other) => length(other) > length({ call }));
-      const left = (size + 6 <= width ? [x + 3] : [x + width + 1, x - size - 1]).find((at) =>
-        at >= scale.left && at + size <= scale.left + scale.width &&
-        !taken.some((span) => overlap(span, at, at + size)) &&
-        !rivals.some((other) => other.x < at + size && at < other.x + other.width));
-      if (left === undefined) continue;
+      const obstacles = [...taken, ...major.filter((other) => other.call !== call &&
+        (length(other) > length({ call }) || other.width > 2 * NARROWEST_STALL))
+        .map((other) => ({ from: other.x, to: other.x + other.width }))];
+      const label = this.wordings(context, call, width).flatMap((text) => {
+        const size = context.measureText(text).width + 8;
+        return (size + 6 <= width ? [x + 3] : [x + width + 1, x - size - 1])
+          .map((left) => ({ text, size, left }));
+      }).find(({ left, size }) => left >= scale.left && left + size <= scale.left + scale.width &&
+        !obstacles.some((span) => overlap(span, left, left + size)));
+      if (!label) continue;
+      const { text, size, left } = label;
       taken.push({ from: left, to: left + size });
       context.fillStyle = page;
       context.globalAlpha = call.stall ? 0.92 : 0.6;
@@ -226,6 +228,18 @@ class Lanes {
       context.fillStyle = call.stall ? red : ink;
       context.fillText(text, left + 4, LANE_HEIGHT / 2 + 0.5);
     }
+  }
+
+  /**
+   * What a call's label could say, from the longest.
+   * @param {CanvasRenderingContext2D} context @param {LongCall} call @param {number} width
+   */
+  wordings(context, call, width) {
+    const name = callName(this.activity, call, 32);
+    if (!call.stall) return [fitText(context, name, width - 14)];
+    const time = formatTime(call.to - call.from);
+    const short = callName(this.activity, call, 16).replace(/^waiting .*in |_\[.\]$/g, "");
+    return [`${time} · ${name}`, `${time} · ${short}`, short, time];
   }
 
   /** @param {MouseEvent} event */
@@ -249,9 +263,9 @@ class Lanes {
     const frames = stack.map((func, depth) => ({ ...paths.functions[func], place: places[depth] }));
     const kernel = frames.findIndex(({ kind }) => kind === KIND.kernel);
     const cut = kernel > 0 ? frames.splice(kernel + KERNEL_FRAMES_IN_TIP).length : 0;
-    const isRuntimes = (/** @type {Func} */ { kind }) => kind >= KIND.async;
-    const last = frames.map(isRuntimes).lastIndexOf(true);
-    const shown = frames.filter((frame, depth) => depth > last || isRuntimes(frame));
+    const isLogical = (/** @type {Func} */ { kind }) => kind >= KIND.async;
+    const last = frames.map(isLogical).lastIndexOf(true);
+    const shown = frames.filter((frame, depth) => depth > last || isLogical(frame));
     const more = (/** @type {number} */ count, /** @type {string} */ where) =>
       (count > 0 ? [make("span", "faint", `${formatCount(count, "more frame")} ${where}`)] : []);
     const hidden = frames.length - Math.min(shown.length, FRAMES_IN_TIP);
@@ -265,10 +279,12 @@ class Lanes {
   describe(event) {
     const { lane, call, level } = this.locate(event);
     const { scale, profile } = this;
-    const who = make("span", "faint", `${lane.thread < 0 ? "Process" : "Thread"} ${lane.name} ` +
-                                      `(${lane.id})`);
+    const who = make("span", "faint", `${lane.thread < 0 ? "Process" : "Thread"} ` +
+                                      `${profile.nameOf(lane)} (${lane.id})`);
+    const command = profile.about.processes[lane.process].arguments;
     if (event.offsetX < scale.left)
-      return [who, swatch(styleOf("running"), `${formatTime(lane.running)} running`),
+      return [who, ...(command ? [make("code", "command", command)] : []),
+              swatch(styleOf("running"), `${formatTime(lane.running)} running`),
               ...(lane.waiting ? [swatch(styleOf("waiting"), `${formatTime(lane.waiting)} waiting`)]
                                : [])];
     const plot = this.plot(lane);
@@ -276,7 +292,7 @@ class Lanes {
     const lines = [make("b", "", scale.clock.text(scale.timeAt(event.offsetX))), who];
     if (call) {
       const text = `${call.stall ? "Stall" : "Long call"} of ${formatTime(call.to - call.from)}: ` +
-                   callName(profile.paths, call, 200);
+                   callName(this.activity, call, 200);
       lines.push(make("b", call.stall ? "stalled" : "", text));
       if (!call.node) return [...lines, make("span", "", "Record with --off-cpu to see why.")];
       if (call.seen < THROUGHOUT * (call.to - call.from))

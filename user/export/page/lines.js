@@ -10,6 +10,10 @@ const LINES_AROUND = { before: 6, after: 2 };
  * @property {[number, number, number][]} sites each one's number, function and line; by line
  * @property {[number, string][]} text each line's number and text
  * @property {string} note why there is no text, or why it may not be what ran
+ *
+ * @typedef {object} EntryWeights
+ * @property {Float64Array} byEntry
+ * @property {(entry: number, func: number) => number} selfOf how much is that function's self time
  */
 
 /** The stacks of lines that analysis/stack_lines.h numbered. */
@@ -37,15 +41,17 @@ class SourceLines {
   }
 
   /**
-   * By site: its total as `a`, and its self weight as `selfB`.
-   * @param {Profile} profile @param {Float64Array} byEntry
+   * By site: its total as `a`; and for those of one function, its self weight as `selfB`.
+   * @param {Profile} profile @param {EntryWeights} weights @param {number} func
    */
-  weigh(profile, byEntry) {
+  weigh(profile, { byEntry, selfOf }, func) {
     const [all, own] = [0, 1].map(() => new Float64Array(this.paths.count));
     profile.linePath.forEach((path, entry) => {
       all[path] += byEntry[entry];
-      if (this.sites[this.paths.func[path]].func === profile.paths.func[profile.node[entry]])
-        own[path] += byEntry[entry];
+      const self = byEntry[entry] && selfOf(entry, func);
+      let at = self ? path : 0;
+      while (at && this.sites[this.paths.func[at]].func !== func) at = this.paths.parent[at];
+      own[at] += self;
     });
     return sumByFunction(new Weights(this.paths, all, own));
   }
@@ -58,25 +64,25 @@ class LinesPane {
     this.format = format;
     this.pane = element("#lines", HTMLElement);
     this.list = element("#line-list", HTMLElement);
-    /** @type {{func: number, byEntry: Float64Array | null}} */
-    this.shown = { func: 0, byEntry: null };
+    /** @type {{func: number, weights: EntryWeights | null}} */
+    this.shown = { func: 0, weights: null };
     document.body.classList.toggle("with-text",
                                    profile.lines.files.some(({ text }) => text.length));
     onClick("#copy-function", () => copyText(profile.paths.functions[this.shown.func].label));
   }
 
-  /** @param {number} func 0 for none @param {Float64Array} byEntry @param {number} whole */
-  show(func, byEntry, whole) {
-    if (func === this.shown.func && byEntry === this.shown.byEntry) return;
+  /** @param {number} func 0 for none @param {EntryWeights} weights @param {number} whole */
+  show(func, weights, whole) {
+    if (func === this.shown.func && weights === this.shown.weights) return;
     const isNew = func !== this.shown.func;
-    this.shown = { func, byEntry };
+    this.shown = { func, weights };
     const { lines, paths } = this.profile;
     this.pane.hidden = !func;
     if (!func) return;
     element("#lines-name", HTMLElement).textContent = paths.functions[func].label;
     const files = lines.files.filter(({ sites }) => sites.some((site) => site[1] === func));
     element("#lines-file", HTMLElement).textContent = files.length ? baseName(files[0].path) : "";
-    const rows = files.length ? lines.weigh(this.profile, byEntry) : [];
+    const rows = files.length ? lines.weigh(this.profile, weights, func) : [];
     const why = paths.functions[func].kind === KIND.native
       ? " Export with --lines or --source; native code needs debug info." : "";
     this.list.replaceChildren(...(files.length

@@ -7,7 +7,12 @@
  * @property {Paths} paths
  * @property {Column[]} columns
  * @property {number} firstSort the column that the table starts sorted by
+ * @property {number[]} frames those of FRAMES that it can show
+ * @property {(measure: number) => number} firstFrames
  * @property {(state: State) => Weights} weigh
+ * @property {(weights: Weights) => Row[]} rank of what `weigh` last gave
+ * @property {(state: State) => number[]} culprit the functions that lead to the frame that names
+ *   the selected stall, if there is one
  * @property {(state: State, func: number) => void} show its own parts, with this function in front
  * @property {(state: State) => Narrowing[]} narrowings
  * @property {(row: Row) => string} mark
@@ -64,9 +69,19 @@ class SingleSubject {
     this.sum = { a: 0, b: 0 };
     this.filtered = false;
     this.firstSort = 0;
-    this.byEntry = new Float64Array();
-    this.modules = this.rankModules();
-    this.timeline = new TimelineView(profile, update);
+    this.frames = profile.frames.offered;
+    /** @type {EntryWeights} */
+    this.entries = { byEntry: new Float64Array(), selfOf: () => 0 };
+    /** @type {Float64Array | null} by node, as shown: how much of its self weight it waited */
+    this.waited = null;
+    /** By node of the whole stacks: what the colours are given out by. */
+    this.overall = profile.weigh(EVERYTHING).value;
+    /** @type {Map<string, number>} the hue of each module that has one */
+    this.modules = new Map();
+    this.shownFrames = -1;
+    const activity = new Activity(profile);
+    showPrograms(this.about, activity.processes);
+    this.timeline = new TimelineView(activity, update);
     this.lines = new LinesPane(profile, (value) => this.format(value));
     this.containers = element("#container", HTMLSelectElement);
     this.containers.hidden = this.about.containers.every((name) => name === "[none]");
@@ -87,16 +102,28 @@ class SingleSubject {
         button(name, { disabled: true, title: "Record with --off-cpu" })));
   }
 
-  /** Hues for the modules that cover most of the graph. They stay put as the selection changes. */
-  rankModules() {
-    const { paths, profile } = this;
-    const totals = paths.accumulate(profile.weigh(EVERYTHING).value);
+  /** @param {number} measure */
+  firstFrames(measure) {
+    const { profile, frames } = this;
+    const leads = this.about.frames < 0 && frames.includes(FRAMES.runtime) &&
+      [this.overall, profile.weigh({ ...EVERYTHING, measure }).value]
+        .some((value) => profile.frames.isMostlyRuntime(value));
+    return leads ? FRAMES.runtime : frames[0];
+  }
+
+  /**
+   * Hues for the modules that cover most of the graph. They stay put as the selection changes.
+   * @param {Cut} cut
+   */
+  rankModules(cut) {
+    const { paths } = cut;
+    const totals = paths.accumulate(FrameChoices.gather(cut, this.overall));
     const byFunction = new Float64Array(paths.functions.length);
     totals.forEach((total, node) => (byFunction[paths.func[node]] += total));
     /** @type {Map<string, number>} */
     const areas = new Map();
     paths.functions.forEach(({ module, kind }, func) => {
-      if (module && kind !== KIND.kernel)
+      if (module && kind !== KIND.kernel && byFunction[func])
         areas.set(module, (areas.get(module) || 0) + byFunction[func]);
     });
     const ranked = [...areas].sort((left, right) => right[1] - left[1]);
@@ -106,48 +133,98 @@ class SingleSubject {
 
   /** @param {string} title @param {"a" | "selfA"} field @returns {Column} */
   shareColumn(title, field) {
+    const key = (/** @type {Row} */ row) => (field === "a" && row.interest) || row[field];
     const fill = (/** @type {Row} */ row, /** @type {HTMLElement} */ cell) => {
       cell.append(formatPercent(row[field], this.sum.a));
-      cell.classList.toggle("faint", !row[field]);
+      cell.classList.toggle("faint", key(row) <= 0);
       cell.style.setProperty("--share", `${(100 * row[field]) / this.sum.a}%`);
     };
-    return { title, kind: "number", key: (row) => row[field], fill };
+    return { title, kind: "number", key, fill };
   }
 
   /** @param {State} state */
   weigh(state) {
     const { value, samples, byEntry, byThread } = this.profile.weigh(state);
-    const weights = new Weights(this.paths, value, samples);
+    const cut = this.profile.frames.cut(state.frames);
+    const weights = new Weights(cut.paths, FrameChoices.gather(cut, value),
+                                FrameChoices.gather(cut, samples));
+    if (state.frames !== this.shownFrames) this.modules = this.rankModules(cut);
+    this.shownFrames = state.frames;
     this.measure = this.about.measures[state.measure];
     this.sum = { a: weights.a[0], b: weights.b[0] };
     this.filtered =
       Math.max(state.container, state.process, state.thread) >= 0 || state.range.to > 0;
-    this.byEntry = byEntry;
+    this.chargeWaits(state, cut, value, byEntry);
     this.listThreads(state, byThread);
     return weights;
+  }
+
+  /**
+   * Finds how much of the selection is waits, whose self time is their last user frame's.
+   * @param {State} state @param {Cut} cut @param {Float64Array} value @param {Float64Array} byEntry
+   */
+  chargeWaits(state, cut, value, byEntry) {
+    const { profile } = this;
+    const measure = this.about.measures.findIndex(({ waits, running }) => waits && !running);
+    let waits = null;
+    if (this.measure.waits && measure >= 0)
+      waits = this.measure.running ? profile.weigh({ ...state, measure }) : { value, byEntry };
+    const waited = waits && waits.byEntry;
+    this.waited = waits && FrameChoices.gather(cut, waits.value);
+    /** @type {EntryWeights["selfOf"]} */
+    const selfOf = (entry, func) => {
+      const leaf = cut.node ? cut.node[profile.node[entry]] : profile.node[entry];
+      const wait = waited ? waited[entry] : 0;
+      return (cut.paths.func[leaf] === func ? byEntry[entry] - wait : 0) +
+        (wait && cut.paths.func[findBearer(cut.paths, leaf)] === func ? wait : 0);
+    };
+    this.entries = { byEntry, selfOf };
+  }
+
+  /** @param {Weights} weights */
+  rank(weights) {
+    return rankOwnFunctions(weights, this.waited);
+  }
+
+  /** @param {State} state */
+  culprit(state) {
+    return this.timeline.culprit(state);
   }
 
   /** @param {State} state @param {number} func */
   show(state, func) {
     this.timeline.show(state);
-    this.lines.show(func, this.byEntry, this.sum.a);
+    const culprit = this.culprit(state).pop() || 0;
+    const hasLines = this.profile.lines.sites.some((site) => site.func === culprit);
+    this.lines.show(func || (hasLines ? culprit : 0), this.entries, this.sum.a);
+    element("#unnamed", HTMLElement).hidden =
+      !this.about.unnamed || state.frames === FRAMES.runtime;
   }
 
   /** @param {State} state */
   narrowings({ container, process, thread, range }) {
-    const { containers, processes, threads } = this.about;
+    const { containers } = this.about;
     /** @type {Narrowing[]} */
     const list = [];
     if (container >= 0) list.push({ text: containers[container], undo: { container: -1 } });
     if (process >= 0)
-      list.push({ text: `Process ${processes[process].name} (${processes[process].pid})`,
-                  undo: { process: -1 } });
-    if (thread >= 0)
-      list.push({ text: `Thread ${threads[thread].name} (${threads[thread].tid})`,
-                  undo: { thread: -1 } });
+      list.push({ text: `Process ${this.processText(process)}`, undo: { process: -1 } });
+    if (thread >= 0) list.push({ text: `Thread ${this.threadText(thread)}`, undo: { thread: -1 } });
     if (range.to)
       list.push({ text: this.timeline.describe(range), undo: { range: EVERYTHING.range } });
     return list;
+  }
+
+  /** @param {number} process */
+  processText(process) {
+    const { name, pid } = this.about.processes[process];
+    return `${this.profile.nameOf({ name, process })} (${pid})`;
+  }
+
+  /** @param {number} index */
+  threadText(index) {
+    const thread = this.about.threads[index];
+    return `${this.profile.nameOf(thread)} (${thread.tid})`;
   }
 
   mark() {
@@ -173,11 +250,10 @@ class SingleSubject {
         select.add(new Option(`${text} · ${formatPercent(value, whole)}`, String(index)));
       select.value = String(chosen);
     };
-    const byProcess = processes.map(({ name, pid }, index) =>
-      ({ index, text: `${name} (${pid})`, value: 0 }));
+    const byProcess = processes.map((_, index) =>
+      ({ index, text: this.processText(index), value: 0 }));
     const byContainer = containers.map((text, index) => ({ index, text, value: 0 }));
-    const byLatest = threads.map(({ name, tid }, index) =>
-      ({ index, text: `${name} (${tid})`, value: 0 }));
+    const byLatest = threads.map((_, index) => ({ index, text: this.threadText(index), value: 0 }));
     threads.forEach(({ process }, index) => {
       const { first, container } = processes[process];
       byContainer[container].value += byThread[index];
@@ -212,7 +288,8 @@ class SingleSubject {
 
   legend() {
     const shown = [...this.modules];
-    if (this.paths.functions.some(({ kind }) => kind === KIND.kernel))
+    if (this.shownFrames === FRAMES.all &&
+        this.paths.functions.some(({ kind }) => kind === KIND.kernel))
       shown.splice(1, 0, ["kernel", KERNEL_HUE]);
     return shown.map(([name, hue]) => swatch(SingleSubject.tint(hue, 0.5), name));
   }

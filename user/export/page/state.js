@@ -77,6 +77,7 @@ class Address {
       container: below("container", about.containers.length, -1),
       process: below("process", about.processes.length, -1),
       thread: below("thread", about.threads.length, -1),
+      frames: subject.frames.find((each) => each === numbers("frames")[0]) ?? defaults.frames,
       range: span("range", about.timeline.count),
       window: span("window", Math.ceil(about.timeline.duration / 1e6)),
       inverted: below("inverted", 2, 0) === 1,

@@ -50,10 +50,11 @@ class FunctionTable {
   show(rows, sort) {
     const column = this.columns[sort >> 1];
     const way = (["name", "module"].includes(column.kind) ? 1 : -1) * (sort & 1 ? -1 : 1);
+    const interest = (/** @type {Row} */ row) => row.interest || row.a;
     this.sort = sort;
     this.rows = rows.map((row) => ({ row, key: column.key(row) }))
       .sort((x, y) => (Number(x.key > y.key) - Number(x.key < y.key)) * way ||
-                      y.row.a - x.row.a || x.row.func - y.row.func)
+                      interest(y.row) - interest(x.row) || x.row.func - y.row.func)
       .map(({ row }) => row);
     this.headings.forEach((heading, index) => {
       if (this.columns[index] !== column) heading.removeAttribute("aria-sort");

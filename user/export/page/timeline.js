@@ -18,17 +18,21 @@ const NARROWEST_WINDOW_MS = 20;
  */
 
 class TimelineView {
-  /** @param {Profile} profile @param {Update} update */
-  constructor(profile, update) {
+  /** @param {Activity} activity @param {Update} update */
+  constructor(activity, update) {
+    const { profile } = activity;
+    this.activity = activity;
     this.profile = profile;
     this.update = update;
     this.section = element("#time", HTMLElement);
     this.scale = new TimeScale(profile.about.timeline);
-    const activity = new Activity(profile);
     const calls = findLongCalls(activity);
     this.stalls = calls.filter(({ stall }) => stall);
     /** The place among the stalls of the one that is selected, or -1. */
     this.stall = -1;
+    /** @type {LongCall | undefined} the one that was last selected, which need not be a stall */
+    this.call = undefined;
+    this.frames = FRAMES.all;
     /** @type {Track[]} */
     this.tracks = [new Strip(this.scale, activity)];
     if (activity.processes.length)
@@ -86,9 +90,9 @@ class TimelineView {
     element("#copy-range", HTMLElement).hidden = !state.range.to;
     element("#time-out", HTMLButtonElement).disabled = !to;
     element("#time-all", HTMLButtonElement).disabled = !to;
-    const isSelected = (/** @type {LongCall | undefined} */ call) => Boolean(call &&
-      call.lane.thread === state.thread && isSame(scale.bucketsOf(call), state.range));
-    if (!isSelected(stalls[this.stall])) this.stall = stalls.findIndex(isSelected);
+    this.frames = state.frames;
+    if (!this.isSelected(stalls[this.stall], state))
+      this.stall = stalls.findIndex((call) => this.isSelected(call, state));
     const shown = stalls[Math.max(0, this.stall)];
     const length = formatTime(shown ? shown.to - shown.from : 0);
     element("#stall-count", HTMLElement).textContent = this.stall < 0
@@ -96,6 +100,29 @@ class TimelineView {
       : `Stall ${this.stall + 1} of ${formatCount(stalls.length)}: ${length}`;
     this.tracks.forEach((track) => track.show(state));
     this.draw();
+  }
+
+  /** @param {LongCall | undefined} call @param {State} state */
+  isSelected(call, { thread, range }) {
+    return call && call.lane.thread === thread && isSame(this.scale.bucketsOf(call), range);
+  }
+
+  /**
+   * The functions that lead to a node, of the frames that are shown.
+   * @param {number} node
+   */
+  shownStack(node) {
+    const cut = this.profile.frames.cut(this.frames);
+    return cut.paths.stackOf(cut.node ? cut.node[node] : node);
+  }
+
+  /**
+   * As `Subject` has it. Call after `show`.
+   * @param {State} state
+   */
+  culprit(state) {
+    const call = this.isSelected(this.call, state) ? this.call : this.stalls[this.stall];
+    return call ? this.shownStack(causeOf(this.activity, call).node) : [];
   }
 
   draw() {
@@ -114,12 +141,14 @@ class TimelineView {
    * @param {LongCall} call @returns {Partial<State>}
    */
   selectCall(call) {
-    const { about, paths } = this.profile;
+    const { about } = this.profile;
+    this.call = call;
     const isCoarse = 10 * about.timeline.step > call.to - call.from;
     const wall = about.measures.findIndex(({ waits, running }) => waits && running);
     return { ...Lanes.only(call.lane), range: this.scale.bucketsOf(call), focus: 0, zoom: [],
-             ...(isCoarse && { inverted: false, zoom: paths.stackOf(call.node) }),
-             ...(call.waits && wall >= 0 && { measure: wall }) };
+             ...(isCoarse && { inverted: false, zoom: this.shownStack(call.node) }),
+             ...(causeOf(this.activity, call).state !== "running" && wall >= 0 &&
+                 { measure: wall }) };
   }
 
   /** @param {number} way 1 for the next shorter stall, -1 for the next longer */

@@ -3,12 +3,13 @@
  * each function. Everything carries two weights, `a` and `b`: a value and its samples, or the
  * shares after and before. A comparison also adds up `squares`, for its test of noise.
  */
-/* exported Paths, Weights, Tree, rankFunctions, sumByFunction */
+/* exported Paths, Weights, Tree, sumByFunction */
 
 /**
- * @typedef {{label: string, module: string, kind: number}} Func
+ * @typedef {{label: string, module: string, kind: number, library?: boolean,
+ *            bears?: boolean}} Func the last two are as in analysis/wait_site.h
  * @typedef {{a: number, b: number, selfA: number, selfB: number}} Amounts
- * @typedef {Amounts & {func: number, squares?: Amounts}} Row
+ * @typedef {Amounts & {func: number, squares?: Amounts, interest?: number}} Row
  * @typedef {Row & {parent: Box | null, depth: number, start: number, width: number,
  *                  nodes: number[], origins: number[], children: Box[] | null}} Box
  */
@@ -48,13 +49,21 @@ class Paths {
   }
 
   /**
-   * The functions from the root to a node.
+   * The nodes from the root to a node.
+   * @param {number} node
+   */
+  nodesOf(node) {
+    const nodes = [];
+    for (let at = node; at; at = this.parent[at]) nodes.push(at);
+    return nodes.reverse();
+  }
+
+  /**
+   * Their functions.
    * @param {number} node
    */
   stackOf(node) {
-    const stack = [];
-    for (let at = node; at; at = this.parent[at]) stack.push(this.func[at]);
-    return stack.reverse();
+    return this.nodesOf(node).map((at) => this.func[at]);
   }
 
   /** @param {Float64Array} own */
@@ -94,14 +103,6 @@ function sumByFunction(weights) {
     }
   }
   return rows;
-}
-
-/** @param {Weights} weights */
-function rankFunctions(weights) {
-  const rows = sumByFunction(weights);
-  if (weights.squares)
-    sumByFunction(weights.squares).forEach((squares, func) => (rows[func].squares = squares));
-  return rows.filter((row) => row.a || row.b);
 }
 
 /** A flame graph. A box finds its children when first asked, so only what is seen costs time. */
