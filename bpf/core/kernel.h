@@ -196,7 +196,7 @@ struct task_struct {
     struct task_struct *group_leader;
     struct pid *thread_pid;
     struct signal_struct *signal;
-    const struct cred *real_cred;
+    struct cred *real_cred;
     struct css_set *cgroups;
     struct nsproxy *nsproxy;
     struct files_struct *files;
