@@ -19,7 +19,7 @@ def block(trace, stack, length):
 def python_server():
     """It waits for work, once for long. One request in ten sleeps, and some work around that."""
     trace = Written(off_cpu=True, frequency=1000)
-    trace.language = "python"
+    trace.language = "cpython"
     for request in range(50):
         block(trace, f"{WORKER};{FLASK}:wait_[j];libc.so.6:select", 900 if request == 25 else 5)
         trace.sample(f"{REQUEST};shop.py:fast_[j];python:add;page_fault_[k]")
