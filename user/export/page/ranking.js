@@ -4,6 +4,9 @@
 /** As in analysis/passing.c. */
 const NEARLY_ALL = 0.9;
 const TRUNK = 0.99;
+/** The bits of a function's role. */
+const IN_RUNTIME = 1;
+const IN_LIBRARY = 2;
 
 /**
  * The node whose self time a wait is: the last frame of user space, as analysis/view.c has it.
@@ -23,6 +26,8 @@ function findBearer({ functions, func, parent }, leaf) {
 function measurePassing({ paths, a }) {
   const { count, parent, func, functions, outermost } = paths;
   const [passed, depths] = [0, 1].map(() => new Float64Array(functions.length));
+  const roles = Uint8Array.from(functions, (each) =>
+    (isRuntimes(each) ? IN_RUNTIME : 0) | (each.library ? IN_LIBRARY : 0));
   const mostOut = new Float64Array(count);
   const depth = new Uint16Array(count);
   for (let node = 1; node < count; node++) {
@@ -31,10 +36,10 @@ function measurePassing({ paths, a }) {
   }
   for (let node = 1; node < count; node++) {
     if (!a[node] || !outermost[node]) continue;
-    const [own, caller] = [functions[func[node]], functions[func[parent[node]]]];
-    const isHandler = isRuntimes(own) && !own.library && isRuntimes(caller) && caller.library;
+    const own = roles[func[node]];
+    const isHandler = own === IN_RUNTIME && roles[func[parent[node]]] === (IN_RUNTIME | IN_LIBRARY);
     const isHanded = !parent[node] || a[node] >= NEARLY_ALL * a[parent[node]];
-    const handsOn = own.library || mostOut[node] >= NEARLY_ALL * a[node];
+    const handsOn = own & IN_LIBRARY || mostOut[node] >= NEARLY_ALL * a[node];
     if (!isHandler && (a[node] >= TRUNK * a[0] || (isHanded && handsOn)))
       passed[func[node]] += a[node];
     depths[func[node]] += a[node] * depth[node];
@@ -62,6 +67,7 @@ function rankOwnFunctions(weights, waited) {
     const onlyWaits = waited && !selfA && paths.functions[row.func].kind === KIND.kernel;
     const passes = Math.min(passed[row.func], row.a - selfA) >= NEARLY_ALL * row.a;
     const interest = passes ? -1 / (1 + depths[row.func] / weights.a[0]) : row.a;
-    return { ...row, selfA, interest: onlyWaits ? -1 : interest };
+    return { func: row.func, a: row.a, b: row.b, selfA, selfB: row.selfB,
+             interest: onlyWaits ? -1 : interest };
   });
 }

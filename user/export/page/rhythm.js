@@ -53,36 +53,43 @@ class Rhythm {
     return places.reduce((best, place) => (place.visits > best.visits ? place : best), NOWHERE);
   }
 
+  /** @param {Map<number, Place>} places @param {Place} more */
+  static add(places, more) {
+    const place = places.get(more.node);
+    if (!place) {
+      places.set(more.node, more);
+      return;
+    }
+    place.from = Math.min(place.from, more.from);
+    place.to = Math.max(place.to, more.to);
+    place.visits += more.visits;
+  }
+
   /** @param {Activity} activity @param {number} entry */
   visit(activity, entry) {
     const { node: nodes, start, end, firstCell } = activity.profile;
-    const [first, last] = [firstCell[entry], firstCell[entry + 1]];
-    let [from, to, waits] = [Infinity, 0, 0];
-    for (let cell = first; cell < last; cell++) {
+    const { waiting } = activity.time;
+    const last = firstCell[entry + 1] - 1;
+    if (last < firstCell[entry]) return;
+    // Without waits there are no spans, and so the cells are in order.
+    let from = start[firstCell[entry]];
+    let to = end[last];
+    let waits = 0;
+    for (let cell = firstCell[entry]; waiting && cell <= last; cell++) {
       from = Math.min(from, start[cell]);
       to = Math.max(to, end[cell]);
-      if (activity.time.waiting && activity.time.waiting[cell]) waits++;
+      if (waiting[cell]) waits++;
     }
     this.life.from = Math.min(this.life.from, from);
     this.life.to = Math.max(this.life.to, to);
     const leaf = nodes[entry];
-    /** @type {(places: Map<number, Place>, node: number, visits: number) => void} */
-    const add = (places, node, visits) => {
-      const place = places.get(node);
-      if (!place) {
-        places.set(node, { node, leaf, from, to, visits });
-        return;
-      }
-      place.from = Math.min(place.from, from);
-      place.to = Math.max(place.to, to);
-      place.visits += visits;
-    };
-    const running = activity.totals.running[entry];
-    if (running) add(this.places.running, this.placeOf(leaf), running / this.period);
+    const visits = activity.totals.running[entry] / this.period;
+    if (visits)
+      Rhythm.add(this.places.running, { node: this.placeOf(leaf), leaf, from, to, visits });
     if (!waits || activity.waitState(entry) !== "waiting") return;
-    const bearer = findBearer(this.paths, leaf);
-    add(this.places.waiting, bearer, waits);
-    this.waited.set(bearer, (this.waited.get(bearer) || 0) + activity.totals.waiting[entry]);
+    const node = findBearer(this.paths, leaf);
+    Rhythm.add(this.places.waiting, { node, leaf, from, to, visits: waits });
+    this.waited.set(node, (this.waited.get(node) || 0) + activity.totals.waiting[entry]);
   }
 
   /**

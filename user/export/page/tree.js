@@ -92,17 +92,18 @@ class Weights {
 /** @param {Weights} weights @returns {Row[]} one for each function */
 function sumByFunction(weights) {
   const { count, func, outermost, functions } = weights.paths;
-  const rows = functions.map((_, index) => ({ func: index, a: 0, b: 0, selfA: 0, selfB: 0 }));
+  const [a, b, selfA, selfB] = [0, 1, 2, 3].map(() => new Float64Array(functions.length));
   for (let node = 1; node < count; node++) {
-    const row = rows[func[node]];
-    row.selfA += weights.selfA[node];
-    row.selfB += weights.selfB[node];
+    const at = func[node];
+    selfA[at] += weights.selfA[node];
+    selfB[at] += weights.selfB[node];
     if (outermost[node]) {
-      row.a += weights.a[node];
-      row.b += weights.b[node];
+      a[at] += weights.a[node];
+      b[at] += weights.b[node];
     }
   }
-  return rows;
+  return functions.map((_, at) =>
+    ({ func: at, a: a[at], b: b[at], selfA: selfA[at], selfB: selfB[at] }));
 }
 
 /** A flame graph. A box finds its children when first asked, so only what is seen costs time. */
