@@ -118,13 +118,14 @@ static void add_sample(struct profile_builder *builder, const struct stream_even
     if (!know_stack(builder, sample->stack))
         return;
     __builtin_prefetch(&builder->node_of_stack.items[sample->stack]);
+    bool has_lines = builder->profile->by_line || builder->profile->number_stack;
     builder->batch[builder->batch_size++] =
         (struct batched){.time = event->record.time,
                          .weight = sample->weight,
                          .wall_weight = event->with_waits ? sample->weight : 0,
                          .thread = event->thread,
                          .stack = (uint32_t)sample->stack,
-                         .line = builder_line_of_sample(builder, sample->stack),
+                         .line = has_lines ? builder_line_of_sample(builder, sample->stack) : 0,
                          .column = event->column};
     if (builder->batch_size == BUILDER_BATCH_SIZE)
         add_batch(builder);

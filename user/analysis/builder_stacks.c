@@ -158,7 +158,7 @@ uint32_t builder_line_of_sample(struct profile_builder *builder, uint64_t stack)
     if (profile->number_stack)
         return profile->number_stack(profile->number_context, stack);
     struct locations *locations = &builder->stream->locations;
-    uint32_t path = profile->by_line ? locations_path(locations, stack) : 0;
+    uint32_t path = locations_path(locations, stack);
     if (!path)
         return 0;
     const struct location *location = &locations->all.items[locations->paths.items[path].location];

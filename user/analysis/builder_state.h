@@ -61,7 +61,7 @@ void builder_resolve_stack(struct profile_builder *builder, uint64_t stack);
 /* A child of `parent` that stands for a state, not for code. */
 uint32_t builder_state_node(struct profile_builder *builder, uint32_t parent, const char *label,
                             enum trace_frame_kind kind);
-/* The `line` of an entry for a sample, and for a block, at a stack. */
+/* The `line` of an entry at a stack: for a sample, if the profile splits those; and for a block. */
 uint32_t builder_line_of_sample(struct profile_builder *builder, uint64_t stack);
 uint32_t builder_line_of_wait(struct profile_builder *builder, uint64_t stack);
 /* At the end: gives each function of a source file as much of its place as tells it from others. */

@@ -126,10 +126,8 @@ static void judge_stack(struct focus *focus, struct locations *locations, uint64
     }
 }
 
-bool focus_keeps(struct focus *focus, struct locations *locations, uint64_t stack)
+bool focus_judge(struct focus *focus, struct locations *locations, uint64_t stack)
 {
-    if (!focus->terms.count)
-        return true;
     const struct trace_definitions *definitions = locations->definitions;
     if (focus->generation != definitions->generation)
         focus->by_stack.count = 0;

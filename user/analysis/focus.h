@@ -32,5 +32,11 @@ int focus_check(const char *option, const char *text, struct error *error);
 int focus_init(struct focus *focus, const struct profile_filter *filter, struct error *error);
 void focus_deinit(struct focus *focus);
 
+/* As focus_keeps, where there is a pattern. */
+bool focus_judge(struct focus *focus, struct locations *locations, uint64_t stack);
+
 /* Takes an id of the record that was read last. Want of memory fails the locations. */
-bool focus_keeps(struct focus *focus, struct locations *locations, uint64_t stack);
+static inline bool focus_keeps(struct focus *focus, struct locations *locations, uint64_t stack)
+{
+    return !focus->terms.count || focus_judge(focus, locations, stack);
+}

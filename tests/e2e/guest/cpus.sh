@@ -17,14 +17,14 @@ await_timers() {
 }
 
 # Each program starts on its CPU and is gone within moments, so only the side band tells of it.
-# Every online CPU has a side band and a timer.
+# Every online CPU has a side band, that side band's bell, and a timer.
 shuffle() {
     taskset -c 1 alpha 2000
     cpu 1 0
-    await_timers 2
+    await_timers 3
     cpu 1 1
     cpu 3 1
-    await_timers 6
+    await_timers 9
     taskset -c 1 beta 2000
     taskset -c 3 delta 2000
     # As when a machine sleeps: the recorder never sees the CPU away.
@@ -33,7 +33,7 @@ shuffle() {
     cpu 1 1
     kill -CONT "$recorder"
     cpu 3 0
-    await_timers 4
+    await_timers 6
     taskset -c 1 omega 2000
 }
 
@@ -70,7 +70,7 @@ gap_at_the_start() {
 no_room() {
     start_recorder -a -F 499 --memory 32M --ring-size 8M
     cpu 2 1
-    await_timers 5
+    await_timers 8
     taskset -c 1 alpha 2000
     stop_recorder
     cpu 2 0
