@@ -215,6 +215,7 @@ int history_begin(struct daemon *daemon, struct request *request, struct job *jo
     int status = create(daemon, request, job);
     if (status)
         return status;
+    job_catch_up(job);
     request->ticket = job_flush(job, false);
     return VERB_WAITS;
 }

@@ -74,6 +74,8 @@ void job_stop(struct job *job, const char *reason);
 
 /* For job_create. */
 int job_open_outputs(struct job *job, struct error *error);
+/* Makes the next flush bring the job's file up to the present. */
+void job_catch_up(struct job *job);
 struct job_ticket job_flush(struct job *job, bool durable);
 /* Whether the outputs have written all that came before the flush that gave the ticket. */
 bool job_has_reached(const struct job *job, struct job_ticket ticket);

@@ -121,13 +121,17 @@ struct job_ticket job_flush(struct job *job, bool durable)
 {
     struct output *outputs[] = {job->file, flight_saver_output(job->flight_saver)};
     struct job_ticket ticket = {0};
-    if (job->file)
-        output_catch_up(job->file);
     for (size_t i = 0; i < COUNT_OF(outputs); i++)
         ticket.of[i] = outputs[i] ? output_flush(outputs[i], durable) : 0;
     array_for_each(reader, &job->readers.list)
         output_flush(reader->output, false);
     return ticket;
+}
+
+void job_catch_up(struct job *job)
+{
+    if (job->file)
+        output_catch_up(job->file);
 }
 
 bool job_has_reached(const struct job *job, struct job_ticket ticket)

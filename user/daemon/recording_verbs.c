@@ -117,6 +117,7 @@ static int unpause(struct daemon *daemon UNUSED, struct request *request, struct
 
 static int flush(struct daemon *daemon UNUSED, struct request *request, struct job *job)
 {
+    job_catch_up(job);
     return write_out(request, job, true);
 }
 
