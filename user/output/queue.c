@@ -33,6 +33,7 @@ enum item_kind {
 struct item {
     enum item_kind kind;
     bool has_stack;
+    bool is_droppable;
     union {
         const struct entry_type *type;
         struct module *module;
@@ -59,10 +60,12 @@ struct queue {
     /* The queue's own thread's. */
     struct encoder *encoder;
     struct by_type states[MAX_ENTRY_TYPES];
+    atomic_size_t droppable_written; /* bytes; the putting thread reads it too */
 
     /* The putting thread's. */
     struct buffer encoded;
     uint64_t dropped_records;
+    size_t droppable_put; /* bytes */
     struct by_type drops[MAX_ENTRY_TYPES];
     bool started;
     bool unpublished;
@@ -150,6 +153,8 @@ static void report(struct queue *queue, bool done)
 static void write_item(struct queue *queue, const struct merge_record *next)
 {
     struct item *item = next->data;
+    if (item->is_droppable)
+        atomic_fetch_add_explicit(&queue->droppable_written, next->size, memory_order_relaxed);
     switch (item->kind) {
     case ITEM_ENTRY:
         write_entry(queue, next->time, item);
@@ -224,14 +229,25 @@ static bool lets_in(struct queue *queue, enum queue_priority priority)
            budget_has_room(budget, share_headroom(budget->limit, SHARE_QUEUES));
 }
 
+/*
+ * A flood of lesser items can fill the queue while the budget has room, which then runs out.
+ * Samples still have what every queue is guaranteed.
+ */
+static struct item *reserve_droppable(struct queue *queue, uint64_t time, size_t size)
+{
+    struct merge_source *source = merge_source(queue->items, 0);
+    struct item *item = merge_push(source, time, size);
+    if (item || queue->droppable_put - queue->droppable_written + size > GUARANTEED_QUEUE / 2)
+        return item;
+    return merge_push_always(source, time, size);
+}
+
 static struct item *reserve(struct queue *queue, uint64_t time, size_t size,
                             enum queue_priority priority)
 {
     struct merge_source *source = merge_source(queue->items, 0);
-    if (priority == QUEUE_UNLESS_STALLED)
-        priority = queue->options.storage->stalled_since ? QUEUE_DROPPABLE : QUEUE_ALWAYS;
     if (priority == QUEUE_DROPPABLE)
-        return merge_push(source, time, size);
+        return reserve_droppable(queue, time, size);
     return priority == QUEUE_ALWAYS || lets_in(queue, priority)
                ? merge_push_always(source, time, size)
                : NULL;
@@ -240,9 +256,13 @@ static struct item *reserve(struct queue *queue, uint64_t time, size_t size,
 static struct item *push(struct queue *queue, uint64_t time, enum item_kind kind, size_t extra,
                          enum queue_priority priority)
 {
+    if (priority == QUEUE_UNLESS_STALLED)
+        priority = queue->options.storage->stalled_since ? QUEUE_DROPPABLE : QUEUE_ALWAYS;
     struct item *item = reserve(queue, time, sizeof(*item) + extra, priority);
-    if (item)
-        *item = (struct item){.kind = kind};
+    if (item) {
+        *item = (struct item){.kind = kind, .is_droppable = priority == QUEUE_DROPPABLE};
+        queue->droppable_put += item->is_droppable ? sizeof(*item) + extra : 0;
+    }
     queue->unpublished = true;
     return item;
 }
