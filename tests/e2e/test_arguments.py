@@ -45,7 +45,8 @@ def read_strace(path):
             begun[tid] = " ".join(words)
         if found := re.match(r"\+\+\+ superseded by execve in pid (\d+)", call):
             begun[tid] = begun.pop(found[1])
-            del parents[int(found[1])]
+            # The exec can end the thread that made this one before its clone has returned.
+            parents.pop(int(found[1]), None)
         elif re.match(r"(<\.\.\. )?execve.* = 0$", call):
             commands.setdefault(int(tid), []).append(begun[tid])
         elif found := re.match(r"(?:<\.\.\. )?(?:clone3?|v?fork).* = (\d+)$", call):
