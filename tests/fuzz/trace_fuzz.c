@@ -178,8 +178,12 @@ void fuzz_one(struct cursor in)
 
     char *argv[COUNT_OF(commands[0].words) + COUNT_OF(paths) + 1] = {0};
     int argc = 0;
-    for (const char *const *word = commands[chosen].words; *word; word++)
-        argv[argc++] = (char *)*word;
+    /* A command may write to its arguments. */
+    char words[COUNT_OF(commands[0].words)][64];
+    for (const char *const *word = commands[chosen].words; *word; word++, argc++) {
+        snprintf(words[argc], sizeof(words[0]), "%s", *word);
+        argv[argc] = words[argc];
+    }
     for (size_t i = 0; i < (commands[chosen].run == cli_diff ? 2 : count); i++)
         argv[argc++] = paths[i % count].text;
     int status = commands[chosen].run(argc, argv);
