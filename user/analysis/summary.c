@@ -122,9 +122,8 @@ bool summary_put_range(const struct summary *summary, struct buffer *out)
 {
     if (!summary_utc(summary, summary->first_time))
         return false;
-    uint64_t length = summary_duration(summary);
-    uint64_t from = summary->range.from <= length ? summary->range.from : 0;
-    uint64_t to = summary->range.to ? MIN(summary->range.to, length) : length;
+    uint64_t from = summary->range.from <= summary_duration(summary) ? summary->range.from : 0;
+    uint64_t to = summary_covered(summary).to;
     /* The end itself is outside the range, and may be past a step of the clock. */
     clock_text_put_range(out, summary_utc(summary, summary->first_time + from),
                          summary_utc(summary, summary->first_time + to - 1) + 1);

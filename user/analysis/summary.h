@@ -116,6 +116,14 @@ static inline uint64_t summary_duration(const struct summary *summary)
     return summary->last_time - summary->first_time;
 }
 
+/* The range, cut to the traces. It always has an end, and is empty if it starts after theirs. */
+static inline struct summary_range summary_covered(const struct summary *summary)
+{
+    uint64_t length = summary_duration(summary);
+    uint64_t to = summary->range.to ? MIN(summary->range.to, length) : length;
+    return (struct summary_range){MIN(summary->range.from, to), to};
+}
+
 /* Of threads or of tasks. */
 static inline bool summary_has_waits(const struct summary *summary)
 {

@@ -97,8 +97,7 @@ static json_t *describe_timeline(const struct profile *profile)
 {
     const struct summary *summary = &profile->summary;
     const struct timeline *timeline = &profile->timeline;
-    uint64_t length = summary_duration(summary);
-    uint64_t end = summary->range.to ? MIN(summary->range.to, length) : length;
+    uint64_t end = summary_covered(summary).to;
     uint64_t start = MIN(end, summary->range.from);
     json_t *lost = json_array();
     array_for_each(loss, &timeline->losses)

@@ -334,11 +334,10 @@ int samples_collect(struct samples *samples, struct export_job *job, enum owner_
 struct samples_span samples_span(const struct profile *profile)
 {
     const struct summary *summary = &profile->summary;
-    uint64_t length = summary_duration(summary);
-    uint64_t end = summary->range.to ? MIN(summary->range.to, length) : length;
+    struct summary_range covered = summary_covered(summary);
     return (struct samples_span){
         .utc = summary_utc(summary, summary->first_time + summary->range.from),
-        .duration = end - MIN(end, summary->range.from)};
+        .duration = covered.to - covered.from};
 }
 
 uint64_t samples_period(const struct measure *measure)

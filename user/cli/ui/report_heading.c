@@ -143,14 +143,6 @@ static void print_target(const struct report *report)
     terminal_print_title(report->terminal, STYLE_BOLD, buffer_text(&title));
 }
 
-/* Cut to the traces. */
-static struct summary_range range_covered(const struct summary *summary)
-{
-    uint64_t length = summary_duration(summary);
-    return (struct summary_range){MIN(summary->range.from, length),
-                                  summary->range.to ? MIN(summary->range.to, length) : length};
-}
-
 static void print_scope(const struct report *report, const struct profile_filter *filter)
 {
     const struct summary *summary = &report->profile->summary;
@@ -161,7 +153,7 @@ static void print_scope(const struct report *report, const struct profile_filter
                         buffer_text(&text));
     text.size = 0;
     bool has_clock = summary_put_range(summary, &text);
-    struct summary_range range = range_covered(summary);
+    struct summary_range range = summary_covered(summary);
     if (range.from < range.to && range.to - range.from < summary_duration(summary))
         buffer_printf(&text, " (%.2f s)", (double)(range.to - range.from) / NS_PER_SECOND);
     if (has_clock)
@@ -202,7 +194,7 @@ static int fill_heading(const struct report *report, const struct profile_filter
 {
     const struct profile *profile = report->profile;
     const struct summary *summary = &profile->summary;
-    struct summary_range range = range_covered(summary);
+    struct summary_range range = summary_covered(summary);
     CLEANUP(buffer_deinit) struct buffer filters = {0};
     filter_describe(filter, &filters);
     const struct {
